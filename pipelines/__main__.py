@@ -1,0 +1,3 @@
+from pipelines.commands import main
+
+main()

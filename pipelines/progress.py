@@ -1,0 +1,53 @@
+"""A bar on a terminal, plain lines elsewhere."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import Self, TypeVar
+
+from tqdm import tqdm
+
+log = logging.getLogger(__name__)
+Item = TypeVar("Item")
+SECONDS_BETWEEN_LINES = 10
+BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}, {remaining} left{postfix}"
+
+
+class Progress:
+    def __init__(self, title: str, total: int, done: int = 0) -> None:
+        self.title = title
+        self.total = total
+        self.first = self.done = done
+        self.started = self.last_line = time.monotonic()
+        self.bar = None
+        if sys.stderr.isatty():
+            self.bar = tqdm(
+                desc=title, total=total, initial=done, bar_format=BAR, leave=False, delay=0.3
+            )
+
+    def advance(self, count: int = 1, detail: str = "") -> None:
+        self.done += count
+        now = time.monotonic()
+        if self.bar is not None:
+            self.bar.set_postfix_str(detail, refresh=False)
+            self.bar.update(count)
+        elif now - self.last_line >= SECONDS_BETWEEN_LINES:
+            self.last_line = now
+            left = (now - self.started) * (self.total - self.done) / (self.done - self.first)
+            line = f"{self.title} {self.done}/{self.total}, {tqdm.format_interval(left)} left"
+            log.info("%s", f"{line}, {detail}" if detail else line)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+
+def tracked(items: Iterable[Item], title: str, total: int) -> Iterator[Item]:
+    with Progress(title, total) as progress:
+        for item in items:
+            yield item
+            progress.advance()

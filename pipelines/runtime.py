@@ -1,0 +1,98 @@
+"""Starting TensorFlow: quietly, and with the settings that decide a run's bits."""
+
+import ctypes
+import logging
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from pipelines.parallel import cores
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Numerics:
+    """Sums run in another order when either changes, so a resumed run restores both."""
+
+    threads: int
+    onednn: bool
+
+    @classmethod
+    def choose(cls, threads: int | None = None) -> "Numerics":
+        by_default = "1" if platform.machine() == "x86_64" else "0"
+        onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS", by_default) not in ("0", "false")
+        return cls(threads or int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0)) or cores(), onednn)
+
+
+def import_tensorflow() -> None:
+    """For use inside someone else's program: changes nothing but the noise."""
+    if "tensorflow" in sys.modules:
+        return
+    verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2") == "0"
+    with _held_stderr(replay=verbose):
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+
+
+def start(numerics: Numerics | None = None, cpu_devices: int = 1) -> None:
+    """For a process of our own."""
+    numerics = numerics or Numerics.choose()
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(numerics.onednn))
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    _keep_freed_memory()
+    import_tensorflow()
+    import tensorflow as tf
+
+    # Its warnings are about retracing and strategies' internals.
+    tf.get_logger().setLevel(logging.ERROR)
+    # Devices and threads are fixed once TensorFlow has run anything.
+    with suppress(RuntimeError):
+        for gpu in tf.config.list_physical_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, True)
+        tf.config.threading.set_intra_op_parallelism_threads(numerics.threads)
+        if cpu_devices > 1:
+            parts = [tf.config.LogicalDeviceConfiguration()] * cpu_devices
+            cpu = tf.config.list_physical_devices("CPU")[0]
+            tf.config.set_logical_device_configuration(cpu, parts)
+    if tf.config.threading.get_intra_op_parallelism_threads() != numerics.threads:
+        log.warning("TensorFlow was already running, so its thread count stays as it was.")
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, and faults it in again next step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 1 << 30)
+        mallopt(top_pad, 256 << 20)
+        mallopt(mmap_threshold, 32 << 20)
+
+
+@contextmanager
+def _held_stderr(replay: bool) -> Iterator[None]:
+    """Start-up banners ignore TensorFlow's log level. Its errors are passed on."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            replay = True
+            raise
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+            held.seek(0)
+            os.write(2, b"".join(line for line in held if replay or _is_error(line)))
+
+
+def _is_error(line: bytes) -> bool:
+    no_gpu_here = b"cuInit" in line and not os.path.exists("/dev/nvidiactl")
+    return line.startswith((b"E0", b"F0")) and not no_gpu_here
