@@ -1,0 +1,147 @@
+"""List files: each line is a path, then a label, a second path or numbers.
+
+A line is split where its path ends, and the separator found there splits the rest. So paths
+may hold spaces and commas, and nothing is guessed from other lines.
+"""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+from pipelines.errors import DataError, report
+from pipelines.formats.folders import EXTENSIONS
+from pipelines.formats.text import MAX_LINE_LENGTH, read_lines
+
+log = logging.getLogger(__name__)
+Value = TypeVar("Value")
+
+SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
+IMAGE_END = re.compile(rf"(?:{'|'.join(map(re.escape, EXTENSIONS))})(?=[\s,;\"']|$)", re.IGNORECASE)
+QUOTED = re.compile(r""""((?:[^"]|"")*)"(?=[\s,;]|$)|'([^']*)'(?=[\s,;]|$)""")
+FILE_THEN_NUMBER = re.compile(r"""[^\s,;]*([/\\][^\s,;]+|\.[a-zA-Z]\w*)["']?[\s,;]+["']?-?\d""")
+MAX_TITLE_LINES = 10
+SETTLE = "Quote it, or set dataset.delimiter."
+
+
+class Rest(NamedTuple):
+    """What follows a path, and the separator before it; a space stands for any run of blanks."""
+
+    text: str
+    delimiter: str
+
+
+class Row(NamedTuple, Generic[Value]):
+    line: int
+    path: str
+    value: Value
+
+
+def bad_line(cause: str) -> DataError:
+    return DataError(cause, kind="bad line")
+
+
+def unquoted(match: re.Match[str]) -> str:
+    return match[2] if match[1] is None else match[1].replace('""', '"')
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListReader:
+    image_root: Path
+    delimiter: str | None = None
+    strip_prefix: str | None = None
+    max_line_length: int = MAX_LINE_LENGTH
+
+    def rows(
+        self,
+        path: Path,
+        parse: Callable[[Rest], Value],
+        check_header: Callable[[list[str]], None] = lambda columns: None,
+    ) -> Iterator[Row[Value]]:
+        started = False
+        titles = 0
+        for number, line in read_lines(path, self.max_line_length):
+            if line.startswith(("#", '"#')) or not line.strip(',;"\t '):
+                continue
+            try:
+                if not started and titles < MAX_TITLE_LINES and not self._is_row(line):
+                    titles += 1
+                    log.info("%s, line %d: read as a heading: %.60s", path, number, line)
+                    check_header(_column_names(line))
+                    continue
+                started = True
+                image, rest = self.split(line)
+                yield Row(number, image, parse(rest))
+            except DataError as fault:
+                report(fault.at(f"{path}, line {number}"))
+        if not started and path.is_file():
+            report(DataError("no line names an image.", kind="bad line", where=path))
+
+    def split(self, line: str) -> tuple[str, Rest]:
+        """The path that starts the line, and the rest."""
+        if line[0] in "\"'" and (quoted := QUOTED.match(line)):
+            path, end = unquoted(quoted), quoted.end()
+        elif line[0] == '"':
+            raise bad_line("a quote is not closed.")
+        else:
+            end = self._path_end(line)
+            path = line[:end]
+        if not (path := path.strip()):
+            raise bad_line("the path is empty.")
+        return self._cleaned(path), self._rest(line[end:])
+
+    def locate(self, path: str) -> str:
+        return os.path.join(self.image_root, path)
+
+    def _rest(self, text: str) -> Rest:
+        if self.delimiter and self.delimiter != " ":
+            return Rest(text.partition(self.delimiter)[2].strip(" "), self.delimiter)
+        separator = SEPARATOR.match(text)
+        found = separator[0] if separator else ""
+        delimiter = found.strip() or ("\t" if "\t" in found else " ")
+        if delimiter == "\t":  # a second tab is an empty cell
+            return Rest(text.partition("\t")[2].strip(" "), delimiter)
+        return Rest(text[len(found) :], delimiter)
+
+    def _path_end(self, line: str) -> int:
+        if self.delimiter and self.delimiter != " ":
+            return len(line.partition(self.delimiter)[0])
+        ends = [match.end() for match in IMAGE_END.finditer(line)]
+        if len(ends) == 1:
+            return ends[0]
+        ends = ends or _field_ends(line)
+        present = [end for end in ends if self._exists(line[:end])]
+        if len(present) > 1:
+            readings = " or ".join(repr(line[:end]) for end in present)
+            raise bad_line(f"the path could be {readings}. {SETTLE}")
+        # With no such file, the shortest reading is the one reported as missing.
+        return (present or ends)[0]
+
+    def _cleaned(self, path: str) -> str:
+        path = path.replace("\\", "/")
+        if self.strip_prefix:
+            return path.removeprefix(self.strip_prefix.replace("\\", "/").rstrip("/") + "/")
+        return path
+
+    def _exists(self, path: str) -> bool:
+        return os.path.isfile(self.locate(self._cleaned(path.strip("\"'"))))
+
+    def _is_row(self, line: str) -> bool:
+        if self.delimiter:
+            line = line.replace(self.delimiter, " ")
+        if IMAGE_END.search(line) or FILE_THEN_NUMBER.match(line):
+            return True
+        return any(self._exists(line[:end]) for end in _field_ends(line))
+
+
+def _field_ends(line: str) -> list[int]:
+    longest_path = 4096
+    return [match.start() for match in SEPARATOR.finditer(line[:longest_path])] + [len(line)]
+
+
+def _column_names(line: str) -> list[str]:
+    delimiter = next((mark for mark in "\t;," if mark in line), None)
+    return [name.strip("\"' ").lower() for name in line.split(delimiter)]

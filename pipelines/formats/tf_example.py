@@ -1,0 +1,50 @@
+"""The tf.train.Example inside a record."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from pipelines.errors import DataError
+
+
+class Features:
+    def __init__(self, payload: bytes) -> None:
+        try:
+            self.features = tf.train.Example.FromString(payload).features.feature
+        except DecodeError as error:
+            raise DataError("it is not a tf.train.Example.", kind="bad record") from error
+
+    def blob(self, name: str) -> bytes:
+        return bytes(self._values(name, "bytes_list")[0])
+
+    def text(self, name: str) -> str:
+        """Empty where the feature is absent."""
+        return self.blob(name).decode(errors="replace") if name in self.features else ""
+
+    def integer(self, name: str) -> int:
+        return int(self._values(name, "int64_list")[0])
+
+    def floats(self, name: str) -> np.ndarray:
+        return np.array(self._values(name, "float_list"), np.float32)
+
+    def _values(self, name: str, kind: str) -> Any:
+        if name in self.features and (values := getattr(self.features[name], kind).value):
+            return values
+        found = ", ".join(f"{k} ({v.WhichOneof('kind')})" for k, v in sorted(self.features.items()))
+        raise DataError(f"it has no {name} ({kind}). It has: {found}.", kind="bad record")
+
+
+def encode(values: Mapping[str, bytes | str | int | list[float]]) -> bytes:
+    example = tf.train.Example()
+    for name, value in values.items():
+        feature = example.features.feature[name]
+        if isinstance(value, int):
+            feature.int64_list.value.append(value)
+        elif isinstance(value, list):
+            feature.float_list.value.extend(value)
+        else:
+            feature.bytes_list.value.append(value.encode() if isinstance(value, str) else value)
+    return bytes(example.SerializeToString(deterministic=True))
