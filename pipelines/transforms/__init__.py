@@ -1,0 +1,33 @@
+"""Batch-wise transforms. Each acts on fields by their kind, with its own draw for each example."""
+
+from pipelines.transforms.base import Colour, Geometric, Stage, Transform
+from pipelines.transforms.colour import Brightness, Clip, ColorDistort, Contrast, Noise
+from pipelines.transforms.draw import Draw
+from pipelines.transforms.erasing import Erase
+from pipelines.transforms.framing import Frame, RandomCrop, RandomResizedCrop
+from pipelines.transforms.geometry import Affine, Flip, Shift
+from pipelines.transforms.mixing import Mix
+from pipelines.transforms.policies import RandAugment, TrivialAugment
+
+__all__ = [
+    "Affine",
+    "Brightness",
+    "Clip",
+    "ColorDistort",
+    "Colour",
+    "Contrast",
+    "Draw",
+    "Erase",
+    "Flip",
+    "Frame",
+    "Geometric",
+    "Mix",
+    "Noise",
+    "RandAugment",
+    "RandomCrop",
+    "RandomResizedCrop",
+    "Shift",
+    "Stage",
+    "Transform",
+    "TrivialAugment",
+]

@@ -1,0 +1,90 @@
+"""What a transform is."""
+
+from abc import ABC, abstractmethod
+from enum import IntEnum, auto
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from pipelines.schema import Batch, Kind, Schema, Size
+from pipelines.transforms import affine
+from pipelines.transforms.draw import Draw
+
+
+class Stage(IntEnum):
+    """Transforms run in this order. Images are uint8 up to POLICY, and 0-255 floats after it."""
+
+    GEOMETRY = auto()
+    POLICY = auto()
+    COLOUR = auto()
+    NOISE = auto()
+    CLIP = auto()
+    NORMALIZE = auto()
+    ERASE = auto()
+    MIX = auto()
+
+
+class Transform(ABC):
+    stage: ClassVar[Stage]
+    # Neighbours that fuse are compiled by XLA into one pass over the pixels. It is slower at
+    # reductions than TensorFlow's own kernels, and draws other random numbers.
+    fuses: ClassVar[bool] = False
+    takes_padded_batches: ClassVar[bool] = False
+
+    def objection(self, schema: Schema) -> str | None:
+        """Why this data cannot bear the transform, if it cannot."""
+        return None
+
+    def parameters(self, draw: Draw, schema: Schema) -> Any:
+        """Tensors with one row an example."""
+        return ()
+
+    @abstractmethod
+    def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
+        """The fields that change."""
+
+
+class Geometric(Transform):
+    """Moves every image, mask and point alike. What comes in from outside is black."""
+
+    stage = Stage.GEOMETRY
+    fuses = True
+
+    @abstractmethod
+    def matrices(self, draw: Draw, size: Size) -> tf.Tensor:
+        """[count, 2, 3]: where a pixel's x and y go. They must not mirror; Flip does that."""
+
+    def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:
+        return self.matrices(draw, schema.fixed_size)
+
+    def resample(self, images: tf.Tensor, matrices: tf.Tensor, kind: Kind) -> tf.Tensor:
+        return (affine.nearest if kind is Kind.MASK else affine.bilinear)(images, matrices)
+
+    def apply(self, batch: Batch, parameters: tf.Tensor, schema: Schema) -> Batch:
+        images = {
+            name: self.resample(batch[name], parameters, schema.kinds[name])
+            for name in schema.images
+        }
+        return images | affine.moved_points(batch, parameters, schema)
+
+
+class Colour(Transform):
+    """Recolours input and target alike, by the first one's statistics, and never a mask."""
+
+    stage = Stage.COLOUR
+
+    @abstractmethod
+    def recolour(self, images: tf.Tensor, reference: tf.Tensor, parameters: Any) -> tf.Tensor:
+        """Float images on the 0-255 scale."""
+
+    def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
+        names = schema.named(Kind.INPUT, Kind.TARGET)
+        images = {name: tf.cast(batch[name], tf.float32) for name in names}
+        return {name: self.recolour(images[name], images[names[0]], parameters) for name in names}
+
+
+class Corruption(Transform):
+    """Damages inputs, and leaves what the model must produce."""
+
+    def objection(self, schema: Schema) -> str | None:
+        return None if schema.named(Kind.INPUT) else "the images are targets, not inputs"

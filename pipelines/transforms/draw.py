@@ -1,0 +1,57 @@
+"""Random numbers keyed on the seed and on each example's place in the stream."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from pipelines import storage
+
+PHILOX = 1
+VALUES_PER_COUNTER = 4
+
+
+class Draw:
+    """Draws for `count` examples from place `first` on. Results have shape [count, *shape].
+
+    Philox is a counter-based generator. Each example owns a fixed range of counters, so what
+    it draws does not depend on the batch size, or on which worker holds it.
+    """
+
+    def __init__(self, seed: int, first: tf.Tensor, count: tf.Tensor, name: str = "") -> None:
+        self.seed = seed
+        self.first = first
+        self.count = count
+        self.name = name
+        self.calls = 0
+
+    def fork(self, name: str) -> "Draw":
+        """An independent stream, so that adding a transform leaves the others' draws alone."""
+        return Draw(self.seed, self.first, self.count, f"{self.name}/{name}")
+
+    def uniform(self, low: float = 0.0, high: float = 1.0, shape: Sequence[int] = ()) -> tf.Tensor:
+        return low + (high - low) * self._values(tf.raw_ops.StatelessRandomUniformV2, shape)
+
+    def normal(self, shape: Sequence[int] = ()) -> tf.Tensor:
+        return self._values(tf.raw_ops.StatelessRandomNormalV2, shape)
+
+    def bernoulli(self, probability: float) -> tf.Tensor:
+        return self.uniform() < probability
+
+    def integer(self, choices: int, shape: Sequence[int] = ()) -> tf.Tensor:
+        """From 0 to choices - 1."""
+        return tf.minimum(tf.cast(self.uniform(0, choices, shape), tf.int32), choices - 1)
+
+    def _values(self, generate: Callable[..., tf.Tensor], shape: Sequence[int]) -> tf.Tensor:
+        self.calls += 1
+        key = int(storage.digest([self.seed, self.name, self.calls])[:15], 16)
+        size = math.prod(shape)
+        counters = math.ceil(size / VALUES_PER_COUNTER)
+        counter = tf.cast(self.first, tf.int64) * tf.constant([counters, 0], tf.int64)
+        values = generate(
+            shape=[tf.cast(self.count, tf.int32), counters * VALUES_PER_COUNTER],
+            key=tf.constant([key], tf.uint64),
+            counter=tf.cast(counter, tf.uint64),
+            alg=PHILOX,
+        )
+        return tf.reshape(values[:, :size], [-1, *shape])

@@ -1,0 +1,118 @@
+"""Cutting images of any size to one size.
+
+This runs in NumPy as a batch is read, so that only the pixels inside each window are copied.
+A window is top, left, height, width; where it passes the image's edge, it is black.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+import tensorflow as tf
+from pydantic import PositiveFloat
+
+from pipelines.schema import Size
+from pipelines.transforms.resizing import Method, resize
+
+
+@dataclass(frozen=True, kw_only=True)
+class Frame:
+    """A dataset's way to its fixed size, unless a crop draws the window."""
+
+    size: Size
+    window: Size | None = None  # cut this much, then resize to `size`
+    anchor: Literal["centre", "top_left", "whole"] = "centre"
+    method: Method = "bilinear"
+
+    @property
+    def extent(self) -> Size:
+        return self.window or self.size
+
+    def windows(self, sizes: np.ndarray) -> np.ndarray:
+        if self.anchor == "whole":
+            return np.hstack([np.zeros_like(sizes), sizes])
+        slack = sizes - self.extent
+        corners = np.trunc(slack / 2).astype(int) * (self.anchor == "centre")
+        return np.hstack([corners, np.broadcast_to(self.extent, sizes.shape)])
+
+    def cut(self, images: Sequence[np.ndarray], windows: np.ndarray) -> np.ndarray:
+        batch = np.empty((len(images), *self.size, images[0].shape[-1]), np.uint8)
+        for slot, image, window in zip(batch, images, windows.tolist(), strict=True):
+            part = _window_of(image, *window)
+            slot[:] = part if part.shape == slot.shape else resize(part, self.size, self.method)
+        return batch
+
+    def cut_in_graph(self, image: tf.Tensor) -> tf.Tensor:
+        """What `windows` and `cut` do to one image, as ops that can be exported."""
+        height, width = self.extent
+        if self.anchor == "whole":
+            return resize(image, self.size, self.method)
+        if self.anchor == "centre":
+            image = tf.image.resize_with_crop_or_pad(image, height, width)
+        else:
+            image = tf.image.pad_to_bounding_box(image[:height, :width], 0, 0, height, width)
+        return image if self.extent == self.size else resize(image, self.size, self.method)
+
+
+def _window_of(image: np.ndarray, top: int, left: int, height: int, width: int) -> np.ndarray:
+    part = image[max(top, 0) : top + height, max(left, 0) : left + width]
+    if part.shape[:2] == (height, width):
+        return part
+    above, before = max(-top, 0), max(-left, 0)
+    below, after = height - above - part.shape[0], width - before - part.shape[1]
+    return np.pad(part, [(above, below), (before, after), (0, 0)])
+
+
+class Crop(ABC):
+    """Draws each training example's window."""
+
+    uniforms: ClassVar[int]  # how many it needs an example
+
+    @abstractmethod
+    def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray: ...
+
+
+def _anywhere(uniform: np.ndarray, slack: np.ndarray) -> np.ndarray:
+    return np.floor(uniform.astype(float) * (slack + 1)).astype(int)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomCrop(Crop):
+    """The frame at a random place. A side that is too short stays where the frame puts it."""
+
+    uniforms = 2
+
+    def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
+        windows = frame.windows(sizes)
+        slack = sizes - windows[:, 2:]
+        windows[:, :2] = np.where(slack > 0, _anywhere(uniform, slack), windows[:, :2])
+        return windows
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomResizedCrop(Crop):
+    """A random share of the area, at a random aspect, resized to the frame."""
+
+    attempts: ClassVar[int] = 10
+    uniforms = 2 + 2 * attempts
+
+    area: tuple[PositiveFloat, PositiveFloat] = (0.08, 1.0)
+    aspect: tuple[PositiveFloat, PositiveFloat] = (3 / 4, 4 / 3)
+
+    def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
+        place, area, aspect = np.split(uniform, [2, 2 + self.attempts], axis=1)
+        area = np.interp(area, (0, 1), self.area) * sizes.prod(axis=1, keepdims=True)
+        aspect = np.exp(np.interp(aspect, (0, 1), [math.log(end) for end in self.aspect]))
+        tried = np.rint(np.sqrt(np.stack([area / aspect, area * aspect], axis=-1))).astype(int)
+        fits = ((tried > 0) & (tried <= sizes[:, None])).all(axis=-1)
+        drawn = tried[np.arange(len(sizes)), fits.argmax(axis=1)]
+        # If no attempt fits: the largest centred window of an allowed aspect.
+        largest = np.minimum(sizes, np.ceil(sizes[:, ::-1] * (1 / self.aspect[0], self.aspect[1])))
+        return np.where(
+            fits.any(axis=1, keepdims=True),
+            np.hstack([_anywhere(place, sizes - drawn), drawn]),
+            np.hstack([(sizes - largest) // 2, largest]).astype(int),
+        )

@@ -1,0 +1,80 @@
+"""Flips, shifts and small affine changes."""
+
+from dataclasses import dataclass
+
+import tensorflow as tf
+from pydantic import NonNegativeFloat, NonNegativeInt
+
+from pipelines.schema import Batch, Kind, Schema, Size
+from pipelines.settings import Fraction, Probability
+from pipelines.transforms import affine
+from pipelines.transforms.base import Geometric, Stage, Transform
+from pipelines.transforms.draw import Draw
+from pipelines.transforms.pixels import per_image
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flip(Transform):
+    """Mirror left to right. Points swap places with their twins."""
+
+    stage = Stage.GEOMETRY
+    fuses = True
+    takes_padded_batches = True
+
+    probability: Probability = 0.5
+
+    def objection(self, schema: Schema) -> str | None:
+        if not schema.may_mirror:
+            return "these images are never mirrored"
+        if schema.named(Kind.POINTS) and schema.mirror_map is None:
+            return "these points have no dataset.mirror_map"
+        return None
+
+    def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:
+        return draw.bernoulli(self.probability)
+
+    def apply(self, batch: Batch, flipped: tf.Tensor, schema: Schema) -> Batch:
+        def image(images: tf.Tensor) -> tf.Tensor:
+            if schema.size is None:  # the padding stays on the right
+                widths = tf.where(flipped, batch["size"][:, 1], 0)
+                return tf.reverse_sequence(images, widths, seq_axis=2, batch_axis=0)
+            return tf.where(per_image(flipped), tf.reverse(images, [2]), images)
+
+        def points(points: tf.Tensor) -> tf.Tensor:
+            twins = tf.gather(points, schema.mirror_map, axis=1)
+            return tf.where(flipped[:, None, None], twins * [-1.0, 1.0] + [1.0, 0.0], points)
+
+        changed = {name: image(batch[name]) for name in schema.images}
+        return changed | {name: points(batch[name]) for name in schema.named(Kind.POINTS)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shift(Geometric):
+    """Pad with black, then crop back to size at a random place."""
+
+    padding: NonNegativeInt = 4
+
+    def matrices(self, draw: Draw, size: Size) -> tf.Tensor:
+        shift = tf.cast(draw.integer(2 * self.padding + 1, [2]) - self.padding, tf.float32)
+        return affine.matrices(shift[:, 0], x=shift[:, 0], y=shift[:, 1])
+
+    def resample(self, images: tf.Tensor, matrices: tf.Tensor, kind: Kind) -> tf.Tensor:
+        return affine.nearest(images, matrices)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Affine(Geometric):
+    """Rotate, scale and shift, each uniformly up to its limit either way."""
+
+    degrees: NonNegativeFloat = 15.0
+    scale: Fraction = 0.1
+    shift: Fraction = 0.05  # share of the side
+
+    def matrices(self, draw: Draw, size: Size) -> tf.Tensor:
+        return affine.similarity(
+            size,
+            degrees=draw.uniform(-self.degrees, self.degrees),
+            scale=draw.uniform(1 - self.scale, 1 + self.scale),
+            x=draw.uniform(-self.shift, self.shift) * size[1],
+            y=draw.uniform(-self.shift, self.shift) * size[0],
+        )

@@ -1,0 +1,114 @@
+"""From 0-255 pixels to what a model takes, and back for pictures and metrics."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pipelines.schema import Batch, Schema
+from pipelines.transforms.base import Stage, Transform
+from pipelines.transforms.pixels import as_rows, inside, like, per_image
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+class Normalization(Transform):
+    stage = Stage.NORMALIZE
+    takes_padded_batches = True
+
+    @abstractmethod
+    def normalized(self, images: tf.Tensor) -> tf.Tensor: ...
+
+    @abstractmethod
+    def undone(self, images: tf.Tensor) -> tf.Tensor:
+        """Floats on the 0-255 scale."""
+
+    def normalized_within(self, images: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
+        """For padded images, with a mask of their real pixels."""
+        return self.normalized(images)
+
+    def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
+        def finished(images: tf.Tensor) -> tf.Tensor:
+            images = tf.cast(images, tf.float32)
+            if schema.size:
+                return self.normalized(images)
+            real = inside(tf.zeros_like(batch["size"]), batch["size"], images)
+            return tf.where(real, self.normalized_within(images, real), 0.0)
+
+        return {name: finished(batch[name]) for name in schema.images}
+
+
+@dataclass(frozen=True)
+class Rescale(Normalization):
+    """Subtract a fixed mean and divide by a fixed deviation."""
+
+    fuses = True
+
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+    def normalized(self, images: tf.Tensor) -> tf.Tensor:
+        mean, deviation = self._constants(images)
+        if len(mean) == 1 or None in images.shape[1:]:
+            return (images - mean) / deviation
+        width = images.shape[2]
+        return like((as_rows(images) - np.tile(mean, width)) / np.tile(deviation, width), images)
+
+    def undone(self, images: tf.Tensor) -> tf.Tensor:
+        mean, deviation = self._constants(images)
+        return images * deviation + mean
+
+    def _constants(self, images: tf.Tensor) -> np.ndarray:
+        constants = np.array([self.mean, self.deviation])
+        if images.shape[-1] < len(self.mean):
+            constants = (constants @ LUMA)[:, None]
+        return constants.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Standardize(Normalization):
+    """Give each image mean 0 and deviation 1. A flat image becomes 0."""
+
+    def normalized(self, images: tf.Tensor) -> tf.Tensor:
+        # Row by row, because one long float32 sum loses digits.
+        def mean_of(rows: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_mean(tf.reduce_mean(rows, axis=2), axis=1)
+
+        mean = mean_of(as_rows(images))
+        variance = mean_of(tf.math.squared_difference(as_rows(images), mean[:, None, None]))
+        return _standardized(images, mean, tf.maximum(variance, 1 / math.prod(images.shape[1:])))
+
+    def normalized_within(self, images: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
+        weights = tf.cast(real, tf.float32) * tf.ones_like(images)
+        mean, variance = tf.nn.weighted_moments(images, [1, 2, 3], weights, keepdims=True)
+        floor = 1 / tf.reduce_sum(weights, [1, 2, 3], keepdims=True)
+        return (images - mean) / tf.sqrt(tf.maximum(variance, floor))
+
+    def undone(self, images: tf.Tensor) -> tf.Tensor:
+        """The image's own mean and deviation are gone, so this stretches it to the full range."""
+        low, high = (per_image(f(images, [1, 2, 3])) for f in (tf.reduce_min, tf.reduce_max))
+        return 255 * tf.math.divide_no_nan(images - low, high - low)
+
+
+def _standardized(images: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
+    scale = 1 / tf.sqrt(variance)
+    return like((as_rows(images) - mean[:, None, None]) * scale[:, None, None], images)
+
+
+NORMALIZATIONS: dict[str, Normalization] = {
+    "signed": Rescale((127.5,), (127.5,)),
+    "unit": Rescale((0.0,), (255.0,)),
+    "raw": Rescale((0.0,), (1.0,)),
+    "vgg": Rescale((123.68, 116.779, 103.939), (1.0, 1.0, 1.0)),
+    "imagenet": Rescale((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    "standardize": Standardize(),
+}
+
+
+def to_pixels(images: tf.Tensor, schema: Schema) -> tf.Tensor:
+    """Normalized images back to 0-255 floats, clipped."""
+    undone = NORMALIZATIONS[schema.normalization].undone(tf.convert_to_tensor(images))
+    return tf.clip_by_value(undone, 0.0, 255.0)

@@ -1,0 +1,128 @@
+"""TrivialAugmentWide and RandAugment: each example gets its own op and strength."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Annotated
+
+import tensorflow as tf
+from pydantic import Field, PositiveInt
+
+from pipelines.schema import Batch, Kind, Schema, Size
+from pipelines.transforms import affine
+from pipelines.transforms.base import Stage, Transform
+from pipelines.transforms.draw import Draw
+from pipelines.transforms.policy_ops import FILTERS, LEVELS, MOVES, NAMES, TABLES, look_up
+
+TOP_MAGNITUDE = 30
+Round = tuple[tf.Tensor, tf.Tensor]  # each example's op, and its amount
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reach:
+    """How far each op goes at the top magnitude."""
+
+    shear: float
+    translate: tuple[float, float]  # pixels, down and across
+    degrees: float
+    enhance: float
+    bits_lost: int
+
+    def amounts(self, ops: tf.Tensor, strength: tf.Tensor) -> tf.Tensor:
+        """Strength runs from -1 to 1; posterize and solarize ignore its sign."""
+        lines = {  # the amount at strength 0, and its slope
+            **dict.fromkeys(NAMES, (0.0, 0.0)),
+            **dict.fromkeys(("shear_x", "shear_y"), (0.0, self.shear)),
+            **dict.fromkeys(("brightness", "contrast", "color", "sharpness"), (1.0, self.enhance)),
+            "translate_y": (0.0, self.translate[0]),
+            "translate_x": (0.0, self.translate[1]),
+            "rotate": (0.0, self.degrees),
+            "posterize": (8.0, -self.bits_lost),
+            "solarize": (255.0, -255.0),
+        }
+        start, slope = tf.unstack(tf.gather(tf.constant(list(lines.values())), ops), axis=1)
+        return start + slope * tf.where(slope < 0, tf.abs(strength), strength)
+
+
+class Policy(Transform):
+    stage = Stage.POLICY
+
+    @abstractmethod
+    def rounds(self, draw: Draw, size: Size) -> list[Round]: ...
+
+    def parameters(self, draw: Draw, schema: Schema) -> list[Round]:
+        return self.rounds(draw, schema.fixed_size)
+
+    def apply(self, batch: Batch, parameters: list[Round], schema: Schema) -> Batch:
+        for ops, amounts in parameters:
+            batch = batch | apply_ops(batch, ops, amounts, schema)
+        return batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrivialAugment(Policy):
+    """One op at a uniform magnitude, from the wide ranges (Müller and Hutter, 2021)."""
+
+    def rounds(self, draw: Draw, size: Size) -> list[Round]:
+        reach = Reach(shear=0.99, translate=(32, 32), degrees=135, enhance=0.99, bits_lost=6)
+        return [_round(draw, reach, tf.cast(draw.integer(TOP_MAGNITUDE + 1), tf.float32))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandAugment(Policy):
+    """Several ops at one magnitude (Cubuk et al., 2020)."""
+
+    ops: PositiveInt = 2
+    magnitude: Annotated[float, Field(ge=0, le=TOP_MAGNITUDE)] = 9
+
+    def rounds(self, draw: Draw, size: Size) -> list[Round]:
+        translate = (150 / 331 * size[0], 150 / 331 * size[1])
+        reach = Reach(shear=0.3, translate=translate, degrees=30, enhance=0.9, bits_lost=4)
+        return [_round(draw, reach, self.magnitude) for _ in range(self.ops)]
+
+
+def _round(draw: Draw, reach: Reach, magnitude: tf.Tensor) -> Round:
+    ops = draw.integer(len(NAMES))
+    sign = tf.where(draw.bernoulli(0.5), 1.0, -1.0)
+    return ops, reach.amounts(ops, sign * magnitude / TOP_MAGNITUDE)
+
+
+def apply_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) -> Batch:
+    """Each op works out its own share of the batch; one compiled pass then does the pixels."""
+    count = tf.shape(ops)[0]
+    rows = dict(zip(NAMES, tf.dynamic_partition(tf.range(count), ops, len(NAMES)), strict=True))
+    amount = dict(zip(NAMES, tf.dynamic_partition(amounts, ops, len(NAMES)), strict=True))
+    coloured = schema.named(Kind.INPUT, Kind.TARGET)
+
+    def patched(whole: tf.Tensor, parts: dict[str, tf.Tensor]) -> tf.Tensor:
+        places = tf.concat([rows[name] for name in parts], axis=0)[:, None]
+        return tf.tensor_scatter_nd_update(whole, places, tf.concat(list(parts.values()), axis=0))
+
+    def table(name: str) -> tf.Tensor:
+        levels = TABLES[name](tf.gather(batch[coloured[0]], rows[name]), amount[name])
+        return tf.tile(levels, [1, schema.channels // levels.shape[1], 1])
+
+    moves = {name: move(amount[name], schema.fixed_size) for name, move in MOVES.items()}
+    maps = patched(affine.matrices(amounts), moves)
+    unchanged = tf.cast(tf.range(LEVELS), tf.uint8)[None, None]
+    tables = patched(
+        tf.tile(unchanged, [count, schema.channels, 1]), {name: table(name) for name in TABLES}
+    )
+
+    changed = affine.moved_points(batch, maps, schema)
+    for field in schema.named(Kind.MASK):
+        changed[field] = _move(batch[field], maps)
+    for field in coloured:
+        filtered = {
+            name: op(tf.gather(batch[field], rows[name]), amount[name])
+            for name, op in FILTERS.items()
+        }
+        changed[field] = patched(_move_and_look_up(batch[field], maps, tables), filtered)
+    return changed
+
+
+_move = tf.function(affine.nearest, jit_compile=True, autograph=False)
+
+
+@tf.function(jit_compile=True, autograph=False)
+def _move_and_look_up(images: tf.Tensor, maps: tf.Tensor, tables: tf.Tensor) -> tf.Tensor:
+    return affine.nearest(look_up(images, tables), maps)

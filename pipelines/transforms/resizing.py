@@ -1,0 +1,19 @@
+"""Resizing one uint8 image. These ops run in the loader and in exported models alike."""
+
+from typing import Literal
+
+import tensorflow as tf
+
+from pipelines.transforms.pixels import rounded
+
+Method = Literal["bilinear", "bilinear_tf1", "area"]
+
+
+def resize(image: tf.Tensor, size: tf.Tensor, method: Method) -> tf.Tensor:
+    images = tf.expand_dims(image, 0)
+    if method == "area":
+        resized = tf.raw_ops.ResizeArea(images=images, size=size)
+    else:
+        centred = method == "bilinear"
+        resized = tf.raw_ops.ResizeBilinear(images=images, size=size, half_pixel_centers=centred)
+    return rounded(tf.squeeze(resized, 0))
