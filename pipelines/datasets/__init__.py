@@ -1,0 +1,25 @@
+"""One short file a dataset: its format, its fields and its fixed load steps."""
+
+from pipelines.datasets.anime_faces import AnimeFaces
+from pipelines.datasets.anime_tags import AnimeTags
+from pipelines.datasets.base import Dataset
+from pipelines.datasets.cifar import Cifar
+from pipelines.datasets.edof_pairs import EdofPairs
+from pipelines.datasets.fonts import Fonts
+from pipelines.datasets.image_folder import ImageFolder
+from pipelines.datasets.image_list import ImageList
+from pipelines.datasets.landmarks import Landmarks
+from pipelines.datasets.source import Source
+
+__all__ = [
+    "AnimeFaces",
+    "AnimeTags",
+    "Cifar",
+    "Dataset",
+    "EdofPairs",
+    "Fonts",
+    "ImageFolder",
+    "ImageList",
+    "Landmarks",
+    "Source",
+]

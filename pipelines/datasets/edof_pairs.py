@@ -1,0 +1,60 @@
+"""Extended depth of field: lists of a blurred input and its sharp target."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from pipelines.datasets.base import Side, as_size
+from pipelines.datasets.listed import ListedDataset, Listing
+from pipelines.datasets.source import Example, Source
+from pipelines.errors import DataError
+from pipelines.formats import list_values
+from pipelines.formats.lists import ListReader
+from pipelines.schema import Kind, Size
+from pipelines.transforms.framing import Frame
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdofPairs(ListedDataset):
+    fields: ClassVar = {"input": Kind.INPUT, "target": Kind.TARGET, "path": Kind.TEXT}
+    usual_lists: ClassVar = {
+        split: (f"{split}_pair.lst", f"{split}_pair_tf.lst") for split in ("train", "val", "test")
+    }
+
+    size: Side = 224
+    train_size: Side | None = None
+    unequal_pairs: Literal["error", "centre"] = "error"
+
+    def read_lists(self, reader: ListReader, lists: list[Path]) -> Source:
+        parse = partial(list_values.second_path, reader=reader)
+        listing = Listing(reader, lists, parse, list_values.check_pair_header)
+
+        def files(number: int) -> list[str]:
+            return [listing.file(number), reader.locate(listing.values[number])]
+
+        def load(number: int) -> Example:
+            pair = [self.decoder.read(path) for path in files(number)]
+            if pair[0].shape != pair[1].shape:
+                pair = self._centred(pair, files(number))
+            return {"input": pair[0], "target": pair[1]}
+
+        return listing.source(load, files)
+
+    def frame(self, first_size: Callable[[], Size]) -> Frame:
+        return Frame(size=as_size(self.size), method=self.bilinear)
+
+    def training_frame(self, frame: Frame) -> Frame:
+        return replace(frame, size=as_size(self.train_size or self.size))
+
+    def _centred(self, pair: list[np.ndarray], paths: list[str]) -> list[np.ndarray]:
+        sizes = np.array([image.shape[:2] for image in pair])
+        if self.unequal_pairs == "error":
+            both = " and ".join(f"{p} is {w}x{h}" for p, (h, w) in zip(paths, sizes, strict=True))
+            cause = f"{both}. To centre each on its own, set dataset.unequal_pairs=centre."
+            raise DataError(cause, kind="unequal pair")
+        frame = Frame(size=as_size(self.size))
+        return list(frame.cut(pair, frame.windows(sizes)))

@@ -1,0 +1,71 @@
+"""Lists of a path and a class."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from pipelines.datasets.base import Side, as_size
+from pipelines.datasets.classes import is_number
+from pipelines.datasets.listed import ListedDataset, Listing
+from pipelines.datasets.source import Example, Source
+from pipelines.errors import DataError, report
+from pipelines.formats import list_values
+from pipelines.formats.lists import ListReader
+from pipelines.schema import Kind, Size
+from pipelines.transforms.framing import Frame
+from pipelines.transforms.resizing import resize
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageList(ListedDataset):
+    fields: ClassVar = {"image": Kind.INPUT, "label": Kind.LABEL, "path": Kind.TEXT}
+
+    load_size: Side = 256
+    crop_size: Side = 224
+    mixed_labels: bool = False
+
+    def read(self, root: Path) -> dict[str, Source]:
+        splits = super().read(root)
+        if not self.mixed_labels:
+            _refuse_names_among_numbers(list(splits.values()))
+        return splits
+
+    def read_lists(self, reader: ListReader, lists: list[Path]) -> Source:
+        listing = Listing(reader, lists, list_values.label, list_values.check_label_header)
+
+        def load(number: int) -> Example:
+            return {"image": np.asarray(self.fit(self.decoder.read(listing.file(number))))}
+
+        source = listing.source(load)
+        return replace(source, columns=source.columns | {"label": np.array(listing.values, object)})
+
+    def fit(self, image: tf.Tensor) -> tf.Tensor:
+        return resize(image, as_size(self.load_size), self.bilinear)
+
+    def load_steps(self) -> str:
+        return f"decode, {self.bilinear} resize to {self.load_size}"
+
+    def frame(self, first_size: Callable[[], Size]) -> Frame:
+        return Frame(size=as_size(self.crop_size), method=self.bilinear)
+
+
+def _refuse_names_among_numbers(sources: list[Source]) -> None:
+    """Else a mistyped number would silently become a class."""
+    labels = set(itertools.chain(*(source.columns["label"] for source in sources)))
+    numbers = set(filter(is_number, labels))
+    odd = min(labels - numbers, numbers, key=len)
+    if not odd:
+        return
+    cause = (
+        "the lists mix class numbers and names, such as {!r} here. "
+        "If that is meant, set dataset.mixed_labels=true."
+    )
+    for source in sources:
+        for row, label in enumerate(source.columns["label"]):
+            if label in odd:
+                report(DataError(cause.format(label), kind="bad line", where=source.place(row)))

@@ -1,0 +1,104 @@
+"""Lists of a path and the points on that image."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import numpy as np
+import tensorflow as tf
+
+from pipelines.datasets.base import Side, as_size
+from pipelines.datasets.listed import ListedDataset, Listing
+from pipelines.datasets.source import Example, Source
+from pipelines.errors import DataError, UserError, report
+from pipelines.formats import list_values
+from pipelines.formats.lists import ListReader
+from pipelines.schema import Kind, Schema, Size
+from pipelines.transforms.framing import Frame
+from pipelines.transforms.resizing import resize
+
+IBUG_MIRROR = (
+    *range(16, -1, -1),  # jaw
+    *range(26, 16, -1),  # brows
+    *(27, 28, 29, 30, 35, 34, 33, 32, 31),  # nose
+    *(45, 44, 43, 42, 47, 46, 39, 38, 37, 36, 41, 40),  # eyes
+    *(54, 53, 52, 51, 50, 49, 48, 59, 58, 57, 56, 55),  # outer lips
+    *(64, 63, 62, 61, 60, 67, 66, 65),  # inner lips
+)
+MOST_OUTSIDE = 0.5  # how far past an edge a point may lie, as a share of the side
+
+
+@dataclass(frozen=True, kw_only=True)
+class Landmarks(ListedDataset):
+    fields: ClassVar = {"image": Kind.INPUT, "points": Kind.POINTS, "path": Kind.TEXT}
+
+    size: Side | None = 96
+    coordinates: Literal["normalized", "pixels"] = "normalized"
+    mirror_map: tuple[int, ...] | None = None
+
+    def read(self, root: Path) -> dict[str, Source]:
+        splits = super().read(root)
+        counts = {name: source.shapes["points"][0] for name, source in splits.items()}
+        if len(set(counts.values()) - {0}) > 1:
+            raise UserError(f"The lists in {root} differ in their count of points: {counts}.")
+        return splits
+
+    def read_lists(self, reader: ListReader, lists: list[Path]) -> Source:
+        listing = Listing(reader, lists, list_values.points, list_values.check_points_header)
+        self._check_coordinates(listing)
+
+        def load(number: int) -> Example:
+            image = self.decoder.read(listing.file(number))
+            points = listing.values[number]
+            if self.coordinates == "pixels":
+                points = points / np.array(image.shape[1::-1], np.float32)
+            if np.abs(points - 0.5).max() > 0.5 + MOST_OUTSIDE:
+                worst = np.abs(points - 0.5).max(axis=1).argmax()
+                x, y = listing.values[number][worst]
+                cause = f"point {worst}, at {x:g}, {y:g}, is far outside the image."
+                raise DataError(cause, kind="points outside")
+            return {"image": np.asarray(self.fit(image)), "points": points}
+
+        counts = np.array([len(points) for points in listing.values], int)
+        usual = Counter(counts.tolist()).most_common(1)[0][0] if len(counts) else 0
+        for row in np.flatnonzero(counts != usual):
+            cause = f"it has {counts[row]} points, and most lines have {usual}."
+            report(DataError(cause, kind="bad line", where=listing.where(row)))
+        source = replace(
+            listing.source(load),
+            shapes={"points": (usual, 2)},
+            given=lambda number: listing.values[number].tobytes(),
+        )
+        return source.subset(np.flatnonzero(counts == usual))
+
+    def fit(self, image: tf.Tensor) -> tf.Tensor:
+        return resize(image, as_size(self.size), self.bilinear) if self.size else image
+
+    def load_steps(self) -> str:
+        return f"decode, {self.bilinear} resize to {self.size}" if self.size else "decode"
+
+    def frame(self, first_size: Callable[[], Size]) -> Frame:
+        size = as_size(self.size) if self.size else first_size()
+        return Frame(size=size, anchor="whole", method=self.bilinear)
+
+    def described(self, schema: Schema) -> Schema:
+        count = schema.shapes["points"][0]
+        twins = self.mirror_map or (IBUG_MIRROR if count == len(IBUG_MIRROR) else None)
+        every = list(range(count))
+        if twins and (sorted(twins) != every or [twins[twin] for twin in twins] != every):
+            raise UserError(f"dataset.mirror_map must pair up the points 0 to {count - 1}.")
+        return replace(schema, mirror_map=twins)
+
+    def _check_coordinates(self, listing: Listing[np.ndarray]) -> None:
+        if not listing.values:
+            return
+        typical = np.median([points.max() for points in listing.values])
+        seeming = "pixels" if typical > 2 else "normalized"
+        if seeming != self.coordinates:
+            cause = (
+                f"values that reach {typical:.4g} cannot be {self.coordinates}. "
+                f"Set dataset.coordinates={seeming}."
+            )
+            raise DataError(cause, kind="bad line", where=listing.list_of(0))

@@ -1,0 +1,75 @@
+"""Several files of records, numbered as one sequence."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pipelines.datasets.source import Example, Source
+from pipelines.errors import DataError, UserError, report
+from pipelines.formats.folders import entries
+from pipelines.formats.tf_example import Features
+from pipelines.formats.tfrecords import RecordFile
+from pipelines.progress import tracked
+
+TFRECORD_ENDINGS = (".tfrecords", ".tfrecord", ".tfrecords.gz", ".tfrecord.gz")
+
+
+class Shards:
+    def __init__(self, paths: Sequence[Path], counts: Sequence[int]) -> None:
+        self.paths = paths
+        self.starts = [0, *itertools.accumulate(counts)]
+        self.count = self.starts[-1]
+
+    def locate(self, number: int) -> tuple[int, int]:
+        """The shard, and the record within it."""
+        shard = bisect.bisect_right(self.starts, number) - 1
+        return shard, number - self.starts[shard]
+
+    def where(self, number: int) -> str:
+        shard, record = self.locate(number)
+        return f"{self.paths[shard]}, record {record}"
+
+    def name(self, number: int) -> str:
+        shard, record = self.locate(number)
+        return f"{self.paths[shard].name.removesuffix('.gz')}#{record}"
+
+    def source(
+        self,
+        load: Callable[[int], Example],
+        columns: dict[str, np.ndarray] | None = None,
+        shapes: dict[str, tuple[int, ...]] | None = None,
+    ) -> Source:
+        return Source(
+            count=self.count,
+            load=load,
+            name=self.name,
+            where=self.where,
+            files=lambda number: [self.paths[self.locate(number)[0]]],
+            columns=columns or {},
+            shapes=shapes or {},
+        )
+
+
+class TFRecordShards(Shards):
+    def __init__(self, paths: Sequence[Path], max_bytes: int) -> None:
+        self.files = []
+        for path in tracked(paths, "Indexing", len(paths)):
+            try:
+                self.files.append(RecordFile(path, max_bytes))
+            except DataError as fault:
+                report(fault)
+        super().__init__([file.path for file in self.files], [len(file) for file in self.files])
+
+    @classmethod
+    def in_folder(cls, root: Path, max_bytes: int) -> "TFRecordShards":
+        paths = [path for path in entries(root) if path.name.lower().endswith(TFRECORD_ENDINGS)]
+        if not paths:
+            raise UserError(f"{root} has no *.tfrecords. `pipelines prepare` makes them.")
+        return cls(paths, max_bytes)
+
+    def features(self, number: int) -> Features:
+        shard, record = self.locate(number)
+        return Features(self.files[shard][record])

@@ -1,0 +1,107 @@
+"""Opening a dataset: its splits, with one class map, and the schema of its batches."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from pipelines.datasets.base import Dataset
+from pipelines.datasets.classes import UNKNOWN, ordered_classes, with_slots
+from pipelines.datasets.source import Source, first_sound
+from pipelines.datasets.subsets import hold_out, limited
+from pipelines.errors import UserError
+from pipelines.schema import Kind, Schema, Size
+from pipelines.transforms.framing import Frame
+
+DEFAULT_VAL_FRACTION = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data:
+    dataset: Dataset
+    root: Path
+    splits: dict[str, Source]
+    frame: Frame | None
+    schema: Schema
+
+    def frame_of(self, split: str) -> Frame | None:
+        if self.frame and split == "train":
+            return self.dataset.training_frame(self.frame)
+        return self.frame
+
+    @property
+    def is_sample(self) -> bool:
+        return self.root != self.dataset.locate()
+
+    @property
+    def val_is_test(self) -> bool:
+        return "val" in self.splits and self.splits["val"] is self.splits.get("test")
+
+
+def open_data(
+    dataset: Dataset, root: Path, trained: Schema | None = None, inherited: Sequence[str] = ()
+) -> Data:
+    """`trained` holds the data to a run's size and classes; `inherited` classes come first."""
+    splits = dataset.read(root)
+    train = splits["train"]
+    if train.count == 0:
+        raise UserError(f"{root} has no training examples.")
+    kinds = {
+        name: kind
+        for name, kind in dataset.fields.items()
+        if kind not in (Kind.LABEL, Kind.ONE_HOT) or name in train.columns
+    }
+    schema = Schema(kinds=kinds, size=None)
+    field = schema.class_field
+
+    classes: Sequence[str] = ()
+    if field:
+        if trained:
+            classes = trained.classes
+        else:
+            labels = itertools.chain(*(source.columns[field] for source in splits.values()))
+            found = dataset.declared_classes(root) or ordered_classes(labels, dataset.num_classes)
+            classes = list(dict.fromkeys([*inherited, *found]))
+        splits = {name: with_slots(source, field, classes) for name, source in splits.items()}
+    splits = _arranged(dataset, splits, field)
+
+    def first_size() -> Size:
+        if trained:
+            return trained.fixed_size
+        height, width, _ = first_sound(train.count, train.get)[schema.images[0]].shape
+        return height, width
+
+    frame = dataset.frame(first_size)
+    slots = splits["train"].columns[field] if field else np.zeros(0, int)
+    schema = replace(
+        schema,
+        size=frame.size if frame else None,
+        channels=dataset.channels,
+        normalization=dataset.normalization,
+        shapes=train.shapes,
+        classes=tuple(classes),
+        spare_classes=max(0, (dataset.num_classes or 0) - len(classes)) if field else 0,
+        class_counts=tuple(np.bincount(slots[slots != UNKNOWN], minlength=len(classes)).tolist()),
+    )
+    return Data(
+        dataset=dataset, root=root, splits=splits, frame=frame, schema=dataset.described(schema)
+    )
+
+
+def _arranged(dataset: Dataset, found: dict[str, Source], field: str | None) -> dict[str, Source]:
+    splits = {name: source for name, source in found.items() if source.count}
+    if dataset.validates_on_test and "test" in splits:
+        splits["val"] = splits["test"]
+    fraction = dataset.val_fraction
+    if fraction is None:
+        fraction = 0 if "val" in splits else DEFAULT_VAL_FRACTION
+    if fraction:
+        if "val" in splits:
+            splits.setdefault("test", splits["val"])
+        splits["train"], splits["val"] = hold_out(splits["train"], field, fraction)
+    if dataset.limit:
+        splits["train"] = limited(splits["train"], field, dataset.limit)
+    order = ("train", "val", "test")
+    return {name: splits[name] for name in order if name in splits and splits[name].count}

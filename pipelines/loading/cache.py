@@ -1,0 +1,129 @@
+"""Loaded examples in memory-mapped files, which runs share.
+
+A cache folder has FIELD.bin for each loaded field, every example's bytes one after another,
+and table.npy: each example's height, width and whether it was repaired. A bad example has
+height 0.
+"""
+
+import dataclasses
+import inspect
+import logging
+import math
+import shutil
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from pipelines import parallel, storage
+from pipelines.datasets.source import REPAIRED, Example, Source
+from pipelines.datasets.splits import Data
+from pipelines.errors import DataError
+from pipelines.formats import images
+from pipelines.schema import Schema
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+SECTION = "decoded"
+SPARE_BYTES = 2 << 30
+# These choose the examples or act after the cache. The key holds the examples themselves.
+NOT_IN_KEY = {"root", "normalization", "limit", "val_fraction", "num_classes"}
+OnFault = Callable[[int, DataError], None]
+
+
+class Cache:
+    def __init__(self, folder: Path, schema: Schema) -> None:
+        table = np.load(folder / "table.npy")
+        self.sizes = table[:, :2]
+        self.repaired = np.flatnonzero(table[:, 2])
+        self.bad = np.flatnonzero(table[:, 0] == 0)
+        self.starts = np.concatenate([[0], np.cumsum(self.sizes.prod(axis=1) * schema.channels)])
+        self.images = {name: _mapped(folder / f"{name}.bin", np.uint8) for name in schema.images}
+        self.values = {
+            name: _mapped(folder / f"{name}.bin", np.float32).reshape(-1, *shape)
+            for name, shape in schema.shapes.items()
+        }
+        # Examples that already have their final size are gathered in one call.
+        self.dense: Example | None = None
+        if schema.size and (self.sizes == schema.size).all():
+            shape = (-1, *schema.size, schema.channels)
+            self.dense = self.values | {k: v.reshape(shape) for k, v in self.images.items()}
+
+    def get(self, number: int) -> Example | None:
+        height, width = self.sizes[number].tolist()
+        if height == 0:
+            return None
+        start, end = self.starts[number : number + 2].tolist()
+        example = {k: v[start:end].reshape(height, width, -1) for k, v in self.images.items()}
+        return example | {name: values[number] for name, values in self.values.items()}
+
+
+def open_cache(data: Data, split: str, required: bool, on_fault: OnFault) -> Cache | None:
+    """Built if need be. None if it is not required and the disk has too little room."""
+    source = data.splits[split]
+    key = _key(data, source)
+    if not required and not (storage.cache_dir() / SECTION / key).exists():
+        needed, free = _estimated_bytes(source), _free_bytes()
+        if 2 * needed + SPARE_BYTES > free:
+            message = "Not caching %s: it takes about %.1f GB, and %s has %.1f GB free."
+            log.info(message, split, needed / 1e9, storage.cache_dir(), free / 1e9)
+            return None
+
+    def fill(folder: Path) -> None:
+        _fill(folder, source, data.schema, f"Caching {split}", on_fault)
+
+    return Cache(storage.cached(SECTION, key, fill), data.schema)
+
+
+def _key(data: Data, source: Source) -> str:
+    settings = {k: v for k, v in dataclasses.asdict(data.dataset).items() if k not in NOT_IN_KEY}
+    code = [inspect.getfile(type(data.dataset)), images.__file__]
+    examples = storage.digest((source.name(i), source.given(i)) for i in range(source.count))
+    files = storage.digest(map(storage.stamp, source.all_files()))
+    versions = [Path(path).read_bytes() for path in code if Path(path).is_file()]
+    return storage.digest([FORMAT, type(data.dataset), *versions, settings, examples, files])
+
+
+def _try(source: Source, number: int) -> Example | DataError:
+    try:
+        return source.get(number)
+    except DataError as fault:
+        return fault
+
+
+def _fill(folder: Path, source: Source, schema: Schema, title: str, on_fault: OnFault) -> None:
+    table = np.zeros((source.count, 3), np.int64)
+    types = dict.fromkeys(schema.images, "uint8") | dict.fromkeys(schema.shapes, "float32")
+    blank = {name: np.zeros(schema.shapes.get(name, 0)) for name in types}
+    with ExitStack() as stack:
+        files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in types}
+        loaded = parallel.each(lambda number: _try(source, number), range(source.count), title)
+        for number, example in enumerate(loaded):
+            if isinstance(example, DataError):
+                on_fault(number, example)
+                example = blank
+            else:
+                table[number] = (*example[schema.images[0]].shape[:2], REPAIRED in example)
+            for name, file in files.items():
+                file.write(np.ascontiguousarray(example[name], types[name]))
+        for file in files.values():
+            storage.flush_to_disk(file)
+    with storage.atomic_file(folder / "table.npy") as table_file:
+        np.save(table_file, table)
+
+
+def _mapped(path: Path, dtype: type) -> np.ndarray:
+    return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.zeros(0, dtype)
+
+
+def _estimated_bytes(source: Source) -> float:
+    tried = [_try(source, i) for i in range(0, source.count, math.ceil(source.count / 32))]
+    sizes = [sum(v.nbytes for v in each.values()) for each in tried if isinstance(each, dict)]
+    return sum(sizes) / max(len(sizes), 1) * source.count
+
+
+def _free_bytes() -> int:
+    """0 where the cache folder cannot be written."""
+    return shutil.disk_usage(storage.cache_dir()).free if storage.cache_is_writable() else 0

@@ -1,0 +1,190 @@
+"""The tf.data pipeline: it maps over step numbers, and builds a whole batch in each call."""
+
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import tensorflow as tf
+
+from pipelines.datasets.splits import Data
+from pipelines.errors import UserError
+from pipelines.loading.faults import Faults
+from pipelines.loading.reading import SplitReader
+from pipelines.loading.sampler import Sampler
+from pipelines.parallel import cores
+from pipelines.schema import Batch, Kind, Schema
+from pipelines.settings import LoaderSettings
+from pipelines.transforms.base import Transform
+from pipelines.transforms.chain import Chain
+from pipelines.transforms.draw import Draw
+from pipelines.transforms.framing import Crop
+
+log = logging.getLogger(__name__)
+ENDLESS = 1 << 62
+MOST_BATCHES_AT_ONCE = 16
+
+
+class Pipeline:
+    def __init__(
+        self,
+        data: Data,
+        transforms: Mapping[str, Transform | Crop],
+        *,
+        batch_size: int,
+        seed: int,
+        settings: LoaderSettings,
+    ) -> None:
+        self.data = data
+        self.batch_size = batch_size
+        self.seed = seed
+        self.settings = settings
+        self.schema = _as_the_task_sees_it(data.schema, settings)
+        self.augmented = Chain(transforms, self._schema_of("train"))
+        self.augmented.crop = self.augmented.crop or data.dataset.training_crop()
+        for name, reason in self.augmented.dropped.items():
+            log.warning("%s is left out: %s.", name, reason)
+        distinct = {id(source): source.count for source in data.splits.values()}
+        self.faults = Faults(settings, sum(distinct.values()))
+        self._readers: dict[str, SplitReader] = {}
+        self._failure: UserError | None = None
+
+    def count(self, split: str) -> int:
+        if split not in self.data.splits:
+            raise UserError(
+                f"This data has no {split!r} split, only {', '.join(self.data.splits)}."
+            )
+        return self.data.splits[split].count
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.count("train") / self.batch_size)
+
+    def batches(
+        self,
+        split: str,
+        *,
+        start_step: int = 0,
+        epochs: int | None = None,
+        augment: bool = True,
+        shard: tuple[int, int] = (0, 1),
+    ) -> tf.data.Dataset:
+        """Training batches are endless unless `epochs` is given; other splits are one pass.
+
+        With shard=(i, n), worker i of n gets its slice of each training batch, or every nth
+        batch of another split.
+        """
+        training = split == "train"
+        count = self.count(split)
+        worker, workers = shard
+        size = self.batch_size if training else self.settings.val_batch_size or self.batch_size
+        end = ENDLESS if training and epochs is None else count * (1 if epochs is None else epochs)
+        chain = self.augmented if training and augment else Chain({}, self._schema_of(split))
+        if training:
+            share = self._share_of_batch(workers, chain)
+            firsts = tf.data.Dataset.range(start_step * size + worker * share, end, size)
+        else:
+            share = size
+            firsts = tf.data.Dataset.range((start_step + worker) * size, end, size * workers)
+        reader = self.reader(split)
+        sampler = Sampler(count, self.seed, shuffle=training and self.settings.shuffle)
+
+        def make(first: tf.Tensor) -> Batch:
+            always_full = end == ENDLESS
+            taken = tf.constant(share, tf.int64) if always_full else tf.minimum(end - first, share)
+            draw = Draw(self.seed, first, taken)
+            batch = self._read(reader, sampler, chain.crop, draw, share if always_full else None)
+            for name in self.schema.named(Kind.ONE_HOT):
+                batch[name] = tf.one_hot(batch[name], self.schema.class_slots)
+            return chain(batch, draw)
+
+        batches = firsts.map(
+            tf.autograph.experimental.do_not_convert(make),
+            num_parallel_calls=min(cores() + 1, MOST_BATCHES_AT_ONCE),
+            deterministic=True,
+        )
+        if not training and self.settings.on_bad_file == "skip":
+            batches = batches.filter(lambda batch: tf.size(batch["index"]) > 0)
+        options = tf.data.Options()
+        # Batches run side by side instead, so no sum's order depends on the thread count.
+        options.threading.max_intra_op_parallelism = 1
+        # Reading calls Python, which must not wait for a thread that the model holds.
+        options.threading.private_threadpool_size = min(cores(), MOST_BATCHES_AT_ONCE)
+        return batches.prefetch(2).with_options(options)
+
+    def batch_at(self, step: int) -> Batch:
+        """One augmented training batch."""
+        return dict(next(iter(self.batches("train", start_step=step))))
+
+    def first_examples(self, field: str, count: int) -> np.ndarray:
+        """One field of the training stream's first examples, without augmentation."""
+        batches = self.batches("train", augment=False).take(math.ceil(count / self.batch_size))
+        return np.concatenate([batch[field] for batch in batches])[:count]
+
+    def reader(self, split: str) -> SplitReader:
+        """The first call for a split fills its cache."""
+        source = self.data.splits[split]
+        split = next(name for name, other in self.data.splits.items() if other is source)
+        if split not in self._readers:
+            self._readers[split] = SplitReader(self.data, split, self.settings.cache, self.faults)
+        return self._readers[split]
+
+    @contextmanager
+    def plain_errors(self) -> Iterator[None]:
+        """tf.data wraps what a reader raises in its own error, traceback and all."""
+        try:
+            yield
+        except tf.errors.OpError:
+            if self._failure is None:
+                raise
+            raise self._failure from None
+
+    def _schema_of(self, split: str) -> Schema:
+        frame = self.data.frame_of(split)
+        return replace(self.schema, size=frame.size if frame else None)
+
+    def _share_of_batch(self, workers: int, chain: Chain) -> int:
+        mixes = workers > 1 and chain.mixes
+        if self.batch_size % (2 * workers if mixes else workers):
+            pairs = " in whole pairs, as mixing needs" if mixes else ""
+            raise UserError(
+                f"batch_size={self.batch_size} does not divide among {workers} workers{pairs}."
+            )
+        return self.batch_size // workers
+
+    def _read(
+        self, reader: SplitReader, sampler: Sampler, crop: Crop | None, draw: Draw, rows: int | None
+    ) -> Batch:
+        empty = reader.empty()
+        frame = reader.frame
+
+        def read(first: int, count: int, uniform: np.ndarray) -> list[np.ndarray]:
+            def substitute(slot: int, attempt: int) -> int:
+                return sampler.substitute(int(first) + slot, attempt)
+
+            numbers = sampler.indices(int(first), int(count))
+            windows = partial(crop.windows, uniform, frame=frame) if crop and frame else None
+            try:
+                batch = reader.read(numbers, windows, substitute if reader.is_train else None)
+            except UserError as failure:
+                self._failure = self._failure or failure
+                raise
+            return [batch[name] for name in empty]
+
+        uniform = draw.fork("crop").uniform(shape=[crop.uniforms]) if crop else 0.0
+        types = [tf.string if v.dtype.kind in "OU" else v.dtype for v in empty.values()]
+        values = tf.numpy_function(read, [draw.first, draw.count, uniform], types, stateful=False)
+        return {
+            name: tf.ensure_shape(value, [rows, *(side or None for side in like.shape[1:])])
+            for (name, like), value in zip(empty.items(), values, strict=True)
+        }
+
+
+def _as_the_task_sees_it(schema: Schema, settings: LoaderSettings) -> Schema:
+    if settings.images_are_targets:
+        targets = dict.fromkeys(schema.named(Kind.INPUT), Kind.TARGET)
+        schema = replace(schema, kinds=schema.kinds | targets)
+    return replace(schema, normalization=settings.normalization or schema.normalization)

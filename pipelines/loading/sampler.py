@@ -1,0 +1,44 @@
+"""Which example is at each place of the endless training stream."""
+
+import functools
+import threading
+
+import numpy as np
+
+from pipelines import storage
+
+
+class Sampler:
+    def __init__(self, count: int, seed: int, shuffle: bool) -> None:
+        self.count = count
+        self.seed = seed
+        self.shuffle = shuffle
+        self._order = functools.lru_cache(maxsize=4)(self._permutation)
+        self._lock = threading.Lock()
+
+    def indices(self, first: int, count: int) -> np.ndarray:
+        if not self.shuffle:
+            return np.arange(first, first + count) % self.count
+        parts = []
+        while count:
+            epoch, offset = divmod(first, self.count)
+            with self._lock:  # else every thread would sort a new epoch at once
+                parts.append(self._order(epoch)[offset : offset + count])
+            first, count = first + len(parts[-1]), count - len(parts[-1])
+        return np.concatenate(parts)
+
+    def substitute(self, place: int, attempt: int) -> int:
+        """An example to stand in for a bad one."""
+        return _key("substitute", self.seed, place, attempt) % self.count
+
+    def _permutation(self, epoch: int) -> np.ndarray:
+        # SplitMix64 rather than NumPy's shuffle, whose results may change between releases.
+        state = np.arange(self.count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        state += np.uint64(_key("order", self.seed, epoch))
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
+        return np.argsort(state)
+
+
+def _key(*parts: object) -> int:
+    return int(storage.digest(parts)[:16], 16)
