@@ -1,0 +1,59 @@
+"""A DCGAN-style pair (Radford et al., 2016), as deep as the image size calls for."""
+
+import math
+from dataclasses import dataclass
+
+import keras
+from keras import layers
+from pydantic import PositiveInt
+
+from pipelines.models.blocks import HEAD, as_float32, batch_norm, conv, doubled
+from pipelines.schema import Size
+
+
+@dataclass(frozen=True, kw_only=True)
+class DCGAN:
+    """With `conditions` above 0, both networks also take a vector of that length."""
+
+    width: PositiveInt = 32
+    noise: PositiveInt = 128
+
+    def generator(self, size: Size, channels: int, conditions: int) -> keras.Model:
+        sizes = _pyramid(size)
+        levels = len(sizes) - 1
+        shape = (*sizes[-1], self._width(levels))
+        inputs = {"noise": keras.Input((self.noise,), name="noise")}
+        x = layers.Dense(math.prod(shape), use_bias=False)(inputs["noise"])
+        if conditions:
+            inputs["condition"] = keras.Input((conditions,), name="condition")
+            embed = layers.Dense(math.prod(shape), use_bias=False, name=f"{HEAD}_condition")
+            # The noise has many values, and would drown a few ones.
+            gain = layers.Rescaling(math.sqrt(self.noise) / 2)
+            x = layers.Add()([x, gain(embed(inputs["condition"]))])
+        x = layers.ReLU()(batch_norm(layers.Reshape(shape)(x)))
+        for level in range(levels - 1, 0, -1):
+            x = layers.ReLU()(batch_norm(doubled(x, self._width(level), sizes[level])))
+        images = layers.Activation("tanh")(doubled(x, channels, size, use_bias=True))
+        return keras.Model(inputs, as_float32(images), name="generator")
+
+    def discriminator(self, size: Size, channels: int, conditions: int) -> keras.Model:
+        inputs = {"image": keras.Input((*size, channels), name="image")}
+        x = layers.LeakyReLU(0.2)(layers.Conv2D(self.width, 4, 2, padding="same")(inputs["image"]))
+        for level in range(2, len(_pyramid(size))):
+            x = layers.LeakyReLU(0.2)(batch_norm(conv(x, self._width(level), 4, stride=2)))
+        logit = layers.Dense(1)(layers.Flatten()(x))
+        if conditions:  # by projection (Miyato and Koyama, 2018)
+            inputs["condition"] = keras.Input((conditions,), name="condition")
+            embed = layers.Dense(x.shape[-1], use_bias=False, name=f"{HEAD}_condition")
+            pooled = layers.GlobalAveragePooling2D()(x)
+            logit = layers.Add()([logit, layers.Dot(1)([pooled, embed(inputs["condition"])])])
+        return keras.Model(inputs, as_float32(logit), name="discriminator")
+
+    def _width(self, level: int) -> int:
+        return self.width << min(level - 1, 3)
+
+
+def _pyramid(size: Size) -> list[Size]:
+    """The size, halved again and again until the shorter side is under 8."""
+    levels = max(1, int(math.log2(min(size) / 4)))
+    return [(math.ceil(size[0] / 2**i), math.ceil(size[1] / 2**i)) for i in range(levels + 1)]

@@ -1,0 +1,83 @@
+"""Backbones from keras.applications and KerasHub, with the input scaling they were trained with."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from keras import KerasTensor, layers
+from pydantic import PositiveInt
+
+from pipelines.errors import UserError, suggestion
+from pipelines.models.backbones import Backbone
+
+APPLICATIONS = {
+    name: value for name, value in vars(keras.applications).items() if inspect.isfunction(value)
+}
+Scaling = Callable[[np.ndarray], Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pretrained(Backbone):
+    """Takes images in [-1, 1], and holds its own scaling as a fixed first layer."""
+
+    name: str
+    weights: str | None = "imagenet"
+    size: PositiveInt | None = None
+
+    def features(self, images: KerasTensor) -> KerasTensor:
+        x = layers.Resizing(self.size, self.size)(images) if self.size else images
+        body, scaling = self._body((*x.shape[1:3], 3), trained=False)
+        x = body(_scaled(x, scaling))
+        # Transformers give a sequence of tokens.
+        return layers.Reshape((-1, 1, x.shape[-1]))(x) if len(x.shape) == 3 else x
+
+    def load_pretrained(self, network: keras.Model) -> None:
+        if self.weights is not None:
+            body = next(layer for layer in network.layers if isinstance(layer, keras.Model))
+            shape = tuple(body.inputs[0].shape[1:])
+            body.set_weights(self._body(shape, trained=True)[0].get_weights())
+
+    def _body(self, shape: tuple[int | None, ...], trained: bool) -> tuple[keras.Model, Scaling]:
+        with self._explained():
+            if self.name in APPLICATIONS:
+                make = APPLICATIONS[self.name]
+                weights = self.weights if trained else None
+                body = make(include_top=False, weights=weights, input_shape=shape)
+                return body, sys.modules[make.__module__].preprocess_input
+            import keras_hub
+
+            converter = keras_hub.layers.ImageConverter.from_preset(self.name, image_size=None)
+            return keras_hub.models.Backbone.from_preset(self.name, load_weights=trained), converter
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        hint = suggestion(self.name, APPLICATIONS)
+        try:
+            yield
+        except ImportError as error:
+            raise UserError(
+                f"{self.name} is not in keras.applications, and KerasHub does not import "
+                f"({error}). Install the `pretrained` extra.{hint}"
+            ) from error
+        except Exception as error:  # Keras reports a failed download as a bare Exception
+            hint = "" if self.name in APPLICATIONS else hint
+            raise UserError(f"Could not load model.name={self.name}: {error}{hint}") from error
+
+
+def _scaled(images: KerasTensor, scaling: Scaling) -> KerasTensor:
+    """Every family's scaling is affine, channel swaps included, so four colours determine it."""
+    probes = 255 * np.vstack([np.zeros(3), np.eye(3)]).astype(np.float32).reshape(1, 2, 2, 3)
+    black, *primaries = np.asarray(scaling(probes), np.float32).reshape(4, 3)
+    matrix = (np.array(primaries) - black) / 2
+    bias = black + matrix.sum(axis=0)
+    if images.shape[-1] == 1:
+        matrix = matrix.sum(axis=0, keepdims=True)
+    layer = layers.Conv2D(3, 1, trainable=False, name="input_scaling")
+    scaled = layer(images)
+    layer.set_weights([matrix[None, None], bias])
+    return scaled

@@ -1,0 +1,1 @@
+"""Drawing batches, predictions and charts as Pillow images."""

@@ -1,0 +1,57 @@
+"""Drawing one example, whatever its fields."""
+
+import math
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from pipelines.formats.images import to_pillow
+from pipelines.pictures.grid import Tile, side_by_side
+from pipelines.schema import Batch, Kind, Schema
+from pipelines.transforms.normalization import to_pixels
+
+SHOWN_SIDE = 96
+SHOWN_SIDE_WITH_POINTS = 192
+LARGEST_SIDE = 512
+TRUE_POINTS, PREDICTED_POINTS = "#00ff66", "#ff3355"
+
+
+def examples_of(batch: Batch) -> list[Batch]:
+    arrays = {name: np.asarray(values) for name, values in batch.items()}
+    return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
+
+
+def shown(image: np.ndarray, schema: Schema) -> Image.Image:
+    """With normalization undone. Small images are enlarged by whole pixels."""
+    pixels = np.rint(to_pixels(image[None], schema)[0]).astype(np.uint8)
+    picture = to_pillow(pixels).convert("RGB")
+    wanted = SHOWN_SIDE_WITH_POINTS if schema.named(Kind.POINTS) else SHOWN_SIDE
+    zoom = math.ceil(wanted / max(picture.size))
+    picture = picture.resize(
+        (picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST
+    )
+    picture.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
+    return picture
+
+
+def draw_points(picture: Image.Image, points: np.ndarray, colour: str) -> None:
+    draw = ImageDraw.Draw(picture)
+    for x, y in np.nan_to_num(points).clip(-1, 2) * picture.size:
+        draw.circle((x - 0.5, y - 0.5), 1.2, colour)
+
+
+def class_name(value: np.ndarray, schema: Schema) -> str:
+    """From a slot, or a vector over the slots."""
+    slot = int(value.argmax() if value.ndim else value)
+    return schema.classes[slot] if slot < len(schema.classes) else f"spare {slot}"
+
+
+def tile_of(example: Batch, schema: Schema) -> Tile:
+    panels = [shown(example[name], schema) for name in schema.images]
+    for name in schema.named(Kind.POINTS):
+        draw_points(panels[0], example[name], TRUE_POINTS)
+    caption = class_name(example[schema.class_field], schema) if schema.class_field else ""
+    if (weight := example.get("label_weight", 1)) < 0.995:
+        partner = class_name(example["partner_label"], schema)
+        caption = f"{weight:.0%} {caption}\n{1 - weight:.0%} {partner}"
+    return Tile(side_by_side(panels), caption)

@@ -1,0 +1,58 @@
+"""Captioned tiles in a grid."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import matplotlib
+from PIL import Image, ImageDraw, ImageFont
+
+FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
+LINE = 15
+WIDEST = 1400
+INK, GOOD, BAD = "#222222", "#117733", "#cc3311"
+
+
+@dataclass(frozen=True)
+class Tile:
+    image: Image.Image
+    caption: str = ""
+    colour: str = INK
+
+
+def grid(tiles: Sequence[Tile], title: str = "", gap: int = 6) -> Image.Image:
+    font = ImageFont.truetype(FONTS / "DejaVuSans.ttf", 11)
+    lines = max(len(tile.caption.splitlines()) for tile in tiles)
+    width = max(tile.image.width for tile in tiles) + gap
+    height = max(tile.image.height for tile in tiles) + lines * LINE + gap
+    squarish = math.ceil(math.sqrt(len(tiles) * height / width))
+    columns = max(1, min(len(tiles), WIDEST // width, 1 << (squarish - 1).bit_length()))
+    top = gap + (LINE + gap if title else 0)
+    sheet_width = max(columns * width + gap, math.ceil(font.getlength(title)) + 2 * gap)
+    sheet = Image.new("RGB", (sheet_width, top + math.ceil(len(tiles) / columns) * height), "white")
+    draw = ImageDraw.Draw(sheet)
+    draw.text((gap, gap), title, INK, font)
+    for number, tile in enumerate(tiles):
+        x, y = gap + number % columns * width, top + number // columns * height
+        sheet.paste(tile.image, (x, y))
+        for row, line in enumerate(tile.caption.splitlines()):
+            place = (x, y + tile.image.height + 1 + row * LINE)
+            draw.text(place, _fitted(line, font, width - gap), tile.colour, font)
+    return sheet
+
+
+def side_by_side(images: Sequence[Image.Image], gap: int = 2) -> Image.Image:
+    size = sum(image.width + gap for image in images) - gap, max(image.height for image in images)
+    row, x = Image.new("RGB", size, "white"), 0
+    for image in images:
+        row.paste(image, (x, 0))
+        x += image.width + gap
+    return row
+
+
+def _fitted(line: str, font: ImageFont.FreeTypeFont, width: int) -> str:
+    line = line[:200]
+    while len(line) > 2 and font.getlength(line) > width:
+        line = line[:-2] + "…"
+    return line

@@ -1,0 +1,11 @@
+"""A task is its networks, losses, metrics and pictures. The loop knows none by name."""
+
+from pipelines.pictures.grid import Tile
+from pipelines.tasks.base import Task
+from pipelines.tasks.classify import Classify
+from pipelines.tasks.gan import Gan
+from pipelines.tasks.glyph import Glyph
+from pipelines.tasks.landmarks import Landmarks
+from pipelines.tasks.restore import Restore
+
+__all__ = ["Classify", "Gan", "Glyph", "Landmarks", "Restore", "Task", "Tile"]

@@ -1,0 +1,137 @@
+"""Classification."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import tensorflow as tf
+from keras import KerasTensor, layers
+from PIL import Image
+from pydantic import NonNegativeFloat
+
+from pipelines.errors import UserError, suggestion
+from pipelines.models.blocks import HEAD
+from pipelines.pictures import charts
+from pipelines.pictures.examples import class_name, shown
+from pipelines.pictures.grid import BAD, GOOD, Tile
+from pipelines.schema import Batch
+from pipelines.settings import Fraction
+from pipelines.tasks.base import Predictor, Scores, Table
+from pipelines.tasks.headed import HeadedTask
+from pipelines.transforms import Draw
+
+MOST_CLASS_METRICS = 100
+Weights = Literal["balanced"] | list[NonNegativeFloat] | dict[str | int, NonNegativeFloat]
+
+
+@dataclass(kw_only=True)
+class Classify(HeadedTask):
+    needs = ("image", "label")
+    takes_any_size = True
+    picture_title = "predicted class, and the true one where it differs"
+
+    label_smoothing: Fraction = 0.0
+    class_weights: Weights | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.names = [class_name(np.array(i), self.schema) for i in range(self.schema.class_slots)]
+        self.weights = self._weights()
+
+    def head(self, features: KerasTensor) -> KerasTensor:
+        pooled = layers.Dropout(self.model.dropout)(layers.GlobalAveragePooling2D()(features))
+        return layers.Dense(self.schema.class_slots, name=HEAD)(pooled)
+
+    def losses(self, batch: Batch, draw: Draw) -> Batch:
+        logits = self.network(batch["image"], training=True)
+        log_probabilities = tf.nn.log_softmax(logits)
+
+        def loss_for(labels: tf.Tensor) -> tf.Tensor:
+            targets = tf.one_hot(labels, self.schema.class_slots)
+            targets += self.label_smoothing * (1 / self.schema.class_slots - targets)
+            return -tf.reduce_sum(targets * log_probabilities, 1) * tf.gather(self.weights, labels)
+
+        loss = loss_for(batch["label"])
+        if "label_weight" in batch:
+            own = batch["label_weight"]
+            loss = own * loss + (1 - own) * loss_for(batch["partner_label"])
+        right = tf.argmax(logits, 1, tf.int32) == batch["label"]
+        return {
+            "loss": tf.reduce_mean(loss),
+            "accuracy": tf.reduce_mean(tf.cast(right, tf.float32)),
+        }
+
+    def predict(self, batch: Batch) -> Batch:
+        return {"logits": self.network(batch["image"], training=False)}
+
+    def baselines(self) -> dict[str, Predictor]:
+        counts = np.pad(self.schema.class_counts, (0, self.schema.spare_classes))
+        prior = np.log(counts + 1, dtype=np.float32)[None]
+        return {"": lambda batch: {"logits": tf.tile(prior, [tf.size(batch["label"]), 1])}}
+
+    def score(self, batch: Batch, outputs: Batch) -> Batch:
+        labels, logits = batch["label"], outputs["logits"]
+        top = tf.math.top_k(logits, min(5, self.schema.class_slots)).indices
+        return {
+            "label": labels,
+            "predicted": top[:, 0],
+            "probability": tf.reduce_max(tf.nn.softmax(logits), 1),
+            "in_top5": tf.reduce_any(top == labels[:, None], 1),
+            "loss": tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits),
+        }
+
+    def summarize(self, scores: Scores) -> dict[str, float]:
+        metrics = {
+            "accuracy": float(np.mean(scores["label"] == scores["predicted"])),
+            "top5_accuracy": float(scores["in_top5"].mean()),
+            "loss": float(scores["loss"].mean(dtype=np.float64)),
+        }
+        if len(self.names) <= MOST_CLASS_METRICS:
+            metrics |= {f"class_accuracy/{k}": v for k, v in self._by_class(scores).items()}
+        return metrics
+
+    def picture(self, example: Batch, output: Batch) -> Tile:
+        true, predicted = self.names[example["label"]], self.names[output["logits"].argmax()]
+        caption = f"{predicted} {float(tf.reduce_max(tf.nn.softmax(output['logits']))):.0%}"
+        image = shown(example["image"], self.schema)
+        if predicted == true:
+            return Tile(image, caption, GOOD)
+        return Tile(image, f"{caption}\ntrue: {true}", BAD)
+
+    def charts(self, scores: Scores) -> dict[str, Image.Image]:
+        return {
+            "confusion": charts.confusion_matrix(scores["label"], scores["predicted"], self.names),
+            "class_accuracy": charts.class_accuracy(self._by_class(scores)),
+        }
+
+    def tables(self, scores: Scores) -> dict[str, Table]:
+        key = "path" if "path" in scores else "index"
+        names = np.array(self.names, object)
+        labels, predicted = names[scores["label"]], names[scores["predicted"]]
+        rows = zip(scores[key], labels, predicted, scores["probability"], strict=True)
+        return {"predictions": [(key, "label", "predicted", "probability"), *rows]}
+
+    def serve(self, batch: Batch) -> Batch:
+        return {"probabilities": tf.nn.softmax(self.predict(batch)["logits"])}
+
+    def _by_class(self, scores: Scores) -> dict[str, float]:
+        seen = np.bincount(scores["label"])
+        right = np.bincount(scores["label"], scores["label"] == scores["predicted"])
+        return {self.names[slot]: float(right[slot] / seen[slot]) for slot in np.flatnonzero(seen)}
+
+    def _weights(self) -> np.ndarray:
+        weights = np.ones(len(self.names), np.float32)
+        if self.class_weights == "balanced":
+            counts = np.array(self.schema.class_counts)
+            weights[: len(counts)] = counts.sum() / np.count_nonzero(counts) / counts.clip(1)
+        elif isinstance(self.class_weights, dict):
+            for name, weight in ((str(k), v) for k, v in self.class_weights.items()):
+                if name not in self.names:
+                    hint = suggestion(name, self.names)
+                    raise UserError(f"task.class_weights: no class is called {name}.{hint}")
+                weights[self.names.index(name)] = weight
+        elif self.class_weights is not None:
+            if len(self.class_weights) != len(weights):
+                raise UserError(f"task.class_weights needs {len(weights)} values, one a class.")
+            weights[:] = self.class_weights
+        return weights

@@ -1,0 +1,89 @@
+"""Regressing points."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+from keras import KerasTensor, layers
+from pydantic import NonNegativeInt, PositiveFloat
+
+from pipelines.errors import UserError
+from pipelines.loading import Pipeline
+from pipelines.models.blocks import HEAD, conv_block
+from pipelines.pictures.examples import PREDICTED_POINTS, draw_points, tile_of
+from pipelines.pictures.grid import BAD, INK, Tile
+from pipelines.schema import Batch
+from pipelines.tasks.base import Predictor, Scores
+from pipelines.tasks.headed import HeadedTask
+from pipelines.transforms import Draw
+
+IBUG_POINTS, IBUG_EYE_CORNERS = 68, (36, 45)
+MOST_FOR_MEAN_SHAPE = 4096
+OFFSET_SCALE = 0.02  # keeps the head's steps small beside the size of a face
+
+
+@dataclass(kw_only=True)
+class Landmarks(HeadedTask):
+    needs = ("image", "points")
+    picture_title = "green: true, red: predicted"
+
+    eye_corners: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    failure_threshold: PositiveFloat = 0.08
+
+    def head(self, features: KerasTensor) -> KerasTensor:
+        count = self.schema.shapes["points"][0]
+        if max(self.eye_corners or [0]) >= count:
+            raise UserError(f"task.eye_corners must be among the points 0 to {count - 1}.")
+        # Flattened, not pooled: where a feature lies is the answer.
+        flat = layers.Dropout(self.model.dropout)(layers.Flatten()(conv_block(features, 32, 1)))
+        self.last = layers.Dense(2 * count, kernel_initializer="zeros", name=HEAD, dtype="float32")
+        points = self.last(layers.Rescaling(OFFSET_SCALE)(flat))
+        return layers.Reshape((count, 2), dtype="float32")(points)
+
+    def study(self, pipeline: Pipeline) -> None:
+        wanted = min(MOST_FOR_MEAN_SHAPE, pipeline.count("train"))
+        self.mean_shape = pipeline.first_examples("points", wanted).mean(axis=0)
+        self.last.bias.assign(self.mean_shape.ravel())
+
+    def losses(self, batch: Batch, draw: Draw) -> Batch:
+        points = self.network(batch["image"], training=True)
+        return {"loss": tf.reduce_mean(self._errors(points, batch["points"]))}
+
+    def predict(self, batch: Batch) -> Batch:
+        return {"points": self.network(batch["image"], training=False)}
+
+    def baselines(self) -> dict[str, Predictor]:
+        return {"": lambda batch: {"points": tf.zeros_like(batch["points"]) + self.mean_shape}}
+
+    def score(self, batch: Batch, outputs: Batch) -> Batch:
+        return {"nme": self._errors(outputs["points"], batch["points"])}
+
+    def summarize(self, scores: Scores) -> dict[str, float]:
+        failures = np.mean(scores["nme"] > self.failure_threshold)
+        return super().summarize(scores) | {"failure_rate": float(failures)}
+
+    def picture(self, example: Batch, output: Batch) -> Tile:
+        image = tile_of(example, self.schema).image
+        draw_points(image, output["points"], PREDICTED_POINTS)
+        error = float(self._errors(output["points"][None], example["points"][None])[0])
+        return Tile(image, f"nme {error:.3f}", BAD if error > self.failure_threshold else INK)
+
+    def serve(self, batch: Batch) -> Batch:
+        extent = tf.cast(tf.shape(batch["images"])[2:0:-1], tf.float32)
+        return {"points": self.predict(batch)["points"] * extent}
+
+    def _errors(self, predicted: tf.Tensor, true: tf.Tensor) -> tf.Tensor:
+        """The mean distance, over that between the eye corners or else the points' diagonal."""
+
+        def length(vectors: tf.Tensor) -> tf.Tensor:
+            pixels = vectors * tf.constant(self.schema.fixed_size[::-1], tf.float32)
+            return tf.sqrt(tf.reduce_sum(tf.square(pixels), -1) + 1e-12)
+
+        corners = self.eye_corners or (IBUG_EYE_CORNERS if true.shape[1] == IBUG_POINTS else None)
+        if corners:
+            unit = true[:, corners[0]] - true[:, corners[1]]
+        elif true.shape[1] > 1:
+            unit = tf.reduce_max(true, 1) - tf.reduce_min(true, 1)
+        else:
+            unit = tf.ones_like(true[:, 0])
+        return tf.reduce_mean(length(predicted - true), 1) / tf.maximum(length(unit), 1.0)

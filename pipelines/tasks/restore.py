@@ -1,0 +1,91 @@
+"""Restoring a target image from a degraded input."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import keras
+import tensorflow as tf
+from pydantic import NonNegativeFloat
+
+from pipelines.errors import UserError
+from pipelines.models import Restorer
+from pipelines.pictures.examples import shown
+from pipelines.pictures.grid import Tile, side_by_side
+from pipelines.schema import Batch
+from pipelines.tasks.base import Predictor, Task
+from pipelines.tasks.fidelity import psnr, ssim
+from pipelines.transforms import Draw
+from pipelines.transforms.normalization import NORMALIZATIONS, Rescale, to_pixels
+from pipelines.transforms.pixels import rounded
+
+
+@dataclass(kw_only=True)
+class Restore(Task):
+    needs = ("input", "target")
+    takes_any_size = True
+    serves_whole_images = True
+    picture_title = "input, output, target"
+
+    model: Restorer
+    pixel_loss: Literal["l1", "l2"] = "l1"
+    total_variation: NonNegativeFloat = 0.0
+    perceptual: NonNegativeFloat = 0.0
+    vgg_weights: str = "imagenet"
+    vgg_layer: str = "block3_conv3"
+
+    def build(self) -> dict[str, keras.Model]:
+        normalization = NORMALIZATIONS[self.schema.normalization]
+        if not isinstance(normalization, Rescale):
+            raise UserError("task=restore needs a normalization that can be undone, such as vgg.")
+        self.normalization = normalization
+        span = 255 / normalization.deviation[0]
+        return {"model": self.model.network(self.schema.channels, span)}
+
+    def prepare_to_train(self) -> None:
+        if not self.perceptual:
+            return
+        try:
+            vgg = keras.applications.VGG19(include_top=False, weights=self.vgg_weights)
+            self.vgg = keras.Model(vgg.input, vgg.get_layer(self.vgg_layer).output)
+        except Exception as error:  # Keras reports a failed download as a bare Exception
+            raise UserError(
+                f"Could not load VGG19 from task.vgg_weights={self.vgg_weights}: {error}"
+            ) from error
+        self.vgg.trainable = False
+
+    def losses(self, batch: Batch, draw: Draw) -> Batch:
+        output = self.normalization.undone(self.network(batch["input"], training=True))
+        target = self.normalization.undone(batch["target"])
+        distance = tf.abs if self.pixel_loss == "l1" else tf.square
+        parts = {"pixel": tf.reduce_mean(distance((output - target) / 255))}
+        loss = parts["pixel"]
+        if self.total_variation:
+            values = tf.cast(tf.size(output), tf.float32)
+            parts["variation"] = tf.reduce_sum(tf.image.total_variation(output / 255)) / values
+            loss += self.total_variation * parts["variation"]
+        if self.perceptual:
+            gap = self._features(output) - self._features(target)
+            parts["perceptual"] = tf.reduce_mean(tf.abs(gap)) / 255
+            loss += self.perceptual * parts["perceptual"]
+        return {"loss": loss} | (parts if len(parts) > 1 else {})
+
+    def predict(self, batch: Batch) -> Batch:
+        return {"output": self.network(batch["input"], training=False)}
+
+    def baselines(self) -> dict[str, Predictor]:
+        return {"": lambda batch: {"output": batch["input"]}}
+
+    def score(self, batch: Batch, outputs: Batch) -> Batch:
+        output, target = (to_pixels(x, self.schema) for x in (outputs["output"], batch["target"]))
+        return {"psnr": psnr(output, target), "ssim": ssim(output, target)}
+
+    def picture(self, example: Batch, output: Batch) -> Tile:
+        panels = (example["input"], output["output"], example["target"])
+        return Tile(side_by_side([shown(panel, self.schema) for panel in panels]))
+
+    def serve(self, batch: Batch) -> Batch:
+        return {"image": rounded(to_pixels(self.predict(batch)["output"], self.schema))}
+
+    def _features(self, pixels: tf.Tensor) -> tf.Tensor:
+        rgb = tf.tile(pixels, [1, 1, 1, 3 // self.schema.channels])
+        return tf.cast(self.vgg(keras.applications.vgg19.preprocess_input(rgb)), tf.float32)

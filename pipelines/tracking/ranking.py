@@ -1,0 +1,134 @@
+"""Comparing the runs in a folder."""
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pipelines.errors import UserError
+from pipelines.formats.spreadsheet import write_csv
+from pipelines.tables import print_table
+from pipelines.tracking.run_folder import RunFolder, find_runs
+
+NOT_SETTINGS = ("resume", "logger", "hydra", "sweep")
+COLUMNS = ("rank", "settings", "mean", "deviation", "runs", "failed", "unfinished")
+
+
+class Contest(NamedTuple):
+    """Runs are ranked against each other only where all of these agree."""
+
+    dataset: str
+    objective: str
+    direction: str
+
+    def __str__(self) -> str:
+        better = "higher" if self.direction == "maximize" else "lower"
+        return f"{self.dataset}: best {self.objective}, {better} is better"
+
+
+@dataclass(frozen=True)
+class Summary:
+    run: RunFolder
+    name: str
+    contest: Contest
+    varied: dict[str, str]  # the overrides in which the runs differ
+    results: dict[str, Any]
+
+    @property
+    def status(self) -> str:
+        return str(self.results.get("status", "failed"))
+
+    @property
+    def value(self) -> float | None:
+        best = self.results.get("best") if self.status == "finished" else None
+        return best["metrics"][self.contest.objective] if best else None
+
+    @property
+    def settings(self) -> str:
+        shown = [f"{k}={v}" for k, v in self.varied.items() if k not in ("seed", "dataset")]
+        return " ".join(shown) or "(defaults)"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The runs that differ only in their seed."""
+
+    settings: str
+    runs: list[Summary]
+
+    @property
+    def values(self) -> list[float]:
+        return [run.value for run in self.runs if run.value is not None]
+
+    def row(self, rank: int) -> list[object]:
+        values, statuses = self.values, [run.status for run in self.runs]
+        mean = statistics.fmean(values) if values else ""
+        deviation = statistics.stdev(values) if len(values) > 1 else ""
+        failed = statuses.count("failed")
+        unfinished = len(statuses) - failed - statuses.count("finished")
+        return [
+            rank if values else "",
+            self.settings,
+            mean,
+            deviation,
+            len(values),
+            failed,
+            unfinished,
+        ]
+
+
+def summaries(folder: Path) -> list[Summary]:
+    runs = list(find_runs(folder.absolute()))
+    if not runs:
+        raise UserError(
+            f"{folder} holds no runs." if folder.is_dir() else f"{folder} does not exist."
+        )
+    origins = [run.record()["origin"] for run in runs]
+    settings = [_settings(origin) for origin in origins]
+    keys = sorted({key for each in settings for key in each})
+    varied = [key for key in keys if len({each.get(key) for each in settings}) > 1]
+    found = []
+    for run, origin, own in zip(runs, origins, settings, strict=True):
+        results = run.results()
+        dataset = origin["choices"].get("dataset") or "data"
+        dataset += " (built-in sample)" if results.get("data") == "sample" else ""
+        contest = Contest(dataset, results.get("objective", ""), results.get("direction", ""))
+        name = "/".join(run.path.relative_to(folder.absolute()).parts) or run.path.name
+        found.append(Summary(run, name, contest, {k: own[k] for k in varied if k in own}, results))
+    return found
+
+
+def ranked(runs: list[Summary]) -> dict[Contest, list[Entry]]:
+    grouped: dict[Contest, dict[str, list[Summary]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        grouped[run.contest][run.settings].append(run)
+    ranking = {}
+    for contest, groups in grouped.items():
+        sign = -1 if contest.direction == "maximize" else 1
+        entries = [Entry(settings, members) for settings, members in groups.items()]
+        scored = sorted(
+            (e for e in entries if e.values), key=lambda e: sign * statistics.fmean(e.values)
+        )
+        ranking[contest] = scored + [entry for entry in entries if not entry.values]
+    return ranking
+
+
+def rows(entries: list[Entry]) -> list[list[object]]:
+    return [entry.row(rank) for rank, entry in enumerate(entries, 1)]
+
+
+def print_ranking(runs: list[Summary]) -> None:
+    for contest, entries in ranked(runs).items():
+        print_table(str(contest), COLUMNS, rows(entries))
+
+
+def write_ranking(path: Path, runs: list[Summary]) -> None:
+    table = [[*contest, *row] for contest, entries in ranked(runs).items() for row in rows(entries)]
+    write_csv(path, [[*Contest._fields, *COLUMNS], *table])
+
+
+def _settings(origin: dict[str, Any]) -> dict[str, str]:
+    pairs = (override.partition("=") for override in origin["overrides"])
+    given = {key.lstrip("+"): value.strip("'") for key, _, value in pairs}
+    return {key: value for key, value in given.items() if not key.startswith(NOT_SETTINGS)}

@@ -1,0 +1,155 @@
+"""The files of one run."""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from PIL import Image
+from pydantic import TypeAdapter
+
+from pipelines import storage
+from pipelines.errors import UserError
+from pipelines.formats.spreadsheet import write_csv
+from pipelines.schema import Schema
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def existing(cls, path: str | Path) -> "RunFolder":
+        run = cls(Path(path).expanduser().absolute())
+        if not run.path.is_dir():
+            raise UserError(f"{run.path} does not exist.")
+        if not run.config.exists():
+            inside = next(find_runs(run.path), None)
+            hint = f" Name one of the runs in it, such as {inside.path}." if inside else ""
+            raise UserError(f"{run.path} is not a run folder: it has no .hydra/config.yaml.{hint}")
+        return run
+
+    @property
+    def config(self) -> Path:
+        return self.path / ".hydra" / "config.yaml"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "train.log"
+
+    def checkpoint(self, name: str) -> Path:
+        return self.path / "checkpoints" / f"{name}.npz"
+
+    def chosen_checkpoint(self, name: str | None) -> Path:
+        """With no name: the best, or the last where there was nothing to validate on."""
+        names = [name] if name else ["best", "last"]
+        if found := [self.checkpoint(each) for each in names if self.checkpoint(each).exists()]:
+            return found[0]
+        raise UserError(f"{self.path} has no {' or '.join(names)} checkpoint.")
+
+    @property
+    def keepsakes(self) -> Path:
+        return self.path / "keepsakes"
+
+    @property
+    def has_begun(self) -> bool:
+        """Until then it holds nothing that a fresh start would lose."""
+        return self.checkpoint("last").exists()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout as error:
+            raise UserError(f"Another process is training in {self.path}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def results(self) -> dict[str, Any]:
+        return self._read("results.json")
+
+    def write_results(self, results: Mapping[str, Any]) -> None:
+        storage.write_json(self.path / "results.json", _finite({"format": FORMAT, **results}))
+
+    def update_results(self, **changes: Any) -> None:
+        self.write_results(self.results() | changes)
+
+    def record(self) -> dict[str, Any]:
+        """run.json: where the run came from, and what using it without its data needs."""
+        return self._read("run.json")
+
+    def write_record(self, record: Mapping[str, Any]) -> None:
+        storage.write_json(self.path / "run.json", {"format": FORMAT, **record})
+
+    def schema(self) -> Schema:
+        if "schema" not in (record := self.record()):
+            raise UserError(f"{self.path} never began to train. {self.log} may say why.")
+        return TypeAdapter(Schema).validate_python(record["schema"])
+
+    def history(self) -> list[dict[str, Any]]:
+        path = self.path / "metrics.jsonl"
+        lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+        # A kill can leave the last line unfinished.
+        return [json.loads(line) for line in lines if line.endswith(b"}\n")]
+
+    def append_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
+        with (self.path / "metrics.jsonl").open("ab") as file:
+            file.write(json.dumps(_finite({"step": step, **metrics})).encode() + b"\n")
+            storage.flush_to_disk(file)
+
+    def rewind(self, step: int) -> None:
+        """Forget what came after the checkpoint: it is about to happen again."""
+        kept = "".join(json.dumps(line) + "\n" for line in self.history() if line["step"] <= step)
+        storage.write_text(self.path / "metrics.jsonl", kept)
+        for _, drawn_at, path in self._pictures():
+            if drawn_at > step:
+                path.unlink()
+        if step == 0:
+            self.checkpoint("best").unlink(missing_ok=True)
+
+    def write_picture(self, name: str, step: int, picture: Image.Image) -> None:
+        with storage.atomic_file(self.path / "images" / f"{name}-{step:07d}.png") as file:
+            picture.save(file, "PNG", compress_level=3)
+
+    def latest_pictures(self) -> dict[str, Path]:
+        return {name: path for name, _, path in sorted(self._pictures())}
+
+    def write_tables(self, tables: Mapping[str, Iterable[Sequence[object]]]) -> None:
+        for name, rows in tables.items():
+            write_csv(self.path / f"{name}.csv", rows)
+
+    def _pictures(self) -> Iterator[tuple[str, int, Path]]:
+        for path in list((self.path / "images").glob("[!.]*.png")):
+            name, _, step = path.stem.rpartition("-")
+            if step.isdigit():
+                yield name, int(step), path
+
+    def _read(self, name: str) -> dict[str, Any]:
+        path = self.path / name
+        return storage.read_versioned_json(path, FORMAT) if path.exists() else {}
+
+
+def find_runs(folder: Path) -> Iterator[RunFolder]:
+    for parent, folders, _ in os.walk(folder):
+        folders.sort()
+        if (run := RunFolder(Path(parent))).config.exists():
+            folders.clear()
+            yield run
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: _finite(inner) for key, inner in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,5 @@
+"""One loop for every task. It knows no dataset and no task by name."""
+
+from pipelines.training.optimizers import SGD, AdamW, Optimizer, Schedule
+
+__all__ = ["SGD", "AdamW", "Optimizer", "Schedule"]

@@ -1,0 +1,75 @@
+"""One network in training: its optimizer, and the average of its weights."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import keras
+import tensorflow as tf
+
+from pipelines.settings import TrainerSettings
+
+
+class Learner:
+    def __init__(
+        self,
+        network: keras.Model,
+        optimizer: keras.Optimizer,
+        settings: TrainerSettings,
+        rate_scale: Callable[[keras.Variable], float],
+        average_decay: float | None,
+    ) -> None:
+        self.network = network
+        self.variables = network.trainable_variables
+        self.clip_norm = settings.clip_norm
+        self.average_decay = average_decay
+        self.slowed = [(v.value, rate_scale(v)) for v in self.variables if rate_scale(v) != 1]
+        optimizer.exclude_from_weight_decay([v for v in self.variables if v.ndim < 2])
+        self.scales_loss = settings.precision == "mixed_float16"
+        if self.scales_loss:
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        self.optimizer = optimizer
+        optimizer.build(self.variables)
+        self.weights = [weight.value for weight in network.weights]
+        self.average = [tf.Variable(w, trainable=False) for w in self.weights if average_decay]
+
+    def state(self) -> dict[str, list[tf.Variable]]:
+        optimizer = [variable.value for variable in self.optimizer.variables]
+        return {"weights": self.weights, "average": self.average, "optimizer": optimizer}
+
+    def restart_average(self) -> None:
+        for average, weight in zip(self.average, self.weights, strict=False):
+            average.assign(weight)
+
+    def update(self, gradients: list[tf.Tensor], step: tf.Tensor) -> None:
+        """On each replica, with its part of the gradient of the optimizer's scaled loss."""
+        if self.clip_norm or self.scales_loss:
+            # Keras would clip, and look for overflow, before it sums the replicas' parts.
+            context = tf.distribute.get_replica_context()
+            gradients = context.all_reduce("SUM", gradients)
+            if self.clip_norm:
+                limit = self.optimizer.scale_loss(tf.constant(self.clip_norm))
+                gradients, _ = tf.clip_by_global_norm(gradients, limit)
+            gradients = [gradient / context.num_replicas_in_sync for gradient in gradients]
+        before = [tf.identity(variable) for variable, _ in self.slowed]
+        self.optimizer.apply(gradients, self.variables)
+        # An update is linear in the rate, so a share of it is that of a lower rate.
+        for (variable, scale), old in zip(self.slowed, before, strict=True):
+            variable.assign(old + scale * (variable - old))
+        if self.average_decay:
+            # Short at first, so that the random start is soon forgotten.
+            done = tf.cast(step, tf.float32)
+            decay = tf.minimum(self.average_decay, (1 + done) / (10 + done))
+            for average, weight in zip(self.average, self.weights, strict=True):
+                average.assign_add((1 - decay) * (weight - average))
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """The network has the averaged weights, if any are kept."""
+        own = [weight.numpy() for weight in self.weights] if self.average else []
+        for weight, average in zip(self.weights, self.average, strict=False):
+            weight.assign(average)
+        try:
+            yield
+        finally:
+            for weight, value in zip(self.weights, own, strict=False):
+                weight.assign(value)

@@ -1,0 +1,69 @@
+"""Optimizers and the learning-rate schedule, as settings that build their Keras objects."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+import keras
+import tensorflow as tf
+from keras.optimizers.schedules import LearningRateSchedule
+from pydantic import NonNegativeFloat
+
+from pipelines.settings import Fraction, Probability
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """A linear warm-up, then a decay to `final`. Both are shares: of the run, and of the peak."""
+
+    decay: Literal["cosine", "none"] = "cosine"
+    warmup: Fraction = 0.0
+    final: Probability = 0.0
+
+
+@dataclass(frozen=True)
+class Rates(LearningRateSchedule):
+    """Keras's own warm-up spends its first step at a rate of 0."""
+
+    schedule: Schedule
+    peak: float
+    steps: int
+
+    def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        step = tf.cast(step, tf.float32)
+        warmup = int(self.schedule.warmup * self.steps)
+        share = tf.minimum(1.0, (step + 1) / max(warmup, 1))
+        if self.schedule.decay == "cosine":
+            progress = tf.maximum(step - warmup, 0) / (self.steps - warmup)
+            final = self.schedule.final
+            share *= final + (1 - final) * (1 + tf.cos(math.pi * progress)) / 2
+        return self.peak * share
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizer(ABC):
+    learning_rate: NonNegativeFloat
+    weight_decay: NonNegativeFloat = 0.0
+
+    @abstractmethod
+    def build(self, rates: LearningRateSchedule) -> keras.Optimizer: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdamW(Optimizer):
+    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
+
+    def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
+        # Keras's AdamW is this, but refuses to go without decay.
+        return keras.optimizers.Adam(rates, *self.betas, weight_decay=self.weight_decay or None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SGD(Optimizer):
+    momentum: Fraction = 0.9
+    nesterov: bool = True
+
+    def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
+        decay = self.weight_decay or None
+        return keras.optimizers.SGD(rates, self.momentum, self.nesterov, weight_decay=decay)
