@@ -1,0 +1,138 @@
+"""Reading everything, and noting every problem."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipelines import parallel, storage
+from pipelines.datasets import Dataset
+from pipelines.datasets.classes import UNKNOWN
+from pipelines.datasets.source import REPAIRED, Source
+from pipelines.datasets.splits import Data, open_data
+from pipelines.errors import DataError, UserError, collecting
+from pipelines.formats.images import Decoder
+
+FORMAT = 1
+Problem = dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasuringDecoder(Decoder):
+    """Notes the images' sizes as they are stored, which the load steps then change."""
+
+    sizes: list[tuple[int, int]] = field(default_factory=list)
+
+    def decode(self, data: bytes) -> np.ndarray:
+        pixels = super().decode(data)
+        self.sizes.append(pixels.shape[:2])
+        return pixels
+
+
+@dataclass(frozen=True)
+class Seen:
+    digest: str
+    size: tuple[int, int]
+    moments: np.ndarray  # for each channel, the sums of the values to the power 0, 1 and 2
+    repaired: bool
+
+
+def audit(dataset: Dataset, root: Path) -> dict[str, Any]:
+    dataset = replace(dataset, limit=None)
+    decoder = MeasuringDecoder(**vars(dataset.decoder))
+    vars(dataset)["decoder"] = decoder
+    data, fatal = None, []
+    with collecting() as faults:
+        try:
+            data = open_data(dataset, root)
+        except UserError as error:
+            fatal.append(_problem("error", getattr(error, "kind", "unreadable"), root, str(error)))
+    problems = [*map(_error, faults), *fatal]
+    splits: dict[str, Any] = {}
+    copies: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for name, source in data.splits.items() if data else ():
+        assert data is not None
+        if name == "test" and data.val_is_test:
+            continue
+        decoder.sizes.clear()
+        sound = []
+        for number, seen in enumerate(_look_at(source, data, name)):
+            if isinstance(seen, DataError):
+                problems.append(_error(seen))
+                continue
+            sound.append(seen)
+            copies[seen.digest].append((name, source.place(number)))
+            if seen.repaired:
+                cause = "truncated; what is left of it is used."
+                problems.append(_problem("warning", "truncated image", source.place(number), cause))
+        splits[name] = _statistics(source, data, sound, decoder.sizes)
+    problems += [*_absent_classes(splits, root), *_duplicates(copies)]
+    severities = Counter(problem["severity"] for problem in problems)
+    counts = {"errors": severities["error"], "warnings": severities["warning"]}
+    problems.sort(key=lambda problem: (problem["severity"], problem["kind"]))
+    return {"format": FORMAT, "root": str(root), **counts, "splits": splits, "problems": problems}
+
+
+def _look_at(source: Source, data: Data, split: str) -> Iterator[Seen | DataError]:
+    def look(number: int) -> Seen | DataError:
+        try:
+            example = source.get(number)
+        except DataError as fault:
+            return fault
+        images = [example[name] for name in data.schema.images]
+        digest = storage.digest([images[0].shape, *(image.tobytes() for image in images)])
+        counts = [np.bincount(plane.ravel(), minlength=256) for plane in images[0].T]
+        moments = np.array(counts) @ np.vander(np.arange(256), 3, increasing=True)
+        return Seen(digest, images[0].shape[:2], moments, REPAIRED in example)
+
+    return parallel.each(look, range(source.count), f"Checking {split}")
+
+
+def _statistics(
+    source: Source, data: Data, sound: list[Seen], sizes: list[tuple[int, int]]
+) -> dict[str, Any]:
+    found: dict[str, Any] = {"count": source.count, "readable": len(sound)}
+    if name := data.schema.class_field:
+        slots = source.columns[name][source.columns[name] != UNKNOWN]
+        counts = np.bincount(slots, minlength=len(data.schema.classes))
+        found["classes"] = dict(zip(data.schema.classes, counts.tolist(), strict=True))
+    if sound:
+        spread = np.percentile(sizes or [seen.size for seen in sound], [0, 50, 100], axis=0)
+        for side, values in zip(("height", "width"), spread.astype(int).T.tolist(), strict=True):
+            found[side] = dict(zip(("min", "median", "max"), values, strict=True))
+        pixels, total, squares = np.sum([seen.moments for seen in sound], axis=0, dtype=float).T
+        found["mean"] = (total / pixels).tolist()
+        found["deviation"] = np.sqrt((squares / pixels - (total / pixels) ** 2).clip(0)).tolist()
+    return found
+
+
+def _absent_classes(splits: dict[str, Any], root: Path) -> Iterator[Problem]:
+    for split, found in splits.items():
+        for name in (name for name, count in found.get("classes", {}).items() if count == 0):
+            is_asked_for = any(other["classes"][name] for other in splits.values())
+            severity = "error" if split == "train" and is_asked_for else "warning"
+            yield _problem(severity, "absent class", root, f"{split} has no example of {name}.")
+
+
+def _duplicates(copies: dict[str, list[tuple[str, str]]]) -> Iterator[Problem]:
+    for places in copies.values():
+        first: dict[str, str] = {}
+        for split, where in places:
+            if split in first:
+                yield _problem("warning", "duplicate", where, f"the same image as {first[split]}")
+            elif first:
+                other, there = next(iter(first.items()))
+                kind = f"in both {other} and {split}"
+                yield _problem("warning", kind, where, f"the same image as {there}")
+            first.setdefault(split, where)
+
+
+def _error(fault: DataError) -> Problem:
+    return _problem("error", fault.kind, fault.where, fault.cause)
+
+
+def _problem(severity: str, kind: str, where: object, cause: str) -> Problem:
+    return {"severity": severity, "kind": kind, "where": str(where), "cause": cause}

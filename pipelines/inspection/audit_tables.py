@@ -1,0 +1,47 @@
+"""An audit's findings in the terminal."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from pipelines.tables import print_table
+
+SHOWN_OF_A_KIND = 5
+MOST_CLASSES_SHOWN = 20
+
+
+def show(findings: dict[str, Any]) -> None:
+    splits = findings["splits"]
+    if splits:
+        header = ["split", "examples", "readable", "height", "width", "mean", "deviation"]
+        print_table(findings["root"], header, [_split_row(*each) for each in splits.items()])
+    if classes := splits.get("train", {}).get("classes"):
+        names, title = list(classes), "Classes"
+        if len(names) > MOST_CLASSES_SHOWN:
+            names.sort(key=classes.get)
+            title = f"The rarest and the commonest of {len(names)} classes"
+            names = names[:5] + names[-5:]
+        rows = [[name, *(found["classes"][name] for found in splits.values())] for name in names]
+        print_table(title, ["class", *splits], rows)
+    if findings["problems"]:
+        print_table("Problems", ["", "kind", "where", "cause"], list(_problem_rows(findings)))
+
+
+def _split_row(name: str, found: dict[str, Any]) -> list[object]:
+    sides = (found.get(side) for side in ("height", "width"))
+    ranges = [f"{side['min']} to {side['max']}" if side else "" for side in sides]
+    levels = [" ".join(f"{v:.1f}" for v in found.get(key, [])) for key in ("mean", "deviation")]
+    return [name, found["count"], found["readable"], *ranges, *levels]
+
+
+def _problem_rows(findings: dict[str, Any]) -> Iterator[list[str]]:
+    def short(text: str) -> str:
+        return text.replace(findings["root"] + "/", "")
+
+    by_kind = itertools.groupby(findings["problems"], lambda p: (p["severity"], p["kind"]))
+    for (severity, kind), group in by_kind:
+        problems = list(group)
+        for problem in problems[:SHOWN_OF_A_KIND]:
+            yield [severity, kind, short(problem["where"]), short(problem["cause"])]
+        if len(problems) > SHOWN_OF_A_KIND:
+            yield [severity, kind, f"and {len(problems) - SHOWN_OF_A_KIND:,} more", ""]

@@ -1,0 +1,59 @@
+"""Class folders to label lists or CIFAR binaries."""
+
+import os
+from pathlib import Path
+
+from pipelines.datasets.classes import is_number, ordered_classes
+from pipelines.datasets.image_folder import labelled_images, split_folders
+from pipelines.errors import UserError
+from pipelines.formats import cifar_binary
+from pipelines.formats.list_values import quoted_path
+from pipelines.preparing.workshop import DECODER, Workshop, require_folder, square
+
+Labelled = list[tuple[Path, str]]
+
+
+def to_lists(*, shop: Workshop, input: Path) -> None:
+    """The images stay where they are; the lists name them relative to the output."""
+
+    def line(example: tuple[Path, str]) -> str:
+        path, label = example
+        DECODER.read(path)
+        return f"{quoted_path(os.path.relpath(path, shop.folder))} {quoted_path(label)}"
+
+    splits = _splits(input)
+    for split, examples in splits.items():
+        shop.write_lines(f"{split}.txt", shop.each(line, examples))
+    if len({is_number(label) for examples in splits.values() for _, label in examples}) > 1:
+        shop.settings.append("dataset.mixed_labels=true")
+
+
+def to_cifar(*, shop: Workshop, input: Path) -> None:
+    splits = _splits(input)
+    names = ordered_classes((label for each in splits.values() for _, label in each), None)
+    if len(names) > 256:
+        raise UserError(f"{input} has {len(names)} classes, and this format holds 256.")
+
+    def record(example: tuple[Path, str]) -> bytes:
+        path, label = example
+        return cifar_binary.encode(
+            square(DECODER.read(path), cifar_binary.SIDE), names.index(label)
+        )
+
+    shop.write_lines("batches.meta.txt", names)
+    shop.write_shards("data_batch_{}.bin", shop.each(record, splits["train"]))
+    if "val" in splits and "test" in splits:
+        shop.skip(f"the val folder of {input}: this format has only train and test.")
+    if held := splits.get("test") or splits.get("val"):
+        shop.write("test_batch.bin", b"".join(shop.each(record, held)))
+
+
+def _splits(root: Path) -> dict[str, Labelled]:
+    require_folder(root)
+    splits = {}
+    for split, folder in split_folders(root.resolve()).items():
+        paths, labels = labelled_images(folder)
+        if not labels:
+            raise UserError(f"{folder} has no class folders with images in them.")
+        splits[split] = [(folder / path, label) for path, label in zip(paths, labels, strict=True)]
+    return splits

@@ -1,0 +1,35 @@
+"""Sharp photographs to blurred pairs."""
+
+from pathlib import Path
+
+import numpy as np
+from pydantic import PositiveInt
+from scipy import ndimage
+from skimage.morphology import disk
+
+from pipelines.formats import images
+from pipelines.formats.list_values import quoted_path
+from pipelines.preparing.workshop import DECODER, Workshop, images_in, split_names
+from pipelines.settings import Fraction
+
+
+def to_blurred_pairs(
+    *, shop: Workshop, input: Path, radius: PositiveInt = 3, val_fraction: Fraction = 0.1
+) -> None:
+    def pair(name: str) -> str:
+        # The old ending stays, so that a.jpg and a.png do not meet.
+        return write_pair(shop, f"{name}.png", DECODER.read(input / name), radius)
+
+    for split, names in zip(
+        ("train", "val"), split_names(images_in(input), val_fraction), strict=True
+    ):
+        shop.write_lines(f"{split}_pair.lst", shop.each(pair, names))
+
+
+def write_pair(shop: Workshop, name: str, sharp: np.ndarray, radius: int) -> str:
+    """Blurs by a disc, as a lens out of focus does. Returns the pair's line for a list."""
+    kernel = disk(radius)[..., None] / disk(radius).sum()
+    blurred = np.rint(ndimage.convolve(sharp.astype(np.float32), kernel)).astype(np.uint8)
+    shop.write(f"blurred/{name}", images.encode(blurred))
+    shop.write(f"sharp/{name}", images.encode(sharp))
+    return f"{quoted_path(f'blurred/{name}')} {quoted_path(f'sharp/{name}')}"

@@ -1,0 +1,30 @@
+"""Small built-in data for every dataset, written once to the cache in its real format."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from pipelines import datasets, storage
+from pipelines.errors import UserError
+from pipelines.preparing.workshop import Workshop
+from pipelines.samples import faces, glyphs, photographs
+
+# A run resumes only on the data it began with, so what these write must stay as it is.
+WRITERS: dict[type[datasets.Dataset], Callable[[Workshop], None]] = {
+    datasets.Cifar: photographs.write_cifar,
+    datasets.ImageList: photographs.write_class_folders,
+    datasets.ImageFolder: photographs.write_class_folders,
+    datasets.EdofPairs: photographs.write_pairs,
+    datasets.AnimeFaces: faces.write_faces,
+    datasets.AnimeTags: faces.write_tagged_faces,
+    datasets.Landmarks: faces.write_landmarks,
+    datasets.Fonts: glyphs.write_fonts,
+}
+FORMAT = 1
+
+
+def sample_for(dataset: datasets.Dataset) -> Path:
+    write = next((w for kind, w in WRITERS.items() if isinstance(dataset, kind)), None)
+    if write is None:
+        raise UserError(f"{type(dataset).__name__} has no built-in sample. Set dataset.root.")
+    name = f"{write.__name__.removeprefix('write_')}-{FORMAT}"
+    return storage.cached("samples", name, lambda folder: write(Workshop(folder)))

@@ -1,0 +1,39 @@
+"""The samples that are made of cartoon faces."""
+
+import numpy as np
+
+from pipelines.formats import images, tf_example
+from pipelines.preparing.faces import landmark_line
+from pipelines.preparing.workshop import Workshop
+from pipelines.samples.cartoon import TAGS, random_face
+
+
+def write_faces(shop: Workshop) -> None:
+    random = np.random.RandomState(1)
+    faces = (random_face(random, 64, 64, sway=0.3) for _ in range(512))
+    records = (tf_example.encode({"file_bytes": images.encode(face.image)}) for face in faces)
+    shop.write_tfrecords("faces-{}.tfrecords", records)
+
+
+def write_tagged_faces(shop: Workshop) -> None:
+    random = np.random.RandomState(2)
+    faces = (
+        random_face(random, *random.randint(90, 108, 2).tolist(), sway=0.3) for _ in range(512)
+    )
+    records = (
+        tf_example.encode({"file_bytes": images.encode(face.image, "JPEG"), "label": face.tags})
+        for face in faces
+    )
+    shop.write_tfrecords("tagged-{}.tfrecords", records)
+    shop.write_lines("tags.txt", TAGS)
+
+
+def write_landmarks(shop: Workshop) -> None:
+    random = np.random.RandomState(3)
+    for split, count in (("train", 400), ("val", 80)):
+        lines = []
+        for number in range(count):
+            face, name = random_face(random, 96, 96, sway=1), f"{split}/{number:03d}.png"
+            shop.write(name, images.encode(images.with_channels(face.image, 1)))
+            lines.append(landmark_line(name, face.points))
+        shop.write_lines(f"{split}.txt", lines)

@@ -1,0 +1,88 @@
+"""Samples cut from the public-domain and CC0 photographs that scikit-image ships.
+
+A class is the photograph that a piece came from. Each photograph is divided into 4x4 cells,
+and the validation pieces come from cells that training never sees.
+"""
+
+import functools
+from collections.abc import Iterator
+from importlib import resources
+
+import numpy as np
+from PIL import Image
+
+from pipelines.formats import cifar_binary, images
+from pipelines.preparing.pairs import write_pair
+from pipelines.preparing.workshop import Workshop
+
+PHOTOGRAPHS = {
+    "astronaut": "astronaut.png",
+    "cat": "chelsea.png",
+    "coffee": "coffee.png",
+    "galaxies": "hubble_deep_field.jpg",
+    "rocket": "rocket.jpg",
+    "brick": "brick.png",
+    "cameraman": "camera.png",
+    "grass": "grass.png",
+    "gravel": "gravel.png",
+    "retina": "retina.jpg",
+}
+CELLS = [(row, column) for row in range(4) for column in range(4)]
+VAL_CELLS = [(0, 1), (1, 2), (2, 0), (3, 2)]
+
+
+def write_cifar(shop: Workshop) -> None:
+    shop.write_lines("batches.meta.txt", PHOTOGRAPHS)
+    for split, file, count in (("train", "data_batch_1.bin", 120), ("val", "test_batch.bin", 30)):
+        records = (
+            cifar_binary.encode(np.asarray(piece.resize((32, 32))), label)
+            for label, name in enumerate(PHOTOGRAPHS)
+            for piece in _pieces(name, split, count)
+        )
+        shop.write(file, b"".join(records))
+
+
+def write_class_folders(shop: Workshop) -> None:
+    """With lists beside the folders, so that it serves both datasets."""
+    for split, count in (("train", 32), ("val", 8)):
+        lines = []
+        for label, name in enumerate(list(PHOTOGRAPHS)[:6]):
+            for number, piece in enumerate(_pieces(name, split, count)):
+                path = f"{split}/{name}/{number:02d}.jpg"
+                pixels = np.asarray(piece.resize((2 * piece.width, 2 * piece.height)))
+                shop.write(path, images.encode(pixels, "JPEG", quality=90))
+                lines.append(f"{path} {label}")
+        shop.write_lines(f"{split}.txt", lines)
+
+
+def write_pairs(shop: Workshop) -> None:
+    """Here whole photographs are held out."""
+    splits = {"train": ("astronaut", "coffee", "brick", "gravel"), "val": ("cat", "cameraman")}
+    for split, names in splits.items():
+        lines = []
+        for name in names:
+            pixels = np.asarray(_photograph(name))
+            for number, part in enumerate((pixels[:280, :260], pixels[-250:, -300:])):
+                lines.append(write_pair(shop, f"{name}-{number}.png", part, radius=3))
+        shop.write_lines(f"{split}_pair.lst", lines)
+
+
+@functools.cache
+def _photograph(name: str) -> Image.Image:
+    # Read as files: skimage.data's functions may download.
+    with (resources.files("skimage") / "data" / PHOTOGRAPHS[name]).open("rb") as file:
+        photograph = Image.open(file).convert("RGB")
+    photograph.thumbnail((640, 640))
+    return photograph
+
+
+def _pieces(name: str, split: str, count: int) -> Iterator[Image.Image]:
+    photograph = _photograph(name)
+    cells = [cell for cell in CELLS if (cell in VAL_CELLS) == (split == "val")]
+    cell_size = np.array(photograph.size) // 4
+    random = np.random.RandomState(list(f"{name} {split}".encode()))
+    for number in range(count):
+        row, column = cells[number % len(cells)]
+        extent = (cell_size.min() * random.uniform(0.6, 1, 2)).astype(int)
+        corner = cell_size * (column, row) + random.randint(cell_size - extent + 1)
+        yield photograph.crop((*corner, *(corner + extent)))
