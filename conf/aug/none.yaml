@@ -1,0 +1,1 @@
+recipe: null # not even the dataset's own

@@ -1,0 +1,2 @@
+# The dataset's own recipe, which its file sets as aug.recipe.
+{}

@@ -1,0 +1,15 @@
+# @package _global_
+# What every dataset takes.
+dataset:
+  root: null # your data; null is the built-in sample
+  channels: 3 # or 1
+  normalization: signed # signed [-1, 1], unit [0, 1], raw, vgg, imagenet, standardize
+  limit: null # train on a fixed subset of this size
+  val_fraction: null # share of train held out; null is 0.1 where there is no val, else 0
+  num_classes: null # fixes the count of classes; null counts those found
+  compat: null # tf1 gives TensorFlow 1's pixels
+  exif: true # turn images upright
+  background: [255, 255, 255] # what shows through transparent pixels
+  white_level: null # the value of white in 16-bit images; null is 65535
+  max_pixels: 150_000_000 # a larger image is refused
+  max_record_bytes: 1_073_741_824 # a larger record or image file is refused

@@ -1,0 +1,20 @@
+# @package _global_
+defaults:
+  - _lists
+  - _self_
+  - override /task: restore
+dataset:
+  _target_: pipelines.datasets.EdofPairs
+  normalization: vgg
+  size: 224 # both images are cropped or padded to this side, or to [height, width]
+  train_size: null # smaller crops for training only; null is size
+  unequal_pairs: error # or centre: crop or pad each image on its own
+aug:
+  recipe:
+    crop: {_target_: pipelines.transforms.RandomCrop}
+    flip: {_target_: pipelines.transforms.Flip, probability: 0.5}
+batch_size: 2
+trainer:
+  epochs: 40
+optimizer:
+  learning_rate: 0.002

@@ -1,0 +1,17 @@
+# @package _global_
+defaults:
+  - _lists
+  - _self_
+  - override /task: classify
+dataset:
+  _target_: pipelines.datasets.ImageList
+  normalization: standardize
+  load_size: 256 # every image is resized to this side, or to [height, width]
+  crop_size: 224 # and cropped or padded to this
+  mixed_labels: false # allow class numbers and names together, which is mostly a typo
+aug:
+  recipe:
+    crop: {_target_: pipelines.transforms.RandomCrop}
+    brightness: {_target_: pipelines.transforms.Brightness, delta: 63}
+    contrast: {_target_: pipelines.transforms.Contrast, factor: [0.2, 1.8]}
+batch_size: 32

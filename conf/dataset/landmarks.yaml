@@ -1,0 +1,19 @@
+# @package _global_
+defaults:
+  - _lists
+  - _self_
+  - override /task: landmarks
+dataset:
+  _target_: pipelines.datasets.Landmarks
+  channels: 1
+  normalization: standardize
+  size: 96 # a side, [height, width], or null for the first image's size
+  coordinates: normalized # 0 and 1 are the image's edges; or pixels, from its top-left corner
+  mirror_map: null # each point's twin, which a flip needs; null is iBUG's for 68 points
+aug:
+  recipe:
+    affine: {_target_: pipelines.transforms.Affine, degrees: 15, scale: 0.1, shift: 0.05}
+    flip: {_target_: pipelines.transforms.Flip, probability: 0.5}
+batch_size: 32
+trainer:
+  epochs: 30

@@ -1,0 +1,9 @@
+# @package _global_
+# Redrawing glyphs in each style, at a quarter of the usual side. Give dataset.root.
+defaults:
+  - _self_
+  - override /dataset: fonts
+dataset: {scale_size: 70, crop_size: 64}
+model: {width: 24}
+batch_size: 16
+trainer: {epochs: 50, evaluate_every: 320}

@@ -1,0 +1,2 @@
+# @package _global_
+logger: null # the run folder still has every number and picture

@@ -1,0 +1,18 @@
+# @package _global_
+defaults:
+  - _self_
+  - override /model: dcgan
+  - override /optimizer: adam_gan
+  - override /schedule: constant
+task:
+  _target_: pipelines.tasks.Gan
+  objective: val/swd # picks the best checkpoint, stops early and ranks a sweep
+  direction: minimize # or maximize
+  conditional: null # true: on the tags or the classes; null: on the tags, if the data has any
+batch_size: 32
+loader:
+  normalization: signed
+  images_are_targets: true
+trainer:
+  epochs: 25
+  average_decay: 0.995

@@ -1,0 +1,13 @@
+# @package _global_
+defaults:
+  - _self_
+  - override /model: restorer
+task:
+  _target_: pipelines.tasks.Restore
+  objective: val/psnr # picks the best checkpoint, stops early and ranks a sweep
+  direction: maximize # or minimize
+  pixel_loss: l1 # or l2
+  total_variation: 0.0 # weight of the output's total variation
+  perceptual: 0.0 # weight of the distance between VGG19 features
+  vgg_weights: imagenet # downloaded by Keras if perceptual is above 0; or a weights file
+  vgg_layer: block3_conv3 # whose features are compared

@@ -1,0 +1,54 @@
+"""The `pipelines` command: one thin file a verb. TensorFlow is imported only once it is needed."""
+
+import importlib
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from pipelines import logs
+from pipelines.commands import options
+from pipelines.errors import UserError, suggestion
+
+VERBS = {
+    "train": "train a model, or sweep with -m",
+    "preview": "draw examples before and after augmentation",
+    "check": "read all the data and report every problem",
+    "prepare": "make a dataset's format from ordinary files",
+    "evaluate": "measure a trained run",
+    "predict": "use a trained run on new inputs",
+    "export": "write a trained run as a SavedModel",
+    "report": "rank runs, and write report.html",
+    "dashboard": "build a W&B workspace for runs",
+    "cache": "show the cache's size, or clear it",
+}
+USAGE = "\n".join(
+    ["Usage: pipelines VERB [KEY=VALUE ...]", "       pipelines VERB --help", ""]
+    + [f"  {verb:<11}{summary}" for verb, summary in VERBS.items()]
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    verb, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    with as_command():
+        if verb in ("-h", "--help"):
+            print(USAGE)
+        elif verb not in VERBS:
+            raise UserError(f"There is no verb {verb}.{suggestion(verb, VERBS)}\n\n{USAGE}")
+        elif verb in ("train", "prepare"):  # their options depend on what is chosen
+            importlib.import_module(f"{__name__}.{verb}").main(rest)
+        else:
+            options.run(getattr(importlib.import_module(f"{__name__}.{verb}"), verb), rest)
+
+
+@contextmanager
+def as_command() -> Iterator[None]:
+    """A user's mistake ends in a message and an exit status, with no traceback."""
+    try:
+        with logs.to_terminal():
+            yield
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(1) from None
+    except KeyboardInterrupt as interruption:
+        raise SystemExit(128 + getattr(interruption, "number", signal.SIGINT)) from None

@@ -1,0 +1,121 @@
+"""From overrides to a resolved config."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+import yaml
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from pipelines.config import Config, grammar
+from pipelines.errors import UserError, suggestion
+
+PACKAGE = Path(__file__).parents[1]
+# A wheel carries conf/ inside the package; a checkout has it beside the package.
+CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
+GROUPS = sorted(path.name for path in CONF.iterdir() if path.is_dir() and path.name != "hydra")
+
+
+def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
+    overrides = [grammar.quoted(override) for override in overrides]
+    for override in overrides:
+        grammar.parsed(override)
+    if config_dir:
+        extend_import_path(use_config_dir(config_dir))
+        overrides.append(f"hydra.searchpath=['file://{config_dir.absolute()}']")
+    with explained(overrides), hydra_set_aside():
+        hydra.initialize_config_dir(str(CONF), version_base="1.3")
+        return resolved(hydra.compose("config", overrides))
+
+
+def resolved(composed: DictConfig) -> Config:
+    """With absolute paths, so that a saved run means the same from any folder."""
+    config = cast(Config, OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
+    for node, key in ((config["dataset"], "root"), (config, "init_from")):
+        if node.get(key) == "":
+            raise UserError(f"{key} is empty. Is a shell variable unset?")
+        if node.get(key) is not None:
+            node[key] = os.path.abspath(os.path.expanduser(str(node[key])))
+    if image_root := config["dataset"].get("image_root"):
+        config["dataset"]["image_root"] = os.path.expanduser(image_root)
+    return config
+
+
+def use_config_dir(folder: Path) -> list[str]:
+    """Checks a user's config folder, and gives the places where its classes may lie."""
+    if not folder.is_dir():
+        raise UserError(f"--config-dir {folder} is not a folder.")
+    for path in folder.glob("*/*.yaml"):
+        built_in = CONF / path.relative_to(folder)
+        if built_in.exists() and not built_in.samefile(path):
+            raise UserError(f"{path} has a built-in's name, so Hydra would ignore it. Rename it.")
+    return [str(folder.absolute().parent), str(folder.absolute())]
+
+
+def extend_import_path(folders: Sequence[str]) -> None:
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
+
+
+@contextmanager
+def hydra_set_aside() -> Iterator[None]:
+    """The caller may be a Hydra app itself."""
+    theirs, base = GlobalHydra.instance().hydra, hydra.version.getbase()
+    GlobalHydra.instance().clear()
+    try:
+        yield
+    finally:
+        GlobalHydra.instance().hydra = theirs
+        hydra.version.VersionBase.instance().version_base = base
+
+
+@contextmanager
+def explained(overrides: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        choices = [option for option in error.options or [] if not option.startswith("_")]
+        if not choices:
+            raise UserError(str(error).partition("\n\n")[0]) from error
+        listed = f"The choices are {', '.join(choices)}."
+        raise UserError(
+            f"There is no {group}={name}.{suggestion(name, choices)} {listed}"
+        ) from error
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        if mistyped := re.match(r"Could not override '([^']*)'\.\s+To append", str(error)):
+            raise unknown_key(mistyped[1], _every_key()) from error
+        cause = f" {error.__cause__}" if error.__cause__ else ""
+        raise UserError(f"{error}{cause}".partition("\n    full_key")[0]) from error
+
+
+def unknown_key(key: str, known: Sequence[str]) -> UserError:
+    if key in known:
+        return UserError(f"{key} is not a setting of what you chose. `--cfg job` lists those.")
+    same_name = [other for other in known if other.endswith(f".{key.rpartition('.')[2]}")]
+    hint = f" Did you mean {same_name[0]}?" if same_name else suggestion(key, known)
+    return UserError(f"There is no setting {key}.{hint or ' `--cfg job` lists them.'}")
+
+
+def flattened(config: Config, prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        is_node = isinstance(value, dict) and value
+        flat |= flattened(value, f"{prefix}{key}.") if is_node else {f"{prefix}{key}": value}
+    return flat
+
+
+def _every_key() -> list[str]:
+    keys = list(GROUPS)
+    for path in [CONF / "config.yaml", *sorted(CONF.glob("*/*.yaml"))]:
+        text = path.read_text(encoding="utf-8")
+        at_top = path.parent == CONF or "@package _global_" in text
+        keys += flattened(yaml.safe_load(text) or {}, "" if at_top else f"{path.parent.name}.")
+    return keys

@@ -1,0 +1,123 @@
+"""The objects that a config describes. TensorFlow is imported only by the methods that need it."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt
+
+from pipelines.config import Config
+from pipelines.config.building import call, instantiate
+from pipelines.errors import UserError
+from pipelines.schema import Schema
+from pipelines.settings import LoaderSettings, TrainerSettings
+from pipelines.tracking import Wandb
+
+if TYPE_CHECKING:
+    from pipelines.datasets import Dataset
+    from pipelines.datasets.splits import Data
+    from pipelines.loading import Pipeline
+    from pipelines.tasks import Task
+    from pipelines.training import Optimizer, Schedule
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Basics:
+    seed: Annotated[int, Field(ge=0, lt=1 << 32)]
+    batch_size: PositiveInt
+    init_from: Path | None = None
+    init_checkpoint: Literal["best", "last"] | None = None
+
+
+class Experiment:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.basics = call(Basics, {k: config[k] for k in Basics.__annotations__ if k in config})
+        self.loader = call(LoaderSettings, config["loader"], "loader.")
+        self.trainer = call(TrainerSettings, config["trainer"], "trainer.")
+        self.logger: Wandb | None = config["logger"] and instantiate(config["logger"], "logger")
+
+    @property
+    def uses_sample(self) -> bool:
+        return not (self.config["dataset"].get("root") or self.config["dataset"].get("download"))
+
+    @property
+    def sample_note(self) -> str:
+        download = ", or dataset.download=true" if "download" in self.config["dataset"] else ""
+        return f"This is the built-in sample. For real data, set dataset.root=FOLDER{download}."
+
+    def check_root(self) -> None:
+        root = self.config["dataset"].get("root")
+        if root and not self.config["dataset"].get("download") and not Path(root).is_dir():
+            problem = "is not a folder" if Path(root).exists() else "does not exist"
+            raise UserError(f"dataset.root: {root} {problem}.")
+
+    def dataset(self) -> "Dataset":
+        from pipelines.datasets import Dataset
+
+        return _of_type(instantiate(self.config["dataset"], "dataset"), Dataset, "dataset")
+
+    def root(self, dataset: "Dataset") -> Path:
+        from pipelines import samples
+
+        self.check_root()
+        if root := dataset.locate():
+            return root
+        root = samples.sample_for(dataset)
+        log.warning("%s", self.sample_note)
+        return root
+
+    def data(self, trained: Schema | None = None, earlier_classes: Sequence[str] = ()) -> "Data":
+        from pipelines.datasets.splits import open_data
+
+        dataset = self.dataset()
+        inherited = earlier_classes if dataset.grows_classes else ()
+        return open_data(dataset, self.root(dataset), trained, inherited)
+
+    def pipeline(self, data: "Data") -> "Pipeline":
+        from pipelines.loading import Pipeline
+        from pipelines.transforms.base import Transform
+        from pipelines.transforms.framing import Crop
+
+        transforms: dict[str, Transform | Crop] = {
+            key: _of_type(instantiate(node, key), (Transform, Crop), key)
+            for key, node in _leaves(self.config["aug"], "aug")
+        }
+        batch_size, seed = self.basics.batch_size, self.basics.seed
+        return Pipeline(data, transforms, batch_size=batch_size, seed=seed, settings=self.loader)
+
+    def task(self, schema: Schema, precision: str | None = None) -> "Task":
+        """With the weights that the seed gives."""
+        import keras
+
+        from pipelines.tasks import Task
+
+        keras.config.set_dtype_policy(precision or self.trainer.precision)
+        keras.utils.set_random_seed(self.basics.seed)
+        model = instantiate(self.config["model"], "model")
+        task = instantiate(self.config["task"], "task", schema=schema, model=model)
+        return _of_type(task, Task, "task")
+
+    def optimization(self) -> tuple["Optimizer", "Schedule"]:
+        optimizer, schedule = (instantiate(self.config[k], k) for k in ("optimizer", "schedule"))
+        return optimizer, schedule
+
+
+def _leaves(node: Any, key: str) -> Iterator[tuple[str, Any]]:
+    """The transforms in a preset, by their keys. A null is one that was turned off."""
+    if isinstance(node, dict) and "_target_" not in node:
+        for name, inner in node.items():
+            yield from _leaves(inner, f"{key}.{name}")
+    elif node is not None:
+        yield key, node
+
+
+def _of_type(value: Any, wanted: type | tuple[type, ...], key: str) -> Any:
+    if not isinstance(value, wanted):
+        base = wanted[0] if isinstance(wanted, tuple) else wanted
+        raise UserError(f"{key}: {type(value).__name__} must be a subclass of {base.__name__}.")
+    return value

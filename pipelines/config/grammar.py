@@ -1,0 +1,70 @@
+"""Between what users type and Hydra's override grammar."""
+
+import os
+import re
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from pipelines.errors import UserError
+
+FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")  # where ${...} keeps Hydra's meaning
+LIST_KEYS = ("dataset.train_list", "dataset.val_list", "dataset.test_list")
+TEXT_KEYS = (
+    *FOLDER_KEYS,
+    *LIST_KEYS,
+    *("dataset.root", "dataset.image_root", "dataset.strip_prefix", "dataset.delimiter"),
+    *("dataset.url", "resume", "init_from", "model.name", "model.weights", "task.vgg_weights"),
+    *("logger.project", "logger.name", "logger.group"),
+)
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def quoted(override: str, sweeping: bool = False) -> str:
+    """The grammar refuses ordinary paths unless they are quoted, so quote them for the user."""
+    key, equals, value = override.partition("=")
+    name = key_of(override)
+    if name not in TEXT_KEYS or value in ("", "null") or value.startswith(("'", '"', "${oc.env:")):
+        return override
+    if name in FOLDER_KEYS:
+        return f"{key}={QuotedString(os.path.expanduser(value), Quote.single).with_quotes()}"
+    if name in LIST_KEYS and (items := as_list(value)) != [value]:
+        return f"{key}=[{','.join(map(_literal, items))}]"
+    if sweeping and value != "," and not os.path.exists(os.path.expanduser(value)):
+        return f"{key}={','.join(v if v == 'null' else _literal(v) for v in value.split(','))}"
+    return f"{key}{equals}{_literal(value)}"
+
+
+def as_list(value: str) -> list[str]:
+    """[a,b] is two values, and anything else is one."""
+    if value.startswith("[") and value.endswith("]") and not os.path.exists(value):
+        return [item.strip().strip("'\"") for item in value[1:-1].split(",") if item.strip()]
+    return [value]
+
+
+def parsed(override: str) -> Override:
+    try:
+        return OverridesParser.create().parse_overrides([override])[0]
+    except HydraException as error:
+        raise UserError(
+            f"Cannot read {override!r}. Write KEY=VALUE, and put a value with unusual "
+            "characters in quotes: \"KEY='VALUE'\"."
+        ) from error
+
+
+def escaped(value: Any) -> Any:
+    """Text that OmegaConf will read back as it is."""
+    if isinstance(value, dict):
+        return {key: escaped(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [escaped(inner) for inner in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def _literal(text: str) -> str:
+    return QuotedString(escaped(text), Quote.single).with_quotes()

@@ -1,0 +1,122 @@
+"""A run's saved config, and overrides on top of it."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from pipelines import storage
+from pipelines.config import Config, composing, grammar
+from pipelines.errors import UserError
+from pipelines.tracking.run_folder import RunFolder
+
+LENGTH = ("trainer.epochs", "trainer.max_steps", "trainer.patience")
+# These leave the batches and the updates as they were. The data's fingerprint guards its place.
+HARMLESS = (
+    *("logger", "resume", "loader.cache", "loader.val_batch_size"),
+    *("loader.on_bad_file", "loader.max_bad_share"),
+    *("dataset.root", "dataset.image_root", "dataset.strip_prefix", "dataset.download"),
+    *("trainer.log_every", "trainer.checkpoint_every", "trainer.steps_per_call"),
+    *("trainer.pictures", "trainer.pictures_every", "trainer.profile"),
+    *("trainer.strategy", "trainer.cpu_devices"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """How a run was asked for."""
+
+    overrides: list[str] = field(default_factory=list)
+    choices: dict[str, str | None] = field(default_factory=dict)
+    import_path: list[str] = field(default_factory=list)
+    sweep: str | None = None
+    hydra: str = ""  # Hydra's own config, as YAML
+
+
+def write_config(run: RunFolder, config: Config, origin: Origin) -> None:
+    folder = run.config.parent
+    storage.write_text(folder / "overrides.yaml", OmegaConf.to_yaml(origin.overrides))
+    if origin.hydra:
+        storage.write_text(folder / "hydra.yaml", origin.hydra)
+    storage.write_text(run.config, OmegaConf.to_yaml(grammar.escaped(config | {"resume": None})))
+
+
+def read_config(
+    run: RunFolder, overrides: Sequence[str] = (), choices: Mapping[str, Any] | None = None
+) -> Config:
+    with composing.explained(overrides):
+        config = OmegaConf.create(OmegaConf.to_container(OmegaConf.load(run.config)))
+        assert OmegaConf.is_dict(config)
+        for text in overrides:
+            override = grammar.parsed(grammar.quoted(text))
+            key, value = override.key_or_group, override.value()
+            if key == "logger":
+                value = grammar.escaped(composing.compose([text])["logger"])
+            elif key in composing.GROUPS:
+                chosen = (choices or {}).get(key)
+                if value == chosen:
+                    continue
+                raise UserError(f"{text} would change the run, which has {key}={chosen}.")
+            elif override.is_sweep_override() or override.is_delete():
+                raise UserError(f"{text}: over a saved run, only KEY=VALUE works.")
+            elif not text.startswith("+") and not _has(config, key):
+                known = composing.flattened(composing.resolved(config))  # type: ignore[arg-type]
+                raise composing.unknown_key(key, list(known))
+            OmegaConf.update(config, key, value, merge=False)
+        return composing.resolved(config)  # type: ignore[arg-type]
+
+
+def continued(saved: Config, wanted: Config, overrides: Sequence[str]) -> Config:
+    """The saved config with the wanted changes, if they leave it the same run."""
+    config = copy.deepcopy(saved)
+    named = set(map(grammar.key_of, overrides))
+    refused = []
+    for key, old, new in _differences(saved, wanted, named):
+        if not any(key == free or key.startswith(f"{free}.") for free in LENGTH + HARMLESS):
+            refused.append(f"{key} ({_brief(old)} to {_brief(new)})")
+            continue
+        *parents, name = key.split(".")
+        node = config
+        for parent in parents:
+            node = node[parent]
+        node[name] = new
+    if refused:
+        raise UserError(
+            f"Resuming would change {', '.join(refused[:4])}. Only the run's length may change; "
+            "for the rest, start a new run with init_from=RUN_FOLDER."
+        )
+    if config["trainer"]["max_steps"] and config["trainer"]["epochs"] != saved["trainer"]["epochs"]:
+        raise UserError("This run's length is set by trainer.max_steps. Change that instead.")
+    return config
+
+
+def same_length(one: Config, other: Config) -> bool:
+    flat, other_flat = composing.flattened(one), composing.flattened(other)
+    return all(flat.get(key) == other_flat.get(key) for key in LENGTH)
+
+
+def _differences(
+    saved: Config, wanted: Config, named: set[str], prefix: str = ""
+) -> list[tuple[str, Any, Any]]:
+    found = []
+    for name in saved | wanted:
+        key, old, new = f"{prefix}{name}", saved.get(name), wanted.get(name)
+        is_newer_than_the_run = name not in saved and key not in named and not isinstance(new, dict)
+        if isinstance(old, dict) and isinstance(new, dict):
+            found += _differences(old, new, named, f"{key}.")
+        elif old != new and not is_newer_than_the_run:
+            found.append((key, old, new))
+    return found
+
+
+def _has(config: Any, key: str) -> bool:
+    absent = object()
+    return OmegaConf.select(config, key, default=absent) is not absent
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, dict):
+        return str(value.get("_target_", "a config")).rpartition(".")[2]
+    return "null" if value is None else str(value)

@@ -1,0 +1,43 @@
+"""Evaluating a trained model again."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pipelines import storage
+from pipelines.formats.spreadsheet import write_csv
+from pipelines.runs.trained import Trained
+from pipelines.training.cluster import Cluster
+from pipelines.training.evaluation import Evaluator
+
+MARKER = "evaluation.json"
+
+
+def evaluate(trained: Trained, split: str, folder: Path) -> dict[str, Any]:
+    experiment = trained.experiment
+    data = experiment.data(trained.schema)
+    if split == "train":  # under another name it is one pass, with nothing random
+        split = "training"
+        data = replace(data, splits=data.splits | {split: replace(data.splits["train"])})
+    pipeline = experiment.pipeline(data)
+    cluster = Cluster.join("single")
+    with cluster.strategy.scope():
+        task = experiment.task(trained.schema)
+    with pipeline.plain_errors():
+        evaluator = Evaluator(task, pipeline, cluster, split)
+        task.study(pipeline)
+        baselines = evaluator.baselines()
+        trained.load_into(task)
+        evaluation = evaluator.run(experiment.trainer.pictures)
+    for name, picture in evaluation.pictures().items():
+        picture.save(folder / f"{name}.png")
+    for name, rows in task.tables(evaluation.scores).items():
+        write_csv(folder / f"{name}.csv", rows)
+    account = trained.account() | {
+        "split": split,
+        "root": str(data.root),
+        "examples": len(evaluation.scores["index"]),
+        "metrics": evaluation.metrics() | baselines,
+    }
+    storage.write_json(folder / MARKER, account)
+    return account

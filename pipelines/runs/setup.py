@@ -1,0 +1,108 @@
+"""From an experiment to a trainer that stands at its first step, or at its checkpoint."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from pipelines.config import Config, composing, saved
+from pipelines.config.experiment import Experiment
+from pipelines.errors import UserError
+from pipelines.loading import Pipeline
+from pipelines.loading.fingerprint import fingerprint
+from pipelines.tracking.run_folder import RunFolder
+from pipelines.training.checkpoints import Checkpoint
+from pipelines.training.cluster import Cluster
+from pipelines.training.inheritance import inherit
+from pipelines.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
+
+
+def ready_trainer(
+    experiment: Experiment, run: RunFolder, record: dict[str, Any], resuming: bool
+) -> Trainer:
+    """Adds the data's schema and fingerprint to `record`."""
+    keras.backend.clear_session()
+    cluster = Cluster.join(experiment.trainer.strategy)
+    optimization = experiment.optimization()
+    source = experiment.basics.init_from
+    earlier = RunFolder.existing(source) if source and not resuming else None
+    earlier_classes = earlier.schema().classes if earlier else ()
+    data = experiment.data(run.schema() if resuming else None, earlier_classes)
+    pipeline = experiment.pipeline(data)
+    found = fingerprint(data)
+    if resuming and found != record["fingerprint"]:
+        raise UserError(
+            f"The data in {data.root} is not what this run began with. Point dataset.root at "
+            "the original, or start a new run with init_from=RUN_FOLDER."
+        )
+    record |= {"fingerprint": found, "schema": pipeline.schema.to_json()}
+    with cluster.strategy.scope():
+        task = experiment.task(pipeline.schema)
+        if not resuming and not earlier:
+            task.load_pretrained()
+    _describe(pipeline, cluster, task.network)
+    with pipeline.plain_errors():
+        pipeline.reader("train")
+        trainer = Trainer(task, pipeline, *optimization, cluster, experiment.trainer)
+        if resuming:
+            trainer.restore(Checkpoint(run.checkpoint("last")))
+            log.info("Resuming at step %d.", trainer.standing.step)
+        else:
+            trainer.measure_baselines()
+    if earlier:
+        checkpoint = Checkpoint(earlier.chosen_checkpoint(experiment.basics.init_checkpoint))
+        with _naming_model_differences(saved.read_config(earlier), experiment.config):
+            inherit(task, checkpoint, earlier_classes == pipeline.schema.classes)
+        log.info("Starting from %s.", checkpoint.path)
+    return trainer
+
+
+def keep_with_run(pipeline: Pipeline, run: RunFolder) -> None:
+    for path in pipeline.data.dataset.keepsakes(pipeline.data.root):
+        run.keepsakes.mkdir(exist_ok=True)
+        shutil.copyfile(path, run.keepsakes / path.name)
+
+
+@contextmanager
+def plain_device_errors(experiment: Experiment) -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise UserError("Out of memory. Lower batch_size, or raise trainer.accumulate.") from error
+    except LOST_WORKER as error:
+        if experiment.trainer.strategy != "multi_worker":
+            raise
+        raise UserError(
+            "Lost contact with another worker. Start them all again to resume."
+        ) from error
+
+
+def _describe(pipeline: Pipeline, cluster: Cluster, network: keras.Model) -> None:
+    data = pipeline.data
+    counts = [f"{source.count:,} {name}" for name, source in data.splits.items() if name != "test"]
+    workers = f" of each of {cluster.workers} workers" if cluster.workers > 1 else ""
+    devices = ", ".join(cluster.devices) + workers
+    parameters = f"{network.count_params():,}"
+    log.info("%s examples; %s parameters; on %s", ", ".join(counts), parameters, devices)
+    if "val" not in data.splits:
+        log.warning("There is no validation data, so there are no metrics and no best checkpoint.")
+    if pipeline.batch_size > pipeline.count("train"):
+        log.warning("batch_size is larger than the training set, so a batch repeats examples.")
+
+
+@contextmanager
+def _naming_model_differences(theirs: Config, ours: Config) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        mine = composing.flattened(ours["model"], "model.")
+        settings = composing.flattened(theirs["model"], "model.").items()
+        differing = " ".join(f"{key}={value}" for key, value in settings if mine.get(key) != value)
+        raise UserError(f"{error} That run has {differing}" if differing else str(error)) from error
