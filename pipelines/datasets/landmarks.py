@@ -63,7 +63,7 @@ class Landmarks(ListedDataset):
 
         counts = np.array([len(points) for points in listing.values], int)
         usual = Counter(counts.tolist()).most_common(1)[0][0] if len(counts) else 0
-        for row in np.flatnonzero(counts != usual):
+        for row in np.flatnonzero(counts != usual).tolist():
             cause = f"it has {counts[row]} points, and most lines have {usual}."
             report(DataError(cause, kind="bad line", where=listing.where(row)))
         source = replace(

@@ -35,7 +35,7 @@ class Listing(Generic[Value]):
         self.paths: list[str] = []
         self.values: list[Value] = []
         lines: list[int] = []
-        counts = []
+        counts: list[int] = []
         for path in lists:
             for row in reader.rows(path, parse, check_header):
                 self.paths.append(row.path)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from pipelines.errors import DataError
 
@@ -63,7 +63,7 @@ class Decoder:
                 pixels = _upright(pixels, _orientation(data, image))
         except DataError:
             raise
-        except Image.UnidentifiedImageError as error:
+        except UnidentifiedImageError as error:
             cause = f"not an image in any of {', '.join(FORMATS)}." if data else "empty."
             raise DataError(cause, kind="undecodable image") from error
         except Exception as error:  # Pillow's plugins raise many types on damaged files

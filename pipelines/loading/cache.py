@@ -107,7 +107,7 @@ def _fill(folder: Path, source: Source, schema: Schema, title: str, on_fault: On
             else:
                 table[number] = (*example[schema.images[0]].shape[:2], REPAIRED in example)
             for name, file in files.items():
-                file.write(np.ascontiguousarray(example[name], types[name]))
+                file.write(np.ascontiguousarray(example[name], types[name]).data)
         for file in files.values():
             storage.flush_to_disk(file)
     with storage.atomic_file(folder / "table.npy") as table_file:

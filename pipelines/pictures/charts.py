@@ -17,7 +17,8 @@ def confusion_matrix(true: np.ndarray, predicted: np.ndarray, names: Sequence[st
     kept = np.sort(np.argsort(-mistakes, kind="stable")[:MOST_CLASSES])
     counts = np.array([np.bincount(predicted[true == k], minlength=len(names))[kept] for k in kept])
     side = 2.5 + 0.3 * len(kept)
-    axes = Figure(figsize=(side, side), layout="constrained").subplots()
+    figure = Figure(figsize=(side, side), layout="constrained")
+    axes = figure.subplots()
     axes.imshow(counts, cmap="Blues", vmin=0)
     labels = [names[slot][:24] for slot in kept]
     axes.set_xticks(range(len(kept)), labels, rotation=45, ha="right", parse_math=False)
@@ -27,18 +28,19 @@ def confusion_matrix(true: np.ndarray, predicted: np.ndarray, names: Sequence[st
     for row, column in np.argwhere(counts):
         ink = "white" if counts[row, column] > counts.max() / 2 else "black"
         axes.text(column, row, counts[row, column], ha="center", va="center", size=8, color=ink)
-    return _image(axes.figure)
+    return _image(figure)
 
 
 def class_accuracy(accuracies: dict[str, float]) -> Image.Image:
     worst = sorted(accuracies, key=accuracies.__getitem__)[:MOST_CLASSES]
-    axes = Figure(figsize=(5.5, 1.2 + 0.25 * len(worst)), layout="constrained").subplots()
+    figure = Figure(figsize=(5.5, 1.2 + 0.25 * len(worst)), layout="constrained")
+    axes = figure.subplots()
     bars = axes.barh(range(len(worst)), [accuracies[name] for name in worst])
     axes.bar_label(bars, fmt="%.2f", padding=3, size=8)
     axes.set_yticks(range(len(worst)), [name[:24] for name in worst], parse_math=False)
     title = "" if len(worst) == len(accuracies) else f"The {len(worst)} worst classes"
     axes.set(xlim=(0, 1.1), xlabel="accuracy", title=title)
-    return _image(axes.figure)
+    return _image(figure)
 
 
 def _image(figure: Figure) -> Image.Image:

@@ -17,9 +17,8 @@ def write_faces(shop: Workshop) -> None:
 
 def write_tagged_faces(shop: Workshop) -> None:
     random = np.random.RandomState(2)
-    faces = (
-        random_face(random, *random.randint(90, 108, 2).tolist(), sway=0.3) for _ in range(512)
-    )
+    sizes = random.randint(90, 108, (512, 2)).tolist()
+    faces = (random_face(random, width, height, sway=0.3) for width, height in sizes)
     records = (
         tf_example.encode({"file_bytes": images.encode(face.image, "JPEG"), "label": face.tags})
         for face in faces

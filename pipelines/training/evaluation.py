@@ -51,7 +51,7 @@ class Evaluator:
         return self._pass(self._predict, pictures)
 
     def baselines(self) -> dict[str, float]:
-        metrics = {}
+        metrics: dict[str, float] = {}
         for prefix, predictor in self.task.baselines().items():
             found = self.task.summarize(self._pass(self._on_devices(predictor), 0).scores)
             metrics |= {f"baseline/{prefix}{k}": v for k, v in found.items() if "/" not in k}

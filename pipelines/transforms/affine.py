@@ -1,13 +1,14 @@
 """Affine maps, one [2, 3] matrix an example, in pixels from the image's top-left corner."""
 
 import math
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from pipelines.schema import Batch, Kind, Schema, Size
 from pipelines.transforms.pixels import rounded
 
-Entry = tf.Tensor | float
+Entry: TypeAlias = tf.Tensor | float
 
 
 def matrices(

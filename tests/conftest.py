@@ -1,0 +1,46 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+SCRATCH = Path(tempfile.mkdtemp(prefix="pipelines-tests-"))
+os.environ.update(
+    PIPELINES_CACHE_DIR=str(SCRATCH / "cache"),
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_CONFIG_DIR=str(SCRATCH),
+    WANDB_CACHE_DIR=str(SCRATCH),
+    WANDB_DATA_DIR=str(SCRATCH),
+    NETRC=str(SCRATCH / "netrc"),
+    TF_NUM_INTRAOP_THREADS="1",
+    OPENBLAS_NUM_THREADS="1",
+)
+os.environ.pop("WANDB_API_KEY", None)
+
+
+def pytest_sessionstart(session):
+    from pipelines import runtime
+
+    # xdist's controller runs no tests, and need not wait for TensorFlow.
+    if not session.config.pluginmanager.has_plugin("dsession"):
+        runtime.start(cpu_devices=2)
+
+
+def pytest_unconfigure():
+    shutil.rmtree(SCRATCH, ignore_errors=True)
+
+
+@pytest.fixture
+def real_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data is other people's work, and is not beside this checkout")
+    return folder
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIPELINES_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+
+from pipelines import UserError
+from tests import making
+from tests.driving import load
+
+
+def listed(root, labels, val=None):
+    for name, each in (("train.txt", labels), ("val.txt", val)):
+        if each:
+            (root / name).write_text("".join(f"{i}.jpg {label}\n" for i, label in enumerate(each)))
+    return root
+
+
+def column(pipe, split, name):
+    return pipe.data.splits[split].columns[name].tolist()
+
+
+def test_the_held_out_part_is_by_class_the_same_at_any_seed_and_stable(tmp_path):
+    labels = [0] * 100 + [1] * 30 + [2] * 2
+    pipe = load("image_list", listed(tmp_path, labels))
+    held = set(column(pipe, "val", "path"))
+    assert np.bincount(column(pipe, "val", "label")).tolist() == [10, 3, 1]
+    assert pipe.count("train") == 118
+    assert not held & set(column(pipe, "train", "path"))
+    assert held == set(column(load("image_list", tmp_path, "seed=5"), "val", "path"))
+    grown = load("image_list", listed(tmp_path, [*labels, 0, 1]))
+    assert len(held - set(column(grown, "val", "path"))) <= 2
+
+
+def test_cifars_test_file_is_val_until_a_fraction_is_held_out(tmp_path):
+    root = making.cifar(tmp_path)
+    assert load("cifar", root).count("val") == 13
+    pipe = load("cifar", root, "dataset.val_fraction=0.2", "dataset.limit=12")
+    assert [pipe.count(split) for split in ("train", "val", "test")] == [12, 8, 13]
+    assert np.bincount(column(pipe, "train", "label")).tolist() == [3, 3, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("train", "val", "overrides", "classes", "slots"),
+    [
+        ([10, 2], [7], [], ("2", "7", "10"), [1]),
+        ([1, 3], [3], ["dataset.num_classes=3"], ("1", "2", "3"), [2]),
+        ([0, 2], [2], ["dataset.num_classes=4"], ("0", "1", "2", "3"), [2]),
+        (["dog", "cat"], ["dog"], [], ("cat", "dog"), [1]),
+        (["7", "a"], ["a"], ["dataset.mixed_labels=true"], ("7", "a"), [1]),
+    ],
+)
+def test_one_class_map_serves_all_splits(tmp_path, train, val, overrides, classes, slots):
+    pipe = load("image_list", listed(tmp_path, train, val), *overrides)
+    assert (pipe.schema.classes, column(pipe, "val", "label")) == (classes, slots)
+
+
+def test_doubtful_labels_are_refused_by_line(tmp_path):
+    with pytest.raises(UserError, match=r"train\.txt, line 3: the label 3 is not one of the 3"):
+        load("image_list", listed(tmp_path, [0, 1, 3]), "dataset.num_classes=3")
+    with pytest.raises(UserError, match=r"train\.txt, line 2: .*'1O'"):
+        load("image_list", listed(tmp_path, [0, "1O", 3]))
+    with pytest.raises(UserError, match=r"gone\.txt: no such file"):
+        load("image_list", listed(tmp_path, [0, 1]), "dataset.val_list=gone.txt")
+
+
+def test_untidy_folders(tmp_path):
+    root, image = tmp_path / "my [1] data", making.noise(4, 4, 3)
+    for name in ("train/cat/b.JPG", "train/cat/deep/a.png", "val/dog/c.Jpeg", "train/.git/x.png"):
+        making.save(root / name, image)
+    making.save(tmp_path / "elsewhere/d.webp", image)
+    (root / "train/dog").symlink_to(tmp_path / "elsewhere")
+    (root / "train/cat/loop").symlink_to(root / "train/cat")
+    for name in (
+        "train/cat/._b.JPG",
+        "train/cat/Thumbs.db",
+        "train/__MACOSX/cat/b.jpg",
+        "train/notes.txt",
+    ):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    pipe = load("image_folder", root)
+    assert column(pipe, "train", "path") == [
+        "train/cat/b.JPG",
+        "train/cat/deep/a.png",
+        "train/dog/d.webp",
+    ]
+    assert (pipe.schema.classes, column(pipe, "val", "label")) == (("cat", "dog"), [1])
+    making.save(root / "train/stray.png", image)
+    with pytest.raises(UserError, match=r"stray\.png: .*beside the class folders"):
+        load("image_folder", root)
+
+
+def test_a_class_called_train_is_a_class(tmp_path):
+    for name in ("bus", "train"):
+        making.save(tmp_path / name / "a.png", making.noise(4, 4, 3))
+    assert load("image_folder", tmp_path).schema.classes == ("bus", "train")

@@ -1,0 +1,88 @@
+"""Running the product as a user does, and reading what it leaves."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pipelines
+from pipelines.commands import main
+
+PROJECT = Path(__file__).parents[1]
+TRAIN = [sys.executable, str(PROJECT / "train.py")]
+QUIET = ("logger=none", "trainer.pictures=0")
+TINY = ("model.widths=[4,8]", "model.blocks=0", "batch_size=8")
+# Each sample at a size that trains in a moment.
+SMALL = {
+    "cifar": TINY,
+    "image_list": (*TINY, "dataset.load_size=20", "dataset.crop_size=16"),
+    "image_folder": (*TINY, "dataset.size=16"),
+    "landmarks": (*TINY, "dataset.size=24"),
+    "anime_faces": ("model.width=4", "model.noise=8", "batch_size=8", "dataset.size=16"),
+    "anime_tags": ("model.width=4", "model.noise=8", "batch_size=8", "dataset.size=16"),
+    "fonts": ("model.width=4", "batch_size=8", "dataset.scale_size=18", "dataset.crop_size=16"),
+    "edof_pairs": ("model.width=4", "model.blocks=1", "batch_size=8", "dataset.size=24"),
+}
+
+
+def command(*arguments):
+    main([str(argument) for argument in arguments])
+
+
+def refusal(capsys, *arguments):
+    """The message of a command that must fail."""
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stopped:
+        command(*arguments)
+    assert stopped.value.code == 1
+    return capsys.readouterr().err.partition("Error: ")[2]
+
+
+def train(folder, *overrides):
+    command("train", f"hydra.run.dir={folder}", *QUIET, *overrides)
+    return folder
+
+
+def process(*arguments, **options):
+    return subprocess.run(list(map(str, arguments)), capture_output=True, text=True, **options)
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.002)
+
+
+def load(dataset, root, *overrides):
+    return pipelines.load(f"dataset={dataset}", f"dataset.root={root}", *overrides)
+
+
+def joined(batches):
+    batches = list(batches.as_numpy_iterator())
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def assert_same(one, other):
+    assert one.keys() == other.keys()
+    for name in one:
+        np.testing.assert_array_equal(one[name], other[name], err_msg=name)
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def history(folder):
+    """Without the timings, which no two runs share."""
+    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [{k: v for k, v in line.items() if not k.startswith("speed/")} for line in lines]
+
+
+def arrays(folder, name="last", part="/"):
+    with np.load(folder / "checkpoints" / f"{name}.npz") as archive:
+        return {key: archive[key] for key in archive if part in key}

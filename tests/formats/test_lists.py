@@ -1,0 +1,131 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+from pipelines import DataError
+from pipelines.formats import list_values
+from pipelines.formats.lists import ListReader
+
+
+def read(
+    folder, content, parse=list_values.label, header=list_values.check_label_header, **options
+):
+    (folder / "list.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
+    rows = ListReader(image_root=folder, **options).rows(folder / "list.txt", parse, header)
+    return [(row.path, np.asarray(row.value).tolist()) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("line", "path", "label"),
+    [
+        ("a, b; c.JPG,3", "a, b; c.JPG", "3"),
+        ("a.jpg 3 0.5 later columns", "a.jpg", "3"),
+        ("a.jpg;3,0", "a.jpg", "3"),
+        ("a.jpg 007", "a.jpg", "7"),
+        ("a.jpg 3e0", "a.jpg", "3"),
+        ("a.jpg , 3  # a remark", "a.jpg", "3"),
+        ("a.jpg\tgolden retriever\tx", "a.jpg", "golden retriever"),
+        ('"say ""hi"".jpg","a, b"', 'say "hi".jpg', "a, b"),
+        ("it's.jpg C#", "it's.jpg", "C#"),
+        ("folder/no_ending 3", "folder/no_ending", "3"),
+    ],
+)
+def test_lines(tmp_path, line, path, label):
+    assert read(tmp_path, line) == [(path, label)]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("b.jpg", "no label"),
+        ("b.jpg,,3", "no label"),
+        ("b.jpg\t\t3", "no label"),
+        ("b.jpg 2.5", "whole number"),
+        ("b.jpg -1", "whole number"),
+        ("b.jpg;1.000", "whole number"),
+        ("b.jpg golden retriever", "dataset.delimiter"),
+        ('"b.jpg 1', "quote is not closed"),
+        ("b.jpg 1" + " " * 100, "max_line_length"),
+    ],
+)
+def test_doubtful_lines_are_refused_by_number(tmp_path, line, cause):
+    with pytest.raises(DataError, match=rf"list\.txt, line 3: .*{cause}"):
+        read(tmp_path, f"a.jpg 0\n\n{line}\n", max_line_length=80)
+
+
+def test_the_disk_or_the_delimiter_settles_where_a_path_ends(tmp_path):
+    line = "a.jpg copy.jpg\t1"
+    (tmp_path / "a.jpg copy.jpg").touch()
+    assert read(tmp_path, line) == [("a.jpg copy.jpg", "1")]
+    (tmp_path / "a.jpg").touch()
+    with pytest.raises(DataError, match="could be"):
+        read(tmp_path, line)
+    assert read(tmp_path, line, delimiter="\t") == [("a.jpg copy.jpg", "1")]
+    assert read(tmp_path, "a.jpg|1|x", delimiter="|") == [("a.jpg", "1")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "latin-1"])
+def test_other_encodings_get_a_message(tmp_path, encoding):
+    with pytest.raises(DataError, match=r"line 1: .*UTF-8"):
+        read(tmp_path, "café.jpg 1\n".encode(encoding))
+
+
+def test_a_mistyped_first_line_is_not_taken_for_a_heading(tmp_path):
+    assert read(tmp_path, "a.jpq 1\nb.jpg 2") == [("a.jpq", "1"), ("b.jpg", "2")]
+
+
+@pytest.mark.parametrize(
+    ("header", "check"),
+    [
+        ("path,width,label", list_values.check_label_header),
+        ("path x0 x1 y0 y1", list_values.check_points_header),
+        ("sharp,blurred", list_values.check_pair_header),
+    ],
+)
+def test_a_header_that_shows_another_column_order_is_refused(tmp_path, header, check):
+    with pytest.raises(DataError, match="line 1"):
+        read(tmp_path, f"{header}\na.jpg,1,2,3,4", header=check)
+
+
+@pytest.mark.parametrize("rest", [" 0.5 1.5", ";0,5;1,5", ' "0.5" "1.5"', " 0.5,1.5", ",0.5,1.5,"])
+def test_points(tmp_path, rest):
+    assert read(tmp_path, f"a.png{rest}", list_values.points) == [("a.png", [[0.5, 1.5]])]
+
+
+@pytest.mark.parametrize("rest", [" 1 2 3", " 1 nan", " 1 x", ",1,,2,3,4", " 0,5 1,5", ""])
+def test_bad_points(tmp_path, rest):
+    with pytest.raises(DataError, match="line 1"):
+        read(tmp_path, f"a.png{rest}", list_values.points)
+
+
+@pytest.mark.parametrize("kind", ["label", "points", "pair"])
+def test_any_cut_or_changed_byte_spares_the_other_lines_or_is_our_error(tmp_path, kind):
+    parse, rest = {
+        "label": (list_values.label, "{}"),
+        "points": (list_values.points, "0.{0} 0.5 0.25 0.{0}"),
+        "pair": (
+            partial(list_values.second_path, reader=ListReader(image_root=tmp_path)),
+            "s/{}.png",
+        ),
+    }[kind]
+    lines = [f"images/é {i}.jpg {rest.format(i)}\n".encode() for i in range(1, 5)]
+    clean, ends = b"".join(lines), np.cumsum([len(line) for line in lines])
+    rows = read(tmp_path, clean, parse)
+    random = np.random.default_rng(0)
+    outcomes = set()
+    for place in range(len(clean)):
+        hit = np.searchsorted(ends, place, "right")
+        after = hit + 1 + (place + 1 in ends)  # without its line break, the next line joins it
+        cases = [(clean[:place], [])]
+        for byte in [*random.integers(256, size=6), *b'"\n\t,#']:
+            cases.append((clean[:place] + bytes([byte]) + clean[place + 1 :], rows[after:]))
+        for content, tail in cases:
+            try:
+                found = read(tmp_path, content, parse)
+            except DataError as error:
+                outcomes.add("list.txt" in str(error))
+            else:
+                assert found[:hit] == rows[:hit]
+                assert found[len(found) - len(tail) :] == tail
+    assert outcomes == {True}

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+from tests import making
+from tests.driving import SMALL, assert_same, joined, load, refusal, results, train
+
+SIZES = ("dataset.load_size=10", "dataset.crop_size=8", "batch_size=4")
+SKIP = ("loader.on_bad_file=skip", "loader.max_bad_share=0.3")
+
+
+@pytest.fixture
+def root(tmp_path):
+    root = making.image_list(tmp_path / "data")
+    (root / "4.png").write_text("not an image")
+    (root / "9.png").unlink()
+    return root
+
+
+def test_skipping_replaces_only_the_bad_examples(root, tmp_path, caplog):
+    clean = load("image_list", making.image_list(tmp_path / "clean"), *SIZES)
+    expected = joined(clean.batches("train").take(9))
+    pipes = [
+        load("image_list", root, *SIZES, *SKIP, f"loader.cache={c}") for c in ("true", "false")
+    ]
+    cached, uncached = (joined(pipe.batches("train").take(9)) for pipe in pipes)
+    assert_same(cached, uncached)
+    assert (pipes[0].count("train"), len(cached["index"])) == (12, 36)
+    assert not {4, 9} & set(cached["index"])
+    assert [f"{i}.png".encode() for i in cached["index"]] == list(cached["path"])
+    sound = ~np.isin(expected["index"], [4, 9])
+    assert_same(*({k: v[sound] for k, v in batch.items()} for batch in (cached, expected)))
+    assert caplog.text.count("train.txt, line 5") == 2  # once for each pipeline
+
+
+def test_validation_leaves_them_out_even_where_that_empties_a_batch(root):
+    pipe = load("image_list", root, *SIZES, *SKIP, "loader.val_batch_size=1")
+    assert [int(batch["index"][0]) for batch in pipe.batches("val")] == [
+        0,
+        1,
+        2,
+        3,
+        5,
+        6,
+        7,
+        8,
+        10,
+        11,
+    ]
+
+
+def test_a_bad_record_does_not_cost_its_shard(tmp_path):
+    faces = [
+        making.example(file_bytes=making.encoded(making.noise(8, 8, 3, seed=i))) for i in range(8)
+    ]
+    path = making.tfrecords(tmp_path / "a.tfrecords", faces)
+    data = bytearray(path.read_bytes())
+    data[len(faces[0]) + 16] ^= 0xFF  # the second record's length
+    path.write_bytes(data)
+    pipe = load("anime_faces", tmp_path, *SKIP, "dataset.val_fraction=0", "dataset.size=8")
+    assert set(joined(pipe.batches("train", epochs=1))["index"]) == {0, 2, 3, 4, 5, 6, 7}
+    assert pipe.count("train") == 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cache", ["true", "false"])
+def test_a_run_stops_by_default_or_counts_them(root, tmp_path, capfd, cache):
+    run = (
+        "dataset=image_list",
+        f"dataset.root={root}",
+        *SMALL["image_list"],
+        f"loader.cache={cache}",
+    )
+    start = ("train", f"hydra.run.dir={tmp_path / 'run'}", "logger=none", *run)
+    message = refusal(capfd, *start)
+    assert f"line 5: {root}/4.png: not an image" in message or f"{root}/9.png" in message
+    assert "Traceback" not in message
+    assert results(tmp_path / "run")["status"] == "failed"
+    assert "max_bad_share" in refusal(capfd, *start, "loader.on_bad_file=skip")
+    assert results(train(tmp_path / "run", *run, *SKIP, "trainer.epochs=1"))["bad_examples"] == 4

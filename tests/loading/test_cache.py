@@ -1,0 +1,79 @@
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import pipelines
+from pipelines.loading import cache
+from tests import making
+from tests.driving import SMALL, assert_same, command, joined, load, wait_for
+
+SIZES = ("dataset.load_size=10", "dataset.crop_size=8", "batch_size=4")
+
+
+def entries(folder):
+    return list(folder.glob("decoded/[!.]*"))
+
+
+def stream(root, *overrides):
+    return joined(load("image_list", root, *SIZES, *overrides).batches("train", epochs=1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dataset", SMALL)
+def test_the_cache_gives_the_same_batches(dataset):
+    sizes = [override for override in SMALL[dataset] if not override.startswith("model")]
+    pipes = [
+        pipelines.load(f"dataset={dataset}", *sizes, f"loader.cache={c}") for c in ("true", "false")
+    ]
+    assert [pipe.reader("train").cache is None for pipe in pipes] == [False, True]
+    for split in ("train", "val"):
+        assert_same(*(joined(pipe.batches(split).take(3)) for pipe in pipes))
+
+
+def test_runs_share_it_until_a_file_or_a_setting_changes(tmp_path, own_cache, capsys):
+    root = making.image_list(tmp_path / "data")
+    before = stream(root)
+    stream(root, "seed=1", "aug=flip", "batch_size=3")
+    assert len(entries(own_cache)) == 1
+    assert stream(root, "dataset.channels=1")["image"].shape[-1] == 1
+    times = os.stat(root / "3.png")
+    making.save(root / "3.png", making.noise(20, 20, 3))
+    os.utime(root / "3.png", ns=(times.st_atime_ns, times.st_mtime_ns))
+    after = stream(root)
+    assert after["index"][(after["image"] != before["image"]).any(axis=(1, 2, 3))] == [3]
+    assert len(entries(own_cache)) == 3
+    command("cache")
+    assert str(own_cache) in capsys.readouterr().out
+    command("cache", "clear=true")
+    assert entries(own_cache) == []
+
+
+def test_auto_leaves_room_on_the_disk(tmp_path, own_cache, monkeypatch):
+    monkeypatch.setattr(cache, "SPARE_BYTES", shutil.disk_usage(tmp_path).total)
+    without = stream(making.image_list(tmp_path / "data"))
+    assert entries(own_cache) == []
+    assert_same(stream(tmp_path / "data", "loader.cache=true"), without)
+    assert len(entries(own_cache)) == 1
+
+
+@pytest.mark.slow
+def test_it_survives_a_kill_and_two_builders(tmp_path, own_cache):
+    root = making.image_list(tmp_path / "data")
+    (root / "train.txt").write_text((root / "val.txt").read_text() * 100)
+    overrides = ["dataset=image_list", f"dataset.root={root}", *SIZES]
+    code = f"import pipelines; pipelines.load(*{overrides}).batches('train')"
+    with subprocess.Popen([sys.executable, "-c", code]) as builder:
+        wait_for(lambda: any(p.stat().st_size for p in own_cache.glob("decoded/.*/image.bin")))
+        builder.kill()
+    assert entries(own_cache) == []
+    pipes = [pipelines.load(*overrides, "batch_size=600") for _ in range(2)]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda pipe: pipe.reader("train"), pipes))
+    assert len(list(own_cache.glob("decoded/*/image.bin"))) == 1
+    expected = stream(root, "loader.cache=false", "batch_size=600")
+    for pipe in pipes:
+        assert_same(joined(pipe.batches("train", epochs=1)), expected)

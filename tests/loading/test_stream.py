@@ -1,0 +1,103 @@
+import hashlib
+import os
+import sys
+
+import numpy as np
+import pytest
+
+import pipelines
+from pipelines.loading.sampler import Sampler
+from tests import making
+from tests.driving import SMALL, assert_same, joined, load, process
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return making.cifar(tmp_path_factory.mktemp("cifar"), train=50)
+
+
+@pytest.mark.parametrize("count", [1, 2, 97, 65_537, 262_145])
+def test_each_epoch_is_a_permutation(count):
+    for epoch in Sampler(count, 0, shuffle=True).indices(count, 2 * count).reshape(2, count):
+        np.testing.assert_array_equal(np.sort(epoch), np.arange(count))
+
+
+def test_sorted_classes_are_mixed_as_by_chance():
+    classes = Sampler(50_000, 0, shuffle=True).indices(0, 50_000) // 5000
+    assert np.mean(classes[1:] == classes[:-1]) == pytest.approx(0.1, abs=0.005)
+
+
+def test_epochs_cover_everything_once_and_differ_as_seeds_do(root):
+    pipe = load("cifar", root, "batch_size=16")
+    assert pipe.steps_per_epoch == 4
+    assert [len(b["index"]) for b in pipe.batches("train", epochs=2)] == [16] * 6 + [4]
+    two = joined(pipe.batches("train", epochs=2))
+    first, second = two["index"].reshape(2, 50)
+    assert sorted(first) == sorted(second) == list(range(50))
+    assert (first != second).mean() > 0.8
+    again = two["image"][:50][np.argsort(first)] == two["image"][50:][np.argsort(second)]
+    assert again.all(axis=(1, 2, 3)).mean() < 0.1
+    other = joined(load("cifar", root, "batch_size=16", "seed=1").batches("train", epochs=1))
+    assert (other["index"] != first).mean() > 0.8
+
+
+def test_validation_is_one_plain_pass_in_file_order(root):
+    pipe = load("cifar", root, "aug=mix", "loader.val_batch_size=5", "seed=3")
+    assert [b["index"].numpy().tolist() for b in pipe.batches("val")][1:] == [
+        [5, 6, 7, 8, 9],
+        [10, 11, 12],
+    ]
+    assert_same(joined(pipe.batches("val")), joined(load("cifar", root, "aug=none").batches("val")))
+
+
+def test_a_batch_depends_on_its_step_alone(root):
+    pipe = load("cifar", root, "aug=mix", "batch_size=8")
+    # Reaching this step by iterating would take years.
+    far = 10**12
+    straight = joined(pipe.batches("train", start_step=far).skip(2).take(2))
+    assert_same(joined(pipe.batches("train", start_step=far + 2).take(2)), straight)
+    halves = [
+        joined(pipe.batches("train", start_step=far + 2, shard=(i, 2)).take(1)) for i in (0, 1)
+    ]
+    assert_same(
+        {k: np.concatenate([h[k] for h in halves]) for k in straight},
+        {k: v[:8] for k, v in straight.items()},
+    )
+
+
+DIGEST = """
+import hashlib, pipelines
+total = hashlib.sha256()
+for overrides in (["aug=mix"], ["dataset=image_list", "aug=color_distort", "batch_size=1"]):
+    for batch in pipelines.load(*overrides).batches("train", start_step=17).take(3):
+        total.update(batch["image"].numpy().tobytes())
+print(total.hexdigest())
+"""
+
+
+@pytest.mark.slow
+def test_batches_are_the_same_in_another_process_with_other_threads(capsys):
+    exec(DIGEST)
+    here = capsys.readouterr().out
+    other = {
+        "TF_NUM_INTRAOP_THREADS": "5",
+        "TF_NUM_INTEROP_THREADS": "3",
+        "TF_ENABLE_ONEDNN_OPTS": "0",
+    }
+    there = process(sys.executable, "-c", DIGEST, env=os.environ | other)
+    assert there.stdout == here != hashlib.sha256().hexdigest() + "\n"
+    assert all("built-in sample" in line for line in there.stderr.splitlines()), there.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dataset", SMALL)
+def test_every_preset_runs_on_every_sample(dataset):
+    sizes = [override for override in SMALL[dataset] if not override.startswith("model")]
+    for preset in ("none", "flip", "standard", "strong", "randaugment", "mix", "color_distort"):
+        pipe = pipelines.load(f"dataset={dataset}", f"aug={preset}", *sizes)
+        batch = pipe.batch_at(0)
+        assert batch.keys() >= {"index", *pipe.schema.kinds}
+        for name in pipe.schema.images:
+            images = batch[name].numpy()
+            assert (images.shape, images.dtype) == ((8, *pipe.schema.image_shape), np.float32)
+            assert 0 < images.std() < 200

@@ -1,0 +1,68 @@
+"""Small data in each format, written without the product's own writers."""
+
+import io
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+def smooth(height, width, seed=0):
+    return np.asarray(Image.fromarray(noise(4, 4, 3, seed=seed)).resize((width, height)))
+
+
+def encoded(pixels, image_format="PNG", **options):
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, image_format, **options)
+    return buffer.getvalue()
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, **options)
+    return path
+
+
+def cifar(root, train=40, test=13, classes=4):
+    """Each class has its own brightness, so that it can be learned."""
+    root.mkdir(parents=True, exist_ok=True)
+    for seed, (name, count) in enumerate((("data_batch_1.bin", train), ("test_batch.bin", test))):
+        labels = np.arange(count, dtype=np.uint8)[:, None] % classes
+        pixels = noise(count, 3072, seed=seed) // 4 + labels * (180 // classes)
+        (root / name).write_bytes(np.hstack([labels, pixels]).tobytes())
+    (root / "batches.meta.txt").write_text("".join(f"kind {i}\n" for i in range(classes)))
+    return root
+
+
+def image_list(root, count=12, classes=3):
+    lines = []
+    for i in range(count):
+        save(root / f"{i}.png", smooth(20 + i % 5, 24 - i % 3, seed=i))
+        lines.append(f"{i}.png {i % classes}\n")
+    (root / "train.txt").write_text("".join(lines))
+    (root / "val.txt").write_text("".join(lines))
+    return root
+
+
+def example(**features):
+    def feature(value):
+        if isinstance(value, bytes):
+            return tf.train.Feature(bytes_list=tf.train.BytesList(value=[value]))
+        if isinstance(value, int):
+            return tf.train.Feature(int64_list=tf.train.Int64List(value=[value]))
+        return tf.train.Feature(float_list=tf.train.FloatList(value=value))
+
+    named = {name.replace("__", "/"): feature(value) for name, value in features.items()}
+    return tf.train.Example(features=tf.train.Features(feature=named)).SerializeToString()
+
+
+def tfrecords(path, records, compression=""):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tf.io.TFRecordWriter(str(path), compression) as writer:
+        for record in records:
+            writer.write(record)
+    return path

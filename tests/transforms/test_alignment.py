@@ -1,0 +1,99 @@
+"""Over thousands of draws and every preset, the fields of an example stay together."""
+
+import numpy as np
+import pytest
+
+from pipelines.datasets.landmarks import IBUG_MIRROR
+from pipelines.samples.cartoon import random_face
+from tests import making
+from tests.driving import joined, load
+
+pytestmark = pytest.mark.slow
+PRESETS = ["none", "flip", "standard", "strong", "randaugment", "mix", "color_distort"]
+# These reach inputs alone by design, so they would hide a comparison of input and target.
+UNDAMAGED = {
+    "strong": ["aug.erase=null"],
+    "mix": ["aug.erase=null"],
+    "color_distort": ["aug.noise=null"],
+}
+
+
+def draws(dataset, root, preset, *overrides):
+    common = ("batch_size=500", "dataset.val_fraction=0", "dataset.normalization=raw")
+    pipe = load(dataset, root, f"aug={preset}", *common, *overrides)
+    return joined(pipe.batches("train").take(4))
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_pairs_stay_equal(tmp_path, preset):
+    making.save(tmp_path / "a.png", making.noise(30, 40, 3))
+    (tmp_path / "train_pair.lst").write_text("a.png a.png")
+    batch = draws("edof_pairs", tmp_path, preset, "dataset.size=16", *UNDAMAGED.get(preset, []))
+    np.testing.assert_allclose(batch["input"], batch["target"], atol=1e-3)
+    variety = len(np.unique(batch["target"].reshape(2000, -1), axis=0))
+    assert variety >= {"none": 1, "flip": 2}.get(preset, 500)
+    if preset in UNDAMAGED:
+        damaged = draws("edof_pairs", tmp_path, preset, "dataset.size=16")
+        np.testing.assert_allclose(damaged["target"], batch["target"], atol=1e-3)
+        assert (damaged["input"] != damaged["target"]).any(axis=(1, 2, 3)).mean() > 0.2
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_panels_stay_aligned_and_are_never_mirrored(tmp_path, preset):
+    y, x = np.mgrid[:28, :28]
+    panel = np.dstack([8 * x + 8, 8 * y + 8, making.noise(28, 28) // 2 + 1]).astype(np.uint8)
+    png = making.encoded(np.hstack([panel] * 3))
+    record = making.example(image__encoded=png, image__style_label=1, image__character_label=0)
+    making.tfrecords(tmp_path / "train-tfrecords-output/train-0", [record])
+    sizes = ("dataset.scale_size=28", "dataset.crop_size=24", "dataset.channels=3")
+    batch = draws("fonts", tmp_path, preset, *sizes, *UNDAMAGED.get(preset, []))
+    np.testing.assert_allclose(batch["source"], batch["target"], atol=1e-3)
+    # The mask keeps its colours, which say where each of its pixels came from.
+    recoloured = 0
+    for mask, target in zip(batch["skeleton"], batch["target"], strict=True):
+        rows, columns = np.nonzero(mask[..., 2])
+        if min(len(set(rows)), len(set(columns))) > 4:
+            places = np.stack([columns, rows, np.ones_like(rows)], axis=1)
+            assert np.linalg.det(np.linalg.lstsq(places, mask[rows, columns, :2])[0][:2]) > 0
+        if not np.array_equal(mask, target):
+            recoloured += 1
+            assert len(rows) == 24 * 24 or preset == "randaugment"  # so it was not moved apart
+    assert recoloured <= 2000 * {"strong": 0.6, "mix": 0.6, "randaugment": 0.85}.get(preset, 1)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_dot_stays_under_its_landmark(tmp_path, preset):
+    points = np.random.default_rng(0).uniform(0.3, 0.7, (68, 2))
+    points[30] = (27.5 / 48, 19.5 / 48)  # the tip of the nose is its own twin
+    y, x = np.mgrid[:48, :48]
+    dot = (240 * np.exp(-((x - 27) ** 2 + (y - 19) ** 2) / 8)).astype(np.uint8)
+    making.save(tmp_path / "a.png", dot)
+    (tmp_path / "train.txt").write_text(" ".join(["a.png", *map(str, points.ravel())]))
+    batch = draws("landmarks", tmp_path, preset, "dataset.size=48", *UNDAMAGED.get(preset, []))
+    misses = []
+    for image, (px, py) in zip(batch["image"][..., 0], batch["points"][:, 30] * 48, strict=True):
+        near = np.hypot(x + 0.5 - px, y + 0.5 - py) < 9
+        weights = np.abs(image - np.median(image[near])) * near
+        if min(px, py) > 9 and max(px, py) < 39 and weights.max() > 20:
+            weights = (weights - 0.1 * weights.max()).clip(0)
+            misses.append(np.average(np.dstack([x - px, y - py])[near] + 0.5, 0, weights[near]))
+    assert len(misses) > 1500
+    assert np.abs(misses).max() < 0.5
+
+
+def test_a_flip_swaps_left_and_right(tmp_path):
+    face = random_face(np.random.RandomState(0), 32, 32, sway=0)
+    making.save(tmp_path / "a.png", face.image)
+    (tmp_path / "train.txt").write_text(" ".join(["a.png", *map(str, face.points.ravel())]))
+    points = draws("landmarks", tmp_path, "flip", "dataset.size=32")["points"]
+    flipped = points[np.abs(points - face.points).max(axis=(1, 2)) > 1e-4]
+    assert 900 < len(flipped) < 1100
+    np.testing.assert_allclose(flipped[0, [36, 45], 0], 1 - face.points[[45, 36], 0], atol=1e-6)
+    assert (points[:, 36, 0] < points[:, 45, 0]).all()
+
+
+def test_the_mirror_map_mirrors_the_mean_real_face(real_data):
+    points = np.loadtxt(real_data / "landmarks/train.txt", usecols=range(1, 137))
+    mean = points.mean(axis=0).reshape(68, 2)
+    mirrored = mean * (-1, 1) + (1, 0)
+    assert tuple(np.linalg.norm(mean[:, None] - mirrored, axis=-1).argmin(axis=1)) == IBUG_MIRROR
