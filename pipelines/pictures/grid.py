@@ -27,7 +27,8 @@ def grid(tiles: Sequence[Tile], title: str = "", gap: int = 6) -> Image.Image:
     width = max(tile.image.width for tile in tiles) + gap
     height = max(tile.image.height for tile in tiles) + lines * LINE + gap
     squarish = math.ceil(math.sqrt(len(tiles) * height / width))
-    columns = max(1, min(len(tiles), WIDEST // width, 1 << (squarish - 1).bit_length()))
+    # A power of two, as counts of pictures mostly are.
+    columns = min(len(tiles), 2 ** max(0, int(math.log2(min(WIDEST / width, 2 * squarish - 1)))))
     top = gap + (LINE + gap if title else 0)
     sheet_width = max(columns * width + gap, math.ceil(font.getlength(title)) + 2 * gap)
     sheet = Image.new("RGB", (sheet_width, top + math.ceil(len(tiles) / columns) * height), "white")

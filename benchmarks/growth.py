@@ -1,0 +1,118 @@
+"""How time and memory grow with the data, the steps and the jobs. Linux only.
+
+python benchmarks/growth.py list|records|steps|start|sweep
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import pipelines
+from pipelines import runtime
+
+
+def megabytes(field: str = "VmRSS", process: int | str = "self") -> float:
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1000
+
+
+def long_list(folder: Path, lines: int = 1_300_000) -> None:
+    """1,300 images under 1,000 links to their folder, so that every path differs and opens."""
+    (folder / "images").mkdir()
+    for number in range(1300):
+        Image.new("RGB", (64, 48), number).save(folder / f"images/photograph_{number:08d}.jpg")
+    for label in range(1000):
+        (folder / f"n{label:08d}").symlink_to("images")
+    with (folder / "train.txt").open("w") as file:
+        file.writelines(
+            f"n{i // 1300:08d}/photograph_{i % 1300:08d}.jpg {i // 1300}\n" for i in range(lines)
+        )
+    before, started = megabytes(), time.perf_counter()
+    pipe = pipelines.load("dataset=image_list", f"dataset.root={folder}", "loader.cache=false")
+    next(iter(pipe.batches("train")))
+    print(
+        f"{lines:,} lines: first batch after {time.perf_counter() - started:.1f} s, peak {megabytes('VmHWM') - before:.0f} MB more"
+    )
+
+
+def records(folder: Path) -> None:
+    from pipelines.formats import tfrecords
+
+    for count in (20_000, 200_000):
+        seconds = []
+        for attempt in range(6):
+            path = folder / f"{count}-{attempt}"
+            path.write_bytes(tfrecords.frame(bytes(1000)) * count)
+            if attempt == 5:  # tracing slows it, so this one is not timed
+                tracemalloc.start()
+            started = time.perf_counter()
+            index = tfrecords.RecordFile(path, 1 << 20).offsets
+            seconds.append(time.perf_counter() - started)
+            path.unlink()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(
+            f"{count:,} records: {np.median(seconds[:5]):.3f} s, peak {peak / 1e6:.2f} MB, index {index.nbytes / 1e6:.2f} MB"
+        )
+
+
+def start(folder: Path) -> None:
+    pipe = pipelines.load("aug=strong")
+    seconds = {0: [], 1_000_000: []}
+    for step in [*seconds] * 6:
+        started = time.perf_counter()
+        next(iter(pipe.batches("train", start_step=step)))
+        seconds[step].append(time.perf_counter() - started)
+    for step, found in seconds.items():
+        print(f"start_step={step}: first batch after {np.median(found[1:]):.2f} s")
+
+
+def watch(folder: Path, arguments: list[str], pattern: str, marks: list[int]) -> None:
+    """The memory of train.py as the lines of its metrics files reach each mark."""
+    tiny = ["model.widths=[4]", "batch_size=8", "logger=none"]
+    command = [sys.executable, "-m", "pipelines", "train", *tiny, *arguments]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
+        for mark in marks:
+            while sum(p.read_text().count("\n") for p in folder.glob(pattern)) < mark:
+                assert run.poll() is None
+                time.sleep(0.05)
+            children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
+            used = " + ".join(f"{megabytes('VmRSS', each):.0f}" for each in [run.pid, *children])
+            print(f"{mark:>4} lines of metrics: {used} MB")
+
+
+def steps(folder: Path) -> None:
+    """A line of metrics is 1,000 steps, an evaluation and a checkpoint."""
+    periods = (f"trainer.{name}=1000" for name in ("log_every", "evaluate_every"))
+    arguments = ["aug=strong", "trainer.max_steps=20200", *periods, f"hydra.run.dir={folder}"]
+    watch(folder, arguments, "metrics.jsonl", [2, 5, 10, 15, 20])
+
+
+def sweep(folder: Path) -> None:
+    """A line of metrics is one job. The figures are the sweep's own process and the job's."""
+    arguments = ["-m", "seed=range(20)", "trainer.max_steps=5", f"hydra.sweep.dir={folder}"]
+    watch(folder, arguments, "*/metrics.jsonl", [1, 10, 20])
+
+
+if __name__ == "__main__":
+    measures = {
+        "list": long_list,
+        "records": records,
+        "steps": steps,
+        "start": start,
+        "sweep": sweep,
+    }
+    if sys.argv[1:2] not in ([name] for name in measures):
+        raise SystemExit(__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["PIPELINES_CACHE_DIR"] = f"{scratch}/cache"
+        runtime.import_tensorflow()
+        measures[sys.argv[1]](Path(scratch))

@@ -1,0 +1,77 @@
+"""Albumentations and OpenCV, one thread to a worker."""
+
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+import albumentations as A
+import cv2
+import numpy as np
+from contender import BATCH, CIFAR_BATCH, cifar_arrays, listed_images
+from torch_loader import Mapped, batches, signed
+
+cv2.setNumThreads(0)
+CROP = A.Compose([A.RandomCrop(224, 224)])
+
+
+def cifar(root: Path, *more: A.BasicTransform) -> Iterator:
+    images, labels = cifar_arrays(root)
+    padded = np.pad(images, [(0, 0), (4, 4), (4, 4), (0, 0)])
+    steps = A.Compose([A.RandomCrop(32, 32), A.HorizontalFlip(), *more])
+    return batches(Mapped(padded, labels, lambda x: steps(image=x)["image"]), CIFAR_BATCH, signed)
+
+
+def cifar_standard(root: Path) -> Iterator:
+    return cifar(root)
+
+
+def cifar_strong(root: Path) -> Iterator:
+    """It has no TrivialAugment, so this picks one of its 14 counterparts."""
+    moves = [
+        *({"shear": {"x": (-45, 45), "y": (0, 0)}}, {"shear": {"x": (0, 0), "y": (-45, 45)}}),
+        *(
+            {"translate_px": {"x": (-32, 32), "y": (0, 0)}},
+            {"translate_px": {"x": (0, 0), "y": (-32, 32)}},
+        ),
+        {"rotate": (-135, 135)},
+    ]
+    ops = [
+        *(A.Affine(**move, interpolation=cv2.INTER_NEAREST, p=1) for move in moves),
+        A.NoOp(p=1),
+        A.RandomBrightnessContrast(0.99, 0, p=1),
+        A.RandomBrightnessContrast(0, 0.99, p=1),
+        A.HueSaturationValue(0, 99, 0, p=1),
+        A.Sharpen(p=1),
+        A.Posterize((2, 7), p=1),
+        A.Solarize((0, 1), p=1),
+        A.AutoContrast(p=1),
+        A.Equalize(p=1),
+    ]
+    return cifar(root, A.OneOf(ops, p=1), A.Erasing(fill=128, p=0.25))
+
+
+def loaded(path: str) -> np.ndarray:
+    return cv2.resize(cv2.imread(path, cv2.IMREAD_COLOR_RGB), (256, 256))
+
+
+def augmented(image: np.ndarray) -> np.ndarray:
+    """Its own colour transforms clip, so these steps are OpenCV's and NumPy's."""
+    image = CROP(image=image)["image"].astype(np.float32)
+    image += random.uniform(-63, 63)
+    rows, means = image.reshape(224, -1), np.tile(np.float32(cv2.mean(image)[:3]), 224)
+    rows -= means
+    rows *= random.uniform(0.2, 1.8)
+    rows += means
+    mean, deviation = cv2.meanStdDev(rows)
+    rows -= mean.item()
+    rows /= deviation.item()
+    return image
+
+
+def image_list(root: Path) -> Iterator:
+    return batches(Mapped(*listed_images(root), lambda path: augmented(loaded(path))), BATCH)
+
+
+def image_list_decoded(root: Path) -> Iterator:
+    paths, labels = listed_images(root)
+    return batches(Mapped(list(map(loaded, paths)), labels, augmented), BATCH)

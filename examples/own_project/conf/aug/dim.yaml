@@ -1,0 +1,2 @@
+defaults: [flip, _self_]
+dim: {_target_: shapes.Dim, darkest: 0.8}

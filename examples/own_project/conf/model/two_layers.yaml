@@ -1,0 +1,2 @@
+_target_: shapes.TwoLayers
+width: 16

@@ -1,0 +1,81 @@
+import sys
+
+import pytest
+
+from pipelines.commands import VERBS
+from tests.driving import command, process, refusal
+
+QUICK = [
+    ("train batchsize=3", "Did you mean batch_size?"),
+    ("train epochs=3", "Did you mean trainer.epochs?"),
+    ("train dataset.crop_size=3", "not a setting of what you chose"),
+    ("train dataset=cifra", "Did you mean cifar?"),
+    ("train aug=heavy", "color_distort, flip, mix"),
+    ("train trainer.epochs=0", "trainer.epochs=0 is not valid"),
+    ("train trainer.epochs=ten", "integer"),
+    ("train loader.cache=maybe", "'auto'"),
+    ("train +trainer.epoch=1", "Did you mean epochs?"),
+    ("train dataset.root=nowhere", "nowhere does not exist"),
+    ("train seed=0,1", "Add -m"),
+    ("train dataset cifar", "KEY=VALUE"),
+    ("train seed=(", "Cannot read"),
+    ("train seed=${nothing}", "nothing"),
+    ("train resume=nowhere", "does not exist"),
+    ("train resume=.", "not a run folder"),
+    ("train --config-dir nowhere", "not a folder"),
+    ("trian", "Did you mean train?"),
+    ("evaluate", "run=... is missing"),
+    ("export run=. checkpoint=first", "'best' or 'last'"),
+    ("report run=outputs/none", "does not exist"),
+    ("cache claer=true", "Did you mean clear?"),
+    ("prepare dataset=mnist output=x", "'cifar'"),
+]
+AFTER_TENSORFLOW = [
+    ("train task=restore", "task=restore needs batches with input, target"),
+    ("train dataset=anime_faces task=classify", "use task=gan"),
+    ("train model=dcgan", "needs a model that is a Backbone"),
+    ("train dataset.channels=2", "1 or 3"),
+    ("train aug=strong aug.erase.probability=2", "aug.erase.probability=2 is not valid"),
+    ("train optimizer.learning_rate=-1", "optimizer.learning_rate=-1"),
+    ("train trainer.accumulate=5", "does not divide"),
+    ("train trainer.strategy=multi_worker", "TF_CONFIG"),
+    ("train init_from=nowhere", "does not exist"),
+    ("train hydra.run.dir=/dev/null/run", "Not a directory"),
+    ("prepare dataset=fonts output=x", "input=... is missing"),
+]
+
+
+@pytest.mark.parametrize(("line", "cause"), QUICK + AFTER_TENSORFLOW)
+def test_a_mistake_gets_a_short_message(tmp_path, monkeypatch, capsys, line, cause):
+    monkeypatch.chdir(tmp_path)
+    message = refusal(capsys, *line.split())
+    assert cause in message
+    assert len(message.partition("Usage")[0].splitlines()) <= 2
+
+
+def test_help_config_and_quick_mistakes_do_not_import_tensorflow(tmp_path):
+    lines = [f"{verb} --help" for verb in VERBS] + ["train --cfg job"] + [line for line, _ in QUICK]
+    code = f"""
+import contextlib, sys
+from pipelines.commands import main
+for line in {lines}:
+    with contextlib.suppress(SystemExit):
+        main(line.split())
+    assert "tensorflow" not in sys.modules, line
+"""
+    done = process(sys.executable, "-c", code, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert all(f"Usage: pipelines {verb}" in done.stdout for verb in VERBS)
+
+
+def test_a_config_with_a_built_ins_name_is_not_silently_ignored(tmp_path, capsys):
+    (tmp_path / "aug").mkdir()
+    (tmp_path / "aug/strong.yaml").write_text("{}")
+    assert "Rename it" in refusal(capsys, "train", "--config-dir", tmp_path)
+
+
+def test_a_full_disk_is_named(tmp_path, capsys):
+    (tmp_path / ".results.json.partial").symlink_to("/dev/full")
+    with pytest.raises(SystemExit):
+        command("train", f"hydra.run.dir={tmp_path}")
+    assert "No space left" in capsys.readouterr().err

@@ -1,0 +1,68 @@
+import hydra
+import pytest
+
+import pipelines
+from pipelines.config import saved
+from pipelines.config.composing import CONF, compose
+from pipelines.config.launching import folder_name
+from pipelines.tracking.run_folder import RunFolder
+
+
+@pytest.mark.parametrize(
+    ("overrides", "task", "model"),
+    [
+        ([], "Classify", "SmallResNet"),
+        (["dataset=fonts"], "Glyph", "StyleUNet"),
+        (["task=gan"], "Gan", "DCGAN"),
+        (["dataset=landmarks", "model=resnet50"], "Landmarks", "ResNet"),
+        (["experiment=lfpw"], "Landmarks", "SmallResNet"),
+        (["experiment=deblur"], "Restore", "Restorer"),
+        (["experiment=glyphs"], "Glyph", "StyleUNet"),
+        (["experiment=anime_gan"], "Gan", "DCGAN"),
+        (["experiment=finetune"], "Classify", "Pretrained"),
+    ],
+)
+def test_the_dataset_picks_the_task_and_the_task_the_model(overrides, task, model):
+    config = compose(overrides)
+    assert [config[key]["_target_"].split(".")[-1] for key in ("task", "model")] == [task, model]
+
+
+def test_presets_keep_drop_or_add_to_the_recipe():
+    recipe = compose(["aug=standard"])["aug"]["recipe"]
+    assert list(recipe) == ["shift", "flip"]
+    assert compose(["aug=none"])["aug"] == {"recipe": None}
+    assert compose(["aug=flip"])["aug"] == {"recipe": None, "flip": recipe["flip"]}
+    mix = compose(["aug=mix"])["aug"]
+    assert (mix.keys(), mix["recipe"]) == ({"recipe", "policy", "erase", "mix"}, recipe)
+
+
+def test_load_works_inside_another_hydra_app(tmp_path):
+    (tmp_path / "theirs.yaml").write_text("answer: 42")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
+        assert pipelines.load("batch_size=7").batch_size == 7
+        assert hydra.compose("theirs").answer == 42
+
+
+@pytest.mark.parametrize("text", ["${seed}", "\\${a}\\", "it's, [é] = <b>", "1e3", "a: #b"])
+def test_text_stays_text_in_a_saved_config(tmp_path, text):
+    config = compose([f"logger.name={text}"])
+    saved.write_config(RunFolder(tmp_path), config, saved.Origin())
+    assert saved.read_config(RunFolder(tmp_path)) == config
+    assert config["logger"]["name"] == text
+
+
+def test_a_run_that_lacks_a_newer_setting_still_goes_on():
+    old, new = compose([]), compose(["trainer.epochs=20"])
+    del old["trainer"]["accumulate"]
+    assert saved.continued(old, new, ["trainer.epochs=20"])["trainer"]["epochs"] == 20
+
+
+def test_jobs_with_paths_get_plain_and_distinct_folders():
+    names = {folder_name(f"dataset.root={root}") for root in ("a/b", "a_b", "a b", "x" * 300)}
+    assert len(names) == 4
+    assert all("/" not in name and len(name) < 200 for name in names)
+
+
+def test_every_experiment_composes():
+    for path in CONF.glob("experiment/*.yaml"):
+        assert compose([f"experiment={path.stem}"]) != compose([])

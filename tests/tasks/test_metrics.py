@@ -1,0 +1,115 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import ndimage, stats
+from skimage import metrics
+
+import pipelines
+from pipelines import Kind, Schema, UserError, models, tasks
+from pipelines.tasks import fidelity, swd
+from tests.making import noise, smooth
+
+GOAL = {"objective": "val/x", "direction": "minimize"}
+
+
+def test_psnr_and_ssim_match_scikit_image():
+    target = smooth(40, 50).astype(np.float32)
+    output = target * 0.9 + noise(40, 50, 3) / np.float32(12)
+    assert fidelity.psnr(output[None], target[None]) == pytest.approx(
+        metrics.peak_signal_noise_ratio(target, output, data_range=255), abs=1e-3
+    )
+    expected = metrics.structural_similarity(
+        target,
+        output,
+        data_range=255,
+        channel_axis=2,
+        gaussian_weights=True,
+        use_sample_covariance=False,
+    )
+    assert fidelity.ssim(tf.constant(output[None]), tf.constant(target[None])) == pytest.approx(
+        expected, abs=1e-3
+    )
+
+
+def test_swd_of_single_values_is_the_wasserstein_distance():
+    random = np.random.default_rng(0)
+    one, other = random.normal(size=500), random.exponential(size=500)
+    expected = stats.wasserstein_distance(stats.zscore(one), stats.zscore(other))
+    assert swd.distance(one.reshape(-1, 1, 1), other.reshape(-1, 1, 1)) == pytest.approx(
+        expected, 1e-4
+    )
+
+
+def test_the_pyramid_and_its_patches():
+    image = noise(32, 34, 1).astype(np.float32)
+    fine, coarse = swd.laplacian_pyramid(tf.constant(image[None]))
+    taps = np.array([1, 4, 6, 4, 1]) / 16
+    blurred = ndimage.convolve(image[..., 0], np.outer(taps, taps), mode="mirror")[::2, ::2]
+    np.testing.assert_allclose(coarse[0, ..., 0], blurred, atol=1e-3)
+    enlarged = ndimage.zoom(blurred, 2, order=1, mode="nearest", grid_mode=True)
+    np.testing.assert_allclose(fine[0, ..., 0], image[..., 0] - enlarged, atol=1e-3)
+    found = swd.patches(tf.constant(image[None]), tf.constant([[[0.0, 0.999]]]))
+    np.testing.assert_array_equal(np.reshape(found, (7, 7, 1)), image[:7, -7:])
+
+
+@pytest.mark.parametrize(("size", "levels"), [((32, 32), 3), ((64, 64), 4), ((21, 50), 2)])
+def test_the_gans_depth_follows_the_image(size, levels):
+    generator = models.DCGAN(width=2).generator(size, 3, 0)
+    assert generator.output_shape == (None, *size, 3)
+    assert (
+        sum(isinstance(layer, keras.layers.Conv2DTranspose) for layer in generator.layers) == levels
+    )
+
+
+def test_landmark_errors():
+    schema = pipelines.load("dataset=landmarks").schema
+    task = tasks.Landmarks(schema=schema, model=models.SmallResNet(widths=(2,)), **GOAL)
+    true = np.random.default_rng(0).random((2, 68, 2), np.float32)
+    true[:, [36, 45]] = [[0.3, 0.4], [0.6, 0.8]]
+    predicted = true + np.float32([[[0.03, 0]], [[0.03, 0.04]]])
+    scores = {"nme": task.score({"points": true}, {"points": predicted})["nme"].numpy()}
+    assert task.summarize(scores) == pytest.approx({"nme": 0.08, "failure_rate": 0.5}, abs=1e-6)
+
+
+def test_class_weights():
+    kinds = {"image": Kind.INPUT, "label": Kind.LABEL}
+    schema = Schema(kinds=kinds, size=(4, 4), classes=("a", "7"), class_counts=(30, 10))
+
+    def weights(setting):
+        model = models.SmallResNet(widths=(2,))
+        return tasks.Classify(
+            schema=schema, model=model, class_weights=setting, **GOAL
+        ).weights.tolist()
+
+    assert weights("balanced") == pytest.approx([2 / 3, 2])
+    assert weights({7: 5}) == [1, 5]
+    with pytest.raises(UserError, match="no class is called b"):
+        weights({"b": 1})
+
+
+@pytest.mark.slow
+def test_restores_optional_losses(tmp_path):
+    vgg = keras.applications.VGG19(include_top=False, weights=None)
+    vgg.save_weights(tmp_path / "vgg.weights.h5")
+    schema = Schema(
+        kinds={"input": Kind.INPUT, "target": Kind.TARGET}, size=(32, 32), normalization="raw"
+    )
+    options = {
+        "total_variation": 2.0,
+        "perceptual": 3.0,
+        "vgg_weights": str(tmp_path / "vgg.weights.h5"),
+    }
+    task = tasks.Restore(schema=schema, model=models.Restorer(), pixel_loss="l2", **options, **GOAL)
+    task.prepare_to_train()
+    x, y = (noise(1, 32, 32, 3, seed=seed).astype(np.float32) for seed in (0, 1))
+    features = keras.Model(vgg.input, vgg.get_layer("block3_conv3").output)
+    seen = [features(image[..., ::-1] - np.float32([103.939, 116.779, 123.68])) for image in (x, y)]
+    expected = {  # an untrained restorer returns its input
+        "pixel": np.mean(((x - y) / 255) ** 2),
+        "variation": sum(np.abs(np.diff(x / 255, axis=axis)).sum() for axis in (1, 2)) / x.size,
+        "perceptual": np.abs(seen[0] - seen[1]).mean() / 255,
+    }
+    expected["loss"] = expected["pixel"] + 2 * expected["variation"] + 3 * expected["perceptual"]
+    losses = task.losses({"input": tf.constant(x), "target": tf.constant(y)}, None)
+    assert {name: float(value) for name, value in losses.items()} == pytest.approx(expected, 1e-3)

@@ -1,0 +1,158 @@
+"""Several devices and workers against one."""
+
+import json
+import os
+import socket
+import subprocess
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from pipelines.models import Backbone
+from pipelines.tasks import Classify
+from tests import making
+from tests.driving import (
+    PROJECT,
+    QUIET,
+    SMALL,
+    TRAIN,
+    arrays,
+    command,
+    history,
+    results,
+    train,
+    wait_for,
+)
+
+pytestmark = pytest.mark.slow
+MIRRORED = ("trainer.strategy=mirrored", "trainer.cpu_devices=2")
+TASKS = ["cifar", "anime_tags", "fonts", "edof_pairs", "landmarks"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unnormalized(Backbone):
+    def features(self, images):
+        return keras.layers.Conv2D(4, 3, 2, activation="tanh")(images)
+
+
+class MaskProbe(Classify):
+    def losses(self, batch, draw):
+        mask = self.network.layers[-3](tf.ones(64), training=True)
+        context = tf.distribute.get_replica_context()
+        gap = tf.reduce_mean(tf.abs(mask - context.all_reduce("MEAN", mask)))
+        return super().losses(batch, draw) | {"gap": gap}
+
+
+def without_batch_norm(root):
+    own = ("~model.widths", "~model.blocks", "~model.working_size", "batch_size=8", "aug=mix")
+    steps = ("schedule=constant", "optimizer=sgd", "trainer.log_every=1", "loader.val_batch_size=3")
+    return (f"dataset.root={root}", f"model._target_={__name__}.Unnormalized", *own, *steps)
+
+
+def assert_close(folder, single):
+    for name, expected in arrays(single).items():
+        np.testing.assert_allclose(arrays(folder)[name], expected, atol=2e-5, err_msg=name)
+    assert history(folder) == [pytest.approx(line, abs=2e-5) for line in history(single)]
+    rows = (folder / "predictions.csv").read_text().splitlines()[1:]
+    assert [int(row.partition(",")[0]) for row in rows] == list(range(13))
+
+
+def test_two_devices_train_as_one(tmp_path):
+    run = (*without_batch_norm(making.cifar(tmp_path / "data")), "trainer.max_steps=10")
+    assert_close(train(tmp_path / "two", *run, *MIRRORED), train(tmp_path / "one", *run))
+    assert "on CPU:0, CPU:1" in (tmp_path / "two/train.log").read_text()
+
+
+def test_replicas_draw_their_own_dropout(tmp_path):
+    probe = (f"task._target_={__name__}.MaskProbe", "model.dropout=0.5", "trainer.max_steps=2")
+    train(tmp_path, *SMALL["cifar"], *MIRRORED, *probe)
+    assert history(tmp_path)[0]["train/gap"] > 0.3
+
+
+@pytest.mark.parametrize("dataset", TASKS)
+def test_every_task_steps_on_two_devices_with_xla_and_mixed_precision(tmp_path, dataset):
+    half = "mixed_bfloat16" if dataset == "landmarks" else "mixed_float16"
+    fast = ("trainer.xla=true", f"trainer.precision={half}", "trainer.clip_norm=5")
+    judged = ("task.adversarial=0.01",) if dataset == "fonts" else ()
+    train(
+        tmp_path,
+        f"dataset={dataset}",
+        *SMALL[dataset],
+        *MIRRORED,
+        *fast,
+        *judged,
+        "trainer.max_steps=12",
+    )
+    assert all(np.isfinite(value) for value in results(tmp_path)["metrics"].values())
+    # The loss scale may skip the first few updates, but not all of them.
+    states = [v for name, v in arrays(tmp_path, part="optimizer").items() if v.ndim > 1]
+    assert np.mean([state.any() for state in states]) > 0.9
+
+
+def workers(stack, *arguments):
+    with socket.socket() as one, socket.socket() as other:
+        for each in (one, other):
+            each.bind(("127.0.0.1", 0))
+        addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in (one, other)]
+    started = []
+    for index in range(2):
+        config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
+        environment = os.environ | {"TF_CONFIG": json.dumps(config), "PYTHONPATH": str(PROJECT)}
+        started.append(
+            stack.enter_context(
+                subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE, text=True)
+            )
+        )
+        stack.callback(started[-1].kill)
+    return started
+
+
+def test_two_workers_train_as_one_and_outlive_a_kill(tmp_path):
+    folder = tmp_path / "two"
+    run = (*without_batch_norm(making.cifar(tmp_path / "data")), "trainer.evaluate_every=10")
+    job = (
+        *TRAIN,
+        f"hydra.run.dir={folder}",
+        *QUIET,
+        *run,
+        "trainer.strategy=multi_worker",
+        "resume=auto",
+    )
+    with ExitStack() as stack:
+        chief, other = workers(stack, *job, "trainer.max_steps=100000")
+        wait_for(lambda: (folder / "checkpoints/last.npz").exists() or chief.poll() is not None)
+        other.kill()
+        assert "Lost contact" in chief.communicate(timeout=120)[1]
+        assert chief.returncode == 1
+    end = int(arrays(folder)["model/optimizer/0"]) + 10
+    with ExitStack() as stack:
+        for worker in workers(stack, *job, f"trainer.max_steps={end}"):
+            assert worker.wait(120) == 0, worker.stderr.read()
+    command("train", f"resume={folder}", "trainer.strategy=single", f"trainer.max_steps={end + 10}")
+    assert_close(folder, train(tmp_path / "one", *run, f"trainer.max_steps={end + 10}"))
+
+
+def test_every_task_trains_on_two_workers(tmp_path):
+    runs = [
+        [
+            "train",
+            f"hydra.run.dir={tmp_path / name}",
+            "logger=none",
+            f"dataset={name}",
+            *SMALL[name],
+        ]
+        for name in TASKS[1:]
+    ]
+    steps = ["trainer.strategy=multi_worker", "trainer.max_steps=2"]
+    code = f"from pipelines.commands import main\nfor run in {runs}: main(run + {steps})"
+    with ExitStack() as stack:
+        for worker in workers(stack, TRAIN[0], "-c", code):
+            assert worker.wait(300) == 0, worker.stderr.read()
+    for name in TASKS[1:]:
+        found = results(tmp_path / name)
+        assert found["best"]["metrics"][found["objective"]] > 0
+        assert (tmp_path / name / "train.log").read_text().count("Finished") == 1
