@@ -38,9 +38,8 @@ def long_list(folder: Path, lines: int = 1_300_000) -> None:
     before, started = megabytes(), time.perf_counter()
     pipe = pipelines.load("dataset=image_list", f"dataset.root={folder}", "loader.cache=false")
     next(iter(pipe.batches("train")))
-    print(
-        f"{lines:,} lines: first batch after {time.perf_counter() - started:.1f} s, peak {megabytes('VmHWM') - before:.0f} MB more"
-    )
+    seconds, added = time.perf_counter() - started, megabytes("VmHWM") - before
+    print(f"{lines:,} lines: first batch after {seconds:.1f} s, with a peak of {added:.0f} MB more")
 
 
 def records(folder: Path) -> None:
@@ -59,9 +58,8 @@ def records(folder: Path) -> None:
             path.unlink()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        print(
-            f"{count:,} records: {np.median(seconds[:5]):.3f} s, peak {peak / 1e6:.2f} MB, index {index.nbytes / 1e6:.2f} MB"
-        )
+        memory = f"peak {peak / 1e6:.2f} MB, index {index.nbytes / 1e6:.2f} MB"
+        print(f"{count:,} records: {np.median(seconds[:5]):.3f} s, {memory}")
 
 
 def start(folder: Path) -> None:

@@ -62,9 +62,8 @@ def main(run: RunFolder) -> None:
     timetable.evaluate_every = timetable.total
     trainer.train(TakingTurns(run, None), StopRequest())
     for name, (_, *found) in rates.items():  # the first turn builds the graphs
-        print(
-            f"{name:<10} {statistics.median(found):,.0f} images/s ({min(found):,.0f} to {max(found):,.0f})"
-        )
+        spread = f"{min(found):,.0f} to {max(found):,.0f}"
+        print(f"{name:<10} {statistics.median(found):,.0f} images/s ({spread})")
     ratios = [ours / bare for ours, bare in zip(*rates.values(), strict=True)][1:]
     print(f"ratio      {statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})")
 

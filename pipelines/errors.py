@@ -36,6 +36,10 @@ def report(fault: DataError) -> None:
     collected.append(fault)
 
 
+def faults_so_far() -> int:
+    return len(_collected.get() or ())
+
+
 @contextmanager
 def collecting() -> Iterator[list[DataError]]:
     faults: list[DataError] = []

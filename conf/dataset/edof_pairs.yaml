@@ -15,6 +15,7 @@ aug:
     flip: {_target_: pipelines.transforms.Flip, probability: 0.5}
 batch_size: 2
 trainer:
-  epochs: 40
+  epochs: 100
+  evaluate_every: 40
 optimizer:
-  learning_rate: 0.002
+  learning_rate: 0.003

@@ -3,7 +3,9 @@
 defaults:
   - _self_
   - override /dataset: edof_pairs
-dataset: {train_size: 48}
-batch_size: 8
+dataset: {train_size: 56}
+batch_size: 6
 loader: {val_batch_size: 4}
-trainer: {max_steps: 3000, evaluate_every: 500}
+model: {width: 40}
+optimizer: {learning_rate: 0.002, betas: [0.9, 0.99]}
+trainer: {max_steps: 5000, evaluate_every: 1000}

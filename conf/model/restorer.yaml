@@ -1,3 +1,3 @@
 _target_: pipelines.models.Restorer
-width: 24 # features in every layer
+width: 32 # features in every layer
 blocks: 3 # residual blocks of two convolutions

@@ -6,7 +6,7 @@ task:
   _target_: pipelines.tasks.Restore
   objective: val/psnr # picks the best checkpoint, stops early and ranks a sweep
   direction: maximize # or minimize
-  pixel_loss: l1 # or l2
+  pixel_loss: log_l2 # the logarithm of each image's squared error, as in PSNR; or l1, l2
   total_variation: 0.0 # weight of the output's total variation
   perceptual: 0.0 # weight of the distance between VGG19 features
   vgg_weights: imagenet # downloaded by Keras if perceptual is above 0; or a weights file

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from pipelines.errors import DataError, report
+from pipelines.errors import DataError, faults_so_far, report
 from pipelines.formats.folders import EXTENSIONS
 from pipelines.formats.text import MAX_LINE_LENGTH, read_lines
 
@@ -62,6 +62,7 @@ class ListReader:
         check_header: Callable[[list[str]], None] = lambda columns: None,
     ) -> Iterator[Row[Value]]:
         started = False
+        earlier_faults = faults_so_far()
         titles = 0
         for number, line in read_lines(path, self.max_line_length):
             if line.startswith(("#", '"#')) or not line.strip(',;"\t '):
@@ -77,7 +78,7 @@ class ListReader:
                 yield Row(number, image, parse(rest))
             except DataError as fault:
                 report(fault.at(f"{path}, line {number}"))
-        if not started and path.is_file():
+        if not started and faults_so_far() == earlier_faults:
             report(DataError("no line names an image.", kind="bad line", where=path))
 
     def split(self, line: str) -> tuple[str, Rest]:

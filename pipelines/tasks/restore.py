@@ -18,6 +18,8 @@ from pipelines.transforms import Draw
 from pipelines.transforms.normalization import NORMALIZATIONS, Rescale, to_pixels
 from pipelines.transforms.pixels import rounded
 
+ERROR_FLOOR = 2.5e-4  # 36 dB; else the flattest crops would rule a logarithmic loss
+
 
 @dataclass(kw_only=True)
 class Restore(Task):
@@ -27,7 +29,7 @@ class Restore(Task):
     picture_title = "input, output, target"
 
     model: Restorer
-    pixel_loss: Literal["l1", "l2"] = "l1"
+    pixel_loss: Literal["l1", "l2", "log_l2"] = "log_l2"
     total_variation: NonNegativeFloat = 0.0
     perceptual: NonNegativeFloat = 0.0
     vgg_weights: str = "imagenet"
@@ -54,10 +56,13 @@ class Restore(Task):
         self.vgg.trainable = False
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
-        output = self.normalization.undone(self.network(batch["input"], training=True))
+        output = self.normalization.undone(self._restored(batch["input"], training=True))
         target = self.normalization.undone(batch["target"])
         distance = tf.abs if self.pixel_loss == "l1" else tf.square
-        parts = {"pixel": tf.reduce_mean(distance((output - target) / 255))}
+        errors = tf.reduce_mean(distance((output - target) / 255), [1, 2, 3])
+        if self.pixel_loss == "log_l2":
+            errors = tf.math.log1p(errors / ERROR_FLOOR)
+        parts = {"pixel": tf.reduce_mean(errors)}
         loss = parts["pixel"]
         if self.total_variation:
             values = tf.cast(tf.size(output), tf.float32)
@@ -70,7 +75,7 @@ class Restore(Task):
         return {"loss": loss} | (parts if len(parts) > 1 else {})
 
     def predict(self, batch: Batch) -> Batch:
-        return {"output": self.network(batch["input"], training=False)}
+        return {"output": self._restored(batch["input"], training=False)}
 
     def baselines(self) -> dict[str, Predictor]:
         return {"": lambda batch: {"output": batch["input"]}}
@@ -85,6 +90,12 @@ class Restore(Task):
 
     def serve(self, batch: Batch) -> Batch:
         return {"image": rounded(to_pixels(self.predict(batch)["output"], self.schema))}
+
+    def _restored(self, images: tf.Tensor, training: bool) -> tf.Tensor:
+        height, width = tf.unstack(tf.shape(images)[1:3])
+        even = tf.pad(images, [[0, 0], [0, height % 2], [0, width % 2], [0, 0]], "SYMMETRIC")
+        restored = self.network(even, training=training)[:, :height, :width]
+        return tf.ensure_shape(restored, images.shape)
 
     def _features(self, pixels: tf.Tensor) -> tf.Tensor:
         rgb = tf.tile(pixels, [1, 1, 1, 3 // self.schema.channels])

@@ -4,10 +4,12 @@ import logging
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 from PIL import Image
 from pydantic import PositiveFloat
@@ -119,12 +121,16 @@ class WandbRun:
             return wandb.init(mode="disabled", **options)
         try:
             if self.settings.mode == "online" or (self.settings.mode == "auto" and is_logged_in()):
-                run = wandb.init(mode="online", resume="allow", allow_val_change=True, **options)
+                # The client would go on retrying in the background, and hold up the exit.
+                with suppress(HTTPError), urlopen(wandb.setup().settings.base_url, timeout=seconds):
+                    pass
+                # The client never frees the id of a start that failed.
+                online, options = options, options | {"id": f"{options['id']}-offline"}
+                run = wandb.init(mode="online", resume="allow", allow_val_change=True, **online)
                 log.info("W&B: %s", run.url)
                 return run
         except Exception as error:
             log.warning("W&B cannot be reached, so this run is logged offline: %s", error)
-            wandb.teardown()
         return wandb.init(mode="offline", **options)
 
     def _log_model(self) -> None:

@@ -1,6 +1,6 @@
 """The devices and workers that a run trains on."""
 
-import logging
+import functools
 import os
 import pickle
 from dataclasses import dataclass
@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from pipelines.errors import UserError
 
-log = logging.getLogger(__name__)
 Value = TypeVar("Value")
 
 
@@ -22,8 +21,12 @@ class Cluster:
     workers: int = 1
 
     @classmethod
+    @functools.cache
     def join(cls, kind: str) -> "Cluster":
-        """A multi-worker cluster must be joined before TensorFlow runs anything."""
+        """Once a process: a second strategy would reuse the first one's collective keys.
+
+        A multi-worker cluster must be joined before TensorFlow runs anything.
+        """
         if kind == "multi_worker":
             strategy = tf.distribute.MultiWorkerMirroredStrategy(_resolver())
             contexts: list[tf.distribute.InputContext] = []

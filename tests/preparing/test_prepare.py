@@ -12,7 +12,7 @@ AS_STORED = (
     "aug=none",
     "loader.shuffle=false",
     "dataset.val_fraction=0",
-    "dataset.normalization=raw",
+    "loader.normalization=raw",
 )
 
 

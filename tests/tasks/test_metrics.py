@@ -16,7 +16,7 @@ GOAL = {"objective": "val/x", "direction": "minimize"}
 def test_psnr_and_ssim_match_scikit_image():
     target = smooth(40, 50).astype(np.float32)
     output = target * 0.9 + noise(40, 50, 3) / np.float32(12)
-    assert fidelity.psnr(output[None], target[None]) == pytest.approx(
+    assert fidelity.psnr(output[None], target[None]).numpy() == pytest.approx(
         metrics.peak_signal_noise_ratio(target, output, data_range=255), abs=1e-3
     )
     expected = metrics.structural_similarity(
@@ -27,9 +27,9 @@ def test_psnr_and_ssim_match_scikit_image():
         gaussian_weights=True,
         use_sample_covariance=False,
     )
-    assert fidelity.ssim(tf.constant(output[None]), tf.constant(target[None])) == pytest.approx(
-        expected, abs=1e-3
-    )
+    assert fidelity.ssim(
+        tf.constant(output[None]), tf.constant(target[None])
+    ).numpy() == pytest.approx(expected, abs=1e-3)
 
 
 def test_swd_of_single_values_is_the_wasserstein_distance():

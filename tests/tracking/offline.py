@@ -13,4 +13,4 @@ def leet(verb, folder, *options):
 def records(folder, kind):
     command = [sys.executable, "-m", "wandb", "leet", "inspect", str(folder), "--json"]
     found = map(json.loads, subprocess.check_output(command).splitlines())
-    return [each["record"][kind] for each in found if each["type"] == kind]
+    return [each[kind] for each in found if each["type"] == kind]
