@@ -15,6 +15,11 @@ def batches(examples: tf.data.Dataset, work: Callable, size: int = BATCH) -> Ite
     return (batch[0] for batch in mapped.batch(size, drop_remainder=True).prefetch(2))
 
 
+def read_jpeg(path: tf.Tensor) -> tf.Tensor:
+    """With the pixels that all the others give. The default DCT is quicker, and less exact."""
+    return tf.io.decode_jpeg(tf.io.read_file(path), 3, dct_method="INTEGER_ACCURATE")
+
+
 def cifar_standard(root: Path) -> Iterator:
     def work(image: tf.Tensor, label: tf.Tensor) -> tuple:
         image = tf.image.random_crop(tf.pad(image, [[4, 4], [4, 4], [0, 0]]), (32, 32, 3))
@@ -25,7 +30,7 @@ def cifar_standard(root: Path) -> Iterator:
 
 def image_list(root: Path) -> Iterator:
     def work(path: tf.Tensor, label: tf.Tensor) -> tuple:
-        image = tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(path), 3), (256, 256))
+        image = tf.image.resize(read_jpeg(path), (256, 256))
         image = tf.image.random_brightness(tf.image.random_crop(image, (224, 224, 3)), 63)
         return tf.image.per_image_standardization(tf.image.random_contrast(image, 0.2, 1.8)), label
 
@@ -49,7 +54,7 @@ def fonts(root: Path) -> Iterator:
 
 def edof_pairs(root: Path) -> Iterator:
     def work(paths: tf.Tensor) -> tuple:
-        pair = tf.stack([tf.io.decode_jpeg(tf.io.read_file(paths[i]), 3) for i in range(2)])
+        pair = tf.stack([read_jpeg(paths[i]) for i in range(2)])
         pair = tf.image.random_crop(pair, (2, 224, 224, 3))
         pair = tf.cond(tf.random.uniform([]) < 0.5, lambda: tf.reverse(pair, [2]), lambda: pair)
         return tuple(tf.unstack(tf.cast(pair, tf.float32) - [123.68, 116.779, 103.939]))

@@ -18,6 +18,8 @@ def output_folder(
         raise UserError(f"output={path} is a file. Name a folder.")
     if path == Path.cwd() or any(given.resolve().is_relative_to(path) for given in inputs):
         raise UserError(f"output={path} holds the input or is the current folder. Name a new one.")
+    if any(path.is_relative_to(given.resolve()) for given in inputs):
+        raise UserError(f"output={path} is inside the input, and would be read as part of it.")
     if path.exists() and any(path.iterdir()):
         if not (path / marker).exists():
             raise UserError(f"{path} is not empty, and this command did not make it. Name another.")

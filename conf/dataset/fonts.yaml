@@ -13,3 +13,5 @@ aug:
   recipe:
     crop: {_target_: pipelines.transforms.RandomCrop}
 batch_size: 4
+trainer:
+  epochs: 5

@@ -1,7 +1,7 @@
 shuffle: true # a new order each epoch; false is file order
 cache: auto # keep loaded images on disk: true, false, or auto where there is room to spare
 on_bad_file: error # or skip: log it, and train on another example in its place
-max_bad_share: 0.1 # with skip, stop all the same once this share of the examples is bad
+max_bad_share: 0.1 # with skip, stop all the same once this share of a split is bad
 val_batch_size: null # null is batch_size
 normalization: null # in place of the dataset's; pretrained models and the GAN set it
 images_are_targets: false # spare them noise, erasing and mixing; the GAN sets it

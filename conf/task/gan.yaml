@@ -7,7 +7,7 @@ defaults:
 task:
   _target_: pipelines.tasks.Gan
   objective: val/swd # picks the best checkpoint, stops early and ranks a sweep
-  direction: minimize # or maximize
+  direction: ${direction_of:${task.objective}} # or maximize, minimize
   conditional: null # true: on the tags or the classes; null: on the tags, if the data has any
 batch_size: 32
 loader:

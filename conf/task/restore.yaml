@@ -5,7 +5,7 @@ defaults:
 task:
   _target_: pipelines.tasks.Restore
   objective: val/psnr # picks the best checkpoint, stops early and ranks a sweep
-  direction: maximize # or minimize
+  direction: ${direction_of:${task.objective}} # or maximize, minimize
   pixel_loss: log_l2 # the logarithm of each image's squared error, as in PSNR; or l1, l2
   total_variation: 0.0 # weight of the output's total variation
   perceptual: 0.0 # weight of the distance between VGG19 features

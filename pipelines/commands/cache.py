@@ -1,7 +1,10 @@
+import re
 import shutil
+from pathlib import Path
 
 from pipelines import storage
 
+OURS = re.compile(r"\.?[0-9a-f]{24}")  # PIPELINES_CACHE_DIR may hold other things
 SECTIONS = {
     "decoded": "loaded images",
     "indexes": "TFRecord indexes and inflated shards",
@@ -18,9 +21,15 @@ def cache(*, clear: bool = False) -> None:
     """
     print(storage.cache_dir())
     for section, content in SECTIONS.items():
-        folder = storage.cache_dir() / section
-        size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-        if clear and section != "downloads" and folder.exists():
-            shutil.rmtree(folder)
+        entries = [
+            e
+            for e in storage.cache_dir().glob(f"{section}/*")
+            if section == "downloads" or OURS.match(e.name)
+        ]
+        files = (path for entry in entries for path in (entry, *entry.rglob("*")))
+        size = sum(path.stat().st_size for path in files if path.is_file())
+        if clear and section != "downloads":
+            for entry in filter(Path.is_dir, entries):
+                shutil.rmtree(entry)
             content += ": cleared"
         print(f"{size / 1e6:>12,.1f} MB  {content}")

@@ -22,6 +22,24 @@ PACKAGE = Path(__file__).parents[1]
 # A wheel carries conf/ inside the package; a checkout has it beside the package.
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
 GROUPS = sorted(path.name for path in CONF.iterdir() if path.is_dir() and path.name != "hydra")
+REQUIRED = (
+    "dataset",
+    "aug",
+    "task",
+    "model",
+    "optimizer",
+    "schedule",
+    "loader",
+    "trainer",
+    "logger",
+)
+HIGHER_IS_BETTER = re.compile("accuracy|psnr|ssim")
+
+OmegaConf.register_new_resolver(
+    "direction_of",
+    lambda metric: "maximize" if HIGHER_IS_BETTER.search(metric) else "minimize",
+    replace=True,
+)
 
 
 def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
@@ -30,7 +48,7 @@ def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
         grammar.parsed(override)
     if config_dir:
         extend_import_path(use_config_dir(config_dir))
-        overrides.append(f"hydra.searchpath=['file://{config_dir.absolute()}']")
+        overrides.append(f"hydra.searchpath=[{grammar.literal(f'file://{config_dir.absolute()}')}]")
     with explained(overrides), hydra_set_aside():
         hydra.initialize_config_dir(str(CONF), version_base="1.3")
         return resolved(hydra.compose("config", overrides))
@@ -39,6 +57,8 @@ def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
 def resolved(composed: DictConfig) -> Config:
     """With absolute paths, so that a saved run means the same from any folder."""
     config = cast(Config, OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
+    if missing := [key for key in REQUIRED if key not in config]:
+        raise UserError(f"A run needs {missing[0]}, so it cannot be removed.")
     for node, key in ((config["dataset"], "root"), (config, "init_from")):
         if node.get(key) == "":
             raise UserError(f"{key} is empty. Is a shell variable unset?")
@@ -53,7 +73,7 @@ def use_config_dir(folder: Path) -> list[str]:
     """Checks a user's config folder, and gives the places where its classes may lie."""
     if not folder.is_dir():
         raise UserError(f"--config-dir {folder} is not a folder.")
-    for path in folder.glob("*/*.yaml"):
+    for path in [*folder.glob("*.yaml"), *folder.glob("*/*.yaml")]:
         built_in = CONF / path.relative_to(folder)
         if built_in.exists() and not built_in.samefile(path):
             raise UserError(f"{path} has a built-in's name, so Hydra would ignore it. Rename it.")
@@ -78,6 +98,10 @@ def hydra_set_aside() -> Iterator[None]:
 
 @contextmanager
 def explained(overrides: Sequence[str]) -> Iterator[None]:
+    for group in (each[:-5] for each in overrides if each.endswith("=null")):
+        if group in GROUPS:
+            mend = f"Write {group}=none" if group in ("aug", "logger") else "Leave it out"
+            raise UserError(f"{group} is a group, and null is not one of its choices. {mend}.")
     try:
         yield
     except MissingConfigException as error:

@@ -34,10 +34,10 @@ def quoted(override: str, sweeping: bool = False) -> str:
     if name in FOLDER_KEYS:
         return f"{key}={QuotedString(os.path.expanduser(value), Quote.single).with_quotes()}"
     if name in LIST_KEYS and (items := as_list(value)) != [value]:
-        return f"{key}=[{','.join(map(_literal, items))}]"
+        return f"{key}=[{','.join(map(literal, items))}]"
     if sweeping and value != "," and not os.path.exists(os.path.expanduser(value)):
-        return f"{key}={','.join(v if v == 'null' else _literal(v) for v in value.split(','))}"
-    return f"{key}{equals}{_literal(value)}"
+        return f"{key}={','.join(v if v == 'null' else literal(v) for v in value.split(','))}"
+    return f"{key}{equals}{literal(value)}"
 
 
 def as_list(value: str) -> list[str]:
@@ -66,5 +66,5 @@ def escaped(value: Any) -> Any:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return QuotedString(escaped(text), Quote.single).with_quotes()

@@ -54,6 +54,9 @@ class HydraTask:
     def __call__(self, composed: DictConfig) -> float | None:
         settings = HydraConfig.get()
         sweeping = settings.mode == RunMode.MULTIRUN
+        has_own_folder = sweeping or "%f" not in OmegaConf.to_yaml(settings.run)
+        if composed.resume == "auto" and not has_own_folder:
+            raise UserError("resume=auto needs a fixed folder. Add hydra.run.dir=FOLDER.")
         choices = settings.runtime.choices
         folder = Path(settings.runtime.output_dir)
         origin = Origin(

@@ -30,7 +30,7 @@ class AnimeTags(Dataset):
     def read(self, root: Path) -> dict[str, Source]:
         shards = TFRecordShards.in_folder(root, self.max_record_bytes)
         only_tags = shards.source(lambda i: {"tags": shards.features(i).floats("label")})
-        stored = len(first_sound(shards.count, only_tags.get)["tags"]) if shards.count else 0
+        stored = len(first_sound(shards.count, only_tags.get)["tags"])
         kept = self.num_tags or stored
         if kept > stored:
             raise UserError(f"dataset.num_tags is {kept}, and the records in {root} have {stored}.")

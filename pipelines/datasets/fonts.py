@@ -86,7 +86,7 @@ class Fonts(Dataset):
             panels = np.split(strip, [width, 2 * width], axis=1)
             return {name: np.asarray(self.fit(p)) for name, p in zip(PANELS, panels, strict=True)}
 
-        labels = np.concatenate([np.zeros((0, 3), object), *map(_labels_of, shards.files)])
+        labels = np.concatenate([_labels_of(file) for file in shards.files])
         style, character, path = labels.T
         # A bad record fails when it is loaded. Until then it must not pass for a new style.
         style[style == ""] = next((name for name in style if name), "unreadable")

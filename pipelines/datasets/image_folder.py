@@ -2,6 +2,7 @@
 
 import logging
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -91,9 +92,11 @@ class ImageFolder(Dataset):
 def split_folders(root: Path) -> dict[str, Path]:
     folders = [path for path in entries(root) if path.is_dir()]
     splits = {SPLIT_NAMES[f.name.lower()]: f for f in folders if f.name.lower() in SPLIT_NAMES}
-    others = [folder.name for folder in folders if folder not in splits.values()]
+    if "train" not in splits:
+        return {"train": root}
+    others = [f.name for f in folders if f not in splits.values() and find_images(f)]
     # A train/ among other classes, with no val/ or test/, is the class of trains.
-    if "train" not in splits or (others and len(splits) == 1):
+    if others and len(splits) == 1:
         return {"train": root}
     if others:
         log.warning("Not used, beside the splits in %s: %s", root, ", ".join(others))
@@ -106,8 +109,21 @@ def labelled_images(folder: Path) -> tuple[list[str], list[str]]:
     in_classes = [path for path in paths if "/" in path]
     if not in_classes:
         return paths, []
+    _refuse_splits_as_classes(folder, in_classes)
     for stray in (path for path in paths if "/" not in path):
         cause = "this image lies beside the class folders. Move it into one, or away."
         report(DataError(cause, kind="no class", where=folder / stray))
     # macOS and Linux spell accents differently, and the classes must match.
     return in_classes, [unicodedata.normalize("NFC", path.split("/")[0]) for path in in_classes]
+
+
+def _refuse_splits_as_classes(folder: Path, paths: list[str]) -> None:
+    inner = defaultdict(set)
+    for top, *rest in (path.split("/", 2) for path in paths):
+        inner[top].add(rest[0] if len(rest) > 1 else None)
+    shared = set.intersection(*inner.values())
+    if len(inner) > 1 and len(shared - {None}) > 1 and any("train" in top.lower() for top in inner):
+        raise UserError(
+            f"{folder} has {', '.join(inner)}, which look like splits with the same classes. "
+            "Name them train, val and test, or point dataset.root at one."
+        )

@@ -60,10 +60,10 @@ class Listing(Generic[Value]):
         return Source(
             count=len(self.paths),
             load=load,
-            name=self.paths.__getitem__,
+            name=self.paths.__getitem__,  # as written, so re-rooting keeps the held-out part
             where=self.where,
             files=files or (lambda number: [self.file(number)]),
-            columns={"path": np.array(self.paths, object)},
+            columns={"path": np.array(list(map(self.reader.rerooted, self.paths)), object)},
         )
 
 

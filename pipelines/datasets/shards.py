@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.datasets.source import Example, Source
-from pipelines.errors import DataError, UserError, report
+from pipelines.errors import UserError
 from pipelines.formats.folders import entries
 from pipelines.formats.tf_example import Features
 from pipelines.formats.tfrecords import RecordFile
@@ -55,13 +55,10 @@ class Shards:
 
 class TFRecordShards(Shards):
     def __init__(self, paths: Sequence[Path], max_bytes: int) -> None:
-        self.files = []
-        for path in tracked(paths, "Indexing", len(paths)):
-            try:
-                self.files.append(RecordFile(path, max_bytes))
-            except DataError as fault:
-                report(fault)
-        super().__init__([file.path for file in self.files], [len(file) for file in self.files])
+        self.files = [
+            RecordFile(path, max_bytes) for path in tracked(paths, "Indexing", len(paths))
+        ]
+        super().__init__(paths, [len(file) for file in self.files])
 
     @classmethod
     def in_folder(cls, root: Path, max_bytes: int) -> "TFRecordShards":

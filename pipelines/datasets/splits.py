@@ -32,10 +32,6 @@ class Data:
         return self.frame
 
     @property
-    def is_sample(self) -> bool:
-        return self.root != self.dataset.locate()
-
-    @property
     def val_is_test(self) -> bool:
         return "val" in self.splits and self.splits["val"] is self.splits.get("test")
 

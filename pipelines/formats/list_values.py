@@ -1,5 +1,6 @@
 """What follows the path in a list: a label, numbers or a second path."""
 
+import logging
 import re
 import unicodedata
 
@@ -7,8 +8,10 @@ import numpy as np
 
 from pipelines.formats.lists import QUOTED, SETTLE, ListReader, Rest, bad_line, unquoted
 
+log = logging.getLogger(__name__)
+
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
-COMMENT = re.compile(r"\s#(\s.*|[^\d\s].*)?$")
+COMMENT = re.compile(r"\s#(\s.*)?$")
 EMPTY_CELLS = {"", "nan", "n/a", "#n/a", "null"}
 LABEL_COLUMNS = {"label", "labels", "class", "class_id", "category", "target"}
 
@@ -19,7 +22,7 @@ def label(rest: Rest) -> str:
         return rest.text
     cell = _first_cell(rest)
     if cell.lower() in EMPTY_CELLS:
-        raise bad_line("there is no label after the path.")
+        raise bad_line("there is no label after the path. A line is a path, then a label.")
     if not NUMBER.fullmatch(cell):
         return unicodedata.normalize("NFC", cell)
     number = float(cell.replace(",", "."))
@@ -43,10 +46,11 @@ def _first_cell(rest: Rest) -> str:
 
 
 def check_label_header(columns: list[str]) -> None:
-    places = [place for place, name in enumerate(columns) if name in LABEL_COLUMNS]
-    starts_with_path = re.fullmatch(r"(file|image|img)?[_ ]?(path|name|id)?", columns[0])
-    if starts_with_path and places and min(places) > 1:
+    places = [place for place, name in enumerate(columns) if name.lower() in LABEL_COLUMNS]
+    if places and 1 not in places:
         raise bad_line(f"the header has the label in column {places[0] + 1}. Move it to column 2.")
+    if len(columns) > 2 and not places:
+        log.warning("The label is taken from column 2, %s. Later columns are ignored.", columns[1])
 
 
 def points(rest: Rest) -> np.ndarray:
@@ -65,12 +69,14 @@ def points(rest: Rest) -> np.ndarray:
         wrong = next((cell for cell in cells if not NUMBER.fullmatch(cell)), text)
         raise bad_line(f"{wrong!r} is not a number.") from error
     if len(values) % 2 or not len(values) or np.abs(values).max() > 1e9:
-        raise bad_line(f"its {len(values)} numbers are not pairs of x and y.")
+        raise bad_line(f"its {len(values)} numbers after the path are not pairs of x and y.")
     return values.astype(np.float32).reshape(-1, 2)
 
 
 def check_points_header(columns: list[str]) -> None:
-    axes = "".join(name[0] for name in columns[1:3] if re.fullmatch(r"[xy]_?\d+", name))
+    axes = "".join(
+        name[0] for name in columns[1:3] if re.fullmatch(r"[xy]_?\d+", name, re.I)
+    ).lower()
     if axes in ("xx", "yx", "yy"):
         raise bad_line(f"the columns go {columns[1]}, {columns[2]}. Order them x0, y0, x1, y1.")
 
@@ -80,13 +86,13 @@ def second_path(rest: Rest, reader: ListReader) -> str:
     if not text.strip(",;") or text.startswith("#"):
         raise bad_line("there is no second path.")
     path, more = reader.split(text)
-    if more.text.strip(",; \t") and not more.text.startswith("#"):
+    if more.delimiter == " " and more.text.strip(",; \t") and not more.text.startswith("#"):
         raise bad_line(f"{more.text!r} follows the two paths. If it is part of one: {SETTLE}")
     return path
 
 
 def check_pair_header(columns: list[str]) -> None:
-    if len(columns) == 2 and columns[0] in ("target", "sharp", "clean", "gt"):
+    if re.search(r"target|sharp|clean|truth|(^|_)gt($|_)", columns[0].lower()):
         raise bad_line(f"the header has {columns[0]} first. The input goes first, then the target.")
 
 

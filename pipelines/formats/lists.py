@@ -20,7 +20,9 @@ log = logging.getLogger(__name__)
 Value = TypeVar("Value")
 
 SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
-IMAGE_END = re.compile(rf"(?:{'|'.join(map(re.escape, EXTENSIONS))})(?=[\s,;\"']|$)", re.IGNORECASE)
+IMAGE_END = re.compile(
+    rf"(?<![\s*])(?:{'|'.join(map(re.escape, EXTENSIONS))})(?=[\s,;\"']|$)", re.IGNORECASE
+)
 QUOTED = re.compile(r""""((?:[^"]|"")*)"(?=[\s,;]|$)|'([^']*)'(?=[\s,;]|$)""")
 FILE_THEN_NUMBER = re.compile(r"""[^\s,;]*([/\\][^\s,;]+|\.[a-zA-Z]\w*)["']?[\s,;]+["']?-?\d""")
 MAX_TITLE_LINES = 10
@@ -63,21 +65,22 @@ class ListReader:
     ) -> Iterator[Row[Value]]:
         started = False
         earlier_faults = faults_so_far()
-        titles = 0
+        headings: list[tuple[int, str]] = []
         for number, line in read_lines(path, self.max_line_length):
-            if line.startswith(("#", '"#')) or not line.strip(',;"\t '):
+            if self._is_comment(line) or not line.strip(',;"\t '):
                 continue
             try:
-                if not started and titles < MAX_TITLE_LINES and not self._is_row(line):
-                    titles += 1
+                if not started and len(headings) < MAX_TITLE_LINES and not self._is_row(line):
+                    headings.append((number, line))
                     log.info("%s, line %d: read as a heading: %.60s", path, number, line)
-                    check_header(_column_names(line))
                     continue
-                started = True
+                is_first, started = not started, True
                 image, rest = self.split(line)
+                if is_first and headings:
+                    _check_if_header(*headings[-1], rest, path, check_header)
                 yield Row(number, image, parse(rest))
             except DataError as fault:
-                report(fault.at(f"{path}, line {number}"))
+                report(fault if fault.where else fault.at(f"{path}, line {number}"))
         if not started and faults_so_far() == earlier_faults:
             report(DataError("no line names an image.", kind="bad line", where=path))
 
@@ -92,10 +95,15 @@ class ListReader:
             path = line[:end]
         if not (path := path.strip()):
             raise bad_line("the path is empty.")
-        return self._cleaned(path), self._rest(line[end:])
+        return path.replace("\\", "/"), self._rest(line[end:])
 
     def locate(self, path: str) -> str:
-        return os.path.join(self.image_root, path)
+        return os.path.join(self.image_root, self.rerooted(path))
+
+    def rerooted(self, path: str) -> str:
+        if self.strip_prefix:
+            return path.removeprefix(self.strip_prefix.replace("\\", "/").rstrip("/") + "/")
+        return path
 
     def _rest(self, text: str) -> Rest:
         if self.delimiter and self.delimiter != " ":
@@ -121,14 +129,14 @@ class ListReader:
         # With no such file, the shortest reading is the one reported as missing.
         return (present or ends)[0]
 
-    def _cleaned(self, path: str) -> str:
-        path = path.replace("\\", "/")
-        if self.strip_prefix:
-            return path.removeprefix(self.strip_prefix.replace("\\", "/").rstrip("/") + "/")
-        return path
-
     def _exists(self, path: str) -> bool:
-        return os.path.isfile(self.locate(self._cleaned(path.strip("\"'"))))
+        return os.path.isfile(self.locate(path.strip("\"'").replace("\\", "/")))
+
+    def _is_comment(self, line: str) -> bool:
+        """Unless it names a file that is there."""
+        if not line.startswith(("#", '"#')):
+            return False
+        return not any(self._exists(line[: end.end()]) for end in IMAGE_END.finditer(line))
 
     def _is_row(self, line: str) -> bool:
         if self.delimiter:
@@ -143,6 +151,14 @@ def _field_ends(line: str) -> list[int]:
     return [match.start() for match in SEPARATOR.finditer(line[:longest_path])] + [len(line)]
 
 
-def _column_names(line: str) -> list[str]:
-    delimiter = next((mark for mark in "\t;," if mark in line), None)
-    return [name.strip("\"' ").lower() for name in line.split(delimiter)]
+def _check_if_header(
+    number: int, line: str, first_row: Rest, path: Path, check: Callable[[list[str]], None]
+) -> None:
+    """A heading is a header if it has as many columns as the row below it."""
+    delimiter = None if first_row.delimiter == " " else first_row.delimiter
+    columns, cells = (text.rstrip(",;\t ").split(delimiter) for text in (line, first_row.text))
+    if len(columns) == 1 + len(cells):
+        try:
+            check([name.strip("\"' ") for name in columns])
+        except DataError as fault:
+            report(fault.at(f"{path}, line {number}"))

@@ -8,7 +8,6 @@ import gzip
 import mmap
 import os
 import re
-import shutil
 import struct
 import zlib
 from array import array
@@ -41,12 +40,16 @@ class RecordFile:
 
     def __getitem__(self, number: int) -> bytes:
         start, end = self.offsets[number : number + 2].tolist()
+        if start == end:
+            raise DataError("the file is empty.", kind="cut file")
         # Opened for each read: a set can have more shards than a process has descriptors.
         with open(self.plain, "rb", buffering=0) as file:
             header = os.pread(file.fileno(), HEADER.size, start)
             length = _length_in(header)
             if length is None and len(header) == HEADER.size:
-                raise DataError("its header is corrupt, or this is no TFRecord.", kind="bad record")
+                raise DataError(
+                    "the file is cut or corrupt here, or no TFRecord.", kind="bad record"
+                )
             if length is None or start + HEADER.size + length + FOOTER.size != end:
                 raise DataError("the file ends inside it. Copy the file again.", kind="cut file")
             if length > self.max_bytes:
@@ -65,9 +68,8 @@ class RecordFile:
         if header.startswith(GZIP_MAGIC) and _length_in(header) is None:
             plain = folder / "inflated"
             _inflate(self.path, plain)
-        if plain.stat().st_size == 0:
-            raise DataError("the file is empty.", kind="cut file", where=self.path)
-        np.save(folder / "offsets.npy", _offsets(plain))
+        # An empty file is one bad record, so that it is neither missed nor fatal.
+        np.save(folder / "offsets.npy", _offsets(plain) if plain.stat().st_size else [0, 0])
 
 
 def frame(payload: bytes) -> bytes:
@@ -109,9 +111,9 @@ def _next_header(descriptor: int, start: int) -> int:
 
 
 def _inflate(path: Path, destination: Path) -> None:
-    try:
-        with gzip.open(path) as packed, destination.open("wb") as plain:
-            shutil.copyfileobj(packed, plain)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        cause = f"the gzip stream is cut or corrupt ({error}). Copy the file again."
-        raise DataError(cause, kind="cut file", where=path) from error
+    with gzip.open(path) as packed, destination.open("wb") as plain:
+        try:
+            plain.writelines(iter(packed.read1, b""))
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            # Nothing after the damage can be inflated. One bad record stands for all of it.
+            plain.write(b"\xff" * (HEADER.size + FOOTER.size))

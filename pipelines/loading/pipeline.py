@@ -47,8 +47,7 @@ class Pipeline:
         self.augmented.crop = self.augmented.crop or data.dataset.training_crop()
         for name, reason in self.augmented.dropped.items():
             log.warning("%s is left out: %s.", name, reason)
-        distinct = {id(source): source.count for source in data.splits.values()}
-        self.faults = Faults(settings, sum(distinct.values()))
+        self.faults = Faults(settings, {name: source.count for name, source in data.splits.items()})
         self._readers: dict[str, SplitReader] = {}
         self._failure: UserError | None = None
 

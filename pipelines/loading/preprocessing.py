@@ -11,7 +11,7 @@ from pipelines.transforms.normalization import NORMALIZATIONS
 
 def preprocess(image: tf.Tensor, dataset: Dataset, schema: Schema, framed: bool) -> tf.Tensor:
     """From uint8 [height, width, channels] to a finished batch of one."""
-    image = dataset.fit(image)
+    image = tf.convert_to_tensor(dataset.fit(image))
     frame = dataset.frame(lambda: schema.fixed_size)
     if framed and frame:
         image = tf.ensure_shape(frame.cut_in_graph(image), schema.image_shape)

@@ -89,7 +89,7 @@ class SplitReader:
         return example
 
     def _skip(self, number: int, fault: DataError) -> None:
-        self.faults.skip(f"{self.split} {number}", fault)
+        self.faults.skip(self.split, number, fault)
 
     def _repair(self, number: int) -> None:
         self.faults.repair(f"{self.split} {number}", self.source.place(number))

@@ -64,11 +64,9 @@ def _read_tags(path: Path, image_root: Path) -> tuple[list[str], dict[str, list[
             raise bad_line(f"expected {length} numbers, as on the other lines.").at(
                 f"{path}, line {row.line}"
             )
-    named = [
-        header[1 : length + 1] for header in headers if len(list(filter(None, header))) > length
-    ]
+
     vectors = {row.path: [float(cell.replace(",", ".")) for cell in row.value] for row in rows}
-    return named[-1] if named else list(map(str, range(length))), vectors
+    return headers[0][1:] if headers else list(map(str, range(length))), vectors
 
 
 def _cells(rest: Rest) -> list[str]:

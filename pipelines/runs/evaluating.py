@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from pipelines import storage
+from pipelines.datasets.splits import open_data
 from pipelines.formats.spreadsheet import write_csv
+from pipelines.loading.fingerprint import fingerprint
 from pipelines.runs.trained import Trained
 from pipelines.training.cluster import Cluster
 from pipelines.training.evaluation import Evaluator
@@ -16,6 +18,13 @@ MARKER = "evaluation.json"
 def evaluate(trained: Trained, split: str, folder: Path) -> dict[str, Any]:
     experiment = trained.experiment
     data = experiment.data(trained.schema)
+    if fingerprint(data) != trained.run.record()["fingerprint"]:
+        # Nothing was held out of other data, so a lone split is scored whole.
+        data = open_data(
+            replace(data.dataset, val_fraction=0, limit=None), data.root, trained.schema
+        )
+        if list(data.splits) == ["train"]:
+            data = replace(data, splits=data.splits | {split: replace(data.splits["train"])})
     if split == "train":  # under another name it is one pass, with nothing random
         split = "training"
         data = replace(data, splits=data.splits | {split: replace(data.splits["train"])})

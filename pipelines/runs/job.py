@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from pipelines import interruption, logs, runtime
-from pipelines.config import Config, composing, saved
+from pipelines.config import Config, composing, grammar, saved
 from pipelines.config.experiment import Experiment
 from pipelines.config.saved import Origin
 from pipelines.errors import UserError
@@ -30,7 +30,7 @@ def resume(folder: str, overrides: list[str]) -> None:
     earlier = Origin(**run.record().get("origin", {}))
     wanted = saved.read_config(run, overrides, earlier.choices)
     config = saved.continued(saved.read_config(run), wanted, overrides)
-    added = [override for override in overrides if override not in earlier.overrides]
+    added = [each for each in overrides if grammar.key_of(each) in saved.LENGTH]
     origin = replace(earlier, overrides=earlier.overrides + added)
     run_job(run.path, config | {"resume": "auto"}, origin)
 
@@ -40,17 +40,23 @@ def run_job(folder: Path, config: Config, origin: Origin) -> None:
     composing.extend_import_path(origin.import_path)
     if config["resume"] not in (None, "auto"):
         raise UserError("Give resume=RUN_FOLDER on the command line, and without -m.")
-    if run.has_begun:
+    status = run.results().get("status") if run.is_run else None
+    # Before its first checkpoint, a run holds nothing that a fresh start would lose.
+    if run.can_resume or run.checkpoint("best").exists() or status == "finished":
+        RunFolder.existing(folder)
         if config["resume"] is None:
             raise UserError(f"{folder} holds a run. Add resume=auto, or name another folder.")
         before = saved.read_config(run)
         config = saved.continued(before, config, origin.overrides)
-        if run.results().get("status") == "finished" and saved.same_length(before, config):
+        if status == "finished" and saved.same_length(before, config):
             log.info("%s has finished. To extend it, raise trainer.epochs or max_steps.", folder)
             return
+        if not run.can_resume and status in ("finished", None):
+            raise UserError(f"{folder} has no last checkpoint to go on from. Use init_from.")
     job = Job(run, config, origin)
     with interruption.handling(job.stop):
         if job.is_chief:
+            run.require_own()
             with run.locked(), logs.to_file(run.log):
                 job.run_and_account()
         else:
@@ -64,7 +70,7 @@ class Job:
         self.origin = origin
         self.stop = interruption.StopRequest()
         self.is_chief = config["trainer"].get("strategy") != "multi_worker" or _is_first_worker()
-        self.resuming = run.has_begun
+        self.resuming = run.can_resume
         self.record = run.record() if config["resume"] else {}
         # A run that has begun keeps its account until it is sure to go on.
         self.owns_account = not self.resuming
@@ -73,8 +79,8 @@ class Job:
     def run_and_account(self) -> None:
         if not self.resuming:
             self.record = {"id": self.record.get("id") or _new_id(), **provenance()}
-            self.run.write_results(_first_results(self.config))
             self._write_settings()
+            self.run.write_results(_first_results(self.config))
         log.info("Run folder: %s", self.run.path)
         try:
             self.train()

@@ -1,12 +1,14 @@
 """Asking a served model: about image files, to set a text, or for samples."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 from pipelines import parallel
+from pipelines.config.grammar import key_of
 from pipelines.datasets.fonts import SOURCE_FONT
 from pipelines.datasets.listed import ListedDataset
 from pipelines.errors import DataError, UserError, suggestion
@@ -26,14 +28,14 @@ Answers = Iterator[tuple[str, Batch]]
 
 def about_files(server: Server, given: Path, style: str | None) -> Answers:
     base, names = _image_files(server, given)
-    faults = Faults(server.trained.experiment.loader, len(names))
+    faults = Faults(server.trained.experiment.loader, {"input": len(names)})
     extra = {"style": _slot(server, "style", style)} if "style" in server.inputs else {}
 
     def answer(name: str) -> Batch | None:
         try:
             return _ask(server, images=server.dataset.decoder.read(base / name), **extra)
         except DataError as fault:
-            faults.skip(name, fault)
+            faults.skip("input", name, fault)
             return None
 
     answers = zip(names, parallel.each(answer, names, "Predicting"), strict=True)
@@ -106,5 +108,10 @@ def _image_files(server: Server, given: Path) -> tuple[Path, list[str]]:
         return given.parent, [given.name]
     reader = ListReader(image_root=given.parent)
     if isinstance(server.dataset, ListedDataset):
-        reader = server.dataset.list_reader(given.parent)
-    return reader.image_root, [row.path for row in reader.rows(given, lambda rest: None)]
+        # The run's own settings were about its own lists.
+        asked = {key_of(each).removeprefix("dataset.") for each in server.trained.overrides}
+        unset: Batch = dict.fromkeys({"image_root", "delimiter", "strip_prefix"} - asked)
+        reader = replace(server.dataset, **unset).list_reader(given.parent)
+    return reader.image_root, [
+        reader.rerooted(row.path) for row in reader.rows(given, lambda rest: None)
+    ]

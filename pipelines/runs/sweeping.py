@@ -19,7 +19,7 @@ from pipelines import interruption, logs
 from pipelines.config import Config
 from pipelines.config.saved import Origin
 from pipelines.runs.job import run_job
-from pipelines.tracking.run_folder import RunFolder
+from pipelines.tracking.run_folder import RunFolder, find_runs
 
 log = logging.getLogger(__name__)
 FAILED = ".failed"  # marks a job whose latest attempt failed, even if it was only refused
@@ -27,6 +27,7 @@ FAILED = ".failed"  # marks a job whose latest attempt failed, even if it was on
 
 def run_in_process(folder: Path, config: Config, origin: Origin) -> float:
     """The best value of the objective, for the sweeper. A failed job has the worst there is."""
+    folder = _earlier_folder(folder, origin)
     request = {
         "folder": str(folder),
         "config": config | {"resume": "auto"},
@@ -62,6 +63,18 @@ def run_in_process(folder: Path, config: Config, origin: Origin) -> float:
     if status or not (best := run.results()["best"]):
         return -math.inf if task["direction"] == "maximize" else math.inf
     return float(best["metrics"][task["objective"]])
+
+
+def _earlier_folder(folder: Path, origin: Origin) -> Path:
+    """Sweeping one more key renames every job, and those that have run must not run again."""
+    if any(folder.iterdir()):
+        return folder
+    wanted = {*origin.overrides, "resume=auto"}
+    for run in find_runs(folder.parent):
+        if {*run.record()["origin"]["overrides"], "resume=auto"} == wanted:
+            folder.rmdir()
+            return run.path
+    return folder
 
 
 def run_requested_job() -> None:

@@ -26,5 +26,5 @@ def sample_for(dataset: datasets.Dataset) -> Path:
     write = next((w for kind, w in WRITERS.items() if isinstance(dataset, kind)), None)
     if write is None:
         raise UserError(f"{type(dataset).__name__} has no built-in sample. Set dataset.root.")
-    name = f"{write.__name__.removeprefix('write_')}-{FORMAT}"
-    return storage.cached("samples", name, lambda folder: write(Workshop(folder)))
+    key = f"{storage.digest([FORMAT])}-{write.__name__.removeprefix('write_')}"
+    return storage.cached("samples", key, lambda folder: write(Workshop(folder)))

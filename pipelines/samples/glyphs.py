@@ -9,8 +9,10 @@ from pipelines.preparing.workshop import Workshop
 
 SOURCE = "DejaVuSans.ttf"
 TARGETS = ("DejaVuSans-Bold.ttf", "DejaVuSans-Oblique.ttf", "DejaVuSerif.ttf", "STIXGeneralBol.ttf")
+GREEK, CYRILLIC = range(0x3B1, 0x3CA), range(0x410, 0x450)
+CHARACTERS = string.ascii_letters + string.digits + "".join(map(chr, [*GREEK, *CYRILLIC]))
 
 
 def write_fonts(shop: Workshop) -> None:
     targets = [Font(FONTS / name) for name in TARGETS]
-    write_triplets(shop, Font(FONTS / SOURCE), targets, string.ascii_letters, 128, 0.1)
+    write_triplets(shop, Font(FONTS / SOURCE), targets, CHARACTERS, 128, 0.1)

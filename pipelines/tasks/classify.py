@@ -35,6 +35,11 @@ class Classify(HeadedTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.schema.class_slots < 2:
+            raise UserError(
+                f"The data has one class, {self.schema.classes[0]}. Point dataset.root at the "
+                "folder that holds the class folders, or use task=gan."
+            )
         self.names = [class_name(np.array(i), self.schema) for i in range(self.schema.class_slots)]
         self.weights = self._weights()
 

@@ -19,6 +19,7 @@ from pipelines.formats.spreadsheet import write_csv
 from pipelines.schema import Schema
 
 FORMAT = 1
+WRITTEN = (".hydra", "checkpoints", "images", "metrics.jsonl", "predictions.csv", "results.json")
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,25 @@ class RunFolder:
         run = cls(Path(path).expanduser().absolute())
         if not run.path.is_dir():
             raise UserError(f"{run.path} does not exist.")
-        if not run.config.exists():
+        if not run.is_run:
             inside = next(find_runs(run.path), None)
             hint = f" Name one of the runs in it, such as {inside.path}." if inside else ""
-            raise UserError(f"{run.path} is not a run folder: it has no .hydra/config.yaml.{hint}")
+            raise UserError(f"{run.path} is not a run folder: it has no run.json.{hint}")
         return run
 
     @property
     def config(self) -> Path:
         return self.path / ".hydra" / "config.yaml"
+
+    @property
+    def is_run(self) -> bool:
+        return (self.path / "run.json").exists() and self.config.exists()
+
+    def require_own(self) -> None:
+        """A new run must not write over what something else put here."""
+        theirs = [name for name in WRITTEN if (self.path / name).exists()]
+        if theirs and not (self.path / "run.json").exists():
+            raise UserError(f"{self.path} has {theirs[0]} but is no run. Name another folder.")
 
     @property
     def log(self) -> Path:
@@ -59,8 +70,7 @@ class RunFolder:
         return self.path / "keepsakes"
 
     @property
-    def has_begun(self) -> bool:
-        """Until then it holds nothing that a fresh start would lose."""
+    def can_resume(self) -> bool:
         return self.checkpoint("last").exists()
 
     @contextmanager
@@ -143,7 +153,7 @@ class RunFolder:
 def find_runs(folder: Path) -> Iterator[RunFolder]:
     for parent, folders, _ in os.walk(folder):
         folders.sort()
-        if (run := RunFolder(Path(parent))).config.exists():
+        if (run := RunFolder(Path(parent))).is_run:
             folders.clear()
             yield run
 

@@ -10,6 +10,10 @@ from pipelines.schema import Batch, Kind, Schema, Size
 from pipelines.transforms import affine
 from pipelines.transforms.draw import Draw
 
+# Compiled on their own: fused with a flip, XLA would work out each warp twice.
+_nearest = tf.function(affine.nearest, jit_compile=True, autograph=False)
+_bilinear = tf.function(affine.bilinear, jit_compile=True, autograph=False)
+
 
 class Stage(IntEnum):
     """Transforms run in this order. Images are uint8 up to POLICY, and 0-255 floats after it."""
@@ -26,8 +30,8 @@ class Stage(IntEnum):
 
 class Transform(ABC):
     stage: ClassVar[Stage]
-    # Neighbours that fuse are compiled by XLA into one pass over the pixels. It is slower at
-    # reductions than TensorFlow's own kernels, and draws other random numbers.
+    # Neighbours that fuse are compiled by XLA into one pass over the pixels. Parameters are
+    # drawn outside it, where the random numbers are not XLA's own.
     fuses: ClassVar[bool] = False
     takes_padded_batches: ClassVar[bool] = False
 
@@ -48,7 +52,6 @@ class Geometric(Transform):
     """Moves every image, mask and point alike. What comes in from outside is black."""
 
     stage = Stage.GEOMETRY
-    fuses = True
 
     @abstractmethod
     def matrices(self, draw: Draw, size: Size) -> tf.Tensor:
@@ -58,7 +61,7 @@ class Geometric(Transform):
         return self.matrices(draw, schema.fixed_size)
 
     def resample(self, images: tf.Tensor, matrices: tf.Tensor, kind: Kind) -> tf.Tensor:
-        return (affine.nearest if kind is Kind.MASK else affine.bilinear)(images, matrices)
+        return (_nearest if kind is Kind.MASK else _bilinear)(images, matrices)
 
     def apply(self, batch: Batch, parameters: tf.Tensor, schema: Schema) -> Batch:
         images = {

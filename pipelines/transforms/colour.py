@@ -33,6 +33,8 @@ class Brightness(Colour):
 class Contrast(Colour):
     """Scale about each channel's mean."""
 
+    fuses = True
+
     factor: Range = (0.2, 1.8)
 
     def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:

@@ -10,7 +10,7 @@ from pipelines.settings import Fraction, Probability
 from pipelines.transforms import affine
 from pipelines.transforms.base import Geometric, Stage, Transform
 from pipelines.transforms.draw import Draw
-from pipelines.transforms.pixels import per_image
+from pipelines.transforms.pixels import as_rows, like, per_image
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +52,8 @@ class Flip(Transform):
 class Shift(Geometric):
     """Pad with black, then crop back to size at a random place."""
 
+    fuses = True
+
     padding: NonNegativeInt = 4
 
     def matrices(self, draw: Draw, size: Size) -> tf.Tensor:
@@ -59,7 +61,13 @@ class Shift(Geometric):
         return affine.matrices(shift[:, 0], x=shift[:, 0], y=shift[:, 1])
 
     def resample(self, images: tf.Tensor, matrices: tf.Tensor, kind: Kind) -> tf.Tensor:
-        return affine.nearest(images, matrices)
+        """Whole rows, then places along them: several times quicker than pixel by pixel."""
+        _, height, width, channels = images.shape
+        left, top = tf.split(self.padding - tf.cast(matrices[:, :, 2], tf.int32), 2, axis=1)
+        rows = tf.pad(as_rows(images), [[0, 0], [self.padding] * 2, [self.padding * channels] * 2])
+        rows = tf.gather(rows, top + tf.range(height), batch_dims=1)
+        places = left * channels + tf.range(width * channels)
+        return like(tf.gather(rows, places, axis=2, batch_dims=1), images)
 
 
 @dataclass(frozen=True, kw_only=True)

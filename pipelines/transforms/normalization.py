@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from pipelines.schema import Batch, Schema
 from pipelines.transforms.base import Stage, Transform
-from pipelines.transforms.pixels import as_rows, inside, like, per_image
+from pipelines.transforms.pixels import as_rows, channel_means, inside, like, per_image
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -72,14 +72,15 @@ class Rescale(Normalization):
 class Standardize(Normalization):
     """Give each image mean 0 and deviation 1. A flat image becomes 0."""
 
-    def normalized(self, images: tf.Tensor) -> tf.Tensor:
-        # Row by row, because one long float32 sum loses digits.
-        def mean_of(rows: tf.Tensor) -> tf.Tensor:
-            return tf.reduce_mean(tf.reduce_mean(rows, axis=2), axis=1)
+    fuses = True
 
-        mean = mean_of(as_rows(images))
-        variance = mean_of(tf.math.squared_difference(as_rows(images), mean[:, None, None]))
-        return _standardized(images, mean, tf.maximum(variance, 1 / math.prod(images.shape[1:])))
+    def normalized(self, images: tf.Tensor) -> tf.Tensor:
+        def mean_of(values: tf.Tensor) -> tf.Tensor:
+            return per_image(tf.reduce_mean(channel_means(values), axis=1))
+
+        centred = images - mean_of(images)
+        variance = tf.maximum(mean_of(tf.square(centred)), 1 / math.prod(images.shape[1:]))
+        return centred * (1 / tf.sqrt(variance))
 
     def normalized_within(self, images: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
         weights = tf.cast(real, tf.float32) * tf.ones_like(images)
@@ -91,11 +92,6 @@ class Standardize(Normalization):
         """The image's own mean and deviation are gone, so this stretches it to the full range."""
         low, high = (per_image(f(images, [1, 2, 3])) for f in (tf.reduce_min, tf.reduce_max))
         return 255 * tf.math.divide_no_nan(images - low, high - low)
-
-
-def _standardized(images: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
-    scale = 1 / tf.sqrt(variance)
-    return like((as_rows(images) - mean[:, None, None]) * scale[:, None, None], images)
 
 
 NORMALIZATIONS: dict[str, Normalization] = {

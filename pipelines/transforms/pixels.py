@@ -23,6 +23,7 @@ def like(rows: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
 
 
 def channel_means(images: tf.Tensor) -> tf.Tensor:
+    """Down the columns first: XLA vectorizes that, and short sums keep their digits."""
     columns = tf.reduce_mean(as_rows(images), axis=1)
     return tf.reduce_mean(tf.reshape(columns, [-1, *images.shape[2:]]), axis=1)
 

@@ -78,7 +78,7 @@ def test_the_faults_of_other_formats(tmp_path, capsys):
         ("bad record", "a.tfrecords, record 0"),
         ("bad record", "a.tfrecords, record 1"),
         ("cut file", "a.tfrecords, record 3"),
-        ("cut file", "b.tfrecords"),
+        ("cut file", "b.tfrecords, record 0"),
     ]
 
 

@@ -23,6 +23,9 @@ QUICK = [
     ("train resume=nowhere", "does not exist"),
     ("train resume=.", "not a run folder"),
     ("train --config-dir nowhere", "not a folder"),
+    ("train resume=auto", "hydra.run.dir"),
+    ("train logger=null", "logger=none"),
+    ("train ~trainer", "cannot be removed"),
     ("trian", "Did you mean train?"),
     ("evaluate", "run=... is missing"),
     ("export run=. checkpoint=first", "'best' or 'last'"),
@@ -79,3 +82,13 @@ def test_a_full_disk_is_named(tmp_path, capsys):
     with pytest.raises(SystemExit):
         command("train", f"hydra.run.dir={tmp_path}")
     assert "No space left" in capsys.readouterr().err
+
+
+def test_files_that_are_not_ours_are_left_alone(tmp_path, own_cache, capsys):
+    mine = [tmp_path / "project/images/cat-001.png", own_cache / "samples/mine/notes.txt"]
+    for path in mine:
+        path.parent.mkdir(parents=True)
+        path.touch()
+    assert "is no run" in refusal(capsys, "train", f"hydra.run.dir={tmp_path / 'project'}")
+    command("cache", "clear=true")
+    assert all(path.exists() for path in mine)

@@ -66,3 +66,8 @@ def test_jobs_with_paths_get_plain_and_distinct_folders():
 def test_every_experiment_composes():
     for path in CONF.glob("experiment/*.yaml"):
         assert compose([f"experiment={path.stem}"]) != compose([])
+
+
+def test_the_direction_follows_the_objective():
+    assert compose([])["task"]["direction"] == "maximize"
+    assert compose(["task.objective=val/loss"])["task"]["direction"] == "minimize"

@@ -65,12 +65,12 @@ def served(tmp_path):
 
 def test_download_is_asked_for_checked_and_done_once(served, own_cache, tmp_path, capsys):
     source, requests = served
-    assert pipelines.load(*source).data.is_sample
+    assert pipelines.load(*source).count("train") == 1200
     assert requests == []
     with pytest.raises(UserError, match=r"Could not download.*does not match"):
         pipelines.load(*source, "dataset.download=true", f"dataset.checksum=sha256:{'0' * 64}")
     for root in ("null", "null", tmp_path / "new"):
         pipe = load("cifar", root, *source, "dataset.download=true")
-        assert (pipe.count("train"), pipe.data.is_sample) == (40, False)
+        assert pipe.count("train") == 40
     assert len(requests) == 2
     assert "100%" in capsys.readouterr().err

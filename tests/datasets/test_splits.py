@@ -92,3 +92,21 @@ def test_a_class_called_train_is_a_class(tmp_path):
     for name in ("bus", "train"):
         making.save(tmp_path / name / "a.png", making.noise(4, 4, 3))
     assert load("image_folder", tmp_path).schema.classes == ("bus", "train")
+
+
+def test_splits_under_other_names_do_not_become_the_classes(tmp_path):
+    for name in ("train/cat", "train/dog", "eval/cat", "eval/dog"):
+        making.save(tmp_path / name / "a.png", making.noise(4, 4, 3))
+    with pytest.raises(UserError, match="look like splits"):
+        load("image_folder", tmp_path)
+    for path in tmp_path.glob("eval/*/a.png"):
+        path.unlink()
+    assert load("image_folder", tmp_path).schema.classes == ("cat", "dog")
+
+
+def test_rerooting_a_list_keeps_its_held_out_part(tmp_path):
+    (tmp_path / "train.txt").write_text("".join(f"/old/{i}.jpg 0\n" for i in range(50)))
+    there, here = (
+        load("image_list", tmp_path, f"dataset.strip_prefix={p}") for p in ("null", "/old")
+    )
+    assert [f"/old/{path}" for path in column(here, "val", "path")] == column(there, "val", "path")

@@ -27,6 +27,8 @@ def read(
         ("a.jpg , 3  # a remark", "a.jpg", "3"),
         ("a.jpg\tgolden retriever\tx", "a.jpg", "golden retriever"),
         ('"say ""hi"".jpg","a, b"', 'say "hi".jpg', "a, b"),
+        ("a.jpg,Room #A", "a.jpg", "Room #A"),
+        ("Images by class in .jpg files\na.jpg 3", "a.jpg", "3"),
         ("it's.jpg C#", "it's.jpg", "C#"),
         ("folder/no_ending 3", "folder/no_ending", "3"),
     ],
@@ -71,6 +73,11 @@ def test_other_encodings_get_a_message(tmp_path, encoding):
         read(tmp_path, "café.jpg 1\n".encode(encoding))
 
 
+def test_a_file_that_is_there_is_no_comment(tmp_path):
+    (tmp_path / "#1.jpg").touch()
+    assert read(tmp_path, "#1.jpg 1\n#2.jpg 2") == [("#1.jpg", "1")]
+
+
 def test_a_mistyped_first_line_is_not_taken_for_a_heading(tmp_path):
     assert read(tmp_path, "a.jpq 1\nb.jpg 2") == [("a.jpq", "1"), ("b.jpg", "2")]
 
@@ -78,9 +85,9 @@ def test_a_mistyped_first_line_is_not_taken_for_a_heading(tmp_path):
 @pytest.mark.parametrize(
     ("header", "check"),
     [
-        ("path,width,label", list_values.check_label_header),
-        ("path x0 x1 y0 y1", list_values.check_points_header),
-        ("sharp,blurred", list_values.check_pair_header),
+        ("fname,fold,label,x,y", list_values.check_label_header),
+        ("path,X0,X1,Y0,Y1", list_values.check_points_header),
+        ("ground_truth,blurred,a,b,c", list_values.check_pair_header),
     ],
 )
 def test_a_header_that_shows_another_column_order_is_refused(tmp_path, header, check):

@@ -57,18 +57,16 @@ def test_any_cut_keeps_the_whole_records_and_flags_the_rest(tmp_path):
         assert read(tmp_path / str(length)) == whole + ([] if length in ENDS else [None])
 
 
-def test_damaged_gzip_gives_the_right_records_or_our_error(tmp_path):
+def test_damaged_gzip_gives_right_records_and_flags_any_loss(tmp_path):
     clean = making.tfrecords(tmp_path / "clean", RECORDS, "GZIP").read_bytes()
     cuts = [clean[:length] for length in range(len(clean))]
     changes = [clean[:i] + bytes([clean[i] ^ 0x55]) + clean[i + 1 :] for i in range(len(clean))]
-    refused = 0
     for number, content in enumerate(cuts + changes):
         (tmp_path / str(number)).write_bytes(content)
-        try:
-            assert read(tmp_path / str(number)) in (RECORDS, [None])
-        except DataError:
-            refused += 1
-    assert refused > len(clean)
+        found = read(tmp_path / str(number))
+        assert found == RECORDS or None in found
+        assert [r for r in found if r] == [r for r in RECORDS if r in found]
+    assert read(tmp_path / str(len(clean) - 1)) == [*RECORDS, None]
 
 
 def test_the_index_is_built_once_and_follows_the_file(tmp_path, own_cache):

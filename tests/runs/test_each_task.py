@@ -26,7 +26,7 @@ TRAINING = {
         "dataset.size=64",
         "dataset.train_size=24",
     ),
-    "fonts": (FAST, "trainer.max_steps=400", "model.width=8"),
+    "fonts": (FAST, "trainer.max_steps=600", "model.width=8", "dataset.scale_size=16"),
     "anime_tags": ("trainer.max_steps=300", "optimizer.learning_rate=0.003", "model.width=8"),
 }
 
@@ -90,8 +90,8 @@ def test_predict_agrees_with_validation_for_a_folder_a_list_and_a_file(runs, tmp
         command("predict", run, f"input={given}", f"output={tmp_path / str(number)}", "top_k=2")
         found = table(tmp_path / str(number))
         assert len(found) == (48, 48, 1)[number]
-        for ours, theirs in zip(found, expected, strict=False):
-            assert theirs["path"].endswith(ours["path"])
+        for ours in found:
+            theirs = next(row for row in expected if row["path"].endswith(ours["path"]))
             assert ours["class_1"] == theirs["predicted"] != ours["class_2"]
             assert float(ours["probability_1"]) == pytest.approx(
                 float(theirs["probability"]), abs=1e-4
@@ -252,3 +252,15 @@ def test_a_new_font_is_a_new_style(runs, tmp_path):
         for f, n in ((runs / "fonts", 4), (run, 5))
     )
     np.testing.assert_array_equal(after[:4], before)
+
+
+def test_other_data_with_no_splits_is_scored_whole(tmp_path):
+    run = train(tmp_path / "run", "dataset=image_folder", *SMALL["image_folder"], *STILL)
+    command(
+        "evaluate", f"run={run}", f"dataset.root={sample('image_folder') / 'val'}", "split=test"
+    )
+    [found] = run.glob("evaluations/test-best-*/evaluation.json")
+    assert json.loads(found.read_text())["examples"] == 48
+    assert (
+        json.loads(found.read_text())["metrics"]["test/loss"] == results(run)["metrics"]["val/loss"]
+    )

@@ -104,6 +104,9 @@ def test_joblib_in_the_default_folder(job, tmp_path):
     assert done.returncode == 0, done.stderr
     [folder] = (tmp_path / "outputs").iterdir()
     assert statuses(folder) == {"seed=0": "finished", "seed=1": "finished"}
+    wider = ("trainer.max_steps=choice(2)", "sweep=joblib", "seed=0,1", f"hydra.sweep.dir={folder}")
+    assert process(*TRAIN, *job, *wider).returncode == 0
+    assert statuses(folder).keys() == {"seed=0", "seed=1"}
 
 
 def test_a_requeued_submitit_job_resumes(job, tmp_path):

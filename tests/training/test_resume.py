@@ -138,3 +138,13 @@ def test_files_from_a_later_release_are_refused(unbroken, tmp_path, capsys):
     folder = shutil.copytree(unbroken, tmp_path / "run")
     (folder / "run.json").write_text('{"format": 2}')
     assert "Upgrade" in refusal(capsys, "train", f"resume={folder}")
+
+
+def test_a_run_whose_last_checkpoint_was_removed_is_not_started_over(unbroken, tmp_path, capsys):
+    folder = shutil.copytree(unbroken, tmp_path / "run")
+    (folder / "checkpoints/last.npz").unlink()
+    assert "holds a run" in refusal(capsys, "train", f"hydra.run.dir={folder}")
+    assert "no last checkpoint" in refusal(
+        capsys, "train", f"resume={folder}", "trainer.max_steps=400"
+    )
+    assert_same(arrays(folder, "best"), arrays(unbroken, "best"))
