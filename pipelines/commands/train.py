@@ -1,3 +1,4 @@
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -31,5 +32,6 @@ def main(arguments: Sequence[str]) -> None:
 def _run(folder: Path, config: Config, origin: Origin) -> float | None:
     if origin.sweep:
         return sweeping.run_in_process(folder, config, origin)
+    logging.getLogger().setLevel(logging.WARNING)  # Hydra would show every library's chatter
     job.run_job(folder, config, origin)
     return None

@@ -51,7 +51,7 @@ class Pretrained(Backbone):
                 return body, sys.modules[make.__module__].preprocess_input
             import keras_hub
 
-            converter = keras_hub.layers.ImageConverter.from_preset(self.name, image_size=None)
+            converter = keras_hub.layers.ImageConverter.from_preset(self.name)
             return keras_hub.models.Backbone.from_preset(self.name, load_weights=trained), converter
 
     @contextmanager
@@ -71,8 +71,8 @@ class Pretrained(Backbone):
 
 def _scaled(images: KerasTensor, scaling: Scaling) -> KerasTensor:
     """Every family's scaling is affine, channel swaps included, so four colours determine it."""
-    probes = 255 * np.vstack([np.zeros(3), np.eye(3)]).astype(np.float32).reshape(1, 2, 2, 3)
-    black, *primaries = np.asarray(scaling(probes), np.float32).reshape(4, 3)
+    probes = 255 * np.vstack([np.zeros(3), np.eye(3)]).astype(np.float32).reshape(4, 1, 1, 3)
+    black, *primaries = np.asarray(scaling(probes), np.float32)[:, 0, 0]
     matrix = (np.array(primaries) - black) / 2
     bias = black + matrix.sum(axis=0)
     if images.shape[-1] == 1:

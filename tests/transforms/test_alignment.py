@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import linear_sum_assignment
 
 from pipelines.datasets.landmarks import IBUG_MIRROR
 from pipelines.samples.cartoon import random_face
@@ -96,4 +97,5 @@ def test_the_mirror_map_mirrors_the_mean_real_face(real_data):
     points = np.loadtxt(real_data / "landmarks/train.txt", usecols=range(1, 137))
     mean = points.mean(axis=0).reshape(68, 2)
     mirrored = mean * (-1, 1) + (1, 0)
-    assert tuple(np.linalg.norm(mean[:, None] - mirrored, axis=-1).argmin(axis=1)) == IBUG_MIRROR
+    _, twins = linear_sum_assignment(np.square(mean[:, None] - mirrored).sum(axis=-1))
+    assert tuple(twins) == IBUG_MIRROR
