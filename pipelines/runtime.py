@@ -23,8 +23,9 @@ class Numerics:
     onednn: bool
 
     @classmethod
-    def choose(cls, threads: int | None = None) -> "Numerics":
-        by_default = "1" if platform.machine() == "x86_64" else "0"
+    def choose(cls, threads: int | None = None, single_images: bool = False) -> "Numerics":
+        """oneDNN is quicker on batches, and many times slower on one image at a time."""
+        by_default = "1" if platform.machine() == "x86_64" and not single_images else "0"
         onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS", by_default) not in ("0", "false")
         return cls(threads or int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0)) or cores(), onednn)
 

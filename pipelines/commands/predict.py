@@ -45,7 +45,7 @@ def predict(
     """
     if input and not input.exists():
         raise UserError(f"input={input} does not exist.")
-    trained = Trained(run, checkpoint, overrides)
+    trained = Trained(run, checkpoint, overrides, single_images=True)
     from pipelines.runs import predicting
     from pipelines.runs.answers import write_answers
     from pipelines.runs.serving import Server

@@ -85,7 +85,7 @@ def launch(arguments: Sequence[str], job: Job) -> Path | None:
     fixed = [grammar.key_of(o) for o in overrides if not grammar.parsed(o).is_sweep_override()]
     if len(fixed) < len(overrides) and not sweeping:
         raise UserError("Several values for one key make a sweep. Add -m, or quote the value.")
-    if sweeping:
+    if sweeping and not {"--cfg", "-c", "--info", "-i", "--help", "-h"} & set(others):
         others.append("--multirun")
         listed = ",".join(f"'{key}'" for key in fixed)
         overrides.append(f"hydra.job.config.override_dirname.exclude_keys=[{listed}]")

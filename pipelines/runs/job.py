@@ -100,7 +100,9 @@ class Job:
     def train(self) -> None:
         experiment = Experiment(self.config)
         experiment.check_root()
-        numerics = runtime.Numerics.choose(experiment.trainer.threads)
+        parts = experiment.trainer.accumulate * experiment.trainer.cpu_devices
+        single_images = experiment.basics.batch_size <= parts
+        numerics = runtime.Numerics.choose(experiment.trainer.threads, single_images)
         if self.resuming:
             numerics = runtime.Numerics(**self.record["numerics"])
         self.record["numerics"] = asdict(numerics)

@@ -16,9 +16,15 @@ FORMAT = 1  # of the JSON files that evaluate, predict and export write
 
 
 class Trained:
-    """Opening it starts TensorFlow, with the run's own thread settings."""
+    """Opening it starts TensorFlow: for single images, or as the run had it, to get its bits."""
 
-    def __init__(self, folder: Path, checkpoint: str | None, overrides: Sequence[str]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        checkpoint: str | None,
+        overrides: Sequence[str],
+        single_images: bool = False,
+    ) -> None:
         self.run = RunFolder.existing(folder)
         self.schema = self.run.schema()
         path = self.run.chosen_checkpoint(checkpoint)
@@ -29,7 +35,8 @@ class Trained:
         self.experiment = Experiment(
             saved.read_config(self.run, overrides, record["origin"]["choices"])
         )
-        runtime.start(runtime.Numerics(**record["numerics"]))
+        own = runtime.Numerics(**record["numerics"])
+        runtime.start(runtime.Numerics.choose(single_images=True) if single_images else own)
         from pipelines.training.checkpoints import Checkpoint
 
         self.checkpoint = Checkpoint(path)

@@ -67,7 +67,8 @@ class Evaluator:
 
         def run(batch: Batch) -> Batch:
             count = tf.size(batch["index"])
-            share = (count + devices - 1) // devices
+            # At least two: oneDNN convolves a single image very slowly.
+            share = tf.maximum((count + devices - 1) // devices, 2)
 
             def part(context: tf.distribute.experimental.ValueContext) -> Batch:
                 # The last example fills the gaps, and is cut off again below.

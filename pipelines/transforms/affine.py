@@ -67,6 +67,10 @@ def bilinear(images: tf.Tensor, maps: tf.Tensor) -> tf.Tensor:
     return rounded(upper + down * (lower - upper))
 
 
+compiled_nearest = tf.function(nearest, jit_compile=True, autograph=False)
+compiled_bilinear = tf.function(bilinear, jit_compile=True, autograph=False)
+
+
 def _origins(images: tf.Tensor, maps: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Where each output pixel's centre comes from."""
     xx, xy, dx, yx, yy, dy = tf.unstack(tf.reshape(maps, [-1, 6, 1, 1]), axis=1)

@@ -10,10 +10,6 @@ from pipelines.schema import Batch, Kind, Schema, Size
 from pipelines.transforms import affine
 from pipelines.transforms.draw import Draw
 
-# Compiled on their own: fused with a flip, XLA would work out each warp twice.
-_nearest = tf.function(affine.nearest, jit_compile=True, autograph=False)
-_bilinear = tf.function(affine.bilinear, jit_compile=True, autograph=False)
-
 
 class Stage(IntEnum):
     """Transforms run in this order. Images are uint8 up to POLICY, and 0-255 floats after it."""
@@ -61,7 +57,9 @@ class Geometric(Transform):
         return self.matrices(draw, schema.fixed_size)
 
     def resample(self, images: tf.Tensor, matrices: tf.Tensor, kind: Kind) -> tf.Tensor:
-        return (_nearest if kind is Kind.MASK else _bilinear)(images, matrices)
+        # Not fused: beside a flip, XLA would work out the warp twice.
+        warp = affine.compiled_nearest if kind is Kind.MASK else affine.compiled_bilinear
+        return warp(images, matrices)
 
     def apply(self, batch: Batch, parameters: tf.Tensor, schema: Schema) -> Batch:
         images = {

@@ -110,19 +110,20 @@ def apply_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) 
 
     changed = affine.moved_points(batch, maps, schema)
     for field in schema.named(Kind.MASK):
-        changed[field] = _move(batch[field], maps)
+        changed[field] = affine.compiled_nearest(batch[field], maps)
+    # Nearest neighbours can leave a feature half a pixel from its point, at every op.
+    smooth = bool(schema.named(Kind.POINTS))
     for field in coloured:
         filtered = {
             name: op(tf.gather(batch[field], rows[name]), amount[name])
             for name, op in FILTERS.items()
         }
-        changed[field] = patched(_move_and_look_up(batch[field], maps, tables), filtered)
+        changed[field] = patched(_move_and_look_up(batch[field], maps, tables, smooth), filtered)
     return changed
 
 
-_move = tf.function(affine.nearest, jit_compile=True, autograph=False)
-
-
 @tf.function(jit_compile=True, autograph=False)
-def _move_and_look_up(images: tf.Tensor, maps: tf.Tensor, tables: tf.Tensor) -> tf.Tensor:
-    return affine.nearest(look_up(images, tables), maps)
+def _move_and_look_up(
+    images: tf.Tensor, maps: tf.Tensor, tables: tf.Tensor, smooth: bool
+) -> tf.Tensor:
+    return (affine.bilinear if smooth else affine.nearest)(look_up(images, tables), maps)

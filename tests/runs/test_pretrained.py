@@ -8,7 +8,9 @@ from pipelines import UserError
 from pipelines.models import Pretrained
 
 pytestmark = pytest.mark.slow
-PHOTOGRAPH = np.asarray(Image.fromarray(data.chelsea()).resize((64, 64)), np.float32)[None]
+PHOTOGRAPH = np.asarray(Image.fromarray(data.chelsea()).resize((64, 64)), np.float32)[None].repeat(
+    2, 0
+)
 
 
 def features(model, images):

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -89,7 +90,7 @@ def test_optuna_follows_the_tasks_direction_past_a_failed_trial(job, tmp_path):
     search = (
         "sweep=optuna",
         "hydra.sweeper.n_trials=3",
-        "hydra.sweeper.sampler.seed=1",
+        "hydra.sweeper.sampler.seed=2",
         "seed=choice(0,-1)",
     )
     done = process(*TRAIN, *job, "trainer.max_steps=6", f"hydra.sweep.dir={tmp_path}", *search)
@@ -114,9 +115,10 @@ def test_a_requeued_submitit_job_resumes(job, tmp_path):
     steps = ("trainer.max_steps=400", "trainer.evaluate_every=50")
     with subprocess.Popen([*TRAIN, *launcher, *job, *steps]) as sweep:
         wait_for(lambda: is_training(tmp_path / "run") or sweep.poll() is not None)
-        # A local job's id is that of its controller, which passes on Slurm's warning.
+        # A local job's id is that of its controller, whose child is the task that Slurm warns.
         [submitted] = (tmp_path / ".submitit").glob("[0-9]*")
-        os.kill(int(submitted.name), signal.SIGUSR2)
+        task = Path(f"/proc/{submitted.name}/task/{submitted.name}/children").read_text()
+        os.kill(int(task), signal.SIGUSR2)
     assert sweep.returncode == 0
     log = (tmp_path / "run/train.log").read_text()
     assert log.index("Interrupted") < log.index("Resuming at step") < log.index("Finished")

@@ -102,7 +102,7 @@ def test_restores_optional_losses(tmp_path):
     }
     task = tasks.Restore(schema=schema, model=models.Restorer(), pixel_loss="l2", **options, **GOAL)
     task.prepare_to_train()
-    x, y = (noise(1, 32, 32, 3, seed=seed).astype(np.float32) for seed in (0, 1))
+    x, y = (noise(2, 32, 32, 3, seed=seed).astype(np.float32) for seed in (0, 1))
     features = keras.Model(vgg.input, vgg.get_layer("block3_conv3").output)
     seen = [features(image[..., ::-1] - np.float32([103.939, 116.779, 123.68])) for image in (x, y)]
     expected = {  # an untrained restorer returns its input

@@ -4,7 +4,7 @@ import json
 import os
 import socket
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import keras
@@ -93,21 +93,35 @@ def test_every_task_steps_on_two_devices_with_xla_and_mixed_precision(tmp_path, 
     assert np.mean([state.any() for state in states]) > 0.9
 
 
-def workers(stack, *arguments):
-    with socket.socket() as one, socket.socket() as other:
-        for each in (one, other):
-            each.bind(("127.0.0.1", 0))
-        addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in (one, other)]
-    started = []
+def by_tf_config(port, index):
+    addresses = [f"127.0.0.1:{port}", f"127.0.0.1:{port + 1}"]
+    config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
+    return {"TF_CONFIG": json.dumps(config)}
+
+
+def by_slurm(port, index):
+    tasks = dict.fromkeys(("SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"), "2")
+    job = {"SLURM_JOB_ID": str((port - 20000) // 10), "SLURM_PROCID": str(index)}
+    return tasks | job | {"SLURM_STEP_NODELIST": "localhost"}
+
+
+def free_ports():
+    """The first of two in a row, from those that a Slurm job can be given."""
+    for port in range(20000, 30000, 10):
+        with suppress(OSError), socket.socket() as one, socket.socket() as other:
+            one.bind(("127.0.0.1", port))
+            other.bind(("127.0.0.1", port + 1))
+            return port
+    pytest.fail("no ports are free")
+
+
+def workers(stack, *arguments, described=by_tf_config):
+    port, started = free_ports(), []
     for index in range(2):
-        config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
-        environment = os.environ | {"TF_CONFIG": json.dumps(config), "PYTHONPATH": str(PROJECT)}
-        started.append(
-            stack.enter_context(
-                subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE, text=True)
-            )
-        )
-        stack.callback(started[-1].kill)
+        environment = os.environ | described(port, index) | {"PYTHONPATH": str(PROJECT)}
+        worker = subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE, text=True)
+        started.append(stack.enter_context(worker))
+        stack.callback(worker.kill)
     return started
 
 
@@ -136,7 +150,7 @@ def test_two_workers_train_as_one_and_outlive_a_kill(tmp_path):
     assert_close(folder, train(tmp_path / "one", *run, f"trainer.max_steps={end + 10}"))
 
 
-def test_every_task_trains_on_two_workers(tmp_path):
+def test_every_task_trains_on_two_workers_from_slurms_variables(tmp_path):
     runs = [
         [
             "train",
@@ -150,7 +164,7 @@ def test_every_task_trains_on_two_workers(tmp_path):
     steps = ["trainer.strategy=multi_worker", "trainer.max_steps=2"]
     code = f"from pipelines.commands import main\nfor run in {runs}: main(run + {steps})"
     with ExitStack() as stack:
-        for worker in workers(stack, TRAIN[0], "-c", code):
+        for worker in workers(stack, TRAIN[0], "-c", code, described=by_slurm):
             assert worker.wait(300) == 0, worker.stderr.read()
     for name in TASKS[1:]:
         found = results(tmp_path / name)
