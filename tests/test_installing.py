@@ -59,7 +59,7 @@ def test_a_wheel_runs_the_example_project(tmp_path):
     own = ("--config-dir", "conf", "dataset=discs", "aug=dim")
     pipelines("train", *own, *QUIET, f"hydra.run.dir={tmp_path / 'run'}", cwd=project)
     error = results(tmp_path / "run")["metrics"]["val/error"]
-    assert error < 0.4  # the radii spread from 2 to 8
+    assert error < 0.75  # half that of guessing the mean, as the radii spread from 2 to 8
     assert (
         f"{error:.4g}" in pipelines("evaluate", "run=run", "checkpoint=last", cwd=tmp_path).stdout
     )

@@ -14,4 +14,4 @@ aug:
     crop: {_target_: pipelines.transforms.RandomCrop}
 batch_size: 4
 trainer:
-  epochs: 5
+  epochs: 4

@@ -6,4 +6,4 @@ defaults:
 dataset: {scale_size: 70, crop_size: 64}
 model: {width: 24}
 batch_size: 16
-trainer: {epochs: 50, evaluate_every: 320}
+trainer: {epochs: 30, evaluate_every: 320}

@@ -22,9 +22,11 @@ def conv_block(x: KerasTensor, width: int, kernel: int = 3, stride: int = 1) -> 
     return layers.ReLU()(batch_norm(conv(x, width, kernel, stride)))
 
 
-def doubled(x: KerasTensor, width: int, size: Size, use_bias: bool = False) -> KerasTensor:
+def doubled(
+    x: KerasTensor, width: int, size: Size, use_bias: bool = False, **options: object
+) -> KerasTensor:
     """Twice as large, then cut to `size`, which an odd side needs."""
-    x = layers.Conv2DTranspose(width, 4, 2, padding="same", use_bias=use_bias)(x)
+    x = layers.Conv2DTranspose(width, 4, 2, padding="same", use_bias=use_bias, **options)(x)
     excess = [(0, have - want) for have, want in zip(x.shape[1:3], size, strict=True)]
     return layers.Cropping2D(excess)(x) if tuple(x.shape[1:3]) != size else x
 

@@ -15,7 +15,7 @@ class StyleUNet:
     width: PositiveInt = 16
     embedding: PositiveInt = 32
 
-    def generator(self, size: Size, channels: int, styles: int) -> keras.Model:
+    def generator(self, size: Size, channels: int, styles: int, black: float) -> keras.Model:
         source = keras.Input((*size, channels), name="source")
         style = keras.Input((styles,), name="style")
         code = layers.Dense(self.embedding, use_bias=False, name=f"{PER_STYLE}_embedding")(style)
@@ -27,7 +27,12 @@ class StyleUNet:
         for skip in reversed(skips):
             x = _styled(doubled(x, skip.shape[-1], skip.shape[1:3]), code)
             x = _styled(conv(layers.Concatenate()([x, skip]), skip.shape[-1]), code)
-        skeleton, glyph = (doubled(x, channels, size, use_bias=True) for _ in range(2))
+        # Both start as the blank page, which is most of the answer.
+        blank = {
+            "kernel_initializer": "zeros",
+            "bias_initializer": keras.initializers.Constant(black),
+        }
+        skeleton, glyph = (doubled(x, channels, size, use_bias=True, **blank) for _ in range(2))
         outputs = {"skeleton": as_float32(skeleton), "glyph": as_float32(glyph)}
         return keras.Model({"source": source, "style": style}, outputs, name="generator")
 

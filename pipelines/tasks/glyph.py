@@ -14,7 +14,7 @@ from pipelines.tasks.adversarial import discriminator_loss, generator_loss
 from pipelines.tasks.base import Predictor, Task
 from pipelines.tasks.fidelity import ssim
 from pipelines.transforms import Draw
-from pipelines.transforms.normalization import to_pixels
+from pipelines.transforms.normalization import NORMALIZATIONS, to_pixels
 from pipelines.transforms.pixels import rounded
 
 
@@ -29,7 +29,8 @@ class Glyph(Task):
 
     def build(self) -> dict[str, keras.Model]:
         shape = (self.schema.fixed_size, self.schema.channels, self.schema.class_slots)
-        networks = {"generator": self.model.generator(*shape)}
+        black = NORMALIZATIONS[self.schema.normalization].normalized(tf.zeros((1, 1, 1, 1)))
+        networks = {"generator": self.model.generator(*shape, float(tf.squeeze(black)))}
         if self.adversarial:
             networks["discriminator"] = self.model.discriminator(*shape)
         return networks

@@ -80,9 +80,20 @@ def _resolver() -> tf.distribute.cluster_resolver.ClusterResolver:
         return tf.distribute.cluster_resolver.TFConfigClusterResolver()
     if "SLURM_STEP_NODELIST" not in os.environ:
         raise UserError("trainer.strategy=multi_worker needs TF_CONFIG, or to be started by srun.")
-    gpus = len(tf.config.list_physical_devices("GPU"))
     # Jobs that share a node need different ports.
     port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 1000 * 10
-    return tf.distribute.cluster_resolver.SlurmClusterResolver(
-        port_base=port, gpus_per_node=gpus, auto_set_gpu=False
+    # It is asked for the addresses only: it cannot describe a task without GPUs.
+    slurm = tf.distribute.cluster_resolver.SlurmClusterResolver(
+        port_base=port,
+        gpus_per_node=int(os.environ["SLURM_STEP_NUM_TASKS"]),
+        gpus_per_task=1,
+        auto_set_gpu=False,
+    )
+    workers = slurm.cluster_spec()
+    return tf.distribute.cluster_resolver.SimpleClusterResolver(
+        workers,
+        task_type=slurm.task_type,
+        task_id=slurm.task_id,
+        num_accelerators={"GPU": len(tf.config.list_physical_devices("GPU"))},
+        rpc_layer="grpc",
     )

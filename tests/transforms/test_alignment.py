@@ -74,7 +74,8 @@ def test_a_dot_stays_under_its_landmark(tmp_path, preset):
     misses = []
     for image, (px, py) in zip(batch["image"][..., 0], batch["points"][:, 30] * 48, strict=True):
         near = np.hypot(x + 0.5 - px, y + 0.5 - py) < 9
-        weights = np.abs(image - np.median(image[near])) * near
+        around = near & (np.hypot(x + 0.5 - px, y + 0.5 - py) > 8)
+        weights = np.abs(image - np.median(image[around])) * near
         if min(px, py) > 9 and max(px, py) < 39 and weights.max() > 20:
             weights = (weights - 0.1 * weights.max()).clip(0)
             misses.append(np.average(np.dstack([x - px, y - py])[near] + 0.5, 0, weights[near]))
