@@ -87,14 +87,14 @@ class Decoder:
             if image.format == "PNG" and self.tf1:
                 return np.asarray(tf.io.decode_png(data, channels=self.channels))
             if image.format == "PNG" and ordinary and data[PNG_DEPTH_BYTE] == 8:
-                return np.asarray(tf.io.decode_png(data))
+                return np.asarray(tf.io.decode_png(tf.constant(data)))
         except tf.errors.InvalidArgumentError:
             pass  # Pillow reads it after all, or says what is wrong
         return None
 
     def _jpeg(self, data: bytes, **options: float) -> np.ndarray:
         channels, method = (self.channels, "INTEGER_FAST") if self.tf1 else (0, "INTEGER_ACCURATE")
-        return np.asarray(tf.io.decode_jpeg(data, channels, dct_method=method, **options))
+        return np.asarray(tf.io.decode_jpeg(tf.constant(data), channels, dct_method=method, **options))
 
     def _rgba(self, data: bytes, image: Image.Image) -> np.ndarray:
         if image.format == "PNG" and data[PNG_DEPTH_BYTE] == 16:

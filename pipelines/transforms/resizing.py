@@ -11,7 +11,7 @@ Method = Literal["bilinear", "bilinear_tf1", "area"]
 
 
 def resize(image: tf.Tensor, size: tf.Tensor, method: Method) -> tf.Tensor:
-    images = tf.expand_dims(image, 0)
+    images, size = tf.convert_to_tensor(image[None]), tf.convert_to_tensor(size, tf.int32)
     if method == "area":
         resized = tf.raw_ops.ResizeArea(images=images, size=size)
     else:
