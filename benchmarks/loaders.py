@@ -40,6 +40,12 @@ WORKS = {
     ],
     **{name: [f"ours:{name}", f"plain:{name}"] for name in ("fonts", "edof_pairs", "landmarks")},
 }
+# What pipelines.load sets for itself, so that every contender has it.
+MALLOC = {
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "MALLOC_TOP_PAD_": str(256 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+}
 NEED_PEERS = ("dali", "albumentations", "torchvision")
 
 
@@ -50,7 +56,7 @@ class Contender:
         command = [python, str(Path(__file__).with_name("contender.py")), name, str(root)]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, text=True, process_group=0
+            command, stdin=pipe, stdout=pipe, text=True, process_group=0, env=os.environ | MALLOC
         )
 
     def ask(self, seconds: float) -> float:
@@ -103,7 +109,7 @@ if __name__ == "__main__":
     parser.add_argument("--peers", help="the Python of an environment with peers.txt installed")
     parser.add_argument("--only", nargs="+", choices=WORKS, default=list(WORKS))
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.5)
+    parser.add_argument("--seconds", type=float, default=1.0)
     arguments = parser.parse_args()
     for work in arguments.only:
         race(WORKS[work], arguments.data.absolute() / work, arguments)

@@ -31,7 +31,8 @@ class Numerics:
 
 
 def import_tensorflow() -> None:
-    """For use inside someone else's program: changes nothing but the noise."""
+    """For use inside someone else's program: it leaves threads and devices alone."""
+    _keep_freed_memory()
     if "tensorflow" in sys.modules:
         return
     verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2") == "0"
@@ -46,7 +47,6 @@ def start(numerics: Numerics | None = None, cpu_devices: int = 1) -> None:
     numerics = numerics or Numerics.choose()
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(numerics.onednn))
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    _keep_freed_memory()
     import_tensorflow()
     import tensorflow as tf
 
@@ -67,7 +67,7 @@ def start(numerics: Numerics | None = None, cpu_devices: int = 1) -> None:
 
 def _keep_freed_memory() -> None:
     """glibc hands each large tensor back to the kernel, and faults it in again next step."""
-    if platform.libc_ver()[0] == "glibc":
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 1 << 30)

@@ -94,7 +94,9 @@ class Decoder:
 
     def _jpeg(self, data: bytes, **options: float) -> np.ndarray:
         channels, method = (self.channels, "INTEGER_FAST") if self.tf1 else (0, "INTEGER_ACCURATE")
-        return np.asarray(tf.io.decode_jpeg(tf.constant(data), channels, dct_method=method, **options))
+        return np.asarray(
+            tf.io.decode_jpeg(tf.constant(data), channels, dct_method=method, **options)
+        )
 
     def _rgba(self, data: bytes, image: Image.Image) -> np.ndarray:
         if image.format == "PNG" and data[PNG_DEPTH_BYTE] == 16:

@@ -112,6 +112,8 @@ class Pipeline:
         options.threading.max_intra_op_parallelism = 1
         # Reading calls Python, which must not wait for a thread that the model holds.
         options.threading.private_threadpool_size = min(cores(), MOST_BATCHES_AT_ONCE)
+        # There is nothing to tune, and the tuner's thread can take a minute to stop.
+        options.autotune.enabled = False
         return batches.prefetch(2).with_options(options)
 
     def batch_at(self, step: int) -> Batch:

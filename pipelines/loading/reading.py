@@ -11,6 +11,7 @@ from pipelines.errors import DataError, UserError
 from pipelines.loading.cache import open_cache
 from pipelines.loading.faults import Faults
 from pipelines.schema import Batch, Kind
+from pipelines.transforms.pixels import aligned_array
 
 ChooseWindows = Callable[[np.ndarray], np.ndarray]  # from the images' sizes
 Substitute = Callable[[int, int], int]  # from the slot in the batch and the attempt
@@ -47,7 +48,7 @@ class SplitReader:
     ) -> Batch:
         """Without `substitute`, bad examples are left out."""
         if self.cache and self.cache.dense and windows is None and self._frame_is_whole():
-            dense = {name: rows.take(numbers, axis=0) for name, rows in self.cache.dense.items()}
+            dense = {name: _taken(rows, numbers) for name, rows in self.cache.dense.items()}
             return dense | self._columns(numbers)
         found = [self._sound(slot, n, substitute) for slot, n in enumerate(numbers.tolist())]
         kept = [pair for pair in found if pair]
@@ -110,6 +111,11 @@ class SplitReader:
             moved = (batch[name] * sizes[:, None, ::-1] - corners) / extents
             batch[name] = moved.astype(np.float32)
         return batch | {name: self.frame.cut(images, windows) for name, images in fields.items()}
+
+
+def _taken(rows: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    batch = aligned_array((len(numbers), *rows.shape[1:]), rows.dtype)
+    return rows.take(numbers, axis=0, out=batch, mode="clip")  # any other mode buffers
 
 
 def _padded(images: list[np.ndarray], size: np.ndarray) -> np.ndarray:

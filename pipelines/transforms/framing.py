@@ -15,6 +15,7 @@ import tensorflow as tf
 from pydantic import PositiveFloat
 
 from pipelines.schema import Size
+from pipelines.transforms.pixels import aligned_array
 from pipelines.transforms.resizing import Method, resize
 
 
@@ -39,7 +40,7 @@ class Frame:
         return np.hstack([corners, np.broadcast_to(self.extent, sizes.shape)])
 
     def cut(self, images: Sequence[np.ndarray], windows: np.ndarray) -> np.ndarray:
-        batch = np.empty((len(images), *self.size, images[0].shape[-1]), np.uint8)
+        batch = aligned_array((len(images), *self.size, images[0].shape[-1]), np.uint8)
         for slot, image, window in zip(batch, images, windows.tolist(), strict=True):
             part = _window_of(image, *window)
             slot[:] = part if part.shape == slot.shape else resize(part, self.size, self.method)

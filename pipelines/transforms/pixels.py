@@ -1,6 +1,11 @@
 """Layouts of a batch of images that vectorize well. A trailing axis of 3 does not."""
 
+import math
+
+import numpy as np
 import tensorflow as tf
+
+CACHE_LINE = 64
 
 
 def per_image(values: tf.Tensor) -> tf.Tensor:
@@ -41,3 +46,11 @@ def inside(corners: tf.Tensor, extents: tf.Tensor, images: tf.Tensor) -> tf.Tens
         return (offsets >= 0) & (offsets < extents[:, axis, None])
 
     return span(0)[:, :, None, None] & span(1)[:, None, :, None]
+
+
+def aligned_array(shape: tuple[int, ...], dtype: type | np.dtype) -> np.ndarray:
+    """TensorFlow takes over an array that starts on a cache line, and copies any other."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + CACHE_LINE, np.uint8)
+    start = -room.ctypes.data % CACHE_LINE
+    return room[start : start + size].view(dtype).reshape(shape)

@@ -1,6 +1,7 @@
 """TrivialAugmentWide and RandAugment: each example gets its own op and strength."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -11,9 +12,10 @@ from pipelines.schema import Batch, Kind, Schema, Size
 from pipelines.transforms import affine
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
-from pipelines.transforms.policy_ops import FILTERS, LEVELS, MOVES, NAMES, TABLES, look_up
+from pipelines.transforms.policy_ops import FILTERS, MOVES, NAMES, TABLES, look_up
 
 TOP_MAGNITUDE = 30
+SHARE_SIZES = 16
 Round = tuple[tf.Tensor, tf.Tensor]  # each example's op, and its amount
 
 
@@ -87,43 +89,53 @@ def _round(draw: Draw, reach: Reach, magnitude: tf.Tensor) -> Round:
 
 
 def apply_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) -> Batch:
-    """Each op works out its own share of the batch; one compiled pass then does the pixels."""
+    """Each op sees only its share of the batch. The moves share one pass, as do the tables."""
     count = tf.shape(ops)[0]
     rows = dict(zip(NAMES, tf.dynamic_partition(tf.range(count), ops, len(NAMES)), strict=True))
     amount = dict(zip(NAMES, tf.dynamic_partition(amounts, ops, len(NAMES)), strict=True))
     coloured = schema.named(Kind.INPUT, Kind.TARGET)
 
-    def patched(whole: tf.Tensor, parts: dict[str, tf.Tensor]) -> tf.Tensor:
-        places = tf.concat([rows[name] for name in parts], axis=0)[:, None]
-        return tf.tensor_scatter_nd_update(whole, places, tf.concat(list(parts.values()), axis=0))
-
     def table(name: str) -> tf.Tensor:
         levels = TABLES[name](tf.gather(batch[coloured[0]], rows[name]), amount[name])
         return tf.tile(levels, [1, schema.channels // levels.shape[1], 1])
 
-    moves = {name: move(amount[name], schema.fixed_size) for name, move in MOVES.items()}
-    maps = patched(affine.matrices(amounts), moves)
-    unchanged = tf.cast(tf.range(LEVELS), tf.uint8)[None, None]
-    tables = patched(
-        tf.tile(unchanged, [count, schema.channels, 1]), {name: table(name) for name in TABLES}
-    )
+    moved, mapped = (tf.concat([rows[name] for name in form], 0) for form in (MOVES, TABLES))
+    maps = tf.concat([move(amount[name], schema.fixed_size) for name, move in MOVES.items()], 0)
+    tables = tf.concat([table(name) for name in TABLES], 0)
 
-    changed = affine.moved_points(batch, maps, schema)
-    for field in schema.named(Kind.MASK):
-        changed[field] = affine.compiled_nearest(batch[field], maps)
-    # Nearest neighbours can leave a feature half a pixel from its point, at every op.
-    smooth = bool(schema.named(Kind.POINTS))
-    for field in coloured:
-        filtered = {
-            name: op(tf.gather(batch[field], rows[name]), amount[name])
-            for name, op in FILTERS.items()
-        }
-        changed[field] = patched(_move_and_look_up(batch[field], maps, tables, smooth), filtered)
+    changed = affine.moved_points(
+        batch, _patched(affine.matrices(amounts), [(moved, maps)]), schema
+    )
+    for field in schema.images:
+        images = batch[field]
+        # Nearest neighbours can leave a feature nearly half a pixel from its point.
+        smooth = field in coloured and schema.named(Kind.POINTS)
+        warp = affine.compiled_bilinear if smooth else affine.compiled_nearest
+        parts = [(moved, _on_share(warp, images, moved, maps))]
+        if field in coloured:
+            parts.append((mapped, _on_share(_look_up, images, mapped, tables)))
+            for name, op in FILTERS.items():
+                parts.append((rows[name], op(tf.gather(images, rows[name]), amount[name])))
+        changed[field] = _patched(images, parts)
     return changed
 
 
-@tf.function(jit_compile=True, autograph=False)
-def _move_and_look_up(
-    images: tf.Tensor, maps: tf.Tensor, tables: tf.Tensor, smooth: bool
+_look_up = tf.function(look_up, jit_compile=True, autograph=False)
+
+
+def _on_share(
+    compiled: Callable[..., tf.Tensor], images: tf.Tensor, rows: tf.Tensor, parameters: tf.Tensor
 ) -> tf.Tensor:
-    return (affine.bilinear if smooth else affine.nearest)(look_up(images, tables), maps)
+    """XLA compiles for each shape, so the share is rounded up to one of a few sizes."""
+    count, step = tf.size(rows), tf.maximum(tf.shape(images)[0] // SHARE_SIZES, 4)
+    spare = step - count % step
+    # Any will do that is also a valid affine map.
+    filler = tf.eye(*parameters.shape[1:], batch_shape=[spare])
+    share = tf.gather(images, tf.pad(rows, [[0, spare]]))
+    return compiled(share, tf.concat([parameters, tf.cast(filler, parameters.dtype)], 0))[:count]
+
+
+def _patched(whole: tf.Tensor, parts: list[tuple[tf.Tensor, tf.Tensor]]) -> tf.Tensor:
+    """With each part's values in its rows."""
+    rows, values = zip((tf.range(tf.shape(whole)[0]), whole), *parts, strict=True)
+    return tf.ensure_shape(tf.dynamic_stitch(rows, values), whole.shape)
