@@ -1,0 +1,81 @@
+seed: 0
+batch_size: 8
+resume: null
+init_from: null
+init_checkpoint: null
+loader:
+  shuffle: true
+  cache: auto
+  on_bad_file: error
+  max_bad_share: 0.1
+  val_batch_size: null
+  normalization: null
+  images_are_targets: false
+trainer:
+  epochs: 4
+  max_steps: 3
+  log_every: 50
+  evaluate_every: null
+  checkpoint_every: null
+  pictures: 0
+  pictures_every: null
+  patience: null
+  clip_norm: null
+  accumulate: 1
+  average_decay: null
+  precision: float32
+  xla: auto
+  steps_per_call: null
+  strategy: single
+  cpu_devices: 1
+  threads: null
+  overfit: false
+  eager: false
+  profile: false
+logger: null
+optimizer:
+  _target_: pipelines.training.AdamW
+  learning_rate: 0.004
+  weight_decay: 0.05
+  betas:
+  - 0.9
+  - 0.999
+schedule:
+  _target_: pipelines.training.Schedule
+  decay: cosine
+  warmup: 0.15
+  final: 0.0
+model:
+  _target_: pipelines.models.StyleUNet
+  width: 4
+  embedding: 32
+task:
+  _target_: pipelines.tasks.Glyph
+  objective: val/l1
+  direction: minimize
+  skeleton: 1.0
+  adversarial: 0.0
+dataset:
+  root: null
+  channels: 1
+  normalization: signed
+  limit: null
+  val_fraction: null
+  num_classes: null
+  compat: null
+  exif: true
+  background:
+  - 255
+  - 255
+  - 255
+  white_level: null
+  max_pixels: 150000000
+  max_record_bytes: 1073741824
+  _target_: pipelines.datasets.Fonts
+  scale_size: 18
+  crop_size: 16
+  fine_tune_styles: 0
+aug:
+  recipe:
+    crop:
+      _target_: pipelines.transforms.RandomCrop
