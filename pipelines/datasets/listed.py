@@ -1,6 +1,7 @@
 """What the datasets that come as list files share."""
 
 from abc import abstractmethod
+from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,15 +35,14 @@ class Listing(Generic[Value]):
         self.reader = reader
         self.paths: list[str] = []
         self.values: list[Value] = []
-        lines: list[int] = []
+        self.lines = array("q")
         counts: list[int] = []
         for path in lists:
             for row in reader.rows(path, parse, check_header):
                 self.paths.append(row.path)
                 self.values.append(row.value)
-                lines.append(row.line)
-            counts.append(len(lines) - sum(counts))
-        self.lines = np.array(lines)
+                self.lines.append(row.line)
+            counts.append(len(self.lines) - sum(counts))
         self.lists = Shards(lists, counts)
 
     def file(self, number: int) -> str:

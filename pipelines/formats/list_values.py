@@ -1,5 +1,6 @@
 """What follows the path in a list: a label, numbers or a second path."""
 
+import functools
 import logging
 import re
 import unicodedata
@@ -16,10 +17,9 @@ EMPTY_CELLS = {"", "nan", "n/a", "#n/a", "null"}
 LABEL_COLUMNS = {"label", "labels", "class", "class_id", "category", "target"}
 
 
+@functools.lru_cache(maxsize=1 << 16)  # so a million lines also share their classes' strings
 def label(rest: Rest) -> str:
     """A class name, or an integer in its plain spelling. Later columns are ignored."""
-    if rest.text.isascii() and rest.text.isdigit() and rest.text[0] != "0":
-        return rest.text
     cell = _first_cell(rest)
     if cell.lower() in EMPTY_CELLS:
         raise bad_line("there is no label after the path. A line is a path, then a label.")

@@ -25,6 +25,8 @@ IMAGE_END = re.compile(
 )
 QUOTED = re.compile(r""""((?:[^"]|"")*)"(?=[\s,;]|$)|'([^']*)'(?=[\s,;]|$)""")
 FILE_THEN_NUMBER = re.compile(r"""[^\s,;]*([/\\][^\s,;]+|\.[a-zA-Z]\w*)["']?[\s,;]+["']?-?\d""")
+# A short cut for the usual line, which the steps below would split alike.
+PLAIN = re.compile(r"([\w./-]+\.(?:jpg|jpeg|png|JPG|JPEG))([ \t,;])(\w+)", re.ASCII)
 MAX_TITLE_LINES = 10
 SETTLE = "Quote it, or set dataset.delimiter."
 
@@ -67,7 +69,7 @@ class ListReader:
         earlier_faults = faults_so_far()
         headings: list[tuple[int, str]] = []
         for number, line in read_lines(path, self.max_line_length):
-            if self._is_comment(line) or not line.strip(',;"\t '):
+            if line[0] in '#",;' and (self._is_comment(line) or not line.strip(',;"\t ')):
                 continue
             try:
                 if not started and len(headings) < MAX_TITLE_LINES and not self._is_row(line):
@@ -86,6 +88,8 @@ class ListReader:
 
     def split(self, line: str) -> tuple[str, Rest]:
         """The path that starts the line, and the rest."""
+        if not self.delimiter and (plain := PLAIN.fullmatch(line)):
+            return plain[1], Rest(plain[3], plain[2])
         if line[0] in "\"'" and (quoted := QUOTED.match(line)):
             path, end = unquoted(quoted), quoted.end()
         elif line[0] == '"':

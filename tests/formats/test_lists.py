@@ -1,10 +1,11 @@
+import re
 from functools import partial
 
 import numpy as np
 import pytest
 
 from pipelines import DataError
-from pipelines.formats import list_values
+from pipelines.formats import list_values, lists
 from pipelines.formats.lists import ListReader
 
 
@@ -136,3 +137,18 @@ def test_any_cut_or_changed_byte_spares_the_other_lines_or_is_our_error(tmp_path
                 assert found[:hit] == rows[:hit]
                 assert found[len(found) - len(tail) :] == tail
     assert outcomes == {True}
+
+
+def test_the_short_cut_for_plain_lines_changes_nothing(tmp_path, monkeypatch):
+    random, reader = np.random.default_rng(0), ListReader(image_root=tmp_path)
+    pieces = (
+        ["a", "a.png", "x/0-_", "."],
+        [".jpg", ".JPEG", ".png"],
+        list(" \t,;"),
+        ["0", "07", "png"],
+    )
+    lines = ["".join(random.choice(each) for each in pieces) for _ in range(300)]
+    assert all(map(lists.PLAIN.fullmatch, lines))
+    quick = list(map(reader.split, lines))
+    monkeypatch.setattr(lists, "PLAIN", re.compile("never"))
+    assert quick == list(map(reader.split, lines))
