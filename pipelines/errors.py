@@ -1,9 +1,13 @@
 """Mistakes that a user can mend. Commands show them without a traceback."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class UserError(Exception):
@@ -34,6 +38,14 @@ def report(fault: DataError) -> None:
     if collected is None:
         raise fault
     collected.append(fault)
+
+
+def caught(work: Callable[[Item], Result], item: Item) -> Result | DataError:
+    """For work done in threads, whose faults are dealt with afterwards and in order."""
+    try:
+        return work(item)
+    except DataError as fault:
+        return fault
 
 
 def faults_so_far() -> int:

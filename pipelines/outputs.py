@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from pipelines import storage
 from pipelines.errors import UserError
 
 
@@ -25,15 +26,10 @@ def output_folder(
             raise UserError(f"{path} is not empty, and this command did not make it. Name another.")
         if not overwrite:
             raise UserError(f"{path} exists. Name another output, or add overwrite=true.")
-    partial, old = (path.with_name(f".{path.name}.{state}") for state in ("partial", "old"))
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
-    try:
+    old = path.with_name(f".{path.name}.old")
+    with storage.atomic_folder(path) as partial:
         yield partial
         shutil.rmtree(old, ignore_errors=True)
         if path.exists():
             path.rename(old)
-        partial.rename(path)
-        shutil.rmtree(old, ignore_errors=True)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    shutil.rmtree(old, ignore_errors=True)

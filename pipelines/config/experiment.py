@@ -42,10 +42,6 @@ class Experiment:
         self.logger: Wandb | None = config["logger"] and instantiate(config["logger"], "logger")
 
     @property
-    def uses_sample(self) -> bool:
-        return not (self.config["dataset"].get("root") or self.config["dataset"].get("download"))
-
-    @property
     def sample_note(self) -> str:
         download = ", or dataset.download=true" if "download" in self.config["dataset"] else ""
         return f"This is the built-in sample. For real data, set dataset.root=FOLDER{download}."
@@ -105,6 +101,10 @@ class Experiment:
     def optimization(self) -> tuple["Optimizer", "Schedule"]:
         optimizer, schedule = (instantiate(self.config[k], k) for k in ("optimizer", "schedule"))
         return optimizer, schedule
+
+
+def uses_sample(config: Config) -> bool:
+    return not (config["dataset"].get("root") or config["dataset"].get("download"))
 
 
 def _leaves(node: Any, key: str) -> Iterator[tuple[str, Any]]:

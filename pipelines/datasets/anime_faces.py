@@ -32,7 +32,7 @@ class AnimeFaces(Dataset):
             if self.channels == 1:
                 image = np.rint(image.mean(axis=-1, keepdims=True)).astype(np.uint8)
             if image.shape[:2] != size:
-                image = np.asarray(resize(image, size, "area"))
+                image = resize(image, size, "area")
             return {"image": image}
 
         return {"train": shards.source(load)}

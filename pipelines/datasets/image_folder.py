@@ -45,15 +45,17 @@ class ImageFolder(Dataset):
         return {name: source for name, source in splits.items() if source.count}
 
     def fit(self, image: tf.Tensor) -> tf.Tensor:
-        sides = tf.shape(image)[:2]
+        # An eager op takes a hundred times as long as NumPy's.
+        ops = np if isinstance(image, np.ndarray) else tf.experimental.numpy
+        sides = np.array(image.shape[:2]) if ops is np else tf.shape(image)[:2]
         if self.scale:
-            sides = tf.cast(tf.cast(sides, tf.float64) * self.scale, tf.int32)
+            sides = ops.asarray(ops.asarray(sides, np.float64) * self.scale, np.int32)
         elif self.resize in ("shorter", "longer"):
-            side = tf.reduce_min(sides) if self.resize == "shorter" else tf.reduce_max(sides)
+            side = ops.min(sides) if self.resize == "shorter" else ops.max(sides)
             sides = sides * self.size // side
         else:
             return image
-        return resize(image, tf.maximum(sides, 1), self.bilinear)
+        return resize(image, ops.maximum(sides, np.int32(1)), self.bilinear)
 
     def load_steps(self) -> str:
         if self.scale:

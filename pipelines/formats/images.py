@@ -3,13 +3,16 @@
 import functools
 import io
 import logging
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import simplejpeg
 import tensorflow as tf
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from pipelines.arrays import aligned_array
 from pipelines.errors import DataError
 
 log = logging.getLogger(__name__)
@@ -37,11 +40,10 @@ class Decoder:
 
     def read(self, path: str | Path) -> np.ndarray:
         try:
-            with open(path, "rb") as file:
-                if file.seek(0, io.SEEK_END) > self.max_bytes:
+            with open(path, "rb", buffering=0) as file:
+                if os.fstat(file.fileno()).st_size > self.max_bytes:
                     cause = f"over {self.max_bytes:,} bytes (dataset.max_record_bytes)."
                     raise DataError(cause, kind="over a limit")
-                file.seek(0)
                 return self.decode(file.read())
         except OSError as error:
             raise DataError(f"{error.strerror}.", kind="missing file", where=path) from error
@@ -73,26 +75,28 @@ class Decoder:
     def recover(self, data: bytes) -> np.ndarray | None:
         """What is left of a truncated JPEG, or None if nothing is."""
         try:
-            pixels = self._jpeg(data, try_recover_truncated=True, acceptable_fraction=0.0)
+            pixels = self._tensorflow_jpeg(
+                data, try_recover_truncated=True, acceptable_fraction=0.0
+            )
         except tf.errors.InvalidArgumentError:
             return None
         return with_channels(pixels, self.channels)
 
     def _native(self, data: bytes, image: Image.Image) -> np.ndarray | None:
-        """TensorFlow's decoders, for the files that they read as Pillow does."""
+        """Quicker decoders, for the files that they read as Pillow does."""
         ordinary = image.mode in ("RGB", "L") and "transparency" not in image.info
         try:
             if image.format in ("JPEG", "MPO") and ordinary:
-                return self._jpeg(data)
+                return self._tensorflow_jpeg(data) if self.tf1 else _turbo_jpeg(data, image)
             if image.format == "PNG" and self.tf1:
                 return np.asarray(tf.io.decode_png(data, channels=self.channels))
             if image.format == "PNG" and ordinary and data[PNG_DEPTH_BYTE] == 8:
                 return np.asarray(tf.io.decode_png(tf.constant(data)))
-        except tf.errors.InvalidArgumentError:
+        except (tf.errors.InvalidArgumentError, ValueError):
             pass  # Pillow reads it after all, or says what is wrong
         return None
 
-    def _jpeg(self, data: bytes, **options: float) -> np.ndarray:
+    def _tensorflow_jpeg(self, data: bytes, **options: float) -> np.ndarray:
         channels, method = (self.channels, "INTEGER_FAST") if self.tf1 else (0, "INTEGER_ACCURATE")
         return np.asarray(
             tf.io.decode_jpeg(tf.constant(data), channels, dct_method=method, **options)
@@ -146,6 +150,12 @@ def encode(pixels: np.ndarray, image_format: str = "PNG", **options: int) -> byt
     buffer = io.BytesIO()
     to_pillow(pixels).save(buffer, image_format, **options)
     return buffer.getvalue()
+
+
+def _turbo_jpeg(data: bytes, image: Image.Image) -> np.ndarray:
+    space, channels = ("GRAY", 1) if image.mode == "L" else ("RGB", 3)
+    room = aligned_array((image.height, image.width, channels), np.uint8)
+    return simplejpeg.decode_jpeg(data, space, buffer=room)
 
 
 def _orientation(data: bytes, image: Image.Image) -> int:

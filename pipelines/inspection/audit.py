@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from pipelines.datasets import Dataset
 from pipelines.datasets.classes import UNKNOWN
 from pipelines.datasets.source import REPAIRED, Source
 from pipelines.datasets.splits import Data, open_data
-from pipelines.errors import DataError, UserError, collecting
+from pipelines.errors import DataError, UserError, caught, collecting
 from pipelines.formats.images import Decoder
 
 FORMAT = 1
@@ -77,18 +78,15 @@ def audit(dataset: Dataset, root: Path) -> dict[str, Any]:
 
 
 def _look_at(source: Source, data: Data, split: str) -> Iterator[Seen | DataError]:
-    def look(number: int) -> Seen | DataError:
-        try:
-            example = source.get(number)
-        except DataError as fault:
-            return fault
+    def look(number: int) -> Seen:
+        example = source.get(number)
         images = [example[name] for name in data.schema.images]
         digest = storage.digest([images[0].shape, *(image.tobytes() for image in images)])
         counts = [np.bincount(plane.ravel(), minlength=256) for plane in images[0].T]
         moments = np.array(counts) @ np.vander(np.arange(256), 3, increasing=True)
         return Seen(digest, images[0].shape[:2], moments, REPAIRED in example)
 
-    return parallel.each(look, range(source.count), f"Checking {split}")
+    return parallel.each(partial(caught, look), range(source.count), f"Checking {split}")
 
 
 def _statistics(

@@ -19,7 +19,7 @@ import numpy as np
 from pipelines import parallel, storage
 from pipelines.datasets.source import REPAIRED, Example, Source
 from pipelines.datasets.splits import Data
-from pipelines.errors import DataError
+from pipelines.errors import DataError, caught
 from pipelines.formats import images
 from pipelines.schema import Schema
 
@@ -86,20 +86,15 @@ def _key(data: Data, source: Source) -> str:
     return storage.digest([FORMAT, type(data.dataset), *versions, settings, examples, files])
 
 
-def _try(source: Source, number: int) -> Example | DataError:
-    try:
-        return source.get(number)
-    except DataError as fault:
-        return fault
-
-
 def _fill(folder: Path, source: Source, schema: Schema, title: str, on_fault: OnFault) -> None:
     table = np.zeros((source.count, 3), np.int64)
     types = dict.fromkeys(schema.images, "uint8") | dict.fromkeys(schema.shapes, "float32")
     blank = {name: np.zeros(schema.shapes.get(name, 0)) for name in types}
     with ExitStack() as stack:
         files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in types}
-        loaded = parallel.each(lambda number: _try(source, number), range(source.count), title)
+        loaded = parallel.each(
+            lambda number: caught(source.get, number), range(source.count), title
+        )
         for number, example in enumerate(loaded):
             if isinstance(example, DataError):
                 on_fault(number, example)
@@ -119,7 +114,7 @@ def _mapped(path: Path, dtype: type) -> np.ndarray:
 
 
 def _estimated_bytes(source: Source) -> float:
-    tried = [_try(source, i) for i in range(0, source.count, math.ceil(source.count / 32))]
+    tried = [caught(source.get, i) for i in range(0, source.count, math.ceil(source.count / 32))]
     sizes = [sum(v.nbytes for v in each.values()) for each in tried if isinstance(each, dict)]
     return sum(sizes) / max(len(sizes), 1) * source.count
 

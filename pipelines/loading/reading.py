@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pipelines.arrays import aligned_array
 from pipelines.datasets.source import REPAIRED, Example
 from pipelines.datasets.splits import Data
 from pipelines.errors import DataError, UserError
 from pipelines.loading.cache import open_cache
 from pipelines.loading.faults import Faults
 from pipelines.schema import Batch, Kind
-from pipelines.transforms.pixels import aligned_array
 
 ChooseWindows = Callable[[np.ndarray], np.ndarray]  # from the images' sizes
 Substitute = Callable[[int, int], int]  # from the slot in the batch and the attempt

@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ import numpy as np
 from pipelines import parallel, storage
 from pipelines.datasets.source import Source
 from pipelines.datasets.subsets import hold_out
-from pipelines.errors import DataError, UserError
+from pipelines.errors import DataError, UserError, caught
 from pipelines.formats import tfrecords
 from pipelines.formats.folders import find_images
 from pipelines.formats.images import Decoder
@@ -37,13 +38,7 @@ class Workshop:
         self.notes: dict[str, Any] = {}
 
     def each(self, make: Callable[[Item], Made], items: Sequence[Item]) -> Iterator[Made]:
-        def attempt(item: Item) -> Made | DataError:
-            try:
-                return make(item)
-            except DataError as fault:
-                return fault
-
-        for made in parallel.each(attempt, items, "Preparing"):
+        for made in parallel.each(partial(caught, make), items, "Preparing"):
             if not isinstance(made, DataError):
                 self.count += 1
                 yield made
@@ -101,7 +96,7 @@ def square(image: np.ndarray, side: int) -> np.ndarray:
     shorter = min(image.shape[:2])
     top, left = ((length - shorter) // 2 for length in image.shape[:2])
     image = image[top : top + shorter, left : left + shorter]
-    return image if shorter == side else np.asarray(resize(image, (side, side), "area"))
+    return image if shorter == side else resize(image, (side, side), "area")
 
 
 def split_names(names: Sequence[str], val_fraction: float) -> tuple[list[str], list[str]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pipelines import interruption, logs, runtime
 from pipelines.config import Config, composing, grammar, saved
-from pipelines.config.experiment import Experiment
+from pipelines.config.experiment import Experiment, uses_sample
 from pipelines.config.saved import Origin
 from pipelines.errors import UserError
 from pipelines.tracking.provenance import provenance
@@ -130,7 +130,7 @@ class Job:
         self.owns_account = True
         self._write_settings()
         self.run.rewind(standing["step"])
-        note = experiment.sample_note if experiment.uses_sample else None
+        note = experiment.sample_note if uses_sample(self.config) else None
         self.run.write_results(_first_results(self.config) | standing | {"note": note})
         if experiment.logger:
             choices = self.origin.choices
@@ -161,11 +161,10 @@ class Job:
 
 
 def _first_results(config: Config) -> Config:
-    dataset = config["dataset"]
     return {
         "status": "running",
         "step": 0,
-        "data": "user" if dataset.get("root") or dataset.get("download") else "sample",
+        "data": "sample" if uses_sample(config) else "user",
         "objective": config["task"].get("objective"),
         "direction": config["task"].get("direction"),
         "metrics": {},

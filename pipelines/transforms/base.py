@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from pipelines.schema import Batch, Kind, Schema, Size
-from pipelines.transforms import affine
+from pipelines.transforms import affine, warping
 from pipelines.transforms.draw import Draw
 
 
@@ -58,7 +58,7 @@ class Geometric(Transform):
 
     def resample(self, images: tf.Tensor, matrices: tf.Tensor, kind: Kind) -> tf.Tensor:
         # Not fused: beside a flip, XLA would work out the warp twice.
-        warp = affine.compiled_nearest if kind is Kind.MASK else affine.compiled_bilinear
+        warp = warping.nearest if kind is Kind.MASK else warping.bilinear
         return warp(images, matrices)
 
     def apply(self, batch: Batch, parameters: tf.Tensor, schema: Schema) -> Batch:

@@ -11,6 +11,7 @@ from pipelines.schema import Batch, Schema
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.framing import Crop
+from pipelines.transforms.linear import Linear, apply_together
 from pipelines.transforms.normalization import NORMALIZATIONS
 
 
@@ -59,9 +60,20 @@ class Chain:
     def _pass(self, names: list[str], fused: bool) -> Callable[[Batch, Batch], Batch]:
         def run(batch: Batch, drawn: dict[str, Any]) -> Batch:
             changed: Batch = {}
-            for name in names:
-                changed |= self.steps[name].apply(batch | changed, drawn[name], self.schema)
+            for linear, group in itertools.groupby(names, self._is_linear):
+                steps: list[tuple[Any, Any]] = [(self.steps[name], drawn[name]) for name in group]
+                if linear:
+                    changed |= apply_together(steps, batch | changed, self.schema)
+                    continue
+                for transform, parameters in steps:
+                    changed |= transform.apply(batch | changed, parameters, self.schema)
             return changed
 
         inner = tf.function(run, jit_compile=True, autograph=False) if fused else run
         return lambda batch, drawn: inner(batch, {name: drawn[name] for name in names})
+
+    def _is_linear(self, name: str) -> bool:
+        # Not inherited: a user's subclass may do more than its parent's line says.
+        transform = self.steps[name]
+        has_own_line = isinstance(transform, Linear) and "line" in vars(type(transform))
+        return has_own_line and self.schema.size is not None

@@ -9,39 +9,37 @@ from pydantic import NonNegativeFloat
 from pipelines.schema import Batch, Kind, Schema
 from pipelines.transforms.base import Colour, Corruption, Stage
 from pipelines.transforms.draw import Draw
+from pipelines.transforms.linear import Line, LinearColour
+from pipelines.transforms.moments import Moments
 from pipelines.transforms.pixels import along_row, as_rows, channel_means, like, per_image
 
 Range = tuple[NonNegativeFloat, NonNegativeFloat]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Brightness(Colour):
+class Brightness(LinearColour):
     """Add up to `delta` levels, either way."""
-
-    fuses = True
 
     delta: NonNegativeFloat = 63.0
 
     def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:
         return draw.uniform(-self.delta, self.delta)
 
-    def recolour(self, images: tf.Tensor, reference: tf.Tensor, delta: tf.Tensor) -> tf.Tensor:
-        return images + per_image(delta)
+    def line(self, moments: Moments, delta: tf.Tensor) -> Line:
+        return tf.ones_like(moments.mean), delta[:, None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contrast(Colour):
+class Contrast(LinearColour):
     """Scale about each channel's mean."""
-
-    fuses = True
 
     factor: Range = (0.2, 1.8)
 
     def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:
         return draw.uniform(*self.factor)
 
-    def recolour(self, images: tf.Tensor, reference: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
-        return _scaled_about(images, channel_means(reference), factor)
+    def line(self, moments: Moments, factor: tf.Tensor) -> Line:
+        return factor[:, None], (1 - factor[:, None]) * moments.mean
 
 
 @dataclass(frozen=True, kw_only=True)

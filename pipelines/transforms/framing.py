@@ -14,8 +14,8 @@ import numpy as np
 import tensorflow as tf
 from pydantic import PositiveFloat
 
+from pipelines.arrays import aligned_array
 from pipelines.schema import Size
-from pipelines.transforms.pixels import aligned_array
 from pipelines.transforms.resizing import Method, resize
 
 

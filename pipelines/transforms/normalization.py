@@ -1,6 +1,5 @@
 """From 0-255 pixels to what a model takes, and back for pictures and metrics."""
 
-import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,9 @@ import tensorflow as tf
 
 from pipelines.schema import Batch, Schema
 from pipelines.transforms.base import Stage, Transform
-from pipelines.transforms.pixels import as_rows, channel_means, inside, like, per_image
+from pipelines.transforms.linear import Line, Linear, along_line
+from pipelines.transforms.moments import Moments, measure
+from pipelines.transforms.pixels import as_rows, inside, like, per_image
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -69,18 +70,19 @@ class Rescale(Normalization):
 
 
 @dataclass(frozen=True)
-class Standardize(Normalization):
+class Standardize(Normalization, Linear):
     """Give each image mean 0 and deviation 1. A flat image becomes 0."""
 
-    fuses = True
+    def line(self, moments: Moments, parameters: Any) -> Line:
+        mean = tf.reduce_mean(moments.mean, axis=1, keepdims=True)
+        by_channel = moments.variance + tf.square(moments.mean - mean)
+        variance = tf.reduce_mean(by_channel, axis=1, keepdims=True)
+        gain = 1 / tf.sqrt(tf.maximum(variance, 1 / moments.values))
+        return gain, -mean * gain
 
     def normalized(self, images: tf.Tensor) -> tf.Tensor:
-        def mean_of(values: tf.Tensor) -> tf.Tensor:
-            return per_image(tf.reduce_mean(channel_means(values), axis=1))
-
-        centred = images - mean_of(images)
-        variance = tf.maximum(mean_of(tf.square(centred)), 1 / math.prod(images.shape[1:]))
-        return centred * (1 / tf.sqrt(variance))
+        moments = measure(images)
+        return along_line(images, moments, self.line(moments, ()))
 
     def normalized_within(self, images: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
         weights = tf.cast(real, tf.float32) * tf.ones_like(images)

@@ -1,11 +1,7 @@
 """Layouts of a batch of images that vectorize well. A trailing axis of 3 does not."""
 
-import math
-
 import numpy as np
 import tensorflow as tf
-
-CACHE_LINE = 64
 
 
 def per_image(values: tf.Tensor) -> tf.Tensor:
@@ -20,7 +16,9 @@ def as_rows(images: tf.Tensor) -> tf.Tensor:
 
 def along_row(per_channel: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
     """[count, channels], repeated to broadcast against as_rows(images)."""
-    return tf.tile(per_channel, [1, images.shape[2]])[:, None]
+    _, _, width, channels = images.shape
+    # XLA would fuse a tile into its user, and work out a remainder for every value there.
+    return tf.matmul(per_channel, np.tile(np.eye(channels, dtype=np.float32), width))[:, None]
 
 
 def like(rows: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
@@ -46,11 +44,3 @@ def inside(corners: tf.Tensor, extents: tf.Tensor, images: tf.Tensor) -> tf.Tens
         return (offsets >= 0) & (offsets < extents[:, axis, None])
 
     return span(0)[:, :, None, None] & span(1)[:, None, :, None]
-
-
-def aligned_array(shape: tuple[int, ...], dtype: type | np.dtype) -> np.ndarray:
-    """TensorFlow takes over an array that starts on a cache line, and copies any other."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.empty(size + CACHE_LINE, np.uint8)
-    start = -room.ctypes.data % CACHE_LINE
-    return room[start : start + size].view(dtype).reshape(shape)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from pydantic import Field, PositiveInt
 
 from pipelines.schema import Batch, Kind, Schema, Size
-from pipelines.transforms import affine
+from pipelines.transforms import affine, warping
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.policy_ops import FILTERS, MOVES, NAMES, TABLES, look_up
@@ -110,7 +110,7 @@ def apply_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) 
         images = batch[field]
         # Nearest neighbours can leave a feature nearly half a pixel from its point.
         smooth = field in coloured and schema.named(Kind.POINTS)
-        warp = affine.compiled_bilinear if smooth else affine.compiled_nearest
+        warp = warping.bilinear if smooth else warping.nearest
         parts = [(moved, _on_share(warp, images, moved, maps))]
         if field in coloured:
             parts.append((mapped, _on_share(_look_up, images, mapped, tables)))

@@ -1,22 +1,34 @@
-"""Resizing one uint8 image. These ops run in the loader and in exported models alike."""
+"""Resizing one uint8 image. One op serves the loader's arrays and an exported model's tensors."""
 
-from typing import Literal
+import functools
+from typing import Literal, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
+from pipelines.arrays import as_tensor
+from pipelines.schema import Size
 from pipelines.transforms.pixels import rounded
 
 Method = Literal["bilinear", "bilinear_tf1", "area"]
+Pixels = TypeVar("Pixels", np.ndarray, tf.Tensor)
 
 
-def resize(image: tf.Tensor, size: tf.Tensor, method: Method) -> tf.Tensor:
-    images, size = tf.convert_to_tensor(image[None]), tf.convert_to_tensor(size, tf.int32)
+def resize(image: Pixels, size: tf.Tensor | Size, method: Method) -> Pixels:
+    if not isinstance(image, np.ndarray):
+        return rounded(tf.squeeze(_resized(image[None], size, method), 0))
+    # Between two decodes, each further eager op would cost a tenth of the whole load.
+    exact = np.asarray(_resized(as_tensor(image[None]), _constant(*size), method))[0]
+    return np.add(exact, np.float32(0.5), out=np.empty(exact.shape, np.uint8), casting="unsafe")
+
+
+def _resized(images: tf.Tensor, size: tf.Tensor | Size, method: Method) -> tf.Tensor:
     if method == "area":
-        resized = tf.raw_ops.ResizeArea(images=images, size=size)
-    else:
-        centred = method == "bilinear"
-        resized = tf.raw_ops.ResizeBilinear(images=images, size=size, half_pixel_centers=centred)
-    if tf.executing_eagerly():  # NumPy rounds one image in a fifth of the time
-        return (np.asarray(resized)[0] + np.float32(0.5)).astype(np.uint8)
-    return rounded(tf.squeeze(resized, 0))
+        return tf.raw_ops.ResizeArea(images=images, size=size)
+    centred = method == "bilinear"
+    return tf.raw_ops.ResizeBilinear(images=images, size=size, half_pixel_centers=centred)
+
+
+@functools.lru_cache(maxsize=1024)
+def _constant(height: int, width: int) -> tf.Tensor:
+    return tf.constant([height, width], tf.int32)
