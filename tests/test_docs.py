@@ -29,3 +29,13 @@ def test_links():
     for page in PAGES:
         for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_every_setting_has_a_comment_where_it_is_defined():
+    """A file that only gives a setting another value need not explain it again."""
+    texts = [path.read_text() for path in PROJECT.glob("conf/**/*.yaml")]
+    settings = "".join(re.sub(r"(?s)\nhydra:.*", "\n", text) for text in texts)
+    lines = re.findall(r"(?m)^ *(\w+): (\S.*)", settings)
+    explained = {key for key, value in lines if " # " in value}
+    bare = {key for key, value in lines if "_target_" in value or value[0] != "{"} - explained
+    assert bare == {"_target_", "defaults"}

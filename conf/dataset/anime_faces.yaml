@@ -8,4 +8,4 @@ dataset:
   size: 64 # faces of another size are resized to it
 aug:
   recipe:
-    flip: {_target_: pipelines.transforms.Flip, probability: 0.5}
+    flip: {_target_: pipelines.transforms.Flip, probability: 0.5} # share of the examples mirrored

@@ -10,5 +10,5 @@ dataset:
   num_tags: null # keep the first so many; null keeps all
 aug:
   recipe:
-    crop: {_target_: pipelines.transforms.RandomCrop}
-    flip: {_target_: pipelines.transforms.Flip, probability: 0.5}
+    crop: {_target_: pipelines.transforms.RandomCrop} # the frame, at a random place
+    flip: {_target_: pipelines.transforms.Flip, probability: 0.5} # share of the examples mirrored

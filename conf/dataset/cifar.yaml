@@ -12,5 +12,5 @@ dataset:
   checksum: sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd # of the archive
 aug:
   recipe:
-    shift: {_target_: pipelines.transforms.Shift, padding: 4}
-    flip: {_target_: pipelines.transforms.Flip, probability: 0.5}
+    shift: {_target_: pipelines.transforms.Shift, padding: 4} # pixels, either way
+    flip: {_target_: pipelines.transforms.Flip, probability: 0.5} # share of the examples mirrored

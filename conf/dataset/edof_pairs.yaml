@@ -11,8 +11,8 @@ dataset:
   unequal_pairs: error # or centre: crop or pad each image on its own
 aug:
   recipe:
-    crop: {_target_: pipelines.transforms.RandomCrop}
-    flip: {_target_: pipelines.transforms.Flip, probability: 0.5}
+    crop: {_target_: pipelines.transforms.RandomCrop} # the frame, at a random place
+    flip: {_target_: pipelines.transforms.Flip, probability: 0.5} # share of the examples mirrored
 batch_size: 2
 trainer:
   epochs: 100

@@ -11,7 +11,7 @@ dataset:
   fine_tune_styles: 0 # spare style slots, for fonts to be learned later
 aug:
   recipe:
-    crop: {_target_: pipelines.transforms.RandomCrop}
+    crop: {_target_: pipelines.transforms.RandomCrop} # the frame, at a random place
 batch_size: 4
 trainer:
   epochs: 4

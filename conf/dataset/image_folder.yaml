@@ -12,6 +12,6 @@ dataset:
   crop: centre # top_left, random, or none: pad each batch to its largest image
 aug:
   recipe:
-    crop: {_target_: pipelines.transforms.RandomResizedCrop, area: [0.08, 1.0]}
-    flip: {_target_: pipelines.transforms.Flip, probability: 0.5}
+    crop: {_target_: pipelines.transforms.RandomResizedCrop, area: [0.08, 1.0]} # share of the image
+    flip: {_target_: pipelines.transforms.Flip, probability: 0.5} # share of the examples mirrored
 batch_size: 32

@@ -11,7 +11,7 @@ dataset:
   mixed_labels: false # allow class numbers and names together, which is mostly a typo
 aug:
   recipe:
-    crop: {_target_: pipelines.transforms.RandomCrop}
-    brightness: {_target_: pipelines.transforms.Brightness, delta: 63}
-    contrast: {_target_: pipelines.transforms.Contrast, factor: [0.2, 1.8]}
+    crop: {_target_: pipelines.transforms.RandomCrop} # the frame, at a random place
+    brightness: {_target_: pipelines.transforms.Brightness, delta: 63} # levels out of 255, either way
+    contrast: {_target_: pipelines.transforms.Contrast, factor: [0.2, 1.8]} # range of the factor
 batch_size: 32

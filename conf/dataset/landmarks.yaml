@@ -12,8 +12,12 @@ dataset:
   mirror_map: null # each point's twin, which a flip needs; null is iBUG's for 68 points
 aug:
   recipe:
-    affine: {_target_: pipelines.transforms.Affine, degrees: 15, scale: 0.1, shift: 0.05}
-    flip: {_target_: pipelines.transforms.Flip, probability: 0.5}
+    affine:
+      _target_: pipelines.transforms.Affine
+      degrees: 15 # of rotation, either way
+      scale: 0.1 # share larger or smaller
+      shift: 0.05 # share of the side, either way
+    flip: {_target_: pipelines.transforms.Flip, probability: 0.5} # share of the examples mirrored
 batch_size: 32
 trainer:
   epochs: 30

@@ -5,7 +5,7 @@ defaults:
   - override /hydra/sweeper: optuna
 hydra:
   sweeper:
-    direction: ${task.direction}
+    direction: ${task.direction} # of task.objective
     n_trials: 20 # runs in all
     n_jobs: 1 # runs suggested at a time
     sampler:

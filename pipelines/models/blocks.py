@@ -2,6 +2,7 @@
 
 from keras import KerasTensor, layers
 
+from pipelines.models.batch_norm import BatchNormalization
 from pipelines.schema import Size
 
 # init_from treats layers whose names start like this apart, since their shape follows the data.
@@ -9,9 +10,9 @@ HEAD = "head"  # starts afresh when the classes or its shape differ
 PER_STYLE = "per_style"  # keeps the old styles, and grows
 
 
-def batch_norm(x: KerasTensor, **options: str) -> KerasTensor:
+def batch_norm(x: KerasTensor, **options: object) -> KerasTensor:
     # Keras's momentum of 0.99 leaves the statistics far behind in a short run.
-    return layers.BatchNormalization(momentum=0.9, epsilon=1e-5, **options)(x)
+    return BatchNormalization(momentum=0.9, epsilon=1e-5, **options)(x)
 
 
 def conv(x: KerasTensor, width: int, kernel: int = 3, stride: int = 1) -> KerasTensor:

@@ -11,13 +11,14 @@ from keras.optimizers.schedules import LearningRateSchedule
 from pydantic import NonNegativeFloat
 
 from pipelines.settings import Fraction, Probability
+from pipelines.training.muon import MuonOptimizer
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
     """A linear warm-up, then a decay to `final`. Both are shares: of the run, and of the peak."""
 
-    decay: Literal["cosine", "none"] = "cosine"
+    decay: Literal["cosine", "linear", "none"] = "cosine"
     warmup: Fraction = 0.0
     final: Probability = 0.0
 
@@ -34,10 +35,12 @@ class Rates(LearningRateSchedule):
         step = tf.cast(step, tf.float32)
         warmup = int(self.schedule.warmup * self.steps)
         share = tf.minimum(1.0, (step + 1) / max(warmup, 1))
-        if self.schedule.decay == "cosine":
+        if self.schedule.decay != "none":
             progress = tf.maximum(step - warmup, 0) / (self.steps - warmup)
             final = self.schedule.final
-            share *= final + (1 - final) * (1 + tf.cos(math.pi * progress)) / 2
+            linear = self.schedule.decay == "linear"
+            left = 1 - progress if linear else (1 + tf.cos(math.pi * progress)) / 2
+            share *= final + (1 - final) * left
         return self.peak * share
 
 
@@ -67,3 +70,12 @@ class SGD(Optimizer):
     def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
         decay = self.weight_decay or None
         return keras.optimizers.SGD(rates, self.momentum, self.nesterov, weight_decay=decay)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Muon(Optimizer):
+    momentum: Fraction = 0.6
+    adam_share: NonNegativeFloat = 0.0625
+
+    def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
+        return MuonOptimizer(rates, self.momentum, self.adam_share, self.weight_decay or None)

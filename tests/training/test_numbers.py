@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from pipelines.models import Backbone, ResNet, SmallResNet
-from pipelines.training.optimizers import Rates, Schedule
+from pipelines.models import Backbone
 from tests import making
 from tests.driving import TINY, arrays, assert_same, history, joined, load, refusal, results, train
 
@@ -159,21 +158,3 @@ def test_debug_presets(root, tmp_path):
         history(traced)[0]["train/loss"], abs=1e-4
     )
     assert next(traced.glob("profile/**/*.xplane.pb")).stat().st_size > 1000
-
-
-def test_the_schedule_ends_at_its_final_share():
-    rates = Rates(Schedule(warmup=0.2, final=0.1), peak=2.0, steps=10)
-    assert [float(rates(step)) for step in (0, 1, 2, 6, 10)] == pytest.approx([1, 2, 2, 1.1, 0.2])
-
-
-@pytest.mark.parametrize(("depth", "parameters"), [(18, 11_176_512), (50, 23_508_032)])
-def test_resnets_have_the_published_size_without_their_head(depth, parameters):
-    network = ResNet(depth=depth).network((224, 224, 3))
-    assert sum(np.prod(v.shape) for v in network.trainable_variables) == parameters
-    assert network.output_shape[1:3] == (7, 7)
-
-
-@pytest.mark.parametrize("model", [SmallResNet(), ResNet()])
-def test_backbones_take_any_size(model):
-    for shape in ((3, 5, 1), (71, 130, 3)):
-        assert np.isfinite(model.network(shape)(np.ones((2, *shape), np.float32))).all()

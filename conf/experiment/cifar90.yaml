@@ -1,0 +1,12 @@
+# @package _global_
+# 90% on the full CIFAR-10, in few minutes on a CPU. Give dataset.root, or dataset.download=true.
+defaults:
+  - _self_
+  - override /dataset: cifar
+  - override /model: quick_net
+  - override /optimizer: muon
+  - override /schedule: linear
+aug: {recipe: {shift: {padding: 2}}}
+task: {label_smoothing: 0.2}
+batch_size: 250
+trainer: {epochs: 8, evaluate_every: 400}

@@ -1,0 +1,3 @@
+defaults: [cosine, _self_]
+decay: linear
+warmup: 0.0

@@ -1,0 +1,27 @@
+"""Batch norm that trains with TensorFlow's fused kernel, where Keras's takes a dozen ops."""
+
+import tensorflow as tf
+from keras import layers
+
+
+class BatchNormalization(layers.BatchNormalization):
+    # Saved as Keras's layer, whose weights and results it has, so an export needs only Keras.
+    __module__ = "keras.layers"
+
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        if not (training and self.trainable and inputs.dtype == tf.float32 and inputs.ndim == 4):
+            return super().call(inputs, training)
+        ones = tf.ones(inputs.shape[-1])
+        outputs, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
+            inputs,
+            self.gamma if self.scale else ones,
+            self.beta if self.center else 0 * ones,
+            epsilon=self.epsilon,
+        )
+        count = tf.cast(tf.reduce_prod(tf.shape(inputs)[:3]), tf.float32)
+        for moving, now in (
+            (self.moving_mean, mean),
+            (self.moving_variance, unbiased * (1 - 1 / count)),
+        ):
+            moving.assign(self.momentum * moving + (1 - self.momentum) * now)
+        return outputs

@@ -1,0 +1,40 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from pipelines.training import Muon, Schedule
+from pipelines.training.optimizers import Rates
+
+
+@pytest.mark.parametrize(("decay", "a_quarter_in"), [("cosine", 1.7364), ("linear", 1.55)])
+def test_the_schedule_ends_at_its_final_share(decay, a_quarter_in):
+    rates = Rates(Schedule(decay=decay, warmup=0.2, final=0.1), peak=2.0, steps=10)
+    found = [float(rates(step)) for step in (0, 1, 2, 4, 6, 10)]
+    assert found == pytest.approx([1, 2, 2, a_quarter_in, 1.1, 0.2], abs=1e-4)
+
+
+def test_muon_matches_a_singular_value_decomposition_and_adam():
+    random = np.random.default_rng(0)
+    kernel, others = random.normal(size=(3, 3, 2, 4)), [np.ones(4), np.zeros((1, 1, 4, 2))]
+    ours, adams = (
+        [keras.Variable(v, dtype="float32") for v in vs] for vs in ([kernel, *others], others)
+    )
+    muon = Muon(learning_rate=0.2, momentum=0.5, adam_share=0.1).build(
+        Rates(Schedule(decay="none"), 0.2, 3)
+    )
+    adam, velocity = keras.optimizers.Adam(0.02, 0.85, 0.99), 0
+    for _ in range(3):
+        gradients = [tf.constant(random.normal(size=v.shape), tf.float32) for v in ours]
+        muon.apply(gradients, ours)
+        adam.apply(gradients[1:], adams)
+        velocity = 0.5 * velocity + gradients[0].numpy()
+        ahead = (gradients[0].numpy() + 0.5 * velocity).reshape(-1, 4)
+        left, values, right = np.linalg.svd(ahead / np.linalg.norm(ahead), full_matrices=False)
+        for _ in range(3):
+            values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+        norm = np.linalg.norm(kernel)
+        kernel = kernel - 0.2 * norm / 2 * (left * values @ right).reshape(kernel.shape)
+        kernel *= norm / np.linalg.norm(kernel)
+    for found, expected in zip(ours, [kernel, *adams], strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
