@@ -17,6 +17,8 @@ def output_folder(
     path = path.resolve()
     if path.is_file():
         raise UserError(f"output={path} is a file. Name a folder.")
+    if path.is_mount():
+        raise UserError(f"output={path} is a whole volume. Name a folder in it.")
     if path == Path.cwd() or any(given.resolve().is_relative_to(path) for given in inputs):
         raise UserError(f"output={path} holds the input or is the current folder. Name a new one.")
     if any(path.is_relative_to(given.resolve()) for given in inputs):

@@ -3,10 +3,10 @@
 defaults:
   - _self_
   - override /dataset: cifar
+  - override /aug: light
   - override /model: quick_net
   - override /optimizer: muon
   - override /schedule: linear
-aug: {recipe: {shift: {padding: 2}}}
 task: {label_smoothing: 0.2}
 batch_size: 250
 trainer: {epochs: 8, evaluate_every: 400}

@@ -84,8 +84,8 @@ def continued(saved: Config, wanted: Config, overrides: Sequence[str]) -> Config
         node[name] = new
     if refused:
         raise UserError(
-            f"Resuming would change {', '.join(refused[:4])}. Only the run's length may change; "
-            "for the rest, start a new run with init_from=RUN_FOLDER."
+            f"Resuming would change {', '.join(refused[:4])}. That would be another run: "
+            "start it with init_from=RUN_FOLDER."
         )
     if config["trainer"]["max_steps"] and config["trainer"]["epochs"] != saved["trainer"]["epochs"]:
         raise UserError("This run's length is set by trainer.max_steps. Change that instead.")

@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
-import tensorflow as tf
 from pydantic import Field, PositiveInt
 
 from pipelines.datasets.source import Source
@@ -15,7 +14,7 @@ from pipelines.formats.images import MAX_PIXELS, MAX_RECORD_BYTES, Decoder
 from pipelines.schema import Kind, NormalizationName, Schema, Size
 from pipelines.settings import Fraction
 from pipelines.transforms.framing import Crop, Frame
-from pipelines.transforms.resizing import Method
+from pipelines.transforms.resizing import Method, Pixels
 
 Level = Annotated[int, Field(ge=0, le=255)]
 Side = PositiveInt | tuple[PositiveInt, PositiveInt]
@@ -52,8 +51,11 @@ class Dataset(ABC):
         """The user's data, or None for the built-in sample."""
         return self.root
 
-    def fit(self, image: tf.Tensor) -> tf.Tensor:
-        """The fixed load steps on one uint8 image, as ops that can be exported."""
+    def fit(self, image: Pixels) -> Pixels:
+        """The fixed load steps on one uint8 image.
+
+        Your `load` calls it with an array. Predict and export call it with a tensor.
+        """
         return image
 
     def load_steps(self) -> str:

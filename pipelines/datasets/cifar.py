@@ -9,7 +9,6 @@ from typing import ClassVar, Literal
 
 import numpy as np
 import pooch
-import tensorflow as tf
 
 from pipelines import storage
 from pipelines.datasets.base import Dataset
@@ -22,7 +21,7 @@ from pipelines.formats.images import with_channels
 from pipelines.formats.text import read_lines
 from pipelines.schema import Kind, Size
 from pipelines.transforms.framing import Frame
-from pipelines.transforms.resizing import resize
+from pipelines.transforms.resizing import Pixels, resize
 
 FOLDERS = (".", "cifar", "cifar-10-batches-bin", "cifar-100-binary")
 FILES = {"train": r"(data_batch_.*|train)\.bin", "test": r"(test_batch|test)\.bin"}
@@ -66,7 +65,7 @@ class Cifar(Dataset):
         count = self.num_classes or len(names) or usual_count
         return names[:count] + [str(label) for label in range(len(names), count)]
 
-    def fit(self, image: tf.Tensor) -> tf.Tensor:
+    def fit(self, image: Pixels) -> Pixels:
         return resize(image, SIZE, "area")
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:

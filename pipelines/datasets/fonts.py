@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-import tensorflow as tf
 from pydantic import NonNegativeInt, PositiveInt
 
 from pipelines import storage
@@ -19,7 +18,7 @@ from pipelines.formats.tf_example import Features
 from pipelines.formats.tfrecords import RecordFile
 from pipelines.schema import Kind, Schema, Size
 from pipelines.transforms.framing import Frame
-from pipelines.transforms.resizing import resize
+from pipelines.transforms.resizing import Pixels, resize
 
 PANELS = ("source", "target", "skeleton")
 SOURCE_FONT = "source.font"  # `prepare` keeps a copy here, so that `predict` can set new text
@@ -57,7 +56,7 @@ class Fonts(Dataset):
             )
         return {split: self._source(paths) for split, paths in found.items() if paths}
 
-    def fit(self, image: tf.Tensor) -> tf.Tensor:
+    def fit(self, image: Pixels) -> Pixels:
         return resize(image, (self.scale_size, self.scale_size), "area")
 
     def load_steps(self) -> str:
@@ -84,7 +83,7 @@ class Fonts(Dataset):
             if width == 0:
                 raise DataError("its image is too narrow for three panels.", kind="bad record")
             panels = np.split(strip, [width, 2 * width], axis=1)
-            return {name: np.asarray(self.fit(p)) for name, p in zip(PANELS, panels, strict=True)}
+            return {name: self.fit(p) for name, p in zip(PANELS, panels, strict=True)}
 
         labels = np.concatenate([_labels_of(file) for file in shards.files])
         style, character, path = labels.T

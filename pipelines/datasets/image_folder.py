@@ -18,7 +18,7 @@ from pipelines.errors import DataError, UserError, report
 from pipelines.formats.folders import entries, find_images
 from pipelines.schema import Kind, Size
 from pipelines.transforms.framing import Crop, Frame, RandomCrop
-from pipelines.transforms.resizing import resize
+from pipelines.transforms.resizing import Pixels, resize
 
 log = logging.getLogger(__name__)
 SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
@@ -44,17 +44,20 @@ class ImageFolder(Dataset):
                 del splits[name]
         return {name: source for name, source in splits.items() if source.count}
 
-    def fit(self, image: tf.Tensor) -> tf.Tensor:
+    def fit(self, image: Pixels) -> Pixels:
         # An eager op takes a hundred times as long as NumPy's.
         ops = np if isinstance(image, np.ndarray) else tf.experimental.numpy
         sides = np.array(image.shape[:2]) if ops is np else tf.shape(image)[:2]
         if self.scale:
-            sides = ops.asarray(ops.asarray(sides, np.float64) * self.scale, np.int32)
+            sides = ops.asarray(ops.asarray(sides, np.float64) * self.scale, sides.dtype.name)
         elif self.resize in ("shorter", "longer"):
             side = ops.min(sides) if self.resize == "shorter" else ops.max(sides)
             sides = sides * self.size // side
         else:
             return image
+        if ops is np and sides.prod() > self.max_pixels:
+            cause = f"resized, it is over {self.max_pixels:,} pixels (dataset.max_pixels)."
+            raise DataError(cause, kind="over a limit")
         return resize(image, ops.maximum(sides, np.int32(1)), self.bilinear)
 
     def load_steps(self) -> str:
@@ -79,7 +82,7 @@ class ImageFolder(Dataset):
         columns = {"path": np.array([p.encode(errors="replace").decode() for p in paths], object)}
 
         def load(number: int) -> Example:
-            return {"image": np.asarray(self.fit(self.decoder.read(root / paths[number])))}
+            return {"image": self.fit(self.decoder.read(root / paths[number]))}
 
         return Source(
             count=len(paths),

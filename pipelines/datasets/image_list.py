@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-import tensorflow as tf
 
 from pipelines.datasets.base import Side, as_size
 from pipelines.datasets.classes import is_number
@@ -18,7 +17,7 @@ from pipelines.formats import list_values
 from pipelines.formats.lists import ListReader
 from pipelines.schema import Kind, Size
 from pipelines.transforms.framing import Frame
-from pipelines.transforms.resizing import resize
+from pipelines.transforms.resizing import Pixels, resize
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,12 +38,12 @@ class ImageList(ListedDataset):
         listing = Listing(reader, lists, list_values.label, list_values.check_label_header)
 
         def load(number: int) -> Example:
-            return {"image": np.asarray(self.fit(self.decoder.read(listing.file(number))))}
+            return {"image": self.fit(self.decoder.read(listing.file(number)))}
 
         source = listing.source(load)
         return replace(source, columns=source.columns | {"label": np.array(listing.values, object)})
 
-    def fit(self, image: tf.Tensor) -> tf.Tensor:
+    def fit(self, image: Pixels) -> Pixels:
         return resize(image, as_size(self.load_size), self.bilinear)
 
     def load_steps(self) -> str:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 import numpy as np
-import tensorflow as tf
 
 from pipelines.datasets.base import Side, as_size
 from pipelines.datasets.listed import ListedDataset, Listing
@@ -17,7 +16,7 @@ from pipelines.formats import list_values
 from pipelines.formats.lists import ListReader
 from pipelines.schema import Kind, Schema, Size
 from pipelines.transforms.framing import Frame
-from pipelines.transforms.resizing import resize
+from pipelines.transforms.resizing import Pixels, resize
 
 IBUG_MIRROR = (
     *range(16, -1, -1),  # jaw
@@ -59,7 +58,7 @@ class Landmarks(ListedDataset):
                 x, y = listing.values[number][worst]
                 cause = f"point {worst}, at {x:g}, {y:g}, is far outside the image."
                 raise DataError(cause, kind="points outside")
-            return {"image": np.asarray(self.fit(image)), "points": points}
+            return {"image": self.fit(image), "points": points}
 
         counts = np.array([len(points) for points in listing.values], int)
         usual = Counter(counts.tolist()).most_common(1)[0][0] if len(counts) else 0
@@ -73,7 +72,7 @@ class Landmarks(ListedDataset):
         )
         return source.subset(np.flatnonzero(counts == usual))
 
-    def fit(self, image: tf.Tensor) -> tf.Tensor:
+    def fit(self, image: Pixels) -> Pixels:
         return resize(image, as_size(self.size), self.bilinear) if self.size else image
 
     def load_steps(self) -> str:

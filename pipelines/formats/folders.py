@@ -4,8 +4,23 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from pipelines.errors import UserError
+
 EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff")
 LITTER = {"__macosx", "thumbs.db", "@eadir"}
+
+
+def images_in(folder: Path) -> list[str]:
+    """As find_images, for a command's input."""
+    require_folder(folder)
+    if names := find_images(folder):
+        return names
+    raise UserError(f"{folder} has no images.")
+
+
+def require_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        raise UserError(f"input={folder} is not a folder.")
 
 
 def entries(folder: Path) -> list[Path]:

@@ -6,10 +6,10 @@ height 0.
 """
 
 import dataclasses
-import inspect
 import logging
 import math
 import shutil
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,11 +17,13 @@ from pathlib import Path
 import numpy as np
 
 from pipelines import parallel, storage
+from pipelines.datasets.base import Dataset
 from pipelines.datasets.source import REPAIRED, Example, Source
 from pipelines.datasets.splits import Data
 from pipelines.errors import DataError, caught
 from pipelines.formats import images
 from pipelines.schema import Schema
+from pipelines.transforms import framing, resizing
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ SECTION = "decoded"
 SPARE_BYTES = 2 << 30
 # These choose the examples or act after the cache. The key holds the examples themselves.
 NOT_IN_KEY = {"root", "normalization", "limit", "val_fraction", "num_classes"}
+LOADING_CODE = [module.__file__ for module in (images, framing, resizing)]
 OnFault = Callable[[int, DataError], None]
 
 
@@ -61,7 +64,10 @@ class Cache:
 
 
 def open_cache(data: Data, split: str, required: bool, on_fault: OnFault) -> Cache | None:
-    """Built if need be. None if it is not required and the disk has too little room."""
+    """Built if need be. None if it is not required, and is unsafe or would fill the disk."""
+    if not required and not all(map(_file_of, _classes_of(data.dataset))):
+        log.info("Not caching %s: a change to a class with no file would go unnoticed.", split)
+        return None
     source = data.splits[split]
     key = _key(data, source)
     if not required and not (storage.cache_dir() / SECTION / key).exists():
@@ -79,11 +85,21 @@ def open_cache(data: Data, split: str, required: bool, on_fault: OnFault) -> Cac
 
 def _key(data: Data, source: Source) -> str:
     settings = {k: v for k, v in dataclasses.asdict(data.dataset).items() if k not in NOT_IN_KEY}
-    code = [inspect.getfile(type(data.dataset)), images.__file__]
     examples = storage.digest((source.name(i), source.given(i)) for i in range(source.count))
     files = storage.digest(map(storage.stamp, source.all_files()))
-    versions = [Path(path).read_bytes() for path in code if Path(path).is_file()]
+    code = [*map(_file_of, _classes_of(data.dataset)), *LOADING_CODE]
+    versions = [Path(path).read_bytes() for path in code if path]
     return storage.digest([FORMAT, type(data.dataset), *versions, settings, examples, files])
+
+
+def _classes_of(dataset: Dataset) -> list[type]:
+    return [each for each in type(dataset).__mro__ if issubclass(each, Dataset)]
+
+
+def _file_of(kind: type) -> str | None:
+    """None for a class from a notebook."""
+    path = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return path if path and Path(path).is_file() else None
 
 
 def _fill(folder: Path, source: Source, schema: Schema, title: str, on_fault: OnFault) -> None:

@@ -16,10 +16,8 @@ def preprocess(image: tf.Tensor, dataset: Dataset, schema: Schema, framed: bool)
     if framed and frame:
         image = tf.ensure_shape(frame.cut_in_graph(image), schema.image_shape)
     images = tf.cast(image, tf.float32)[None]
-    normalization = NORMALIZATIONS[schema.normalization]
-    if None in images.shape:
-        return normalization.normalized_within(images, tf.constant(True))
-    return normalization.normalized(images)
+    # This form takes any shape, and has no matrix product for a GPU to round.
+    return NORMALIZATIONS[schema.normalization].normalized_within(images, tf.constant(True))
 
 
 def preprocess_file(

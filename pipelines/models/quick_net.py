@@ -31,8 +31,8 @@ class QuickNet(Backbone):
             )
         x = _whitened(images)
         for width in self.widths:
-            x = layers.ReLU()(batch_norm(layers.MaxPooling2D()(_conv(x, width)), scale=False))
-            x = layers.ReLU()(batch_norm(_conv(x, width), scale=False))
+            x = _activated(layers.MaxPooling2D()(_conv(x, width)))
+            x = _activated(_conv(x, width))
         return layers.GlobalMaxPooling2D(keepdims=True)(x)
 
 
@@ -41,10 +41,15 @@ def _whitened(images: KerasTensor) -> KerasTensor:
     colours = OPPONENT_COLOURS if images.shape[-1] == 3 else [[1]]
     filters = np.einsum("ay,bx,cz->yxzabc", SUM_AND_DIFFERENCE, SUM_AND_DIFFERENCE, colours)
     filters = filters.reshape(2, 2, len(colours), -1)
+    filters = np.concatenate([filters, -filters], axis=-1)  # so that the ReLU loses nothing
     fixed = layers.Conv2D(filters.shape[-1], 2, use_bias=False, trainable=False)
     patches = fixed(images)
     fixed.kernel.assign(filters)
-    return batch_norm(patches, scale=False, center=False)
+    return layers.ReLU()(batch_norm(patches, scale=False, center=False))
+
+
+def _activated(x: KerasTensor) -> KerasTensor:
+    return layers.Activation("silu")(batch_norm(x, scale=False))
 
 
 def _conv(x: KerasTensor, width: int) -> KerasTensor:

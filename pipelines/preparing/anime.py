@@ -8,9 +8,10 @@ from pydantic import PositiveInt
 
 from pipelines.errors import DataError
 from pipelines.formats import images, tf_example
+from pipelines.formats.folders import images_in
 from pipelines.formats.list_values import NUMBER
 from pipelines.formats.lists import ListReader, Rest, bad_line
-from pipelines.preparing.workshop import DECODER, Workshop, images_in, square
+from pipelines.preparing.workshop import DECODER, Workshop, square
 
 
 def to_faces(*, shop: Workshop, input: Path, size: PositiveInt = 64) -> None:

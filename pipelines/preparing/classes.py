@@ -7,8 +7,9 @@ from pipelines.datasets.classes import is_number, ordered_classes
 from pipelines.datasets.image_folder import labelled_images, split_folders
 from pipelines.errors import UserError
 from pipelines.formats import cifar_binary
+from pipelines.formats.folders import require_folder
 from pipelines.formats.list_values import quoted_path
-from pipelines.preparing.workshop import DECODER, Workshop, require_folder, square
+from pipelines.preparing.workshop import DECODER, Workshop, square
 
 Labelled = list[tuple[Path, str]]
 

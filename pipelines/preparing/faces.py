@@ -9,9 +9,10 @@ from pydantic import NonNegativeFloat, PositiveInt
 from pipelines.datasets.image_folder import split_folders
 from pipelines.errors import DataError
 from pipelines.formats import images
+from pipelines.formats.folders import images_in, require_folder
 from pipelines.formats.list_values import quoted_path
 from pipelines.formats.pts import read_points
-from pipelines.preparing.workshop import DECODER, Workshop, images_in, require_folder
+from pipelines.preparing.workshop import DECODER, Workshop
 
 
 def to_crops(

@@ -8,8 +8,9 @@ from scipy import ndimage
 from skimage.morphology import disk
 
 from pipelines.formats import images
+from pipelines.formats.folders import images_in
 from pipelines.formats.list_values import quoted_path
-from pipelines.preparing.workshop import DECODER, Workshop, images_in, split_names
+from pipelines.preparing.workshop import DECODER, Workshop, split_names
 from pipelines.settings import Fraction
 
 

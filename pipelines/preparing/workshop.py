@@ -14,7 +14,6 @@ from pipelines.datasets.source import Source
 from pipelines.datasets.subsets import hold_out
 from pipelines.errors import DataError, UserError, caught
 from pipelines.formats import tfrecords
-from pipelines.formats.folders import find_images
 from pipelines.formats.images import Decoder
 from pipelines.transforms.resizing import resize
 
@@ -77,18 +76,6 @@ class Workshop:
             raise UserError("Nothing could be prepared from that input.")
         account = {"dataset": dataset, "count": self.count, "skipped": self.skipped}
         storage.write_json(self.folder / MARKER, {"format": FORMAT, **account, **self.notes})
-
-
-def images_in(folder: Path) -> list[str]:
-    require_folder(folder)
-    if names := find_images(folder):
-        return names
-    raise UserError(f"{folder} has no images.")
-
-
-def require_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        raise UserError(f"input={folder} is not a folder.")
 
 
 def square(image: np.ndarray, side: int) -> np.ndarray:

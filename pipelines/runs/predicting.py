@@ -12,7 +12,7 @@ from pipelines.config.grammar import key_of
 from pipelines.datasets.fonts import SOURCE_FONT
 from pipelines.datasets.listed import ListedDataset
 from pipelines.errors import DataError, UserError, suggestion
-from pipelines.formats.folders import find_images
+from pipelines.formats.folders import images_in
 from pipelines.formats.glyphs import Font
 from pipelines.formats.images import with_channels
 from pipelines.formats.lists import ListReader
@@ -101,9 +101,7 @@ def _slot(server: Server, option: str, name: str | None) -> int:
 
 def _image_files(server: Server, given: Path) -> tuple[Path, list[str]]:
     if given.is_dir():
-        if names := find_images(given):
-            return given, names
-        raise UserError(f"{given} has no images.")
+        return given, images_in(given)
     if given.suffix.lower() not in LIST_ENDINGS:
         return given.parent, [given.name]
     reader = ListReader(image_root=given.parent)

@@ -7,8 +7,7 @@ SSIM_WINDOW = 11
 
 def psnr(output: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
     """At most 100 dB, so that one perfect image leaves the mean finite."""
-    error = tf.reduce_mean(tf.square((output - target) / 255), [1, 2, 3])
-    return -10 * tf.math.log(tf.maximum(error, 1e-10)) / tf.math.log(10.0)
+    return tf.minimum(tf.image.psnr(output, target, 255.0), 100.0)
 
 
 def ssim(output: tf.Tensor, target: tf.Tensor) -> tf.Tensor:

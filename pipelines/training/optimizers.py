@@ -75,7 +75,7 @@ class SGD(Optimizer):
 @dataclass(frozen=True, kw_only=True)
 class Muon(Optimizer):
     momentum: Fraction = 0.6
-    adam_share: NonNegativeFloat = 0.0625
+    adam_share: NonNegativeFloat = 0.125
 
     def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
         return MuonOptimizer(rates, self.momentum, self.adam_share, self.weight_decay or None)

@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import tensorflow as tf
-
 from pipelines.errors import UserError
 from pipelines.schema import Batch, Schema
 from pipelines.transforms.base import Stage, Transform
@@ -13,6 +11,7 @@ from pipelines.transforms.draw import Draw
 from pipelines.transforms.framing import Crop
 from pipelines.transforms.linear import Linear, apply_together
 from pipelines.transforms.normalization import NORMALIZATIONS
+from pipelines.transforms.pixels import compiled
 
 
 class Chain:
@@ -69,7 +68,7 @@ class Chain:
                     changed |= transform.apply(batch | changed, parameters, self.schema)
             return changed
 
-        inner = tf.function(run, jit_compile=True, autograph=False) if fused else run
+        inner = compiled(run) if fused else run
         return lambda batch, drawn: inner(batch, {name: drawn[name] for name in names})
 
     def _is_linear(self, name: str) -> bool:

@@ -11,7 +11,7 @@ from pipelines.transforms.base import Colour, Corruption, Stage
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.linear import Line, LinearColour
 from pipelines.transforms.moments import Moments
-from pipelines.transforms.pixels import along_row, as_rows, channel_means, like, per_image
+from pipelines.transforms.pixels import along_row, as_rows, channel_means, compiled, like, per_image
 
 Range = tuple[NonNegativeFloat, NonNegativeFloat]
 
@@ -103,13 +103,13 @@ class Clip(Colour):
         return tf.clip_by_value(images, 0.0, 255.0)
 
 
-@tf.function(jit_compile=True, autograph=False)
+@compiled
 def _scaled_about(images: tf.Tensor, means: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
     centre = along_row(means, images)
     return like((as_rows(images) - centre) * factor[:, None, None] + centre, images)
 
 
-@tf.function(jit_compile=True, autograph=False)
+@compiled
 def _saturated_and_turned(images: tf.Tensor, factor: tf.Tensor, turn: tf.Tensor) -> tf.Tensor:
     if images.shape[-1] == 1:
         return images

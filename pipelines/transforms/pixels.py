@@ -1,7 +1,11 @@
 """Layouts of a batch of images that vectorize well. A trailing axis of 3 does not."""
 
+from functools import partial
+
 import numpy as np
 import tensorflow as tf
+
+compiled = partial(tf.function, jit_compile=True, autograph=False)
 
 
 def per_image(values: tf.Tensor) -> tf.Tensor:

@@ -12,6 +12,7 @@ from pipelines.schema import Batch, Kind, Schema, Size
 from pipelines.transforms import affine, warping
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
+from pipelines.transforms.pixels import compiled
 from pipelines.transforms.policy_ops import FILTERS, MOVES, NAMES, TABLES, look_up
 
 TOP_MAGNITUDE = 30
@@ -120,11 +121,11 @@ def apply_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) 
     return changed
 
 
-_look_up = tf.function(look_up, jit_compile=True, autograph=False)
+_look_up = compiled(look_up)
 
 
 def _on_share(
-    compiled: Callable[..., tf.Tensor], images: tf.Tensor, rows: tf.Tensor, parameters: tf.Tensor
+    work: Callable[..., tf.Tensor], images: tf.Tensor, rows: tf.Tensor, parameters: tf.Tensor
 ) -> tf.Tensor:
     """XLA compiles for each shape, so the share is rounded up to one of a few sizes."""
     count, step = tf.size(rows), tf.maximum(tf.shape(images)[0] // SHARE_SIZES, 4)
@@ -132,7 +133,7 @@ def _on_share(
     # Any will do that is also a valid affine map.
     filler = tf.eye(*parameters.shape[1:], batch_shape=[spare])
     share = tf.gather(images, tf.pad(rows, [[0, spare]]))
-    return compiled(share, tf.concat([parameters, tf.cast(filler, parameters.dtype)], 0))[:count]
+    return work(share, tf.concat([parameters, tf.cast(filler, parameters.dtype)], 0))[:count]
 
 
 def _patched(whole: tf.Tensor, parts: list[tuple[tf.Tensor, tf.Tensor]]) -> tf.Tensor:

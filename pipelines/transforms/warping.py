@@ -1,25 +1,24 @@
 """Resampling uint8 images under affine maps. What comes in from outside is black."""
 
-from functools import partial
-
 import tensorflow as tf
 
-from pipelines.transforms.pixels import as_rows, rounded
+from pipelines.transforms.pixels import as_rows, compiled, rounded
 
-compiled = partial(tf.function, jit_compile=True, autograph=False)
 SHIFTS = (0, 8, 16, 24)  # of a pixel, and of its neighbours to the right, below, and both
 
 
 @compiled
 def nearest(images: tf.Tensor, maps: tf.Tensor) -> tf.Tensor:
     bordered = tf.pad(images, [[0, 0], [1, 1], [1, 1], [0, 0]])
-    return _taken(bordered, _places(images, *_origins(images, maps)))
+    return _taken(bordered, _places(images, *_within_border(images, *_origins(images, maps))))
 
 
 def bilinear(images: tf.Tensor, maps: tf.Tensor) -> tf.Tensor:
     """Compiled in parts: fused with the gather, none of the arithmetic would be vectorized."""
-    squares = _taken(_squares(_bordered(images)), _corner_places(images, maps))
-    return _blended(squares, maps)
+    if images.dtype != tf.uint8:
+        images = tf.saturate_cast(tf.round(images), tf.uint8)
+    x, y = _between_centres(images, maps)
+    return _blended(_taken(_squares(_bordered(images)), _places(images, x, y)), x, y)
 
 
 @compiled
@@ -41,8 +40,9 @@ def _squares(bordered: tf.Tensor) -> tf.Tensor:
 
 
 @compiled
-def _corner_places(images: tf.Tensor, maps: tf.Tensor) -> tf.Tensor:
-    return _places(images, *(origin - 0.5 for origin in _origins(images, maps)))
+def _between_centres(images: tf.Tensor, maps: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Worked out once, so that the corner and the fraction cannot round differently."""
+    return _within_border(images, *(origin - 0.5 for origin in _origins(images, maps)))
 
 
 @compiled
@@ -51,8 +51,7 @@ def _taken(bordered: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
 
 
 @compiled
-def _blended(squares: tf.Tensor, maps: tf.Tensor) -> tf.Tensor:
-    x, y = _within_border(squares, *(origin - 0.5 for origin in _origins(squares, maps)))
+def _blended(squares: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     across, down = (x - tf.floor(x))[..., None], (y - tf.floor(y))[..., None]
     a, b, c, d = (tf.cast(tf.bitwise.right_shift(squares, s) & 255, tf.float32) for s in SHIFTS)
     upper, lower = a + across * (b - a), c + across * (d - c)
@@ -73,9 +72,10 @@ def _within_border(images: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Te
     return tf.clip_by_value(x, -1.0, float(width)), tf.clip_by_value(y, -1.0, float(height))
 
 
+@compiled
 def _places(images: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     """Among all the batch's pixels, once each image has a border of one."""
     _, height, width, _ = images.shape
-    column, row = (tf.cast(tf.floor(at), tf.int32) + 1 for at in _within_border(images, x, y))
+    column, row = (tf.cast(tf.floor(at), tf.int32) + 1 for at in (x, y))
     image = tf.range(tf.shape(images)[0])[:, None, None]
     return (image * (height + 2) + row) * (width + 2) + column

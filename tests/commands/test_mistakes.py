@@ -37,6 +37,7 @@ AFTER_TENSORFLOW = [
     ("train task=restore", "task=restore needs batches with input, target"),
     ("train dataset=anime_faces task=classify", "use task=gan"),
     ("train model=dcgan", "needs a model that is a Backbone"),
+    ("train dataset=edof_pairs optimizer=muon", "Use optimizer=adamw"),
     ("train dataset.channels=2", "1 or 3"),
     ("train aug=strong aug.erase.probability=2", "aug.erase.probability=2 is not valid"),
     ("train optimizer.learning_rate=-1", "optimizer.learning_rate=-1"),

@@ -63,9 +63,10 @@ def test_jobs_with_paths_get_plain_and_distinct_folders():
     assert all("/" not in name and len(name) < 200 for name in names)
 
 
-def test_every_experiment_composes():
+def test_every_experiment_composes_and_gives_way_to_the_command_line():
     for path in CONF.glob("experiment/*.yaml"):
         assert compose([f"experiment={path.stem}"]) != compose([])
+        assert compose([f"experiment={path.stem}", "aug=none"])["aug"] == {"recipe": None}
 
 
 def test_the_direction_follows_the_objective():

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pipelines import UserError
 from tests import making
 from tests.driving import SMALL, assert_same, joined, load, refusal, results, train
 
@@ -77,3 +78,9 @@ def test_a_run_stops_by_default_or_counts_them(root, tmp_path, capfd, cache):
     assert results(tmp_path / "run")["status"] == "failed"
     assert "max_bad_share" in refusal(capfd, *start, "loader.on_bad_file=skip")
     assert results(train(tmp_path / "run", *run, *SKIP, "trainer.epochs=1"))["bad_examples"] == 4
+
+
+def test_a_sliver_is_refused_before_it_is_enlarged(tmp_path):
+    making.save(tmp_path / "spacer.png", making.noise(1, 60_000, 3))
+    with pytest.raises(UserError, match=r"spacer\.png: resized, it is over"):
+        load("image_folder", tmp_path, "dataset.val_fraction=0").batches("train")

@@ -2,11 +2,13 @@ import os
 import shutil
 import subprocess
 import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import pipelines
+from pipelines.datasets import ImageList
 from pipelines.loading import cache
 from tests import making
 from tests.driving import SMALL, assert_same, command, joined, load, wait_for
@@ -50,6 +52,15 @@ def test_runs_share_it_until_a_file_or_a_setting_changes(tmp_path, own_cache, ca
     assert str(own_cache) in capsys.readouterr().out
     command("cache", "clear=true")
     assert entries(own_cache) == []
+
+
+def test_a_class_from_a_notebook_loads_and_is_not_cached(tmp_path, own_cache, monkeypatch):
+    notebook = types.ModuleType("notebook")
+    notebook.Mine = type("Mine", (ImageList,), {"__module__": "notebook"})
+    monkeypatch.setitem(sys.modules, "notebook", notebook)
+    found = stream(making.image_list(tmp_path / "data"), "dataset._target_=notebook.Mine")
+    assert entries(own_cache) == []
+    assert_same(found, stream(tmp_path / "data"))
 
 
 def test_auto_leaves_room_on_the_disk(tmp_path, own_cache, monkeypatch):

@@ -45,7 +45,7 @@ def test_quick_net_whitens_a_photograph():
     network = QuickNet().network((300, 451, 3))
     stem = keras.Model(network.input, network.layers[2].output)
     photograph = data.chelsea()[None] / 127.5 - 1
-    patches = np.reshape(stem(photograph, training=True), (-1, 12))
+    patches = np.reshape(stem(photograph, training=True), (-1, 24))[:, :12]
     strengths = np.linalg.eigvalsh(np.cov(patches.T))
     assert strengths.max() / strengths.min() < 30  # over 100,000 for the patches as they come
     assert not stem.trainable_variables

@@ -14,9 +14,10 @@ def test_the_schedule_ends_at_its_final_share(decay, a_quarter_in):
     assert found == pytest.approx([1, 2, 2, a_quarter_in, 1.1, 0.2], abs=1e-4)
 
 
-def test_muon_matches_a_singular_value_decomposition_and_adam():
+@pytest.mark.parametrize("side", [1, 3])
+def test_muon_matches_a_singular_value_decomposition_and_adam(side):
     random = np.random.default_rng(0)
-    kernel, others = random.normal(size=(3, 3, 2, 4)), [np.ones(4), np.zeros((1, 1, 4, 2))]
+    kernel, others = random.normal(size=(side, side, 2, 4)), [np.ones(4), np.zeros((4, 2))]
     ours, adams = (
         [keras.Variable(v, dtype="float32") for v in vs] for vs in ([kernel, *others], others)
     )

@@ -22,3 +22,9 @@ def test_bilinear_matches_scipy_up_to_and_past_the_edges(channels):
             plane = image[..., channel].astype(float)
             exact = ndimage.map_coordinates(plane, origins, order=1, mode="grid-constant")
             np.testing.assert_allclose(warped[..., channel].ravel(), exact, atol=0.51)
+
+
+def test_a_quarter_turn_moves_whole_pixels():
+    images = noise(2, 33, 33, 3)
+    turned = warping.bilinear(tf.constant(images), affine.similarity((33, 33), tf.fill([2], 90.0)))
+    np.testing.assert_array_equal(turned, np.rot90(images, axes=(1, 2)))
