@@ -10,7 +10,7 @@ QUICK = [
     ("train epochs=3", "Did you mean trainer.epochs?"),
     ("train dataset.crop_size=3", "not a setting of what you chose"),
     ("train dataset=cifra", "Did you mean cifar?"),
-    ("train aug=heavy", "color_distort, flip, mix"),
+    ("train aug=heavy", "color_distort, flip, light, mix"),
     ("train trainer.epochs=0", "trainer.epochs=0 is not valid"),
     ("train trainer.epochs=ten", "integer"),
     ("train loader.cache=maybe", "'auto'"),

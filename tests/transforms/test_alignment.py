@@ -10,7 +10,7 @@ from tests import making
 from tests.driving import joined, load
 
 pytestmark = pytest.mark.slow
-PRESETS = ["none", "flip", "standard", "strong", "randaugment", "mix", "color_distort"]
+PRESETS = ["none", "flip", "light", "standard", "strong", "randaugment", "mix", "color_distort"]
 # These reach inputs alone by design, so they would hide a comparison of input and target.
 UNDAMAGED = {
     "strong": ["aug.erase=null"],
@@ -32,7 +32,7 @@ def test_pairs_stay_equal(tmp_path, preset):
     batch = draws("edof_pairs", tmp_path, preset, "dataset.size=16", *UNDAMAGED.get(preset, []))
     np.testing.assert_allclose(batch["input"], batch["target"], atol=1e-3)
     variety = len(np.unique(batch["target"].reshape(2000, -1), axis=0))
-    assert variety >= {"none": 1, "flip": 2}.get(preset, 500)
+    assert variety >= {"none": 1, "flip": 2, "light": 50}.get(preset, 500)
     if preset in UNDAMAGED:
         damaged = draws("edof_pairs", tmp_path, preset, "dataset.size=16")
         np.testing.assert_allclose(damaged["target"], batch["target"], atol=1e-3)
