@@ -9,4 +9,4 @@ defaults:
   - override /schedule: linear
 task: {label_smoothing: 0.2}
 batch_size: 250
-trainer: {epochs: 8, evaluate_every: 400}
+trainer: {epochs: 12, evaluate_every: 800}
