@@ -48,6 +48,5 @@ hydra:
       Groups, chosen as GROUP=NAME (names that start with _ are shared parts):
 
       $APP_CONFIG_GROUPS
-      Settings, changed as trainer.epochs=20. The files in conf/ explain each one.
-
-      $CONFIG
+      Settings are changed as trainer.epochs=20. --cfg job lists them, and the files in
+      ${conf_folder:} explain each one.

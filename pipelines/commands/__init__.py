@@ -1,6 +1,8 @@
 """The `pipelines` command: one thin file a verb. TensorFlow is imported only once it is needed."""
 
+import errno
 import importlib
+import importlib.metadata
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -26,6 +28,11 @@ USAGE = "\n".join(
     ["Usage: pipelines VERB [KEY=VALUE ...]", "       pipelines VERB --help", ""]
     + [f"  {verb:<11}{summary}" for verb, summary in VERBS.items()]
 )
+MENDS = {
+    errno.EROFS: "Write elsewhere: hydra.run.dir= places a run, and output= the rest.",
+    errno.EACCES: "Mend the permissions, or name another place.",
+    errno.ENOSPC: "Free some room: `pipelines cache` shows the cache's. A stopped run can resume.",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -33,6 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with as_command():
         if verb in ("-h", "--help"):
             print(USAGE)
+        elif verb == "--version":
+            print("image-pipelines", importlib.metadata.version("image-pipelines"))
         elif verb not in VERBS:
             raise UserError(f"There is no verb {verb}.{suggestion(verb, VERBS)}\n\n{USAGE}")
         elif verb in ("train", "prepare"):  # their options depend on what is chosen
@@ -48,7 +57,14 @@ def as_command() -> Iterator[None]:
         with logs.to_terminal():
             yield
     except (UserError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {_described(error)}", file=sys.stderr)
         raise SystemExit(1) from None
     except KeyboardInterrupt as interruption:
         raise SystemExit(128 + getattr(interruption, "number", signal.SIGINT)) from None
+
+
+def _described(error: Exception) -> str:
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
+    place = f"{error.filename}: " if error.filename else ""
+    return f"{place}{error.strerror}. {MENDS.get(error.errno or 0, '')}".rstrip()

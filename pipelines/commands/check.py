@@ -30,7 +30,7 @@ def check(
     audit_tables.show(findings)
     output = output if output.suffix else output / "check.json"
     storage.write_json(output, findings)
-    verdict = f"{findings['errors']} errors, {findings['warnings']} warnings. All are in {output}"
+    verdict = f"{findings['errors']} errors, {findings['warnings']} warnings. Written to {output}"
     if findings["errors"]:
         raise UserError(verdict)
     print(verdict)

@@ -65,4 +65,5 @@ def predict(
             raise UserError(f"{wanted} is missing.")
         written = write_answers(answers, folder, trained.schema.classes, top_k)
         storage.write_json(folder / MARKER, trained.account() | {"count": written})
-    print(f"{written:,} written to {output}, by the {trained.checkpoint.path.stem} checkpoint.")
+    table = output / "predictions.csv"
+    print(f"{table} has the {trained.checkpoint.path.stem} checkpoint's {written:,} answer(s).")

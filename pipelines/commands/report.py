@@ -16,4 +16,4 @@ def report(*, run: Path, output: Path | None = None) -> None:
     print_ranking(runs)
     write_ranking(folder / "ranking.csv", runs)
     write_page(folder / "report.html", run.absolute().name, runs)
-    print(f"Written to {folder / 'report.html'} and ranking.csv")
+    print(f"Written to {folder / 'report.html'} and {folder / 'ranking.csv'}")

@@ -16,21 +16,25 @@ LENIENT = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, a
 
 def instantiate(node: Any, key: str, **given: Any) -> Any:
     """The object that a node's `_target_` names."""
-    if not isinstance(node, dict) or "_target_" not in node:
-        raise UserError(f"{key} must be a config with a _target_, and it is {node!r}.")
-    try:
-        target = pkgutil.resolve_name(node["_target_"])
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"{key}._target_: cannot import {node['_target_']} ({error}). Your own modules are "
-            "looked for beside the --config-dir folder, and on PYTHONPATH."
-        ) from error
+    target = target_of(node, key)
     values = {
         name: instantiate(value, f"{key}.{name}") if _has_target(value) else value
         for name, value in node.items()
         if name != "_target_"
     }
     return call(target, values, f"{key}.", **given)
+
+
+def target_of(node: Any, key: str) -> Any:
+    if not isinstance(node, dict) or "_target_" not in node:
+        raise UserError(f"{key} must be a config with a _target_, and it is {node!r}.")
+    try:
+        return pkgutil.resolve_name(node["_target_"])
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"{key}._target_: cannot import {node['_target_']} ({error}). Your own modules are "
+            "looked for beside the --config-dir folder, and on PYTHONPATH."
+        ) from error
 
 
 def call(
@@ -46,12 +50,6 @@ def call(
         is_required = each.default is each.empty and each.kind is each.KEYWORD_ONLY
         if is_required and name not in values and name not in given:
             raise UserError(f"{prefix}{name}=... is missing.")
-    for name, value in given.items():
-        if inspect.isclass(wanted := hints.get(name)) and not isinstance(value, wanted):
-            raise UserError(
-                f"{prefix.rstrip('.')} {target.__name__} needs a {name} that is a "
-                f"{wanted.__name__}, not a {type(value).__name__}."
-            )
     checked = {k: _checked(v, hints.get(k, Any), prefix + k) for k, v in values.items()}
     return target(**checked, **given)
 
@@ -75,6 +73,7 @@ def _checked(value: Any, hint: Any, key: str) -> Any:
         # Within a tuple, as pydantic takes no config for a bare dataclass.
         return TypeAdapter(tuple[hint], config=LENIENT).validate_python((value,))[0]
     except ValidationError as error:
-        wishes = dict.fromkeys(e["msg"].removeprefix("Input should be ") for e in error.errors())
+        messages = (each["msg"].partition(", unable to ")[0] for each in error.errors())
+        wishes = dict.fromkeys(message.removeprefix("Input should be ") for message in messages)
         shown = "null" if value is None else value
         raise UserError(f"{key}={shown} is not valid. Expected: {'; or '.join(wishes)}.") from error

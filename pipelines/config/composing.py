@@ -1,5 +1,6 @@
 """From overrides to a resolved config."""
 
+import difflib
 import os
 import re
 import sys
@@ -33,6 +34,12 @@ REQUIRED = (
     "trainer",
     "logger",
 )
+SHORT_NAMES = {
+    "lr": "learning_rate",
+    "wd": "weight_decay",
+    "bs": "batch_size",
+    "steps": "max_steps",
+}
 HIGHER_IS_BETTER = re.compile("accuracy|psnr|ssim")
 
 OmegaConf.register_new_resolver(
@@ -123,9 +130,17 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
 def unknown_key(key: str, known: Sequence[str]) -> UserError:
     if key in known:
         return UserError(f"{key} is not a setting of what you chose. `--cfg job` lists those.")
-    same_name = [other for other in known if other.endswith(f".{key.rpartition('.')[2]}")]
-    hint = f" Did you mean {same_name[0]}?" if same_name else suggestion(key, known)
-    return UserError(f"There is no setting {key}.{hint or ' `--cfg job` lists them.'}")
+    near = nearest_key(key, known)
+    hint = f"Did you mean {near}?" if near else "`--cfg job` lists them."
+    return UserError(f"There is no setting {key}. {hint}")
+
+
+def nearest_key(key: str, known: Sequence[str] = ()) -> str | None:
+    known = known or _every_key()
+    name = key.rpartition(".")[2]
+    name = SHORT_NAMES.get(name, name)
+    same_name = [other for other in known if other.rpartition(".")[2] == name]
+    return next(iter(same_name or difflib.get_close_matches(key, known, n=1)), None)
 
 
 def flattened(config: Config, prefix: str = "") -> dict[str, Any]:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, PositiveInt
 
 from pipelines.config import Config
-from pipelines.config.building import call, instantiate
+from pipelines.config.building import annotations, call, instantiate, target_of
+from pipelines.config.composing import CONF, compose
 from pipelines.errors import UserError
 from pipelines.schema import Schema
 from pipelines.settings import LoaderSettings, TrainerSettings
@@ -95,6 +96,7 @@ class Experiment:
         keras.config.set_dtype_policy(precision or self.trainer.precision)
         keras.utils.set_random_seed(self.basics.seed)
         model = instantiate(self.config["model"], "model")
+        _require_fit(model, target_of(self.config["task"], "task"))
         task = instantiate(self.config["task"], "task", schema=schema, model=model)
         return _of_type(task, Task, "task")
 
@@ -105,6 +107,17 @@ class Experiment:
 
 def uses_sample(config: Config) -> bool:
     return not (config["dataset"].get("root") or config["dataset"].get("download"))
+
+
+def _require_fit(model: object, task: type) -> None:
+    wanted = annotations(task).get("model")
+    if wanted is not Any and isinstance(wanted, type) and not isinstance(model, wanted):
+        nodes = {p.stem: compose([f"model={p.stem}"])["model"] for p in CONF.glob("model/*.yaml")}
+        fitting = sorted(k for k, v in nodes.items() if issubclass(target_of(v, "model"), wanted))
+        raise UserError(
+            f"task={task.__name__.lower()} cannot use a {type(model).__name__}. Leave model out, "
+            f"or choose a {wanted.__name__}: {', '.join(fitting) or 'one of your own'}."
+        )
 
 
 def _leaves(node: Any, key: str) -> Iterator[tuple[str, Any]]:

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -18,11 +18,16 @@ from omegaconf import DictConfig, OmegaConf
 
 from pipelines import storage
 from pipelines.config import Config, composing, grammar
+from pipelines.config.experiment import Experiment
 from pipelines.config.saved import Origin
 from pipelines.errors import UserError
 
 Job = Callable[[Path, Config, Origin], float | None]
 LONGEST_NAME = 120
+HYDRA_FLAGS = (
+    *("help", "hydra-help", "version", "cfg", "resolve", "package", "run", "multirun", "info"),
+    *("shell-completion", "config-path", "config-name", "config-dir", "experimental-rerun"),
+)
 
 
 def folder_name(swept: object) -> str:
@@ -33,6 +38,7 @@ def folder_name(swept: object) -> str:
 
 
 OmegaConf.register_new_resolver("folder_name", folder_name, replace=True)
+OmegaConf.register_new_resolver("conf_folder", lambda: str(composing.CONF), replace=True)
 
 
 class SweepFolder(Callback):
@@ -66,7 +72,16 @@ class HydraTask:
             sweep=folder.parent.name if sweeping else None,
             hydra=OmegaConf.to_yaml({"hydra": OmegaConf.to_container(settings)}),
         )
-        return self.job(folder, composing.resolved(composed), origin)
+        try:
+            config = composing.resolved(composed)
+            if not has_own_folder:
+                composing.extend_import_path(self.import_path)
+                Experiment(config).check_root()
+        except UserError:
+            with suppress(OSError):  # a typo should leave no folder in outputs/
+                folder.rmdir()
+            raise
+        return self.job(folder, config, origin)
 
 
 def launch(arguments: Sequence[str], job: Job) -> Path | None:
@@ -82,6 +97,10 @@ def launch(arguments: Sequence[str], job: Job) -> Path | None:
     others = [each for each, wanted in pairs if not wanted]
     if others and not others[0].startswith("-"):
         raise UserError(f"Cannot read {others[0]!r}. Write KEY=VALUE, with no spaces around =.")
+    for flag in (each.partition("=")[0] for each in others if each.startswith("--")):
+        if not any(known.startswith(flag[2:]) for known in HYDRA_FLAGS):
+            key = composing.nearest_key(flag[2:].replace("-", "_")) or "KEY"
+            raise UserError(f"There is no flag {flag}. Write {key}=VALUE.")
     fixed = [grammar.key_of(o) for o in overrides if not grammar.parsed(o).is_sweep_override()]
     if len(fixed) < len(overrides) and not sweeping:
         raise UserError("Several values for one key make a sweep. Add -m, or quote the value.")
@@ -96,12 +115,22 @@ def launch(arguments: Sequence[str], job: Job) -> Path | None:
 
     task = HydraTask(job, import_path)
 
+    mistakes: list[UserError | OSError] = []
+
     def train(composed: DictConfig) -> float | None:
-        return task(composed)
+        try:
+            return task(composed)
+        except (UserError, OSError) as mistake:
+            if sweeping:
+                raise
+            mistakes.append(mistake)  # past Hydra, which would put a line of its own first
+            return None
 
     SweepFolder.latest = None
     with composing.explained(overrides), composing.hydra_set_aside(), _as_argv(overrides + others):
         hydra.main(str(composing.CONF), "config", version_base="1.3")(train)()
+    if mistakes:
+        raise mistakes[0]
     return SweepFolder.latest
 
 

@@ -16,7 +16,7 @@ from pipelines.datasets.shards import Shards
 from pipelines.datasets.source import Example, Source
 from pipelines.errors import DataError, UserError
 from pipelines.formats import cifar_binary
-from pipelines.formats.folders import entries
+from pipelines.formats.folders import entries, one_level_down
 from pipelines.formats.images import with_channels
 from pipelines.formats.text import read_lines
 from pipelines.schema import Kind, Size
@@ -77,6 +77,7 @@ class Cifar(Dataset):
         raise UserError(
             f"{root} has no data_batch_*.bin, and nor has its cifar/ or cifar-10-batches-bin/. "
             "Point dataset.root at the binary version of CIFAR, or add dataset.download=true."
+            + one_level_down(root, "data_batch_*.bin")
         )
 
     def _source(self, paths: list[Path], names: list[str]) -> Source:

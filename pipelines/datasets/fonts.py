@@ -13,7 +13,7 @@ from pipelines.datasets.base import Dataset
 from pipelines.datasets.shards import TFRecordShards
 from pipelines.datasets.source import Example, Source
 from pipelines.errors import DataError, UserError
-from pipelines.formats.folders import entries
+from pipelines.formats.folders import entries, one_level_down
 from pipelines.formats.tf_example import Features
 from pipelines.formats.tfrecords import RecordFile
 from pipelines.schema import Kind, Schema, Size
@@ -53,6 +53,7 @@ class Fonts(Dataset):
         if not found["train"]:
             raise UserError(
                 f"{root} has no train-tfrecords-output/train-*. `pipelines prepare` makes them."
+                + one_level_down(root, "train-tfrecords-output")
             )
         return {split: self._source(paths) for split, paths in found.items() if paths}
 

@@ -14,6 +14,7 @@ from pipelines.datasets.base import Dataset
 from pipelines.datasets.shards import Shards
 from pipelines.datasets.source import Example, Source
 from pipelines.errors import UserError
+from pipelines.formats.folders import one_level_down
 from pipelines.formats.lists import ListReader, Rest
 from pipelines.formats.text import MAX_LINE_LENGTH
 
@@ -99,7 +100,10 @@ class ListedDataset(Dataset):
         found = {split: self._lists(root, split) for split in self.usual_lists}
         if not found["train"]:
             usual = self.usual_lists["train"][0]
-            raise UserError(f"{root} has no {usual}. Mend dataset.root, or set dataset.train_list.")
+            raise UserError(
+                f"{root} has no {usual}. Mend dataset.root, or set dataset.train_list."
+                + one_level_down(root, usual)
+            )
         return {split: self.read_lists(reader, lists) for split, lists in found.items() if lists}
 
     def _lists(self, root: Path, split: str) -> list[Path]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipelines.datasets.source import Example, Source
 from pipelines.errors import UserError
-from pipelines.formats.folders import entries
+from pipelines.formats.folders import entries, one_level_down
 from pipelines.formats.tf_example import Features
 from pipelines.formats.tfrecords import RecordFile
 from pipelines.progress import tracked
@@ -64,7 +64,10 @@ class TFRecordShards(Shards):
     def in_folder(cls, root: Path, max_bytes: int) -> "TFRecordShards":
         paths = [path for path in entries(root) if path.name.lower().endswith(TFRECORD_ENDINGS)]
         if not paths:
-            raise UserError(f"{root} has no *.tfrecords. `pipelines prepare` makes them.")
+            raise UserError(
+                f"{root} has no *.tfrecords. `pipelines prepare` makes them."
+                + one_level_down(root, "*.tfrecord*")
+            )
         return cls(paths, max_bytes)
 
     def features(self, number: int) -> Features:

@@ -23,6 +23,12 @@ def require_folder(folder: Path) -> None:
         raise UserError(f"input={folder} is not a folder.")
 
 
+def one_level_down(root: Path, pattern: str) -> str:
+    """For a message about a root that lacks these files."""
+    holders = sorted({path.relative_to(root).parts[0] for path in root.glob(f"*/{pattern}")})
+    return f" Did you mean a folder in it: {', '.join(holders[:5])}?" if holders else ""
+
+
 def entries(folder: Path) -> list[Path]:
     """Sorted, without what file managers and archivers leave behind."""
     return [folder / name for name in sorted(os.listdir(folder)) if _is_wanted(name)]

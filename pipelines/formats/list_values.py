@@ -27,7 +27,10 @@ def label(rest: Rest) -> str:
         return unicodedata.normalize("NFC", cell)
     number = float(cell.replace(",", "."))
     if number < 0 or not number.is_integer() or re.search(r"[1-9][.,]000$", cell):
-        raise bad_line(f"the label {cell} is not plainly a whole number from 0 up, or a name.")
+        points = " For points, use dataset=landmarks." if len(NUMBER.findall(rest.text)) > 3 else ""
+        raise bad_line(
+            f"the label {cell} is not plainly a whole number from 0 up, or a name.{points}"
+        )
     return str(int(number))
 
 

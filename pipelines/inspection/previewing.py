@@ -19,7 +19,7 @@ def before_and_after(pipeline: Pipeline, step: int, count: int) -> Image.Image:
     with pipeline.plain_errors():
         pairs = list(zip(tiles(augment=False), tiles(augment=True), strict=True))
     rows = [Tile(side_by_side([a.image, b.image], gap=6), b.caption) for a, b in pairs]
-    return grid(rows, f"before and after; each shows {', '.join(pipeline.schema.images)}", gap=18)
+    return grid(rows, f"{', '.join(pipeline.schema.images)}: before and after augmentation", gap=18)
 
 
 def steps(pipeline: Pipeline) -> Iterator[str]:

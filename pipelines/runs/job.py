@@ -179,7 +179,8 @@ def _conclude(run: RunFolder) -> None:
         baseline = results["metrics"].get(objective.replace("val/", "baseline/"))
         against = "" if baseline is None else f" (baseline {baseline:.4g})"
         value = best["metrics"][objective]
-        log.info("Best %s %.4g%s, at step %d.", objective, value, against, best["step"])
+        extreme = "Highest" if results["direction"] == "maximize" else "Lowest"
+        log.info("%s %s %.4g%s, at step %d.", extreme, objective, value, against, best["step"])
     if bad := results["bad_examples"]:
         log.warning("%d bad examples were skipped; the log names them.", bad)
     log.info("Finished: %s", run.path)

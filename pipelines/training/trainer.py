@@ -222,4 +222,4 @@ def _diverged(subject: str, step: int) -> UserError:
 def _headline(step: int, line: dict[str, float]) -> str:
     shown = [name for name in line if name == "train/loss" or name.startswith("val/")]
     values = "  ".join(f"{name} {line[name]:.4g}" for name in shown)
-    return f"Epoch {line['epoch']:.4g}, step {step}:  {values}"
+    return f"Epoch {round(line['epoch'], 2):g}, step {step}:  {values}"

@@ -1,14 +1,18 @@
 import sys
+import tomllib
 
 import pytest
 
 from pipelines.commands import VERBS
-from tests.driving import command, process, refusal
+from tests.driving import PROJECT, command, process, refusal
 
 QUICK = [
     ("train batchsize=3", "Did you mean batch_size?"),
     ("train epochs=3", "Did you mean trainer.epochs?"),
     ("train dataset.crop_size=3", "not a setting of what you chose"),
+    ("train lr=0.1", "Did you mean optimizer.learning_rate?"),
+    ("train --epochs 3", "Write trainer.epochs=VALUE"),
+    ("train --batch-size=3", "Write batch_size=VALUE"),
     ("train dataset=cifra", "Did you mean cifar?"),
     ("train aug=heavy", "color_distort, flip, light, mix"),
     ("train trainer.epochs=0", "trainer.epochs=0 is not valid"),
@@ -36,7 +40,7 @@ QUICK = [
 AFTER_TENSORFLOW = [
     ("train task=restore", "task=restore needs batches with input, target"),
     ("train dataset=anime_faces task=classify", "use task=gan"),
-    ("train model=dcgan", "needs a model that is a Backbone"),
+    ("train model=dcgan", "choose a Backbone: pretrained, quick_net, resnet18"),
     ("train dataset=edof_pairs optimizer=muon", "Use optimizer=adamw"),
     ("train dataset.channels=2", "1 or 3"),
     ("train aug=strong aug.erase.probability=2", "aug.erase.probability=2 is not valid"),
@@ -72,6 +76,36 @@ for line in {lines}:
     assert all(f"Usage: pipelines {verb}" in done.stdout for verb in VERBS)
 
 
+def test_a_typo_leaves_one_line_and_no_folder(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit):
+        command("train", "batch_size=abc")
+    assert (
+        capsys.readouterr().err
+        == "Error: batch_size=abc is not valid. Expected: a valid integer.\n"
+    )
+    assert not list(tmp_path.glob("outputs/*"))
+
+
+@pytest.mark.parametrize("name", ["cifar", "landmarks", "anime_faces", "fonts"])
+def test_a_root_one_level_too_high_names_the_folder(tmp_path, capsys, name):
+    for file in ("data_batch_1.bin", "train.txt", "a.tfrecords", "train-tfrecords-output"):
+        (tmp_path / "mine").mkdir(exist_ok=True)
+        (tmp_path / "mine" / file).touch()
+    message = refusal(capsys, "preview", f"dataset={name}", f"dataset.root={tmp_path}")
+    assert "Did you mean a folder in it: mine?" in message
+
+
+def test_version_and_where_the_settings_are(capsys):
+    command("--version")
+    with pytest.raises(SystemExit):
+        command("train", "--help")
+    printed = capsys.readouterr().out
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    assert f"image-pipelines {project['version']}" in printed
+    assert str(PROJECT / "conf") in printed
+
+
 def test_a_config_with_a_built_ins_name_is_not_silently_ignored(tmp_path, capsys):
     (tmp_path / "aug").mkdir()
     (tmp_path / "aug/strong.yaml").write_text("{}")
@@ -82,7 +116,7 @@ def test_a_full_disk_is_named(tmp_path, capsys):
     (tmp_path / ".results.json.partial").symlink_to("/dev/full")
     with pytest.raises(SystemExit):
         command("train", f"hydra.run.dir={tmp_path}")
-    assert "No space left" in capsys.readouterr().err
+    assert "No space left on device. Free some room" in capsys.readouterr().err
 
 
 def test_files_that_are_not_ours_are_left_alone(tmp_path, own_cache, capsys):
