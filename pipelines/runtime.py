@@ -1,6 +1,7 @@
 """Starting TensorFlow: quietly, and with the settings that decide a run's bits."""
 
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -47,7 +48,12 @@ def start(numerics: Numerics | None = None, cpu_devices: int = 1) -> None:
     numerics = numerics or Numerics.choose()
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(numerics.onednn))
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    import_tensorflow()
+    if "tensorflow" not in sys.modules:
+        # The import leaves 600,000 lasting objects, which every collection would walk again.
+        gc.disable()
+        import_tensorflow()
+        gc.freeze()
+        gc.enable()
     import tensorflow as tf
 
     # Its warnings are about retracing and strategies' internals.

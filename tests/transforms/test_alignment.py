@@ -73,10 +73,12 @@ def test_a_dot_stays_under_its_landmark(tmp_path, preset):
     batch = draws("landmarks", tmp_path, preset, "dataset.size=48", *UNDAMAGED.get(preset, []))
     misses = []
     for image, (px, py) in zip(batch["image"][..., 0], batch["points"][:, 30] * 48, strict=True):
+        if min(px, py) <= 9 or max(px, py) >= 39:
+            continue
         near = np.hypot(x + 0.5 - px, y + 0.5 - py) < 9
         around = near & (np.hypot(x + 0.5 - px, y + 0.5 - py) > 8)
         weights = np.abs(image - np.median(image[around])) * near
-        if min(px, py) > 9 and max(px, py) < 39 and weights.max() > 20:
+        if weights.max() > 20:
             weights = (weights - 0.1 * weights.max()).clip(0)
             misses.append(np.average(np.dstack([x - px, y - py])[near] + 0.5, 0, weights[near]))
     assert len(misses) > 1500
