@@ -71,10 +71,10 @@ def open_cache(data: Data, split: str, required: bool, on_fault: OnFault) -> Cac
     source = data.splits[split]
     key = _key(data, source)
     if not required and not (storage.cache_dir() / SECTION / key).exists():
-        needed, free = _estimated_bytes(source), _free_bytes()
-        if 2 * needed + SPARE_BYTES > free:
-            message = "Not caching %s: it takes about %.1f GB, and %s has %.1f GB free."
-            log.info(message, split, needed / 1e9, storage.cache_dir(), free / 1e9)
+        wanted, free = 2 * _estimated_bytes(source) + SPARE_BYTES, _free_bytes()
+        if wanted > free:
+            message = "Not caching %s: %s has %.1f GB free, and a safe margin needs %.1f."
+            log.info(message, split, storage.cache_dir(), free / 1e9, wanted / 1e9)
             return None
 
     def fill(folder: Path) -> None:

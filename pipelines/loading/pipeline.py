@@ -50,6 +50,10 @@ class Pipeline:
         self.faults = Faults(settings, {name: source.count for name, source in data.splits.items()})
         self._readers: dict[str, SplitReader] = {}
         self._failure: UserError | None = None
+        # Traced once: each new dataset takes a second, and a megabyte that is never returned.
+        self._batch_at = tf.function(
+            lambda step: next(iter(self.batches("train", start_step=step))), autograph=False
+        )
 
     def count(self, split: str) -> int:
         if split not in self.data.splits:
@@ -118,7 +122,8 @@ class Pipeline:
 
     def batch_at(self, step: int) -> Batch:
         """One augmented training batch."""
-        return dict(next(iter(self.batches("train", start_step=step))))
+        self.reader("train")  # a cache cannot be filled while a function is traced
+        return dict(self._batch_at(tf.constant(step, tf.int64)))
 
     def first_examples(self, field: str, count: int) -> np.ndarray:
         """One field of the training stream's first examples, without augmentation."""

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from pipelines import storage
+from pipelines.errors import UserError
 from pipelines.loading.preprocessing import preprocess
 from pipelines.runs.trained import Trained
 from pipelines.schema import Batch
@@ -38,7 +39,11 @@ class Server:
         network, schema = self.task.network, self.task.schema
         module = tf.Module()
         module.weights = [variable.value for variable in network.variables]
-        tf.saved_model.save(module, str(folder), signatures=self.serve)
+        try:
+            tf.saved_model.save(module, str(folder), signatures=self.serve)
+        except tf.errors.OpError as error:
+            cause = error.message.rpartition("; ")[2].partition(" [Op:")[0]
+            raise UserError(f"Cannot write the export in {folder.parent}: {cause}.") from error
         network.save(folder / "model.keras")
         if schema.classes:
             storage.write_text(folder / "classes.txt", "".join(f"{c}\n" for c in schema.classes))

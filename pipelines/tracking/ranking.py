@@ -47,7 +47,7 @@ class Summary:
     @property
     def settings(self) -> str:
         shown = [f"{k}={v}" for k, v in self.varied.items() if k not in ("seed", "dataset")]
-        return " ".join(shown) or "(defaults)"
+        return " ".join(shown) or "(nothing varied)"
 
 
 @dataclass(frozen=True)

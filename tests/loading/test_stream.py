@@ -56,6 +56,7 @@ def test_a_batch_depends_on_its_step_alone(root):
     far = 10**12
     straight = joined(pipe.batches("train", start_step=far).skip(2).take(2))
     assert_same(joined(pipe.batches("train", start_step=far + 2).take(2)), straight)
+    assert_same(pipe.batch_at(far + 3), {name: rows[8:] for name, rows in straight.items()})
     halves = [
         joined(pipe.batches("train", start_step=far + 2, shard=(i, 2)).take(1)) for i in (0, 1)
     ]

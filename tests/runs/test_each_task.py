@@ -2,6 +2,7 @@
 
 import csv
 import json
+import resource
 import shutil
 import sys
 
@@ -181,6 +182,17 @@ def test_exports_agree_with_predict_in_a_process_with_only_tensorflow(runs, tmp_
         image = np.atleast_3d(Image.open(tmp_path / name / "predicted" / rows[name]["image"]))
         assert image.shape == shape
         assert np.abs(image[:, -served[name].shape[1] :].astype(int) - served[name]).max() <= 1
+
+
+def test_an_export_with_no_room_says_so_and_leaves_nothing(runs, tmp_path, capsys):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+    try:
+        message = refusal(capsys, "export", f"run={runs / 'fonts'}", f"output={tmp_path / 'out'}")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert message == f"Cannot write the export in {tmp_path}: File too large.\n"
+    assert not list(tmp_path.iterdir())
 
 
 STILL = ("optimizer.learning_rate=0", "trainer.max_steps=1")
