@@ -74,7 +74,10 @@ def start(folder: Path) -> None:
 
 
 def watch(folder: Path, arguments: list[str], pattern: str, marks: list[int]) -> None:
-    """The memory of train.py as the lines of its metrics files reach each mark."""
+    """The memory of train.py as the lines of its metrics files reach each mark.
+
+    Mapped files are left out, since the kernel drops their pages when it likes.
+    """
     tiny = ["model.widths=[4]", "batch_size=8", "logger=none"]
     command = [sys.executable, "-m", "pipelines", "train", *tiny, *arguments]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
@@ -83,7 +86,7 @@ def watch(folder: Path, arguments: list[str], pattern: str, marks: list[int]) ->
                 assert run.poll() is None
                 time.sleep(0.05)
             children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
-            used = " + ".join(f"{megabytes('VmRSS', each):.0f}" for each in [run.pid, *children])
+            used = " + ".join(f"{megabytes('RssAnon', each):.0f}" for each in [run.pid, *children])
             print(f"{mark:>4} lines of metrics: {used} MB")
 
 

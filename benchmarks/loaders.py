@@ -37,6 +37,8 @@ WORKS = {
         "torchvision:image_list",
         "plain:image_list",
         "albumentations:image_list_decoded",
+        "plain:image_list_decode_only",
+        "plain:image_list_decode_and_resize_only",
     ],
     **{name: [f"ours:{name}", f"plain:{name}"] for name in ("fonts", "edof_pairs", "landmarks")},
 }
@@ -91,14 +93,14 @@ def race(names: list[str], root: Path, options: argparse.Namespace) -> None:
     medians = {each.name: statistics.median(each.rates) for each in contenders}
     ours = [name for name in medians if name.startswith("ours")]
     print(
-        f"\n{'images a second':<36}{'median':>9}{'lowest':>9}{'highest':>9}",
+        f"\n{'images a second':<42}{'median':>9}{'lowest':>9}{'highest':>9}",
         *(f"{n} over it" for n in ours),
         sep="  ",
     )
     for each in contenders:
         rates = "".join(f"{f(each.rates):>9,.0f}" for f in (statistics.median, min, max))
         ratios = (f"{medians[name] / medians[each.name]:>{len(name) + 8}.2f}" for name in ours)
-        print(f"{each.name:<36}{rates}", *ratios, sep="  ", flush=True)
+        print(f"{each.name:<42}{rates}", *ratios, sep="  ", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,14 @@
-"""The trainer's rate beside a bare train step on a resident batch, in alternating turns.
+"""The trainer's images a second, beside those of a bare train step on a resident batch.
 
 python benchmarks/trainer.py [OVERRIDES]
 """
 
-import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import numpy as np
 
 from pipelines import runtime
 from pipelines.config.composing import compose
@@ -16,7 +17,7 @@ from pipelines.interruption import StopRequest
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.tracking.tracker import Tracker
 
-TURNS, STEPS = 9, 50
+ROUNDS = 9  # each from one line of metrics to the next
 
 
 def main(run: RunFolder) -> None:
@@ -41,31 +42,34 @@ def main(run: RunFolder) -> None:
         optimizer.apply(tape.gradient(loss, task.network.trainable_variables))
         return loss
 
-    rates: dict[str, list[float]] = {"trainer": [], "bare step": []}
+    # They alternate step by step, since a machine's speed drifts within seconds.
+    own_steps, bare_seconds, logged = trainer.stepper.run, [], []
 
-    class TakingTurns(Tracker):
-        """The loop logs every 50 steps, which is when the bare step gets its turn."""
+    def in_turn(batches: object, first: int, count: int) -> object:
+        started = time.perf_counter()
+        for _ in range(count):
+            bare_step(batch).numpy()
+        bare_seconds.append(time.perf_counter() - started)
+        return own_steps(batches, first, count)
 
-        resumed = 0.0
-
+    class Timing(Tracker):
         def log(self, step: int, metrics: dict, pictures: dict) -> None:
             super().log(step, metrics, pictures)
-            paused = time.perf_counter()
-            rates["trainer"].append(STEPS * pipeline.batch_size / (paused - TakingTurns.resumed))
-            for _ in range(STEPS):
-                bare_step(batch).numpy()
-            TakingTurns.resumed = time.perf_counter()
-            rates["bare step"].append(STEPS * pipeline.batch_size / (TakingTurns.resumed - paused))
+            logged.append((time.perf_counter(), sum(bare_seconds)))
 
+    trainer.stepper.run = in_turn
     timetable = trainer.timetable
-    timetable.log_every, timetable.total = STEPS, STEPS * (TURNS + 1)
-    timetable.evaluate_every = timetable.total
-    trainer.train(TakingTurns(run, None), StopRequest())
-    for name, (_, *found) in rates.items():  # the first turn builds the graphs
-        spread = f"{min(found):,.0f} to {max(found):,.0f}"
-        print(f"{name:<10} {statistics.median(found):,.0f} images/s ({spread})")
-    ratios = [ours / bare for ours, bare in zip(*rates.values(), strict=True)][1:]
-    print(f"ratio      {statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})")
+    timetable.total = timetable.evaluate_every = timetable.log_every * (ROUNDS + 1)
+    trainer.train(Timing(run, None), StopRequest())
+    both, bare = np.diff(logged, axis=0).T  # without the first round, which builds the graphs
+    images = timetable.log_every * pipeline.batch_size
+    found = {
+        "trainer": images / (both - bare),
+        "bare step": images / bare,
+        "ratio": bare / (both - bare),
+    }
+    for name, values in found.items():
+        print(f"{name:<10} {np.median(values):.4g} ({values.min():.4g} to {values.max():.4g})")
 
 
 if __name__ == "__main__":

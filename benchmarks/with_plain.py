@@ -1,6 +1,7 @@
 """tf.data as its guide has it: shuffle, a parallel map over examples, batch, prefetch."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,19 @@ def image_list(root: Path) -> Iterator:
         return tf.image.per_image_standardization(tf.image.random_contrast(image, 0.2, 1.8)), label
 
     return batches(tf.data.Dataset.from_tensor_slices(listed_images(root)), work)
+
+
+def only(steps: Callable, root: Path) -> Iterator:
+    """A ceiling for any loader of these files: part of the work, with one pixel kept."""
+
+    def work(path: tf.Tensor, label: tf.Tensor) -> tuple:
+        return tf.cast(steps(read_jpeg(path))[0, 0], tf.float32), label
+
+    return batches(tf.data.Dataset.from_tensor_slices(listed_images(root)), work)
+
+
+image_list_decode_only = partial(only, tf.identity)
+image_list_decode_and_resize_only = partial(only, partial(tf.image.resize, size=(256, 256)))
 
 
 def fonts(root: Path) -> Iterator:
