@@ -55,9 +55,12 @@ def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
         grammar.parsed(override)
     if config_dir:
         extend_import_path(use_config_dir(config_dir))
-        overrides.append(f"hydra.searchpath=[{grammar.literal(f'file://{config_dir.absolute()}')}]")
     with explained(overrides), hydra_set_aside():
         hydra.initialize_config_dir(str(CONF), version_base="1.3")
+        if config_dir:
+            search_path = GlobalHydra.instance().config_loader().get_search_path()
+            search_path.prepend("user", f"file://{config_dir.absolute()}")
+            overrides.append("hydra.searchpath=[]")  # which has Hydra read the path again
         return resolved(hydra.compose("config", overrides))
 
 
@@ -77,13 +80,14 @@ def resolved(composed: DictConfig) -> Config:
 
 
 def use_config_dir(folder: Path) -> list[str]:
-    """Checks a user's config folder, and gives the places where its classes may lie."""
+    """Checks a user's config folder, and gives the places where its classes may lie.
+
+    Hydra must search it ahead of ours, so that a new built-in never hides a user's file.
+    """
     if not folder.is_dir():
         raise UserError(f"--config-dir {folder} is not a folder.")
-    for path in [*folder.glob("*.yaml"), *folder.glob("*/*.yaml")]:
-        built_in = CONF / path.relative_to(folder)
-        if built_in.exists() and not built_in.samefile(path):
-            raise UserError(f"{path} has a built-in's name, so Hydra would ignore it. Rename it.")
+    if (main := folder / "config.yaml").exists() and not folder.samefile(CONF):
+        raise UserError(f"{main} would replace the main config. Move it into experiment/.")
     return [str(folder.absolute().parent), str(folder.absolute())]
 
 

@@ -61,8 +61,6 @@ class HydraTask:
         settings = HydraConfig.get()
         sweeping = settings.mode == RunMode.MULTIRUN
         has_own_folder = sweeping or "%f" not in OmegaConf.to_yaml(settings.run)
-        if composed.resume == "auto" and not has_own_folder:
-            raise UserError("resume=auto needs a fixed folder. Add hydra.run.dir=FOLDER.")
         choices = settings.runtime.choices
         folder = Path(settings.runtime.output_dir)
         origin = Origin(
@@ -72,16 +70,21 @@ class HydraTask:
             sweep=folder.parent.name if sweeping else None,
             hydra=OmegaConf.to_yaml({"hydra": OmegaConf.to_container(settings)}),
         )
+        if not has_own_folder:
+            self._check(composed, folder)
+        return self.job(folder, composing.resolved(composed), origin)
+
+    def _check(self, composed: DictConfig, new_folder: Path) -> None:
+        """A typo should leave no folder in outputs/."""
         try:
-            config = composing.resolved(composed)
-            if not has_own_folder:
-                composing.extend_import_path(self.import_path)
-                Experiment(config).check_root()
+            if composed.resume == "auto":
+                raise UserError("resume=auto needs a fixed folder. Add hydra.run.dir=FOLDER.")
+            composing.extend_import_path(self.import_path)
+            Experiment(composing.resolved(composed)).check_root()
         except UserError:
-            with suppress(OSError):  # a typo should leave no folder in outputs/
-                folder.rmdir()
+            with suppress(OSError):
+                new_folder.rmdir()
             raise
-        return self.job(folder, config, origin)
 
 
 def launch(arguments: Sequence[str], job: Job) -> Path | None:
@@ -111,7 +114,8 @@ def launch(arguments: Sequence[str], job: Job) -> Path | None:
     import_path = [os.getcwd()]
     if flags.config_dir:
         import_path = composing.use_config_dir(flags.config_dir) + import_path
-        others += ["--config-dir", str(flags.config_dir.absolute())]
+        others += ["--config-dir", str(composing.CONF)]
+    searched_first = (flags.config_dir or composing.CONF).absolute()
 
     task = HydraTask(job, import_path)
 
@@ -128,7 +132,7 @@ def launch(arguments: Sequence[str], job: Job) -> Path | None:
 
     SweepFolder.latest = None
     with composing.explained(overrides), composing.hydra_set_aside(), _as_argv(overrides + others):
-        hydra.main(str(composing.CONF), "config", version_base="1.3")(train)()
+        hydra.main(str(searched_first), "config", version_base="1.3")(train)()
     if mistakes:
         raise mistakes[0]
     return SweepFolder.latest

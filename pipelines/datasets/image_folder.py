@@ -16,6 +16,7 @@ from pipelines.datasets.base import Dataset
 from pipelines.datasets.source import Example, Source
 from pipelines.errors import DataError, UserError, report
 from pipelines.formats.folders import entries, find_images
+from pipelines.formats.images import MAX_PIXELS
 from pipelines.schema import Kind, Size
 from pipelines.transforms.framing import Crop, Frame, RandomCrop
 from pipelines.transforms.resizing import Pixels, resize
@@ -55,8 +56,9 @@ class ImageFolder(Dataset):
             sides = sides * self.size // side
         else:
             return image
-        if ops is np and sides.prod() > self.max_pixels:
-            cause = f"resized, it is over {self.max_pixels:,} pixels (dataset.max_pixels)."
+        # A limit lowered to keep large files out says nothing against enlarging small ones.
+        if ops is np and sides.prod() > (limit := max(self.max_pixels, MAX_PIXELS)):
+            cause = f"resized, it is over {limit:,} pixels (dataset.max_pixels)."
             raise DataError(cause, kind="over a limit")
         return resize(image, ops.maximum(sides, np.int32(1)), self.bilinear)
 

@@ -36,7 +36,8 @@ class Source:
 
     def get(self, number: int) -> Example:
         try:
-            return self.load(number)
+            # A subclass's `fit` may give tensors.
+            return {name: np.asarray(value) for name, value in self.load(number).items()}
         except DataError as fault:
             raise fault.at(self.place(number)) from fault
 

@@ -9,6 +9,7 @@ from pydantic import NonNegativeInt, PositiveFloat
 
 from pipelines.errors import UserError
 from pipelines.loading import Pipeline
+from pipelines.models import QuickNet
 from pipelines.models.blocks import HEAD, conv_block
 from pipelines.pictures.examples import PREDICTED_POINTS, draw_points, tile_of
 from pipelines.pictures.grid import BAD, INK, Tile
@@ -34,6 +35,8 @@ class Landmarks(HeadedTask):
         count = self.schema.shapes["points"][0]
         if max(self.eye_corners or [0]) >= count:
             raise UserError(f"task.eye_corners must be among the points 0 to {count - 1}.")
+        if isinstance(self.model, QuickNet):
+            raise UserError("model=quick_net pools away where things lie. Use model=small_resnet.")
         # Flattened, not pooled: where a feature lies is the answer.
         flat = layers.Dropout(self.model.dropout)(layers.Flatten()(conv_block(features, 32, 1)))
         self.last = layers.Dense(2 * count, kernel_initializer="zeros", name=HEAD, dtype="float32")

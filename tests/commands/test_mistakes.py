@@ -42,6 +42,7 @@ AFTER_TENSORFLOW = [
     ("train dataset=anime_faces task=classify", "use task=gan"),
     ("train model=dcgan", "choose a Backbone: pretrained, quick_net, resnet18"),
     ("train dataset=edof_pairs optimizer=muon", "Use optimizer=adamw"),
+    ("train dataset=landmarks model=quick_net", "Use model=small_resnet"),
     ("train dataset.channels=2", "1 or 3"),
     ("train aug=strong aug.erase.probability=2", "aug.erase.probability=2 is not valid"),
     ("train optimizer.learning_rate=-1", "optimizer.learning_rate=-1"),
@@ -106,10 +107,9 @@ def test_version_and_where_the_settings_are(capsys):
     assert str(PROJECT / "conf") in printed
 
 
-def test_a_config_with_a_built_ins_name_is_not_silently_ignored(tmp_path, capsys):
-    (tmp_path / "aug").mkdir()
-    (tmp_path / "aug/strong.yaml").write_text("{}")
-    assert "Rename it" in refusal(capsys, "train", "--config-dir", tmp_path)
+def test_a_second_main_config_is_refused(tmp_path, capsys):
+    (tmp_path / "config.yaml").write_text("{}")
+    assert "Move it into experiment/" in refusal(capsys, "train", "--config-dir", tmp_path)
 
 
 def test_a_full_disk_is_named(tmp_path, capsys):

@@ -6,6 +6,7 @@ from pipelines.config import saved
 from pipelines.config.composing import CONF, compose
 from pipelines.config.launching import folder_name
 from pipelines.tracking.run_folder import RunFolder
+from tests.driving import command
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,16 @@ from pipelines.tracking.run_folder import RunFolder
 def test_the_dataset_picks_the_task_and_the_task_the_model(overrides, task, model):
     config = compose(overrides)
     assert [config[key]["_target_"].split(".")[-1] for key in ("task", "model")] == [task, model]
+
+
+def test_a_users_file_beats_a_built_in_of_the_same_name(tmp_path, capsys):
+    folder = tmp_path / "my conf, é"
+    (folder / "schedule").mkdir(parents=True)
+    (folder / "schedule/linear.yaml").write_text("_target_: mine.Linear")
+    assert compose(["schedule=linear"], folder)["schedule"] == {"_target_": "mine.Linear"}
+    assert compose([], folder) == compose([])
+    command("train", "--config-dir", folder, "schedule=linear", "--cfg", "job", "-p", "schedule")
+    assert "mine.Linear" in capsys.readouterr().out
 
 
 def test_presets_keep_drop_or_add_to_the_recipe():

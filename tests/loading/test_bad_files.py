@@ -84,3 +84,9 @@ def test_a_sliver_is_refused_before_it_is_enlarged(tmp_path):
     making.save(tmp_path / "spacer.png", making.noise(1, 60_000, 3))
     with pytest.raises(UserError, match=r"spacer\.png: resized, it is over"):
         load("image_folder", tmp_path, "dataset.val_fraction=0").batches("train")
+
+
+def test_a_lowered_limit_lets_small_images_be_enlarged(tmp_path):
+    making.save(tmp_path / "a.png", making.noise(8, 8, 3))
+    pipe = load("image_folder", tmp_path, "dataset.val_fraction=0", "dataset.max_pixels=100")
+    assert joined(pipe.batches("train", epochs=1))["image"].shape == (1, 224, 224, 3)

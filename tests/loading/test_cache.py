@@ -5,7 +5,9 @@ import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+import tensorflow as tf
 
 import pipelines
 from pipelines.datasets import ImageList
@@ -61,6 +63,19 @@ def test_a_class_from_a_notebook_loads_and_is_not_cached(tmp_path, own_cache, mo
     found = stream(making.image_list(tmp_path / "data"), "dataset._target_=notebook.Mine")
     assert entries(own_cache) == []
     assert_same(found, stream(tmp_path / "data"))
+
+
+class Inverted(ImageList):
+    def fit(self, image):
+        return 255 - tf.convert_to_tensor(super().fit(image))
+
+
+@pytest.mark.parametrize("cached", ["true", "false"])
+def test_a_fit_may_give_a_tensor(tmp_path, own_cache, cached):
+    plain = (making.image_list(tmp_path / "data"), *SIZES, "dataset.normalization=raw")
+    own = (f"dataset._target_={__name__}.Inverted", f"loader.cache={cached}")
+    found, usual = (joined(load("image_list", *plain, *more).batches("val")) for more in (own, ()))
+    np.testing.assert_array_equal(found["image"], 255 - usual["image"])
 
 
 def test_auto_leaves_room_on_the_disk(tmp_path, own_cache, monkeypatch):
