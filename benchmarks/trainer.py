@@ -42,7 +42,8 @@ def main(run: RunFolder) -> None:
         optimizer.apply(tape.gradient(loss, task.network.trainable_variables))
         return loss
 
-    # They alternate step by step, since a machine's speed drifts within seconds.
+    # They alternate step by step, since a machine's speed drifts within seconds. The loader gets
+    # the bare steps' time too, so check in a plain run that speed/input_wait is near 0.
     own_steps, bare_seconds, logged = trainer.stepper.run, [], []
 
     def in_turn(batches: object, first: int, count: int) -> object:
@@ -70,6 +71,7 @@ def main(run: RunFolder) -> None:
     }
     for name, values in found.items():
         print(f"{name:<10} {np.median(values):.4g} ({values.min():.4g} to {values.max():.4g})")
+    print(f"in all     {bare.sum() / (both - bare).sum():.4g}, with the rounds that save")
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def image_list(root: Path) -> Iterator:
 
 
 def only(steps: Callable, root: Path) -> Iterator:
-    """A ceiling for any loader of these files: part of the work, with one pixel kept."""
+    """Part of the work, with one pixel kept, to show what decoding and resizing cost."""
 
     def work(path: tf.Tensor, label: tf.Tensor) -> tuple:
         return tf.cast(steps(read_jpeg(path))[0, 0], tf.float32), label
