@@ -54,6 +54,8 @@ def start(numerics: Numerics | None = None, cpu_devices: int = 1) -> None:
         import_tensorflow()
         gc.freeze()
         gc.enable()
+    else:
+        _keep_freed_memory()
     import tensorflow as tf
 
     # Its warnings are about retracing and strategies' internals.

@@ -70,17 +70,18 @@ class HydraTask:
             sweep=folder.parent.name if sweeping else None,
             hydra=OmegaConf.to_yaml({"hydra": OmegaConf.to_container(settings)}),
         )
-        if not has_own_folder:
-            self._check(composed, folder)
-        return self.job(folder, composing.resolved(composed), origin)
+        config = composing.resolved(composed) if has_own_folder else self._checked(composed, folder)
+        return self.job(folder, config, origin)
 
-    def _check(self, composed: DictConfig, new_folder: Path) -> None:
-        """A typo should leave no folder in outputs/."""
+    def _checked(self, composed: DictConfig, new_folder: Path) -> Config:
+        """The resolved config. A typo in it should leave no folder in outputs/."""
         try:
             if composed.resume == "auto":
                 raise UserError("resume=auto needs a fixed folder. Add hydra.run.dir=FOLDER.")
             composing.extend_import_path(self.import_path)
-            Experiment(composing.resolved(composed)).check_root()
+            config = composing.resolved(composed)
+            Experiment(config).check_root()
+            return config
         except UserError:
             with suppress(OSError):
                 new_folder.rmdir()
