@@ -92,6 +92,7 @@ def launch(arguments: Sequence[str], job: Job) -> Path | None:
     """Returns the sweep's folder, if it was a sweep."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--config-dir", "-cd", type=Path)
+    parser.add_argument("--config-path", "-cp", default=str(composing.CONF))
     parser.add_argument("--multirun", "-m", action="store_true")
     flags, rest = parser.parse_known_args(arguments)
     sweeping = flags.multirun or any(grammar.key_of(each) == "sweep" for each in rest)
@@ -112,11 +113,11 @@ def launch(arguments: Sequence[str], job: Job) -> Path | None:
         others.append("--multirun")
         listed = ",".join(f"'{key}'" for key in fixed)
         overrides.append(f"hydra.job.config.override_dirname.exclude_keys=[{listed}]")
-    import_path = [os.getcwd()]
+    import_path, searched_first = [os.getcwd()], flags.config_path
     if flags.config_dir:
         import_path = composing.use_config_dir(flags.config_dir) + import_path
-        others += ["--config-dir", str(composing.CONF)]
-    searched_first = (flags.config_dir or composing.CONF).absolute()
+        searched_first = str(flags.config_dir.absolute())
+        others += ["--config-dir", flags.config_path]
 
     task = HydraTask(job, import_path)
 
@@ -133,7 +134,7 @@ def launch(arguments: Sequence[str], job: Job) -> Path | None:
 
     SweepFolder.latest = None
     with composing.explained(overrides), composing.hydra_set_aside(), _as_argv(overrides + others):
-        hydra.main(str(searched_first), "config", version_base="1.3")(train)()
+        hydra.main(searched_first, "config", version_base="1.3")(train)()
     if mistakes:
         raise mistakes[0]
     return SweepFolder.latest

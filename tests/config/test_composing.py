@@ -1,3 +1,5 @@
+import shutil
+
 import hydra
 import pytest
 
@@ -36,6 +38,18 @@ def test_a_users_file_beats_a_built_in_of_the_same_name(tmp_path, capsys):
     assert compose([], folder) == compose([])
     command("train", "--config-dir", folder, "schedule=linear", "--cfg", "job", "-p", "schedule")
     assert "mine.Linear" in capsys.readouterr().out
+
+
+def test_a_copy_of_conf_and_a_users_folder_work_together(tmp_path, capsys):
+    copy = shutil.copytree(CONF, tmp_path / "copy")
+    (copy / "optimizer/copied.yaml").write_text("_target_: copied.Optimizer")
+    (tmp_path / "own/schedule").mkdir(parents=True)
+    (tmp_path / "own/schedule/own.yaml").write_text("_target_: own.Schedule")
+    folders = ("--config-path", copy, "--config-dir", tmp_path / "own")
+    command("train", *folders, "optimizer=copied", "schedule=own", "--cfg", "job")
+    printed = capsys.readouterr().out
+    assert "copied.Optimizer" in printed
+    assert "own.Schedule" in printed
 
 
 def test_presets_keep_drop_or_add_to_the_recipe():
