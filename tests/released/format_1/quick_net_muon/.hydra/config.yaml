@@ -1,0 +1,90 @@
+seed: 0
+batch_size: 8
+resume: null
+init_from: null
+init_checkpoint: null
+loader:
+  shuffle: true
+  cache: auto
+  on_bad_file: error
+  max_bad_share: 0.1
+  val_batch_size: null
+  normalization: null
+  images_are_targets: false
+trainer:
+  epochs: 12
+  max_steps: 3
+  log_every: 50
+  evaluate_every: 800
+  checkpoint_every: null
+  pictures: 0
+  pictures_every: null
+  patience: null
+  clip_norm: null
+  accumulate: 1
+  average_decay: null
+  precision: float32
+  xla: auto
+  steps_per_call: null
+  strategy: single
+  cpu_devices: 1
+  threads: null
+  overfit: false
+  eager: false
+  profile: false
+logger: null
+optimizer:
+  _target_: pipelines.training.Muon
+  learning_rate: 0.08
+  momentum: 0.6
+  adam_share: 0.125
+  weight_decay: 0.0
+schedule:
+  _target_: pipelines.training.Schedule
+  decay: linear
+  warmup: 0.0
+  final: 0.0
+model:
+  _target_: pipelines.models.QuickNet
+  widths:
+  - 8
+  - 8
+  dropout: 0.0
+task:
+  backbone_rate: 1.0
+  freeze_batch_norm: false
+  _target_: pipelines.tasks.Classify
+  objective: val/accuracy
+  direction: maximize
+  label_smoothing: 0.2
+  class_weights: null
+dataset:
+  root: null
+  channels: 3
+  normalization: signed
+  limit: null
+  val_fraction: null
+  num_classes: null
+  compat: null
+  exif: true
+  background:
+  - 255
+  - 255
+  - 255
+  white_level: null
+  max_pixels: 150000000
+  max_record_bytes: 1073741824
+  _target_: pipelines.datasets.Cifar
+  label_bytes: 1
+  coarse_labels: false
+  download: false
+  url: https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz
+  checksum: sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd
+aug:
+  recipe: null
+  flip:
+    _target_: pipelines.transforms.Flip
+    probability: 0.5
+  shift:
+    _target_: pipelines.transforms.Shift
+    padding: 2
