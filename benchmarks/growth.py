@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 import pipelines
-from pipelines import runtime
+from pipelines.system import runtime
 
 
 def megabytes(field: str = "VmRSS", process: int | str = "self") -> float:

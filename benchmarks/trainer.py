@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines import runtime
 from pipelines.config.composing import compose
-from pipelines.config.experiment import Experiment
-from pipelines.interruption import StopRequest
+from pipelines.runs.experiment import Experiment
+from pipelines.system import runtime
+from pipelines.system.signals import StopRequest
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.tracking.tracker import Tracker
 
@@ -44,7 +44,7 @@ def main(run: RunFolder) -> None:
 
     # They alternate step by step, since a machine's speed drifts within seconds. The loader gets
     # the bare steps' time too, so check in a plain run that speed/input_wait is near 0.
-    own_steps, bare_seconds, logged = trainer.stepper.run, [], []
+    own_steps, bare_seconds, logged = trainer.train_step.run, [], []
 
     def in_turn(batches: object, first: int, count: int) -> object:
         started = time.perf_counter()
@@ -58,12 +58,12 @@ def main(run: RunFolder) -> None:
             super().log(step, metrics, pictures)
             logged.append((time.perf_counter(), sum(bare_seconds)))
 
-    trainer.stepper.run = in_turn
-    timetable = trainer.timetable
-    timetable.total = timetable.evaluate_every = timetable.log_every * (ROUNDS + 1)
-    trainer.train(Timing(run, None), StopRequest())
+    trainer.train_step.run = in_turn
+    intervals = trainer.intervals
+    intervals.total = intervals.evaluate_every = intervals.log_every * (ROUNDS + 1)
+    trainer.train(Timing(run), StopRequest())
     both, bare = np.diff(logged, axis=0).T  # without the first round, which builds the graphs
-    images = timetable.log_every * pipeline.batch_size
+    images = intervals.log_every * pipeline.batch_size
     found = {
         "trainer": images / (both - bare),
         "bare step": images / bare,

@@ -21,7 +21,7 @@ os.environ.pop("WANDB_API_KEY", None)
 
 
 def pytest_sessionstart(session):
-    from pipelines import runtime
+    from pipelines.system import runtime
 
     # xdist's controller runs no tests, and need not wait for TensorFlow.
     if not session.config.pluginmanager.has_plugin("dsession"):

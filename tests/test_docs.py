@@ -32,10 +32,16 @@ def test_links():
 
 
 def test_every_setting_has_a_comment_where_it_is_defined():
-    """A file that only gives a setting another value need not explain it again."""
-    texts = [path.read_text() for path in PROJECT.glob("conf/**/*.yaml")]
-    settings = "".join(re.sub(r"(?s)\nhydra:.*", "\n", text) for text in texts)
-    lines = re.findall(r"(?m)^ *(\w+): (\S.*)", settings)
-    explained = {key for key, value in lines if " # " in value}
-    bare = {key for key, value in lines if "_target_" in value or value[0] != "{"} - explained
-    assert bare == {"_target_", "defaults"}
+    """Each file that makes an object explains every setting that it introduces."""
+    shared = "".join(path.read_text() for path in PROJECT.glob("conf/*/_*.yaml"))
+    for path in PROJECT.glob("conf/**/*.yaml"):
+        text, group = re.sub(r"(?s)\nhydra:.*", "\n", path.read_text()), path.parent.name
+        if group in ("experiment", "debug", "sweep") or (
+            "_self_]\n" in text and "_target_" not in text
+        ):
+            continue  # these only give other values to settings defined elsewhere
+        if "@package _global_" in text:
+            text = "".join(re.findall(rf"(?m)^(?:{group}|aug):.*\n(?: .*\n)*", text))
+        for key, value in re.findall(r"(?m)^ *(\w+): (\S.*)", text):
+            is_explained = " # " in value or re.search(rf"(?m)^ *{key}: .* # ", shared)
+            assert is_explained or key in ("_target_", "defaults"), f"{path}: {key}"

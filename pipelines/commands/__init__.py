@@ -1,6 +1,5 @@
 """The `pipelines` command: one thin file a verb. TensorFlow is imported only once it is needed."""
 
-import errno
 import importlib
 import importlib.metadata
 import signal
@@ -8,9 +7,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from pipelines import logs
-from pipelines.commands import options
-from pipelines.errors import UserError, suggestion
+from pipelines.commands.arguments import call_verb
+from pipelines.config import command_line
+from pipelines.console import logs
+from pipelines.core.errors import UserError, os_errors_explained, suggestion
 
 VERBS = {
     "train": "train a model, or sweep with -m",
@@ -28,11 +28,6 @@ USAGE = "\n".join(
     ["Usage: pipelines VERB [KEY=VALUE ...]", "       pipelines VERB --help", ""]
     + [f"  {verb:<11}{summary}" for verb, summary in VERBS.items()]
 )
-MENDS = {
-    errno.EROFS: "Write elsewhere: hydra.run.dir= places a run, and output= the rest.",
-    errno.EACCES: "Mend the permissions, or name another place.",
-    errno.ENOSPC: "Free some room: `pipelines cache` shows the cache's. A stopped run can resume.",
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -44,27 +39,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
             print("image-pipelines", importlib.metadata.version("image-pipelines"))
         elif verb not in VERBS:
             raise UserError(f"There is no verb {verb}.{suggestion(verb, VERBS)}\n\n{USAGE}")
-        elif verb in ("train", "prepare"):  # their options depend on what is chosen
-            importlib.import_module(f"{__name__}.{verb}").main(rest)
         else:
-            options.run(getattr(importlib.import_module(f"{__name__}.{verb}"), verb), rest)
+            function = getattr(importlib.import_module(f"{__name__}.{verb}"), verb)
+            line = command_line.parse(rest or ["--help"] * (verb == "prepare"))
+            function(line) if verb == "train" else call_verb(function, line)
 
 
 @contextmanager
 def as_command() -> Iterator[None]:
     """A user's mistake ends in a message and an exit status, with no traceback."""
     try:
-        with logs.to_terminal():
+        with logs.to_terminal(), os_errors_explained():
             yield
-    except (UserError, OSError) as error:
-        print(f"Error: {_described(error)}", file=sys.stderr)
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
     except KeyboardInterrupt as interruption:
         raise SystemExit(128 + getattr(interruption, "number", signal.SIGINT)) from None
-
-
-def _described(error: Exception) -> str:
-    if not isinstance(error, OSError) or not error.strerror:
-        return str(error)
-    place = f"{error.filename}: " if error.filename else ""
-    return f"{place}{error.strerror}. {MENDS.get(error.errno or 0, '')}".rstrip()

@@ -2,7 +2,7 @@ import re
 import shutil
 from pathlib import Path
 
-from pipelines import storage
+from pipelines.system import cache_folder
 
 OURS = re.compile(r"\.?[0-9a-f]{24}")  # PIPELINES_CACHE_DIR may hold other things
 SECTIONS = {
@@ -19,11 +19,11 @@ def cache(*, clear: bool = False) -> None:
     Shows what the cache holds. What clear=true removes is rebuilt when it is next needed; do not
     clear while runs are training. PIPELINES_CACHE_DIR sets the cache's place.
     """
-    print(storage.cache_dir())
+    print(cache_folder.cache_dir())
     for section, content in SECTIONS.items():
         entries = [
             e
-            for e in storage.cache_dir().glob(f"{section}/*")
+            for e in cache_folder.cache_dir().glob(f"{section}/*")
             if section == "downloads" or OURS.match(e.name)
         ]
         files = (path for entry in entries for path in (entry, *entry.rglob("*")))

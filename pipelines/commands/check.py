@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from pipelines import runtime, storage
 from pipelines.config.composing import compose
-from pipelines.config.experiment import Experiment
-from pipelines.errors import UserError
+from pipelines.core.errors import UserError
+from pipelines.runs.experiment import Experiment
+from pipelines.system import runtime, storage
 
 
 def check(

@@ -1,8 +1,7 @@
 from pathlib import Path
 
 from pipelines.config import saved
-from pipelines.config.experiment import Experiment
-from pipelines.errors import UserError
+from pipelines.core.errors import UserError
 from pipelines.tracking import Wandb
 from pipelines.tracking.ranking import summaries
 from pipelines.tracking.wandb_logger import is_logged_in
@@ -16,7 +15,8 @@ def dashboard(*, run: Path, entity: str | None = None, project: str | None = Non
     default to the runs' own.
     """
     runs = summaries(run)
-    logger = Experiment(saved.read_config(runs[0].run)).logger or Wandb()
+    node = saved.read_config(runs[0].run)["logger"] or {}
+    logger = Wandb(project=node.get("project"), entity=node.get("entity"), group=node.get("group"))
     try:
         from pipelines.tracking import workspace
     except ImportError as error:

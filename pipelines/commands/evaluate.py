@@ -1,9 +1,8 @@
+import json
 from pathlib import Path
 from typing import Literal
 
-from pipelines import storage
-from pipelines.outputs import output_folder
-from pipelines.runs.trained import Trained
+from pipelines.api import open_run
 
 
 def evaluate(
@@ -25,18 +24,14 @@ def evaluate(
       overwrite=true         replace an earlier output
       dataset.root=FOLDER    other data, with the run's classes
     """
-    trained = Trained(run, checkpoint, overrides)
-    from pipelines.runs import evaluating
-
-    name = f"{split}-{trained.checkpoint.path.stem}"
-    name += f"-{storage.digest(overrides)[:6]}" if overrides else ""
-    place = output or trained.run.path / "evaluations" / name
-    with output_folder(place, evaluating.MARKER, overwrite or not output) as folder:
-        account = evaluating.evaluate(trained, split, folder)
+    opened = open_run(run, *overrides, checkpoint=checkpoint)
+    place = output or opened.evaluation_folder(split)
+    opened.evaluate(split=split, output=place, overwrite=overwrite or not output)
+    found = json.loads((place / "evaluation.json").read_bytes())
     print(
-        f"The {account['checkpoint']} checkpoint (step {account['step']}), "
-        f"on {account['examples']:,} {split} examples of {account['root']}:"
+        f"The {found['checkpoint']} checkpoint (step {found['step']}), "
+        f"on {found['examples']:,} {split} examples of {found['root']}:"
     )
-    for metric, value in account["metrics"].items():
+    for metric, value in found["metrics"].items():
         print(f"  {metric:<32} {value:.4g}")
     print(f"Written to {place}")

@@ -1,8 +1,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pipelines.outputs import output_folder
-from pipelines.runs.trained import Trained
+from pipelines.api import open_run
 
 
 def export(
@@ -22,10 +21,6 @@ def export(
       output=FOLDER          default: export/ in the run folder
       overwrite=true         replace an earlier export
     """
-    trained = Trained(run, checkpoint, overrides)
-    from pipelines.runs.serving import EXPORT_MARKER, Server
-
-    place = output or trained.run.path / "export"
-    with output_folder(place, EXPORT_MARKER, overwrite) as folder:
-        Server(trained).export(folder)
-    print(f"The {trained.checkpoint.path.stem} checkpoint is exported to {place}")
+    opened = open_run(run, *overrides, checkpoint=checkpoint)
+    place = opened.export(output, overwrite=overwrite)
+    print(f"The {opened.checkpoint} checkpoint is exported to {place}")

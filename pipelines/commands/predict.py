@@ -4,12 +4,9 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from pipelines import storage
-from pipelines.errors import UserError
-from pipelines.outputs import output_folder
-from pipelines.runs.trained import Trained
-
-MARKER = "prediction.json"
+from pipelines.api import open_run
+from pipelines.core.errors import UserError
+from pipelines.system import runtime
 
 
 def predict(
@@ -31,7 +28,7 @@ def predict(
 ) -> None:
     """Usage: pipelines predict run=RUN_FOLDER output=FOLDER [OPTIONS] [OVERRIDES]
 
-    Writes predictions.csv, and PNG files where the answers are images. Needs no labels.
+    Writes predictions.csv, and PNG files where the predictions are images. Needs no labels.
 
       checkpoint=best|last      default: best
       overwrite=true            replace an earlier output
@@ -45,25 +42,15 @@ def predict(
     """
     if input and not input.exists():
         raise UserError(f"input={input} does not exist.")
-    trained = Trained(run, checkpoint, overrides, single_images=True)
-    from pipelines.runs import predicting
-    from pipelines.runs.answers import write_answers
-    from pipelines.runs.serving import Server
-
-    with output_folder(output, MARKER, overwrite, [input] if input else []) as folder:
-        server = Server(trained)
-        if "images" not in server.inputs:
-            if input:
-                raise UserError("This run makes samples from noise, and takes no input.")
-            answers = predicting.samples(server, count, seed, label, tags)
-        elif text and "style" in server.inputs:
-            answers = predicting.set_text(server, text, style, font)
-        elif input:
-            answers = predicting.about_files(server, input, style)
-        else:
-            wanted = "text=TEXT" if "style" in server.inputs else "input=FILE_FOLDER_OR_LIST"
-            raise UserError(f"{wanted} is missing.")
-        written = write_answers(answers, folder, trained.schema.classes, top_k)
-        storage.write_json(folder / MARKER, trained.account() | {"count": written})
-    table = output / "predictions.csv"
-    print(f"{table} has the {trained.checkpoint.path.stem} checkpoint's {written:,} answer(s).")
+    opened = open_run(run, *overrides, checkpoint=checkpoint)
+    runtime.start(runtime.Numerics.choose(single_images=True))
+    written = opened.write_predictions(
+        output,
+        input,
+        overwrite=overwrite,
+        **{"top_k": top_k, "text": text, "style": style, "font": font},
+        **{"count": count, "seed": seed, "label": label, "tags": tags},
+    )
+    print(
+        f"{output / 'predictions.csv'} has {written:,} prediction(s), by {opened.checkpoint}.npz."
+    )

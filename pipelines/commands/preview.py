@@ -2,9 +2,9 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from pipelines import runtime, storage
 from pipelines.config.composing import compose
-from pipelines.config.experiment import Experiment
+from pipelines.runs.experiment import Experiment
+from pipelines.system import runtime, storage
 
 
 def preview(
@@ -27,10 +27,10 @@ def preview(
     experiment = Experiment(compose([*overrides, "loader.cache=false"], config_dir))
     experiment.check_root()
     runtime.start()
-    from pipelines.inspection import previewing
+    from pipelines.inspection import previews
 
     pipeline = experiment.pipeline(experiment.data())
-    picture = previewing.before_and_after(pipeline, step, count)
+    picture = previews.before_and_after(pipeline, step, count)
     with storage.atomic_file(output if output.suffix else output / "preview.png") as file:
         picture.save(file, "PNG")
-    print(*previewing.steps(pipeline), f"Written to {output}", sep="\n")
+    print(*previews.steps(pipeline), f"Written to {output}", sep="\n")

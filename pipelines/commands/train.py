@@ -1,37 +1,29 @@
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
-from pipelines.config import Config, grammar
+from pipelines import api
+from pipelines.config import Config, Origin, saved
+from pipelines.config.command_line import CommandLine
 from pipelines.config.launching import launch
-from pipelines.config.saved import Origin
-from pipelines.errors import UserError
-from pipelines.runs import job, sweeping
+from pipelines.core.errors import UserError
+from pipelines.runs import job, sweep
 from pipelines.tracking.ranking import print_ranking, summaries
 
 
-def main(arguments: Sequence[str]) -> None:
-    resumed = [each for each in arguments if grammar.key_of(each) == "resume"]
-    folder = resumed[-1].partition("=")[2].strip("'\"") if resumed else "null"
-    if folder not in ("auto", "null"):
-        overrides = [each for each in arguments if each not in resumed]
-        if not folder or any(each.startswith(("-", "hydra.")) for each in overrides):
-            raise UserError(
-                "resume=RUN_FOLDER takes a folder, and only KEY=VALUE overrides. To resume a "
-                "sweep, repeat its command with hydra.sweep.dir=FOLDER resume=auto."
-            )
-        job.resume(folder, overrides)
-    elif sweep := launch(arguments, _run):
-        print_ranking(summaries(sweep))
-        if failed := sweeping.failed_jobs(sweep):
+def train(line: CommandLine) -> None:
+    if saved.resumed_folder(line.settings) is not None and not line.help:
+        api.train(*line.settings, *line.other_flags, *["-m"] * line.multirun)
+    elif folder := launch(line, _run):
+        print_ranking(summaries(folder))
+        if failed := sweep.failed_jobs(folder):
             names = ", ".join(path.name for path in failed)
-            raise UserError(f"{len(failed)} of the jobs in {sweep} failed: {names}")
-        print(f"For curves and pictures: pipelines report run={sweep}")
+            raise UserError(f"{len(failed)} of the jobs in {folder} failed: {names}")
+        print(f"For curves and pictures: pipelines report run={folder}")
 
 
 def _run(folder: Path, config: Config, origin: Origin) -> float | None:
     if origin.sweep:
-        return sweeping.run_in_process(folder, config, origin)
+        return sweep.run_in_process(folder, config, origin)
     logging.getLogger().setLevel(logging.WARNING)  # Hydra would show every library's chatter
     job.run_job(folder, config, origin)
     return None

@@ -13,11 +13,12 @@ import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from pipelines.config import Config, grammar
-from pipelines.errors import UserError, suggestion
+from pipelines import metrics
+from pipelines.config import Config, Origin, grammar
+from pipelines.core.errors import UserError, suggestion
 
 PACKAGE = Path(__file__).parents[1]
 # A wheel carries conf/ inside the package; a checkout has it beside the package.
@@ -40,28 +41,42 @@ SHORT_NAMES = {
     "bs": "batch_size",
     "steps": "max_steps",
 }
-HIGHER_IS_BETTER = re.compile("accuracy|psnr|ssim")
 
-OmegaConf.register_new_resolver(
-    "direction_of",
-    lambda metric: "maximize" if HIGHER_IS_BETTER.search(metric) else "minimize",
-    replace=True,
-)
+OmegaConf.register_new_resolver("direction_of", metrics.direction_of, replace=True)
 
 
 def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
+    return compose_run(overrides, config_dir)[1]
+
+
+def compose_run(overrides: Sequence[str], config_dir: Path | None) -> tuple[Path, Config, Origin]:
+    """A run's folder and config, as Hydra's command line would give them."""
     overrides = [grammar.quoted(override) for override in overrides]
     for override in overrides:
         grammar.parsed(override)
-    if config_dir:
-        extend_import_path(use_config_dir(config_dir))
+    import_path = use_config_dir(config_dir) if config_dir else []
+    extend_import_path(import_path)
     with explained(overrides), hydra_set_aside():
         hydra.initialize_config_dir(str(CONF), version_base="1.3")
         if config_dir:
             search_path = GlobalHydra.instance().config_loader().get_search_path()
             search_path.prepend("user", f"file://{config_dir.absolute()}")
             overrides.append("hydra.searchpath=[]")  # which has Hydra read the path again
-        return resolved(hydra.compose("config", overrides))
+        composed = hydra.compose("config", overrides, return_hydra_config=True)
+        folder, origin = Path(composed.hydra.run.dir), origin_of(composed.hydra, import_path)
+        with open_dict(composed):
+            del composed["hydra"]
+        return folder, resolved(composed), origin
+
+
+def origin_of(settings: Any, import_path: list[str]) -> Origin:
+    """From Hydra's own config."""
+    choices = settings.runtime.choices
+    return Origin(
+        overrides=cast(list[str], OmegaConf.to_container(settings.overrides.task)),
+        choices={group: choices[group] for group in GROUPS if group in choices},
+        import_path=[*import_path, os.getcwd()],
+    )
 
 
 def resolved(composed: DictConfig) -> Config:

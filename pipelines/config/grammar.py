@@ -8,7 +8,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from pipelines.errors import UserError
+from pipelines.core.errors import UserError
 
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")  # where ${...} keeps Hydra's meaning
 LIST_KEYS = ("dataset.train_list", "dataset.val_list", "dataset.test_list")

@@ -2,14 +2,15 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
-from pipelines import storage
-from pipelines.config import Config, composing, grammar
-from pipelines.errors import UserError
+from pipelines.config import Config, Origin, composing, grammar
+from pipelines.core.errors import UserError
+from pipelines.system import storage
 from pipelines.tracking.run_folder import RunFolder
 
 LENGTH = ("trainer.epochs", "trainer.max_steps", "trainer.patience")
@@ -22,17 +23,6 @@ HARMLESS = (
     *("trainer.pictures", "trainer.pictures_every", "trainer.profile"),
     *("trainer.strategy", "trainer.cpu_devices"),
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Origin:
-    """How a run was asked for."""
-
-    overrides: list[str] = field(default_factory=list)
-    choices: dict[str, str | None] = field(default_factory=dict)
-    import_path: list[str] = field(default_factory=list)
-    sweep: str | None = None
-    hydra: str = ""  # Hydra's own config, as YAML
 
 
 def write_config(run: RunFolder, config: Config, origin: Origin) -> None:
@@ -66,6 +56,29 @@ def read_config(
                 raise composing.unknown_key(key, list(known))
             OmegaConf.update(config, key, value, merge=False)
         return composing.resolved(config)  # type: ignore[arg-type]
+
+
+def resumed_folder(overrides: Sequence[str]) -> str | None:
+    given = [each.partition("=")[2] for each in overrides if grammar.key_of(each) == "resume"]
+    folder = given[-1].strip("'\"") if given else "null"
+    return None if folder in ("auto", "null") else folder
+
+
+def resumed(overrides: Sequence[str]) -> tuple[Path, Config, Origin]:
+    """The run that resume=FOLDER names, with the other overrides on top."""
+    folder = resumed_folder(overrides)
+    overrides = [each for each in overrides if grammar.key_of(each) != "resume"]
+    if not folder or any(each.startswith(("-", "hydra.")) for each in overrides):
+        raise UserError(
+            "resume=RUN_FOLDER takes a folder, and only KEY=VALUE overrides. To resume a "
+            "sweep, repeat its command with hydra.sweep.dir=FOLDER resume=auto."
+        )
+    run = RunFolder.existing(folder)
+    earlier = Origin(**run.record().get("origin", {}))
+    config = continued(read_config(run), read_config(run, overrides, earlier.choices), overrides)
+    added = [each for each in overrides if grammar.key_of(each) in LENGTH]
+    origin = replace(earlier, overrides=earlier.overrides + added)
+    return run.path, config | {"resume": "auto"}, origin
 
 
 def continued(saved: Config, wanted: Config, overrides: Sequence[str]) -> Config:

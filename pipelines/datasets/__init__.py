@@ -9,6 +9,7 @@ from pipelines.datasets.fonts import Fonts
 from pipelines.datasets.image_folder import ImageFolder
 from pipelines.datasets.image_list import ImageList
 from pipelines.datasets.landmarks import Landmarks
+from pipelines.datasets.load_steps import Resize
 from pipelines.datasets.source import Source
 
 __all__ = [
@@ -21,5 +22,6 @@ __all__ = [
     "ImageFolder",
     "ImageList",
     "Landmarks",
+    "Resize",
     "Source",
 ]

@@ -8,12 +8,13 @@ from typing import ClassVar
 import numpy as np
 from pydantic import PositiveInt
 
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Size
 from pipelines.datasets.base import Dataset
+from pipelines.datasets.load_steps import LoadStep, Resize
 from pipelines.datasets.shards import TFRecordShards
 from pipelines.datasets.source import Example, Source
-from pipelines.schema import Kind, Size
 from pipelines.transforms.framing import Frame
-from pipelines.transforms.resizing import resize
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,20 +26,17 @@ class AnimeFaces(Dataset):
     def read(self, root: Path) -> dict[str, Source]:
         shards = TFRecordShards.in_folder(root, self.max_record_bytes)
         decoder = replace(self.decoder, channels=3)
-        size = (self.size, self.size)
 
         def load(number: int) -> Example:
             image = decoder.decode(shards.features(number).blob("file_bytes"))
             if self.channels == 1:
                 image = np.rint(image.mean(axis=-1, keepdims=True)).astype(np.uint8)
-            if image.shape[:2] != size:
-                image = resize(image, size, "area")
-            return {"image": image}
+            return {"image": self.decode_and_fit(image)}
 
         return {"train": shards.source(load)}
 
-    def load_steps(self) -> str:
-        return f"decode, area resize to {self.size}"
+    def preprocessing(self) -> list[LoadStep]:
+        return [Resize((self.size, self.size), "area")]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
         return Frame(size=(self.size, self.size), method=self.bilinear)

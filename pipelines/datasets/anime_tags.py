@@ -1,6 +1,5 @@
 """JPEGs of any size in TFRecords, each with a vector of tags."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +8,13 @@ from typing import ClassVar
 import numpy as np
 from pydantic import PositiveInt
 
+from pipelines.core.errors import DataError, UserError
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Size
 from pipelines.datasets.base import Dataset
+from pipelines.datasets.load_steps import LoadStep, Pad
 from pipelines.datasets.shards import TFRecordShards
-from pipelines.datasets.source import REPAIRED, Example, Source, first_sound
-from pipelines.errors import DataError, UserError
-from pipelines.schema import Kind, Size
+from pipelines.datasets.source import REPAIRED, Example, Source, first_readable
 from pipelines.transforms.framing import Frame
 
 MID_GREY = 128
@@ -30,7 +31,7 @@ class AnimeTags(Dataset):
     def read(self, root: Path) -> dict[str, Source]:
         shards = TFRecordShards.in_folder(root, self.max_record_bytes)
         only_tags = shards.source(lambda i: {"tags": shards.features(i).floats("label")})
-        stored = len(first_sound(shards.count, only_tags.get)["tags"])
+        stored = len(first_readable(shards.count, only_tags.get)["tags"])
         kept = self.num_tags or stored
         if kept > stored:
             raise UserError(f"dataset.num_tags is {kept}, and the records in {root} have {stored}.")
@@ -45,8 +46,8 @@ class AnimeTags(Dataset):
 
         return {"train": shards.source(load, shapes={"tags": (kept,)})}
 
-    def load_steps(self) -> str:
-        return f"decode, pad to at least {self.crop_size}"
+    def preprocessing(self) -> list[LoadStep]:
+        return [Pad(self.crop_size, MID_GREY)]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
         window = (self.crop_size, self.crop_size)
@@ -54,13 +55,9 @@ class AnimeTags(Dataset):
 
     def _image(self, data: bytes) -> Example:
         try:
-            return {"image": self._padded(self.decoder.decode(data))}
+            return {"image": self.decode_and_fit(data)}
         except DataError as fault:
             image = self.decoder.recover(data) if "truncated" in fault.cause else None
             if image is None:
                 raise
-            return {"image": self._padded(image), REPAIRED: np.array(True)}
-
-    def _padded(self, image: np.ndarray) -> np.ndarray:
-        ends = [max(0, math.ceil((self.crop_size - side) / 2)) for side in image.shape[:2]]
-        return np.pad(image, [(end, end) for end in (*ends, 0)], constant_values=MID_GREY)
+            return {"image": self.decode_and_fit(image), REPAIRED: np.array(True)}

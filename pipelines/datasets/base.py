@@ -1,22 +1,27 @@
 """What a dataset is, and the options that all of them take."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
+import numpy as np
 from pydantic import Field, PositiveInt
 
+from pipelines.core.errors import UserError
+from pipelines.core.fields import IMAGE_KINDS, FieldSpec, Kind, NormalizationName
+from pipelines.core.schema import Schema, Size
+from pipelines.core.settings import Fraction
+from pipelines.datasets.load_steps import LoadStep
 from pipelines.datasets.source import Source
 from pipelines.formats.images import MAX_PIXELS, MAX_RECORD_BYTES, Decoder
-from pipelines.schema import Kind, NormalizationName, Schema, Size
-from pipelines.settings import Fraction
 from pipelines.transforms.framing import Crop, Frame
 from pipelines.transforms.resizing import Method, Pixels
 
 Level = Annotated[int, Field(ge=0, le=255)]
+Fields = Mapping[str, Kind | FieldSpec]
 Side = PositiveInt | tuple[PositiveInt, PositiveInt]
 
 
@@ -24,7 +29,6 @@ Side = PositiveInt | tuple[PositiveInt, PositiveInt]
 class Dataset(ABC):
     """conf/dataset/_common.yaml explains the options."""
 
-    fields: ClassVar[dict[str, Kind]]
     # Its customary test files are `val`, unless val_fraction holds out a part of train.
     validates_on_test: ClassVar[bool] = False
     # With init_from, the earlier run's classes keep their slots and new ones follow.
@@ -43,6 +47,11 @@ class Dataset(ABC):
     max_pixels: PositiveInt = MAX_PIXELS
     max_record_bytes: PositiveInt = MAX_RECORD_BYTES
 
+    @property
+    def fields(self) -> Fields:
+        """Each field's spec. A Kind alone stands for its default spec."""
+        raise UserError(f"{type(self).__name__} must declare its `fields`.")
+
     @abstractmethod
     def read(self, root: Path) -> dict[str, Source]:
         """`train`, and `val` and `test` where the data has them."""
@@ -51,16 +60,27 @@ class Dataset(ABC):
         """The user's data, or None for the built-in sample."""
         return self.root
 
+    def preprocessing(self) -> Sequence[LoadStep]:
+        """The load steps, which loading, preview, predict and export all follow."""
+        return ()
+
     def fit(self, image: Pixels) -> Pixels:
-        """The fixed load steps on one uint8 image.
+        """The load steps on the first image field: an array or, to export, a tensor."""
+        return self._stepped(image, self.first_image)
 
-        Your `load` calls it with an array. Predict and export call it with a tensor.
-        """
-        return image
+    def decode_and_fit(self, image: str | Path | bytes | np.ndarray, field: str = "") -> np.ndarray:
+        """For a `load`: a file, its bytes or its pixels, through the load steps."""
+        spec = self.specs[field] if field else self.first_image
+        pixels = self.decode(image, spec)
+        return np.asarray(self.fit(pixels) if self.has_own_fit else self._stepped(pixels, spec))
 
-    def load_steps(self) -> str:
-        """For people: what happens to an image before it is framed."""
-        return "decode"
+    def decode(self, image: str | Path | bytes | np.ndarray, spec: FieldSpec) -> np.ndarray:
+        decoder = self.decoder
+        if spec.channels != decoder.channels:
+            decoder = replace(decoder, channels=spec.channels or 1)
+        if isinstance(image, np.ndarray):
+            return image
+        return decoder.decode(image) if isinstance(image, bytes) else decoder.read(image)
 
     def frame(self, first_size: Callable[[], Size]) -> Frame | None:
         """None pads each batch to its largest image."""
@@ -73,7 +93,7 @@ class Dataset(ABC):
     def training_frame(self, frame: Frame) -> Frame:
         return frame
 
-    def keepsakes(self, root: Path) -> list[Path]:
+    def assets(self, root: Path) -> list[Path]:
         """Files that a run keeps a copy of, to be usable without the data."""
         return []
 
@@ -81,9 +101,22 @@ class Dataset(ABC):
         """The classes in their order, if the data states them."""
         return None
 
-    def described(self, schema: Schema) -> Schema:
+    def update_schema(self, schema: Schema) -> Schema:
         """A place to declare what the data cannot bear."""
         return schema
+
+    @cached_property
+    def specs(self) -> dict[str, FieldSpec]:
+        given = {k: FieldSpec(v) if isinstance(v, Kind) else v for k, v in self.fields.items()}
+        return {k: v.with_defaults(self.channels, self.normalization) for k, v in given.items()}
+
+    @cached_property
+    def first_image(self) -> FieldSpec:
+        return next(spec for spec in self.specs.values() if spec.kind in IMAGE_KINDS)
+
+    @property
+    def has_own_fit(self) -> bool:
+        return type(self).fit is not Dataset.fit
 
     @cached_property
     def decoder(self) -> Decoder:
@@ -100,6 +133,11 @@ class Dataset(ABC):
     @property
     def bilinear(self) -> Method:
         return "bilinear_tf1" if self.compat == "tf1" else "bilinear"
+
+    def _stepped(self, image: Pixels, spec: FieldSpec) -> Pixels:
+        for step in self.preprocessing():
+            image = step(image, spec)
+        return image
 
 
 def as_size(side: int | Size) -> Size:

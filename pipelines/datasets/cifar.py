@@ -10,18 +10,19 @@ from typing import ClassVar, Literal
 import numpy as np
 import pooch
 
-from pipelines import storage
+from pipelines.core.errors import DataError, UserError
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Size
 from pipelines.datasets.base import Dataset
+from pipelines.datasets.load_steps import LoadStep, Resize
 from pipelines.datasets.shards import Shards
 from pipelines.datasets.source import Example, Source
-from pipelines.errors import DataError, UserError
 from pipelines.formats import cifar_binary
 from pipelines.formats.folders import entries, one_level_down
 from pipelines.formats.images import with_channels
 from pipelines.formats.text import read_lines
-from pipelines.schema import Kind, Size
+from pipelines.system import cache_folder, storage
 from pipelines.transforms.framing import Frame
-from pipelines.transforms.resizing import Pixels, resize
 
 FOLDERS = (".", "cifar", "cifar-10-batches-bin", "cifar-100-binary")
 FILES = {"train": r"(data_batch_.*|train)\.bin", "test": r"(test_batch|test)\.bin"}
@@ -42,9 +43,11 @@ class Cifar(Dataset):
     def locate(self) -> Path | None:
         if not self.download:
             return self.root
-        root = self.root or storage.cache_dir() / "downloads" / "cifar"
+        root = self.root or cache_folder.cache_dir() / "downloads" / "cifar"
         if _folder_in(root) is None:
-            self._download(root)
+            with storage.locked(root / ".cifar.lock"):
+                if _folder_in(root) is None:
+                    self._download(root)
         return root
 
     def read(self, root: Path) -> dict[str, Source]:
@@ -65,8 +68,8 @@ class Cifar(Dataset):
         count = self.num_classes or len(names) or usual_count
         return names[:count] + [str(label) for label in range(len(names), count)]
 
-    def fit(self, image: Pixels) -> Pixels:
-        return resize(image, SIZE, "area")
+    def preprocessing(self) -> list[LoadStep]:
+        return [Resize(SIZE, "area")]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
         return Frame(size=SIZE, method=self.bilinear)
@@ -89,17 +92,19 @@ class Cifar(Dataset):
         def load(number: int) -> Example:
             shard, record = shards.locate(number)
             image = cifar_binary.image_of(files[shard][record])
-            return {"image": with_channels(image, self.channels)}
+            return {"image": self.decode_and_fit(with_channels(image, self.channels))}
 
         labels = np.concatenate([records[:, byte] for records in files])
         return shards.source(load, {"label": name_of_byte[labels]})
 
     def _download(self, root: Path) -> None:
         try:
-            downloads = storage.cache_dir() / "downloads"
+            downloads = cache_folder.cache_dir() / "downloads"
             archive = pooch.retrieve(self.url, self.checksum, path=downloads, progressbar=True)
         except (OSError, ValueError) as error:
             raise UserError(f"Could not download {self.url}: {error}") from error
+        if any((root / "cifar").glob("*")):
+            raise UserError(f"{root / 'cifar'} holds other files. Name another dataset.root.")
         with storage.atomic_folder(root / "cifar") as folder, tarfile.open(archive) as members:
             for member in members:
                 if content := members.extractfile(member):

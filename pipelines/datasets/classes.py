@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from pipelines.core.errors import DataError, UserError, report
 from pipelines.datasets.source import Source
-from pipelines.errors import DataError, UserError, report
 
 UNKNOWN = -1  # only while faults are being collected
 MOST_REPORTED = 1000

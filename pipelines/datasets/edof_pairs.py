@@ -8,13 +8,14 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from pipelines.core.errors import DataError
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Size
 from pipelines.datasets.base import Side, as_size
 from pipelines.datasets.listed import ListedDataset, Listing
 from pipelines.datasets.source import Example, Source
-from pipelines.errors import DataError
 from pipelines.formats import list_values
 from pipelines.formats.lists import ListReader
-from pipelines.schema import Kind, Size
 from pipelines.transforms.framing import Frame
 
 
@@ -40,7 +41,9 @@ class EdofPairs(ListedDataset):
             pair = [self.decoder.read(path) for path in files(number)]
             if pair[0].shape != pair[1].shape:
                 pair = self._centred(pair, files(number))
-            return {"input": pair[0], "target": pair[1]}
+            return {
+                k: self.decode_and_fit(v, k) for k, v in zip(("input", "target"), pair, strict=True)
+            }
 
         return listing.source(load, files)
 

@@ -8,17 +8,18 @@ from typing import ClassVar
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from pipelines import storage
+from pipelines.core.errors import DataError, UserError
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Schema, Size
 from pipelines.datasets.base import Dataset
+from pipelines.datasets.load_steps import LoadStep, Resize
 from pipelines.datasets.shards import TFRecordShards
 from pipelines.datasets.source import Example, Source
-from pipelines.errors import DataError, UserError
 from pipelines.formats.folders import entries, one_level_down
 from pipelines.formats.tf_example import Features
 from pipelines.formats.tfrecords import RecordFile
-from pipelines.schema import Kind, Schema, Size
+from pipelines.system import cache_folder
 from pipelines.transforms.framing import Frame
-from pipelines.transforms.resizing import Pixels, resize
 
 PANELS = ("source", "target", "skeleton")
 SOURCE_FONT = "source.font"  # `prepare` keeps a copy here, so that `predict` can set new text
@@ -57,19 +58,16 @@ class Fonts(Dataset):
             )
         return {split: self._source(paths) for split, paths in found.items() if paths}
 
-    def fit(self, image: Pixels) -> Pixels:
-        return resize(image, (self.scale_size, self.scale_size), "area")
-
-    def load_steps(self) -> str:
-        return f"decode, split in three, area resize to {self.scale_size}"
+    def preprocessing(self) -> list[LoadStep]:
+        return [Resize((self.scale_size, self.scale_size), "area")]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
         return Frame(size=(self.crop_size, self.crop_size), method=self.bilinear)
 
-    def keepsakes(self, root: Path) -> list[Path]:
+    def assets(self, root: Path) -> list[Path]:
         return [root / SOURCE_FONT] if (root / SOURCE_FONT).exists() else []
 
-    def described(self, schema: Schema) -> Schema:
+    def update_schema(self, schema: Schema) -> Schema:
         spare = schema.spare_classes + self.fine_tune_styles
         return replace(schema, may_mirror=False, spare_classes=spare)
 
@@ -84,7 +82,7 @@ class Fonts(Dataset):
             if width == 0:
                 raise DataError("its image is too narrow for three panels.", kind="bad record")
             panels = np.split(strip, [width, 2 * width], axis=1)
-            return {name: self.fit(p) for name, p in zip(PANELS, panels, strict=True)}
+            return {k: self.decode_and_fit(v, k) for k, v in zip(PANELS, panels, strict=True)}
 
         labels = np.concatenate([_labels_of(file) for file in shards.files])
         style, character, path = labels.T
@@ -117,5 +115,5 @@ def _labels_of(file: RecordFile) -> np.ndarray:
     def scan(folder: Path) -> None:
         np.save(folder / "labels.npy", np.array([labels(i) for i in range(len(file))]))
 
-    folder = storage.cached("indexes", f"{file.key}-{file.max_bytes}-glyphs", scan)
+    folder = cache_folder.cached("indexes", f"{file.key}-{file.max_bytes}-glyphs", scan)
     return np.asarray(np.load(folder / "labels.npy"), object)

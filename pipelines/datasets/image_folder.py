@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 import numpy as np
-import tensorflow as tf
 from pydantic import PositiveFloat, PositiveInt
 
+from pipelines.core.errors import DataError, UserError, report
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Size
 from pipelines.datasets.base import Dataset
+from pipelines.datasets.load_steps import LoadStep, ResizeKeepingAspect
 from pipelines.datasets.source import Example, Source
-from pipelines.errors import DataError, UserError, report
 from pipelines.formats.folders import entries, find_images
 from pipelines.formats.images import MAX_PIXELS
-from pipelines.schema import Kind, Size
 from pipelines.transforms.framing import Crop, Frame, RandomCrop
-from pipelines.transforms.resizing import Pixels, resize
 
 log = logging.getLogger(__name__)
 SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
@@ -45,28 +45,14 @@ class ImageFolder(Dataset):
                 del splits[name]
         return {name: source for name, source in splits.items() if source.count}
 
-    def fit(self, image: Pixels) -> Pixels:
-        # An eager op takes a hundred times as long as NumPy's.
-        ops = np if isinstance(image, np.ndarray) else tf.experimental.numpy
-        sides = np.array(image.shape[:2]) if ops is np else tf.shape(image)[:2]
-        if self.scale:
-            sides = ops.asarray(ops.asarray(sides, np.float64) * self.scale, sides.dtype.name)
-        elif self.resize in ("shorter", "longer"):
-            side = ops.min(sides) if self.resize == "shorter" else ops.max(sides)
-            sides = sides * self.size // side
-        else:
-            return image
+    def preprocessing(self) -> list[LoadStep]:
         # A limit lowered to keep large files out says nothing against enlarging small ones.
-        if ops is np and sides.prod() > (limit := max(self.max_pixels, MAX_PIXELS)):
-            cause = f"resized, it is over {limit:,} pixels (dataset.max_pixels)."
-            raise DataError(cause, kind="over a limit")
-        return resize(image, ops.maximum(sides, np.int32(1)), self.bilinear)
-
-    def load_steps(self) -> str:
+        limit = max(self.max_pixels, MAX_PIXELS)
         if self.scale:
-            return f"decode, scale by {self.scale}"
-        sided = self.resize in ("shorter", "longer")
-        return f"decode, resize the {self.resize} side to {self.size}" if sided else "decode"
+            return [ResizeKeepingAspect("both", self.scale, self.bilinear, limit)]
+        if self.resize in ("shorter", "longer"):
+            return [ResizeKeepingAspect(self.resize, self.size, self.bilinear, limit)]
+        return []
 
     def frame(self, first_size: Callable[[], Size]) -> Frame | None:
         if self.crop in ("none", None):
@@ -84,7 +70,7 @@ class ImageFolder(Dataset):
         columns = {"path": np.array([p.encode(errors="replace").decode() for p in paths], object)}
 
         def load(number: int) -> Example:
-            return {"image": self.fit(self.decoder.read(root / paths[number]))}
+            return {"image": self.decode_and_fit(root / paths[number])}
 
         return Source(
             count=len(paths),

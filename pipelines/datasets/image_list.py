@@ -8,16 +8,17 @@ from typing import ClassVar
 
 import numpy as np
 
+from pipelines.core.errors import DataError, report
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Size
 from pipelines.datasets.base import Side, as_size
 from pipelines.datasets.classes import is_number
 from pipelines.datasets.listed import ListedDataset, Listing
+from pipelines.datasets.load_steps import LoadStep, Resize
 from pipelines.datasets.source import Example, Source
-from pipelines.errors import DataError, report
 from pipelines.formats import list_values
 from pipelines.formats.lists import ListReader
-from pipelines.schema import Kind, Size
 from pipelines.transforms.framing import Frame
-from pipelines.transforms.resizing import Pixels, resize
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,16 +39,13 @@ class ImageList(ListedDataset):
         listing = Listing(reader, lists, list_values.label, list_values.check_label_header)
 
         def load(number: int) -> Example:
-            return {"image": self.fit(self.decoder.read(listing.file(number)))}
+            return {"image": self.decode_and_fit(listing.file(number))}
 
         source = listing.source(load)
         return replace(source, columns=source.columns | {"label": np.array(listing.values, object)})
 
-    def fit(self, image: Pixels) -> Pixels:
-        return resize(image, as_size(self.load_size), self.bilinear)
-
-    def load_steps(self) -> str:
-        return f"decode, {self.bilinear} resize to {self.load_size}"
+    def preprocessing(self) -> list[LoadStep]:
+        return [Resize(as_size(self.load_size), self.bilinear)]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
         return Frame(size=as_size(self.crop_size), method=self.bilinear)

@@ -8,15 +8,16 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from pipelines.core.errors import DataError, UserError, report
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Schema, Size
 from pipelines.datasets.base import Side, as_size
 from pipelines.datasets.listed import ListedDataset, Listing
+from pipelines.datasets.load_steps import LoadStep, Resize
 from pipelines.datasets.source import Example, Source
-from pipelines.errors import DataError, UserError, report
 from pipelines.formats import list_values
 from pipelines.formats.lists import ListReader
-from pipelines.schema import Kind, Schema, Size
 from pipelines.transforms.framing import Frame
-from pipelines.transforms.resizing import Pixels, resize
 
 IBUG_MIRROR = (
     *range(16, -1, -1),  # jaw
@@ -58,7 +59,7 @@ class Landmarks(ListedDataset):
                 x, y = listing.values[number][worst]
                 cause = f"point {worst}, at {x:g}, {y:g}, is far outside the image."
                 raise DataError(cause, kind="points outside")
-            return {"image": self.fit(image), "points": points}
+            return {"image": self.decode_and_fit(image), "points": points}
 
         counts = np.array([len(points) for points in listing.values], int)
         usual = Counter(counts.tolist()).most_common(1)[0][0] if len(counts) else 0
@@ -72,17 +73,14 @@ class Landmarks(ListedDataset):
         )
         return source.subset(np.flatnonzero(counts == usual))
 
-    def fit(self, image: Pixels) -> Pixels:
-        return resize(image, as_size(self.size), self.bilinear) if self.size else image
-
-    def load_steps(self) -> str:
-        return f"decode, {self.bilinear} resize to {self.size}" if self.size else "decode"
+    def preprocessing(self) -> list[LoadStep]:
+        return [Resize(as_size(self.size), self.bilinear)] if self.size else []
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
         size = as_size(self.size) if self.size else first_size()
         return Frame(size=size, anchor="whole", method=self.bilinear)
 
-    def described(self, schema: Schema) -> Schema:
+    def update_schema(self, schema: Schema) -> Schema:
         count = schema.shapes["points"][0]
         twins = self.mirror_map or (IBUG_MIRROR if count == len(IBUG_MIRROR) else None)
         every = list(range(count))

@@ -10,10 +10,10 @@ from typing import Annotated, ClassVar, Generic, TypeVar
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from pipelines.core.errors import UserError
 from pipelines.datasets.base import Dataset
 from pipelines.datasets.shards import Shards
 from pipelines.datasets.source import Example, Source
-from pipelines.errors import UserError
 from pipelines.formats.folders import one_level_down
 from pipelines.formats.lists import ListReader, Rest
 from pipelines.formats.text import MAX_LINE_LENGTH

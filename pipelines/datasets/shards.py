@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from pipelines.console.progress import tracked
+from pipelines.core.errors import UserError
 from pipelines.datasets.source import Example, Source
-from pipelines.errors import UserError
 from pipelines.formats.folders import entries, one_level_down
 from pipelines.formats.tf_example import Features
 from pipelines.formats.tfrecords import RecordFile
-from pipelines.progress import tracked
 
 TFRECORD_ENDINGS = (".tfrecords", ".tfrecord", ".tfrecords.gz", ".tfrecord.gz")
 

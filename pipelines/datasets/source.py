@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.errors import DataError
+from pipelines.core.errors import DataError
+from pipelines.core.schema import Schema, Size
 
 Example = dict[str, np.ndarray]
 REPAIRED = "repaired"  # a key that an example has if its file was damaged but usable
@@ -17,7 +18,7 @@ class Source:
     """Every function takes an example's number."""
 
     count: int
-    # uint8 [height, width, channels] images of one size, and the float32 fields of `shapes`.
+    # uint8 [height, width, channels] images, and the float32 fields of `shapes`.
     load: Callable[[int], Example]
     # The same wherever the root is; the held-out part is chosen by it.
     name: Callable[[int], str]
@@ -36,8 +37,7 @@ class Source:
 
     def get(self, number: int) -> Example:
         try:
-            # A subclass's `fit` may give tensors.
-            return {name: np.asarray(value) for name, value in self.load(number).items()}
+            return self.load(number)
         except DataError as fault:
             raise fault.at(self.place(number)) from fault
 
@@ -57,7 +57,7 @@ class Source:
         )
 
 
-def first_sound(count: int, get: Callable[[int], Example]) -> Example:
+def first_readable(count: int, get: Callable[[int], Example]) -> Example:
     """The first example that loads, for what must be read from the data."""
     for number in range(min(count, 100)):
         try:
@@ -65,3 +65,10 @@ def first_sound(count: int, get: Callable[[int], Example]) -> Example:
         except DataError:
             continue
     return get(0)
+
+
+def size_of(example: Example, schema: Schema) -> Size:
+    """At the frame's scale."""
+    first = schema.images[0]
+    (height, width, _), scale = example[first].shape, schema.fields[first].scale
+    return height // scale, width // scale

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from pipelines.core.errors import UserError
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Schema, Size
 from pipelines.datasets.base import Dataset
 from pipelines.datasets.classes import UNKNOWN, ordered_classes, with_slots
-from pipelines.datasets.source import Source, first_sound
+from pipelines.datasets.source import Source, first_readable, size_of
 from pipelines.datasets.subsets import hold_out, limited
-from pipelines.errors import UserError
-from pipelines.schema import Kind, Schema, Size
+from pipelines.datasets.validation import validated
 from pipelines.transforms.framing import Frame
 
 DEFAULT_VAL_FRACTION = 0.1
@@ -41,16 +43,11 @@ def open_data(
 ) -> Data:
     """`trained` holds the data to a run's size and classes; `inherited` classes come first."""
     splits = dataset.read(root)
-    train = splits["train"]
-    if train.count == 0:
+    if splits["train"].count == 0:
         raise UserError(f"{root} has no training examples.")
-    kinds = {
-        name: kind
-        for name, kind in dataset.fields.items()
-        if kind not in (Kind.LABEL, Kind.ONE_HOT) or name in train.columns
-    }
-    schema = Schema(kinds=kinds, size=None)
-    field = schema.class_field
+    schema = _declared_schema(dataset, splits["train"])
+    splits = {name: validated(source, schema) for name, source in splits.items()}
+    train, field = splits["train"], schema.class_field
 
     classes: Sequence[str] = ()
     if field:
@@ -66,23 +63,35 @@ def open_data(
     def first_size() -> Size:
         if trained:
             return trained.fixed_size
-        height, width, _ = first_sound(train.count, train.get)[schema.images[0]].shape
-        return height, width
+        return size_of(first_readable(train.count, train.get), schema)
 
     frame = dataset.frame(first_size)
     slots = splits["train"].columns[field] if field else np.zeros(0, int)
     schema = replace(
         schema,
         size=frame.size if frame else None,
-        channels=dataset.channels,
-        normalization=dataset.normalization,
-        shapes=train.shapes,
         classes=tuple(classes),
         spare_classes=max(0, (dataset.num_classes or 0) - len(classes)) if field else 0,
         class_counts=tuple(np.bincount(slots[slots != UNKNOWN], minlength=len(classes)).tolist()),
     )
     return Data(
-        dataset=dataset, root=root, splits=splits, frame=frame, schema=dataset.described(schema)
+        dataset=dataset, root=root, splits=splits, frame=frame, schema=dataset.update_schema(schema)
+    )
+
+
+def _declared_schema(dataset: Dataset, train: Source) -> Schema:
+    """Classes are optional: a flat folder has none."""
+    return Schema(
+        kinds={
+            name: spec.kind
+            for name, spec in dataset.specs.items()
+            if spec.kind not in (Kind.LABEL, Kind.ONE_HOT) or name in train.columns
+        },
+        specs={name: spec for name, spec in dataset.fields.items() if not isinstance(spec, Kind)},
+        size=None,
+        channels=dataset.channels,
+        normalization=dataset.normalization,
+        shapes=train.shapes,
     )
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.errors import DataError, report
+from pipelines.core.errors import DataError, report
 
 SIDE = 32
 PIXEL_BYTES = 3 * SIDE * SIDE

@@ -6,7 +6,7 @@ import numpy as np
 from fontTools.ttLib import TTFont, TTLibError
 from PIL import Image, ImageDraw, ImageFont
 
-from pipelines.errors import DataError
+from pipelines.core.errors import DataError
 
 EM = 0.72  # of the side, which leaves room for the random crop
 

@@ -12,8 +12,8 @@ import simplejpeg
 import tensorflow as tf
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from pipelines.arrays import aligned_array
-from pipelines.errors import DataError
+from pipelines.core.errors import DataError
+from pipelines.system.arrays import aligned_array
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +71,11 @@ class Decoder:
         except Exception as error:  # Pillow's plugins raise many types on damaged files
             raise DataError(f"a damaged image ({error}).", kind="undecodable image") from error
         return with_channels(pixels, self.channels)
+
+    def converted(self, pixels: np.ndarray) -> np.ndarray:
+        """Grey, RGB or RGBA pixels, as a file of them would be decoded."""
+        flat = self._flattened(pixels) if pixels.shape[-1] == 4 else pixels
+        return with_channels(flat, self.channels)
 
     def recover(self, data: bytes) -> np.ndarray | None:
         """What is left of a truncated JPEG, or None if nothing is."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from pipelines.errors import DataError, faults_so_far, report
+from pipelines.core.errors import DataError, faults_so_far, report
 from pipelines.formats.folders import EXTENSIONS
 from pipelines.formats.text import MAX_LINE_LENGTH, read_lines
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.errors import DataError
+from pipelines.core.errors import DataError
 from pipelines.formats.text import read_lines
 
 

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from pipelines import storage
+from pipelines.system import storage
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:

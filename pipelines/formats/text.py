@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipelines.errors import DataError, report
+from pipelines.core.errors import DataError, report
 
 MAX_LINE_LENGTH = 1_000_000
 NOT_TEXT = re.compile("[\0\udc80-\udcff]")

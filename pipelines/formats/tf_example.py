@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from pipelines.errors import DataError
+from pipelines.core.errors import DataError
 
 
 class Features:

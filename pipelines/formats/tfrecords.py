@@ -16,10 +16,10 @@ from pathlib import Path
 import google_crc32c
 import numpy as np
 
-from pipelines import storage
-from pipelines.errors import DataError
+from pipelines.core.errors import DataError
+from pipelines.system import cache_folder, storage
 
-INDEX_FORMAT = 1
+INDEX_FORMAT = 2
 HEADER = struct.Struct("<QI")
 FOOTER = struct.Struct("<I")
 GZIP_MAGIC = b"\x1f\x8b"
@@ -31,7 +31,7 @@ class RecordFile:
         self.path = path
         self.max_bytes = max_bytes
         self.key = storage.digest([INDEX_FORMAT, storage.stamp(path)])
-        folder = storage.cached("indexes", self.key, self._index)
+        folder = cache_folder.cached("indexes", self.key, self._index)
         self.offsets = np.load(folder / "offsets.npy")
         self.plain = folder / "inflated" if (folder / "inflated").exists() else path
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from pipelines import parallel, storage
+from pipelines.core.errors import DataError, UserError, caught, collecting
 from pipelines.datasets import Dataset
 from pipelines.datasets.classes import UNKNOWN
 from pipelines.datasets.source import REPAIRED, Source
 from pipelines.datasets.splits import Data, open_data
-from pipelines.errors import DataError, UserError, caught, collecting
 from pipelines.formats.images import Decoder
+from pipelines.system import parallel, storage
 
 FORMAT = 1
 Problem = dict[str, str]
@@ -34,7 +34,7 @@ class MeasuringDecoder(Decoder):
 
 
 @dataclass(frozen=True)
-class Seen:
+class ExampleStats:
     digest: str
     size: tuple[int, int]
     moments: np.ndarray  # for each channel, the sums of the values to the power 0, 1 and 2
@@ -77,20 +77,20 @@ def audit(dataset: Dataset, root: Path) -> dict[str, Any]:
     return {"format": FORMAT, "root": str(root), **counts, "splits": splits, "problems": problems}
 
 
-def _look_at(source: Source, data: Data, split: str) -> Iterator[Seen | DataError]:
-    def look(number: int) -> Seen:
+def _look_at(source: Source, data: Data, split: str) -> Iterator[ExampleStats | DataError]:
+    def look(number: int) -> ExampleStats:
         example = source.get(number)
         images = [example[name] for name in data.schema.images]
         digest = storage.digest([images[0].shape, *(image.tobytes() for image in images)])
         counts = [np.bincount(plane.ravel(), minlength=256) for plane in images[0].T]
         moments = np.array(counts) @ np.vander(np.arange(256), 3, increasing=True)
-        return Seen(digest, images[0].shape[:2], moments, REPAIRED in example)
+        return ExampleStats(digest, images[0].shape[:2], moments, REPAIRED in example)
 
     return parallel.each(partial(caught, look), range(source.count), f"Checking {split}")
 
 
 def _statistics(
-    source: Source, data: Data, sound: list[Seen], sizes: list[tuple[int, int]]
+    source: Source, data: Data, sound: list[ExampleStats], sizes: list[tuple[int, int]]
 ) -> dict[str, Any]:
     found: dict[str, Any] = {"count": source.count, "readable": len(sound)}
     if name := data.schema.class_field:

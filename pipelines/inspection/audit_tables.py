@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from pipelines.tables import print_table
+from pipelines.console.tables import print_table
 
 SHOWN_OF_A_KIND = 5
 MOST_CLASSES_SHOWN = 20

@@ -1,8 +1,8 @@
 """Loaded examples in memory-mapped files, which runs share.
 
 A cache folder has FIELD.bin for each loaded field, every example's bytes one after another,
-and table.npy: each example's height, width and whether it was repaired. A bad example has
-height 0.
+and table.npz: each example's size at the frame's scale, and whether it was repaired.
+A bad example has height 0.
 """
 
 import dataclasses
@@ -16,51 +16,70 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines import parallel, storage
+from pipelines.core.errors import DataError, caught
+from pipelines.core.schema import Schema
+from pipelines.datasets import load_steps
 from pipelines.datasets.base import Dataset
-from pipelines.datasets.source import REPAIRED, Example, Source
+from pipelines.datasets.source import REPAIRED, Example, Source, size_of
 from pipelines.datasets.splits import Data
-from pipelines.errors import DataError, caught
 from pipelines.formats import images
-from pipelines.schema import Schema
+from pipelines.system import cache_folder, parallel, storage
+from pipelines.system.cache_folder import CheckedFile
 from pipelines.transforms import framing, resizing
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 SECTION = "decoded"
 SPARE_BYTES = 2 << 30
 # These choose the examples or act after the cache. The key holds the examples themselves.
 NOT_IN_KEY = {"root", "normalization", "limit", "val_fraction", "num_classes"}
-LOADING_CODE = [module.__file__ for module in (images, framing, resizing)]
+LOADING_CODE = [module.__file__ for module in (images, framing, resizing, load_steps)]
 OnFault = Callable[[int, DataError], None]
 
 
 class Cache:
-    def __init__(self, folder: Path, schema: Schema) -> None:
-        table = np.load(folder / "table.npy")
+    def __init__(
+        self, key: str, fill: Callable[[Path], None], schema: Schema, damaged: int | None = None
+    ) -> None:
+        folder = cache_folder.cached(SECTION, key, fill, damaged)
+        self.key, self.fill, self.schema, self.inode = key, fill, schema, folder.stat().st_ino
+        table = np.load(folder / "table.npz")["table"]
         self.sizes = table[:, :2]
         self.repaired = np.flatnonzero(table[:, 2])
         self.bad = np.flatnonzero(table[:, 0] == 0)
-        self.starts = np.concatenate([[0], np.cumsum(self.sizes.prod(axis=1) * schema.channels)])
-        self.images = {name: _mapped(folder / f"{name}.bin", np.uint8) for name in schema.images}
-        self.values = {
-            name: _mapped(folder / f"{name}.bin", np.float32).reshape(-1, *shape)
-            for name, shape in schema.shapes.items()
-        }
+        self.images = {name: schema.fields[name] for name in schema.images}
+        self.files = {k: CheckedFile(folder / f"{k}.bin") for k in (*self.images, *schema.shapes)}
+        pixels = np.concatenate([[0], np.cumsum(self.sizes.prod(axis=1))])
+        self.starts = {k: pixels * v.scale**2 * v.channels for k, v in self.images.items()}
+        self.values = {}
+        for name, shape in schema.shapes.items():
+            self.values[name] = self.files[name].bytes.view(np.float32).reshape(-1, *shape)
+            self.starts[name] = np.arange(len(pixels)) * 4 * math.prod(shape)
         # Examples that already have their final size are gathered in one call.
         self.dense: Example | None = None
         if schema.size and (self.sizes == schema.size).all():
-            shape = (-1, *schema.size, schema.channels)
-            self.dense = self.values | {k: v.reshape(shape) for k, v in self.images.items()}
+            rows = {k: self.files[k].bytes.reshape(-1, *schema.shape_of(k)) for k in self.images}
+            self.dense = self.values | rows
+
+    def is_intact(self, numbers: np.ndarray) -> bool:
+        return all(file.is_intact(self.starts[k], numbers) for k, file in self.files.items())
+
+    def reopened(self) -> "Cache":
+        """Rebuilt, unless the files were only touched or another run has mended them."""
+        is_corrupt = any(file.is_corrupt for file in self.files.values())
+        return Cache(self.key, self.fill, self.schema, self.inode if is_corrupt else None)
 
     def get(self, number: int) -> Example | None:
         height, width = self.sizes[number].tolist()
         if height == 0:
             return None
-        start, end = self.starts[number : number + 2].tolist()
-        example = {k: v[start:end].reshape(height, width, -1) for k, v in self.images.items()}
-        return example | {name: values[number] for name, values in self.values.items()}
+        example = {name: values[number] for name, values in self.values.items()}
+        for name, spec in self.images.items():
+            start, end = self.starts[name][number : number + 2].tolist()
+            pixels = self.files[name].bytes[start:end]
+            example[name] = pixels.reshape(height * spec.scale, width * spec.scale, -1)
+        return example
 
 
 def open_cache(data: Data, split: str, required: bool, on_fault: OnFault) -> Cache | None:
@@ -70,17 +89,17 @@ def open_cache(data: Data, split: str, required: bool, on_fault: OnFault) -> Cac
         return None
     source = data.splits[split]
     key = _key(data, source)
-    if not required and not (storage.cache_dir() / SECTION / key).exists():
+    if not required and not (cache_folder.cache_dir() / SECTION / key).exists():
         wanted, free = 2 * _estimated_bytes(source) + SPARE_BYTES, _free_bytes()
         if wanted > free:
             message = "Not caching %s: %s has %.1f GB free, and a safe margin needs %.1f."
-            log.info(message, split, storage.cache_dir(), free / 1e9, wanted / 1e9)
+            log.info(message, split, cache_folder.cache_dir(), free / 1e9, wanted / 1e9)
             return None
 
     def fill(folder: Path) -> None:
         _fill(folder, source, data.schema, f"Caching {split}", on_fault)
 
-    return Cache(storage.cached(SECTION, key, fill), data.schema)
+    return Cache(key, fill, data.schema)
 
 
 def _key(data: Data, source: Source) -> str:
@@ -89,7 +108,8 @@ def _key(data: Data, source: Source) -> str:
     files = storage.digest(map(storage.stamp, source.all_files()))
     code = [*map(_file_of, _classes_of(data.dataset)), *LOADING_CODE]
     versions = [Path(path).read_bytes() for path in code if path]
-    return storage.digest([FORMAT, type(data.dataset), *versions, settings, examples, files])
+    kind = [FORMAT, type(data.dataset), data.schema.specs]
+    return storage.digest([*kind, *versions, settings, examples, files])
 
 
 def _classes_of(dataset: Dataset) -> list[type]:
@@ -116,17 +136,10 @@ def _fill(folder: Path, source: Source, schema: Schema, title: str, on_fault: On
                 on_fault(number, example)
                 example = blank
             else:
-                table[number] = (*example[schema.images[0]].shape[:2], REPAIRED in example)
+                table[number] = (*size_of(example, schema), REPAIRED in example)
             for name, file in files.items():
                 file.write(np.ascontiguousarray(example[name], types[name]).data)
-        for file in files.values():
-            storage.flush_to_disk(file)
-    with storage.atomic_file(folder / "table.npy") as table_file:
-        np.save(table_file, table)
-
-
-def _mapped(path: Path, dtype: type) -> np.ndarray:
-    return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.zeros(0, dtype)
+    np.savez_compressed(folder / "table.npz", table=table)
 
 
 def _estimated_bytes(source: Source) -> float:
@@ -137,4 +150,4 @@ def _estimated_bytes(source: Source) -> float:
 
 def _free_bytes() -> int:
     """0 where the cache folder cannot be written."""
-    return shutil.disk_usage(storage.cache_dir()).free if storage.cache_is_writable() else 0
+    return shutil.disk_usage(cache_folder.cache_dir()).free if cache_folder.is_writable() else 0

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipelines import storage
 from pipelines.datasets.source import Source
 from pipelines.datasets.splits import Data
+from pipelines.system import storage
 
 MOST_FILES_READ = 20_000
 MOST_BYTES_READ = 1 << 30

@@ -10,14 +10,15 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
+from pipelines.core.errors import UserError
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Batch, Schema
+from pipelines.core.settings import LoaderSettings
 from pipelines.datasets.splits import Data
-from pipelines.errors import UserError
-from pipelines.loading.faults import Faults
-from pipelines.loading.reading import SplitReader
+from pipelines.loading.bad_examples import BadExamples
+from pipelines.loading.reader import SplitReader
 from pipelines.loading.sampler import Sampler
-from pipelines.parallel import cores
-from pipelines.schema import Batch, Kind, Schema
-from pipelines.settings import LoaderSettings
+from pipelines.system.parallel import cores
 from pipelines.transforms.base import Transform
 from pipelines.transforms.chain import Chain
 from pipelines.transforms.draw import Draw
@@ -47,7 +48,9 @@ class Pipeline:
         self.augmented.crop = self.augmented.crop or data.dataset.training_crop()
         for name, reason in self.augmented.dropped.items():
             log.warning("%s is left out: %s.", name, reason)
-        self.faults = Faults(settings, {name: source.count for name, source in data.splits.items()})
+        self.bad_examples = BadExamples(
+            settings, {name: source.count for name, source in data.splits.items()}
+        )
         self._readers: dict[str, SplitReader] = {}
         self._failure: UserError | None = None
         # Traced once: each new dataset takes a second, and a megabyte that is never returned.
@@ -135,7 +138,9 @@ class Pipeline:
         source = self.data.splits[split]
         split = next(name for name, other in self.data.splits.items() if other is source)
         if split not in self._readers:
-            self._readers[split] = SplitReader(self.data, split, self.settings.cache, self.faults)
+            self._readers[split] = SplitReader(
+                self.data, split, self.settings.cache, self.bad_examples
+            )
         return self._readers[split]
 
     @contextmanager

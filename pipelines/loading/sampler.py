@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 
-from pipelines import storage
+from pipelines.system import storage
 
 
 class Sampler:

@@ -8,8 +8,8 @@ import keras
 from keras import KerasTensor, layers
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from pipelines.core.settings import Fraction
 from pipelines.models.blocks import batch_norm, conv, conv_block
-from pipelines.settings import Fraction
 
 USUAL_SIDE = 224  # assumed where batches vary in size
 
@@ -28,8 +28,15 @@ class Backbone(ABC):
         images = keras.Input(shape)
         return keras.Model(images, self.features(images), name="backbone")
 
-    def load_pretrained(self, network: keras.Model) -> None:  # noqa: B027
-        """Called for a new run only, so that a saved one needs no download."""
+    def load_pretrained(self, network: keras.Model) -> None:
+        load_pretrained_bodies(network)
+
+
+def load_pretrained_bodies(network: keras.Layer) -> None:
+    """A pretrained body knows how to fetch its weights, wherever a task has put it."""
+    for layer in network._flatten_layers():
+        if fetch := getattr(layer, "fetch_pretrained_weights", None):
+            layer.set_weights(fetch())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,15 +48,16 @@ class SmallResNet(Backbone):
     working_size: PositiveInt = 48
 
     def features(self, images: KerasTensor) -> KerasTensor:
-        x, side = images, _shorter_side(images)
-        while side > self.working_size:
-            x, side = conv_block(x, self.widths[0], stride=2), side // 2
+        x, side, level = images, _shorter_side(images), 0
+        while side >> level > self.working_size:
+            x, level = conv_block(x, f"stem{level}", self.widths[0], stride=2), level + 1
         if x is images:
-            x = conv_block(x, self.widths[0])
-        for width in self.widths[1:]:
-            x = layers.ReLU()(batch_norm(layers.MaxPooling2D(padding="same")(conv(x, width))))
-            for _ in range(self.blocks):
-                x = layers.Add()([x, conv_block(x, width)])
+            x = conv_block(x, "stem0", self.widths[0])
+        for stage, width in enumerate(self.widths[1:], 1):
+            pooled = layers.MaxPooling2D(padding="same")(conv(x, f"stage{stage}", width))
+            x = layers.ReLU()(batch_norm(pooled, f"stage{stage}"))
+            for block in range(self.blocks):
+                x = layers.Add()([x, conv_block(x, f"stage{stage}_block{block}", width)])
         return x
 
 
@@ -61,23 +69,25 @@ class ResNet(Backbone):
 
     def features(self, images: KerasTensor) -> KerasTensor:
         if _shorter_side(images) <= 64:
-            x = conv_block(images, 64)
+            x = conv_block(images, "stem", 64)
         else:
-            x = layers.MaxPooling2D(3, 2, padding="same")(conv_block(images, 64, 7, stride=2))
+            x = layers.MaxPooling2D(3, 2, padding="same")(
+                conv_block(images, "stem", 64, 7, stride=2)
+            )
         for stage, blocks in enumerate((2, 2, 2, 2) if self.depth == 18 else (3, 4, 6, 3)):
             for block in range(blocks):
-                x = self._block(x, 64 << stage, stride=2 if stage and not block else 1)
+                stride = 2 if stage and not block else 1
+                x = self._block(x, f"stage{stage}_block{block}", 64 << stage, stride)
         return x
 
-    def _block(self, x: KerasTensor, width: int, stride: int) -> KerasTensor:
-        if self.depth == 18:
-            branch = conv(conv_block(x, width, stride=stride), width)
-        else:
-            branch = conv(conv_block(conv_block(x, width, 1), width, stride=stride), 4 * width, 1)
+    def _block(self, x: KerasTensor, name: str, width: int, stride: int) -> KerasTensor:
+        narrow = x if self.depth == 18 else conv_block(x, f"{name}_narrow", width, 1)
+        branch = conv_block(narrow, f"{name}_middle", width, stride=stride)
+        branch = conv(branch, name, width) if self.depth == 18 else conv(branch, name, 4 * width, 1)
         if stride > 1 or x.shape[-1] != branch.shape[-1]:
-            x = batch_norm(conv(x, branch.shape[-1], 1, stride))
+            x = batch_norm(conv(x, f"{name}_skip", branch.shape[-1], 1, stride), f"{name}_skip")
         # Each block starts as the identity.
-        return layers.ReLU()(layers.Add()([x, batch_norm(branch, gamma_initializer="zeros")]))
+        return layers.ReLU()(layers.Add()([x, batch_norm(branch, name, gamma_initializer="zeros")]))
 
 
 def _shorter_side(images: KerasTensor) -> int:

@@ -2,34 +2,42 @@
 
 from keras import KerasTensor, layers
 
+from pipelines.core.schema import Size
 from pipelines.models.batch_norm import BatchNormalization
-from pipelines.schema import Size
 
-# init_from treats layers whose names start like this apart, since their shape follows the data.
-HEAD = "head"  # starts afresh when the classes or its shape differ
-PER_STYLE = "per_style"  # keeps the old styles, and grows
+# Checkpoints store variables by their layers' names, so a released name must stay.
+HEAD = "head"  # with init_from, layers named so start afresh when the classes or their shape differ
 
 
-def batch_norm(x: KerasTensor, **options: object) -> KerasTensor:
+def batch_norm(x: KerasTensor, name: str, **options: object) -> KerasTensor:
     # Keras's momentum of 0.99 leaves the statistics far behind in a short run.
-    return BatchNormalization(momentum=0.9, epsilon=1e-5, **options)(x)
+    return BatchNormalization(momentum=0.9, epsilon=1e-5, name=f"{name}_norm", **options)(x)
 
 
-def conv(x: KerasTensor, width: int, kernel: int = 3, stride: int = 1) -> KerasTensor:
-    return layers.Conv2D(width, kernel, stride, padding="same", use_bias=False)(x)
+def conv(x: KerasTensor, name: str, width: int, kernel: int = 3, stride: int = 1) -> KerasTensor:
+    return layers.Conv2D(width, kernel, stride, padding="same", use_bias=False, name=name)(x)
 
 
-def conv_block(x: KerasTensor, width: int, kernel: int = 3, stride: int = 1) -> KerasTensor:
-    return layers.ReLU()(batch_norm(conv(x, width, kernel, stride)))
-
-
-def doubled(
-    x: KerasTensor, width: int, size: Size, use_bias: bool = False, **options: object
+def conv_block(
+    x: KerasTensor, name: str, width: int, kernel: int = 3, stride: int = 1
 ) -> KerasTensor:
+    return layers.ReLU()(batch_norm(conv(x, name, width, kernel, stride), name))
+
+
+def doubled(x: KerasTensor, name: str, width: int, size: Size, **options: object) -> KerasTensor:
     """Twice as large, then cut to `size`, which an odd side needs."""
-    x = layers.Conv2DTranspose(width, 4, 2, padding="same", use_bias=use_bias, **options)(x)
+    options = {"use_bias": False, "name": name} | options
+    x = layers.Conv2DTranspose(width, 4, 2, padding="same", **options)(x)
     excess = [(0, have - want) for have, want in zip(x.shape[1:3], size, strict=True)]
     return layers.Cropping2D(excess)(x) if tuple(x.shape[1:3]) != size else x
+
+
+def leaky_stages(x: KerasTensor, widths: list[int]) -> KerasTensor:
+    """A discriminator's body, each stage of which halves the image."""
+    x = layers.LeakyReLU(0.2)(layers.Conv2D(widths[0], 4, 2, padding="same", name="down0")(x))
+    for level, width in enumerate(widths[1:], 1):
+        x = layers.LeakyReLU(0.2)(batch_norm(conv(x, f"down{level}", width, 4, 2), f"down{level}"))
+    return x
 
 
 def as_float32(x: KerasTensor) -> KerasTensor:

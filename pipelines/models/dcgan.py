@@ -7,8 +7,8 @@ import keras
 from keras import layers
 from pydantic import PositiveInt
 
-from pipelines.models.blocks import HEAD, as_float32, batch_norm, conv, doubled
-from pipelines.schema import Size
+from pipelines.core.schema import Size
+from pipelines.models.blocks import HEAD, as_float32, batch_norm, doubled, leaky_stages
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,25 +23,24 @@ class DCGAN:
         levels = len(sizes) - 1
         shape = (*sizes[-1], self._width(levels))
         inputs = {"noise": keras.Input((self.noise,), name="noise")}
-        x = layers.Dense(math.prod(shape), use_bias=False)(inputs["noise"])
+        x = layers.Dense(math.prod(shape), use_bias=False, name="stem")(inputs["noise"])
         if conditions:
             inputs["condition"] = keras.Input((conditions,), name="condition")
             embed = layers.Dense(math.prod(shape), use_bias=False, name=f"{HEAD}_condition")
             # The noise has many values, and would drown a few ones.
             gain = layers.Rescaling(math.sqrt(self.noise) / 2)
             x = layers.Add()([x, gain(embed(inputs["condition"]))])
-        x = layers.ReLU()(batch_norm(layers.Reshape(shape)(x)))
+        x = layers.ReLU()(batch_norm(layers.Reshape(shape)(x), "stem"))
         for level in range(levels - 1, 0, -1):
-            x = layers.ReLU()(batch_norm(doubled(x, self._width(level), sizes[level])))
-        images = layers.Activation("tanh")(doubled(x, channels, size, use_bias=True))
+            x = doubled(x, f"up{level}", self._width(level), sizes[level])
+            x = layers.ReLU()(batch_norm(x, f"up{level}"))
+        images = layers.Activation("tanh")(doubled(x, "pixels", channels, size, use_bias=True))
         return keras.Model(inputs, as_float32(images), name="generator")
 
     def discriminator(self, size: Size, channels: int, conditions: int) -> keras.Model:
         inputs = {"image": keras.Input((*size, channels), name="image")}
-        x = layers.LeakyReLU(0.2)(layers.Conv2D(self.width, 4, 2, padding="same")(inputs["image"]))
-        for level in range(2, len(_pyramid(size))):
-            x = layers.LeakyReLU(0.2)(batch_norm(conv(x, self._width(level), 4, stride=2)))
-        logit = layers.Dense(1)(layers.Flatten()(x))
+        x = leaky_stages(inputs["image"], [self._width(i) for i in range(1, len(_pyramid(size)))])
+        logit = layers.Dense(1, name="logit")(layers.Flatten()(x))
         if conditions:  # by projection (Miyato and Koyama, 2018)
             inputs["condition"] = keras.Input((conditions,), name="condition")
             embed = layers.Dense(x.shape[-1], use_bias=False, name=f"{HEAD}_condition")

@@ -12,7 +12,7 @@ import numpy as np
 from keras import KerasTensor, layers
 from pydantic import PositiveInt
 
-from pipelines.errors import UserError, suggestion
+from pipelines.core.errors import UserError, suggestion
 from pipelines.models.backbones import Backbone
 
 APPLICATIONS = {
@@ -31,16 +31,13 @@ class Pretrained(Backbone):
 
     def features(self, images: KerasTensor) -> KerasTensor:
         x = layers.Resizing(self.size, self.size)(images) if self.size else images
-        body, scaling = self._body((*x.shape[1:3], 3), trained=False)
+        shape = (*x.shape[1:3], 3)
+        body, scaling = self._body(shape, trained=False)
+        if self.weights is not None:
+            body.fetch_pretrained_weights = lambda: self._body(shape, trained=True)[0].get_weights()
         x = body(_scaled(x, scaling))
         # Transformers give a sequence of tokens.
         return layers.Reshape((-1, 1, x.shape[-1]))(x) if len(x.shape) == 3 else x
-
-    def load_pretrained(self, network: keras.Model) -> None:
-        if self.weights is not None:
-            body = next(layer for layer in network.layers if isinstance(layer, keras.Model))
-            shape = tuple(body.inputs[0].shape[1:])
-            body.set_weights(self._body(shape, trained=True)[0].get_weights())
 
     def _body(self, shape: tuple[int | None, ...], trained: bool) -> tuple[keras.Model, Scaling]:
         with self._explained():

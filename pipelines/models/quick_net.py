@@ -8,7 +8,7 @@ import numpy as np
 from keras import KerasTensor, layers
 from pydantic import Field, PositiveInt
 
-from pipelines.errors import UserError
+from pipelines.core.errors import UserError
 from pipelines.models.backbones import Backbone
 from pipelines.models.blocks import batch_norm
 
@@ -30,9 +30,11 @@ class QuickNet(Backbone):
                 f"{2 ** len(self.widths)} pixels. Give fewer."
             )
         x = _whitened(images)
-        for width in self.widths:
-            x = _activated(layers.MaxPooling2D()(_conv(x, width)))
-            x = _activated(_conv(x, width))
+        for stage, width in enumerate(self.widths):
+            x = _activated(
+                layers.MaxPooling2D()(_conv(x, f"stage{stage}a", width)), f"stage{stage}a"
+            )
+            x = _activated(_conv(x, f"stage{stage}b", width), f"stage{stage}b")
         return layers.GlobalMaxPooling2D(keepdims=True)(x)
 
 
@@ -42,20 +44,22 @@ def _whitened(images: KerasTensor) -> KerasTensor:
     filters = np.einsum("ay,bx,cz->yxzabc", SUM_AND_DIFFERENCE, SUM_AND_DIFFERENCE, colours)
     filters = filters.reshape(2, 2, len(colours), -1)
     filters = np.concatenate([filters, -filters], axis=-1)  # so that the ReLU loses nothing
-    fixed = layers.Conv2D(filters.shape[-1], 2, use_bias=False, trainable=False)
+    fixed = layers.Conv2D(filters.shape[-1], 2, use_bias=False, trainable=False, name="whiten")
     patches = fixed(images)
     fixed.kernel.assign(filters)
-    return layers.ReLU()(batch_norm(patches, scale=False, center=False))
+    return layers.ReLU()(batch_norm(patches, "whiten", scale=False, center=False))
 
 
-def _activated(x: KerasTensor) -> KerasTensor:
-    return layers.Activation("silu")(batch_norm(x, scale=False))
+def _activated(x: KerasTensor, name: str) -> KerasTensor:
+    return layers.Activation("silu")(batch_norm(x, name, scale=False))
 
 
-def _conv(x: KerasTensor, width: int) -> KerasTensor:
+def _conv(x: KerasTensor, name: str, width: int) -> KerasTensor:
     """Its first filters start out passing their channel on."""
     small = keras.initializers.VarianceScaling(1 / 3, distribution="uniform")
-    conv = layers.Conv2D(width, 3, padding="same", use_bias=False, kernel_initializer=small)
+    conv = layers.Conv2D(
+        width, 3, padding="same", use_bias=False, kernel_initializer=small, name=name
+    )
     convolved, kept = conv(x), range(min(x.shape[-1], width))
     kernel = conv.kernel.numpy()
     kernel[..., kept] = 0

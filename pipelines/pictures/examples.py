@@ -5,15 +5,19 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw
 
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Batch, Schema
 from pipelines.formats.images import to_pillow
 from pipelines.pictures.grid import Tile, side_by_side
-from pipelines.schema import Batch, Kind, Schema
 from pipelines.transforms.normalization import to_pixels
 
 SHOWN_SIDE = 96
 SHOWN_SIDE_WITH_POINTS = 192
 LARGEST_SIDE = 512
 TRUE_POINTS, PREDICTED_POINTS = "#00ff66", "#ff3355"
+# Pascal VOC's: an id's bits are dealt out to red, green and blue, from the top bit down.
+_BITS = np.arange(256)[:, None, None] >> np.arange(9).reshape(3, 3) & 1
+PALETTE = (_BITS * [[128], [64], [32]]).sum(axis=1).astype(np.uint8)
 
 
 def examples_of(batch: Batch) -> list[Batch]:
@@ -21,10 +25,13 @@ def examples_of(batch: Batch) -> list[Batch]:
     return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
 
 
-def shown(image: np.ndarray, schema: Schema) -> Image.Image:
-    """With normalization undone. Small images are enlarged by whole pixels."""
-    pixels = np.rint(to_pixels(image[None], schema)[0]).astype(np.uint8)
-    picture = to_pillow(pixels).convert("RGB")
+def to_picture(image: np.ndarray, schema: Schema, field: str = "") -> Image.Image:
+    """An image of that field, or of the first. Small ones are enlarged by whole pixels."""
+    spec = schema.fields[field or schema.images[0]]
+    pixels = np.rint(to_pixels(image[None], spec)[0]).astype(np.uint8)
+    if spec.holds_ids:
+        pixels = PALETTE[pixels[..., 0]]
+    picture = to_pillow(pixels[..., : 3 if pixels.shape[-1] > 2 else 1]).convert("RGB")
     wanted = SHOWN_SIDE_WITH_POINTS if schema.named(Kind.POINTS) else SHOWN_SIDE
     zoom = math.ceil(wanted / max(picture.size))
     picture = picture.resize(
@@ -47,7 +54,7 @@ def class_name(value: np.ndarray, schema: Schema) -> str:
 
 
 def tile_of(example: Batch, schema: Schema) -> Tile:
-    panels = [shown(example[name], schema) for name in schema.images]
+    panels = [to_picture(example[name], schema, name) for name in schema.images]
     for name in schema.named(Kind.POINTS):
         draw_points(panels[0], example[name], TRUE_POINTS)
     caption = class_name(example[schema.class_field], schema) if schema.class_field else ""

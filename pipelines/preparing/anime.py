@@ -6,31 +6,31 @@ from pathlib import Path
 
 from pydantic import PositiveInt
 
-from pipelines.errors import DataError
+from pipelines.core.errors import DataError
 from pipelines.formats import images, tf_example
 from pipelines.formats.folders import images_in
 from pipelines.formats.list_values import NUMBER
 from pipelines.formats.lists import ListReader, Rest, bad_line
-from pipelines.preparing.workshop import DECODER, Workshop, square
+from pipelines.preparing.writer import DECODER, DatasetWriter, square
 
 
-def to_faces(*, shop: Workshop, input: Path, size: PositiveInt = 64) -> None:
+def to_faces(*, writer: DatasetWriter, input: Path, size: PositiveInt = 64) -> None:
     def record(name: str) -> bytes:
         png = images.encode(square(DECODER.read(input / name), size))
         return tf_example.encode({"file_bytes": png})
 
-    shop.write_tfrecords("faces-{:05d}.tfrecords", shop.each(record, images_in(input)))
-    shop.settings += [f"dataset.size={size}"] if size != 64 else []
+    writer.write_tfrecords("faces-{:05d}.tfrecords", writer.each(record, images_in(input)))
+    writer.settings += [f"dataset.size={size}"] if size != 64 else []
 
 
-def to_tagged(*, shop: Workshop, input: Path, tags: Path) -> None:
+def to_tagged(*, writer: DatasetWriter, input: Path, tags: Path) -> None:
     """Each line of `tags` is an image, then a number for every tag, or its own tags' names."""
     present = images_in(input)
     names, vectors = _read_tags(tags, input)
     listed = {(input / name).resolve() for name in vectors}
     for name in present:
         if (input / name).resolve() not in listed:
-            shop.skip(f"{input / name}: {tags} has no line for it.")
+            writer.skip(f"{input / name}: {tags} has no line for it.")
 
     def record(name: str) -> bytes:
         pixels = DECODER.read(input / name)
@@ -39,8 +39,8 @@ def to_tagged(*, shop: Workshop, input: Path, tags: Path) -> None:
             data = images.encode(pixels, "JPEG", quality=95, subsampling=0)
         return tf_example.encode({"file_bytes": data, "label": vectors[name]})
 
-    shop.write_tfrecords("tagged-{:05d}.tfrecords", shop.each(record, list(vectors)))
-    shop.write_lines("tags.txt", names)
+    writer.write_tfrecords("tagged-{:05d}.tfrecords", writer.each(record, list(vectors)))
+    writer.write_lines("tags.txt", names)
 
 
 def _read_tags(path: Path, image_root: Path) -> tuple[list[str], dict[str, list[float]]]:

@@ -3,33 +3,33 @@
 import os
 from pathlib import Path
 
+from pipelines.core.errors import UserError
 from pipelines.datasets.classes import is_number, ordered_classes
 from pipelines.datasets.image_folder import labelled_images, split_folders
-from pipelines.errors import UserError
 from pipelines.formats import cifar_binary
 from pipelines.formats.folders import require_folder
 from pipelines.formats.list_values import quoted_path
-from pipelines.preparing.workshop import DECODER, Workshop, square
+from pipelines.preparing.writer import DECODER, DatasetWriter, square
 
 Labelled = list[tuple[Path, str]]
 
 
-def to_lists(*, shop: Workshop, input: Path) -> None:
+def to_lists(*, writer: DatasetWriter, input: Path) -> None:
     """The images stay where they are; the lists name them relative to the output."""
 
     def line(example: tuple[Path, str]) -> str:
         path, label = example
         DECODER.read(path)
-        return f"{quoted_path(os.path.relpath(path, shop.folder))} {quoted_path(label)}"
+        return f"{quoted_path(os.path.relpath(path, writer.folder))} {quoted_path(label)}"
 
     splits = _splits(input)
     for split, examples in splits.items():
-        shop.write_lines(f"{split}.txt", shop.each(line, examples))
+        writer.write_lines(f"{split}.txt", writer.each(line, examples))
     if len({is_number(label) for examples in splits.values() for _, label in examples}) > 1:
-        shop.settings.append("dataset.mixed_labels=true")
+        writer.settings.append("dataset.mixed_labels=true")
 
 
-def to_cifar(*, shop: Workshop, input: Path) -> None:
+def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
     splits = _splits(input)
     names = ordered_classes((label for each in splits.values() for _, label in each), None)
     if len(names) > 256:
@@ -41,12 +41,12 @@ def to_cifar(*, shop: Workshop, input: Path) -> None:
             square(DECODER.read(path), cifar_binary.SIDE), names.index(label)
         )
 
-    shop.write_lines("batches.meta.txt", names)
-    shop.write_shards("data_batch_{}.bin", shop.each(record, splits["train"]))
+    writer.write_lines("batches.meta.txt", names)
+    writer.write_shards("data_batch_{}.bin", writer.each(record, splits["train"]))
     if "val" in splits and "test" in splits:
-        shop.skip(f"the val folder of {input}: this format has only train and test.")
+        writer.skip(f"the val folder of {input}: this format has only train and test.")
     if held := splits.get("test") or splits.get("val"):
-        shop.write("test_batch.bin", b"".join(shop.each(record, held)))
+        writer.write("test_batch.bin", b"".join(writer.each(record, held)))
 
 
 def _splits(root: Path) -> dict[str, Labelled]:

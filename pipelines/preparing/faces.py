@@ -6,17 +6,17 @@ import numpy as np
 from PIL import Image
 from pydantic import NonNegativeFloat, PositiveInt
 
+from pipelines.core.errors import DataError
 from pipelines.datasets.image_folder import split_folders
-from pipelines.errors import DataError
 from pipelines.formats import images
 from pipelines.formats.folders import images_in, require_folder
 from pipelines.formats.list_values import quoted_path
 from pipelines.formats.pts import read_points
-from pipelines.preparing.workshop import DECODER, Workshop
+from pipelines.preparing.writer import DECODER, DatasetWriter
 
 
 def to_crops(
-    *, shop: Workshop, input: Path, size: PositiveInt = 96, margin: NonNegativeFloat = 0.15
+    *, writer: DatasetWriter, input: Path, size: PositiveInt = 96, margin: NonNegativeFloat = 0.15
 ) -> None:
     """Each crop is a square about the points, with `margin` of their extent on every side."""
 
@@ -33,7 +33,7 @@ def to_crops(
         corner = np.rint((low + high - side) / 2)
         crop = Image.fromarray(pixels).crop((*corner, *(corner + side)))
         name = f"images/{path.relative_to(input).as_posix()}.png"
-        shop.write(
+        writer.write(
             name, images.encode(np.asarray(crop.resize((size, size), Image.Resampling.BILINEAR)))
         )
         return landmark_line(name, (points - corner) / side)
@@ -41,8 +41,8 @@ def to_crops(
     require_folder(input)
     for split, folder in split_folders(input).items():
         paths = [folder / name for name in images_in(folder)]
-        shop.write_lines(f"{split}.txt", shop.each(line, paths))
-    shop.settings += [f"dataset.size={size}"] if size != 96 else []
+        writer.write_lines(f"{split}.txt", writer.each(line, paths))
+    writer.settings += [f"dataset.size={size}"] if size != 96 else []
 
 
 def landmark_line(name: str, points: np.ndarray) -> str:

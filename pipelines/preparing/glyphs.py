@@ -8,21 +8,21 @@ import numpy as np
 from pydantic import PositiveInt
 from skimage.morphology import dilation, footprint_rectangle, skeletonize
 
+from pipelines.core.errors import UserError
+from pipelines.core.settings import Fraction
 from pipelines.datasets.fonts import SOURCE_FONT
-from pipelines.errors import UserError
 from pipelines.formats import images, tf_example
 from pipelines.formats.folders import entries
 from pipelines.formats.glyphs import Font
 from pipelines.formats.text import read_lines
-from pipelines.preparing.workshop import Workshop, split_names
-from pipelines.settings import Fraction
+from pipelines.preparing.writer import DatasetWriter, split_names
 
 FONT_ENDINGS = (".ttf", ".otf", ".ttc")
 
 
 def to_triplets(
     *,
-    shop: Workshop,
+    writer: DatasetWriter,
     input: Sequence[Path],
     source: Path,
     characters: Path,
@@ -32,17 +32,22 @@ def to_triplets(
     """Every character in the file counts, wherever it stands."""
     text = unicodedata.normalize("NFC", "".join(line for _, line in read_lines(characters)))
     paths = [path for given in input for path in _font_files(given)]
-    write_triplets(shop, Font(source), [Font(path) for path in paths], text, size, val_fraction)
+    write_triplets(writer, Font(source), [Font(path) for path in paths], text, size, val_fraction)
 
 
 def write_triplets(
-    shop: Workshop, source: Font, targets: list[Font], text: str, size: int, val_fraction: float
+    writer: DatasetWriter,
+    source: Font,
+    targets: list[Font],
+    text: str,
+    size: int,
+    val_fraction: float,
 ) -> None:
     names = [font.name for font in targets]
     if twice := [font for font in targets if names.count(font.name) > 1]:
         raise UserError(f"{twice[0].path} and {twice[-1].path} are both the style {twice[0].name}.")
-    wanted = _drawable(shop, source, list(dict.fromkeys("".join(text.split()))))
-    drawable = [set(_drawable(shop, font, wanted)) for font in targets]
+    wanted = _drawable(writer, source, list(dict.fromkeys("".join(text.split()))))
+    drawable = [set(_drawable(writer, font, wanted)) for font in targets]
 
     def record(glyph: tuple[int, str]) -> bytes:
         style, character = glyph
@@ -64,15 +69,15 @@ def write_triplets(
     for split, chosen in zip(("train", "test"), split_names(wanted, val_fraction), strict=True):
         glyphs = [(style, c) for c in chosen for style, has in enumerate(drawable) if c in has]
         pattern = f"{split}-tfrecords-output/{split}-{{:05d}}"
-        shop.write_tfrecords(pattern, shop.each(record, glyphs))
-    shop.write(SOURCE_FONT, source.path.read_bytes())
-    shop.notes["styles"] = names
+        writer.write_tfrecords(pattern, writer.each(record, glyphs))
+    writer.write(SOURCE_FONT, source.path.read_bytes())
+    writer.notes["styles"] = names
 
 
-def _drawable(shop: Workshop, font: Font, characters: list[str]) -> list[str]:
+def _drawable(writer: DatasetWriter, font: Font, characters: list[str]) -> list[str]:
     has = {character: font.has(character) for character in characters}
     if lacking := [character for character in characters if not has[character]]:
-        shop.skip(f"{len(lacking)} glyph(s) that {font.path} lacks: {''.join(lacking)}")
+        writer.skip(f"{len(lacking)} glyph(s) that {font.path} lacks: {''.join(lacking)}")
     return [character for character in characters if has[character]]
 
 

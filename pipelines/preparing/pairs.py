@@ -7,30 +7,30 @@ from pydantic import PositiveInt
 from scipy import ndimage
 from skimage.morphology import disk
 
+from pipelines.core.settings import Fraction
 from pipelines.formats import images
 from pipelines.formats.folders import images_in
 from pipelines.formats.list_values import quoted_path
-from pipelines.preparing.workshop import DECODER, Workshop, split_names
-from pipelines.settings import Fraction
+from pipelines.preparing.writer import DECODER, DatasetWriter, split_names
 
 
 def to_blurred_pairs(
-    *, shop: Workshop, input: Path, radius: PositiveInt = 3, val_fraction: Fraction = 0.1
+    *, writer: DatasetWriter, input: Path, radius: PositiveInt = 3, val_fraction: Fraction = 0.1
 ) -> None:
     def pair(name: str) -> str:
         # The old ending stays, so that a.jpg and a.png do not meet.
-        return write_pair(shop, f"{name}.png", DECODER.read(input / name), radius)
+        return write_pair(writer, f"{name}.png", DECODER.read(input / name), radius)
 
     for split, names in zip(
         ("train", "val"), split_names(images_in(input), val_fraction), strict=True
     ):
-        shop.write_lines(f"{split}_pair.lst", shop.each(pair, names))
+        writer.write_lines(f"{split}_pair.lst", writer.each(pair, names))
 
 
-def write_pair(shop: Workshop, name: str, sharp: np.ndarray, radius: int) -> str:
+def write_pair(writer: DatasetWriter, name: str, sharp: np.ndarray, radius: int) -> str:
     """Blurs by a disc, as a lens out of focus does. Returns the pair's line for a list."""
     kernel = disk(radius)[..., None] / disk(radius).sum()
     blurred = np.rint(ndimage.convolve(sharp.astype(np.float32), kernel)).astype(np.uint8)
-    shop.write(f"blurred/{name}", images.encode(blurred))
-    shop.write(f"sharp/{name}", images.encode(sharp))
+    writer.write(f"blurred/{name}", images.encode(blurred))
+    writer.write(f"sharp/{name}", images.encode(sharp))
     return f"{quoted_path(f'blurred/{name}')} {quoted_path(f'sharp/{name}')}"

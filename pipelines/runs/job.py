@@ -1,22 +1,23 @@
-"""One run in its folder: starting or going on, and leaving a true account however it ends."""
+"""One run in its folder: starting or going on, and leaving true results however it ends."""
 
 import json
 import logging
 import os
 import secrets
 import shlex
-from dataclasses import asdict, replace
+from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 
-from pipelines import interruption, logs, runtime
-from pipelines.config import Config, composing, grammar, saved
-from pipelines.config.experiment import Experiment, uses_sample
-from pipelines.config.saved import Origin
-from pipelines.errors import UserError
+from pipelines.config import Config, Origin, composing, saved
+from pipelines.console import logs
+from pipelines.core.errors import UserError
+from pipelines.runs.experiment import Experiment, uses_sample
+from pipelines.system import runtime, signals
+from pipelines.tracking import Logger, RunInfo
 from pipelines.tracking.provenance import provenance
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.tracking.tracker import Tracker
-from pipelines.tracking.wandb_logger import WandbRun
 
 log = logging.getLogger(__name__)
 SELECTS_ON_TEST = (
@@ -25,58 +26,54 @@ SELECTS_ON_TEST = (
 )
 
 
-def resume(folder: str, overrides: list[str]) -> None:
-    run = RunFolder.existing(folder)
-    earlier = Origin(**run.record().get("origin", {}))
-    wanted = saved.read_config(run, overrides, earlier.choices)
-    config = saved.continued(saved.read_config(run), wanted, overrides)
-    added = [each for each in overrides if grammar.key_of(each) in saved.LENGTH]
-    origin = replace(earlier, overrides=earlier.overrides + added)
-    run_job(run.path, config | {"resume": "auto"}, origin)
-
-
 def run_job(folder: Path, config: Config, origin: Origin) -> None:
     run = RunFolder(folder)
     composing.extend_import_path(origin.import_path)
     if config["resume"] not in (None, "auto"):
         raise UserError("Give resume=RUN_FOLDER on the command line, and without -m.")
-    status = run.results().get("status") if run.is_run else None
-    # Before its first checkpoint, a run holds nothing that a fresh start would lose.
-    if run.can_resume or run.checkpoint("best").exists() or status == "finished":
-        RunFolder.existing(folder)
-        if config["resume"] is None:
-            raise UserError(f"{folder} holds a run. Add resume=auto, or name another folder.")
-        before = saved.read_config(run)
-        config = saved.continued(before, config, origin.overrides)
-        if status == "finished" and saved.same_length(before, config):
+    if not origin.names_folder:  # a typo should leave no run in outputs/
+        if config["resume"]:
+            raise UserError("resume=auto needs a fixed folder. Add hydra.run.dir=FOLDER.")
+        Experiment(config).check_root()
+    is_chief = config["trainer"].get("strategy") != "multi_worker" or _is_first_worker()
+    with ExitStack() as stack:
+        if is_chief:
+            run.require_own()
+            stack.enter_context(run.locked())
+        final = _continued(run, config, origin) if run.has_progress else config
+        if final is None:
             log.info("%s has finished. To extend it, raise trainer.epochs or max_steps.", folder)
             return
-        if not run.can_resume and status in ("finished", None):
-            raise UserError(f"{folder} has no last checkpoint to go on from. Use init_from.")
-    job = Job(run, config, origin)
-    with interruption.handling(job.stop):
-        if job.is_chief:
-            run.require_own()
-            with run.locked(), logs.to_file(run.log):
-                job.run_and_account()
+        job = Job(run, final, origin, is_chief)
+        stack.enter_context(signals.handling(job.stop))
+        if is_chief:
+            stack.enter_context(logs.to_file(run.log))
+            job.train_and_record()
         else:
             job.train()
 
 
-class Job:
-    def __init__(self, run: RunFolder, config: Config, origin: Origin) -> None:
-        self.run = run
-        self.config = config
-        self.origin = origin
-        self.stop = interruption.StopRequest()
-        self.is_chief = config["trainer"].get("strategy") != "multi_worker" or _is_first_worker()
-        self.resuming = run.can_resume
-        self.record = run.record() if config["resume"] else {}
-        # A run that has begun keeps its account until it is sure to go on.
-        self.owns_account = not self.resuming
-        self.wandb: WandbRun | None = None
+def _continued(run: RunFolder, config: Config, origin: Origin) -> Config | None:
+    """The config with which a run that has begun goes on. None if it has nothing left to do."""
+    RunFolder.existing(run.path)
+    if config["resume"] is None:
+        raise UserError(f"{run.path} holds a run. Add resume=auto, or name another folder.")
+    before = saved.read_config(run)
+    config = saved.continued(before, config, origin.overrides)
+    is_done = run.results().get("status") == "finished" and saved.same_length(before, config)
+    return None if is_done else config
 
-    def run_and_account(self) -> None:
+
+class Job:
+    def __init__(self, run: RunFolder, config: Config, origin: Origin, is_chief: bool) -> None:
+        self.run, self.config, self.origin, self.is_chief = run, config, origin, is_chief
+        self.stop = signals.StopRequest()
+        self.resuming = run.has_progress
+        self.record = run.record() if config["resume"] else {}
+        self.tracker = Tracker(run)
+        self.has_begun = False
+
+    def train_and_record(self) -> None:
         if not self.resuming:
             self.record = {"id": self.record.get("id") or _new_id(), **provenance()}
             self._write_settings()
@@ -86,9 +83,8 @@ class Job:
             self.train()
         except KeyboardInterrupt:
             self._close("interrupted")
-            log.warning(
-                "Interrupted. To go on: pipelines train resume=%s", shlex.quote(str(self.run.path))
-            )
+            place = shlex.quote(str(self.run.path))
+            log.warning("Interrupted. To go on: pipelines train resume=%s", place)
             raise
         except Exception as error:
             expected = isinstance(error, UserError)
@@ -100,64 +96,65 @@ class Job:
     def train(self) -> None:
         experiment = Experiment(self.config)
         experiment.check_root()
-        parts = experiment.trainer.accumulate * experiment.trainer.cpu_devices
-        single_images = experiment.basics.batch_size <= parts
-        numerics = runtime.Numerics.choose(experiment.trainer.threads, single_images)
-        if self.resuming:
-            numerics = runtime.Numerics(**self.record["numerics"])
-        self.record["numerics"] = asdict(numerics)
-        runtime.start(numerics, experiment.trainer.cpu_devices)
+        self._start_tensorflow(experiment)
         from pipelines.runs import setup
 
         with setup.plain_device_errors(experiment):
+            logger = experiment.logger()
             trainer = setup.ready_trainer(experiment, self.run, self.record, self.resuming)
             selects = experiment.trainer.patience or self.origin.sweep
             if selects and trainer.pipeline.data.val_is_test:
                 log.warning(SELECTS_ON_TEST)
-            tracker = None
             if self.is_chief:
-                setup.keep_with_run(trainer.pipeline, self.run)
-                tracker = self._begin(experiment, trainer.standing.results())
+                setup.keep_assets(trainer.pipeline, self.run)
+                progress = trainer.state.results() | {"direction": trainer.task.direction}
+                self._begin(experiment, progress, logger)
             with trainer.pipeline.plain_errors():
-                trainer.train(tracker, self.stop)
-        if tracker:
-            self.run.update_results(
-                **trainer.standing.results(), stopped_early=trainer.stopped_early
-            )
+                trainer.train(self.tracker if self.is_chief else None, self.stop)
+        if self.is_chief:
+            self.run.update_results(**trainer.state.results(), stopped_early=trainer.stopped_early)
             _conclude(self.run)
 
-    def _begin(self, experiment: Experiment, standing: Config) -> Tracker:
-        self.owns_account = True
+    def _start_tensorflow(self, experiment: Experiment) -> None:
+        settings = experiment.trainer
+        single_images = experiment.settings.batch_size <= settings.accumulate * settings.cpu_devices
+        wanted = runtime.Numerics.choose(settings.threads, single_images)
+        if self.resuming:
+            wanted = runtime.Numerics(**self.record["numerics"])
+        found = runtime.start(wanted, settings.cpu_devices)
+        if found != wanted and (self.resuming or settings.threads):
+            log.warning("TensorFlow was already running, with %s rather than %s.", found, wanted)
+        self.record.setdefault("numerics", asdict(found))
+
+    def _begin(self, experiment: Experiment, progress: Config, logger: Logger | None) -> None:
+        self.has_begun = True
         self._write_settings()
-        self.run.rewind(standing["step"])
+        self.run.rewind(progress["step"])
         note = experiment.sample_note if uses_sample(self.config) else None
-        self.run.write_results(_first_results(self.config) | standing | {"note": note})
-        if experiment.logger:
-            choices = self.origin.choices
-            plain_name = f"{choices.get('dataset')}-{choices.get('aug')}-{self.run.path.name}"
-            self.wandb = WandbRun(
-                experiment.logger,
-                self.run,
-                run_id=self.record["id"],
-                name=self.run.path.name if self.origin.sweep else plain_name,
-                group=self.origin.sweep,
-                config=self.config | {"choices": choices},
-                tags=["sample-data"] if note else [],
-                notes=note,
-            )
-        return Tracker(self.run, self.wandb)
+        self.run.write_results(_first_results(self.config) | progress | {"note": note})
+        choices, name, sweep = self.origin.choices, self.run.path.name, self.origin.sweep
+        info = RunInfo(
+            folder=self.run.path,
+            id=self.record["id"],
+            name=name if sweep else f"{choices.get('dataset')}-{choices.get('aug')}-{name}",
+            group=sweep,
+            config=self.config | {"choices": choices},
+            note=note,
+        )
+        self.tracker.start(logger, info)
 
     def _write_settings(self) -> None:
-        self.record["origin"] = {k: v for k, v in asdict(self.origin).items() if k != "hydra"}
+        kept = ("overrides", "choices", "import_path", "sweep")
+        self.record["origin"] = {key: getattr(self.origin, key) for key in kept}
         self.run.write_record(self.record)
         saved.write_config(self.run, self.config, self.origin)
 
     def _close(self, status: str, error: str | None = None) -> None:
         self.stop.deferred = True
-        if self.owns_account:
+        # A run with progress keeps its results until it is sure to go on.
+        if self.has_begun or not self.resuming:
             self.run.update_results(status=status, error=error)
-        if self.wandb:
-            self.wandb.finish()
+        self.tracker.finish()
 
 
 def _first_results(config: Config) -> Config:

@@ -1,7 +1,6 @@
 """From an experiment to a trainer that stands at its first step, or at its checkpoint."""
 
 import logging
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,15 +9,16 @@ import keras
 import tensorflow as tf
 
 from pipelines.config import Config, composing, saved
-from pipelines.config.experiment import Experiment
-from pipelines.errors import UserError
+from pipelines.core.errors import UserError
 from pipelines.loading import Pipeline
 from pipelines.loading.fingerprint import fingerprint
+from pipelines.runs.experiment import Experiment
+from pipelines.system import storage
 from pipelines.tracking.run_folder import RunFolder
-from pipelines.training.checkpoints import Checkpoint
+from pipelines.training.checkpoints import Checkpoint, newest_sound
 from pipelines.training.cluster import Cluster
-from pipelines.training.inheritance import inherit
 from pipelines.training.trainer import Trainer
+from pipelines.training.warm_start import warm_start
 
 log = logging.getLogger(__name__)
 LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
@@ -28,10 +28,10 @@ def ready_trainer(
     experiment: Experiment, run: RunFolder, record: dict[str, Any], resuming: bool
 ) -> Trainer:
     """Adds the data's schema and fingerprint to `record`."""
-    keras.backend.clear_session()
     cluster = Cluster.join(experiment.trainer.strategy)
+    checkpoint = newest_sound(run, tidy=cluster.worker == 0) if resuming else None
     optimization = experiment.optimization()
-    source = experiment.basics.init_from
+    source = experiment.settings.init_from
     earlier = RunFolder.existing(source) if source and not resuming else None
     earlier_classes = earlier.schema().classes if earlier else ()
     data = experiment.data(run.schema() if resuming else None, earlier_classes)
@@ -43,31 +43,31 @@ def ready_trainer(
             "the original, or start a new run with init_from=RUN_FOLDER."
         )
     record |= {"fingerprint": found, "schema": pipeline.schema.to_json()}
-    with cluster.strategy.scope():
-        task = experiment.task(pipeline.schema)
-        if not resuming and not earlier:
+    task = experiment.task(pipeline.schema, cluster.strategy)
+    if not resuming and not earlier:
+        with cluster.strategy.scope():
             task.load_pretrained()
     _describe(pipeline, cluster, task.network)
     with pipeline.plain_errors():
         pipeline.reader("train")
         trainer = Trainer(task, pipeline, *optimization, cluster, experiment.trainer)
-        if resuming:
-            trainer.restore(Checkpoint(run.checkpoint("last")))
-            log.info("Resuming at step %d.", trainer.standing.step)
+        if checkpoint:
+            trainer.restore(checkpoint)
         else:
             trainer.measure_baselines()
+            trainer.check_objective()
     if earlier:
-        checkpoint = Checkpoint(earlier.chosen_checkpoint(experiment.basics.init_checkpoint))
+        checkpoint = Checkpoint(earlier.chosen_checkpoint(experiment.settings.init_checkpoint))
         with _naming_model_differences(saved.read_config(earlier), experiment.config):
-            inherit(task, checkpoint, earlier_classes == pipeline.schema.classes)
+            warm_start(task, checkpoint, earlier_classes == pipeline.schema.classes)
         log.info("Starting from %s.", checkpoint.path)
     return trainer
 
 
-def keep_with_run(pipeline: Pipeline, run: RunFolder) -> None:
-    for path in pipeline.data.dataset.keepsakes(pipeline.data.root):
-        run.keepsakes.mkdir(exist_ok=True)
-        shutil.copyfile(path, run.keepsakes / path.name)
+def keep_assets(pipeline: Pipeline, run: RunFolder) -> None:
+    for path in pipeline.data.dataset.assets(pipeline.data.root):
+        with storage.atomic_file(run.assets / path.name) as file:
+            file.write(path.read_bytes())
 
 
 @contextmanager
@@ -82,6 +82,8 @@ def plain_device_errors(experiment: Experiment) -> Iterator[None]:
         raise UserError(
             "Lost contact with another worker. Start them all again to resume."
         ) from error
+    finally:
+        keras.config.set_dtype_policy("float32")  # the process may be a user's notebook
 
 
 def _describe(pipeline: Pipeline, cluster: Cluster, network: keras.Model) -> None:
@@ -105,4 +107,5 @@ def _naming_model_differences(theirs: Config, ours: Config) -> Iterator[None]:
         mine = composing.flattened(ours["model"], "model.")
         settings = composing.flattened(theirs["model"], "model.").items()
         differing = " ".join(f"{key}={value}" for key, value in settings if mine.get(key) != value)
-        raise UserError(f"{error} That run has {differing}" if differing else str(error)) from error
+        told = f"init_from: {error} Use that run's task, model, channels and image size."
+        raise UserError(f"{told} That run has {differing}" if differing else told) from error

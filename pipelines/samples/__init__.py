@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from pipelines import datasets, storage
-from pipelines.errors import UserError
-from pipelines.preparing.workshop import Workshop
+from pipelines import datasets
+from pipelines.core.errors import UserError
+from pipelines.preparing.writer import DatasetWriter
 from pipelines.samples import faces, glyphs, photographs
+from pipelines.system import cache_folder, storage
 
 # A run resumes only on the data it began with, so what these write must stay as it is.
-WRITERS: dict[type[datasets.Dataset], Callable[[Workshop], None]] = {
+WRITERS: dict[type[datasets.Dataset], Callable[[DatasetWriter], None]] = {
     datasets.Cifar: photographs.write_cifar,
     datasets.ImageList: photographs.write_class_folders,
     datasets.ImageFolder: photographs.write_class_folders,
@@ -19,7 +20,7 @@ WRITERS: dict[type[datasets.Dataset], Callable[[Workshop], None]] = {
     datasets.Landmarks: faces.write_landmarks,
     datasets.Fonts: glyphs.write_fonts,
 }
-FORMAT = 1
+FORMAT = 2
 
 
 def sample_for(dataset: datasets.Dataset) -> Path:
@@ -27,4 +28,4 @@ def sample_for(dataset: datasets.Dataset) -> Path:
     if write is None:
         raise UserError(f"{type(dataset).__name__} has no built-in sample. Set dataset.root.")
     key = f"{storage.digest([FORMAT])}-{write.__name__.removeprefix('write_')}"
-    return storage.cached("samples", key, lambda folder: write(Workshop(folder)))
+    return cache_folder.cached("samples", key, lambda folder: write(DatasetWriter(folder)))

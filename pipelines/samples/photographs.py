@@ -13,7 +13,7 @@ from PIL import Image
 
 from pipelines.formats import cifar_binary, images
 from pipelines.preparing.pairs import write_pair
-from pipelines.preparing.workshop import Workshop
+from pipelines.preparing.writer import DatasetWriter
 
 PHOTOGRAPHS = {
     "astronaut": "astronaut.png",
@@ -31,18 +31,18 @@ CELLS = [(row, column) for row in range(4) for column in range(4)]
 VAL_CELLS = [(0, 1), (1, 2), (2, 0), (3, 2)]
 
 
-def write_cifar(shop: Workshop) -> None:
-    shop.write_lines("batches.meta.txt", PHOTOGRAPHS)
+def write_cifar(writer: DatasetWriter) -> None:
+    writer.write_lines("batches.meta.txt", PHOTOGRAPHS)
     for split, file, count in (("train", "data_batch_1.bin", 120), ("val", "test_batch.bin", 30)):
         records = (
             cifar_binary.encode(np.asarray(piece.resize((32, 32))), label)
             for label, name in enumerate(PHOTOGRAPHS)
             for piece in _pieces(name, split, count)
         )
-        shop.write(file, b"".join(records))
+        writer.write(file, b"".join(records))
 
 
-def write_class_folders(shop: Workshop) -> None:
+def write_class_folders(writer: DatasetWriter) -> None:
     """With lists beside the folders, so that it serves both datasets."""
     for split, count in (("train", 32), ("val", 8)):
         lines = []
@@ -50,12 +50,12 @@ def write_class_folders(shop: Workshop) -> None:
             for number, piece in enumerate(_pieces(name, split, count)):
                 path = f"{split}/{name}/{number:02d}.jpg"
                 pixels = np.asarray(piece.resize((2 * piece.width, 2 * piece.height)))
-                shop.write(path, images.encode(pixels, "JPEG", quality=90))
+                writer.write(path, images.encode(pixels, "JPEG", quality=90))
                 lines.append(f"{path} {label}")
-        shop.write_lines(f"{split}.txt", lines)
+        writer.write_lines(f"{split}.txt", lines)
 
 
-def write_pairs(shop: Workshop) -> None:
+def write_pairs(writer: DatasetWriter) -> None:
     """Here whole photographs are held out."""
     splits = {"train": ("astronaut", "coffee", "brick", "gravel"), "val": ("cat", "cameraman")}
     for split, names in splits.items():
@@ -63,8 +63,8 @@ def write_pairs(shop: Workshop) -> None:
         for name in names:
             pixels = np.asarray(_photograph(name))
             for number, part in enumerate((pixels[:280, :260], pixels[-250:, -300:])):
-                lines.append(write_pair(shop, f"{name}-{number}.png", part, radius=3))
-        shop.write_lines(f"{split}_pair.lst", lines)
+                lines.append(write_pair(writer, f"{name}-{number}.png", part, radius=3))
+        writer.write_lines(f"{split}_pair.lst", lines)
 
 
 @functools.cache

@@ -1,24 +1,30 @@
 """What a task is."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from pipelines.errors import UserError
+from pipelines.core.errors import UserError
+from pipelines.core.schema import Batch, Schema
 from pipelines.loading import Pipeline
+from pipelines.metrics import BUILT_IN, name_in
+from pipelines.metrics.base import Direction, MeanOfEach, Metric, Scores, computed
+from pipelines.models.backbones import load_pretrained_bodies
+from pipelines.models.blocks import HEAD
 from pipelines.pictures.examples import tile_of
 from pipelines.pictures.grid import Tile
-from pipelines.schema import Batch, Schema
+from pipelines.tasks.predictions import Predictions, PredictOptions, Serve, usual_cells
 from pipelines.transforms import Draw
 
-Predictor = Callable[[Batch], Batch]
-Scores = dict[str, np.ndarray]  # one row for each example, with `index` and the text fields
+log = logging.getLogger(__name__)
+PredictFn = Callable[[Batch], Batch]
 Table = Sequence[Sequence[object]]
 
 
@@ -32,7 +38,7 @@ class Task(ABC):
 
     schema: Schema
     objective: str
-    direction: Literal["minimize", "maximize"]
+    direction: Direction | None = None
     networks: dict[str, keras.Model] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -47,6 +53,7 @@ class Task(ABC):
         if self.schema.size is None and not self.takes_any_size:
             raise UserError(f"task={name} needs images of one size. Set dataset.crop=centre.")
         self.networks = self.build()
+        self.direction = self._direction()
 
     @property
     def network(self) -> keras.Model:
@@ -70,21 +77,36 @@ class Task(ABC):
     def score(self, batch: Batch, outputs: Batch) -> Batch:
         """One row for each example."""
 
-    def summarize(self, scores: Scores) -> dict[str, float]:
-        """Metrics. Names without a slash get the split's in front."""
-        own = [name for name in scores if name != "index" and name not in self.schema.kinds]
-        return {name: float(scores[name].mean(dtype=np.float64)) for name in own}
+    def build_metrics(self) -> list[Metric]:
+        return [MeanOfEach(but={"index", *self.schema.kinds})]
 
-    def load_pretrained(self) -> None:  # noqa: B027
-        """Called for a new run only."""
+    def summarize(self, scores: Scores) -> dict[str, float]:
+        """The metrics of all scores at once. Names without a slash get the split's in front."""
+        metrics = self.build_metrics()
+        return computed(metrics, [metric.measure(scores) for metric in metrics])
+
+    def load_pretrained(self) -> None:
+        """Called for a new run only, so that a saved one needs no download."""
+        for network in self.networks.values():
+            load_pretrained_bodies(network)
+
+    def warm_start_value(
+        self, name: str, fresh: np.ndarray, saved: np.ndarray, same_classes: bool
+    ) -> np.ndarray:
+        """What init_from gives one variable."""
+        is_head = name.split("/")[-2].startswith(HEAD) if "/" in name else False
+        if not is_head or (same_classes and fresh.shape == saved.shape):
+            return saved
+        log.info("init_from: %s starts afresh, as the data's classes or size differ.", name)
+        return fresh
 
     def prepare_to_train(self) -> None:  # noqa: B027
         """Make what only `losses` needs."""
 
-    def study(self, pipeline: Pipeline) -> None:  # noqa: B027
+    def adapt_to_data(self, pipeline: Pipeline) -> None:  # noqa: B027
         """A look at the data before training or evaluating, and before saved weights load."""
 
-    def baselines(self) -> dict[str, Predictor]:
+    def baselines(self) -> dict[str, PredictFn]:
         """Trivial stand-ins for `predict`, by the prefix of their metrics."""
         return {}
 
@@ -103,8 +125,35 @@ class Task(ABC):
 
     def serving_inputs(self) -> dict[str, tf.TensorSpec]:
         """`images` is preprocessed, and reaches `serve` as the first image field."""
-        return {"images": tf.TensorSpec([None, None, None, self.schema.channels], tf.uint8)}
+        return {"images": tf.TensorSpec([None, None, None, self.schema.image_shape[-1]], tf.uint8)}
 
     def serve(self, batch: Batch) -> Batch:
         """What predict and export give. The batch also has the inputs as they came."""
         return self.predict(batch)
+
+    def predict_conditions(self, options: PredictOptions) -> Batch:
+        """The serving inputs that go with each image."""
+        return {}
+
+    def predict_without_input(
+        self, serve: Serve, options: PredictOptions, has_input: bool
+    ) -> Predictions | None:
+        """What the options alone ask for, if anything."""
+        return None
+
+    def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
+        """One row of predictions.csv. A Pillow image among the cells becomes a PNG file."""
+        parts = (
+            usual_cells(*each, self.schema.classes, options.top_k) for each in prediction.items()
+        )
+        return {column: cell for part in parts for column, cell in part.items()}
+
+    def _direction(self) -> Direction:
+        """A config can know only the built-in metrics, so a task's own metric has the say."""
+        name = name_in(self.objective)
+        own = next((each.direction for each in self.build_metrics() if each.name == name), None)
+        is_built_in = any(each.name == name for each in BUILT_IN)
+        direction = (self.direction or own) if is_built_in else (own or self.direction)
+        if direction is None:
+            raise UserError(f"{self.objective} is no Metric of this task, so give task.direction.")
+        return direction

@@ -9,14 +9,17 @@ from keras import KerasTensor, layers
 from PIL import Image
 from pydantic import NonNegativeFloat
 
-from pipelines.errors import UserError, suggestion
+from pipelines import metrics
+from pipelines.core.errors import UserError, suggestion
+from pipelines.core.schema import Batch
+from pipelines.core.settings import Fraction
+from pipelines.metrics.base import Metric, Scores
+from pipelines.metrics.classification import Accuracy, ClassAccuracy
 from pipelines.models.blocks import HEAD
 from pipelines.pictures import charts
-from pipelines.pictures.examples import class_name, shown
+from pipelines.pictures.examples import class_name, to_picture
 from pipelines.pictures.grid import BAD, GOOD, Tile
-from pipelines.schema import Batch
-from pipelines.settings import Fraction
-from pipelines.tasks.base import Predictor, Scores, Table
+from pipelines.tasks.base import PredictFn, Table
 from pipelines.tasks.headed import HeadedTask
 from pipelines.transforms import Draw
 
@@ -34,13 +37,13 @@ class Classify(HeadedTask):
     class_weights: Weights | None = None
 
     def __post_init__(self) -> None:
+        self.names = [class_name(np.array(i), self.schema) for i in range(self.schema.class_slots)]
         super().__post_init__()
         if self.schema.class_slots < 2:
             raise UserError(
                 f"The data has one class, {self.schema.classes[0]}. Point dataset.root at the "
                 "folder that holds the class folders, or use task=gan."
             )
-        self.names = [class_name(np.array(i), self.schema) for i in range(self.schema.class_slots)]
         self.weights = self._weights()
 
     def head(self, features: KerasTensor) -> KerasTensor:
@@ -69,7 +72,7 @@ class Classify(HeadedTask):
     def predict(self, batch: Batch) -> Batch:
         return {"logits": self.network(batch["image"], training=False)}
 
-    def baselines(self) -> dict[str, Predictor]:
+    def baselines(self) -> dict[str, PredictFn]:
         counts = np.pad(self.schema.class_counts, (0, self.schema.spare_classes))
         prior = np.log(counts + 1, dtype=np.float32)[None]
         return {"": lambda batch: {"logits": tf.tile(prior, [tf.size(batch["label"]), 1])}}
@@ -85,28 +88,23 @@ class Classify(HeadedTask):
             "loss": tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits),
         }
 
-    def summarize(self, scores: Scores) -> dict[str, float]:
-        metrics = {
-            "accuracy": float(np.mean(scores["label"] == scores["predicted"])),
-            "top5_accuracy": float(scores["in_top5"].mean()),
-            "loss": float(scores["loss"].mean(dtype=np.float64)),
-        }
-        if len(self.names) <= MOST_CLASS_METRICS:
-            metrics |= {f"class_accuracy/{k}": v for k, v in self._by_class(scores).items()}
-        return metrics
+    def build_metrics(self) -> list[Metric]:
+        by_class = [ClassAccuracy(self.names)] * (len(self.names) <= MOST_CLASS_METRICS)
+        return [Accuracy(), metrics.TOP5, metrics.LOSS, *by_class]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         true, predicted = self.names[example["label"]], self.names[output["logits"].argmax()]
         caption = f"{predicted} {float(tf.reduce_max(tf.nn.softmax(output['logits']))):.0%}"
-        image = shown(example["image"], self.schema)
+        image = to_picture(example["image"], self.schema, "image")
         if predicted == true:
             return Tile(image, caption, GOOD)
         return Tile(image, f"{caption}\ntrue: {true}", BAD)
 
     def charts(self, scores: Scores) -> dict[str, Image.Image]:
+        by_class = ClassAccuracy(self.names)
         return {
             "confusion": charts.confusion_matrix(scores["label"], scores["predicted"], self.names),
-            "class_accuracy": charts.class_accuracy(self._by_class(scores)),
+            "class_accuracy": charts.class_accuracy(by_class.by_class(by_class.measure(scores))),
         }
 
     def tables(self, scores: Scores) -> dict[str, Table]:
@@ -118,11 +116,6 @@ class Classify(HeadedTask):
 
     def serve(self, batch: Batch) -> Batch:
         return {"probabilities": tf.nn.softmax(self.predict(batch)["logits"])}
-
-    def _by_class(self, scores: Scores) -> dict[str, float]:
-        seen = np.bincount(scores["label"])
-        right = np.bincount(scores["label"], scores["label"] == scores["predicted"])
-        return {self.names[slot]: float(right[slot] / seen[slot]) for slot in np.flatnonzero(seen)}
 
     def _weights(self) -> np.ndarray:
         weights = np.ones(len(self.names), np.float32)

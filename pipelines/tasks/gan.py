@@ -6,15 +6,18 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from pipelines.errors import UserError
+from pipelines.core.errors import UserError
+from pipelines.core.schema import Batch
 from pipelines.loading import Pipeline
+from pipelines.metrics.base import Metric
+from pipelines.metrics.patches import laplacian_pyramid, patches
+from pipelines.metrics.swd import SlicedWasserstein
 from pipelines.models import DCGAN
-from pipelines.pictures.examples import class_name, shown
+from pipelines.pictures.examples import class_name, to_picture
 from pipelines.pictures.grid import Tile
-from pipelines.schema import Batch
-from pipelines.tasks import swd
 from pipelines.tasks.adversarial import discriminator_loss, generator_loss
-from pipelines.tasks.base import Predictor, Scores, Task
+from pipelines.tasks.base import PredictFn, Task
+from pipelines.tasks.predictions import Predictions, PredictOptions, Serve, slot_of
 from pipelines.transforms import Draw
 from pipelines.transforms.normalization import to_pixels
 from pipelines.transforms.pixels import rounded
@@ -33,7 +36,8 @@ class Gan(Task):
     conditional: bool | None = None
 
     def build(self) -> dict[str, keras.Model]:
-        if self.schema.normalization != "signed":
+        self.spec = self.schema.fields["image"]
+        if self.spec.normalization != "signed":
             raise UserError("task=gan makes images in [-1, 1]. Set loader.normalization=signed.")
         has_tags = "tags" in self.schema.kinds
         self.condition: str | None = None
@@ -42,13 +46,17 @@ class Gan(Task):
                 raise UserError("task.conditional=true needs data with tags or classes.")
             self.condition = "tags" if has_tags else "label"
         width = self.schema.shapes["tags"][0] if has_tags else self.schema.class_slots
-        shape = (self.schema.fixed_size, self.schema.channels, width if self.condition else 0)
+        shape = (
+            self.schema.shape_of("image")[:2],
+            self.spec.channels or 1,
+            width if self.condition else 0,
+        )
         return {
             "generator": self.model.generator(*shape),
             "discriminator": self.model.discriminator(*shape),
         }
 
-    def study(self, pipeline: Pipeline) -> None:
+    def adapt_to_data(self, pipeline: Pipeline) -> None:
         judged = pipeline.count("val") if "val" in pipeline.data.splits else 1
         self.patches = int(np.clip(PATCHES_IN_ALL // judged, 1, MOST_PATCHES_AN_IMAGE))
         self.real_images = pipeline.first_examples("image", min(judged, MOST_FOR_BASELINE))
@@ -66,7 +74,7 @@ class Gan(Task):
         draw, rows = _draw_by_index(batch["index"], "noise")
         return self._generate(batch | {"noise": tf.gather(draw.normal([self.model.noise]), rows)})
 
-    def baselines(self) -> dict[str, Predictor]:
+    def baselines(self) -> dict[str, PredictFn]:
         def training_images(batch: Batch) -> Batch:
             return {"image": tf.gather(real, batch["index"] % len(self.real_images))}
 
@@ -75,18 +83,13 @@ class Gan(Task):
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
         draw, rows = _draw_by_index(batch["index"], "patches")
-        scores = {}
-        pyramids = (swd.laplacian_pyramid(x) for x in (batch["image"], outputs["image"]))
-        for level, (real, fake) in enumerate(zip(*pyramids, strict=True)):
-            places = tf.gather(draw.uniform(shape=[self.patches, 2]), rows)
-            scores[f"real {level}"] = swd.patches(real, places)
-            scores[f"fake {level}"] = swd.patches(fake, places)
-        return scores
+        real, fake = (laplacian_pyramid(x) for x in (batch["image"], outputs["image"]))
+        places = [tf.gather(draw.uniform(shape=[self.patches, 2]), rows) for _ in real]
+        pyramids = {"real": real, "fake": fake}
+        return {k: tf.stack(list(map(patches, v, places)), axis=1) for k, v in pyramids.items()}
 
-    def summarize(self, scores: Scores) -> dict[str, float]:
-        levels = [name.removeprefix("real ") for name in scores if name.startswith("real ")]
-        distances = [swd.distance(scores[f"real {i}"], scores[f"fake {i}"]) for i in levels]
-        return {"swd": 1000 * float(np.mean(distances))}
+    def build_metrics(self) -> list[Metric]:
+        return [SlicedWasserstein()]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         caption = ""
@@ -94,7 +97,7 @@ class Gan(Task):
             caption = class_name(example["label"], self.schema)
         elif self.condition == "tags":
             caption = "tags " + " ".join(map(str, np.flatnonzero(example["tags"] > 0.5)))
-        return Tile(shown(output["image"], self.schema), caption)
+        return Tile(to_picture(output["image"], self.schema), caption)
 
     def serving_inputs(self) -> dict[str, tf.TensorSpec]:
         inputs = {"noise": tf.TensorSpec([None, self.model.noise])}
@@ -105,7 +108,30 @@ class Gan(Task):
         return inputs
 
     def serve(self, batch: Batch) -> Batch:
-        return {"image": rounded(to_pixels(self._generate(batch)["image"], self.schema))}
+        return {"image": rounded(to_pixels(self._generate(batch)["image"], self.spec))}
+
+    def predict_without_input(
+        self, serve: Serve, options: PredictOptions, has_input: bool
+    ) -> Predictions:
+        if has_input:
+            raise UserError("This run makes samples from noise, and takes no input.")
+        if any(getattr(options, name) and self.condition != name for name in ("tags", "label")):
+            raise UserError("This generator was not trained with that condition.")
+        noise = Draw(options.seed, 0, options.count, "samples").normal([self.model.noise]).numpy()
+        return (
+            (f"sample-{number:04d}", serve(noise=each, **self._asked_for(number, options)))
+            for number, each in enumerate(noise)
+        )
+
+    def _asked_for(self, number: int, options: PredictOptions) -> Batch:
+        if self.condition == "tags":
+            length = self.schema.shapes["tags"][0]
+            if max(options.tags, default=0) >= length:
+                raise UserError(f"tags are numbered from 0 to {length - 1}.")
+            return {"tags": np.isin(np.arange(length), options.tags).astype(np.float32)}
+        if options.label:
+            return {"label": slot_of("label", options.label, self.schema.classes)}
+        return {"label": number % len(self.schema.classes)} if self.condition else {}
 
     def _generate(self, batch: Batch) -> Batch:
         return {"image": self.network({"noise": batch["noise"]} | self._condition(batch))}

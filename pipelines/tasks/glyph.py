@@ -3,19 +3,30 @@
 from dataclasses import dataclass
 
 import keras
+import numpy as np
 import tensorflow as tf
 from pydantic import NonNegativeFloat
 
+from pipelines import metrics
+from pipelines.core.errors import UserError
+from pipelines.core.schema import Batch
+from pipelines.datasets.fonts import SOURCE_FONT
+from pipelines.formats.glyphs import Font
+from pipelines.formats.images import with_channels
+from pipelines.metrics.base import Metric
+from pipelines.metrics.fidelity import ssim
 from pipelines.models import StyleUNet
-from pipelines.pictures.examples import class_name, shown
+from pipelines.models.unet import PER_STYLE
+from pipelines.pictures.examples import class_name, to_picture
 from pipelines.pictures.grid import Tile, side_by_side
-from pipelines.schema import Batch
 from pipelines.tasks.adversarial import discriminator_loss, generator_loss
-from pipelines.tasks.base import Predictor, Task
-from pipelines.tasks.fidelity import ssim
+from pipelines.tasks.base import PredictFn, Task
+from pipelines.tasks.predictions import Predictions, PredictOptions, Serve, slot_of
 from pipelines.transforms import Draw
-from pipelines.transforms.normalization import NORMALIZATIONS, to_pixels
+from pipelines.transforms.normalization import normalization_of, to_pixels
 from pipelines.transforms.pixels import rounded
+
+GLYPH_SIDE = 256
 
 
 @dataclass(kw_only=True)
@@ -28,8 +39,9 @@ class Glyph(Task):
     adversarial: NonNegativeFloat = 0.0
 
     def build(self) -> dict[str, keras.Model]:
+        self.spec = self.schema.fields["target"]
         shape = (self.schema.fixed_size, self.schema.channels, self.schema.class_slots)
-        black = NORMALIZATIONS[self.schema.normalization].normalized(tf.zeros((1, 1, 1, 1)))
+        black = normalization_of(self.spec).normalized(tf.zeros((1, 1, 1, 1)))
         networks = {"generator": self.model.generator(*shape, float(tf.squeeze(black)))}
         if self.adversarial:
             networks["discriminator"] = self.model.discriminator(*shape)
@@ -51,17 +63,20 @@ class Glyph(Task):
     def predict(self, batch: Batch) -> Batch:
         return dict(self.network({name: batch[name] for name in ("source", "style")}))
 
-    def baselines(self) -> dict[str, Predictor]:
+    def baselines(self) -> dict[str, PredictFn]:
         return {"": lambda batch: {"glyph": batch["source"]}}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
-        glyph, target = (to_pixels(x, self.schema) for x in (outputs["glyph"], batch["target"]))
+        glyph, target = (to_pixels(x, self.spec) for x in (outputs["glyph"], batch["target"]))
         l1 = tf.reduce_mean(tf.abs(glyph - target), [1, 2, 3]) / 255
         return {"l1": l1, "ssim": ssim(glyph, target)}
 
+    def build_metrics(self) -> list[Metric]:
+        return [metrics.L1, metrics.SSIM, *super().build_metrics()]
+
     def picture(self, example: Batch, output: Batch) -> Tile:
         panels = (example["source"], output["skeleton"], output["glyph"], example["target"])
-        row = side_by_side([shown(panel, self.schema) for panel in panels])
+        row = side_by_side([to_picture(panel, self.schema) for panel in panels])
         return Tile(row, f"style {class_name(example['style'], self.schema)}")
 
     def serving_inputs(self) -> dict[str, tf.TensorSpec]:
@@ -71,7 +86,43 @@ class Glyph(Task):
         outputs = self.predict(
             batch | {"style": tf.one_hot(batch["style"], self.schema.class_slots)}
         )
-        return {"image": rounded(to_pixels(outputs["glyph"], self.schema))}
+        return {"image": rounded(to_pixels(outputs["glyph"], self.spec))}
+
+    def predict_conditions(self, options: PredictOptions) -> Batch:
+        return {"style": slot_of("style", options.style, self.schema.classes)}
+
+    def predict_without_input(
+        self, serve: Serve, options: PredictOptions, has_input: bool
+    ) -> Predictions | None:
+        if not options.text:
+            if has_input:
+                return None
+            raise UserError("text=TEXT is missing.")
+        style, path = self.predict_conditions(options), options.font or options.assets / SOURCE_FONT
+        if not path.exists():
+            raise UserError(f"{path} does not exist. Give font=FILE, the data's source font.")
+        font, lines = Font(path), options.text.splitlines()
+        if lacking := sorted({c for c in options.text if not c.isspace() and not font.has(c)}):
+            raise UserError(f"The source font has no {', '.join(lacking)}.")
+
+        def glyph(character: str) -> np.ndarray:
+            if character.isspace():
+                return np.zeros(self.schema.image_shape, np.uint8)
+            source = font.render(character, GLYPH_SIDE)[..., None]
+            return serve(images=with_channels(source, self.schema.channels), **style)["image"]
+
+        rows = [np.hstack([glyph(c) for c in line.ljust(max(map(len, lines)))]) for line in lines]
+        return iter([("text", {"image": np.vstack(rows)})])
+
+    def warm_start_value(
+        self, name: str, fresh: np.ndarray, saved: np.ndarray, same_classes: bool
+    ) -> np.ndarray:
+        """The old styles are kept, and new ones follow them."""
+        if not name.startswith(PER_STYLE):
+            return super().warm_start_value(name, fresh, saved, same_classes)
+        shared = tuple(map(slice, np.minimum(fresh.shape, saved.shape)))
+        fresh[shared] = saved[shared]
+        return fresh
 
     def _judged(self, batch: Batch, glyphs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The patches' logits, and the style head's loss."""

@@ -2,19 +2,21 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import tensorflow as tf
 from keras import KerasTensor, layers
 from pydantic import NonNegativeInt, PositiveFloat
 
-from pipelines.errors import UserError
+from pipelines import metrics
+from pipelines.core.errors import UserError
+from pipelines.core.schema import Batch
 from pipelines.loading import Pipeline
+from pipelines.metrics.base import Metric
+from pipelines.metrics.landmarks import FailureRate
 from pipelines.models import QuickNet
 from pipelines.models.blocks import HEAD, conv_block
 from pipelines.pictures.examples import PREDICTED_POINTS, draw_points, tile_of
 from pipelines.pictures.grid import BAD, INK, Tile
-from pipelines.schema import Batch
-from pipelines.tasks.base import Predictor, Scores
+from pipelines.tasks.base import PredictFn
 from pipelines.tasks.headed import HeadedTask
 from pipelines.transforms import Draw
 
@@ -38,12 +40,14 @@ class Landmarks(HeadedTask):
         if isinstance(self.model, QuickNet):
             raise UserError("model=quick_net pools away where things lie. Use model=small_resnet.")
         # Flattened, not pooled: where a feature lies is the answer.
-        flat = layers.Dropout(self.model.dropout)(layers.Flatten()(conv_block(features, 32, 1)))
+        flat = layers.Dropout(self.model.dropout)(
+            layers.Flatten()(conv_block(features, "neck", 32, 1))
+        )
         self.last = layers.Dense(2 * count, kernel_initializer="zeros", name=HEAD, dtype="float32")
         points = self.last(layers.Rescaling(OFFSET_SCALE)(flat))
         return layers.Reshape((count, 2), dtype="float32")(points)
 
-    def study(self, pipeline: Pipeline) -> None:
+    def adapt_to_data(self, pipeline: Pipeline) -> None:
         wanted = min(MOST_FOR_MEAN_SHAPE, pipeline.count("train"))
         self.mean_shape = pipeline.first_examples("points", wanted).mean(axis=0)
         self.last.bias.assign(self.mean_shape.ravel())
@@ -55,15 +59,14 @@ class Landmarks(HeadedTask):
     def predict(self, batch: Batch) -> Batch:
         return {"points": self.network(batch["image"], training=False)}
 
-    def baselines(self) -> dict[str, Predictor]:
+    def baselines(self) -> dict[str, PredictFn]:
         return {"": lambda batch: {"points": tf.zeros_like(batch["points"]) + self.mean_shape}}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
         return {"nme": self._errors(outputs["points"], batch["points"])}
 
-    def summarize(self, scores: Scores) -> dict[str, float]:
-        failures = np.mean(scores["nme"] > self.failure_threshold)
-        return super().summarize(scores) | {"failure_rate": float(failures)}
+    def build_metrics(self) -> list[Metric]:
+        return [metrics.NME, FailureRate(self.failure_threshold), *super().build_metrics()]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         image = tile_of(example, self.schema).image

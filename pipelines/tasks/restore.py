@@ -1,21 +1,23 @@
 """Restoring a target image from a degraded input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import keras
 import tensorflow as tf
 from pydantic import NonNegativeFloat
 
-from pipelines.errors import UserError
+from pipelines import metrics
+from pipelines.core.errors import UserError
+from pipelines.core.schema import Batch
+from pipelines.metrics.base import Metric
+from pipelines.metrics.fidelity import psnr, ssim
 from pipelines.models import Restorer
-from pipelines.pictures.examples import shown
+from pipelines.pictures.examples import to_picture
 from pipelines.pictures.grid import Tile, side_by_side
-from pipelines.schema import Batch
-from pipelines.tasks.base import Predictor, Task
-from pipelines.tasks.fidelity import psnr, ssim
+from pipelines.tasks.base import PredictFn, Task
 from pipelines.transforms import Draw
-from pipelines.transforms.normalization import NORMALIZATIONS, Rescale, to_pixels
+from pipelines.transforms.normalization import Rescale, normalization_of, to_pixels
 from pipelines.transforms.pixels import rounded
 
 ERROR_FLOOR = 2.5e-4  # 36 dB; else the flattest crops would rule a logarithmic loss
@@ -36,12 +38,16 @@ class Restore(Task):
     vgg_layer: str = "block3_conv3"
 
     def build(self) -> dict[str, keras.Model]:
-        normalization = NORMALIZATIONS[self.schema.normalization]
+        normalization = normalization_of(self.schema.fields["target"])
         if not isinstance(normalization, Rescale):
             raise UserError("task=restore needs a normalization that can be undone, such as vgg.")
         self.normalization = normalization
+        given, wanted = (self.schema.fields[name] for name in ("input", "target"))
+        if replace(given, kind=wanted.kind, fill=wanted.fill) != wanted:
+            raise UserError("task=restore needs an input and a target of one size and form.")
+        self.spec = wanted
         span = 255 / normalization.deviation[0]
-        return {"model": self.model.network(self.schema.channels, span)}
+        return {"model": self.model.network(self.schema.image_shape[-1], span)}
 
     def prepare_to_train(self) -> None:
         if not self.perceptual:
@@ -77,19 +83,22 @@ class Restore(Task):
     def predict(self, batch: Batch) -> Batch:
         return {"output": self._restored(batch["input"], training=False)}
 
-    def baselines(self) -> dict[str, Predictor]:
+    def baselines(self) -> dict[str, PredictFn]:
         return {"": lambda batch: {"output": batch["input"]}}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
-        output, target = (to_pixels(x, self.schema) for x in (outputs["output"], batch["target"]))
+        output, target = (to_pixels(x, self.spec) for x in (outputs["output"], batch["target"]))
         return {"psnr": psnr(output, target), "ssim": ssim(output, target)}
+
+    def build_metrics(self) -> list[Metric]:
+        return [metrics.PSNR, metrics.SSIM, *super().build_metrics()]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         panels = (example["input"], output["output"], example["target"])
-        return Tile(side_by_side([shown(panel, self.schema) for panel in panels]))
+        return Tile(side_by_side([to_picture(panel, self.schema) for panel in panels]))
 
     def serve(self, batch: Batch) -> Batch:
-        return {"image": rounded(to_pixels(self.predict(batch)["output"], self.schema))}
+        return {"image": rounded(to_pixels(self.predict(batch)["output"], self.spec))}
 
     def _restored(self, images: tf.Tensor, training: bool) -> tf.Tensor:
         height, width = tf.unstack(tf.shape(images)[1:3])
@@ -98,5 +107,5 @@ class Restore(Task):
         return tf.ensure_shape(restored, images.shape)
 
     def _features(self, pixels: tf.Tensor) -> tf.Tensor:
-        rgb = tf.tile(pixels, [1, 1, 1, 3 // self.schema.channels])
+        rgb = tf.tile(pixels, [1, 1, 1, 3 // self.schema.image_shape[-1]])
         return tf.cast(self.vgg(keras.applications.vgg19.preprocess_input(rgb)), tf.float32)

@@ -1,5 +1,6 @@
 """Where a run's numbers and pictures go. Nothing here imports TensorFlow."""
 
+from pipelines.tracking.logger import Logger, RunInfo
 from pipelines.tracking.wandb_logger import Wandb
 
-__all__ = ["Wandb"]
+__all__ = ["Logger", "RunInfo", "Wandb"]

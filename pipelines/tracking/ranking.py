@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipelines.errors import UserError
+from pipelines.console.tables import print_table
+from pipelines.core.errors import UserError
 from pipelines.formats.spreadsheet import write_csv
-from pipelines.tables import print_table
 from pipelines.tracking.run_folder import RunFolder, find_runs
 
 NOT_SETTINGS = ("resume", "logger", "hydra", "sweep")
 COLUMNS = ("rank", "settings", "mean", "deviation", "runs", "failed", "unfinished")
 
 
-class Contest(NamedTuple):
+class Leaderboard(NamedTuple):
     """Runs are ranked against each other only where all of these agree."""
 
     dataset: str
@@ -31,7 +31,7 @@ class Contest(NamedTuple):
 class Summary:
     run: RunFolder
     name: str
-    contest: Contest
+    leaderboard: Leaderboard
     varied: dict[str, str]  # the overrides in which the runs differ
     results: dict[str, Any]
 
@@ -42,7 +42,7 @@ class Summary:
     @property
     def value(self) -> float | None:
         best = self.results.get("best") if self.status == "finished" else None
-        return best["metrics"][self.contest.objective] if best else None
+        return best["metrics"][self.leaderboard.objective] if best else None
 
     @property
     def settings(self) -> str:
@@ -93,24 +93,28 @@ def summaries(folder: Path) -> list[Summary]:
         results = run.results()
         dataset = origin["choices"].get("dataset") or "data"
         dataset += " (built-in sample)" if results.get("data") == "sample" else ""
-        contest = Contest(dataset, results.get("objective", ""), results.get("direction", ""))
+        leaderboard = Leaderboard(
+            dataset, results.get("objective", ""), results.get("direction", "")
+        )
         name = "/".join(run.path.relative_to(folder.absolute()).parts) or run.path.name
-        found.append(Summary(run, name, contest, {k: own[k] for k in varied if k in own}, results))
+        found.append(
+            Summary(run, name, leaderboard, {k: own[k] for k in varied if k in own}, results)
+        )
     return found
 
 
-def ranked(runs: list[Summary]) -> dict[Contest, list[Entry]]:
-    grouped: dict[Contest, dict[str, list[Summary]]] = defaultdict(lambda: defaultdict(list))
+def ranked(runs: list[Summary]) -> dict[Leaderboard, list[Entry]]:
+    grouped: dict[Leaderboard, dict[str, list[Summary]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
-        grouped[run.contest][run.settings].append(run)
+        grouped[run.leaderboard][run.settings].append(run)
     ranking = {}
-    for contest, groups in grouped.items():
-        sign = -1 if contest.direction == "maximize" else 1
+    for leaderboard, groups in grouped.items():
+        sign = -1 if leaderboard.direction == "maximize" else 1
         entries = [Entry(settings, members) for settings, members in groups.items()]
         scored = sorted(
             (e for e in entries if e.values), key=lambda e: sign * statistics.fmean(e.values)
         )
-        ranking[contest] = scored + [entry for entry in entries if not entry.values]
+        ranking[leaderboard] = scored + [entry for entry in entries if not entry.values]
     return ranking
 
 
@@ -119,13 +123,17 @@ def rows(entries: list[Entry]) -> list[list[object]]:
 
 
 def print_ranking(runs: list[Summary]) -> None:
-    for contest, entries in ranked(runs).items():
-        print_table(str(contest), COLUMNS, rows(entries))
+    for leaderboard, entries in ranked(runs).items():
+        print_table(str(leaderboard), COLUMNS, rows(entries))
 
 
 def write_ranking(path: Path, runs: list[Summary]) -> None:
-    table = [[*contest, *row] for contest, entries in ranked(runs).items() for row in rows(entries)]
-    write_csv(path, [[*Contest._fields, *COLUMNS], *table])
+    table = [
+        [*leaderboard, *row]
+        for leaderboard, entries in ranked(runs).items()
+        for row in rows(entries)
+    ]
+    write_csv(path, [[*Leaderboard._fields, *COLUMNS], *table])
 
 
 def _settings(origin: dict[str, Any]) -> dict[str, str]:

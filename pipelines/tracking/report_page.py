@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from pipelines import storage
-from pipelines.tracking.ranking import COLUMNS, Contest, Entry, Summary, ranked, rows
+from pipelines.system import storage
+from pipelines.tracking.ranking import COLUMNS, Entry, Leaderboard, Summary, ranked, rows
 
 MOST_ENTRIES_DRAWN = 10
 
@@ -25,24 +25,24 @@ def write_page(path: Path, title: str, runs: list[Summary]) -> None:
     environment.filters["cell"] = lambda value: (
         f"{value:.4g}" if isinstance(value, float) else value
     )
-    contests = [
+    leaderboards = [
         {
-            "title": str(contest),
+            "title": str(leaderboard),
             "rows": rows(entries),
-            "curves": _curves(contest, entries[:MOST_ENTRIES_DRAWN]),
+            "curves": _curves(leaderboard, entries[:MOST_ENTRIES_DRAWN]),
             "pictures": [_pictures(entry) for entry in entries[:MOST_ENTRIES_DRAWN]],
         }
-        for contest, entries in ranked(runs).items()
+        for leaderboard, entries in ranked(runs).items()
     ]
     template = environment.get_template("report.html")
     storage.write_text(
-        path, template.render(title=title, columns=COLUMNS, contests=contests, runs=runs)
+        path, template.render(title=title, columns=COLUMNS, leaderboards=leaderboards, runs=runs)
     )
 
 
-def _curves(contest: Contest, entries: list[Entry]) -> str:
+def _curves(leaderboard: Leaderboard, entries: list[Entry]) -> str:
     """Each line is the mean over seeds, in a band from the lowest to the highest."""
-    metrics = (contest.objective, "train/loss", "speed/input_wait")
+    metrics = (leaderboard.objective, "train/loss", "speed/input_wait")
     figure = Figure(figsize=(12, 3.6), layout="constrained")
     histories = [[line for run in entry.runs for line in run.run.history()] for entry in entries]
     for axes, metric in zip(figure.subplots(1, len(metrics)), metrics, strict=True):

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from PIL import Image
 from pydantic import TypeAdapter
 
-from pipelines import storage
-from pipelines.errors import UserError
+from pipelines.core.errors import UserError
+from pipelines.core.schema import Schema
 from pipelines.formats.spreadsheet import write_csv
-from pipelines.schema import Schema
+from pipelines.system import storage
 
 FORMAT = 1
 WRITTEN = (".hydra", "checkpoints", "images", "metrics.jsonl", "predictions.csv", "results.json")
@@ -66,25 +65,23 @@ class RunFolder:
         raise UserError(f"{self.path} has no {' or '.join(names)} checkpoint.")
 
     @property
-    def keepsakes(self) -> Path:
+    def assets(self) -> Path:
         return self.path / "keepsakes"
 
     @property
-    def can_resume(self) -> bool:
-        return self.checkpoint("last").exists()
+    def has_progress(self) -> bool:
+        """Whether it ever saved, even if the checkpoints are gone. Before that, nothing is lost."""
+        folder, results = self.path / "checkpoints", self.results() if self.is_run else {}
+        if any(folder.glob("[!.]*.npz*")) or results.get("step"):
+            return True
+        was_killed = results.get("status") == "running"
+        return was_killed and folder.exists() and not any(folder.glob(".*.partial"))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(timeout=0)
-        except Timeout as error:
-            raise UserError(f"Another process is training in {self.path}.") from error
-        try:
+        with storage.locked(self.path / ".lock", f"Another process is training in {self.path}."):
             yield
-        finally:
-            lock.release()
 
     def results(self) -> dict[str, Any]:
         return self._read("results.json")
@@ -119,14 +116,17 @@ class RunFolder:
             storage.flush_to_disk(file)
 
     def rewind(self, step: int) -> None:
-        """Forget what came after the checkpoint: it is about to happen again."""
-        kept = "".join(json.dumps(line) + "\n" for line in self.history() if line["step"] <= step)
-        storage.write_text(self.path / "metrics.jsonl", kept)
+        """Set aside what came after the checkpoint: it is about to happen again."""
+        lines = [(line["step"] <= step, json.dumps(line) + "\n") for line in self.history()]
+        if later := "".join(text for is_kept, text in lines if not is_kept):
+            with (self.path / "metrics.discarded.jsonl").open("a") as file:
+                file.write(later)
+        storage.write_text(self.path / "metrics.jsonl", "".join(t for kept, t in lines if kept))
         for _, drawn_at, path in self._pictures():
             if drawn_at > step:
                 path.unlink()
-        if step == 0:
-            self.checkpoint("best").unlink(missing_ok=True)
+        for leftover in self.path.glob("checkpoints/.*.partial"):
+            leftover.unlink()
 
     def write_picture(self, name: str, step: int, picture: Image.Image) -> None:
         with storage.atomic_file(self.path / "images" / f"{name}-{step:07d}.png") as file:

@@ -1,24 +1,41 @@
-"""Logging to the run folder and to W&B alike."""
+"""Logging to the run folder and to the logger alike."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Mapping
 
-from PIL import Image
-
+from pipelines.tracking.logger import Logger, Pictures, RunInfo
 from pipelines.tracking.run_folder import RunFolder
-from pipelines.tracking.wandb_logger import WandbRun
+
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
 class Tracker:
-    run: RunFolder
-    wandb: WandbRun | None
+    def __init__(self, run: RunFolder) -> None:
+        self.run = run
+        self.logger: Logger | None = None
+        self.has_failed = False
 
-    def log(
-        self, step: int, metrics: Mapping[str, float], pictures: Mapping[str, Image.Image]
-    ) -> None:
+    def start(self, logger: Logger | None, info: RunInfo) -> None:
+        self.logger = logger
+        self._tell(lambda logger: logger.start(info))
+
+    def log(self, step: int, metrics: Mapping[str, float], pictures: Pictures) -> None:
         self.run.append_metrics(step, metrics)
         for name, picture in pictures.items():
             self.run.write_picture(name, step, picture)
-        if self.wandb:
-            self.wandb.log(step, metrics, pictures)
+        self._tell(lambda logger: logger.log(step, metrics, pictures))
+
+    def finish(self) -> None:
+        self._tell(lambda logger: logger.finish(self.run.results()))
+
+    def _tell(self, call: Callable[[Logger], None]) -> None:
+        """Nothing that goes wrong in a logger costs the training."""
+        try:
+            if self.logger is not None:
+                call(self.logger)
+        except Exception as error:
+            if not self.has_failed:
+                log.warning(
+                    "%s failed; the run folder still has everything: %s", self.logger, error
+                )
+            self.has_failed = True

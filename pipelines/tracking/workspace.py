@@ -6,7 +6,7 @@ import wandb
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
-from pipelines.errors import UserError
+from pipelines.core.errors import UserError
 from pipelines.tracking.ranking import Summary
 
 
@@ -62,7 +62,7 @@ def _parallel_coordinates(runs: list[Summary]) -> list[panels.ParallelCoordinate
     # A config group is logged as its contents; its name is under `choices`.
     settings = [panels.Config(f"choices.{key}" if key in groups else key) for key in swept]
     plots = []
-    for objective in dict.fromkeys(run.contest.objective for run in runs if swept):
+    for objective in dict.fromkeys(run.leaderboard.objective for run in runs if swept):
         axes = [*settings, panels.SummaryMetric(f"best/{objective}")]
         columns = [panels.ParallelCoordinatesPlotColumn(metric=axis) for axis in axes]
         plots.append(panels.ParallelCoordinatesPlot(title=objective, columns=columns))

@@ -1,28 +1,29 @@
 """Checkpoints: one .npz file each, replaced whole.
 
-Arrays are named NETWORK/PART/NUMBER, where the part is weights, average or optimizer and the
-number is the variable's place in Keras's list. `state` is JSON: the format, and the standing.
+Arrays are named NETWORK/PART/VARIABLE, where the part is weights, average or optimizer. Format 1
+has a variable's place in Keras's list for its name. `state` is JSON: the format, and TrainerState.
 """
 
 import json
-import zipfile
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from pipelines import storage
-from pipelines.errors import UserError
+from pipelines.core.errors import UserError
+from pipelines.system import storage
+from pipelines.tracking.run_folder import RunFolder
 from pipelines.training.learner import Learner
 
-FORMAT = 1
+log = logging.getLogger(__name__)
+FORMAT = 2
 
 
 @dataclass
-class Standing:
+class TrainerState:
     """All that a run has to remember besides its variables."""
 
     step: int = 0
@@ -47,34 +48,44 @@ class Standing:
         }
 
 
-def save(path: Path, learners: Mapping[str, Learner], standing: Standing) -> None:
+class DamagedCheckpoint(UserError):
+    pass
+
+
+def save(run: RunFolder, name: str, learners: Mapping[str, Learner], state: TrainerState) -> None:
     arrays: dict[str, Any] = {
-        f"{name}/{part}/{number}": variable.numpy()
-        for name, learner in learners.items()
+        f"{network}/{part}/{key}": variable.numpy()
+        for network, learner in learners.items()
         for part, variables in learner.state().items()
-        for number, variable in enumerate(variables)
+        for key, variable in variables.items()
     }
-    with storage.atomic_file(path) as file:
-        np.savez(file, state=json.dumps({"format": FORMAT, **asdict(standing)}), **arrays)
+    backup = run.checkpoint("previous") if name == "last" else None
+    with storage.atomic_file(run.checkpoint(name), backup) as file:
+        np.savez(file, state=json.dumps({"format": FORMAT, **asdict(state)}), **arrays)
 
 
 class Checkpoint:
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            with path.open("rb") as file, np.load(file) as archive:
-                self.arrays = dict(archive)
-            state = json.loads(str(self.arrays.pop("state")))
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise UserError(f"{path} is damaged ({error}). Copy it again.") from error
-        storage.require_format(path, state.pop("format"), FORMAT)
-        self.standing = Standing(**state)
+        with path.open("rb") as file:
+            try:
+                with np.load(file) as archive:
+                    if name := archive.zip.testzip():
+                        raise ValueError(f"{name} has a wrong checksum")
+                    self.arrays = dict(archive)
+                state = json.loads(str(self.arrays.pop("state")))
+            except Exception as error:  # NumPy and zipfile raise many types on damaged files
+                raise DamagedCheckpoint(f"{path} is damaged ({error}).") from error
+        self.format = state.pop("format")
+        storage.require_format(path, self.format, FORMAT)
+        self.state = TrainerState(**state)
 
-    def part(self, network: str, part: str) -> list[np.ndarray]:
-        count = sum(name.startswith(f"{network}/{part}/") for name in self.arrays)
-        return [self.arrays[f"{network}/{part}/{number}"] for number in range(count)]
+    def part(self, network: str, part: str) -> dict[str, np.ndarray]:
+        prefix = f"{network}/{part}/"
+        found = {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
+        return {k: found[k] for k in sorted(found, key=int)} if self.format == 1 else found
 
-    def evaluated_weights(self, network: str) -> list[np.ndarray]:
+    def evaluated_weights(self, network: str) -> dict[str, np.ndarray]:
         return self.part(network, "average") or self.part(network, "weights")
 
     def restore(self, learners: Mapping[str, Learner]) -> None:
@@ -82,8 +93,62 @@ class Checkpoint:
             for part, variables in learner.state().items():
                 self.assign(variables, self.part(name, part))
 
-    def assign(self, variables: Sequence[tf.Variable], values: Sequence[np.ndarray]) -> None:
-        if [tuple(v.shape) for v in variables] != [value.shape for value in values]:
-            raise UserError(f"{self.path} does not fit the model. Has the model's code changed?")
-        for variable, value in zip(variables, values, strict=True):
-            variable.assign(value)
+    def assign(self, variables: Mapping[str, Any], saved: Mapping[str, np.ndarray]) -> None:
+        values = self.matched(variables, saved)
+        for name, variable in variables.items():
+            if tuple(variable.shape) != values[name].shape:
+                raise self.misfit(name, variable, values[name])
+            variable.assign(values[name])
+
+    def matched(
+        self, variables: Mapping[str, Any], saved: Mapping[str, np.ndarray]
+    ) -> Mapping[str, np.ndarray]:
+        """By name. Where names were not stored, or the layers were renamed, by order."""
+        if variables.keys() == saved.keys():
+            return saved
+        odd = next(name for name in (*variables, *saved) if (name in saved) != (name in variables))
+        if len(variables) != len(saved):
+            lacking = "" if self.format == 1 else f", and only one has {odd}"
+            counts = f"it has {len(saved)} arrays, the model {len(variables)}{lacking}"
+            raise UserError(f"{self.path} does not fit the model: {counts}.")
+        if self.format > 1:
+            log.warning("%s has no %s, so its arrays are taken in their order.", self.path, odd)
+        return dict(zip(variables, saved.values(), strict=True))
+
+    def misfit(self, name: str, variable: Any, value: np.ndarray) -> UserError:
+        shapes = f"{name} is {value.shape} there and {tuple(variable.shape)} here"
+        return UserError(f"{self.path} does not fit the model: {shapes}.")
+
+
+def newest_sound(run: RunFolder, tidy: bool) -> Checkpoint:
+    """To resume from. With `tidy`, it becomes the last, and damaged ones are set aside."""
+    newest, damaged = None, []
+    for path in map(run.checkpoint, ("last", "previous", "best")):
+        try:
+            found = Checkpoint(path)
+            newest = found if newest is None or found.state.step > newest.state.step else newest
+        except DamagedCheckpoint as error:
+            log.warning("%s", error)
+            damaged.append(path)
+        except FileNotFoundError:
+            continue
+    if newest is None:
+        raise UserError(
+            f"{run.path} has no sound checkpoint to go on from, and is left as it is. "
+            "Put one back in checkpoints/, or start again in another folder."
+        )
+    log.info("Resuming at step %d, from %s.", newest.state.step, newest.path.name)
+    if tidy:
+        for path in damaged:
+            path.replace(path.with_suffix(".npz.damaged"))
+        is_best = newest.state.best and newest.state.best["step"] == newest.state.step
+        if newest.path.stem != "last":
+            _copy(newest.path, run.checkpoint("last"))
+        if is_best and not run.checkpoint("best").exists():
+            _copy(newest.path, run.checkpoint("best"))
+    return newest
+
+
+def _copy(source: Path, destination: Path) -> None:
+    with storage.atomic_file(destination) as file:
+        file.write(source.read_bytes())

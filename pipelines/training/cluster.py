@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 import tensorflow as tf
 
-from pipelines.errors import UserError
+from pipelines.core.errors import UserError
 
 Value = TypeVar("Value")
 

@@ -1,18 +1,24 @@
 """One pass over a split, in which every example counts exactly once."""
 
+import operator
 from dataclasses import dataclass
+from functools import reduce
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from pipelines.errors import UserError
+from pipelines.console.progress import Progress
+from pipelines.core.errors import UserError
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Batch
 from pipelines.loading import Pipeline
+from pipelines.metrics.base import Scores, computed
 from pipelines.pictures.examples import examples_of
 from pipelines.pictures.grid import grid
-from pipelines.progress import Progress
-from pipelines.schema import Batch, Kind
-from pipelines.tasks.base import Predictor, Scores, Task
+from pipelines.tasks.base import PredictFn, Task
 from pipelines.training.cluster import Cluster
 
 
@@ -22,10 +28,11 @@ class Evaluation:
     split: str
     scores: Scores
     shown: list[tuple[Batch, Batch]]  # examples from all over the split, with their outputs
+    summary: dict[str, float]
 
+    @property
     def metrics(self) -> dict[str, float]:
-        found = self.task.summarize(self.scores)
-        return {k if "/" in k else f"{self.split}/{k}": value for k, value in found.items()}
+        return {k if "/" in k else f"{self.split}/{k}": v for k, v in self.summary.items()}
 
     def pictures(self) -> dict[str, Image.Image]:
         if not self.shown:
@@ -53,11 +60,11 @@ class Evaluator:
     def baselines(self) -> dict[str, float]:
         metrics: dict[str, float] = {}
         for prefix, predictor in self.task.baselines().items():
-            found = self.task.summarize(self._pass(self._on_devices(predictor), 0).scores)
+            found = self._pass(self._on_devices(predictor), 0).summary
             metrics |= {f"baseline/{prefix}{k}": v for k, v in found.items() if "/" not in k}
         return metrics
 
-    def _on_devices(self, predict: Predictor) -> Predictor:
+    def _on_devices(self, predict: PredictFn) -> PredictFn:
         """Splits a batch among this worker's devices. Workers do not wait for each other."""
         strategy, devices = self.cluster.strategy, len(self.cluster.devices)
 
@@ -82,10 +89,14 @@ class Evaluator:
         signature = [self.pipeline.schema.without_text(self.batches.element_spec)]
         return run if self.eager else tf.function(run, input_signature=signature)
 
-    def _pass(self, predict: Predictor, pictures: int) -> Evaluation:
+    def _pass(self, predict: PredictFn, pictures: int) -> Evaluation:
         schema, count = self.pipeline.schema, self.pipeline.count(self.split)
         # Stepping by the golden ratio cannot fall in with a pattern in the files' order.
         wanted = np.argsort(np.arange(count) * 0.6180339887 % 1)[:pictures]
+        # A task with its own `summarize` needs every score of every example.
+        adds_up = type(self.task).summarize is Task.summarize
+        metrics = self.task.build_metrics() if adds_up else []
+        states: list[Any] = []
         parts: list[Scores] = []
         shown: list[tuple[Batch, Batch]] = []
         with Progress(f"Evaluating on {self.split}", count) as progress:
@@ -95,19 +106,26 @@ class Evaluator:
                 part["index"] = batch["index"].numpy()
                 for name in schema.named(Kind.TEXT):
                     part[name] = np.array([text.decode() for text in batch[name].numpy()], object)
-                parts.append(part)
+                states = _added(states, [metric.measure(part) for metric in metrics])
+                parts.append({k: v for k, v in part.items() if v.ndim <= 2 or not adds_up})
                 if len(rows := np.flatnonzero(np.isin(part["index"], wanted))):
                     shown += zip(_rows(batch, rows), _rows(found["outputs"], rows), strict=True)
                 progress.advance(len(part["index"]) * self.cluster.workers)
-        everyone = self.cluster.gather((parts, shown))
-        parts = [part for theirs, _ in everyone for part in theirs]
-        if not parts:
+        all_parts, all_shown, all_states = zip(
+            *self.cluster.gather((parts, shown, states)), strict=True
+        )
+        if not (parts := list(chain(*all_parts))):
             raise UserError(f"No example of {self.split} loads. Run `pipelines check`.")
-        scores = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        order = np.argsort(scores["index"])
-        shown = [pair for _, theirs in everyone for pair in theirs]
-        shown.sort(key=lambda pair: pair[0]["index"])
-        return Evaluation(self.task, self.split, {k: v[order] for k, v in scores.items()}, shown)
+        order = np.argsort(np.concatenate([part["index"] for part in parts]))
+        scores = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+        shown = sorted(chain(*all_shown), key=lambda pair: pair[0]["index"])
+        states = reduce(_added, all_states)
+        summary = computed(metrics, states) if adds_up else self.task.summarize(scores)
+        return Evaluation(self.task, self.split, scores, shown, summary)
+
+
+def _added(states: list[Any], more: list[Any]) -> list[Any]:
+    return list(map(operator.add, states, more)) if states and more else states or more
 
 
 def _rows(batch: Batch, rows: np.ndarray) -> list[Batch]:

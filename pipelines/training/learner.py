@@ -1,12 +1,14 @@
 """One network in training: its optimizer, and the average of its weights."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from pipelines.settings import TrainerSettings
+from pipelines.core.settings import TrainerSettings
 
 
 class Learner:
@@ -32,9 +34,12 @@ class Learner:
         self.weights = [weight.value for weight in network.weights]
         self.average = [tf.Variable(w, trainable=False) for w in self.weights if average_decay]
 
-    def state(self) -> dict[str, list[tf.Variable]]:
-        optimizer = [variable.value for variable in self.optimizer.variables]
-        return {"weights": self.weights, "average": self.average, "optimizer": optimizer}
+    def state(self) -> dict[str, dict[str, tf.Variable]]:
+        weights = by_name(self.network.weights)
+        # An optimizer's own name is numbered by how many came before it.
+        slots = by_name(self.optimizer.variables, lambda variable: variable.name)
+        average = dict(zip(weights, self.average, strict=False))
+        return {"weights": weights, "average": average, "optimizer": slots}
 
     def restart_average(self) -> None:
         for average, weight in zip(self.average, self.weights, strict=False):
@@ -73,3 +78,15 @@ class Learner:
         finally:
             for weight, value in zip(self.weights, own, strict=False):
                 weight.assign(value)
+
+
+def by_name(
+    variables: Sequence[keras.Variable], name_of: Callable[[Any], str] = lambda each: each.path
+) -> dict[str, tf.Variable]:
+    """Keras lets names repeat, as in two copies of one backbone, so later ones are numbered."""
+    seen: Counter[str] = Counter()
+    named = {}
+    for name, variable in zip(map(name_of, variables), variables, strict=True):
+        seen[name] += 1
+        named[name if seen[name] == 1 else f"{name}#{seen[name]}"] = variable.value
+    return named

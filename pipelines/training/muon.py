@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 
-from pipelines.errors import UserError
+from pipelines.core.errors import UserError
 
 # Each round of this quintic moves every singular value towards 1, and a rough result will do.
 QUINTIC = (3.4445, -4.7750, 2.0315)
@@ -37,7 +37,12 @@ class MuonOptimizer(keras.optimizers.Optimizer):
             )
         self.velocities = [self.add_variable_from_reference(v, "velocity") for v in variables]
         # A kernel's norm as the first step finds it, or else Adam's mean square of the gradient.
-        self.sizes = [self.add_variable(() if v.ndim == 4 else v.shape) for v in variables]
+        self.sizes = [
+            self.add_variable(
+                () if v.ndim == 4 else v.shape, name=f"{v.path}_size".replace("/", "_")
+            )
+            for v in variables
+        ]
 
     def update_step(self, gradient: tf.Tensor, variable: tf.Variable, rate: tf.Tensor) -> None:
         number = self._get_variable_index(variable)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 from pydantic import NonNegativeFloat
 
-from pipelines.settings import Fraction, Probability
+from pipelines.core.settings import Fraction, Probability
 from pipelines.training.muon import MuonOptimizer
 
 
@@ -24,7 +24,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Rates(LearningRateSchedule):
+class LearningRate(LearningRateSchedule):
     """Keras's own warm-up spends its first step at a rate of 0."""
 
     schedule: Schedule

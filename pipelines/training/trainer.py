@@ -9,26 +9,26 @@ from contextlib import closing
 import numpy as np
 from PIL import Image
 
-from pipelines.errors import UserError, suggestion
-from pipelines.interruption import Interrupted, StopRequest
+from pipelines.console.progress import Progress
+from pipelines.core.errors import UserError, suggestion
+from pipelines.core.schema import Batch
+from pipelines.core.settings import TrainerSettings
 from pipelines.loading import Pipeline
 from pipelines.pictures.examples import examples_of, tile_of
 from pipelines.pictures.grid import grid
-from pipelines.progress import Progress
-from pipelines.schema import Batch
-from pipelines.settings import TrainerSettings
+from pipelines.system.signals import Interrupted, StopRequest
 from pipelines.tasks import Task
 from pipelines.tracking.tracker import Tracker
 from pipelines.training import checkpoints
-from pipelines.training.checkpoints import Checkpoint, Standing
+from pipelines.training.checkpoints import Checkpoint, TrainerState
 from pipelines.training.cluster import Cluster
 from pipelines.training.evaluation import Evaluation, Evaluator
+from pipelines.training.intervals import Intervals
 from pipelines.training.learner import Learner
-from pipelines.training.optimizers import Optimizer, Rates, Schedule
+from pipelines.training.optimizers import LearningRate, Optimizer, Schedule
 from pipelines.training.profiling import Profiler
-from pipelines.training.speed import Speed
-from pipelines.training.stepping import Stepper, is_finite
-from pipelines.training.timetable import Timetable
+from pipelines.training.throughput import Throughput
+from pipelines.training.train_step import TrainStep, is_finite
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +47,9 @@ class Trainer:
         self.pipeline = pipeline
         self.cluster = cluster
         self.settings = settings
-        self.timetable = Timetable(settings, pipeline.steps_per_epoch, cluster.has_gpu)
-        self.rates = Rates(schedule, optimizer.learning_rate, self.timetable.total)
-        self.standing = Standing()
+        self.intervals = Intervals(settings, pipeline.steps_per_epoch, cluster.has_gpu)
+        self.rates = LearningRate(schedule, optimizer.learning_rate, self.intervals.total)
+        self.state = TrainerState()
         with cluster.strategy.scope():
             task.prepare_to_train()
             self.learners = {
@@ -62,57 +62,65 @@ class Trainer:
                 )
                 for name, network in task.networks.items()
             }
-        self.stepper = Stepper(task, self.learners, pipeline, cluster, settings)
+        self.train_step = TrainStep(task, self.learners, pipeline, cluster, settings)
         self.evaluator = None
         if "val" in pipeline.data.splits:
             self.evaluator = Evaluator(task, pipeline, cluster, "val", settings.eager)
-        task.study(pipeline)
+        task.adapt_to_data(pipeline)
 
     def measure_baselines(self) -> None:
         if self.evaluator:
-            self.standing.baselines = self.evaluator.baselines()
+            self.state.baselines = self.evaluator.baselines()
+
+    def check_objective(self) -> None:
+        objective = self.task.objective
+        known = {f"val/{metric.name}" for metric in self.task.build_metrics() if metric.direction}
+        known |= {name.replace("baseline/", "val/") for name in self.state.baselines}
+        if self.evaluator and objective not in known:
+            # Only an evaluation shows the names that depend on the data, or on a `summarize`.
+            _require_metric(objective, self.evaluator.run().metrics | self.state.baselines)
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        standing, total = checkpoint.standing, self.timetable.total
-        ends_here = standing.step == total and standing.evaluated_at == total
-        if standing.step >= total and not ends_here:
-            raise UserError(f"The run is at step {standing.step}, so it cannot end at {total}.")
+        state, total = checkpoint.state, self.intervals.total
+        ends_here = state.step == total and state.evaluated_at == total
+        if state.step >= total and not ends_here:
+            raise UserError(f"The run is at step {state.step}, so it cannot end at {total}.")
         checkpoint.restore(self.learners)
-        self.standing = standing
-        self.pipeline.faults.skipped.update(standing.skipped)
-        self.pipeline.faults.repaired.update(standing.repaired)
+        self.state = state
+        self.pipeline.bad_examples.skipped.update(state.skipped)
+        self.pipeline.bad_examples.repaired.update(state.repaired)
 
     @property
     def stopped_early(self) -> bool:
-        patience, standing = self.settings.patience or math.inf, self.standing
-        return standing.since_best >= patience and standing.step < self.timetable.total
+        patience, state = self.settings.patience or math.inf, self.state
+        return state.since_best >= patience and state.step < self.intervals.total
 
     def train(self, tracker: Tracker | None, stop: StopRequest) -> None:
         """Workers other than the chief have no tracker, and write nothing."""
-        standing, timetable = self.standing, self.timetable
-        if len(set(self.cluster.gather(standing.step))) > 1:
+        state, intervals = self.state, self.intervals
+        if len(set(self.cluster.gather(state.step))) > 1:
             raise UserError("The workers are at different steps. They must share the run folder.")
-        if standing.step == 0:
+        if state.step == 0:
             for learner in self.learners.values():
                 learner.restart_average()
-        batches = self.stepper.batches(standing.step)
-        speed = Speed(self.pipeline.batch_size)
+        batches = self.train_step.batches(state.step)
+        speed = Throughput(self.pipeline.batch_size)
         stop.deferred = True
         profiler = Profiler(
             tracker.run.path / "profile" if tracker and self.settings.profile else None
         )
-        with Progress("Training", timetable.total, standing.step) as progress, closing(profiler):
-            while standing.step < timetable.total and not self.stopped_early:
-                count = timetable.steps_from(standing.step)
+        with Progress("Training", intervals.total, state.step) as progress, closing(profiler):
+            while state.step < intervals.total and not self.stopped_early:
+                count = intervals.steps_from(state.step)
                 loss = self._take_steps(batches, count, speed)
                 profiler.after_call()
                 progress.advance(count, f"loss {loss:.4g}, {speed.describe()}")
-                if timetable.logs_at(standing.step):
+                if intervals.logs_at(state.step):
                     self._log(tracker, speed)
                 asked = max(self.cluster.gather(stop.number or 0))
-                if asked or timetable.saves_at(standing.step) or self.stopped_early:
+                if asked or intervals.saves_at(state.step) or self.stopped_early:
                     self._save(tracker, "last")
-                if asked and standing.step < timetable.total:
+                if asked and state.step < intervals.total:
                     raise Interrupted(asked)
         if self.stopped_early:
             objective, patience = self.task.objective, self.settings.patience
@@ -120,63 +128,63 @@ class Trainer:
                 "Stopped early: no better %s in trainer.patience=%s tries.", objective, patience
             )
 
-    def _take_steps(self, batches: Iterator[Batch], count: int, speed: Speed) -> float:
-        standing = self.standing
+    def _take_steps(self, batches: Iterator[Batch], count: int, speed: Throughput) -> float:
+        state = self.state
         started = time.perf_counter()
-        steps = self.stepper.run(batches, standing.step, count)
+        steps = self.train_step.run(batches, state.step, count)
         speed.add(count, time.perf_counter() - started, steps.waited)
         for losses in steps.losses:
             if not is_finite(losses):
-                raise _diverged("The loss is", standing.step + 1)
-            standing.step += 1
-            standing.summed_steps += 1
+                raise _diverged("The loss is", state.step + 1)
+            state.step += 1
+            state.summed_steps += 1
             for name, value in losses.items():
-                standing.loss_sums[name] = standing.loss_sums.get(name, 0.0) + value
+                state.loss_sums[name] = state.loss_sums.get(name, 0.0) + value
         return steps.losses[-1]["loss"]
 
-    def _log(self, tracker: Tracker | None, speed: Speed) -> None:
+    def _log(self, tracker: Tracker | None, speed: Throughput) -> None:
         """One line a step: losses, speed, and the evaluation if one is due."""
-        standing = self.standing
-        line = {f"train/{k}": v / standing.summed_steps for k, v in standing.loss_sums.items()}
-        standing.loss_sums, standing.summed_steps = {}, 0
-        line["train/learning_rate"] = float(self.rates(standing.step - 1))
-        line["epoch"] = standing.step / self.pipeline.steps_per_epoch
+        state = self.state
+        line = {f"train/{k}": v / state.summed_steps for k, v in state.loss_sums.items()}
+        state.loss_sums, state.summed_steps = {}, 0
+        line["train/learning_rate"] = float(self.rates(state.step - 1))
+        line["epoch"] = state.step / self.pipeline.steps_per_epoch
         line |= speed.take_metrics()
         pictures: dict[str, Image.Image] = {}
-        if self.timetable.evaluates_at(standing.step):
-            evaluation = self._evaluate(tracker)
-            line |= standing.metrics
-            log.info("%s", _headline(standing.step, line))
-            is_last = standing.step == self.timetable.total or self.stopped_early
-            if tracker and (is_last or self.timetable.draws_at(standing.evaluations)):
+        if self.intervals.evaluates_at(state.step):
+            evaluation = self._evaluate()
+            line |= state.metrics
+            log.info("%s", _headline(state.step, line))
+            is_last = state.step == self.intervals.total or self.stopped_early
+            if tracker and (is_last or self.intervals.draws_at(state.evaluations)):
                 pictures = self._pictures(evaluation)
             if tracker and evaluation and is_last:
                 tracker.run.write_tables(self.task.tables(evaluation.scores))
         if tracker:
-            tracker.log(standing.step, line, pictures)
+            tracker.log(state.step, line, pictures)
+        # After the line, so that a run can resume from this checkpoint too.
+        if state.best and state.best["step"] == state.step:
+            self._save(tracker, "best")
 
-    def _evaluate(self, tracker: Tracker | None) -> Evaluation | None:
-        standing = self.standing
-        standing.evaluated_at = standing.step
-        standing.evaluations += 1
+    def _evaluate(self) -> Evaluation | None:
+        state = self.state
+        state.evaluated_at = state.step
+        state.evaluations += 1
         if self.evaluator is None:
             return None
         self._agree_on_statistics()
         with next(iter(self.learners.values())).averaged():
             evaluation = self.evaluator.run(self.settings.pictures)
-        standing.metrics = evaluation.metrics() | standing.baselines
-        standing.since_best += 1
-        if self._is_best(standing.metrics):
-            standing.best = {"step": standing.step, "metrics": standing.metrics}
-            standing.since_best = 0
-            self._save(tracker, "best")
+        state.metrics = evaluation.metrics | state.baselines
+        state.since_best += 1
+        if self._is_best(state.metrics):
+            state.best = {"step": state.step, "metrics": state.metrics}
+            state.since_best = 0
         return evaluation
 
     def _is_best(self, metrics: dict[str, float]) -> bool:
-        objective, best = self.task.objective, self.standing.best
-        if objective not in metrics:
-            hint = suggestion(objective, metrics)
-            raise UserError(f"task.objective={objective} is not a metric of this task.{hint}")
+        objective, best = self.task.objective, self.state.best
+        _require_metric(objective, metrics)
         sign = 1 if self.task.direction == "maximize" else -1
         return sign * metrics[objective] > (
             sign * best["metrics"][objective] if best else -math.inf
@@ -185,7 +193,7 @@ class Trainer:
     def _pictures(self, evaluation: Evaluation | None) -> dict[str, Image.Image]:
         if not self.settings.pictures:
             return {}
-        step = 0 if self.settings.overfit else self.standing.step - 1
+        step = 0 if self.settings.overfit else self.state.step - 1
         examples = examples_of(self.pipeline.batch_at(step))[: self.settings.pictures]
         tiles = [tile_of(example, self.pipeline.schema) for example in examples]
         return {"batch": grid(tiles)} | (evaluation.pictures() if evaluation else {})
@@ -201,15 +209,22 @@ class Trainer:
             variable.assign(value)
 
     def _save(self, tracker: Tracker | None, name: str) -> None:
-        standing, faults = self.standing, self.pipeline.faults
+        state, faults = self.state, self.pipeline.bad_examples
         weights = (weight for learner in self.learners.values() for weight in learner.weights)
         if not all(np.isfinite(weight.numpy()).all() for weight in weights):
-            raise _diverged("The weights are", standing.step)
-        standing.skipped, standing.repaired = sorted(faults.skipped), sorted(faults.repaired)
+            raise _diverged("The weights are", state.step)
+        state.skipped, state.repaired = sorted(faults.skipped), sorted(faults.repaired)
         if tracker:
-            checkpoints.save(tracker.run.checkpoint(name), self.learners, standing)
+            checkpoints.save(tracker.run, name, self.learners, state)
         if tracker and name == "last":
-            tracker.run.update_results(**standing.results())
+            tracker.run.update_results(**state.results())
+
+
+def _require_metric(objective: str, metrics: dict[str, float]) -> None:
+    if objective not in metrics:
+        own = ", ".join(name for name in metrics if name.startswith("val/"))
+        hint = suggestion(objective, metrics) or f" It has {own}."
+        raise UserError(f"task.objective={objective} is not a metric of this task.{hint}")
 
 
 def _diverged(subject: str, step: int) -> UserError:

@@ -5,7 +5,8 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from pipelines.schema import Batch, Kind, Schema, Size
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Batch, Schema, Size
 
 Entry: TypeAlias = tf.Tensor | float
 
@@ -36,6 +37,11 @@ def similarity(
     x += centre_x - cos * centre_x - sin * centre_y
     y += centre_y + sin * centre_x - cos * centre_y
     return matrices(degrees, xx=cos, xy=sin, x=x, yx=-sin, yy=cos, y=y)
+
+
+def at_scale(maps: tf.Tensor, scale: int) -> tf.Tensor:
+    """The same maps, for an image that is so many times the frame's size."""
+    return maps if scale == 1 else maps * [1.0, 1.0, float(scale)]
 
 
 def moved_points(batch: Batch, maps: tf.Tensor, schema: Schema) -> Batch:

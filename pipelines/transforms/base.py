@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from pipelines.schema import Batch, Kind, Schema, Size
+from pipelines.core.fields import FieldSpec
+from pipelines.core.schema import Batch, Schema, Size
 from pipelines.transforms import affine, warping
 from pipelines.transforms.draw import Draw
 
@@ -45,7 +46,7 @@ class Transform(ABC):
 
 
 class Geometric(Transform):
-    """Moves every image, mask and point alike. What comes in from outside is black."""
+    """Moves every image, mask and point alike. What comes in from outside is the field's fill."""
 
     stage = Stage.GEOMETRY
 
@@ -56,15 +57,16 @@ class Geometric(Transform):
     def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:
         return self.matrices(draw, schema.fixed_size)
 
-    def resample(self, images: tf.Tensor, matrices: tf.Tensor, kind: Kind) -> tf.Tensor:
+    def resample(self, images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
         # Not fused: beside a flip, XLA would work out the warp twice.
-        warp = warping.nearest if kind is Kind.MASK else warping.bilinear
-        return warp(images, matrices)
+        warp = warping.nearest if spec.warps_by_nearest else warping.bilinear
+        return warp(images, matrices, spec.fill)
 
     def apply(self, batch: Batch, parameters: tf.Tensor, schema: Schema) -> Batch:
+        specs = {name: schema.fields[name] for name in schema.images}
         images = {
-            name: self.resample(batch[name], parameters, schema.kinds[name])
-            for name in schema.images
+            name: self.resample(batch[name], affine.at_scale(parameters, spec.scale), spec)
+            for name, spec in specs.items()
         }
         return images | affine.moved_points(batch, parameters, schema)
 
@@ -79,13 +81,13 @@ class Colour(Transform):
         """Float images on the 0-255 scale."""
 
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
-        names = schema.named(Kind.INPUT, Kind.TARGET)
-        images = {name: tf.cast(batch[name], tf.float32) for name in names}
-        return {name: self.recolour(images[name], images[names[0]], parameters) for name in names}
+        images = {name: tf.cast(batch[name], tf.float32) for name in schema.coloured}
+        pairs = schema.coloured.items()
+        return {name: self.recolour(images[name], images[by], parameters) for name, by in pairs}
 
 
 class Corruption(Transform):
     """Damages inputs, and leaves what the model must produce."""
 
     def objection(self, schema: Schema) -> str | None:
-        return None if schema.named(Kind.INPUT) else "the images are targets, not inputs"
+        return None if schema.inputs else "the images are targets, not inputs"

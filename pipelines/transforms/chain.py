@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pipelines.errors import UserError
-from pipelines.schema import Batch, Schema
+from pipelines.core.errors import UserError
+from pipelines.core.schema import Batch, Schema
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.framing import Crop
 from pipelines.transforms.linear import Linear, apply_together
-from pipelines.transforms.normalization import NORMALIZATIONS
+from pipelines.transforms.normalization import normalization_of
 from pipelines.transforms.pixels import compiled
 
 
@@ -37,7 +37,9 @@ class Chain:
         if len(crops) > 1:
             raise UserError(f"{' and '.join(crops)} both choose the crop. Set one to null.")
         self.crop = next(iter(crops.values()), None)
-        steps["normalize"] = NORMALIZATIONS[schema.normalization]
+        for name in schema.images:
+            if (normalization := normalization_of(schema.fields[name])) not in steps.values():
+                steps[f"normalize {name}" if "normalize" in steps else "normalize"] = normalization
         self.steps = dict(sorted(steps.items(), key=lambda step: step[1].stage))
         # XLA compiles anew for each shape, which padded batches change every step.
         runs = itertools.groupby(self.steps, lambda name: self.steps[name].fuses and schema.size)

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 from pydantic import NonNegativeFloat
 
-from pipelines.schema import Batch, Kind, Schema
+from pipelines.core.schema import Batch, Schema
 from pipelines.transforms.base import Colour, Corruption, Stage
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.linear import Line, LinearColour
@@ -84,8 +84,7 @@ class Noise(Corruption):
     deviation: NonNegativeFloat = 0.1  # on the 0-1 scale
 
     def parameters(self, draw: Draw, schema: Schema) -> Batch:
-        shape = (*schema.fixed_size, schema.channels)
-        return {name: draw.normal(shape) for name in schema.named(Kind.INPUT)}
+        return {name: draw.normal(schema.shape_of(name)) for name in schema.inputs}
 
     def apply(self, batch: Batch, noise: Batch, schema: Schema) -> Batch:
         scale = 255 * self.deviation

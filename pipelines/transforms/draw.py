@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from pipelines import storage
+from pipelines.system import storage
 
 PHILOX = 1
 VALUES_PER_COUNTER = 4

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import tensorflow as tf
 from pydantic import PositiveFloat
 
-from pipelines.schema import Batch, Kind, Schema
-from pipelines.settings import Probability
+from pipelines.core.schema import Batch, Schema
+from pipelines.core.settings import Probability
 from pipelines.transforms.base import Corruption, Stage
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.pixels import inside
@@ -42,6 +42,6 @@ class Erase(Corruption):
 
     def apply(self, batch: Batch, boxes: Boxes, schema: Schema) -> Batch:
         return {
-            name: tf.where(inside(*boxes, batch[name]), 0.0, batch[name])
-            for name in schema.named(Kind.INPUT)
+            name: tf.where(inside(*boxes, batch[name], schema.fields[name].scale), 0.0, batch[name])
+            for name in schema.inputs
         }

@@ -1,7 +1,7 @@
 """Cutting images of any size to one size.
 
 This runs in NumPy as a batch is read, so that only the pixels inside each window are copied.
-A window is top, left, height, width; where it passes the image's edge, it is black.
+A window is top, left, height, width; where it passes the image's edge, it has the field's fill.
 """
 
 import math
@@ -14,9 +14,10 @@ import numpy as np
 import tensorflow as tf
 from pydantic import PositiveFloat
 
-from pipelines.arrays import aligned_array
-from pipelines.schema import Size
-from pipelines.transforms.resizing import Method, resize
+from pipelines.core.fields import PLAIN_IMAGE, FieldSpec
+from pipelines.core.schema import Size, scaled
+from pipelines.system.arrays import aligned_array
+from pipelines.transforms.resizing import Method, method_for, resize
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,32 +40,41 @@ class Frame:
         corners = np.trunc(slack / 2).astype(int) * (self.anchor == "centre")
         return np.hstack([corners, np.broadcast_to(self.extent, sizes.shape)])
 
-    def cut(self, images: Sequence[np.ndarray], windows: np.ndarray) -> np.ndarray:
-        batch = aligned_array((len(images), *self.size, images[0].shape[-1]), np.uint8)
-        for slot, image, window in zip(batch, images, windows.tolist(), strict=True):
-            part = _window_of(image, *window)
-            slot[:] = part if part.shape == slot.shape else resize(part, self.size, self.method)
+    def cut(
+        self, images: Sequence[np.ndarray], windows: np.ndarray, spec: FieldSpec = PLAIN_IMAGE
+    ) -> np.ndarray:
+        size, method = scaled(self.size, spec.scale), method_for(spec, self.method)
+        batch = aligned_array((len(images), *size, images[0].shape[-1]), np.uint8)
+        for slot, image, window in zip(batch, images, (windows * spec.scale).tolist(), strict=True):
+            part = _window_of(image, window, spec.fill)
+            slot[:] = part if part.shape == slot.shape else resize(part, size, method)
         return batch
 
-    def cut_in_graph(self, image: tf.Tensor) -> tf.Tensor:
+    def cut_in_graph(self, image: tf.Tensor, spec: FieldSpec = PLAIN_IMAGE) -> tf.Tensor:
         """What `windows` and `cut` do to one image, as ops that can be exported."""
-        height, width = self.extent
-        if self.anchor == "whole":
-            return resize(image, self.size, self.method)
-        if self.anchor == "centre":
-            image = tf.image.resize_with_crop_or_pad(image, height, width)
-        else:
-            image = tf.image.pad_to_bounding_box(image[:height, :width], 0, 0, height, width)
-        return image if self.extent == self.size else resize(image, self.size, self.method)
+        if self.anchor != "whole":
+            extent = tf.constant(self.extent)
+            slack = tf.shape(image)[:2] // spec.scale - extent
+            corner = tf.truncatediv(slack, 2) * int(self.anchor == "centre")
+            (top, left), (height, width) = (tf.unstack(x * spec.scale) for x in (corner, extent))
+            image = image[tf.maximum(top, 0) : top + height, tf.maximum(left, 0) : left + width]
+            before = tf.maximum(-corner * spec.scale, 0)
+            after = extent * spec.scale - before - tf.shape(image)[:2]
+            padding = tf.pad(tf.stack([before, after], axis=1), [[0, 1], [0, 0]])
+            image = tf.pad(image, padding, constant_values=spec.fill)
+            if self.extent == self.size:
+                return image
+        return resize(image, scaled(self.size, spec.scale), method_for(spec, self.method))
 
 
-def _window_of(image: np.ndarray, top: int, left: int, height: int, width: int) -> np.ndarray:
+def _window_of(image: np.ndarray, window: list[int], fill: int) -> np.ndarray:
+    top, left, height, width = window
     part = image[max(top, 0) : top + height, max(left, 0) : left + width]
     if part.shape[:2] == (height, width):
         return part
     above, before = max(-top, 0), max(-left, 0)
     below, after = height - above - part.shape[0], width - before - part.shape[1]
-    return np.pad(part, [(above, below), (before, after), (0, 0)])
+    return np.pad(part, [(above, below), (before, after), (0, 0)], constant_values=fill)
 
 
 class Crop(ABC):

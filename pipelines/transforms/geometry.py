@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import tensorflow as tf
 from pydantic import NonNegativeFloat, NonNegativeInt
 
-from pipelines.schema import Batch, Kind, Schema, Size
-from pipelines.settings import Fraction, Probability
+from pipelines.core.fields import FieldSpec, Kind
+from pipelines.core.schema import Batch, Schema, Size
+from pipelines.core.settings import Fraction, Probability
 from pipelines.transforms import affine
 from pipelines.transforms.base import Geometric, Stage, Transform
 from pipelines.transforms.draw import Draw
@@ -34,9 +35,9 @@ class Flip(Transform):
         return draw.bernoulli(self.probability)
 
     def apply(self, batch: Batch, flipped: tf.Tensor, schema: Schema) -> Batch:
-        def image(images: tf.Tensor) -> tf.Tensor:
+        def image(images: tf.Tensor, scale: int) -> tf.Tensor:
             if schema.size is None:  # the padding stays on the right
-                widths = tf.where(flipped, batch["size"][:, 1], 0)
+                widths = tf.where(flipped, batch["size"][:, 1] * scale, 0)
                 return tf.reverse_sequence(images, widths, seq_axis=2, batch_axis=0)
             return tf.where(per_image(flipped), tf.reverse(images, [2]), images)
 
@@ -44,13 +45,13 @@ class Flip(Transform):
             twins = tf.gather(points, schema.mirror_map, axis=1)
             return tf.where(flipped[:, None, None], twins * [-1.0, 1.0] + [1.0, 0.0], points)
 
-        changed = {name: image(batch[name]) for name in schema.images}
+        changed = {name: image(batch[name], schema.fields[name].scale) for name in schema.images}
         return changed | {name: points(batch[name]) for name in schema.named(Kind.POINTS)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Shift(Geometric):
-    """Pad with black, then crop back to size at a random place."""
+    """Pad, then crop back to size at a random place."""
 
     fuses = True
 
@@ -60,11 +61,13 @@ class Shift(Geometric):
         shift = tf.cast(draw.integer(2 * self.padding + 1, [2]) - self.padding, tf.float32)
         return affine.matrices(shift[:, 0], x=shift[:, 0], y=shift[:, 1])
 
-    def resample(self, images: tf.Tensor, matrices: tf.Tensor, kind: Kind) -> tf.Tensor:
+    def resample(self, images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
         """Whole rows, then places along them: several times quicker than pixel by pixel."""
         _, height, width, channels = images.shape
-        left, top = tf.split(self.padding - tf.cast(matrices[:, :, 2], tf.int32), 2, axis=1)
-        rows = tf.pad(as_rows(images), [[0, 0], [self.padding] * 2, [self.padding * channels] * 2])
+        padding = self.padding * spec.scale
+        left, top = tf.split(padding - tf.cast(matrices[:, :, 2], tf.int32), 2, axis=1)
+        border = [[0, 0], [padding] * 2, [padding * channels] * 2]
+        rows = tf.pad(as_rows(images), border, constant_values=spec.fill)
         rows = tf.gather(rows, top + tf.range(height), batch_dims=1)
         places = left * channels + tf.range(width * channels)
         return like(tf.gather(rows, places, axis=2, batch_dims=1), images)

@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pipelines.schema import Batch, Kind, Schema
+from pipelines.core.schema import Batch, Schema
 from pipelines.transforms.base import Colour, Transform
 from pipelines.transforms.moments import Moments, measure
 from pipelines.transforms.pixels import along_row, as_rows, like
@@ -25,15 +25,14 @@ class Linear(Transform):
     def line(self, moments: Moments, parameters: Any) -> Line:
         """The parameters are float64, as the moments are."""
 
+    @abstractmethod
     def references(self, schema: Schema) -> dict[str, str]:
         """The fields that it changes, each with the field whose moments decide how."""
-        return {name: name for name in schema.images}
 
 
 class LinearColour(Linear, Colour):
     def references(self, schema: Schema) -> dict[str, str]:
-        names = schema.named(Kind.INPUT, Kind.TARGET)
-        return dict.fromkeys(names, names[0])
+        return schema.coloured
 
     def recolour(self, images: tf.Tensor, reference: tf.Tensor, parameters: Any) -> tf.Tensor:
         line = self.line(measure(reference), _as_float64(parameters))

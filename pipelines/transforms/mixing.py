@@ -7,8 +7,9 @@ import tensorflow as tf
 from pydantic import PositiveFloat
 from scipy.special import betaincinv
 
-from pipelines.schema import Batch, Kind, Schema
-from pipelines.settings import Probability
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Batch, Schema
+from pipelines.core.settings import Probability
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.pixels import inside, per_image
@@ -60,12 +61,12 @@ class Mix(Transform):
         # The last of an odd batch is its own partner.
         partners = tf.minimum(tf.bitwise.bitwise_xor(tf.range(count), 1), count - 1)
 
-        def mixed(images: tf.Tensor) -> tf.Tensor:
-            box = inside(drawn["corners"], drawn["extents"], images)
+        def mixed(images: tf.Tensor, scale: int) -> tf.Tensor:
+            box = inside(drawn["corners"], drawn["extents"], images, scale)
             own = tf.where(box, 0.0, per_image(drawn["blend"]))
             return own * images + (1 - own) * tf.gather(images, partners)
 
-        images = {name: mixed(batch[name]) for name in schema.named(Kind.INPUT)}
+        images = {name: mixed(batch[name], schema.fields[name].scale) for name in schema.inputs}
         return images | {
             "partner_label": tf.gather(labels, partners),
             "label_weight": drawn["weight"],

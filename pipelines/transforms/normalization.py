@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pipelines.schema import Batch, Schema
+from pipelines.core.fields import FieldSpec
+from pipelines.core.schema import Batch, Schema
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.linear import Line, Linear, along_line
 from pipelines.transforms.moments import Moments, measure
@@ -31,15 +32,28 @@ class Normalization(Transform):
         """For padded images, with a mask of their real pixels."""
         return self.normalized(images)
 
+    def references(self, schema: Schema) -> dict[str, str]:
+        return {k: k for k in schema.images if normalization_of(schema.fields[k]) is self}
+
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
-        def finished(images: tf.Tensor) -> tf.Tensor:
+        def finished(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
             images = tf.cast(images, tf.float32)
-            if schema.size:
+            if schema.size or spec.holds_ids:
                 return self.normalized(images)
-            real = inside(tf.zeros_like(batch["size"]), batch["size"], images)
+            real = inside(tf.zeros_like(batch["size"]), batch["size"], images, spec.scale)
             return tf.where(real, self.normalized_within(images, real), 0.0)
 
-        return {name: finished(batch[name]) for name in schema.images}
+        return {k: finished(batch[k], schema.fields[k]) for k in self.references(schema)}
+
+
+class AsIds(Normalization):
+    fuses = True
+
+    def normalized(self, images: tf.Tensor) -> tf.Tensor:
+        return tf.cast(images, tf.int32)
+
+    def undone(self, images: tf.Tensor) -> tf.Tensor:
+        return tf.cast(images, tf.float32)
 
 
 @dataclass(frozen=True)
@@ -96,17 +110,21 @@ class Standardize(Normalization, Linear):
         return 255 * tf.math.divide_no_nan(images - low, high - low)
 
 
-NORMALIZATIONS: dict[str, Normalization] = {
+NORMALIZATIONS: dict[str | None, Normalization] = {
     "signed": Rescale((127.5,), (127.5,)),
     "unit": Rescale((0.0,), (255.0,)),
     "raw": Rescale((0.0,), (1.0,)),
     "vgg": Rescale((123.68, 116.779, 103.939), (1.0, 1.0, 1.0)),
     "imagenet": Rescale((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
     "standardize": Standardize(),
+    None: AsIds(),
 }
 
 
-def to_pixels(images: tf.Tensor, schema: Schema) -> tf.Tensor:
+def normalization_of(spec: FieldSpec) -> Normalization:
+    return NORMALIZATIONS[spec.normalization]
+
+
+def to_pixels(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
     """Normalized images back to 0-255 floats, clipped."""
-    undone = NORMALIZATIONS[schema.normalization].undone(tf.convert_to_tensor(images))
-    return tf.clip_by_value(undone, 0.0, 255.0)
+    return tf.clip_by_value(normalization_of(spec).undone(tf.convert_to_tensor(images)), 0.0, 255.0)

@@ -40,11 +40,11 @@ def rounded(images: tf.Tensor) -> tf.Tensor:
     return tf.cast(images + 0.5, tf.uint8)
 
 
-def inside(corners: tf.Tensor, extents: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
-    """A mask of one box an image. Corners and extents are [count, 2], y then x."""
+def inside(corners: tf.Tensor, extents: tf.Tensor, images: tf.Tensor, scale: int) -> tf.Tensor:
+    """A mask of one box an image. Corners and extents are [count, 2], y then x, in the frame."""
 
     def span(axis: int) -> tf.Tensor:
-        offsets = tf.range(tf.shape(images)[axis + 1]) - corners[:, axis, None]
+        offsets = tf.range(tf.shape(images)[axis + 1]) // scale - corners[:, axis, None]
         return (offsets >= 0) & (offsets < extents[:, axis, None])
 
     return span(0)[:, :, None, None] & span(1)[:, None, :, None]

@@ -3,12 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 import tensorflow as tf
 from pydantic import Field, PositiveInt
 
-from pipelines.schema import Batch, Kind, Schema, Size
+from pipelines.core.fields import Kind
+from pipelines.core.schema import Batch, Schema, Size
 from pipelines.transforms import affine, warping
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
@@ -21,7 +23,7 @@ Round = tuple[tf.Tensor, tf.Tensor]  # each example's op, and its amount
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reach:
+class OpRanges:
     """How far each op goes at the top magnitude."""
 
     shear: float
@@ -66,8 +68,8 @@ class TrivialAugment(Policy):
     """One op at a uniform magnitude, from the wide ranges (Müller and Hutter, 2021)."""
 
     def rounds(self, draw: Draw, size: Size) -> list[Round]:
-        reach = Reach(shear=0.99, translate=(32, 32), degrees=135, enhance=0.99, bits_lost=6)
-        return [_round(draw, reach, tf.cast(draw.integer(TOP_MAGNITUDE + 1), tf.float32))]
+        ranges = OpRanges(shear=0.99, translate=(32, 32), degrees=135, enhance=0.99, bits_lost=6)
+        return [_round(draw, ranges, tf.cast(draw.integer(TOP_MAGNITUDE + 1), tf.float32))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,14 +81,14 @@ class RandAugment(Policy):
 
     def rounds(self, draw: Draw, size: Size) -> list[Round]:
         translate = (150 / 331 * size[0], 150 / 331 * size[1])
-        reach = Reach(shear=0.3, translate=translate, degrees=30, enhance=0.9, bits_lost=4)
-        return [_round(draw, reach, self.magnitude) for _ in range(self.ops)]
+        ranges = OpRanges(shear=0.3, translate=translate, degrees=30, enhance=0.9, bits_lost=4)
+        return [_round(draw, ranges, self.magnitude) for _ in range(self.ops)]
 
 
-def _round(draw: Draw, reach: Reach, magnitude: tf.Tensor) -> Round:
+def _round(draw: Draw, ranges: OpRanges, magnitude: tf.Tensor) -> Round:
     ops = draw.integer(len(NAMES))
     sign = tf.where(draw.bernoulli(0.5), 1.0, -1.0)
-    return ops, reach.amounts(ops, sign * magnitude / TOP_MAGNITUDE)
+    return ops, ranges.amounts(ops, sign * magnitude / TOP_MAGNITUDE)
 
 
 def apply_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) -> Batch:
@@ -94,27 +96,29 @@ def apply_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) 
     count = tf.shape(ops)[0]
     rows = dict(zip(NAMES, tf.dynamic_partition(tf.range(count), ops, len(NAMES)), strict=True))
     amount = dict(zip(NAMES, tf.dynamic_partition(amounts, ops, len(NAMES)), strict=True))
-    coloured = schema.named(Kind.INPUT, Kind.TARGET)
 
-    def table(name: str) -> tf.Tensor:
-        levels = TABLES[name](tf.gather(batch[coloured[0]], rows[name]), amount[name])
-        return tf.tile(levels, [1, schema.channels // levels.shape[1], 1])
+    def tables(reference: str) -> tf.Tensor:
+        found = [op(tf.gather(batch[reference], rows[k]), amount[k]) for k, op in TABLES.items()]
+        channels = batch[reference].shape[-1]
+        return tf.concat([tf.tile(each, [1, channels // each.shape[1], 1]) for each in found], 0)
 
     moved, mapped = (tf.concat([rows[name] for name in form], 0) for form in (MOVES, TABLES))
     maps = tf.concat([move(amount[name], schema.fixed_size) for name, move in MOVES.items()], 0)
-    tables = tf.concat([table(name) for name in TABLES], 0)
+    tables_by = {reference: tables(reference) for reference in set(schema.coloured.values())}
+    # Nearest neighbours can leave a feature nearly half a pixel from its point, or its twin.
+    scales = {schema.fields[name].scale for name in schema.images}
+    smooth = schema.named(Kind.POINTS) or len(scales) > 1
 
     changed = affine.moved_points(
         batch, _patched(affine.matrices(amounts), [(moved, maps)]), schema
     )
     for field in schema.images:
-        images = batch[field]
-        # Nearest neighbours can leave a feature nearly half a pixel from its point.
-        smooth = field in coloured and schema.named(Kind.POINTS)
-        warp = warping.bilinear if smooth else warping.nearest
-        parts = [(moved, _on_share(warp, images, moved, maps))]
-        if field in coloured:
-            parts.append((mapped, _on_share(_look_up, images, mapped, tables)))
+        images, spec = batch[field], schema.fields[field]
+        warp = warping.bilinear if smooth and not spec.warps_by_nearest else warping.nearest
+        own_maps = affine.at_scale(maps, spec.scale)
+        parts = [(moved, _on_share(partial(warp, fill=spec.fill), images, moved, own_maps))]
+        if reference := schema.coloured.get(field):
+            parts.append((mapped, _on_share(_look_up, images, mapped, tables_by[reference])))
             for name, op in FILTERS.items():
                 parts.append((rows[name], op(tf.gather(images, rows[name]), amount[name])))
         changed[field] = _patched(images, parts)

@@ -6,25 +6,32 @@ from typing import Literal, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from pipelines.arrays import as_tensor
-from pipelines.schema import Size
+from pipelines.core.fields import FieldSpec
+from pipelines.core.schema import Size
+from pipelines.system.arrays import as_tensor
 from pipelines.transforms.pixels import rounded
 
-Method = Literal["bilinear", "bilinear_tf1", "area"]
+Method = Literal["bilinear", "bilinear_tf1", "area", "nearest"]
 Pixels = TypeVar("Pixels", np.ndarray, tf.Tensor)
 
 
 def resize(image: Pixels, size: tf.Tensor | Size, method: Method) -> Pixels:
     if not isinstance(image, np.ndarray):
-        return rounded(tf.squeeze(_resized(image[None], size, method), 0))
+        return rounded(tf.cast(_resized(image[None], size, method)[0], tf.float32))
     # Between two decodes, each further eager op would cost a tenth of the whole load.
     exact = np.asarray(_resized(as_tensor(image[None]), _constant(*size), method))[0]
     return np.add(exact, np.float32(0.5), out=np.empty(exact.shape, np.uint8), casting="unsafe")
 
 
+def method_for(spec: FieldSpec, usual: Method) -> Method:
+    return "nearest" if spec.interpolation == "nearest" else usual
+
+
 def _resized(images: tf.Tensor, size: tf.Tensor | Size, method: Method) -> tf.Tensor:
     if method == "area":
         return tf.raw_ops.ResizeArea(images=images, size=size)
+    if method == "nearest":
+        return tf.raw_ops.ResizeNearestNeighbor(images=images, size=size, half_pixel_centers=True)
     centred = method == "bilinear"
     return tf.raw_ops.ResizeBilinear(images=images, size=size, half_pixel_centers=centred)
 

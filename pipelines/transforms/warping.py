@@ -1,4 +1,4 @@
-"""Resampling uint8 images under affine maps. What comes in from outside is black."""
+"""Resampling uint8 images under affine maps. What comes in from outside is `fill`."""
 
 import tensorflow as tf
 
@@ -8,23 +8,23 @@ SHIFTS = (0, 8, 16, 24)  # of a pixel, and of its neighbours to the right, below
 
 
 @compiled
-def nearest(images: tf.Tensor, maps: tf.Tensor) -> tf.Tensor:
-    bordered = tf.pad(images, [[0, 0], [1, 1], [1, 1], [0, 0]])
+def nearest(images: tf.Tensor, maps: tf.Tensor, fill: int = 0) -> tf.Tensor:
+    bordered = tf.pad(images, [[0, 0], [1, 1], [1, 1], [0, 0]], constant_values=fill)
     return _taken(bordered, _places(images, *_within_border(images, *_origins(images, maps))))
 
 
-def bilinear(images: tf.Tensor, maps: tf.Tensor) -> tf.Tensor:
+def bilinear(images: tf.Tensor, maps: tf.Tensor, fill: int = 0) -> tf.Tensor:
     """Compiled in parts: fused with the gather, none of the arithmetic would be vectorized."""
     if images.dtype != tf.uint8:
         images = tf.saturate_cast(tf.round(images), tf.uint8)
     x, y = _between_centres(images, maps)
-    return _blended(_taken(_squares(_bordered(images)), _places(images, x, y)), x, y)
+    return _blended(_taken(_squares(_bordered(images, fill)), _places(images, x, y)), x, y)
 
 
 @compiled
-def _bordered(images: tf.Tensor) -> tf.Tensor:
+def _bordered(images: tf.Tensor, fill: int) -> tf.Tensor:
     _, height, width, channels = images.shape
-    rows = tf.pad(as_rows(images), [[0, 0], [1, 2], [channels, 2 * channels]])
+    rows = tf.pad(as_rows(images), [[0, 0], [1, 2], [channels, 2 * channels]], constant_values=fill)
     return tf.reshape(rows, [-1, height + 3, width + 3, channels])
 
 

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from pipelines.commands import VERBS
-from tests.driving import PROJECT, command, process, refusal
+from tests.driving import PROJECT, TINY, command, process, refusal
 
 QUICK = [
     ("train batchsize=3", "Did you mean batch_size?"),
@@ -43,6 +43,8 @@ AFTER_TENSORFLOW = [
     ("train model=dcgan", "choose a Backbone: pretrained, quick_net, resnet18"),
     ("train dataset=edof_pairs optimizer=muon", "Use optimizer=adamw"),
     ("train dataset=landmarks model=quick_net", "Use model=small_resnet"),
+    ("train task.objective=val/acuracy", "Did you mean val/accuracy?"),
+    ("train logger._target_=argparse.Namespace", "must be a subclass of Logger"),
     ("train dataset.channels=2", "1 or 3"),
     ("train aug=strong aug.erase.probability=2", "aug.erase.probability=2 is not valid"),
     ("train optimizer.learning_rate=-1", "optimizer.learning_rate=-1"),
@@ -113,9 +115,11 @@ def test_a_second_main_config_is_refused(tmp_path, capsys):
 
 
 def test_a_full_disk_is_named(tmp_path, capsys):
-    (tmp_path / ".results.json.partial").symlink_to("/dev/full")
+    (tmp_path / "run.json").write_text("{}")
+    (tmp_path / "metrics.discarded.jsonl").symlink_to("/dev/full")
+    (tmp_path / "metrics.jsonl").write_text('{"step": 1}\n')
     with pytest.raises(SystemExit):
-        command("train", f"hydra.run.dir={tmp_path}")
+        command("train", f"hydra.run.dir={tmp_path}", *TINY)
     assert "No space left on device. Free some room" in capsys.readouterr().err
 
 

@@ -4,7 +4,7 @@ import hydra
 import pytest
 
 import pipelines
-from pipelines.config import saved
+from pipelines.config import Origin, saved
 from pipelines.config.composing import CONF, compose
 from pipelines.config.launching import folder_name
 from pipelines.tracking.run_folder import RunFolder
@@ -71,7 +71,7 @@ def test_load_works_inside_another_hydra_app(tmp_path):
 @pytest.mark.parametrize("text", ["${seed}", "\\${a}\\", "it's, [é] = <b>", "1e3", "a: #b"])
 def test_text_stays_text_in_a_saved_config(tmp_path, text):
     config = compose([f"logger.name={text}"])
-    saved.write_config(RunFolder(tmp_path), config, saved.Origin())
+    saved.write_config(RunFolder(tmp_path), config, Origin())
     assert saved.read_config(RunFolder(tmp_path)) == config
     assert config["logger"]["name"] == text
 

@@ -115,7 +115,7 @@ def test_anime_tags_pads_crops_resizes_and_recovers(tmp_path):
     expected = [area(centre(image, 96), 64) for image in (pixels(jpegs[0]), padded)]
     np.testing.assert_allclose((found["image"][:2] + 1) * 127.5, expected, atol=1.01)
     assert found["tags"].tolist() == [[0, 0.5], [1, 0.5], [2, 0.5]]
-    assert len(pipe.faults.repaired) == 1
+    assert len(pipe.bad_examples.repaired) == 1
 
 
 def test_fonts(real_data):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import tensorflow as tf
 import pipelines
 from pipelines.datasets import ImageList
 from pipelines.loading import cache
+from pipelines.system import cache_folder
 from tests import making
 from tests.driving import SMALL, assert_same, command, joined, load, wait_for
 
@@ -103,3 +105,44 @@ def test_it_survives_a_kill_and_two_builders(tmp_path, own_cache):
     expected = stream(root, "loader.cache=false", "batch_size=600")
     for pipe in pipes:
         assert_same(joined(pipe.batches("train", epochs=1)), expected)
+
+
+def zero_the_middle(path):
+    with path.open("r+b") as file:
+        file.seek(path.stat().st_size // 2)
+        file.write(bytes(200))
+
+
+DAMAGE = [zero_the_middle, lambda path: os.truncate(path, 100), Path.unlink]
+
+
+@pytest.mark.parametrize("damage", DAMAGE, ids=["zeroed", "cut", "removed"])
+@pytest.mark.parametrize("checked_at_once", [0, 1 << 20], ids=["large", "small"])
+def test_damaged_pixels_are_rebuilt(
+    tmp_path, own_cache, monkeypatch, caplog, damage, checked_at_once
+):
+    monkeypatch.setattr(cache_folder, "CHECKED_AT_ONCE", checked_at_once)
+    monkeypatch.setattr(cache_folder, "BLOCK", 1000)
+    root = making.image_list(tmp_path / "data")
+    expected = stream(root)
+    [path] = own_cache.glob("decoded/*/image.bin")
+    sound = path.read_bytes()
+    damage(path)
+    pipe = load("image_list", root, *SIZES)
+    assert_same(joined(pipe.batches("train", epochs=1)), expected)
+    damage(path)  # and again, under a pipeline that has it open
+    assert_same(joined(pipe.batches("train", epochs=1)), expected)
+    assert path.read_bytes() == sound
+    assert caplog.text.count("is damaged, so it is rebuilt") == 2
+
+
+@pytest.mark.slow
+def test_any_file_in_the_cache_may_be_damaged(own_cache):
+    def batch():
+        return joined(pipelines.load("dataset=fonts", *SMALL["fonts"]).batches("val"))
+
+    expected = batch()
+    for name in ("table.npz", "offsets.npy", "labels.npy", "test-00001", ".checksums.json"):
+        for path in own_cache.rglob(name):
+            zero_the_middle(path)
+        assert_same(batch(), expected)

@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import keras
 import numpy as np
 import pytest
@@ -5,7 +7,10 @@ from PIL import Image
 from skimage import data
 
 from pipelines import UserError
-from pipelines.models import Pretrained
+from pipelines.models import Backbone, Pretrained
+from pipelines.tasks import Task
+from tests import making
+from tests.driving import arrays, train
 
 pytestmark = pytest.mark.slow
 PHOTOGRAPH = np.asarray(Image.fromarray(data.chelsea()).resize((64, 64)), np.float32)[None].repeat(
@@ -38,12 +43,10 @@ def test_an_application_gets_its_own_scaling(tmp_path, name, family):
 
 
 def test_a_hub_preset_gets_its_weights_and_scaling():
-    keras_hub = pytest.importorskip("keras_hub", exc_type=ImportError)
+    import keras_hub
+
     name = "hf://timm/resnet18.a1_in1k"
-    try:
-        original = keras_hub.models.Backbone.from_preset(name)
-    except Exception as error:
-        pytest.skip(f"{name} cannot be downloaded: {error}")
+    original = keras_hub.models.Backbone.from_preset(name)
     expected = original((PHOTOGRAPH / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
     np.testing.assert_allclose(features(Pretrained(name=name), PHOTOGRAPH), expected, atol=1e-3)
 
@@ -51,3 +54,36 @@ def test_a_hub_preset_gets_its_weights_and_scaling():
 def test_a_mistyped_name_gets_a_suggestion():
     with pytest.raises(UserError, match="Did you mean ResNet50"):
         Pretrained(name="Resnet50").network((64, 64, 3))
+
+
+@dataclass(kw_only=True)
+class Own(Task):
+    model: Backbone
+
+    def build(self):
+        images = keras.Input(self.schema.image_shape)
+        pooled = keras.layers.GlobalAveragePooling2D()(self.model.features(images))
+        return {"model": keras.Model(images, keras.layers.Dense(1)(pooled))}
+
+    def losses(self, batch, draw):
+        return {"loss": keras.ops.mean(self.network(batch["image"]))}
+
+    def predict(self, batch):
+        return {"value": self.network(batch["image"])[:, 0]}
+
+    def score(self, batch, outputs):
+        return outputs
+
+
+def test_a_users_task_gets_the_weights(tmp_path):
+    original = keras.applications.MobileNet(include_top=False, weights=None)
+    original.save_weights(tmp_path / "own.weights.h5")
+    (tmp_path / "task").mkdir()
+    task = f"{{_target_: {__name__}.Own, objective: val/value, direction: minimize}}"
+    (tmp_path / "task/own.yaml").write_text(task)
+    own = ("--config-dir", tmp_path, "task=own")
+    model = ("model=pretrained", "model.name=MobileNet", f"model.weights={tmp_path}/own.weights.h5")
+    still = ("optimizer=sgd", "optimizer.learning_rate=0", "trainer.max_steps=1", "batch_size=8")
+    run = train(tmp_path / "run", f"dataset.root={making.cifar(tmp_path)}", *own, *model, *still)
+    kernel = original.get_layer("conv_pw_13").kernel
+    np.testing.assert_array_equal(arrays(run)["model/weights/conv_pw_13/kernel"], kernel)

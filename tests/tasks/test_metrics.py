@@ -2,12 +2,14 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from scipy import ndimage, stats
+from scipy import ndimage, special, stats
 from skimage import metrics
 
 import pipelines
 from pipelines import Kind, Schema, UserError, models, tasks
-from pipelines.tasks import fidelity, swd
+from pipelines.metrics import Mean, direction_of, fidelity, patches, swd
+from pipelines.metrics.base import computed
+from pipelines.tasks import adversarial
 from tests.making import noise, smooth
 
 GOAL = {"objective": "val/x", "direction": "minimize"}
@@ -43,13 +45,13 @@ def test_swd_of_single_values_is_the_wasserstein_distance():
 
 def test_the_pyramid_and_its_patches():
     image = noise(32, 34, 1).astype(np.float32)
-    fine, coarse = swd.laplacian_pyramid(tf.constant(image[None]))
+    fine, coarse = patches.laplacian_pyramid(tf.constant(image[None]))
     taps = np.array([1, 4, 6, 4, 1]) / 16
     blurred = ndimage.convolve(image[..., 0], np.outer(taps, taps), mode="mirror")[::2, ::2]
     np.testing.assert_allclose(coarse[0, ..., 0], blurred, atol=1e-3)
     enlarged = ndimage.zoom(blurred, 2, order=1, mode="nearest", grid_mode=True)
     np.testing.assert_allclose(fine[0, ..., 0], image[..., 0] - enlarged, atol=1e-3)
-    found = swd.patches(tf.constant(image[None]), tf.constant([[[0.0, 0.999]]]))
+    found = patches.patches(tf.constant(image[None]), tf.constant([[[0.0, 0.999]]]))
     np.testing.assert_array_equal(np.reshape(found, (7, 7, 1)), image[:7, -7:])
 
 
@@ -113,3 +115,43 @@ def test_restores_optional_losses(tmp_path):
     expected["loss"] = expected["pixel"] + 2 * expected["variation"] + 3 * expected["perceptual"]
     losses = task.losses({"input": tf.constant(x), "target": tf.constant(y)}, None)
     assert {name: float(value) for name, value in losses.items()} == pytest.approx(expected, 1e-3)
+
+
+def test_the_adversarial_losses_are_cross_entropies():
+    real, fake = np.random.default_rng(0).normal(0, 4, (2, 6, 3)).astype(np.float32)
+    believed = [special.expit(logits.astype(float)) for logits in (real, fake)]
+    assert float(adversarial.generator_loss(fake)) == pytest.approx(-np.log(believed[1]).mean())
+    assert float(adversarial.discriminator_loss(real, fake)) == pytest.approx(
+        -np.log(believed[0]).mean() - np.log1p(-believed[1]).mean()
+    )
+
+
+def test_metrics_added_up_over_uneven_batches_are_those_of_the_whole():
+    kinds = {"image": Kind.INPUT, "label": Kind.LABEL}
+    schema = Schema(kinds=kinds, size=(4, 4), classes=("a", "b", "c"), class_counts=(1, 1, 1))
+    task = tasks.Classify(schema=schema, model=models.SmallResNet(widths=(2,)), **GOAL)
+    true, predicted, loss = np.random.default_rng(0).integers(3, size=(3, 50))
+    scores = {"label": true, "predicted": predicted, "loss": loss, "in_top5": true > 0}
+    parts = [{k: v[rows] for k, v in scores.items()} for rows in np.split(np.arange(50), [1, 40])]
+    own = task.build_metrics()
+    found = computed(own, [sum(metric.measure(part) for part in parts) for metric in own])
+    assert found["accuracy"] == np.mean(true == predicted)
+    assert found["loss"] == loss.mean()
+    assert found["class_accuracy/b"] == np.mean(predicted[true == 1] == 1)
+
+
+def test_a_metric_knows_its_direction():
+    higher = ["val/accuracy", "class_accuracy/loss", "val/psnr", "val/my_accuracy"]
+    assert {direction_of(name) for name in higher} == {"maximize"}
+    assert {direction_of(name) for name in ("val/loss", "val/nme", "val/swd")} == {"minimize"}
+
+    class Scored(tasks.Restore):
+        def build_metrics(self):
+            return [Mean("sharpness", "maximize")]
+
+    schema = Schema(kinds={"input": Kind.INPUT, "target": Kind.TARGET}, size=(8, 8))
+    for given in (None, direction_of("val/sharpness")):
+        task = Scored(
+            schema=schema, model=models.Restorer(), objective="val/sharpness", direction=given
+        )
+        assert task.direction == "maximize"

@@ -5,8 +5,9 @@ import re
 import pytest
 from PIL import Image
 
+from pipelines.config import Origin
 from pipelines.config.composing import compose
-from pipelines.config.saved import Origin, write_config
+from pipelines.config.saved import write_config
 from pipelines.tracking import workspace
 from pipelines.tracking.ranking import summaries
 from pipelines.tracking.run_folder import RunFolder

@@ -8,7 +8,7 @@ import wandb
 from PIL import Image
 
 import pipelines
-from pipelines.pictures.examples import examples_of, shown
+from pipelines.pictures.examples import examples_of, to_picture
 from tests import making
 from tests.driving import TINY, TRAIN, command, history, process, results
 from tests.tracking.offline import leet, records
@@ -75,7 +75,7 @@ def test_pictures_undo_the_normalization(tmp_path, normalization):
     )
     pipe = pipelines.load("dataset=image_folder", "aug=none", *settings)
     np.testing.assert_array_equal(
-        shown(examples_of(pipe.batch_at(0))[0]["image"], pipe.schema), pixels
+        to_picture(examples_of(pipe.batch_at(0))[0]["image"], pipe.schema), pixels
     )
 
 

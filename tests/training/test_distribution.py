@@ -142,7 +142,7 @@ def test_two_workers_train_as_one_and_outlive_a_kill(tmp_path):
         other.kill()
         assert "Lost contact" in chief.communicate(timeout=120)[1]
         assert chief.returncode == 1
-    end = int(arrays(folder)["model/optimizer/0"]) + 10
+    end = int(arrays(folder)["model/optimizer/iteration"]) + 10
     with ExitStack() as stack:
         for worker in workers(stack, *job, f"trainer.max_steps={end}"):
             assert worker.wait(120) == 0, worker.stderr.read()

@@ -125,7 +125,7 @@ def test_early_stopping_keeps_the_best_and_says_it_selects_on_test(root, tmp_pat
     found = results(tmp_path)
     assert (found["status"], found["step"], found["best"]["step"]) == ("finished", 18, 6)
     assert found["best"]["metrics"]["val/loss"] == history(tmp_path)[0]["val/loss"]
-    assert arrays(tmp_path, "best")["model/optimizer/0"] == 6
+    assert arrays(tmp_path, "best")["model/optimizer/iteration"] == 6
     assert capsys.readouterr().err.count("test files serve as val") == 1
 
 

@@ -4,12 +4,12 @@ import pytest
 import tensorflow as tf
 
 from pipelines.training import Muon, Schedule
-from pipelines.training.optimizers import Rates
+from pipelines.training.optimizers import LearningRate
 
 
 @pytest.mark.parametrize(("decay", "a_quarter_in"), [("cosine", 1.7364), ("linear", 1.55)])
 def test_the_schedule_ends_at_its_final_share(decay, a_quarter_in):
-    rates = Rates(Schedule(decay=decay, warmup=0.2, final=0.1), peak=2.0, steps=10)
+    rates = LearningRate(Schedule(decay=decay, warmup=0.2, final=0.1), peak=2.0, steps=10)
     found = [float(rates(step)) for step in (0, 1, 2, 4, 6, 10)]
     assert found == pytest.approx([1, 2, 2, a_quarter_in, 1.1, 0.2], abs=1e-4)
 
@@ -22,7 +22,7 @@ def test_muon_matches_a_singular_value_decomposition_and_adam(side):
         [keras.Variable(v, dtype="float32") for v in vs] for vs in ([kernel, *others], others)
     )
     muon = Muon(learning_rate=0.2, momentum=0.5, adam_share=0.1).build(
-        Rates(Schedule(decay="none"), 0.2, 3)
+        LearningRate(Schedule(decay="none"), 0.2, 3)
     )
     adam, velocity = keras.optimizers.Adam(0.02, 0.85, 0.99), 0
     for _ in range(3):

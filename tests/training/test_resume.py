@@ -1,6 +1,9 @@
+import os
+import re
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -71,7 +74,7 @@ def test_each_signal_saves_and_the_run_ends_the_same(run, unbroken, tmp_path):
         )
         found = results(tmp_path)
         assert found["status"] == "interrupted"
-        assert step < found["step"] == arrays(tmp_path)["model/optimizer/0"]
+        assert step < found["step"] == arrays(tmp_path)["model/optimizer/iteration"]
         step = found["step"]
     command("train", f"resume={tmp_path}")
     assert_as_if_unbroken(tmp_path, unbroken)
@@ -79,7 +82,7 @@ def test_each_signal_saves_and_the_run_ends_the_same(run, unbroken, tmp_path):
 
 def test_a_kill_during_a_save_or_between_saves_loses_nothing(run, unbroken, tmp_path):
     def saving():
-        return lines(tmp_path) > 2 and (tmp_path / "checkpoints/.last.npz.partial").exists()
+        return lines(tmp_path) > 2 and any(tmp_path.glob("checkpoints/.last.npz*"))
 
     start = [f"hydra.run.dir={tmp_path}", *QUIET, *run, *LONG, "trainer.checkpoint_every=1"]
     assert stopped(start, saving, signal.SIGKILL) == -9
@@ -140,11 +143,55 @@ def test_files_from_a_later_release_are_refused(unbroken, tmp_path, capsys):
     assert "Upgrade" in refusal(capsys, "train", f"resume={folder}")
 
 
-def test_a_run_whose_last_checkpoint_was_removed_is_not_started_over(unbroken, tmp_path, capsys):
-    folder = shutil.copytree(unbroken, tmp_path / "run")
-    (folder / "checkpoints/last.npz").unlink()
-    assert "holds a run" in refusal(capsys, "train", f"hydra.run.dir={folder}")
-    assert "no last checkpoint" in refusal(
-        capsys, "train", f"resume={folder}", "trainer.max_steps=400"
+@pytest.fixture(scope="module")
+def killed(run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("killed")
+    start = [f"hydra.run.dir={folder}", *QUIET, *run, *LONG, "trainer.checkpoint_every=25"]
+    assert stopped(start, lambda: lines(folder) > 20, signal.SIGKILL) == -9
+    return folder
+
+
+def zeroed(path):
+    content = path.read_bytes()
+    path.write_bytes(content[:3000] + bytes(2000) + content[5000:])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"last": Path.unlink},
+        {"last": zeroed, "previous": lambda path: os.truncate(path, 100)},
+    ],
+    ids=["removed", "two damaged"],
+)
+def test_resume_goes_on_from_the_newest_sound_checkpoint(killed, unbroken, tmp_path, damage):
+    folder = shutil.copytree(killed, tmp_path / "run")
+    for name, spoil in damage.items():
+        spoil(folder / f"checkpoints/{name}.npz")
+    sound = {"previous", "best"} - damage.keys()
+    step = max(int(arrays(folder, name)["model/optimizer/iteration"]) for name in sound)
+    command("train", f"resume={folder}")
+    assert re.search(
+        rf"Resuming at step {step}, from (previous|best)", (folder / "train.log").read_text()
     )
-    assert_same(arrays(folder, "best"), arrays(unbroken, "best"))
+    assert_as_if_unbroken(folder, unbroken)
+    assert len(list(folder.glob("checkpoints/*.damaged"))) == (2 if "previous" in damage else 0)
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, zeroed])
+def test_with_no_sound_checkpoint_it_refuses_and_keeps_all(killed, run, tmp_path, capsys, spoil):
+    folder = shutil.copytree(killed, tmp_path / "run")
+    for path in folder.glob("checkpoints/[!.]*"):
+        spoil(path)
+
+    def contents():
+        return {
+            p: p.read_bytes()
+            for p in folder.rglob("*.*")
+            if p.is_file() and p.name not in ("train.log", ".lock")
+        }
+
+    before = contents()
+    assert "no sound checkpoint" in refusal(capsys, "train", f"resume={folder}")
+    assert "holds a run" in refusal(capsys, "train", f"hydra.run.dir={folder}", *run)
+    assert contents() == before

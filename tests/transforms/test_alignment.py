@@ -59,7 +59,10 @@ def test_panels_stay_aligned_and_are_never_mirrored(tmp_path, preset):
         if not np.array_equal(mask, target):
             recoloured += 1
             assert len(rows) == 24 * 24 or preset == "randaugment"  # so it was not moved apart
-    assert recoloured <= 2000 * {"strong": 0.6, "mix": 0.6, "randaugment": 0.85}.get(preset, 1)
+    # 8 of the 14 ops recolour, though not at every magnitude.
+    shares = {"strong": (0.4, 0.6), "mix": (0.4, 0.6), "randaugment": (0.7, 0.85)}
+    low, high = (shares | {"color_distort": (1, 1)}).get(preset, (0, 0))
+    assert low <= recoloured / 2000 <= high
 
 
 @pytest.mark.parametrize("preset", PRESETS)

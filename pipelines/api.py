@@ -1,0 +1,68 @@
+"""The Python API, which the commands call too."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pipelines.config import saved
+from pipelines.config.composing import compose, compose_run
+from pipelines.config.grammar import key_of
+from pipelines.console import logs
+from pipelines.core.errors import UserError, os_errors_explained
+from pipelines.runs.experiment import Experiment
+from pipelines.runs.job import run_job
+from pipelines.runs.run import Run
+from pipelines.system import runtime
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from pipelines.loading import Pipeline
+
+
+@os_errors_explained()
+def load(*overrides: str, config_dir: str | Path | None = None) -> "Pipeline":
+    """The pipeline that training with these overrides would use."""
+    experiment = Experiment(compose(overrides, Path(config_dir) if config_dir else None))
+    experiment.check_root()
+    runtime.import_tensorflow()
+    return experiment.pipeline(experiment.data())
+
+
+def read_image(path: str | Path, *overrides: str) -> "tf.Tensor":
+    """One file as dataset=image_folder would validate on it: float32 [height, width, channels]."""
+    experiment = Experiment(compose(["dataset=image_folder", *overrides]))
+    runtime.import_tensorflow()
+    from pipelines.loading.preprocessing import preprocess
+
+    dataset = experiment.dataset()
+    image, spec = dataset.decoder.read(Path(path).expanduser()), dataset.first_image
+    spec = replace(spec, normalization=experiment.loader.normalization or spec.normalization)
+    return preprocess(image, dataset, dataset.frame(lambda: image.shape[:2]), spec)
+
+
+@logs.to_terminal()
+@os_errors_explained()
+def train(
+    *overrides: str, folder: str | Path | None = None, config_dir: str | Path | None = None
+) -> Run:
+    """Trains as the command would with these overrides, or goes on with resume=FOLDER."""
+    if saved.resumed_folder(overrides) is not None:
+        place, config, origin = saved.resumed(overrides)
+    else:
+        place, config, origin = compose_run(overrides, Path(config_dir) if config_dir else None)
+        if origin.choices.get("sweep"):
+            raise UserError("A sweep runs from the command line: pipelines train sweep=NAME.")
+        is_named = bool(folder) or "hydra.run.dir" in map(key_of, overrides)
+        place, origin = Path(folder or place), replace(origin, names_folder=is_named)
+    run_job(place.expanduser().absolute(), config, origin)
+    return Run(place)
+
+
+@os_errors_explained()
+def open_run(folder: str | Path, *overrides: str, checkpoint: str | None = None) -> Run:
+    """A run folder, with its `best` or `last` checkpoint. The default is the best there is."""
+    run = Run(folder, overrides, checkpoint)
+    if checkpoint:
+        run.folder.chosen_checkpoint(checkpoint)
+    return run

@@ -1,0 +1,49 @@
+"""Messages to the terminal and to a run's log."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tqdm import tqdm
+
+PACKAGE = logging.getLogger("pipelines")
+FILE_ONLY = {"file_only": True}  # as `extra`, for what the command itself prints
+
+
+class AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if not getattr(record, "file_only", False):
+            prefix = "Warning: " if record.levelno == logging.WARNING else ""
+            tqdm.write(prefix + self.format(record), file=sys.stderr)
+
+
+@contextmanager
+def to_terminal() -> Iterator[None]:
+    already = any(isinstance(handler, AboveTheBar) for handler in PACKAGE.handlers)
+    with _attached(logging.NullHandler() if already else AboveTheBar()):
+        yield
+
+
+@contextmanager
+def to_file(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    with _attached(handler):
+        yield
+
+
+@contextmanager
+def _attached(handler: logging.Handler) -> Iterator[None]:
+    level, propagate = PACKAGE.level, PACKAGE.propagate
+    PACKAGE.setLevel(logging.INFO)
+    PACKAGE.propagate = False  # Hydra puts its own handler on the root
+    PACKAGE.addHandler(handler)
+    try:
+        yield
+    finally:
+        PACKAGE.removeHandler(handler)
+        handler.close()
+        PACKAGE.setLevel(level)
+        PACKAGE.propagate = propagate

@@ -1,0 +1,1 @@
+"""What every other package speaks in: errors, fields, the schema and settings."""

@@ -1,0 +1,83 @@
+"""Mistakes that a user can mend. Commands show them without a traceback."""
+
+import difflib
+import errno
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+MENDS = {
+    errno.EROFS: "Write elsewhere: hydra.run.dir= places a run, and output= the rest.",
+    errno.EACCES: "Mend the permissions, or name another place.",
+    errno.ENOSPC: "Free some room: `pipelines cache` shows the cache's. A stopped run can resume.",
+}
+
+
+class UserError(Exception):
+    """A wrong setting or input. The message names the cause and the mend."""
+
+
+class DataError(UserError):
+    """A fault in the data, at a file, line or record."""
+
+    def __init__(self, cause: str, *, kind: str, where: object = "") -> None:
+        super().__init__(f"{where}: {cause}" if where else cause)
+        self.cause = cause
+        self.kind = kind
+        self.where = str(where)
+
+    def at(self, where: object) -> "DataError":
+        """The same fault, placed within something larger, such as a line of a list."""
+        place = where if self.where in ("", str(where)) else f"{where}: {self.where}"
+        return DataError(self.cause, kind=self.kind, where=place)
+
+
+_collected: ContextVar[list[DataError] | None] = ContextVar("collected", default=None)
+
+
+def report(fault: DataError) -> None:
+    """Raise a fault that a reader could step over, unless faults are being collected."""
+    collected = _collected.get()
+    if collected is None:
+        raise fault
+    collected.append(fault)
+
+
+def caught(work: Callable[[Item], Result], item: Item) -> Result | DataError:
+    """For work done in threads, whose faults are dealt with afterwards and in order."""
+    try:
+        return work(item)
+    except DataError as fault:
+        return fault
+
+
+def faults_so_far() -> int:
+    return len(_collected.get() or ())
+
+
+@contextmanager
+def collecting() -> Iterator[list[DataError]]:
+    faults: list[DataError] = []
+    token = _collected.set(faults)
+    try:
+        yield faults
+    finally:
+        _collected.reset(token)
+
+
+@contextmanager
+def os_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        told = f"{place}{error.strerror}. {MENDS.get(error.errno or 0, '')}".rstrip()
+        raise UserError(told if error.strerror else str(error)) from error
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {close[0]}?" if close else ""

@@ -1,0 +1,37 @@
+"""Metrics of a `label` and the class `predicted` for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipelines.metrics.base import Metric, Scores, total_and_count
+
+
+class Accuracy(Metric):
+    name, direction = "accuracy", "maximize"
+
+    def measure(self, scores: Scores) -> np.ndarray:
+        return total_and_count(scores["label"] == scores["predicted"])
+
+
+@dataclass(frozen=True)
+class ClassAccuracy(Metric):
+    name, direction = "class_accuracy", "maximize"
+
+    classes: Sequence[str]
+
+    def measure(self, scores: Scores) -> np.ndarray:
+        """For each class: how many were right, how many there are, and how many were predicted."""
+        true, predicted = scores["label"], scores["predicted"]
+        counted = (true[true == predicted], true, predicted)
+        return np.array([np.bincount(each, minlength=len(self.classes)) for each in counted])
+
+    def compute(self, state: np.ndarray) -> float | dict[str, float]:
+        return {f"{self.name}/{name}": value for name, value in self.by_class(state).items()}
+
+    def by_class(self, state: np.ndarray) -> dict[str, float]:
+        right, seen, _ = state
+        return {
+            self.classes[at]: float(right[at] / seen[at]) for at in range(len(seen)) if seen[at]
+        }

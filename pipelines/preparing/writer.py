@@ -1,0 +1,95 @@
+"""The folder being prepared, and the account of what went into it."""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pipelines.core.errors import DataError, UserError, caught
+from pipelines.datasets.source import Source
+from pipelines.datasets.subsets import hold_out
+from pipelines.formats import tfrecords
+from pipelines.formats.images import Decoder
+from pipelines.system import parallel, storage
+from pipelines.transforms.resizing import resize
+
+log = logging.getLogger(__name__)
+Item = TypeVar("Item")
+Made = TypeVar("Made")
+
+FORMAT = 1
+MARKER = "prepared.json"
+RECORDS_A_SHARD = 10_000
+DECODER = Decoder()
+
+
+class DatasetWriter:
+    def __init__(self, folder: Path, skip_bad: bool = False) -> None:
+        self.folder = folder
+        self.skip_bad = skip_bad
+        self.count = 0
+        self.skipped: list[str] = []
+        self.settings: list[str] = []  # overrides that training on the result needs
+        self.notes: dict[str, Any] = {}
+
+    def each(self, make: Callable[[Item], Made], items: Sequence[Item]) -> Iterator[Made]:
+        for made in parallel.each(partial(caught, make), items, "Preparing"):
+            if not isinstance(made, DataError):
+                self.count += 1
+                yield made
+            elif self.skip_bad:
+                self.skip(str(made))
+            else:
+                raise UserError(f"{made}\nTo go on without such files, add on_bad_file=skip.")
+
+    def skip(self, reason: str) -> None:
+        log.warning("Skipping %s", reason)
+        self.skipped.append(reason)
+
+    def write(self, name: str, content: bytes) -> None:
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_bytes(content)
+
+    def write_lines(self, name: str, lines: Iterable[str]) -> None:
+        if text := "".join(f"{line}\n" for line in lines):
+            self.write(name, text.encode())
+
+    def write_shards(self, pattern: str, records: Iterable[bytes]) -> None:
+        """The pattern takes the shard's number, from 1."""
+        for shard, group in itertools.groupby(
+            enumerate(records), lambda r: r[0] // RECORDS_A_SHARD
+        ):
+            path = self.folder / pattern.format(shard + 1)
+            path.parent.mkdir(exist_ok=True)
+            with path.open("wb") as file:
+                file.writelines(record for _, record in group)
+
+    def write_tfrecords(self, pattern: str, payloads: Iterable[bytes]) -> None:
+        self.write_shards(pattern, map(tfrecords.frame, payloads))
+
+    def close(self, dataset: str) -> None:
+        if not self.count:
+            raise UserError("Nothing could be prepared from that input.")
+        account = {"dataset": dataset, "count": self.count, "skipped": self.skipped}
+        storage.write_json(self.folder / MARKER, {"format": FORMAT, **account, **self.notes})
+
+
+def square(image: np.ndarray, side: int) -> np.ndarray:
+    """The largest centred square, resized."""
+    shorter = min(image.shape[:2])
+    top, left = ((length - shorter) // 2 for length in image.shape[:2])
+    image = image[top : top + shorter, left : left + shorter]
+    return image if shorter == side else resize(image, (side, side), "area")
+
+
+def split_names(names: Sequence[str], val_fraction: float) -> tuple[list[str], list[str]]:
+    """As the loader would hold them out."""
+    if not val_fraction:
+        return list(names), []
+    source = Source(count=len(names), name=names.__getitem__, load=lambda _: {}, files=lambda _: [])
+    train, val = hold_out(source, None, val_fraction)
+    return [train.name(i) for i in range(train.count)], [val.name(i) for i in range(val.count)]

@@ -1,0 +1,53 @@
+"""Evaluating a trained model again."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pipelines.datasets.splits import open_data
+from pipelines.formats.spreadsheet import write_csv
+from pipelines.loading.fingerprint import fingerprint
+from pipelines.runs.trained import TrainedModel
+from pipelines.system import storage
+from pipelines.training.cluster import Cluster
+from pipelines.training.evaluation import Evaluator
+
+MARKER = "evaluation.json"
+
+
+def evaluate(trained: TrainedModel, split: str, folder: Path | None) -> dict[str, float]:
+    experiment = trained.experiment
+    data = experiment.data(trained.schema)
+    if fingerprint(data) != trained.run.record()["fingerprint"]:
+        # Nothing was held out of other data, so a lone split is scored whole.
+        data = open_data(
+            replace(data.dataset, val_fraction=0, limit=None), data.root, trained.schema
+        )
+        if list(data.splits) == ["train"]:
+            data = replace(data, splits=data.splits | {split: replace(data.splits["train"])})
+    if split == "train":  # under another name it is one pass, with nothing random
+        split = "training"
+        data = replace(data, splits=data.splits | {split: replace(data.splits["train"])})
+    pipeline = experiment.pipeline(data)
+    cluster = Cluster.join("single")
+    task = experiment.task(trained.schema, cluster.strategy)
+    with pipeline.plain_errors():
+        evaluator = Evaluator(task, pipeline, cluster, split)
+        task.adapt_to_data(pipeline)
+        baselines = evaluator.baselines()
+        trained.load_into(task)
+        evaluation = evaluator.run(experiment.trainer.pictures if folder else 0)
+    metrics = evaluation.metrics | baselines
+    if folder is None:
+        return metrics
+    for name, picture in evaluation.pictures().items():
+        picture.save(folder / f"{name}.png")
+    for name, rows in task.tables(evaluation.scores).items():
+        write_csv(folder / f"{name}.csv", rows)
+    record = trained.metadata() | {
+        "split": split,
+        "root": str(data.root),
+        "examples": len(evaluation.scores["index"]),
+        "metrics": metrics,
+    }
+    storage.write_json(folder / MARKER, record)
+    return metrics

@@ -1,0 +1,145 @@
+"""The objects that a config describes. TensorFlow is imported only by the methods that need it."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt
+
+from pipelines.config import Config
+from pipelines.config.composing import CONF, compose
+from pipelines.config.instantiate import annotations, call, instantiate, target_of
+from pipelines.core.errors import UserError
+from pipelines.core.schema import Schema
+from pipelines.core.settings import LoaderSettings, TrainerSettings
+from pipelines.tracking import Logger
+
+if TYPE_CHECKING:
+    from pipelines.datasets import Dataset
+    from pipelines.datasets.splits import Data
+    from pipelines.loading import Pipeline
+    from pipelines.tasks import Task
+    from pipelines.training import Optimizer, Schedule
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    seed: Annotated[int, Field(ge=0, lt=1 << 32)]
+    batch_size: PositiveInt
+    init_from: Path | None = None
+    init_checkpoint: Literal["best", "last"] | None = None
+
+
+class Experiment:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.settings = call(
+            RunSettings, {k: config[k] for k in RunSettings.__annotations__ if k in config}
+        )
+        self.loader = call(LoaderSettings, config["loader"], "loader.")
+        self.trainer = call(TrainerSettings, config["trainer"], "trainer.")
+
+    @property
+    def sample_note(self) -> str:
+        download = ", or dataset.download=true" if "download" in self.config["dataset"] else ""
+        return f"This is the built-in sample. For real data, set dataset.root=FOLDER{download}."
+
+    def check_root(self) -> None:
+        root = self.config["dataset"].get("root")
+        if root and not self.config["dataset"].get("download") and not Path(root).is_dir():
+            problem = "is not a folder" if Path(root).exists() else "does not exist"
+            raise UserError(f"dataset.root: {root} {problem}.")
+
+    def dataset(self) -> "Dataset":
+        from pipelines.datasets import Dataset
+
+        return _of_type(instantiate(self.config["dataset"], "dataset"), Dataset, "dataset")
+
+    def root(self, dataset: "Dataset") -> Path:
+        from pipelines import samples
+
+        self.check_root()
+        if root := dataset.locate():
+            return root
+        root = samples.sample_for(dataset)
+        log.warning("%s", self.sample_note)
+        return root
+
+    def data(self, trained: Schema | None = None, earlier_classes: Sequence[str] = ()) -> "Data":
+        from pipelines.datasets.splits import open_data
+
+        dataset = self.dataset()
+        inherited = earlier_classes if dataset.grows_classes else ()
+        return open_data(dataset, self.root(dataset), trained, inherited)
+
+    def pipeline(self, data: "Data") -> "Pipeline":
+        from pipelines.loading import Pipeline
+        from pipelines.transforms.base import Transform
+        from pipelines.transforms.framing import Crop
+
+        transforms: dict[str, Transform | Crop] = {
+            key: _of_type(instantiate(node, key), (Transform, Crop), key)
+            for key, node in _leaves(self.config["aug"], "aug")
+        }
+        batch_size, seed = self.settings.batch_size, self.settings.seed
+        return Pipeline(data, transforms, batch_size=batch_size, seed=seed, settings=self.loader)
+
+    def task(self, schema: Schema, strategy: Any = None, precision: str | None = None) -> "Task":
+        """With the weights that the seed gives."""
+        import keras
+
+        from pipelines.tasks import Task
+
+        # Layers without names are numbered from the start, whatever the process built before.
+        keras.backend.clear_session()
+        keras.config.set_dtype_policy(precision or self.trainer.precision)
+        keras.utils.set_random_seed(self.settings.seed)
+        with strategy.scope() if strategy else nullcontext():
+            model = instantiate(self.config["model"], "model")
+            _require_fit(model, target_of(self.config["task"], "task"))
+            task = instantiate(self.config["task"], "task", schema=schema, model=model)
+        return _of_type(task, Task, "task")
+
+    def logger(self) -> Logger | None:
+        node = self.config["logger"]
+        return _of_type(instantiate(node, "logger"), Logger, "logger") if node else None
+
+    def optimization(self) -> tuple["Optimizer", "Schedule"]:
+        optimizer, schedule = (instantiate(self.config[k], k) for k in ("optimizer", "schedule"))
+        return optimizer, schedule
+
+
+def uses_sample(config: Config) -> bool:
+    return not (config["dataset"].get("root") or config["dataset"].get("download"))
+
+
+def _require_fit(model: object, task: type) -> None:
+    wanted = annotations(task).get("model")
+    if wanted is not Any and isinstance(wanted, type) and not isinstance(model, wanted):
+        nodes = {p.stem: compose([f"model={p.stem}"])["model"] for p in CONF.glob("model/*.yaml")}
+        fitting = sorted(k for k, v in nodes.items() if issubclass(target_of(v, "model"), wanted))
+        raise UserError(
+            f"task={task.__name__.lower()} cannot use a {type(model).__name__}. Leave model out, "
+            f"or choose a {wanted.__name__}: {', '.join(fitting) or 'one of your own'}."
+        )
+
+
+def _leaves(node: Any, key: str) -> Iterator[tuple[str, Any]]:
+    """The transforms in a preset, by their keys. A null is one that was turned off."""
+    if isinstance(node, dict) and "_target_" not in node:
+        for name, inner in node.items():
+            yield from _leaves(inner, f"{key}.{name}")
+    elif node is not None:
+        yield key, node
+
+
+def _of_type(value: Any, wanted: type | tuple[type, ...], key: str) -> Any:
+    if not isinstance(value, wanted):
+        base = wanted[0] if isinstance(wanted, tuple) else wanted
+        raise UserError(f"{key}: {type(value).__name__} must be a subclass of {base.__name__}.")
+    return value

@@ -1,0 +1,78 @@
+"""The function that predict calls and export saves: preprocessing, the network, its output."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pipelines.config.instantiate import call
+from pipelines.core.errors import DataError, UserError
+from pipelines.core.schema import Batch
+from pipelines.loading.bad_examples import BadExamples
+from pipelines.loading.preprocessing import preprocess
+from pipelines.runs.inputs import named_inputs
+from pipelines.runs.trained import TrainedModel
+from pipelines.system import parallel
+from pipelines.tasks.predictions import Predictions, PredictOptions, write_predictions
+
+
+class Predictor:
+    def __init__(self, trained: TrainedModel) -> None:
+        self.trained = trained
+        self.dataset = trained.experiment.dataset()
+        self.task = trained.experiment.task(trained.schema, precision="float32")
+        trained.load_into(self.task)
+        self.inputs = self.task.serving_inputs()
+        specs = {k: tf.TensorSpec(v.shape, v.dtype, k) for k, v in self.inputs.items()}
+        self.serve = tf.function(self._serve).get_concrete_function(**specs)
+
+    def __call__(self, **inputs: Any) -> Batch:
+        """On one example."""
+        # oneDNN convolves a single small image far more slowly than two.
+        copies = 2 if self.trained.numerics.onednn and not self.task.serves_whole_images else 1
+        batch = {
+            k: tf.constant(np.stack([v] * copies), self.inputs[k].dtype) for k, v in inputs.items()
+        }
+        return {name: value.numpy()[0] for name, value in self.serve(**batch).items()}
+
+    def options(self, given: dict[str, Any]) -> PredictOptions:
+        return call(PredictOptions, given, assets=self.trained.run.assets)
+
+    def predictions(self, inputs: Any, options: PredictOptions) -> Predictions:
+        if made := self.task.predict_without_input(self, options, has_input=inputs is not None):
+            return made
+        if inputs is None:
+            raise UserError("input=FILE_FOLDER_OR_LIST is missing.")
+        named = named_inputs(inputs, self.dataset, self.trained.overrides)
+        bad = BadExamples(self.trained.experiment.loader, {"input": len(named)})
+        conditions = self.task.predict_conditions(options)
+
+        def predict(pair: tuple[str, Any]) -> tuple[str, Batch]:
+            name, image = pair
+            try:
+                pixels = self.dataset.decode(image, self.dataset.first_image)
+            except DataError as fault:
+                bad.skip("input", name, fault)
+                return name, {}
+            return name, self(images=pixels, **conditions)
+
+        return parallel.each(predict, named, "Predicting")
+
+    def write(self, folder: Path, inputs: Any, options: PredictOptions) -> int:
+        found = self.predictions(inputs, options)
+        made = ((name, self.task.prediction_cells(p, options)) for name, p in found if p)
+        return write_predictions(made, folder)
+
+    def _serve(self, **inputs: tf.Tensor) -> Batch:
+        schema, whole = self.task.schema, self.task.serves_whole_images
+        if "images" in inputs:
+            frame = None if whole else self.dataset.frame(lambda: schema.fixed_size)
+            spec = schema.fields[schema.images[0]]
+            shape = schema.image_shape if frame else (None, None, spec.channels)
+            inputs[schema.images[0]] = tf.map_fn(
+                lambda image: tf.ensure_shape(preprocess(image, self.dataset, frame, spec), shape),
+                inputs["images"],
+                fn_output_signature=tf.TensorSpec(shape, spec.dtype),
+            )
+        return self.task.serve(inputs)

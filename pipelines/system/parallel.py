@@ -1,0 +1,39 @@
+"""Work spread over the cores by threads: decoders release the interpreter lock."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from pipelines.console.progress import tracked
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+CHUNK = 16
+
+
+def cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def each(work: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
+    """Results in order, with progress. Only a few chunks are in memory at a time."""
+
+    def run(start: int) -> list[Result]:
+        return [work(item) for item in items[start : start + CHUNK]]
+
+    def results() -> Iterator[Result]:
+        threads = min(cores(), 16)
+        pending: deque[Future[list[Result]]] = deque()
+        with ThreadPoolExecutor(threads) as pool:
+            for start in range(0, len(items), CHUNK):
+                pending.append(pool.submit(run, start))
+                if len(pending) > threads:
+                    yield from pending.popleft().result()
+            while pending:
+                yield from pending.popleft().result()
+
+    return tracked(results(), title, len(items))

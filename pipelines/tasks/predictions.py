@@ -1,0 +1,84 @@
+"""What `predict` is asked, and its files: images as PNGs, and the rest as one CSV."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from PIL import Image
+from pydantic import NonNegativeInt, PositiveInt
+
+from pipelines.core.errors import UserError, suggestion
+from pipelines.core.schema import Batch
+from pipelines.formats.images import to_pillow
+from pipelines.formats.spreadsheet import write_csv
+
+Predictions = Iterator[tuple[str, Batch]]  # each with its name
+Serve = Callable[..., Batch]  # from one example's inputs to its prediction
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions:
+    """`pipelines predict --help` explains them."""
+
+    assets: Path  # the run's copies of its dataset's assets
+    top_k: PositiveInt = 5
+    text: str | None = None
+    style: str | None = None
+    font: Path | None = None
+    count: PositiveInt = 16
+    seed: NonNegativeInt = 0
+    label: str | None = None
+    tags: Sequence[NonNegativeInt] = ()
+
+
+def slot_of(option: str, name: str | None, classes: Sequence[str]) -> int:
+    if name not in classes:
+        hint = suggestion(name or "", classes)
+        raise UserError(f"Give {option}= one of: {', '.join(classes[:50])}.{hint}")
+    return classes.index(name)
+
+
+def usual_cells(key: str, value: np.ndarray, classes: Sequence[str], top_k: int) -> Batch:
+    if value.dtype == np.uint8 and value.ndim == 3:
+        return {key: to_pillow(value)}
+    if key == "probabilities":
+        cells: Batch = {}
+        for rank, slot in enumerate(np.argsort(-value[: len(classes)], kind="stable")[:top_k], 1):
+            cells |= {f"class_{rank}": classes[slot], f"probability_{rank}": value[slot]}
+        return cells
+    if key == "points":
+        return {f"{axis}{i}": p[j] for i, p in enumerate(value) for j, axis in enumerate("xy")}
+    return {f"{key}{i}" if value.ndim else key: cell for i, cell in enumerate(value.ravel())}
+
+
+def write_predictions(predictions: Predictions, folder: Path) -> int:
+    """Each is a row's cells. An image among them becomes a file, and the cell its path."""
+    count = 0
+
+    def rows() -> Iterator[Sequence[object]]:
+        nonlocal count
+        for count, (name, cells) in enumerate(predictions, 1):
+            if count == 1:
+                yield ["path", *cells]
+            values = cells.values()
+            yield [
+                name,
+                *(_saved(folder, name, v) if isinstance(v, Image.Image) else v for v in values),
+            ]
+
+    write_csv(folder / "predictions.csv", rows())
+    return count
+
+
+def _saved(folder: Path, name: str, image: Image.Image) -> str:
+    """Under the input's own path, kept inside the folder and apart from its namesakes."""
+    parts = [part for part in PurePosixPath(name).parts if part not in ("/", "..")]
+    path = first = folder.joinpath(*parts).with_suffix(".png")
+    copies = 1
+    while path.exists():
+        copies += 1
+        path = first.with_stem(f"{first.stem}-{copies}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path)
+    return path.relative_to(folder).as_posix()

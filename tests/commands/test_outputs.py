@@ -1,0 +1,48 @@
+"""A command's output folder has one writer, and replacing it loses nothing of the user's."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from pipelines.system.outputs import output_folder
+from tests import making
+from tests.driving import TINY, command, refusal, train
+
+
+@pytest.mark.slow
+def test_of_two_prepares_one_wins_whole(tmp_path):
+    for number in range(300):
+        making.save(tmp_path / f"in/{number}.png", making.noise(64, 64, 3, seed=number))
+    words = ["prepare", "dataset=anime_faces", f"input={tmp_path}/in", f"output={tmp_path}/out"]
+    both = [subprocess.Popen([sys.executable, "-m", "pipelines", *words]) for _ in range(2)]
+    assert sorted(each.wait() for each in both) == [0, 1]
+    [shard] = tmp_path.glob("out/*.tfrecords")
+    assert len(list(making.tf.data.TFRecordDataset(str(shard)))) == 300
+
+
+@pytest.mark.slow
+def test_export_and_predict_are_refused_while_another_writes(tmp_path, capsys):
+    run = f"run={train(tmp_path / 'run', *TINY, 'trainer.max_steps=1')}"
+    image = f"input={making.save(tmp_path / 'a.png', making.noise(8, 8, 3))}"
+    with output_folder(tmp_path / "out", "theirs.json", overwrite=False) as theirs:
+        (theirs / "theirs.json").write_text("{}")
+        for words in (("export", run), ("predict", run, image)):
+            message = refusal(capsys, *words, f"output={tmp_path / 'out'}", "overwrite=true")
+            assert "Another process is writing" in message
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["theirs.json"]
+
+
+def test_overwriting_keeps_what_the_user_added_and_outlives_a_kill(tmp_path, capsys):
+    making.save(tmp_path / "in/a.png", making.noise(8, 8, 3))
+    words = ("prepare", "dataset=anime_faces", f"input={tmp_path}/in", f"output={tmp_path}/out")
+    command(*words)
+    (tmp_path / "out/notes").mkdir()
+    (tmp_path / "out/notes/mine.txt").write_text("mine")
+    (tmp_path / "out").rename(tmp_path / ".out.old")  # where a kill between two renames leaves it
+    assert "exists" in refusal(capsys, *words)
+    for _ in range(2):
+        command(*words, "overwrite=true")
+    assert (tmp_path / "out/notes/mine.txt").read_text() == "mine"
+    assert json.loads((tmp_path / "out/prepared.json").read_text())["count"] == 1
