@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 CIFAR_BATCH, BATCH = 256, 32
+VGG_MEAN = [123.68, 116.779, 103.939]
 CORES = len(os.sched_getaffinity(0))
 QUEUED = 3 * CORES  # no loader holds more finished batches than this
 

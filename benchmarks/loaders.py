@@ -12,12 +12,16 @@ import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+
+import photographs
 
 # The ratios in the report are those of each of ours to every row.
 WORKS = {
     "cifar": [
         "ours:cifar_standard",
+        "ours:cifar_standard_unchecked",
         "dali:cifar_standard",
         "albumentations:cifar_standard",
         "torchvision:cifar_standard",
@@ -40,6 +44,17 @@ WORKS = {
         "plain:image_list_decode_only",
         "plain:image_list_decode_and_resize_only",
     ],
+    **{
+        name: [
+            "ours:image_folder",
+            "ours:image_folder_cached",
+            "ours:image_folder_cached_unchecked",
+            "dali:image_folder",
+            "pillow:image_folder",
+            "ours:image_folder_decode_only",
+        ]
+        for name in ("photographs", "12_megapixels")
+    },
     **{name: [f"ours:{name}", f"plain:{name}"] for name in ("fonts", "edof_pairs", "landmarks")},
 }
 # What pipelines.load sets for itself, so that every contender has it.
@@ -91,7 +106,11 @@ def race(names: list[str], root: Path, options: argparse.Namespace) -> None:
         for contender in contenders:
             contender.end()
     medians = {each.name: statistics.median(each.rates) for each in contenders}
-    ours = [name for name in medians if name.startswith("ours")]
+    ours = [
+        name
+        for name in medians
+        if name.startswith("ours") and not name.endswith(("_only", "_unchecked"))
+    ]
     print(
         f"\n{'images a second':<42}{'median':>9}{'lowest':>9}{'highest':>9}",
         *(f"{n} over it" for n in ours),
@@ -114,4 +133,9 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=1.0)
     arguments = parser.parse_args()
     for work in arguments.only:
-        race(WORKS[work], arguments.data.absolute() / work, arguments)
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["PIPELINES_CACHE_DIR"] = f"{scratch}/cache"
+            root = arguments.data.absolute() / work
+            if work in photographs.FOLDERS:
+                root = photographs.FOLDERS[work](root.with_name("image_list"), Path(scratch))
+            race(WORKS[work], root, arguments)

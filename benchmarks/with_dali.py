@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-from contender import BATCH, CIFAR_BATCH, CORES, cifar_arrays, listed_images
+from contender import BATCH, CIFAR_BATCH, CORES, VGG_MEAN, cifar_arrays, listed_images
 from nvidia.dali import fn, pipeline_def, types
 from nvidia.dali.auto_aug import trivial_augment
 from nvidia.dali.data_node import DataNode
@@ -73,5 +73,19 @@ def image_list(root: Path) -> Iterator:
             dtype=types.FLOAT,
         )
         return fn.normalize(images)
+
+    return batches(graph, BATCH)
+
+
+def image_folder(root: Path) -> Iterator:
+    """Its decoder draws the crop, and decodes only that."""
+    paths = sorted(map(str, root.iterdir()))
+
+    def graph() -> DataNode:
+        files, _ = fn.readers.file(files=paths, shuffle_after_epoch=True)
+        images = fn.decoders.image_random_crop(files, random_area=(0.08, 1.0))
+        images = fn.resize(images, size=(224, 224), antialias=True)
+        flipped = fn.random.coin_flip()
+        return fn.crop_mirror_normalize(images, mean=VGG_MEAN, mirror=flipped, output_layout="HWC")
 
     return batches(graph, BATCH)

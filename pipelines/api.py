@@ -36,7 +36,7 @@ def read_image(path: str | Path, *overrides: str) -> "tf.Tensor":
     from pipelines.loading.preprocessing import preprocess
 
     dataset = experiment.dataset()
-    image, spec = dataset.decoder.read(Path(path).expanduser()), dataset.first_image
+    image, spec = dataset.decoder.decode(Path(path).expanduser()), dataset.first_image
     spec = replace(spec, normalization=experiment.loader.normalization or spec.normalization)
     return preprocess(image, dataset, dataset.frame(lambda: image.shape[:2]), spec)
 

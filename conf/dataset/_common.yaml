@@ -8,6 +8,7 @@ dataset:
   val_fraction: null # share of train held out; null is 0.1 where there is no val, else 0
   num_classes: null # fixes the count of classes; null counts those found
   compat: null # tf1 gives TensorFlow 1's pixels
+  antialias: false # shrink as Pillow's bilinear does, so that fine stripes do not turn to moire
   exif: true # turn images upright
   background: [255, 255, 255] # what shows through transparent pixels
   white_level: null # the value of white in 16-bit images; null is 65535

@@ -1,17 +1,8 @@
 # @package _global_
 defaults:
-  - _common
+  - _photographs
   - _self_
   - override /task: classify
 dataset:
   _target_: pipelines.datasets.ImageFolder
-  normalization: vgg
-  size: 224 # of the resized side, and of the crop
-  resize: shorter # which side becomes size: shorter, longer or none
-  scale: null # resize by this factor instead
-  crop: centre # top_left, random, or none: pad each batch to its largest image
-aug:
-  recipe:
-    crop: {_target_: pipelines.transforms.RandomResizedCrop, area: [0.08, 1.0]} # share of the image
-    flip: {_target_: pipelines.transforms.Flip, probability: 0.5} # share of the examples mirrored
-batch_size: 32
+  folder_rules: 2 # 1 is release 0.2's: fewer image types, and splits only by their exact names

@@ -2,11 +2,13 @@
 
 import difflib
 import errno
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
+log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 MENDS = {
@@ -28,6 +30,7 @@ class DataError(UserError):
         self.cause = cause
         self.kind = kind
         self.where = str(where)
+        self.is_warning = False
 
     def at(self, where: object) -> "DataError":
         """The same fault, placed within something larger, such as a line of a list."""
@@ -46,6 +49,13 @@ def report(fault: DataError) -> None:
     collected.append(fault)
 
 
+def warn(cause: str, *, kind: str, where: object) -> None:
+    """Log a doubt about the data, unless faults are being collected."""
+    doubt, collected = DataError(cause, kind=kind, where=where), _collected.get()
+    doubt.is_warning = True
+    log.warning("%s", doubt) if collected is None else collected.append(doubt)
+
+
 def caught(work: Callable[[Item], Result], item: Item) -> Result | DataError:
     """For work done in threads, whose faults are dealt with afterwards and in order."""
     try:
@@ -55,7 +65,7 @@ def caught(work: Callable[[Item], Result], item: Item) -> Result | DataError:
 
 
 def faults_so_far() -> int:
-    return len(_collected.get() or ())
+    return sum(not fault.is_warning for fault in _collected.get() or ())
 
 
 @contextmanager
@@ -76,6 +86,10 @@ def os_errors_explained() -> Iterator[None]:
         place = f"{error.filename}: " if error.filename else ""
         told = f"{place}{error.strerror}. {MENDS.get(error.errno or 0, '')}".rstrip()
         raise UserError(told if error.strerror else str(error)) from error
+
+
+def missing_extra(need: str, extra: str) -> str:
+    return f'{need} needs the `{extra}` extra. In the checkout, run: pip install ".[{extra}]"'
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

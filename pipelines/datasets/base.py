@@ -14,9 +14,9 @@ from pipelines.core.errors import UserError
 from pipelines.core.fields import IMAGE_KINDS, FieldSpec, Kind, NormalizationName
 from pipelines.core.schema import Schema, Size
 from pipelines.core.settings import Fraction
-from pipelines.datasets.load_steps import LoadStep
+from pipelines.datasets.load_steps import LoadStep, Resizing
 from pipelines.datasets.source import Source
-from pipelines.formats.images import MAX_PIXELS, MAX_RECORD_BYTES, Decoder
+from pipelines.formats.images import MAX_PIXELS, MAX_RECORD_BYTES, Decoder, File
 from pipelines.transforms.framing import Crop, Frame
 from pipelines.transforms.resizing import Method, Pixels
 
@@ -41,6 +41,7 @@ class Dataset(ABC):
     val_fraction: Fraction | None = None
     num_classes: PositiveInt | None = None
     compat: Literal["tf1"] | None = None
+    antialias: bool = False
     exif: bool = True
     background: tuple[Level, Level, Level] = (255, 255, 255)
     white_level: PositiveInt | None = None
@@ -68,19 +69,19 @@ class Dataset(ABC):
         """The load steps on the first image field: an array or, to export, a tensor."""
         return self._stepped(image, self.first_image)
 
-    def decode_and_fit(self, image: str | Path | bytes | np.ndarray, field: str = "") -> np.ndarray:
+    def decode_and_fit(self, image: File | np.ndarray, field: str = "") -> np.ndarray:
         """For a `load`: a file, its bytes or its pixels, through the load steps."""
         spec = self.specs[field] if field else self.first_image
         pixels = self.decode(image, spec)
         return np.asarray(self.fit(pixels) if self.has_own_fit else self._stepped(pixels, spec))
 
-    def decode(self, image: str | Path | bytes | np.ndarray, spec: FieldSpec) -> np.ndarray:
+    def decode(self, image: File | np.ndarray, spec: FieldSpec) -> np.ndarray:
         decoder = self.decoder
         if spec.channels != decoder.channels:
             decoder = replace(decoder, channels=spec.channels or 1)
         if isinstance(image, np.ndarray):
             return image
-        return decoder.decode(image) if isinstance(image, bytes) else decoder.read(image)
+        return decoder.decode(image)
 
     def frame(self, first_size: Callable[[], Size]) -> Frame | None:
         """None pads each batch to its largest image."""
@@ -114,6 +115,11 @@ class Dataset(ABC):
     def first_image(self) -> FieldSpec:
         return next(spec for spec in self.specs.values() if spec.kind in IMAGE_KINDS)
 
+    @cached_property
+    def late_resize(self) -> Resizing | None:
+        """A load step that is left to the frame, which then resamples only its window, once."""
+        return None
+
     @property
     def has_own_fit(self) -> bool:
         return type(self).fit is not Dataset.fit
@@ -132,7 +138,9 @@ class Dataset(ABC):
 
     @property
     def bilinear(self) -> Method:
-        return "bilinear_tf1" if self.compat == "tf1" else "bilinear"
+        if self.compat == "tf1":
+            return "bilinear_tf1"
+        return "antialias" if self.antialias else "bilinear"
 
     def _stepped(self, image: Pixels, spec: FieldSpec) -> Pixels:
         for step in self.preprocessing():

@@ -38,7 +38,7 @@ class EdofPairs(ListedDataset):
             return [listing.file(number), reader.locate(listing.values[number])]
 
         def load(number: int) -> Example:
-            pair = [self.decoder.read(path) for path in files(number)]
+            pair = [self.decoder.decode(path) for path in files(number)]
             if pair[0].shape != pair[1].shape:
                 pair = self._centred(pair, files(number))
             return {

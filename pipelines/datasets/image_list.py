@@ -15,6 +15,7 @@ from pipelines.datasets.base import Side, as_size
 from pipelines.datasets.classes import is_number
 from pipelines.datasets.listed import ListedDataset, Listing
 from pipelines.datasets.load_steps import LoadStep, Resize
+from pipelines.datasets.photographs import Photographs
 from pipelines.datasets.source import Example, Source
 from pipelines.formats import list_values
 from pipelines.formats.lists import ListReader
@@ -22,7 +23,7 @@ from pipelines.transforms.framing import Frame
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageList(ListedDataset):
+class ImageList(ListedDataset, Photographs):
     fields: ClassVar = {"image": Kind.INPUT, "label": Kind.LABEL, "path": Kind.TEXT}
 
     load_size: Side = 256
@@ -39,7 +40,7 @@ class ImageList(ListedDataset):
         listing = Listing(reader, lists, list_values.label, list_values.check_label_header)
 
         def load(number: int) -> Example:
-            return {"image": self.decode_and_fit(listing.file(number))}
+            return self.load_photograph(listing.file(number))
 
         source = listing.source(load)
         return replace(source, columns=source.columns | {"label": np.array(listing.values, object)})

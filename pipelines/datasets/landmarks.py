@@ -50,7 +50,7 @@ class Landmarks(ListedDataset):
         self._check_coordinates(listing)
 
         def load(number: int) -> Example:
-            image = self.decoder.read(listing.file(number))
+            image = self.decoder.decode(listing.file(number))
             points = listing.values[number]
             if self.coordinates == "pixels":
                 points = points / np.array(image.shape[1::-1], np.float32)

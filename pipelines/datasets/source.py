@@ -11,6 +11,7 @@ from pipelines.core.schema import Schema, Size
 
 Example = dict[str, np.ndarray]
 REPAIRED = "repaired"  # a key that an example has if its file was damaged but usable
+ORIGINAL = "original"  # one that it has if its resize is left to the frame: an images.Original
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.core.errors import UserError
+from pipelines.core.errors import UserError, warn
 from pipelines.core.fields import Kind
 from pipelines.core.schema import Schema, Size
 from pipelines.datasets.base import Dataset
@@ -74,9 +74,27 @@ def open_data(
         spare_classes=max(0, (dataset.num_classes or 0) - len(classes)) if field else 0,
         class_counts=tuple(np.bincount(slots[slots != UNKNOWN], minlength=len(classes)).tolist()),
     )
+    if field and not trained:
+        _warn_of_unlearned_classes(splits, field, schema, root)
     return Data(
         dataset=dataset, root=root, splits=splits, frame=frame, schema=dataset.update_schema(schema)
     )
+
+
+def _warn_of_unlearned_classes(
+    splits: dict[str, Source], field: str, schema: Schema, root: Path
+) -> None:
+    asked = {
+        slot for source in splits.values() for slot in np.unique(source.columns[field]).tolist()
+    }
+    absent = [
+        name
+        for slot, name in enumerate(schema.classes)
+        if slot in asked and not schema.class_counts[slot]
+    ]
+    if absent:
+        cause = f"train has no example of {', '.join(absent[:10])}, which val or test has."
+        warn(f"{cause} Add some, or remove the class.", kind="absent class", where=root)
 
 
 def _declared_schema(dataset: Dataset, train: Source) -> Schema:

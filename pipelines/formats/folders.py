@@ -1,13 +1,30 @@
 """The images in a folder tree."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipelines.core.errors import UserError
+from pipelines.core.errors import UserError, warn
 
-EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff")
-LITTER = {"__macosx", "thumbs.db", "@eadir"}
+FIRST_EXTENSIONS = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".webp",
+    ".tif",
+    ".tiff",
+)
+EXTENSIONS = (
+    *FIRST_EXTENSIONS,
+    *(".avif", ".heic", ".heif", ".hif", ".jp2", ".j2k", ".jpf", ".jpx"),
+    *(".ppm", ".pgm", ".pbm", ".pnm"),
+)
+LITTER = {"__macosx", "thumbs.db", "@eadir", "desktop.ini"}
 
 
 def images_in(folder: Path) -> list[str]:
@@ -34,9 +51,27 @@ def entries(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(os.listdir(folder)) if _is_wanted(name)]
 
 
-def find_images(folder: Path) -> list[str]:
-    """Sorted paths relative to the folder, at any depth."""
-    return sorted(_walk(str(folder), "", ()))
+def subfolders(folder: Path) -> list[Path]:
+    found = sorted(each.name for each in os.scandir(folder) if each.is_dir())
+    return [folder / name for name in found if _is_wanted(name)]
+
+
+def find_images(folder: Path, extensions: tuple[str, ...] = EXTENSIONS) -> list[str]:
+    """Sorted paths relative to the folder, at any depth. Other files are counted in a warning."""
+    images, others = [], Counter[str]()
+    for name in _walk(str(folder), "", ()):
+        if name.lower().endswith(extensions):
+            images.append(name)
+        else:
+            others[os.path.splitext(name)[1].lower() or "without an extension"] += 1
+    if others:
+        counts = ", ".join(f"{count:,} {ending}" for ending, count in others.most_common(20))
+        warn(f"passed over, as no images: {counts}.", kind="passed over", where=folder)
+    return sorted(images)
+
+
+def has_images(folder: Path) -> bool:
+    return any(name.lower().endswith(EXTENSIONS) for name in _walk(str(folder), "", ()))
 
 
 def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
@@ -48,7 +83,7 @@ def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]
             continue
         if entry.is_dir():
             yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
-        elif entry.name.lower().endswith(EXTENSIONS):
+        else:
             yield prefix + entry.name
 
 

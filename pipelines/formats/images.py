@@ -1,31 +1,49 @@
 """Image files to uint8 pixels. Pillow defines the right ones; this module picks the decoder."""
 
 import functools
+import importlib.util
 import io
-import logging
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import simplejpeg
 import tensorflow as tf
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
-from pipelines.core.errors import DataError
-from pipelines.system.arrays import aligned_array
+from pipelines.core.errors import DataError, missing_extra
+from pipelines.formats import jpeg
+from pipelines.formats.deep_images import PNG_DEPTH_BYTE, deep_colour, to_8_bits
 
-log = logging.getLogger(__name__)
-
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF")
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "JPEG2000", "PPM")
+HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 MAX_PIXELS = 150_000_000
 MAX_RECORD_BYTES = 1 << 30
-PNG_DEPTH_BYTE = 24
 # EXIF orientation: (mirror first, quarter turns anticlockwise).
 TURNS = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0, 1)}
+# The orientations that bring a stored image's last row or column to the top, and to the left.
+ENDS_AT_TOP, ENDS_AT_LEFT = (3, 4, 7, 8), (2, 3, 6, 7)
 
 # Decoder.max_pixels takes the place of Pillow's own limit, which no call can raise.
 Image.MAX_IMAGE_PIXELS = None
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # a colour profile can pass 1 MB
+
+File = str | Path | bytes
+Reduction = Callable[[int, int], int]  # a power of two, from the upright height and width
+
+
+class Original(NamedTuple):
+    """The upright image that reduced pixels stand for, in its own pixels."""
+
+    height: int
+    width: int
+    reduction: int = 1
+    # Where it starts in them: a reduced side is rounded up, and a turn can put that end first.
+    top: int = 0
+    left: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,39 +56,43 @@ class Decoder:
     max_bytes: int = MAX_RECORD_BYTES
     tf1: bool = False
 
-    def read(self, path: str | Path) -> np.ndarray:
+    def decode(self, file: File) -> np.ndarray:
+        """[height, width, channels]. The first frame, where there are several."""
+        return self.reduced(file, lambda height, width: 1)[0]
+
+    def reduced(self, file: File, choose: Reduction) -> tuple[np.ndarray, Original]:
+        try:
+            data = file if isinstance(file, bytes) else self.content(file)
+            pixels, original = self._plain_jpeg(data, choose) or self._by_pillow(data, choose)
+        except DataError as fault:
+            raise (fault if isinstance(file, bytes) else fault.at(file)) from fault.__cause__
+        return with_channels(pixels, self.channels), original
+
+    def content(self, path: str | Path) -> bytes:
         try:
             with open(path, "rb", buffering=0) as file:
                 if os.fstat(file.fileno()).st_size > self.max_bytes:
                     cause = f"over {self.max_bytes:,} bytes (dataset.max_record_bytes)."
-                    raise DataError(cause, kind="over a limit")
-                return self.decode(file.read())
+                    raise DataError(cause, kind="over a limit", where=path)
+                return file.read()
         except OSError as error:
             raise DataError(f"{error.strerror}.", kind="missing file", where=path) from error
-        except DataError as error:
-            raise error.at(path) from error
 
-    def decode(self, data: bytes) -> np.ndarray:
-        """[height, width, channels]. The first frame, where there are several."""
+    def opened(self, data: bytes) -> Image.Image:
+        is_heic = data[4:8] == b"ftyp" and data[8:12] in HEIC_BRANDS and b"avif" not in data[:64]
+        image = Image.open(io.BytesIO(data), formats=_heic_format() if is_heic else FORMATS)
+        self._require_size(image.height, image.width)
+        return image
+
+    def orientation(self, data: bytes, image: Image.Image) -> int:
+        # A PNG's getexif decodes every pixel in search of a late chunk.
+        has_none = image.format == "PNG" and b"eXIf" not in data and not image.info
+        if has_none or not self.exif or self.tf1:
+            return 1
         try:
-            image = Image.open(io.BytesIO(data), formats=FORMATS)
-            if image.width * image.height > self.max_pixels:
-                size = f"{image.width}x{image.height}"
-                cause = f"{size} is over {self.max_pixels:,} pixels (dataset.max_pixels)."
-                raise DataError(cause, kind="over a limit")
-            pixels = self._native(data, image)
-            if pixels is None:
-                pixels = self._flattened(self._rgba(data, image))
-            if self.exif and not self.tf1:
-                pixels = _upright(pixels, _orientation(data, image))
-        except DataError:
-            raise
-        except UnidentifiedImageError as error:
-            cause = f"not an image in any of {', '.join(FORMATS)}." if data else "empty."
-            raise DataError(cause, kind="undecodable image") from error
-        except Exception as error:  # Pillow's plugins raise many types on damaged files
-            raise DataError(f"a damaged image ({error}).", kind="undecodable image") from error
-        return with_channels(pixels, self.channels)
+            return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+        except (SyntaxError, ValueError, TypeError):  # viewers show such a file as it is stored
+            return 1
 
     def converted(self, pixels: np.ndarray) -> np.ndarray:
         """Grey, RGB or RGBA pixels, as a file of them would be decoded."""
@@ -87,15 +109,47 @@ class Decoder:
             return None
         return with_channels(pixels, self.channels)
 
+    def _plain_jpeg(self, data: bytes, choose: Reduction) -> tuple[np.ndarray, Original] | None:
+        if self.tf1 or (header := jpeg.read_header(data)) is None:
+            return None
+        self._require_size(header.height, header.width)
+        turn = header.orientation if self.exif else 1
+        height, width = header[1::-1] if 5 <= turn <= 8 else header[:2]
+        reduction = min(choose(height, width), jpeg.LARGEST_REDUCTION)
+        if (pixels := jpeg.decode(data, header, reduction)) is None:
+            return None
+        top = -height % reduction * (turn in ENDS_AT_TOP)
+        left = -width % reduction * (turn in ENDS_AT_LEFT)
+        return upright(pixels, turn), Original(height, width, reduction, top, left)
+
+    def _by_pillow(self, data: bytes, choose: Reduction) -> tuple[np.ndarray, Original]:
+        with pillow_errors_explained(data):
+            image = self.opened(data)
+            pixels = self._native(data, image)
+            if pixels is None:
+                pixels = deep_colour(data, image, self.white_level)
+            pixels = self.converted(self._rgba(image) if pixels is None else pixels)
+            pixels = upright(pixels, self.orientation(data, image))
+        height, width, _ = pixels.shape
+        if (reduction := choose(height, width)) > 1:
+            pixels = np.atleast_3d(np.asarray(to_pillow(pixels).reduce(reduction)))
+        return pixels, Original(height, width, reduction)
+
+    def _require_size(self, height: int, width: int) -> None:
+        if height * width > self.max_pixels:
+            cause = f"{width}x{height} is over {self.max_pixels:,} pixels (dataset.max_pixels)."
+            raise DataError(cause, kind="over a limit")
+
     def _native(self, data: bytes, image: Image.Image) -> np.ndarray | None:
-        """Quicker decoders, for the files that they read as Pillow does."""
+        """TensorFlow's decoders: for its old pixels, and where they are quicker than Pillow's."""
         ordinary = image.mode in ("RGB", "L") and "transparency" not in image.info
         try:
-            if image.format in ("JPEG", "MPO") and ordinary:
-                return self._tensorflow_jpeg(data) if self.tf1 else _turbo_jpeg(data, image)
+            if image.format in ("JPEG", "MPO") and ordinary and self.tf1:
+                return self._tensorflow_jpeg(data)
             if image.format == "PNG" and self.tf1:
                 return np.asarray(tf.io.decode_png(data, channels=self.channels))
-            if image.format == "PNG" and ordinary and data[PNG_DEPTH_BYTE] == 8:
+            is_plain = ordinary and "icc_profile" not in image.info  # which libpng frets about
+            if image.format == "PNG" and is_plain and data[PNG_DEPTH_BYTE] == 8:
                 return np.asarray(tf.io.decode_png(tf.constant(data)))
         except (tf.errors.InvalidArgumentError, ValueError):
             pass  # Pillow reads it after all, or says what is wrong
@@ -107,29 +161,15 @@ class Decoder:
             tf.io.decode_jpeg(tf.constant(data), channels, dct_method=method, **options)
         )
 
-    def _rgba(self, data: bytes, image: Image.Image) -> np.ndarray:
-        if image.format == "PNG" and data[PNG_DEPTH_BYTE] == 16:
-            image.load()
-            # Pillow keeps only the high byte of 16-bit colour.
-            deep = np.asarray(tf.io.decode_png(data, channels=4, dtype=tf.uint16))
-            return np.dstack([self._to_8_bits(deep[..., :3]), deep[..., 3] >> 8]).astype(np.uint8)
+    def _rgba(self, image: Image.Image) -> np.ndarray:
         if image.mode == "F":
             cause = "floating-point pixels have no fixed range. Save it with 8 or 16 bits."
             raise DataError(cause, kind="undecodable image")
         if image.format == "TIFF" and not self.exif:
             image.getexif().pop(ExifTags.Base.Orientation, None)  # else loading applies it
         if image.mode.startswith("I"):
-            image = Image.fromarray(self._to_8_bits(np.asarray(image)))
+            image = Image.fromarray(to_8_bits(np.asarray(image), self.white_level))
         return np.asarray(image.convert("RGBA"))
-
-    def _to_8_bits(self, deep: np.ndarray) -> np.ndarray:
-        white = self.white_level or 65535
-        if deep.min() < 0 or deep.max() > white:
-            cause = f"values {deep.min()} to {deep.max()} pass 0 to {white} (dataset.white_level)."
-            raise DataError(cause, kind="undecodable image")
-        if self.white_level is None and 0 < deep.max() < 4096:
-            _warn_of_dark_16_bits()
-        return np.rint(deep * (255 / white)).astype(np.uint8)
 
     def _flattened(self, rgba: np.ndarray) -> np.ndarray:
         if self.tf1 or rgba[..., 3].min() == 255:
@@ -157,31 +197,30 @@ def encode(pixels: np.ndarray, image_format: str = "PNG", **options: int) -> byt
     return buffer.getvalue()
 
 
-def _turbo_jpeg(data: bytes, image: Image.Image) -> np.ndarray:
-    space, channels = ("GRAY", 1) if image.mode == "L" else ("RGB", 3)
-    room = aligned_array((image.height, image.width, channels), np.uint8)
-    return simplejpeg.decode_jpeg(data, space, buffer=room)
-
-
-def _orientation(data: bytes, image: Image.Image) -> int:
-    # A PNG's getexif decodes every pixel in search of a late chunk.
-    if image.format == "PNG" and b"eXIf" not in data and not image.info:
-        return 1
-    try:
-        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except (SyntaxError, ValueError, TypeError):  # viewers show such a file as it is stored
-        return 1
-
-
-def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     mirror, turns = TURNS.get(orientation, (0, 0))
     pixels = pixels[:, ::-1] if mirror else pixels
     return np.rot90(pixels, turns) if turns else pixels
 
 
+@contextmanager
+def pillow_errors_explained(data: bytes) -> Iterator[None]:
+    try:
+        yield
+    except DataError:
+        raise
+    except UnidentifiedImageError as error:
+        cause = f"not an image in any of {', '.join(FORMATS)}, HEIC." if data else "empty."
+        raise DataError(cause, kind="undecodable image") from error
+    except Exception as error:  # Pillow's plugins raise many types on damaged files
+        raise DataError(f"a damaged image ({error}).", kind="undecodable image") from error
+
+
 @functools.cache
-def _warn_of_dark_16_bits() -> None:
-    log.warning(
-        "A 16-bit image has no value over 4095, so it loads nearly black. "
-        "For 12-bit data, set dataset.white_level=4095."
-    )
+def _heic_format() -> tuple[str, ...]:
+    if not importlib.util.find_spec("pillow_heif"):
+        raise DataError(missing_extra("a HEIC image", "heic"), kind="undecodable image")
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return ("HEIF",)

@@ -14,7 +14,7 @@ from pipelines.datasets import Dataset
 from pipelines.datasets.classes import UNKNOWN
 from pipelines.datasets.source import REPAIRED, Source
 from pipelines.datasets.splits import Data, open_data
-from pipelines.formats.images import Decoder
+from pipelines.formats.images import Decoder, File, Original, Reduction
 from pipelines.system import parallel, storage
 
 FORMAT = 1
@@ -27,10 +27,10 @@ class MeasuringDecoder(Decoder):
 
     sizes: list[tuple[int, int]] = field(default_factory=list)
 
-    def decode(self, data: bytes) -> np.ndarray:
-        pixels = super().decode(data)
-        self.sizes.append(pixels.shape[:2])
-        return pixels
+    def reduced(self, file: File, choose: Reduction) -> tuple[np.ndarray, Original]:
+        pixels, original = super().reduced(file, choose)
+        self.sizes.append(original[:2])
+        return pixels, original
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ def audit(dataset: Dataset, root: Path) -> dict[str, Any]:
             data = open_data(dataset, root)
         except UserError as error:
             fatal.append(_problem("error", getattr(error, "kind", "unreadable"), root, str(error)))
-    problems = [*map(_error, faults), *fatal]
+    # The statistics below show the absent classes of every split.
+    problems = [*(_error(each) for each in faults if each.kind != "absent class"), *fatal]
     splits: dict[str, Any] = {}
     copies: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for name, source in data.splits.items() if data else ():
@@ -129,7 +130,9 @@ def _duplicates(copies: dict[str, list[tuple[str, str]]]) -> Iterator[Problem]:
 
 
 def _error(fault: DataError) -> Problem:
-    return _problem("error", fault.kind, fault.where, fault.cause)
+    return _problem(
+        "warning" if fault.is_warning else "error", fault.kind, fault.where, fault.cause
+    )
 
 
 def _problem(severity: str, kind: str, where: object, cause: str) -> Problem:

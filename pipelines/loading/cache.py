@@ -1,8 +1,8 @@
 """Loaded examples in memory-mapped files, which runs share.
 
 A cache folder has FIELD.bin for each loaded field, every example's bytes one after another,
-and table.npz: each example's size at the frame's scale, and whether it was repaired.
-A bad example has height 0.
+and table.npz: each example's size at the frame's scale, whether it was
+repaired, and its original if its resize is left to the frame. A bad example has height 0.
 """
 
 import dataclasses
@@ -10,31 +10,37 @@ import logging
 import math
 import shutil
 import sys
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 from pipelines.core.errors import DataError, caught
 from pipelines.core.schema import Schema
 from pipelines.datasets import load_steps
 from pipelines.datasets.base import Dataset
-from pipelines.datasets.source import REPAIRED, Example, Source, size_of
+from pipelines.datasets.source import ORIGINAL, REPAIRED, Example, Source, size_of
 from pipelines.datasets.splits import Data
-from pipelines.formats import images
+from pipelines.formats import deep_images, images, jpeg
 from pipelines.system import cache_folder, parallel, storage
 from pipelines.system.cache_folder import CheckedFile
-from pipelines.transforms import framing, resizing
+from pipelines.transforms import antialiasing, framing, resizing
 
 log = logging.getLogger(__name__)
 
 FORMAT = 2
 SECTION = "decoded"
 SPARE_BYTES = 2 << 30
+SHORT_WAIT = 5  # seconds
 # These choose the examples or act after the cache. The key holds the examples themselves.
 NOT_IN_KEY = {"root", "normalization", "limit", "val_fraction", "num_classes"}
-LOADING_CODE = [module.__file__ for module in (images, framing, resizing, load_steps)]
+LOADING_CODE = [
+    module.__file__
+    for module in (images, jpeg, deep_images, framing, resizing, antialiasing, load_steps)
+]
 OnFault = Callable[[int, DataError], None]
 
 
@@ -47,6 +53,7 @@ class Cache:
         table = np.load(folder / "table.npz")["table"]
         self.sizes = table[:, :2]
         self.repaired = np.flatnonzero(table[:, 2])
+        self.originals = table[:, 3:] if table[:, 3:].any() else None
         self.bad = np.flatnonzero(table[:, 0] == 0)
         self.images = {name: schema.fields[name] for name in schema.images}
         self.files = {k: CheckedFile(folder / f"{k}.bin") for k in (*self.images, *schema.shapes)}
@@ -58,7 +65,7 @@ class Cache:
             self.starts[name] = np.arange(len(pixels)) * 4 * math.prod(shape)
         # Examples that already have their final size are gathered in one call.
         self.dense: Example | None = None
-        if schema.size and (self.sizes == schema.size).all():
+        if schema.size and self.originals is None and (self.sizes == schema.size).all():
             rows = {k: self.files[k].bytes.reshape(-1, *schema.shape_of(k)) for k in self.images}
             self.dense = self.values | rows
 
@@ -75,6 +82,8 @@ class Cache:
         if height == 0:
             return None
         example = {name: values[number] for name, values in self.values.items()}
+        if self.originals is not None:
+            example[ORIGINAL] = self.originals[number]
         for name, spec in self.images.items():
             start, end = self.starts[name][number : number + 2].tolist()
             pixels = self.files[name].bytes[start:end]
@@ -90,11 +99,15 @@ def open_cache(data: Data, split: str, required: bool, on_fault: OnFault) -> Cac
     source = data.splits[split]
     key = _key(data, source)
     if not required and not (cache_folder.cache_dir() / SECTION / key).exists():
-        wanted, free = 2 * _estimated_bytes(source) + SPARE_BYTES, _free_bytes()
+        size, seconds = _estimated_cost(source)
+        wanted, free = 2 * size + SPARE_BYTES, _free_bytes()
         if wanted > free:
             message = "Not caching %s: %s has %.1f GB free, and a safe margin needs %.1f."
             log.info(message, split, cache_folder.cache_dir(), free / 1e9, wanted / 1e9)
             return None
+        if seconds > SHORT_WAIT:
+            message = "Caching %s takes about %s and %.1f GB, once. loader.cache=false starts now."
+            log.warning(message, split, tqdm.format_interval(seconds), size / 1e9)
 
     def fill(folder: Path) -> None:
         _fill(folder, source, data.schema, f"Caching {split}", on_fault)
@@ -123,7 +136,7 @@ def _file_of(kind: type) -> str | None:
 
 
 def _fill(folder: Path, source: Source, schema: Schema, title: str, on_fault: OnFault) -> None:
-    table = np.zeros((source.count, 3), np.int64)
+    table = np.zeros((source.count, 3 + len(images.Original._fields)), np.int64)
     types = dict.fromkeys(schema.images, "uint8") | dict.fromkeys(schema.shapes, "float32")
     blank = {name: np.zeros(schema.shapes.get(name, 0)) for name in types}
     with ExitStack() as stack:
@@ -136,16 +149,24 @@ def _fill(folder: Path, source: Source, schema: Schema, title: str, on_fault: On
                 on_fault(number, example)
                 example = blank
             else:
-                table[number] = (*size_of(example, schema), REPAIRED in example)
+                table[number, :3] = (*size_of(example, schema), REPAIRED in example)
+                table[number, 3:] = example.get(ORIGINAL, 0)
             for name, file in files.items():
                 file.write(np.ascontiguousarray(example[name], types[name]).data)
     np.savez_compressed(folder / "table.npz", table=table)
 
 
-def _estimated_bytes(source: Source) -> float:
-    tried = [caught(source.get, i) for i in range(0, source.count, math.ceil(source.count / 32))]
-    sizes = [sum(v.nbytes for v in each.values()) for each in tried if isinstance(each, dict)]
-    return sum(sizes) / max(len(sizes), 1) * source.count
+def _estimated_cost(source: Source) -> tuple[float, float]:
+    """Of filling the cache, in bytes and seconds."""
+
+    def cost(number: int) -> tuple[float, float]:
+        started, example = time.perf_counter(), caught(source.get, number)
+        size = sum(each.nbytes for each in example.values()) if isinstance(example, dict) else 0
+        return size, time.perf_counter() - started
+
+    tried = range(0, source.count, math.ceil(source.count / 32))
+    sizes, seconds = np.transpose(parallel.spread(cost, tried, parallel.cores()))
+    return sizes.mean() * source.count, np.median(seconds) * source.count / parallel.cores()
 
 
 def _free_bytes() -> int:

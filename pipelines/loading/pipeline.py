@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -26,7 +25,7 @@ from pipelines.transforms.framing import Crop
 
 log = logging.getLogger(__name__)
 ENDLESS = 1 << 62
-MOST_BATCHES_AT_ONCE = 16
+MOST_BATCHES_AT_ONCE = 16  # which bounds the memory; further cores share each batch's loads
 
 
 class Pipeline:
@@ -170,22 +169,25 @@ class Pipeline:
         self, reader: SplitReader, sampler: Sampler, crop: Crop | None, draw: Draw, rows: int | None
     ) -> Batch:
         empty = reader.empty()
-        frame = reader.frame
+        threads = math.ceil(cores() / MOST_BATCHES_AT_ONCE)
 
         def read(first: int, count: int, uniform: np.ndarray) -> list[np.ndarray]:
             def substitute(slot: int, attempt: int) -> int:
                 return sampler.substitute(int(first) + slot, attempt)
 
             numbers = sampler.indices(int(first), int(count))
-            windows = partial(crop.windows, uniform, frame=frame) if crop and frame else None
             try:
-                batch = reader.read(numbers, windows, substitute if reader.is_train else None)
+                batch = reader.read(
+                    numbers, crop, uniform, substitute if reader.is_train else None, threads
+                )
             except UserError as failure:
                 self._failure = self._failure or failure
                 raise
             return [batch[name] for name in empty]
 
-        uniform = draw.fork("crop").uniform(shape=[crop.uniforms]) if crop else 0.0
+        uniform = (
+            draw.fork("crop").uniform(shape=[crop.uniforms]) if crop else tf.zeros([draw.count, 0])
+        )
         types = [tf.string if v.dtype.kind in "OU" else v.dtype for v in empty.values()]
         values = tf.numpy_function(read, [draw.first, draw.count, uniform], types, stateful=False)
         return {

@@ -11,8 +11,14 @@ from pipelines.transforms.resizing import Pixels
 
 def preprocess(image: Pixels, dataset: Dataset, frame: Frame | None, spec: FieldSpec) -> tf.Tensor:
     """From uint8 [height, width, channels] to what the model takes."""
-    fitted = tf.convert_to_tensor(dataset.fit(tf.convert_to_tensor(image)))
-    images = tf.cast(frame.cut_in_graph(fitted, spec) if frame else fitted, tf.float32)[None]
-    images = tf.ensure_shape(images, [1, None, None, spec.channels])
+    pixels = tf.convert_to_tensor(image)
+    if frame and dataset.late_resize:
+        pixels = frame.cut_resized_in_graph(
+            pixels, dataset.late_resize.size_for(tf.shape(pixels)[:2])
+        )
+    else:
+        pixels = tf.convert_to_tensor(dataset.fit(pixels))
+        pixels = frame.cut_in_graph(pixels, spec) if frame else pixels
+    images = tf.ensure_shape(tf.cast(pixels, tf.float32)[None], [1, None, None, spec.channels])
     # This form takes any shape, and has no matrix product for a GPU to round.
     return normalization_of(spec).normalized_within(images, tf.constant(True))[0]

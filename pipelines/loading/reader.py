@@ -10,13 +10,14 @@ import numpy as np
 from pipelines.core.errors import DataError, UserError
 from pipelines.core.fields import FieldSpec, Kind
 from pipelines.core.schema import Batch
-from pipelines.datasets.source import REPAIRED, Example, size_of
+from pipelines.datasets.source import ORIGINAL, REPAIRED, Example, size_of
 from pipelines.datasets.splits import Data
 from pipelines.loading.bad_examples import BadExamples
 from pipelines.loading.cache import open_cache
+from pipelines.system import parallel
 from pipelines.system.arrays import aligned_array
+from pipelines.transforms.framing import Crop
 
-ChooseWindows = Callable[[np.ndarray], np.ndarray]  # from the images' sizes
 Substitute = Callable[[int, int], int]  # from the slot in the batch and the attempt
 MOST_ATTEMPTS = 1000
 
@@ -29,6 +30,7 @@ class SplitReader:
         self.is_train = split == "train"
         self.source = data.splits[split]
         self.schema = data.schema
+        self.late_resize = data.dataset.late_resize
         self.frame = data.frame_of(split)
         self.bad_examples = bad_examples
         self._reopening = threading.Lock()
@@ -50,19 +52,38 @@ class SplitReader:
         return batch | self._columns(np.zeros(0, np.int64))
 
     def read(
-        self, numbers: np.ndarray, windows: ChooseWindows | None, substitute: Substitute | None
+        self,
+        numbers: np.ndarray,
+        crop: Crop | None,
+        uniform: np.ndarray,
+        substitute: Substitute | None,
+        threads: int,
     ) -> Batch:
-        """Without `substitute`, bad examples are left out."""
+        """`uniform` has the crop's draws. Without `substitute`, bad examples are left out."""
         self._check_cache(numbers)
-        if self.cache and self.cache.dense and windows is None and self._frame_is_whole():
+        if self.cache and self.cache.dense and crop is None and self._frame_is_whole():
             dense = {name: _taken(rows, numbers) for name, rows in self.cache.dense.items()}
             return dense | self._columns(numbers)
-        found = [self._readable(slot, n, substitute) for slot, n in enumerate(numbers.tolist())]
-        kept = [pair for pair in found if pair]
-        if not kept:
-            return self.empty()
-        batch = self._stacked([example for _, example in kept], windows)
-        return batch | self._columns(np.array([number for number, _ in kept], np.int64))
+
+        def read_slots(slots: np.ndarray) -> Batch:
+            found = [
+                self._readable(slot, int(numbers[slot]), substitute) for slot in slots.tolist()
+            ]
+            if not (kept := [pair for pair in found if pair]):
+                return self.empty()
+            batch = self._stacked([example for _, example in kept], crop, uniform[slots])
+            return batch | self._columns(np.array([number for number, _ in kept], np.int64))
+
+        # Padding is to the largest image of the whole batch.
+        threads = min(threads, len(numbers)) if self.frame else 1
+        parts = parallel.spread(
+            read_slots, np.array_split(np.arange(len(numbers)), threads), threads
+        )
+        return (
+            parts[0]
+            if threads == 1
+            else {k: np.concatenate([p[k] for p in parts]) for k in parts[0]}
+        )
 
     def _check_cache(self, numbers: np.ndarray) -> None:
         while (cache := self.cache) and not cache.is_intact(numbers):
@@ -109,7 +130,7 @@ class SplitReader:
     def _repair(self, number: int) -> None:
         self.bad_examples.repair(f"{self.split} {number}", self.source.place(number))
 
-    def _stacked(self, examples: list[Example], choose: ChooseWindows | None) -> Batch:
+    def _stacked(self, examples: list[Example], crop: Crop | None, uniform: np.ndarray) -> Batch:
         fields = {name: [example[name] for example in examples] for name in self.schema.images}
         specs = self.schema.fields
         sizes = np.array([size_of(example, self.schema) for example in examples])
@@ -120,11 +141,19 @@ class SplitReader:
         if self.frame is None:
             padded = {k: _padded(v, sizes.max(axis=0), specs[k]) for k, v in fields.items()}
             return batch | padded | {"size": sizes.astype(np.int32)}
-        windows = (choose or self.frame.windows)(sizes)
+        if self.late_resize:
+            originals = np.array([example[ORIGINAL] for example in examples])
+            is_relative = crop and crop.is_relative
+            sizes = originals[:, :2] if is_relative else self.late_resize.size_for(originals[:, :2])
+        windows = crop.windows(uniform, sizes, self.frame) if crop else self.frame.windows(sizes)
         for name in self.schema.named(Kind.POINTS):
             corners, extents = windows[:, None, 1::-1], windows[:, None, :1:-1]
             moved = (batch[name] * sizes[:, None, ::-1] - corners) / extents
             batch[name] = moved.astype(np.float32)
+        if self.late_resize:
+            return batch | {
+                "image": self.frame.cut_from_originals(fields["image"], originals, sizes, windows)
+            }
         return batch | {k: self.frame.cut(v, windows, specs[k]) for k, v in fields.items()}
 
 

@@ -35,8 +35,8 @@ class Backbone(ABC):
 def load_pretrained_bodies(network: keras.Layer) -> None:
     """A pretrained body knows how to fetch its weights, wherever a task has put it."""
     for layer in network._flatten_layers():
-        if fetch := getattr(layer, "fetch_pretrained_weights", None):
-            layer.set_weights(fetch())
+        if load := getattr(layer, "load_pretrained_weights", None):
+            load()
 
 
 @dataclass(frozen=True, kw_only=True)

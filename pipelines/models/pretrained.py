@@ -1,6 +1,7 @@
 """Backbones from keras.applications and KerasHub, with the input scaling they were trained with."""
 
 import inspect
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -33,11 +34,30 @@ class Pretrained(Backbone):
         x = layers.Resizing(self.size, self.size)(images) if self.size else images
         shape = (*x.shape[1:3], 3)
         body, scaling = self._body(shape, trained=False)
+        first = layers.Conv2D(3, 1, trainable=False, name="input_scaling")
+        x = body(first(x))
+        first.set_weights(_affine(scaling, images.shape[-1]))
         if self.weights is not None:
-            body.fetch_pretrained_weights = lambda: self._body(shape, trained=True)[0].get_weights()
-        x = body(_scaled(x, scaling))
+            body.load_pretrained_weights = lambda: self._load(first, body, shape)
         # Transformers give a sequence of tokens.
         return layers.Reshape((-1, 1, x.shape[-1]))(x) if len(x.shape) == 3 else x
+
+    def _load(self, first: keras.Layer, body: keras.Model, shape: tuple[int | None, ...]) -> None:
+        trained, scaling = self._body(shape, trained=True)
+        # Keras's Normalization does not heed weights that are assigned, and EfficientNet gains a
+        # Rescaling with ImageNet's. So what these layers do in the trained body goes into `first`.
+        theirs, ours = _leading_scalings(trained), _leading_scalings(body)
+        skipped = {id(weight) for layer in ours for weight in layer.weights}
+        for weight, value in zip(body.weights, trained.get_weights(), strict=True):
+            if id(weight) not in skipped:
+                weight.assign(value)
+        if skipped:
+            black, white = (_through(ours, np.full((1, 1, 1, 3), level)) for level in (0.0, 1.0))
+            wanted = _affine(
+                lambda x: (_through(theirs, scaling(x)) - black) / (white - black),
+                first.kernel.shape[2],
+            )
+            first.set_weights(wanted)
 
     def _body(self, shape: tuple[int | None, ...], trained: bool) -> tuple[keras.Model, Scaling]:
         with self._explained():
@@ -66,15 +86,24 @@ class Pretrained(Backbone):
             raise UserError(f"Could not load model.name={self.name}: {error}{hint}") from error
 
 
-def _scaled(images: KerasTensor, scaling: Scaling) -> KerasTensor:
-    """Every family's scaling is affine, channel swaps included, so four colours determine it."""
+def _leading_scalings(body: keras.Model) -> list[keras.Layer]:
+    kinds = (layers.Rescaling, layers.Normalization)
+    return list(itertools.takewhile(lambda layer: isinstance(layer, kinds), body.layers[1:]))
+
+
+def _through(scalings: list[keras.Layer], pixels: np.ndarray) -> np.ndarray:
+    for layer in scalings:
+        pixels = np.asarray(layer(np.asarray(pixels, np.float32)))
+    return pixels
+
+
+def _affine(scaling: Scaling, channels: int) -> list[np.ndarray]:
+    """A 1x1 convolution's weights, from [-1, 1].
+
+    Every family's scaling is affine, channel swaps included, so four colours determine it.
+    """
     probes = 255 * np.vstack([np.zeros(3), np.eye(3)]).astype(np.float32).reshape(4, 1, 1, 3)
     black, *primaries = np.asarray(scaling(probes), np.float32)[:, 0, 0]
     matrix = (np.array(primaries) - black) / 2
-    bias = black + matrix.sum(axis=0)
-    if images.shape[-1] == 1:
-        matrix = matrix.sum(axis=0, keepdims=True)
-    layer = layers.Conv2D(3, 1, trainable=False, name="input_scaling")
-    scaled = layer(images)
-    layer.set_weights([matrix[None, None], bias])
-    return scaled
+    kernel = matrix.sum(axis=0, keepdims=True) if channels == 1 else matrix
+    return [kernel[None, None], black + matrix.sum(axis=0)]

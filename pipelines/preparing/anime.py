@@ -16,7 +16,7 @@ from pipelines.preparing.writer import DECODER, DatasetWriter, square
 
 def to_faces(*, writer: DatasetWriter, input: Path, size: PositiveInt = 64) -> None:
     def record(name: str) -> bytes:
-        png = images.encode(square(DECODER.read(input / name), size))
+        png = images.encode(square(DECODER.decode(input / name), size))
         return tf_example.encode({"file_bytes": png})
 
     writer.write_tfrecords("faces-{:05d}.tfrecords", writer.each(record, images_in(input)))
@@ -33,7 +33,7 @@ def to_tagged(*, writer: DatasetWriter, input: Path, tags: Path) -> None:
             writer.skip(f"{input / name}: {tags} has no line for it.")
 
     def record(name: str) -> bytes:
-        pixels = DECODER.read(input / name)
+        pixels = DECODER.decode(input / name)
         data = (input / name).read_bytes()
         if not data.startswith(b"\xff\xd8"):  # a JPEG is kept as it is
             data = images.encode(pixels, "JPEG", quality=95, subsampling=0)

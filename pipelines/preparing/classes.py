@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from pipelines.core.errors import UserError
+from pipelines.datasets.class_folders import labelled_splits
 from pipelines.datasets.classes import is_number, ordered_classes
-from pipelines.datasets.image_folder import labelled_images, split_folders
 from pipelines.formats import cifar_binary
 from pipelines.formats.folders import require_folder
 from pipelines.formats.list_values import quoted_path
@@ -19,7 +19,7 @@ def to_lists(*, writer: DatasetWriter, input: Path) -> None:
 
     def line(example: tuple[Path, str]) -> str:
         path, label = example
-        DECODER.read(path)
+        DECODER.decode(path)
         return f"{quoted_path(os.path.relpath(path, writer.folder))} {quoted_path(label)}"
 
     splits = _splits(input)
@@ -38,7 +38,7 @@ def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
     def record(example: tuple[Path, str]) -> bytes:
         path, label = example
         return cifar_binary.encode(
-            square(DECODER.read(path), cifar_binary.SIDE), names.index(label)
+            square(DECODER.decode(path), cifar_binary.SIDE), names.index(label)
         )
 
     writer.write_lines("batches.meta.txt", names)
@@ -52,9 +52,10 @@ def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
 def _splits(root: Path) -> dict[str, Labelled]:
     require_folder(root)
     splits = {}
-    for split, folder in split_folders(root.resolve()).items():
-        paths, labels = labelled_images(folder)
-        if not labels:
-            raise UserError(f"{folder} has no class folders with images in them.")
-        splits[split] = [(folder / path, label) for path, label in zip(paths, labels, strict=True)]
+    for split, found in labelled_splits(root.resolve()).items():
+        if not found.labels:
+            raise UserError(f"{found.folder} has no class folders with images in them.")
+        splits[split] = [
+            (found.folder / p, c) for p, c in zip(found.paths, found.labels, strict=True)
+        ]
     return splits

@@ -7,7 +7,7 @@ from PIL import Image
 from pydantic import NonNegativeFloat, PositiveInt
 
 from pipelines.core.errors import DataError
-from pipelines.datasets.image_folder import split_folders
+from pipelines.datasets.class_folders import split_folders
 from pipelines.formats import images
 from pipelines.formats.folders import images_in, require_folder
 from pipelines.formats.list_values import quoted_path
@@ -21,7 +21,7 @@ def to_crops(
     """Each crop is a square about the points, with `margin` of their extent on every side."""
 
     def line(path: Path) -> str:
-        pixels, points = DECODER.read(path), read_points(_points_file(path))
+        pixels, points = DECODER.decode(path), read_points(_points_file(path))
         low, high = points.min(axis=0), points.max(axis=0)
         if (
             (high < 0).any()

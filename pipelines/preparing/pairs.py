@@ -19,7 +19,7 @@ def to_blurred_pairs(
 ) -> None:
     def pair(name: str) -> str:
         # The old ending stays, so that a.jpg and a.png do not meet.
-        return write_pair(writer, f"{name}.png", DECODER.read(input / name), radius)
+        return write_pair(writer, f"{name}.png", DECODER.decode(input / name), radius)
 
     for split, names in zip(
         ("train", "val"), split_names(images_in(input), val_fraction), strict=True

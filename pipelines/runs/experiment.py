@@ -71,23 +71,31 @@ class Experiment:
         return root
 
     def data(self, trained: Schema | None = None, earlier_classes: Sequence[str] = ()) -> "Data":
+        from pipelines.datasets.photographs import Photographs
         from pipelines.datasets.splits import open_data
 
         dataset = self.dataset()
+        if isinstance(dataset, Photographs) and any(
+            getattr(each, "is_relative", False) for each in self.transforms().values()
+        ):
+            dataset = dataset.for_relative_crop()
         inherited = earlier_classes if dataset.grows_classes else ()
         return open_data(dataset, self.root(dataset), trained, inherited)
 
-    def pipeline(self, data: "Data") -> "Pipeline":
-        from pipelines.loading import Pipeline
+    def transforms(self) -> dict[str, Any]:
         from pipelines.transforms.base import Transform
         from pipelines.transforms.framing import Crop
 
-        transforms: dict[str, Transform | Crop] = {
+        return {
             key: _of_type(instantiate(node, key), (Transform, Crop), key)
             for key, node in _leaves(self.config["aug"], "aug")
         }
-        batch_size, seed = self.settings.batch_size, self.settings.seed
-        return Pipeline(data, transforms, batch_size=batch_size, seed=seed, settings=self.loader)
+
+    def pipeline(self, data: "Data") -> "Pipeline":
+        from pipelines.loading import Pipeline
+
+        size, seed = self.settings.batch_size, self.settings.seed
+        return Pipeline(data, self.transforms(), batch_size=size, seed=seed, settings=self.loader)
 
     def task(self, schema: Schema, strategy: Any = None, precision: str | None = None) -> "Task":
         """With the weights that the seed gives."""

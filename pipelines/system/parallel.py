@@ -19,6 +19,13 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
+def spread(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    if threads == 1:
+        return list(map(work, items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
+
+
 def each(work: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
     """Results in order, with progress. Only a few chunks are in memory at a time."""
 
@@ -26,7 +33,7 @@ def each(work: Callable[[Item], Result], items: Sequence[Item], title: str) -> I
         return [work(item) for item in items[start : start + CHUNK]]
 
     def results() -> Iterator[Result]:
-        threads = min(cores(), 16)
+        threads = cores()
         pending: deque[Future[list[Result]]] = deque()
         with ThreadPoolExecutor(threads) as pool:
             for start in range(0, len(items), CHUNK):

@@ -90,7 +90,8 @@ class Classify(HeadedTask):
 
     def build_metrics(self) -> list[Metric]:
         by_class = [ClassAccuracy(self.names)] * (len(self.names) <= MOST_CLASS_METRICS)
-        return [Accuracy(), metrics.TOP5, metrics.LOSS, *by_class]
+        top5 = [metrics.TOP5] * (len(self.names) > 5 or self.objective == "val/top5_accuracy")
+        return [Accuracy(), *top5, metrics.LOSS, *by_class]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         true, predicted = self.names[example["label"]], self.names[output["logits"].argmax()]

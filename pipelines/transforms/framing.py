@@ -17,6 +17,7 @@ from pydantic import PositiveFloat
 from pipelines.core.fields import PLAIN_IMAGE, FieldSpec
 from pipelines.core.schema import Size, scaled
 from pipelines.system.arrays import aligned_array
+from pipelines.transforms.antialiasing import resampled, resampled_in_graph
 from pipelines.transforms.resizing import Method, method_for, resize
 
 
@@ -50,12 +51,38 @@ class Frame:
             slot[:] = part if part.shape == slot.shape else resize(part, size, method)
         return batch
 
+    def cut_from_originals(
+        self,
+        images: Sequence[np.ndarray],
+        originals: np.ndarray,
+        sizes: np.ndarray,
+        windows: np.ndarray,
+    ) -> np.ndarray:
+        """As `cut` would, had the images been resized to `sizes`, but in one resampling."""
+        corners, extents = windows[:, :2], windows[:, 2:]
+        low, high = np.maximum(corners, 0), np.minimum(corners + extents, sizes)
+        zoom, reduction, offset = originals[:, :2] / sizes, originals[:, 2:3], originals[:, 3:]
+        boxes = np.hstack([low * zoom + offset, (high - low) * zoom]) / reduction
+        places = np.hstack([(end - corners) * self.size // extents for end in (low, high)])
+        batch = aligned_array((len(images), *self.size, images[0].shape[-1]), np.uint8)
+        if (high - low != extents).any():
+            batch[:] = 0
+        for slot, image, box, place in zip(
+            batch, images, boxes.tolist(), places.tolist(), strict=True
+        ):
+            top, left, bottom, right = place
+            slot[top:bottom, left:right] = resampled(image, box, (bottom - top, right - left))
+        return batch
+
+    def cut_resized_in_graph(self, image: tf.Tensor, resized: tf.Tensor) -> tf.Tensor:
+        """What `cut_from_originals` does to one image with the frame's own window."""
+        return resampled_in_graph(image, resized, self._corner(resized), self.size)
+
     def cut_in_graph(self, image: tf.Tensor, spec: FieldSpec = PLAIN_IMAGE) -> tf.Tensor:
         """What `windows` and `cut` do to one image, as ops that can be exported."""
         if self.anchor != "whole":
             extent = tf.constant(self.extent)
-            slack = tf.shape(image)[:2] // spec.scale - extent
-            corner = tf.truncatediv(slack, 2) * int(self.anchor == "centre")
+            corner = self._corner(tf.shape(image)[:2] // spec.scale)
             (top, left), (height, width) = (tf.unstack(x * spec.scale) for x in (corner, extent))
             image = image[tf.maximum(top, 0) : top + height, tf.maximum(left, 0) : left + width]
             before = tf.maximum(-corner * spec.scale, 0)
@@ -65,6 +92,10 @@ class Frame:
             if self.extent == self.size:
                 return image
         return resize(image, scaled(self.size, spec.scale), method_for(spec, self.method))
+
+    def _corner(self, sides: tf.Tensor) -> tf.Tensor:
+        slack = tf.cast(sides, tf.int32) - self.extent
+        return tf.truncatediv(slack, 2) * int(self.anchor == "centre")
 
 
 def _window_of(image: np.ndarray, window: list[int], fill: int) -> np.ndarray:
@@ -81,6 +112,8 @@ class Crop(ABC):
     """Draws each training example's window."""
 
     uniforms: ClassVar[int]  # how many it needs an example
+    # Its windows are shares of the image, so they can be cut from the original's detail.
+    is_relative: ClassVar[bool] = False
 
     @abstractmethod
     def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray: ...
@@ -109,6 +142,7 @@ class RandomResizedCrop(Crop):
 
     attempts: ClassVar[int] = 10
     uniforms = 2 + 2 * attempts
+    is_relative = True
 
     area: tuple[PositiveFloat, PositiveFloat] = (0.08, 1.0)
     aspect: tuple[PositiveFloat, PositiveFloat] = (3 / 4, 4 / 3)

@@ -1,7 +1,7 @@
-"""Resizing one uint8 image. One op serves the loader's arrays and an exported model's tensors."""
+"""Resizing one uint8 image. It serves the loader's arrays and an exported model's tensors."""
 
 import functools
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -9,13 +9,19 @@ import tensorflow as tf
 from pipelines.core.fields import FieldSpec
 from pipelines.core.schema import Size
 from pipelines.system.arrays import as_tensor
+from pipelines.transforms.antialiasing import resampled, resampled_in_graph
 from pipelines.transforms.pixels import rounded
 
-Method = Literal["bilinear", "bilinear_tf1", "area", "nearest"]
+Method = Literal["bilinear", "bilinear_tf1", "antialias", "area", "nearest"]
 Pixels = TypeVar("Pixels", np.ndarray, tf.Tensor)
 
 
 def resize(image: Pixels, size: tf.Tensor | Size, method: Method) -> Pixels:
+    if method == "antialias":
+        if isinstance(image, np.ndarray):
+            return resampled(image, (0, 0, *image.shape[:2]), (int(size[0]), int(size[1])))
+        known: Any = size if isinstance(size, np.ndarray | tuple) else (None, None)
+        return tf.ensure_shape(resampled_in_graph(image, size, (0, 0), size), [*known, None])
     if not isinstance(image, np.ndarray):
         return rounded(tf.cast(_resized(image[None], size, method)[0], tf.float32))
     # Between two decodes, each further eager op would cost a tenth of the whole load.

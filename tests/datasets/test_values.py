@@ -170,7 +170,7 @@ def test_an_unequal_pair_is_refused_or_centred_and_padded_with_black(tmp_path):
 
 def test_image_list(real_data):
     root = real_data / "image_list"
-    found = first("image_list", root)
+    found = first("image_list", root, "dataset.antialias=false")
     for number, line in enumerate((root / "val.txt").read_text().splitlines()[:4]):
         path, label = line.split()
         expected = centre(bilinear(pixels(root / path), 256, 256), 224)
@@ -237,7 +237,7 @@ def test_landmarks_in_pixels_from_several_lists_with_another_count_of_points(tmp
 )
 def test_image_folder_and_read_image(tmp_path, overrides, reference):
     path = making.save(tmp_path / "a.png", making.noise(30, 50, 3))
-    overrides = ["dataset.size=16", *overrides]
+    overrides = ["dataset.size=16", "dataset.antialias=false", *overrides]
     found = first("image_folder", tmp_path, *overrides, split="train")
     np.testing.assert_allclose(found["image"][0], reference(pixels(path)) - VGG_MEAN, atol=0.51)
     np.testing.assert_allclose(pipelines.read_image(path, *overrides), found["image"][0], atol=1e-4)

@@ -1,15 +1,21 @@
 import io
 import struct
+import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 import tensorflow as tf
+import tifffile
 from PIL import Image, ImageOps
 
 from pipelines import DataError
+from pipelines.formats import images
 from pipelines.formats.images import Decoder
 from tests.making import encoded, noise, smooth
+
+pillow_heif.register_heif_opener()
 
 
 def by_pillow(data, channels):
@@ -30,12 +36,12 @@ def test_odd_images_match_pillow(real_data, channels):
     paths = sorted((real_data / "odd_images").glob("*/*"))
     assert len(paths) == 50
     for path in paths:
-        ours = Decoder(channels=channels).read(path)
+        ours = Decoder(channels=channels).decode(path)
         assert np.abs(ours - by_pillow(path.read_bytes(), channels)).max() <= 1, path.name
 
 
 def test_real_exif_photographs_come_out_upright(real_data):
-    upright, *others = (Decoder().read(p) for p in sorted(real_data.glob("odd_images/exif/*")))
+    upright, *others = (Decoder().decode(p) for p in sorted(real_data.glob("odd_images/exif/*")))
     assert len(others) == 4
     assert all(np.abs(other.astype(int) - upright).mean() < 5 for other in others)
 
@@ -48,6 +54,9 @@ FORMS = [
     ("GIF", "P", {"transparency": 3}),
     *(("WEBP", mode, {}) for mode in ("RGB", "RGBA")),
     *(("TIFF", mode, {}) for mode in ("L", "RGB", "RGBA", "CMYK")),
+    *((name, mode, {}) for name in ("AVIF", "JPEG2000", "HEIF") for mode in ("L", "RGB", "RGBA")),
+    *(("PPM", mode, {}) for mode in ("1", "L", "RGB")),
+    ("PNG", "RGB", {"icc_profile": bytes(3 << 20)}),
 ]
 
 
@@ -58,11 +67,11 @@ def test_every_form_matches_pillow_whatever_its_name(
 ):
     path = tmp_path / "named.jpg"
     Image.fromarray(noise(13, 17, 4)).convert(mode).save(path, image_format, **options)
-    ours = Decoder(channels=channels).read(path)
+    ours = Decoder(channels=channels).decode(path)
     np.testing.assert_array_equal(ours, by_pillow(path.read_bytes(), channels))
 
 
-@pytest.mark.parametrize("image_format", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("image_format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
 @pytest.mark.parametrize("orientation", range(9))
 def test_orientation_is_applied_once_unless_turned_off(image_format, orientation):
     exif = Image.Exif()
@@ -109,7 +118,7 @@ def test_tf1_jpeg_is_tensorflows_old_default():
 def test_failures_name_the_file(tmp_path, content, cause):
     (tmp_path / "photo.jpg").write_bytes(content)
     with pytest.raises(DataError, match=rf"photo\.jpg: .*{cause}"):
-        Decoder().read(tmp_path / "photo.jpg")
+        Decoder().decode(tmp_path / "photo.jpg")
 
 
 def test_limits_are_judged_before_decoding(tmp_path):
@@ -120,4 +129,49 @@ def test_limits_are_judged_before_decoding(tmp_path):
         Decoder().decode(bytes(data))
     (tmp_path / "large.png").write_bytes(bytes(101))
     with pytest.raises(DataError, match="max_record_bytes"):
-        Decoder(max_bytes=100).read(tmp_path / "large.png")
+        Decoder(max_bytes=100).decode(tmp_path / "large.png")
+
+
+TWELVE_BITS = np.array([[[0, 819, 4095], [4095, 1638, 0]]], np.uint16)
+
+
+def as_tiff(pixels, **options):
+    tifffile.imwrite(buffer := io.BytesIO(), pixels, photometric="rgb", **options)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        as_tiff(TWELVE_BITS),
+        as_tiff(TWELVE_BITS, byteorder=">", compression="zlib"),
+        as_tiff(np.moveaxis(TWELVE_BITS, 2, 0), planarconfig="separate"),
+        as_tiff(
+            np.pad(TWELVE_BITS, [(0, 0), (0, 0), (0, 1)], constant_values=65535), extrasamples=[2]
+        ),
+        tf.io.encode_png(TWELVE_BITS).numpy(),
+        b"P6 2 1 65535\n" + TWELVE_BITS.astype(">u2").tobytes(),
+        b"P6 2 1 4095\n" + TWELVE_BITS.astype(">u2").tobytes(),
+    ],
+    ids=["tiff", "zipped", "planar", "alpha", "png", "ppm", "12-bit ppm"],
+)
+def test_the_white_level_reaches_colour(data):
+    assert Decoder(white_level=4095).decode(data).tolist() == [[[0, 51, 255], [255, 102, 0]]]
+
+
+def test_a_jpegs_orientation_is_pillows_in_either_byte_order_or_from_xmp():
+    exif = Image.Exif()
+    exif[0x010F], exif[0x0112], exif.endian = "maker", 6, "<"
+    xmp = b'<rdf:Description tiff:Orientation="8"/>'
+    for options in ({"exif": exif.tobytes()}, {"xmp": xmp}, {"exif": exif.tobytes(), "xmp": xmp}):
+        data = encoded(smooth(12, 20), "JPEG", **options)
+        assert Decoder().decode(data).shape == (20, 12, 3)
+        np.testing.assert_array_equal(Decoder().decode(data), by_pillow(data, 3))
+
+
+def test_heic_without_its_extra_names_it(monkeypatch):
+    data = encoded(smooth(16, 16), "HEIF")
+    images._heic_format.cache_clear()
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(DataError, match=r"pip install .*heic"):
+        Decoder().decode(data)

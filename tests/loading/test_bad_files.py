@@ -83,7 +83,9 @@ def test_a_run_stops_by_default_or_counts_them(root, tmp_path, capfd, cache):
 def test_a_sliver_is_refused_before_it_is_enlarged(tmp_path):
     making.save(tmp_path / "spacer.png", making.noise(1, 60_000, 3))
     with pytest.raises(UserError, match=r"spacer\.png: resized, it is over"):
-        load("image_folder", tmp_path, "dataset.val_fraction=0").batches("train")
+        load("image_folder", tmp_path, "dataset.val_fraction=0", "dataset.antialias=false").batches(
+            "train"
+        )
 
 
 def test_a_lowered_limit_lets_small_images_be_enlarged(tmp_path):

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 import pytest
+from keras.src.utils import file_utils
 from PIL import Image
 from skimage import data
 
@@ -87,3 +88,19 @@ def test_a_users_task_gets_the_weights(tmp_path):
     run = train(tmp_path / "run", f"dataset.root={making.cifar(tmp_path)}", *own, *model, *still)
     kernel = original.get_layer("conv_pw_13").kernel
     np.testing.assert_array_equal(arrays(run)["model/weights/conv_pw_13/kernel"], kernel)
+
+
+def test_efficientnet_gets_the_scaling_that_keras_adds_for_imagenet(tmp_path, monkeypatch):
+    options = {"include_top": False, "input_shape": (64, 64, 3)}
+    stand_in = keras.applications.EfficientNetB0(weights=None, **options)
+    stand_in.layers[2].set_weights(
+        [np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225]), np.array(0)]
+    )
+    stand_in.save_weights(tmp_path / "own.weights.h5")
+    # Only the download is replaced. The extra layer has no weights, so the file fits both.
+    monkeypatch.setattr(file_utils, "get_file", lambda *_, **__: str(tmp_path / "own.weights.h5"))
+    original = keras.applications.EfficientNetB0(weights="imagenet", **options)
+    expected = original(PHOTOGRAPH).numpy()
+    found = features(Pretrained(name="EfficientNetB0"), PHOTOGRAPH)
+    np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
+    assert np.abs(stand_in(PHOTOGRAPH) - expected).max() > 0.1 * np.abs(expected).max()

@@ -30,7 +30,10 @@ def test_a_run_has_its_metrics_and_goes_on(saved, tmp_path):
 def test_batches_are_unchanged(dataset):
     pinned = json.loads((RELEASE / "batches.json").read_text())
     for preset in [*pins.PRESETS, "val"]:
-        found, expected = pins.batch_pins(dataset, preset), pinned[f"{dataset} {preset}"]
+        found, expected = (
+            pins.batch_pins(dataset, preset, "dataset.antialias=false"),
+            pinned[f"{dataset} {preset}"],
+        )
         assert found["projections"] == pytest.approx(expected["projections"], abs=0.02), preset
         if pins.processor() == pinned["processor"]:
             assert found["sha256"] == expected["sha256"], preset

@@ -92,6 +92,7 @@ def test_six_steps_match_numpy(root, start, tmp_path, way):
     expected = -log_softmax(logits, axis=1)[np.arange(13), val["label"]].mean()
     assert metrics["val/loss"] == pytest.approx(expected, abs=1e-4)
     assert metrics["baseline/accuracy"] == 4 / 13
+    assert "val/top5_accuracy" not in metrics  # of four classes
 
 
 def test_a_lower_backbone_rate_is_that_rate_and_zero_freezes(root, tmp_path):

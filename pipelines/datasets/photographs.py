@@ -1,0 +1,115 @@
+"""What datasets of photographs share: decoding only the detail that is needed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+
+from pipelines.core.schema import Size
+from pipelines.datasets.base import Dataset
+from pipelines.datasets.load_steps import LoadStep, ResizeKeepingAspect, Resizing
+from pipelines.datasets.source import ORIGINAL, Example
+from pipelines.formats.images import MAX_PIXELS, File, Reduction
+from pipelines.transforms.antialiasing import resampled
+from pipelines.transforms.framing import Crop, Frame, RandomCrop
+
+# Decoding leaves this many times the resized side. A crop of 8% of the area then still has about
+# a pixel for each of the frame's, and a 12-megapixel photograph takes under 3 MB.
+DETAIL = 2.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Photographs(Dataset):
+    """One image an example, whose only load step is a resize."""
+
+    keeps_detail: bool = False  # no setting: the preset decides
+
+    def for_relative_crop(self) -> Self:
+        is_due = self._antialiasing_resize and not self.late_resize
+        return replace(self, keeps_detail=True) if is_due else self
+
+    def load_photograph(self, file: File) -> Example:
+        step = self._antialiasing_resize
+        if step is None:
+            return {"image": self.decode_and_fit(file)}
+        pixels, original = self.decoder.reduced(file, self._reduction)
+        if self.late_resize:
+            return {"image": pixels, ORIGINAL: np.array(original)}
+        if original.reduction == 1:
+            return {"image": self.fit(pixels)}
+        box = [each / original.reduction for each in (*original[3:], *original[:2])]
+        height, width = step.size_for(np.array(original[:2])).tolist()
+        return {"image": resampled(pixels, box, (height, width))}
+
+    @cached_property
+    def late_resize(self) -> Resizing | None:
+        step = self._antialiasing_resize
+        pays = self.keeps_detail or isinstance(step, ResizeKeepingAspect)
+        # A subclass may work on what `load` gives, and expects it resized.
+        return (
+            step
+            if pays and self._frame and not self._overrides("read", "read_lists", "frame")
+            else None
+        )
+
+    @cached_property
+    def _antialiasing_resize(self) -> Resizing | None:
+        steps = () if self.has_own_fit else self.preprocessing()
+        step = steps[0] if len(steps) == 1 else None
+        return step if isinstance(step, Resizing) and step.method == "antialias" else None
+
+    @cached_property
+    def _frame(self) -> Frame | None:
+        return self.frame(lambda: (1, 1))
+
+    @cached_property
+    def _reduction(self) -> Reduction:
+        step, framed = self._antialiasing_resize, max(self._frame.size) if self._frame else 1
+        assert step is not None
+
+        @lru_cache(maxsize=4096)
+        def reduction(height: int, width: int) -> int:
+            if min(height, width) < 2 * DETAIL * framed:
+                return 1
+            sides = np.array([height, width])
+            spare = min(*sides / step.size_for(sides), min(height, width) / framed) / DETAIL
+            return 1 << max(0, int(spare).bit_length() - 1)
+
+        return reduction
+
+    def _overrides(self, *methods: str) -> bool:
+        theirs = [
+            each for each in type(self).__mro__ if not each.__module__.startswith("pipelines.")
+        ]
+        return any(method in vars(each) for each in theirs for method in methods)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CroppedPhotographs(Photographs):
+    """conf/dataset/_photographs.yaml explains the options."""
+
+    size: PositiveInt = 224
+    resize: Literal["shorter", "longer", "none"] | None = "shorter"
+    scale: PositiveFloat | None = None
+    crop: Literal["centre", "center", "top_left", "random", "none"] | None = "centre"
+
+    def preprocessing(self) -> list[LoadStep]:
+        # A limit lowered to keep large files out says nothing against enlarging small ones.
+        limit = max(self.max_pixels, MAX_PIXELS)
+        if self.scale:
+            return [ResizeKeepingAspect("both", self.scale, self.bilinear, limit)]
+        if self.resize in ("shorter", "longer"):
+            return [ResizeKeepingAspect(self.resize, self.size, self.bilinear, limit)]
+        return []
+
+    def frame(self, first_size: Callable[[], Size]) -> Frame | None:
+        if self.crop in ("none", None):
+            return None
+        anchor: Literal["centre", "top_left"] = "top_left" if self.crop == "top_left" else "centre"
+        return Frame(size=(self.size, self.size), anchor=anchor, method=self.bilinear)
+
+    def training_crop(self) -> Crop | None:
+        return RandomCrop() if self.crop == "random" else None
