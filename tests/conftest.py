@@ -13,6 +13,7 @@ os.environ.update(
     WANDB_CONFIG_DIR=str(SCRATCH),
     WANDB_CACHE_DIR=str(SCRATCH),
     WANDB_DATA_DIR=str(SCRATCH),
+    AWS_EC2_METADATA_DISABLED="true",
     NETRC=str(SCRATCH / "netrc"),
     TF_NUM_INTRAOP_THREADS="1",
     OPENBLAS_NUM_THREADS="1",

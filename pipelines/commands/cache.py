@@ -7,7 +7,9 @@ from pipelines.system import cache_folder
 OURS = re.compile(r"\.?[0-9a-f]{24}")  # PIPELINES_CACHE_DIR may hold other things
 SECTIONS = {
     "decoded": "loaded images",
-    "indexes": "TFRecord indexes and inflated shards",
+    "indexes": "indexes of shards and tables, and inflated shards",
+    "archives": "opened archives",
+    "stores": "copies of object stores' files",
     "samples": "built-in samples",
     "downloads": "downloaded data, which clear=true keeps",
 }

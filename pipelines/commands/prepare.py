@@ -1,13 +1,22 @@
 import shlex
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pipelines.commands.arguments import call_with, options_in
+from pipelines.config.composing import compose
+from pipelines.runs.experiment import Experiment
 from pipelines.system import runtime
 from pipelines.system.outputs import output_folder
 
 Name = Literal[
-    "cifar", "image_list", "anime_faces", "anime_tags", "fonts", "edof_pairs", "landmarks"
+    "cifar",
+    "image_list",
+    "anime_faces",
+    "anime_tags",
+    "fonts",
+    "edof_pairs",
+    "landmarks",
+    "image_shards",
 ]
 
 
@@ -32,6 +41,8 @@ def prepare(
                                                            size=256 val_fraction=0.1
       edof_pairs     a folder of sharp photographs         radius=3 val_fraction=0.1
       landmarks      images, each beside its .pts file     size=96 margin=0.15
+      image_shards   the root of a dataset with classes    source=image_folder format=tfrecord|tar
+                                                           and that dataset's overrides
 
       overwrite=true     replace an earlier output
       on_bad_file=skip   go past files that do not load; prepared.json lists them
@@ -40,7 +51,7 @@ def prepare(
     from pipelines.preparing import PREPARERS
     from pipelines.preparing.writer import MARKER, DatasetWriter
 
-    preparer = PREPARERS[dataset]
+    preparer = _to_shards if dataset == "image_shards" else PREPARERS[dataset]
     values, _ = options_in(preparer, overrides)
     given = [v if isinstance(v, list) else [v] for v in values.values() if v]
     inputs = [Path(text) for texts in given for text in texts if Path(text).exists()]
@@ -52,3 +63,17 @@ def prepare(
     settings = " ".join([f"dataset.root={shlex.quote(str(output))}", *writer.settings])
     print(f"{writer.count:,} examples{skipped}.", end=" ")
     print(f"To train: pipelines train dataset={dataset} {settings}")
+
+
+def _to_shards(
+    *,
+    writer: Any,
+    overrides: list[str],
+    input: str,
+    source: str = "image_folder",
+    format: Literal["tfrecord", "tar"] = "tfrecord",
+) -> None:
+    from pipelines.preparing.shards import write_shards
+
+    chosen = [f"dataset={source}", f"dataset.root={input}", "dataset.val_fraction=0", *overrides]
+    write_shards(writer, Experiment(compose(chosen)).data(), format)

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from pipelines.tracking import out_of_fold
 from pipelines.tracking.ranking import print_ranking, summaries, write_ranking
 
 
@@ -7,7 +8,7 @@ def report(*, run: Path, output: Path | None = None) -> None:
     """Usage: pipelines report run=RUN_OR_SWEEP_FOLDER [output=FOLDER]
 
     Ranks the runs in a folder, and writes ranking.csv and a self-contained report.html there,
-    or in `output`. Needs no account and no network.
+    or in `output`. Runs over folds also get out_of_fold.csv. Needs no account and no network.
     """
     from pipelines.tracking.report_page import write_page
 
@@ -15,5 +16,8 @@ def report(*, run: Path, output: Path | None = None) -> None:
     folder = output or run
     print_ranking(runs)
     write_ranking(folder / "ranking.csv", runs)
-    write_page(folder / "report.html", run.absolute().name, runs)
+    joined = out_of_fold.FILE if out_of_fold.write_out_of_fold(folder, runs) else None
+    write_page(folder / "report.html", run.absolute().name, runs, joined)
     print(f"Written to {folder / 'report.html'} and {folder / 'ranking.csv'}")
+    if joined:
+        print(f"The folds' predictions are joined in {folder / joined}")

@@ -19,6 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pipelines import metrics
 from pipelines.config import Config, Origin, grammar
 from pipelines.core.errors import UserError, suggestion
+from pipelines.system.roots import is_address
 
 PACKAGE = Path(__file__).parents[1]
 # A wheel carries conf/ inside the package; a checkout has it beside the package.
@@ -87,9 +88,10 @@ def resolved(composed: DictConfig) -> Config:
     for node, key in ((config["dataset"], "root"), (config, "init_from")):
         if node.get(key) == "":
             raise UserError(f"{key} is empty. Is a shell variable unset?")
-        if node.get(key) is not None:
+        grammar.refuse_secrets(str(node.get(key)))
+        if node.get(key) is not None and not is_address(node[key]):
             node[key] = os.path.abspath(os.path.expanduser(str(node[key])))
-    if image_root := config["dataset"].get("image_root"):
+    if isinstance(image_root := config["dataset"].get("image_root"), str):
         config["dataset"]["image_root"] = os.path.expanduser(image_root)
     return config
 

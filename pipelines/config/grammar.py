@@ -11,12 +11,24 @@ from hydra.errors import HydraException
 from pipelines.core.errors import UserError
 
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")  # where ${...} keeps Hydra's meaning
-LIST_KEYS = ("dataset.train_list", "dataset.val_list", "dataset.test_list")
+LIST_KEYS = (
+    "dataset.train_list",
+    "dataset.val_list",
+    "dataset.test_list",
+    "dataset.label_column",
+    "dataset.image_root",
+)
 TEXT_KEYS = (
     *FOLDER_KEYS,
     *LIST_KEYS,
-    *("dataset.root", "dataset.image_root", "dataset.strip_prefix", "dataset.delimiter"),
+    *("dataset.root", "dataset.strip_prefix", "dataset.delimiter"),
     *("dataset.url", "resume", "init_from", "model.name", "model.weights", "task.vgg_weights"),
+    *(
+        "dataset.image_column",
+        "dataset.split_column",
+        "dataset.group_column",
+        "dataset.tag_separator",
+    ),
     *("logger.project", "logger.name", "logger.group"),
 )
 
@@ -29,13 +41,23 @@ def quoted(override: str, sweeping: bool = False) -> str:
     """The grammar refuses ordinary paths unless they are quoted, so quote them for the user."""
     key, equals, value = override.partition("=")
     name = key_of(override)
+    refuse_secrets(value if name == "dataset.root" else "")
     if name not in TEXT_KEYS or value in ("", "null") or value.startswith(("'", '"', "${oc.env:")):
         return override
     if name in FOLDER_KEYS:
         return f"{key}={QuotedString(os.path.expanduser(value), Quote.single).with_quotes()}"
     if name in LIST_KEYS and (items := as_list(value)) != [value]:
         return f"{key}=[{','.join(map(literal, items))}]"
-    if sweeping and value != "," and not os.path.exists(os.path.expanduser(value)):
+    if name == "dataset.image_root" and re.fullmatch(r"\{\s*(train|val|test)\s*:.*\}", value):
+        pairs = (item.partition(":") for item in as_list(f"[{value[1:-1]}]"))
+        return f"{key}={{{','.join(f'{k.strip()}:{literal(_bare(v))}' for k, _, v in pairs)}}}"
+    is_pattern = name == "dataset.group_column" and "{" in value
+    if (
+        sweeping
+        and value != ","
+        and not is_pattern
+        and not os.path.exists(os.path.expanduser(value))
+    ):
         return f"{key}={','.join(v if v == 'null' else literal(v) for v in value.split(','))}"
     return f"{key}{equals}{literal(value)}"
 
@@ -43,8 +65,21 @@ def quoted(override: str, sweeping: bool = False) -> str:
 def as_list(value: str) -> list[str]:
     """[a,b] is two values, and anything else is one."""
     if value.startswith("[") and value.endswith("]") and not os.path.exists(value):
-        return [item.strip().strip("'\"") for item in value[1:-1].split(",") if item.strip()]
+        return [_bare(item) for item in value[1:-1].split(",") if item.strip()]
     return [value]
+
+
+def _bare(item: str) -> str:
+    return item.strip().strip("'\"")
+
+
+def refuse_secrets(address: str) -> None:
+    """Before anything records it, and without repeating it."""
+    if re.search(r"://[^/@]*:[^@]*@|://.*\?.*=", address):
+        raise UserError(
+            "The address holds a password or a signed query, which a run would save and log. "
+            "Give keys as the store's own tools take them, such as AWS_ACCESS_KEY_ID."
+        )
 
 
 def parsed(override: str) -> Override:

@@ -64,6 +64,15 @@ class Schema:
     def class_slots(self) -> int:
         return len(self.classes) + self.spare_classes
 
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """The classes, or else the names that another field has for its ids or entries."""
+        return self.classes or next((v.classes for v in self.fields.values() if v.classes), ())
+
+    def entries_of(self, vector: str) -> tuple[str, ...]:
+        """The names of a vector field's entries, or else their numbers."""
+        return self.fields[vector].classes or tuple(map(str, range(self.shapes[vector][0])))
+
     def shape_of(self, image: str) -> tuple[Any, ...]:
         """Height, width and channels. The sides are None where they vary."""
         spec = self.fields[image]

@@ -17,6 +17,7 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 @dataclass(frozen=True, kw_only=True)
 class LoaderSettings:
     shuffle: bool = True
+    balance: bool = False
     cache: Literal["auto"] | bool = "auto"
     on_bad_file: Literal["error", "skip"] = "error"
     max_bad_share: Probability = 0.1

@@ -8,6 +8,8 @@ from pipelines.datasets.edof_pairs import EdofPairs
 from pipelines.datasets.fonts import Fonts
 from pipelines.datasets.image_folder import ImageFolder
 from pipelines.datasets.image_list import ImageList
+from pipelines.datasets.image_shards import ImageShards
+from pipelines.datasets.image_table import ImageTable
 from pipelines.datasets.landmarks import Landmarks
 from pipelines.datasets.load_steps import Resize
 from pipelines.datasets.source import Source
@@ -21,6 +23,8 @@ __all__ = [
     "Fonts",
     "ImageFolder",
     "ImageList",
+    "ImageShards",
+    "ImageTable",
     "Landmarks",
     "Resize",
     "Source",

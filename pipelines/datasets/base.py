@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from pipelines.core.errors import UserError
 from pipelines.core.fields import IMAGE_KINDS, FieldSpec, Kind, NormalizationName
@@ -16,7 +16,9 @@ from pipelines.core.schema import Schema, Size
 from pipelines.core.settings import Fraction
 from pipelines.datasets.load_steps import LoadStep, Resizing
 from pipelines.datasets.source import Source
+from pipelines.formats.folders import EXTENSIONS
 from pipelines.formats.images import MAX_PIXELS, MAX_RECORD_BYTES, Decoder, File
+from pipelines.system import roots
 from pipelines.transforms.framing import Crop, Frame
 from pipelines.transforms.resizing import Method, Pixels
 
@@ -39,9 +41,13 @@ class Dataset(ABC):
     normalization: NormalizationName = "signed"
     limit: PositiveInt | None = None
     val_fraction: Fraction | None = None
+    folds: Annotated[int, Field(ge=2)] | None = None
+    fold: NonNegativeInt = 0
+    group_column: str | None = None
     num_classes: PositiveInt | None = None
     compat: Literal["tf1"] | None = None
     antialias: bool = False
+    reading_rules: Literal[1, 2] = 1
     exif: bool = True
     background: tuple[Level, Level, Level] = (255, 255, 255)
     white_level: PositiveInt | None = None
@@ -60,6 +66,19 @@ class Dataset(ABC):
     def locate(self) -> Path | None:
         """The user's data, or None for the built-in sample."""
         return self.root
+
+    def local_folder(self, place: str | Path) -> Path:
+        """A user's own `read` may open files in any way, so it gets an archive unpacked."""
+        return roots.local_folder(
+            place, () if self._is_overridden("read", "read_lists") else EXTENSIONS
+        )
+
+    def _is_overridden(self, *methods: str) -> bool:
+        """Whether a user's subclass has its own."""
+        theirs = [
+            each for each in type(self).__mro__ if not each.__module__.startswith("pipelines.")
+        ]
+        return any(method in vars(each) for each in theirs for method in methods)
 
     def preprocessing(self) -> Sequence[LoadStep]:
         """The load steps, which loading, preview, predict and export all follow."""

@@ -62,7 +62,7 @@ def labelled_splits(root: Path) -> dict[str, Labelled]:
 
 
 def first_labelled_splits(root: Path) -> dict[str, Labelled]:
-    """By the rules that runs saved without dataset.folder_rules were trained under."""
+    """By the rules that runs saved without dataset.reading_rules were trained under."""
     named = {EXACT_NAMES.get(each.name.lower()): each for each in subfolders(root)}
     others = [each for each in _folders(root) if each.name.lower() not in EXACT_NAMES]
     folders = {name: folder for name, folder in named.items() if name}
@@ -80,7 +80,7 @@ def split_folders(root: Path) -> dict[str, Path]:
     root = _unwrapped(root)
     by_split: dict[str | None, list[Path]] = defaultdict(list)
     for folder in subfolders(root):
-        if (split := _split_in(folder.name)) or has_images(folder):
+        if (split := split_in(folder.name)) or has_images(folder):
             by_split[split].append(folder)
     others = by_split.pop(None, [])
     if not _are_splits(by_split, others):
@@ -113,11 +113,11 @@ def _are_splits(by_split: dict[str | None, list[Path]], others: list[Path]) -> b
 def _unwrapped(folder: Path, classes: set[str] | None = None) -> Path:
     """Past folders that hold nothing but one other, unless that one is a class."""
     while not _holds_an_image(folder) and len(inner := _folders(folder)) == 1:
-        is_doubled = inner[0].name == folder.name and _split_in(folder.name)
+        is_doubled = inner[0].name == folder.name and split_in(folder.name)
         holds_folders = _folders(inner[0]) and not _holds_an_image(inner[0])
         if _plain(inner[0].name) in (classes or ()) or not (is_doubled or holds_folders):
             break
-        if _split_in(inner[0].name) and not _split_in(folder.name):
+        if split_in(inner[0].name) and not split_in(folder.name):
             break  # a lone split, which an empty val/ may lie beside
         if classes is None and len(_folders(inner[0])) == 1 and not _folders(_folders(inner[0])[0]):
             break  # a lone class with its images in a folder
@@ -170,7 +170,7 @@ def _refuse_splits_as_classes(folder: Path, paths: list[str]) -> None:
     for top, *rest in (path.split("/", 2) for path in paths):
         inner[top].add(rest[0] if len(rest) > 1 else None)
     shared = set.intersection(*inner.values())
-    is_split = any("train" in top.lower() or _split_in(top) for top in inner)
+    is_split = any("train" in top.lower() or split_in(top) for top in inner)
     if len(inner) > 1 and len(shared - {None}) > 1 and is_split:
         raise UserError(
             f"{folder} has {', '.join(inner)}, which look like splits with the same classes. "
@@ -178,7 +178,7 @@ def _refuse_splits_as_classes(folder: Path, paths: list[str]) -> None:
         )
 
 
-def _split_in(name: str) -> str | None:
+def split_in(name: str) -> str | None:
     """Of `seg_train`, `Training` or `test1`. A name with two, such as train_test, is neither."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "  ", name).lower()
     found = {match.lastgroup for match in SPLIT_WORD.finditer(words)}

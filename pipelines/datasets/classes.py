@@ -1,6 +1,6 @@
 """One map from the labels found in the files to the model's slots, for all splits."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -42,3 +42,29 @@ def with_slots(source: Source, field: str, classes: Sequence[str]) -> Source:
         )
         report(DataError(cause, kind="label out of range", where=source.place(row)))
     return replace(source, columns=source.columns | {field: column})
+
+
+def with_entries(source: Source, field: str, names: Sequence[str], may_lack: bool) -> Source:
+    """A vector field in the order that a run was trained with."""
+    own = source.classes[field]
+    if odd := [n for n in own if n not in names] + [
+        n for n in names if n not in own and not may_lack
+    ]:
+        raise UserError(f"Only one of this data and the run has the {field} {odd[0]}.")
+    column = np.zeros((source.count, len(names)), np.float32)
+    column[:, [names.index(name) for name in own]] = source.columns[field]
+    return replace(source, columns=source.columns | {field: column})
+
+
+def seem_several_each(labels: Collection[str]) -> bool:
+    """Whether these different labels are combinations of fewer, as `haze water` and `haze` are."""
+    separator = next((each for each in "|;," if any(each in label for label in labels)), None)
+    sets = {frozenset(part.strip() for part in label.split(separator)) for label in labels}
+    several = [each for each in sets if len(each) > 1]
+    grown = sum(
+        any(each - {part} in sets or frozenset([part]) in sets for part in each) for each in several
+    )
+    outnumber = len(sets) > len(frozenset().union(*sets)) and (
+        separator or len(set(map(len, sets))) > 1
+    )
+    return bool(outnumber) or (grown > 1 and 2 * grown >= len(several))

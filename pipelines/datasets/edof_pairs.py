@@ -8,13 +8,13 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from pipelines.core.errors import DataError
+from pipelines.core.errors import DataError, warn
 from pipelines.core.fields import Kind
 from pipelines.core.schema import Size
 from pipelines.datasets.base import Side, as_size
 from pipelines.datasets.listed import ListedDataset, Listing
 from pipelines.datasets.source import Example, Source
-from pipelines.formats import list_values
+from pipelines.formats import list_headers, list_values
 from pipelines.formats.lists import ListReader
 from pipelines.transforms.framing import Frame
 
@@ -32,7 +32,11 @@ class EdofPairs(ListedDataset):
 
     def read_lists(self, reader: ListReader, lists: list[Path]) -> Source:
         parse = partial(list_values.second_path, reader=reader)
-        listing = Listing(reader, lists, parse, list_values.check_pair_header)
+        headers = list_values if self.reading_rules == 1 else list_headers
+        listing = Listing(reader, lists, parse, headers.check_pair_header)
+        if listing.paths and list_headers.are_swapped(listing.paths[0], listing.values[0]):
+            cause = "by their names, the target comes first. A line is the input, then the target."
+            warn(cause, kind="swapped pair", where=listing.where(0))
 
         def files(number: int) -> list[str]:
             return [listing.file(number), reader.locate(listing.values[number])]

@@ -17,8 +17,6 @@ from pipelines.datasets.shards import TFRecordShards
 from pipelines.datasets.source import Example, Source
 from pipelines.formats.folders import entries, one_level_down
 from pipelines.formats.tf_example import Features
-from pipelines.formats.tfrecords import RecordFile
-from pipelines.system import cache_folder
 from pipelines.transforms.framing import Frame
 
 PANELS = ("source", "target", "skeleton")
@@ -84,8 +82,8 @@ class Fonts(Dataset):
             panels = np.split(strip, [width, 2 * width], axis=1)
             return {k: self.decode_and_fit(v, k) for k, v in zip(PANELS, panels, strict=True)}
 
-        labels = np.concatenate([_labels_of(file) for file in shards.files])
-        style, character, path = labels.T
+        style, character, path = shards.scanned("glyphs", _labels_in, 3).T
+        character[character == ""] = "0"
         # A bad record fails when it is loaded. Until then it must not pass for a new style.
         style[style == ""] = next((name for name in style if name), "unreadable")
         columns = {"style": style, "character": character.astype(np.int32), "path": path}
@@ -101,19 +99,3 @@ def _shard_paths(root: Path, split: str) -> list[Path]:
 def _labels_in(features: Features) -> tuple[str, str, str]:
     style = features.text("image/style_name") or str(features.integer("image/style_label"))
     return style, str(features.integer("image/character_label")), features.text("image/path")
-
-
-def _labels_of(file: RecordFile) -> np.ndarray:
-    """Style, character and path of every record, read once and cached."""
-
-    def labels(number: int) -> tuple[str, str, str]:
-        try:
-            return _labels_in(Features(file[number]))
-        except DataError:
-            return "", "0", ""
-
-    def scan(folder: Path) -> None:
-        np.save(folder / "labels.npy", np.array([labels(i) for i in range(len(file))]))
-
-    folder = cache_folder.cached("indexes", f"{file.key}-{file.max_bytes}-glyphs", scan)
-    return np.asarray(np.load(folder / "labels.npy"), object)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,10 +16,8 @@ from pipelines.datasets.source import Source
 class ImageFolder(CroppedPhotographs):
     fields: ClassVar = {"image": Kind.INPUT, "label": Kind.LABEL, "path": Kind.TEXT}
 
-    folder_rules: Literal[1, 2] = 1
-
     def read(self, root: Path) -> dict[str, Source]:
-        splits = labelled_splits(root) if self.folder_rules == 2 else first_labelled_splits(root)
+        splits = labelled_splits(root) if self.reading_rules == 2 else first_labelled_splits(root)
         return {name: self._source(root, found) for name, found in splits.items()}
 
     def _source(self, root: Path, found: Labelled) -> Source:
@@ -36,6 +34,7 @@ class ImageFolder(CroppedPhotographs):
             load=lambda number: self.load_photograph(file(number)),
             name=paths.__getitem__,
             where=file,
+            encoded=lambda number: self.decoder.content(file(number)),
             files=lambda number: [file(number)],
             columns=columns | ({"label": np.array(found.labels, object)} if found.labels else {}),
         )

@@ -8,14 +8,14 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from pipelines.core.errors import DataError, UserError, report
+from pipelines.core.errors import DataError, UserError, report, warn
 from pipelines.core.fields import Kind
 from pipelines.core.schema import Schema, Size
 from pipelines.datasets.base import Side, as_size
 from pipelines.datasets.listed import ListedDataset, Listing
 from pipelines.datasets.load_steps import LoadStep, Resize
 from pipelines.datasets.source import Example, Source
-from pipelines.formats import list_values
+from pipelines.formats import list_headers, list_values
 from pipelines.formats.lists import ListReader
 from pipelines.transforms.framing import Frame
 
@@ -27,6 +27,7 @@ IBUG_MIRROR = (
     *(54, 53, 52, 51, 50, 49, 48, 59, 58, 57, 56, 55),  # outer lips
     *(64, 63, 62, 61, 60, 67, 66, 65),  # inner lips
 )
+MISSING = -1  # for both x and y
 MOST_OUTSIDE = 0.5  # how far past an edge a point may lie, as a share of the side
 
 
@@ -46,7 +47,10 @@ class Landmarks(ListedDataset):
         return splits
 
     def read_lists(self, reader: ListReader, lists: list[Path]) -> Source:
-        listing = Listing(reader, lists, list_values.points, list_values.check_points_header)
+        headers = list_values if self.reading_rules == 1 else list_headers
+        listing = Listing(reader, lists, list_values.points, headers.check_points_header)
+        if self.reading_rules > 1:
+            _mark_missing_points(listing)
         self._check_coordinates(listing)
 
         def load(number: int) -> Example:
@@ -54,8 +58,10 @@ class Landmarks(ListedDataset):
             points = listing.values[number]
             if self.coordinates == "pixels":
                 points = points / np.array(image.shape[1::-1], np.float32)
-            if np.abs(points - 0.5).max() > 0.5 + MOST_OUTSIDE:
-                worst = np.abs(points - 0.5).max(axis=1).argmax()
+            if np.isnan(points).all():
+                raise DataError("every point is missing.", kind="bad line")
+            if np.nanmax(np.abs(points - 0.5)) > 0.5 + MOST_OUTSIDE:
+                worst = np.nanargmax(np.abs(points - 0.5).max(axis=1))
                 x, y = listing.values[number][worst]
                 cause = f"point {worst}, at {x:g}, {y:g}, is far outside the image."
                 raise DataError(cause, kind="points outside")
@@ -91,7 +97,7 @@ class Landmarks(ListedDataset):
     def _check_coordinates(self, listing: Listing[np.ndarray]) -> None:
         if not listing.values:
             return
-        typical = np.median([points.max() for points in listing.values])
+        typical = np.median([np.nan_to_num(points).max() for points in listing.values])
         seeming = "pixels" if typical > 2 else "normalized"
         if seeming != self.coordinates:
             cause = (
@@ -99,3 +105,15 @@ class Landmarks(ListedDataset):
                 f"Set dataset.coordinates={seeming}."
             )
             raise DataError(cause, kind="bad line", where=listing.list_of(0))
+
+
+def _mark_missing_points(listing: Listing[np.ndarray]) -> None:
+    """As NaN, which every transform passes on."""
+    for points in listing.values:
+        points[(points == MISSING).all(axis=1)] = np.nan
+    alike = [points for points in listing.values if points.shape == listing.values[0].shape]
+    if alike and (doubt := list_headers.doubt_about_points(np.array(alike))):
+        cause, is_certain = doubt
+        if is_certain:
+            raise DataError(cause, kind="bad line", where=listing.list_of(0))
+        warn(cause, kind="doubtful points", where=listing.list_of(0))

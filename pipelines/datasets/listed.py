@@ -89,7 +89,7 @@ class ListedDataset(Dataset):
 
     def list_reader(self, root: Path) -> ListReader:
         return ListReader(
-            image_root=root / (self.image_root or "."),
+            image_root=self.local_folder(root / (self.image_root or ".")),
             delimiter=NAMED_DELIMITERS.get(self.delimiter or "", self.delimiter),
             strip_prefix=self.strip_prefix,
             max_line_length=self.max_line_length,

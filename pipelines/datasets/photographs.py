@@ -51,7 +51,7 @@ class Photographs(Dataset):
         # A subclass may work on what `load` gives, and expects it resized.
         return (
             step
-            if pays and self._frame and not self._overrides("read", "read_lists", "frame")
+            if pays and self._frame and not self._is_overridden("read", "read_lists", "frame")
             else None
         )
 
@@ -79,12 +79,6 @@ class Photographs(Dataset):
             return 1 << max(0, int(spare).bit_length() - 1)
 
         return reduction
-
-    def _overrides(self, *methods: str) -> bool:
-        theirs = [
-            each for each in type(self).__mro__ if not each.__module__.startswith("pipelines.")
-        ]
-        return any(method in vars(each) for each in theirs for method in methods)
 
 
 @dataclass(frozen=True, kw_only=True)

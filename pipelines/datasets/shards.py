@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.console.progress import tracked
-from pipelines.core.errors import UserError
+from pipelines.core.errors import DataError, UserError, caught
 from pipelines.datasets.source import Example, Source
 from pipelines.formats.folders import entries, one_level_down
 from pipelines.formats.tf_example import Features
 from pipelines.formats.tfrecords import RecordFile
+from pipelines.system import cache_folder, storage
 
 TFRECORD_ENDINGS = (".tfrecords", ".tfrecord", ".tfrecords.gz", ".tfrecord.gz")
 
@@ -69,6 +70,22 @@ class TFRecordShards(Shards):
                 + one_level_down(root, "*.tfrecord*")
             )
         return cls(paths, max_bytes)
+
+    def scanned(
+        self, name: object, read: Callable[[Features], tuple[str, ...]], width: int
+    ) -> np.ndarray:
+        """[count, width] texts of the records, read once and cached. A bad one's are empty."""
+
+        def of(file: RecordFile) -> np.ndarray:
+            def scan(folder: Path) -> None:
+                rows = (caught(lambda i: read(Features(file[i])), i) for i in range(len(file)))
+                texts = [("",) * width if isinstance(row, DataError) else row for row in rows]
+                np.save(folder / "labels.npy", np.array(texts))
+
+            key = storage.digest([file.key, file.max_bytes, name])
+            return np.load(cache_folder.cached("indexes", key, scan) / "labels.npy").astype(object)
+
+        return np.concatenate(list(tracked(map(of, self.files), "Reading labels", len(self.files))))
 
     def features(self, number: int) -> Features:
         shard, record = self.locate(number)

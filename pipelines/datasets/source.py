@@ -32,6 +32,12 @@ class Source:
     # The fields known without loading, one row an example. Classes are given as found.
     columns: dict[str, np.ndarray] = field(default_factory=dict)
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    # Where the data states them: a label's classes in order, or the names of a vector's entries.
+    classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Each example's group, where dataset.group_column names a column rather than a pattern.
+    groups: np.ndarray | None = None
+    # The image file's own bytes, for `prepare` to copy.
+    encoded: Callable[[int], bytes] | None = None
 
     def place(self, number: int) -> str:
         return (self.where or self.name)(number)
@@ -46,6 +52,7 @@ class Source:
         return list(dict.fromkeys(path for i in range(self.count) for path in self.files(i)))
 
     def subset(self, rows: np.ndarray) -> "Source":
+        encoded = self.encoded
         return replace(
             self,
             count=len(rows),
@@ -54,6 +61,8 @@ class Source:
             files=lambda i: self.files(int(rows[i])),
             given=lambda i: self.given(int(rows[i])),
             where=lambda i: self.place(int(rows[i])),
+            groups=None if self.groups is None else self.groups[rows],
+            encoded=(lambda i: encoded(int(rows[i]))) if encoded else None,
             columns={name: column[rows] for name, column in self.columns.items()},
         )
 

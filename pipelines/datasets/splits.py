@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.core.errors import UserError, warn
-from pipelines.core.fields import Kind
+from pipelines.core.fields import FieldSpec, Kind
 from pipelines.core.schema import Schema, Size
 from pipelines.datasets.base import Dataset
-from pipelines.datasets.classes import UNKNOWN, ordered_classes, with_slots
+from pipelines.datasets.classes import UNKNOWN, ordered_classes, with_entries, with_slots
 from pipelines.datasets.source import Source, first_readable, size_of
-from pipelines.datasets.subsets import hold_out, limited
+from pipelines.datasets.subsets import fold_out, hold_out, limited, with_groups
 from pipelines.datasets.validation import validated
 from pipelines.transforms.framing import Frame
 
@@ -55,9 +55,15 @@ def open_data(
             classes = trained.classes
         else:
             labels = itertools.chain(*(source.columns[field] for source in splits.values()))
-            found = dataset.declared_classes(root) or ordered_classes(labels, dataset.num_classes)
+            found = dataset.declared_classes(root) or train.classes.get(field)
+            found = found or ordered_classes(labels, dataset.num_classes)
             classes = list(dict.fromkeys([*inherited, *found]))
         splits = {name: with_slots(source, field, classes) for name, source in splits.items()}
+    for name in schema.named(Kind.VALUE):
+        if trained and name in train.classes:
+            wanted, may_lack = trained.fields[name].classes, name == "tags"
+            splits = {k: with_entries(v, name, wanted, may_lack) for k, v in splits.items()}
+            schema = replace(schema, specs=schema.specs | {name: trained.specs[name]})
     splits = _arranged(dataset, splits, field)
 
     def first_size() -> Size:
@@ -99,13 +105,16 @@ def _warn_of_unlearned_classes(
 
 def _declared_schema(dataset: Dataset, train: Source) -> Schema:
     """Classes are optional: a flat folder has none."""
+    specs = {name: spec for name, spec in dataset.fields.items() if isinstance(spec, FieldSpec)}
+    for name, classes in train.classes.items():
+        specs[name] = replace(specs.get(name, FieldSpec(dataset.specs[name].kind)), classes=classes)
     return Schema(
         kinds={
             name: spec.kind
             for name, spec in dataset.specs.items()
             if spec.kind not in (Kind.LABEL, Kind.ONE_HOT) or name in train.columns
         },
-        specs={name: spec for name, spec in dataset.fields.items() if not isinstance(spec, Kind)},
+        specs=specs,
         size=None,
         channels=dataset.channels,
         normalization=dataset.normalization,
@@ -118,13 +127,32 @@ def _arranged(dataset: Dataset, found: dict[str, Source], field: str | None) -> 
     if dataset.validates_on_test and "test" in splits:
         splits["val"] = splits["test"]
     fraction = dataset.val_fraction
+    if dataset.fold >= (dataset.folds or 1) or (dataset.folds and fraction):
+        raise UserError(
+            "dataset.fold counts from 0 up to under dataset.folds, and excludes val_fraction."
+        )
     if fraction is None:
         fraction = 0 if "val" in splits else DEFAULT_VAL_FRACTION
-    if fraction:
+    if dataset.group_column:
+        splits["train"] = with_groups(splits["train"], dataset.group_column)
+    if dataset.folds or fraction:
         if "val" in splits:
             splits.setdefault("test", splits["val"])
-        splits["train"], splits["val"] = hold_out(splits["train"], field, fraction)
+        splits["train"], splits["val"] = (
+            fold_out(splits["train"], field, dataset.folds, dataset.fold)
+            if dataset.folds
+            else hold_out(splits["train"], field, fraction)
+        )
+    elif dataset.group_column and "val" in splits:
+        _warn_of_shared_groups(splits["train"], with_groups(splits["val"], dataset.group_column))
     if dataset.limit:
         splits["train"] = limited(splits["train"], field, dataset.limit)
     order = ("train", "val", "test")
     return {name: splits[name] for name in order if name in splits and splits[name].count}
+
+
+def _warn_of_shared_groups(train: Source, val: Source) -> None:
+    seen, groups = set(np.asarray(train.groups)), np.asarray(val.groups)
+    if shared := [number for number, group in enumerate(groups) if group in seen]:
+        cause = f"{len(shared):,} val examples share a group with train, as this one does."
+        warn(cause, kind="group in both train and val", where=val.place(shared[0]))

@@ -1,6 +1,7 @@
 """The images in a folder tree."""
 
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,6 +50,16 @@ def one_level_down(root: Path, pattern: str) -> str:
 def entries(folder: Path) -> list[Path]:
     """Sorted, without what file managers and archivers leave behind."""
     return [folder / name for name in sorted(os.listdir(folder)) if _is_wanted(name)]
+
+
+def as_on_disk(path: str) -> str:
+    """macOS and Linux spell accents differently, and a list may have either spelling."""
+    if path.isascii() or os.path.lexists(path):
+        return path
+    folder, name = os.path.split(path)
+    folder = as_on_disk(folder)
+    spellings = (os.path.join(folder, unicodedata.normalize(form, name)) for form in ("NFC", "NFD"))
+    return next(filter(os.path.lexists, spellings), os.path.join(folder, name))
 
 
 def subfolders(folder: Path) -> list[Path]:

@@ -3,7 +3,6 @@
 import functools
 import importlib.util
 import io
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 from pipelines.core.errors import DataError, missing_extra
 from pipelines.formats import jpeg
 from pipelines.formats.deep_images import PNG_DEPTH_BYTE, deep_colour, to_8_bits
+from pipelines.system import archives
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "JPEG2000", "PPM")
 HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
@@ -70,10 +70,10 @@ class Decoder:
 
     def content(self, path: str | Path) -> bytes:
         try:
-            with open(path, "rb", buffering=0) as file:
-                if os.fstat(file.fileno()).st_size > self.max_bytes:
-                    cause = f"over {self.max_bytes:,} bytes (dataset.max_record_bytes)."
-                    raise DataError(cause, kind="over a limit", where=path)
+            if archives.size_of(path) > self.max_bytes:
+                cause = f"over {self.max_bytes:,} bytes (dataset.max_record_bytes)."
+                raise DataError(cause, kind="over a limit", where=path)
+            with archives.open_file(path) as file:
                 return file.read()
         except OSError as error:
             raise DataError(f"{error.strerror}.", kind="missing file", where=path) from error

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
 COMMENT = re.compile(r"\s#(\s.*)?$")
-EMPTY_CELLS = {"", "nan", "n/a", "#n/a", "null"}
+EMPTY_CELLS = {"", "nan", "n/a", "#n/a"}
 LABEL_COLUMNS = {"label", "labels", "class", "class_id", "category", "target"}
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from pipelines.core.errors import DataError, faults_so_far, report
-from pipelines.formats.folders import EXTENSIONS
+from pipelines.formats.folders import EXTENSIONS, as_on_disk
 from pipelines.formats.text import MAX_LINE_LENGTH, read_lines
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,8 @@ QUOTED = re.compile(r""""((?:[^"]|"")*)"(?=[\s,;]|$)|'([^']*)'(?=[\s,;]|$)""")
 FILE_THEN_NUMBER = re.compile(r"""[^\s,;]*([/\\][^\s,;]+|\.[a-zA-Z]\w*)["']?[\s,;]+["']?-?\d""")
 # A short cut for the usual line, which the steps below would split alike.
 PLAIN = re.compile(r"([\w./-]+\.(?:jpg|jpeg|png|JPG|JPEG))([ \t,;])(\w+)", re.ASCII)
+ROW_NUMBER = re.compile(r'^"?\d+"?([,;\t]) *')
+INDEX_HEADING = re.compile(r'"?(|Unnamed: 0|index|idx|#)"?', re.IGNORECASE)
 MAX_TITLE_LINES = 10
 SETTLE = "Quote it, or set dataset.delimiter."
 
@@ -65,7 +67,7 @@ class ListReader:
         parse: Callable[[Rest], Value],
         check_header: Callable[[list[str]], None] = lambda columns: None,
     ) -> Iterator[Row[Value]]:
-        started = False
+        started = has_index = False
         earlier_faults = faults_so_far()
         headings: list[tuple[int, str]] = []
         for number, line in read_lines(path, self.max_line_length):
@@ -77,7 +79,9 @@ class ListReader:
                     log.info("%s, line %d: read as a heading: %.60s", path, number, line)
                     continue
                 is_first, started = not started, True
-                image, rest = self.split(line)
+                if is_first and headings and (header := _without_index(headings[-1][1], line)):
+                    has_index, headings[-1] = True, (headings[-1][0], header)
+                image, rest = self.split(ROW_NUMBER.sub("", line) if has_index else line)
                 if is_first and headings:
                     _check_if_header(*headings[-1], rest, path, check_header)
                 yield Row(number, image, parse(rest))
@@ -102,7 +106,7 @@ class ListReader:
         return path.replace("\\", "/"), self._rest(line[end:])
 
     def locate(self, path: str) -> str:
-        return os.path.join(self.image_root, self.rerooted(path))
+        return as_on_disk(os.path.join(self.image_root, self.rerooted(path)))
 
     def rerooted(self, path: str) -> str:
         if self.strip_prefix:
@@ -134,7 +138,8 @@ class ListReader:
         return (present or ends)[0]
 
     def _exists(self, path: str) -> bool:
-        return os.path.isfile(self.locate(path.strip("\"'").replace("\\", "/")))
+        file = self.locate(path.strip("\"'").replace("\\", "/"))
+        return os.path.lexists(file) and not os.path.isdir(file)
 
     def _is_comment(self, line: str) -> bool:
         """Unless it names a file that is there."""
@@ -148,6 +153,16 @@ class ListReader:
         if IMAGE_END.search(line) or FILE_THEN_NUMBER.match(line):
             return True
         return any(self._exists(line[:end]) for end in _field_ends(line))
+
+
+def _without_index(header: str, first_row: str) -> str | None:
+    """The header, if the rows start with their numbers, as pandas and R write them."""
+    if not (number := ROW_NUMBER.match(first_row)):
+        return None
+    first, _, others = header.partition(number[1])
+    if INDEX_HEADING.fullmatch(first.strip()):
+        return others
+    return header if header.count(number[1]) == first_row.count(number[1]) - 1 > 0 else None
 
 
 def _field_ends(line: str) -> list[int]:

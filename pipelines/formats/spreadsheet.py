@@ -11,11 +11,11 @@ from pipelines.system import storage
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     with storage.atomic_file(path) as file:
         text = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", newline="")
-        csv.writer(text).writerows(map(_inert, row) for row in rows)
+        csv.writer(text).writerows(map(inert, row) for row in rows)
         text.detach()
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{cell}" if is_formula else cell

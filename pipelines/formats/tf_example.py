@@ -27,6 +27,13 @@ class Features:
     def integer(self, name: str) -> int:
         return int(self._values(name, "int64_list")[0])
 
+    def label(self, name: str) -> str:
+        """A number or a name. Empty where the feature is absent."""
+        if name in self.features and len(values := self.features[name].int64_list.value) > 1:
+            raise DataError(f"{name} has {len(values)} values, not one class.", kind="bad record")
+        is_number = name in self.features and self.features[name].int64_list.value
+        return str(self.integer(name)) if is_number else self.text(name)
+
     def floats(self, name: str) -> np.ndarray:
         return np.array(self._values(name, "float_list"), np.float32)
 

@@ -4,12 +4,10 @@ A record is its length (8 bytes), the length's checksum (4), the payload, and it
 A damaged stretch keeps one place in the index and fails when read, so it costs no other record.
 """
 
-import gzip
 import mmap
 import os
 import re
 import struct
-import zlib
 from array import array
 from pathlib import Path
 
@@ -17,12 +15,12 @@ import google_crc32c
 import numpy as np
 
 from pipelines.core.errors import DataError
+from pipelines.formats.inflating import inflate, is_compressed
 from pipelines.system import cache_folder, storage
 
 INDEX_FORMAT = 2
 HEADER = struct.Struct("<QI")
 FOOTER = struct.Struct("<I")
-GZIP_MAGIC = b"\x1f\x8b"
 PLAUSIBLE_LENGTH = re.compile(rb"(?=(?!\0{4}).{4}\0{4})", re.DOTALL)
 
 
@@ -65,9 +63,9 @@ class RecordFile:
         with self.path.open("rb") as file:
             header = file.read(HEADER.size)
         plain = self.path
-        if header.startswith(GZIP_MAGIC) and _length_in(header) is None:
+        if is_compressed(header) and _length_in(header) is None:
             plain = folder / "inflated"
-            _inflate(self.path, plain)
+            inflate(self.path, plain)
         # An empty file is one bad record, so that it is neither missed nor fatal.
         np.save(folder / "offsets.npy", _offsets(plain) if plain.stat().st_size else [0, 0])
 
@@ -108,12 +106,3 @@ def _next_header(descriptor: int, start: int) -> int:
     places = (match.start() for match in PLAUSIBLE_LENGTH.finditer(data, start))
     sound = (at for at in places if _length_in(data[at : at + HEADER.size]) is not None)
     return next(sound, len(data))
-
-
-def _inflate(path: Path, destination: Path) -> None:
-    with gzip.open(path) as packed, destination.open("wb") as plain:
-        try:
-            plain.writelines(iter(packed.read1, b""))
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            # Nothing after the damage can be inflated. One bad record stands for all of it.
-            plain.write(b"\xff" * (HEADER.size + FOOTER.size))

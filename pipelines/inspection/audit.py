@@ -1,5 +1,6 @@
 """Reading everything, and noting every problem."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from pipelines.datasets.classes import UNKNOWN
 from pipelines.datasets.source import REPAIRED, Source
 from pipelines.datasets.splits import Data, open_data
 from pipelines.formats.images import Decoder, File, Original, Reduction
+from pipelines.inspection.near_duplicates import near_pairs, thumbnail
 from pipelines.system import parallel, storage
 
 FORMAT = 1
@@ -39,6 +41,7 @@ class ExampleStats:
     size: tuple[int, int]
     moments: np.ndarray  # for each channel, the sums of the values to the power 0, 1 and 2
     repaired: bool
+    thumbnail: np.ndarray
 
 
 def audit(dataset: Dataset, root: Path) -> dict[str, Any]:
@@ -55,6 +58,7 @@ def audit(dataset: Dataset, root: Path) -> dict[str, Any]:
     problems = [*(_error(each) for each in faults if each.kind != "absent class"), *fatal]
     splits: dict[str, Any] = {}
     copies: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    seen_in: dict[str, list[tuple[str, ExampleStats]]] = defaultdict(list)
     for name, source in data.splits.items() if data else ():
         assert data is not None
         if name == "test" and data.val_is_test:
@@ -66,12 +70,13 @@ def audit(dataset: Dataset, root: Path) -> dict[str, Any]:
                 problems.append(_error(seen))
                 continue
             sound.append(seen)
+            seen_in[name].append((source.place(number), seen))
             copies[seen.digest].append((name, source.place(number)))
             if seen.repaired:
                 cause = "truncated; what is left of it is used."
                 problems.append(_problem("warning", "truncated image", source.place(number), cause))
         splits[name] = _statistics(source, data, sound, decoder.sizes)
-    problems += [*_absent_classes(splits, root), *_duplicates(copies)]
+    problems += [*_absent_classes(splits, root), *_duplicates(copies), *_near_duplicates(seen_in)]
     severities = Counter(problem["severity"] for problem in problems)
     counts = {"errors": severities["error"], "warnings": severities["warning"]}
     problems.sort(key=lambda problem: (problem["severity"], problem["kind"]))
@@ -85,7 +90,9 @@ def _look_at(source: Source, data: Data, split: str) -> Iterator[ExampleStats | 
         digest = storage.digest([images[0].shape, *(image.tobytes() for image in images)])
         counts = [np.bincount(plane.ravel(), minlength=256) for plane in images[0].T]
         moments = np.array(counts) @ np.vander(np.arange(256), 3, increasing=True)
-        return ExampleStats(digest, images[0].shape[:2], moments, REPAIRED in example)
+        return ExampleStats(
+            digest, images[0].shape[:2], moments, REPAIRED in example, thumbnail(images[0])
+        )
 
     return parallel.each(partial(caught, look), range(source.count), f"Checking {split}")
 
@@ -127,6 +134,15 @@ def _duplicates(copies: dict[str, list[tuple[str, str]]]) -> Iterator[Problem]:
                 kind = f"in both {other} and {split}"
                 yield _problem("warning", kind, where, f"the same image as {there}")
             first.setdefault(split, where)
+
+
+def _near_duplicates(seen_in: dict[str, list[tuple[str, ExampleStats]]]) -> Iterator[Problem]:
+    for (one, first), (other, second) in itertools.combinations(seen_in.items(), 2):
+        exact = {seen.digest for _, seen in first}
+        for a, b in near_pairs(*([seen.thumbnail for _, seen in each] for each in (first, second))):
+            if second[b][1].digest not in exact:
+                kind = f"near-duplicate in {one} and {other}"
+                yield _problem("warning", kind, second[b][0], f"nearly the same as {first[a][0]}")
 
 
 def _error(fault: DataError) -> Problem:

@@ -36,7 +36,16 @@ SECTION = "decoded"
 SPARE_BYTES = 2 << 30
 SHORT_WAIT = 5  # seconds
 # These choose the examples or act after the cache. The key holds the examples themselves.
-NOT_IN_KEY = {"root", "normalization", "limit", "val_fraction", "num_classes"}
+NOT_IN_KEY = {
+    "root",
+    "normalization",
+    "limit",
+    "val_fraction",
+    "num_classes",
+    "folds",
+    "fold",
+    "group_column",
+}
 LOADING_CODE = [
     module.__file__
     for module in (images, jpeg, deep_images, framing, resizing, antialiasing, load_steps)

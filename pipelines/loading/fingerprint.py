@@ -3,11 +3,13 @@
 import math
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from pipelines.core.errors import DataError
 from pipelines.datasets.source import Source
 from pipelines.datasets.splits import Data
-from pipelines.system import storage
+from pipelines.system import archives, storage
 
 MOST_FILES_READ = 20_000
 MOST_BYTES_READ = 1 << 30
@@ -19,7 +21,7 @@ def fingerprint(data: Data) -> str:
     sources = [data.splits[split] for split in ("train", "val") if split in data.splits]
     labels = [storage.digest(_labels(source)) for source in sources]
     files = list(dict.fromkeys(path for source in sources for path in source.all_files()))
-    sizes = [os.path.getsize(path) if os.path.isfile(path) else 0 for path in files]
+    sizes = list(map(_size, files))
     read = list(zip(files, sizes, strict=True))[:: math.ceil(len(files) / MOST_FILES_READ) or 1]
     stride = BLOCK * max(1, math.ceil(sum(size for _, size in read) / MOST_BYTES_READ))
     blocks = (block for path, size in read if size for block in _blocks(path, size, stride))
@@ -31,7 +33,16 @@ def _labels(source: Source) -> Iterator[object]:
     yield from map(source.given, range(source.count))
 
 
+def _size(path: str | Path) -> int:
+    try:
+        return 0 if os.path.isdir(path) else archives.size_of(path)
+    except OSError:
+        return 0
+
+
 def _blocks(path: str | Path, size: int, stride: int) -> Iterator[bytes]:
-    if os.access(path, os.R_OK):
-        with open(path, "rb", buffering=0) as file:
-            yield from (os.pread(file.fileno(), BLOCK, at) for at in range(0, size, stride))
+    # Loading reports a file that cannot be read.
+    with suppress(OSError, DataError), archives.open_file(path) as file:
+        for start in range(0, size, stride):
+            file.seek(start)
+            yield file.read(BLOCK)

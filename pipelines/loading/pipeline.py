@@ -24,6 +24,7 @@ from pipelines.transforms.draw import Draw
 from pipelines.transforms.framing import Crop
 
 log = logging.getLogger(__name__)
+MOST_LOOKED_AT = 4096
 ENDLESS = 1 << 62
 MOST_BATCHES_AT_ONCE = 16  # which bounds the memory; further cores share each batch's loads
 
@@ -50,6 +51,11 @@ class Pipeline:
         self.bad_examples = BadExamples(
             settings, {name: source.count for name, source in data.splits.items()}
         )
+        self._balanced = None
+        if settings.balance:
+            if not self.schema.class_field:
+                raise UserError("loader.balance=true needs data with one class an example.")
+            self._balanced = data.splits["train"].columns[self.schema.class_field]
         self._readers: dict[str, SplitReader] = {}
         self._failure: UserError | None = None
         # Traced once: each new dataset takes a second, and a megabyte that is never returned.
@@ -95,7 +101,12 @@ class Pipeline:
             share = size
             firsts = tf.data.Dataset.range((start_step + worker) * size, end, size * workers)
         reader = self.reader(split)
-        sampler = Sampler(count, self.seed, shuffle=training and self.settings.shuffle)
+        sampler = Sampler(
+            count,
+            self.seed,
+            training and self.settings.shuffle,
+            self._balanced if training else None,
+        )
 
         def make(first: tf.Tensor) -> Batch:
             always_full = end == ENDLESS
@@ -131,6 +142,15 @@ class Pipeline:
         """One field of the training stream's first examples, without augmentation."""
         batches = self.batches("train", augment=False).take(math.ceil(count / self.batch_size))
         return np.concatenate([batch[field] for batch in batches])[:count]
+
+    def training_values(self, field: str) -> np.ndarray:
+        """Of every example where they are known without loading, and else of the first ones."""
+        known = self.data.splits["train"].columns.get(field)
+        return (
+            self.first_examples(field, min(MOST_LOOKED_AT, self.count("train")))
+            if known is None
+            else known
+        )
 
     def reader(self, split: str) -> SplitReader:
         """The first call for a split fills its cache."""

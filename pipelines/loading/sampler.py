@@ -9,15 +9,19 @@ from pipelines.system import storage
 
 
 class Sampler:
-    def __init__(self, count: int, seed: int, shuffle: bool) -> None:
+    def __init__(
+        self, count: int, seed: int, shuffle: bool, labels: np.ndarray | None = None
+    ) -> None:
+        """With `labels`, each class comes equally often."""
+        self.labels = labels
         self.count = count
         self.seed = seed
         self.shuffle = shuffle
-        self._order = functools.lru_cache(maxsize=4)(self._permutation)
+        self._order = functools.lru_cache(maxsize=4)(self._epoch)
         self._lock = threading.Lock()
 
     def indices(self, first: int, count: int) -> np.ndarray:
-        if not self.shuffle:
+        if not self.shuffle and self.labels is None:
             return np.arange(first, first + count) % self.count
         parts = []
         while count:
@@ -31,10 +35,23 @@ class Sampler:
         """An example to stand in for a bad one."""
         return _key("substitute", self.seed, place, attempt) % self.count
 
-    def _permutation(self, epoch: int) -> np.ndarray:
+    def _epoch(self, epoch: int) -> np.ndarray:
+        if self.labels is None:
+            return self._permutation(epoch, "order")
+        members = self._permutation(epoch, "members")
+        members = members[np.argsort(self.labels[members], kind="stable")]
+        _, starts, counts = np.unique(self.labels[members], return_index=True, return_counts=True)
+        # The classes take turns, and each goes round its own examples.
+        places = np.arange(self.count) + epoch * self.count
+        rounds, turns = places // len(counts), places % len(counts)
+        return members[starts[turns] + rounds % counts[turns]][self._permutation(epoch, "order")]
+
+    def _permutation(self, epoch: int, purpose: str) -> np.ndarray:
+        if not self.shuffle:
+            return np.arange(self.count)
         # SplitMix64 rather than NumPy's shuffle, whose results may change between releases.
         state = np.arange(self.count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        state += np.uint64(_key("order", self.seed, epoch))
+        state += np.uint64(_key(purpose, self.seed, epoch))
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
             state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
         return np.argsort(state)

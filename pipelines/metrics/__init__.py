@@ -1,8 +1,10 @@
 """Metrics know their direction, and add up batch by batch. Importing this needs no TensorFlow."""
 
 from pipelines.metrics.base import Direction, Mean, Metric
-from pipelines.metrics.classification import Accuracy, ClassAccuracy
+from pipelines.metrics.classification import Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1
 from pipelines.metrics.landmarks import FailureRate
+from pipelines.metrics.multilabel import F1, MeanAveragePrecision, MicroF1
+from pipelines.metrics.regression import R2, MeanAbsoluteError
 from pipelines.metrics.swd import SlicedWasserstein
 
 __all__ = ["Mean", "Metric"]
@@ -12,7 +14,8 @@ PSNR, SSIM = (Mean(name, "maximize") for name in ("psnr", "ssim"))
 TOP5 = Mean("top5_accuracy", "maximize", "in_top5")
 BUILT_IN: list[Metric | type[Metric]] = [
     *(LOSS, L1, NME, TOP5, PSNR, SSIM),
-    *(Accuracy, ClassAccuracy, FailureRate, SlicedWasserstein),
+    *(Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1, MeanAveragePrecision, F1, MicroF1),
+    *(MeanAbsoluteError, R2, FailureRate, SlicedWasserstein),
 ]
 
 
@@ -23,8 +26,8 @@ def name_in(objective: str) -> str:
 def direction_of(objective: str) -> Direction:
     """For configs, which are resolved before any task is built.
 
-    A user's variant of a built-in metric, such as val/my_accuracy, goes the same way.
+    A user's variant of accuracy, PSNR or SSIM, such as val/my_accuracy, goes the same way.
     """
     named = [each for each in BUILT_IN if each.name == name_in(objective)]
-    alike = named or [each for each in BUILT_IN if each.name in objective]
+    alike = named or [each for each in (Accuracy(), PSNR, SSIM) if each.name in objective]
     return "maximize" if any(each.direction == "maximize" for each in alike) else "minimize"

@@ -35,3 +35,28 @@ class ClassAccuracy(Metric):
         return {
             self.classes[at]: float(right[at] / seen[at]) for at in range(len(seen)) if seen[at]
         }
+
+
+@dataclass(frozen=True)
+class BalancedAccuracy(ClassAccuracy):
+    """The mean over the classes that occur."""
+
+    name = "balanced_accuracy"
+
+    def compute(self, state: np.ndarray) -> float:
+        return float(np.mean(list(self.by_class(state).values())))
+
+
+@dataclass(frozen=True)
+class MacroF1(ClassAccuracy):
+    """The mean over the classes that occur or are predicted."""
+
+    name = "macro_f1"
+
+    def compute(self, state: np.ndarray) -> float:
+        return mean_f1(*state)
+
+
+def mean_f1(right: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> float:
+    met = true + predicted > 0
+    return float(np.mean(2 * right[met] / (true + predicted)[met])) if met.any() else 0.0

@@ -1,4 +1,4 @@
-"""A classifier's charts."""
+"""Charts of a validation's results."""
 
 import io
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 MOST_CLASSES = 30
+MOST_COLUMNS = 4
 
 
 def confusion_matrix(true: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Image.Image:
@@ -40,6 +41,18 @@ def class_accuracy(accuracies: dict[str, float]) -> Image.Image:
     axes.set_yticks(range(len(worst)), [name[:24] for name in worst], parse_math=False)
     title = "" if len(worst) == len(accuracies) else f"The {len(worst)} worst classes"
     axes.set(xlim=(0, 1.1), xlabel="accuracy", title=title)
+    return _image(figure)
+
+
+def scatter(true: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Image.Image:
+    count = min(len(names), MOST_COLUMNS)
+    figure = Figure(figsize=(3.5 * count, 3.5), layout="constrained")
+    for at, axes in enumerate(figure.subplots(1, count, squeeze=False)[0]):
+        ends = [true[:, at].min(), true[:, at].max()]
+        axes.plot(ends, ends, color="grey", linewidth=1)
+        axes.plot(true[:, at], predicted[:, at], ".", alpha=0.5)
+        axes.set_title(names[at][:40], parse_math=False)
+        axes.set(xlabel="true", ylabel="predicted")
     return _image(figure)
 
 

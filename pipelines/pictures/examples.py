@@ -1,6 +1,7 @@
 """Drawing one example, whatever its fields."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -43,7 +44,7 @@ def to_picture(image: np.ndarray, schema: Schema, field: str = "") -> Image.Imag
 
 def draw_points(picture: Image.Image, points: np.ndarray, colour: str) -> None:
     draw = ImageDraw.Draw(picture)
-    for x, y in np.nan_to_num(points).clip(-1, 2) * picture.size:
+    for x, y in points[~np.isnan(points).any(axis=1)].clip(-1, 2) * picture.size:
         draw.circle((x - 0.5, y - 0.5), 1.2, colour)
 
 
@@ -53,11 +54,18 @@ def class_name(value: np.ndarray, schema: Schema) -> str:
     return schema.classes[slot] if slot < len(schema.classes) else f"spare {slot}"
 
 
+def tag_names(vector: np.ndarray, names: Sequence[str]) -> str:
+    return "; ".join(name for name, value in zip(names, vector, strict=True) if value > 0.5)
+
+
 def tile_of(example: Batch, schema: Schema) -> Tile:
     panels = [to_picture(example[name], schema, name) for name in schema.images]
     for name in schema.named(Kind.POINTS):
         draw_points(panels[0], example[name], TRUE_POINTS)
     caption = class_name(example[schema.class_field], schema) if schema.class_field else ""
+    for name in (name for name in schema.named(Kind.VALUE) if schema.fields[name].classes):
+        numbers = " ".join(f"{value:.4g}" for value in example[name][:4])
+        caption = tag_names(example[name], schema.entries_of(name)) if name == "tags" else numbers
     if (weight := example.get("label_weight", 1)) < 0.995:
         partner = class_name(example["partner_label"], schema)
         caption = f"{weight:.0%} {caption}\n{1 - weight:.0%} {partner}"

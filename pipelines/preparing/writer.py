@@ -58,7 +58,7 @@ class DatasetWriter:
         if text := "".join(f"{line}\n" for line in lines):
             self.write(name, text.encode())
 
-    def write_shards(self, pattern: str, records: Iterable[bytes]) -> None:
+    def write_shards(self, pattern: str, records: Iterable[bytes], end: bytes = b"") -> None:
         """The pattern takes the shard's number, from 1."""
         for shard, group in itertools.groupby(
             enumerate(records), lambda r: r[0] // RECORDS_A_SHARD
@@ -67,6 +67,7 @@ class DatasetWriter:
             path.parent.mkdir(exist_ok=True)
             with path.open("wb") as file:
                 file.writelines(record for _, record in group)
+                file.write(end)
 
     def write_tfrecords(self, pattern: str, payloads: Iterable[bytes]) -> None:
         self.write_shards(pattern, map(tfrecords.frame, payloads))

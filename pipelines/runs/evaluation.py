@@ -20,7 +20,11 @@ def evaluate(trained: TrainedModel, split: str, folder: Path | None) -> dict[str
     if fingerprint(data) != trained.run.record()["fingerprint"]:
         # Nothing was held out of other data, so a lone split is scored whole.
         data = open_data(
-            replace(data.dataset, val_fraction=0, limit=None), data.root, trained.schema
+            replace(
+                data.dataset, val_fraction=0, limit=None, folds=None, fold=0, group_column=None
+            ),
+            data.root,
+            trained.schema,
         )
         if list(data.splits) == ["train"]:
             data = replace(data, splits=data.splits | {split: replace(data.splits["train"])})

@@ -15,6 +15,7 @@ from pipelines.config.instantiate import annotations, call, instantiate, target_
 from pipelines.core.errors import UserError
 from pipelines.core.schema import Schema
 from pipelines.core.settings import LoaderSettings, TrainerSettings
+from pipelines.system import roots
 from pipelines.tracking import Logger
 
 if TYPE_CHECKING:
@@ -51,9 +52,8 @@ class Experiment:
 
     def check_root(self) -> None:
         root = self.config["dataset"].get("root")
-        if root and not self.config["dataset"].get("download") and not Path(root).is_dir():
-            problem = "is not a folder" if Path(root).exists() else "does not exist"
-            raise UserError(f"dataset.root: {root} {problem}.")
+        if root and not self.config["dataset"].get("download"):
+            roots.require(root)
 
     def dataset(self) -> "Dataset":
         from pipelines.datasets import Dataset
@@ -64,8 +64,9 @@ class Experiment:
         from pipelines import samples
 
         self.check_root()
-        if root := dataset.locate():
-            return root
+        given = self.config["dataset"].get("root")
+        if place := given if roots.is_address(given) else dataset.locate():
+            return dataset.local_folder(place)
         root = samples.sample_for(dataset)
         log.warning("%s", self.sample_note)
         return root

@@ -22,13 +22,13 @@ def export(predictor: Predictor, folder: Path) -> dict[str, Any]:
         cause = error.message.rpartition("; ")[2].partition(" [Op:")[0]
         raise UserError(f"Cannot write the export in {folder.parent}: {cause}.") from error
     network.save(folder / "model.keras")
-    if schema.classes:
-        storage.write_text(folder / "classes.txt", "".join(f"{c}\n" for c in schema.classes))
+    if schema.output_names:
+        storage.write_text(folder / "classes.txt", "".join(f"{c}\n" for c in schema.output_names))
     normalization = schema.fields[schema.images[0]].normalization
     return predictor.trained.metadata() | {
         "inputs": _described(predictor.inputs),
         "outputs": _described(predictor.serve.structured_outputs),
-        "classes": schema.classes,
+        "classes": schema.output_names,
         "keras_input": {"shape": schema.image_shape, "normalization": normalization},
     }
 

@@ -51,9 +51,11 @@ class Predictor:
         def predict(pair: tuple[str, Any]) -> tuple[str, Batch]:
             name, image = pair
             try:
-                pixels = self.dataset.decode(image, self.dataset.first_image)
+                pixels = self.dataset.decode(
+                    image() if callable(image) else image, self.dataset.first_image
+                )
             except DataError as fault:
-                bad.skip("input", name, fault)
+                bad.skip("input", name, fault if fault.where else fault.at(name))
                 return name, {}
             return name, self(images=pixels, **conditions)
 

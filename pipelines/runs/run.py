@@ -53,8 +53,8 @@ class Run:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The names of a prediction's probabilities, in their order."""
-        return self.folder.schema().classes
+        """The names of a prediction's probabilities or values, in their order."""
+        return self.folder.schema().output_names
 
     @property
     def model(self) -> "keras.Model":

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from pipelines.config import Config, composing, saved
 from pipelines.core.errors import UserError
+from pipelines.core.schema import Schema
 from pipelines.loading import Pipeline
 from pipelines.loading.fingerprint import fingerprint
 from pipelines.runs.experiment import Experiment
@@ -59,7 +60,7 @@ def ready_trainer(
     if earlier:
         checkpoint = Checkpoint(earlier.chosen_checkpoint(experiment.settings.init_checkpoint))
         with _naming_model_differences(saved.read_config(earlier), experiment.config):
-            warm_start(task, checkpoint, earlier_classes == pipeline.schema.classes)
+            warm_start(task, checkpoint, _classes(earlier.schema()) == _classes(pipeline.schema))
         log.info("Starting from %s.", checkpoint.path)
     return trainer
 
@@ -84,6 +85,10 @@ def plain_device_errors(experiment: Experiment) -> Iterator[None]:
         ) from error
     finally:
         keras.config.set_dtype_policy("float32")  # the process may be a user's notebook
+
+
+def _classes(schema: Schema) -> list[tuple[str, ...]]:
+    return [spec.classes for spec in schema.fields.values() if spec.classes]
 
 
 def _describe(pipeline: Pipeline, cluster: Cluster, network: keras.Model) -> None:

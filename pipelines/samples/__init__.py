@@ -6,7 +6,7 @@ from pathlib import Path
 from pipelines import datasets
 from pipelines.core.errors import UserError
 from pipelines.preparing.writer import DatasetWriter
-from pipelines.samples import faces, glyphs, photographs
+from pipelines.samples import faces, glyphs, photographs, tables
 from pipelines.system import cache_folder, storage
 
 # A run resumes only on the data it began with, so what these write must stay as it is.
@@ -14,17 +14,25 @@ WRITERS: dict[type[datasets.Dataset], Callable[[DatasetWriter], None]] = {
     datasets.Cifar: photographs.write_cifar,
     datasets.ImageList: photographs.write_class_folders,
     datasets.ImageFolder: photographs.write_class_folders,
+    datasets.ImageShards: photographs.write_shards,
     datasets.EdofPairs: photographs.write_pairs,
     datasets.AnimeFaces: faces.write_faces,
     datasets.AnimeTags: faces.write_tagged_faces,
     datasets.Landmarks: faces.write_landmarks,
     datasets.Fonts: glyphs.write_fonts,
 }
+TABLES = {
+    "label": tables.write_class_table,
+    "tags": tables.write_tag_table,
+    "value": tables.write_value_table,
+}
 FORMAT = 2
 
 
 def sample_for(dataset: datasets.Dataset) -> Path:
     write = next((w for kind, w in WRITERS.items() if isinstance(dataset, kind)), None)
+    if isinstance(dataset, datasets.ImageTable):
+        write = TABLES[dataset.label_field]
     if write is None:
         raise UserError(f"{type(dataset).__name__} has no built-in sample. Set dataset.root.")
     key = f"{storage.digest([FORMAT])}-{write.__name__.removeprefix('write_')}"

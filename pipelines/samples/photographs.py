@@ -11,7 +11,8 @@ from importlib import resources
 import numpy as np
 from PIL import Image
 
-from pipelines.formats import cifar_binary, images
+from pipelines.datasets.image_shards import CLASS_NAMES, IMAGE_KEY, LABEL_KEY
+from pipelines.formats import cifar_binary, images, tf_example
 from pipelines.preparing.pairs import write_pair
 from pipelines.preparing.writer import DatasetWriter
 
@@ -53,6 +54,20 @@ def write_class_folders(writer: DatasetWriter) -> None:
                 writer.write(path, images.encode(pixels, "JPEG", quality=90))
                 lines.append(f"{path} {label}")
         writer.write_lines(f"{split}.txt", lines)
+
+
+def write_shards(writer: DatasetWriter) -> None:
+    names = list(PHOTOGRAPHS)[:6]
+    writer.write_lines(CLASS_NAMES, names)
+    for split, count in (("train", 32), ("val", 8)):
+        records = (
+            tf_example.encode(
+                {IMAGE_KEY: images.encode(np.asarray(piece), "JPEG", quality=90), LABEL_KEY: label}
+            )
+            for label, name in enumerate(names)
+            for piece in _pieces(name, split, count)
+        )
+        writer.write_tfrecords(f"{split}-{{:05d}}", records)
 
 
 def write_pairs(writer: DatasetWriter) -> None:

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 CHECKSUMS = ".checksums.json"  # for each file: its size, then a hash of each block
 BLOCK = 1 << 19
 CHECKED_AT_ONCE = 16 << 20  # a larger file is checked as it is read
+MOST_FILES_CHECKED = 2000  # by their contents at each opening; the rest by their size
 
 
 def cache_dir() -> Path:
@@ -84,8 +85,12 @@ def _is_intact(folder: Path, damaged: int | None) -> bool:
     try:
         return folder.stat().st_ino != damaged and all(
             (folder / name).stat().st_size == sums[0]
-            and (sums[0] > CHECKED_AT_ONCE or _checksums(folder / name) == sums)
-            for name, sums in json.loads((folder / CHECKSUMS).read_bytes()).items()
+            and (
+                sums[0] > CHECKED_AT_ONCE
+                or at >= MOST_FILES_CHECKED
+                or _checksums(folder / name) == sums
+            )
+            for at, (name, sums) in enumerate(json.loads((folder / CHECKSUMS).read_bytes()).items())
         )
     except (OSError, ValueError):
         return False

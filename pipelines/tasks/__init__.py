@@ -6,6 +6,18 @@ from pipelines.tasks.classify import Classify
 from pipelines.tasks.gan import Gan
 from pipelines.tasks.glyph import Glyph
 from pipelines.tasks.landmarks import Landmarks
+from pipelines.tasks.multilabel import Multilabel
+from pipelines.tasks.regress import Regress
 from pipelines.tasks.restore import Restore
 
-__all__ = ["Classify", "Gan", "Glyph", "Landmarks", "Restore", "Task", "Tile"]
+__all__ = [
+    "Classify",
+    "Gan",
+    "Glyph",
+    "Landmarks",
+    "Multilabel",
+    "Regress",
+    "Restore",
+    "Task",
+    "Tile",
+]

@@ -28,6 +28,10 @@ PredictFn = Callable[[Batch], Batch]
 Table = Sequence[Sequence[object]]
 
 
+def example_key(scores: Scores) -> str:
+    return "path" if "path" in scores else "index"
+
+
 @dataclass(kw_only=True)
 class Task(ABC):
     needs: ClassVar[tuple[str, ...]] = ()  # fields of the batch
@@ -44,11 +48,13 @@ class Task(ABC):
     def __post_init__(self) -> None:
         name = type(self).__name__.lower()
         if missing := [field for field in self.needs if field not in self.schema.kinds]:
+            in_table = missing in (["tags"], ["value"])
+            mend = "dataset=image_table gives that." if in_table else "Leave task out."
             unlabelled = missing == ["label"] and "points" not in self.schema.kinds
             raise UserError(
                 f"task={name} needs batches with {', '.join(missing)}, and this data has "
                 f"{', '.join(self.schema.kinds)}. "
-                + ("For images without classes, use task=gan." if unlabelled else "Leave task out.")
+                + ("For images without classes, use task=gan." if unlabelled else mend)
             )
         if self.schema.size is None and not self.takes_any_size:
             raise UserError(f"task={name} needs images of one size. Set dataset.crop=centre.")
@@ -121,7 +127,11 @@ class Task(ABC):
         return {}
 
     def tables(self, scores: Scores) -> dict[str, Table]:
-        return {}
+        """By default, each example's scores."""
+        key = example_key(scores)
+        names = [key, *(k for k, v in scores.items() if v.ndim == 1 and k not in ("index", key))]
+        rows = zip(*(scores[name] for name in names), strict=True)
+        return {"predictions": [names, *rows]} if len(names) > 1 else {}
 
     def serving_inputs(self) -> dict[str, tf.TensorSpec]:
         """`images` is preprocessed, and reaches `serve` as the first image field."""

@@ -14,12 +14,12 @@ from pipelines.core.errors import UserError, suggestion
 from pipelines.core.schema import Batch
 from pipelines.core.settings import Fraction
 from pipelines.metrics.base import Metric, Scores
-from pipelines.metrics.classification import Accuracy, ClassAccuracy
+from pipelines.metrics.classification import Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1
 from pipelines.models.blocks import HEAD
 from pipelines.pictures import charts
 from pipelines.pictures.examples import class_name, to_picture
 from pipelines.pictures.grid import BAD, GOOD, Tile
-from pipelines.tasks.base import PredictFn, Table
+from pipelines.tasks.base import PredictFn, Table, example_key
 from pipelines.tasks.headed import HeadedTask
 from pipelines.transforms import Draw
 
@@ -47,8 +47,7 @@ class Classify(HeadedTask):
         self.weights = self._weights()
 
     def head(self, features: KerasTensor) -> KerasTensor:
-        pooled = layers.Dropout(self.model.dropout)(layers.GlobalAveragePooling2D()(features))
-        return layers.Dense(self.schema.class_slots, name=HEAD)(pooled)
+        return layers.Dense(self.schema.class_slots, name=HEAD)(self.pooled(features))
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
         logits = self.network(batch["image"], training=True)
@@ -91,7 +90,14 @@ class Classify(HeadedTask):
     def build_metrics(self) -> list[Metric]:
         by_class = [ClassAccuracy(self.names)] * (len(self.names) <= MOST_CLASS_METRICS)
         top5 = [metrics.TOP5] * (len(self.names) > 5 or self.objective == "val/top5_accuracy")
-        return [Accuracy(), *top5, metrics.LOSS, *by_class]
+        return [
+            Accuracy(),
+            *top5,
+            BalancedAccuracy(self.names),
+            MacroF1(self.names),
+            metrics.LOSS,
+            *by_class,
+        ]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         true, predicted = self.names[example["label"]], self.names[output["logits"].argmax()]
@@ -109,7 +115,7 @@ class Classify(HeadedTask):
         }
 
     def tables(self, scores: Scores) -> dict[str, Table]:
-        key = "path" if "path" in scores else "index"
+        key = example_key(scores)
         names = np.array(self.names, object)
         labels, predicted = names[scores["label"]], names[scores["predicted"]]
         rows = zip(scores[key], labels, predicted, scores["probability"], strict=True)

@@ -45,7 +45,7 @@ class Gan(Task):
             if not (has_tags or "label" in self.schema.kinds):
                 raise UserError("task.conditional=true needs data with tags or classes.")
             self.condition = "tags" if has_tags else "label"
-        width = self.schema.shapes["tags"][0] if has_tags else self.schema.class_slots
+        width = len(self.schema.entries_of("tags")) if has_tags else self.schema.class_slots
         shape = (
             self.schema.shape_of("image")[:2],
             self.spec.channels or 1,
@@ -102,7 +102,7 @@ class Gan(Task):
     def serving_inputs(self) -> dict[str, tf.TensorSpec]:
         inputs = {"noise": tf.TensorSpec([None, self.model.noise])}
         if self.condition == "tags":
-            inputs["tags"] = tf.TensorSpec([None, *self.schema.shapes["tags"]])
+            inputs["tags"] = tf.TensorSpec([None, len(self.schema.entries_of("tags"))])
         elif self.condition == "label":
             inputs["label"] = tf.TensorSpec([None], tf.int32)
         return inputs
@@ -125,7 +125,7 @@ class Gan(Task):
 
     def _asked_for(self, number: int, options: PredictOptions) -> Batch:
         if self.condition == "tags":
-            length = self.schema.shapes["tags"][0]
+            length = len(self.schema.entries_of("tags"))
             if max(options.tags, default=0) >= length:
                 raise UserError(f"tags are numbered from 0 to {length - 1}.")
             return {"tags": np.isin(np.arange(length), options.tags).astype(np.float32)}

@@ -7,6 +7,7 @@ import keras
 from keras import KerasTensor, layers
 from pydantic import NonNegativeFloat
 
+from pipelines.core.settings import Fraction
 from pipelines.models import Backbone
 from pipelines.models.blocks import as_float32
 from pipelines.tasks.base import Task
@@ -17,6 +18,7 @@ class HeadedTask(Task):
     model: Backbone
     backbone_rate: NonNegativeFloat = 1.0
     freeze_batch_norm: bool = False
+    frozen_share: Fraction = 0.0
 
     @abstractmethod
     def head(self, features: KerasTensor) -> KerasTensor: ...
@@ -25,11 +27,17 @@ class HeadedTask(Task):
         self.backbone = self.model.network(self.schema.image_shape)
         if self.backbone_rate == 0:
             self.backbone.trainable = False
-        if self.freeze_batch_norm:
-            _freeze_batch_norm(self.backbone)
+        weighted = _weighted_layers(self.backbone)
+        for place, layer in enumerate(weighted):
+            is_norm = isinstance(layer, layers.BatchNormalization)
+            if place < self.frozen_share * len(weighted) or (is_norm and self.freeze_batch_norm):
+                layer.trainable = False
         self._backbone_variables = {id(variable) for variable in self.backbone.weights}
         images = keras.Input(self.schema.image_shape)
         return {"model": keras.Model(images, as_float32(self.head(self.backbone(images))))}
+
+    def pooled(self, features: KerasTensor) -> KerasTensor:
+        return layers.Dropout(self.model.dropout)(layers.GlobalAveragePooling2D()(features))
 
     def load_pretrained(self) -> None:
         self.model.load_pretrained(self.backbone)
@@ -38,9 +46,9 @@ class HeadedTask(Task):
         return self.backbone_rate if id(variable) in self._backbone_variables else 1.0
 
 
-def _freeze_batch_norm(model: keras.Model) -> None:
-    for layer in model.layers:
-        if isinstance(layer, layers.BatchNormalization):
-            layer.trainable = False
-        elif isinstance(layer, keras.Model):
-            _freeze_batch_norm(layer)
+def _weighted_layers(model: keras.Model) -> list[keras.Layer]:
+    """From the input on, through nested models."""
+    nested = (
+        _weighted_layers(each) if isinstance(each, keras.Model) else [each] for each in model.layers
+    )
+    return [layer for found in nested for layer in found if layer.weights]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import tensorflow as tf
 from keras import KerasTensor, layers
 from pydantic import NonNegativeInt, PositiveFloat
@@ -21,7 +22,6 @@ from pipelines.tasks.headed import HeadedTask
 from pipelines.transforms import Draw
 
 IBUG_POINTS, IBUG_EYE_CORNERS = 68, (36, 45)
-MOST_FOR_MEAN_SHAPE = 4096
 OFFSET_SCALE = 0.02  # keeps the head's steps small beside the size of a face
 
 
@@ -48,8 +48,8 @@ class Landmarks(HeadedTask):
         return layers.Reshape((count, 2), dtype="float32")(points)
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
-        wanted = min(MOST_FOR_MEAN_SHAPE, pipeline.count("train"))
-        self.mean_shape = pipeline.first_examples("points", wanted).mean(axis=0)
+        points = np.ma.masked_invalid(pipeline.training_values("points"))
+        self.mean_shape = points.mean(axis=0).filled(0.5).astype(np.float32)
         self.last.bias.assign(self.mean_shape.ravel())
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
@@ -79,17 +79,23 @@ class Landmarks(HeadedTask):
         return {"points": self.predict(batch)["points"] * extent}
 
     def _errors(self, predicted: tf.Tensor, true: tf.Tensor) -> tf.Tensor:
-        """The mean distance, over that between the eye corners or else the points' diagonal."""
+        """The mean distance, over that between the eye corners or else the points' diagonal.
+
+        A missing point is NaN, and is left out.
+        """
 
         def length(vectors: tf.Tensor) -> tf.Tensor:
             pixels = vectors * tf.constant(self.schema.fixed_size[::-1], tf.float32)
             return tf.sqrt(tf.reduce_sum(tf.square(pixels), -1) + 1e-12)
 
+        present = ~tf.math.is_nan(true)
+        count = tf.reduce_sum(tf.cast(present[..., 0], tf.float32), 1)
+        low = tf.reduce_min(tf.where(present, true, np.inf), 1)
+        unit = tf.reduce_max(tf.where(present, true, -np.inf), 1) - low
+        unit = tf.where(count[:, None] > 1, unit, 1.0)
         corners = self.eye_corners or (IBUG_EYE_CORNERS if true.shape[1] == IBUG_POINTS else None)
         if corners:
-            unit = true[:, corners[0]] - true[:, corners[1]]
-        elif true.shape[1] > 1:
-            unit = tf.reduce_max(true, 1) - tf.reduce_min(true, 1)
-        else:
-            unit = tf.ones_like(true[:, 0])
-        return tf.reduce_mean(length(predicted - true), 1) / tf.maximum(length(unit), 1.0)
+            between = true[:, corners[0]] - true[:, corners[1]]
+            unit = tf.where(tf.math.is_nan(between), unit, between)
+        distances = length(tf.where(present, predicted - tf.where(present, true, 0.0), 0.0))
+        return tf.reduce_sum(distances, 1) / count / tf.maximum(length(unit), 1.0)

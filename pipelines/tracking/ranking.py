@@ -12,6 +12,7 @@ from pipelines.formats.spreadsheet import write_csv
 from pipelines.tracking.run_folder import RunFolder, find_runs
 
 NOT_SETTINGS = ("resume", "logger", "hydra", "sweep")
+REPEATS = ("seed", "dataset.fold")
 COLUMNS = ("rank", "settings", "mean", "deviation", "runs", "failed", "unfinished")
 
 
@@ -46,13 +47,13 @@ class Summary:
 
     @property
     def settings(self) -> str:
-        shown = [f"{k}={v}" for k, v in self.varied.items() if k not in ("seed", "dataset")]
+        shown = [f"{k}={v}" for k, v in self.varied.items() if k not in (*REPEATS, "dataset")]
         return " ".join(shown) or "(nothing varied)"
 
 
 @dataclass(frozen=True)
 class Entry:
-    """The runs that differ only in their seed."""
+    """The runs that differ only in their seed or fold."""
 
     settings: str
     runs: list[Summary]

@@ -16,7 +16,7 @@ from pipelines.tracking.ranking import COLUMNS, Entry, Leaderboard, Summary, ran
 MOST_ENTRIES_DRAWN = 10
 
 
-def write_page(path: Path, title: str, runs: list[Summary]) -> None:
+def write_page(path: Path, title: str, runs: list[Summary], joined: str | None) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pipelines.tracking", "."),
         autoescape=True,
@@ -36,7 +36,10 @@ def write_page(path: Path, title: str, runs: list[Summary]) -> None:
     ]
     template = environment.get_template("report.html")
     storage.write_text(
-        path, template.render(title=title, columns=COLUMNS, leaderboards=leaderboards, runs=runs)
+        path,
+        template.render(
+            title=title, columns=COLUMNS, leaderboards=leaderboards, runs=runs, joined=joined
+        ),
     )
 
 

@@ -121,6 +121,9 @@ class Evaluator:
         shown = sorted(chain(*all_shown), key=lambda pair: pair[0]["index"])
         states = reduce(_added, all_states)
         summary = computed(metrics, states) if adds_up else self.task.summarize(scores)
+        if self.pipeline.data.dataset.folds and "path" not in scores:  # to join the folds by
+            name_of = self.pipeline.data.splits[self.split].name
+            scores["path"] = np.array(list(map(name_of, scores["index"].tolist())), object)
         return Evaluation(self.task, self.split, scores, shown, summary)
 
 

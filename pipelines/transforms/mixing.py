@@ -22,7 +22,7 @@ class Mix(Transform):
     """Blend each image with its neighbour in the batch, or paste in a box of it.
 
     Adds `partner_label`, and `label_weight`: the share that is the example's own. Partners
-    are fixed pairs, so a worker's slice of a batch holds both.
+    are fixed pairs, so a worker's slice of a batch holds both. Named tags are blended instead.
     """
 
     stage = Stage.MIX
@@ -34,7 +34,7 @@ class Mix(Transform):
     cutmix_alpha: PositiveFloat = 1.0
 
     def objection(self, schema: Schema) -> str | None:
-        if not schema.named(Kind.LABEL):
+        if not schema.named(Kind.LABEL) and not _has_tags(schema):
             return "mixing needs class labels"
         if schema.named(Kind.TARGET, Kind.MASK, Kind.POINTS):
             return "targets cannot be mixed"
@@ -56,7 +56,7 @@ class Mix(Transform):
         }
 
     def apply(self, batch: Batch, drawn: Batch, schema: Schema) -> Batch:
-        labels = batch[schema.named(Kind.LABEL)[0]]
+        labels = batch["tags" if _has_tags(schema) else schema.named(Kind.LABEL)[0]]
         count = tf.shape(labels)[0]
         # The last of an odd batch is its own partner.
         partners = tf.minimum(tf.bitwise.bitwise_xor(tf.range(count), 1), count - 1)
@@ -67,10 +67,17 @@ class Mix(Transform):
             return own * images + (1 - own) * tf.gather(images, partners)
 
         images = {name: mixed(batch[name], schema.fields[name].scale) for name in schema.inputs}
+        if _has_tags(schema):
+            own = drawn["weight"][:, None]
+            return images | {"tags": own * labels + (1 - own) * tf.gather(labels, partners)}
         return images | {
             "partner_label": tf.gather(labels, partners),
             "label_weight": drawn["weight"],
         }
+
+
+def _has_tags(schema: Schema) -> bool:
+    return "tags" in schema.kinds and bool(schema.fields["tags"].classes)
 
 
 def _beta(draw: Draw, alpha: float) -> tf.Tensor:

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import skimage.data
 from PIL import Image
 
 from tests import making
@@ -126,3 +127,16 @@ def test_preview_draws_before_beside_after_and_lists_the_steps(tmp_path, capsys)
     np.testing.assert_array_equal(drawn[:, 120:216], pixels[:, ::-1])
     steps = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
     assert steps == ["read", "load", "frame", "aug.flip", "normalize", "Written"]
+
+
+def test_near_duplicates_across_splits(tmp_path):
+    names = ("astronaut", "chelsea", "coffee", "rocket")
+    photographs = [Image.fromarray(getattr(skimage.data, name)()) for name in names]
+    for name, photograph in zip(names[:3], photographs, strict=False):
+        making.save(tmp_path / f"data/train/{name}.png", np.asarray(photograph))
+    changed = photographs[1].crop((3, 2, 449, 298)).resize((220, 146)).point(lambda v: 0.9 * v + 9)
+    making.save(tmp_path / "data/val/copy.jpg", np.asarray(changed), quality=60)
+    making.save(tmp_path / "data/val/other.jpg", np.asarray(photographs[3]))
+    command("check", "dataset=image_folder", f"dataset.root={tmp_path}/data", f"output={tmp_path}")
+    [problem] = json.loads((tmp_path / "check.json").read_text())["problems"]
+    assert (problem["where"][-8:], problem["cause"][-11:]) == ("copy.jpg", "chelsea.png")

@@ -95,4 +95,4 @@ def test_what_is_passed_over_is_counted_in_the_log_and_by_check(tmp_path, caplog
 def test_saved_runs_keep_the_files_that_they_began_with(tmp_path):
     tree(tmp_path, "train/a train/b test1")
     making.save(tmp_path / "train/a/new.ppm", making.noise(4, 4, 3))
-    assert found(tmp_path, "~dataset.folder_rules") == {"train": "test1 train train"}
+    assert found(tmp_path, "~dataset.reading_rules") == {"train": "test1 train train"}

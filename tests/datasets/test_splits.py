@@ -110,3 +110,61 @@ def test_rerooting_a_list_keeps_its_held_out_part(tmp_path):
         load("image_list", tmp_path, f"dataset.strip_prefix={p}") for p in ("null", "/old")
     )
     assert [f"/old/{path}" for path in column(here, "val", "path")] == column(there, "val", "path")
+
+
+def held_out(root, folds, *overrides):
+    pipes = [
+        load("image_list", root, f"dataset.folds={folds}", f"dataset.fold={k}", *overrides)
+        for k in range(folds)
+    ]
+    assert all(not set(column(p, "val", "path")) & set(column(p, "train", "path")) for p in pipes)
+    return pipes
+
+
+def test_folds_cover_train_once_and_are_even_by_class(tmp_path):
+    pipes = held_out(listed(tmp_path, [0] * 50 + [1] * 11 + [2] * 2, val=[0]), 5)
+    assert sorted(p for pipe in pipes for p in column(pipe, "val", "path")) == sorted(
+        f"{i}.jpg" for i in range(63)
+    )
+    counts = np.array([np.bincount(column(pipe, "val", "label"), minlength=3) for pipe in pipes])
+    assert np.ptp(counts, axis=0).tolist() == [0, 1, 1]
+    assert pipes[0].count("test") == 1
+    for wrong in (
+        ["dataset.fold=1"],
+        ["dataset.folds=2", "dataset.fold=2"],
+        ["dataset.folds=2", "dataset.val_fraction=0.1"],
+    ):
+        with pytest.raises(UserError, match=r"dataset\.fold"):
+            load("image_list", tmp_path, *wrong)
+
+
+def test_a_group_stays_on_one_side(tmp_path):
+    frames = np.random.default_rng(0).integers(1, 12, 60)
+    lines = [f"video{v}_{f}.jpg {v % 3}\n" for v, count in enumerate(frames) for f in range(count)]
+    (tmp_path / "train.txt").write_text("".join(lines))
+    grouped = r"dataset.group_column=(video\d{1,2})_"
+    pipes = [
+        *held_out(tmp_path, 5, grouped),
+        load("image_list", tmp_path, grouped, "dataset.val_fraction=0.2"),
+    ]
+    for pipe in pipes:
+        train, val = (
+            {path.partition("_")[0] for path in column(pipe, s, "path")} for s in ("train", "val")
+        )
+        assert not train & val
+        shares = np.bincount(column(pipe, "val", "label")) / np.bincount(np.arange(60) % 3, frames)
+        assert shares == pytest.approx([0.2] * 3, abs=0.05)
+    assert sum(pipe.count("val") for pipe in pipes[:5]) == len(lines)
+    with pytest.raises(UserError, match="is not in video0_0"):
+        load("image_list", tmp_path, "dataset.group_column=patient")
+
+
+def test_a_tables_group_column_and_a_group_that_the_datas_own_splits_share(tmp_path, caplog):
+    rows = [f"{n}.jpg,{'ab'[n % 2]},p{n // 10}\n" for n in range(40)]
+    (tmp_path / "train.csv").write_text("file,label,patient\n" + "".join(rows))
+    grouped = ("dataset.group_column=patient", "dataset.image_root=.")
+    held = column(load("image_table", tmp_path, *grouped), "val", "path")
+    assert (len(held), len({int(path[:-4]) // 10 for path in held})) == (10, 1)
+    (tmp_path / "val.csv").write_text("file,label,patient\n41.jpg,a,p9\n42.jpg,a,p1")
+    load("image_table", tmp_path, *grouped)
+    assert "val.csv, row 3: 1 val examples share a group" in caplog.text

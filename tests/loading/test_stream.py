@@ -102,3 +102,27 @@ def test_every_preset_runs_on_every_sample(dataset):
             images = batch[name].numpy()
             assert (images.shape, images.dtype) == ((8, *pipe.schema.image_shape), np.float32)
             assert 0 < images.std() < 200
+
+
+def test_balanced_sampling_is_even_and_depends_on_the_step_alone(tmp_path):
+    labels = np.array([0] * 50 + [1] * 8 + [2] * 2)
+    drawn = Sampler(60, 0, True, labels).indices(0, 600)
+    assert np.bincount(labels[drawn[:60]]).tolist() == [20, 20, 20]
+    assert np.bincount(drawn[:60], minlength=60)[:50].max() == 1
+    assert len(set(drawn)) > 57
+    root = making.image_list(tmp_path)
+    (root / "train.txt").write_text("".join(f"{n}.png {int(n > 9)}\n" for n in range(12)))
+    pipe = load(
+        "image_list",
+        root,
+        "loader.balance=true",
+        "batch_size=6",
+        "dataset.load_size=8",
+        "dataset.crop_size=8",
+    )
+    straight = joined(pipe.batches("train").take(4))
+    assert straight["label"].mean() == 0.5
+    assert_same(
+        joined(pipe.batches("train", start_step=3).take(1)),
+        {k: v[18:] for k, v in straight.items()},
+    )

@@ -95,7 +95,8 @@ def test_predict_agrees_with_validation_for_a_folder_a_list_and_a_file(runs, tmp
             theirs = next(row for row in expected if row["path"].endswith(ours["path"]))
             assert ours["class_1"] == theirs["predicted"] != ours["class_2"]
             assert float(ours["probability_1"]) == pytest.approx(
-                float(theirs["probability"]), abs=1e-4
+                float(theirs["probability"]),
+                abs=0.01,  # validation decodes at a reduced scale
             )
     assert "overwrite=true" in refusal(
         capsys, "predict", run, f"input={root}", f"output={tmp_path / '0'}"

@@ -1,14 +1,21 @@
+import functools
+import operator
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from scipy import ndimage, special, stats
 from skimage import metrics
+from sklearn import metrics as sklearn
 
 import pipelines
 from pipelines import Kind, Schema, UserError, models, tasks
 from pipelines.metrics import Mean, direction_of, fidelity, patches, swd
 from pipelines.metrics.base import computed
+from pipelines.metrics.classification import BalancedAccuracy, MacroF1
+from pipelines.metrics.multilabel import F1, MeanAveragePrecision, MicroF1
+from pipelines.metrics.regression import R2, MeanAbsoluteError
 from pipelines.tasks import adversarial
 from tests.making import noise, smooth
 
@@ -155,3 +162,52 @@ def test_a_metric_knows_its_direction():
             schema=schema, model=models.Restorer(), objective="val/sharpness", direction=given
         )
         assert task.direction == "maximize"
+
+
+def in_batches(metric, scores):
+    parts = [{k: v[rows] for k, v in scores.items()} for rows in np.split(np.arange(60), [7, 8])]
+    return metric.compute(functools.reduce(operator.add, map(metric.measure, parts)))
+
+
+def test_class_tag_and_value_metrics_match_scikit_learn():
+    random = np.random.default_rng(0)
+    true, predicted = random.integers(4, size=60), random.integers(1, 5, size=60)
+    scores, names = {"label": true, "predicted": predicted}, list("abcdef")
+    assert in_batches(BalancedAccuracy(names), scores) == pytest.approx(
+        sklearn.recall_score(true, predicted, labels=range(4), average="macro")
+    )
+    assert in_batches(MacroF1(names), scores) == pytest.approx(
+        sklearn.f1_score(true, predicted, average="macro")
+    )
+    tags, probabilities = random.random((60, 3)) < [0.1, 0.5, 0.8], random.random((60, 3)).round(1)
+    scores = {"tags": np.float32(tags), "probabilities": probabilities}
+    assert in_batches(MeanAveragePrecision(), scores) == pytest.approx(
+        sklearn.average_precision_score(tags, probabilities)
+    )
+    for metric, average in ((F1(), "macro"), (MicroF1(), "micro")):
+        assert in_batches(metric, scores) == pytest.approx(
+            sklearn.f1_score(tags, probabilities > 0.5, average=average)
+        )
+    values, guesses = random.normal([5000, 0], [30, 1], (2, 60, 2))
+    scores = {"value": values, "predicted": guesses}
+    assert in_batches(R2("ab"), scores)["r2"] == pytest.approx(sklearn.r2_score(values, guesses))
+    assert in_batches(MeanAbsoluteError("ab"), scores)["mae"] == pytest.approx(
+        sklearn.mean_absolute_error(values, guesses)
+    )
+
+
+def test_missing_points_count_in_neither_the_error_nor_its_gradient():
+    schema = pipelines.load("dataset=landmarks").schema
+    task = tasks.Landmarks(schema=schema, model=models.SmallResNet(widths=(2,)), **GOAL)
+    true = np.random.default_rng(0).random((1, 68, 2), np.float32)
+    true[:, [36, 45]] = [[0.3, 0.4], [0.6, 0.8]]
+    predicted = tf.Variable(true + np.float32([0.03, 0.04]))
+    true[:, :10] = np.nan
+    with tf.GradientTape() as tape:
+        error = task.score({"points": true}, {"points": predicted})["nme"]
+    moved = np.abs(tape.gradient(error, predicted)).sum(axis=(0, 2))
+    assert (float(error[0]), moved[:10].max(), moved[10:].min() > 0) == (
+        pytest.approx(0.1),
+        0,
+        True,
+    )

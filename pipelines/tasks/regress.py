@@ -1,0 +1,83 @@
+"""One number for each image, or several."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import tensorflow as tf
+from keras import KerasTensor, layers
+from PIL import Image
+
+from pipelines.core.schema import Batch
+from pipelines.loading import Pipeline
+from pipelines.metrics.base import Metric, Scores
+from pipelines.metrics.regression import R2, MeanAbsoluteError
+from pipelines.models.blocks import HEAD
+from pipelines.pictures import charts
+from pipelines.pictures.examples import to_picture
+from pipelines.pictures.grid import Tile
+from pipelines.tasks.base import PredictFn, Table, example_key
+from pipelines.tasks.headed import HeadedTask
+from pipelines.tasks.predictions import PredictOptions
+from pipelines.transforms import Draw
+
+
+@dataclass(kw_only=True)
+class Regress(HeadedTask):
+    """It learns in deviations from the mean. A fixed last layer gives the data's own units."""
+
+    needs = ("image", "value")
+    takes_any_size = True
+    picture_title = "predicted, and true in brackets"
+
+    label_field: Literal["value"] = "value"
+
+    def head(self, features: KerasTensor) -> KerasTensor:
+        self.names = self.schema.entries_of("value")
+        last = layers.Dense(len(self.names), kernel_initializer="zeros", name=HEAD, dtype="float32")
+        # Frozen, this is a scale and a shift, which no GPU rounds as it does a matrix product.
+        self.units = layers.BatchNormalization(
+            epsilon=1e-12, trainable=False, name=f"{HEAD}_units", dtype="float32"
+        )
+        return self.units(last(self.pooled(features)))
+
+    def adapt_to_data(self, pipeline: Pipeline) -> None:
+        values = pipeline.training_values("value").astype(np.float64)
+        self.mean, deviation = values.mean(axis=0).astype(np.float32), values.std(axis=0)
+        self.units.gamma.assign(np.where(deviation > 0, deviation, 1))
+        self.units.beta.assign(self.mean)
+
+    def losses(self, batch: Batch, draw: Draw) -> Batch:
+        """Huber's: squared up to one deviation, and linear beyond, for outliers."""
+        predicted = self.network(batch["image"], training=True)
+        errors = tf.abs(predicted - batch["value"]) / self.units.gamma
+        return {"loss": tf.reduce_mean(tf.where(errors < 1, errors**2 / 2, errors - 0.5))}
+
+    def predict(self, batch: Batch) -> Batch:
+        return {"value": self.network(batch["image"], training=False)}
+
+    def baselines(self) -> dict[str, PredictFn]:
+        return {"": lambda batch: {"value": tf.zeros_like(batch["value"]) + self.mean}}
+
+    def score(self, batch: Batch, outputs: Batch) -> Batch:
+        return {"value": batch["value"], "predicted": outputs["value"]}
+
+    def build_metrics(self) -> list[Metric]:
+        return [MeanAbsoluteError(self.names), R2(self.names)]
+
+    def picture(self, example: Batch, output: Batch) -> Tile:
+        triples = list(zip(self.names, output["value"], example["value"], strict=True))[:4]
+        lines = (f"{name} {found:.4g} ({true:.4g})" for name, found, true in triples)
+        return Tile(to_picture(example["image"], self.schema), "\n".join(lines))
+
+    def charts(self, scores: Scores) -> dict[str, Image.Image]:
+        return {"scatter": charts.scatter(scores["value"], scores["predicted"], self.names)}
+
+    def tables(self, scores: Scores) -> dict[str, Table]:
+        key = example_key(scores)
+        header = [key, *self.names, *(f"predicted_{name}" for name in self.names)]
+        rows = zip(scores[key], *scores["value"].T, *scores["predicted"].T, strict=True)
+        return {"predictions": [header, *rows]}
+
+    def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
+        return dict(zip(self.names, prediction["value"], strict=True))

@@ -1,0 +1,31 @@
+"""Joining the predictions of runs over folds, in which each example is validated once."""
+
+import csv
+import io
+from pathlib import Path
+
+from pipelines.formats.spreadsheet import inert
+from pipelines.system import storage
+from pipelines.tracking.ranking import Summary
+
+FILE = "out_of_fold.csv"
+
+
+def write_out_of_fold(folder: Path, runs: list[Summary]) -> bool:
+    """Returns whether any finished run was over a fold."""
+    rows = []
+    for run in runs:
+        table = run.run.path / "predictions.csv"
+        if "dataset.fold" in run.varied and run.status == "finished" and table.exists():
+            origin = {"settings": inert(run.settings), "seed": run.varied.get("seed", "")}
+            origin["fold"] = run.varied["dataset.fold"]
+            with table.open(encoding="utf-8", newline="") as file:
+                # Its cells are inert already, and a second pass would mark negative numbers.
+                rows += [origin | row for row in csv.DictReader(file)]
+    if rows:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
+        writer.writeheader()
+        writer.writerows(rows)
+        storage.write_text(folder / FILE, text.getvalue())
+    return bool(rows)
