@@ -18,13 +18,15 @@ from PIL import Image
 import pipelines
 from pipelines.system import runtime
 
+LINES = 1_300_000
+
 
 def megabytes(field: str = "VmRSS", process: int | str = "self") -> float:
     status = Path(f"/proc/{process}/status").read_text()
     return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1000
 
 
-def long_list(folder: Path, lines: int = 1_300_000) -> None:
+def linked_list(folder: Path) -> Path:
     """1,300 images under 1,000 links to their folder, so that every path differs and opens."""
     (folder / "images").mkdir()
     for number in range(1300):
@@ -33,13 +35,18 @@ def long_list(folder: Path, lines: int = 1_300_000) -> None:
         (folder / f"n{label:08d}").symlink_to("images")
     with (folder / "train.txt").open("w") as file:
         file.writelines(
-            f"n{i // 1300:08d}/photograph_{i % 1300:08d}.jpg {i // 1300}\n" for i in range(lines)
+            f"n{i // 1300:08d}/photograph_{i % 1300:08d}.jpg {i // 1300}\n" for i in range(LINES)
         )
+    return folder / "train.txt"
+
+
+def long_list(folder: Path) -> None:
+    linked_list(folder)
     before, started = megabytes(), time.perf_counter()
     pipe = pipelines.load("dataset=image_list", f"dataset.root={folder}", "loader.cache=false")
     next(iter(pipe.batches("train")))
     seconds, added = time.perf_counter() - started, megabytes("VmHWM") - before
-    print(f"{lines:,} lines: first batch after {seconds:.1f} s, with a peak of {added:.0f} MB more")
+    print(f"{LINES:,} lines: first batch after {seconds:.1f} s, with a peak of {added:.0f} MB more")
 
 
 def records(folder: Path) -> None:

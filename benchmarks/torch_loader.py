@@ -19,6 +19,16 @@ class Mapped(Dataset):
         return self.work(self.items[number]), self.labels[number]
 
 
+class Paired(Mapped):
+    """`work` gives the label too."""
+
+    def __init__(self, items: Sequence, work: Callable) -> None:
+        super().__init__(items, (), work)
+
+    def __getitem__(self, number: int) -> tuple:
+        return self.work(self.items[number])
+
+
 def batches(examples: Mapped, size: int, finish: Callable = lambda images: images) -> Iterator:
     """`finish` does what is quicker on a whole batch."""
     torch.set_num_threads(1)

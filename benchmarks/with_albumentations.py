@@ -1,14 +1,15 @@
 """Albumentations and OpenCV, one thread to a worker."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import albumentations as A
 import cv2
 import numpy as np
 from contender import BATCH, CIFAR_BATCH, cifar_arrays, listed_images
-from torch_loader import Mapped, batches, signed
+from PIL import Image
+from torch_loader import Mapped, Paired, batches, signed
 
 cv2.setNumThreads(0)
 CROP = A.Compose([A.RandomCrop(224, 224)])
@@ -75,3 +76,24 @@ def image_list(root: Path) -> Iterator:
 def image_list_decoded(root: Path) -> Iterator:
     paths, labels = listed_images(root)
     return batches(Mapped(list(map(loaded, paths)), labels, augmented), BATCH)
+
+
+def image_and_mask(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    mask = Image.open(path.parents[1] / f"masks/{path.stem}.png")  # OpenCV would apply a palette
+    return cv2.imread(str(path), cv2.IMREAD_COLOR_RGB), np.asarray(mask)
+
+
+def masks(root: Path, read: Callable = image_and_mask) -> Iterator:
+    steps = A.Compose([A.RandomCrop(128, 128), A.HorizontalFlip()])
+
+    def example(path: Path) -> tuple[np.ndarray, np.ndarray]:
+        image, mask = read(path)
+        found = steps(image=image, mask=mask)
+        return found["image"], found["mask"]
+
+    return batches(Paired(sorted(root.glob("train/images/*")), example), BATCH, signed)
+
+
+def masks_decoded(root: Path) -> Iterator:
+    decoded = {path: image_and_mask(path) for path in root.glob("train/images/*")}
+    return masks(root, decoded.__getitem__)

@@ -8,6 +8,7 @@ dataset:
   normalization: vgg
   size: 224 # both images are cropped or padded to this side, or to [height, width]
   train_size: null # smaller crops for training only; null is size
+  whole_images: false # validate on whole images, rather than on their centres at size
   unequal_pairs: error # or centre: crop or pad each image on its own
 aug:
   recipe:

@@ -11,3 +11,6 @@ task:
   perceptual: 0.0 # weight of the distance between VGG19 features
   vgg_weights: imagenet # downloaded by Keras if perceptual is above 0; or a weights file
   vgg_layer: block3_conv3 # whose features are compared
+  round_output: true # score the output as a file would hold it, in 8 bits
+  luma: false # score only the luma, as upscaling papers do
+  shave: 0 # leave so many pixels at each edge unscored

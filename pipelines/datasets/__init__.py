@@ -4,10 +4,13 @@ from pipelines.datasets.anime_faces import AnimeFaces
 from pipelines.datasets.anime_tags import AnimeTags
 from pipelines.datasets.base import Dataset
 from pipelines.datasets.cifar import Cifar
+from pipelines.datasets.degraded import Degraded
 from pipelines.datasets.edof_pairs import EdofPairs
 from pipelines.datasets.fonts import Fonts
 from pipelines.datasets.image_folder import ImageFolder
 from pipelines.datasets.image_list import ImageList
+from pipelines.datasets.image_masks import ImageMasks
+from pipelines.datasets.image_pairs import ImagePairs
 from pipelines.datasets.image_shards import ImageShards
 from pipelines.datasets.image_table import ImageTable
 from pipelines.datasets.landmarks import Landmarks
@@ -19,10 +22,13 @@ __all__ = [
     "AnimeTags",
     "Cifar",
     "Dataset",
+    "Degraded",
     "EdofPairs",
     "Fonts",
     "ImageFolder",
     "ImageList",
+    "ImageMasks",
+    "ImagePairs",
     "ImageShards",
     "ImageTable",
     "Landmarks",

@@ -19,6 +19,7 @@ from pipelines.datasets.source import Source
 from pipelines.formats.folders import EXTENSIONS
 from pipelines.formats.images import MAX_PIXELS, MAX_RECORD_BYTES, Decoder, File
 from pipelines.system import roots
+from pipelines.transforms.base import Transform
 from pipelines.transforms.framing import Crop, Frame
 from pipelines.transforms.resizing import Method, Pixels
 
@@ -112,6 +113,18 @@ class Dataset(ABC):
 
     def training_frame(self, frame: Frame) -> Frame:
         return frame
+
+    def evaluation_frame(self, frame: Frame) -> Frame | None:
+        """None takes whole images."""
+        return frame
+
+    def own_transforms(self) -> dict[str, Transform]:
+        """Part of the data, so every preset has them in training."""
+        return {}
+
+    def for_evaluation(self, source: Source) -> Source:
+        """A place to do once, and always alike, what `own_transforms` draws afresh."""
+        return source
 
     def assets(self, root: Path) -> list[Path]:
         """Files that a run keeps a copy of, to be usable without the data."""

@@ -37,7 +37,7 @@ class Labelled:
 def labelled_splits(root: Path) -> dict[str, Labelled]:
     """Those that can be used, with their classes spelled as train's are."""
     folders = split_folders(root)
-    train = _labelled(_unwrapped(folders.pop("train")))
+    train = _labelled(unwrapped(folders.pop("train")))
     if not train.paths:
         raise UserError(f"{train.folder} has no images. Mend dataset.root.")
     spellings = defaultdict(list)
@@ -45,7 +45,7 @@ def labelled_splits(root: Path) -> dict[str, Labelled]:
         spellings[_plain(label)].append(label)
     splits = {"train": train}
     for name, folder in folders.items():
-        found = _labelled(_unwrapped(folder, set(spellings)))
+        found = _labelled(unwrapped(folder, set(spellings)))
         own = {label: spellings.get(_plain(label), []) for label in set(found.labels)}
         labels = [own[label][0] if len(own[label]) == 1 else label for label in found.labels]
         if len(own) > 1 and spellings and not any(own.values()):
@@ -77,7 +77,7 @@ def first_labelled_splits(root: Path) -> dict[str, Labelled]:
 
 def split_folders(root: Path) -> dict[str, Path]:
     """With only `train`, which is the root itself, where its folders are classes."""
-    root = _unwrapped(root)
+    root = unwrapped(root)
     by_split: dict[str | None, list[Path]] = defaultdict(list)
     for folder in subfolders(root):
         if (split := split_in(folder.name)) or has_images(folder):
@@ -105,12 +105,12 @@ def _are_splits(by_split: dict[str | None, list[Path]], others: list[Path]) -> b
     names = {folder.name.lower() for folders in by_split.values() for folder in folders}
     if not others or ("train" in names and len(names & EXACT_NAMES.keys()) > 1):
         return True
-    holds_classes = len(_folders(_unwrapped(by_split["train"][0]))) > 1
-    are_flat = not any(len(_folders(_unwrapped(folder))) > 1 for folder in others)
+    holds_classes = len(_folders(unwrapped(by_split["train"][0]))) > 1
+    are_flat = not any(len(_folders(unwrapped(folder))) > 1 for folder in others)
     return holds_classes and len(others) <= MOST_BESIDE_SPLITS and (are_flat or len(by_split) > 1)
 
 
-def _unwrapped(folder: Path, classes: set[str] | None = None) -> Path:
+def unwrapped(folder: Path, classes: set[str] | None = None) -> Path:
     """Past folders that hold nothing but one other, unless that one is a class."""
     while not _holds_an_image(folder) and len(inner := _folders(folder)) == 1:
         is_doubled = inner[0].name == folder.name and split_in(folder.name)

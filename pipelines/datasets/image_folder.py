@@ -9,7 +9,7 @@ import numpy as np
 from pipelines.core.fields import Kind
 from pipelines.datasets.class_folders import Labelled, first_labelled_splits, labelled_splits
 from pipelines.datasets.photographs import CroppedPhotographs
-from pipelines.datasets.source import Source
+from pipelines.datasets.source import Source, text_column
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +23,7 @@ class ImageFolder(CroppedPhotographs):
     def _source(self, root: Path, found: Labelled) -> Source:
         prefix = "".join(f"{part}/" for part in found.folder.relative_to(root).parts)
         paths = [prefix + path for path in found.paths]
-        # A file name that is not UTF-8 still opens, but cannot be a tensor as it is.
-        columns = {"path": np.array([p.encode(errors="replace").decode() for p in paths], object)}
+        columns = {"path": text_column(paths)}
 
         def file(number: int) -> str:
             return f"{root}/{paths[number]}"

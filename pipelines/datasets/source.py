@@ -11,6 +11,7 @@ from pipelines.core.schema import Schema, Size
 
 Example = dict[str, np.ndarray]
 REPAIRED = "repaired"  # a key that an example has if its file was damaged but usable
+BOX = "real_box"  # the part of a frame that is no padding: top, left, bottom, right
 ORIGINAL = "original"  # one that it has if its resize is left to the frame: an images.Original
 
 
@@ -82,3 +83,8 @@ def size_of(example: Example, schema: Schema) -> Size:
     first = schema.images[0]
     (height, width, _), scale = example[first].shape, schema.fields[first].scale
     return height // scale, width // scale
+
+
+def text_column(paths: Sequence[str]) -> np.ndarray:
+    """A file name that is not UTF-8 still opens, but cannot be a tensor as it is."""
+    return np.array([path.encode(errors="replace").decode() for path in paths], object)

@@ -29,9 +29,8 @@ class Data:
     schema: Schema
 
     def frame_of(self, split: str) -> Frame | None:
-        if self.frame and split == "train":
-            return self.dataset.training_frame(self.frame)
-        return self.frame
+        choose = self.dataset.training_frame if split == "train" else self.dataset.evaluation_frame
+        return self.frame and choose(self.frame)
 
     @property
     def val_is_test(self) -> bool:
@@ -64,7 +63,12 @@ def open_data(
             wanted, may_lack = trained.fields[name].classes, name == "tags"
             splits = {k: with_entries(v, name, wanted, may_lack) for k, v in splits.items()}
             schema = replace(schema, specs=schema.specs | {name: trained.specs[name]})
+    for name in (name for name in schema.images if trained and schema.fields[name].holds_ids):
+        if trained and len(schema.fields[name].classes) > len(trained.fields[name].classes):
+            raise UserError(f"This data's {name} has more classes than the run was trained with.")
     splits = _arranged(dataset, splits, field)
+    evaluated = {id(v): dataset.for_evaluation(v) for k, v in splits.items() if k != "train"}
+    splits = {k: v if k == "train" else evaluated[id(v)] for k, v in splits.items()}
 
     def first_size() -> Size:
         if trained:

@@ -44,7 +44,9 @@ class Pipeline:
         self.seed = seed
         self.settings = settings
         self.schema = _as_the_task_sees_it(data.schema, settings)
-        self.augmented = Chain(transforms, self._schema_of("train"))
+        self.augmented = Chain(
+            data.dataset.own_transforms() | dict(transforms), self._schema_of("train")
+        )
         self.augmented.crop = self.augmented.crop or data.dataset.training_crop()
         for name, reason in self.augmented.dropped.items():
             log.warning("%s is left out: %s.", name, reason)
@@ -82,18 +84,20 @@ class Pipeline:
         epochs: int | None = None,
         augment: bool = True,
         shard: tuple[int, int] = (0, 1),
+        boxes: bool = False,
     ) -> tf.data.Dataset:
         """Training batches are endless unless `epochs` is given; other splits are one pass.
 
         With shard=(i, n), worker i of n gets its slice of each training batch, or every nth
-        batch of another split.
+        batch of another split. `boxes` adds each example's real part of the frame.
         """
         training = split == "train"
         count = self.count(split)
         worker, workers = shard
         size = self.batch_size if training else self.settings.val_batch_size or self.batch_size
         end = ENDLESS if training and epochs is None else count * (1 if epochs is None else epochs)
-        chain = self.augmented if training and augment else Chain({}, self._schema_of(split))
+        own = self.data.dataset.own_transforms() if training else {}
+        chain = self.augmented if training and augment else Chain(own, self._schema_of(split))
         if training:
             share = self._share_of_batch(workers, chain)
             firsts = tf.data.Dataset.range(start_step * size + worker * share, end, size)
@@ -112,7 +116,9 @@ class Pipeline:
             always_full = end == ENDLESS
             taken = tf.constant(share, tf.int64) if always_full else tf.minimum(end - first, share)
             draw = Draw(self.seed, first, taken)
-            batch = self._read(reader, sampler, chain.crop, draw, share if always_full else None)
+            batch = self._read(
+                reader, sampler, chain.crop, draw, share if always_full else None, boxes
+            )
             for name in self.schema.named(Kind.ONE_HOT):
                 batch[name] = tf.one_hot(batch[name], self.schema.class_slots)
             return chain(batch, draw)
@@ -186,9 +192,15 @@ class Pipeline:
         return self.batch_size // workers
 
     def _read(
-        self, reader: SplitReader, sampler: Sampler, crop: Crop | None, draw: Draw, rows: int | None
+        self,
+        reader: SplitReader,
+        sampler: Sampler,
+        crop: Crop | None,
+        draw: Draw,
+        rows: int | None,
+        boxes: bool,
     ) -> Batch:
-        empty = reader.empty()
+        empty = reader.empty(boxes)
         threads = math.ceil(cores() / MOST_BATCHES_AT_ONCE)
 
         def read(first: int, count: int, uniform: np.ndarray) -> list[np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 from pipelines.core.errors import DataError, UserError
 from pipelines.core.fields import FieldSpec, Kind
 from pipelines.core.schema import Batch
-from pipelines.datasets.source import ORIGINAL, REPAIRED, Example, size_of
+from pipelines.datasets.source import BOX, ORIGINAL, REPAIRED, Example, size_of
 from pipelines.datasets.splits import Data
 from pipelines.loading.bad_examples import BadExamples
 from pipelines.loading.cache import open_cache
@@ -41,12 +41,14 @@ class SplitReader:
             for number in self.cache.repaired.tolist():
                 self._repair(number)
 
-    def empty(self) -> Batch:
+    def empty(self, boxes: bool = True) -> Batch:
         """A batch of no examples: every field's type and shape."""
         size = self.frame.size if self.frame else (0, 0)
         framed = replace(self.schema, size=size)
         batch = {name: np.zeros((0, *framed.shape_of(name)), np.uint8) for name in framed.images}
         batch |= {k: np.zeros((0, *shape), np.float32) for k, shape in self.schema.shapes.items()}
+        if boxes:
+            batch[BOX] = np.zeros((0, 4), np.float32)
         if self.frame is None:
             batch["size"] = np.zeros((0, 2), np.int32)
         return batch | self._columns(np.zeros(0, np.int64))
@@ -63,7 +65,10 @@ class SplitReader:
         self._check_cache(numbers)
         if self.cache and self.cache.dense and crop is None and self._frame_is_whole():
             dense = {name: _taken(rows, numbers) for name, rows in self.cache.dense.items()}
-            return dense | self._columns(numbers)
+            box = np.broadcast_to(
+                np.array([0, 0, *self.schema.fixed_size], np.float32), (len(numbers), 4)
+            )
+            return {BOX: box} | dense | self._columns(numbers)
 
         def read_slots(slots: np.ndarray) -> Batch:
             found = [
@@ -140,12 +145,14 @@ class SplitReader:
         }
         if self.frame is None:
             padded = {k: _padded(v, sizes.max(axis=0), specs[k]) for k, v in fields.items()}
+            batch.setdefault(BOX, np.hstack([0 * sizes, sizes]).astype(np.float32))
             return batch | padded | {"size": sizes.astype(np.int32)}
         if self.late_resize:
             originals = np.array([example[ORIGINAL] for example in examples])
             is_relative = crop and crop.is_relative
             sizes = originals[:, :2] if is_relative else self.late_resize.size_for(originals[:, :2])
         windows = crop.windows(uniform, sizes, self.frame) if crop else self.frame.windows(sizes)
+        batch.setdefault(BOX, self.frame.real_boxes(sizes, windows).astype(np.float32))
         for name in self.schema.named(Kind.POINTS):
             corners, extents = windows[:, None, 1::-1], windows[:, None, :1:-1]
             moved = (batch[name] * sizes[:, None, ::-1] - corners) / extents

@@ -5,6 +5,7 @@ from pipelines.metrics.classification import Accuracy, BalancedAccuracy, ClassAc
 from pipelines.metrics.landmarks import FailureRate
 from pipelines.metrics.multilabel import F1, MeanAveragePrecision, MicroF1
 from pipelines.metrics.regression import R2, MeanAbsoluteError
+from pipelines.metrics.segmentation import ClassIoU, MeanIoU, PixelAccuracy
 from pipelines.metrics.swd import SlicedWasserstein
 
 __all__ = ["Mean", "Metric"]
@@ -16,6 +17,7 @@ BUILT_IN: list[Metric | type[Metric]] = [
     *(LOSS, L1, NME, TOP5, PSNR, SSIM),
     *(Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1, MeanAveragePrecision, F1, MicroF1),
     *(MeanAbsoluteError, R2, FailureRate, SlicedWasserstein),
+    *(ClassIoU, MeanIoU, PixelAccuracy),
 ]
 
 

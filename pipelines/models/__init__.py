@@ -1,19 +1,22 @@
 """Architectures: small dataclasses that build Keras layers."""
 
-from pipelines.models.backbones import Backbone, ResNet, SmallResNet
+from pipelines.models.backbones import Backbone, PlainEncoder, ResNet, SmallResNet
 from pipelines.models.dcgan import DCGAN
 from pipelines.models.pretrained import Pretrained
 from pipelines.models.quick_net import QuickNet
 from pipelines.models.restorer import Restorer
 from pipelines.models.unet import StyleUNet
+from pipelines.models.upscaler import Upscaler
 
 __all__ = [
     "DCGAN",
     "Backbone",
+    "PlainEncoder",
     "Pretrained",
     "QuickNet",
     "ResNet",
     "Restorer",
     "SmallResNet",
     "StyleUNet",
+    "Upscaler",
 ]

@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from pipelines.core.settings import Fraction
 from pipelines.models.blocks import batch_norm, conv, conv_block
+from pipelines.models.pyramid import feature_pyramid
 
 USUAL_SIDE = 224  # assumed where batches vary in size
 
@@ -27,6 +28,11 @@ class Backbone(ABC):
     def network(self, shape: tuple[int | None, ...]) -> keras.Model:
         images = keras.Input(shape)
         return keras.Model(images, self.features(images), name="backbone")
+
+    def pyramid(self, images: KerasTensor) -> dict[str, KerasTensor]:
+        """For a decoder: the last map at each stride."""
+        own = keras.Input(images.shape[1:])
+        return feature_pyramid(keras.Model(own, self.features(own), name="encoder"))(images)
 
     def load_pretrained(self, network: keras.Model) -> None:
         load_pretrained_bodies(network)
@@ -58,6 +64,20 @@ class SmallResNet(Backbone):
             x = layers.ReLU()(batch_norm(pooled, f"stage{stage}"))
             for block in range(self.blocks):
                 x = layers.Add()([x, conv_block(x, f"stage{stage}_block{block}", width)])
+        return x
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlainEncoder(Backbone):
+    """U-Net's (Ronneberger et al., 2015): two convolutions a stage, with pooling in between."""
+
+    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (8, 16, 32, 64, 128)
+
+    def features(self, images: KerasTensor) -> KerasTensor:
+        x = images
+        for stage, width in enumerate(self.widths):
+            x = layers.MaxPooling2D(padding="same")(x) if stage else x
+            x = conv_block(conv_block(x, f"stage{stage}a", width), f"stage{stage}b", width)
         return x
 
 

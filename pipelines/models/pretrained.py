@@ -15,6 +15,7 @@ from pydantic import PositiveInt
 
 from pipelines.core.errors import UserError, suggestion
 from pipelines.models.backbones import Backbone
+from pipelines.models.pyramid import feature_pyramid
 
 APPLICATIONS = {
     name: value for name, value in vars(keras.applications).items() if inspect.isfunction(value)
@@ -32,15 +33,26 @@ class Pretrained(Backbone):
 
     def features(self, images: KerasTensor) -> KerasTensor:
         x = layers.Resizing(self.size, self.size)(images) if self.size else images
-        shape = (*x.shape[1:3], 3)
-        body, scaling = self._body(shape, trained=False)
-        first = layers.Conv2D(3, 1, trainable=False, name="input_scaling")
-        x = body(first(x))
-        first.set_weights(_affine(scaling, images.shape[-1]))
-        if self.weights is not None:
-            body.load_pretrained_weights = lambda: self._load(first, body, shape)
+        x = self._applied(x, lambda body: body)
         # Transformers give a sequence of tokens.
         return layers.Reshape((-1, 1, x.shape[-1]))(x) if len(x.shape) == 3 else x
+
+    def pyramid(self, images: KerasTensor) -> dict[str, KerasTensor]:
+        if self.size:
+            raise UserError(
+                "task=segment takes whole images. Use dataset.shorter_side, not model.size."
+            )
+        return self._applied(images, feature_pyramid)
+
+    def _applied(self, images: KerasTensor, tapped: Callable[[keras.Model], keras.Model]) -> Any:
+        shape = (*images.shape[1:3], 3)
+        body, scaling = self._body(shape, trained=False)
+        first, model = layers.Conv2D(3, 1, trainable=False, name="input_scaling"), tapped(body)
+        outputs = model(first(images))
+        first.set_weights(_affine(scaling, images.shape[-1]))
+        if self.weights is not None:
+            model.load_pretrained_weights = lambda: self._load(first, body, shape)
+        return outputs
 
     def _load(self, first: keras.Layer, body: keras.Model, shape: tuple[int | None, ...]) -> None:
         trained, scaling = self._body(shape, trained=True)

@@ -10,15 +10,13 @@ from pipelines.core.fields import Kind
 from pipelines.core.schema import Batch, Schema
 from pipelines.formats.images import to_pillow
 from pipelines.pictures.grid import Tile, side_by_side
+from pipelines.pictures.masks import PALETTE
 from pipelines.transforms.normalization import to_pixels
 
 SHOWN_SIDE = 96
 SHOWN_SIDE_WITH_POINTS = 192
 LARGEST_SIDE = 512
 TRUE_POINTS, PREDICTED_POINTS = "#00ff66", "#ff3355"
-# Pascal VOC's: an id's bits are dealt out to red, green and blue, from the top bit down.
-_BITS = np.arange(256)[:, None, None] >> np.arange(9).reshape(3, 3) & 1
-PALETTE = (_BITS * [[128], [64], [32]]).sum(axis=1).astype(np.uint8)
 
 
 def examples_of(batch: Batch) -> list[Batch]:
@@ -60,6 +58,9 @@ def tag_names(vector: np.ndarray, names: Sequence[str]) -> str:
 
 def tile_of(example: Batch, schema: Schema) -> Tile:
     panels = [to_picture(example[name], schema, name) for name in schema.images]
+    # Fields of other scales are shown at one size.
+    largest = max(panel.size for panel in panels)
+    panels = [panel.resize(largest, Image.Resampling.NEAREST) for panel in panels]
     for name in schema.named(Kind.POINTS):
         draw_points(panels[0], example[name], TRUE_POINTS)
     caption = class_name(example[schema.class_field], schema) if schema.class_field else ""

@@ -28,9 +28,13 @@ def to_blurred_pairs(
 
 
 def write_pair(writer: DatasetWriter, name: str, sharp: np.ndarray, radius: int) -> str:
-    """Blurs by a disc, as a lens out of focus does. Returns the pair's line for a list."""
-    kernel = disk(radius)[..., None] / disk(radius).sum()
-    blurred = np.rint(ndimage.convolve(sharp.astype(np.float32), kernel)).astype(np.uint8)
-    writer.write(f"blurred/{name}", images.encode(blurred))
+    """Returns the pair's line for a list."""
+    writer.write(f"blurred/{name}", images.encode(blurred_by_disc(sharp, radius)))
     writer.write(f"sharp/{name}", images.encode(sharp))
     return f"{quoted_path(f'blurred/{name}')} {quoted_path(f'sharp/{name}')}"
+
+
+def blurred_by_disc(sharp: np.ndarray, radius: int) -> np.ndarray:
+    """As a lens out of focus does."""
+    kernel = disk(radius)[..., None] / disk(radius).sum()
+    return np.rint(ndimage.convolve(sharp.astype(np.float32), kernel)).astype(np.uint8)

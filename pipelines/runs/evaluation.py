@@ -3,7 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pipelines.datasets.splits import open_data
+from pipelines.datasets.source import Source
+from pipelines.datasets.splits import Data, open_data
 from pipelines.formats.spreadsheet import write_csv
 from pipelines.loading.fingerprint import fingerprint
 from pipelines.runs.trained import TrainedModel
@@ -27,10 +28,10 @@ def evaluate(trained: TrainedModel, split: str, folder: Path | None) -> dict[str
             trained.schema,
         )
         if list(data.splits) == ["train"]:
-            data = replace(data, splits=data.splits | {split: replace(data.splits["train"])})
+            data = replace(data, splits=data.splits | {split: _for_evaluation(data)})
     if split == "train":  # under another name it is one pass, with nothing random
         split = "training"
-        data = replace(data, splits=data.splits | {split: replace(data.splits["train"])})
+        data = replace(data, splits=data.splits | {split: _for_evaluation(data)})
     pipeline = experiment.pipeline(data)
     cluster = Cluster.join("single")
     task = experiment.task(trained.schema, cluster.strategy)
@@ -44,7 +45,8 @@ def evaluate(trained: TrainedModel, split: str, folder: Path | None) -> dict[str
     if folder is None:
         return metrics
     for name, picture in evaluation.pictures().items():
-        picture.save(folder / f"{name}.png")
+        if "masks" not in picture.info:
+            picture.save(folder / f"{name}.png")
     for name, rows in task.tables(evaluation.scores).items():
         write_csv(folder / f"{name}.csv", rows)
     record = trained.metadata() | {
@@ -55,3 +57,7 @@ def evaluate(trained: TrainedModel, split: str, folder: Path | None) -> dict[str
     }
     storage.write_json(folder / MARKER, record)
     return metrics
+
+
+def _for_evaluation(data: Data) -> Source:
+    return data.dataset.for_evaluation(replace(data.splits["train"]))

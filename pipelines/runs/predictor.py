@@ -1,5 +1,7 @@
 """The function that predict calls and export saves: preprocessing, the network, its output."""
 
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -7,14 +9,18 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.config.instantiate import call
+from pipelines.console.progress import tracked
 from pipelines.core.errors import DataError, UserError
 from pipelines.core.schema import Batch
 from pipelines.loading.bad_examples import BadExamples
 from pipelines.loading.preprocessing import preprocess
 from pipelines.runs.inputs import named_inputs
+from pipelines.runs.tiling import in_tiles, is_large
 from pipelines.runs.trained import TrainedModel
 from pipelines.system import parallel
 from pipelines.tasks.predictions import Predictions, PredictOptions, write_predictions
+from pipelines.transforms.normalization import normalization_of
+from pipelines.transforms.resizing import resize
 
 
 class Predictor:
@@ -30,7 +36,7 @@ class Predictor:
     def __call__(self, **inputs: Any) -> Batch:
         """On one example."""
         # oneDNN convolves a single small image far more slowly than two.
-        copies = 2 if self.trained.numerics.onednn and not self.task.serves_whole_images else 1
+        copies = 2 if self.trained.numerics.onednn and not self.task.is_dense else 1
         batch = {
             k: tf.constant(np.stack([v] * copies), self.inputs[k].dtype) for k, v in inputs.items()
         }
@@ -57,8 +63,13 @@ class Predictor:
             except DataError as fault:
                 bad.skip("input", name, fault if fault.where else fault.at(name))
                 return name, {}
+            margin = self.task.tile_margin()
+            if margin and not self.dataset.has_own_fit and is_large(pixels, margin):
+                return name, self._in_tiles(pixels, margin)
             return name, self(images=pixels, **conditions)
 
+        if self.task.is_dense:  # one at a time, as each may be vast
+            return tracked(map(predict, named), "Predicting", len(named))
         return parallel.each(predict, named, "Predicting")
 
     def write(self, folder: Path, inputs: Any, options: PredictOptions) -> int:
@@ -66,8 +77,28 @@ class Predictor:
         made = ((name, self.task.prediction_cells(p, options)) for name, p in found if p)
         return write_predictions(made, folder)
 
+    def _in_tiles(self, image: np.ndarray, margin: int) -> Batch:
+        fitted = self.dataset.fit(image)
+        found = in_tiles(lambda tile: self._serve_fitted(tile[None]), fitted, margin)
+        if fitted.shape == image.shape:
+            return found
+        return {name: resize(ids, image.shape[:2], "nearest") for name, ids in found.items()}
+
+    @cached_property
+    def _serve_fitted(self) -> Callable[[np.ndarray], Batch]:
+        first = self.task.schema.images[0]
+        normalize = normalization_of(self.task.schema.fields[first]).normalized
+
+        @tf.function(input_signature=[self.inputs["images"]])
+        def serve(images: tf.Tensor) -> Batch:
+            return self.task.serve(
+                {"images": images, first: normalize(tf.cast(images, tf.float32))}
+            )
+
+        return lambda images: {name: value.numpy()[0] for name, value in serve(images).items()}
+
     def _serve(self, **inputs: tf.Tensor) -> Batch:
-        schema, whole = self.task.schema, self.task.serves_whole_images
+        schema, whole = self.task.schema, self.task.is_dense
         if "images" in inputs:
             frame = None if whole else self.dataset.frame(lambda: schema.fixed_size)
             spec = schema.fields[schema.images[0]]

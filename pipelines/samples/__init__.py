@@ -1,12 +1,13 @@
 """Small built-in data for every dataset, written once to the cache in its real format."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from pipelines import datasets
 from pipelines.core.errors import UserError
 from pipelines.preparing.writer import DatasetWriter
-from pipelines.samples import faces, glyphs, photographs, tables
+from pipelines.samples import dense, faces, glyphs, photographs, tables
 from pipelines.system import cache_folder, storage
 
 # A run resumes only on the data it began with, so what these write must stay as it is.
@@ -15,6 +16,8 @@ WRITERS: dict[type[datasets.Dataset], Callable[[DatasetWriter], None]] = {
     datasets.ImageList: photographs.write_class_folders,
     datasets.ImageFolder: photographs.write_class_folders,
     datasets.ImageShards: photographs.write_shards,
+    datasets.ImageMasks: dense.write_masks,
+    datasets.Degraded: dense.write_clean,
     datasets.EdofPairs: photographs.write_pairs,
     datasets.AnimeFaces: faces.write_faces,
     datasets.AnimeTags: faces.write_tagged_faces,
@@ -33,7 +36,15 @@ def sample_for(dataset: datasets.Dataset) -> Path:
     write = next((w for kind, w in WRITERS.items() if isinstance(dataset, kind)), None)
     if isinstance(dataset, datasets.ImageTable):
         write = TABLES[dataset.label_field]
+    if isinstance(dataset, datasets.ImagePairs):
+        return _written(
+            f"pairs_x{dataset.scale}", partial(dense.write_parallel_folders, scale=dataset.scale)
+        )
     if write is None:
         raise UserError(f"{type(dataset).__name__} has no built-in sample. Set dataset.root.")
-    key = f"{storage.digest([FORMAT])}-{write.__name__.removeprefix('write_')}"
+    return _written(write.__name__.removeprefix("write_"), write)
+
+
+def _written(name: str, write: Callable[[DatasetWriter], None]) -> Path:
+    key = f"{storage.digest([FORMAT])}-{name}"
     return cache_folder.cached("samples", key, lambda folder: write(DatasetWriter(folder)))

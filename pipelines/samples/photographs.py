@@ -30,6 +30,7 @@ PHOTOGRAPHS = {
 }
 CELLS = [(row, column) for row in range(4) for column in range(4)]
 VAL_CELLS = [(0, 1), (1, 2), (2, 0), (3, 2)]
+HELD_OUT = {"train": ("astronaut", "coffee", "brick", "gravel"), "val": ("cat", "cameraman")}
 
 
 def write_cifar(writer: DatasetWriter) -> None:
@@ -38,7 +39,7 @@ def write_cifar(writer: DatasetWriter) -> None:
         records = (
             cifar_binary.encode(np.asarray(piece.resize((32, 32))), label)
             for label, name in enumerate(PHOTOGRAPHS)
-            for piece in _pieces(name, split, count)
+            for piece in pieces(name, split, count)
         )
         writer.write(file, b"".join(records))
 
@@ -48,7 +49,7 @@ def write_class_folders(writer: DatasetWriter) -> None:
     for split, count in (("train", 32), ("val", 8)):
         lines = []
         for label, name in enumerate(list(PHOTOGRAPHS)[:6]):
-            for number, piece in enumerate(_pieces(name, split, count)):
+            for number, piece in enumerate(pieces(name, split, count)):
                 path = f"{split}/{name}/{number:02d}.jpg"
                 pixels = np.asarray(piece.resize((2 * piece.width, 2 * piece.height)))
                 writer.write(path, images.encode(pixels, "JPEG", quality=90))
@@ -65,39 +66,38 @@ def write_shards(writer: DatasetWriter) -> None:
                 {IMAGE_KEY: images.encode(np.asarray(piece), "JPEG", quality=90), LABEL_KEY: label}
             )
             for label, name in enumerate(names)
-            for piece in _pieces(name, split, count)
+            for piece in pieces(name, split, count)
         )
         writer.write_tfrecords(f"{split}-{{:05d}}", records)
 
 
 def write_pairs(writer: DatasetWriter) -> None:
     """Here whole photographs are held out."""
-    splits = {"train": ("astronaut", "coffee", "brick", "gravel"), "val": ("cat", "cameraman")}
-    for split, names in splits.items():
+    for split, names in HELD_OUT.items():
         lines = []
         for name in names:
-            pixels = np.asarray(_photograph(name))
+            pixels = np.asarray(photograph(name))
             for number, part in enumerate((pixels[:280, :260], pixels[-250:, -300:])):
                 lines.append(write_pair(writer, f"{name}-{number}.png", part, radius=3))
         writer.write_lines(f"{split}_pair.lst", lines)
 
 
 @functools.cache
-def _photograph(name: str) -> Image.Image:
+def photograph(name: str) -> Image.Image:
     # Read as files: skimage.data's functions may download.
     with (resources.files("skimage") / "data" / PHOTOGRAPHS[name]).open("rb") as file:
-        photograph = Image.open(file).convert("RGB")
-    photograph.thumbnail((640, 640))
-    return photograph
+        image = Image.open(file).convert("RGB")
+    image.thumbnail((640, 640))
+    return image
 
 
-def _pieces(name: str, split: str, count: int) -> Iterator[Image.Image]:
-    photograph = _photograph(name)
+def pieces(name: str, split: str, count: int) -> Iterator[Image.Image]:
+    whole = photograph(name)
     cells = [cell for cell in CELLS if (cell in VAL_CELLS) == (split == "val")]
-    cell_size = np.array(photograph.size) // 4
+    cell_size = np.array(whole.size) // 4
     random = np.random.RandomState(list(f"{name} {split}".encode()))
     for number in range(count):
         row, column = cells[number % len(cells)]
         extent = (cell_size.min() * random.uniform(0.6, 1, 2)).astype(int)
         corner = cell_size * (column, row) + random.randint(cell_size - extent + 1)
-        yield photograph.crop((*corner, *(corner + extent)))
+        yield whole.crop((*corner, *(corner + extent)))

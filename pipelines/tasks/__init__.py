@@ -9,6 +9,7 @@ from pipelines.tasks.landmarks import Landmarks
 from pipelines.tasks.multilabel import Multilabel
 from pipelines.tasks.regress import Regress
 from pipelines.tasks.restore import Restore
+from pipelines.tasks.segment import Segment
 
 __all__ = [
     "Classify",
@@ -18,6 +19,7 @@ __all__ = [
     "Multilabel",
     "Regress",
     "Restore",
+    "Segment",
     "Task",
     "Tile",
 ]

@@ -36,7 +36,8 @@ def example_key(scores: Scores) -> str:
 class Task(ABC):
     needs: ClassVar[tuple[str, ...]] = ()  # fields of the batch
     takes_any_size: ClassVar[bool] = False  # padded batches, and training at another size
-    serves_whole_images: ClassVar[bool] = False  # predict and export do not crop
+    # It gives a value for each pixel. So it is never scored on padding, and serves whole images.
+    is_dense: ClassVar[bool] = False
     picture_name: ClassVar[str] = "predictions"
     picture_title: ClassVar[str] = ""
 
@@ -125,6 +126,14 @@ class Task(ABC):
 
     def charts(self, scores: Scores) -> dict[str, Image.Image]:
         return {}
+
+    def overlays(self, shown: Sequence[tuple[Batch, Batch]]) -> dict[str, Image.Image]:
+        """Pictures with masks in their `info`, which a logger can show as layers."""
+        return {}
+
+    def tile_margin(self) -> int | None:
+        """How far its output looks, as a multiple of its stride. None where tiles would show."""
+        return None
 
     def tables(self, scores: Scores) -> dict[str, Table]:
         """By default, each example's scores."""

@@ -1,16 +1,14 @@
 """Classification."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import tensorflow as tf
 from keras import KerasTensor, layers
 from PIL import Image
-from pydantic import NonNegativeFloat
 
 from pipelines import metrics
-from pipelines.core.errors import UserError, suggestion
+from pipelines.core.errors import UserError
 from pipelines.core.schema import Batch
 from pipelines.core.settings import Fraction
 from pipelines.metrics.base import Metric, Scores
@@ -20,11 +18,11 @@ from pipelines.pictures import charts
 from pipelines.pictures.examples import class_name, to_picture
 from pipelines.pictures.grid import BAD, GOOD, Tile
 from pipelines.tasks.base import PredictFn, Table, example_key
+from pipelines.tasks.class_weights import Weights, weights_of
 from pipelines.tasks.headed import HeadedTask
 from pipelines.transforms import Draw
 
 MOST_CLASS_METRICS = 100
-Weights = Literal["balanced"] | list[NonNegativeFloat] | dict[str | int, NonNegativeFloat]
 
 
 @dataclass(kw_only=True)
@@ -44,7 +42,7 @@ class Classify(HeadedTask):
                 f"The data has one class, {self.schema.classes[0]}. Point dataset.root at the "
                 "folder that holds the class folders, or use task=gan."
             )
-        self.weights = self._weights()
+        self.weights = weights_of(self.class_weights, self.names, self.schema.class_counts)
 
     def head(self, features: KerasTensor) -> KerasTensor:
         return layers.Dense(self.schema.class_slots, name=HEAD)(self.pooled(features))
@@ -123,20 +121,3 @@ class Classify(HeadedTask):
 
     def serve(self, batch: Batch) -> Batch:
         return {"probabilities": tf.nn.softmax(self.predict(batch)["logits"])}
-
-    def _weights(self) -> np.ndarray:
-        weights = np.ones(len(self.names), np.float32)
-        if self.class_weights == "balanced":
-            counts = np.array(self.schema.class_counts)
-            weights[: len(counts)] = counts.sum() / np.count_nonzero(counts) / counts.clip(1)
-        elif isinstance(self.class_weights, dict):
-            for name, weight in ((str(k), v) for k, v in self.class_weights.items()):
-                if name not in self.names:
-                    hint = suggestion(name, self.names)
-                    raise UserError(f"task.class_weights: no class is called {name}.{hint}")
-                weights[self.names.index(name)] = weight
-        elif self.class_weights is not None:
-            if len(self.class_weights) != len(weights):
-                raise UserError(f"task.class_weights needs {len(weights)} values, one a class.")
-            weights[:] = self.class_weights
-        return weights

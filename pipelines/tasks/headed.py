@@ -24,7 +24,7 @@ class HeadedTask(Task):
     def head(self, features: KerasTensor) -> KerasTensor: ...
 
     def build(self) -> dict[str, keras.Model]:
-        self.backbone = self.model.network(self.schema.image_shape)
+        self.backbone = self.backbone_network()
         if self.backbone_rate == 0:
             self.backbone.trainable = False
         weighted = _weighted_layers(self.backbone)
@@ -33,8 +33,16 @@ class HeadedTask(Task):
             if place < self.frozen_share * len(weighted) or (is_norm and self.freeze_batch_norm):
                 layer.trainable = False
         self._backbone_variables = {id(variable) for variable in self.backbone.weights}
-        images = keras.Input(self.schema.image_shape)
+        images = keras.Input(self.input_shape)
         return {"model": keras.Model(images, as_float32(self.head(self.backbone(images))))}
+
+    @property
+    def input_shape(self) -> tuple[int | None, ...]:
+        shape = self.schema.image_shape
+        return (None, None, shape[-1]) if self.is_dense else shape
+
+    def backbone_network(self) -> keras.Model:
+        return self.model.network(self.input_shape)
 
     def pooled(self, features: KerasTensor) -> KerasTensor:
         return layers.Dropout(self.model.dropout)(layers.GlobalAveragePooling2D()(features))

@@ -1,18 +1,18 @@
 """Restoring a target image from a degraded input."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import keras
 import tensorflow as tf
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, NonNegativeInt
 
 from pipelines import metrics
 from pipelines.core.errors import UserError
 from pipelines.core.schema import Batch
 from pipelines.metrics.base import Metric
-from pipelines.metrics.fidelity import psnr, ssim
-from pipelines.models import Restorer
+from pipelines.metrics.fidelity import luma, psnr, ssim
+from pipelines.models import Restorer, Upscaler
 from pipelines.pictures.examples import to_picture
 from pipelines.pictures.grid import Tile, side_by_side
 from pipelines.tasks.base import PredictFn, Task
@@ -27,7 +27,7 @@ ERROR_FLOOR = 2.5e-4  # 36 dB; else the flattest crops would rule a logarithmic 
 class Restore(Task):
     needs = ("input", "target")
     takes_any_size = True
-    serves_whole_images = True
+    is_dense = True
     picture_title = "input, output, target"
 
     model: Restorer
@@ -36,18 +36,28 @@ class Restore(Task):
     perceptual: NonNegativeFloat = 0.0
     vgg_weights: str = "imagenet"
     vgg_layer: str = "block3_conv3"
+    round_output: bool = False
+    luma: bool = False
+    shave: NonNegativeInt = 0
 
     def build(self) -> dict[str, keras.Model]:
         normalization = normalization_of(self.schema.fields["target"])
         if not isinstance(normalization, Rescale):
             raise UserError("task=restore needs a normalization that can be undone, such as vgg.")
         self.normalization = normalization
-        given, wanted = (self.schema.fields[name] for name in ("input", "target"))
-        if replace(given, kind=wanted.kind, fill=wanted.fill) != wanted:
-            raise UserError("task=restore needs an input and a target of one size and form.")
-        self.spec = wanted
-        span = 255 / normalization.deviation[0]
-        return {"model": self.model.network(self.schema.image_shape[-1], span)}
+        given, self.spec = (self.schema.fields[name] for name in ("input", "target"))
+        if (given.scale, given.channels, given.normalization) != (
+            1,
+            self.spec.channels,
+            self.spec.normalization,
+        ):
+            raise UserError("task=restore needs the same channels and normalization on both sides.")
+        form = (self.schema.image_shape[-1], 255 / normalization.deviation[0])
+        if isinstance(self.model, Upscaler):
+            return {"model": self.model.network(*form, self.spec.scale)}
+        if self.spec.scale > 1:
+            raise UserError("The targets are larger than the inputs. Use model=upscaler.")
+        return {"model": self.model.network(*form)}
 
     def prepare_to_train(self) -> None:
         if not self.perceptual:
@@ -84,23 +94,42 @@ class Restore(Task):
         return {"output": self._restored(batch["input"], training=False)}
 
     def baselines(self) -> dict[str, PredictFn]:
-        return {"": lambda batch: {"output": batch["input"]}}
+        def enlarged(batch: Batch) -> Batch:
+            size = tf.shape(batch["target"])[1:3]
+            return {"output": tf.image.resize(batch["input"], size, "bicubic")}
+
+        return {"": enlarged if self.spec.scale > 1 else lambda batch: {"output": batch["input"]}}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
-        output, target = (to_pixels(x, self.spec) for x in (outputs["output"], batch["target"]))
+        def scored(images: tf.Tensor) -> tf.Tensor:
+            pixels = to_pixels(images, self.spec)
+            pixels = tf.round(pixels) if self.round_output else pixels
+            # A tiny image keeps its middle.
+            shave = tf.minimum(self.shave, (tf.reduce_min(tf.shape(pixels)[1:3]) - 1) // 2)
+            height, width = tf.unstack(tf.shape(pixels)[1:3] - shave)
+            return (luma(pixels) if self.luma else pixels)[:, shave:height, shave:width]
+
+        output, target = scored(outputs["output"]), scored(batch["target"])
         return {"psnr": psnr(output, target), "ssim": ssim(output, target)}
+
+    def tile_margin(self) -> int | None:
+        # A user's subclass may look further than its parent says.
+        return self.model.margin if "margin" in vars(type(self.model)) else None
 
     def build_metrics(self) -> list[Metric]:
         return [metrics.PSNR, metrics.SSIM, *super().build_metrics()]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
-        panels = (example["input"], output["output"], example["target"])
+        enlarged = example["input"].repeat(self.spec.scale, 0).repeat(self.spec.scale, 1)
+        panels = (enlarged, output["output"], example["target"])
         return Tile(side_by_side([to_picture(panel, self.schema) for panel in panels]))
 
     def serve(self, batch: Batch) -> Batch:
         return {"image": rounded(to_pixels(self.predict(batch)["output"], self.spec))}
 
     def _restored(self, images: tf.Tensor, training: bool) -> tf.Tensor:
+        if isinstance(self.model, Upscaler):
+            return self.network(images, training=training)
         height, width = tf.unstack(tf.shape(images)[1:3])
         even = tf.pad(images, [[0, 0], [0, height % 2], [0, width % 2], [0, 0]], "SYMMETRIC")
         restored = self.network(even, training=training)[:, :height, :width]

@@ -22,7 +22,8 @@ class Tracker:
     def log(self, step: int, metrics: Mapping[str, float], pictures: Pictures) -> None:
         self.run.append_metrics(step, metrics)
         for name, picture in pictures.items():
-            self.run.write_picture(name, step, picture)
+            if "masks" not in picture.info:  # without its layers, it would show nothing
+                self.run.write_picture(name, step, picture)
         self._tell(lambda logger: logger.log(step, metrics, pictures))
 
     def finish(self) -> None:

@@ -58,7 +58,10 @@ class Wandb(Logger):
     def log(self, step: int, metrics: Mapping[str, float], pictures: Pictures) -> None:
         import wandb
 
-        images = {f"pictures/{name}": wandb.Image(each) for name, each in pictures.items()}
+        images = {
+            f"pictures/{name}": wandb.Image(each, masks=each.info.get("masks"))
+            for name, each in pictures.items()
+        }
         self._active["run"].log({"step": step, **metrics, **images})
 
     def finish(self, results: Mapping[str, Any]) -> None:

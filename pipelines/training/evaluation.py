@@ -1,9 +1,10 @@
 """One pass over a split, in which every example counts exactly once."""
 
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,15 @@ from pipelines.console.progress import Progress
 from pipelines.core.errors import UserError
 from pipelines.core.fields import Kind
 from pipelines.core.schema import Batch
+from pipelines.datasets.source import BOX
 from pipelines.loading import Pipeline
 from pipelines.metrics.base import Scores, computed
 from pipelines.pictures.examples import examples_of
 from pipelines.pictures.grid import grid
 from pipelines.tasks.base import PredictFn, Task
 from pipelines.training.cluster import Cluster
+
+MOST_PIXELS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Evaluation:
             return {}
         tiles = [self.task.picture(example, output) for example, output in self.shown]
         own = {self.task.picture_name: grid(tiles, self.task.picture_title)}
-        return own | self.task.charts(self.scores)
+        return own | self.task.charts(self.scores) | self.task.overlays(self.shown)
 
 
 class Evaluator:
@@ -51,7 +55,8 @@ class Evaluator:
         self.cluster = cluster
         self.split = split
         self.eager = eager
-        self.batches = pipeline.batches(split, shard=(cluster.worker, cluster.workers))
+        shard = (cluster.worker, cluster.workers)
+        self.batches = pipeline.batches(split, shard=shard, boxes=task.is_dense)
         self._predict = self._on_devices(task.predict)
 
     def run(self, pictures: int = 0) -> Evaluation:
@@ -86,8 +91,29 @@ class Evaluator:
             found = strategy.experimental_local_results(strategy.run(on_replica, (parts,)))
             return dict(tf.nest.map_structure(lambda *each: tf.concat(each, 0)[:count], *found))
 
-        signature = [self.pipeline.schema.without_text(self.batches.element_spec)]
-        return run if self.eager else tf.function(run, input_signature=signature)
+        specs = self.pipeline.schema.without_text(self.batches.element_spec)
+        for name in self.pipeline.schema.images if self.task.is_dense else ():
+            specs[name] = tf.TensorSpec(
+                [None, None, None, specs[name].shape[-1]], specs[name].dtype
+            )
+        return run if self.eager else tf.function(run, input_signature=[specs])
+
+    def _unpadded(self) -> Iterator[Batch]:
+        """For a dense task: neighbours of one size together, cut to their real pixels."""
+        schema = self.pipeline.schema
+        for batch in self.batches.as_numpy_iterator():
+            boxes = batch[BOX].astype(int).tolist()
+            for (top, left, bottom, right), places in groupby(range(len(boxes)), boxes.__getitem__):
+                rows = np.array(list(places))
+                at_once = max(1, MOST_PIXELS_AT_ONCE // ((bottom - top) * (right - left)))
+                for part in np.split(rows, range(at_once, len(rows), at_once)):
+                    cut = {name: values[part] for name, values in batch.items()}
+                    for name in schema.images:
+                        y0, x0, y1, x1 = np.multiply(
+                            (top, left, bottom, right), schema.fields[name].scale
+                        )
+                        cut[name] = cut[name][:, y0:y1, x0:x1]
+                    yield {name: tf.constant(values) for name, values in cut.items()}
 
     def _pass(self, predict: PredictFn, pictures: int) -> Evaluation:
         schema, count = self.pipeline.schema, self.pipeline.count(self.split)
@@ -100,7 +126,7 @@ class Evaluator:
         parts: list[Scores] = []
         shown: list[tuple[Batch, Batch]] = []
         with Progress(f"Evaluating on {self.split}", count) as progress:
-            for batch in self.batches:
+            for batch in self._unpadded() if self.task.is_dense else self.batches:
                 found = predict(schema.without_text(batch))
                 part = {name: np.asarray(values) for name, values in found["scores"].items()}
                 part["index"] = batch["index"].numpy()

@@ -5,7 +5,7 @@ from pipelines.transforms.colour import Brightness, Clip, ColorDistort, Contrast
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.erasing import Erase
 from pipelines.transforms.framing import Frame, RandomCrop, RandomResizedCrop
-from pipelines.transforms.geometry import Affine, Flip, Shift
+from pipelines.transforms.geometry import Affine, Flip, QuarterTurn, Shift
 from pipelines.transforms.mixing import Mix
 from pipelines.transforms.policies import RandAugment, TrivialAugment
 
@@ -23,6 +23,7 @@ __all__ = [
     "Geometric",
     "Mix",
     "Noise",
+    "QuarterTurn",
     "RandAugment",
     "RandomCrop",
     "RandomResizedCrop",

@@ -41,6 +41,12 @@ class Frame:
         corners = np.trunc(slack / 2).astype(int) * (self.anchor == "centre")
         return np.hstack([corners, np.broadcast_to(self.extent, sizes.shape)])
 
+    def real_boxes(self, sizes: np.ndarray, windows: np.ndarray) -> np.ndarray:
+        """Where in the frame each image lies: top, left, bottom, right."""
+        corners, extents = windows[:, :2], windows[:, 2:]
+        ends = (np.maximum(corners, 0), np.minimum(corners + extents, sizes))
+        return np.hstack([(end - corners) * self.size // extents for end in ends])
+
     def cut(
         self, images: Sequence[np.ndarray], windows: np.ndarray, spec: FieldSpec = PLAIN_IMAGE
     ) -> np.ndarray:
@@ -63,7 +69,7 @@ class Frame:
         low, high = np.maximum(corners, 0), np.minimum(corners + extents, sizes)
         zoom, reduction, offset = originals[:, :2] / sizes, originals[:, 2:3], originals[:, 3:]
         boxes = np.hstack([low * zoom + offset, (high - low) * zoom]) / reduction
-        places = np.hstack([(end - corners) * self.size // extents for end in (low, high)])
+        places = self.real_boxes(sizes, windows)
         batch = aligned_array((len(images), *self.size, images[0].shape[-1]), np.uint8)
         if (high - low != extents).any():
             batch[:] = 0

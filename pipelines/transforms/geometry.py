@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from pipelines.core.fields import FieldSpec, Kind
 from pipelines.core.schema import Batch, Schema, Size
 from pipelines.core.settings import Fraction, Probability
-from pipelines.transforms import affine
+from pipelines.transforms import affine, warping
 from pipelines.transforms.base import Geometric, Stage, Transform
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.pixels import as_rows, like, per_image
@@ -71,6 +71,20 @@ class Shift(Geometric):
         rows = tf.gather(rows, top + tf.range(height), batch_dims=1)
         places = left * channels + tf.range(width * channels)
         return like(tf.gather(rows, places, axis=2, batch_dims=1), images)
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuarterTurn(Geometric):
+    """Turn by 0, 90, 180 or 270 degrees, which loses no pixel."""
+
+    def objection(self, schema: Schema) -> str | None:
+        return None if len(set(schema.fixed_size)) == 1 else "the frame is not square"
+
+    def matrices(self, draw: Draw, size: Size) -> tf.Tensor:
+        return tf.round(affine.similarity(size, 90 * tf.cast(draw.integer(4), tf.float32)))
+
+    def resample(self, images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
+        return warping.nearest(images, matrices)
 
 
 @dataclass(frozen=True, kw_only=True)

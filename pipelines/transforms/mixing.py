@@ -23,6 +23,7 @@ class Mix(Transform):
 
     Adds `partner_label`, and `label_weight`: the share that is the example's own. Partners
     are fixed pairs, so a worker's slice of a batch holds both. Named tags are blended instead.
+    Where there are masks of ids it only pastes, and those too.
     """
 
     stage = Stage.MIX
@@ -34,14 +35,17 @@ class Mix(Transform):
     cutmix_alpha: PositiveFloat = 1.0
 
     def objection(self, schema: Schema) -> str | None:
-        if not schema.named(Kind.LABEL) and not _has_tags(schema):
+        if not (schema.named(Kind.LABEL) or _has_tags(schema) or _id_masks(schema)):
             return "mixing needs class labels"
-        if schema.named(Kind.TARGET, Kind.MASK, Kind.POINTS):
+        if schema.named(Kind.TARGET, Kind.MASK, Kind.POINTS) != _id_masks(schema):
             return "targets cannot be mixed"
         return None
 
     def parameters(self, draw: Draw, schema: Schema) -> Batch:
-        mixed, cut = draw.bernoulli(self.probability), draw.bernoulli(self.cutmix_share)
+        mixed, cut = (
+            draw.bernoulli(self.probability),
+            draw.bernoulli(1.0 if _id_masks(schema) else self.cutmix_share),
+        )
         size = tf.constant(schema.fixed_size, tf.float32)
         half = tf.sqrt(1 - _beta(draw, self.cutmix_alpha))[:, None] * size / 2
         centre = draw.uniform(shape=[2]) * size
@@ -56,24 +60,34 @@ class Mix(Transform):
         }
 
     def apply(self, batch: Batch, drawn: Batch, schema: Schema) -> Batch:
-        labels = batch["tags" if _has_tags(schema) else schema.named(Kind.LABEL)[0]]
-        count = tf.shape(labels)[0]
+        count = tf.shape(drawn["weight"])[0]
         # The last of an odd batch is its own partner.
         partners = tf.minimum(tf.bitwise.bitwise_xor(tf.range(count), 1), count - 1)
 
         def mixed(images: tf.Tensor, scale: int) -> tf.Tensor:
             box = inside(drawn["corners"], drawn["extents"], images, scale)
+            if images.dtype.is_integer:
+                return tf.where(box, tf.gather(images, partners), images)
             own = tf.where(box, 0.0, per_image(drawn["blend"]))
             return own * images + (1 - own) * tf.gather(images, partners)
 
-        images = {name: mixed(batch[name], schema.fields[name].scale) for name in schema.inputs}
+        images = {
+            name: mixed(batch[name], schema.fields[name].scale)
+            for name in schema.inputs + _id_masks(schema)
+        }
         if _has_tags(schema):
-            own = drawn["weight"][:, None]
-            return images | {"tags": own * labels + (1 - own) * tf.gather(labels, partners)}
+            own, tags = drawn["weight"][:, None], batch["tags"]
+            return images | {"tags": own * tags + (1 - own) * tf.gather(tags, partners)}
+        if not schema.named(Kind.LABEL):
+            return images
         return images | {
-            "partner_label": tf.gather(labels, partners),
+            "partner_label": tf.gather(batch[schema.named(Kind.LABEL)[0]], partners),
             "label_weight": drawn["weight"],
         }
+
+
+def _id_masks(schema: Schema) -> list[str]:
+    return [name for name in schema.named(Kind.MASK) if schema.fields[name].holds_ids]
 
 
 def _has_tags(schema: Schema) -> bool:

@@ -36,7 +36,9 @@ def photos(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dataset", [*SMALL, "image_table", "image_shards"])
+@pytest.mark.parametrize(
+    "dataset", [*SMALL, "image_table", "image_shards", "image_masks", "image_pairs", "degraded"]
+)
 def test_every_dataset_from_a_zip(tmp_path, dataset):
     sizes = [each for each in SMALL.get(dataset, FOLDER) if not each.startswith("model")]
     sample = pipelines.load(f"dataset={dataset}", *sizes)

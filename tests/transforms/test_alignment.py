@@ -105,3 +105,46 @@ def test_the_mirror_map_mirrors_the_mean_real_face(real_data):
     mirrored = mean * (-1, 1) + (1, 0)
     _, twins = linear_sum_assignment(np.square(mean[:, None] - mirrored).sum(axis=-1))
     assert tuple(twins) == IBUG_MIRROR
+
+
+def blocks(count, side):
+    return (making.noise(count, count) % 3).repeat(side, 0).repeat(side, 1)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_mask_keeps_its_ids_and_stays_under_its_image(tmp_path, preset):
+    """Colour changes keep equal pixels equal, so each id has its own commonest colour."""
+    ids = np.uint8([0, 2, 5])[blocks(5, 6)]
+    making.save(tmp_path / "images/a.png", np.uint8(np.dstack([40 + 35 * ids] * 3)))
+    making.save(tmp_path / "masks/a.png", ids)
+    unmixed = ["aug.policy=null"] if preset == "mix" else []
+    settings = ("dataset.size=24", *UNDAMAGED.get(preset, []), *unmixed)
+    batch = draws("image_masks", tmp_path, preset, *settings)
+    assert {0, 2, 5} <= set(np.unique(batch["mask"])) <= {0, 2, 5, 255}
+    under = []
+    for image, mask in zip(batch["image"][..., 0].round(), batch["mask"][..., 0], strict=True):
+        counts = [np.unique(image[mask == at], return_counts=True)[1] for at in (0, 2, 5)]
+        under.append(sum(each.max(initial=0) for each in counts) == (mask != 255).sum())
+    # Sharpness, one of a policy's 14 ops, changes the pixels at edges.
+    assert np.mean(under) >= {"strong": 0.9, "randaugment": 0.82}.get(preset, 1)
+    if preset == "mix":
+        plain = draws("image_masks", tmp_path, preset, *settings, "aug.mix=null")
+        assert (plain["mask"] != batch["mask"]).any(axis=(1, 2, 3)).mean() > 0.4
+
+
+@pytest.mark.parametrize("scale", [2, 3])
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_larger_target_stays_aligned(tmp_path, preset, scale):
+    """Each input pixel is a square of the target, so a slip of one target pixel shows."""
+    small = making.noise(21, 26, 3)
+    making.save(tmp_path / "lr/a.png", small)
+    making.save(tmp_path / "hr/a.png", small.repeat(scale, 0).repeat(scale, 1))
+    settings = ("dataset.size=16", f"dataset.scale={scale}", *UNDAMAGED.get(preset, []))
+    batch = draws("image_pairs", tmp_path, preset, *settings)
+    gaps = np.abs(batch["input"].repeat(scale, 1).repeat(scale, 2) - batch["target"])
+    is_exact = gaps.max(axis=(1, 2, 3)) <= 1
+    # A policy's rotations, shears and sharpness are finer on the target.
+    assert is_exact.mean() >= {"strong": 0.68, "mix": 0.68, "randaugment": 0.48}.get(preset, 1)
+    agreeing = (gaps.max(axis=3) <= 1).reshape(-1, 16, scale, 16, scale)
+    by_phase = agreeing.mean(axis=(0, 1, 3))
+    np.testing.assert_allclose(by_phase, by_phase[::-1, ::-1], atol=0.01)

@@ -1,0 +1,3 @@
+_target_: pipelines.models.Upscaler
+width: 24 # features in every layer
+blocks: 6 # residual blocks of two convolutions

@@ -1,0 +1,138 @@
+"""Images beside masks of class ids: in parallel folders, in one folder, or as Pascal VOC."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from pydantic import PositiveInt
+
+from pipelines.core.errors import DataError, UserError, report, warn
+from pipelines.core.fields import FieldSpec, Kind
+from pipelines.datasets.base import Fields, Level
+from pipelines.datasets.class_folders import split_folders, unwrapped
+from pipelines.datasets.load_steps import LoadStep, ResizeKeepingAspect
+from pipelines.datasets.mask_ids import MaskIds, mask_ids, pixels_by_level, two_classes
+from pipelines.datasets.parallel_folders import (
+    Pair,
+    Side,
+    files_in,
+    matched,
+    pair_source,
+    parallel_folders,
+)
+from pipelines.datasets.patches import PatchDataset
+from pipelines.datasets.source import Example, Source
+from pipelines.formats.images import MAX_PIXELS, upright
+from pipelines.formats.masks import Colour, read_classes, read_mask
+from pipelines.formats.text import read_lines
+
+IMAGE_WORDS = re.compile(r"image|img|frame|photo|rgb", re.I)
+MASK_WORDS = re.compile(r"mask|label|annot|trimap|(^|[^a-z])gt|seg(?!mentationobject)", re.I)
+MASK_SUFFIX = re.compile(r"[_ .-](mask|label|seg|segmentation|gt)$", re.I)
+CLASS_FILES = ("classes.txt", "class_dict.csv", "labelmap.txt", "label_colors.txt")
+VOID_NAMES = ("void", "ignore", "ignored")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageMasks(PatchDataset):
+    image_dir: Path | None = None
+    mask_dir: Path | None = None
+    ignore_index: Level = 255
+    mask_threshold: Level | None = None
+    shorter_side: PositiveInt | None = None
+
+    @property
+    def fields(self) -> Fields:
+        mask = FieldSpec(Kind.MASK, dtype="int32", fill=self.ignore_index)
+        return {"image": Kind.INPUT, "mask": mask, "path": Kind.TEXT}
+
+    def preprocessing(self) -> list[LoadStep]:
+        side = self.shorter_side
+        return [ResizeKeepingAspect("shorter", side, self.bilinear, MAX_PIXELS)] if side else []
+
+    def read(self, root: Path) -> dict[str, Source]:
+        inner = root if self.image_dir or self.mask_dir else unwrapped(root)
+        pairs, (names, colours) = self._pairs(inner), self._classes(inner)
+        if self.mask_threshold:
+            ids = MaskIds(two_classes(names), self.ignore_index, self.mask_threshold, True)
+        else:
+            paths = [mask for each in pairs.values() for _, mask in each]
+            read = partial(read_mask, decoder=self.decoder, colours=colours)
+            ids = mask_ids(pixels_by_level(paths, read, colours), names, self.ignore_index, root)
+        load, meaning = partial(self._load, ids, colours), repr((ids, colours)).encode()
+        return {
+            split: replace(
+                pair_source(root, each, load),
+                classes={"mask": tuple(ids.names)},
+                given=lambda _: meaning,
+            )
+            for split, each in pairs.items()
+        }
+
+    def _pairs(self, root: Path) -> dict[str, list[Pair]]:
+        masks = Side("mask_dir", self.mask_dir, MASK_WORDS)
+        if not self.mask_dir and not masks.candidates(root):
+            return {split: _in_one_folder(folder) for split, folder in split_folders(root).items()}
+        folders = parallel_folders(root, Side("image_dir", self.image_dir, IMAGE_WORDS), masks)
+        files = {split: tuple(map(files_in, pair)) for split, pair in folders.items()}
+        lists = {split: root / f"ImageSets/Segmentation/{split}.txt" for split in ("train", "val")}
+        if not lists["train"].exists():
+            return {split: matched(*sides) for split, sides in files.items()}
+        return {
+            split: _listed(path, *files["train"]) for split, path in lists.items() if path.exists()
+        }
+
+    def _classes(self, root: Path) -> tuple[list[str], dict[Colour, int]]:
+        path = next((root / name for name in CLASS_FILES if (root / name).exists()), None)
+        names, colours = read_classes(path) if path else ([], [])
+        names += map(str, range(len(names), self.num_classes or 0))
+        if len(set(names)) < len(names) or len(set(colours)) < len(colours):
+            raise DataError("a class or a colour is there twice.", kind="bad line", where=path)
+        void = [at for at, name in enumerate(names) if name.lower() in VOID_NAMES]
+        ids = [self.ignore_index if at in void else at for at in range(len(colours))]
+        if void and not colours and self.ignore_index not in void:
+            cause = f"{names[void[0]]} is learned as a class. Set dataset.ignore_index={void[0]}."
+            warn(cause, kind="ignored id", where=path)
+        return names, dict(zip(colours, ids, strict=True))
+
+    def _load(
+        self, ids: MaskIds, colours: dict[Colour, int], file: Path, mask_file: Path
+    ) -> Example:
+        data, mask = self.decoder.content(file), read_mask(mask_file, self.decoder, colours)
+        image = self.decoder.decode(data)
+        # A mask with no turn of its own follows its image's, unless it fits only as it is.
+        turn = (
+            mask.orientation
+            if mask.orientation > 1
+            else self.decoder.orientation(data, self.decoder.opened(data))
+        )
+        stored = ids.of(mask, mask_file)
+        for found in (upright(stored, turn), stored):
+            if found.shape[:2] == image.shape[:2]:
+                return {
+                    "image": self.decode_and_fit(image),
+                    "mask": self.decode_and_fit(found, "mask"),
+                }
+        sizes = (f"{each.shape[1]}x{each.shape[0]}" for each in (image, stored))
+        raise DataError(
+            "it is {} and {mask} is {}.".format(*sizes, mask=mask_file), kind="unequal pair"
+        )
+
+
+def _in_one_folder(folder: Path) -> list[Pair]:
+    files = files_in(folder)
+    masks = [each for each in files if MASK_SUFFIX.search(each[0])]
+    if files and not masks:
+        raise UserError(f"{folder} has no masks/ and no NAME_mask.png. Set dataset.mask_dir.")
+    return matched([each for each in files if not MASK_SUFFIX.search(each[0])], masks)
+
+
+def _listed(path: Path, *sides: list[tuple[str, Path]]) -> list[Pair]:
+    """Pascal VOC has many more images than masks."""
+    wanted = {line: number for number, line in read_lines(path)}
+    kept = [[each for each in side if each[0] in wanted] for side in sides]
+    for stem in wanted.keys() - {stem for side in kept for stem, _ in side}:
+        where = f"{path}, line {wanted[stem]}"
+        report(DataError(f"{stem} has no image and no mask.", kind="missing file", where=where))
+    return matched(*kept)

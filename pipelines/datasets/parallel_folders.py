@@ -1,0 +1,121 @@
+"""Two folders whose files belong together, such as images and masks, matched by stem."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from pipelines.core.errors import DataError, UserError, report, warn
+from pipelines.datasets.class_folders import split_in
+from pipelines.datasets.source import Example, Source, text_column
+from pipelines.formats.folders import find_images, has_images, subfolders
+
+Pair = tuple[Path, Path]
+SUFFIX_START = re.compile(r"[_ .-]|x\d$")
+SPLIT_WORDS = {"val": ("val", "valid", "validation"), "test": ("test", "testing")}
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the two folders: its setting, what the user gave, and its usual names."""
+
+    key: str
+    given: Path | None
+    usual: re.Pattern[str]
+
+    def candidates(self, root: Path) -> list[Path]:
+        """Their names, which may lie in the root or in its train/."""
+        tops = [each for each in subfolders(root) if split_in(each.name) in (None, "train")]
+        inner = [each for top in tops if split_in(top.name) for each in subfolders(top)]
+        for level in (tops, inner):
+            if found := [f for f in level if self.usual.search(f.name) and has_images(f)]:
+                return [Path(each.name) for each in found]
+        return []
+
+    def folders(self, root: Path, name: Path) -> dict[str, Path]:
+        """By split: NAME/train, train/NAME, or a NAME that holds the word train."""
+        folder = root / name.expanduser()
+        if not folder.is_dir():
+            found = {split_in(f.name): f / name for f in subfolders(root) if (f / name).is_dir()}
+        elif "train" not in (found := {split_in(f.name): f for f in subfolders(folder)}):
+            found = {"train": folder}
+            for split, words in SPLIT_WORDS.items():
+                for twin in (root / re.sub("train(ing)?", word, str(name)) for word in words):
+                    if twin.is_dir() and twin != folder:
+                        found[split] = twin
+        if "train" not in found:
+            raise UserError(f"dataset.{self.key}: there is no {folder}, nor train/{name}.")
+        return {split: path for split, path in found.items() if split}
+
+
+def parallel_folders(root: Path, first: Side, second: Side) -> dict[str, Pair]:
+    seconds = [second.given] if second.given else second.candidates(root)
+    firsts = [first.given] if first.given else first.candidates(root)
+    if not first.given:
+        firsts = [name for name in firsts if name not in seconds]
+        if not firsts and (root / "train").is_dir() and Path("train_labels") in seconds:
+            firsts = [Path("train")]
+    for side, names in ((first, firsts), (second, seconds)):
+        if len(names) != 1:
+            there = ", ".join(map(str, names or [each.name for each in subfolders(root)][:20]))
+            raise UserError(f"{root} has the folders {there or '(none)'}. Set dataset.{side.key}.")
+    ours, theirs = first.folders(root, firsts[0]), second.folders(root, seconds[0])
+    for split in ours.keys() ^ theirs.keys():
+        warn(
+            f"not used: {split} has only this folder.",
+            kind="unused folder",
+            where=(ours | theirs)[split],
+        )
+    return {split: (ours[split], theirs[split]) for split in ours if split in theirs}
+
+
+def files_in(folder: Path) -> list[tuple[str, Path]]:
+    """Each image's path in the folder without its extension, and the image."""
+    names = find_images(folder)
+    return [(unicodedata.normalize("NFC", n.rpartition(".")[0]), folder / n) for n in names]
+
+
+def matched(first: Sequence[tuple[str, Path]], second: Sequence[tuple[str, Path]]) -> list[Pair]:
+    """Either side's stems may end in a suffix that most of them share, such as _mask or x2."""
+    sides = (first, second)
+
+    def stems(side: int, suffix: str) -> list[str]:
+        return [stem.removesuffix(suffix) for stem, _ in sides[side]]
+
+    suffixes = max(
+        product(_usual_suffixes(first), _usual_suffixes(second)),
+        key=lambda pair: len(set(stems(0, pair[0])) & set(stems(1, pair[1]))),
+    )
+    keyed: list[dict[str, Path]] = [{}, {}]
+    for side, found in enumerate(keyed):
+        for stem, (_, path) in zip(stems(side, suffixes[side]), sides[side], strict=True):
+            if found.setdefault(stem, path) != path:
+                cause = f"{found[stem].name} has the same stem. Remove one."
+                report(DataError(cause, kind="unmatched file", where=path))
+    for side, other in ((0, 1), (1, 0)):
+        for stem in (stem for stem in keyed[side] if stem not in keyed[other]):
+            cause = f"it has no partner named {stem}{suffixes[other]}. Add that, or remove this."
+            report(DataError(cause, kind="unmatched file", where=keyed[side][stem]))
+    return [(path, keyed[1][stem]) for stem, path in keyed[0].items() if stem in keyed[1]]
+
+
+def pair_source(root: Path, pairs: Sequence[Pair], load: Callable[[Path, Path], Example]) -> Source:
+    names = [str(first).removeprefix(f"{root}/") for first, _ in pairs]
+    return Source(
+        count=len(pairs),
+        load=lambda number: load(*pairs[number]),
+        name=names.__getitem__,
+        files=pairs.__getitem__,
+        where=lambda number: str(pairs[number][0]),
+        columns={"path": text_column(names)},
+    )
+
+
+def _usual_suffixes(files: Sequence[tuple[str, Path]]) -> list[str]:
+    """Shortest first, from none."""
+    names = [stem.rpartition("/")[2] for stem, _ in files]
+    counts = Counter(name[m.start() :] for name in names for m in SUFFIX_START.finditer(name, 1))
+    return ["", *sorted((s for s, count in counts.items() if 2 * count >= len(names)), key=len)]

@@ -1,0 +1,147 @@
+"""A class for each pixel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import KerasTensor, layers
+from PIL import Image
+from pydantic import NonNegativeFloat, PositiveInt
+
+from pipelines.core.errors import UserError
+from pipelines.core.schema import Batch
+from pipelines.loading import Pipeline
+from pipelines.metrics.base import Metric
+from pipelines.metrics.segmentation import ClassIoU, MeanIoU, PixelAccuracy
+from pipelines.models.blocks import HEAD
+from pipelines.models.pyramid import Enlarge, decoded
+from pipelines.pictures import masks
+from pipelines.pictures.examples import to_picture
+from pipelines.pictures.grid import Tile, side_by_side
+from pipelines.tasks.base import PredictFn
+from pipelines.tasks.class_weights import Weights, weights_of
+from pipelines.tasks.headed import HeadedTask
+from pipelines.tasks.predictions import PredictOptions
+from pipelines.transforms import Draw
+
+MOST_COUNTED = 256  # training patches, for the classes' shares
+MARGIN_IN_STRIDES = 7
+
+
+@dataclass(kw_only=True)
+class Segment(HeadedTask):
+    needs = ("image", "mask")
+    takes_any_size = is_dense = True
+    picture_title = "image, predicted, true"
+
+    decoder_width: PositiveInt = 16
+    zoom: PositiveInt = 1
+    dice: NonNegativeFloat = 0.0
+    class_weights: Weights | None = None
+
+    def backbone_network(self) -> keras.Model:
+        images = keras.Input(self.input_shape)
+        return keras.Model(images, self.model.pyramid(Enlarge(self.zoom)(images)), name="backbone")
+
+    def head(self, features: Any) -> KerasTensor:
+        spec = self.schema.fields["mask"]
+        if not spec.holds_ids or len(spec.classes) < 2:
+            raise UserError("task=segment needs masks of ids, with two classes or more.")
+        self.names, self.ignored = spec.classes, spec.fill
+        self.stride = max(max(map(int, features)) // self.zoom, 1)
+        x, stride = decoded(features, self.decoder_width, self.zoom)
+        if stride % self.zoom:
+            raise UserError("task.zoom must be 1, 2 or 4.")
+        logits = layers.Conv2D(len(self.names), 1, name=HEAD)(layers.Dropout(self.model.dropout)(x))
+        return Enlarge(stride // self.zoom)(logits)
+
+    def adapt_to_data(self, pipeline: Pipeline) -> None:
+        ids = pipeline.first_examples("mask", min(MOST_COUNTED, pipeline.count("train")))
+        self.counts = np.bincount(ids[ids != self.ignored], minlength=len(self.names))
+        self.weights = weights_of(self.class_weights, self.names, self.counts.tolist())
+
+    def losses(self, batch: Batch, draw: Draw) -> Batch:
+        logits, true = self._logits(batch["image"], training=True), self._one_hot(batch["mask"])
+        weighted = true * self.weights
+        total = -tf.reduce_sum(weighted * tf.nn.log_softmax(logits))
+        entropy = tf.math.divide_no_nan(total, tf.reduce_sum(weighted))
+        if not self.dice:
+            return {"loss": entropy}
+        predicted = tf.nn.softmax(logits) * tf.reduce_sum(true, -1, keepdims=True)
+        shared, both = (tf.reduce_sum(x, [0, 1, 2]) for x in (predicted * true, predicted + true))
+        dice = 1 - tf.reduce_mean((2 * shared + 1) / (both + 1))
+        return {"loss": entropy + self.dice * dice, "cross_entropy": entropy, "dice": dice}
+
+    def predict(self, batch: Batch) -> Batch:
+        logits = self._logits(batch["image"], training=False)
+        logits -= 1e9 * tf.one_hot(self.ignored, len(self.names))
+        return {"mask": tf.argmax(logits, -1, tf.int32)[..., None]}
+
+    def baselines(self) -> dict[str, PredictFn]:
+        return {
+            "": lambda batch: {"mask": tf.zeros_like(batch["mask"]) + int(self.counts.argmax())}
+        }
+
+    def score(self, batch: Batch, outputs: Batch) -> Batch:
+        count, classes = tf.shape(batch["mask"])[0], len(self.names)
+        true, predicted = batch["mask"], outputs["mask"]
+        first, is_counted = classes * tf.range(count)[:, None, None, None], true != self.ignored
+
+        def pixels(ids: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
+            places = tf.where(chosen & is_counted, first + ids, -1)
+            return tf.reshape(
+                tf.math.unsorted_segment_sum(tf.ones_like(ids), places, count * classes),
+                [-1, classes],
+            )
+
+        right, seen = pixels(true, true == predicted), pixels(true, is_counted)
+        accuracy = tf.reduce_sum(right, 1) / tf.maximum(tf.reduce_sum(seen, 1), 1)
+        return {
+            "counts": tf.stack([right, seen, pixels(predicted, is_counted)], 1),
+            "pixel_accuracy": accuracy,
+        }
+
+    def build_metrics(self) -> list[Metric]:
+        scored = {at: name for at, name in enumerate(self.names) if at != self.ignored}
+        return [MeanIoU(scored), PixelAccuracy(scored), ClassIoU(scored)]
+
+    def picture(self, example: Batch, output: Batch) -> Tile:
+        image = to_picture(example["image"], self.schema)
+        drawn = (masks.overlaid(image, each["mask"], self.ignored) for each in (output, example))
+        return Tile(side_by_side([image, *drawn]))
+
+    def overlays(self, shown: Sequence[tuple[Batch, Batch]]) -> dict[str, Image.Image]:
+        images = [to_picture(example["image"], self.schema) for example, _ in shown]
+        true, predicted = ([pair[side]["mask"] for pair in shown] for side in (0, 1))
+        return {
+            "masks": masks.layered(
+                images, {"predicted": predicted, "true": true}, self.names, self.ignored
+            )
+        }
+
+    def tile_margin(self) -> int | None:
+        is_local = self.schema.fields["image"].normalization != "standardize"
+        return MARGIN_IN_STRIDES * self.stride if is_local else None
+
+    def serve(self, batch: Batch) -> Batch:
+        ids = tf.cast(self.predict(batch)["mask"], tf.uint8)
+        return {"mask": tf.image.resize(ids, tf.shape(batch["images"])[1:3], "nearest")}
+
+    def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
+        return {"mask": masks.with_palette(prediction["mask"])}
+
+    def _logits(self, images: tf.Tensor, training: bool) -> tf.Tensor:
+        """The edge pixels are repeated up to a size that the backbone can halve."""
+        padded, size = images, tf.shape(images)
+        for axis in (1, 2):
+            if (images.shape[axis] or 1) % self.stride:
+                places = tf.range(size[axis] + -size[axis] % self.stride)
+                padded = tf.gather(padded, tf.minimum(places, size[axis] - 1), axis=axis)
+        return self.network(padded, training=training)[:, : size[1], : size[2]]
+
+    def _one_hot(self, ids: tf.Tensor) -> tf.Tensor:
+        """All zeros where a pixel is ignored."""
+        return tf.one_hot(tf.where(ids == self.ignored, -1, ids)[..., 0], len(self.names))
