@@ -10,4 +10,4 @@ aug:
 task: {luma: true, shave: 2}
 optimizer: {learning_rate: 0.004, betas: [0.9, 0.99]}
 schedule: {warmup: 0.05}
-trainer: {max_steps: 12000, evaluate_every: 4000, log_every: 200}
+trainer: {max_steps: 18000, evaluate_every: 6000, log_every: 200}

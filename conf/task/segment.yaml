@@ -8,6 +8,7 @@ task:
   objective: val/miou # picks the best checkpoint, stops early and ranks a sweep
   direction: ${direction_of:${task.objective}} # or maximize, minimize
   decoder_width: 16 # features at half the image's size; coarser levels have more
-  zoom: 1 # enlarge the images this many times for the backbone, which helps with thin things
+  coarsest_stride: 32 # the backbone's deeper stages are left out
+  zoom: 1 # enlarge the images 2 or 4 times for the backbone, which helps with thin things
   dice: 1.0 # weight of the Dice loss, beside the cross-entropy's 1
   class_weights: null # balanced, a list, or weights by name such as {car: 2}

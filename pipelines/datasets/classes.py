@@ -1,11 +1,15 @@
 """One map from the labels found in the files to the model's slots, for all splits."""
 
+import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from pipelines.core.errors import DataError, UserError, report
+from pipelines.core.errors import DataError, UserError, report, warn
 from pipelines.datasets.source import Source
 
 UNKNOWN = -1  # only while faults are being collected
@@ -28,6 +32,17 @@ def ordered_classes(labels: Iterable[object], count: int | None) -> list[str]:
     spelling = {int(label): label for label in sorted(found)}
     first = int(0 not in spelling and count in spelling)
     return [spelling.get(number, str(number)) for number in range(first, first + count)]
+
+
+def warn_of_lookalikes(names: Sequence[str], root: Path) -> None:
+    """They are kept apart, since a and A may be two letters."""
+    spellings = defaultdict(list)
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(". \0")
+        spellings[re.sub(r"(?<=\w)[\s_-]+", " ", plain)].append(repr(name))
+    if alike := [" and ".join(each) for plain, each in spellings.items() if each[1:] and plain[1:]]:
+        cause = f"{'; '.join(alike[:5])} are different classes. If they are one, spell it alike."
+        warn(cause, kind="similar classes", where=root)
 
 
 def with_slots(source: Source, field: str, classes: Sequence[str]) -> Source:

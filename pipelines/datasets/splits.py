@@ -11,7 +11,13 @@ from pipelines.core.errors import UserError, warn
 from pipelines.core.fields import FieldSpec, Kind
 from pipelines.core.schema import Schema, Size
 from pipelines.datasets.base import Dataset
-from pipelines.datasets.classes import UNKNOWN, ordered_classes, with_entries, with_slots
+from pipelines.datasets.classes import (
+    UNKNOWN,
+    ordered_classes,
+    warn_of_lookalikes,
+    with_entries,
+    with_slots,
+)
 from pipelines.datasets.source import Source, first_readable, size_of
 from pipelines.datasets.subsets import fold_out, hold_out, limited, with_groups
 from pipelines.datasets.validation import validated
@@ -84,6 +90,8 @@ def open_data(
         spare_classes=max(0, (dataset.num_classes or 0) - len(classes)) if field else 0,
         class_counts=tuple(np.bincount(slots[slots != UNKNOWN], minlength=len(classes)).tolist()),
     )
+    for names in () if trained else {tuple(classes), *map(tuple, train.classes.values())}:
+        warn_of_lookalikes(names, root)
     if field and not trained:
         _warn_of_unlearned_classes(splits, field, schema, root)
     return Data(

@@ -29,10 +29,11 @@ class Backbone(ABC):
         images = keras.Input(shape)
         return keras.Model(images, self.features(images), name="backbone")
 
-    def pyramid(self, images: KerasTensor) -> dict[str, KerasTensor]:
+    def pyramid(self, images: KerasTensor, coarsest: int) -> dict[str, KerasTensor]:
         """For a decoder: the last map at each stride."""
         own = keras.Input(images.shape[1:])
-        return feature_pyramid(keras.Model(own, self.features(own), name="encoder"))(images)
+        body = keras.Model(own, self.features(own), name="encoder")
+        return feature_pyramid(body, coarsest)(images)
 
     def load_pretrained(self, network: keras.Model) -> None:
         load_pretrained_bodies(network)

@@ -37,12 +37,12 @@ class Pretrained(Backbone):
         # Transformers give a sequence of tokens.
         return layers.Reshape((-1, 1, x.shape[-1]))(x) if len(x.shape) == 3 else x
 
-    def pyramid(self, images: KerasTensor) -> dict[str, KerasTensor]:
+    def pyramid(self, images: KerasTensor, coarsest: int) -> dict[str, KerasTensor]:
         if self.size:
             raise UserError(
                 "task=segment takes whole images. Use dataset.shorter_side, not model.size."
             )
-        return self._applied(images, feature_pyramid)
+        return self._applied(images, lambda body: feature_pyramid(body, coarsest))
 
     def _applied(self, images: KerasTensor, tapped: Callable[[keras.Model], keras.Model]) -> Any:
         shape = (*images.shape[1:3], 3)

@@ -31,7 +31,7 @@ class Enlarge(layers.Layer):
         return (shape[0], *(side and side * self.factor for side in shape[1:3]), shape[3])
 
 
-def feature_pyramid(body: keras.Model) -> keras.Model:
+def feature_pyramid(body: keras.Model, coarsest: int) -> keras.Model:
     """Gives a map for each stride, keyed by it, for images whose sides the last stride divides."""
     steps = [each for each in body.operations if not isinstance(each, NO_FEATURES)]
     outputs = [each._inbound_nodes[-1].output_tensors[0] for each in steps]
@@ -45,7 +45,7 @@ def feature_pyramid(body: keras.Model) -> keras.Model:
     found = {}
     for tensor, side in zip(maps, sides, strict=False):
         stride = 1 << round(math.log2(PROBE / side))
-        if sides[-1] <= side <= PROBE // stride:
+        if sides[-1] <= side <= PROBE // stride and stride <= coarsest:
             found[stride] = (tensor, PROBE // stride - side)
     # Unpadded convolutions leave a map a fixed number of pixels short.
     padded = [

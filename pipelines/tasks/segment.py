@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import keras
 import numpy as np
@@ -38,13 +38,15 @@ class Segment(HeadedTask):
     picture_title = "image, predicted, true"
 
     decoder_width: PositiveInt = 16
-    zoom: PositiveInt = 1
+    coarsest_stride: Literal[8, 16, 32, 64] = 32
+    zoom: Literal[1, 2, 4] = 1
     dice: NonNegativeFloat = 0.0
     class_weights: Weights | None = None
 
     def backbone_network(self) -> keras.Model:
         images = keras.Input(self.input_shape)
-        return keras.Model(images, self.model.pyramid(Enlarge(self.zoom)(images)), name="backbone")
+        maps = self.model.pyramid(Enlarge(self.zoom)(images), self.coarsest_stride)
+        return keras.Model(images, maps, name="backbone")
 
     def head(self, features: Any) -> KerasTensor:
         spec = self.schema.fields["mask"]
@@ -53,8 +55,6 @@ class Segment(HeadedTask):
         self.names, self.ignored = spec.classes, spec.fill
         self.stride = max(max(map(int, features)) // self.zoom, 1)
         x, stride = decoded(features, self.decoder_width, self.zoom)
-        if stride % self.zoom:
-            raise UserError("task.zoom must be 1, 2 or 4.")
         logits = layers.Conv2D(len(self.names), 1, name=HEAD)(layers.Dropout(self.model.dropout)(x))
         return Enlarge(stride // self.zoom)(logits)
 
