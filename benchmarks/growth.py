@@ -1,8 +1,9 @@
 """How time and memory grow with the data, the steps and the jobs. Linux only.
 
-python benchmarks/growth.py list|records|steps|start|sweep
+python benchmarks/growth.py list|records|steps|start|sweep|predict
 """
 
+import contextlib
 import os
 import re
 import subprocess
@@ -110,6 +111,29 @@ def sweep(folder: Path) -> None:
     watch(folder, arguments, "*/metrics.jsonl", [1, 10, 20])
 
 
+def predict(folder: Path) -> None:
+    """The command's whole peak, with TensorFlow's libraries."""
+    for dataset in ("edof_pairs", "image_masks"):
+        settings = (f"dataset={dataset}", "trainer.max_steps=1", "logger=none")
+        run = pipelines.train(*settings, folder=folder / dataset).path
+        for size in ((4000, 3000), (8000, 6000)):
+            Image.radial_gradient("L").resize(size).convert("RGB").save(folder / "large.jpg")
+            files = (
+                f"run={run}",
+                f"input={folder}/large.jpg",
+                f"output={folder}/{dataset}{size[0]}",
+            )
+            with subprocess.Popen(
+                [sys.executable, "-m", "pipelines", "predict", *files]
+            ) as command:
+                peak = 0.0
+                while command.poll() is None:
+                    with contextlib.suppress(TypeError):  # it has just ended
+                        peak = megabytes("VmHWM", command.pid)
+                    time.sleep(0.02)
+            print(f"{dataset}, {size[0] * size[1] // 10**6} megapixels: {peak:.0f} MB")
+
+
 if __name__ == "__main__":
     measures = {
         "list": long_list,
@@ -117,6 +141,7 @@ if __name__ == "__main__":
         "steps": steps,
         "start": start,
         "sweep": sweep,
+        "predict": predict,
     }
     if sys.argv[1:2] not in ([name] for name in measures):
         raise SystemExit(__doc__)

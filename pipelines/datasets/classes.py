@@ -71,6 +71,16 @@ def with_entries(source: Source, field: str, names: Sequence[str], may_lack: boo
     return replace(source, columns=source.columns | {field: column})
 
 
+def require_same_ids(own: Sequence[str], trained: Sequence[str]) -> None:
+    """A mask's ids are not renumbered, so those with names must mean what they did in training."""
+    if len(own) > len(trained):
+        raise UserError(f"These masks have {len(own)} classes, and the run has {len(trained)}.")
+    for at, (ours, theirs) in enumerate(zip(own, trained, strict=False)):
+        is_named = not {ours, theirs} & {str(at), "background", "foreground"}
+        if is_named and ours != theirs:
+            raise UserError(f"The id {at} is {ours} in these masks, and {theirs} in the run.")
+
+
 def seem_several_each(labels: Collection[str]) -> bool:
     """Whether these different labels are combinations of fewer, as `haze water` and `haze` are."""
     separator = next((each for each in "|;," if any(each in label for label in labels)), None)

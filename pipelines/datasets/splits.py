@@ -14,6 +14,7 @@ from pipelines.datasets.base import Dataset
 from pipelines.datasets.classes import (
     UNKNOWN,
     ordered_classes,
+    require_same_ids,
     warn_of_lookalikes,
     with_entries,
     with_slots,
@@ -69,9 +70,9 @@ def open_data(
             wanted, may_lack = trained.fields[name].classes, name == "tags"
             splits = {k: with_entries(v, name, wanted, may_lack) for k, v in splits.items()}
             schema = replace(schema, specs=schema.specs | {name: trained.specs[name]})
-    for name in (name for name in schema.images if trained and schema.fields[name].holds_ids):
-        if trained and len(schema.fields[name].classes) > len(trained.fields[name].classes):
-            raise UserError(f"This data's {name} has more classes than the run was trained with.")
+    for name in (name for name in schema.images if schema.fields[name].holds_ids):
+        if trained:
+            require_same_ids(schema.fields[name].classes, trained.fields[name].classes)
     splits = _arranged(dataset, splits, field)
     evaluated = {id(v): dataset.for_evaluation(v) for k, v in splits.items() if k != "train"}
     splits = {k: v if k == "train" else evaluated[id(v)] for k, v in splits.items()}

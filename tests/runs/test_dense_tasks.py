@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 SMALL = {
     "image_masks": ("model.widths=[8,8,16]", "dataset.size=32", "optimizer.learning_rate=0.02"),
     "image_pairs": ("model.width=8", "model.blocks=1", "dataset.size=16", "dataset.scale=3"),
-    "degraded": ("model.width=8", "model.blocks=1", "dataset.size=16"),
+    "degraded": ("model=restorer", "model.width=8", "model.blocks=1", "dataset.size=16"),
 }
 MORE = {"image_masks": (), "image_pairs": ("task.luma=true", "task.shave=3"), "degraded": ()}
 
@@ -80,6 +80,9 @@ def test_miou_is_scikit_learns_on_the_predicted_files(tmp_path, runs):
     metrics = runs["image_masks"].evaluate(f"dataset.root={tmp_path}/data")
     assert metrics["val/miou"] == pytest.approx(expected.mean(), abs=1e-4)
     assert metrics["class_iou/coffee"] == pytest.approx(expected[2], abs=1e-4)
+    (tmp_path / "data/classes.txt").write_text("gravel\ncoffee\ncat\nbrick")
+    with pytest.raises(pipelines.UserError, match="id 1 is coffee in these masks, and cat"):
+        runs["image_masks"].evaluate(f"dataset.root={tmp_path}/data")
 
 
 def test_psnr_and_ssim_are_scikit_images_on_the_predicted_files(tmp_path, runs):
