@@ -1,6 +1,7 @@
 """Images beside masks of class ids: in parallel folders, in one folder, or as Pascal VOC."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from pipelines.core.fields import FieldSpec, Kind
 from pipelines.datasets.base import Fields, Level
 from pipelines.datasets.class_folders import split_folders, unwrapped
 from pipelines.datasets.load_steps import LoadStep, ResizeKeepingAspect
-from pipelines.datasets.mask_ids import MaskIds, mask_ids, pixels_by_level, two_classes
+from pipelines.datasets.mask_ids import MaskIds, mask_ids, pixels_by_level, thresholded
 from pipelines.datasets.parallel_folders import (
     Pair,
     Side,
@@ -24,14 +25,14 @@ from pipelines.datasets.parallel_folders import (
 from pipelines.datasets.patches import PatchDataset
 from pipelines.datasets.source import Example, Source
 from pipelines.formats.images import MAX_PIXELS, upright
-from pipelines.formats.masks import Colour, read_classes, read_mask
+from pipelines.formats.mask_classes import VOID_NAMES, read_classes
+from pipelines.formats.masks import Colour, Mask, read_mask
 from pipelines.formats.text import read_lines
 
 IMAGE_WORDS = re.compile(r"image|img|frame|photo|rgb", re.I)
 MASK_WORDS = re.compile(r"mask|label|annot|trimap|(^|[^a-z])gt|seg(?!mentationobject)", re.I)
 MASK_SUFFIX = re.compile(r"[_ .-](mask|label|seg|segmentation|gt)$", re.I)
 CLASS_FILES = ("classes.txt", "class_dict.csv", "labelmap.txt", "label_colors.txt")
-VOID_NAMES = ("void", "ignore", "ignored")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,14 +54,23 @@ class ImageMasks(PatchDataset):
 
     def read(self, root: Path) -> dict[str, Source]:
         inner = root if self.image_dir or self.mask_dir else unwrapped(root)
-        pairs, (names, colours) = self._pairs(inner), self._classes(inner)
+        pairs, (names, colours) = self._pairs(inner), self._classes(inner, root)
+        read = partial(
+            read_mask,
+            decoder=self.decoder,
+            colours=colours,
+            as_brightness=bool(self.mask_threshold),
+        )
+        pixels = pixels_by_level(
+            [mask for each in pairs.values() for _, mask in each],
+            read,
+            (colours, self.mask_threshold),
+        )
         if self.mask_threshold:
-            ids = MaskIds(two_classes(names), self.ignore_index, self.mask_threshold, True)
+            ids = thresholded(pixels, names, self.ignore_index, self.mask_threshold)
         else:
-            paths = [mask for each in pairs.values() for _, mask in each]
-            read = partial(read_mask, decoder=self.decoder, colours=colours)
-            ids = mask_ids(pixels_by_level(paths, read, colours), names, self.ignore_index, root)
-        load, meaning = partial(self._load, ids, colours), repr((ids, colours)).encode()
+            ids = mask_ids(pixels, names, self.ignore_index, root)
+        load, meaning = partial(self._load, ids, read), repr((ids, colours)).encode()
         return {
             split: replace(
                 pair_source(root, each, load),
@@ -83,8 +93,8 @@ class ImageMasks(PatchDataset):
             split: _listed(path, *files["train"]) for split, path in lists.items() if path.exists()
         }
 
-    def _classes(self, root: Path) -> tuple[list[str], dict[Colour, int]]:
-        path = next((root / name for name in CLASS_FILES if (root / name).exists()), None)
+    def _classes(self, *folders: Path) -> tuple[list[str], dict[Colour, int]]:
+        path = next(filter(Path.exists, (f / name for f in folders for name in CLASS_FILES)), None)
         names, colours = read_classes(path) if path else ([], [])
         names += map(str, range(len(names), self.num_classes or 0))
         if len(set(names)) < len(names) or len(set(colours)) < len(colours):
@@ -97,9 +107,9 @@ class ImageMasks(PatchDataset):
         return names, dict(zip(colours, ids, strict=True))
 
     def _load(
-        self, ids: MaskIds, colours: dict[Colour, int], file: Path, mask_file: Path
+        self, ids: MaskIds, read: Callable[[Path], Mask], file: Path, mask_file: Path
     ) -> Example:
-        data, mask = self.decoder.content(file), read_mask(mask_file, self.decoder, colours)
+        data, mask = self.decoder.content(file), read(mask_file)
         image = self.decoder.decode(data)
         # A mask with no turn of its own follows its image's, unless it fits only as it is.
         turn = (

@@ -1,11 +1,12 @@
 """Inputs and targets in two parallel folders. A target may be a whole multiple of its input."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import PositiveInt
 
-from pipelines.core.errors import DataError
+from pipelines.core.errors import DataError, UserError
 from pipelines.core.fields import FieldSpec, Kind
 from pipelines.core.schema import Size
 from pipelines.datasets.base import Fields
@@ -47,7 +48,10 @@ class ImagePairs(PatchDataset):
 
     def _at_scale(self, folder: Path) -> Path:
         """DIV2K keeps its inputs in X2, X3 and X4."""
-        return next((f for f in subfolders(folder) if f.name.lower() == f"x{self.scale}"), folder)
+        inner = {f.name.lower(): f for f in subfolders(folder) if re.fullmatch(r"[xX]\d", f.name)}
+        if inner and f"x{self.scale}" not in inner:
+            raise UserError(f"{folder} has {', '.join(inner)}. Choose one with dataset.scale.")
+        return inner.get(f"x{self.scale}", folder)
 
     def _load(self, input_file: Path, target_file: Path) -> Example:
         small, large = (

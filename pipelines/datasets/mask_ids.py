@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.core.errors import DataError, UserError, caught, warn
-from pipelines.formats.masks import Mask
+from pipelines.formats.mask_classes import VOID_NAMES
+from pipelines.formats.masks import WHITE, Mask
 from pipelines.system import cache_folder, parallel, storage
 
-WHITE = 255
-MOST_LEVELS_BESIDE_BLACK_AND_WHITE = 32
+FEW_LEVELS = 32
 THRESHOLD_MEND = "If it is black and white, set dataset.mask_threshold=128."
 
 
@@ -35,7 +35,7 @@ class MaskIds:
             )
         if stray:
             cause = f"it has the id {_some(stray)}, and the classes are 0 to {len(self.names) - 1}."
-            mend = f"Add to classes.txt or, if that is void, set dataset.ignore_index={stray[0]}."
+            mend = "Name each id in classes.txt, as `ID NAME`, or ignore one: dataset.ignore_index."
             raise DataError(
                 f"{cause} {THRESHOLD_MEND if is_binary else mend}", kind="unknown id", where=path
             )
@@ -43,23 +43,34 @@ class MaskIds:
 
 
 def mask_ids(pixels: np.ndarray, names: Sequence[str], ignore_index: int, root: Path) -> MaskIds:
-    """From the count of pixels at each level, and the names that the data gives, if any."""
-    ids = [level for level in np.flatnonzero(pixels).tolist() if level != ignore_index]
-    is_black_and_white = not pixels[1:WHITE].any() and (pixels[WHITE] or not pixels.any())
-    if is_black_and_white and len(names) <= 2:
-        return MaskIds(two_classes(names), ignore_index, WHITE)
-    if not names:
-        is_mostly = pixels[WHITE] and pixels[[0, WHITE]].sum() > 0.8 * pixels.sum()
-        if is_mostly and len(ids) > MOST_LEVELS_BESIDE_BLACK_AND_WHITE:
-            raise UserError(f"The masks in {root} have {len(ids)} grey levels. {THRESHOLD_MEND}")
-        if pixels[ignore_index] and max(ids) >= 4 * len(ids):
-            cause = f"the masks have the levels {_some(ids)}, and {ignore_index} is ignored."
-            warn(
-                f"{cause} If that is a class too, change dataset.ignore_index.",
-                kind="ignored id",
-                where=root,
-            )
-    return MaskIds(names or list(map(str, range(max(ids, default=0) + 1))), ignore_index, None)
+    """From `pixels_by_level`, and the names that the data gives, if any."""
+    levels = pixels.sum(axis=0)
+    ids = [level for level in np.flatnonzero(levels).tolist() if level != ignore_index]
+    real = [name for name in names if name.lower() not in VOID_NAMES]
+    if not levels[1:WHITE].any() and (levels[WHITE] or not levels.any()) and len(real) <= 2:
+        return MaskIds(two_classes(real), ignore_index, WHITE)
+    black_and_white, others = pixels
+    if black_and_white[WHITE] and not others[WHITE] and not levels[2:WHITE].any():
+        cause = f"Some masks in {root} have only 0 and 255, which is ignored, and no other has 255."
+        mend = "If that is the class 1, set dataset.mask_threshold=1."
+        if levels[WHITE] > levels[1]:
+            raise UserError(f"{cause} {mend}")
+        warn(f"{cause} {mend}", kind="ignored id", where=root)
+    if len(names) > WHITE == ignore_index:
+        raise UserError(f"The id 255 is {names[WHITE]}. Set dataset.ignore_index to an unused id.")
+    highest = max(ids, default=0)
+    are_shades = levels[[0, WHITE]].sum() > 0.8 * levels.sum() or highest >= 4 * len(ids)
+    if not names and levels[WHITE] and highest >= FEW_LEVELS and are_shades:
+        cause = f"The masks in {root} have the levels {_some(np.flatnonzero(levels).tolist())}."
+        raise UserError(f"{cause} Name them in classes.txt, as `ID NAME`. {THRESHOLD_MEND}")
+    return MaskIds(names or list(map(str, range(highest + 1))), ignore_index, None)
+
+
+def thresholded(pixels: np.ndarray, names: Sequence[str], ignored: int, threshold: int) -> MaskIds:
+    if pixels[:, 1:].any() and not pixels[:, threshold:].any():
+        raise UserError(f"No mask reaches dataset.mask_threshold={threshold}. Lower it.")
+    real = [name for name in names if name.lower() not in VOID_NAMES]
+    return MaskIds(two_classes(real), ignored, threshold, is_asked_for=True)
 
 
 def two_classes(names: Sequence[str]) -> list[str]:
@@ -69,18 +80,19 @@ def two_classes(names: Sequence[str]) -> list[str]:
 def pixels_by_level(
     paths: Sequence[Path], read: Callable[[Path], Mask], settings: object
 ) -> np.ndarray:
-    """Over all masks that load and are no JPEG, counted once and cached."""
+    """A row for the masks of only 0 and 255, and one for the others. JPEGs are not counted."""
 
     def counts(path: Path) -> np.ndarray:
         mask = read(path)
-        return np.bincount(mask.ids.ravel(), minlength=256) * (not mask.is_lossy)
+        found = np.bincount(mask.ids.ravel(), minlength=256) * (not mask.is_lossy)
+        return np.outer([0, 1] if found[1:WHITE].any() else [1, 0], found)
 
     def scan(folder: Path) -> None:
         found = parallel.each(partial(caught, counts), paths, "Reading masks")
         sound = (each for each in found if not isinstance(each, DataError))
-        np.save(folder / "levels.npy", sum(sound, np.zeros(256, int)))
+        np.save(folder / "levels.npy", sum(sound, np.zeros((2, 256), int)))
 
-    key = storage.digest(["masks", settings, *map(storage.stamp, paths)])
+    key = storage.digest(["mask levels", settings, *map(storage.stamp, paths)])
     return np.load(cache_folder.cached("indexes", key, scan) / "levels.npy")
 
 

@@ -15,6 +15,7 @@ from pipelines.formats.folders import find_images, has_images, subfolders
 
 Pair = tuple[Path, Path]
 SUFFIX_START = re.compile(r"[_ .-]|x\d$")
+TRAIN_WORD = re.compile("train(ing)?", re.I)
 SPLIT_WORDS = {"val": ("val", "valid", "validation"), "test": ("test", "testing")}
 
 
@@ -32,8 +33,14 @@ class Side:
         inner = [each for top in tops if split_in(top.name) for each in subfolders(top)]
         for level in (tops, inner):
             if found := [f for f in level if self.usual.search(f.name) and has_images(f)]:
-                return [Path(each.name) for each in found]
+                return [Path(each.name, self._inner(each)) for each in found]
         return []
+
+    def _inner(self, folder: Path) -> str:
+        """Such as annotations/trimaps."""
+        inner = list(filter(has_images, subfolders(folder)))
+        is_only = len(inner) == 1 and len(find_images(inner[0])) == len(find_images(folder))
+        return inner[0].name if is_only and self.usual.search(inner[0].name) else ""
 
     def folders(self, root: Path, name: Path) -> dict[str, Path]:
         """By split: NAME/train, train/NAME, or a NAME that holds the word train."""
@@ -41,9 +48,13 @@ class Side:
         if not folder.is_dir():
             found = {split_in(f.name): f / name for f in subfolders(root) if (f / name).is_dir()}
         elif "train" not in (found := {split_in(f.name): f for f in subfolders(folder)}):
-            found = {"train": folder}
-            for split, words in SPLIT_WORDS.items():
-                for twin in (root / re.sub("train(ing)?", word, str(name)) for word in words):
+            found |= {split_in(f.name): f / name for f in subfolders(root) if (f / name).is_dir()}
+            found = {k: v for k, v in found.items() if v.parent != folder} | {"train": folder}
+            for twin in subfolders(folder.parent):
+                if TRAIN_WORD.search(folder.name) and _unsplit(twin.name) == _unsplit(folder.name):
+                    found[split_in(twin.name)] = twin
+            for split, words in SPLIT_WORDS.items():  # the word may be in a folder further up
+                for twin in (root / TRAIN_WORD.sub(word, str(name)) for word in words):
                     if twin.is_dir() and twin != folder:
                         found[split] = twin
         if "train" not in found:
@@ -56,13 +67,15 @@ def parallel_folders(root: Path, first: Side, second: Side) -> dict[str, Pair]:
     firsts = [first.given] if first.given else first.candidates(root)
     if not first.given:
         firsts = [name for name in firsts if name not in seconds]
-        if not firsts and (root / "train").is_dir() and Path("train_labels") in seconds:
+        if not firsts and (root / "train").is_dir() and any(split_in(str(s)) for s in seconds):
             firsts = [Path("train")]
     for side, names in ((first, firsts), (second, seconds)):
         if len(names) != 1:
             there = ", ".join(map(str, names or [each.name for each in subfolders(root)][:20]))
             raise UserError(f"{root} has the folders {there or '(none)'}. Set dataset.{side.key}.")
     ours, theirs = first.folders(root, firsts[0]), second.folders(root, seconds[0])
+    if ours["train"].samefile(theirs["train"]):
+        raise UserError(f"dataset.{first.key} and {second.key} are one folder. Move them apart.")
     for split in ours.keys() ^ theirs.keys():
         warn(
             f"not used: {split} has only this folder.",
@@ -112,6 +125,10 @@ def pair_source(root: Path, pairs: Sequence[Pair], load: Callable[[Path, Path], 
         where=lambda number: str(pairs[number][0]),
         columns={"path": text_column(names)},
     )
+
+
+def _unsplit(name: str) -> str:
+    return re.sub("train(ing)?|val(idation|id)?|test(ing)?", "", name.lower())
 
 
 def _usual_suffixes(files: Sequence[tuple[str, Path]]) -> list[str]:

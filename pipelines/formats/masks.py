@@ -1,24 +1,17 @@
-"""Mask files as ids, and the files that name those."""
+"""Mask files as ids."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from pipelines.core.errors import DataError
 from pipelines.formats.images import Decoder, pillow_errors_explained
-from pipelines.formats.text import read_lines
 
 Colour = tuple[int, int, int]
-NUMBER = r"[\s,;:]+(\d{1,3})"
-NAME_THEN_COLOUR = re.compile(rf"(.*?\D.*?){NUMBER * 3}[\s,;:]*")
-COLOUR_THEN_NAME = re.compile(rf"{NUMBER * 3}[\s,;:]+(.+)")
-ID_THEN_NAME = re.compile(r"(\d+)[\s,;:]+(.+)")
-HEADER = re.compile(
-    r"#.*|(class[ _]?)?(name|label|id)s?([\s,;:]+(name|r|g|b|red|green|blue))+", re.I
-)
+WHITE = 255
 
 
 class Mask(NamedTuple):
@@ -27,36 +20,56 @@ class Mask(NamedTuple):
     is_lossy: bool
 
 
-def read_mask(path: Path, decoder: Decoder, colours: Mapping[Colour, int]) -> Mask:
+def read_mask(
+    path: Path, decoder: Decoder, colours: Mapping[Colour, int], as_brightness: bool = False
+) -> Mask:
     """A palette's indices, grey levels, or colours looked up in the table."""
     data = decoder.content(path)
     try:
         with pillow_errors_explained(data):
             image = decoder.opened(data)
-            is_plain = image.mode in ("1", "L", "P") or image.mode.startswith("I")
-            values = np.asarray(image if is_plain else image.convert("RGB"))
+            ids = _ids(image, colours, as_brightness)
             orientation = decoder.orientation(data, image)
-        ids = values.astype(np.int32) if is_plain else _from_colours(values, colours)
-        if not 0 <= ids.min() <= ids.max() <= 255:
+        if not 0 <= ids.min() <= ids.max() <= WHITE:
             raise DataError(f"its ids reach {ids.max()}, and 255 is the most.", kind="unknown id")
     except DataError as fault:
         raise fault.at(path) from fault.__cause__
     return Mask(ids.astype(np.uint8)[..., None], orientation, image.format in ("JPEG", "MPO"))
 
 
-def read_classes(path: Path) -> tuple[list[str], list[Colour]]:
-    """A name a line, in the order of the ids. Each may have its id, or its red, green and blue."""
-    lines = [line for _, line in read_lines(path) if not HEADER.fullmatch(line)]
-    if all(named := [NAME_THEN_COLOUR.fullmatch(line) for line in lines]):
-        rows = [match.groups() for match in named if match]
-    elif all(named := [COLOUR_THEN_NAME.fullmatch(f" {line}") for line in lines]):
-        rows = [(match[4], *match.groups()[:3]) for match in named if match]
-    elif all(named := [ID_THEN_NAME.fullmatch(line) for line in lines]):
-        by_id = {int(match[1]): match[2] for match in named if match and int(match[1]) < 255}
-        return [by_id.get(at, str(at)) for at in range(max(by_id, default=0) + 1)], []
-    else:
-        return lines, []
-    return [row[0].strip('" ') for row in rows], [(int(r), int(g), int(b)) for _, r, g, b in rows]
+def _ids(image: Image.Image, colours: Mapping[Colour, int], as_brightness: bool) -> np.ndarray:
+    if image.mode == "F" or image.mode.startswith("I"):
+        values = np.asarray(image)
+        if (values % 1).any():
+            raise DataError("it has fractions, and ids are whole numbers.", kind="unknown id")
+        is_deep = values.max() > WHITE and (as_brightness or np.isin(values, (0, 65535)).all())
+        return values // 256 if is_deep else values
+    if image.mode in ("1", "L"):
+        return np.asarray(image.convert("L"))
+    # Saving a GIF renumbers its palette, so only its colours mean anything.
+    if image.mode == "P" and image.format != "GIF" and not as_brightness:
+        return _from_palette(image, colours)
+    rgba = np.asarray(image.convert("RGBA"))
+    rgb, alpha = rgba[..., :3], rgba[..., 3]
+    is_cut_out = alpha.min() < WHITE and (rgb == rgb[0, 0]).all()
+    if is_cut_out and not colours:
+        return alpha
+    return np.asarray(image.convert("L")) if as_brightness else _from_colours(rgb, colours)
+
+
+def _from_palette(image: Image.Image, colours: Mapping[Colour, int]) -> np.ndarray:
+    """The indices. A colour table only says which are void, and must not contradict them."""
+    indices, ids = np.asarray(image), np.arange(256, dtype=np.uint8)
+    if not colours:
+        return indices
+    table, palette = list(colours), (image.getpalette() or []) + [0] * 768
+    for at in np.flatnonzero(np.bincount(indices.ravel())).tolist():
+        colour = (palette[3 * at], palette[3 * at + 1], palette[3 * at + 2])
+        if colour in colours and table.index(colour) != at != colours[colour]:
+            cause = f"its index {at} is {colour}, which the table has as {table.index(colour)}."
+            raise DataError(f"{cause} Reorder that, or save masks as RGB.", kind="unknown id")
+    ids[: len(table)] = list(colours.values())
+    return ids[indices]
 
 
 def _from_colours(pixels: np.ndarray, colours: Mapping[Colour, int]) -> np.ndarray:

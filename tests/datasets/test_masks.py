@@ -44,6 +44,8 @@ def validated(root, *overrides):
         (Image.fromarray(IDS % 2 * 255), IDS % 2),
         (Image.fromarray(IDS % 2 * 255).convert("RGBA"), IDS % 2),
         (Image.fromarray(IDS % 2 > 0), IDS % 2),
+        (Image.fromarray(np.dstack([0 * IDS + 255] * 3 + [IDS % 2 * 255])), IDS % 2),
+        (Image.fromarray(np.uint16(IDS % 2) * 65535), IDS % 2),
         (Image.fromarray(np.uint8([0, 1, 255])[IDS]), np.uint8([0, 1, 255])[IDS]),
     ],
 )
@@ -80,6 +82,8 @@ def test_colours_go_through_their_table(tmp_path, name, header, line):
         ("{}/a.png", "{}/a_mask.png"),
         ("{}/a.png", "{}_labels/a_L.png"),
         ("{}_images/a.png", "{}_masks/a.png"),
+        ("{}/a.png", "{}_masks/a_mask.png"),
+        ("{}/images/a.png", "{}/annotations/trimaps/a.png"),
         ("data/{}/img/city/a_left.png", "data/{}/gt/city/a_ids.png"),
     ],
 )
@@ -150,3 +154,69 @@ def test_a_threshold_reads_black_and_white_jpegs(tmp_path):
     batch, classes = validated(tmp_path, "dataset.mask_threshold=128")
     np.testing.assert_array_equal(batch["mask"][0, ..., 0], half)
     assert classes == ("background", "foreground")
+
+
+def test_a_gifs_levels_count_and_not_its_indices(tmp_path):
+    write(tmp_path, Image.fromarray(IDS), name="{}/masks/a.gif")
+    making.save(tmp_path / "val/masks/a.gif", IDS // 2 * 2)
+    np.testing.assert_array_equal(validated(tmp_path)[0]["mask"][0, ..., 0], IDS // 2 * 2)
+
+
+def test_a_threshold_is_on_brightness_and_must_be_reached(tmp_path):
+    write(tmp_path, with_palette(IDS))
+    batch, _ = validated(tmp_path, "dataset.mask_threshold=60")
+    np.testing.assert_array_equal(batch["mask"][0, ..., 0], IDS == 2)
+    with pytest.raises(UserError, match="No mask reaches"):
+        validated(tmp_path, "dataset.mask_threshold=128")
+
+
+def test_black_and_white_is_never_taken_for_void_or_for_many_classes(tmp_path):
+    write(tmp_path, Image.fromarray(np.uint8(IDS > 0) * 255))
+    making.save(tmp_path / "val/masks/a.png", IDS % 2)
+    with pytest.raises(UserError, match="mask_threshold=1"):
+        validated(tmp_path)
+    batch, _ = validated(tmp_path, "dataset.mask_threshold=1")
+    np.testing.assert_array_equal(batch["mask"][0, ..., 0], IDS % 2)
+    making.save(tmp_path / "val/masks/a.png", np.uint8([0, 254, 255])[IDS])
+    with pytest.raises(UserError, match="levels 0, 254, 255"):
+        validated(tmp_path)
+
+
+def test_a_table_marks_a_palettes_void_and_may_not_contradict_it(tmp_path):
+    write(tmp_path, with_palette(IDS))
+    (tmp_path / "classes.txt").write_text("void 9 9 9\na 128 0 0\nb 0 128 64")
+    batch, _ = validated(tmp_path)
+    np.testing.assert_array_equal(batch["mask"][0, ..., 0], np.uint8([255, 1, 2])[IDS])
+    (tmp_path / "classes.txt").write_text("a 128 0 0\nc 9 9 9\nb 0 128 64")
+    with pytest.raises(UserError, match="which the table has as 1"):
+        validated(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "bg\ncat\nsea lion",
+        "class\nbg\ncat\nsea lion",
+        "__ignore__\nbg\ncat\nsea lion",
+        "class_id,class_name\n0,bg\n1,cat\n2,sea lion",
+        "Pixel Value, Class\n2, sea lion\n0, bg\n1, cat\n255, void",
+        'cat,1\n"sea lion",2\nbg,0',
+        "0 bg 0 0 0\n2 sea lion 0 255 0\n1 cat 255 0 0",
+    ],
+)
+def test_each_way_to_name_the_ids(tmp_path, text):
+    (write(tmp_path, Image.fromarray(IDS)) / "classes.txt").write_text(text)
+    assert validated(tmp_path)[1] == ("bg", "cat", "sea lion")
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ("Train_Images", "Train_Masks", "Val_Images", "Val_Masks"),
+        ("images", "masks", "val/images", "val/masks"),
+    ],
+)
+def test_the_users_validation_part_is_found(tmp_path, folders):
+    for folder in folders:
+        making.save(tmp_path / folder / "a.png", IDS)
+    assert validated(tmp_path)[0]["path"].tolist() == [f"{folders[2]}/a.png".encode()]
