@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -29,15 +30,16 @@ class Finder:
         self._stems = cache(_by_stem)
 
     def readings(self, folder: Path, cell: str) -> Sequence[str]:
-        """Relative to the folder. The cell itself where no file is known to match it."""
+        """Relative to the folder. The file need not exist."""
         cell = cell.replace("\\", "/").removeprefix(self.prefix).removeprefix("./")
         if cell.lower().endswith(EXTENSIONS):
             if cell.isascii():
                 return (cell,)
             return (as_on_disk(os.path.join(folder, cell)).removeprefix(f"{folder}/"),)
         inner, slash, stem = cell.rpartition("/")
-        names = self._stems(folder, inner).get(unicodedata.normalize("NFC", stem))
-        return [inner + slash + name for name in names.split("/")] if names else (cell,)
+        ending, others = self._stems(folder, inner)
+        names = others.get(unicodedata.normalize("NFC", stem))
+        return [inner + slash + name for name in names] if names else (cell + ending,)
 
     def share_found(self, folder: Path, cells: Sequence[str]) -> float:
         files = (as_on_disk(os.path.join(folder, self.readings(folder, c)[0])) for c in cells if c)
@@ -110,12 +112,19 @@ def image_folder(cells: list[str], split: str, folders: list[Path], finder: Find
     raise UserError(f"The {split} images, such as {cells[0]}, are {told}. Set dataset.image_root.")
 
 
-def _by_stem(folder: Path, inner: str) -> dict[str, str]:
-    """Namesakes are joined by a slash, which takes less memory than a list for each."""
+def _by_stem(folder: Path, inner: str) -> tuple[str, dict[str, list[str]]]:
+    """The images' usual ending, and the names that it does not explain. Most need no memory."""
     place = as_on_disk(os.path.join(folder, inner))
-    stems: dict[str, str] = {}
-    for name in os.listdir(place) if os.path.isdir(place) else ():
-        if name.lower().endswith(EXTENSIONS):
-            stem = unicodedata.normalize("NFC", name.rpartition(".")[0])
-            stems[stem] = f"{stems[stem]}/{name}" if stem in stems else name
-    return stems
+    names = os.listdir(place) if os.path.isdir(place) else []
+    images = [name for name in names if name.lower().endswith(EXTENSIONS)]
+    endings = Counter(name[name.rfind(".") :] for name in images)
+    usual, listed = max(endings, key=endings.__getitem__, default=""), set(images)
+    others: dict[str, list[str]] = defaultdict(list)
+    for name in images:
+        if not (name.endswith(usual) and name.isascii()):
+            others[unicodedata.normalize("NFC", name.rpartition(".")[0])].append(name)
+    for stem, own in others.items():
+        if stem.isascii() and stem + usual in listed:
+            own.append(stem + usual)
+    bare = {name: [name] for name in names if name not in listed and name + usual not in listed}
+    return usual, bare | {stem: sorted(own) for stem, own in others.items()}

@@ -90,7 +90,9 @@ class TableReader:
             by,
         )
         sources = {split: self.source(split, chosen) for split, chosen in splits.items()}
-        return self._labelled(sources, splits) if self.label_columns else sources
+        sources = self._labelled(sources, splits) if self.label_columns else sources
+        self.rows.free_cells()
+        return sources
 
     def source(self, split: str, chosen: np.ndarray) -> Source:
         rows = self.rows

@@ -57,6 +57,12 @@ class Rows:
             raise UserError(f"dataset.{key}: there is no column {given}.{hint} {self.listing}")
         return given if given in self.names else str(spelled)
 
+    def free_cells(self) -> None:
+        """A row can still be named in a message."""
+        for table in self.tables:
+            table.columns.clear()
+        pa.default_memory_pool().release_unused()
+
     def where(self, number: int) -> str:
         file, row = self.files.locate(int(number))
         return f"{self.tables[file].path}, row {self.tables[file].rows[row]}"
