@@ -3,11 +3,9 @@
 defaults:
   - _self_
   - override /dataset: degraded
+  - override /aug: turn
   - override /model: restorer
 dataset: {noise: 25, size: 48}
-aug:
-  recipe:
-    turn: {_target_: pipelines.transforms.QuarterTurn}
 optimizer: {learning_rate: 0.002, betas: [0.9, 0.99]}
 schedule: {warmup: 0.05}
 trainer: {max_steps: 1500, evaluate_every: 750, log_every: 200}

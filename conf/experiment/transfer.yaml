@@ -3,11 +3,9 @@
 defaults:
   - _self_
   - override /dataset: image_folder
+  - override /aug: large_crop
   - override /model: pretrained
 model: {name: "hf://timm/resnet50.a1_in1k"}
-aug:
-  recipe:
-    crop: {area: [0.6, 1.0]} # few epochs learn more from crops that look like validation's
 task: {frozen_share: 0.81, freeze_batch_norm: true, backbone_rate: 0.02} # only the last stage learns
 optimizer: {learning_rate: 0.005}
 batch_size: 16

@@ -3,10 +3,8 @@
 defaults:
   - _self_
   - override /dataset: degraded
+  - override /aug: turn
 dataset: {scale: 2, size: 24}
-aug:
-  recipe:
-    turn: {_target_: pipelines.transforms.QuarterTurn}
 task: {luma: true, shave: 2}
 optimizer: {learning_rate: 0.004, betas: [0.9, 0.99]}
 schedule: {warmup: 0.05}

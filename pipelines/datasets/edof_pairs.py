@@ -74,8 +74,8 @@ class EdofPairs(ListedDataset):
 
     def _centred(self, pair: list[np.ndarray], paths: list[str]) -> list[np.ndarray]:
         sizes = np.array([image.shape[:2] for image in pair])
-        scale = whole_multiple(*sizes) if self.reading_rules > 1 else None
-        if self.unequal_pairs == "error" or scale:
+        if self.unequal_pairs == "error":
+            scale = whole_multiple(*sizes)
             both = " and ".join(f"{p} is {w}x{h}" for p, (h, w) in zip(paths, sizes, strict=True))
             mend = "To centre each on its own, set dataset.unequal_pairs=centre."
             mend = (

@@ -168,7 +168,7 @@ def test_values_and_the_choice_is_logged(numbered, caplog):
         ("id,label", ["1", "2.5", "1", "1"], [], "row 3: .*task=regress"),
         ("id,age", ["1", "2", '"1,234"', "4"], ["task=regress"], "row 4: age is '1,234'"),
         ("id,a,b", ["1,0", "-1,1", "0,1", "0,1"], ["task=multilabel"], "row 3: a is '-1'"),
-        ("id,label", ["a", "b"] * 3, [], r"row 6: .*train_images/4: No such file"),
+        ("id,label", ["a", "b"] * 3, [], r"row 6: .*train_images/4.jpg: No such file"),
         (
             "id,label,part",
             ["a,train", "b,x"] * 2,

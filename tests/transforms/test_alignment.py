@@ -111,7 +111,7 @@ def blocks(count, side):
     return (making.noise(count, count) % 3).repeat(side, 0).repeat(side, 1)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", [*PRESETS, "turn"])
 def test_a_mask_keeps_its_ids_and_stays_under_its_image(tmp_path, preset):
     """Colour changes keep equal pixels equal, so each id has its own commonest colour."""
     ids = np.uint8([0, 2, 5])[blocks(5, 6)]
@@ -133,7 +133,7 @@ def test_a_mask_keeps_its_ids_and_stays_under_its_image(tmp_path, preset):
 
 
 @pytest.mark.parametrize("scale", [2, 3])
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", [*PRESETS, "turn"])
 def test_a_larger_target_stays_aligned(tmp_path, preset, scale):
     """Each input pixel is a square of the target, so a slip of one target pixel shows."""
     small = making.noise(21, 26, 3)

@@ -19,6 +19,7 @@ USUAL_NAME = re.compile(
     r"(image|img|file|photo|picture|f|)[ _-]?(path|name|id|file|filename|)s?", re.I
 )
 CELLS_TRIED = 20
+CELLS_AT_ONCE = 50_000
 MOST_FOLDERS_TRIED = 50
 
 
@@ -51,8 +52,10 @@ class Finder:
         """As image_folder would name them: relative to the root, where they lie in it."""
         base = f"{folder}/".removeprefix(f"{root}/")
         found = np.empty(len(chosen), object)
-        cells = rows.column(column).take(chosen)
-        for at, cell in enumerate(cell for chunk in cells.chunks for cell in chunk.to_pylist()):
+        rows.free_scratch()
+        cells = rows.column(column).combine_chunks()
+        parts = np.split(chosen, range(CELLS_AT_ONCE, len(chosen), CELLS_AT_ONCE))
+        for at, cell in enumerate(cell for part in parts for cell in cells.take(part).to_pylist()):
             readings = self.readings(folder, cell)
             if len(readings) > 1 or not cell:
                 cause = (

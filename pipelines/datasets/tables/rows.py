@@ -61,6 +61,10 @@ class Rows:
         """A row can still be named in a message."""
         for table in self.tables:
             table.columns.clear()
+        self.free_scratch()
+
+    def free_scratch(self) -> None:
+        """Arrow keeps freed memory for itself, where Python's strings cannot use it."""
         pa.default_memory_pool().release_unused()
 
     def where(self, number: int) -> str:
