@@ -94,7 +94,8 @@ def test_predict_agrees_with_validation_for_a_folder_a_list_and_a_file(runs, tmp
         for ours in found:
             theirs = next(row for row in expected if row["path"].endswith(ours["path"]))
             ranked = {ours[f"class_{k}"]: float(ours[f"probability_{k}"]) for k in (1, 2)}
-            assert len(ranked) == 2 and ranked[ours["class_1"]] - ranked[theirs["predicted"]] < 0.01
+            assert len(ranked) == 2
+            assert ranked[ours["class_1"]] - ranked[theirs["predicted"]] < 0.01
             assert ranked[theirs["predicted"]] == pytest.approx(
                 float(theirs["probability"]),
                 abs=0.01,  # validation decodes at a reduced scale
