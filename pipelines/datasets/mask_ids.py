@@ -46,7 +46,7 @@ def mask_ids(pixels: np.ndarray, names: Sequence[str], ignore_index: int, root: 
     """From `pixels_by_level`, and the names that the data gives, if any."""
     levels = pixels.sum(axis=0)
     ids = [level for level in np.flatnonzero(levels).tolist() if level != ignore_index]
-    real = [name for name in names if name.lower() not in VOID_NAMES]
+    real = _without_void(names)
     if not levels[1:WHITE].any() and (levels[WHITE] or not levels.any()) and len(real) <= 2:
         return MaskIds(two_classes(real), ignore_index, WHITE)
     black_and_white, others = pixels
@@ -69,8 +69,11 @@ def mask_ids(pixels: np.ndarray, names: Sequence[str], ignore_index: int, root: 
 def thresholded(pixels: np.ndarray, names: Sequence[str], ignored: int, threshold: int) -> MaskIds:
     if pixels[:, 1:].any() and not pixels[:, threshold:].any():
         raise UserError(f"No mask reaches dataset.mask_threshold={threshold}. Lower it.")
-    real = [name for name in names if name.lower() not in VOID_NAMES]
-    return MaskIds(two_classes(real), ignored, threshold, is_asked_for=True)
+    return MaskIds(two_classes(_without_void(names)), ignored, threshold, is_asked_for=True)
+
+
+def _without_void(names: Sequence[str]) -> list[str]:
+    return [name for name in names if name.lower() not in VOID_NAMES]
 
 
 def two_classes(names: Sequence[str]) -> list[str]:

@@ -46,9 +46,9 @@ class Side:
         """By split: NAME/train, train/NAME, or a NAME that holds the word train."""
         folder = root / name.expanduser()
         if not folder.is_dir():
-            found = {split_in(f.name): f / name for f in subfolders(root) if (f / name).is_dir()}
+            found = _in_splits(root, name)
         elif "train" not in (found := {split_in(f.name): f for f in subfolders(folder)}):
-            found |= {split_in(f.name): f / name for f in subfolders(root) if (f / name).is_dir()}
+            found |= _in_splits(root, name)
             found = {k: v for k, v in found.items() if v.parent != folder} | {"train": folder}
             for twin in subfolders(folder.parent):
                 if TRAIN_WORD.search(folder.name) and _unsplit(twin.name) == _unsplit(folder.name):
@@ -125,6 +125,10 @@ def pair_source(root: Path, pairs: Sequence[Pair], load: Callable[[Path, Path], 
         where=lambda number: str(pairs[number][0]),
         columns={"path": text_column(names)},
     )
+
+
+def _in_splits(root: Path, name: Path) -> dict[str | None, Path]:
+    return {split_in(f.name): f / name for f in subfolders(root) if (f / name).is_dir()}
 
 
 def _unsplit(name: str) -> str:
