@@ -9,6 +9,6 @@ task:
   direction: ${direction_of:${task.objective}} # or maximize, minimize
   decoder_width: 16 # features at half the image's size; coarser levels have more
   coarsest_stride: 32 # the backbone's deeper stages are left out
-  zoom: 1 # enlarge the images 2 or 4 times for the backbone, which helps with thin things
+  zoom: 1 # enlarge the images 2 or 4 times for the backbone
   dice: 1.0 # weight of the Dice loss, beside the cross-entropy's 1
   class_weights: null # balanced, a list, or weights by name such as {car: 2}
