@@ -8,3 +8,4 @@ task:
   objective: val/map # picks the best checkpoint, stops early and ranks a sweep
   direction: ${direction_of:${task.objective}} # or maximize, minimize
   label_field: tags # what dataset=image_table makes of its label columns
+  tta: false # average over views when not training: flip, or true for flips and small shifts

@@ -115,7 +115,7 @@ class Pipeline:
         def make(first: tf.Tensor) -> Batch:
             always_full = end == ENDLESS
             taken = tf.constant(share, tf.int64) if always_full else tf.minimum(end - first, share)
-            draw = Draw(self.seed, first, taken)
+            draw = Draw(self.seed, first, taken, epoch_size=count)
             batch = self._read(
                 reader, sampler, chain.crop, draw, share if always_full else None, boxes
             )

@@ -61,7 +61,7 @@ def start(numerics: Numerics | None = None, cpu_devices: int = 1) -> Numerics:
     # Devices and threads are fixed once TensorFlow has run anything.
     with suppress(RuntimeError):
         for gpu in tf.config.list_physical_devices("GPU"):
-            tf.runs.experimental.set_memory_growth(gpu, True)
+            tf.config.experimental.set_memory_growth(gpu, True)
         tf.config.threading.set_intra_op_parallelism_threads(numerics.threads)
         if cpu_devices > 1:
             parts = [tf.config.LogicalDeviceConfiguration()] * cpu_devices

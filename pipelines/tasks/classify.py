@@ -20,6 +20,7 @@ from pipelines.pictures.grid import BAD, GOOD, Tile
 from pipelines.tasks.base import PredictFn, Table, example_key
 from pipelines.tasks.class_weights import Weights, weights_of
 from pipelines.tasks.headed import HeadedTask
+from pipelines.tasks.tta import Views, logits_over_views
 from pipelines.transforms import Draw
 
 MOST_CLASS_METRICS = 100
@@ -33,6 +34,7 @@ class Classify(HeadedTask):
 
     label_smoothing: Fraction = 0.0
     class_weights: Weights | None = None
+    tta: Views = False
 
     def __post_init__(self) -> None:
         self.names = [class_name(np.array(i), self.schema) for i in range(self.schema.class_slots)]
@@ -67,7 +69,7 @@ class Classify(HeadedTask):
         }
 
     def predict(self, batch: Batch) -> Batch:
-        return {"logits": self.network(batch["image"], training=False)}
+        return {"logits": logits_over_views(self.network, batch["image"], self.tta, self.schema)}
 
     def baselines(self) -> dict[str, PredictFn]:
         counts = np.pad(self.schema.class_counts, (0, self.schema.spare_classes))

@@ -18,6 +18,7 @@ from pipelines.pictures.grid import BAD, GOOD, Tile
 from pipelines.tasks.base import PredictFn, Table, example_key
 from pipelines.tasks.headed import HeadedTask
 from pipelines.tasks.predictions import PredictOptions
+from pipelines.tasks.tta import Views, logits_over_views
 from pipelines.transforms import Draw
 
 
@@ -28,6 +29,7 @@ class Multilabel(HeadedTask):
     picture_title = "predicted tags, and the true ones where they differ"
 
     label_field: Literal["tags"] = "tags"
+    tta: Views = False
 
     def head(self, features: KerasTensor) -> KerasTensor:
         self.names = self.schema.entries_of("tags")
@@ -46,7 +48,7 @@ class Multilabel(HeadedTask):
         return {"loss": tf.reduce_mean(self.score(batch, {"logits": logits})["loss"])}
 
     def predict(self, batch: Batch) -> Batch:
-        return {"logits": self.network(batch["image"], training=False)}
+        return {"logits": logits_over_views(self.network, batch["image"], self.tta, self.schema)}
 
     def baselines(self) -> dict[str, PredictFn]:
         return {"": lambda batch: {"logits": tf.zeros_like(batch["tags"]) + self.prior}}

@@ -5,12 +5,13 @@ from pipelines.transforms.colour import Brightness, Clip, ColorDistort, Contrast
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.erasing import Erase
 from pipelines.transforms.framing import Frame, RandomCrop, RandomResizedCrop
-from pipelines.transforms.geometry import Affine, Flip, QuarterTurn, Shift
+from pipelines.transforms.geometry import Affine, AlternatingFlip, Flip, QuarterTurn, Shift
 from pipelines.transforms.mixing import Mix
 from pipelines.transforms.policies import RandAugment, TrivialAugment
 
 __all__ = [
     "Affine",
+    "AlternatingFlip",
     "Brightness",
     "Clip",
     "ColorDistort",

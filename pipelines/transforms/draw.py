@@ -18,16 +18,24 @@ class Draw:
     it draws does not depend on the batch size, or on which worker holds it.
     """
 
-    def __init__(self, seed: int, first: tf.Tensor, count: tf.Tensor, name: str = "") -> None:
+    def __init__(
+        self, seed: int, first: tf.Tensor, count: tf.Tensor, name: str = "", epoch_size: int = 1
+    ) -> None:
         self.seed = seed
         self.first = first
         self.count = count
         self.name = name
+        self.epoch_size = epoch_size
         self.calls = 0
 
     def fork(self, name: str) -> "Draw":
         """An independent stream, so that adding a transform leaves the others' draws alone."""
-        return Draw(self.seed, self.first, self.count, f"{self.name}/{name}")
+        return Draw(self.seed, self.first, self.count, f"{self.name}/{name}", self.epoch_size)
+
+    def epochs(self) -> tf.Tensor:
+        """The pass over the data that each example belongs to."""
+        places = tf.cast(self.first, tf.int64) + tf.range(tf.cast(self.count, tf.int64))
+        return places // self.epoch_size
 
     def uniform(self, low: float = 0.0, high: float = 1.0, shape: Sequence[int] = ()) -> tf.Tensor:
         return low + (high - low) * self._values(tf.raw_ops.StatelessRandomUniformV2, shape)

@@ -1,6 +1,6 @@
 """Flips, shifts and small affine changes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import tensorflow as tf
 from pydantic import NonNegativeFloat, NonNegativeInt
@@ -47,6 +47,21 @@ class Flip(Transform):
 
         changed = {name: image(batch[name], schema.fields[name].scale) for name in schema.images}
         return changed | {name: points(batch[name]) for name in schema.named(Kind.POINTS)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlternatingFlip(Flip):
+    """Each example is mirrored in every other epoch, so two epochs show both (Jordan, 2024)."""
+
+    probability: float = field(default=0.5, init=False)
+
+    def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:
+        return tf.cast((draw.epochs() + draw.seed) % 2, tf.int32)
+
+    def apply(self, batch: Batch, turn: tf.Tensor, schema: Schema) -> Batch:
+        # A multiplicative hash chooses the half that goes first.
+        half = tf.bitwise.right_shift(batch["index"] * 2654435761, 31) & 1
+        return super().apply(batch, tf.cast(half, tf.int32) != turn, schema)
 
 
 @dataclass(frozen=True, kw_only=True)
