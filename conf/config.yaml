@@ -19,6 +19,7 @@ defaults:
 seed: 0 # decides the order, every augmentation, the first weights and dropout
 batch_size: 64 # the global batch, over all devices and workers
 resume: null # a run folder to go on in, or auto: start, go on or do nothing, as the folder needs
+repeat: null # a run folder whose config a new run starts from, with your other overrides on top
 init_from: null # a run folder whose weights a new run starts from
 init_checkpoint: null # which of its checkpoints, best or last; null is the best if it has one
 
@@ -42,6 +43,7 @@ hydra:
         pipelines train dataset=cifar aug=strong dataset.root=~/data/cifar
         pipelines train -m aug=none,strong seed=0,1      a sweep
         pipelines train resume=RUN_FOLDER                go on with a run
+        pipelines train repeat=RUN_FOLDER aug=strong     a run again, with a change
         pipelines train dataset=fonts --cfg job          show the config, and stop
         pipelines train --config-dir conf dataset=mine   add your own configs
 

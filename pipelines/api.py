@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pipelines.config import saved
+from pipelines.config import repeating, saved
 from pipelines.config.composing import compose, compose_run
 from pipelines.config.grammar import key_of
 from pipelines.console import logs
@@ -46,11 +46,13 @@ def read_image(path: str | Path, *overrides: str) -> "tf.Tensor":
 def train(
     *overrides: str, folder: str | Path | None = None, config_dir: str | Path | None = None
 ) -> Run:
-    """Trains as the command would with these overrides, or goes on with resume=FOLDER."""
+    """Trains as the command would with these overrides, which may be resume= or repeat=FOLDER."""
     if saved.resumed_folder(overrides) is not None:
         place, config, origin = saved.resumed(overrides)
     else:
-        place, config, origin = compose_run(overrides, Path(config_dir) if config_dir else None)
+        place, config, origin = compose_run(
+            *repeating.expanded(overrides, Path(config_dir) if config_dir else None)
+        )
         if origin.choices.get("sweep"):
             raise UserError("A sweep runs from the command line: pipelines train sweep=NAME.")
         is_named = bool(folder) or "hydra.run.dir" in map(key_of, overrides)

@@ -1,5 +1,6 @@
 """Running the product as a user does, and reading what it leaves."""
 
+import csv
 import json
 import subprocess
 import sys
@@ -26,6 +27,19 @@ SMALL = {
     "anime_tags": ("model.width=4", "model.noise=8", "batch_size=8", "dataset.size=16"),
     "fonts": ("model.width=4", "batch_size=8", "dataset.scale_size=18", "dataset.crop_size=16"),
     "edof_pairs": ("model.width=4", "model.blocks=1", "batch_size=8", "dataset.size=24"),
+}
+EACH_TASK = {
+    "classify": TINY,
+    "multilabel": ("dataset=image_table", "task=multilabel", *SMALL["image_folder"]),
+    "regress": ("dataset=image_table", "task=regress", *SMALL["image_folder"]),
+    "segment": ("dataset=image_masks", "model.widths=[4,8]", "dataset.size=16"),
+    "restore": (
+        *("dataset=degraded", "dataset.scale=2", "dataset.noise=9", "dataset.size=16"),
+        *("model.width=4", "model.blocks=1"),
+    ),
+    "landmarks": ("dataset=landmarks", *SMALL["landmarks"]),
+    "glyph": ("dataset=fonts", *SMALL["fonts"]),
+    "gan": ("dataset=anime_tags", *SMALL["anime_tags"]),
 }
 
 
@@ -75,6 +89,11 @@ def assert_same(one, other):
 
 def results(folder):
     return json.loads((folder / "results.json").read_text())
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def history(folder):

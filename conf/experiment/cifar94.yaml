@@ -10,6 +10,5 @@ defaults:
 
 model: {widths: [64, 256, 256]}
 task: {label_smoothing: 0.2, tta: true}
-batch_size: 500
-optimizer: {learning_rate: 0.11}
-trainer: {epochs: 10, evaluate_every: 1000, checkpoint_every: 100}
+batch_size: 250
+trainer: {epochs: 10, evaluate_every: 2000, checkpoint_every: 200}

@@ -6,3 +6,5 @@ max_bad_share: 0.1 # with skip, stop all the same once this share of a split is 
 val_batch_size: null # null is batch_size
 normalization: null # in place of the dataset's; pretrained models and the GAN set it
 images_are_targets: false # spare them noise, erasing and mixing; the GAN sets it
+augment_on: auto # host; device, which sends uint8 and augments in the step; auto is device on a GPU
+keep_on_device: auto # there, hold the whole training set: true, false, or auto up to 1 GiB

@@ -9,6 +9,9 @@ task:
   objective: val/swd # picks the best checkpoint, stops early and ranks a sweep
   direction: ${direction_of:${task.objective}} # or maximize, minimize
   conditional: null # true: on the tags or the classes; null: on the tags, if the data has any
+  augment_both: true # augment real and generated images alike; false lets the generator learn it
+  features: null # a name as for model=pretrained, which adds val/frechet_NAME and val/kernel_NAME
+  feature_size: 224 # the side to which images are resized for that network
 batch_size: 32
 loader:
   normalization: signed

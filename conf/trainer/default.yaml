@@ -10,9 +10,10 @@ clip_norm: null # limit on the global norm of each network's gradient
 accumulate: 1 # take each batch in this many parts, to save memory; still one update a batch
 average_decay: null # evaluate and export a moving average of the weights, such as 0.999
 precision: float32 # or mixed_float16, mixed_bfloat16
-xla: auto # compile the step: true, false, or auto, which does on a GPU
+xla: auto # compile the step: true, false, or auto, which does on a GPU if sizes are fixed
 steps_per_call: null # steps run without returning to Python; null is 10 on a GPU, else 1
 strategy: single # or mirrored (this machine's devices), multi_worker (TF_CONFIG or Slurm)
+sync_batch_norm: false # take batch norm's statistics over all devices, not each one's share
 cpu_devices: 1 # split the CPU into logical devices, to try mirrored without GPUs
 threads: null # CPU threads for one op; null is every core
 overfit: false # train on the first batch over and over

@@ -18,11 +18,13 @@ VERBS = {
     "check": "read all the data and report every problem",
     "prepare": "make a dataset's format from ordinary files",
     "evaluate": "measure a trained run",
+    "mistakes": "list and show the examples that a run gets most wrong",
     "predict": "use a trained run on new inputs",
-    "export": "write a trained run as a SavedModel",
+    "export": "write a trained run as a SavedModel, or for ONNX or LiteRT",
     "report": "rank runs, and write report.html",
     "dashboard": "build a W&B workspace for runs",
     "cache": "show the cache's size, or clear it",
+    "doctor": "show devices and versions, and time the loader and the step",
 }
 USAGE = "\n".join(
     ["Usage: pipelines VERB [KEY=VALUE ...]", "       pipelines VERB --help", ""]

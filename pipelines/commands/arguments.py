@@ -17,7 +17,7 @@ def call_verb(verb: Callable[..., None], line: CommandLine) -> None:
     if line.help:
         print(inspect.getdoc(verb))
         return
-    if line.other_flags or line.multirun or line.config_path:
+    if line.other_flags or line.multirun or line.config_path or line.config_name:
         flag = next(iter(line.other_flags), "-m" if line.multirun else "--config-path")
         raise UserError(f"Cannot read {flag!r}. Write KEY=VALUE; --help lists the keys.")
     folder = [f"config_dir={line.config_dir}"] if line.config_dir else []

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from pipelines.config import saved
-from pipelines.core.errors import UserError
+from pipelines.core.errors import UserError, missing_extra
 from pipelines.tracking import Wandb
 from pipelines.tracking.ranking import summaries
 from pipelines.tracking.wandb_logger import is_logged_in
@@ -20,7 +20,7 @@ def dashboard(*, run: Path, entity: str | None = None, project: str | None = Non
     try:
         from pipelines.tracking import workspace
     except ImportError as error:
-        raise UserError(f"Install the `dashboard` extra of image-pipelines ({error}).") from error
+        raise UserError(missing_extra("A workspace", "dashboard")) from error
     group = logger.group or runs[0].run.record()["origin"]["sweep"]
     view = workspace.build(runs, run.absolute().name, project or logger.project_name, group)
     print(*workspace.outline(view), sep="\n")

@@ -18,6 +18,7 @@ def predict(
     overwrite: bool = False,
     input: Path | None = None,
     top_k: PositiveInt = 5,
+    overlay: bool = False,
     text: str | None = None,
     style: str | None = None,
     font: Path | None = None,
@@ -35,6 +36,7 @@ def predict(
       input=FILE_FOLDER_OR_LIST the images; a list ends in .txt, .lst, .csv or .tsv
       loader.on_bad_file=skip   go past images that do not load
       top_k=5                   classify: how many classes for each image
+      overlay=true              segment, landmarks: also draw them on the images, in overlays/
       text=TEXT style=NAME      glyph: what to set, and in which style
       font=FILE                 glyph: the source font, if the run has no copy of it
       count=16 seed=0           gan: how many samples, and which
@@ -48,7 +50,7 @@ def predict(
         output,
         input,
         overwrite=overwrite,
-        **{"top_k": top_k, "text": text, "style": style, "font": font},
+        **{"top_k": top_k, "overlay": overlay, "text": text, "style": style, "font": font},
         **{"count": count, "seed": seed, "label": label, "tags": tags},
     )
     print(

@@ -10,14 +10,14 @@ def report(*, run: Path, output: Path | None = None) -> None:
     Ranks the runs in a folder, and writes ranking.csv and a self-contained report.html there,
     or in `output`. Runs over folds also get out_of_fold.csv. Needs no account and no network.
     """
-    from pipelines.tracking.report_page import write_page
+    from pipelines.tracking.report_page import write_report
 
     runs = summaries(run)
     folder = output or run
     print_ranking(runs)
     write_ranking(folder / "ranking.csv", runs)
     joined = out_of_fold.FILE if out_of_fold.write_out_of_fold(folder, runs) else None
-    write_page(folder / "report.html", run.absolute().name, runs, joined)
+    write_report(folder, run.absolute().name, runs, joined)
     print(f"Written to {folder / 'report.html'} and {folder / 'ranking.csv'}")
     if joined:
         print(f"The folds' predictions are joined in {folder / joined}")

@@ -2,7 +2,7 @@ import logging
 from pathlib import Path
 
 from pipelines import api
-from pipelines.config import Config, Origin, saved
+from pipelines.config import Config, Origin, repeating, saved
 from pipelines.config.command_line import CommandLine
 from pipelines.config.launching import launch
 from pipelines.core.errors import UserError
@@ -13,7 +13,7 @@ from pipelines.tracking.ranking import print_ranking, summaries
 def train(line: CommandLine) -> None:
     if saved.resumed_folder(line.settings) is not None and not line.help:
         api.train(*line.settings, *line.other_flags, *["-m"] * line.multirun)
-    elif folder := launch(line, _run):
+    elif folder := launch(repeating.expanded_line(line), _run):
         print_ranking(summaries(folder))
         if failed := sweep.failed_jobs(folder):
             names = ", ".join(path.name for path in failed)

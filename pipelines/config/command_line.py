@@ -14,6 +14,7 @@ class CommandLine:
     other_flags: list[str]  # with their values; only `train` has any, and they are Hydra's
     config_dir: Path | None
     config_path: str | None
+    config_name: str | None
     multirun: bool
     help: bool
 
@@ -22,6 +23,7 @@ def parse(words: Sequence[str]) -> CommandLine:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--config-dir", "-cd", type=lambda text: Path(text).expanduser())
     parser.add_argument("--config-path", "-cp")
+    parser.add_argument("--config-name", "-cn")
     parser.add_argument("--multirun", "-m", action="store_true")
     parser.add_argument("--help", "-h", action="store_true")
     flags, rest = parser.parse_known_args(words)

@@ -1,6 +1,5 @@
 """From overrides to a resolved config."""
 
-import difflib
 import os
 import re
 import sys
@@ -18,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from pipelines import metrics
 from pipelines.config import Config, Origin, grammar
-from pipelines.core.errors import UserError, suggestion
+from pipelines.core.errors import UserError, closest, suggestion
 from pipelines.system.roots import is_address
 
 PACKAGE = Path(__file__).parents[1]
@@ -157,11 +156,21 @@ def unknown_key(key: str, known: Sequence[str]) -> UserError:
 
 
 def nearest_key(key: str, known: Sequence[str] = ()) -> str | None:
-    known = known or _every_key()
-    name = key.rpartition(".")[2]
+    """A setting of another group counts only if no other has that name."""
+    known = list(dict.fromkeys(known or _every_key()))
+    group, _, name = key.rpartition(".")
     name = SHORT_NAMES.get(name, name)
     same_name = [other for other in known if other.rpartition(".")[2] == name]
-    return next(iter(same_name or difflib.get_close_matches(key, known, n=1)), None)
+    own = [other for other in same_name if other.startswith(group)]
+    if own or len(same_name) == 1:
+        return min(own or same_name, key=len)
+    near_group = closest(group, {other.rpartition(".")[0] for other in known})
+    if group:
+        return closest(
+            f"{near_group}.{name}", [k for k in known if k.rpartition(".")[0] == near_group]
+        )
+    by_name = {other.rpartition(".")[2]: other for other in reversed(known)}
+    return by_name.get(closest(name, by_name) or "")
 
 
 def flattened(config: Config, prefix: str = "") -> dict[str, Any]:

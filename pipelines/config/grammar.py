@@ -23,6 +23,7 @@ TEXT_KEYS = (
     *LIST_KEYS,
     *("dataset.root", "dataset.strip_prefix", "dataset.delimiter"),
     *("dataset.url", "resume", "init_from", "model.name", "model.weights", "task.vgg_weights"),
+    "task.features",
     *(
         "dataset.image_column",
         "dataset.split_column",
@@ -103,3 +104,13 @@ def escaped(value: Any) -> Any:
 
 def literal(text: str) -> str:
     return QuotedString(escaped(text), Quote.single).with_quotes()
+
+
+def written(value: Any) -> str:
+    """A config's value, as an override spells it."""
+    if isinstance(value, dict):
+        keys = (re.sub(r"([\\()\[\]{}:=, \t])", r"\\\1", str(key)) for key in value)
+        return "{" + ",".join(map("{}:{}".format, keys, map(written, value.values()))) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(written, value))}]"
+    return literal(value) if isinstance(value, str) else "null" if value is None else repr(value)

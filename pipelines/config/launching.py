@@ -77,6 +77,7 @@ def launch(line: CommandLine, job: Job) -> Path | None:
     sweeping = line.multirun or any(grammar.key_of(each) == "sweep" for each in line.settings)
     overrides = [grammar.quoted(each, sweeping) for each in line.settings]
     others = line.other_flags + ["--help"] * line.help
+    others += ["--config-name", line.config_name] if line.config_name else []
     for flag in (each.partition("=")[0] for each in others if each.startswith("--")):
         if not any(known.startswith(flag[2:]) for known in HYDRA_FLAGS):
             key = composing.nearest_key(flag[2:].replace("-", "_")) or "KEY"

@@ -6,18 +6,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
+import yaml
+from omegaconf import DictConfig, OmegaConf
 
 from pipelines.config import Config, Origin, composing, grammar
 from pipelines.core.errors import UserError
 from pipelines.system import storage
 from pipelines.tracking.run_folder import RunFolder
 
+# Most of a YAML file that is cut short is still YAML.
+FIRST_LINE, LAST_LINE = (
+    "# The run's config. Keep its last line, which shows that it is whole.\n",
+    "# end\n",
+)
 LENGTH = ("trainer.epochs", "trainer.max_steps", "trainer.patience")
 # These leave the batches and the updates as they were. The data's fingerprint guards its place.
 HARMLESS = (
     *("logger", "resume", "loader.cache", "loader.val_batch_size"),
-    *("loader.on_bad_file", "loader.max_bad_share"),
+    *("loader.on_bad_file", "loader.max_bad_share", "loader.keep_on_device"),
     *("dataset.root", "dataset.image_root", "dataset.strip_prefix", "dataset.download"),
     *("trainer.log_every", "trainer.checkpoint_every", "trainer.steps_per_call"),
     *("trainer.pictures", "trainer.pictures_every", "trainer.profile"),
@@ -30,15 +36,26 @@ def write_config(run: RunFolder, config: Config, origin: Origin) -> None:
     storage.write_text(folder / "overrides.yaml", OmegaConf.to_yaml(origin.overrides))
     if origin.hydra:
         storage.write_text(folder / "hydra.yaml", origin.hydra)
-    storage.write_text(run.config, OmegaConf.to_yaml(grammar.escaped(config | {"resume": None})))
+    text = OmegaConf.to_yaml(grammar.escaped(config | {"resume": None}))
+    storage.write_text(run.config, FIRST_LINE + text + LAST_LINE)
+
+
+def read_file(path: Path) -> Config:
+    try:
+        text = path.read_text(encoding="utf-8")
+        if text.startswith(FIRST_LINE) and LAST_LINE.strip() not in text.splitlines():
+            raise ValueError
+        config = OmegaConf.create(text)
+        return composing.resolved(config if isinstance(config, DictConfig) else DictConfig({}))
+    except (UserError, ValueError, AttributeError, AssertionError, yaml.YAMLError) as error:
+        raise storage.Damaged(path, "it is no whole config") from error
 
 
 def read_config(
     run: RunFolder, overrides: Sequence[str] = (), choices: Mapping[str, Any] | None = None
 ) -> Config:
+    config = OmegaConf.create(grammar.escaped(read_file(run.config)))
     with composing.explained(overrides):
-        config = OmegaConf.create(OmegaConf.to_container(OmegaConf.load(run.config)))
-        assert OmegaConf.is_dict(config)
         for text in overrides:
             override = grammar.parsed(grammar.quoted(text))
             key, value = override.key_or_group, override.value()
@@ -52,10 +69,10 @@ def read_config(
             elif override.is_sweep_override() or override.is_delete():
                 raise UserError(f"{text}: over a saved run, only KEY=VALUE works.")
             elif not text.startswith("+") and not _has(config, key):
-                known = composing.flattened(composing.resolved(config))  # type: ignore[arg-type]
+                known = composing.flattened(composing.resolved(config))
                 raise composing.unknown_key(key, list(known))
             OmegaConf.update(config, key, value, merge=False)
-        return composing.resolved(config)  # type: ignore[arg-type]
+        return composing.resolved(config)
 
 
 def resumed_folder(overrides: Sequence[str]) -> str | None:

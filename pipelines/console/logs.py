@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tqdm import tqdm
@@ -19,6 +19,21 @@ class AboveTheBar(logging.Handler):
             tqdm.write(prefix + self.format(record), file=sys.stderr)
 
 
+class ToFile(logging.FileHandler):
+    """A log that cannot be written must not hide the error that stops the run."""
+
+    has_failed = False
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not self.has_failed:
+            tqdm.write(f"Warning: cannot write {self.baseFilename}: {sys.exception()}", sys.stderr)
+        self.has_failed = True
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
+
+
 @contextmanager
 def to_terminal() -> Iterator[None]:
     already = any(isinstance(handler, AboveTheBar) for handler in PACKAGE.handlers)
@@ -28,7 +43,7 @@ def to_terminal() -> Iterator[None]:
 
 @contextmanager
 def to_file(path: Path) -> Iterator[None]:
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler = ToFile(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     with _attached(handler):
         yield

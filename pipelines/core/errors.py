@@ -11,9 +11,11 @@ from typing import TypeVar
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+SIMILAR = 0.75
 MENDS = {
     errno.EROFS: "Write elsewhere: hydra.run.dir= places a run, and output= the rest.",
     errno.EACCES: "Mend the permissions, or name another place.",
+    errno.EDQUOT: "Free some room, or name another place. A stopped run can resume.",
     errno.ENOSPC: "Free some room: `pipelines cache` shows the cache's. A stopped run can resume.",
 }
 
@@ -93,5 +95,17 @@ def missing_extra(need: str, extra: str) -> str:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word, list(choices), n=1)
-    return f" Did you mean {close[0]}?" if close else ""
+    close = closest(word, choices)
+    return f" Did you mean {close}?" if close else ""
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """What two names begin with alike, such as `val/`, does not make them similar."""
+
+    def likeness(choice: str) -> float:
+        start = max(word.rfind("/"), word.rfind(".")) + 1
+        start *= choice.startswith(word[:start])
+        return difflib.SequenceMatcher(None, word[start:].lower(), choice[start:].lower()).ratio()
+
+    best = max(choices, key=likeness, default=None)
+    return best if best is not None and likeness(best) >= SIMILAR else None

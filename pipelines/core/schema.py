@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from pipelines.core.fields import IMAGE_KINDS, FieldSpec, Kind, NormalizationName
+from pipelines.core.names import printable
 
 Batch = dict[str, Any]
 Size = tuple[int, int]  # height, width
@@ -67,7 +68,8 @@ class Schema:
     @property
     def output_names(self) -> tuple[str, ...]:
         """The classes, or else the names that another field has for its ids or entries."""
-        return self.classes or next((v.classes for v in self.fields.values() if v.classes), ())
+        names = self.classes or next((v.classes for v in self.fields.values() if v.classes), ())
+        return tuple(map(printable, names))
 
     def entries_of(self, vector: str) -> tuple[str, ...]:
         """The names of a vector field's entries, or else their numbers."""

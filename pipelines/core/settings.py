@@ -24,6 +24,8 @@ class LoaderSettings:
     val_batch_size: PositiveInt | None = None
     normalization: NormalizationName | None = None
     images_are_targets: bool = False
+    augment_on: Literal["auto", "host", "device"] = "auto"
+    keep_on_device: Literal["auto"] | bool = "auto"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +45,7 @@ class TrainerSettings:
     xla: Literal["auto"] | bool = "auto"
     steps_per_call: PositiveInt | None = None
     strategy: Literal["single", "mirrored", "multi_worker"] = "single"
+    sync_batch_norm: bool = False
     cpu_devices: PositiveInt = 1
     threads: PositiveInt | None = None
     overfit: bool = False

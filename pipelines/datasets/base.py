@@ -19,6 +19,7 @@ from pipelines.datasets.source import Source
 from pipelines.formats.folders import EXTENSIONS
 from pipelines.formats.images import MAX_PIXELS, MAX_RECORD_BYTES, Decoder, File
 from pipelines.system import roots
+from pipelines.system.arrays import on_host
 from pipelines.transforms.base import Transform
 from pipelines.transforms.framing import Crop, Frame
 from pipelines.transforms.resizing import Method, Pixels
@@ -93,7 +94,10 @@ class Dataset(ABC):
         """For a `load`: a file, its bytes or its pixels, through the load steps."""
         spec = self.specs[field] if field else self.first_image
         pixels = self.decode(image, spec)
-        return np.asarray(self.fit(pixels) if self.has_own_fit else self._stepped(pixels, spec))
+        if not self.has_own_fit:
+            return np.asarray(self._stepped(pixels, spec))
+        with on_host():
+            return np.asarray(self.fit(pixels))
 
     def decode(self, image: File | np.ndarray, spec: FieldSpec) -> np.ndarray:
         decoder = self.decoder

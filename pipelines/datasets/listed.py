@@ -93,6 +93,7 @@ class ListedDataset(Dataset):
             delimiter=NAMED_DELIMITERS.get(self.delimiter or "", self.delimiter),
             strip_prefix=self.strip_prefix,
             max_line_length=self.max_line_length,
+            refuses_summaries=self.reading_rules > 1,
         )
 
     def read(self, root: Path) -> dict[str, Source]:

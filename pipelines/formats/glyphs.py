@@ -1,5 +1,6 @@
 """Font files to glyph images, white on black."""
 
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ class Font:
             with path.open("rb") as file:
                 self.code_points = set(TTFont(file, fontNumber=0).getBestCmap() or ())
             self.name = " ".join(filter(None, ImageFont.truetype(path).getname()))
-        except (OSError, TTLibError) as error:
+        except (OSError, TTLibError, AssertionError, struct.error) as error:
             cause = f"not a TrueType or OpenType font ({error})."
             raise DataError(cause, kind="missing file", where=path) from error
 

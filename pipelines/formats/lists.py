@@ -29,6 +29,11 @@ FILE_THEN_NUMBER = re.compile(r"""[^\s,;]*([/\\][^\s,;]+|\.[a-zA-Z]\w*)["']?[\s,
 PLAIN = re.compile(r"([\w./-]+\.(?:jpg|jpeg|png|JPG|JPEG))([ \t,;])(\w+)", re.ASCII)
 ROW_NUMBER = re.compile(r'^"?\d+"?([,;\t]) *')
 INDEX_HEADING = re.compile(r'"?(|Unnamed: 0|index|idx|#)"?', re.IGNORECASE)
+SUMMARY = re.compile(
+    r"(?i)((grand |sub-?)?totals?|sum|count|mean|average"
+    r"|totale|totaal|summe|gesamt|合計|合计|总计|합계)"
+    r"( [a-z]+)?:?"
+)
 MAX_TITLE_LINES = 10
 SETTLE = "Quote it, or set dataset.delimiter."
 
@@ -50,6 +55,10 @@ def bad_line(cause: str) -> DataError:
     return DataError(cause, kind="bad line")
 
 
+def summary_row(word: str) -> str:
+    return f"this row starts with {word!r}, so it sums up the others and names no image. Delete it."
+
+
 def unquoted(match: re.Match[str]) -> str:
     return match[2] if match[1] is None else match[1].replace('""', '"')
 
@@ -60,6 +69,7 @@ class ListReader:
     delimiter: str | None = None
     strip_prefix: str | None = None
     max_line_length: int = MAX_LINE_LENGTH
+    refuses_summaries: bool = True
 
     def rows(
         self,
@@ -82,6 +92,8 @@ class ListReader:
                 if is_first and headings and (header := _without_index(headings[-1][1], line)):
                     has_index, headings[-1] = True, (headings[-1][0], header)
                 image, rest = self.split(ROW_NUMBER.sub("", line) if has_index else line)
+                if self.refuses_summaries and SUMMARY.fullmatch(image) and not self._exists(image):
+                    raise bad_line(summary_row(image))
                 if is_first and headings:
                     _check_if_header(*headings[-1], rest, path, check_header)
                 yield Row(number, image, parse(rest))

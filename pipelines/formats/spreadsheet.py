@@ -5,17 +5,19 @@ import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from pipelines.core.names import printable
 from pipelines.system import storage
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     with storage.atomic_file(path) as file:
-        text = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", newline="")
+        text = io.TextIOWrapper(file, encoding="utf-8", newline="")
         csv.writer(text).writerows(map(inert, row) for row in rows)
         text.detach()
 
 
 def inert(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
-    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if is_formula else cell
+    if not isinstance(cell, str):
+        return cell
+    return "'" * cell.startswith(("=", "+", "-", "@", "\t", "\r")) + printable(cell)

@@ -15,8 +15,10 @@ from pipelines.core.schema import Batch, Schema
 from pipelines.core.settings import LoaderSettings
 from pipelines.datasets.splits import Data
 from pipelines.loading.bad_examples import BadExamples
+from pipelines.loading.device_stage import DeviceStage
 from pipelines.loading.reader import SplitReader
 from pipelines.loading.sampler import Sampler
+from pipelines.system.arrays import on_host
 from pipelines.system.parallel import cores
 from pipelines.transforms.base import Transform
 from pipelines.transforms.chain import Chain
@@ -43,7 +45,7 @@ class Pipeline:
         self.batch_size = batch_size
         self.seed = seed
         self.settings = settings
-        self.schema = _as_the_task_sees_it(data.schema, settings)
+        self.schema = as_the_task_sees_it(data.schema, settings)
         self.augmented = Chain(
             data.dataset.own_transforms() | dict(transforms), self._schema_of("train")
         )
@@ -85,14 +87,17 @@ class Pipeline:
         augment: bool = True,
         shard: tuple[int, int] = (0, 1),
         boxes: bool = False,
+        stage: DeviceStage | None = None,
+        only: np.ndarray | None = None,
     ) -> tf.data.Dataset:
         """Training batches are endless unless `epochs` is given; other splits are one pass.
 
         With shard=(i, n), worker i of n gets its slice of each training batch, or every nth
-        batch of another split. `boxes` adds each example's real part of the frame.
+        batch of another split. `boxes` adds each example's real part of the frame. With a
+        `stage`, the batches are left for it to finish. `only` picks examples by their numbers.
         """
         training = split == "train"
-        count = self.count(split)
+        count = self.count(split) if only is None else len(only)
         worker, workers = shard
         size = self.batch_size if training else self.settings.val_batch_size or self.batch_size
         end = ENDLESS if training and epochs is None else count * (1 if epochs is None else epochs)
@@ -104,27 +109,31 @@ class Pipeline:
         else:
             share = size
             firsts = tf.data.Dataset.range((start_step + worker) * size, end, size * workers)
-        reader = self.reader(split)
+        reader, is_kept = self.reader(split), bool(stage and stage.kept)
         sampler = Sampler(
             count,
             self.seed,
             training and self.settings.shuffle,
             self._balanced if training else None,
+            only,
         )
 
         def make(first: tf.Tensor) -> Batch:
             always_full = end == ENDLESS
             taken = tf.constant(share, tf.int64) if always_full else tf.minimum(end - first, share)
             draw = Draw(self.seed, first, taken, epoch_size=count)
-            batch = self._read(
-                reader, sampler, chain.crop, draw, share if always_full else None, boxes
-            )
+            rows = share if always_full else None
+            batch = self._read(reader, sampler, chain.crop, draw, rows, boxes, is_kept)
             for name in self.schema.named(Kind.ONE_HOT):
                 batch[name] = tf.one_hot(batch[name], self.schema.class_slots)
-            return chain(batch, draw)
+            return stage.start(batch, draw) if stage else chain(batch, draw)
+
+        def make_on_host(first: tf.Tensor) -> Batch:
+            with on_host():
+                return make(first)
 
         batches = firsts.map(
-            tf.autograph.experimental.do_not_convert(make),
+            tf.autograph.experimental.do_not_convert(make_on_host),
             num_parallel_calls=min(cores() + 1, MOST_BATCHES_AT_ONCE),
             deterministic=True,
         )
@@ -199,8 +208,9 @@ class Pipeline:
         draw: Draw,
         rows: int | None,
         boxes: bool,
+        is_kept: bool,
     ) -> Batch:
-        empty = reader.empty(boxes)
+        empty = reader.columns(np.zeros(0, np.int64)) if is_kept else reader.empty(boxes)
         threads = math.ceil(cores() / MOST_BATCHES_AT_ONCE)
 
         def read(first: int, count: int, uniform: np.ndarray) -> list[np.ndarray]:
@@ -208,6 +218,8 @@ class Pipeline:
                 return sampler.substitute(int(first) + slot, attempt)
 
             numbers = sampler.indices(int(first), int(count))
+            if is_kept:
+                return list(reader.columns(numbers).values())
             try:
                 batch = reader.read(
                     numbers, crop, uniform, substitute if reader.is_train else None, threads
@@ -228,7 +240,7 @@ class Pipeline:
         }
 
 
-def _as_the_task_sees_it(schema: Schema, settings: LoaderSettings) -> Schema:
+def as_the_task_sees_it(schema: Schema, settings: LoaderSettings) -> Schema:
     if settings.images_are_targets:
         targets = dict.fromkeys(schema.named(Kind.INPUT), Kind.TARGET)
         schema = replace(schema, kinds=schema.kinds | targets)

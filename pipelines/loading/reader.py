@@ -51,7 +51,7 @@ class SplitReader:
             batch[BOX] = np.zeros((0, 4), np.float32)
         if self.frame is None:
             batch["size"] = np.zeros((0, 2), np.int32)
-        return batch | self._columns(np.zeros(0, np.int64))
+        return batch | self.columns(np.zeros(0, np.int64))
 
     def read(
         self,
@@ -68,7 +68,7 @@ class SplitReader:
             box = np.broadcast_to(
                 np.array([0, 0, *self.schema.fixed_size], np.float32), (len(numbers), 4)
             )
-            return {BOX: box} | dense | self._columns(numbers)
+            return {BOX: box} | dense | self.columns(numbers)
 
         def read_slots(slots: np.ndarray) -> Batch:
             found = [
@@ -77,7 +77,7 @@ class SplitReader:
             if not (kept := [pair for pair in found if pair]):
                 return self.empty()
             batch = self._stacked([example for _, example in kept], crop, uniform[slots])
-            return batch | self._columns(np.array([number for number, _ in kept], np.int64))
+            return batch | self.columns(np.array([number for number, _ in kept], np.int64))
 
         # Padding is to the largest image of the whole batch.
         threads = min(threads, len(numbers)) if self.frame else 1
@@ -90,6 +90,20 @@ class SplitReader:
             else {k: np.concatenate([p[k] for p in parts]) for k in parts[0]}
         )
 
+    def whole(self, most_bytes: int | None) -> Batch:
+        """Every example's loaded fields, if the cache has them at their final size."""
+        if not (self.cache and self.cache.dense and self._frame_is_whole()):
+            return {}
+        if most_bytes and sum(rows.nbytes for rows in self.cache.dense.values()) > most_bytes:
+            return {}
+        self._check_cache(np.arange(self.source.count))
+        return self.cache.dense
+
+    def columns(self, numbers: np.ndarray) -> Batch:
+        """The fields that are known without loading."""
+        columns = {name: column[numbers] for name, column in self.source.columns.items()}
+        return columns | {"index": numbers}
+
     def _check_cache(self, numbers: np.ndarray) -> None:
         while (cache := self.cache) and not cache.is_intact(numbers):
             with self._reopening:
@@ -98,10 +112,6 @@ class SplitReader:
 
     def _frame_is_whole(self) -> bool:
         return self.frame is not None and self.frame.extent == self.frame.size == self.schema.size
-
-    def _columns(self, numbers: np.ndarray) -> Batch:
-        columns = {name: column[numbers] for name, column in self.source.columns.items()}
-        return columns | {"index": numbers}
 
     def _readable(
         self, slot: int, number: int, substitute: Substitute | None

@@ -10,9 +10,15 @@ from pipelines.system import storage
 
 class Sampler:
     def __init__(
-        self, count: int, seed: int, shuffle: bool, labels: np.ndarray | None = None
+        self,
+        count: int,
+        seed: int,
+        shuffle: bool,
+        labels: np.ndarray | None = None,
+        only: np.ndarray | None = None,
     ) -> None:
-        """With `labels`, each class comes equally often."""
+        """With `labels`, each class comes equally often. `only` lists the whole stream."""
+        self.only = only
         self.labels = labels
         self.count = count
         self.seed = seed
@@ -21,6 +27,8 @@ class Sampler:
         self._lock = threading.Lock()
 
     def indices(self, first: int, count: int) -> np.ndarray:
+        if self.only is not None:
+            return self.only[first : first + count]
         if not self.shuffle and self.labels is None:
             return np.arange(first, first + count) % self.count
         parts = []

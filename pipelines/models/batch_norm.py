@@ -9,7 +9,8 @@ class BatchNormalization(layers.BatchNormalization):
     __module__ = "keras.layers"
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        if not (training and self.trainable and inputs.dtype == tf.float32 and inputs.ndim == 4):
+        fits = inputs.dtype == tf.float32 and inputs.ndim == 4 and not self.synchronized
+        if not (training and self.trainable and fits):
             return super().call(inputs, training)
         ones = tf.ones(inputs.shape[-1])
         outputs, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(

@@ -13,7 +13,7 @@ import numpy as np
 from keras import KerasTensor, layers
 from pydantic import PositiveInt
 
-from pipelines.core.errors import UserError, suggestion
+from pipelines.core.errors import UserError, missing_extra, suggestion
 from pipelines.models.backbones import Backbone
 from pipelines.models.pyramid import feature_pyramid
 
@@ -91,11 +91,11 @@ class Pretrained(Backbone):
         except ImportError as error:
             raise UserError(
                 f"{self.name} is not in keras.applications, and KerasHub does not import "
-                f"({error}). Install the `pretrained` extra.{hint}"
+                f"({error}). {missing_extra('It', 'pretrained')}{hint}"
             ) from error
         except Exception as error:  # Keras reports a failed download as a bare Exception
             hint = "" if self.name in APPLICATIONS else hint
-            raise UserError(f"Could not load model.name={self.name}: {error}{hint}") from error
+            raise UserError(f"Could not load the network {self.name}: {error}{hint}") from error
 
 
 def _leading_scalings(body: keras.Model) -> list[keras.Layer]:

@@ -2,10 +2,16 @@
 
 import io
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from PIL import Image
+
+from pipelines.pictures.fonts import with_font
 
 MOST_CLASSES = 30
 MOST_COLUMNS = 4
@@ -22,14 +28,14 @@ def confusion_matrix(true: np.ndarray, predicted: np.ndarray, names: Sequence[st
     axes = figure.subplots()
     axes.imshow(counts, cmap="Blues", vmin=0)
     labels = [names[slot][:24] for slot in kept]
-    axes.set_xticks(range(len(kept)), labels, rotation=45, ha="right", parse_math=False)
-    axes.set_yticks(range(len(kept)), labels, parse_math=False)
+    _name_ticks(axes.xaxis, labels, rotation=45, ha="right")
+    _name_ticks(axes.yaxis, labels)
     title = "" if len(kept) == len(names) else f"The {len(kept)} classes in the most mistakes"
     axes.set(xlabel="predicted", ylabel="true", title=title)
     for row, column in np.argwhere(counts):
         ink = "white" if counts[row, column] > counts.max() / 2 else "black"
         axes.text(column, row, counts[row, column], ha="center", va="center", size=8, color=ink)
-    return _image(figure)
+    return drawn(figure)
 
 
 def class_accuracy(accuracies: dict[str, float]) -> Image.Image:
@@ -38,10 +44,10 @@ def class_accuracy(accuracies: dict[str, float]) -> Image.Image:
     axes = figure.subplots()
     bars = axes.barh(range(len(worst)), [accuracies[name] for name in worst])
     axes.bar_label(bars, fmt="%.2f", padding=3, size=8)
-    axes.set_yticks(range(len(worst)), [name[:24] for name in worst], parse_math=False)
+    _name_ticks(axes.yaxis, [name[:24] for name in worst])
     title = "" if len(worst) == len(accuracies) else f"The {len(worst)} worst classes"
     axes.set(xlim=(0, 1.1), xlabel="accuracy", title=title)
-    return _image(figure)
+    return drawn(figure)
 
 
 def scatter(true: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Image.Image:
@@ -51,12 +57,24 @@ def scatter(true: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Im
         ends = [true[:, at].min(), true[:, at].max()]
         axes.plot(ends, ends, color="grey", linewidth=1)
         axes.plot(true[:, at], predicted[:, at], ".", alpha=0.5)
-        axes.set_title(names[at][:40], parse_math=False)
+        set_title(axes, names[at][:40])
         axes.set(xlabel="true", ylabel="predicted")
-    return _image(figure)
+    return drawn(figure)
 
 
-def _image(figure: Figure) -> Image.Image:
+def set_title(axes: Axes, name: str) -> None:
+    text, font = with_font(name)
+    axes.set_title(text, parse_math=False, font=Path(font), size=12)
+
+
+def _name_ticks(axis: Axis, names: Sequence[str], **style: Any) -> None:
+    texts, fonts = zip(*map(with_font, names), strict=True)
+    axis.set_ticks(range(len(names)), texts, parse_math=False, **style)
+    for label, font in zip(axis.get_ticklabels(), fonts, strict=True):
+        label.set_fontproperties(Path(font))
+
+
+def drawn(figure: Figure) -> Image.Image:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=100)
+    figure.savefig(buffer, format="png", dpi="figure")
     return Image.open(buffer).convert("RGB")

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from pipelines.core.fields import Kind
+from pipelines.core.names import printable
 from pipelines.core.schema import Batch, Schema
 from pipelines.formats.images import to_pillow
 from pipelines.pictures.grid import Tile, side_by_side
@@ -49,7 +50,7 @@ def draw_points(picture: Image.Image, points: np.ndarray, colour: str) -> None:
 def class_name(value: np.ndarray, schema: Schema) -> str:
     """From a slot, or a vector over the slots."""
     slot = int(value.argmax() if value.ndim else value)
-    return schema.classes[slot] if slot < len(schema.classes) else f"spare {slot}"
+    return printable(schema.classes[slot]) if slot < len(schema.classes) else f"spare {slot}"
 
 
 def tag_names(vector: np.ndarray, names: Sequence[str]) -> str:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache
 
-import matplotlib
 from PIL import Image, ImageDraw, ImageFont
 
-FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
+from pipelines.pictures.fonts import USUAL, with_font
+
 LINE = 15
 WIDEST = 1400
 INK, GOOD, BAD = "#222222", "#117733", "#cc3311"
@@ -22,7 +22,7 @@ class Tile:
 
 
 def grid(tiles: Sequence[Tile], title: str = "", gap: int = 6) -> Image.Image:
-    font = ImageFont.truetype(FONTS / "DejaVuSans.ttf", 11)
+    font = _font(USUAL)
     lines = max(len(tile.caption.splitlines()) for tile in tiles)
     width = max(tile.image.width for tile in tiles) + gap
     height = max(tile.image.height for tile in tiles) + lines * LINE + gap
@@ -39,7 +39,8 @@ def grid(tiles: Sequence[Tile], title: str = "", gap: int = 6) -> Image.Image:
         sheet.paste(tile.image, (x, y))
         for row, line in enumerate(tile.caption.splitlines()):
             place = (x, y + tile.image.height + 1 + row * LINE)
-            draw.text(place, _fitted(line, font, width - gap), tile.colour, font)
+            text, file = with_font(line[:200])
+            draw.text(place, _fitted(text, _font(file), width - gap), tile.colour, _font(file))
     return sheet
 
 
@@ -52,8 +53,12 @@ def side_by_side(images: Sequence[Image.Image], gap: int = 2) -> Image.Image:
     return row
 
 
+@cache
+def _font(file: str) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(file, 11)
+
+
 def _fitted(line: str, font: ImageFont.FreeTypeFont, width: int) -> str:
-    line = line[:200]
     while len(line) > 2 and font.getlength(line) > width:
         line = line[:-2] + "…"
     return line

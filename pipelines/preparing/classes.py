@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from pipelines.core.errors import UserError
+from pipelines.core.errors import DataError, UserError
+from pipelines.core.names import on_one_line
 from pipelines.datasets.class_folders import labelled_splits
 from pipelines.datasets.classes import is_number, ordered_classes
 from pipelines.formats import cifar_binary
@@ -20,7 +21,11 @@ def to_lists(*, writer: DatasetWriter, input: Path) -> None:
     def line(example: tuple[Path, str]) -> str:
         path, label = example
         DECODER.decode(path)
-        return f"{quoted_path(os.path.relpath(path, writer.folder))} {quoted_path(label)}"
+        listed = os.path.relpath(path, writer.folder)
+        if on_one_line(listed) != listed:
+            cause = "a list cannot hold a name that has a line break or is not UTF-8. Rename it."
+            raise DataError(cause, kind="bad line", where=on_one_line(str(path)))
+        return f"{quoted_path(listed)} {quoted_path(label)}"
 
     splits = _splits(input)
     for split, examples in splits.items():
@@ -41,7 +46,7 @@ def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
             square(DECODER.decode(path), cifar_binary.SIDE), names.index(label)
         )
 
-    writer.write_lines("batches.meta.txt", names)
+    writer.write_lines("batches.meta.txt", map(on_one_line, names))
     writer.write_shards("data_batch_{}.bin", writer.each(record, splits["train"]))
     if "val" in splits and "test" in splits:
         writer.skip(f"the val folder of {input}: this format has only train and test.")

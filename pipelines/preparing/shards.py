@@ -6,6 +6,7 @@ from typing import Literal
 
 from pipelines.core.errors import UserError
 from pipelines.core.fields import Kind
+from pipelines.core.names import on_one_line
 from pipelines.datasets.image_shards import CLASS_NAMES, IMAGE_KEY, LABEL_KEY, NAME_KEY
 from pipelines.datasets.source import Source
 from pipelines.datasets.splits import Data
@@ -44,6 +45,6 @@ def write_shards(writer: DatasetWriter, data: Data, kind: Format) -> None:
             name = "validation" if split == "val" else split
             ending, end = (".tar", webdataset.END) if kind == "tar" else ("", b"")
             writer.write_shards(f"{name}-{{:05d}}{ending}", records, end)
-    writer.write_lines(CLASS_NAMES, schema.classes)
+    writer.write_lines(CLASS_NAMES, map(on_one_line, schema.classes))
     if schema.size and not data.splits["train"].encoded:
         writer.settings.append(f"dataset.size={min(schema.size)}")

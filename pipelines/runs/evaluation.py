@@ -15,32 +15,37 @@ from pipelines.training.evaluation import Evaluator
 MARKER = "evaluation.json"
 
 
-def evaluate(trained: TrainedModel, split: str, folder: Path | None) -> dict[str, float]:
+def evaluator_for(trained: TrainedModel, split: str, eager: bool = False) -> Evaluator:
+    """Its task has seen the data, and has yet to load the weights."""
     experiment = trained.experiment
     data = experiment.data(trained.schema)
     if fingerprint(data) != trained.run.record()["fingerprint"]:
         # Nothing was held out of other data, so a lone split is scored whole.
-        data = open_data(
-            replace(
-                data.dataset, val_fraction=0, limit=None, folds=None, fold=0, group_column=None
-            ),
-            data.root,
-            trained.schema,
+        whole = replace(
+            data.dataset, val_fraction=0, limit=None, folds=None, fold=0, group_column=None
         )
-        if list(data.splits) == ["train"]:
+        data = open_data(whole, data.root, trained.schema)
+        if list(data.splits) == ["train"] and split != "train":
             data = replace(data, splits=data.splits | {split: _for_evaluation(data)})
     if split == "train":  # under another name it is one pass, with nothing random
         split = "training"
         data = replace(data, splits=data.splits | {split: _for_evaluation(data)})
-    pipeline = experiment.pipeline(data)
     cluster = Cluster.join("single")
     task = experiment.task(trained.schema, cluster.strategy)
+    pipeline = experiment.pipeline(data, task)
     with pipeline.plain_errors():
-        evaluator = Evaluator(task, pipeline, cluster, split)
+        evaluator = Evaluator(task, pipeline, cluster, split, eager)
         task.adapt_to_data(pipeline)
+    return evaluator
+
+
+def evaluate(trained: TrainedModel, split: str, folder: Path | None) -> dict[str, float]:
+    evaluator = evaluator_for(trained, split)
+    task = evaluator.task
+    with evaluator.pipeline.plain_errors():
         baselines = evaluator.baselines()
         trained.load_into(task)
-        evaluation = evaluator.run(experiment.trainer.pictures if folder else 0)
+        evaluation = evaluator.run(trained.experiment.trainer.pictures if folder else 0)
     metrics = evaluation.metrics | baselines
     if folder is None:
         return metrics
@@ -50,8 +55,8 @@ def evaluate(trained: TrainedModel, split: str, folder: Path | None) -> dict[str
     for name, rows in task.tables(evaluation.scores).items():
         write_csv(folder / f"{name}.csv", rows)
     record = trained.metadata() | {
-        "split": split,
-        "root": str(data.root),
+        "split": evaluator.split,
+        "root": str(evaluator.pipeline.data.root),
         "examples": len(evaluation.scores["index"]),
         "metrics": metrics,
     }

@@ -15,7 +15,7 @@ from pipelines.config.instantiate import annotations, call, instantiate, target_
 from pipelines.core.errors import UserError
 from pipelines.core.schema import Schema
 from pipelines.core.settings import LoaderSettings, TrainerSettings
-from pipelines.system import roots
+from pipelines.system import roots, runtime
 from pipelines.tracking import Logger
 
 if TYPE_CHECKING:
@@ -49,6 +49,10 @@ class Experiment:
     def sample_note(self) -> str:
         download = ", or dataset.download=true" if "download" in self.config["dataset"] else ""
         return f"This is the built-in sample. For real data, set dataset.root=FOLDER{download}."
+
+    def numerics(self) -> runtime.Numerics:
+        parts = self.trainer.accumulate * self.trainer.cpu_devices
+        return runtime.Numerics.choose(self.trainer.threads, self.settings.batch_size <= parts)
 
     def check_root(self) -> None:
         root = self.config["dataset"].get("root")
@@ -92,11 +96,12 @@ class Experiment:
             for key, node in _leaves(self.config["aug"], "aug")
         }
 
-    def pipeline(self, data: "Data") -> "Pipeline":
+    def pipeline(self, data: "Data", task: "Task | None" = None) -> "Pipeline":
         from pipelines.loading import Pipeline
 
         size, seed = self.settings.batch_size, self.settings.seed
-        return Pipeline(data, self.transforms(), batch_size=size, seed=seed, settings=self.loader)
+        transforms = task.share_augmentation(self.transforms()) if task else self.transforms()
+        return Pipeline(data, transforms, batch_size=size, seed=seed, settings=self.loader)
 
     def task(self, schema: Schema, strategy: Any = None, precision: str | None = None) -> "Task":
         """With the weights that the seed gives."""

@@ -1,6 +1,5 @@
 """One run in its folder: starting or going on, and leaving true results however it ends."""
 
-import json
 import logging
 import os
 import secrets
@@ -14,6 +13,7 @@ from pipelines.console import logs
 from pipelines.core.errors import UserError
 from pipelines.runs.experiment import Experiment, uses_sample
 from pipelines.system import runtime, signals
+from pipelines.system.workers import Workers
 from pipelines.tracking import Logger, RunInfo
 from pipelines.tracking.provenance import provenance
 from pipelines.tracking.run_folder import RunFolder
@@ -31,11 +31,15 @@ def run_job(folder: Path, config: Config, origin: Origin) -> None:
     composing.extend_import_path(origin.import_path)
     if config["resume"] not in (None, "auto"):
         raise UserError("Give resume=RUN_FOLDER on the command line, and without -m.")
+    if config.get("repeat"):
+        raise UserError("Give repeat=RUN_FOLDER on the command line, and without resume=FOLDER.")
     if not origin.names_folder:  # a typo should leave no run in outputs/
         if config["resume"]:
             raise UserError("resume=auto needs a fixed folder. Add hydra.run.dir=FOLDER.")
         Experiment(config).check_root()
-    is_chief = config["trainer"].get("strategy") != "multi_worker" or _is_first_worker()
+    is_chief = (
+        config["trainer"].get("strategy") != "multi_worker" or Workers.from_environment().is_first
+    )
     with ExitStack() as stack:
         if is_chief:
             run.require_own()
@@ -117,8 +121,7 @@ class Job:
 
     def _start_tensorflow(self, experiment: Experiment) -> None:
         settings = experiment.trainer
-        single_images = experiment.settings.batch_size <= settings.accumulate * settings.cpu_devices
-        wanted = runtime.Numerics.choose(settings.threads, single_images)
+        wanted = experiment.numerics()
         if self.resuming:
             wanted = runtime.Numerics(**self.record["numerics"])
         found = runtime.start(wanted, settings.cpu_devices)
@@ -187,14 +190,3 @@ def _new_id() -> str:
     """A W&B sweep's agent chooses the run's id."""
     chosen = os.environ.get("WANDB_RUN_ID") if "WANDB_SWEEP_ID" in os.environ else None
     return chosen or secrets.token_hex(6)
-
-
-def _is_first_worker() -> bool:
-    if "TF_CONFIG" not in os.environ:
-        return os.environ.get("SLURM_PROCID", "0") == "0"
-    try:
-        settings = json.loads(os.environ["TF_CONFIG"])
-        first = "chief" if "chief" in settings["cluster"] else "worker"
-        return (settings["task"]["type"], int(settings["task"]["index"])) == (first, 0)
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"TF_CONFIG must be JSON with a cluster and a task: {error}") from error

@@ -1,6 +1,7 @@
 """The function that predict calls and export saves: preprocessing, the network, its output."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,17 @@ from pipelines.config.instantiate import call
 from pipelines.console.progress import tracked
 from pipelines.core.errors import DataError, UserError
 from pipelines.core.schema import Batch
+from pipelines.formats.images import to_pillow
 from pipelines.loading.bad_examples import BadExamples
 from pipelines.loading.preprocessing import preprocess
+from pipelines.pictures import overlays
 from pipelines.runs.inputs import named_inputs
 from pipelines.runs.tiling import in_tiles, is_large
 from pipelines.runs.trained import TrainedModel
 from pipelines.system import parallel
 from pipelines.tasks.predictions import Predictions, PredictOptions, write_predictions
-from pipelines.transforms.normalization import normalization_of
+from pipelines.transforms.framing import Frame
+from pipelines.transforms.normalization import from_pixels
 from pipelines.transforms.resizing import resize
 
 
@@ -46,6 +50,8 @@ class Predictor:
         return call(PredictOptions, given, assets=self.trained.run.assets)
 
     def predictions(self, inputs: Any, options: PredictOptions) -> Predictions:
+        if options.overlay and not overlays.DRAWN & self.serve.structured_outputs.keys():
+            raise UserError("overlay=true draws masks and points, and this run predicts neither.")
         if made := self.task.predict_without_input(self, options, has_input=inputs is not None):
             return made
         if inputs is None:
@@ -57,16 +63,22 @@ class Predictor:
         def predict(pair: tuple[str, Any]) -> tuple[str, Batch]:
             name, image = pair
             try:
-                pixels = self.dataset.decode(
-                    image() if callable(image) else image, self.dataset.first_image
-                )
+                image = image() if callable(image) else image
+                pixels = self.dataset.decode(image, self.dataset.first_image)
             except DataError as fault:
                 bad.skip("input", name, fault if fault.where else fault.at(name))
                 return name, {}
             margin = self.task.tile_margin()
             if margin and not self.dataset.has_own_fit and is_large(pixels, margin):
-                return name, self._in_tiles(pixels, margin)
-            return name, self(images=pixels, **conditions)
+                found = self._in_tiles(pixels, margin)
+            else:
+                found = self(images=pixels, **conditions)
+            if options.overlay:
+                in_colour = replace(self.dataset.first_image, channels=3)
+                found["overlay"] = overlays.on_original(
+                    self.dataset.decode(image, in_colour), found
+                )
+            return name, found
 
         if self.task.is_dense:  # one at a time, as each may be vast
             return tracked(map(predict, named), "Predicting", len(named))
@@ -74,8 +86,28 @@ class Predictor:
 
     def write(self, folder: Path, inputs: Any, options: PredictOptions) -> int:
         found = self.predictions(inputs, options)
-        made = ((name, self.task.prediction_cells(p, options)) for name, p in found if p)
-        return write_predictions(made, folder)
+        return write_predictions(
+            ((name, self._cells(p, options)) for name, p in found if p), folder
+        )
+
+    @property
+    def frame(self) -> Frame | None:
+        """None where the network takes any size."""
+        return (
+            None if self.task.is_dense else self.dataset.frame(lambda: self.task.schema.fixed_size)
+        )
+
+    def serve_framed(self, **inputs: tf.Tensor) -> Batch:
+        """For images that have been through the load steps and the frame."""
+        if "images" in inputs:
+            first = self.task.schema.images[0]
+            inputs[first] = from_pixels(inputs["images"], self.task.schema.fields[first])
+            inputs["framed"] = inputs["images"]
+        return self.task.serve(inputs)
+
+    def _cells(self, prediction: Batch, options: PredictOptions) -> Batch:
+        drawn = {"overlay": to_pillow(prediction.pop("overlay"))} if options.overlay else {}
+        return self.task.prediction_cells(prediction, options) | drawn
 
     def _in_tiles(self, image: np.ndarray, margin: int) -> Batch:
         fitted = self.dataset.fit(image)
@@ -86,21 +118,13 @@ class Predictor:
 
     @cached_property
     def _serve_fitted(self) -> Callable[[np.ndarray], Batch]:
-        first = self.task.schema.images[0]
-        normalize = normalization_of(self.task.schema.fields[first]).normalized
-
-        @tf.function(input_signature=[self.inputs["images"]])
-        def serve(images: tf.Tensor) -> Batch:
-            return self.task.serve(
-                {"images": images, first: normalize(tf.cast(images, tf.float32))}
-            )
-
-        return lambda images: {name: value.numpy()[0] for name, value in serve(images).items()}
+        serve = tf.function(self.serve_framed).get_concrete_function(images=self.inputs["images"])
+        return lambda images: {k: v.numpy()[0] for k, v in serve(images=images).items()}
 
     def _serve(self, **inputs: tf.Tensor) -> Batch:
-        schema, whole = self.task.schema, self.task.is_dense
+        schema = self.task.schema
         if "images" in inputs:
-            frame = None if whole else self.dataset.frame(lambda: schema.fixed_size)
+            frame = self.frame
             spec = schema.fields[schema.images[0]]
             shape = schema.image_shape if frame else (None, None, spec.channels)
             inputs[schema.images[0]] = tf.map_fn(

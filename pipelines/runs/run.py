@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pipelines.config import saved
 from pipelines.console import logs
 from pipelines.core.errors import os_errors_explained
 from pipelines.core.schema import Batch
+from pipelines.runs.exports.folder import Format, export, require_possible
 from pipelines.runs.trained import TrainedModel
 from pipelines.system import storage
 from pipelines.system.outputs import output_folder
@@ -79,6 +80,19 @@ class Run:
         with output_folder(Path(output), MARKER, overwrite) as folder:
             return evaluate(trained, split, folder)
 
+    @logs.to_terminal()
+    @os_errors_explained()
+    def write_mistakes(
+        self, output: str | Path, *, split: str = "val", overwrite: bool = False
+    ) -> Path:
+        """Writes mistakes.csv, worst first, and mistakes.html. Returns the page's path."""
+        trained = TrainedModel(self.folder, self._checkpoint, self._overrides)
+        from pipelines.runs.mistakes import write_mistakes
+
+        with output_folder(Path(output), "mistakes.json", overwrite) as folder:
+            storage.write_json(folder / "mistakes.json", write_mistakes(trained, split, folder))
+        return Path(output) / "mistakes.html"
+
     def evaluation_folder(self, split: str) -> Path:
         ending = f"-{storage.digest(self._overrides)[:6]}" if self._overrides else ""
         return self.path / "evaluations" / f"{split}-{self.checkpoint}{ending}"
@@ -108,15 +122,20 @@ class Run:
             storage.write_json(folder / "prediction.json", record)
         return count
 
+    @logs.to_terminal()
     @os_errors_explained()
-    def export(self, output: str | Path | None = None, *, overwrite: bool = False) -> Path:
-        """Writes a SavedModel, by default to export/ in the run folder, and returns its folder."""
+    def export(
+        self,
+        output: str | Path | None = None,
+        *,
+        format: Format = "savedmodel",
+        quantize: Literal["int8"] | None = None,
+        overwrite: bool = False,
+    ) -> Path:
+        """Writes the model, by default to export/ in the run folder, and returns that folder."""
+        require_possible(format, quantize)
         place = Path(output or self.path / "export").expanduser()
-        with output_folder(place, "export.json", overwrite) as folder:
-            predictor = self._predictor()
-            from pipelines.runs.export import export
-
-            storage.write_json(folder / "export.json", export(predictor, folder))
+        export(self._predictor(), place, format, quantize, overwrite)
         return place
 
     @os_errors_explained()

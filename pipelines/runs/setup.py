@@ -13,8 +13,10 @@ from pipelines.core.errors import UserError
 from pipelines.core.schema import Schema
 from pipelines.loading import Pipeline
 from pipelines.loading.fingerprint import fingerprint
+from pipelines.loading.pipeline import as_the_task_sees_it
 from pipelines.runs.experiment import Experiment
 from pipelines.system import storage
+from pipelines.system.gpus import unused_gpu_warning
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.training.checkpoints import Checkpoint, newest_sound
 from pipelines.training.cluster import Cluster
@@ -36,15 +38,15 @@ def ready_trainer(
     earlier = RunFolder.existing(source) if source and not resuming else None
     earlier_classes = earlier.schema().classes if earlier else ()
     data = experiment.data(run.schema() if resuming else None, earlier_classes)
-    pipeline = experiment.pipeline(data)
     found = fingerprint(data)
     if resuming and found != record["fingerprint"]:
         raise UserError(
             f"The data in {data.root} is not what this run began with. Point dataset.root at "
             "the original, or start a new run with init_from=RUN_FOLDER."
         )
+    task = experiment.task(as_the_task_sees_it(data.schema, experiment.loader), cluster.strategy)
+    pipeline = experiment.pipeline(data, task)
     record |= {"fingerprint": found, "schema": pipeline.schema.to_json()}
-    task = experiment.task(pipeline.schema, cluster.strategy)
     if not resuming and not earlier:
         with cluster.strategy.scope():
             task.load_pretrained()
@@ -98,6 +100,8 @@ def _describe(pipeline: Pipeline, cluster: Cluster, network: keras.Model) -> Non
     devices = ", ".join(cluster.devices) + workers
     parameters = f"{network.count_params():,}"
     log.info("%s examples; %s parameters; on %s", ", ".join(counts), parameters, devices)
+    if not cluster.has_gpu and (warning := unused_gpu_warning()):
+        log.warning("%s", warning)
     if "val" not in data.splits:
         log.warning("There is no validation data, so there are no metrics and no best checkpoint.")
     if pipeline.batch_size > pipeline.count("train"):

@@ -12,8 +12,10 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import asdict
 from pathlib import Path
+from typing import NoReturn
 
 from pipelines.config import Config, Origin
 from pipelines.console import logs
@@ -23,6 +25,7 @@ from pipelines.tracking.run_folder import RunFolder, find_runs
 
 log = logging.getLogger(__name__)
 FAILED = ".failed"  # marks a job whose latest attempt failed, even if it was only refused
+LONGEST_GRACE_SECONDS = 3600
 
 
 def run_in_process(folder: Path, config: Config, origin: Origin) -> float:
@@ -47,10 +50,7 @@ def run_in_process(folder: Path, config: Config, origin: Origin) -> float:
             print(json.dumps(request), file=child.stdin, flush=True)
             status = child.wait()
     if received:
-        # Now that the job has saved, it is the turn of whoever had the signal: submitit requeues.
-        if callable(signal.getsignal(received[0])):
-            signal.raise_signal(received[0])
-        raise signals.Interrupted(received[0])
+        _hand_back(received)
     run = RunFolder(folder)
     if status == 0:
         (folder / FAILED).unlink()
@@ -66,6 +66,19 @@ def run_in_process(folder: Path, config: Config, origin: Origin) -> float:
     if status or not (best := run.results()["best"]):
         return -math.inf if direction == "maximize" else math.inf
     return float(best["metrics"][task["objective"]])
+
+
+def _hand_back(received: list[int]) -> NoReturn:
+    """Now that the job has saved, it is the turn of whoever had the signals.
+
+    Slurm preempts with TERM, which submitit ignores, and then with USR2, on which it requeues.
+    """
+    for number in received:
+        if callable(signal.getsignal(number)):
+            signal.raise_signal(number)
+    if received[0] == signal.SIGTERM and callable(signal.getsignal(signal.SIGUSR2)):
+        time.sleep(LONGEST_GRACE_SECONDS)  # USR2 ends this wait, or else Slurm's KILL
+    raise signals.Interrupted(received[0])
 
 
 def _earlier_folder(folder: Path, origin: Origin) -> Path:

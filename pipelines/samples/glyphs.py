@@ -3,7 +3,7 @@
 import string
 
 from pipelines.formats.glyphs import Font
-from pipelines.pictures.grid import FONTS
+from pipelines.pictures.fonts import FONTS
 from pipelines.preparing.glyphs import write_triplets
 from pipelines.preparing.writer import DatasetWriter
 

@@ -1,6 +1,7 @@
-"""Handing NumPy's memory to TensorFlow without a copy."""
+"""Handing NumPy's memory to TensorFlow without a copy, and keeping the work on it there."""
 
 import math
+from contextlib import AbstractContextManager
 
 import numpy as np
 import tensorflow as tf
@@ -21,3 +22,8 @@ def as_tensor(array: np.ndarray) -> tf.Tensor:
     if array.flags.carray and array.ctypes.data % CACHE_LINE == 0:
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
     return tf.constant(array)
+
+
+def on_host() -> AbstractContextManager[None]:
+    """TensorFlow would send each small op's input to a GPU, and its result back."""
+    return tf.device("/device:CPU:0")

@@ -34,8 +34,8 @@ def import_tensorflow() -> None:
     _keep_freed_memory()
     if "tensorflow" in sys.modules:
         return
-    verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2") == "0"
-    with _held_stderr(replay=verbose):
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    with held_stderr():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
@@ -81,8 +81,9 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
-def _held_stderr(replay: bool) -> Iterator[None]:
-    """Start-up banners ignore TensorFlow's log level. Its errors are passed on."""
+def held_stderr() -> Iterator[None]:
+    """Banners and converters ignore TensorFlow's log level. Its errors are passed on."""
+    replay = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0"
     sys.stderr.flush()
     original = os.dup(2)
     with tempfile.TemporaryFile() as held:
@@ -93,6 +94,7 @@ def _held_stderr(replay: bool) -> Iterator[None]:
             replay = True
             raise
         finally:
+            sys.stderr.flush()
             os.dup2(original, 2)
             os.close(original)
             held.seek(0)

@@ -1,5 +1,6 @@
 """Writing so that a kill leaves the old thing or the new one."""
 
+import errno
 import hashlib
 import json
 import os
@@ -13,9 +14,29 @@ from typing import IO, Any
 from filelock import FileLock, Timeout
 
 from pipelines.core.errors import UserError
+from pipelines.core.names import printable
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def flush_to_disk(file: IO[bytes]) -> None:
+class Damaged(UserError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"{path} is damaged ({cause}). Put it back from a copy.")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """A failed write names no file, or else a scratch one that is gone by then."""
+    try:
+        yield
+    except OSError as error:
+        is_unnamed = error.filename is None and error.errno in NO_ROOM
+        if is_unnamed or f".{path.name}." in str(error.filename):
+            error.filename = str(path)
+        raise
+
+
+def _flush_to_disk(file: IO[bytes]) -> None:
     file.flush()
     os.fsync(file.fileno())
 
@@ -26,9 +47,9 @@ def atomic_file(path: Path, backup: Path | None = None) -> Iterator[IO[bytes]]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
-        with partial.open("wb") as file:
+        with writing(path), partial.open("wb") as file:
             yield file
-            flush_to_disk(file)
+            _flush_to_disk(file)
         if backup and path.exists():
             path.replace(backup)
         partial.replace(path)
@@ -38,7 +59,13 @@ def atomic_file(path: Path, backup: Path | None = None) -> Iterator[IO[bytes]]:
 
 def write_text(path: Path, text: str) -> None:
     with atomic_file(path) as file:
-        file.write(text.encode())
+        file.write(printable(text).encode())
+
+
+def append(path: Path, content: bytes) -> None:
+    with writing(path), path.open("ab") as file:
+        file.write(content)
+        _flush_to_disk(file)
 
 
 def write_json(path: Path, value: object) -> None:
@@ -48,9 +75,10 @@ def write_json(path: Path, value: object) -> None:
 def read_versioned_json(path: Path, newest: int) -> dict[str, Any]:
     try:
         value: dict[str, Any] = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is damaged: {error}") from error
-    require_format(path, value.get("format", 0), newest)
+        found = int(value.get("format", 0))
+    except (ValueError, AttributeError, TypeError) as error:
+        raise Damaged(path, error) from error
+    require_format(path, found, newest)
     return value
 
 
@@ -82,9 +110,10 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield a scratch folder that takes the place of `path`. The caller holds a lock on it."""
     partial, old = beside(path, "partial"), beside(path, "old")
     shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
     try:
-        yield partial
+        with writing(path):
+            partial.mkdir(parents=True)
+            yield partial
         shutil.rmtree(old, ignore_errors=True)
         if path.exists():
             path.rename(old)

@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -20,11 +20,16 @@ from pipelines.models.backbones import load_pretrained_bodies
 from pipelines.models.blocks import HEAD
 from pipelines.pictures.examples import tile_of
 from pipelines.pictures.grid import Tile
+from pipelines.tasks.mistakes import Mistakes, highest_first
 from pipelines.tasks.predictions import Predictions, PredictOptions, Serve, usual_cells
-from pipelines.transforms import Draw
+from pipelines.transforms import Draw, Transform
+from pipelines.transforms.framing import Crop
+from pipelines.transforms.normalization import to_pixels
+from pipelines.transforms.pixels import rounded
 
 log = logging.getLogger(__name__)
 PredictFn = Callable[[Batch], Batch]
+Transforms = Mapping[str, Transform | Crop]
 Table = Sequence[Sequence[object]]
 
 
@@ -107,6 +112,10 @@ class Task(ABC):
         log.info("init_from: %s starts afresh, as the data's classes or size differ.", name)
         return fresh
 
+    def share_augmentation(self, transforms: Transforms) -> Transforms:
+        """Those that the loader is to apply. The task may keep others for `losses`."""
+        return transforms
+
     def prepare_to_train(self) -> None:  # noqa: B027
         """Make what only `losses` needs."""
 
@@ -142,6 +151,18 @@ class Task(ABC):
         rows = zip(*(scores[name] for name in names), strict=True)
         return {"predictions": [names, *rows]} if len(names) > 1 else {}
 
+    def mistakes(self, scores: Scores) -> Mistakes | None:
+        """By default from the objective's own score, or else the loss. None without a truth."""
+        objective = name_in(self.objective)
+        directions = {each.name: each.direction for each in (*BUILT_IN, *self.build_metrics())}
+        directions[objective] = self.direction
+        for name in (objective, "loss", *scores):
+            if name in scores and scores[name].ndim == 1 and directions.get(name):
+                score = scores[name].astype(np.float32)
+                badness = -score if directions[name] == "maximize" else score
+                return Mistakes(meaning=name, score=score, order=highest_first(badness))
+        return None
+
     def serving_inputs(self) -> dict[str, tf.TensorSpec]:
         """`images` is preprocessed, and reaches `serve` as the first image field."""
         return {"images": tf.TensorSpec([None, None, None, self.schema.image_shape[-1]], tf.uint8)}
@@ -149,6 +170,11 @@ class Task(ABC):
     def serve(self, batch: Batch) -> Batch:
         """What predict and export give. The batch also has the inputs as they came."""
         return self.predict(batch)
+
+    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
+        """What `predict` gives, but by an exported model, which takes and gives as `serve` does."""
+        first = self.schema.images[0]
+        return serve(images=rounded(to_pixels(batch[first], self.schema.fields[first])))
 
     def predict_conditions(self, options: PredictOptions) -> Batch:
         """The serving inputs that go with each image."""

@@ -20,6 +20,8 @@ from pipelines.pictures.grid import BAD, GOOD, Tile
 from pipelines.tasks.base import PredictFn, Table, example_key
 from pipelines.tasks.class_weights import Weights, weights_of
 from pipelines.tasks.headed import HeadedTask
+from pipelines.tasks.mistakes import Mistakes, highest_first
+from pipelines.tasks.predictions import Serve
 from pipelines.tasks.tta import Views, logits_over_views
 from pipelines.transforms import Draw
 
@@ -121,5 +123,24 @@ class Classify(HeadedTask):
         rows = zip(scores[key], labels, predicted, scores["probability"], strict=True)
         return {"predictions": [(key, "label", "predicted", "probability"), *rows]}
 
+    def mistakes(self, scores: Scores) -> Mistakes:
+        """A model that is sure of another class is the best sign of a wrong label."""
+        names = np.array(self.names, object)
+        truth, answer = names[scores["label"]].tolist(), names[scores["predicted"]].tolist()
+        is_wrong = scores["label"] != scores["predicted"]
+        margin = np.where(is_wrong, scores["probability"] - np.exp(-scores["loss"]), 0).clip(0)
+        return Mistakes(
+            meaning="the answer's probability less the truth's",
+            score=margin,
+            order=highest_first(margin, is_wrong, scores["loss"]),
+            truth=truth,
+            answer=answer,
+            confused=[[pair] * (pair[0] != pair[1]) for pair in zip(truth, answer, strict=True)],
+        )
+
     def serve(self, batch: Batch) -> Batch:
         return {"probabilities": tf.nn.softmax(self.predict(batch)["logits"])}
+
+    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
+        probabilities = super().predict_through(serve, batch)["probabilities"]
+        return {"logits": tf.math.log(probabilities + 1e-30)}

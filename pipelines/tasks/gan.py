@@ -5,21 +5,24 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 import tensorflow as tf
+from pydantic import PositiveInt
 
 from pipelines.core.errors import UserError
 from pipelines.core.schema import Batch
 from pipelines.loading import Pipeline
 from pipelines.metrics.base import Metric
+from pipelines.metrics.feature_distances import FrechetDistance, KernelDistance
 from pipelines.metrics.patches import laplacian_pyramid, patches
 from pipelines.metrics.swd import SlicedWasserstein
-from pipelines.models import DCGAN
+from pipelines.models import DCGAN, Pretrained
 from pipelines.pictures.examples import class_name, to_picture
 from pipelines.pictures.grid import Tile
 from pipelines.tasks.adversarial import discriminator_loss, generator_loss
-from pipelines.tasks.base import PredictFn, Task
+from pipelines.tasks.base import PredictFn, Task, Transforms
 from pipelines.tasks.predictions import Predictions, PredictOptions, Serve, slot_of
-from pipelines.transforms import Draw
-from pipelines.transforms.normalization import to_pixels
+from pipelines.transforms import Draw, Flip, Transform
+from pipelines.transforms.differentiable import Differentiable
+from pipelines.transforms.normalization import from_pixels, to_pixels
 from pipelines.transforms.pixels import rounded
 
 PATCHES_IN_ALL = 16384
@@ -34,6 +37,13 @@ class Gan(Task):
 
     model: DCGAN
     conditional: bool | None = None
+    augment_both: bool = False
+    features: str | None = None
+    feature_size: PositiveInt = 224
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.augment = Differentiable({}, self.schema, "image")
 
     def build(self) -> dict[str, keras.Model]:
         self.spec = self.schema.fields["image"]
@@ -56,23 +66,40 @@ class Gan(Task):
             "discriminator": self.model.discriminator(*shape),
         }
 
+    def share_augmentation(self, transforms: Transforms) -> Transforms:
+        """Crops and flips give more of the same data. The generator would learn any others."""
+        if not self.augment_both or type(self).losses is not Gan.losses:
+            return transforms
+        own = {
+            name: each
+            for name, each in transforms.items()
+            if isinstance(each, Transform) and not isinstance(each, Flip)
+        }
+        self.augment = Differentiable(own, self.schema, "image")
+        return {name: each for name, each in transforms.items() if name not in own}
+
     def adapt_to_data(self, pipeline: Pipeline) -> None:
         judged = pipeline.count("val") if "val" in pipeline.data.splits else 1
         self.patches = int(np.clip(PATCHES_IN_ALL // judged, 1, MOST_PATCHES_AN_IMAGE))
         self.real_images = pipeline.first_examples("image", min(judged, MOST_FOR_BASELINE))
+        if self.features:
+            model = Pretrained(name=self.features, size=self.feature_size)
+            self.feature_network = model.network(self.schema.image_shape)
+            model.load_pretrained(self.feature_network)
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
         condition = self._condition(batch)
         images = self.network({"noise": draw.normal([self.model.noise])} | condition, training=True)
         real, fake = (
-            self.networks["discriminator"]({"image": judged} | condition, training=True)
+            self.networks["discriminator"](
+                {"image": self.augment(judged, draw)} | condition, training=True
+            )
             for judged in (batch["image"], images)
         )
         return {"loss": generator_loss(fake), "discriminator_loss": discriminator_loss(real, fake)}
 
     def predict(self, batch: Batch) -> Batch:
-        draw, rows = _draw_by_index(batch["index"], "noise")
-        return self._generate(batch | {"noise": tf.gather(draw.normal([self.model.noise]), rows)})
+        return self._generate(batch | self._noise_for(batch))
 
     def baselines(self) -> dict[str, PredictFn]:
         def training_images(batch: Batch) -> Batch:
@@ -86,10 +113,16 @@ class Gan(Task):
         real, fake = (laplacian_pyramid(x) for x in (batch["image"], outputs["image"]))
         places = [tf.gather(draw.uniform(shape=[self.patches, 2]), rows) for _ in real]
         pyramids = {"real": real, "fake": fake}
-        return {k: tf.stack(list(map(patches, v, places)), axis=1) for k, v in pyramids.items()}
+        scores = {k: tf.stack(list(map(patches, v, places)), axis=1) for k, v in pyramids.items()}
+        for name, each in (("real", batch), ("fake", outputs)) if self.features else ():
+            maps = tf.cast(self.feature_network(each["image"], training=False), tf.float32)
+            scores[f"{name}_features"] = tf.reduce_mean(maps, [1, 2])
+        return scores
 
     def build_metrics(self) -> list[Metric]:
-        return [SlicedWasserstein()]
+        if not self.features:
+            return [SlicedWasserstein()]
+        return [SlicedWasserstein(), FrechetDistance(self.features), KernelDistance(self.features)]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         caption = ""
@@ -109,6 +142,12 @@ class Gan(Task):
 
     def serve(self, batch: Batch) -> Batch:
         return {"image": rounded(to_pixels(self._generate(batch)["image"], self.spec))}
+
+    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
+        condition = {self.condition: batch[self.condition]} if self.condition else {}
+        return {
+            "image": from_pixels(serve(**self._noise_for(batch), **condition)["image"], self.spec)
+        }
 
     def predict_without_input(
         self, serve: Serve, options: PredictOptions, has_input: bool
@@ -132,6 +171,10 @@ class Gan(Task):
         if options.label:
             return {"label": slot_of("label", options.label, self.schema.classes)}
         return {"label": number % len(self.schema.classes)} if self.condition else {}
+
+    def _noise_for(self, batch: Batch) -> Batch:
+        draw, rows = _draw_by_index(batch["index"], "noise")
+        return {"noise": tf.gather(draw.normal([self.model.noise]), rows)}
 
     def _generate(self, batch: Batch) -> Batch:
         return {"image": self.network({"noise": batch["noise"]} | self._condition(batch))}

@@ -1,6 +1,7 @@
 """Redrawing a source glyph in a chosen style."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import keras
 import numpy as np
@@ -23,7 +24,7 @@ from pipelines.tasks.adversarial import discriminator_loss, generator_loss
 from pipelines.tasks.base import PredictFn, Task
 from pipelines.tasks.predictions import Predictions, PredictOptions, Serve, slot_of
 from pipelines.transforms import Draw
-from pipelines.transforms.normalization import normalization_of, to_pixels
+from pipelines.transforms.normalization import from_pixels, normalization_of, to_pixels
 from pipelines.transforms.pixels import rounded
 
 GLYPH_SIDE = 256
@@ -87,6 +88,10 @@ class Glyph(Task):
             batch | {"style": tf.one_hot(batch["style"], self.schema.class_slots)}
         )
         return {"image": rounded(to_pixels(outputs["glyph"], self.spec))}
+
+    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
+        in_style = partial(serve, style=tf.argmax(batch["style"], 1, tf.int32))
+        return {"glyph": from_pixels(super().predict_through(in_style, batch)["image"], self.spec)}
 
     def predict_conditions(self, options: PredictOptions) -> Batch:
         return {"style": slot_of("style", options.style, self.schema.classes)}

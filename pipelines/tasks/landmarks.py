@@ -11,7 +11,7 @@ from pipelines import metrics
 from pipelines.core.errors import UserError
 from pipelines.core.schema import Batch
 from pipelines.loading import Pipeline
-from pipelines.metrics.base import Metric
+from pipelines.metrics.base import MeanOfEach, Metric, Scores
 from pipelines.metrics.landmarks import FailureRate
 from pipelines.models import QuickNet
 from pipelines.models.blocks import HEAD, conv_block
@@ -19,6 +19,8 @@ from pipelines.pictures.examples import PREDICTED_POINTS, draw_points, tile_of
 from pipelines.pictures.grid import BAD, INK, Tile
 from pipelines.tasks.base import PredictFn
 from pipelines.tasks.headed import HeadedTask
+from pipelines.tasks.mistakes import Mistakes, highest_first
+from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
 
 IBUG_POINTS, IBUG_EYE_CORNERS = 68, (36, 45)
@@ -63,10 +65,30 @@ class Landmarks(HeadedTask):
         return {"": lambda batch: {"points": tf.zeros_like(batch["points"]) + self.mean_shape}}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
-        return {"nme": self._errors(outputs["points"], batch["points"])}
+        both = tf.concat([batch["points"], outputs["points"]], -1)
+        gaps = tf.norm(outputs["points"] - batch["points"], axis=-1)
+        worst = tf.argmax(tf.where(tf.math.is_nan(gaps), -1.0, gaps), 1)
+        return {
+            "nme": self._errors(outputs["points"], batch["points"]),
+            # Its number, then its true and its predicted x and y.
+            "worst_point": tf.concat(
+                [tf.cast(worst, tf.float32)[:, None], tf.gather(both, worst, batch_dims=1)], 1
+            ),
+        }
 
     def build_metrics(self) -> list[Metric]:
-        return [metrics.NME, FailureRate(self.failure_threshold), *super().build_metrics()]
+        others = MeanOfEach(but={"index", "worst_point", *self.schema.kinds})
+        return [metrics.NME, FailureRate(self.failure_threshold), others]
+
+    def mistakes(self, scores: Scores) -> Mistakes:
+        rows, place = scores["worst_point"], "point {:.0f} at {:.3f}, {:.3f}"
+        return Mistakes(
+            meaning="nme",
+            score=scores["nme"],
+            order=highest_first(scores["nme"]),
+            truth=[place.format(*row) for row in rows[:, :3]],
+            answer=[place.format(*row) for row in rows[:, [0, 3, 4]]],
+        )
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         image = tile_of(example, self.schema).image
@@ -77,6 +99,10 @@ class Landmarks(HeadedTask):
     def serve(self, batch: Batch) -> Batch:
         extent = tf.cast(tf.shape(batch["images"])[2:0:-1], tf.float32)
         return {"points": self.predict(batch)["points"] * extent}
+
+    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
+        extent = tf.constant(self.schema.fixed_size[::-1], tf.float32)
+        return {"points": super().predict_through(serve, batch)["points"] / extent}
 
     def _errors(self, predicted: tf.Tensor, true: tf.Tensor) -> tf.Tensor:
         """The mean distance, over that between the eye corners or else the points' diagonal.

@@ -1,5 +1,6 @@
 """Any number of tags for each image."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,7 +18,8 @@ from pipelines.pictures.examples import tag_names, to_picture
 from pipelines.pictures.grid import BAD, GOOD, Tile
 from pipelines.tasks.base import PredictFn, Table, example_key
 from pipelines.tasks.headed import HeadedTask
-from pipelines.tasks.predictions import PredictOptions
+from pipelines.tasks.mistakes import Mistakes, highest_first
+from pipelines.tasks.predictions import PredictOptions, Serve
 from pipelines.tasks.tta import Views, logits_over_views
 from pipelines.transforms import Draw
 
@@ -85,8 +87,31 @@ class Multilabel(HeadedTask):
         )
         return {"predictions": [header, *rows]}
 
+    def mistakes(self, scores: Scores) -> Mistakes:
+        """Each tag that was missed is paired with each that was added."""
+        true, found = scores["tags"] > THRESHOLD, scores["probabilities"] > THRESHOLD
+
+        def named(chosen: np.ndarray) -> list[str]:
+            return [self.names[at] for at in np.flatnonzero(chosen)] or ["no tag"]
+
+        return Mistakes(
+            meaning="the loss",
+            score=scores["loss"],
+            order=highest_first(scores["loss"]),
+            truth=[tag_names(each, self.names) for each in true],
+            answer=[tag_names(each, self.names) for each in found],
+            confused=[
+                list(itertools.product(named(t & ~f), named(f & ~t))) if (t != f).any() else []
+                for t, f in zip(true, found, strict=True)
+            ],
+        )
+
     def serve(self, batch: Batch) -> Batch:
         return {"probabilities": tf.sigmoid(self.predict(batch)["logits"])}
+
+    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
+        found = tf.clip_by_value(super().predict_through(serve, batch)["probabilities"], 1e-7, 1)
+        return {"logits": tf.math.log(found / (1 - found + 1e-7))}
 
     def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
         found = prediction["probabilities"]

@@ -9,6 +9,7 @@ from PIL import Image
 from pydantic import NonNegativeInt, PositiveInt
 
 from pipelines.core.errors import UserError, suggestion
+from pipelines.core.names import printable
 from pipelines.core.schema import Batch
 from pipelines.formats.images import to_pillow
 from pipelines.formats.spreadsheet import write_csv
@@ -23,6 +24,7 @@ class PredictOptions:
 
     assets: Path  # the run's copies of its dataset's assets
     top_k: PositiveInt = 5
+    overlay: bool = False
     text: str | None = None
     style: str | None = None
     font: Path | None = None
@@ -45,7 +47,7 @@ def usual_cells(key: str, value: np.ndarray, classes: Sequence[str], top_k: int)
     if key == "probabilities":
         cells: Batch = {}
         for rank, slot in enumerate(np.argsort(-value[: len(classes)], kind="stable")[:top_k], 1):
-            cells |= {f"class_{rank}": classes[slot], f"probability_{rank}": value[slot]}
+            cells |= {f"class_{rank}": printable(classes[slot]), f"probability_{rank}": value[slot]}
         return cells
     if key == "points":
         return {f"{axis}{i}": p[j] for i, p in enumerate(value) for j, axis in enumerate("xy")}
@@ -61,20 +63,22 @@ def write_predictions(predictions: Predictions, folder: Path) -> int:
         for count, (name, cells) in enumerate(predictions, 1):
             if count == 1:
                 yield ["path", *cells]
-            values = cells.values()
             yield [
                 name,
-                *(_saved(folder, name, v) if isinstance(v, Image.Image) else v for v in values),
+                *(
+                    _saved(folder, name, k, v) if isinstance(v, Image.Image) else v
+                    for k, v in cells.items()
+                ),
             ]
 
     write_csv(folder / "predictions.csv", rows())
     return count
 
 
-def _saved(folder: Path, name: str, image: Image.Image) -> str:
+def _saved(folder: Path, name: str, column: str, image: Image.Image) -> str:
     """Under the input's own path, kept inside the folder and apart from its namesakes."""
     parts = [part for part in PurePosixPath(name).parts if part not in ("/", "..")]
-    path = first = folder.joinpath(*parts).with_suffix(".png")
+    path = first = folder.joinpath("overlays" * (column == "overlay"), *parts).with_suffix(".png")
     copies = 1
     while path.exists():
         copies += 1

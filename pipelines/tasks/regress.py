@@ -18,6 +18,7 @@ from pipelines.pictures.examples import to_picture
 from pipelines.pictures.grid import Tile
 from pipelines.tasks.base import PredictFn, Table, example_key
 from pipelines.tasks.headed import HeadedTask
+from pipelines.tasks.mistakes import Mistakes, highest_first
 from pipelines.tasks.predictions import PredictOptions
 from pipelines.transforms import Draw
 
@@ -78,6 +79,22 @@ class Regress(HeadedTask):
         header = [key, *self.names, *(f"predicted_{name}" for name in self.names)]
         rows = zip(scores[key], *scores["value"].T, *scores["predicted"].T, strict=True)
         return {"predictions": [header, *rows]}
+
+    def mistakes(self, scores: Scores) -> Mistakes:
+        errors = np.abs(scores["predicted"] - scores["value"])
+        several = len(self.names) > 1  # whose units may differ
+        score = (errors / (self.units.gamma.numpy() if several else 1)).mean(axis=1)
+        truth, answer = (
+            ["; ".join(f"{value:.6g}" for value in row) for row in scores[name]]
+            for name in ("value", "predicted")
+        )
+        return Mistakes(
+            meaning="the mean error, in deviations of train" if several else "the absolute error",
+            score=score,
+            order=highest_first(score),
+            truth=truth,
+            answer=answer,
+        )
 
     def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
         return dict(zip(self.names, prediction["value"], strict=True))

@@ -16,8 +16,9 @@ from pipelines.models import Restorer, Upscaler
 from pipelines.pictures.examples import to_picture
 from pipelines.pictures.grid import Tile, side_by_side
 from pipelines.tasks.base import PredictFn, Task
+from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
-from pipelines.transforms.normalization import Rescale, normalization_of, to_pixels
+from pipelines.transforms.normalization import Rescale, from_pixels, normalization_of, to_pixels
 from pipelines.transforms.pixels import rounded
 
 ERROR_FLOOR = 2.5e-4  # 36 dB; else the flattest crops would rule a logarithmic loss
@@ -126,6 +127,9 @@ class Restore(Task):
 
     def serve(self, batch: Batch) -> Batch:
         return {"image": rounded(to_pixels(self.predict(batch)["output"], self.spec))}
+
+    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
+        return {"output": from_pixels(super().predict_through(serve, batch)["image"], self.spec)}
 
     def _restored(self, images: tf.Tensor, training: bool) -> tf.Tensor:
         if isinstance(self.model, Upscaler):

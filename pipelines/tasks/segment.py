@@ -14,7 +14,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from pipelines.core.errors import UserError
 from pipelines.core.schema import Batch
 from pipelines.loading import Pipeline
-from pipelines.metrics.base import Metric
+from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.segmentation import ClassIoU, MeanIoU, PixelAccuracy
 from pipelines.models.blocks import HEAD
 from pipelines.models.pyramid import Enlarge, decoded
@@ -24,7 +24,8 @@ from pipelines.pictures.grid import Tile, side_by_side
 from pipelines.tasks.base import PredictFn
 from pipelines.tasks.class_weights import Weights, weights_of
 from pipelines.tasks.headed import HeadedTask
-from pipelines.tasks.predictions import PredictOptions
+from pipelines.tasks.mistakes import Mistakes, highest_first
+from pipelines.tasks.predictions import PredictOptions, Serve
 from pipelines.transforms import Draw
 
 MOST_COUNTED = 256  # training patches, for the classes' shares
@@ -78,7 +79,7 @@ class Segment(HeadedTask):
     def predict(self, batch: Batch) -> Batch:
         logits = self._logits(batch["image"], training=False)
         logits -= 1e9 * tf.one_hot(self.ignored, len(self.names))
-        return {"mask": tf.argmax(logits, -1, tf.int32)[..., None]}
+        return {"mask": tf.expand_dims(tf.argmax(logits, -1, tf.int32), -1)}
 
     def baselines(self) -> dict[str, PredictFn]:
         return {
@@ -99,7 +100,11 @@ class Segment(HeadedTask):
 
         right, seen = pixels(true, true == predicted), pixels(true, is_counted)
         accuracy = tf.reduce_sum(right, 1) / tf.maximum(tf.reduce_sum(seen, 1), 1)
+        wrong = tf.where(is_counted & (true != predicted), (first + true) * classes + predicted, -1)
+        pairs = tf.math.unsorted_segment_sum(tf.ones_like(true), wrong, count * classes**2)
+        commonest = tf.argmax(tf.reshape(pairs, [-1, classes**2]), 1, tf.int32)
         return {
+            "confused": tf.stack([commonest // classes, commonest % classes], 1),
             "counts": tf.stack([right, seen, pixels(predicted, is_counted)], 1),
             "pixel_accuracy": accuracy,
         }
@@ -107,6 +112,20 @@ class Segment(HeadedTask):
     def build_metrics(self) -> list[Metric]:
         scored = {at: name for at, name in enumerate(self.names) if at != self.ignored}
         return [MeanIoU(scored), PixelAccuracy(scored), ClassIoU(scored)]
+
+    def mistakes(self, scores: Scores) -> Mistakes:
+        """The truth and the answer are those of most of an image's wrong pixels."""
+        is_wrong = scores["confused"][:, 0] != scores["confused"][:, 1]
+        names = np.where(is_wrong[:, None], np.array(self.names, object)[scores["confused"]], "")
+        share = np.where(is_wrong, 1 - scores["pixel_accuracy"], 0).astype(np.float32)
+        return Mistakes(
+            meaning="the share of wrong pixels",
+            score=share,
+            order=highest_first(share),
+            truth=names[:, 0].tolist(),
+            answer=names[:, 1].tolist(),
+            confused=[[(true, found)] * (true != found) for true, found in names],
+        )
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         image = to_picture(example["image"], self.schema)
@@ -128,7 +147,12 @@ class Segment(HeadedTask):
 
     def serve(self, batch: Batch) -> Batch:
         ids = tf.cast(self.predict(batch)["mask"], tf.uint8)
+        if "framed" in batch:  # so it has the size already, and no export need hold a resize
+            return {"mask": ids}
         return {"mask": tf.image.resize(ids, tf.shape(batch["images"])[1:3], "nearest")}
+
+    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
+        return {"mask": tf.cast(super().predict_through(serve, batch)["mask"], tf.int32)}
 
     def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
         return {"mask": masks.with_palette(prediction["mask"])}
@@ -138,7 +162,7 @@ class Segment(HeadedTask):
         padded, size = images, tf.shape(images)
         for axis in (1, 2):
             if (images.shape[axis] or 1) % self.stride:
-                places = tf.range(size[axis] + -size[axis] % self.stride)
+                places = tf.range((size[axis] + self.stride - 1) // self.stride * self.stride)
                 padded = tf.gather(padded, tf.minimum(places, size[axis] - 1), axis=axis)
         return self.network(padded, training=training)[:, : size[1], : size[2]]
 

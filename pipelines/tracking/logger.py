@@ -1,7 +1,7 @@
 """What a logger is. The run folder gets everything, whichever one is chosen."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,9 @@ class Logger(ABC):
 
     @abstractmethod
     def log(self, step: int, metrics: Mapping[str, float], pictures: Pictures) -> None: ...
+
+    def log_mistakes(self, rows: Sequence[Mapping[str, Any]]) -> None:  # noqa: B027
+        """At a run's end: the first rows of mistakes.csv, each with its `picture`."""
 
     def finish(self, results: Mapping[str, Any]) -> None:  # noqa: B027
         """With results.json, however the run ended."""

@@ -19,9 +19,11 @@ def write_out_of_fold(folder: Path, runs: list[Summary]) -> bool:
         if "dataset.fold" in run.varied and run.status == "finished" and table.exists():
             origin = {"settings": inert(run.settings), "seed": run.varied.get("seed", "")}
             origin["fold"] = run.varied["dataset.fold"]
-            with table.open(encoding="utf-8", newline="") as file:
-                # Its cells are inert already, and a second pass would mark negative numbers.
-                rows += [origin | row for row in csv.DictReader(file)]
+            if not (content := table.read_bytes()).endswith(b"\n"):
+                raise storage.Damaged(table, "it is cut short, and `evaluate` writes another")
+            # Its cells are inert already, and a second pass would mark negative numbers.
+            file = io.StringIO(content.decode(errors="replace"), newline="")
+            rows += [origin | row for row in csv.DictReader(file)]
     if rows:
         text = io.StringIO()
         writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))

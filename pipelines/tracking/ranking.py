@@ -1,6 +1,8 @@
 """Comparing the runs in a folder."""
 
+import logging
 import statistics
+import warnings
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +11,14 @@ from typing import Any, NamedTuple
 from pipelines.console.tables import print_table
 from pipelines.core.errors import UserError
 from pipelines.formats.spreadsheet import write_csv
+from pipelines.system.storage import Damaged
 from pipelines.tracking.run_folder import RunFolder, find_runs
 
+log = logging.getLogger(__name__)
 NOT_SETTINGS = ("resume", "logger", "hydra", "sweep")
 REPEATS = ("seed", "dataset.fold")
-COLUMNS = ("rank", "settings", "mean", "deviation", "runs", "failed", "unfinished")
+COLUMNS = ("rank", "settings", "mean", "deviation", "runs", "failed", "unfinished", "gap_to_best")
+CHANCE = 0.05  # a gap that chance gives more often than this is within noise
 
 
 class Leaderboard(NamedTuple):
@@ -62,7 +67,7 @@ class Entry:
     def values(self) -> list[float]:
         return [run.value for run in self.runs if run.value is not None]
 
-    def row(self, rank: int) -> list[object]:
+    def row(self, rank: int, best: "Entry") -> list[object]:
         values, statuses = self.values, [run.status for run in self.runs]
         mean = statistics.fmean(values) if values else ""
         deviation = statistics.stdev(values) if len(values) > 1 else ""
@@ -76,11 +81,33 @@ class Entry:
             len(values),
             failed,
             unfinished,
+            self.gap_to(best) if values and self is not best else "",
         ]
+
+    def gap_to(self, best: "Entry") -> str:
+        """By Welch's t-test; or a paired one over the same folds, as some folds are just harder."""
+        from scipy import stats
+
+        if min(len(self.values), len(best.values)) < 2:
+            return "needs more seeds"
+        ours, theirs = self._by_fold(), best._by_fold()
+        with warnings.catch_warnings(action="ignore"):  # about runs that all score alike
+            if len(ours) > 1 and ours.keys() == theirs.keys():
+                test = stats.ttest_rel(list(ours.values()), [theirs[fold] for fold in ours])
+            else:
+                test = stats.ttest_ind(self.values, best.values, equal_var=False)
+        return "beyond noise" if test.pvalue < CHANCE else "within noise"
+
+    def _by_fold(self) -> dict[str | None, float]:
+        values = defaultdict(list)
+        for run in self.runs:
+            if run.value is not None:
+                values[run.varied.get("dataset.fold")].append(run.value)
+        return {fold: statistics.fmean(each) for fold, each in values.items()}
 
 
 def summaries(folder: Path) -> list[Summary]:
-    runs = list(find_runs(folder.absolute()))
+    runs = list(filter(_is_readable, find_runs(folder.absolute())))
     if not runs:
         raise UserError(
             f"{folder} holds no runs." if folder.is_dir() else f"{folder} does not exist."
@@ -120,7 +147,7 @@ def ranked(runs: list[Summary]) -> dict[Leaderboard, list[Entry]]:
 
 
 def rows(entries: list[Entry]) -> list[list[object]]:
-    return [entry.row(rank) for rank, entry in enumerate(entries, 1)]
+    return [entry.row(rank, entries[0]) for rank, entry in enumerate(entries, 1)]
 
 
 def print_ranking(runs: list[Summary]) -> None:
@@ -135,6 +162,16 @@ def write_ranking(path: Path, runs: list[Summary]) -> None:
         for row in rows(entries)
     ]
     write_csv(path, [[*Leaderboard._fields, *COLUMNS], *table])
+
+
+def _is_readable(run: RunFolder) -> bool:
+    """One damaged run must not cost the report on the others."""
+    try:
+        run.record()
+    except Damaged as error:
+        log.warning("%s", error)
+        return False
+    return True
 
 
 def _settings(origin: dict[str, Any]) -> dict[str, str]:

@@ -1,8 +1,10 @@
 """The files of one run."""
 
 import json
+import logging
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from pipelines.core.schema import Schema
 from pipelines.formats.spreadsheet import write_csv
 from pipelines.system import storage
 
+log = logging.getLogger(__name__)
 FORMAT = 1
 WRITTEN = (".hydra", "checkpoints", "images", "metrics.jsonl", "predictions.csv", "results.json")
 
@@ -54,6 +57,10 @@ class RunFolder:
     def log(self) -> Path:
         return self.path / "train.log"
 
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
     def checkpoint(self, name: str) -> Path:
         return self.path / "checkpoints" / f"{name}.npz"
 
@@ -84,7 +91,11 @@ class RunFolder:
             yield
 
     def results(self) -> dict[str, Any]:
-        return self._read("results.json")
+        try:
+            return self._read("results.json")
+        except storage.Damaged:  # the checkpoint holds the same, so a resume writes it again
+            log.warning("%s is damaged. Resume the run to mend it.", self.path / "results.json")
+            return {"status": "damaged"}
 
     def write_results(self, results: Mapping[str, Any]) -> None:
         storage.write_json(self.path / "results.json", _finite({"format": FORMAT, **results}))
@@ -105,23 +116,26 @@ class RunFolder:
         return TypeAdapter(Schema).validate_python(record["schema"])
 
     def history(self) -> list[dict[str, Any]]:
-        path = self.path / "metrics.jsonl"
-        lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
-        # A kill can leave the last line unfinished.
-        return [json.loads(line) for line in lines if line.endswith(b"}\n")]
+        lines = self._metric_lines()
+        # A kill can leave the last line unfinished, which is no damage.
+        if lost := sum(found is None for _, found in lines[:-1]):
+            log.warning("%s has %d damaged line(s), which are left out.", self.metrics, lost)
+        return [found for _, found in lines if found]
 
     def append_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
-        with (self.path / "metrics.jsonl").open("ab") as file:
-            file.write(json.dumps(_finite({"step": step, **metrics})).encode() + b"\n")
-            storage.flush_to_disk(file)
+        storage.append(
+            self.metrics, json.dumps(_finite({"step": step, **metrics})).encode() + b"\n"
+        )
 
     def rewind(self, step: int) -> None:
-        """Set aside what came after the checkpoint: it is about to happen again."""
-        lines = [(line["step"] <= step, json.dumps(line) + "\n") for line in self.history()]
-        if later := "".join(text for is_kept, text in lines if not is_kept):
-            with (self.path / "metrics.discarded.jsonl").open("a") as file:
-                file.write(later)
-        storage.write_text(self.path / "metrics.jsonl", "".join(t for kept, t in lines if kept))
+        """Set aside what is damaged, and what came after the checkpoint, to happen again."""
+        lines = [
+            (text, bool(found and found["step"] <= step)) for text, found in self._metric_lines()
+        ]
+        if rest := b"".join(text.rstrip(b"\n") + b"\n" for text, is_kept in lines if not is_kept):
+            storage.append(self.path / "metrics.discarded.jsonl", rest)
+        with storage.atomic_file(self.metrics) as file:
+            file.writelines(text.rstrip(b"\n") + b"\n" for text, is_kept in lines if is_kept)
         for _, drawn_at, path in self._pictures():
             if drawn_at > step:
                 path.unlink()
@@ -138,6 +152,12 @@ class RunFolder:
     def write_tables(self, tables: Mapping[str, Iterable[Sequence[object]]]) -> None:
         for name, rows in tables.items():
             write_csv(self.path / f"{name}.csv", rows)
+
+    def _metric_lines(self) -> list[tuple[bytes, dict[str, Any] | None]]:
+        """Each with its content, or None. A line that was cut runs on into the next."""
+        content = self.metrics.read_bytes() if self.metrics.exists() else b""
+        parts = re.split(rb'(?<=\n)|(?=\{"step":)', content)
+        return [(text, _parsed(text)) for text in parts if text.strip()]
 
     def _pictures(self) -> Iterator[tuple[str, int, Path]]:
         for path in list((self.path / "images").glob("[!.]*.png")):
@@ -156,6 +176,14 @@ def find_runs(folder: Path) -> Iterator[RunFolder]:
         if (run := RunFolder(Path(parent))).is_run:
             folders.clear()
             yield run
+
+
+def _parsed(line: bytes) -> dict[str, Any] | None:
+    try:
+        found = json.loads(line)
+        return found if isinstance(found["step"], int) else None
+    except (ValueError, KeyError, TypeError):
+        return None
 
 
 def _finite(value: Any) -> Any:

@@ -1,9 +1,12 @@
 """Logging to the run folder and to the logger alike."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+
+from PIL import Image
 
 from pipelines.tracking.logger import Logger, Pictures, RunInfo
+from pipelines.tracking.mistakes_page import COLUMNS, Row, write_table
 from pipelines.tracking.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -25,6 +28,17 @@ class Tracker:
             if "masks" not in picture.info:  # without its layers, it would show nothing
                 self.run.write_picture(name, step, picture)
         self._tell(lambda logger: logger.log(step, metrics, pictures))
+
+    def log_mistakes(self, rows: Sequence[Row], pictures: Mapping[int, Image.Image]) -> None:
+        """The pictures are of the worst few, by their numbers."""
+        write_table(self.run.path, rows)
+        worst = [
+            dict(zip(COLUMNS, row.cells, strict=True), picture=pictures[row.number])
+            for row in rows
+            if row.number in pictures
+        ]
+        if worst:
+            self._tell(lambda logger: logger.log_mistakes(worst))
 
     def finish(self) -> None:
         self._tell(lambda logger: logger.finish(self.run.results()))

@@ -1,16 +1,19 @@
 """Weights & Biases."""
 
+import json
 import logging
 import os
+import re
 import shlex
-from collections.abc import Mapping
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
-from urllib.error import HTTPError
-from urllib.request import urlopen
 
 from pydantic import PositiveFloat
 
@@ -31,6 +34,7 @@ class Wandb(Logger):
     tags: tuple[str, ...] = ()
     mode: Literal["auto", "online", "offline"] = "auto"
     timeout: PositiveFloat = 30
+    finish_timeout: PositiveFloat = 15
     log_model: bool = False
 
     @property
@@ -50,32 +54,59 @@ class Wandb(Logger):
             "config": run.config,
         }
         started = self._start(options)
-        self._active.update(run=started, folder=RunFolder(run.folder))
-        # W&B drops a log to an earlier step of its own, as happens after a kill and resume.
+        # After a kill, a run goes over steps again that W&B has already.
+        seen = _last_step_before(started) if started.offline else started.summary.get("step", 0)
+        self._active.update(run=started, folder=RunFolder(run.folder), seen=seen)
         started.define_metric("step")
         started.define_metric("*", step_metric="step")
+        # A sweep's agent sets a group such as `aug` to its name, and W&B keeps the agent's value.
+        groups = {key: value for key, value in run.config.items() if isinstance(value, dict)}
+        if lost := {k: v for k, v in groups.items() if isinstance(started.config.get(k), str)}:
+            started.config.update({"resolved": lost}, allow_val_change=True)
 
     def log(self, step: int, metrics: Mapping[str, float], pictures: Pictures) -> None:
         import wandb
 
+        if step <= self._active["seen"]:
+            return
         images = {
             f"pictures/{name}": wandb.Image(each, masks=each.info.get("masks"))
             for name, each in pictures.items()
         }
         self._active["run"].log({"step": step, **metrics, **images})
 
+    def log_mistakes(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        import wandb
+
+        cells = [
+            list((row | {"picture": wandb.Image(row["picture"])}).values())
+            for row in map(dict, rows)
+        ]
+        self._active["mistakes"] = wandb.Table(list(rows[0]), cells)  # sent after the results
+
     def finish(self, results: Mapping[str, Any]) -> None:
-        run = self._active.pop("run")
-        offline, folder = run.offline, Path(run.dir).parent
+        run, status = self._active.pop("run"), results["status"]
+        unsent = "W&B is offline." if run.offline else None
+        command = f"wandb sync {shlex.quote(str(Path(run.dir).parent))}"
         try:
             best = (results.get("best") or {}).get("metrics", {})
             run.summary.update({f"best/{k}": v for k, v in best.items() if k[:4] == "val/"})
-            if self.log_model and results["status"] == "finished":
-                run.log_artifact(_model_artifact(run.id, self._active["folder"]), aliases=["best"])
+            if status == "interrupted":
+                run.mark_preempting()
+            if table := self._active.pop("mistakes", None):
+                self._send(
+                    "the table of mistakes", partial(run.summary.update, {"mistakes": table})
+                )
+            if self.log_model and status == "finished":
+                artifact = _model_artifact(run.id, self._active["folder"])
+                self._send("the model", partial(run.log_artifact, artifact, aliases=["best"]))
         finally:
-            run.finish(exit_code=int(results["status"] != "finished"))
-        if offline:
-            log.info("W&B is offline. To upload this run: wandb sync %s", shlex.quote(str(folder)))
+            try:
+                run.finish(exit_code=int(status != "finished"))
+            except TimeoutError:
+                unsent = f"W&B did not take everything in {self.finish_timeout:g} s."
+        if unsent:
+            log.info("%s To upload this run: %s", unsent, command)
 
     def __str__(self) -> str:
         return "W&B"
@@ -85,31 +116,57 @@ class Wandb(Logger):
         """The settings are frozen, so the run lives here."""
         return {}
 
+    def _send(self, what: str, send: Callable[[], object]) -> None:
+        """In a thread, as the client first asks the service, and would wait out an outage."""
+        is_sent = threading.Event()
+
+        def attempt() -> None:
+            with suppress(Exception):
+                send()
+                is_sent.set()
+
+        threading.Thread(target=attempt, daemon=True).start()
+        if not is_sent.wait(self.finish_timeout / 4):
+            log.warning("W&B has not taken %s, which may be only in the run folder.", what)
+
     def _start(self, options: dict[str, Any]) -> Any:
         import wandb
 
-        seconds = self.timeout
-        options |= {
-            "reinit": "create_new",
-            "settings": wandb.Settings(
-                silent=True, console="off", init_timeout=seconds, finish_timeout=10 * seconds
-            ),
-        }
+        settings = wandb.Settings(
+            silent=True,
+            console="off",
+            init_timeout=self.timeout,
+            finish_timeout=self.finish_timeout,
+            finish_timeout_raises=True,
+        )
+        options |= {"reinit": "create_new", "resume": "allow", "settings": settings}
         if self.mode == "auto" and os.environ.get("WANDB_MODE") == "disabled":
             return wandb.init(mode="disabled", **options)
-        try:
-            if self.mode == "online" or (self.mode == "auto" and is_logged_in()):
-                # The client would go on retrying in the background, and hold up the exit.
-                with suppress(HTTPError), urlopen(wandb.setup().settings.base_url, timeout=seconds):
-                    pass
-                # The client never frees the id of a start that failed.
-                online, options = options, options | {"id": f"{options['id']}-offline"}
-                run = wandb.init(mode="online", resume="allow", allow_val_change=True, **online)
+        if self.mode == "online" or (self.mode == "auto" and is_logged_in()):
+            try:
+                run = wandb.init(mode="online", allow_val_change=True, **options)
                 log.info("W&B: %s", run.url)
                 return run
-        except Exception as error:
-            log.warning("W&B cannot be reached, so this run is logged offline: %s", error)
+            except Exception as error:  # the client has no one type for these
+                log.warning("This run is logged offline: %s", _cause(error))
+                options["id"] += "-offline"  # the client never frees the id of a failed start
         return wandb.init(mode="offline", **options)
+
+
+def _cause(error: Exception) -> str:
+    if refusal := re.search(r"\b40[13]\b", str(error)):
+        return f"W&B refused it ({refusal[0]}). Check `wandb login` and logger.entity."
+    return f"W&B cannot be reached. {str(error).partition(chr(10))[0][:300]}"
+
+
+def _last_step_before(offline: Any) -> int:
+    """By W&B's own reader, as a kill can cost its files their last rows."""
+    own, steps = Path(offline.dir).parent, [0]
+    for earlier in set(own.parent.glob("*run-*-*")) - {own}:
+        command = [sys.executable, "-m", "wandb", "leet", "summary", str(earlier)]
+        if shown := subprocess.run(command, capture_output=True).stdout:
+            steps.append(json.loads(shown).get("summary", {}).get("step", 0))
+    return max(steps)
 
 
 def is_logged_in() -> bool:
@@ -129,3 +186,9 @@ def _model_artifact(run_id: str, folder: RunFolder) -> Any:
     for path in [*kept, *folder.assets.glob("*")]:
         artifact.add_file(str(path), path.relative_to(folder.path).as_posix())
     return artifact
+
+
+def login_state() -> str:
+    if mode := os.environ.get("WANDB_MODE", "").replace("online", ""):
+        return f"WANDB_MODE={mode}"
+    return "logged in" if is_logged_in() else "not logged in, so runs log offline: wandb login"

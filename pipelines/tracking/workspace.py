@@ -1,5 +1,6 @@
 """A W&B workspace for a set of runs."""
 
+import re
 from collections.abc import Iterator
 
 import wandb
@@ -32,7 +33,8 @@ def build(runs: list[Summary], name: str, project: str, group: str | None) -> wo
     return workspaces.Workspace(
         entity="",
         project=project,
-        name=name,
+        # W&B takes any symbol for an emoji, and refuses it.
+        name=re.sub(r"[^\w .,-]", " ", name),
         sections=[
             workspaces.Section(name=k, panels=v, is_open=True) for k, v in sections.items() if v
         ],

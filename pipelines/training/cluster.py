@@ -1,15 +1,17 @@
 """The devices and workers that a run trains on."""
 
 import functools
-import os
 import pickle
+import signal
+import threading
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from pipelines.core.errors import UserError
+from pipelines.core.schema import Batch
+from pipelines.system.workers import Workers
 
 Value = TypeVar("Value")
 
@@ -28,7 +30,7 @@ class Cluster:
         A multi-worker cluster must be joined before TensorFlow runs anything.
         """
         if kind == "multi_worker":
-            strategy = tf.distribute.MultiWorkerMirroredStrategy(_resolver())
+            strategy = _across_workers()
             contexts: list[tf.distribute.InputContext] = []
 
             def note(context: tf.distribute.InputContext) -> tf.data.Dataset:
@@ -56,13 +58,23 @@ class Cluster:
     def has_gpu(self) -> bool:
         return self.devices[0].startswith("GPU")
 
+    def on_each_device(self, arrays: Batch) -> Batch:
+        """A copy of them on each of this worker's devices."""
+        copies = []
+        for device in self.strategy.extended.worker_devices:
+            with tf.device(device):
+                copies.append({name: tf.identity(array) for name, array in arrays.items()})
+        return self.strategy.experimental_distribute_values_from_function(
+            lambda context: copies[context.replica_id_in_sync_group % len(copies)]
+        )
+
     def gather(self, value: Value) -> list[Value]:
         """Every worker's value, in order. All workers must call it."""
         if self.workers == 1:
             return [value]
         # As a stream of pickles, padded to whole words, which every collective supports.
         packed = pickle.dumps(value)
-        words = np.frombuffer(packed + bytes(-len(packed) % 4), np.int32)
+        words = np.frombuffer(packed + bytes(-len(packed) % 8), np.int64)
         local = len(self.devices)
 
         def gathered(array: np.ndarray) -> np.ndarray:
@@ -71,29 +83,26 @@ class Cluster:
             )
             return np.asarray(self.strategy.gather(values, axis=0))
 
-        ends = np.cumsum(gathered(np.array([len(words)], np.int32)))
+        ends = np.cumsum(gathered(np.array([len(words)], np.int64)))
         return [pickle.loads(part.tobytes()) for part in np.split(gathered(words), ends)[:-1:local]]
 
 
-def _resolver() -> tf.distribute.cluster_resolver.ClusterResolver:
-    if "TF_CONFIG" in os.environ:
-        return tf.distribute.cluster_resolver.TFConfigClusterResolver()
-    if "SLURM_STEP_NODELIST" not in os.environ:
-        raise UserError("trainer.strategy=multi_worker needs TF_CONFIG, or to be started by srun.")
-    # Jobs that share a node need different ports.
-    port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 1000 * 10
-    # It is asked for the addresses only: it cannot describe a task without GPUs.
-    slurm = tf.distribute.cluster_resolver.SlurmClusterResolver(
-        port_base=port,
-        gpus_per_node=int(os.environ["SLURM_STEP_NUM_TASKS"]),
-        gpus_per_task=1,
-        auto_set_gpu=False,
-    )
-    workers = slurm.cluster_spec()
-    return tf.distribute.cluster_resolver.SimpleClusterResolver(
-        workers,
-        task_type=slurm.task_type,
-        task_id=slurm.task_id,
-        num_accelerators={"GPU": len(tf.config.list_physical_devices("GPU"))},
+def _across_workers() -> tf.distribute.Strategy:
+    workers, gpus = Workers.from_environment(), len(tf.config.list_physical_devices("GPU"))
+    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+        tf.train.ClusterSpec(workers.addresses),
+        task_type=workers.role,
+        task_id=workers.index,
+        num_accelerators={"GPU": gpus},
         rpc_layer="grpc",
     )
+    # Left to itself, TensorFlow takes its slower ring, even between GPUs.
+    ways = tf.distribute.experimental.CommunicationImplementation
+    options = tf.distribute.experimental.CommunicationOptions(
+        implementation=ways.NCCL if gpus else ways.RING
+    )
+    strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    # It takes SIGTERM for a notice of its own, on which a run would neither save nor stop.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+    return strategy

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import chain, groupby
 from typing import Any
 
@@ -19,7 +19,7 @@ from pipelines.datasets.source import BOX
 from pipelines.loading import Pipeline
 from pipelines.metrics.base import Scores, computed
 from pipelines.pictures.examples import examples_of
-from pipelines.pictures.grid import grid
+from pipelines.pictures.grid import Tile, grid
 from pipelines.tasks.base import PredictFn, Task
 from pipelines.training.cluster import Cluster
 
@@ -62,10 +62,34 @@ class Evaluator:
     def run(self, pictures: int = 0) -> Evaluation:
         return self._pass(self._predict, pictures)
 
+    def metrics_of(self, predict: PredictFn) -> dict[str, float]:
+        """With a stand-in for the task's `predict`."""
+        return self._pass(self._on_devices(predict), 0).summary
+
+    def not_finite(self) -> set[str]:
+        """The outputs and scores that are not, on the first batch."""
+        found = self._predict(self._first_batch) if self._first_batch else {}
+        arrays = {
+            f"{k}/{name}": np.asarray(v) for k, part in found.items() for name, v in part.items()
+        }
+        return {k for k, v in arrays.items() if v.dtype.kind == "f" and not np.isfinite(v).all()}
+
+    @cached_property
+    def _first_batch(self) -> Batch:
+        return self.pipeline.schema.without_text(next(self._unpadded(self.batches.take(1)), {}))
+
+    def tiles(self, numbers: np.ndarray) -> Iterator[tuple[int, Tile]]:
+        """The task's pictures of these examples, on this worker alone."""
+        chosen = self.pipeline.batches(self.split, boxes=self.task.is_dense, only=numbers)
+        for batch in self._unpadded(chosen):
+            outputs = self._predict(self.pipeline.schema.without_text(batch))["outputs"]
+            for example, output in zip(examples_of(batch), examples_of(outputs), strict=True):
+                yield int(example["index"]), self.task.picture(example, output)
+
     def baselines(self) -> dict[str, float]:
         metrics: dict[str, float] = {}
         for prefix, predictor in self.task.baselines().items():
-            found = self._pass(self._on_devices(predictor), 0).summary
+            found = self.metrics_of(predictor)
             metrics |= {f"baseline/{prefix}{k}": v for k, v in found.items() if "/" not in k}
         return metrics
 
@@ -98,10 +122,13 @@ class Evaluator:
             )
         return run if self.eager else tf.function(run, input_signature=[specs])
 
-    def _unpadded(self) -> Iterator[Batch]:
+    def _unpadded(self, batches: tf.data.Dataset) -> Iterator[Batch]:
         """For a dense task: neighbours of one size together, cut to their real pixels."""
+        if not self.task.is_dense:
+            yield from batches
+            return
         schema = self.pipeline.schema
-        for batch in self.batches.as_numpy_iterator():
+        for batch in batches.as_numpy_iterator():
             boxes = batch[BOX].astype(int).tolist()
             for (top, left, bottom, right), places in groupby(range(len(boxes)), boxes.__getitem__):
                 rows = np.array(list(places))
@@ -126,7 +153,7 @@ class Evaluator:
         parts: list[Scores] = []
         shown: list[tuple[Batch, Batch]] = []
         with Progress(f"Evaluating on {self.split}", count) as progress:
-            for batch in self._unpadded() if self.task.is_dense else self.batches:
+            for batch in self._unpadded(self.batches):
                 found = predict(schema.without_text(batch))
                 part = {name: np.asarray(values) for name, values in found["scores"].items()}
                 part["index"] = batch["index"].numpy()

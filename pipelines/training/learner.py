@@ -26,8 +26,10 @@ class Learner:
         self.average_decay = average_decay
         self.slowed = [(v.value, rate_scale(v)) for v in self.variables if rate_scale(v) != 1]
         optimizer.exclude_from_weight_decay([v for v in self.variables if v.ndim < 2])
-        self.scales_loss = settings.precision == "mixed_float16"
-        if self.scales_loss:
+        # The step sums the replicas' gradients, in one collective. Keras would sum them again.
+        assert hasattr(optimizer, "_all_reduce_sum_gradients")
+        optimizer._all_reduce_sum_gradients = list
+        if settings.precision == "mixed_float16":
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         self.optimizer = optimizer
         optimizer.build(self.variables)
@@ -46,15 +48,10 @@ class Learner:
             average.assign(weight)
 
     def update(self, gradients: list[tf.Tensor], step: tf.Tensor) -> None:
-        """On each replica, with its part of the gradient of the optimizer's scaled loss."""
-        if self.clip_norm or self.scales_loss:
-            # Keras would clip, and look for overflow, before it sums the replicas' parts.
-            context = tf.distribute.get_replica_context()
-            gradients = context.all_reduce("SUM", gradients)
-            if self.clip_norm:
-                limit = self.optimizer.scale_loss(tf.constant(self.clip_norm))
-                gradients, _ = tf.clip_by_global_norm(gradients, limit)
-            gradients = [gradient / context.num_replicas_in_sync for gradient in gradients]
+        """On each replica, with the whole batch's gradient of the optimizer's scaled loss."""
+        if self.clip_norm:
+            limit = self.optimizer.scale_loss(tf.constant(self.clip_norm))
+            gradients, _ = tf.clip_by_global_norm(gradients, limit)
         before = [tf.identity(variable) for variable, _ in self.slowed]
         self.optimizer.apply(gradients, self.variables)
         # An update is linear in the rate, so a share of it is that of a lower rate.

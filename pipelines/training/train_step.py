@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -13,10 +14,13 @@ from pipelines.core.schema import Batch
 from pipelines.core.settings import TrainerSettings
 from pipelines.loading import Pipeline
 from pipelines.system import storage
+from pipelines.system.arrays import on_host
 from pipelines.tasks import Task
+from pipelines.training import placement
 from pipelines.training.cluster import Cluster
 from pipelines.training.learner import Learner
-from pipelines.transforms import Draw
+from pipelines.transforms.draw import CompiledDraw, Draw
+from pipelines.transforms.pixels import compiled
 
 DRAWS_A_STEP = 1 << 10  # room in a layer's random stream for the calls of one step
 
@@ -24,7 +28,8 @@ DRAWS_A_STEP = 1 << 10  # room in a layer's random stream for the calls of one s
 @dataclass(frozen=True)
 class Steps:
     losses: list[dict[str, float]]  # of each step
-    waited: float  # seconds spent waiting for input
+    waited: float  # seconds in which the device was idle for want of input
+    any_stops: bool  # whether any worker had been asked to stop
 
 
 class TrainStep:
@@ -55,23 +60,35 @@ class TrainStep:
             for variable in network.variables
             if variable.name == "seed_generator_state"
         ]
-        # On a CPU, XLA's convolutions are slower than oneDNN's.
-        xla = cluster.has_gpu if settings.xla == "auto" else settings.xla
-        self.gradients = self._gradients
-        self.call = self._steps
+        for network in task.networks.values() if settings.sync_batch_norm else ():
+            for layer in network._flatten_layers():
+                if isinstance(layer, keras.layers.BatchNormalization):
+                    layer.synchronized = True
+        self.stage = placement.device_stage(pipeline, cluster)
+        self.kept = cluster.on_each_device(self.stage.kept if self.stage else {})
+        self.finish, self.gradients = self._finish, self._gradients
+        self.update, self.call = self._update, self._steps
+        xla = placement.uses_xla(settings, pipeline, cluster)
+        self.draw_type = CompiledDraw if xla else Draw
+        if xla and cluster.replicas == 1:
+            self.update = tf.function(self._update, jit_compile=True)
+        elif xla:  # a collective cannot lie inside a compiled function
+            self.gradients = tf.function(self._gradients, jit_compile=True)
+        if self.stage and pipeline.augmented.schema.size:
+            self.finish = compiled(self._finish)  # a GPU lacks many of the plain uint8 kernels
         if not settings.eager:
             self.call = tf.function(self._steps)
-            if xla:
-                self.gradients = tf.function(self._gradients, jit_compile=True)
 
-    def batches(self, start_step: int) -> Iterator[Batch]:
+    def batches(self, start_step: int, repeat_first: bool = False) -> Iterator[Batch]:
         """Each device's slice, sent to it ahead of the step."""
 
         def of_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
             shard = (self.cluster.worker, self.cluster.workers)
             first = 0 if self.settings.overfit else start_step
-            batches = self.pipeline.batches("train", start_step=first, shard=shard)
-            if self.settings.overfit:
+            batches = self.pipeline.batches(
+                "train", start_step=first, shard=shard, stage=self.stage
+            )
+            if self.settings.overfit or repeat_first:
                 batches = batches.take(1).cache().repeat()
             if self.pipeline.schema.named(Kind.TEXT):
                 batches = batches.map(self.pipeline.schema.without_text)
@@ -82,53 +99,84 @@ class TrainStep:
         options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=2)
         return iter(self.cluster.strategy.distribute_datasets_from_function(of_worker, options))
 
-    def run(self, batches: Iterator[Batch], first: int, count: int) -> Steps:
-        losses, waited = self.call(batches, np.array(first, np.int64), np.array(count, np.int32))
-        rows = [dict(zip(self.names, row, strict=True)) for row in losses.numpy().tolist()]
-        return Steps(rows, float(waited))
+    def run(self, batches: Iterator[Batch], first: int, count: int, stops: bool = False) -> Steps:
+        numbers = np.array(first, np.int64), np.array(count, np.int32), np.array(stops, np.float32)
+        found, waited = self.call(batches, *numbers)
+        rows = found.numpy().tolist()
+        losses = [dict(zip(self.names, row[:-1], strict=True)) for row in rows]
+        return Steps(losses, float(waited), rows[-1][-1] > 0)
 
     def _steps(
-        self, batches: Iterator[Batch], first: tf.Tensor, count: tf.Tensor
+        self, batches: Iterator[Batch], first: tf.Tensor, count: tf.Tensor, stops: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         strategy = self.cluster.strategy
-        losses = tf.TensorArray(tf.float32, count)
-        waited = tf.constant(0.0, tf.float64)
+        rows = tf.TensorArray(tf.float32, count)
+        waited, last_loss = tf.constant(0.0, tf.float64), tf.constant(0.0)
         for i in tf.range(count):
             tf.autograph.experimental.set_loop_options(parallel_iterations=1)
-            asked = tf.timestamp()
-            with tf.control_dependencies([asked]):
-                batch = next(batches)
-            with tf.control_dependencies(tf.nest.flatten(batch, expand_composites=True)):
-                waited += tf.timestamp() - asked
+            # A GPU runs behind the host, and is idle only once its last loss can be read there.
+            # Only the clock waits for that. Its value is used, or the read would be dropped.
+            with on_host():
+                is_sound = tf.math.is_finite(last_loss)
+                with tf.control_dependencies([is_sound]):
+                    idle_since = tf.timestamp()
+            batch = next(batches)
+            with on_host(), tf.control_dependencies(tf.nest.flatten(batch, expand_composites=True)):
+                waited += tf.where(is_sound, tf.timestamp() - idle_since, 0)
             step = first + tf.cast(i, tf.int64)
-            parts = strategy.run(self._step, (batch, step))
-            losses = losses.write(i, strategy.reduce("SUM", parts, axis=None))
-        return losses.stack(), waited
+            found = strategy.run(self._step, (batch, self.kept, step, stops))
+            row = strategy.experimental_local_results(found)[0]
+            rows, last_loss = rows.write(i, row), row[0]
+        return rows.stack(), waited
 
-    def _step(self, batch: Batch, step: tf.Tensor) -> tf.Tensor:
+    def _step(self, batch: Batch, kept: Batch, step: tf.Tensor, stops: tf.Tensor) -> tf.Tensor:
         """On each replica."""
         replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
+        return self.update(batch, kept, step, replica, stops)
+
+    def _update(
+        self,
+        sent: Batch,
+        kept: Batch,
+        step: tf.Tensor,
+        replica: tf.Tensor,
+        stops: tf.Tensor,
+    ) -> tf.Tensor:
+        """Returns the whole batch's losses, and then how many replicas were asked to stop."""
+        batch = self.finish(sent, kept, self._place(0 if self.settings.overfit else step, replica))
         self._seed_layers(step, replica)
-        place = step * self.pipeline.batch_size + replica * self.share
         size = self.share // self.settings.accumulate
         total = None
         for start in range(0, self.share, size):
             # One part after another, or accumulating would save no memory.
             with tf.control_dependencies(tf.nest.flatten(total) if total else []):
                 part = {name: values[start : start + size] for name, values in batch.items()}
-                found = self.gradients(part, place + start)
+                found = self.gradients(part, self._place(step, replica) + start)
             total = tf.nest.map_structure(tf.add, total, found) if total else found
         assert total is not None
-        gradients, losses = total
+        gradients, row = total[0], tf.concat([total[1], [stops]], 0)
+        if self.cluster.replicas > 1:
+            context = tf.distribute.get_replica_context()
+            gradients, row = context.all_reduce("SUM", (gradients, row))
         for name, learner in self.learners.items():
             learner.update(gradients[name], step)
-        return losses
+        return row
+
+    def _finish(self, sent: Batch, kept: Batch, place: tf.Tensor) -> Batch:
+        draw = CompiledDraw(self.pipeline.seed, place, self.share)
+        return self.stage.finish(sent, kept, draw) if self.stage else sent
+
+    def _place(self, step: tf.Tensor | int, replica: tf.Tensor) -> tf.Tensor:
+        """Of a replica's first example, in the stream."""
+        return step * self.pipeline.batch_size + replica * self.share
 
     def _gradients(self, batch: Batch, place: tf.Tensor) -> tuple[Batch, tf.Tensor]:
         size = self.share // self.settings.accumulate
         weight = size / self.pipeline.batch_size
         with tf.GradientTape(persistent=len(self.learners) > 1) as tape:
-            losses = self.task.losses(batch, Draw(self.pipeline.seed, place, size, "task"))
+            losses = self.task.losses(
+                batch, self.draw_type(self.pipeline.seed, place, size, "task")
+            )
             scaled = {}
             for name, learner in self.learners.items():
                 own = losses["loss" if learner.network is self.task.network else f"{name}_loss"]

@@ -2,9 +2,10 @@
 
 import logging
 import math
+import signal
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 
 import numpy as np
 from PIL import Image
@@ -27,8 +28,9 @@ from pipelines.training.intervals import Intervals
 from pipelines.training.learner import Learner
 from pipelines.training.optimizers import LearningRate, Optimizer, Schedule
 from pipelines.training.profiling import Profiler
+from pipelines.training.review import review_of
 from pipelines.training.throughput import Throughput
-from pipelines.training.train_step import TrainStep, is_finite
+from pipelines.training.train_step import Steps, TrainStep, is_finite
 
 log = logging.getLogger(__name__)
 
@@ -103,6 +105,7 @@ class Trainer:
         if state.step == 0:
             for learner in self.learners.values():
                 learner.restart_average()
+        self.never_finite = self._not_finite()  # as a task may mask some
         batches = self.train_step.batches(state.step)
         speed = Throughput(self.pipeline.batch_size)
         stop.deferred = True
@@ -112,26 +115,29 @@ class Trainer:
         with Progress("Training", intervals.total, state.step) as progress, closing(profiler):
             while state.step < intervals.total and not self.stopped_early:
                 count = intervals.steps_from(state.step)
-                loss = self._take_steps(batches, count, speed)
+                steps = self._take_steps(batches, count, speed, stop)
                 profiler.after_call()
-                progress.advance(count, f"loss {loss:.4g}, {speed.describe()}")
+                progress.advance(count, f"loss {steps.losses[-1]['loss']:.4g}, {speed.describe()}")
                 if intervals.logs_at(state.step):
                     self._log(tracker, speed)
-                asked = max(self.cluster.gather(stop.number or 0))
+                # Workers must stop at one step, so they go by what they told each other in it.
+                asked = steps.any_stops if self.cluster.workers > 1 else stop.number
                 if asked or intervals.saves_at(state.step) or self.stopped_early:
                     self._save(tracker, "last")
                 if asked and state.step < intervals.total:
-                    raise Interrupted(asked)
+                    raise Interrupted(stop.number or signal.SIGTERM)
         if self.stopped_early:
             objective, patience = self.task.objective, self.settings.patience
             log.info(
                 "Stopped early: no better %s in trainer.patience=%s tries.", objective, patience
             )
 
-    def _take_steps(self, batches: Iterator[Batch], count: int, speed: Throughput) -> float:
+    def _take_steps(
+        self, batches: Iterator[Batch], count: int, speed: Throughput, stop: StopRequest
+    ) -> Steps:
         state = self.state
         started = time.perf_counter()
-        steps = self.train_step.run(batches, state.step, count)
+        steps = self.train_step.run(batches, state.step, count, stop.number is not None)
         speed.add(count, time.perf_counter() - started, steps.waited)
         for losses in steps.losses:
             if not is_finite(losses):
@@ -140,7 +146,7 @@ class Trainer:
             state.summed_steps += 1
             for name, value in losses.items():
                 state.loss_sums[name] = state.loss_sums.get(name, 0.0) + value
-        return steps.losses[-1]["loss"]
+        return steps
 
     def _log(self, tracker: Tracker | None, speed: Throughput) -> None:
         """One line a step: losses, speed, and the evaluation if one is due."""
@@ -160,6 +166,7 @@ class Trainer:
                 pictures = self._pictures(evaluation)
             if tracker and evaluation and is_last:
                 tracker.run.write_tables(self.task.tables(evaluation.scores))
+                pictures |= self._log_mistakes(tracker, evaluation)
         if tracker:
             tracker.log(state.step, line, pictures)
         # After the line, so that a run can resume from this checkpoint too.
@@ -173,7 +180,7 @@ class Trainer:
         if self.evaluator is None:
             return None
         self._agree_on_statistics()
-        with next(iter(self.learners.values())).averaged():
+        with self._averaged():
             evaluation = self.evaluator.run(self.settings.pictures)
         state.metrics = evaluation.metrics | state.baselines
         state.since_best += 1
@@ -198,6 +205,15 @@ class Trainer:
         tiles = [tile_of(example, self.pipeline.schema) for example in examples]
         return {"batch": grid(tiles)} | (evaluation.pictures() if evaluation else {})
 
+    def _log_mistakes(self, tracker: Tracker, evaluation: Evaluation) -> dict[str, Image.Image]:
+        if not (self.evaluator and (review := review_of(self.evaluator, evaluation.scores))):
+            return {}
+        with self._averaged():
+            worst = list(review.drawn(review.wrong[: self.settings.pictures]))
+        tracker.log_mistakes(review.rows, {row.number: tile.image for row, tile in worst})
+        tiles = [tile for _, tile in worst]
+        return {"mistakes": grid(tiles, self.task.picture_title)} if tiles else {}
+
     def _agree_on_statistics(self) -> None:
         """Each replica keeps its own batch-norm statistics. All take the first's, as saved."""
         if self.cluster.replicas == 1:
@@ -208,11 +224,21 @@ class Trainer:
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
 
+    def _not_finite(self) -> set[str]:
+        with self._averaged():
+            return self.evaluator.not_finite() if self.evaluator else set()
+
+    def _averaged(self) -> AbstractContextManager[None]:
+        return next(iter(self.learners.values())).averaged()
+
     def _save(self, tracker: Tracker | None, name: str) -> None:
         state, faults = self.state, self.pipeline.bad_examples
         weights = (weight for learner in self.learners.values() for weight in learner.weights)
         if not all(np.isfinite(weight.numpy()).all() for weight in weights):
             raise _diverged("The weights are", state.step)
+        # Weights can be finite, and yet so large that nothing made with them is.
+        if self._not_finite() - self.never_finite:
+            raise _diverged("The model's outputs are", state.step)
         state.skipped, state.repaired = sorted(faults.skipped), sorted(faults.repaired)
         if tracker:
             checkpoints.save(tracker.run, name, self.learners, state)

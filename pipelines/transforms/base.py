@@ -44,6 +44,10 @@ class Transform(ABC):
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
         """The fields that change."""
 
+    def apply_in_step(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
+        """The same, with no shape that depends on a draw, so that it compiles once."""
+        return self.apply(batch, parameters, schema)
+
 
 class Geometric(Transform):
     """Moves every image, mask and point alike. What comes in from outside is the field's fill."""

@@ -1,7 +1,8 @@
 """A preset's transforms, fitted to a dataset and put in order."""
 
+import copy
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pipelines.core.errors import UserError
@@ -41,37 +42,46 @@ class Chain:
             if (normalization := normalization_of(schema.fields[name])) not in steps.values():
                 steps[f"normalize {name}" if "normalize" in steps else "normalize"] = normalization
         self.steps = dict(sorted(steps.items(), key=lambda step: step[1].stage))
-        # XLA compiles anew for each shape, which padded batches change every step.
-        runs = itertools.groupby(self.steps, lambda name: self.steps[name].fuses and schema.size)
-        self.passes = [self._pass(list(names), bool(fused)) for fused, names in runs]
 
     @property
     def mixes(self) -> bool:
         return any(step.stage is Stage.MIX for step in self.steps.values())
 
+    def only(self, names: Iterable[str]) -> "Chain":
+        part = copy.copy(self)
+        part.steps = {name: self.steps[name] for name in names}
+        return part
+
     def __call__(self, batch: Batch, draw: Draw) -> Batch:
-        drawn = {
+        drawn = self.parameters(draw)
+        # XLA compiles anew for each shape, which padded batches change every step.
+        runs = itertools.groupby(
+            self.steps, lambda name: self.steps[name].fuses and self.schema.size
+        )
+        for fused, names in runs:
+            part = self.only(names)
+            run = compiled(part.apply) if fused else part.apply
+            batch = batch | run(self.schema.without_text(batch), {k: drawn[k] for k in part.steps})
+        return batch
+
+    def parameters(self, draw: Draw) -> dict[str, Any]:
+        return {
             name: transform.parameters(draw.fork(name), self.schema)
             for name, transform in self.steps.items()
         }
-        for run in self.passes:
-            batch = batch | run(self.schema.without_text(batch), drawn)
-        return batch
 
-    def _pass(self, names: list[str], fused: bool) -> Callable[[Batch, Batch], Batch]:
-        def run(batch: Batch, drawn: dict[str, Any]) -> Batch:
-            changed: Batch = {}
-            for linear, group in itertools.groupby(names, self._is_linear):
-                steps: list[tuple[Any, Any]] = [(self.steps[name], drawn[name]) for name in group]
-                if linear:
-                    changed |= apply_together(steps, batch | changed, self.schema)
-                    continue
-                for transform, parameters in steps:
-                    changed |= transform.apply(batch | changed, parameters, self.schema)
-            return changed
-
-        inner = compiled(run) if fused else run
-        return lambda batch, drawn: inner(batch, {name: drawn[name] for name in names})
+    def apply(self, batch: Batch, drawn: dict[str, Any], in_step: bool = False) -> Batch:
+        """The fields that change."""
+        changed: Batch = {}
+        for linear, group in itertools.groupby(self.steps, self._is_linear):
+            steps: list[tuple[Any, Any]] = [(self.steps[name], drawn[name]) for name in group]
+            if linear:
+                changed |= apply_together(steps, batch | changed, self.schema)
+                continue
+            for transform, parameters in steps:
+                apply = transform.apply_in_step if in_step else transform.apply
+                changed |= apply(batch | changed, parameters, self.schema)
+        return changed
 
     def _is_linear(self, name: str) -> bool:
         # Not inherited: a user's subclass may do more than its parent's line says.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -30,7 +31,7 @@ class Draw:
 
     def fork(self, name: str) -> "Draw":
         """An independent stream, so that adding a transform leaves the others' draws alone."""
-        return Draw(self.seed, self.first, self.count, f"{self.name}/{name}", self.epoch_size)
+        return type(self)(self.seed, self.first, self.count, f"{self.name}/{name}", self.epoch_size)
 
     def epochs(self) -> tf.Tensor:
         """The pass over the data that each example belongs to."""
@@ -63,3 +64,27 @@ class Draw:
             alg=PHILOX,
         )
         return tf.reshape(values[:, :size], [-1, *shape])
+
+
+class CompiledDraw(Draw):
+    """The same numbers under XLA, which has the same bits but makes other floats of them."""
+
+    def uniform(self, low: float = 0.0, high: float = 1.0, shape: Sequence[int] = ()) -> tf.Tensor:
+        return low + (high - low) * self._values(_uniform_from_bits, shape)
+
+    def normal(self, shape: Sequence[int] = ()) -> tf.Tensor:
+        return self._values(_normal_from_bits, shape)
+
+
+def _uniform_from_bits(**stream: Any) -> tf.Tensor:
+    """The low 23 bits, as TensorFlow's own kernel takes them."""
+    bits = tf.raw_ops.StatelessRandomUniformFullIntV2(**stream, dtype=tf.int32)
+    return tf.cast(bits & 0x7FFFFF, tf.float32) / (1 << 23)
+
+
+def _normal_from_bits(**stream: Any) -> tf.Tensor:
+    """Box and Muller's, from each two neighbours."""
+    first, second = tf.unstack(tf.reshape(_uniform_from_bits(**stream), [-1, 2]), axis=1)
+    radius, angle = tf.sqrt(-2 * tf.math.log(tf.maximum(first, 1e-7))), 2 * math.pi * second
+    pairs = tf.stack([radius * tf.sin(angle), radius * tf.cos(angle)], axis=1)
+    return tf.reshape(pairs, stream["shape"])

@@ -128,3 +128,8 @@ def normalization_of(spec: FieldSpec) -> Normalization:
 def to_pixels(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
     """Normalized images back to 0-255 floats, clipped."""
     return tf.clip_by_value(normalization_of(spec).undone(tf.convert_to_tensor(images)), 0.0, 255.0)
+
+
+def from_pixels(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
+    """In a form that takes any shape, and has no matrix product for a GPU to round."""
+    return normalization_of(spec).normalized_within(tf.cast(images, tf.float32), tf.constant(True))

@@ -22,7 +22,9 @@ def along_row(per_channel: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
     """[count, channels], repeated to broadcast against as_rows(images)."""
     _, _, width, channels = images.shape
     # XLA would fuse a tile into its user, and work out a remainder for every value there.
-    return tf.matmul(per_channel, np.tile(np.eye(channels, dtype=np.float32), width))[:, None]
+    # In float64, as a GPU rounds a float32 product's inputs to 10 bits.
+    repeated = tf.matmul(tf.cast(per_channel, tf.float64), np.tile(np.eye(channels), width))
+    return tf.cast(repeated, tf.float32)[:, None]
 
 
 def like(rows: tf.Tensor, images: tf.Tensor) -> tf.Tensor:

@@ -1,11 +1,12 @@
 """TrivialAugmentWide and RandAugment: each example gets its own op and strength."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
+import numpy as np
 import tensorflow as tf
 from pydantic import Field, PositiveInt
 
@@ -15,7 +16,7 @@ from pipelines.transforms import affine, warping
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.pixels import compiled
-from pipelines.transforms.policy_ops import FILTERS, MOVES, NAMES, TABLES, look_up
+from pipelines.transforms.policy_ops import FILTERS, LEVELS, MOVES, NAMES, TABLES, look_up
 
 TOP_MAGNITUDE = 30
 SHARE_SIZES = 16
@@ -54,12 +55,17 @@ class Policy(Transform):
     @abstractmethod
     def rounds(self, draw: Draw, size: Size) -> list[Round]: ...
 
-    def parameters(self, draw: Draw, schema: Schema) -> list[Round]:
-        return self.rounds(draw, schema.fixed_size)
+    def parameters(self, draw: Draw, schema: Schema) -> Sequence[Round]:
+        return tuple(self.rounds(draw, schema.fixed_size))
 
-    def apply(self, batch: Batch, parameters: list[Round], schema: Schema) -> Batch:
+    def apply(self, batch: Batch, parameters: Sequence[Round], schema: Schema) -> Batch:
         for ops, amounts in parameters:
             batch = batch | apply_ops(batch, ops, amounts, schema)
+        return batch
+
+    def apply_in_step(self, batch: Batch, parameters: Sequence[Round], schema: Schema) -> Batch:
+        for ops, amounts in parameters:
+            batch = batch | select_ops(batch, ops, amounts, schema)
         return batch
 
 
@@ -105,24 +111,57 @@ def apply_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) 
     moved, mapped = (tf.concat([rows[name] for name in form], 0) for form in (MOVES, TABLES))
     maps = tf.concat([move(amount[name], schema.fixed_size) for name, move in MOVES.items()], 0)
     tables_by = {reference: tables(reference) for reference in set(schema.coloured.values())}
-    # Nearest neighbours can leave a feature nearly half a pixel from its point, or its twin.
-    scales = {schema.fields[name].scale for name in schema.images}
-    smooth = schema.named(Kind.POINTS) or len(scales) > 1
 
     changed = affine.moved_points(
         batch, _patched(affine.matrices(amounts), [(moved, maps)]), schema
     )
     for field in schema.images:
         images, spec = batch[field], schema.fields[field]
-        warp = warping.bilinear if smooth and not spec.warps_by_nearest else warping.nearest
         own_maps = affine.at_scale(maps, spec.scale)
-        parts = [(moved, _on_share(partial(warp, fill=spec.fill), images, moved, own_maps))]
+        parts = [(moved, _on_share(_warp_for(field, schema), images, moved, own_maps))]
         if reference := schema.coloured.get(field):
             parts.append((mapped, _on_share(_look_up, images, mapped, tables_by[reference])))
             for name, op in FILTERS.items():
                 parts.append((rows[name], op(tf.gather(images, rows[name]), amount[name])))
         changed[field] = _patched(images, parts)
     return changed
+
+
+def select_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) -> Batch:
+    """As `apply_ops`, but each op sees the whole batch, and each example keeps its own op's."""
+    maps = chosen_maps(ops, amounts, schema.fixed_size)
+    changed = affine.moved_points(batch, maps, schema)
+    for field in schema.images:
+        images = batch[field]
+        own_maps = affine.at_scale(maps, schema.fields[field].scale)
+        changed[field] = _warp_for(field, schema)(images, own_maps)
+        if reference := schema.coloured.get(field):
+            levels = tf.zeros_like(images[:, 0, 0, :, None]) + np.arange(LEVELS, dtype=np.uint8)
+            tables = {name: op(batch[reference], amounts) for name, op in TABLES.items()}
+            mapped = look_up(changed[field], chosen(ops, tables, levels))
+            filtered = {name: op(images, amounts) for name, op in FILTERS.items()}
+            changed[field] = chosen(ops, filtered, mapped)
+    return changed
+
+
+def chosen_maps(ops: tf.Tensor, amounts: tf.Tensor, size: Size) -> tf.Tensor:
+    moves = {name: move(amounts, size) for name, move in MOVES.items()}
+    return chosen(ops, moves, affine.matrices(amounts))
+
+
+def chosen(ops: tf.Tensor, results: dict[str, tf.Tensor], otherwise: tf.Tensor) -> tf.Tensor:
+    """For each example, its op's result, if that is among these."""
+    ops = tf.reshape(ops, [-1] + [1] * (otherwise.ndim - 1))
+    for name, result in results.items():
+        otherwise = tf.where(ops == NAMES.index(name), result, otherwise)
+    return otherwise
+
+
+def _warp_for(field: str, schema: Schema) -> Callable[..., tf.Tensor]:
+    # Nearest neighbours can leave a feature nearly half a pixel from its point, or its twin.
+    scales, spec = {schema.fields[name].scale for name in schema.images}, schema.fields[field]
+    smooth = (schema.named(Kind.POINTS) or len(scales) > 1) and not spec.warps_by_nearest
+    return partial(warping.bilinear if smooth else warping.nearest, fill=spec.fill)
 
 
 _look_up = compiled(look_up)

@@ -51,7 +51,7 @@ def autocontrast(reference: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
     low, high = extreme(tf.reduce_min), extreme(tf.reduce_max)
     levels = tf.cast(_levels(), tf.float64)
     scale = 255 / tf.maximum(high - low, 1)
-    stretched = tf.clip_by_value(levels * scale - low * scale, 0, 255)
+    stretched = tf.clip_by_value(_product(levels, scale) - _product(low, scale), 0, 255)
     return tf.cast(tf.where(high > low, stretched, levels), tf.uint8)
 
 
@@ -114,7 +114,12 @@ def _whole(amount: tf.Tensor) -> tf.Tensor:
 
 
 def _blend(start: tf.Tensor, end: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.clip_by_value(start + factor * (end - start), 0.0, 255.0), tf.uint8)
+    return tf.cast(tf.clip_by_value(start + _product(factor, end - start), 0.0, 255.0), tf.uint8)
+
+
+def _product(one: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+    """The bound keeps XLA from fusing it with a sum, which would round to another level."""
+    return tf.minimum(one * other, 1e9)
 
 
 def _luma(images: tf.Tensor) -> tf.Tensor:

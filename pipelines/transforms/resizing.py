@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from pipelines.core.fields import FieldSpec
 from pipelines.core.schema import Size
-from pipelines.system.arrays import as_tensor
+from pipelines.system.arrays import as_tensor, on_host
 from pipelines.transforms.antialiasing import resampled, resampled_in_graph
 from pipelines.transforms.pixels import rounded
 
@@ -25,7 +25,8 @@ def resize(image: Pixels, size: tf.Tensor | Size, method: Method) -> Pixels:
     if not isinstance(image, np.ndarray):
         return rounded(tf.cast(_resized(image[None], size, method)[0], tf.float32))
     # Between two decodes, each further eager op would cost a tenth of the whole load.
-    exact = np.asarray(_resized(as_tensor(image[None]), _constant(*size), method))[0]
+    with on_host():
+        exact = np.asarray(_resized(as_tensor(image[None]), _constant(*size), method))[0]
     return np.add(exact, np.float32(0.5), out=np.empty(exact.shape, np.uint8), casting="unsafe")
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipelines.pictures.grid import FONTS
+from pipelines.pictures.fonts import FONTS
 from tests import making
 from tests.driving import assert_same, command, joined, load, refusal
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 import pipelines
 from pipelines.formats.glyphs import Font
-from pipelines.pictures.grid import FONTS
+from pipelines.pictures.fonts import FONTS
 from tests import making
 from tests.driving import SMALL, arrays, command, process, refusal, results, train
 

@@ -110,7 +110,8 @@ def test_joblib_in_the_default_folder(job, tmp_path):
     assert statuses(folder).keys() == {"seed=0", "seed=1"}
 
 
-def test_a_requeued_submitit_job_resumes(job, tmp_path):
+@pytest.mark.parametrize("preempted", [False, True], ids=["out of time", "preempted"])
+def test_a_requeued_submitit_job_resumes(job, tmp_path, preempted):
     launcher = ("-m", "hydra/launcher=submitit_local", f"hydra.sweep.dir={tmp_path}")
     steps = ("trainer.max_steps=400", "trainer.evaluate_every=50")
     with subprocess.Popen([*TRAIN, *launcher, *job, *steps]) as sweep:
@@ -118,6 +119,10 @@ def test_a_requeued_submitit_job_resumes(job, tmp_path):
         # A local job's id is that of its controller, whose child is the task that Slurm warns.
         [submitted] = (tmp_path / ".submitit").glob("[0-9]*")
         task = Path(f"/proc/{submitted.name}/task/{submitted.name}/children").read_text()
+        if preempted:
+            os.kill(int(task), signal.SIGTERM)
+            wait_for(lambda: results(tmp_path / "run")["status"] == "interrupted")
+            wait_for(lambda: not Path(f"/proc/{int(task)}/task/{int(task)}/children").read_text())
         os.kill(int(task), signal.SIGUSR2)
     assert sweep.returncode == 0
     log = (tmp_path / "run/train.log").read_text()

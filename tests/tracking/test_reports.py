@@ -9,8 +9,10 @@ from pipelines.config import Origin
 from pipelines.config.composing import compose
 from pipelines.config.saved import write_config
 from pipelines.tracking import workspace
-from pipelines.tracking.ranking import summaries
+from pipelines.tracking.mistakes_page import Row, write_mistakes_page
+from pipelines.tracking.ranking import ranked, summaries
 from pipelines.tracking.run_folder import RunFolder
+from tests import making
 from tests.driving import command, refusal
 
 HOSTILE = "=<script>alert(1)</script> ${x}, $\\y$ [red]"
@@ -57,11 +59,56 @@ def test_the_ranking_is_by_the_mean_over_seeds_within_one_metric(sweep, capsys):
     page = (sweep / "report.html").read_text()
     assert "<script" not in page
     assert page.count("&lt;script&gt;") == 2
-    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 6
+    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 8
+
+
+def gaps(folder, scores, repeated="seed"):
+    """What the ranking says of each preset after the best."""
+    for aug, values in scores.items():
+        for number, value in enumerate(values):
+            run = RunFolder(folder / f"{aug}{number}")
+            run.config.parent.mkdir(parents=True)
+            run.config.touch()
+            run.write_record(
+                {"origin": {"overrides": [f"aug={aug}", f"{repeated}={number}"], "choices": {}}}
+            )
+            best = {"metrics": {"a": value}}
+            run.write_results(
+                {"status": "finished", "objective": "a", "direction": "maximize", "best": best}
+            )
+    [entries] = ranked(summaries(folder)).values()
+    return [entry.gap_to(entries[0]) for entry in entries[1:]]
+
+
+def test_a_gap_is_weighed_against_the_noise(tmp_path):
+    # With deviations of 1 and 3 runs each, t is the gap times 1.22, and must pass 2.78.
+    scores = {"a": (9, 10, 11), "b": (6.8, 7.8, 8.8), "c": (6.6, 7.6, 8.6), "d": (1,)}
+    assert gaps(tmp_path / "seeds", scores) == ["within noise", "beyond noise", "needs more seeds"]
+    steady = {"a": (5, 10, 15), "b": (4, 9.1, 13.9)}
+    assert gaps(tmp_path / "folds", steady, "dataset.fold") == ["beyond noise"]
+    assert gaps(tmp_path / "apart", steady) == ["within noise"]
+    assert gaps(tmp_path / "alike", {"a": (1, 1), "b": (1, 1)}) == ["within noise"]
+
+
+def test_the_page_of_50000_mistakes_is_under_10_mb(tmp_path):
+    wrong = [
+        Row(n, f"{n}.jpg", "<" * 300, str(n % 900), 1, [("<" * 300, str(n % 900))])
+        for n in range(50000)
+    ]
+    about = dict.fromkeys(("title", "checkpoint", "step", "split", "meaning", "legend"), "a")
+    pictures = ((row, Image.fromarray(making.noise(200, 200, 3))) for row in wrong)
+    write_mistakes_page(
+        tmp_path / "mistakes.html",
+        about | {"examples": 50000},
+        wrong,
+        [(wrong[0].confused[0], 56)],
+        pictures,
+    )
+    assert 5e6 < (tmp_path / "mistakes.html").stat().st_size < 10e6
 
 
 def test_the_dashboard_is_built_offline_and_says_what_saving_needs(sweep, capsys):
-    view = workspace.build(summaries(sweep), "name", "project", "mine")
+    view = workspace.build(summaries(sweep), "aug=a+b,seed=0 $|~🙂", "project", "mine")
     sent = json.dumps(view._to_model().model_dump(mode="json"))
     for part in ("val/accuracy", "pictures/batch", "speed/input_wait", "best/val/nme", "mine"):
         assert part in sent

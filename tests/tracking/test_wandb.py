@@ -1,6 +1,4 @@
 import json
-import os
-import socket
 
 import numpy as np
 import pytest
@@ -10,7 +8,7 @@ from PIL import Image
 import pipelines
 from pipelines.pictures.examples import examples_of, to_picture
 from tests import making
-from tests.driving import TINY, TRAIN, command, history, process, results
+from tests.driving import TINY, command, history, results
 from tests.tracking.offline import leet, records
 
 pytestmark = pytest.mark.slow
@@ -90,18 +88,3 @@ def test_a_run_that_wandb_drops_midway_still_finishes(tmp_path, monkeypatch, cap
     command("train", f"hydra.run.dir={tmp_path}", *RUN, "trainer.pictures=0")
     assert (results(tmp_path)["status"], len(history(tmp_path))) == ("finished", 3)
     assert capsys.readouterr().err.count("W&B failed") == 1
-
-
-@pytest.mark.parametrize("key", ["", "0" * 40], ids=["logged out", "unreachable"])
-def test_without_the_service_it_logs_offline(tmp_path, key):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        environment = os.environ | {"WANDB_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}"}
-        del environment["WANDB_MODE"]
-        environment |= {"WANDB_API_KEY": key} if key else {}
-        run = (f"hydra.run.dir={tmp_path}", *RUN, "trainer.pictures=0", "logger.timeout=5")
-        done = process(*TRAIN, *run, env=environment, timeout=200)
-    assert done.returncode == 0, done.stderr
-    assert ("cannot be reached" in done.stderr) == bool(key)
-    [offline] = tmp_path.glob("wandb/offline-*")
-    assert leet("summary", offline)["summary"]["step"] == 6

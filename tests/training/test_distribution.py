@@ -67,6 +67,31 @@ def test_two_devices_train_as_one(tmp_path):
     assert "on CPU:0, CPU:1" in (tmp_path / "two/train.log").read_text()
 
 
+def test_synchronized_batch_norm_trains_as_one_device(tmp_path):
+    run = (*SMALL["cifar"], f"dataset.root={making.cifar(tmp_path / 'data')}", "optimizer=sgd")
+    run += ("trainer.max_steps=3",)
+    one, apart = train(tmp_path / "one", *run), train(tmp_path / "apart", *run, *MIRRORED)
+    assert_close(train(tmp_path / "two", *run, *MIRRORED, "trainer.sync_batch_norm=true"), one)
+    assert history(apart)[0]["train/loss"] != pytest.approx(history(one)[0]["train/loss"], abs=1e-3)
+
+
+def test_a_step_sums_over_the_devices_once(tmp_path, monkeypatch):
+    sums, reduce = [], tf.distribute.CrossDeviceOps.batch_reduce
+
+    def counted(self, operation, pairs, *rest, **named):
+        sums.append(len(pairs))
+        return reduce(self, operation, pairs, *rest, **named)
+
+    monkeypatch.setattr(tf.distribute.CrossDeviceOps, "batch_reduce", counted)
+    train(
+        tmp_path,
+        *without_batch_norm(making.cifar(tmp_path / "data")),
+        *MIRRORED,
+        "trainer.max_steps=1",
+    )
+    assert sums == [5]  # two kernels, two biases, and the losses with the request to stop
+
+
 def test_replicas_draw_their_own_dropout(tmp_path):
     probe = (f"task._target_={__name__}.MaskProbe", "model.dropout=0.5", "trainer.max_steps=2")
     train(tmp_path, *SMALL["cifar"], *MIRRORED, *probe)
@@ -148,6 +173,17 @@ def test_two_workers_train_as_one_and_outlive_a_kill(tmp_path):
             assert worker.wait(120) == 0, worker.stderr.read()
     command("train", f"resume={folder}", "trainer.strategy=single", f"trainer.max_steps={end + 10}")
     assert_close(folder, train(tmp_path / "one", *run, f"trainer.max_steps={end + 10}"))
+
+
+def test_a_signal_to_one_worker_stops_both_at_one_step(tmp_path):
+    job = (*TRAIN, f"hydra.run.dir={tmp_path}", *QUIET, *SMALL["cifar"], "trainer.max_steps=100000")
+    job += ("trainer.strategy=multi_worker", "trainer.checkpoint_every=7")
+    with ExitStack() as stack:
+        chief, other = workers(stack, *job, "trainer.sync_batch_norm=true")
+        wait_for(lambda: (tmp_path / "checkpoints/last.npz").exists() or chief.poll() is not None)
+        other.terminate()
+        assert [chief.wait(120), other.wait(120)] == [143, 143]
+    assert results(tmp_path)["step"] == arrays(tmp_path)["model/optimizer/iteration"]
 
 
 def test_every_task_trains_on_two_workers_from_slurms_variables(tmp_path):

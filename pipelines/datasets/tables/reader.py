@@ -17,6 +17,7 @@ from pipelines.datasets.source import Source
 from pipelines.datasets.tables import images, labels
 from pipelines.datasets.tables.rows import Rows, read_table
 from pipelines.formats.images import File
+from pipelines.formats.lists import SUMMARY, summary_row
 from pipelines.formats.parquet import embedded_images
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 INDEX_NAME = re.compile(r"unnamed: \d+|__index_level_\d+__|index", re.I)
 SPLIT_NAME = re.compile(r"(data[ _]?)?(split|set|subset|partition)|usage|is_valid", re.I)
+LAST_ROWS = 5  # in which a total is looked for
 
 
 class TableReader:
@@ -63,6 +65,7 @@ class TableReader:
         self.image_column = self._claim(found, "image_column")
 
     def sources(self) -> dict[str, Source]:
+        self._refuse_summaries()
         splits = self._splits()
         if self.dataset.label_column is None:
             field, free = (
@@ -120,6 +123,23 @@ class TableReader:
             columns={"path": paths},
             groups=self._groups(chosen),
         )
+
+    def _refuse_summaries(self) -> None:
+        """Before their cells are taken for labels."""
+        if self.image_column in self.rows.tables[0].embedded:
+            return
+        ends = np.array(self.rows.files.starts[1:])[:, None] - np.arange(1, LAST_ROWS + 1)
+        last = np.unique(ends.clip(0))
+        named, first = (
+            self.rows.column(name).take(last).to_pylist()
+            for name in (self.image_column, self.rows.names[0])
+        )
+        for row, image, cell in zip(last, named, first, strict=True):
+            folders = (
+                self._folders(self.split_of_row[row]) if SUMMARY.fullmatch(image or cell) else []
+            )
+            if folders and not any(self.finder.share_found(each, [image]) for each in folders):
+                raise self.rows.fault(row, summary_row(image or cell))
 
     def _on_disk(self, split: str, chosen: np.ndarray) -> tuple[np.ndarray, Callable[[int], File]]:
         cells = images.sample(self.rows, self.image_column, chosen)

@@ -11,6 +11,11 @@ QUICK = [
     ("train epochs=3", "Did you mean trainer.epochs?"),
     ("train dataset.crop_size=3", "not a setting of what you chose"),
     ("train lr=0.1", "Did you mean optimizer.learning_rate?"),
+    ("train trainer.colour=3", "trainer.colour. `--cfg job` lists them."),
+    ("train optimizer.name=adam", "optimizer.name. `--cfg job` lists them."),
+    ("train dataset.path=a", "dataset.path. `--cfg job` lists them."),
+    ("train traner.epoch=3", "Did you mean trainer.epochs?"),
+    ("train trainer.batch_size=3", "Did you mean batch_size?"),
     ("train --epochs 3", "Write trainer.epochs=VALUE"),
     ("train --batch-size=3", "Write batch_size=VALUE"),
     ("train dataset=cifra", "Did you mean cifar?"),
@@ -45,6 +50,7 @@ AFTER_TENSORFLOW = [
     ("train dataset=landmarks model=quick_net", "Use model=small_resnet"),
     ("train task.objective=val/acuracy", "Did you mean val/accuracy?"),
     ("train logger._target_=argparse.Namespace", "must be a subclass of Logger"),
+    ("train task.class_weights=[0,0,0,0,0,0,0,0,0,0]", "all 0"),
     ("train dataset.channels=2", "1 or 3"),
     ("train aug=strong aug.erase.probability=2", "aug.erase.probability=2 is not valid"),
     ("train optimizer.learning_rate=-1", "optimizer.learning_rate=-1"),
@@ -120,7 +126,7 @@ def test_a_full_disk_is_named(tmp_path, capsys):
     (tmp_path / "metrics.jsonl").write_text('{"step": 1}\n')
     with pytest.raises(SystemExit):
         command("train", f"hydra.run.dir={tmp_path}", *TINY)
-    assert "No space left on device. Free some room" in capsys.readouterr().err
+    assert "discarded.jsonl: No space left on device. Free some" in capsys.readouterr().err
 
 
 def test_files_that_are_not_ours_are_left_alone(tmp_path, own_cache, capsys):

@@ -1,0 +1,50 @@
+"""A font that has a caption's characters, or else a caption that the usual font can show."""
+
+import logging
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.ft2font import FT2Font
+
+log = logging.getLogger(__name__)
+FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
+USUAL = str(FONTS / "DejaVuSans.ttf")
+
+
+def with_font(text: str) -> tuple[str, str]:
+    """The text to draw, and the font's file."""
+    wanted = {ord(each) for each in text if each.isprintable()}
+    if wanted <= _characters(USUAL):
+        return text, USUAL
+    if font := next((each for each in _installed() if wanted <= _characters(each)), None):
+        return text, font
+    _warn_once()
+    known = _characters(USUAL)
+    return "".join(c if ord(c) in known else ascii(c)[1:-1] for c in text), USUAL
+
+
+@cache
+def _installed() -> list[str]:
+    """Plain ones first."""
+    return sorted(
+        font_manager.findSystemFonts(), key=lambda f: ("Regular" not in f, "Sans" not in f, f)
+    )
+
+
+@cache
+def _characters(path: str) -> frozenset[int]:
+    with suppress(OSError, RuntimeError):
+        if (font := FT2Font(path)).scalable and "LastResort" not in path:
+            return frozenset(font.get_charmap())
+    return frozenset()
+
+
+@cache
+def _warn_once() -> None:
+    log.warning(
+        "No installed font has all the characters of your names, so pictures show their codes. "
+        "For Chinese, Japanese and Korean, install Noto Sans CJK (apt install fonts-noto-cjk)."
+    )

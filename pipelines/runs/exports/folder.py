@@ -1,0 +1,74 @@
+"""An export folder: one checkpoint, in as many formats as were asked for."""
+
+import importlib.util
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from pipelines.core.errors import UserError, missing_extra
+from pipelines.core.names import on_one_line
+from pipelines.system import outputs, storage
+
+if TYPE_CHECKING:
+    from pipelines.runs.predictor import Predictor
+
+Format = Literal["savedmodel", "onnx", "litert"]
+MARKER = "export.json"
+NEEDED = {"onnx": ("tf2onnx", "onnxruntime"), "litert": ("ai_edge_litert",)}
+
+
+def require_possible(format: str, quantize: str | None) -> None:
+    if format not in get_args(Format):
+        raise UserError(f"There is no format={format}. Give {', '.join(get_args(Format))}.")
+    if quantize and (quantize, format) != ("int8", "litert"):
+        raise UserError("Only format=litert can be quantized, and only with quantize=int8.")
+    if not all(map(importlib.util.find_spec, NEEDED.get(format, ()))):
+        raise UserError(missing_extra(f"format={format}", format))
+
+
+def export(
+    predictor: "Predictor", place: Path, format: str, quantize: str | None, overwrite: bool
+) -> None:
+    """A new format joins those that the folder has of the same weights."""
+    trained, schema = predictor.trained, predictor.task.schema
+    weights = storage.digest([trained.checkpoint.path.read_bytes(), trained.overrides])
+    earlier: dict[str, Any] = {}
+    if (place / MARKER).exists():
+        earlier = storage.read_versioned_json(place / MARKER, outputs.FORMAT)
+    formats = earlier["formats"] if earlier.get("weights") == weights else {}
+    joins = bool(formats) and format not in formats
+    with outputs.output_folder(place, MARKER, overwrite or joins) as folder:
+        for kept in (place / name for name in earlier["files"]) if formats else ():
+            if kept.exists():
+                (shutil.copytree if kept.is_dir() else shutil.copy2)(kept, folder / kept.name)
+        formats[format] = _write(predictor, folder, format, bool(quantize))
+        predictor.task.network.save(folder / "model.keras")
+        if names := schema.output_names:
+            storage.write_text(
+                folder / "classes.txt", "".join(f"{on_one_line(n)}\n" for n in names)
+            )
+        main = formats.get("savedmodel", formats[format])
+        normalization = schema.fields[schema.images[0]].normalization
+        about = {
+            **{key: main[key] for key in ("inputs", "outputs", "steps")},
+            "classes": names,
+            "keras_input": {"shape": schema.image_shape, "normalization": normalization},
+            "weights": weights,
+            "formats": formats,
+        }
+        storage.write_json(folder / MARKER, trained.metadata() | about)
+
+
+def _write(predictor: "Predictor", folder: Path, format: str, quantize: bool) -> dict[str, Any]:
+    """Returns the format's description. Each is imported late, as it may lack its extra."""
+    if format == "onnx":
+        from pipelines.runs.exports import onnx
+
+        return onnx.write(predictor, folder)
+    if format == "litert":
+        from pipelines.runs.exports import litert
+
+        return litert.write(predictor, folder, quantize)
+    from pipelines.runs.exports import saved_model
+
+    return saved_model.write(predictor, folder)

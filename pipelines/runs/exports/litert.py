@@ -1,0 +1,83 @@
+"""LiteRT, once called TensorFlow Lite: in float32, or quantized to int8."""
+
+import logging
+import math
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+
+from pipelines.core.schema import Batch
+from pipelines.runs.evaluation import evaluator_for
+from pipelines.runs.exports.signature import described, framed_inputs, steps_left_out, with_weights
+from pipelines.runs.exports.verifying import converting, require_agreement
+from pipelines.runs.predictor import Predictor
+from pipelines.system import storage
+from pipelines.tasks.predictions import Serve
+
+log = logging.getLogger(__name__)
+FILE = "model.tflite"
+CALIBRATION_EXAMPLES = 256
+
+
+def write(predictor: Predictor, folder: Path, quantize: bool) -> dict[str, Any]:
+    function = tf.function(predictor.serve_framed).get_concrete_function(**framed_inputs(predictor))
+    about = described(function) | {"file": FILE, "steps": steps_left_out(predictor)}
+    weights = with_weights(predictor)
+    new_converter = partial(tf.lite.TFLiteConverter.from_concrete_functions, [function], weights)
+    with converting("LiteRT"):
+        model = new_converter().convert()
+    require_agreement(_loaded(model), predictor, "LiteRT")
+    if quantize:
+        model, about["int8"] = _quantized(new_converter(), model, predictor)
+    with storage.atomic_file(folder / FILE) as file:
+        file.write(model)
+    return about
+
+
+def _loaded(model: bytes) -> Serve:
+    with converting("LiteRT"):
+        runner = Interpreter(model_content=model).get_signature_runner()
+    return lambda **inputs: runner(**{name: np.asarray(each) for name, each in inputs.items()})
+
+
+def _quantized(converter: Any, exact: bytes, predictor: Predictor) -> tuple[bytes, dict[str, Any]]:
+    """Returns the objective before and after, too."""
+    scope = re.compile(rf"(^|;){re.escape(predictor.task.network.name)}(_\d+)?/")
+    evaluator = evaluator_for(predictor.trained, "val", eager=True)
+    task, pipeline, in_float = evaluator.task, evaluator.pipeline, _loaded(exact)
+    examples: list[Batch] = []
+
+    def recorded(**inputs: tf.Tensor) -> Batch:
+        examples.append({name: np.asarray(each) for name, each in inputs.items()})
+        return in_float(**inputs)
+
+    with pipeline.plain_errors():
+        batches = pipeline.batches("train", augment=False)
+        for batch in batches.take(math.ceil(CALIBRATION_EXAMPLES / pipeline.batch_size)):
+            task.predict_through(recorded, batch)
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.representative_dataset = lambda: iter(examples)
+        # Only the network: 8 bits are too few for a variance, or for a position in pixels.
+        names = [each["name"] for each in Interpreter(model_content=exact).get_tensor_details()]
+        outside = [name for name in names if not scope.search(name)]
+        with converting("LiteRT"):
+            model = tf.lite.experimental.QuantizationDebugger(
+                converter=converter,
+                debug_dataset=converter.representative_dataset,
+                debug_options=tf.lite.experimental.QuantizationDebugOptions(
+                    denylisted_nodes=outside
+                ),
+            ).get_nondebug_quantized_model()
+        name = task.objective.removeprefix("val/")
+        before, after = (
+            evaluator.metrics_of(partial(task.predict_through, serve))[name]
+            for serve in (in_float, _loaded(model))
+        )
+    told = "%s is %.4g in float32 and %.4g in int8: a change of %+.4g."
+    log.info(told, task.objective, before, after, after - before)
+    return model, {"metric": task.objective, "float32": before, "int8": after}

@@ -1,0 +1,41 @@
+"""ONNX, by way of tf2onnx."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import tensorflow as tf
+import tf2onnx
+
+from pipelines.core.schema import Batch
+from pipelines.runs.exports.signature import described, framed_inputs, steps_left_out
+from pipelines.runs.exports.verifying import converting, require_agreement
+from pipelines.runs.predictor import Predictor
+from pipelines.system import storage
+
+FILE = "model.onnx"
+OPSET = 17
+
+
+def write(predictor: Predictor, folder: Path) -> dict[str, Any]:
+    specs = framed_inputs(predictor)
+    serve = tf.function(
+        lambda *given: predictor.serve_framed(**dict(zip(specs, given, strict=True)))
+    )
+    logging.getLogger("tf2onnx").setLevel(logging.ERROR)
+    with converting("ONNX"):
+        model, _ = tf2onnx.convert.from_function(serve, list(specs.values()), OPSET)
+    with storage.atomic_file(folder / FILE) as file:
+        file.write(model.SerializeToString())
+    with converting("ONNX"):
+        session = onnxruntime.InferenceSession(folder / FILE, providers=["CPUExecutionProvider"])
+
+    def run(**inputs: np.ndarray) -> Batch:
+        names = [output.name for output in session.get_outputs()]
+        return dict(zip(names, session.run(names, inputs), strict=True))
+
+    require_agreement(run, predictor, "ONNX")
+    function = tf.function(predictor.serve_framed).get_concrete_function(**specs)
+    return described(function) | {"file": FILE, "steps": steps_left_out(predictor)}

@@ -1,0 +1,80 @@
+"""An export counts as done only once its own runtime gives what `predict` does."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+import numpy as np
+from PIL import Image
+
+from pipelines.core.errors import UserError
+from pipelines.core.schema import Batch
+from pipelines.loading.preprocessing import framed
+from pipelines.runs.predictor import Predictor
+from pipelines.system.runtime import held_stderr
+from pipelines.tasks.predictions import Serve
+
+ODD_SIZE = (67, 93)
+TOLERANCE = 1e-3
+AGREEING = 0.995  # a mask's pixel may lie just between two classes
+
+
+@contextmanager
+def converting(format_name: str) -> Iterator[None]:
+    with held_stderr(), redirect_stdout(None):
+        try:
+            yield
+            return
+        except (UserError, OSError):
+            raise
+        except Exception as error:  # converters and runtimes have no one type for these
+            failure = error
+    cause = str(failure).strip().partition("\n")[0].rpartition("error: ")[2][:400]
+    raise UserError(
+        f"{format_name} cannot hold this model ({cause}). format=savedmodel holds any."
+    ) from failure
+
+
+def require_agreement(run: Serve, predictor: Predictor, format_name: str) -> None:
+    """On made-up inputs, as a run may have been parted from its data."""
+    examples = [_example(predictor, np.random.default_rng(seed)) for seed in range(2)]
+    batch = {name: np.stack([each[name] for each in examples]) for name in predictor.inputs}
+    if "images" in batch:
+        how = predictor.dataset, predictor.frame, predictor.dataset.first_image
+        batch["images"] = np.stack([framed(image, *how) for image in batch["images"]])
+    with converting(format_name):
+        found = run(**batch)
+    for row, example in enumerate(examples):
+        for name, expected in predictor(**example).items():
+            if not _agree(found[name][row], expected, is_exact=name == "mask"):
+                raise UserError(
+                    f"In {format_name}, this model's `{name}` differs from `predict`'s, so nothing "
+                    "is exported. format=savedmodel holds any model as it is."
+                )
+
+
+def _agree(found: np.ndarray, expected: np.ndarray, is_exact: bool) -> bool:
+    if found.shape != expected.shape:
+        return False
+    gaps = np.abs(found.astype(float) - expected)
+    if expected.dtype.kind == "f":
+        return bool(gaps.max() <= TOLERANCE * max(1, np.abs(expected).max()))
+    return bool(np.mean(gaps <= (0 if is_exact else 1)) >= AGREEING)
+
+
+def _example(predictor: Predictor, random: np.random.Generator) -> Batch:
+    example = {
+        name: (random.normal(size=spec.shape[1:]) * spec.dtype.is_floating).astype(spec.dtype.name)
+        if spec.shape.rank > 1
+        else np.zeros((), spec.dtype.name)
+        for name, spec in predictor.inputs.items()
+        if name != "images"
+    }
+    if "images" in predictor.inputs:
+        # At the size that the export takes, since points and masks come at their image's.
+        height, width = predictor.frame.size if predictor.frame else ODD_SIZE
+        blobs = random.integers(0, 256, (predictor.inputs["images"].shape[-1], 6, 6), np.uint8)
+        image = np.dstack(
+            [np.asarray(Image.fromarray(each).resize((width, height))) for each in blobs]
+        )
+        example["images"] = predictor.dataset.fit(image) if predictor.task.is_dense else image
+    return example

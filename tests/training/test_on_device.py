@@ -1,0 +1,148 @@
+"""Augmenting inside the compiled step, against augmenting on the host."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import pipelines
+from pipelines.config.composing import CONF, compose
+from pipelines.loading.device_stage import DRAWN, DeviceStage
+from pipelines.runs import setup
+from pipelines.runs.experiment import Experiment
+from pipelines.tracking.run_folder import RunFolder
+from pipelines.training import placement
+from pipelines.training.cluster import Cluster
+from pipelines.transforms import Colour, Draw
+from pipelines.transforms.draw import CompiledDraw
+from pipelines.transforms.pixels import compiled
+from tests.driving import (
+    EACH_TASK,
+    SMALL,
+    TINY,
+    arrays,
+    assert_same,
+    command,
+    history,
+    refusal,
+    train,
+)
+
+pytestmark = pytest.mark.slow
+ON_DEVICE = ("loader.augment_on=device", "trainer.xla=true")
+PRESETS = sorted(path.stem for path in CONF.glob("aug/*.yaml"))
+AUGMENTED = dict.fromkeys(("classify", "multilabel", "segment"), "mix") | {
+    "regress": "color_distort",
+    "restore": "turn",
+    "landmarks": "standard",
+    "glyph": "randaugment",
+    "gan": "strong",
+}
+TASKS = {task: (*EACH_TASK[task], f"aug={preset}") for task, preset in AUGMENTED.items()}
+
+
+class Dimmed(Colour):
+    def recolour(self, images, reference, parameters):
+        return tf.ensure_shape(tf.numpy_function(np.sqrt, [images], tf.float32), images.shape)
+
+
+def sent_and_finished(pipe, step):
+    stage = DeviceStage(pipe.augmented, pipe.reader("train"), pipe.settings.keep_on_device)
+    sent = next(iter(pipe.batches("train", start_step=step, stage=stage)))
+    sent = pipe.schema.without_text(sent)
+    draw = CompiledDraw(pipe.seed, step * pipe.batch_size, pipe.batch_size)
+    return sent, compiled(lambda sent, kept: stage.finish(sent, kept, draw))(sent, stage.kept)
+
+
+def assert_nearly_same(found, expected):
+    """A pixel that lies just between two others may round to either."""
+    assert found.keys() == expected.keys()
+    for name, values in expected.items():
+        assert np.isclose(found[name], values, atol=1e-4, equal_nan=True).mean() > 0.9999, name
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [(f"aug={preset}",) for preset in PRESETS] + list(TASKS.values())[1:],
+    ids=PRESETS + list(TASKS)[1:],
+)
+def test_the_device_makes_the_hosts_batch(settings):
+    pipe = pipelines.load(*settings, "batch_size=64")
+    assert_nearly_same(sent_and_finished(pipe, 21)[1], pipe.schema.without_text(pipe.batch_at(21)))
+
+
+def test_a_compiled_draw_has_the_hosts_numbers():
+    def drawn(kind, first):
+        draw = kind(3, first, 5).fork("a")
+        return draw.uniform(-1, 2, [7]), draw.normal([3, 3]), draw.integer(14)
+
+    first = tf.constant(10**9, tf.int64)
+    for found, expected in zip(
+        compiled(drawn)(CompiledDraw, first), drawn(Draw, first), strict=True
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_pixels_are_sent_as_bytes_or_not_at_all():
+    sent, _ = sent_and_finished(pipelines.load("aug=strong", "loader.keep_on_device=false"), 0)
+    assert (sent["image"].dtype, sent["image"].shape) == (tf.uint8, (64, 32, 32, 3))
+    sent, _ = sent_and_finished(pipelines.load("aug=strong"), 0)
+    assert sent.keys() == {"index", "label", DRAWN}
+
+
+def test_a_users_transform_stays_on_the_host():
+    pipe = pipelines.load("aug=mix", f"+aug.dim._target_={__name__}.Dimmed")
+    assert_nearly_same(sent_and_finished(pipe, 3)[1], pipe.batch_at(3))
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_each_task_compiles_once_trains_as_on_the_host_and_resumes(task, tmp_path, monkeypatch):
+    trainers, ready = [], setup.ready_trainer
+    monkeypatch.setattr(
+        setup, "ready_trainer", lambda *a: trainers.append(ready(*a)) or trainers[-1]
+    )
+    run = (*TASKS[task], "schedule=constant", "trainer.log_every=1", "trainer.checkpoint_every=2")
+    run += ("optimizer=sgd", "optimizer.learning_rate=0.001")
+    host = train(tmp_path / "host", *run, "trainer.max_steps=4")
+    device = train(tmp_path / "device", *run, *ON_DEVICE, "trainer.max_steps=4")
+    step = trainers[-1].train_step
+    assert step.update.experimental_get_tracing_count() == 1
+    [program] = step.update._list_all_concrete_functions()
+    assert all(each.shape.is_fully_defined() for each in program.inputs)
+    assert [line["train/loss"] for line in history(device)] == pytest.approx(
+        [line["train/loss"] for line in history(host)], rel=1e-3
+    )
+    whole = arrays(device)
+    for name in ("last", "best"):
+        (device / f"checkpoints/{name}.npz").unlink()
+    RunFolder(device).update_results(status="running")
+    command("train", f"resume={device}")
+    assert "Resuming at step 2" in (device / "train.log").read_text()
+    assert_same(arrays(device), whole)
+
+
+def test_two_devices_each_finish_their_share(tmp_path):
+    run = (*TINY, "aug=color_distort", "trainer.max_steps=3", "trainer.log_every=1")
+    run += ("trainer.strategy=mirrored", "trainer.cpu_devices=2")
+    host, device = train(tmp_path / "host", *run), train(tmp_path / "device", *run, *ON_DEVICE)
+    assert history(device)[:2] == [pytest.approx(line, rel=1e-3) for line in history(host)[:2]]
+
+
+def test_what_auto_chooses_on_a_gpu():
+    class WithGpu(Cluster):
+        has_gpu = True
+
+    cpu = Cluster.join("single")
+    padded = ("dataset=image_folder", "dataset.size=16", "dataset.crop=none", "aug=flip")
+    for cluster, settings, expected in (
+        (WithGpu(cpu.strategy), (), True),
+        (WithGpu(cpu.strategy), padded, False),
+        (cpu, (), False),
+    ):
+        trainer, pipe = Experiment(compose(settings)).trainer, pipelines.load(*settings)
+        assert placement.uses_xla(trainer, pipe, cluster) == expected
+        assert (placement.device_stage(pipe, cluster) is not None) == expected
+
+
+def test_a_set_that_cannot_be_kept_says_why(capsys, tmp_path):
+    run = ("dataset=image_folder", *SMALL["image_folder"], *ON_DEVICE, "loader.keep_on_device=true")
+    assert "no crop" in refusal(capsys, "train", f"hydra.run.dir={tmp_path}", "logger=none", *run)

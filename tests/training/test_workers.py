@@ -1,0 +1,34 @@
+"""Who trains with whom, read from the environment without connecting."""
+
+import pytest
+
+from pipelines import UserError
+from pipelines.system.workers import Workers
+
+
+def under_slurm(monkeypatch, hosts, tasks, rank):
+    monkeypatch.delenv("TF_CONFIG", raising=False)
+    given = {"STEP_NODELIST": hosts, "STEP_TASKS_PER_NODE": tasks, "PROCID": rank, "JOB_ID": 7}
+    for name, value in given.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    return Workers.from_environment()
+
+
+@pytest.mark.parametrize(
+    ("hosts", "tasks", "expected"),
+    [
+        ("node[8-11]", "1(x4)", "node8:20070 node9:20070 node10:20070 node11:20070"),
+        ("gpu[1-2]-ib", "1(x2)", "gpu1-ib:20070 gpu2-ib:20070"),
+        ("z[08,10],a", "2,1(x2)", "z08:20070 z08:20071 z10:20070 a:20070"),
+    ],
+)
+def test_ranks_follow_slurms_order(monkeypatch, hosts, tasks, expected):
+    assert under_slurm(monkeypatch, hosts, tasks, 0).is_first
+    workers = under_slurm(monkeypatch, hosts, tasks, 1)
+    assert (workers.addresses, workers.index) == ({"worker": expected.split()}, 1)
+    assert not workers.is_first
+
+
+def test_a_list_that_cannot_be_read(monkeypatch):
+    with pytest.raises(UserError, match="Set TF_CONFIG"):
+        under_slurm(monkeypatch, "node[1-3]", "1(x2)", 0)
