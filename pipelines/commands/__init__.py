@@ -14,6 +14,7 @@ from pipelines.core.errors import UserError, os_errors_explained, suggestion
 
 VERBS = {
     "train": "train a model, or sweep with -m",
+    "sample": "copy a dataset's built-in sample, to show its layout",
     "preview": "draw examples before and after augmentation",
     "check": "read all the data and report every problem",
     "prepare": "make a dataset's format from ordinary files",

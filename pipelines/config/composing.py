@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from pipelines import metrics
 from pipelines.config import Config, Origin, grammar
-from pipelines.core.errors import UserError, closest, suggestion
+from pipelines.core.errors import UserError, closest, missing_extra, suggestion
 from pipelines.system.roots import is_address
 
 PACKAGE = Path(__file__).parents[1]
@@ -35,6 +35,7 @@ REQUIRED = (
     "trainer",
     "logger",
 )
+PLUGINS = {"optuna": "optuna", "joblib": "joblib", "submitit_slurm": "slurm"}  # and their extras
 SHORT_NAMES = {
     "lr": "learning_rate",
     "wd": "weight_decay",
@@ -133,6 +134,8 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
         yield
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if extra := PLUGINS.get(name) if group.startswith("hydra/") else None:
+            raise UserError(missing_extra(f"{group}={name}", extra)) from error
         choices = [option for option in error.options or [] if not option.startswith("_")]
         if not choices:
             raise UserError(str(error).partition("\n\n")[0]) from error

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TypeVar
 
 log = logging.getLogger(__name__)
@@ -91,7 +92,10 @@ def os_errors_explained() -> Iterator[None]:
 
 
 def missing_extra(need: str, extra: str) -> str:
-    return f'{need} needs the `{extra}` extra. In the checkout, run: pip install ".[{extra}]"'
+    checkout = Path(__file__).parents[2]
+    # pip takes the name for the package that is installed already.
+    what = f'-e "{checkout}' if (checkout / "pyproject.toml").exists() else '"image-pipelines'
+    return f'{need} needs the `{extra}` extra. Run: pip install {what}[{extra}]"'
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
