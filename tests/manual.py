@@ -3,7 +3,6 @@
 import re
 import shlex
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,8 +22,11 @@ def blocks(page):
     return [Block(*found) for found in BLOCK.findall(page.read_text())]
 
 
-def follow(block, names, run=command):
-    """In the current folder. `names` are the page's Python variables so far."""
+def follow(block, names, adapt=list):
+    """In the current folder. `names` are the page's Python variables so far.
+
+    `adapt` may change the arguments of each `pipelines` command.
+    """
     if block.file:
         Path(block.file).parent.mkdir(parents=True, exist_ok=True)
         with open(block.file, "a") as file:
@@ -33,9 +35,11 @@ def follow(block, names, run=command):
         exec(block.text, names)
     elif block.language == "sh":
         for line in block.text.splitlines():
-            program, *arguments = shlex.split(line, comments=True)
-            if program == "pipelines":
-                run(*arguments)
+            words = shlex.split(line, comments=True)
+            if "pipelines" in words:
+                start = words.index("pipelines") + 1
+                words[start:] = adapt(words[start:])
+            if words[0] == "pipelines":
+                command(*words[1:])
             else:
-                program = sys.executable if program == "python" else program
-                print(subprocess.check_output([program, *arguments], text=True), end="")
+                subprocess.run(words, check=True)

@@ -1,34 +1,126 @@
-"""The manual's quick commands run, and its links lead somewhere."""
+"""The manual's commands run and print what it shows, and its site builds."""
 
+import ast
+import json
+import os
 import re
-import shlex
+import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 
-from tests.driving import PROJECT, command
+from pipelines.commands import VERBS
+from tests.driving import EACH_TASK, PROJECT, TINY, process
+from tests.manual import blocks, follow
+from tests.released.pins import public_names
 
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+GUIDES = sorted(PROJECT.glob("docs/guides/*.md"))
+TOPICS = [page for page in sorted(PROJECT.glob("docs/*.md")) if "```sh" in page.read_text()]
+# What makes each guide's models small.
+SMALLER = {
+    "classify": ("model.name=hf://timm/resnet18.a1_in1k", "dataset.size=96"),
+    "folds": TINY,
+    "gpu": TINY,
+    "own-parts": (),
+    "restore": ("model.width=4", "model.blocks=1"),
+    "segment": EACH_TASK["segment"][1:],
+    "sweep": TINY,
+}
+SHORT = ("trainer.max_steps=2", "trainer.pictures=0", "logger=none")
 
 
-def quick_commands(page):
-    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
-    lines = [shlex.split(line, comments=True) for block in blocks for line in block.splitlines()]
-    return [words[1:] for words in lines if words[:1] == ["pipelines"]]
+def words(text):
+    return set(re.findall("[A-Za-z]+", text))
+
+
+@pytest.fixture
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    programs = (PROJECT / "tests/slurm", Path(sys.executable).parent, os.environ["PATH"])
+    monkeypatch.setenv("PATH", os.pathsep.join(map(str, programs)))
+    return tmp_path
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", list(filter(quick_commands, PAGES)), ids=lambda page: page.name)
-def test_quick_commands(page, tmp_path, monkeypatch, own_cache):
-    monkeypatch.chdir(tmp_path)
-    for arguments in quick_commands(page):
-        command(*arguments)
-    assert any((tmp_path / "outputs").iterdir())
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
+def test_a_guide_prints_the_words_that_it_shows(page, empty_folder, capfd):
+    def shortened(arguments):
+        own = SMALLER[page.stem]
+        return [*arguments, *{"train": [*own, *SHORT], "doctor": own}.get(arguments[0], [])]
+
+    names, printed = {}, ""
+    for block in blocks(page):
+        follow(block, names, shortened)
+        printed += "".join(capfd.readouterr())
+        if block.language == "text":
+            assert words(block.text) <= words(printed), printed
+    assert any((empty_folder / "outputs").iterdir())
 
 
-def test_links():
-    for page in PAGES:
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+@pytest.mark.slow
+@pytest.mark.parametrize("page", TOPICS, ids=lambda page: page.stem)
+def test_a_topics_commands_run(page, empty_folder, own_cache):
+    for block in blocks(page):
+        if block.language == "sh":
+            follow(block, {}, lambda words: [*words, *TINY * (words[0] == "train")])
+    assert any((empty_folder / "outputs").iterdir())
+
+
+@pytest.mark.slow
+def test_the_notebook_runs(empty_folder, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    names = {}
+    for cell in json.loads((PROJECT / "examples/notebook.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+            names["settings"] += [*TINY, "trainer.epochs=2"]
+    assert names["page"].exists()
+    assert (empty_folder / "outputs/notebook/export/saved_model.pb").exists()
+
+
+def test_the_readmes_five_commands_are_those_of_a_guide():
+    five = blocks(PROJECT / "README.md")[1].text.splitlines()
+    assert len(five) == 5
+    assert set(five) <= set((PROJECT / "docs/guides/classify.md").read_text().splitlines())
+
+
+def test_the_example_project_is_what_its_guide_writes(empty_folder):
+    for block in blocks(PROJECT / "docs/guides/own-parts.md"):
+        if block.file:
+            follow(block, {})
+    example = PROJECT / "examples/own_project"
+    written = sorted(Path().glob("conf/*/*.yaml"))
+    assert [example / path for path in written] == sorted(example.glob("conf/*/*.yaml"))
+    assert all(path.read_text() == (example / path).read_text() for path in written)
+    assert Path("shapes.py").read_text().strip() in (example / "shapes.py").read_text()
+
+
+def test_each_common_error_is_one_that_the_source_has():
+    trees = (ast.parse(path.read_text()) for path in PROJECT.glob("pipelines/**/*.py"))
+    nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    source = "\n".join(str(node.value) for node in nodes)
+    listed = re.findall(r"(?m)^\| `(.*?)` \|", (PROJECT / "docs/errors.md").read_text())
+    assert len(listed) > 20
+    assert [message for message in listed if message not in source] == []
+
+
+@pytest.mark.slow
+def test_the_site_builds_with_no_broken_link_and_lists_the_public_surface(tmp_path):
+    built = process(sys.executable, "-m", "mkdocs", "build", "-d", tmp_path, cwd=PROJECT)
+    assert built.returncode == 0, built.stderr
+    page = (tmp_path / "reference/index.html").read_text()
+    anchors = [*public_names(), *(f"pipelines-{verb}" for verb in VERBS)]
+    assert [name for name in anchors if f'id="{name}"' not in page] == []
+    text = re.sub("<.*?>", "", page)
+    for path in PROJECT.glob("conf/**/*.yaml"):
+        assert words(path.read_text()) <= words(text), path
+
+
+def test_each_extra_is_in_the_manual():
+    extras = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    listed = re.findall(r"(?m)^\| (`.*?`) \|", (PROJECT / "docs/install.md").read_text())
+    assert {*re.findall(r"\w+", " ".join(listed)), "dev"} == set(extras["optional-dependencies"])
 
 
 def test_every_setting_has_a_comment_where_it_is_defined():

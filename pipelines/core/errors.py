@@ -109,7 +109,10 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
     def likeness(choice: str) -> float:
         start = max(word.rfind("/"), word.rfind(".")) + 1
         start *= choice.startswith(word[:start])
-        return difflib.SequenceMatcher(None, word[start:].lower(), choice[start:].lower()).ratio()
+        one, other = word[start:].lower(), choice[start:].lower()
+        # One wrong letter is a large share of a short name.
+        is_slip = len(one) == len(other) > 2 and sum(map(str.__ne__, one, other)) == 1
+        return max(difflib.SequenceMatcher(None, one, other).ratio(), SIMILAR * is_slip)
 
     best = max(choices, key=likeness, default=None)
     return best if best is not None and likeness(best) >= SIMILAR else None

@@ -147,7 +147,8 @@ class ListReader:
             readings = " or ".join(repr(line[:end]) for end in present)
             raise bad_line(f"the path could be {readings}. {SETTLE}")
         # With no such file, the shortest reading is the one reported as missing.
-        return (present or ends)[0]
+        totals = [end for end in ends if SUMMARY.fullmatch(line[:end])]
+        return (present or totals or ends)[0]
 
     def _exists(self, path: str) -> bool:
         file = self.locate(path.strip("\"'").replace("\\", "/"))

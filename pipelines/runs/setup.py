@@ -17,6 +17,7 @@ from pipelines.loading.pipeline import as_the_task_sees_it
 from pipelines.runs.experiment import Experiment
 from pipelines.system import storage
 from pipelines.system.gpus import unused_gpu_warning
+from pipelines.tasks import Task
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.training.checkpoints import Checkpoint, newest_sound
 from pipelines.training.cluster import Cluster
@@ -50,7 +51,7 @@ def ready_trainer(
     if not resuming and not earlier:
         with cluster.strategy.scope():
             task.load_pretrained()
-    _describe(pipeline, cluster, task.network)
+    _describe(pipeline, cluster, task)
     with pipeline.plain_errors():
         pipeline.reader("train")
         trainer = Trainer(task, pipeline, *optimization, cluster, experiment.trainer)
@@ -93,18 +94,19 @@ def _classes(schema: Schema) -> list[tuple[str, ...]]:
     return [spec.classes for spec in schema.fields.values() if spec.classes]
 
 
-def _describe(pipeline: Pipeline, cluster: Cluster, network: keras.Model) -> None:
+def _describe(pipeline: Pipeline, cluster: Cluster, task: Task) -> None:
     data = pipeline.data
     counts = [f"{source.count:,} {name}" for name, source in data.splits.items() if name != "test"]
     workers = f" of each of {cluster.workers} workers" if cluster.workers > 1 else ""
     devices = ", ".join(cluster.devices) + workers
-    parameters = f"{network.count_params():,}"
+    parameters = f"{task.network.count_params():,}"
     log.info("%s examples; %s parameters; on %s", ", ".join(counts), parameters, devices)
     if not cluster.has_gpu and (warning := unused_gpu_warning()):
         log.warning("%s", warning)
     if "val" not in data.splits:
         log.warning("There is no validation data, so there are no metrics and no best checkpoint.")
-    if pipeline.batch_size > pipeline.count("train"):
+    # A dense task takes another patch each time.
+    if pipeline.batch_size > pipeline.count("train") and not task.is_dense:
         log.warning("batch_size is larger than the training set, so a batch repeats examples.")
 
 

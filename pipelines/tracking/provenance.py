@@ -1,5 +1,6 @@
 """What a run was made with."""
 
+import functools
 import importlib.metadata
 import platform
 import subprocess
@@ -8,13 +9,18 @@ from typing import Any
 
 
 def provenance() -> dict[str, Any]:
-    found = importlib.metadata.distributions()
     return {
         "python": platform.python_version(),
         "platform": platform.platform(),
         "git": _git_state(Path.cwd()) or _git_state(Path(__file__).parent),
-        "packages": dict(sorted((each.name, each.version) for each in found if each.name)),
+        "packages": _packages(),
     }
+
+
+@functools.cache
+def _packages() -> dict[str, str]:
+    found = (each.metadata for each in importlib.metadata.distributions())
+    return dict(sorted((each["Name"], each["Version"]) for each in found if "Name" in each))
 
 
 def _git_state(folder: Path) -> dict[str, Any] | None:

@@ -6,8 +6,9 @@ import pytest
 import skimage.data
 from PIL import Image
 
+import pipelines
 from tests import making
-from tests.driving import command, refusal
+from tests.driving import assert_same, command, joined, refusal
 
 
 def checked(capsys, dataset, root, *overrides):
@@ -140,3 +141,11 @@ def test_near_duplicates_across_splits(tmp_path):
     command("check", "dataset=image_folder", f"dataset.root={tmp_path}/data", f"output={tmp_path}")
     [problem] = json.loads((tmp_path / "check.json").read_text())["problems"]
     assert (problem["where"][-8:], problem["cause"][-11:]) == ("copy.jpg", "chelsea.png")
+
+
+def test_a_copied_sample_serves_as_a_root(tmp_path, capsys):
+    command("sample", "dataset=image_masks", f"output={tmp_path / 'copy'}")
+    copied = pipelines.load("dataset=image_masks", f"dataset.root={tmp_path / 'copy'}")
+    built_in = pipelines.load("dataset=image_masks")
+    assert_same(joined(copied.batches("val")), joined(built_in.batches("val")))
+    assert "exists" in refusal(capsys, "sample", f"output={tmp_path / 'copy'}")

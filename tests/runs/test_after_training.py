@@ -198,6 +198,15 @@ def test_int8_reports_the_change_in_the_runs_own_metric(runs, tmp_path, capsys, 
     assert sum(each["dtype"] == np.int8 and len(each["shape"]) == 4 for each in tensors) > 3
 
 
+def test_int8_keeps_what_a_restorer_gains(tmp_path):
+    small = ("model.width=8", "model.blocks=1", "trainer.max_steps=150")
+    run = train(tmp_path, "dataset=image_pairs", *small)
+    command("export", f"run={run}", "format=litert", "quantize=int8")
+    found = json.loads((run / "export/export.json").read_text())["formats"]["litert"]["int8"]
+    baseline = results(run)["metrics"]["baseline/psnr"]
+    assert found["int8"] - baseline > 0.8 * (found["float32"] - baseline) > 0.5
+
+
 def test_formats_share_a_folder_only_while_the_weights_are_the_same(runs, tmp_path, capsys):
     run = shutil.copytree(runs / "classify", tmp_path / "run")
     command("export", f"run={run}")

@@ -182,25 +182,15 @@ def files_of_at_most(size):
 
 def test_a_write_that_fails_names_its_path(sound, tmp_path, capsys, own_cache):
     run, root = shutil.copytree(sound, tmp_path / "run"), f"dataset.root={sound.parent / 'data'}"
-    for words, path in (
-        (
-            (
-                "train",
-                f"resume={run}",
-                "trainer.max_steps=5",
-                "loader.cache=false",
-                "trainer.pictures=0",
-            ),
-            run / "checkpoints",
-        ),
-        (("report", f"run={run}"), run / "report.html"),
-        (
-            ("evaluate", f"run={run}", f"output={tmp_path / 'out'}", "loader.cache=false"),
-            tmp_path / "out",
-        ),
-        (("train", root, f"hydra.run.dir={tmp_path / 'new'}", "logger=none"), own_cache),
+    out, uncached = tmp_path / "out", "loader.cache=false"
+    longer = (f"resume={run}", "trainer.max_steps=5", "trainer.pictures=0", uncached)
+    for words, path, size in (
+        (("train", *longer), run / "checkpoints", 12_000),
+        (("report", f"run={run}"), run / "report.html", 12_000),
+        (("evaluate", f"run={run}", f"output={out}", uncached), out, 600),
+        (("train", root, f"hydra.run.dir={tmp_path / 'new'}", "logger=none"), own_cache, 12_000),
     ):
-        with files_of_at_most(12_000):
+        with files_of_at_most(size):
             message = refusal(capsys, *words)
         assert message.startswith(str(path))
         assert os.strerror(errno.EFBIG) in message

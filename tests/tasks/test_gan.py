@@ -45,11 +45,12 @@ def test_the_discriminator_sees_what_the_loader_would_have_made():
 @pytest.mark.slow
 def test_real_and_generated_images_are_erased_alike(caplog):
     task, pipe = task_and_pipeline(*FACES, "aug=mix", "aug.policy=null", "aug.erase.probability=1")
+    task.network.call = lambda *_, **__: tf.fill([8, 16, 16, 3], 0.5)  # a new one gives 0s
     shown, judge = [], task.networks["discriminator"]
     task.networks["discriminator"] = lambda given, **how: shown.append(given) or judge(given, **how)
     task.losses(pipe.batch_at(0), Draw(0, 0, 8))
-    real, fake = (np.asarray(each["image"]) == 0 for each in shown)
-    assert real.any(axis=(1, 2, 3)).all()
+    real, fake = ((np.asarray(each["image"]) == 0).all(axis=-1) for each in shown)
+    assert real.any(axis=(1, 2)).all()
     np.testing.assert_array_equal(real, fake)
     assert "aug.mix is left out" in caplog.text
 

@@ -53,8 +53,9 @@ def test_the_offline_run_holds_what_the_folder_does(tmp_path, capsys):
         np.testing.assert_array_equal(
             Image.open(sent), Image.open(tmp_path / f"images/{name}-0000006.png")
         )
-    [artifact] = records(tmp_path / "wandb", "artifact")
-    assert "checkpoints/best.npz" in json.dumps(artifact)
+    table, model = map(json.dumps, records(tmp_path / "wandb", "artifact"))
+    assert "mistakes.table.json" in table
+    assert "checkpoints/best.npz" in model
 
     command("train", f"resume={tmp_path}", "trainer.max_steps=8")
     assert [run["run_id"] for run in leet("runs", tmp_path / "wandb")["runs"]] == [

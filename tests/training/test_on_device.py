@@ -38,6 +38,8 @@ AUGMENTED = dict.fromkeys(("classify", "multilabel", "segment"), "mix") | {
     "gan": "strong",
 }
 TASKS = {task: (*EACH_TASK[task], f"aug={preset}") for task, preset in AUGMENTED.items()}
+# A new generator draws exact black, where one bit of the target's decides the L1 loss's gradient.
+TASKS["glyph"] += ("dataset.normalization=unit",)
 
 
 class Dimmed(Colour):

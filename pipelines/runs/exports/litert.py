@@ -57,14 +57,17 @@ def _quantized(converter: Any, exact: bytes, predictor: Predictor) -> tuple[byte
         return in_float(**inputs)
 
     with pipeline.plain_errors():
-        batches = pipeline.batches("train", augment=False)
+        # A dense task sees whole images, so patches from all over them, and not only centres.
+        batches = pipeline.batches("train", augment=task.is_dense)
         for batch in batches.take(math.ceil(CALIBRATION_EXAMPLES / pipeline.batch_size)):
             task.predict_through(recorded, batch)
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.representative_dataset = lambda: iter(examples)
         # Only the network: 8 bits are too few for a variance, or for a position in pixels.
         names = [each["name"] for each in Interpreter(model_content=exact).get_tensor_details()]
-        outside = [name for name in names if not scope.search(name)]
+        # Nor its last op, to which the converter would give the scale of a product after it.
+        quantized = set(list(filter(scope.search, names))[:-1])
+        outside = [name for name in names if name not in quantized]
         with converting("LiteRT"):
             model = tf.lite.experimental.QuantizationDebugger(
                 converter=converter,
