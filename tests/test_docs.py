@@ -112,7 +112,7 @@ def test_the_site_builds_with_no_broken_link_and_lists_the_public_surface(tmp_pa
     page = (tmp_path / "reference/index.html").read_text()
     anchors = [*public_names(), *(f"pipelines-{verb}" for verb in VERBS)]
     assert [name for name in anchors if f'id="{name}"' not in page] == []
-    text = re.sub("<.*?>", "", page)
+    text = re.sub("<.*?>", " ", page)
     for path in PROJECT.glob("conf/**/*.yaml"):
         assert words(path.read_text()) <= words(text), path
 
