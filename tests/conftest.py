@@ -1,6 +1,7 @@
 import os
 import shutil
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,12 @@ def pytest_sessionstart(session):
     # xdist's controller runs no tests, and need not wait for TensorFlow.
     if not session.config.pluginmanager.has_plugin("dsession"):
         runtime.start(cpu_devices=2)
+
+
+def pytest_collection_modifyitems(items):
+    """Files with the most slow tests go first, so that both workers end at about one time."""
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: -slow[item.path])
 
 
 def pytest_unconfigure():

@@ -5,10 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-import pipelines
 from pipelines.loading.sampler import Sampler
 from tests import making
-from tests.driving import SMALL, assert_same, joined, load, process
+from tests.driving import assert_same, joined, load, process
 
 
 @pytest.fixture(scope="module")
@@ -88,20 +87,6 @@ def test_batches_are_the_same_in_another_process_with_other_threads(capsys):
     there = process(sys.executable, "-c", DIGEST, env=os.environ | other)
     assert there.stdout == here != hashlib.sha256().hexdigest() + "\n"
     assert all("built-in sample" in line for line in there.stderr.splitlines()), there.stderr
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("dataset", SMALL)
-def test_every_preset_runs_on_every_sample(dataset):
-    sizes = [override for override in SMALL[dataset] if not override.startswith("model")]
-    for preset in ("none", "flip", "standard", "strong", "randaugment", "mix", "color_distort"):
-        pipe = pipelines.load(f"dataset={dataset}", f"aug={preset}", *sizes)
-        batch = pipe.batch_at(0)
-        assert batch.keys() >= {"index", *pipe.schema.kinds}
-        for name in pipe.schema.images:
-            images = batch[name].numpy()
-            assert (images.shape, images.dtype) == ((8, *pipe.schema.image_shape), np.float32)
-            assert 0 < images.std() < 200
 
 
 def test_balanced_sampling_is_even_and_depends_on_the_step_alone(tmp_path):

@@ -102,13 +102,13 @@ def test_an_offline_run_that_was_killed_syncs_each_step_once(monkeypatch, tmp_pa
 @pytest.mark.parametrize("fault", ["silence", 503])
 def test_an_outage_holds_up_neither_the_results_nor_the_exit(service, tmp_path, fault):
     job = [*TRAIN, f"hydra.run.dir={tmp_path}", *RUN, "trainer.max_steps=60"]
-    job += ["logger.log_model=true", *["logger.finish_timeout=2"] * (fault == 503)]
+    job += ["logger.log_model=true", "logger.finish_timeout=2"]
     with subprocess.Popen(job, stderr=subprocess.PIPE, text=True) as running:
         wait_for(lambda: (tmp_path / "metrics.jsonl").exists() and history(tmp_path))
         service.fault = fault
         wait_for(lambda: results(tmp_path)["status"] == "finished")
         assert running.poll() is None
-        told = running.communicate(timeout=60)[1]  # it once took 300 s
+        told = running.communicate(timeout=60)[1]  # the client alone would wait 300 s
     assert running.returncode == 0
     assert f"To upload this run: wandb sync {tmp_path}/wandb/run-" in told
     assert "Traceback" not in told

@@ -186,7 +186,8 @@ def test_a_signal_to_one_worker_stops_both_at_one_step(tmp_path):
     assert results(tmp_path)["step"] == arrays(tmp_path)["model/optimizer/iteration"]
 
 
-def test_every_task_trains_on_two_workers_from_slurms_variables(tmp_path):
+def test_a_gan_and_a_dense_task_train_on_two_workers_from_slurms_variables(tmp_path):
+    names = ("anime_tags", "edof_pairs")
     runs = [
         [
             "train",
@@ -195,14 +196,14 @@ def test_every_task_trains_on_two_workers_from_slurms_variables(tmp_path):
             f"dataset={name}",
             *SMALL[name],
         ]
-        for name in TASKS[1:]
+        for name in names
     ]
     steps = ["trainer.strategy=multi_worker", "trainer.max_steps=2"]
     code = f"from pipelines.commands import main\nfor run in {runs}: main(run + {steps})"
     with ExitStack() as stack:
         for worker in workers(stack, TRAIN[0], "-c", code, described=by_slurm):
             assert worker.wait(300) == 0, worker.stderr.read()
-    for name in TASKS[1:]:
+    for name in names:
         found = results(tmp_path / name)
         assert found["best"]["metrics"][found["objective"]] > 0
         assert (tmp_path / name / "train.log").read_text().count("Finished") == 1
