@@ -35,7 +35,7 @@ class MaskIds:
             )
         if stray:
             cause = f"it has the id {_some(stray)}, and the classes are 0 to {len(self.names) - 1}."
-            mend = "Name each id in classes.txt, as `ID NAME`, or ignore one: dataset.ignore_index."
+            mend = f"Name it in classes.txt, as `ID NAME`, or set dataset.ignore_index={stray[-1]}."
             raise DataError(
                 f"{cause} {THRESHOLD_MEND if is_binary else mend}", kind="unknown id", where=path
             )

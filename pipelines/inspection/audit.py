@@ -42,6 +42,7 @@ class ExampleStats:
     moments: np.ndarray  # for each channel, the sums of the values to the power 0, 1 and 2
     repaired: bool
     thumbnail: np.ndarray
+    ids: np.ndarray  # how many pixels of its mask have each id
 
 
 def audit(dataset: Dataset, root: Path) -> dict[str, Any]:
@@ -90,9 +91,10 @@ def _look_at(source: Source, data: Data, split: str) -> Iterator[ExampleStats | 
         digest = storage.digest([images[0].shape, *(image.tobytes() for image in images)])
         counts = [np.bincount(plane.ravel(), minlength=256) for plane in images[0].T]
         moments = np.array(counts) @ np.vander(np.arange(256), 3, increasing=True)
-        return ExampleStats(
-            digest, images[0].shape[:2], moments, REPAIRED in example, thumbnail(images[0])
-        )
+        mask = _mask_of_ids(data)
+        ids = np.bincount(example[mask].ravel(), minlength=256) if mask else np.zeros(0, int)
+        size, repaired = images[0].shape[:2], REPAIRED in example
+        return ExampleStats(digest, size, moments, repaired, thumbnail(images[0]), ids)
 
     return parallel.each(partial(caught, look), range(source.count), f"Checking {split}")
 
@@ -112,7 +114,15 @@ def _statistics(
         pixels, total, squares = np.sum([seen.moments for seen in sound], axis=0, dtype=float).T
         found["mean"] = (total / pixels).tolist()
         found["deviation"] = np.sqrt((squares / pixels - (total / pixels) ** 2).clip(0)).tolist()
+    if sound and (mask := _mask_of_ids(data)):
+        spec, ids = data.schema.fields[mask], np.sum([seen.ids for seen in sound], axis=0)
+        names = dict(enumerate(spec.classes)) | {spec.fill: "(ignored)"}
+        found["pixel_shares"] = {name: float(ids[at] / ids.sum()) for at, name in names.items()}
     return found
+
+
+def _mask_of_ids(data: Data) -> str | None:
+    return next((name for name in data.schema.images if data.schema.fields[name].holds_ids), None)
 
 
 def _absent_classes(splits: dict[str, Any], root: Path) -> Iterator[Problem]:

@@ -23,6 +23,10 @@ def show(findings: dict[str, Any]) -> None:
             names = names[:5] + names[-5:]
         rows = [[name, *(found["classes"][name] for found in splits.values())] for name in names]
         print_table(title, ["class", *splits], rows)
+    if shares := {k: v["pixel_shares"] for k, v in splits.items() if "pixel_shares" in v}:
+        first = next(iter(shares.values()))
+        rows = [[name, *(f"{each[name]:.1%}" for each in shares.values())] for name in first]
+        print_table("Shares of the pixels", ["class", *shares], rows)
     if findings["problems"]:
         print_table("Problems", ["", "kind", "where", "cause"], list(_problem_rows(findings)))
 

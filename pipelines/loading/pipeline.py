@@ -153,9 +153,9 @@ class Pipeline:
         self.reader("train")  # a cache cannot be filled while a function is traced
         return dict(self._batch_at(tf.constant(step, tf.int64)))
 
-    def first_examples(self, field: str, count: int) -> np.ndarray:
-        """One field of the training stream's first examples, without augmentation."""
-        batches = self.batches("train", augment=False).take(math.ceil(count / self.batch_size))
+    def first_examples(self, field: str, count: int, augment: bool = False) -> np.ndarray:
+        """One field of the training stream's first examples."""
+        batches = self.batches("train", augment=augment).take(math.ceil(count / self.batch_size))
         return np.concatenate([batch[field] for batch in batches])[:count]
 
     def training_values(self, field: str) -> np.ndarray:

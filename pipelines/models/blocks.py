@@ -1,6 +1,6 @@
 """Layers that the architectures share."""
 
-from keras import KerasTensor, layers
+from keras import KerasTensor, layers, ops
 
 from pipelines.core.schema import Size
 from pipelines.models.batch_norm import BatchNormalization
@@ -34,7 +34,9 @@ def doubled(x: KerasTensor, name: str, width: int, size: Size, **options: object
 
 def leaky_stages(x: KerasTensor, widths: list[int]) -> KerasTensor:
     """A discriminator's body, each stage of which halves the image."""
-    x = layers.LeakyReLU(0.2)(layers.Conv2D(widths[0], 4, 2, padding="same", name="down0")(x))
+    x = layers.Conv2D(widths[0], 4, 2, padding="same", name="down0")(x)
+    # A leaky ReLU. TensorFlow would fuse the usual op with the bias, fail, and print an error.
+    x = ops.maximum(x, 0.2 * x)
     for level, width in enumerate(widths[1:], 1):
         x = layers.LeakyReLU(0.2)(batch_norm(conv(x, f"down{level}", width, 4, 2), f"down{level}"))
     return x

@@ -28,7 +28,7 @@ from pipelines.tasks.mistakes import Mistakes, highest_first
 from pipelines.tasks.predictions import PredictOptions, Serve
 from pipelines.transforms import Draw
 
-MOST_COUNTED = 256  # training patches, for the classes' shares
+COUNTED = 256  # training patches, for the classes' shares
 MARGIN_IN_STRIDES = 7
 
 
@@ -60,7 +60,8 @@ class Segment(HeadedTask):
         return Enlarge(stride // self.zoom)(logits)
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
-        ids = pipeline.first_examples("mask", min(MOST_COUNTED, pipeline.count("train")))
+        # Patches as training draws them: the centres alone would have other shares.
+        ids = pipeline.first_examples("mask", COUNTED, augment=True)
         self.counts = np.bincount(ids[ids != self.ignored], minlength=len(self.names))
         self.weights = weights_of(self.class_weights, self.names, self.counts.tolist())
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 import pipelines
 from tests import making
-from tests.driving import assert_same, command, joined, refusal
+from tests.driving import assert_same, command, joined, refusal, results, train
 
 
 def checked(capsys, dataset, root, *overrides):
@@ -149,3 +149,18 @@ def test_a_copied_sample_serves_as_a_root(tmp_path, capsys):
     built_in = pipelines.load("dataset=image_masks")
     assert_same(joined(copied.batches("val")), joined(built_in.batches("val")))
     assert "exists" in refusal(capsys, "sample", f"output={tmp_path / 'copy'}")
+
+
+@pytest.mark.slow
+def test_a_masks_shares_are_of_all_its_pixels_as_is_the_baseline(tmp_path):
+    mask = np.ones((40, 40), np.uint8)
+    mask[14:26, 14:26], mask[0] = 0, 255  # the rare class fills the centre
+    for name in ("train/{}/a.png", "val/{}/b.png"):
+        making.save(tmp_path / "data" / name.format("images"), making.noise(40, 40, 3))
+        making.save(tmp_path / "data" / name.format("masks"), mask)
+    data = ("dataset=image_masks", f"dataset.root={tmp_path / 'data'}", "dataset.size=12")
+    command("check", *data, f"output={tmp_path / 'check.json'}")
+    found = json.loads((tmp_path / "check.json").read_text())["splits"]["val"]["pixel_shares"]
+    assert found == pytest.approx({"0": 144 / 1600, "1": 1416 / 1600, "(ignored)": 40 / 1600})
+    run = train(tmp_path / "run", *data, "model.widths=[4,8]", "trainer.max_steps=1")
+    assert results(run)["metrics"]["baseline/pixel_accuracy"] == pytest.approx(1416 / 1560)

@@ -82,7 +82,8 @@ class TableReader:
                 and labels.is_unlabelled(self.rows, self.label_columns, splits[split])
             ):
                 cause = f"{split} is not used: it has no labels. `predict` takes it."
-                warn(cause, kind="unlabelled", where=self.rows.where(splits.pop(split)[0]))
+                file, _ = self.rows.files.locate(int(splits.pop(split)[0]))
+                warn(cause, kind="unlabelled", where=self.rows.tables[file].path)
         learned = ", ".join(self.label_columns[:10]) or "none"
         by = f"; splits from {self.split_column}" if self.split_column else ""
         log.info(
