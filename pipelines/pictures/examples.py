@@ -44,7 +44,7 @@ def to_picture(image: np.ndarray, schema: Schema, field: str = "") -> Image.Imag
 def draw_points(picture: Image.Image, points: np.ndarray, colour: str) -> None:
     draw = ImageDraw.Draw(picture)
     for x, y in points[~np.isnan(points).any(axis=1)].clip(-1, 2) * picture.size:
-        draw.circle((x - 0.5, y - 0.5), 1.2, colour)
+        draw.circle((x, y), 1.2, colour)
 
 
 def class_name(value: np.ndarray, schema: Schema) -> str:

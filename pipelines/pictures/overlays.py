@@ -17,5 +17,5 @@ def on_original(pixels: np.ndarray, prediction: Batch) -> np.ndarray:
         picture = Image.blend(picture, with_palette(prediction["mask"]).convert("RGB"), 0.5)
     draw, radius = ImageDraw.Draw(picture), max(1, min(picture.size) / 150)
     for x, y in prediction.get("points", ()):
-        draw.circle((x - 0.5, y - 0.5), radius, PREDICTED_POINTS)
+        draw.circle((x, y), radius, PREDICTED_POINTS)
     return np.asarray(picture)

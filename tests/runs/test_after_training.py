@@ -126,7 +126,8 @@ def test_overlays_are_drawn_on_the_originals(runs, tmp_path):
         )
     [row] = rows_of(tmp_path / "landmarks/predictions.csv")
     drawn = Image.open(tmp_path / "landmarks" / row["overlay"])
-    assert drawn.getpixel((int(float(row["x30"])), int(float(row["y30"])))) == (255, 51, 85)
+    points = [tuple(int(float(row[f"{axis}{i}"])) for axis in "xy") for i in range(68)]
+    assert {drawn.getpixel(point) for point in points} == {(255, 51, 85)}
     assert (drawn.size, drawn.getpixel((0, 0))) == ((120, 90), (0, 0, 200))
     mask = np.asarray(Image.open(tmp_path / "segment/a.png").convert("RGB"))
     np.testing.assert_allclose(
