@@ -66,3 +66,16 @@ def tfrecords(path, records, compression=""):
         for record in records:
             writer.write(record)
     return path
+
+
+def leaky_table(root):
+    """Repeated rows, and patients in two spellings. Saved runs were trained on these bytes."""
+    rows = []
+    for number in range(40):
+        save(root / f"{number}.bmp", noise(8, 8, 3, seed=number))
+        patient = f"{number // 4}{'.0' * (number % 4 > 1)}"
+        rows += [f"{number}.bmp,{'ab'[number % 2]},{patient}\n"] * (3 if number < 12 else 1)
+    (root / "train.csv").write_text("image,label,patient\n" + "".join(rows))
+    (root / "train.txt").write_text("".join(f"{n}.bmp {n % 2}\n" for n in range(30)))
+    (root / "valid.txt").write_text("".join(f"{n}.bmp {n % 2}\n" for n in range(30, 40)))
+    return root

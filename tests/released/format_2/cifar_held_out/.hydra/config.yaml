@@ -1,0 +1,107 @@
+# The run's config. Keep its last line, which shows that it is whole.
+seed: 0
+batch_size: 8
+resume: null
+repeat: null
+init_from: null
+init_checkpoint: null
+loader:
+  shuffle: true
+  balance: false
+  cache: auto
+  on_bad_file: error
+  max_bad_share: 0.1
+  val_batch_size: null
+  normalization: null
+  images_are_targets: false
+  augment_on: auto
+  keep_on_device: auto
+trainer:
+  epochs: 10
+  max_steps: 3
+  log_every: 50
+  evaluate_every: null
+  checkpoint_every: null
+  pictures: 0
+  pictures_every: null
+  patience: null
+  clip_norm: null
+  accumulate: 1
+  average_decay: null
+  precision: float32
+  xla: auto
+  steps_per_call: null
+  strategy: single
+  sync_batch_norm: false
+  cpu_devices: 1
+  threads: null
+  overfit: false
+  eager: false
+  profile: false
+logger: null
+optimizer:
+  _target_: pipelines.training.AdamW
+  learning_rate: 0.004
+  weight_decay: 0.05
+  betas:
+  - 0.9
+  - 0.999
+schedule:
+  _target_: pipelines.training.Schedule
+  decay: cosine
+  warmup: 0.15
+  final: 0.0
+model:
+  _target_: pipelines.models.SmallResNet
+  widths:
+  - 4
+  - 8
+  blocks: 0
+  working_size: 48
+  dropout: 0.0
+task:
+  backbone_rate: 1.0
+  freeze_batch_norm: false
+  frozen_share: 0.0
+  _target_: pipelines.tasks.Classify
+  objective: val/accuracy
+  direction: maximize
+  label_smoothing: 0.1
+  class_weights: null
+  tta: false
+dataset:
+  root: null
+  channels: 3
+  normalization: signed
+  limit: 200
+  val_fraction: 0.05
+  folds: null
+  fold: 0
+  group_column: null
+  num_classes: null
+  compat: null
+  antialias: false
+  reading_rules: 2
+  exif: true
+  background:
+  - 255
+  - 255
+  - 255
+  white_level: null
+  max_pixels: 150000000
+  max_record_bytes: 1073741824
+  _target_: pipelines.datasets.Cifar
+  label_bytes: 1
+  coarse_labels: false
+  download: false
+  url: https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz
+  checksum: sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd
+aug:
+  recipe:
+    shift:
+      _target_: pipelines.transforms.Shift
+      padding: 4
+    flip:
+      _target_: pipelines.transforms.Flip
+      probability: 0.5
+# end
