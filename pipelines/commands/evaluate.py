@@ -26,7 +26,7 @@ def evaluate(
     """
     opened = open_run(run, *overrides, checkpoint=checkpoint)
     place = output or opened.evaluation_folder(split)
-    opened.evaluate(split=split, output=place, overwrite=overwrite or not output)
+    opened.evaluate(split=split, output=place, overwrite=overwrite or (not output and "unedited"))
     found = json.loads((place / "evaluation.json").read_bytes())
     print(
         f"The {found['checkpoint']} checkpoint (step {found['step']}), "

@@ -26,5 +26,7 @@ def mistakes(
     """
     opened = open_run(run, *overrides, checkpoint=checkpoint)
     place = output or Path(f"{opened.evaluation_folder(split)}-mistakes")
-    page = opened.write_mistakes(place, split=split, overwrite=overwrite or not output)
+    page = opened.write_mistakes(
+        place, split=split, overwrite=overwrite or (not output and "unedited")
+    )
     print(f"Written to {page} and {page.with_suffix('.csv')}")

@@ -26,6 +26,12 @@ EXTENSIONS = (
     *(".ppm", ".pgm", ".pbm", ".pnm"),
 )
 LITTER = {"__macosx", "thumbs.db", "@eadir", "desktop.ini"}
+# A folder with one of these was written by a command, and is no part of the data around it.
+MARKERS = (
+    *(".hydra", "multirun.yaml", ".checksums.json"),
+    *("prediction.json", "evaluation.json", "mistakes.json", "export.json"),
+)
+DEFAULT_OUTPUTS = ("check.json", "preview.png")  # in outputs/
 
 
 def images_in(folder: Path) -> list[str]:
@@ -64,7 +70,16 @@ def as_on_disk(path: str) -> str:
 
 def subfolders(folder: Path) -> list[Path]:
     found = sorted(each.name for each in os.scandir(folder) if each.is_dir())
-    return [folder / name for name in found if _is_wanted(name)]
+    return [folder / name for name in found if _is_wanted(name) and not is_output(folder / name)]
+
+
+def is_output(folder: Path) -> bool:
+    if any(os.path.lexists(folder / name) for name in MARKERS):
+        return True
+    if folder.name != "outputs":
+        return False
+    rest = (each for each in entries(folder) if each.name not in DEFAULT_OUTPUTS)
+    return all(each.is_dir() and (is_output(each) or not has_images(each)) for each in rest)
 
 
 def find_images(folder: Path, extensions: tuple[str, ...] = EXTENSIONS) -> list[str]:
@@ -92,10 +107,11 @@ def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]
     for entry in list(os.scandir(folder)):
         if not _is_wanted(entry.name):
             continue
-        if entry.is_dir():
+        if not entry.is_dir():
+            if entry.name not in DEFAULT_OUTPUTS or os.path.basename(folder) != "outputs":
+                yield prefix + entry.name
+        elif not is_output(Path(entry.path)):
             yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
-        else:
-            yield prefix + entry.name
 
 
 def _is_wanted(name: str) -> bool:

@@ -16,6 +16,7 @@ from pipelines.core.settings import LoaderSettings
 from pipelines.datasets.splits import Data
 from pipelines.loading.bad_examples import BadExamples
 from pipelines.loading.device_stage import DeviceStage
+from pipelines.loading.exit_gate import exit_gate
 from pipelines.loading.reader import SplitReader
 from pipelines.loading.sampler import Sampler
 from pipelines.system.arrays import on_host
@@ -62,6 +63,7 @@ class Pipeline:
             self._balanced = data.splits["train"].columns[self.schema.class_field]
         self._readers: dict[str, SplitReader] = {}
         self._failure: UserError | None = None
+        self._gate = exit_gate()
         # Traced once: each new dataset takes a second, and a megabyte that is never returned.
         self._batch_at = tf.function(
             lambda step: next(iter(self.batches("train", start_step=step))), autograph=False
@@ -233,7 +235,7 @@ class Pipeline:
             draw.fork("crop").uniform(shape=[crop.uniforms]) if crop else tf.zeros([draw.count, 0])
         )
         types = [tf.string if v.dtype.kind in "OU" else v.dtype for v in empty.values()]
-        values = tf.numpy_function(read, [draw.first, draw.count, uniform], types, stateful=False)
+        values = self._gate.call(read, [draw.first, draw.count, uniform], types)
         return {
             name: tf.ensure_shape(value, [rows, *(side or None for side in like.shape[1:])])
             for (name, like), value in zip(empty.items(), values, strict=True)

@@ -33,6 +33,11 @@ def run_job(folder: Path, config: Config, origin: Origin) -> None:
         raise UserError("Give resume=RUN_FOLDER on the command line, and without -m.")
     if config.get("repeat"):
         raise UserError("Give repeat=RUN_FOLDER on the command line, and without resume=FOLDER.")
+    if (
+        config["dataset"].get("root")
+        and Path(config["dataset"]["root"]).resolve() == folder.resolve()
+    ):
+        raise UserError(f"{folder} is the data's root. Give the run a folder of its own.")
     if not origin.names_folder:  # a typo should leave no run in outputs/
         if config["resume"]:
             raise UserError("resume=auto needs a fixed folder. Add hydra.run.dir=FOLDER.")

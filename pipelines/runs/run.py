@@ -11,7 +11,7 @@ from pipelines.core.schema import Batch
 from pipelines.runs.exports.folder import Format, export, require_possible
 from pipelines.runs.trained import TrainedModel
 from pipelines.system import storage
-from pipelines.system.outputs import output_folder
+from pipelines.system.outputs import Overwrite, output_folder
 from pipelines.tracking.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class Run:
         *overrides: str,
         split: str = "val",
         output: str | Path | None = None,
-        overwrite: bool = False,
+        overwrite: Overwrite = False,
     ) -> dict[str, float]:
         """The metrics on a split. With `output`, they are written there with the pictures."""
         trained = TrainedModel(self.folder, self._checkpoint, [*self._overrides, *overrides])
@@ -83,7 +83,7 @@ class Run:
     @logs.to_terminal()
     @os_errors_explained()
     def write_mistakes(
-        self, output: str | Path, *, split: str = "val", overwrite: bool = False
+        self, output: str | Path, *, split: str = "val", overwrite: Overwrite = False
     ) -> Path:
         """Writes mistakes.csv, worst first, and mistakes.html. Returns the page's path."""
         trained = TrainedModel(self.folder, self._checkpoint, self._overrides)

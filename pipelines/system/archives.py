@@ -60,10 +60,10 @@ def _member_at(path: str | Path) -> tuple[zipfile.ZipFile, zipfile.ZipInfo] | No
 
 
 def safe_path(folder: Path, name: str, source: object) -> Path:
-    parts = PurePosixPath(name.replace("\\", "/")).parts
-    if ".." in parts or parts[:1] == ("/",):
+    inner = PurePosixPath(name.replace("\\", "/"))
+    if ".." in inner.parts or inner.is_absolute():
         raise DataError(f"{name} would lie outside it.", kind="bad archive", where=source)
-    return folder.joinpath(*parts)
+    return folder / inner
 
 
 def _lay_out_zip(key: str, folder: Path, in_place: tuple[str, ...]) -> None:

@@ -1,11 +1,14 @@
 """A command's output folder has one writer, and replacing it loses nothing of the user's."""
 
 import json
+import os
 import subprocess
 import sys
+import time
 
 import pytest
 
+from pipelines import UserError
 from pipelines.system.outputs import output_folder
 from tests import making
 from tests.driving import TINY, command, refusal, train
@@ -46,3 +49,38 @@ def test_overwriting_keeps_what_the_user_added_and_outlives_a_kill(tmp_path, cap
         command(*words, "overwrite=true")
     assert (tmp_path / "out/notes/mine.txt").read_text() == "mine"
     assert json.loads((tmp_path / "out/prepared.json").read_text())["count"] == 1
+
+
+def written(path, files, overwrite=True):
+    with output_folder(path, "made.json", overwrite) as folder:
+        for name in (*files, "made.json"):
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text("{}")
+    return sorted(str(each.relative_to(path)) for each in path.rglob("*.*"))
+
+
+@pytest.mark.parametrize("marker", [None, {"files": ["made.json", "sub"]}, {}], ids=str)
+def test_overwriting_keeps_files_added_at_any_depth_and_drops_its_own(tmp_path, marker):
+    out = tmp_path / "out"
+    written(out, ["sub/a.png", "sub/stale.png"])
+    if marker is not None:  # as earlier releases wrote it
+        (out / "made.json").write_text(json.dumps({"format": 1, **marker}))
+    (out / "sub/deep").mkdir()
+    for name in ("sub/notes.txt", "sub/deep/mine.png"):
+        (out / name).write_text("mine")
+        os.utime(out / name, (0, time.time() + 9 if name.endswith("png") else 0))
+    expected = ["made.json", "sub/a.png", "sub/deep/mine.png", "sub/notes.txt"]
+    assert written(out, ["sub/a.png"]) == written(out, ["sub/a.png"]) == expected
+
+
+def test_a_users_file_gives_way_to_nothing_unasked(tmp_path):
+    out = tmp_path / "out"
+    written(out, ["a.csv"])
+    written(out, ["a.csv"], "unedited")
+    (out / "a.csv").write_text("[]")
+    with pytest.raises(UserError, match=r"a\.csv has been edited.*overwrite=true"):
+        written(out, ["a.csv"], "unedited")
+    (out / "b.csv").write_text("mine")
+    with pytest.raises(UserError, match=r"b\.csv is yours"):
+        written(out, ["a.csv", "b.csv"])
+    assert [(out / name).read_text() for name in ("a.csv", "b.csv")] == ["[]", "mine"]

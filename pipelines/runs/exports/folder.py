@@ -38,15 +38,17 @@ def export(
     formats = earlier["formats"] if earlier.get("weights") == weights else {}
     joins = bool(formats) and format not in formats
     with outputs.output_folder(place, MARKER, overwrite or joins) as folder:
-        for kept in (place / name for name in earlier["files"]) if formats else ():
-            if kept.exists():
-                (shutil.copytree if kept.is_dir() else shutil.copy2)(kept, folder / kept.name)
+        # What is there stays as it is, since the user may have edited it.
+        for name in outputs.written_files(place, MARKER, earlier) if formats else ():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(place / name, folder / name)
         formats[format] = _write(predictor, folder, format, bool(quantize))
-        predictor.task.network.save(folder / "model.keras")
-        if names := schema.output_names:
-            storage.write_text(
-                folder / "classes.txt", "".join(f"{on_one_line(n)}\n" for n in names)
-            )
+        names = schema.output_names
+        if not joins:
+            predictor.task.network.save(folder / "model.keras")
+        if names and not joins:
+            lines = (f"{on_one_line(name)}\n" for name in names)
+            storage.write_text(folder / "classes.txt", "".join(lines))
         main = formats.get("savedmodel", formats[format])
         normalization = schema.fields[schema.images[0]].normalization
         about = {
