@@ -38,6 +38,7 @@ nav:
   - The project:
       - architecture.md
       - CONTRIBUTING.md
+      - CHANGELOG.md
 
 plugins:
   - search

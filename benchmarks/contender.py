@@ -29,7 +29,7 @@ def serve(name: str, root: Path) -> None:
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
     library, work = name.split(":")
     if library in ("plain", "keras"):
-        from pipelines.system import runtime
+        from pipelines.core import runtime
 
         runtime.import_tensorflow()
     batches = iter(getattr(importlib.import_module(f"with_{library}"), work)(root))

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from pipelines.config.composing import compose
+from pipelines.core import runtime
 from pipelines.runs.experiment import Experiment
-from pipelines.system import runtime
 from pipelines.tracking.run_folder import RunFolder
 
 TURNS, BATCHES = 5, 400
@@ -55,7 +55,7 @@ def main(run: RunFolder) -> None:
 
     loaders, facts = {}, {}
     for name, way in WAYS.items():
-        step = ready_trainer(Experiment(compose([*sys.argv[1:], *way])), run, {}, False).train_step
+        step = ready_trainer(Experiment(compose([*sys.argv[1:], *way])), run, False)[0].train_step
         numbers = [tf.TensorSpec([], kind) for kind in (tf.int64, tf.int32, tf.float32)]
         ops = ops_in(step.call.get_concrete_function(step.batches(0), *numbers).graph)
         loaders[name] = step.pipeline.batches("train", stage=step.stage)

@@ -17,7 +17,7 @@ import numpy as np
 from PIL import Image
 
 import pipelines
-from pipelines.system import runtime
+from pipelines.core import runtime
 
 LINES = 1_300_000
 
@@ -51,7 +51,7 @@ def long_list(folder: Path) -> None:
 
 
 def records(folder: Path) -> None:
-    from pipelines.formats import tfrecords
+    from pipelines.io import tfrecords
 
     for count in (20_000, 200_000):
         seconds = []

@@ -22,7 +22,7 @@ from PIL import Image
 
 import pipelines
 from pipelines.commands import main
-from pipelines.system import runtime
+from pipelines.core import runtime
 
 UNCACHED = ("loader.cache=false", "dataset.val_fraction=0", "batch_size=32")
 LATENCY = 0.02

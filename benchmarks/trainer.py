@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.config.composing import compose
+from pipelines.core import runtime
+from pipelines.core.signals import StopRequest
 from pipelines.runs.experiment import Experiment
-from pipelines.system import runtime
-from pipelines.system.signals import StopRequest
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.tracking.tracker import Tracker
 
@@ -28,7 +28,7 @@ def main(run: RunFolder) -> None:
 
     # Without validation, whose time is no part of either rate. Logging and saving are.
     experiment = Experiment(compose([*sys.argv[1:], "trainer.pictures=0"]))
-    trainer = ready_trainer(experiment, run, {}, resuming=False)
+    trainer, _ = ready_trainer(experiment, run, resuming=False)
     trainer.evaluator = None
     pipeline = trainer.pipeline
     task, batch = experiment.task(pipeline.schema), pipeline.batch_at(0)

@@ -21,8 +21,9 @@ def batches(overrides: str, root: Path) -> Iterator:
 
 cifar_standard = partial(batches, f"dataset=cifar batch_size={CIFAR_BATCH}")
 cifar_strong = partial(batches, f"dataset=cifar batch_size={CIFAR_BATCH} aug=strong")
-image_list = partial(batches, "dataset=image_list loader.cache=false")
-image_list_cached = partial(batches, "dataset=image_list")
+WHOLE_LIST = "dataset=image_list dataset.val_list=[] dataset.val_fraction=0"
+image_list = partial(batches, f"{WHOLE_LIST} loader.cache=false")
+image_list_cached = partial(batches, WHOLE_LIST)
 fonts = partial(batches, "dataset=fonts")
 edof_pairs = partial(batches, "dataset=edof_pairs")
 landmarks = partial(batches, "dataset=landmarks")
@@ -46,11 +47,10 @@ image_folder_cached_unchecked = partial(unchecked, image_folder_cached)
 def image_folder_decode_only(root: Path) -> Iterator:
     """Reading and decoding at the loader's scale, with one pixel kept."""
     pipe = pipelines.load(f"dataset.root={root}", *WHOLE_FOLDER.split())
-    source = pipe.data.splits["train"]
 
     def batch(first: int) -> np.ndarray:
-        numbers = np.arange(first, first + BATCH) % source.count
-        return np.float32([source.load(number)["image"][0, 0] for number in numbers])
+        numbers = np.arange(first, first + BATCH) % pipe.count("train")
+        return np.float32([pipe.data.load(number)["image"][0, 0] for number in numbers])
 
     with ThreadPoolExecutor(CORES) as pool:
         pending = deque(pool.submit(batch, turn * BATCH) for turn in range(CORES))

@@ -11,7 +11,9 @@ from mkdocs.structure.files import File, Files
 from pipelines.commands import VERBS
 
 PROJECT = Path(__file__).parents[1]
-FROM_THE_TOP = {"README.md": "index.md", "CONTRIBUTING.md": "CONTRIBUTING.md"}
+FROM_THE_TOP = {"README.md": "index.md"} | {
+    name: name for name in ("CONTRIBUTING.md", "CHANGELOG.md")
+}
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 from pipelines.config import repeating, saved
 from pipelines.config.composing import compose, compose_run
 from pipelines.config.grammar import key_of
-from pipelines.console import logs
-from pipelines.core.errors import UserError, os_errors_explained
+from pipelines.core import UserError, logs, runtime
+from pipelines.core.errors import os_errors_explained
 from pipelines.runs.experiment import Experiment
 from pipelines.runs.job import run_job
 from pipelines.runs.run import Run
-from pipelines.system import runtime
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from pipelines.loading import Pipeline
+    from pipelines.loading.pipeline import Pipeline
 
 
+@logs.shown()
 @os_errors_explained()
 def load(*overrides: str, config_dir: str | Path | None = None) -> "Pipeline":
     """The pipeline that training with these overrides would use."""
@@ -36,13 +36,11 @@ def read_image(path: str | Path, *overrides: str) -> "tf.Tensor":
     from pipelines.loading.preprocessing import preprocess
 
     dataset = experiment.dataset()
-    image, spec = dataset.decoder.decode(Path(path).expanduser()), dataset.first_image
-    spec = replace(spec, normalization=experiment.loader.normalization or spec.normalization)
-    return preprocess(image, dataset, dataset.frame(lambda: image.shape[:2]), spec)
+    image = dataset.decoder.decode(Path(path).expanduser())
+    return preprocess(image, dataset, dataset.frame(lambda: image.shape[:2]))[0]
 
 
-@logs.to_terminal()
-@os_errors_explained()
+@logs.for_a_user()
 def train(
     *overrides: str, folder: str | Path | None = None, config_dir: str | Path | None = None
 ) -> Run:
@@ -50,13 +48,13 @@ def train(
     if saved.resumed_folder(overrides) is not None:
         place, config, origin = saved.resumed(overrides)
     else:
-        place, config, origin = compose_run(
-            *repeating.expanded(overrides, Path(config_dir) if config_dir else None)
-        )
+        expanded = repeating.expanded(overrides, Path(config_dir) if config_dir else None)
+        place, config, origin = compose_run(*expanded)
         if origin.choices.get("sweep"):
             raise UserError("A sweep runs from the command line: pipelines train sweep=NAME.")
         is_named = bool(folder) or "hydra.run.dir" in map(key_of, overrides)
-        place, origin = Path(folder or place), replace(origin, names_folder=is_named)
+        place, repeats = Path(folder or place), repeating.repeated_folder(overrides)
+        origin = replace(origin, names_folder=is_named, repeats=repeats)
     run_job(place.expanduser().absolute(), config, origin)
     return Run(place)
 

@@ -5,9 +5,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
-SCRATCH = Path(tempfile.mkdtemp(prefix="pipelines-tests-"))
+IS_WORKER = "PYTEST_XDIST_WORKER" in os.environ  # they share the samples and the short runs
+SCRATCH = Path(os.environ["TESTS_SCRATCH"] if IS_WORKER else tempfile.mkdtemp(prefix="pipelines-"))
 os.environ.update(
+    TESTS_SCRATCH=str(SCRATCH),
     PIPELINES_CACHE_DIR=str(SCRATCH / "cache"),
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
@@ -23,7 +26,7 @@ os.environ.pop("WANDB_API_KEY", None)
 
 
 def pytest_sessionstart(session):
-    from pipelines.system import runtime
+    from pipelines.core import runtime
 
     # xdist's controller runs no tests, and need not wait for TensorFlow.
     if not session.config.pluginmanager.has_plugin("dsession"):
@@ -37,7 +40,23 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_unconfigure():
-    shutil.rmtree(SCRATCH, ignore_errors=True)
+    if not IS_WORKER:
+        shutil.rmtree(SCRATCH, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def runs():
+    """Gives the folder of one short run of a task, which is trained when it is first wanted."""
+    from tests.driving import SHORT_RUNS, train
+
+    def run_of(name):
+        with FileLock(SCRATCH / f"{name}.lock"):
+            if not (SCRATCH / name).exists():
+                # Moved, since a run's folder must serve wherever it lies.
+                train(SCRATCH / f"new-{name}", *SHORT_RUNS[name]).rename(SCRATCH / name)
+        return SCRATCH / name
+
+    return run_of
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ PROJECT = Path(__file__).parents[1]
 TRAIN = [sys.executable, str(PROJECT / "train.py")]
 QUIET = ("logger=none", "trainer.pictures=0")
 TINY = ("model.widths=[4,8]", "model.blocks=0", "batch_size=8")
+PRESETS = ["none", "flip", "light", "standard", "strong", "randaugment", "mix", "color_distort"]
 # Each sample at a size that trains in a moment.
 SMALL = {
     "cifar": TINY,
@@ -41,6 +42,19 @@ EACH_TASK = {
     "glyph": ("dataset=fonts", *SMALL["fonts"]),
     "gan": ("dataset=anime_tags", *SMALL["anime_tags"]),
 }
+BRIEFLY = ("trainer.max_steps=150", "trainer.evaluate_every=150", "trainer.pictures=4")
+SHORT_RUNS = {
+    name: (*settings, *BRIEFLY, *["optimizer.learning_rate=0.02"] * (name != "gan"))
+    for name, settings in {
+        **EACH_TASK,
+        "image_list": ("dataset=image_list", *SMALL["image_list"], "dataset.test_list=val.txt"),
+    }.items()
+}
+
+
+def before_a_release(cases, but):
+    """Parameters, of which only some are tested at every change."""
+    return [pytest.param(each, marks=[] if each in but else pytest.mark.release) for each in cases]
 
 
 def command(*arguments):
@@ -74,6 +88,16 @@ def wait_for(condition, seconds=180):
 
 def load(dataset, root, *overrides):
     return pipelines.load(f"dataset={dataset}", f"dataset.root={root}", *overrides)
+
+
+def column(pipe, split, name):
+    return pipe.data.column(split, name).tolist()
+
+
+def read_whole(pipe, split):
+    """As bytes, without the cost of building a tf.data pipeline."""
+    numbers = np.arange(pipe.count(split))
+    return pipe.reader(split).read(numbers, None, np.zeros((len(numbers), 0)), None, 1)
 
 
 def joined(batches):

@@ -6,6 +6,8 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from pipelines import FieldSpec, Schema
+
 
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
@@ -40,12 +42,17 @@ def cifar(root, train=40, test=13, classes=4):
 
 def image_list(root, count=12, classes=3):
     lines = []
-    for i in range(count):
+    for i in range(2 * count):
         save(root / f"{i}.png", smooth(20 + i % 5, 24 - i % 3, seed=i))
         lines.append(f"{i}.png {i % classes}\n")
-    (root / "train.txt").write_text("".join(lines))
-    (root / "val.txt").write_text("".join(lines))
+    (root / "train.txt").write_text("".join(lines[:count]))
+    (root / "val.txt").write_text("".join(lines[count:]))
     return root
+
+
+def schema(kinds, size, channels=3, normalization="signed", **others):
+    specs = {k: FieldSpec(kind).with_defaults(channels, normalization) for k, kind in kinds.items()}
+    return Schema(fields=specs, size=size, **others)
 
 
 def example(**features):

@@ -1,6 +1,8 @@
 """The manual's commands run and print what it shows, and its site builds."""
 
 import ast
+import contextlib
+import importlib
 import json
 import os
 import re
@@ -13,7 +15,6 @@ import pytest
 from pipelines.commands import VERBS
 from tests.driving import EACH_TASK, PROJECT, TINY, process
 from tests.manual import blocks, follow
-from tests.released.pins import public_names
 
 GUIDES = sorted(PROJECT.glob("docs/guides/*.md"))
 TOPICS = [page for page in sorted(PROJECT.glob("docs/*.md")) if "```sh" in page.read_text()]
@@ -30,6 +31,12 @@ SMALLER = {
 SHORT = ("trainer.max_steps=2", "trainer.pictures=0", "logger=none")
 
 
+def public_names():
+    packages = ("datasets", "transforms", "models", "tasks", "training", "tracking")
+    names = ("pipelines", *(f"pipelines.{name}" for name in packages))
+    return [f"{name}.{each}" for name in names for each in importlib.import_module(name).__all__]
+
+
 def words(text):
     return set(re.findall("[A-Za-z]+", text))
 
@@ -42,31 +49,66 @@ def empty_folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+def without_figures(line):
+    """The guides show real runs, and these are short ones, in other folders."""
+    return re.sub(r"\S*/\S*/\S*|\S*\d\S*|\s+", " ", line).split()
+
+
+def assert_shown(shown, printed):
+    """Each line that is shown was printed, in this order. Three dots stand for any words."""
+    lines = (" ".join(without_figures(line)) for line in printed.splitlines())
+    for line in filter(without_figures, shown.replace("\n...\n", "\n").splitlines()):
+        parts = (re.escape(" ".join(without_figures(part))) for part in line.split("..."))
+        assert any(map(re.compile(".*".join(parts)).fullmatch, lines)), (
+            f"{line}\nis not in\n{printed}"
+        )
+
+
 @pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
-def test_a_guide_prints_the_words_that_it_shows(page, empty_folder, capfd):
+def test_a_guide_prints_the_lines_that_it_shows(page, empty_folder, capfd):
     def shortened(arguments):
         own = SMALLER[page.stem]
         return [*arguments, *{"train": [*own, *SHORT], "doctor": own}.get(arguments[0], [])]
 
     names, printed = {}, ""
     for block in blocks(page):
-        follow(block, names, shortened)
-        printed += "".join(capfd.readouterr())
         if block.language == "text":
-            assert words(block.text) <= words(printed), printed
-    assert any((empty_folder / "outputs").iterdir())
+            assert_shown(block.text, printed)
+        else:
+            with contextlib.redirect_stderr(sys.stdout):  # in their order
+                follow(block, names, shortened)
+            printed = "".join(capfd.readouterr())
+    assert_all_made(page)
 
 
 @pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.parametrize("page", TOPICS, ids=lambda page: page.stem)
-def test_a_topics_commands_run(page, empty_folder, own_cache):
+def test_a_topics_commands_make_what_they_name(page, empty_folder, own_cache):
     for block in blocks(page):
         if block.language == "sh":
             follow(block, {}, lambda words: [*words, *TINY * (words[0] == "train")])
-    assert any((empty_folder / "outputs").iterdir())
+    assert_all_made(page)
 
 
+def assert_all_made(page):
+    """Every output that a command names is there, and every run has finished with its metrics."""
+    commands = "".join(block.text for block in blocks(page) if block.language == "sh")
+    usual = {"preview": "outputs/preview.png", "check": "outputs/check.json"}
+    named = re.findall(r"(?:output|hydra\.\w+\.dir)=(\S+)", commands)
+    named += [
+        usual[verb] for verb in re.findall(r"(?m)pipelines (preview|check)(?!.*output=)", commands)
+    ]
+    runs = [json.loads(path.read_text()) for path in Path().rglob("results.json")]
+    assert named or runs
+    assert [name for name in named if not os.path.getsize(name)] == []
+    assert len(runs) >= len(re.findall(r"pipelines train (?!.*(?:resume=[^a]|--cfg))", commands))
+    assert all(run["status"] == "finished" and run["objective"] in run["metrics"] for run in runs)
+
+
+@pytest.mark.release
 @pytest.mark.slow
 def test_the_notebook_runs(empty_folder, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")

@@ -10,7 +10,7 @@ import pytest
 
 from tests.driving import PROJECT, QUIET, TINY, process, results
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.release]
 INSTALL = (
     sys.executable,
     "-m",

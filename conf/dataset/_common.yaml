@@ -2,6 +2,7 @@
 # What every dataset takes.
 dataset:
   root: null # a folder, an archive or a store's address; null is the built-in sample
+  size: null # of the batches' images: a side, or [height, width]; null is the dataset's own
   channels: 3 # or 1
   normalization: signed # signed [-1, 1], unit [0, 1], raw, vgg, imagenet, standardize
   limit: null # train on a fixed subset of this size
@@ -9,10 +10,9 @@ dataset:
   folds: null # cut train into this many parts, by class, and validate on one
   fold: 0 # which one, counted from 0
   group_column: null # keeps a group on one side: a table's column, else a regex on the path
+  on_overlap: error # or drop: leave out of train what shares a file or a group with val or test
   num_classes: null # fixes the count of classes; null counts those found
   compat: null # tf1 gives TensorFlow 1's pixels
-  antialias: false # shrink as Pillow's bilinear does, so that fine stripes do not turn to moire
-  reading_rules: 2 # 1 reads folders and lists as release 0.2 did, which its runs need
   exif: true # turn images upright
   background: [255, 255, 255] # what shows through transparent pixels
   white_level: null # the value of white in 16-bit images; null is 65535

@@ -2,7 +2,7 @@
 # What every dataset that comes as lists takes.
 defaults: [_common, _self_]
 dataset:
-  train_list: null # a file or [several], relative to the root; null is the usual name
+  train_list: null # a file in the root, a pattern with *, or [several]; null is the usual name
   val_list: null # likewise
   test_list: null # likewise
   image_root: null # what the listed paths are relative to; null is the root

@@ -2,7 +2,6 @@
 # What every dataset that trains on patches takes.
 defaults: [_common, _self_]
 dataset:
-  antialias: true
   size: 64 # the side of a training patch of the input, or [height, width]
   whole_images: true # validate on whole images; false takes their centres at size
 aug:

@@ -3,8 +3,7 @@
 defaults: [_common, _self_]
 dataset:
   normalization: vgg
-  antialias: true
-  size: 224 # of the resized side, and of the crop
+  size: 224 # of the resized side and of the crop, or [height, width]
   resize: shorter # which side becomes size: shorter, longer or none
   scale: null # resize by this factor instead
   crop: centre # top_left, random, or none: pad each batch to its largest image

@@ -5,6 +5,7 @@ defaults:
   - override /task: classify
 dataset:
   _target_: pipelines.datasets.Cifar
+  size: 32
   label_bytes: 1 # 2 for CIFAR-100
   coarse_labels: false # CIFAR-100's 20 groups, in place of its 100 classes
   download: false # fetch the archive into the root, or into the cache if there is no root

@@ -6,7 +6,6 @@ defaults:
 dataset:
   _target_: pipelines.datasets.ImageList
   normalization: standardize
-  antialias: true
   load_size: 256 # every image is resized to this side, or to [height, width]
   crop_size: 224 # and cropped or padded to this
   mixed_labels: false # allow class numbers and names together, which is mostly a typo

@@ -1,5 +1,5 @@
 # @package _global_
-# Needs the `tables` extra. What is null is found where it is obvious, and asked for otherwise.
+# Parquet needs the `tables` extra. What is null is found where it is obvious, and asked for otherwise.
 defaults:
   - _photographs
   - _self_
@@ -12,6 +12,7 @@ dataset:
   image_root: null # a folder or a zip in the root, or one a split: {train:A,val:B}
   strip_prefix: null # cut this from the front of paths that were listed on another machine
   delimiter: null # tab, space, comma, semicolon or any one character
+  max_line_length: 1_000_000 # a longer line is refused
   image_column: null # paths, ids without their extension, or a Parquet file's images
   label_column: null # a name, [several], or [] for none
   split_column: null # a column of train, val and test in the training table

@@ -9,8 +9,7 @@ from contextlib import contextmanager
 
 from pipelines.commands.arguments import call_verb
 from pipelines.config import command_line
-from pipelines.console import logs
-from pipelines.core.errors import UserError, os_errors_explained, suggestion
+from pipelines.core import UserError, logs, suggestion
 
 VERBS = {
     "train": "train a model, or sweep with -m",
@@ -52,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def as_command() -> Iterator[None]:
     """A user's mistake ends in a message and an exit status, with no traceback."""
     try:
-        with logs.to_terminal(), os_errors_explained():
+        with logs.for_a_user():
             yield
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)

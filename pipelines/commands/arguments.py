@@ -10,7 +10,7 @@ from typing import Any
 from pipelines.config import grammar
 from pipelines.config.command_line import CommandLine
 from pipelines.config.instantiate import annotations, call
-from pipelines.core.errors import UserError
+from pipelines.core import UserError
 
 
 def call_verb(verb: Callable[..., None], line: CommandLine) -> None:

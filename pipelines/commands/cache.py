@@ -2,7 +2,7 @@ import re
 import shutil
 from pathlib import Path
 
-from pipelines.system import cache_folder
+from pipelines.io import cache_folder
 
 OURS = re.compile(r"\.?[0-9a-f]{24}")  # PIPELINES_CACHE_DIR may hold other things
 SECTIONS = {
@@ -23,11 +23,8 @@ def cache(*, clear: bool = False) -> None:
     """
     print(cache_folder.cache_dir())
     for section, content in SECTIONS.items():
-        entries = [
-            e
-            for e in cache_folder.cache_dir().glob(f"{section}/*")
-            if section == "downloads" or OURS.match(e.name)
-        ]
+        found = cache_folder.cache_dir().glob(f"{section}/*")
+        entries = [each for each in found if section == "downloads" or OURS.match(each.name)]
         files = (path for entry in entries for path in (entry, *entry.rglob("*")))
         size = sum(path.stat().st_size for path in files if path.is_file())
         if clear and section != "downloads":

@@ -1,9 +1,17 @@
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from pipelines.config.composing import compose
-from pipelines.core.errors import UserError
+from pipelines.core import UserError, runtime
+from pipelines.core.terminal import print_table
+from pipelines.datasets.audit import audit
+from pipelines.io import storage
 from pipelines.runs.experiment import Experiment
-from pipelines.system import runtime, storage
+
+SHOWN_OF_A_KIND = 5
+MOST_CLASSES_SHOWN = 20
 
 
 def check(
@@ -21,16 +29,54 @@ def check(
       output=FILE   the same as JSON; default: outputs/check.json
     """
     experiment = Experiment(compose(overrides, config_dir))
-    experiment.check_root()
-    runtime.start()
-    from pipelines.inspection import audit, audit_tables
-
-    dataset = experiment.dataset()
-    findings = audit.audit(dataset, experiment.root(dataset))
-    audit_tables.show(findings)
+    if (dataset := experiment.dataset()).compat:
+        runtime.import_tensorflow()
+    findings = audit(dataset, experiment.root(dataset))
+    _show(findings)
     output = output if output.suffix else output / "check.json"
     storage.write_json(output, findings)
     verdict = f"{findings['errors']} errors, {findings['warnings']} warnings. Written to {output}"
     if findings["errors"]:
         raise UserError(verdict)
     print(verdict)
+
+
+def _show(findings: dict[str, Any]) -> None:
+    splits = findings["splits"]
+    if splits:
+        header = ["split", "examples", "readable", "height", "width", "mean", "deviation"]
+        print_table(findings["root"], header, [_split_row(*each) for each in splits.items()])
+    if classes := splits.get("train", {}).get("classes"):
+        names, title = list(classes), "Classes"
+        if len(names) > MOST_CLASSES_SHOWN:
+            names.sort(key=classes.get)
+            title = f"The rarest and the commonest of {len(names)} classes"
+            names = names[:5] + names[-5:]
+        rows = [[name, *(found["classes"][name] for found in splits.values())] for name in names]
+        print_table(title, ["class", *splits], rows)
+    if shares := {k: v["pixel_shares"] for k, v in splits.items() if "pixel_shares" in v}:
+        first = next(iter(shares.values()))
+        rows = [[name, *(f"{each[name]:.1%}" for each in shares.values())] for name in first]
+        print_table("Shares of the pixels", ["class", *shares], rows)
+    if findings["problems"]:
+        print_table("Problems", ["", "kind", "where", "cause"], list(_problem_rows(findings)))
+
+
+def _split_row(name: str, found: dict[str, Any]) -> list[object]:
+    sides = (found.get(side) for side in ("height", "width"))
+    ranges = [f"{side['min']} to {side['max']}" if side else "" for side in sides]
+    levels = [" ".join(f"{v:.1f}" for v in found.get(key, [])) for key in ("mean", "deviation")]
+    return [name, found["count"], found["readable"], *ranges, *levels]
+
+
+def _problem_rows(findings: dict[str, Any]) -> Iterator[list[str]]:
+    def short(text: str) -> str:
+        return text.replace(findings["root"] + "/", "")
+
+    by_kind = itertools.groupby(findings["problems"], lambda p: (p["severity"], p["kind"]))
+    for (severity, kind), group in by_kind:
+        problems = list(group)
+        for problem in problems[:SHOWN_OF_A_KIND]:
+            yield [severity, kind, short(problem["where"]), short(problem["cause"])]
+        if len(problems) > SHOWN_OF_A_KIND:
+            yield [severity, kind, f"and {len(problems) - SHOWN_OF_A_KIND:,} more", ""]

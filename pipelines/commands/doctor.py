@@ -1,13 +1,13 @@
 import shlex
-import shutil
 from pathlib import Path
 
 from pydantic import PositiveFloat
 
 from pipelines.config.composing import compose
+from pipelines.core import gpus, runtime
+from pipelines.core.parallel import cores
+from pipelines.io import cache_folder
 from pipelines.runs.experiment import Experiment
-from pipelines.system import cache_folder, gpus, runtime
-from pipelines.system.parallel import cores
 from pipelines.tracking.provenance import provenance
 from pipelines.tracking.wandb_logger import login_state
 
@@ -28,10 +28,9 @@ def doctor(
     _show("system", f"Python {made_with['python']} on {made_with['platform']}, {cores()} cores")
     _show("versions", ", ".join(versions))
     _show("NVIDIA GPUs", "; ".join(gpus.nvidia_gpus()) or "none")
-    cache, room = cache_folder.cache_dir(), "cannot be written"
-    if cache_folder.is_writable():
-        room = f"{shutil.disk_usage(cache).free / 1e9:.1f} GB free"
-    _show("cache", f"{cache}, {room}")
+    free = cache_folder.free_bytes()
+    room = f"{free / 1e9:.1f} GB free" if free else "cannot be written"
+    _show("cache", f"{cache_folder.cache_dir()}, {room}")
     _show("W&B", login_state())
     experiment = Experiment(compose(overrides, config_dir))
     _show("overrides", shlex.join(overrides) or "none")
@@ -39,19 +38,16 @@ def doctor(
     numerics = runtime.start(experiment.numerics(), experiment.trainer.cpu_devices)
     import tensorflow as tf
 
-    from pipelines.runs.timing import images_per_second
+    from pipelines.runs.previews import images_per_second
 
-    found = ", ".join(
-        each.name.rpartition("device:")[2] for each in tf.config.get_visible_devices()
-    )
+    found = ", ".join(each.name.partition(":")[2] for each in tf.config.get_visible_devices())
     _show("devices", f"{found}; {numerics.threads} thread(s), oneDNN {numerics.onednn}")
     rates = {}
     for name, rate in images_per_second(experiment, seconds):
         rates[name] = rate
         _show(name, f"{rate:,.0f} images/s")
-    _show(
-        "the limit is", "the loader" if rates["loader alone"] < rates["step alone"] else "the step"
-    )
+    is_waiting = rates["loader alone"] < rates["step alone"]
+    _show("the limit is", "the loader" if is_waiting else "the step")
 
 
 def _show(name: str, text: str) -> None:

@@ -2,6 +2,7 @@ from pathlib import Path
 from typing import Literal
 
 from pipelines.api import open_run
+from pipelines.io.outputs import Overwrite
 
 
 def mistakes(
@@ -26,7 +27,6 @@ def mistakes(
     """
     opened = open_run(run, *overrides, checkpoint=checkpoint)
     place = output or Path(f"{opened.evaluation_folder(split)}-mistakes")
-    page = opened.write_mistakes(
-        place, split=split, overwrite=overwrite or (not output and "unedited")
-    )
+    replaces: Overwrite = overwrite or (not output and "unedited")
+    page = opened.write_mistakes(place, split=split, overwrite=replaces)
     print(f"Written to {page} and {page.with_suffix('.csv')}")

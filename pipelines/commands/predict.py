@@ -1,12 +1,10 @@
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from pydantic import NonNegativeInt, PositiveInt
-
 from pipelines.api import open_run
-from pipelines.core.errors import UserError
-from pipelines.system import runtime
+from pipelines.commands.arguments import options_in
+from pipelines.core import UserError, runtime
+from pipelines.core.settings import PredictOptions
 
 
 def predict(
@@ -17,15 +15,6 @@ def predict(
     checkpoint: Literal["best", "last"] | None = None,
     overwrite: bool = False,
     input: Path | None = None,
-    top_k: PositiveInt = 5,
-    overlay: bool = False,
-    text: str | None = None,
-    style: str | None = None,
-    font: Path | None = None,
-    count: PositiveInt = 16,
-    seed: NonNegativeInt = 0,
-    label: str | None = None,
-    tags: Sequence[NonNegativeInt] = (),
 ) -> None:
     """Usage: pipelines predict run=RUN_FOLDER output=FOLDER [OPTIONS] [OVERRIDES]
 
@@ -44,15 +33,8 @@ def predict(
     """
     if input and not input.exists():
         raise UserError(f"input={input} does not exist.")
+    options, overrides = options_in(PredictOptions, overrides)
     opened = open_run(run, *overrides, checkpoint=checkpoint)
     runtime.start(runtime.Numerics.choose(single_images=True))
-    written = opened.write_predictions(
-        output,
-        input,
-        overwrite=overwrite,
-        **{"top_k": top_k, "overlay": overlay, "text": text, "style": style, "font": font},
-        **{"count": count, "seed": seed, "label": label, "tags": tags},
-    )
-    print(
-        f"{output / 'predictions.csv'} has {written:,} prediction(s), by {opened.checkpoint}.npz."
-    )
+    count = opened.write_predictions(output, input, overwrite=overwrite, **options)
+    print(f"{output / 'predictions.csv'} has {count:,} prediction(s), by {opened.checkpoint}.npz.")

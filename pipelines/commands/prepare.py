@@ -4,26 +4,15 @@ from typing import Any, Literal
 
 from pipelines.commands.arguments import call_with, options_in
 from pipelines.config.composing import compose
+from pipelines.core import UserError
+from pipelines.io.outputs import output_folder
 from pipelines.runs.experiment import Experiment
-from pipelines.system import runtime
-from pipelines.system.outputs import output_folder
-
-Name = Literal[
-    "cifar",
-    "image_list",
-    "anime_faces",
-    "anime_tags",
-    "fonts",
-    "edof_pairs",
-    "landmarks",
-    "image_shards",
-]
 
 
 def prepare(
     *,
     overrides: list[str],
-    dataset: Name,
+    dataset: str,
     output: Path,
     overwrite: bool = False,
     on_bad_file: Literal["error", "skip"] = "error",
@@ -47,11 +36,11 @@ def prepare(
       overwrite=true     replace an earlier output
       on_bad_file=skip   go past files that do not load; prepared.json lists them
     """
-    runtime.start()
     from pipelines.preparing import PREPARERS
     from pipelines.preparing.writer import MARKER, DatasetWriter
 
-    preparer = _to_shards if dataset == "image_shards" else PREPARERS[dataset]
+    if not (preparer := (known := PREPARERS | {"image_shards": _to_shards}).get(dataset)):
+        raise UserError(f"dataset={dataset} is not valid. Expected: {', '.join(known)}.")
     values, _ = options_in(preparer, overrides)
     given = [v if isinstance(v, list) else [v] for v in values.values() if v]
     inputs = [Path(text) for texts in given for text in texts if Path(text).exists()]

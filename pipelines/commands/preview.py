@@ -3,8 +3,9 @@ from pathlib import Path
 from pydantic import NonNegativeInt, PositiveInt
 
 from pipelines.config.composing import compose
+from pipelines.core import runtime
+from pipelines.io import storage
 from pipelines.runs.experiment import Experiment
-from pipelines.system import runtime, storage
 
 
 def preview(
@@ -27,7 +28,7 @@ def preview(
     experiment = Experiment(compose([*overrides, "loader.cache=false"], config_dir))
     experiment.check_root()
     runtime.start()
-    from pipelines.inspection import previews
+    from pipelines.runs import previews
 
     pipeline = experiment.pipeline(experiment.data())
     picture = previews.before_and_after(pipeline, step, count)

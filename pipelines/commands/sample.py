@@ -2,9 +2,8 @@ import shutil
 from pathlib import Path
 
 from pipelines.config.composing import compose
-from pipelines.core.errors import UserError
+from pipelines.core import UserError
 from pipelines.runs.experiment import Experiment
-from pipelines.system import runtime
 
 
 def sample(*, overrides: list[str], output: Path) -> None:
@@ -15,8 +14,7 @@ def sample(*, overrides: list[str], output: Path) -> None:
     if output.exists():
         raise UserError(f"{output} exists. Name a new folder.")
     experiment = Experiment(compose(overrides))
-    runtime.start()
-    from pipelines.samples import sample_for
+    from pipelines.preparing.samples import sample_for
 
     shutil.copytree(sample_for(experiment.dataset()), output, ignore=shutil.ignore_patterns(".*"))
     print(f"{output} has {', '.join(sorted(entry.name for entry in output.iterdir())[:8])}")

@@ -14,5 +14,7 @@ class Origin:
     choices: dict[str, str | None] = field(default_factory=dict)
     import_path: list[str] = field(default_factory=list)
     sweep: str | None = None
+    searches: bool = False  # whether a sweeper chooses settings by the objective
+    repeats: str | None = None  # the run folder that repeat= named
     hydra: str = ""  # Hydra's own config, as YAML
     names_folder: bool = True  # rather than taking a new one in outputs/

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipelines.core.errors import UserError
+from pipelines.core import UserError
 
 
 @dataclass(frozen=True)

@@ -17,31 +17,17 @@ from omegaconf.errors import OmegaConfBaseException
 
 from pipelines import metrics
 from pipelines.config import Config, Origin, grammar
-from pipelines.core.errors import UserError, closest, missing_extra, suggestion
-from pipelines.system.roots import is_address
+from pipelines.core import UserError, missing_extra, suggestion
+from pipelines.core.errors import closest
+from pipelines.io.roots import is_address
 
 PACKAGE = Path(__file__).parents[1]
 # A wheel carries conf/ inside the package; a checkout has it beside the package.
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
 GROUPS = sorted(path.name for path in CONF.iterdir() if path.is_dir() and path.name != "hydra")
-REQUIRED = (
-    "dataset",
-    "aug",
-    "task",
-    "model",
-    "optimizer",
-    "schedule",
-    "loader",
-    "trainer",
-    "logger",
-)
+REQUIRED = [group for group in GROUPS if group not in ("debug", "experiment", "sweep")]
 PLUGINS = {"optuna": "optuna", "joblib": "joblib", "submitit_slurm": "slurm"}  # and their extras
-SHORT_NAMES = {
-    "lr": "learning_rate",
-    "wd": "weight_decay",
-    "bs": "batch_size",
-    "steps": "max_steps",
-}
+SHORT_KEYS = {"lr": "learning_rate", "wd": "weight_decay", "bs": "batch_size", "steps": "max_steps"}
 
 OmegaConf.register_new_resolver("direction_of", metrics.direction_of, replace=True)
 
@@ -139,10 +125,8 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
         choices = [option for option in error.options or [] if not option.startswith("_")]
         if not choices:
             raise UserError(str(error).partition("\n\n")[0]) from error
-        listed = f"The choices are {', '.join(choices)}."
-        raise UserError(
-            f"There is no {group}={name}.{suggestion(name, choices)} {listed}"
-        ) from error
+        hint = f"{suggestion(name, choices)} The choices are {', '.join(choices)}."
+        raise UserError(f"There is no {group}={name}.{hint}") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         if mistyped := re.match(r"Could not override '([^']*)'\.\s+To append", str(error)):
             raise unknown_key(mistyped[1], _every_key()) from error
@@ -162,16 +146,14 @@ def nearest_key(key: str, known: Sequence[str] = ()) -> str | None:
     """A setting of another group counts only if no other has that name."""
     known = list(dict.fromkeys(known or _every_key()))
     group, _, name = key.rpartition(".")
-    name = SHORT_NAMES.get(name, name)
+    name = SHORT_KEYS.get(name, name)
     same_name = [other for other in known if other.rpartition(".")[2] == name]
     own = [other for other in same_name if other.startswith(group)]
     if own or len(same_name) == 1:
         return min(own or same_name, key=len)
-    near_group = closest(group, {other.rpartition(".")[0] for other in known})
     if group:
-        return closest(
-            f"{near_group}.{name}", [k for k in known if k.rpartition(".")[0] == near_group]
-        )
+        group = closest(group, {other.rpartition(".")[0] for other in known}) or "?"
+        return closest(f"{group}.{name}", [k for k in known if k.rpartition(".")[0] == group])
     by_name = {other.rpartition(".")[2]: other for other in reversed(known)}
     return by_name.get(closest(name, by_name) or "")
 

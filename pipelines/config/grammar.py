@@ -2,35 +2,21 @@
 
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from pipelines.core.errors import UserError
+from pipelines.core import UserError
 
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")  # where ${...} keeps Hydra's meaning
-LIST_KEYS = (
-    "dataset.train_list",
-    "dataset.val_list",
-    "dataset.test_list",
-    "dataset.label_column",
-    "dataset.image_root",
-)
-TEXT_KEYS = (
-    *FOLDER_KEYS,
-    *LIST_KEYS,
-    *("dataset.root", "dataset.strip_prefix", "dataset.delimiter"),
-    *("dataset.url", "resume", "init_from", "model.name", "model.weights", "task.vgg_weights"),
-    "task.features",
-    *(
-        "dataset.image_column",
-        "dataset.split_column",
-        "dataset.group_column",
-        "dataset.tag_separator",
-    ),
-    *("logger.project", "logger.name", "logger.group"),
+LIST_KEYS = re.compile(r"dataset\.((train|val|test)_list|label_column|image_root)")
+TEXT_KEYS = re.compile(
+    rf"{LIST_KEYS.pattern}|resume|init_from|hydra\.(run|sweep)\.dir|logger\.(project|name|group)"
+    r"|dataset\.(root|url|strip_prefix|delimiter|(image|split|group)_column|tag_separator)"
+    r"|model\.(name|weights)|task\.(vgg_weights|features)"
 )
 
 
@@ -38,27 +24,29 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def value_of(key: str, overrides: Sequence[str]) -> str:
+    """The last that is given, as typed; or else null."""
+    given = [each.partition("=")[2] for each in overrides if key_of(each) == key]
+    return given[-1].strip("'\"") if given else "null"
+
+
 def quoted(override: str, sweeping: bool = False) -> str:
     """The grammar refuses ordinary paths unless they are quoted, so quote them for the user."""
     key, equals, value = override.partition("=")
     name = key_of(override)
     refuse_secrets(value if name == "dataset.root" else "")
-    if name not in TEXT_KEYS or value in ("", "null") or value.startswith(("'", '"', "${oc.env:")):
+    is_settled = value in ("", "null") or value.startswith(("'", '"', "${oc.env:"))
+    if is_settled or not TEXT_KEYS.fullmatch(name):
         return override
     if name in FOLDER_KEYS:
         return f"{key}={QuotedString(os.path.expanduser(value), Quote.single).with_quotes()}"
-    if name in LIST_KEYS and (items := as_list(value)) != [value]:
+    if LIST_KEYS.fullmatch(name) and (items := as_list(value)) != [value]:
         return f"{key}=[{','.join(map(literal, items))}]"
     if name == "dataset.image_root" and re.fullmatch(r"\{\s*(train|val|test)\s*:.*\}", value):
         pairs = (item.partition(":") for item in as_list(f"[{value[1:-1]}]"))
         return f"{key}={{{','.join(f'{k.strip()}:{literal(_bare(v))}' for k, _, v in pairs)}}}"
-    is_pattern = name == "dataset.group_column" and "{" in value
-    if (
-        sweeping
-        and value != ","
-        and not is_pattern
-        and not os.path.exists(os.path.expanduser(value))
-    ):
+    is_one = value == "," or (name == "dataset.group_column" and "{" in value)
+    if sweeping and not is_one and not os.path.exists(os.path.expanduser(value)):
         return f"{key}={','.join(v if v == 'null' else literal(v) for v in value.split(','))}"
     return f"{key}{equals}{literal(value)}"
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from pipelines.core.errors import UserError, suggestion
+from pipelines.core import UserError, suggestion
 
 Built = TypeVar("Built")
 LENIENT = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)

@@ -17,8 +17,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from pipelines.config import Config, Origin, composing, grammar
 from pipelines.config.command_line import CommandLine
-from pipelines.core.errors import UserError
-from pipelines.system import storage
+from pipelines.core import UserError
+from pipelines.io import storage
 
 Job = Callable[[Path, Config, Origin], float | None]
 LONGEST_NAME = 120
@@ -62,6 +62,7 @@ class HydraTask:
         origin = replace(
             composing.origin_of(settings, self.import_path),
             sweep=folder.parent.name if sweeping else None,
+            searches=sweeping and not settings.sweeper["_target_"].endswith(".BasicSweeper"),
             hydra=OmegaConf.to_yaml({"hydra": OmegaConf.to_container(settings)}),
             names_folder=sweeping or "%f" not in OmegaConf.to_yaml(settings.run),
         )

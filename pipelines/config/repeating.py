@@ -11,36 +11,41 @@ from pathlib import Path
 
 import yaml
 
-from pipelines.config import Config, composing, grammar, saved
+from pipelines.config import Config, composing, grammar, migration, saved
 from pipelines.config.command_line import CommandLine
-from pipelines.core.errors import UserError
-from pipelines.system.runtime import Numerics
+from pipelines.core import UserError
+from pipelines.core.runtime import Numerics
+from pipelines.core.settings import DEFAULT_VAL_FRACTION
 from pipelines.tracking.run_folder import RunFolder
 
 NOT_REPEATED = ("resume", "repeat", "sweep")
 
 
-def expanded_line(line: CommandLine) -> CommandLine:
-    """Also for Hydra's own way, --config-path RUN/.hydra --config-name config."""
+def expanded_line(line: CommandLine) -> tuple[CommandLine, str | None]:
+    """And the run that it repeats. Hydra's own way is --config-path RUN/.hydra."""
     file = Path(line.config_path or "", line.config_name or "config").expanduser()
     file = file.with_suffix(".yaml").absolute()
+    folder = repeated_folder(line.settings)
     if line.config_path and file.is_file() and _is_saved_config(file):
         settings, config_dir = _expanded(file, line.settings, line.config_dir)
-        line = replace(line, config_path=None, config_name=None)
+        line, folder = replace(line, config_path=None, config_name=None), str(file.parents[1])
     else:
         settings, config_dir = expanded(line.settings, line.config_dir)
-    return replace(line, settings=settings, config_dir=config_dir)
+    return replace(line, settings=settings, config_dir=config_dir), folder
+
+
+def repeated_folder(overrides: Sequence[str]) -> str | None:
+    if not (folder := grammar.value_of("repeat", overrides)):
+        raise UserError("repeat is empty. Is a shell variable unset?")
+    return None if folder == "null" else str(RunFolder.existing(folder).path)
 
 
 def expanded(overrides: Sequence[str], config_dir: Path | None) -> tuple[list[str], Path | None]:
     """The overrides without repeat=, and the folder of configs that they need."""
-    given = [each.partition("=")[2] for each in overrides if grammar.key_of(each) == "repeat"]
-    if not given or given[-1] == "null":
+    if (folder := repeated_folder(overrides)) is None:
         return list(overrides), config_dir
-    if not given[-1]:
-        raise UserError("repeat is empty. Is a shell variable unset?")
     changes = [each for each in overrides if grammar.key_of(each) != "repeat"]
-    return _expanded(RunFolder.existing(given[-1].strip("'\"")).config, changes, config_dir)
+    return _expanded(RunFolder(Path(folder)).config, changes, config_dir)
 
 
 def _is_saved_config(file: Path) -> bool:
@@ -53,7 +58,12 @@ def _expanded(
 ) -> tuple[list[str], Path | None]:
     config, record = saved.read_file(file), RunFolder(file.parents[1]).record()
     origin = record.get("origin", {})
-    earlier = [o for o in origin.get("overrides", []) if grammar.key_of(o) not in NOT_REPEATED]
+    gone = (*NOT_REPEATED, *(f"dataset.{key}" for key in migration.REMOVED))
+    earlier = [each for each in origin.get("overrides", []) if grammar.key_of(each) not in gone]
+    dataset = config["dataset"]
+    if origin.get("searches") and record.get("data", {}).get("val_from") == "train":
+        is_chosen = dataset.get("folds") or dataset.get("val_fraction") is not None
+        dataset |= {} if is_chosen else {"val_fraction": DEFAULT_VAL_FRACTION}
     # The import path is the config folder's parent, that folder, and the working folder.
     if not config_dir and len(places := origin.get("import_path", [])) == 3:
         config_dir = Path(places[1]) if Path(places[1]).is_dir() else None
@@ -64,11 +74,8 @@ def _expanded(
     choices = [composing.compose_run(each, config_dir)[2].choices for each in groups]
     changed = {k for each in choices for k in each if each[k] != before.choices.get(k)}
     typed = set(map(grammar.key_of, earlier))
-    pins = [
-        pin
-        for pin in _pins(now, config)
-        if grammar.key_of(pin) in typed or grammar.key_of(pin).partition(".")[0] not in changed
-    ]
+    keyed = ((pin, grammar.key_of(pin)) for pin in _pins(now, config))
+    pins = [pin for pin, key in keyed if key in typed or key.partition(".")[0] not in changed]
     kept = _without(_without(earlier, pins) + pins + _threads(config, record, changes), changes)
     if changed:  # a setting of the old model, say, is none of the new one's
         fitting: list[str] = []

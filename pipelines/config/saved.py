@@ -1,6 +1,8 @@
 """A run's saved config, and overrides on top of it."""
 
 import copy
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,18 +11,16 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
-from pipelines.config import Config, Origin, composing, grammar
-from pipelines.core.errors import UserError
-from pipelines.system import storage
+from pipelines.config import Config, Origin, composing, grammar, migration
+from pipelines.core import UserError, log
+from pipelines.io import storage
 from pipelines.tracking.run_folder import RunFolder
 
 # Most of a YAML file that is cut short is still YAML.
-FIRST_LINE, LAST_LINE = (
-    "# The run's config. Keep its last line, which shows that it is whole.\n",
-    "# end\n",
-)
+FIRST_LINE = "# The run's config. Keep its last line, which shows that it is whole.\n"
+LAST_LINE = "# end\n"
 LENGTH = ("trainer.epochs", "trainer.max_steps", "trainer.patience")
-# These leave the batches and the updates as they were. The data's fingerprint guards its place.
+# These leave the batches and the updates as they were. The run's examples guard the data's place.
 HARMLESS = (
     *("logger", "resume", "loader.cache", "loader.val_batch_size"),
     *("loader.on_bad_file", "loader.max_bad_share", "loader.keep_on_device"),
@@ -46,9 +46,21 @@ def read_file(path: Path) -> Config:
         if text.startswith(FIRST_LINE) and LAST_LINE.strip() not in text.splitlines():
             raise ValueError
         config = OmegaConf.create(text)
-        return composing.resolved(config if isinstance(config, DictConfig) else DictConfig({}))
+        found = composing.resolved(config if isinstance(config, DictConfig) else DictConfig({}))
     except (UserError, ValueError, AttributeError, AssertionError, yaml.YAMLError) as error:
         raise storage.Damaged(path, "it is no whole config") from error
+    record = RunFolder(path.parents[1]).record()
+    if record.get("format") != 1:
+        return found
+    found, pixels_differ = migration.migrated(found, record)
+    if pixels_differ:
+        _tell_once(path, migration.PIXELS_DIFFER)
+    return found
+
+
+@functools.cache
+def _tell_once(path: Path, message: str) -> None:
+    log.warning("%s: %s", path.parents[1], message)
 
 
 def read_config(
@@ -68,7 +80,7 @@ def read_config(
                 raise UserError(f"{text} would change the run, which has {key}={chosen}.")
             elif override.is_sweep_override() or override.is_delete():
                 raise UserError(f"{text}: over a saved run, only KEY=VALUE works.")
-            elif not text.startswith("+") and not _has(config, key):
+            elif text[0] != "+" and OmegaConf.select(config, key, default=...) is ...:
                 known = composing.flattened(composing.resolved(config))
                 raise composing.unknown_key(key, list(known))
             OmegaConf.update(config, key, value, merge=False)
@@ -76,8 +88,7 @@ def read_config(
 
 
 def resumed_folder(overrides: Sequence[str]) -> str | None:
-    given = [each.partition("=")[2] for each in overrides if grammar.key_of(each) == "resume"]
-    folder = given[-1].strip("'\"") if given else "null"
+    folder = grammar.value_of("resume", overrides)
     return None if folder in ("auto", "null") else folder
 
 
@@ -108,10 +119,7 @@ def continued(saved: Config, wanted: Config, overrides: Sequence[str]) -> Config
             refused.append(f"{key} ({_brief(old)} to {_brief(new)})")
             continue
         *parents, name = key.split(".")
-        node = config
-        for parent in parents:
-            node = node[parent]
-        node[name] = new
+        functools.reduce(operator.getitem, parents, config)[name] = new
     if refused:
         raise UserError(
             f"Resuming would change {', '.join(refused[:4])}. That would be another run: "
@@ -139,11 +147,6 @@ def _differences(
         elif old != new and not is_newer_than_the_run:
             found.append((key, old, new))
     return found
-
-
-def _has(config: Any, key: str) -> bool:
-    absent = object()
-    return OmegaConf.select(config, key, default=absent) is not absent
 
 
 def _brief(value: Any) -> str:

@@ -1,1 +1,38 @@
-"""What every other package speaks in: errors, fields, the schema and settings."""
+"""What every layer shares. The words that most of them use can be imported from here."""
+
+from pipelines.core.crops import Crop
+from pipelines.core.errors import (
+    DataError,
+    UserError,
+    caught,
+    log,
+    missing_extra,
+    report,
+    suggestion,
+    warn,
+)
+from pipelines.core.fields import FieldSpec, Kind
+from pipelines.core.geometry import Frame, Size
+from pipelines.core.schema import Batch, Example, Schema
+from pipelines.core.settings import Fraction, Probability
+
+__all__ = [
+    "Batch",
+    "Crop",
+    "DataError",
+    "Example",
+    "FieldSpec",
+    "Fraction",
+    "Frame",
+    "Kind",
+    "Probability",
+    "Schema",
+    "Size",
+    "UserError",
+    "caught",
+    "log",
+    "missing_extra",
+    "report",
+    "suggestion",
+    "warn",
+]

@@ -9,10 +9,11 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("pipelines")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 SIMILAR = 0.75
+MOST_REPORTED = 1000  # of one kind of fault
 MENDS = {
     errno.EROFS: "Write elsewhere: hydra.run.dir= places a run, and output= the rest.",
     errno.EACCES: "Mend the permissions, or name another place.",
@@ -37,7 +38,8 @@ class DataError(UserError):
 
     def at(self, where: object) -> "DataError":
         """The same fault, placed within something larger, such as a line of a list."""
-        place = where if self.where in ("", str(where)) else f"{where}: {self.where}"
+        is_placed = self.where == str(where) or self.where.startswith(f"{where}: ")
+        place = self.where if is_placed else f"{where}: {self.where}" if self.where else where
         return DataError(self.cause, kind=self.kind, where=place)
 
 

@@ -1,27 +1,24 @@
 """What a batch holds. Transforms and tasks know this, and no dataset."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from pipelines.core.fields import IMAGE_KINDS, FieldSpec, Kind, NormalizationName
+import numpy as np
+
+from pipelines.core.fields import Field, FieldSpec, Image, Kind, Mask, Points
+from pipelines.core.fields.base import IMAGE_KINDS, not_as_declared
+from pipelines.core.geometry import Size
 from pipelines.core.names import printable
 
 Batch = dict[str, Any]
-Size = tuple[int, int]  # height, width
-
-
-def scaled(size: Size, scale: int) -> Size:
-    return size[0] * scale, size[1] * scale
+Example = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schema:
-    kinds: dict[str, Kind]
+    fields: dict[str, FieldSpec]  # with their defaults filled in
     size: Size | None  # the frame's; None where each batch is padded to its largest image
-    specs: dict[str, FieldSpec] = field(default_factory=dict)  # as declared; read `fields`
-    channels: int = 3  # of the images that state none, as is the normalization
-    normalization: NormalizationName = "signed"
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of points and vectors
     classes: tuple[str, ...] = ()
     spare_classes: int = 0
@@ -30,15 +27,25 @@ class Schema:
     mirror_map: tuple[int, ...] | None = None  # each point's twin on the other side
 
     @cached_property
-    def fields(self) -> dict[str, FieldSpec]:
-        """Each field's spec, with its defaults filled in."""
-        specs = {k: replace(self.specs.get(k, FieldSpec(v)), kind=v) for k, v in self.kinds.items()}
-        if self.class_field:
-            specs[self.class_field] = replace(specs[self.class_field], classes=self.classes)
-        return {k: v.with_defaults(self.channels, self.normalization) for k, v in specs.items()}
+    def image_fields(self) -> dict[str, Image]:
+        specs = ((name, self.fields[name]) for name in self.images)
+        return {name: (Mask if spec.holds_ids else Image)(name, spec) for name, spec in specs}
+
+    @cached_property
+    def spatial(self) -> dict[str, Field]:
+        """The fields that geometry moves."""
+        shapes = ((name, self.shapes.get(name, ())) for name in self.named(Kind.POINTS))
+        points = {k: Points(k, self.fields[k], shape, self.mirror_map) for k, shape in shapes}
+        return {**self.image_fields, **points}
+
+    @cached_property
+    def loaded(self) -> dict[str, Field]:
+        """The fields that loading an example gives. The others are columns of the table."""
+        vectors = {k: Field(k, FieldSpec(Kind.VALUE), shape) for k, shape in self.shapes.items()}
+        return self.spatial | {k: v for k, v in vectors.items() if k not in self.spatial}
 
     def named(self, *kinds: Kind) -> list[str]:
-        return [name for name, kind in self.kinds.items() if kind in kinds]
+        return [name for name, spec in self.fields.items() if spec.kind in kinds]
 
     @cached_property
     def images(self) -> list[str]:
@@ -77,15 +84,18 @@ class Schema:
 
     def shape_of(self, image: str) -> tuple[Any, ...]:
         """Height, width and channels. The sides are None where they vary."""
-        spec = self.fields[image]
-        sides = scaled(self.size, spec.scale) if self.size else (None, None)
-        return (*sides, spec.channels)
+        own = self.image_fields[image]
+        return own.shape(self.size) if self.size else (None, None, own.spec.channels)
 
     @property
     def image_shape(self) -> tuple[Any, ...]:
         """Of the first image, which is the model's input."""
-        plain = (*(self.size or (None, None)), self.channels)
-        return self.shape_of(self.images[0]) if self.images else plain
+        return self.shape_of(self.images[0])
+
+    @property
+    def channels(self) -> int:
+        """Of the first image."""
+        return int(self.image_shape[-1])
 
     @property
     def fixed_size(self) -> Size:
@@ -93,9 +103,30 @@ class Schema:
         assert self.size is not None
         return self.size
 
+    def size_of(self, example: Example) -> Size:
+        """At the frame's scale."""
+        (height, width, _), scale = example[self.images[0]].shape, self.fields[self.images[0]].scale
+        return height // scale, width // scale
+
+    def checked(self, loaded: dict[str, Any]) -> Example:
+        """The one place where an example is compared with what its fields declare."""
+        example = {name: np.asarray(value) for name, value in loaded.items()}
+        for name, own in self.loaded.items():
+            if name not in example:
+                raise not_as_declared(f"it has no field {name}, only {', '.join(example)}.")
+            example[name] = own.checked(example[name])
+        first, size = self.images[0], self.size_of(example)
+        for name, image in self.image_fields.items():
+            if example[name].shape != image.shape(size):
+                (h, w, _), (first_h, first_w, _) = example[name].shape, example[first].shape
+                raise not_as_declared(
+                    f"{name} is {w}x{h} and {first} is {first_w}x{first_h}, but their fields "
+                    f"declare the scales {image.spec.scale} and {self.fields[first].scale}. "
+                    "See FieldSpec's `scale`."
+                )
+        return example
+
     def without_text(self, batch: Batch) -> Batch:
         """The fields that can go to a device."""
-        return {name: batch[name] for name in batch if self.kinds.get(name) is not Kind.TEXT}
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        text = self.named(Kind.TEXT)
+        return {name: batch[name] for name in batch if name not in text}

@@ -1,9 +1,11 @@
-"""The loader's and trainer's settings, apart from TensorFlow so that they are checked at once.
+"""Settings that are kept apart from TensorFlow so that they are checked at once.
 
-conf/ explains each one. The defaults here serve saved runs that lack a key.
+conf/ explains each one.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -12,6 +14,7 @@ from pipelines.core.fields import NormalizationName
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+DEFAULT_VAL_FRACTION = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,3 +54,19 @@ class TrainerSettings:
     overfit: bool = False
     eager: bool = False
     profile: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions:
+    """`pipelines predict --help` explains them."""
+
+    assets: Path  # the run's copies of its dataset's assets
+    top_k: PositiveInt = 5
+    overlay: bool = False
+    text: str | None = None
+    style: str | None = None
+    font: Path | None = None
+    count: PositiveInt = 16
+    seed: NonNegativeInt = 0
+    label: str | None = None
+    tags: Sequence[NonNegativeInt] = ()

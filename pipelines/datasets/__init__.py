@@ -1,7 +1,6 @@
 """One short file a dataset: its format, its fields and its fixed load steps."""
 
-from pipelines.datasets.anime_faces import AnimeFaces
-from pipelines.datasets.anime_tags import AnimeTags
+from pipelines.datasets.anime import AnimeFaces, AnimeTags
 from pipelines.datasets.base import Dataset
 from pipelines.datasets.cifar import Cifar
 from pipelines.datasets.degraded import Degraded

@@ -1,28 +1,31 @@
 """What a dataset is, and the options that all of them take."""
 
-from abc import ABC, abstractmethod
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from pipelines.core.errors import UserError
-from pipelines.core.fields import IMAGE_KINDS, FieldSpec, Kind, NormalizationName
-from pipelines.core.schema import Schema, Size
-from pipelines.core.settings import Fraction
+from pipelines.core import Crop, Example, Fraction, Schema, UserError
+from pipelines.core.arrays import Array
+from pipelines.core.fields import FieldSpec, Kind, NormalizationName
+from pipelines.core.fields.base import IMAGE_KINDS
+from pipelines.core.geometry import Frame, Method, Size
+from pipelines.core.runtime import on_host
+from pipelines.datasets.examples import Examples
 from pipelines.datasets.load_steps import LoadStep, Resizing
-from pipelines.datasets.source import Source
-from pipelines.formats.folders import EXTENSIONS
-from pipelines.formats.images import MAX_PIXELS, MAX_RECORD_BYTES, Decoder, File
-from pipelines.system import roots
-from pipelines.system.arrays import on_host
-from pipelines.transforms.base import Transform
-from pipelines.transforms.framing import Crop, Frame
-from pipelines.transforms.resizing import Method, Pixels
+from pipelines.datasets.source import Source, as_source
+from pipelines.io import roots
+from pipelines.io.folders import EXTENSIONS
+from pipelines.io.images import MAX_PIXELS, MAX_RECORD_BYTES, Decoder, File
+
+if TYPE_CHECKING:
+    from pipelines.transforms import Transform
 
 Level = Annotated[int, Field(ge=0, le=255)]
 Fields = Mapping[str, Kind | FieldSpec]
@@ -30,15 +33,18 @@ Side = PositiveInt | tuple[PositiveInt, PositiveInt]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dataset(ABC):
+class Dataset:
     """conf/dataset/_common.yaml explains the options."""
 
     # Its customary test files are `val`, unless val_fraction holds out a part of train.
     validates_on_test: ClassVar[bool] = False
     # With init_from, the earlier run's classes keep their slots and new ones follow.
     grows_classes: ClassVar[bool] = False
+    # Whether its frame takes the whole image, or is cut from the centre.
+    anchor: ClassVar[Literal["whole", "centre"]] = "whole"
 
     root: Path | None = None
+    size: Side | None = None
     channels: Literal[1, 3] = 3
     normalization: NormalizationName = "signed"
     limit: PositiveInt | None = None
@@ -46,10 +52,9 @@ class Dataset(ABC):
     folds: Annotated[int, Field(ge=2)] | None = None
     fold: NonNegativeInt = 0
     group_column: str | None = None
+    on_overlap: Literal["error", "drop"] = "error"
     num_classes: PositiveInt | None = None
     compat: Literal["tf1"] | None = None
-    antialias: bool = False
-    reading_rules: Literal[1, 2] = 1
     exif: bool = True
     background: tuple[Level, Level, Level] = (255, 255, 255)
     white_level: PositiveInt | None = None
@@ -61,9 +66,22 @@ class Dataset(ABC):
         """Each field's spec. A Kind alone stands for its default spec."""
         raise UserError(f"{type(self).__name__} must declare its `fields`.")
 
-    @abstractmethod
     def read(self, root: Path) -> dict[str, Source]:
         """`train`, and `val` and `test` where the data has them."""
+        table = self.list_examples(root)
+        parts = {split: table.take(table.rows_of(split)) for split in dict.fromkeys(table.splits)}
+        return {split: as_source(part, self.load_example) for split, part in parts.items()}
+
+    def list_examples(self, root: Path) -> Examples:
+        """A built-in dataset has this and `load_example` in place of `read`."""
+        raise UserError(f"{type(self).__name__} must have a `read` method.")
+
+    def load_example(self, examples: Examples, row: int) -> Example:
+        return {"image": self.decode_and_fit(self.encoded_image(examples, row))}
+
+    def encoded_image(self, examples: Examples, row: int) -> File:
+        """An example's first image, apart from any label that shares its record."""
+        return examples.file(row)
 
     def locate(self) -> Path | None:
         """The user's data, or None for the built-in sample."""
@@ -71,22 +89,18 @@ class Dataset(ABC):
 
     def local_folder(self, place: str | Path) -> Path:
         """A user's own `read` may open files in any way, so it gets an archive unpacked."""
-        return roots.local_folder(
-            place, () if self._is_overridden("read", "read_lists") else EXTENSIONS
-        )
+        return roots.local_folder(place, () if self.redefines("read") else EXTENSIONS)
 
-    def _is_overridden(self, *methods: str) -> bool:
-        """Whether a user's subclass has its own."""
-        theirs = [
-            each for each in type(self).__mro__ if not each.__module__.startswith("pipelines.")
-        ]
-        return any(method in vars(each) for each in theirs for method in methods)
+    def redefines(self, *names: str) -> bool:
+        """Whether a user's subclass has its own method or setting of any of these names."""
+        theirs = map(vars, users_classes(type(self)))
+        return any(n in own or n in own.get("__annotations__", ()) for own in theirs for n in names)
 
     def preprocessing(self) -> Sequence[LoadStep]:
         """The load steps, which loading, preview, predict and export all follow."""
         return ()
 
-    def fit(self, image: Pixels) -> Pixels:
+    def fit(self, image: Array) -> Array:
         """The load steps on the first image field: an array or, to export, a tensor."""
         return self._stepped(image, self.first_image)
 
@@ -96,20 +110,19 @@ class Dataset(ABC):
         pixels = self.decode(image, spec)
         if not self.has_own_fit:
             return np.asarray(self._stepped(pixels, spec))
-        with on_host():
+        with on_host() if "tensorflow" in sys.modules else nullcontext():
             return np.asarray(self.fit(pixels))
 
     def decode(self, image: File | np.ndarray, spec: FieldSpec) -> np.ndarray:
-        decoder = self.decoder
-        if spec.channels != decoder.channels:
-            decoder = replace(decoder, channels=spec.channels or 1)
         if isinstance(image, np.ndarray):
             return image
+        is_usual = spec.channels == self.channels
+        decoder = self.decoder if is_usual else replace(self.decoder, channels=spec.channels or 1)
         return decoder.decode(image)
 
     def frame(self, first_size: Callable[[], Size]) -> Frame | None:
         """None pads each batch to its largest image."""
-        return Frame(size=first_size(), anchor="whole")
+        return Frame(size=self.asked_size or first_size(), anchor=self.anchor, method=self.bilinear)
 
     def training_crop(self) -> Crop | None:
         """Used where the preset has no crop."""
@@ -122,13 +135,9 @@ class Dataset(ABC):
         """None takes whole images."""
         return frame
 
-    def own_transforms(self) -> dict[str, Transform]:
-        """Part of the data, so every preset has them in training."""
+    def own_transforms(self) -> dict[str, "Transform"]:
+        """Part of the data: drawn afresh in training, and by each example's name elsewhere."""
         return {}
-
-    def for_evaluation(self, source: Source) -> Source:
-        """A place to do once, and always alike, what `own_transforms` draws afresh."""
-        return source
 
     def assets(self, root: Path) -> list[Path]:
         """Files that a run keeps a copy of, to be usable without the data."""
@@ -152,6 +161,12 @@ class Dataset(ABC):
         return next(spec for spec in self.specs.values() if spec.kind in IMAGE_KINDS)
 
     @cached_property
+    def asked_size(self) -> Size | None:
+        """A user's class may mean something else by a `size` of its own."""
+        is_theirs = self.redefines("size") and self.anchor == "whole"
+        return as_size(self.size) if self.size and not is_theirs else None
+
+    @cached_property
     def late_resize(self) -> Resizing | None:
         """A load step that is left to the frame, which then resamples only its window, once."""
         return None
@@ -162,27 +177,41 @@ class Dataset(ABC):
 
     @cached_property
     def decoder(self) -> Decoder:
-        return Decoder(
-            channels=self.channels,
-            exif=self.exif,
-            background=self.background,
-            white_level=self.white_level,
-            max_pixels=self.max_pixels,
-            max_bytes=self.max_record_bytes,
-            tf1=self.compat == "tf1",
-        )
+        usual = self.channels, self.exif, self.background, self.white_level, self.max_pixels
+        return Decoder(*usual, max_bytes=self.max_record_bytes, tf1=self.compat == "tf1")
 
     @property
     def bilinear(self) -> Method:
-        if self.compat == "tf1":
-            return "bilinear_tf1"
-        return "antialias" if self.antialias else "bilinear"
+        return "bilinear_tf1" if self.compat == "tf1" else "antialias"
 
-    def _stepped(self, image: Pixels, spec: FieldSpec) -> Pixels:
+    def _stepped(self, image: Array, spec: FieldSpec) -> Array:
         for step in self.preprocessing():
             image = step(image, spec)
         return image
 
 
+@dataclass(frozen=True, kw_only=True)
+class PatchDataset(Dataset):
+    """For dense prediction: it trains on patches, and validates on whole images."""
+
+    anchor = "centre"
+
+    size: Side = 32
+    whole_images: bool = True
+
+    def evaluation_frame(self, frame: Frame) -> Frame | None:
+        return None if self.whole_images else frame
+
+
+def users_classes(kind: type) -> list[type]:
+    return [each for each in kind.__mro__ if not each.__module__.startswith("pipelines.")]
+
+
 def as_size(side: int | Size) -> Size:
     return (side, side) if isinstance(side, int) else side
+
+
+def with_margin(size: Size, larger: Size, usual: Size) -> Size:
+    """What a dataset loads for a crop of `size`, if it loads `larger` for one of the `usual`."""
+    height, width = (round(a * b / c) for a, b, c in zip(size, larger, usual, strict=True))
+    return height, width

@@ -2,43 +2,39 @@
 
 import re
 import tarfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, cast
 
 import numpy as np
 import pooch
 
-from pipelines.core.errors import DataError, UserError
-from pipelines.core.fields import Kind
-from pipelines.core.schema import Size
-from pipelines.datasets.base import Dataset
+from pipelines.core import DataError, Example, Kind, UserError
+from pipelines.datasets.base import Dataset, Side, as_size
+from pipelines.datasets.examples import Examples, texts
+from pipelines.datasets.layouts.shards import of_shards
 from pipelines.datasets.load_steps import LoadStep, Resize
-from pipelines.datasets.shards import Shards
-from pipelines.datasets.source import Example, Source
-from pipelines.formats import cifar_binary
-from pipelines.formats.folders import entries, one_level_down
-from pipelines.formats.images import with_channels
-from pipelines.formats.text import read_lines
-from pipelines.system import cache_folder, storage
-from pipelines.transforms.framing import Frame
+from pipelines.io import cache_folder, storage
+from pipelines.io.cifar_binary import CifarFile, image_of
+from pipelines.io.folders import entries, one_level_down
+from pipelines.io.images import with_channels
+from pipelines.io.text import read_lines
 
 FOLDERS = (".", "cifar", "cifar-10-batches-bin", "cifar-100-binary")
 FILES = {"train": r"(data_batch_.*|train)\.bin", "test": r"(test_batch|test)\.bin"}
-SIZE = (cifar_binary.SIDE, cifar_binary.SIDE)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cifar(Dataset):
     fields: ClassVar = {"image": Kind.INPUT, "label": Kind.LABEL}
-    validates_on_test = True
+    validates_on_test, anchor = True, "centre"
 
+    size: Side = 32
     label_bytes: Literal[1, 2] = 1
     coarse_labels: bool = False
     download: bool = False
-    url: str = ""
-    checksum: str = ""
+    url: str = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
+    checksum: str = "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
 
     def locate(self) -> Path | None:
         if not self.download:
@@ -50,11 +46,17 @@ class Cifar(Dataset):
                     self._download(root)
         return root
 
-    def read(self, root: Path) -> dict[str, Source]:
-        folder = self._folder(root)
-        names = self.declared_classes(root)
-        found = {split: _files(folder, split) for split in FILES}
-        return {split: self._source(paths, names) for split, paths in found.items() if paths}
+    def list_examples(self, root: Path) -> Examples:
+        found = {split: _files(self._folder(root), split) for split in FILES}
+        table = of_shards(root, found, lambda path: CifarFile(path, self.label_bytes))
+        names, byte = self.declared_classes(root), 0 if self.coarse_labels else self.label_bytes - 1
+        labels = [cast(CifarFile, file).labels(byte) for file in table.containers.values()]
+        name_of_byte = texts([*names, *map(str, range(len(names), 256))])
+        return table.with_columns(label=name_of_byte[np.concatenate(labels)])
+
+    def load_example(self, examples: Examples, row: int) -> Example:
+        image = image_of(cast(bytes, examples.file(row)))
+        return {"image": self.decode_and_fit(with_channels(image, self.channels))}
 
     def declared_classes(self, root: Path) -> list[str]:
         file, usual_count = "batches.meta.txt", 10
@@ -69,10 +71,7 @@ class Cifar(Dataset):
         return names[:count] + [str(label) for label in range(len(names), count)]
 
     def preprocessing(self) -> list[LoadStep]:
-        return [Resize(SIZE, "area")]
-
-    def frame(self, first_size: Callable[[], Size]) -> Frame:
-        return Frame(size=SIZE, method=self.bilinear)
+        return [Resize(as_size(self.size), "area" if self.size == 32 else self.bilinear)]
 
     def _folder(self, root: Path) -> Path:
         if folder := _folder_in(root):
@@ -82,20 +81,6 @@ class Cifar(Dataset):
             "Point dataset.root at the binary version of CIFAR, or add dataset.download=true."
             + one_level_down(root, "data_batch_*.bin")
         )
-
-    def _source(self, paths: list[Path], names: list[str]) -> Source:
-        files = [cifar_binary.open_records(path, self.label_bytes) for path in paths]
-        shards = Shards(paths, [len(records) for records in files])
-        byte = 0 if self.coarse_labels else self.label_bytes - 1
-        name_of_byte = np.array([*names, *map(str, range(len(names), 256))], object)
-
-        def load(number: int) -> Example:
-            shard, record = shards.locate(number)
-            image = cifar_binary.image_of(files[shard][record])
-            return {"image": self.decode_and_fit(with_channels(image, self.channels))}
-
-        labels = np.concatenate([records[:, byte] for records in files])
-        return shards.source(load, {"label": name_of_byte[labels]})
 
     def _download(self, root: Path) -> None:
         try:

@@ -1,73 +1,50 @@
 """Clean photographs, from which the inputs are made by shrinking, blur or noise."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat
 
-from pipelines.core.errors import DataError
-from pipelines.core.fields import FieldSpec, Kind
-from pipelines.core.schema import Schema
-from pipelines.datasets.base import Fields
-from pipelines.datasets.class_folders import split_folders
-from pipelines.datasets.parallel_folders import files_in, pair_source
-from pipelines.datasets.patches import PatchDataset
-from pipelines.datasets.source import Example, Source
-from pipelines.formats.images import to_pillow
-from pipelines.transforms import Draw, Transform
-from pipelines.transforms.degradation import Degrade, Range
+from pipelines.core import DataError, Example
+from pipelines.datasets.examples import Examples, of_files
+from pipelines.datasets.image_pairs import ScaledPairs
+from pipelines.datasets.layouts.class_folders import in_words, split_folders
+from pipelines.io.folders import find_images
+from pipelines.io.images import to_pillow
+
+if TYPE_CHECKING:
+    from pipelines.transforms import Transform
 
 Amount = NonNegativeFloat | tuple[NonNegativeFloat, NonNegativeFloat]
 USUAL_NOISE = 25.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Degraded(PatchDataset):
-    scale: PositiveInt = 1
+class Degraded(ScaledPairs):
     blur: Amount = 0.0
     noise: Amount | None = None
 
-    @property
-    def fields(self) -> Fields:
-        target = FieldSpec(Kind.TARGET, scale=self.scale)
-        return {"input": Kind.INPUT, "target": target, "path": Kind.TEXT}
+    def list_examples(self, root: Path) -> Examples:
+        folders = split_folders(root)
+        found = {k: [[each / name] for name in find_images(each)] for k, each in folders.items()}
+        return of_files(root, f"clean images{in_words(root, folders)}", found)
 
-    def read(self, root: Path) -> dict[str, Source]:
-        return {
-            split: pair_source(root, [(path, path) for _, path in files_in(folder)], self._load)
-            for split, folder in split_folders(root).items()
-        }
+    def own_transforms(self) -> dict[str, "Transform"]:
+        from pipelines.transforms.corruption import Degrade
 
-    def own_transforms(self) -> dict[str, Transform]:
         is_clean = self.scale == 1 and not self.blur
-        noise = USUAL_NOISE * is_clean if self.noise is None else self.noise
-        degrade = Degrade(blur=_as_range(self.blur), noise=_as_range(noise))
-        return {"degrade": degrade} if max(*degrade.blur, *degrade.noise) else {}
+        amounts = self.blur, USUAL_NOISE * is_clean if self.noise is None else self.noise
+        blur, noise = (each if isinstance(each, tuple) else (each, each) for each in amounts)
+        return {"degrade": Degrade(blur=blur, noise=noise)} if max(*blur, *noise) else {}
 
-    def for_evaluation(self, source: Source) -> Source:
-        def load(number: int) -> Example:
-            example = source.load(number)
-            height, width, channels = example["input"].shape
-            schema = Schema(kinds={"input": Kind.INPUT}, size=(height, width), channels=channels)
-            for transform in self.own_transforms().values():
-                drawn = transform.parameters(Draw(0, 0, 1, source.name(number)), schema)
-                changed = transform.apply({"input": example["input"][None]}, drawn, schema)
-                example["input"] = np.asarray(changed["input"][0], np.uint8)
-            return example
-
-        return replace(source, load=load, given=lambda number: b"degraded")
-
-    def _load(self, file: Path, _: Path) -> Example:
-        clean = self.decode_and_fit(file)
+    def load_example(self, examples: Examples, row: int) -> Example:
+        clean = self.decode_and_fit(examples.file(row))
         height, width = (side // self.scale for side in clean.shape[:2])
         if not height * width:
             raise DataError(f"too small to shrink by {self.scale}.", kind="undecodable image")
         target = clean[: height * self.scale, : width * self.scale]
         shrunk = to_pillow(target).resize((width, height), Image.Resampling.BICUBIC)
         return {"input": np.atleast_3d(np.asarray(shrunk)), "target": target}
-
-
-def _as_range(amount: float | Range) -> Range:
-    return amount if isinstance(amount, tuple) else (amount, amount)

@@ -3,21 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal, cast
 
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from pipelines.core.errors import DataError, UserError
-from pipelines.core.fields import Kind
-from pipelines.core.schema import Schema, Size
-from pipelines.datasets.base import Dataset
+from pipelines.core import DataError, Example, Frame, Kind, Schema, Size, UserError
+from pipelines.datasets.base import Dataset, as_size, with_margin
+from pipelines.datasets.examples import Examples
+from pipelines.datasets.layouts import shards
 from pipelines.datasets.load_steps import LoadStep, Resize
-from pipelines.datasets.shards import TFRecordShards
-from pipelines.datasets.source import Example, Source
-from pipelines.formats.folders import entries, one_level_down
-from pipelines.formats.tf_example import Features
-from pipelines.transforms.framing import Frame
+from pipelines.io.folders import entries
+from pipelines.io.tf_example import Features
+from pipelines.io.tfrecords import RecordFile
 
 PANELS = ("source", "target", "skeleton")
 SOURCE_FONT = "source.font"  # `prepare` keeps a copy here, so that `predict` can set new text
@@ -36,31 +34,45 @@ class Fonts(Dataset):
     validates_on_test = True
     grows_classes = True
 
+    channels: Literal[1, 3] = 1
     scale_size: PositiveInt = 286
     crop_size: PositiveInt = 256
     fine_tune_styles: NonNegativeInt = 0
 
     def __post_init__(self) -> None:
         if self.scale_size < self.crop_size:
-            raise UserError(
-                f"dataset.scale_size ({self.scale_size}) is under "
-                f"dataset.crop_size ({self.crop_size}). Raise it, or lower the crop."
-            )
+            raise UserError("dataset.scale_size is under dataset.crop_size. Raise it.")
 
-    def read(self, root: Path) -> dict[str, Source]:
+    def list_examples(self, root: Path) -> Examples:
         found = {split: _shard_paths(root, split) for split in ("train", "test")}
         if not found["train"]:
-            raise UserError(
-                f"{root} has no train-tfrecords-output/train-*. `pipelines prepare` makes them."
-                + one_level_down(root, "train-tfrecords-output")
-            )
-        return {split: self._source(paths) for split, paths in found.items() if paths}
+            raise shards.none_in(root, "train-tfrecords-output/train-*", "train-tfrecords-output")
+        table = shards.of_shards(root, found, lambda path: RecordFile(path, self.max_record_bytes))
+        files = (cast(RecordFile, file) for file in table.containers.values())
+        scans = [shards.scanned(file, "glyphs", _labels_in, 3) for file in files]
+        style, character, path = np.hstack(scans)
+        character = np.where(character == "", "0", character).astype(np.int32)
+        style = shards.without_gaps(style, "unreadable")
+        return table.with_columns(style=style, character=character, path=path)
+
+    def encoded_image(self, examples: Examples, row: int) -> bytes:
+        features = shards.features_of(examples, row)
+        _labels_in(features)  # a record without them is bad, whatever its image
+        return features.blob("image/encoded")
+
+    def load_example(self, examples: Examples, row: int) -> Example:
+        strip = self.decoder.decode(self.encoded_image(examples, row))
+        if (width := strip.shape[1] // len(PANELS)) == 0:
+            raise DataError("its image is too narrow for three panels.", kind="bad record")
+        panels = np.split(strip, [width, 2 * width], axis=1)
+        return {k: self.decode_and_fit(v, k) for k, v in zip(PANELS, panels, strict=True)}
 
     def preprocessing(self) -> list[LoadStep]:
-        return [Resize((self.scale_size, self.scale_size), "area")]
+        loaded, cropped = as_size(self.scale_size), as_size(self.crop_size)
+        return [Resize(with_margin(self.asked_size or cropped, loaded, cropped), "area")]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
-        return Frame(size=(self.crop_size, self.crop_size), method=self.bilinear)
+        return Frame(size=self.asked_size or as_size(self.crop_size), method=self.bilinear)
 
     def assets(self, root: Path) -> list[Path]:
         return [root / SOURCE_FONT] if (root / SOURCE_FONT).exists() else []
@@ -68,26 +80,6 @@ class Fonts(Dataset):
     def update_schema(self, schema: Schema) -> Schema:
         spare = schema.spare_classes + self.fine_tune_styles
         return replace(schema, may_mirror=False, spare_classes=spare)
-
-    def _source(self, paths: list[Path]) -> Source:
-        shards = TFRecordShards(paths, self.max_record_bytes)
-
-        def load(number: int) -> Example:
-            features = shards.features(number)
-            _labels_in(features)  # a record without them is bad, whatever its image
-            strip = self.decoder.decode(features.blob("image/encoded"))
-            width = strip.shape[1] // len(PANELS)
-            if width == 0:
-                raise DataError("its image is too narrow for three panels.", kind="bad record")
-            panels = np.split(strip, [width, 2 * width], axis=1)
-            return {k: self.decode_and_fit(v, k) for k, v in zip(PANELS, panels, strict=True)}
-
-        style, character, path = shards.scanned("glyphs", _labels_in, 3).T
-        character[character == ""] = "0"
-        # A bad record fails when it is loaded. Until then it must not pass for a new style.
-        style[style == ""] = next((name for name in style if name), "unreadable")
-        columns = {"style": style, "character": character.astype(np.int32), "path": path}
-        return shards.source(load, columns)
 
 
 def _shard_paths(root: Path, split: str) -> list[Path]:

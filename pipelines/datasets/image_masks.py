@@ -1,33 +1,25 @@
 """Images beside masks of class ids: in parallel folders, in one folder, or as Pascal VOC."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from pydantic import PositiveInt
 
-from pipelines.core.errors import DataError, UserError, report, warn
-from pipelines.core.fields import FieldSpec, Kind
-from pipelines.datasets.base import Fields, Level
-from pipelines.datasets.class_folders import split_folders, unwrapped
+from pipelines.core import Example, FieldSpec, Kind
+from pipelines.core.errors import DataError, UserError, collecting, report, warn
+from pipelines.core.names import split_named
+from pipelines.datasets.annotations.mask_ids import mask_ids, pixels_by_level, thresholded
+from pipelines.datasets.base import Fields, Level, PatchDataset, Side
+from pipelines.datasets.examples import Examples
+from pipelines.datasets.layouts.class_folders import split_folders, unwrapped
+from pipelines.datasets.layouts.pairs import Half, Pair, files_in, matched, of_pairs, two_folders
 from pipelines.datasets.load_steps import LoadStep, ResizeKeepingAspect
-from pipelines.datasets.mask_ids import MaskIds, mask_ids, pixels_by_level, thresholded
-from pipelines.datasets.parallel_folders import (
-    Pair,
-    Side,
-    files_in,
-    matched,
-    pair_source,
-    parallel_folders,
-)
-from pipelines.datasets.patches import PatchDataset
-from pipelines.datasets.source import Example, Source
-from pipelines.formats.images import MAX_PIXELS, upright
-from pipelines.formats.mask_classes import VOID_NAMES, read_classes
-from pipelines.formats.masks import Colour, Mask, read_mask
-from pipelines.formats.text import read_lines
+from pipelines.io.images import MAX_PIXELS, upright
+from pipelines.io.mask_classes import VOID_NAMES, read_classes
+from pipelines.io.masks import Colour, Mask, read_mask
+from pipelines.io.text import read_lines
 
 IMAGE_WORDS = re.compile(r"image|img|frame|photo|rgb", re.I)
 MASK_WORDS = re.compile(r"mask|label|annot|trimap|(^|[^a-z])gt|seg(?!mentationobject)", re.I)
@@ -37,6 +29,7 @@ CLASS_FILES = ("classes.txt", "class_dict.csv", "labelmap.txt", "label_colors.tx
 
 @dataclass(frozen=True, kw_only=True)
 class ImageMasks(PatchDataset):
+    size: Side = 128
     image_dir: Path | None = None
     mask_dir: Path | None = None
     ignore_index: Level = 255
@@ -52,46 +45,35 @@ class ImageMasks(PatchDataset):
         side = self.shorter_side
         return [ResizeKeepingAspect("shorter", side, self.bilinear, MAX_PIXELS)] if side else []
 
-    def read(self, root: Path) -> dict[str, Source]:
+    def list_examples(self, root: Path) -> Examples:
         inner = root if self.image_dir or self.mask_dir else unwrapped(root)
         pairs, (names, colours) = self._pairs(inner), self._classes(inner, root)
-        read = partial(
-            read_mask,
-            decoder=self.decoder,
-            colours=colours,
-            as_brightness=bool(self.mask_threshold),
-        )
-        pixels = pixels_by_level(
-            [mask for each in pairs.values() for _, mask in each],
-            read,
-            (colours, self.mask_threshold),
-        )
+        masks = [mask for each in pairs.values() for _, mask in each]
+        read = partial(self._read_mask, colours)
+        pixels = pixels_by_level(masks, read, (colours, self.mask_threshold))
         if self.mask_threshold:
             ids = thresholded(pixels, names, self.ignore_index, self.mask_threshold)
         else:
             ids = mask_ids(pixels, names, self.ignore_index, root)
-        load, meaning = partial(self._load, ids, read), repr((ids, colours)).encode()
-        return {
-            split: replace(
-                pair_source(root, each, load),
-                classes={"mask": tuple(ids.names)},
-                given=lambda _: meaning,
-            )
-            for split, each in pairs.items()
-        }
+        classes = {"mask": tuple(ids.names)}
+        return replace(of_pairs(root, pairs), classes=classes, context=(ids, colours))
 
     def _pairs(self, root: Path) -> dict[str, list[Pair]]:
-        masks = Side("mask_dir", self.mask_dir, MASK_WORDS)
+        masks = Half("mask_dir", self.mask_dir, MASK_WORDS)
         if not self.mask_dir and not masks.candidates(root):
             return {split: _in_one_folder(folder) for split, folder in split_folders(root).items()}
-        folders = parallel_folders(root, Side("image_dir", self.image_dir, IMAGE_WORDS), masks)
+        folders = two_folders(root, Half("image_dir", self.image_dir, IMAGE_WORDS), masks)
         files = {split: tuple(map(files_in, pair)) for split, pair in folders.items()}
-        lists = {split: root / f"ImageSets/Segmentation/{split}.txt" for split in ("train", "val")}
-        if not lists["train"].exists():
+        lists = {split_named(path.stem): path for path in root.glob("ImageSets/Segmentation/*.txt")}
+        if "train" not in lists:
             return {split: matched(*sides) for split, sides in files.items()}
-        return {
-            split: _listed(path, *files["train"]) for split, path in lists.items() if path.exists()
-        }
+        used: list[str] = [split for split in ("train", "val") if split in lists]
+        found = {split: _listed(lists[split], *files["train"]) for split in used}
+        if "test" in lists:
+            with collecting() as faults:  # Pascal VOC's own test images have no masks
+                test = _listed(lists["test"], *files["train"])
+            found |= {} if faults else {"test": test}
+        return found
 
     def _classes(self, *folders: Path) -> tuple[list[str], dict[Colour, int]]:
         path = next(filter(Path.exists, (f / name for f in folders for name in CLASS_FILES)), None)
@@ -106,28 +88,23 @@ class ImageMasks(PatchDataset):
             warn(cause, kind="ignored id", where=path)
         return names, dict(zip(colours, ids, strict=True))
 
-    def _load(
-        self, ids: MaskIds, read: Callable[[Path], Mask], file: Path, mask_file: Path
-    ) -> Example:
-        data, mask = self.decoder.content(file), read(mask_file)
+    def _read_mask(self, colours: dict[Colour, int], path: Path) -> Mask:
+        return read_mask(path, self.decoder, colours, as_brightness=bool(self.mask_threshold))
+
+    def load_example(self, examples: Examples, row: int) -> Example:
+        (ids, colours), mask_file = examples.context, Path(examples.path(row, 1))
+        data, mask = self.decoder.content(examples.path(row)), self._read_mask(colours, mask_file)
         image = self.decoder.decode(data)
         # A mask with no turn of its own follows its image's, unless it fits only as it is.
-        turn = (
-            mask.orientation
-            if mask.orientation > 1
-            else self.decoder.orientation(data, self.decoder.opened(data))
-        )
+        turn = mask.orientation
+        turn = turn if turn > 1 else self.decoder.orientation(data, self.decoder.opened(data))
         stored = ids.of(mask, mask_file)
         for found in (upright(stored, turn), stored):
             if found.shape[:2] == image.shape[:2]:
-                return {
-                    "image": self.decode_and_fit(image),
-                    "mask": self.decode_and_fit(found, "mask"),
-                }
-        sizes = (f"{each.shape[1]}x{each.shape[0]}" for each in (image, stored))
-        raise DataError(
-            "it is {} and {mask} is {}.".format(*sizes, mask=mask_file), kind="unequal pair"
-        )
+                fit = self.decode_and_fit
+                return {"image": fit(image), "mask": fit(found, "mask")}
+        ours, theirs = (f"{each.shape[1]}x{each.shape[0]}" for each in (image, stored))
+        raise DataError(f"it is {ours} and {mask_file} is {theirs}.", kind="unequal pair")
 
 
 def _in_one_folder(folder: Path) -> list[Pair]:

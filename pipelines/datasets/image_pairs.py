@@ -6,28 +6,20 @@ from pathlib import Path
 
 from pydantic import PositiveInt
 
-from pipelines.core.errors import DataError, UserError
-from pipelines.core.fields import FieldSpec, Kind
-from pipelines.core.schema import Size
-from pipelines.datasets.base import Fields
-from pipelines.datasets.class_folders import unwrapped
-from pipelines.datasets.parallel_folders import (
-    Side,
-    files_in,
-    matched,
-    pair_source,
-    parallel_folders,
-)
-from pipelines.datasets.patches import PatchDataset
-from pipelines.datasets.source import Example, Source
-from pipelines.formats.folders import subfolders
-from pipelines.formats.list_headers import INPUT_WORDS, TARGET_WORDS
+from pipelines.core import DataError, Example, FieldSpec, Kind, Size, UserError
+from pipelines.datasets.base import Fields, PatchDataset
+from pipelines.datasets.examples import Examples
+from pipelines.datasets.layouts.class_folders import unwrapped
+from pipelines.datasets.layouts.pairs import Half, files_in, matched, of_pairs, two_folders
+from pipelines.io.folders import subfolders
+
+WORD = r"(?i)(^|[^a-z])"
+TARGET_WORDS = re.compile(WORD + "(hq|hr|gt|high|ground|reference|output|sharp|clean|target)")
+INPUT_WORDS = re.compile(WORD + "(lq|lr|low|noisy|blur|input|degraded|hazy|rainy)")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImagePairs(PatchDataset):
-    input_dir: Path | None = None
-    target_dir: Path | None = None
+class ScaledPairs(PatchDataset):
     scale: PositiveInt = 1
 
     @property
@@ -35,16 +27,18 @@ class ImagePairs(PatchDataset):
         target = FieldSpec(Kind.TARGET, scale=self.scale)
         return {"input": Kind.INPUT, "target": target, "path": Kind.TEXT}
 
-    def read(self, root: Path) -> dict[str, Source]:
-        inputs = Side("input_dir", self.input_dir, INPUT_WORDS)
-        targets = Side("target_dir", self.target_dir, TARGET_WORDS)
-        found = parallel_folders(root if self.input_dir else unwrapped(root), inputs, targets)
-        return {
-            split: pair_source(
-                root, matched(files_in(self._at_scale(ours)), files_in(theirs)), self._load
-            )
-            for split, (ours, theirs) in found.items()
-        }
+
+@dataclass(frozen=True, kw_only=True)
+class ImagePairs(ScaledPairs):
+    input_dir: Path | None = None
+    target_dir: Path | None = None
+
+    def list_examples(self, root: Path) -> Examples:
+        inputs = Half("input_dir", self.input_dir, INPUT_WORDS)
+        targets = Half("target_dir", self.target_dir, TARGET_WORDS)
+        found = two_folders(root if self.input_dir else unwrapped(root), inputs, targets)
+        files = {k: (files_in(self._at_scale(a)), files_in(b)) for k, (a, b) in found.items()}
+        return of_pairs(root, {split: matched(*sides) for split, sides in files.items()})
 
     def _at_scale(self, folder: Path) -> Path:
         """DIV2K keeps its inputs in X2, X3 and X4."""
@@ -53,11 +47,9 @@ class ImagePairs(PatchDataset):
             raise UserError(f"{folder} has {', '.join(inner)}. Choose one with dataset.scale.")
         return inner.get(f"x{self.scale}", folder)
 
-    def _load(self, input_file: Path, target_file: Path) -> Example:
-        small, large = (
-            self.decode_and_fit(input_file, "input"),
-            self.decode_and_fit(target_file, "target"),
-        )
+    def load_example(self, examples: Examples, row: int) -> Example:
+        small = self.decode_and_fit(examples.path(row), "input")
+        large = self.decode_and_fit(target_file := examples.path(row, 1), "target")
         (height, width, _), (tall, wide, _) = small.shape, large.shape
         # Shrinking drops what is left of a side beyond a whole multiple.
         if (tall // self.scale, wide // self.scale) != (height, width):

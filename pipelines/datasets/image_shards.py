@@ -1,25 +1,22 @@
 """Photographs and classes in ImageNet-style TFRecords or WebDataset tars."""
 
-from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 
-from pipelines.console.progress import tracked
-from pipelines.core.errors import DataError, UserError, caught, warn
-from pipelines.core.fields import Kind
-from pipelines.datasets.class_folders import split_in
-from pipelines.datasets.classes import is_number
+from pipelines.core import DataError, Kind, warn
+from pipelines.datasets.annotations.classes import is_number
+from pipelines.datasets.examples import Examples, Records, first_readable, text_column, texts
+from pipelines.datasets.layouts import shards
 from pipelines.datasets.photographs import CroppedPhotographs
-from pipelines.datasets.shards import TFRECORD_ENDINGS, Shards, TFRecordShards
-from pipelines.datasets.source import Source
-from pipelines.formats import webdataset
-from pipelines.formats.folders import entries, subfolders
-from pipelines.formats.text import read_lines
-from pipelines.formats.tf_example import Features
+from pipelines.io import webdataset
+from pipelines.io.images import File
+from pipelines.io.text import read_lines
+from pipelines.io.tf_example import Features
+from pipelines.io.tfrecords import RecordFile
 
 IMAGE_KEY, LABEL_KEY, NAME_KEY = "image/encoded", "image/class/label", "image/filename"
 CLASS_NAMES = "classes.txt"
@@ -29,120 +26,66 @@ CLASS_NAMES = "classes.txt"
 class ImageShards(CroppedPhotographs):
     fields: ClassVar = {"image": Kind.INPUT, "label": Kind.LABEL, "path": Kind.TEXT}
 
-    antialias: bool = True
     image_key: str | None = None
     label_key: str | None = None
 
-    def read(self, root: Path) -> dict[str, Source]:
-        found = _shard_paths(root)
-        if "train" not in found:
-            raise UserError(
-                f"{root} has no train-* records and no .tar. `pipelines prepare` makes them."
-            )
-        splits = {}
-        for split, paths in found.items():
-            is_tar = paths[0].name.lower().endswith(webdataset.ENDINGS)
-            splits[split] = self._tars(paths) if is_tar else self._records(paths)
-        for split in [name for name in splits if name != "train"]:
-            if ("label" in splits[split].columns) != ("label" in splits["train"].columns):
-                warn(
-                    f"{split} is not used: only one of it and train has labels.",
-                    kind="unlabelled",
-                    where=root,
-                )
-                del splits[split]
-        return _with_class_names(splits, root / CLASS_NAMES)
+    def list_examples(self, root: Path) -> Examples:
+        if "train" not in (found := shards.shards_by_split(root)):
+            raise shards.none_in(root, "train-* records and no .tar", "train-*")
+        table = shards.of_shards(root, found, self._opened)
+        names, labels = np.hstack(list(map(self._names_and_labels, table.containers.values())))
+        names = np.where(names == "", table.names, names)
+        table = replace(table, names=names).with_columns(path=text_column(names))
+        labelled = {split for split in found if set(labels[table.rows_of(split)]) - {"", "-1"}}
+        used = [split for split in found if (split in labelled) == ("train" in labelled)]
+        for split in found.keys() - used:
+            cause = f"{split} is not used: only one of it and train has labels."
+            warn(cause, kind="unlabelled", where=root)
+        table, labels = table.take(table.rows_of(*used)), labels[table.rows_of(*used)]
+        if "train" in labelled or self.label_key:
+            table = replace(table, given=labels == "")  # which are bad records
+        if "train" in labelled:
+            return _with_class_names(table, shards.without_gaps(labels), root / CLASS_NAMES)
+        first_readable(table, partial(self.encoded_image, table))  # so a wrong key is named now
+        return table
 
-    def _records(self, paths: list[Path]) -> Source:
-        shards = TFRecordShards(paths, self.max_record_bytes)
+    def encoded_image(self, examples: Examples, row: int) -> File:
+        content = examples.file(row)
+        lacks_label = examples.given is not None and examples.given[row]
+        if isinstance(examples.containers[examples.files[0][row]], RecordFile):
+            features = Features(cast(bytes, content))
+            content = features.blob(self.image_key or IMAGE_KEY)
+            if lacks_label and not features.label(self.label_key or LABEL_KEY):
+                features.integer(self.label_key or LABEL_KEY)  # which says what it has instead
+        if lacks_label:
+            raise DataError("it has no label. See dataset.label_key.", kind="bad record")
+        return content
+
+    def _opened(self, path: Path) -> Records:
+        if path.name.lower().endswith(webdataset.ENDINGS):
+            return webdataset.TarShard(path, self.image_key, self.label_key, self.max_record_bytes)
+        return RecordFile(path, self.max_record_bytes)
+
+    def _names_and_labels(self, shard: Records) -> np.ndarray:
+        if isinstance(shard, webdataset.TarShard):
+            return np.stack([shard.names, shard.labels])
         image, label = self.image_key or IMAGE_KEY, self.label_key or LABEL_KEY
 
-        def texts(features: Features) -> tuple[str, str]:
+        def read(features: Features) -> tuple[str, str]:
             features.blob(image)
             return features.text(NAME_KEY), features.label(label)
 
-        def encoded(number: int) -> bytes:
-            features = shards.features(number)
-            if not features.label(label) and is_labelled:
-                features.integer(label)  # which says what the record has instead
-            return features.blob(image)
-
-        names, labels = shards.scanned((image, label), texts, 2).T
-        is_labelled = bool(self.label_key or set(labels) - {"", "-1"})
-        return self._source(shards, encoded, names, labels)
-
-    def _tars(self, paths: list[Path]) -> Source:
-        settings = (self.image_key, self.label_key, self.max_record_bytes)
-        files = [
-            webdataset.TarShard(path, *settings) for path in tracked(paths, "Indexing", len(paths))
-        ]
-        shards = Shards(paths, list(map(len, files)))
-        names, labels = (
-            np.concatenate([getattr(f, k) for f in files]) for k in ("names", "labels")
-        )
-        lacking = (labels == "") & bool(self.label_key or labels.any())
-
-        def encoded(number: int) -> bytes:
-            if lacking[number]:
-                raise DataError("it has no label. See dataset.label_key.", kind="bad record")
-            shard, record = shards.locate(number)
-            return files[shard][record]
-
-        source = self._source(shards, encoded, names, labels)
-        return replace(source, where=lambda i: f"{paths[shards.locate(i)[0]]}, member {names[i]}")
-
-    def _source(
-        self, shards: Shards, encoded: Callable[[int], bytes], names: np.ndarray, labels: np.ndarray
-    ) -> Source:
-        paths = np.array([name or shards.name(i) for i, name in enumerate(names)], object)
-        columns = {"path": paths}
-        if set(labels) - {"", "-1"}:
-            # A bad record fails when it is loaded. Until then it must not pass for a new class.
-            columns["label"] = np.where(labels == "", next(filter(None, labels)), labels)
-        elif shards.count and isinstance(fault := caught(encoded, 0), DataError):
-            raise fault.at(shards.where(0))
-        source = shards.source(lambda number: self.load_photograph(encoded(number)), columns)
-        return replace(source, name=paths.__getitem__, encoded=encoded)
+        return shards.scanned(cast(RecordFile, shard), (image, label), read, 2)
 
 
-def _shard_paths(root: Path) -> dict[str, list[Path]]:
-    """By the split in a file's name or its folder's. Where none has any, all are train."""
-    found: dict[str | None, list[Path]] = defaultdict(list)
-    for folder in (root, *subfolders(root)):
-        for path in filter(Path.is_file, entries(folder)):
-            name = path.name.lower()
-            split = split_in(path.name) or (split_in(folder.name) if folder != root else None)
-            is_bare = split and "." not in name.removesuffix(".gz").replace(".tfrecord-", "")
-            if is_bare or name.endswith((*TFRECORD_ENDINGS, *webdataset.ENDINGS)):
-                found[split].append(path)
-    unnamed = found.pop(None, [])
-    if unnamed and "train" in found:
-        warn(
-            f"{len(unnamed)} shard(s) name no split, such as {unnamed[0].name}.",
-            kind="passed over",
-            where=root,
-        )
-    elif unnamed:
-        found["train"] = unnamed
-    return {split: found[split] for split in ("train", "val", "test") if split in found}
-
-
-def _with_class_names(splits: dict[str, Source], path: Path) -> dict[str, Source]:
+def _with_class_names(table: Examples, labels: np.ndarray, path: Path) -> Examples:
     """Line 1 of the file names the class 0, or the class 1 where they count from there."""
-    labels = {label for source in splits.values() for label in source.columns.get("label", ())}
-    if not path.exists() or not labels or not all(map(is_number, labels)):
-        return splits
-    names, numbers = [name for _, name in read_lines(path)], set(map(int, labels))
+    if not path.exists() or not all(map(is_number, set(labels))):
+        return table.with_columns(label=labels)
+    names, numbers = [name for _, name in read_lines(path)], labels.astype(int)
     first = int(0 not in numbers and len(names) in numbers)
-    if max(numbers) - first >= len(names) or len(set(names)) < len(names):
-        cause = f"its {len(set(names))} names do not cover the labels up to {max(numbers)}."
+    if numbers.max() - first >= len(names) or len(set(names)) < len(names):
+        cause = f"its {len(set(names))} names do not cover the labels up to {numbers.max()}."
         raise DataError(cause, kind="label out of range", where=path)
-    named = np.array(names, object)
-    return {
-        split: replace(
-            source,
-            columns=source.columns | {"label": named[source.columns["label"].astype(int) - first]},
-            classes={"label": tuple(names)},
-        )
-        for split, source in splits.items()
-    }
+    named = table.with_columns(label=texts(names)[numbers - first])
+    return replace(named, classes={"label": tuple(names)})

@@ -2,36 +2,34 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-import tensorflow as tf
 
-from pipelines.core.errors import DataError
-from pipelines.core.fields import FieldSpec
-from pipelines.core.schema import Size
-from pipelines.transforms.resizing import Method, Pixels, method_for, resize
+from pipelines.core import DataError, FieldSpec
+from pipelines.core.arrays import Array, numpy_for, sides_of
+from pipelines.core.geometry import Method, Size
+from pipelines.core.resizing import resize
 
 
 class LoadStep(ABC):
     @abstractmethod
-    def __call__(self, image: Pixels, spec: FieldSpec) -> Pixels: ...
+    def __call__(self, image: Array, spec: FieldSpec) -> Array: ...
 
 
 class Resizing(LoadStep):
     method: Method
 
     @abstractmethod
-    def size_for(self, sides: Any) -> Any:
-        """From [..., 2] heights and widths, as an array or a tensor."""
+    def size_for(self, sides: Array) -> Array:
+        """From [..., 2] heights and widths."""
 
-    def __call__(self, image: Pixels, spec: FieldSpec) -> Pixels:
-        is_array = isinstance(image, np.ndarray)
-        sides = np.array(image.shape[:2]) if is_array else tf.shape(image)[:2]
+    def __call__(self, image: Array, spec: FieldSpec) -> Array:
+        sides = sides_of(image)
         size = self.size_for(sides // spec.scale) * spec.scale
-        if is_array and (size == sides).all():
+        if isinstance(image, np.ndarray) and (size == sides).all():
             return image
-        return resize(image, size, method_for(spec, self.method))
+        return resize(image, size, spec.resizing(self.method))
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Resize(Resizing):
     size: Size
     method: Method = "antialias"
 
-    def size_for(self, sides: Any) -> Any:
+    def size_for(self, sides: Array) -> Array:
         # Not a tensor of the sides' own, so that a user's `fit` knows the shape in a graph.
         return np.broadcast_to(np.array(self.size, np.int32), sides.shape)
 
@@ -49,31 +47,37 @@ class Resize(Resizing):
 
 @dataclass(frozen=True)
 class ResizeKeepingAspect(Resizing):
-    """One side to `amount` pixels, or both by that factor."""
+    """One side to `amount` pixels, or both by that factor.
+
+    Against a height and a width, the shorter side is the one that falls further short of its own.
+    """
 
     side: Literal["shorter", "longer", "both"]
-    amount: float
+    amount: float | Size
     method: Method
     max_pixels: int
 
-    def size_for(self, sides: Any) -> Any:
-        # An eager op takes a hundred times as long as NumPy's.
-        ops = np if isinstance(sides, np.ndarray) else tf.experimental.numpy
+    def size_for(self, sides: Array) -> Array:
+        ops = numpy_for(sides)
         if self.side == "both":
             sides = ops.asarray(ops.asarray(sides, np.float64) * self.amount, sides.dtype.name)
         else:
-            side = (ops.min if self.side == "shorter" else ops.max)(sides, axis=-1, keepdims=True)
-            sides = sides * int(self.amount) // side
+            height, width = np.broadcast_to(self.amount, 2).tolist()
+            by_each = sides * height // sides[..., :1], sides * width // sides[..., 1:]
+            sides = (ops.maximum if self.side == "shorter" else ops.minimum)(*by_each)
         return ops.maximum(sides, np.int32(1))
 
-    def __call__(self, image: Pixels, spec: FieldSpec) -> Pixels:
+    def __call__(self, image: Array, spec: FieldSpec) -> Array:
         is_array = isinstance(image, np.ndarray)
-        if is_array and self.size_for(np.array(image.shape[:2])).prod() > self.max_pixels:
+        if is_array and self.size_for(sides_of(image)).prod() > self.max_pixels:
             cause = f"resized, it is over {self.max_pixels:,} pixels (dataset.max_pixels)."
             raise DataError(cause, kind="over a limit")
         return super().__call__(image, spec)
 
     def __str__(self) -> str:
+        if isinstance(self.amount, tuple):
+            how = "cover" if self.side == "shorter" else "fit within"
+            return "{} resize to {} {}x{}".format(self.method, how, *self.amount)
         what = "both sides by" if self.side == "both" else f"the {self.side} side to"
         return f"{self.method} resize of {what} {self.amount}"
 
@@ -85,10 +89,11 @@ class Pad(LoadStep):
     side: int
     level: int
 
-    def __call__(self, image: Pixels, spec: FieldSpec) -> Pixels:
-        ops, sides = (np, image.shape) if isinstance(image, np.ndarray) else (tf, tf.shape(image))
-        ends: list[Any] = [ops.maximum(0, (self.side - sides[axis] + 1) // 2) for axis in (0, 1)]
-        return ops.pad(image, [(end, end) for end in (*ends, 0)], constant_values=self.level)
+    def __call__(self, image: Array, spec: FieldSpec) -> Array:
+        ops = numpy_for(image)
+        ends = ops.maximum((self.side - sides_of(image) + 1) // 2, np.int32(0))
+        borders = [(ends[0], ends[0]), (ends[1], ends[1]), (0, 0)]
+        return ops.pad(image, borders, "constant", constant_values=self.level)
 
     def __str__(self) -> str:
         return f"pad to at least {self.side}"

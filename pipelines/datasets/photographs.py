@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveFloat
 
-from pipelines.core.schema import Size
-from pipelines.datasets.base import Dataset
+from pipelines.core import Example, Frame, Size
+from pipelines.core.crops import Crop, RandomCrop
+from pipelines.core.fields import NormalizationName
+from pipelines.core.resizing import resampled
+from pipelines.datasets.base import Dataset, Side, as_size
+from pipelines.datasets.examples import ORIGINAL, Examples
 from pipelines.datasets.load_steps import LoadStep, ResizeKeepingAspect, Resizing
-from pipelines.datasets.source import ORIGINAL, Example
-from pipelines.formats.images import MAX_PIXELS, File, Reduction
-from pipelines.transforms.antialiasing import resampled
-from pipelines.transforms.framing import Crop, Frame, RandomCrop
+from pipelines.io.images import MAX_PIXELS, Reduction
 
 # Decoding leaves this many times the resized side. A crop of 8% of the area then still has about
 # a pixel for each of the frame's, and a 12-megapixel photograph takes under 3 MB.
@@ -31,8 +32,9 @@ class Photographs(Dataset):
         is_due = self._antialiasing_resize and not self.late_resize
         return replace(self, keeps_detail=True) if is_due else self
 
-    def load_photograph(self, file: File) -> Example:
-        step = self._antialiasing_resize
+    def load_example(self, examples: Examples, row: int) -> Example:
+        """The whole file is decoded: neither damage nor a cached pixel may depend on the crop."""
+        file, step = self.encoded_image(examples, row), self._antialiasing_resize
         if step is None:
             return {"image": self.decode_and_fit(file)}
         pixels, original = self.decoder.reduced(file, self._reduction)
@@ -49,11 +51,7 @@ class Photographs(Dataset):
         step = self._antialiasing_resize
         pays = self.keeps_detail or isinstance(step, ResizeKeepingAspect)
         # A subclass may work on what `load` gives, and expects it resized.
-        return (
-            step
-            if pays and self._frame and not self._is_overridden("read", "read_lists", "frame")
-            else None
-        )
+        return step if pays and self._frame and not self.redefines("read", "frame") else None
 
     @cached_property
     def _antialiasing_resize(self) -> Resizing | None:
@@ -69,23 +67,23 @@ class Photographs(Dataset):
     def _reduction(self) -> Reduction:
         step, framed = self._antialiasing_resize, max(self._frame.size) if self._frame else 1
         assert step is not None
+        return partial(_reduction_for, step, framed)
 
-        @lru_cache(maxsize=4096)
-        def reduction(height: int, width: int) -> int:
-            if min(height, width) < 2 * DETAIL * framed:
-                return 1
-            sides = np.array([height, width])
-            spare = min(*sides / step.size_for(sides), min(height, width) / framed) / DETAIL
-            return 1 << max(0, int(spare).bit_length() - 1)
 
-        return reduction
+@lru_cache(maxsize=4096)
+def _reduction_for(step: Resizing, framed: int, height: int, width: int) -> int:
+    if min(sides := np.array([height, width])) < 2 * DETAIL * framed:
+        return 1
+    spare = min(*sides / step.size_for(sides), min(sides) / framed) / DETAIL
+    return 1 << max(0, int(spare).bit_length() - 1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CroppedPhotographs(Photographs):
     """conf/dataset/_photographs.yaml explains the options."""
 
-    size: PositiveInt = 224
+    normalization: NormalizationName = "vgg"
+    size: Side = 224
     resize: Literal["shorter", "longer", "none"] | None = "shorter"
     scale: PositiveFloat | None = None
     crop: Literal["centre", "center", "top_left", "random", "none"] | None = "centre"
@@ -103,7 +101,7 @@ class CroppedPhotographs(Photographs):
         if self.crop in ("none", None):
             return None
         anchor: Literal["centre", "top_left"] = "top_left" if self.crop == "top_left" else "centre"
-        return Frame(size=(self.size, self.size), anchor=anchor, method=self.bilinear)
+        return Frame(size=as_size(self.size), anchor=anchor, method=self.bilinear)
 
     def training_crop(self) -> Crop | None:
         return RandomCrop() if self.crop == "random" else None

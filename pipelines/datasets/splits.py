@@ -1,171 +1,167 @@
-"""Opening a dataset: its splits, with one class map, and the schema of its batches."""
+"""Dividing the table. Examples are chosen by a hash of their names, so alike at any seed."""
 
-import itertools
-from collections.abc import Sequence
+import hashlib
+import operator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import reduce
 
 import numpy as np
 
-from pipelines.core.errors import UserError, warn
-from pipelines.core.fields import FieldSpec, Kind
-from pipelines.core.schema import Schema, Size
+from pipelines.core.errors import MOST_REPORTED, UserError, report
+from pipelines.core.settings import DEFAULT_VAL_FRACTION
+from pipelines.datasets import related
 from pipelines.datasets.base import Dataset
-from pipelines.datasets.classes import (
-    UNKNOWN,
-    ordered_classes,
-    require_same_ids,
-    warn_of_lookalikes,
-    with_entries,
-    with_slots,
-)
-from pipelines.datasets.source import Source, first_readable, size_of
-from pipelines.datasets.subsets import fold_out, hold_out, limited, with_groups
-from pipelines.datasets.validation import validated
-from pipelines.transforms.framing import Frame
-
-DEFAULT_VAL_FRACTION = 0.1
+from pipelines.datasets.examples import Examples
+from pipelines.datasets.related import Links
 
 
-@dataclass(frozen=True, kw_only=True)
-class Data:
-    dataset: Dataset
-    root: Path
-    splits: dict[str, Source]
-    frame: Frame | None
-    schema: Schema
-
-    def frame_of(self, split: str) -> Frame | None:
-        choose = self.dataset.training_frame if split == "train" else self.dataset.evaluation_frame
-        return self.frame and choose(self.frame)
-
-    @property
-    def val_is_test(self) -> bool:
-        return "val" in self.splits and self.splits["val"] is self.splits.get("test")
+@dataclass(frozen=True)
+class Division:
+    rows: dict[str, np.ndarray]  # of train, val and test
+    val_from: str | None  # which of the data's own splits val is, or is a part of
+    how: str  # in words, to follow the counts
 
 
-def open_data(
-    dataset: Dataset, root: Path, trained: Schema | None = None, inherited: Sequence[str] = ()
-) -> Data:
-    """`trained` holds the data to a run's size and classes; `inherited` classes come first."""
-    splits = dataset.read(root)
-    if splits["train"].count == 0:
-        raise UserError(f"{root} has no training examples.")
-    schema = _declared_schema(dataset, splits["train"])
-    splits = {name: validated(source, schema) for name, source in splits.items()}
-    train, field = splits["train"], schema.class_field
-
-    classes: Sequence[str] = ()
-    if field:
-        if trained:
-            classes = trained.classes
-        else:
-            labels = itertools.chain(*(source.columns[field] for source in splits.values()))
-            found = dataset.declared_classes(root) or train.classes.get(field)
-            found = found or ordered_classes(labels, dataset.num_classes)
-            classes = list(dict.fromkeys([*inherited, *found]))
-        splits = {name: with_slots(source, field, classes) for name, source in splits.items()}
-    for name in schema.named(Kind.VALUE):
-        if trained and name in train.classes:
-            wanted, may_lack = trained.fields[name].classes, name == "tags"
-            splits = {k: with_entries(v, name, wanted, may_lack) for k, v in splits.items()}
-            schema = replace(schema, specs=schema.specs | {name: trained.specs[name]})
-    for name in (name for name in schema.images if schema.fields[name].holds_ids):
-        if trained:
-            require_same_ids(schema.fields[name].classes, trained.fields[name].classes)
-    splits = _arranged(dataset, splits, field)
-    evaluated = {id(v): dataset.for_evaluation(v) for k, v in splits.items() if k != "train"}
-    splits = {k: v if k == "train" else evaluated[id(v)] for k, v in splits.items()}
-
-    def first_size() -> Size:
-        if trained:
-            return trained.fixed_size
-        return size_of(first_readable(train.count, train.get), schema)
-
-    frame = dataset.frame(first_size)
-    slots = splits["train"].columns[field] if field else np.zeros(0, int)
-    schema = replace(
-        schema,
-        size=frame.size if frame else None,
-        classes=tuple(classes),
-        spare_classes=max(0, (dataset.num_classes or 0) - len(classes)) if field else 0,
-        class_counts=tuple(np.bincount(slots[slots != UNKNOWN], minlength=len(classes)).tolist()),
-    )
-    for names in () if trained else {tuple(classes), *map(tuple, train.classes.values())}:
-        warn_of_lookalikes(names, root)
-    if field and not trained:
-        _warn_of_unlearned_classes(splits, field, schema, root)
-    return Data(
-        dataset=dataset, root=root, splits=splits, frame=frame, schema=dataset.update_schema(schema)
-    )
-
-
-def _warn_of_unlearned_classes(
-    splits: dict[str, Source], field: str, schema: Schema, root: Path
-) -> None:
-    asked = {
-        slot for source in splits.values() for slot in np.unique(source.columns[field]).tolist()
-    }
-    absent = [
-        name
-        for slot, name in enumerate(schema.classes)
-        if slot in asked and not schema.class_counts[slot]
-    ]
-    if absent:
-        cause = f"train has no example of {', '.join(absent[:10])}, which val or test has."
-        warn(f"{cause} Add some, or remove the class.", kind="absent class", where=root)
-
-
-def _declared_schema(dataset: Dataset, train: Source) -> Schema:
-    """Classes are optional: a flat folder has none."""
-    specs = {name: spec for name, spec in dataset.fields.items() if isinstance(spec, FieldSpec)}
-    for name, classes in train.classes.items():
-        specs[name] = replace(specs.get(name, FieldSpec(dataset.specs[name].kind)), classes=classes)
-    return Schema(
-        kinds={
-            name: spec.kind
-            for name, spec in dataset.specs.items()
-            if spec.kind not in (Kind.LABEL, Kind.ONE_HOT) or name in train.columns
-        },
-        specs=specs,
-        size=None,
-        channels=dataset.channels,
-        normalization=dataset.normalization,
-        shapes=train.shapes,
-    )
-
-
-def _arranged(dataset: Dataset, found: dict[str, Source], field: str | None) -> dict[str, Source]:
-    splits = {name: source for name, source in found.items() if source.count}
-    if dataset.validates_on_test and "test" in splits:
-        splits["val"] = splits["test"]
-    fraction = dataset.val_fraction
-    if dataset.fold >= (dataset.folds or 1) or (dataset.folds and fraction):
-        raise UserError(
-            "dataset.fold counts from 0 up to under dataset.folds, and excludes val_fraction."
-        )
-    if fraction is None:
-        fraction = 0 if "val" in splits else DEFAULT_VAL_FRACTION
+def divide(table: Examples, labels: np.ndarray, dataset: Dataset) -> Division:
+    """No file and no group is left on two sides."""
+    train, others = table.rows_of("train"), table.rows_of("val", "test")
+    links, groups, holds_out = {}, None, dataset.folds or _fraction(table, dataset)
+    if holds_out or len(others):
+        links["file"] = related.by_file(table)
     if dataset.group_column:
-        splits["train"] = with_groups(splits["train"], dataset.group_column)
-    if dataset.folds or fraction:
-        if "val" in splits:
-            splits.setdefault("test", splits["val"])
-        splits["train"], splits["val"] = (
-            fold_out(splits["train"], field, dataset.folds, dataset.fold)
-            if dataset.folds
-            else hold_out(splits["train"], field, fraction)
-        )
-    elif dataset.group_column and "val" in splits:
-        _warn_of_shared_groups(splits["train"], with_groups(splits["val"], dataset.group_column))
+        needed = train if holds_out else table.rows_of("train", "val")
+        groups = related.groups_of(table, dataset.group_column, needed)
+        links["group"] = related.by_group(groups)
+    kept = _without_overlap(table, links, dataset) if len(others) else train
+    units = reduce(operator.or_, links.values()).among(kept).units() if holds_out else train
+    division = cut(table, labels, dataset, kept, units, groups)
+    dropped = f"; {len(train) - len(kept):,} that overlap are left out" * (len(kept) < len(train))
+    return replace(division, how=division.how + dropped)
+
+
+def cut(
+    table: Examples,
+    labels: np.ndarray,
+    dataset: Dataset,
+    train: np.ndarray,
+    units: np.ndarray,
+    groups: np.ndarray | None,
+) -> Division:
+    """As the settings ask. Rows of the table that have one number in `units` stay together."""
+    val, test, val_from, how = table.rows_of("val"), table.rows_of("test"), "val", ""
+    if dataset.validates_on_test and len(test):
+        val, val_from, how = test, "test", "; val is the test files, so the last checkpoint counts"
+    if (fraction := _fraction(table, dataset)) or dataset.folds:
+        units = np.unique(units[train], return_inverse=True)[1]
+        if groups is None:
+            held = _held_by_name(table.names[train], labels[train], units, dataset, fraction)
+        else:
+            held = _held_by_group(groups[train], labels[train], units, dataset, fraction)
+        train, val, test, val_from = train[~held], train[held], test if len(test) else val, "train"
+        part = f"fold {dataset.fold} of {dataset.folds}" if dataset.folds else f"{fraction:g}"
+        how = f"; val is {part} of train{' by group' * (groups is not None)}" * bool(len(val))
     if dataset.limit:
-        splits["train"] = limited(splits["train"], field, dataset.limit)
-    order = ("train", "val", "test")
-    return {name: splits[name] for name in order if name in splits and splits[name].count}
+        quantiles = np.zeros(len(train))
+        for rows in _ranked_by_class(table.names[train], labels[train], b"limit"):
+            quantiles[rows] = (np.arange(len(rows)) + 0.5) / len(rows)
+        train = train[np.sort(np.argsort(quantiles, kind="stable")[: dataset.limit])]
+    return Division({"train": train, "val": val, "test": test}, val_from, how)
 
 
-def _warn_of_shared_groups(train: Source, val: Source) -> None:
-    seen, groups = set(np.asarray(train.groups)), np.asarray(val.groups)
-    if shared := [number for number, group in enumerate(groups) if group in seen]:
-        cause = f"{len(shared):,} val examples share a group with train, as this one does."
-        warn(cause, kind="group in both train and val", where=val.place(shared[0]))
+def hold_out(names: np.ndarray, labels: np.ndarray, fraction: float) -> np.ndarray:
+    """Whether each is held out. Adding a name moves at most one other."""
+    held = np.zeros(len(names), bool)
+    for rows in _ranked_by_class(names, labels, b"val"):
+        # Each class is on both sides if it has two examples.
+        held[rows[: min(max(1, round(fraction * len(rows))), len(rows) - 1)]] = True
+    return held
+
+
+def _fraction(table: Examples, dataset: Dataset) -> float:
+    if dataset.fold >= (dataset.folds or 1) or (dataset.folds and dataset.val_fraction):
+        raise UserError("dataset.fold must be under dataset.folds, and excludes val_fraction.")
+    if dataset.val_fraction is not None:
+        return dataset.val_fraction
+    has_val = len(table.rows_of("val", *["test"] * dataset.validates_on_test))
+    return 0 if has_val else DEFAULT_VAL_FRACTION
+
+
+def _without_overlap(table: Examples, links: dict[str, Links], dataset: Dataset) -> np.ndarray:
+    """Train, less what shares a file or a group with the data's own val or test."""
+    train, others = table.rows_of("train"), table.rows_of("val", "test")
+    for thing, link in links.items():
+        ours, theirs = link.shared(train, others)
+        left = np.setdiff1d(train, ours, assume_unique=True)
+        mend = "Mend the splits, or set dataset.on_overlap=drop to leave them out of train."
+        if not len(left):
+            mend = "That is all of train. Leave the other split out, as dataset.val_list=[] does."
+        if dataset.on_overlap == "drop" and len(left):
+            train = left
+            continue
+        for row, other in zip(ours[:MOST_REPORTED], theirs, strict=False):
+            split = table.splits[other]
+            cause = f"it shares a {thing} with {table.where(other)}, which is in {split}."
+            count = f"{len(ours):,} training example(s) overlap so. {mend}"
+            report(table.fault(row, f"{cause} {count}", f"one {thing} in train and {split}"))
+    return train
+
+
+def _held_by_name(
+    names: np.ndarray, labels: np.ndarray, units: np.ndarray, dataset: Dataset, fraction: float
+) -> np.ndarray:
+    leaders = _leaders(names, units)
+    if not dataset.folds:
+        return hold_out(names[leaders], labels[leaders], fraction)[units]
+    if len(leaders) < dataset.folds:
+        there = f"there are {len(leaders)} that share no file"
+        raise UserError(f"dataset.folds={dataset.folds} needs as many examples, and {there}.")
+    ranked = np.concatenate(list(_ranked_by_class(names[leaders], labels[leaders], b"fold")))
+    return np.isin(units, ranked[dataset.fold :: dataset.folds])
+
+
+def _held_by_group(
+    groups: np.ndarray, labels: np.ndarray, units: np.ndarray, dataset: Dataset, fraction: float
+) -> np.ndarray:
+    """Group by group, each goes to the part that is furthest short of its classes."""
+    shares = [1 / dataset.folds] * dataset.folds if dataset.folds else [1 - fraction, fraction]
+    names, sizes = np.frompyfunc(str, 1, 1)(groups), np.bincount(units)
+    if len(sizes) < len(shares):
+        raise UserError(f"dataset.group_column finds {len(sizes)} group(s), too few to divide.")
+    members = np.split(np.argsort(units, kind="stable"), np.cumsum(sizes)[:-1])
+    order = np.argsort(_hashes(names[_leaders(names, units)], b"group"))
+    if len(set(shares)) == 1:  # equal parts come out more even if the large groups go first
+        order = order[np.argsort(-sizes[order], kind="stable")]
+    filled, parts = np.zeros((len(shares), labels.max() + 1)), np.empty(len(units), int)
+    empty = list(range(len(shares)))
+    for left, group in zip(range(len(order), 0, -1), order, strict=True):
+        classes, counts = np.unique(labels[members[group]], return_counts=True)
+        fullness = (filled[:, classes] + counts / 2) @ counts / shares
+        part = empty[0] if left == len(empty) else np.lexsort((filled.sum(axis=1), fullness))[0]
+        filled[part, classes] += counts
+        parts[members[group]] = part
+        empty = [other for other in empty if other != part]
+    return parts == (dataset.fold if dataset.folds else 1)
+
+
+def _leaders(names: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """The row that stands for each unit: the first by name, so the table's order does not count."""
+    leaders = np.unique(units, return_index=True)[1]
+    if len(leaders) < len(units):
+        for row in np.flatnonzero(names < names[leaders][units]).tolist():
+            if names[row] < names[leaders[units[row]]]:
+                leaders[units[row]] = row
+    return leaders
+
+
+def _ranked_by_class(names: np.ndarray, labels: np.ndarray, salt: bytes) -> Iterator[np.ndarray]:
+    order = np.lexsort((_hashes(names, salt), labels))
+    yield from np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+
+
+def _hashes(names: np.ndarray, salt: bytes) -> np.ndarray:
+    def hashed(name: str) -> int:
+        encoded = name.encode(errors="surrogateescape")
+        return int.from_bytes(hashlib.blake2b(encoded, digest_size=8, salt=salt).digest())
+
+    return np.fromiter(map(hashed, names), np.uint64)

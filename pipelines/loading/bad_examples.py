@@ -1,12 +1,9 @@
 """What becomes of examples that do not load."""
 
-import logging
 import threading
 
-from pipelines.core.errors import DataError, UserError
+from pipelines.core import DataError, UserError, log
 from pipelines.core.settings import LoaderSettings
-
-log = logging.getLogger(__name__)
 
 
 class BadExamples:

@@ -2,8 +2,7 @@
 
 import tensorflow as tf
 
-from pipelines.core.errors import UserError
-from pipelines.core.schema import Batch
+from pipelines.core import Batch, UserError
 from pipelines.loading.reader import SplitReader
 from pipelines.transforms.base import Stage
 from pipelines.transforms.chain import Chain
@@ -17,12 +16,8 @@ class DeviceStage:
     def __init__(self, chain: Chain, reader: SplitReader, keep: str | bool) -> None:
         # A user's transform may not compile, so it stays on the host with all that precedes it.
         names = list(chain.steps)
-        theirs = [
-            at
-            for at, step in enumerate(chain.steps.values(), 1)
-            if not type(step).__module__.startswith("pipelines.")
-        ]
-        cut = max(theirs, default=0)
+        is_ours = [type(step).__module__.startswith("pipelines.") for step in chain.steps.values()]
+        cut = max((at for at, own in enumerate(is_ours, 1) if not own), default=0)
         self.on_host, self.on_device = chain.only(names[:cut]), chain.only(names[cut:])
         # Noise is as large as the images, so it is drawn where it is used.
         noisy = [name for name in names[cut:] if chain.steps[name].stage is Stage.NOISE]

@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pipelines.system.arrays import on_host
+from pipelines.core.runtime import on_host
 
 PAUSE = 0.05  # seconds, in which a thread that is past the gate reaches Python
 

@@ -1,66 +1,54 @@
 """The tf.data pipeline: it maps over step numbers, and builds a whole batch in each call."""
 
-import logging
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow as tf
 
-from pipelines.core.errors import UserError
-from pipelines.core.fields import Kind
-from pipelines.core.schema import Batch, Schema
+from pipelines.core import Batch, Crop, DataError, Example, Kind, Schema, UserError, log
+from pipelines.core.parallel import cores
+from pipelines.core.runtime import on_host
 from pipelines.core.settings import LoaderSettings
-from pipelines.datasets.splits import Data
+from pipelines.datasets.data import Data
 from pipelines.loading.bad_examples import BadExamples
+from pipelines.loading.cache import Cache, Wish, open_cache
 from pipelines.loading.device_stage import DeviceStage
 from pipelines.loading.exit_gate import exit_gate
 from pipelines.loading.reader import SplitReader
 from pipelines.loading.sampler import Sampler
-from pipelines.system.arrays import on_host
-from pipelines.system.parallel import cores
 from pipelines.transforms.base import Transform
 from pipelines.transforms.chain import Chain
 from pipelines.transforms.draw import Draw
-from pipelines.transforms.framing import Crop
 
-log = logging.getLogger(__name__)
 MOST_LOOKED_AT = 4096
 ENDLESS = 1 << 62
 MOST_BATCHES_AT_ONCE = 16  # which bounds the memory; further cores share each batch's loads
 
 
+@dataclass(eq=False, repr=False)
 class Pipeline:
-    def __init__(
-        self,
-        data: Data,
-        transforms: Mapping[str, Transform | Crop],
-        *,
-        batch_size: int,
-        seed: int,
-        settings: LoaderSettings,
-    ) -> None:
-        self.data = data
-        self.batch_size = batch_size
-        self.seed = seed
-        self.settings = settings
-        self.schema = as_the_task_sees_it(data.schema, settings)
-        self.augmented = Chain(
-            data.dataset.own_transforms() | dict(transforms), self._schema_of("train")
-        )
+    data: Data
+    transforms: Mapping[str, Transform | Crop]
+    batch_size: int
+    seed: int
+    settings: LoaderSettings
+    fills_cache: bool = True  # or else it uses only what is filled already
+
+    def __post_init__(self) -> None:
+        data, counts = self.data, {name: len(rows) for name, rows in self.data.splits.items()}
+        self.schema = as_the_task_sees_it(data.schema, self.settings)
+        transforms = data.dataset.own_transforms() | dict(self.transforms)
+        self.augmented = Chain(transforms, self._schema_of("train"))
         self.augmented.crop = self.augmented.crop or data.dataset.training_crop()
         for name, reason in self.augmented.dropped.items():
             log.warning("%s is left out: %s.", name, reason)
-        self.bad_examples = BadExamples(
-            settings, {name: source.count for name, source in data.splits.items()}
-        )
-        self._balanced = None
-        if settings.balance:
-            if not self.schema.class_field:
-                raise UserError("loader.balance=true needs data with one class an example.")
-            self._balanced = data.splits["train"].columns[self.schema.class_field]
+        self.bad_examples = BadExamples(self.settings, counts)
+        if self.settings.balance and not self.schema.class_field:
+            raise UserError("loader.balance=true needs data with one class an example.")
+        self._caches: dict[frozenset[str], Cache | None] = {}
         self._readers: dict[str, SplitReader] = {}
         self._failure: UserError | None = None
         self._gate = exit_gate()
@@ -70,11 +58,9 @@ class Pipeline:
         )
 
     def count(self, split: str) -> int:
-        if split not in self.data.splits:
-            raise UserError(
-                f"This data has no {split!r} split, only {', '.join(self.data.splits)}."
-            )
-        return self.data.splits[split].count
+        if split not in (splits := self.data.splits):
+            raise UserError(f"This data has no {split!r} split, only {', '.join(splits)}.")
+        return len(splits[split])
 
     @property
     def steps_per_epoch(self) -> int:
@@ -111,34 +97,24 @@ class Pipeline:
         else:
             share = size
             firsts = tf.data.Dataset.range((start_step + worker) * size, end, size * workers)
-        reader, is_kept = self.reader(split), bool(stage and stage.kept)
-        sampler = Sampler(
-            count,
-            self.seed,
-            training and self.settings.shuffle,
-            self._balanced if training else None,
-            only,
-        )
+        reader = self.reader(split)
+        # A device that holds the whole set is sent no pixels.
+        empty = reader.columns(np.zeros(0, int)) if stage and stage.kept else reader.empty(boxes)
+        labels = self.data.labels[reader.rows] if training and self.settings.balance else None
+        sampler = Sampler(count, self.seed, training and self.settings.shuffle, labels, only)
 
+        @tf.autograph.experimental.do_not_convert
         def make(first: tf.Tensor) -> Batch:
-            always_full = end == ENDLESS
-            taken = tf.constant(share, tf.int64) if always_full else tf.minimum(end - first, share)
-            draw = Draw(self.seed, first, taken, epoch_size=count)
-            rows = share if always_full else None
-            batch = self._read(reader, sampler, chain.crop, draw, rows, boxes, is_kept)
-            for name in self.schema.named(Kind.ONE_HOT):
-                batch[name] = tf.one_hot(batch[name], self.schema.class_slots)
-            return stage.start(batch, draw) if stage else chain(batch, draw)
-
-        def make_on_host(first: tf.Tensor) -> Batch:
             with on_host():
-                return make(first)
+                rows = share if end == ENDLESS else None
+                taken = tf.constant(rows, tf.int64) if rows else tf.minimum(end - first, share)
+                draw = Draw(self.seed, first, taken, epoch_size=count)
+                batch = self._read(reader, sampler, chain.crop, draw, rows, empty)
+                for name in self.schema.named(Kind.ONE_HOT):
+                    batch[name] = tf.one_hot(batch[name], self.schema.class_slots)
+                return stage.start(batch, draw) if stage else chain(batch, draw)
 
-        batches = firsts.map(
-            tf.autograph.experimental.do_not_convert(make_on_host),
-            num_parallel_calls=min(cores() + 1, MOST_BATCHES_AT_ONCE),
-            deterministic=True,
-        )
+        batches = firsts.map(make, min(cores() + 1, MOST_BATCHES_AT_ONCE), deterministic=True)
         if not training and self.settings.on_bad_file == "skip":
             batches = batches.filter(lambda batch: tf.size(batch["index"]) > 0)
         options = tf.data.Options()
@@ -162,21 +138,19 @@ class Pipeline:
 
     def training_values(self, field: str) -> np.ndarray:
         """Of every example where they are known without loading, and else of the first ones."""
-        known = self.data.splits["train"].columns.get(field)
-        return (
-            self.first_examples(field, min(MOST_LOOKED_AT, self.count("train")))
-            if known is None
-            else known
-        )
+        if field in self.data.table.columns:
+            return self.data.column("train", field)
+        return self.first_examples(field, min(MOST_LOOKED_AT, self.count("train")))
 
     def reader(self, split: str) -> SplitReader:
         """The first call for a split fills its cache."""
-        source = self.data.splits[split]
-        split = next(name for name, other in self.data.splits.items() if other is source)
+        rows = self.data.splits[split]
+        split = next(name for name, other in self.data.splits.items() if other is rows)
         if split not in self._readers:
-            self._readers[split] = SplitReader(
-                self.data, split, self.settings.cache, self.bad_examples
-            )
+            finishes = split != "train" and self.data.dataset.own_transforms()
+            finish = self._with_own_transforms if finishes else None
+            cache = self._cache_of(rows) if self.settings.cache else None
+            self._readers[split] = SplitReader(self.data, split, cache, self.bad_examples, finish)
         return self._readers[split]
 
     @contextmanager
@@ -189,6 +163,32 @@ class Pipeline:
                 raise
             raise self._failure from None
 
+    def _cache_of(self, rows: np.ndarray) -> Cache | None:
+        """One entry holds all that is used of a split as the data gives it."""
+        table, splits = self.data.table, self.data.splits
+
+        def on_fault(row: int, fault: DataError) -> None:
+            split = next(name for name in splits if row in splits[name])
+            self.bad_examples.skip(split, int(np.searchsorted(splits[split], row)), fault)
+
+        if (given := frozenset(table.splits[rows])) not in self._caches:
+            held = np.intersect1d(table.rows_of(*given), np.concatenate(list(splits.values())))
+            wish: Wish = self.settings.cache
+            wish = "if_filled" if wish == "auto" and not self.fills_cache else wish
+            self._caches[given] = open_cache(self.data, held, wish, on_fault)
+        return self._caches[given]
+
+    def _with_own_transforms(self, example: Example, name: str) -> Example:
+        """Drawn by the example's name, so that it is the same in every evaluation."""
+        schema = replace(self.schema, size=self.schema.size_of(example))
+        for transform in self.data.dataset.own_transforms().values():
+            with on_host():
+                drawn = transform.parameters(Draw(0, 0, 1, name), schema)
+                batch = {name: example[name][None] for name in schema.loaded}
+                changed = transform.apply(batch, drawn, schema)
+            example = example | {k: np.asarray(v[0], example[k].dtype) for k, v in changed.items()}
+        return example
+
     def _schema_of(self, split: str) -> Schema:
         frame = self.data.frame_of(split)
         return replace(self.schema, size=frame.size if frame else None)
@@ -196,10 +196,8 @@ class Pipeline:
     def _share_of_batch(self, workers: int, chain: Chain) -> int:
         mixes = workers > 1 and chain.mixes
         if self.batch_size % (2 * workers if mixes else workers):
-            pairs = " in whole pairs, as mixing needs" if mixes else ""
-            raise UserError(
-                f"batch_size={self.batch_size} does not divide among {workers} workers{pairs}."
-            )
+            among = f"{workers} workers{' in whole pairs, as mixing needs' * mixes}"
+            raise UserError(f"batch_size={self.batch_size} does not divide among {among}.")
         return self.batch_size // workers
 
     def _read(
@@ -209,10 +207,9 @@ class Pipeline:
         crop: Crop | None,
         draw: Draw,
         rows: int | None,
-        boxes: bool,
-        is_kept: bool,
+        empty: Batch,
     ) -> Batch:
-        empty = reader.columns(np.zeros(0, np.int64)) if is_kept else reader.empty(boxes)
+        """The fields that `empty` has."""
         threads = math.ceil(cores() / MOST_BATCHES_AT_ONCE)
 
         def read(first: int, count: int, uniform: np.ndarray) -> list[np.ndarray]:
@@ -220,20 +217,18 @@ class Pipeline:
                 return sampler.substitute(int(first) + slot, attempt)
 
             numbers = sampler.indices(int(first), int(count))
-            if is_kept:
+            if self.schema.images[0] not in empty:
                 return list(reader.columns(numbers).values())
             try:
-                batch = reader.read(
-                    numbers, crop, uniform, substitute if reader.is_train else None, threads
-                )
+                batch = reader.read(numbers, crop, uniform, substitute, threads)
             except UserError as failure:
                 self._failure = self._failure or failure
                 raise
             return [batch[name] for name in empty]
 
-        uniform = (
-            draw.fork("crop").uniform(shape=[crop.uniforms]) if crop else tf.zeros([draw.count, 0])
-        )
+        uniform = tf.zeros([draw.count, 0])
+        if crop:
+            uniform = draw.fork("crop").uniform(shape=[crop.uniforms])
         types = [tf.string if v.dtype.kind in "OU" else v.dtype for v in empty.values()]
         values = self._gate.call(read, [draw.first, draw.count, uniform], types)
         return {
@@ -243,7 +238,6 @@ class Pipeline:
 
 
 def as_the_task_sees_it(schema: Schema, settings: LoaderSettings) -> Schema:
-    if settings.images_are_targets:
-        targets = dict.fromkeys(schema.named(Kind.INPUT), Kind.TARGET)
-        schema = replace(schema, kinds=schema.kinds | targets)
-    return replace(schema, normalization=settings.normalization or schema.normalization)
+    targets = schema.named(Kind.INPUT) if settings.images_are_targets else []
+    changed = {name: replace(schema.fields[name], kind=Kind.TARGET) for name in targets}
+    return replace(schema, fields=schema.fields | changed)

@@ -2,27 +2,22 @@
 
 import functools
 import threading
+from dataclasses import dataclass
 
 import numpy as np
 
-from pipelines.system import storage
+from pipelines.io import storage
 
 
+@dataclass
 class Sampler:
-    def __init__(
-        self,
-        count: int,
-        seed: int,
-        shuffle: bool,
-        labels: np.ndarray | None = None,
-        only: np.ndarray | None = None,
-    ) -> None:
-        """With `labels`, each class comes equally often. `only` lists the whole stream."""
-        self.only = only
-        self.labels = labels
-        self.count = count
-        self.seed = seed
-        self.shuffle = shuffle
+    count: int
+    seed: int
+    shuffle: bool
+    labels: np.ndarray | None = None  # with these, each class comes equally often
+    only: np.ndarray | None = None  # the whole stream
+
+    def __post_init__(self) -> None:
         self._order = functools.lru_cache(maxsize=4)(self._epoch)
         self._lock = threading.Lock()
 

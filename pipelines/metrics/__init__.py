@@ -2,9 +2,8 @@
 
 from pipelines.metrics.base import Direction, Mean, Metric
 from pipelines.metrics.classification import Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1
-from pipelines.metrics.landmarks import FailureRate
 from pipelines.metrics.multilabel import F1, MeanAveragePrecision, MicroF1
-from pipelines.metrics.regression import R2, MeanAbsoluteError
+from pipelines.metrics.regression import R2, FailureRate, MeanAbsoluteError
 from pipelines.metrics.segmentation import ClassIoU, MeanIoU, PixelAccuracy
 from pipelines.metrics.swd import SlicedWasserstein
 

@@ -32,9 +32,7 @@ class ClassAccuracy(Metric):
 
     def by_class(self, state: np.ndarray) -> dict[str, float]:
         right, seen, _ = state
-        return {
-            self.classes[at]: float(right[at] / seen[at]) for at in range(len(seen)) if seen[at]
-        }
+        return {k: float(right[at] / seen[at]) for at, k in enumerate(self.classes) if seen[at]}
 
 
 @dataclass(frozen=True)

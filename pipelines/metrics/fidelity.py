@@ -13,9 +13,8 @@ def psnr(output: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
 def ssim(output: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
     """Wang et al., 2004. The window shrinks for a tiny image, whose size may not be static."""
     side = tf.minimum(tf.reduce_min(tf.shape(target)[1:3]), SSIM_WINDOW)
-    taps = tf.nn.softmax(
-        -tf.square(tf.cast(2 * tf.range(side) + 1 - side, tf.float32) / 2 / 1.5) / 2
-    )
+    offsets = tf.cast(2 * tf.range(side) + 1 - side, tf.float32) / 2
+    taps = tf.nn.softmax(-tf.square(offsets / 1.5) / 2)
 
     def mean(images: tf.Tensor) -> tf.Tensor:
         for shape in ([-1, 1, 1, 1], [1, -1, 1, 1]):
@@ -26,10 +25,8 @@ def ssim(output: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
     # About mid-grey, so that the variances keep their digits.
     x, y = output - 128, target - 128
     mean_x, mean_y = mean(x), mean(y)
-    variances, covariance = (
-        mean(x * x + y * y) - mean_x**2 - mean_y**2,
-        mean(x * y) - mean_x * mean_y,
-    )
+    variances = mean(x * x + y * y) - mean_x**2 - mean_y**2
+    covariance = mean(x * y) - mean_x * mean_y
     mean_x, mean_y, c1, c2 = mean_x + 128, mean_y + 128, (0.01 * 255) ** 2, (0.03 * 255) ** 2
     brightness = (2 * mean_x * mean_y + c1) / (mean_x**2 + mean_y**2 + c1)
     return tf.reduce_mean(brightness * (2 * covariance + c2) / (variances + c2), [1, 2, 3])

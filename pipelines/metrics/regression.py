@@ -1,4 +1,4 @@
-"""Metrics of the true `value` and the `predicted` one, in the data's own units."""
+"""Metrics of a `value` and the `predicted` one, in the data's units; and of landmarks' `nme`."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipelines.metrics.base import Metric, Scores
+from pipelines.metrics.base import Metric, Scores, total_and_count
 
 
 @dataclass(frozen=True)
@@ -47,3 +47,13 @@ class R2(ByColumn):
         return 1 - np.divide(
             squared_errors, spread, np.ones_like(spread), where=spread > 1e-14 * squares
         )
+
+
+@dataclass(frozen=True)
+class FailureRate(Metric):
+    name, direction = "failure_rate", "minimize"
+
+    threshold: float
+
+    def measure(self, scores: Scores) -> np.ndarray:
+        return total_and_count(scores["nme"] > self.threshold)

@@ -27,9 +27,7 @@ class ClassIoU(Metric):
 
     def by_class(self, state: np.ndarray) -> dict[str, float]:
         right, union = state[0], state[1] + state[2] - state[0]
-        return {
-            name: float(right[at] / union[at]) for at, name in self.classes.items() if union[at]
-        }
+        return {k: float(right[at] / union[at]) for at, k in self.classes.items() if union[at]}
 
 
 class MeanIoU(ClassIoU):

@@ -8,7 +8,7 @@ import keras
 from keras import KerasTensor, layers
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from pipelines.core.settings import Fraction
+from pipelines.core import Fraction
 from pipelines.models.blocks import batch_norm, conv, conv_block
 from pipelines.models.pyramid import feature_pyramid
 
@@ -92,9 +92,7 @@ class ResNet(Backbone):
         if _shorter_side(images) <= 64:
             x = conv_block(images, "stem", 64)
         else:
-            x = layers.MaxPooling2D(3, 2, padding="same")(
-                conv_block(images, "stem", 64, 7, stride=2)
-            )
+            x = layers.MaxPooling2D(3, 2, padding="same")(conv_block(images, "stem", 64, 7, 2))
         for stage, blocks in enumerate((2, 2, 2, 2) if self.depth == 18 else (3, 4, 6, 3)):
             for block in range(blocks):
                 stride = 2 if stage and not block else 1

@@ -2,7 +2,7 @@
 
 from keras import KerasTensor, layers, ops
 
-from pipelines.core.schema import Size
+from pipelines.core import Size
 from pipelines.models.batch_norm import BatchNormalization
 
 # Checkpoints store variables by their layers' names, so a released name must stay.

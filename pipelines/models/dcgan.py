@@ -7,7 +7,7 @@ import keras
 from keras import layers
 from pydantic import PositiveInt
 
-from pipelines.core.schema import Size
+from pipelines.core import Size
 from pipelines.models.blocks import HEAD, as_float32, batch_norm, doubled, leaky_stages
 
 
@@ -15,7 +15,7 @@ from pipelines.models.blocks import HEAD, as_float32, batch_norm, doubled, leaky
 class DCGAN:
     """With `conditions` above 0, both networks also take a vector of that length."""
 
-    width: PositiveInt = 32
+    width: PositiveInt = 24
     noise: PositiveInt = 128
 
     def generator(self, size: Size, channels: int, conditions: int) -> keras.Model:

@@ -3,8 +3,7 @@
 import inspect
 import itertools
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +12,11 @@ import numpy as np
 from keras import KerasTensor, layers
 from pydantic import PositiveInt
 
-from pipelines.core.errors import UserError, missing_extra, suggestion
+from pipelines.core import UserError, missing_extra, suggestion
 from pipelines.models.backbones import Backbone
 from pipelines.models.pyramid import feature_pyramid
 
-APPLICATIONS = {
-    name: value for name, value in vars(keras.applications).items() if inspect.isfunction(value)
-}
+APPLICATIONS = dict(inspect.getmembers(keras.applications, inspect.isfunction))
 Scaling = Callable[[np.ndarray], Any]
 
 
@@ -39,9 +36,7 @@ class Pretrained(Backbone):
 
     def pyramid(self, images: KerasTensor, coarsest: int) -> dict[str, KerasTensor]:
         if self.size:
-            raise UserError(
-                "task=segment takes whole images. Use dataset.shorter_side, not model.size."
-            )
+            raise UserError("task=segment takes no model.size. Use dataset.shorter_side.")
         return self._applied(images, lambda body: feature_pyramid(body, coarsest))
 
     def _applied(self, images: KerasTensor, tapped: Callable[[keras.Model], keras.Model]) -> Any:
@@ -72,30 +67,22 @@ class Pretrained(Backbone):
             first.set_weights(wanted)
 
     def _body(self, shape: tuple[int | None, ...], trained: bool) -> tuple[keras.Model, Scaling]:
-        with self._explained():
+        try:
             if self.name in APPLICATIONS:
-                make = APPLICATIONS[self.name]
-                weights = self.weights if trained else None
+                make, weights = APPLICATIONS[self.name], self.weights if trained else None
                 body = make(include_top=False, weights=weights, input_shape=shape)
                 return body, sys.modules[make.__module__].preprocess_input
             import keras_hub
 
             converter = keras_hub.layers.ImageConverter.from_preset(self.name)
             return keras_hub.models.Backbone.from_preset(self.name, load_weights=trained), converter
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        hint = suggestion(self.name, APPLICATIONS)
-        try:
-            yield
-        except ImportError as error:
-            raise UserError(
-                f"{self.name} is not in keras.applications, and KerasHub does not import "
-                f"({error}). {missing_extra('It', 'pretrained')}{hint}"
-            ) from error
         except Exception as error:  # Keras reports a failed download as a bare Exception
-            hint = "" if self.name in APPLICATIONS else hint
-            raise UserError(f"Could not load the network {self.name}: {error}{hint}") from error
+            hint = "" if self.name in APPLICATIONS else suggestion(self.name, APPLICATIONS)
+            told = f"Could not load the network {self.name}: {error}"
+            if isinstance(error, ImportError):
+                told = f"{self.name} is not in keras.applications, and KerasHub does not import "
+                told += f"({error}). {missing_extra('It', 'pretrained')}"
+            raise UserError(told + hint) from error
 
 
 def _leading_scalings(body: keras.Model) -> list[keras.Layer]:

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 from keras import KerasTensor, layers
 
-from pipelines.core.errors import UserError
+from pipelines.core import UserError
 from pipelines.models.blocks import batch_norm, conv, conv_block
 
 Shape = tuple[int | None, ...]
@@ -52,9 +52,8 @@ def feature_pyramid(body: keras.Model, coarsest: int) -> keras.Model:
         layers.ZeroPadding2D([(short // 2, short - short // 2)] * 2)(tensor) if short else tensor
         for _, (tensor, short) in sorted(found.items())
     ]
-    return keras.Model(
-        body.inputs[0], dict(zip(map(str, sorted(found)), padded, strict=True)), name=body.name
-    )
+    by_stride = dict(zip(map(str, sorted(found)), padded, strict=True))
+    return keras.Model(body.inputs[0], by_stride, name=body.name)
 
 
 def decoded(pyramid: dict[str, KerasTensor], width: int, finest: int) -> tuple[KerasTensor, int]:
@@ -65,11 +64,7 @@ def decoded(pyramid: dict[str, KerasTensor], width: int, finest: int) -> tuple[K
         name, own = f"decoder{next_stride}", round(width * math.sqrt(next_stride / 2) / 8) * 8 or 8
         # The same as a 1x1 convolution over both together, with most of it at the smaller size.
         up = Enlarge(stride // next_stride)
-        x = layers.Add()(
-            [
-                up(conv(x, f"{name}_up", own, 1)),
-                conv(pyramid[str(next_stride)], f"{name}_skip", own, 1),
-            ]
-        )
+        coarse = up(conv(x, f"{name}_up", own, 1))
+        x = layers.Add()([coarse, conv(pyramid[str(next_stride)], f"{name}_skip", own, 1)])
         x, stride = conv_block(layers.ReLU()(batch_norm(x, f"{name}_sum")), name, own), next_stride
     return x, stride

@@ -8,7 +8,7 @@ import numpy as np
 from keras import KerasTensor, layers
 from pydantic import Field, PositiveInt
 
-from pipelines.core.errors import UserError
+from pipelines.core import UserError
 from pipelines.models.backbones import Backbone
 from pipelines.models.blocks import batch_norm
 
@@ -31,9 +31,8 @@ class QuickNet(Backbone):
             )
         x = _whitened(images)
         for stage, width in enumerate(self.widths):
-            x = _activated(
-                layers.MaxPooling2D()(_conv(x, f"stage{stage}a", width)), f"stage{stage}a"
-            )
+            x = layers.MaxPooling2D()(_conv(x, f"stage{stage}a", width))
+            x = _activated(x, f"stage{stage}a")
             x = _activated(_conv(x, f"stage{stage}b", width), f"stage{stage}b")
         return layers.GlobalMaxPooling2D(keepdims=True)(x)
 

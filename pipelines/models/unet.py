@@ -6,7 +6,7 @@ import keras
 from keras import KerasTensor, layers
 from pydantic import PositiveInt
 
-from pipelines.core.schema import Size
+from pipelines.core import Size
 from pipelines.models.blocks import as_float32, batch_norm, conv, conv_block, doubled, leaky_stages
 
 PER_STYLE = "per_style"  # layers named so have a row for each style
@@ -14,7 +14,7 @@ PER_STYLE = "per_style"  # layers named so have a row for each style
 
 @dataclass(frozen=True, kw_only=True)
 class StyleUNet:
-    width: PositiveInt = 16
+    width: PositiveInt = 8
     embedding: PositiveInt = 32
 
     def generator(self, size: Size, channels: int, styles: int, black: float) -> keras.Model:

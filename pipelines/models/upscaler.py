@@ -6,6 +6,7 @@ from functools import partial
 import keras
 import numpy as np
 from keras import layers
+from pydantic import PositiveInt
 
 from pipelines.models.blocks import as_float32
 from pipelines.models.restorer import Restorer
@@ -16,6 +17,9 @@ BRANCH_SCALE = 0.3  # each block starts near the identity, which allows a higher
 @dataclass(frozen=True, kw_only=True)
 class Upscaler(Restorer):
     """It adds a correction to the bicubic enlargement. At a scale of 1 it only restores."""
+
+    width: PositiveInt = 24
+    blocks: PositiveInt = 6
 
     @property
     def margin(self) -> int:
@@ -33,14 +37,8 @@ class Upscaler(Restorer):
         )
         x, enlarged = layers.Rescaling(span / 4, dtype="float32")(as_float32(phases(x))), images
         if scale > 1:
-            fixed = layers.Conv2D(
-                channels * scale**2,
-                5,
-                use_bias=False,
-                trainable=False,
-                name="bicubic",
-                dtype="float32",
-            )
+            frozen = {"use_bias": False, "trainable": False, "dtype": "float32"}
+            fixed = layers.Conv2D(channels * scale**2, 5, name="bicubic", **frozen)
             enlarged = fixed(keras.ops.pad(images, [(0, 0), (2, 2), (2, 2), (0, 0)], "symmetric"))
             fixed.kernel.assign(_bicubic_phases(channels, scale))
         x = layers.Add(dtype="float32")([enlarged, x])

@@ -4,20 +4,16 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageOps
 
-from pipelines.core.fields import Kind
+from pipelines.core import Batch, Kind, Schema
 from pipelines.core.names import printable
-from pipelines.core.schema import Batch, Schema
-from pipelines.formats.images import to_pillow
 from pipelines.pictures.grid import Tile, side_by_side
-from pipelines.pictures.masks import PALETTE
 from pipelines.transforms.normalization import to_pixels
 
 SHOWN_SIDE = 96
 SHOWN_SIDE_WITH_POINTS = 192
 LARGEST_SIDE = 512
-TRUE_POINTS, PREDICTED_POINTS = "#00ff66", "#ff3355"
 
 
 def examples_of(batch: Batch) -> list[Batch]:
@@ -27,24 +23,13 @@ def examples_of(batch: Batch) -> list[Batch]:
 
 def to_picture(image: np.ndarray, schema: Schema, field: str = "") -> Image.Image:
     """An image of that field, or of the first. Small ones are enlarged by whole pixels."""
-    spec = schema.fields[field or schema.images[0]]
-    pixels = np.rint(to_pixels(image[None], spec)[0]).astype(np.uint8)
-    if spec.holds_ids:
-        pixels = PALETTE[pixels[..., 0]]
-    picture = to_pillow(pixels[..., : 3 if pixels.shape[-1] > 2 else 1]).convert("RGB")
+    own = schema.image_fields[field or schema.images[0]]
+    picture = own.picture(np.rint(to_pixels(image[None], own.spec)[0]).astype(np.uint8))
     wanted = SHOWN_SIDE_WITH_POINTS if schema.named(Kind.POINTS) else SHOWN_SIDE
     zoom = math.ceil(wanted / max(picture.size))
-    picture = picture.resize(
-        (picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST
-    )
+    picture = ImageOps.scale(picture, zoom, Image.Resampling.NEAREST)
     picture.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
     return picture
-
-
-def draw_points(picture: Image.Image, points: np.ndarray, colour: str) -> None:
-    draw = ImageDraw.Draw(picture)
-    for x, y in points[~np.isnan(points).any(axis=1)].clip(-1, 2) * picture.size:
-        draw.circle((x, y), 1.2, colour)
 
 
 def class_name(value: np.ndarray, schema: Schema) -> str:
@@ -62,8 +47,8 @@ def tile_of(example: Batch, schema: Schema) -> Tile:
     # Fields of other scales are shown at one size.
     largest = max(panel.size for panel in panels)
     panels = [panel.resize(largest, Image.Resampling.NEAREST) for panel in panels]
-    for name in schema.named(Kind.POINTS):
-        draw_points(panels[0], example[name], TRUE_POINTS)
+    for name, own in schema.spatial.items():
+        own.draw_on(panels[0], example[name])
     caption = class_name(example[schema.class_field], schema) if schema.class_field else ""
     for name in (name for name in schema.named(Kind.VALUE) if schema.fields[name].classes):
         numbers = " ".join(f"{value:.4g}" for value in example[name][:4])

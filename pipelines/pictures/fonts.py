@@ -1,6 +1,5 @@
 """A font that has a caption's characters, or else a caption that the usual font can show."""
 
-import logging
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -9,7 +8,8 @@ import matplotlib
 from matplotlib import font_manager
 from matplotlib.ft2font import FT2Font
 
-log = logging.getLogger(__name__)
+from pipelines.core import log
+
 FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
 USUAL = str(FONTS / "DejaVuSans.ttf")
 

@@ -1,16 +1,15 @@
 """Loose images to TFRecords, with or without tags."""
 
-import csv
 import re
 from pathlib import Path
 
 from pydantic import PositiveInt
 
-from pipelines.core.errors import DataError
-from pipelines.formats import images, tf_example
-from pipelines.formats.folders import images_in
-from pipelines.formats.list_values import NUMBER
-from pipelines.formats.lists import ListReader, Rest, bad_line
+from pipelines.core import DataError
+from pipelines.datasets.layouts.lists import ListDataset
+from pipelines.io import images, tf_example
+from pipelines.io.cells import NUMBER
+from pipelines.io.folders import images_in
 from pipelines.preparing.writer import DECODER, DatasetWriter, square
 
 
@@ -44,39 +43,24 @@ def to_tagged(*, writer: DatasetWriter, input: Path, tags: Path) -> None:
 
 
 def _read_tags(path: Path, image_root: Path) -> tuple[list[str], dict[str, list[float]]]:
-    headers: list[list[str]] = []
-    rows = list(ListReader(image_root=image_root).rows(path, _cells, headers.append))
-    seen: dict[str, int] = {}
-    for row in rows:
-        if seen.setdefault(row.path, row.line) != row.line:
-            raise bad_line(f"{row.path} is also on line {seen[row.path]}.").at(
-                f"{path}, line {row.line}"
-            )
-    numeric = [bool(row.value) and all(map(NUMBER.fullmatch, row.value)) for row in rows]
-    if 2 * sum(numeric) <= len(rows):
-        own = {row.path: set(_tag_names(row.value)) for row in rows}
-        names = sorted(set().union(*own.values()))
-        if not names:
+    table, rows = ListDataset().read_lists(image_root, {"train": [path]})
+    columns, seen, lines = [rows.column(name) for name in rows.names[1:]], dict[str, int](), {}
+    for row, image in enumerate(table.files[0]):
+        if seen.setdefault(image, row) != row:
+            raise rows.fault(row, f"{image} is also on line {rows.places[1][seen[image]]}.")
+        lines[image] = "\0".join(column[row] for column in columns).rstrip("\0").split("\0")
+    numeric = [all(map(NUMBER.fullmatch, cells)) for cells in lines.values()]
+    if 2 * sum(numeric) <= len(lines):
+        own = {image: set(_tag_names(cells)) for image, cells in lines.items()}
+        if not (names := sorted(set().union(*own.values()))):
             raise DataError("no line has a tag.", kind="bad line", where=path)
         return names, {image: [float(name in has) for name in names] for image, has in own.items()}
-    length = len(rows[numeric.index(True)].value)
-    for row, is_numeric in zip(rows, numeric, strict=True):
-        if not is_numeric or len(row.value) != length:
-            raise bad_line(f"expected {length} numbers, as on the other lines.").at(
-                f"{path}, line {row.line}"
-            )
-
-    vectors = {row.path: [float(cell.replace(",", ".")) for cell in row.value] for row in rows}
-    return headers[0][1:] if headers else list(map(str, range(length))), vectors
-
-
-def _cells(rest: Rest) -> list[str]:
-    text = rest.text.rstrip(rest.delimiter + " ")
-    try:
-        cells = next(csv.reader([text], delimiter=rest.delimiter, skipinitialspace=True), [])
-    except csv.Error as error:
-        raise bad_line(f"{error}.") from error
-    return [cell.strip() for cell in cells]
+    length = len(list(lines.values())[numeric.index(True)])
+    for row, cells in enumerate(lines.values()):
+        if not numeric[row] or len(cells) != length:
+            raise rows.fault(row, f"expected {length} numbers, as on the other lines.")
+    vectors = {image: [float(c.replace(",", ".")) for c in cells] for image, cells in lines.items()}
+    return rows.tables[0].header[1:] or list(map(str, range(length))), vectors
 
 
 def _tag_names(cells: list[str]) -> list[str]:

@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-from pipelines.core.errors import DataError, UserError
+from pipelines.core import DataError, UserError
 from pipelines.core.names import on_one_line
-from pipelines.datasets.class_folders import labelled_splits
-from pipelines.datasets.classes import is_number, ordered_classes
-from pipelines.formats import cifar_binary
-from pipelines.formats.folders import require_folder
-from pipelines.formats.list_values import quoted_path
+from pipelines.datasets.annotations.classes import is_number, ordered_classes
+from pipelines.datasets.layouts.class_folders import labelled_splits
+from pipelines.io import cifar_binary
+from pipelines.io.cells import quoted_path
+from pipelines.io.folders import existing_folder
 from pipelines.preparing.writer import DECODER, DatasetWriter, square
 
 Labelled = list[tuple[Path, str]]
@@ -42,9 +42,8 @@ def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
 
     def record(example: tuple[Path, str]) -> bytes:
         path, label = example
-        return cifar_binary.encode(
-            square(DECODER.decode(path), cifar_binary.SIDE), names.index(label)
-        )
+        pixels = square(DECODER.decode(path), cifar_binary.SIDE)
+        return cifar_binary.encode(pixels, names.index(label))
 
     writer.write_lines("batches.meta.txt", map(on_one_line, names))
     writer.write_shards("data_batch_{}.bin", writer.each(record, splits["train"]))
@@ -55,12 +54,10 @@ def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
 
 
 def _splits(root: Path) -> dict[str, Labelled]:
-    require_folder(root)
     splits = {}
-    for split, found in labelled_splits(root.resolve()).items():
+    for split, found in labelled_splits(existing_folder(root).resolve()).items():
         if not found.labels:
             raise UserError(f"{found.folder} has no class folders with images in them.")
-        splits[split] = [
-            (found.folder / p, c) for p, c in zip(found.paths, found.labels, strict=True)
-        ]
+        paths = (found.folder / path for path in found.paths)
+        splits[split] = list(zip(paths, found.labels, strict=True))
     return splits

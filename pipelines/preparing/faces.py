@@ -6,12 +6,12 @@ import numpy as np
 from PIL import Image
 from pydantic import NonNegativeFloat, PositiveInt
 
-from pipelines.core.errors import DataError
-from pipelines.datasets.class_folders import split_folders
-from pipelines.formats import images
-from pipelines.formats.folders import images_in, require_folder
-from pipelines.formats.list_values import quoted_path
-from pipelines.formats.pts import read_points
+from pipelines.core import DataError
+from pipelines.datasets.layouts.class_folders import split_folders
+from pipelines.io import images
+from pipelines.io.cells import quoted_path
+from pipelines.io.folders import existing_folder, images_in
+from pipelines.io.text import read_lines
 from pipelines.preparing.writer import DECODER, DatasetWriter
 
 
@@ -23,23 +23,18 @@ def to_crops(
     def line(path: Path) -> str:
         pixels, points = DECODER.decode(path), read_points(_points_file(path))
         low, high = points.min(axis=0), points.max(axis=0)
-        if (
-            (high < 0).any()
-            or (low > pixels.shape[1::-1]).any()
-            or (high - low).max() > 3 * max(pixels.shape)
-        ):
+        is_off = (high < 0).any() or (low > pixels.shape[1::-1]).any()
+        if is_off or (high - low).max() > 3 * max(pixels.shape):
             raise DataError("its points are far outside it.", kind="points outside", where=path)
         side = max(2, round((high - low).max() * (1 + 2 * margin)))
         corner = np.rint((low + high - side) / 2)
         crop = Image.fromarray(pixels).crop((*corner, *(corner + side)))
         name = f"images/{path.relative_to(input).as_posix()}.png"
-        writer.write(
-            name, images.encode(np.asarray(crop.resize((size, size), Image.Resampling.BILINEAR)))
-        )
+        small = crop.resize((size, size), Image.Resampling.BILINEAR)
+        writer.write(name, images.encode(np.asarray(small)))
         return landmark_line(name, (points - corner) / side)
 
-    require_folder(input)
-    for split, folder in split_folders(input).items():
+    for split, folder in split_folders(existing_folder(input)).items():
         paths = [folder / name for name in images_in(folder)]
         writer.write_lines(f"{split}.txt", writer.each(line, paths))
     writer.settings += [f"dataset.size={size}"] if size != 96 else []
@@ -52,3 +47,23 @@ def landmark_line(name: str, points: np.ndarray) -> str:
 def _points_file(image: Path) -> Path:
     names = [image.with_suffix(ending) for ending in (".pts", ".PTS")]
     return next((path for path in names if path.exists()), names[0])
+
+
+def read_points(path: Path) -> np.ndarray:
+    """iBUG's x and y a line, between braces. There the first pixel's centre is 1, 1."""
+    declared = None
+    points = []
+    for number, line in read_lines(path):
+        try:
+            if line.startswith("n_points"):
+                declared = int(line.partition(":")[2])
+            elif line not in "{}" and not line.startswith("version"):
+                x, y = np.asarray_chkfinite(line.split(), float)
+                points.append((x, y))
+        except ValueError as error:
+            where = f"{path}, line {number}"
+            raise DataError(f"{line!r} is not x and y.", kind="bad line", where=where) from error
+    if not points or declared not in (None, len(points)):
+        cause = f"it has {len(points)} points, and n_points is {declared}."
+        raise DataError(cause, kind="bad line", where=path)
+    return np.array(points) - 0.5

@@ -8,13 +8,12 @@ import numpy as np
 from pydantic import PositiveInt
 from skimage.morphology import dilation, footprint_rectangle, skeletonize
 
-from pipelines.core.errors import UserError
-from pipelines.core.settings import Fraction
+from pipelines.core import Fraction, UserError
 from pipelines.datasets.fonts import SOURCE_FONT
-from pipelines.formats import images, tf_example
-from pipelines.formats.folders import entries
-from pipelines.formats.glyphs import Font
-from pipelines.formats.text import read_lines
+from pipelines.io import images, tf_example
+from pipelines.io.folders import entries
+from pipelines.io.glyphs import Font
+from pipelines.io.text import read_lines
 from pipelines.preparing.writer import DatasetWriter, split_names
 
 FONT_ENDINGS = (".ttf", ".otf", ".ttc")
@@ -36,12 +35,7 @@ def to_triplets(
 
 
 def write_triplets(
-    writer: DatasetWriter,
-    source: Font,
-    targets: list[Font],
-    text: str,
-    size: int,
-    val_fraction: float,
+    writer: DatasetWriter, source: Font, targets: list[Font], text: str, size: int, held: float
 ) -> None:
     names = [font.name for font in targets]
     if twice := [font for font in targets if names.count(font.name) > 1]:
@@ -55,18 +49,17 @@ def write_triplets(
         stroke = footprint_rectangle((1 + size // 128,) * 2)
         skeleton = dilation(skeletonize(target > 127), stroke).astype(np.uint8) * 255
         strip = np.hstack([source.render(character, size), target, skeleton])
-        return tf_example.encode(
-            {
-                "image/encoded": images.encode(strip),
-                "image/path": f"{style + 1}_{ord(character):04X}.png",
-                "image/style_label": style + 1,
-                "image/style_name": names[style],
-                "image/character_label": ord(character),
-            }
-        )
+        features: dict[str, bytes | str | int] = {
+            "encoded": images.encode(strip),
+            "path": f"{style + 1}_{ord(character):04X}.png",
+            "style_label": style + 1,
+            "style_name": names[style],
+            "character_label": ord(character),
+        }
+        return tf_example.encode({f"image/{name}": value for name, value in features.items()})
 
     # The test characters are unseen in every style.
-    for split, chosen in zip(("train", "test"), split_names(wanted, val_fraction), strict=True):
+    for split, chosen in zip(("train", "test"), split_names(wanted, held), strict=True):
         glyphs = [(style, c) for c in chosen for style, has in enumerate(drawable) if c in has]
         pattern = f"{split}-tfrecords-output/{split}-{{:05d}}"
         writer.write_tfrecords(pattern, writer.each(record, glyphs))

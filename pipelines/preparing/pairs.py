@@ -7,10 +7,10 @@ from pydantic import PositiveInt
 from scipy import ndimage
 from skimage.morphology import disk
 
-from pipelines.core.settings import Fraction
-from pipelines.formats import images
-from pipelines.formats.folders import images_in
-from pipelines.formats.list_values import quoted_path
+from pipelines.core import Fraction
+from pipelines.io import images
+from pipelines.io.cells import quoted_path
+from pipelines.io.folders import images_in
 from pipelines.preparing.writer import DECODER, DatasetWriter, split_names
 
 
@@ -21,9 +21,8 @@ def to_blurred_pairs(
         # The old ending stays, so that a.jpg and a.png do not meet.
         return write_pair(writer, f"{name}.png", DECODER.decode(input / name), radius)
 
-    for split, names in zip(
-        ("train", "val"), split_names(images_in(input), val_fraction), strict=True
-    ):
+    sides = split_names(images_in(input), val_fraction)
+    for split, names in zip(("train", "val"), sides, strict=True):
         writer.write_lines(f"{split}_pair.lst", writer.each(pair, names))
 
 

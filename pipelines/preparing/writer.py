@@ -1,7 +1,6 @@
 """The folder being prepared, and the account of what went into it."""
 
 import itertools
-import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,15 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pipelines.core.errors import DataError, UserError, caught
-from pipelines.datasets.source import Source
-from pipelines.datasets.subsets import hold_out
-from pipelines.formats import tfrecords
-from pipelines.formats.images import Decoder
-from pipelines.system import parallel, storage
-from pipelines.transforms.resizing import resize
+from pipelines.core import DataError, UserError, caught, log, parallel
+from pipelines.core.resizing import resize
+from pipelines.datasets.examples import texts
+from pipelines.datasets.splits import hold_out
+from pipelines.io import storage, tfrecords
+from pipelines.io.images import Decoder
 
-log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Made = TypeVar("Made")
 
@@ -60,9 +57,8 @@ class DatasetWriter:
 
     def write_shards(self, pattern: str, records: Iterable[bytes], end: bytes = b"") -> None:
         """The pattern takes the shard's number, from 1."""
-        for shard, group in itertools.groupby(
-            enumerate(records), lambda r: r[0] // RECORDS_A_SHARD
-        ):
+        shards = itertools.groupby(enumerate(records), lambda pair: pair[0] // RECORDS_A_SHARD)
+        for shard, group in shards:
             path = self.folder / pattern.format(shard + 1)
             path.parent.mkdir(exist_ok=True)
             with path.open("wb") as file:
@@ -91,6 +87,5 @@ def split_names(names: Sequence[str], val_fraction: float) -> tuple[list[str], l
     """As the loader would hold them out."""
     if not val_fraction:
         return list(names), []
-    source = Source(count=len(names), name=names.__getitem__, load=lambda _: {}, files=lambda _: [])
-    train, val = hold_out(source, None, val_fraction)
-    return [train.name(i) for i in range(train.count)], [val.name(i) for i in range(val.count)]
+    held = hold_out(texts(names), np.zeros(len(names), int), val_fraction)
+    return texts(names)[~held].tolist(), texts(names)[held].tolist()

@@ -1,16 +1,18 @@
-"""Evaluating a trained model again."""
+"""Scoring a trained model again: its metrics, or its mistakes."""
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from pipelines.datasets.source import Source
-from pipelines.datasets.splits import Data, open_data
-from pipelines.formats.spreadsheet import write_csv
-from pipelines.loading.fingerprint import fingerprint
+from pipelines.core import UserError
+from pipelines.io import storage
+from pipelines.io.spreadsheet import write_csv
 from pipelines.runs.trained import TrainedModel
-from pipelines.system import storage
+from pipelines.runs.unseen import data_to_score
+from pipelines.tracking.mistakes_page import MOST_PICTURES, write_mistakes_page, write_table
 from pipelines.training.cluster import Cluster
 from pipelines.training.evaluation import Evaluator
+from pipelines.training.review import review_of
 
 MARKER = "evaluation.json"
 
@@ -18,21 +20,13 @@ MARKER = "evaluation.json"
 def evaluator_for(trained: TrainedModel, split: str, eager: bool = False) -> Evaluator:
     """Its task has seen the data, and has yet to load the weights."""
     experiment = trained.experiment
-    data = experiment.data(trained.schema)
-    if fingerprint(data) != trained.run.record()["fingerprint"]:
-        # Nothing was held out of other data, so a lone split is scored whole.
-        whole = replace(
-            data.dataset, val_fraction=0, limit=None, folds=None, fold=0, group_column=None
-        )
-        data = open_data(whole, data.root, trained.schema)
-        if list(data.splits) == ["train"] and split != "train":
-            data = replace(data, splits=data.splits | {split: _for_evaluation(data)})
+    data = data_to_score(trained, split)
     if split == "train":  # under another name it is one pass, with nothing random
         split = "training"
-        data = replace(data, splits=data.splits | {split: _for_evaluation(data)})
+        data = replace(data, splits=data.splits | {split: data.splits["train"].copy()})
     cluster = Cluster.join("single")
     task = experiment.task(trained.schema, cluster.strategy)
-    pipeline = experiment.pipeline(data, task)
+    pipeline = experiment.pipeline(data, task, fills=False)
     with pipeline.plain_errors():
         evaluator = Evaluator(task, pipeline, cluster, split, eager)
         task.adapt_to_data(pipeline)
@@ -64,5 +58,24 @@ def evaluate(trained: TrainedModel, split: str, folder: Path | None) -> dict[str
     return metrics
 
 
-def _for_evaluation(data: Data) -> Source:
-    return data.dataset.for_evaluation(replace(data.splits["train"]))
+def write_mistakes(trained: TrainedModel, split: str, folder: Path) -> dict[str, Any]:
+    """Returns their description."""
+    evaluator = evaluator_for(trained, split)
+    task = evaluator.task
+    trained.load_into(task)
+    with evaluator.pipeline.plain_errors():
+        if not (review := review_of(evaluator, evaluator.run().scores)):
+            raise UserError(
+                f"task={type(task).__name__.lower()} scores no example against a truth, so it has "
+                "no mistakes to list. `pipelines predict` shows what it makes."
+            )
+        write_table(folder, review.rows)
+        about = {"split": split, "examples": len(review.rows), "meaning": review.meaning}
+        about = trained.metadata() | about
+        # Where a picture has no panels, the task's title only explains its own captions.
+        has_panels = task.is_dense or task.schema.images[1:] or "points" in task.schema.fields
+        legend = task.picture_title if has_panels else ""
+        heading = about | {"title": f"Mistakes of {trained.run.path.name}", "legend": legend}
+        drawn = review.drawn(review.worth_a_look(MOST_PICTURES))
+        write_mistakes_page(folder, heading, review.wrong, review.commonest_pairs(), drawn)
+    return about

@@ -1,31 +1,31 @@
 """The objects that a config describes. TensorFlow is imported only by the methods that need it."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from types import NoneType
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import Field, PositiveInt
 
 from pipelines.config import Config
 from pipelines.config.composing import CONF, compose
 from pipelines.config.instantiate import annotations, call, instantiate, target_of
-from pipelines.core.errors import UserError
-from pipelines.core.schema import Schema
-from pipelines.core.settings import LoaderSettings, TrainerSettings
-from pipelines.system import roots, runtime
+from pipelines.core import Crop, Schema, UserError, log, runtime
+from pipelines.core.settings import DEFAULT_VAL_FRACTION, LoaderSettings, TrainerSettings
+from pipelines.datasets import Dataset
+from pipelines.datasets.data import Data, open_data
+from pipelines.datasets.photographs import Photographs
+from pipelines.io import roots
 from pipelines.tracking import Logger
 
 if TYPE_CHECKING:
-    from pipelines.datasets import Dataset
-    from pipelines.datasets.splits import Data
-    from pipelines.loading import Pipeline
+    from pipelines.loading.pipeline import Pipeline
     from pipelines.tasks import Task
     from pipelines.training import Optimizer, Schedule
 
-log = logging.getLogger(__name__)
+CHOOSES_BY_TEST = "The test files serve as val, and patience or a search would choose by them."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +39,8 @@ class RunSettings:
 class Experiment:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.settings = call(
-            RunSettings, {k: config[k] for k in RunSettings.__annotations__ if k in config}
-        )
+        own = {key: config[key] for key in RunSettings.__annotations__ if key in config}
+        self.settings = call(RunSettings, own)
         self.loader = call(LoaderSettings, config["loader"], "loader.")
         self.trainer = call(TrainerSettings, config["trainer"], "trainer.")
 
@@ -59,49 +58,60 @@ class Experiment:
         if root and not self.config["dataset"].get("download"):
             roots.require(root)
 
-    def dataset(self) -> "Dataset":
-        from pipelines.datasets import Dataset
+    def dataset(self) -> Dataset:
+        node = dict(self.config["dataset"])
+        # A user's class may have a `size` of its own, whose default _common.yaml must not replace.
+        sizes = get_args(annotations(target_of(node, "dataset")).get("size"))
+        if node.get("size") is None and NoneType not in sizes:
+            node.pop("size", None)
+        if self.loader.normalization:
+            node["normalization"] = self.loader.normalization
+        return _of_type(instantiate(node, "dataset"), Dataset, "dataset")
 
-        return _of_type(instantiate(self.config["dataset"], "dataset"), Dataset, "dataset")
-
-    def root(self, dataset: "Dataset") -> Path:
-        from pipelines import samples
-
+    def root(self, dataset: Dataset) -> Path:
         self.check_root()
         given = self.config["dataset"].get("root")
         if place := given if roots.is_address(given) else dataset.locate():
             return dataset.local_folder(place)
-        root = samples.sample_for(dataset)
+        from pipelines.preparing.samples import sample_for  # which imports much
+
+        root = sample_for(dataset)
         log.warning("%s", self.sample_note)
         return root
 
-    def data(self, trained: Schema | None = None, earlier_classes: Sequence[str] = ()) -> "Data":
-        from pipelines.datasets.photographs import Photographs
-        from pipelines.datasets.splits import open_data
+    def dataset_to_load(self) -> Dataset:
+        """It keeps the detail that the preset's crop can use."""
+        if not isinstance(dataset := self.dataset(), Photographs):
+            return dataset
+        crops = (each for each in self.transforms().values() if isinstance(each, Crop))
+        return dataset.for_relative_crop() if any(each.is_relative for each in crops) else dataset
 
-        dataset = self.dataset()
-        if isinstance(dataset, Photographs) and any(
-            getattr(each, "is_relative", False) for each in self.transforms().values()
-        ):
-            dataset = dataset.for_relative_crop()
+    def data(self, earlier_classes: Sequence[str] = (), searches: bool = False) -> Data:
+        """Divided as the settings ask. A run that chooses by val never gets the test files."""
+        dataset, chooses = self.dataset_to_load(), searches or self.trainer.patience
+        is_unsplit = dataset.val_fraction is None and not dataset.folds
+        if chooses and dataset.validates_on_test and is_unsplit:
+            dataset = replace(dataset, val_fraction=DEFAULT_VAL_FRACTION)
         inherited = earlier_classes if dataset.grows_classes else ()
-        return open_data(dataset, self.root(dataset), trained, inherited)
+        data = open_data(dataset, self.root(dataset), inherited)
+        if chooses and data.val_is_test:
+            raise UserError(f"{CHOOSES_BY_TEST} Leave dataset.val_fraction out.")
+        return data
 
     def transforms(self) -> dict[str, Any]:
         from pipelines.transforms.base import Transform
-        from pipelines.transforms.framing import Crop
 
         return {
             key: _of_type(instantiate(node, key), (Transform, Crop), key)
             for key, node in _leaves(self.config["aug"], "aug")
         }
 
-    def pipeline(self, data: "Data", task: "Task | None" = None) -> "Pipeline":
-        from pipelines.loading import Pipeline
+    def pipeline(self, data: Data, task: "Task | None" = None, fills: bool = True) -> "Pipeline":
+        from pipelines.loading.pipeline import Pipeline
 
         size, seed = self.settings.batch_size, self.settings.seed
         transforms = task.share_augmentation(self.transforms()) if task else self.transforms()
-        return Pipeline(data, transforms, batch_size=size, seed=seed, settings=self.loader)
+        return Pipeline(data, transforms, size, seed, self.loader, fills_cache=fills)
 
     def task(self, schema: Schema, strategy: Any = None, precision: str | None = None) -> "Task":
         """With the weights that the seed gives."""

@@ -11,13 +11,12 @@ import numpy as np
 from PIL import Image
 
 from pipelines.config.grammar import key_of
-from pipelines.core.errors import UserError
+from pipelines.core import UserError
+from pipelines.core.names import split_in
 from pipelines.datasets import Dataset, ImageTable
-from pipelines.datasets.class_folders import split_in
-from pipelines.datasets.image_table import ENDINGS as TABLE_ENDINGS
-from pipelines.datasets.listed import ListedDataset
-from pipelines.formats.folders import images_in
-from pipelines.formats.lists import ListReader
+from pipelines.datasets.layouts import tables
+from pipelines.datasets.layouts.lists import ListDataset
+from pipelines.io.folders import images_in
 
 LIST_ENDINGS = (".txt", ".lst", ".csv", ".tsv")
 
@@ -55,17 +54,15 @@ def _files(given: Path, dataset: Dataset, overrides: Sequence[str]) -> list[tupl
     # The run's own settings were about its own lists.
     asked = {key_of(each).removeprefix("dataset.") for each in overrides}
     unset: dict[str, Any] = dict.fromkeys({"image_root", "delimiter", "strip_prefix"} - asked)
-    if isinstance(dataset, ImageTable) and given.suffix.lower() in TABLE_ENDINGS:
-        unset |= dict.fromkeys(
-            {"label_column", "split_column", "group_column", "image_column"} - asked
-        )
-        table = replace(dataset, **unset).reader(given.parent, {"test": [given]})
-        source = table.source(split_in(given.stem) or "test", np.arange(table.rows.count))
-        return [(source.name(i), partial(source.encoded or bytes, i)) for i in range(source.count)]
-    if given.suffix.lower() not in LIST_ENDINGS:
+    if isinstance(dataset, ImageTable) and given.suffix.lower() in tables.ENDINGS:
+        columns = {"label_column", "split_column", "group_column", "image_column"}
+        unset |= dict.fromkeys(columns - asked)
+        lists = {split_in(given.stem) or "test": [given]}
+        layout = tables.TableLayout(replace(dataset, **unset), given.parent, lists)
+        found = layout.images(np.arange(len(layout.rows)))
+    elif given.suffix.lower() in LIST_ENDINGS:
+        reader = replace(dataset, **unset) if isinstance(dataset, ListDataset) else ListDataset()
+        found, _ = reader.read_lists(given.parent, {"test": [given]})
+    else:
         return [(given.name, given)]
-    reader = ListReader(image_root=given.parent)
-    if isinstance(dataset, ListedDataset):
-        reader = replace(dataset, **unset).list_reader(given.parent)
-    rows = reader.rows(given, lambda rest: None)
-    return [(reader.rerooted(row.path), reader.locate(row.path)) for row in rows]
+    return [(name, partial(found.file, row)) for row, name in enumerate(found.columns["path"])]

@@ -1,29 +1,27 @@
 """One run in its folder: starting or going on, and leaving true results however it ends."""
 
-import logging
 import os
 import secrets
 import shlex
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipelines.config import Config, Origin, composing, saved
-from pipelines.console import logs
-from pipelines.core.errors import UserError
+from pipelines.core import UserError, log, logs, runtime, signals
+from pipelines.core.workers import Workers
+from pipelines.datasets.splits import Division
+from pipelines.io import storage
+from pipelines.runs.examples_file import RunExamples
 from pipelines.runs.experiment import Experiment, uses_sample
-from pipelines.system import runtime, signals
-from pipelines.system.workers import Workers
 from pipelines.tracking import Logger, RunInfo
 from pipelines.tracking.provenance import provenance
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.tracking.tracker import Tracker
 
-log = logging.getLogger(__name__)
-SELECTS_ON_TEST = (
-    "The test files serve as val, and this run selects on them. "
-    "For an unbiased test figure, set dataset.val_fraction=0.1."
-)
+if TYPE_CHECKING:
+    from pipelines.training.trainer import Trainer
 
 
 def run_job(folder: Path, config: Config, origin: Origin) -> None:
@@ -33,18 +31,14 @@ def run_job(folder: Path, config: Config, origin: Origin) -> None:
         raise UserError("Give resume=RUN_FOLDER on the command line, and without -m.")
     if config.get("repeat"):
         raise UserError("Give repeat=RUN_FOLDER on the command line, and without resume=FOLDER.")
-    if (
-        config["dataset"].get("root")
-        and Path(config["dataset"]["root"]).resolve() == folder.resolve()
-    ):
+    if (root := config["dataset"].get("root")) and Path(root).resolve() == folder.resolve():
         raise UserError(f"{folder} is the data's root. Give the run a folder of its own.")
     if not origin.names_folder:  # a typo should leave no run in outputs/
         if config["resume"]:
             raise UserError("resume=auto needs a fixed folder. Add hydra.run.dir=FOLDER.")
         Experiment(config).check_root()
-    is_chief = (
-        config["trainer"].get("strategy") != "multi_worker" or Workers.from_environment().is_first
-    )
+    is_alone = config["trainer"].get("strategy") != "multi_worker"
+    is_chief = is_alone or Workers.from_environment().is_first
     with ExitStack() as stack:
         if is_chief:
             run.require_own()
@@ -110,12 +104,13 @@ class Job:
 
         with setup.plain_device_errors(experiment):
             logger = experiment.logger()
-            trainer = setup.ready_trainer(experiment, self.run, self.record, self.resuming)
-            selects = experiment.trainer.patience or self.origin.sweep
-            if selects and trainer.pipeline.data.val_is_test:
-                log.warning(SELECTS_ON_TEST)
+            searches = self.origin.searches or "WANDB_SWEEP_ID" in os.environ
+            trainer, examples = setup.ready_trainer(experiment, self.run, self.resuming, searches)
+            if self.origin.repeats and not self.resuming:
+                first = RunFolder(Path(self.origin.repeats))
+                setup.tell_of_changes(first, trainer.pipeline.data, self.config)
             if self.is_chief:
-                setup.keep_assets(trainer.pipeline, self.run)
+                self._note_data(trainer, examples)
                 progress = trainer.state.results() | {"direction": trainer.task.direction}
                 self._begin(experiment, progress, logger)
             with trainer.pipeline.plain_errors():
@@ -123,6 +118,16 @@ class Job:
         if self.is_chief:
             self.run.update_results(**trainer.state.results(), stopped_early=trainer.stopped_early)
             _conclude(self.run)
+
+    def _note_data(self, trainer: "Trainer", began_with: RunExamples | None) -> None:
+        data = trainer.pipeline.data
+        if "data" not in self.record:
+            examples = began_with or RunExamples.of(data, Division(data.splits, data.val_from, ""))
+            self.record["data"] = examples.write(self.run)
+        self.record.pop("fingerprint", None)  # of format 1
+        self.record |= {"schema": asdict(trainer.pipeline.schema), "keeps_best": trainer.keeps_best}
+        for path in data.dataset.assets(data.root):
+            storage.copy(path, self.run.assets / path.name)
 
     def _start_tensorflow(self, experiment: Experiment) -> None:
         settings = experiment.trainer
@@ -152,10 +157,12 @@ class Job:
         self.tracker.start(logger, info)
 
     def _write_settings(self) -> None:
-        kept = ("overrides", "choices", "import_path", "sweep")
+        kept = ("overrides", "choices", "import_path", "sweep", "searches")
         self.record["origin"] = {key: getattr(self.origin, key) for key in kept}
-        self.run.write_record(self.record)
+        if not self.resuming:  # which claims the folder
+            self.run.write_record(self.record)
         saved.write_config(self.run, self.config, self.origin)
+        self.run.write_record(self.record)  # last, as its format says that the config is migrated
 
     def _close(self, status: str, error: str | None = None) -> None:
         self.stop.deferred = True
@@ -185,6 +192,7 @@ def _conclude(run: RunFolder) -> None:
         against = "" if baseline is None else f" (baseline {baseline:.4g})"
         value = best["metrics"][objective]
         extreme = "Highest" if results["direction"] == "maximize" else "Lowest"
+        extreme = extreme if run.keeps_best else "Last"
         log.info("%s %s %.4g%s, at step %d.", extreme, objective, value, against, best["step"])
     if bad := results["bad_examples"]:
         log.warning("%d bad examples were skipped; the log names them.", bad)

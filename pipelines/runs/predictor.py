@@ -10,21 +10,20 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.config.instantiate import call
-from pipelines.console.progress import tracked
-from pipelines.core.errors import DataError, UserError
-from pipelines.core.schema import Batch
-from pipelines.formats.images import to_pillow
+from pipelines.core import Batch, DataError, UserError, parallel
+from pipelines.core.geometry import Frame, Matrix
+from pipelines.core.resizing import resize
+from pipelines.core.settings import PredictOptions
+from pipelines.core.terminal import tracked
+from pipelines.io.images import to_pillow
 from pipelines.loading.bad_examples import BadExamples
 from pipelines.loading.preprocessing import preprocess
 from pipelines.pictures import overlays
 from pipelines.runs.inputs import named_inputs
 from pipelines.runs.tiling import in_tiles, is_large
 from pipelines.runs.trained import TrainedModel
-from pipelines.system import parallel
-from pipelines.tasks.predictions import Predictions, PredictOptions, write_predictions
-from pipelines.transforms.framing import Frame
+from pipelines.tasks.predictions import Predictions, write_predictions
 from pipelines.transforms.normalization import from_pixels
-from pipelines.transforms.resizing import resize
 
 
 class Predictor:
@@ -41,9 +40,8 @@ class Predictor:
         """On one example."""
         # oneDNN convolves a single small image far more slowly than two.
         copies = 2 if self.trained.numerics.onednn and not self.task.is_dense else 1
-        batch = {
-            k: tf.constant(np.stack([v] * copies), self.inputs[k].dtype) for k, v in inputs.items()
-        }
+        stacked = {name: np.stack([value] * copies) for name, value in inputs.items()}
+        batch = {k: tf.constant(v, self.inputs[k].dtype) for k, v in stacked.items()}
         return {name: value.numpy()[0] for name, value in self.serve(**batch).items()}
 
     def options(self, given: dict[str, Any]) -> PredictOptions:
@@ -74,10 +72,8 @@ class Predictor:
             else:
                 found = self(images=pixels, **conditions)
             if options.overlay:
-                in_colour = replace(self.dataset.first_image, channels=3)
-                found["overlay"] = overlays.on_original(
-                    self.dataset.decode(image, in_colour), found
-                )
+                colour = self.dataset.decode(image, replace(self.dataset.first_image, channels=3))
+                found["overlay"] = overlays.on_original(colour, found)
             return name, found
 
         if self.task.is_dense:  # one at a time, as each may be vast
@@ -85,17 +81,14 @@ class Predictor:
         return parallel.each(predict, named, "Predicting")
 
     def write(self, folder: Path, inputs: Any, options: PredictOptions) -> int:
-        found = self.predictions(inputs, options)
-        return write_predictions(
-            ((name, self._cells(p, options)) for name, p in found if p), folder
-        )
+        found = ((k, self._cells(v, options)) for k, v in self.predictions(inputs, options) if v)
+        return write_predictions(found, folder)
 
     @property
     def frame(self) -> Frame | None:
         """None where the network takes any size."""
-        return (
-            None if self.task.is_dense else self.dataset.frame(lambda: self.task.schema.fixed_size)
-        )
+        schema = self.task.schema
+        return None if self.task.is_dense else self.dataset.frame(lambda: schema.fixed_size)
 
     def serve_framed(self, **inputs: tf.Tensor) -> Batch:
         """For images that have been through the load steps and the frame."""
@@ -103,6 +96,8 @@ class Predictor:
             first = self.task.schema.images[0]
             inputs[first] = from_pixels(inputs["images"], self.task.schema.fields[first])
             inputs["framed"] = inputs["images"]
+            sides = tf.cast(tf.shape(inputs["images"])[None, 1:3], tf.float32)
+            inputs["to_source"] = Matrix(sides, tf.zeros([1, 2]))
         return self.task.serve(inputs)
 
     def _cells(self, prediction: Batch, options: PredictOptions) -> Batch:
@@ -127,9 +122,12 @@ class Predictor:
             frame = self.frame
             spec = schema.fields[schema.images[0]]
             shape = schema.image_shape if frame else (None, None, spec.channels)
-            inputs[schema.images[0]] = tf.map_fn(
-                lambda image: tf.ensure_shape(preprocess(image, self.dataset, frame, spec), shape),
-                inputs["images"],
-                fn_output_signature=tf.TensorSpec(shape, spec.dtype),
-            )
+
+            def prepared(image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                pixels, to_source = preprocess(image, self.dataset, frame)
+                return tf.ensure_shape(pixels, shape), tf.concat(to_source, 0)
+
+            types = tf.TensorSpec(shape, spec.dtype), tf.TensorSpec([2, 2])
+            images, back = tf.map_fn(prepared, inputs["images"], fn_output_signature=types)
+            inputs |= {schema.images[0]: images, "to_source": Matrix(back[:, 0], back[:, 1])}
         return self.task.serve(inputs)

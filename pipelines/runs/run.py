@@ -5,13 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from pipelines.config import saved
-from pipelines.console import logs
-from pipelines.core.errors import os_errors_explained
-from pipelines.core.schema import Batch
+from pipelines.core import Batch, logs
+from pipelines.io import storage
+from pipelines.io.outputs import Overwrite, output_folder
 from pipelines.runs.exports.folder import Format, export, require_possible
 from pipelines.runs.trained import TrainedModel
-from pipelines.system import storage
-from pipelines.system.outputs import Overwrite, output_folder
 from pipelines.tracking.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -62,8 +60,7 @@ class Run:
         """The bare network, which takes finished batches."""
         return self._predictor().task.network
 
-    @logs.to_terminal()
-    @os_errors_explained()
+    @logs.for_a_user()
     def evaluate(
         self,
         *overrides: str,
@@ -80,14 +77,13 @@ class Run:
         with output_folder(Path(output), MARKER, overwrite) as folder:
             return evaluate(trained, split, folder)
 
-    @logs.to_terminal()
-    @os_errors_explained()
+    @logs.for_a_user()
     def write_mistakes(
         self, output: str | Path, *, split: str = "val", overwrite: Overwrite = False
     ) -> Path:
         """Writes mistakes.csv, worst first, and mistakes.html. Returns the page's path."""
         trained = TrainedModel(self.folder, self._checkpoint, self._overrides)
-        from pipelines.runs.mistakes import write_mistakes
+        from pipelines.runs.evaluation import write_mistakes
 
         with output_folder(Path(output), "mistakes.json", overwrite) as folder:
             storage.write_json(folder / "mistakes.json", write_mistakes(trained, split, folder))
@@ -97,8 +93,7 @@ class Run:
         ending = f"-{storage.digest(self._overrides)[:6]}" if self._overrides else ""
         return self.path / "evaluations" / f"{split}-{self.checkpoint}{ending}"
 
-    @logs.to_terminal()
-    @os_errors_explained()
+    @logs.for_a_user()
     def predict(self, inputs: Any = None, **options: Any) -> list[Batch]:
         """A dict of arrays for each input: a path or a uint8 array, or a list of those.
 
@@ -108,8 +103,7 @@ class Run:
         predictor = self._predictor()
         return [found for _, found in predictor.predictions(inputs, predictor.options(options))]
 
-    @logs.to_terminal()
-    @os_errors_explained()
+    @logs.for_a_user()
     def write_predictions(
         self, output: str | Path, inputs: Any = None, *, overwrite: bool = False, **options: Any
     ) -> int:
@@ -122,8 +116,7 @@ class Run:
             storage.write_json(folder / "prediction.json", record)
         return count
 
-    @logs.to_terminal()
-    @os_errors_explained()
+    @logs.for_a_user()
     def export(
         self,
         output: str | Path | None = None,
@@ -138,7 +131,7 @@ class Run:
         export(self._predictor(), place, format, quantize, overwrite)
         return place
 
-    @os_errors_explained()
+    @logs.for_a_user()
     def _predictor(self) -> "Predictor":
         """Loaded once, and again if the run has trained on."""
         stamp = storage.stamp(self.folder.chosen_checkpoint(self._checkpoint))

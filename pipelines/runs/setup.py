@@ -1,53 +1,42 @@
 """From an experiment to a trainer that stands at its first step, or at its checkpoint."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import keras
 import tensorflow as tf
 
 from pipelines.config import Config, composing, saved
-from pipelines.core.errors import UserError
-from pipelines.core.schema import Schema
-from pipelines.loading import Pipeline
-from pipelines.loading.fingerprint import fingerprint
-from pipelines.loading.pipeline import as_the_task_sees_it
-from pipelines.runs.experiment import Experiment
-from pipelines.system import storage
-from pipelines.system.gpus import unused_gpu_warning
+from pipelines.core import Schema, log
+from pipelines.core.errors import UserError, collecting
+from pipelines.core.gpus import unused_gpu_warning
+from pipelines.datasets.data import Data, list_data
+from pipelines.loading.pipeline import Pipeline, as_the_task_sees_it
+from pipelines.runs.examples_file import RunExamples
+from pipelines.runs.experiment import CHOOSES_BY_TEST, Experiment
+from pipelines.runs.migration import exact_examples
 from pipelines.tasks import Task
 from pipelines.tracking.run_folder import RunFolder
-from pipelines.training.checkpoints import Checkpoint, newest_sound
+from pipelines.training.checkpoints import Checkpoint, newest_sound, warm_start
 from pipelines.training.cluster import Cluster
 from pipelines.training.trainer import Trainer
-from pipelines.training.warm_start import warm_start
 
-log = logging.getLogger(__name__)
 LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
 def ready_trainer(
-    experiment: Experiment, run: RunFolder, record: dict[str, Any], resuming: bool
-) -> Trainer:
-    """Adds the data's schema and fingerprint to `record`."""
+    experiment: Experiment, run: RunFolder, resuming: bool, searches: bool = False
+) -> tuple[Trainer, RunExamples | None]:
+    """And the examples that the run began with, if it is resuming."""
     cluster = Cluster.join(experiment.trainer.strategy)
     checkpoint = newest_sound(run, tidy=cluster.worker == 0) if resuming else None
     optimization = experiment.optimization()
     source = experiment.settings.init_from
     earlier = RunFolder.existing(source) if source and not resuming else None
-    earlier_classes = earlier.schema().classes if earlier else ()
-    data = experiment.data(run.schema() if resuming else None, earlier_classes)
-    found = fingerprint(data)
-    if resuming and found != record["fingerprint"]:
-        raise UserError(
-            f"The data in {data.root} is not what this run began with. Point dataset.root at "
-            "the original, or start a new run with init_from=RUN_FOLDER."
-        )
+    data, examples = _data_as_it_began(experiment, run) if resuming else (None, None)
+    data = data or experiment.data(earlier.schema().classes if earlier else (), searches)
     task = experiment.task(as_the_task_sees_it(data.schema, experiment.loader), cluster.strategy)
     pipeline = experiment.pipeline(data, task)
-    record |= {"fingerprint": found, "schema": pipeline.schema.to_json()}
     if not resuming and not earlier:
         with cluster.strategy.scope():
             task.load_pretrained()
@@ -61,17 +50,42 @@ def ready_trainer(
             trainer.measure_baselines()
             trainer.check_objective()
     if earlier:
-        checkpoint = Checkpoint(earlier.chosen_checkpoint(experiment.settings.init_checkpoint))
-        with _naming_model_differences(saved.read_config(earlier), experiment.config):
-            warm_start(task, checkpoint, _classes(earlier.schema()) == _classes(pipeline.schema))
-        log.info("Starting from %s.", checkpoint.path)
-    return trainer
+        _start_from(earlier, task, experiment)
+    return trainer, examples
 
 
-def keep_assets(pipeline: Pipeline, run: RunFolder) -> None:
-    for path in pipeline.data.dataset.assets(pipeline.data.root):
-        with storage.atomic_file(run.assets / path.name) as file:
-            file.write(path.read_bytes())
+def _data_as_it_began(experiment: Experiment, run: RunFolder) -> tuple[Data, RunExamples]:
+    dataset = experiment.dataset_to_load()
+    with collecting() as faults:  # a new class is a change like any other
+        data = list_data(dataset, experiment.root(dataset), run.schema())
+    examples, changes = _compared(run, data)
+    if changes or not examples:
+        raise UserError(
+            f"The data in {data.root} is not what this run began with. {changes} Point "
+            "dataset.root at the original, or start a new run with init_from=RUN_FOLDER."
+        )
+    for fault in faults:
+        if not fault.is_warning:
+            raise fault
+        log.warning("%s", fault)
+    had_patience = saved.read_config(run)["trainer"].get("patience")
+    if examples.val_from == "test" and experiment.trainer.patience and not had_patience:
+        raise UserError(f"{CHOOSES_BY_TEST} Start a new run, which holds out a part of train.")
+    return data.divided(examples.division_of(data.table)), examples
+
+
+def tell_of_changes(repeated: RunFolder, data: Data, config: Config) -> None:
+    """For repeat=, unless it was asked for other data."""
+    first = saved.read_config(repeated)["dataset"]
+    if any(first.get(key) != config["dataset"].get(key) for key in ("_target_", "root")):
+        return
+    if "schema" in repeated.record() and (changes := _compared(repeated, data)[1]):
+        log.warning("The data is not what %s began with. %s", repeated.path, changes)
+
+
+def _compared(run: RunFolder, data: Data) -> tuple[RunExamples | None, str]:
+    examples = exact_examples(run, data)
+    return examples, examples.changes_in(data) if examples else "It kept no list of its files."
 
 
 @contextmanager
@@ -83,9 +97,7 @@ def plain_device_errors(experiment: Experiment) -> Iterator[None]:
     except LOST_WORKER as error:
         if experiment.trainer.strategy != "multi_worker":
             raise
-        raise UserError(
-            "Lost contact with another worker. Start them all again to resume."
-        ) from error
+        raise UserError("Lost contact with a worker. Start them all again to resume.") from error
     finally:
         keras.config.set_dtype_policy("float32")  # the process may be a user's notebook
 
@@ -96,7 +108,7 @@ def _classes(schema: Schema) -> list[tuple[str, ...]]:
 
 def _describe(pipeline: Pipeline, cluster: Cluster, task: Task) -> None:
     data = pipeline.data
-    counts = [f"{source.count:,} {name}" for name, source in data.splits.items() if name != "test"]
+    counts = [f"{len(rows):,} {name}" for name, rows in data.splits.items() if name != "test"]
     workers = f" of each of {cluster.workers} workers" if cluster.workers > 1 else ""
     devices = ", ".join(cluster.devices) + workers
     parameters = f"{task.network.count_params():,}"
@@ -110,13 +122,14 @@ def _describe(pipeline: Pipeline, cluster: Cluster, task: Task) -> None:
         log.warning("batch_size is larger than the training set, so a batch repeats examples.")
 
 
-@contextmanager
-def _naming_model_differences(theirs: Config, ours: Config) -> Iterator[None]:
+def _start_from(earlier: RunFolder, task: Task, experiment: Experiment) -> None:
+    checkpoint = Checkpoint(earlier.chosen_checkpoint(experiment.settings.init_checkpoint))
     try:
-        yield
+        warm_start(task, checkpoint, _classes(earlier.schema()) == _classes(task.schema))
     except UserError as error:
-        mine = composing.flattened(ours["model"], "model.")
-        settings = composing.flattened(theirs["model"], "model.").items()
+        mine = composing.flattened(experiment.config["model"], "model.")
+        settings = composing.flattened(saved.read_config(earlier)["model"], "model.").items()
         differing = " ".join(f"{key}={value}" for key, value in settings if mine.get(key) != value)
         told = f"init_from: {error} Use that run's task, model, channels and image size."
         raise UserError(f"{told} That run has {differing}" if differing else told) from error
+    log.info("Starting from %s.", checkpoint.path)

@@ -5,7 +5,6 @@ the others down with it, whichever launcher started it.
 """
 
 import json
-import logging
 import math
 import os
 import signal
@@ -18,12 +17,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from pipelines.config import Config, Origin
-from pipelines.console import logs
+from pipelines.core import log, logs, signals
 from pipelines.runs.job import run_job
-from pipelines.system import signals
 from pipelines.tracking.run_folder import RunFolder, find_runs
 
-log = logging.getLogger(__name__)
 FAILED = ".failed"  # marks a job whose latest attempt failed, even if it was only refused
 LONGEST_GRACE_SECONDS = 3600
 
@@ -31,11 +28,7 @@ LONGEST_GRACE_SECONDS = 3600
 def run_in_process(folder: Path, config: Config, origin: Origin) -> float:
     """The best value of the objective, for the sweeper. A failed job has the worst there is."""
     folder = _earlier_folder(folder, origin)
-    request = {
-        "folder": str(folder),
-        "config": config | {"resume": "auto"},
-        "origin": asdict(origin),
-    }
+    request = [str(folder), config | {"resume": "auto"}, asdict(origin)]
     (folder / FAILED).touch()
     received: list[int] = []
     command = [sys.executable, "-m", "pipelines.commands.sweep_job"]
@@ -95,14 +88,14 @@ def _earlier_folder(folder: Path, origin: Origin) -> Path:
 
 def run_requested_job() -> None:
     """The other end of run_in_process."""
-    request = json.loads(sys.stdin.readline())
+    folder, config, origin = json.loads(sys.stdin.readline())
 
     def stop_when_orphaned() -> None:
         os.read(sys.stdin.fileno(), 1)
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=stop_when_orphaned, daemon=True).start()
-    run_job(Path(request["folder"]), request["config"], Origin(**request["origin"]))
+    run_job(Path(folder), config, Origin(**origin))
 
 
 def failed_jobs(sweep: Path) -> list[Path]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pipelines.core.schema import Batch
+from pipelines.core import Batch
 
 CORE = 512  # a multiple of every stride, so that each tile meets the grid as the whole would
 
@@ -24,9 +24,8 @@ def in_tiles(serve: Callable[[np.ndarray], Batch], image: np.ndarray, margin: in
         for name, output in serve(tile).items():
             scale = len(output) // len(tile)
             if name not in whole:
-                whole[name] = np.empty(
-                    (height * scale, width * scale, output.shape[2]), output.dtype
-                )
+                shape = height * scale, width * scale, output.shape[2]
+                whole[name] = np.empty(shape, output.dtype)
             core = output[above * scale :, before * scale :][: CORE * scale, : CORE * scale]
             whole[name][top * scale :, left * scale :][: CORE * scale, : CORE * scale] = core
     return whole

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipelines.config import composing, saved
+from pipelines.core import runtime
+from pipelines.io import outputs
 from pipelines.runs.experiment import Experiment
-from pipelines.system import outputs, runtime
 from pipelines.tracking.run_folder import RunFolder
 
 if TYPE_CHECKING:

@@ -1,6 +1,5 @@
 """What a task is."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,23 +10,21 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from pipelines.core.errors import UserError
-from pipelines.core.schema import Batch, Schema
-from pipelines.loading import Pipeline
+from pipelines.core import Batch, Crop, Schema, UserError, log
+from pipelines.core.settings import PredictOptions
+from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics import BUILT_IN, name_in
 from pipelines.metrics.base import Direction, MeanOfEach, Metric, Scores, computed
 from pipelines.models.backbones import load_pretrained_bodies
 from pipelines.models.blocks import HEAD
 from pipelines.pictures.examples import tile_of
 from pipelines.pictures.grid import Tile
-from pipelines.tasks.mistakes import Mistakes, highest_first
-from pipelines.tasks.predictions import Predictions, PredictOptions, Serve, usual_cells
+from pipelines.tasks.mistakes import Mistakes
+from pipelines.tasks.predictions import Predictions, Serve, usual_cells
 from pipelines.transforms import Draw, Transform
-from pipelines.transforms.framing import Crop
 from pipelines.transforms.normalization import to_pixels
 from pipelines.transforms.pixels import rounded
 
-log = logging.getLogger(__name__)
 PredictFn = Callable[[Batch], Batch]
 Transforms = Mapping[str, Transform | Crop]
 Table = Sequence[Sequence[object]]
@@ -53,13 +50,13 @@ class Task(ABC):
 
     def __post_init__(self) -> None:
         name = type(self).__name__.lower()
-        if missing := [field for field in self.needs if field not in self.schema.kinds]:
+        if missing := [field for field in self.needs if field not in self.schema.fields]:
             in_table = missing in (["tags"], ["value"])
             mend = "dataset=image_table gives that." if in_table else "Leave task out."
-            unlabelled = missing == ["label"] and "points" not in self.schema.kinds
+            unlabelled = missing == ["label"] and "points" not in self.schema.fields
             raise UserError(
                 f"task={name} needs batches with {', '.join(missing)}, and this data has "
-                f"{', '.join(self.schema.kinds)}. "
+                f"{', '.join(self.schema.fields)}. "
                 + ("For images without classes, use task=gan." if unlabelled else mend)
             )
         if self.schema.size is None and not self.takes_any_size:
@@ -90,7 +87,7 @@ class Task(ABC):
         """One row for each example."""
 
     def build_metrics(self) -> list[Metric]:
-        return [MeanOfEach(but={"index", *self.schema.kinds})]
+        return [MeanOfEach(but={"index", *self.schema.fields})]
 
     def summarize(self, scores: Scores) -> dict[str, float]:
         """The metrics of all scores at once. Names without a slash get the split's in front."""
@@ -160,7 +157,7 @@ class Task(ABC):
             if name in scores and scores[name].ndim == 1 and directions.get(name):
                 score = scores[name].astype(np.float32)
                 badness = -score if directions[name] == "maximize" else score
-                return Mistakes(meaning=name, score=score, order=highest_first(badness))
+                return Mistakes(name, score, badness=[badness])
         return None
 
     def serving_inputs(self) -> dict[str, tf.TensorSpec]:
@@ -168,7 +165,11 @@ class Task(ABC):
         return {"images": tf.TensorSpec([None, None, None, self.schema.image_shape[-1]], tf.uint8)}
 
     def serve(self, batch: Batch) -> Batch:
-        """What predict and export give. The batch also has the inputs as they came."""
+        """What predict and export give.
+
+        The batch also has the inputs as they came, and `to_source`: the matrix from the frame to
+        each image's own pixels.
+        """
         return self.predict(batch)
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
@@ -188,9 +189,8 @@ class Task(ABC):
 
     def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
         """One row of predictions.csv. A Pillow image among the cells becomes a PNG file."""
-        parts = (
-            usual_cells(*each, self.schema.classes, options.top_k) for each in prediction.items()
-        )
+        classes = self.schema.classes
+        parts = (usual_cells(*each, classes, options.top_k) for each in prediction.items())
         return {column: cell for part in parts for column, cell in part.items()}
 
     def _direction(self) -> Direction:

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from pipelines.core.errors import UserError, suggestion
+from pipelines.core import UserError, suggestion
 
 Weights = Literal["balanced"] | list[NonNegativeFloat] | dict[str | int, NonNegativeFloat]
 
@@ -18,9 +18,8 @@ def weights_of(setting: Weights | None, names: Sequence[str], counts: Sequence[i
     elif isinstance(setting, dict):
         for name, weight in ((str(k), v) for k, v in setting.items()):
             if name not in names:
-                raise UserError(
-                    f"task.class_weights: no class is called {name}.{suggestion(name, names)}"
-                )
+                hint = suggestion(name, names)
+                raise UserError(f"task.class_weights: no class is called {name}.{hint}")
             weights[names.index(name)] = weight
     elif setting is not None:
         if len(setting) != len(weights):

@@ -8,9 +8,7 @@ from keras import KerasTensor, layers
 from PIL import Image
 
 from pipelines import metrics
-from pipelines.core.errors import UserError
-from pipelines.core.schema import Batch
-from pipelines.core.settings import Fraction
+from pipelines.core import Batch, Fraction, UserError
 from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.classification import Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1
 from pipelines.models.blocks import HEAD
@@ -19,10 +17,9 @@ from pipelines.pictures.examples import class_name, to_picture
 from pipelines.pictures.grid import BAD, GOOD, Tile
 from pipelines.tasks.base import PredictFn, Table, example_key
 from pipelines.tasks.class_weights import Weights, weights_of
-from pipelines.tasks.headed import HeadedTask
-from pipelines.tasks.mistakes import Mistakes, highest_first
+from pipelines.tasks.headed import HeadedTask, Views, logits_over_views
+from pipelines.tasks.mistakes import Mistakes
 from pipelines.tasks.predictions import Serve
-from pipelines.tasks.tta import Views, logits_over_views
 from pipelines.transforms import Draw
 
 MOST_CLASS_METRICS = 100
@@ -34,7 +31,7 @@ class Classify(HeadedTask):
     takes_any_size = True
     picture_title = "predicted class, and the true one where it differs"
 
-    label_smoothing: Fraction = 0.0
+    label_smoothing: Fraction = 0.1
     class_weights: Weights | None = None
     tta: Views = False
 
@@ -64,11 +61,8 @@ class Classify(HeadedTask):
         if "label_weight" in batch:
             own = batch["label_weight"]
             loss = own * loss + (1 - own) * loss_for(batch["partner_label"])
-        right = tf.argmax(logits, 1, tf.int32) == batch["label"]
-        return {
-            "loss": tf.reduce_mean(loss),
-            "accuracy": tf.reduce_mean(tf.cast(right, tf.float32)),
-        }
+        right = tf.cast(tf.argmax(logits, 1, tf.int32) == batch["label"], tf.float32)
+        return {"loss": tf.reduce_mean(loss), "accuracy": tf.reduce_mean(right)}
 
     def predict(self, batch: Batch) -> Batch:
         return {"logits": logits_over_views(self.network, batch["image"], self.tta, self.schema)}
@@ -92,14 +86,8 @@ class Classify(HeadedTask):
     def build_metrics(self) -> list[Metric]:
         by_class = [ClassAccuracy(self.names)] * (len(self.names) <= MOST_CLASS_METRICS)
         top5 = [metrics.TOP5] * (len(self.names) > 5 or self.objective == "val/top5_accuracy")
-        return [
-            Accuracy(),
-            *top5,
-            BalancedAccuracy(self.names),
-            MacroF1(self.names),
-            metrics.LOSS,
-            *by_class,
-        ]
+        balanced = [BalancedAccuracy(self.names), MacroF1(self.names)]
+        return [Accuracy(), *top5, *balanced, metrics.LOSS, *by_class]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         true, predicted = self.names[example["label"]], self.names[output["logits"].argmax()]
@@ -129,14 +117,9 @@ class Classify(HeadedTask):
         truth, answer = names[scores["label"]].tolist(), names[scores["predicted"]].tolist()
         is_wrong = scores["label"] != scores["predicted"]
         margin = np.where(is_wrong, scores["probability"] - np.exp(-scores["loss"]), 0).clip(0)
-        return Mistakes(
-            meaning="the answer's probability less the truth's",
-            score=margin,
-            order=highest_first(margin, is_wrong, scores["loss"]),
-            truth=truth,
-            answer=answer,
-            confused=[[pair] * (pair[0] != pair[1]) for pair in zip(truth, answer, strict=True)],
-        )
+        confused = [[pair] * (pair[0] != pair[1]) for pair in zip(truth, answer, strict=True)]
+        meaning, ties = "the answer's probability less the truth's", (is_wrong, scores["loss"])
+        return Mistakes(meaning, margin, truth, answer, confused, (margin, *ties))
 
     def serve(self, batch: Batch) -> Batch:
         return {"probabilities": tf.nn.softmax(self.predict(batch)["logits"])}

@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 from pydantic import PositiveInt
 
-from pipelines.core.errors import UserError
-from pipelines.core.schema import Batch
-from pipelines.loading import Pipeline
+from pipelines.core import Batch, UserError
+from pipelines.core.settings import PredictOptions
+from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric
 from pipelines.metrics.feature_distances import FrechetDistance, KernelDistance
 from pipelines.metrics.patches import laplacian_pyramid, patches
@@ -19,7 +19,7 @@ from pipelines.pictures.examples import class_name, to_picture
 from pipelines.pictures.grid import Tile
 from pipelines.tasks.adversarial import discriminator_loss, generator_loss
 from pipelines.tasks.base import PredictFn, Task, Transforms
-from pipelines.tasks.predictions import Predictions, PredictOptions, Serve, slot_of
+from pipelines.tasks.predictions import Predictions, Serve, slot_of
 from pipelines.transforms import Draw, Flip, Transform
 from pipelines.transforms.differentiable import Differentiable
 from pipelines.transforms.normalization import from_pixels, to_pixels
@@ -37,7 +37,7 @@ class Gan(Task):
 
     model: DCGAN
     conditional: bool | None = None
-    augment_both: bool = False
+    augment_both: bool = True
     features: str | None = None
     feature_size: PositiveInt = 224
 
@@ -49,32 +49,24 @@ class Gan(Task):
         self.spec = self.schema.fields["image"]
         if self.spec.normalization != "signed":
             raise UserError("task=gan makes images in [-1, 1]. Set loader.normalization=signed.")
-        has_tags = "tags" in self.schema.kinds
+        has_tags = "tags" in self.schema.fields
         self.condition: str | None = None
         if self.conditional or (has_tags and self.conditional is None):
-            if not (has_tags or "label" in self.schema.kinds):
+            if not (has_tags or "label" in self.schema.fields):
                 raise UserError("task.conditional=true needs data with tags or classes.")
             self.condition = "tags" if has_tags else "label"
         width = len(self.schema.entries_of("tags")) if has_tags else self.schema.class_slots
-        shape = (
-            self.schema.shape_of("image")[:2],
-            self.spec.channels or 1,
-            width if self.condition else 0,
-        )
-        return {
-            "generator": self.model.generator(*shape),
-            "discriminator": self.model.discriminator(*shape),
-        }
+        size, channels = self.schema.shape_of("image")[:2], self.spec.channels or 1
+        shape = size, channels, width if self.condition else 0
+        generator = self.model.generator(*shape)
+        return {"generator": generator, "discriminator": self.model.discriminator(*shape)}
 
     def share_augmentation(self, transforms: Transforms) -> Transforms:
         """Crops and flips give more of the same data. The generator would learn any others."""
         if not self.augment_both or type(self).losses is not Gan.losses:
             return transforms
-        own = {
-            name: each
-            for name, each in transforms.items()
-            if isinstance(each, Transform) and not isinstance(each, Flip)
-        }
+        others = ((name, each) for name, each in transforms.items() if not isinstance(each, Flip))
+        own = {name: each for name, each in others if isinstance(each, Transform)}
         self.augment = Differentiable(own, self.schema, "image")
         return {name: each for name, each in transforms.items() if name not in own}
 
@@ -90,12 +82,8 @@ class Gan(Task):
     def losses(self, batch: Batch, draw: Draw) -> Batch:
         condition = self._condition(batch)
         images = self.network({"noise": draw.normal([self.model.noise])} | condition, training=True)
-        real, fake = (
-            self.networks["discriminator"](
-                {"image": self.augment(judged, draw)} | condition, training=True
-            )
-            for judged in (batch["image"], images)
-        )
+        judged = ({"image": self.augment(x, draw)} | condition for x in (batch["image"], images))
+        real, fake = (self.networks["discriminator"](each, training=True) for each in judged)
         return {"loss": generator_loss(fake), "discriminator_loss": discriminator_loss(real, fake)}
 
     def predict(self, batch: Batch) -> Batch:
@@ -145,9 +133,8 @@ class Gan(Task):
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
         condition = {self.condition: batch[self.condition]} if self.condition else {}
-        return {
-            "image": from_pixels(serve(**self._noise_for(batch), **condition)["image"], self.spec)
-        }
+        images = serve(**self._noise_for(batch), **condition)["image"]
+        return {"image": from_pixels(images, self.spec)}
 
     def predict_without_input(
         self, serve: Serve, options: PredictOptions, has_input: bool

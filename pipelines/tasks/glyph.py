@@ -9,11 +9,11 @@ import tensorflow as tf
 from pydantic import NonNegativeFloat
 
 from pipelines import metrics
-from pipelines.core.errors import UserError
-from pipelines.core.schema import Batch
+from pipelines.core import Batch, UserError
+from pipelines.core.settings import PredictOptions
 from pipelines.datasets.fonts import SOURCE_FONT
-from pipelines.formats.glyphs import Font
-from pipelines.formats.images import with_channels
+from pipelines.io.glyphs import Font
+from pipelines.io.images import with_channels
 from pipelines.metrics.base import Metric
 from pipelines.metrics.fidelity import ssim
 from pipelines.models import StyleUNet
@@ -22,7 +22,7 @@ from pipelines.pictures.examples import class_name, to_picture
 from pipelines.pictures.grid import Tile, side_by_side
 from pipelines.tasks.adversarial import discriminator_loss, generator_loss
 from pipelines.tasks.base import PredictFn, Task
-from pipelines.tasks.predictions import Predictions, PredictOptions, Serve, slot_of
+from pipelines.tasks.predictions import Predictions, Serve, slot_of
 from pipelines.transforms import Draw
 from pipelines.transforms.normalization import from_pixels, normalization_of, to_pixels
 from pipelines.transforms.pixels import rounded
@@ -84,9 +84,8 @@ class Glyph(Task):
         return super().serving_inputs() | {"style": tf.TensorSpec([None], tf.int32)}
 
     def serve(self, batch: Batch) -> Batch:
-        outputs = self.predict(
-            batch | {"style": tf.one_hot(batch["style"], self.schema.class_slots)}
-        )
+        style = tf.one_hot(batch["style"], self.schema.class_slots)
+        outputs = self.predict(batch | {"style": style})
         return {"image": rounded(to_pixels(outputs["glyph"], self.spec))}
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:

@@ -2,15 +2,19 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import keras
+import tensorflow as tf
 from keras import KerasTensor, layers
 from pydantic import NonNegativeFloat
 
-from pipelines.core.settings import Fraction
+from pipelines.core import Fraction, Schema
 from pipelines.models import Backbone
 from pipelines.models.blocks import as_float32
 from pipelines.tasks.base import Task
+
+Views: TypeAlias = bool | Literal["flip"]
 
 
 @dataclass(kw_only=True)
@@ -60,3 +64,22 @@ def _weighted_layers(model: keras.Model) -> list[keras.Layer]:
         _weighted_layers(each) if isinstance(each, keras.Model) else [each] for each in model.layers
     )
     return [layer for found in nested for layer in found if layer.weights]
+
+
+def logits_over_views(
+    network: keras.Model, images: tf.Tensor, views: Views, schema: Schema
+) -> tf.Tensor:
+    """Test-time augmentation: the mean over several views of each image."""
+
+    def both_sides(view: tf.Tensor) -> tf.Tensor:
+        logits = network(view, training=False)
+        if not (views and schema.may_mirror):
+            return logits
+        return (logits + network(tf.reverse(view, [2]), training=False)) / 2
+
+    if views is not True:
+        return both_sides(images)
+    shift = max(1, min(schema.size or [0]) // 32)
+    padded = tf.pad(images, [[0, 0], [shift, shift], [shift, shift], [0, 0]], "SYMMETRIC")
+    up_left, down_right = padded[:, 2 * shift :, 2 * shift :], padded[:, : -2 * shift, : -2 * shift]
+    return both_sides(images) / 2 + (both_sides(up_left) + both_sides(down_right)) / 4

@@ -8,18 +8,18 @@ from keras import KerasTensor, layers
 from pydantic import NonNegativeInt, PositiveFloat
 
 from pipelines import metrics
-from pipelines.core.errors import UserError
-from pipelines.core.schema import Batch
-from pipelines.loading import Pipeline
+from pipelines.core import Batch, UserError
+from pipelines.core.fields.points import PREDICTED, mapped
+from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import MeanOfEach, Metric, Scores
-from pipelines.metrics.landmarks import FailureRate
+from pipelines.metrics.regression import FailureRate
 from pipelines.models import QuickNet
 from pipelines.models.blocks import HEAD, conv_block
-from pipelines.pictures.examples import PREDICTED_POINTS, draw_points, tile_of
+from pipelines.pictures.examples import tile_of
 from pipelines.pictures.grid import BAD, INK, Tile
 from pipelines.tasks.base import PredictFn
 from pipelines.tasks.headed import HeadedTask
-from pipelines.tasks.mistakes import Mistakes, highest_first
+from pipelines.tasks.mistakes import Mistakes
 from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
 
@@ -42,9 +42,8 @@ class Landmarks(HeadedTask):
         if isinstance(self.model, QuickNet):
             raise UserError("model=quick_net pools away where things lie. Use model=small_resnet.")
         # Flattened, not pooled: where a feature lies is the answer.
-        flat = layers.Dropout(self.model.dropout)(
-            layers.Flatten()(conv_block(features, "neck", 32, 1))
-        )
+        flat = layers.Flatten()(conv_block(features, "neck", 32, 1))
+        flat = layers.Dropout(self.model.dropout)(flat)
         self.last = layers.Dense(2 * count, kernel_initializer="zeros", name=HEAD, dtype="float32")
         points = self.last(layers.Rescaling(OFFSET_SCALE)(flat))
         return layers.Reshape((count, 2), dtype="float32")(points)
@@ -68,37 +67,28 @@ class Landmarks(HeadedTask):
         both = tf.concat([batch["points"], outputs["points"]], -1)
         gaps = tf.norm(outputs["points"] - batch["points"], axis=-1)
         worst = tf.argmax(tf.where(tf.math.is_nan(gaps), -1.0, gaps), 1)
-        return {
-            "nme": self._errors(outputs["points"], batch["points"]),
-            # Its number, then its true and its predicted x and y.
-            "worst_point": tf.concat(
-                [tf.cast(worst, tf.float32)[:, None], tf.gather(both, worst, batch_dims=1)], 1
-            ),
-        }
+        # Its number, then its true and its predicted x and y.
+        parts = [tf.cast(worst, tf.float32)[:, None], tf.gather(both, worst, batch_dims=1)]
+        errors = self._errors(outputs["points"], batch["points"])
+        return {"nme": errors, "worst_point": tf.concat(parts, 1)}
 
     def build_metrics(self) -> list[Metric]:
-        others = MeanOfEach(but={"index", "worst_point", *self.schema.kinds})
+        others = MeanOfEach(but={"index", "worst_point", *self.schema.fields})
         return [metrics.NME, FailureRate(self.failure_threshold), others]
 
     def mistakes(self, scores: Scores) -> Mistakes:
         rows, place = scores["worst_point"], "point {:.0f} at {:.3f}, {:.3f}"
-        return Mistakes(
-            meaning="nme",
-            score=scores["nme"],
-            order=highest_first(scores["nme"]),
-            truth=[place.format(*row) for row in rows[:, :3]],
-            answer=[place.format(*row) for row in rows[:, [0, 3, 4]]],
-        )
+        truth, answer = ([place.format(*row) for row in rows[:, [0, x, x + 1]]] for x in (1, 3))
+        return Mistakes("nme", scores["nme"], truth, answer)
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         image = tile_of(example, self.schema).image
-        draw_points(image, output["points"], PREDICTED_POINTS)
+        self.schema.spatial["points"].draw_on(image, output["points"], PREDICTED)
         error = float(self._errors(output["points"][None], example["points"][None])[0])
         return Tile(image, f"nme {error:.3f}", BAD if error > self.failure_threshold else INK)
 
     def serve(self, batch: Batch) -> Batch:
-        extent = tf.cast(tf.shape(batch["images"])[2:0:-1], tf.float32)
-        return {"points": self.predict(batch)["points"] * extent}
+        return {"points": mapped(self.predict(batch)["points"], batch["to_source"])}
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
         extent = tf.constant(self.schema.fixed_size[::-1], tf.float32)

@@ -1,7 +1,8 @@
 """Any number of tags for each image."""
 
-import itertools
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import Literal
 
 import numpy as np
@@ -9,18 +10,18 @@ import tensorflow as tf
 from keras import KerasTensor, layers
 
 from pipelines import metrics
-from pipelines.core.schema import Batch
-from pipelines.loading import Pipeline
+from pipelines.core import Batch
+from pipelines.core.settings import PredictOptions
+from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.multilabel import F1, THRESHOLD, MeanAveragePrecision, MicroF1
 from pipelines.models.blocks import HEAD
 from pipelines.pictures.examples import tag_names, to_picture
 from pipelines.pictures.grid import BAD, GOOD, Tile
 from pipelines.tasks.base import PredictFn, Table, example_key
-from pipelines.tasks.headed import HeadedTask
-from pipelines.tasks.mistakes import Mistakes, highest_first
-from pipelines.tasks.predictions import PredictOptions, Serve
-from pipelines.tasks.tta import Views, logits_over_views
+from pipelines.tasks.headed import HeadedTask, Views, logits_over_views
+from pipelines.tasks.mistakes import Mistakes
+from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
 
 
@@ -56,21 +57,16 @@ class Multilabel(HeadedTask):
         return {"": lambda batch: {"logits": tf.zeros_like(batch["tags"]) + self.prior}}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
-        losses = tf.nn.sigmoid_cross_entropy_with_logits(batch["tags"], outputs["logits"])
-        probabilities = tf.sigmoid(outputs["logits"])
-        return {
-            "tags": batch["tags"],
-            "probabilities": probabilities,
-            "loss": tf.reduce_mean(losses, 1),
-        }
+        tags, logits = batch["tags"], outputs["logits"]
+        loss = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(tags, logits), 1)
+        return {"tags": tags, "probabilities": tf.sigmoid(logits), "loss": loss}
 
     def build_metrics(self) -> list[Metric]:
         return [MeanAveragePrecision(), F1(), MicroF1(), metrics.LOSS]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
-        true, predicted = (
-            tag_names(each, self.names) for each in (example["tags"], output["logits"] > 0)
-        )
+        true = tag_names(example["tags"], self.names)
+        predicted = tag_names(output["logits"] > 0, self.names)
         image = to_picture(example["image"], self.schema)
         if predicted == true:
             return Tile(image, predicted or "no tag", GOOD)
@@ -79,12 +75,9 @@ class Multilabel(HeadedTask):
     def tables(self, scores: Scores) -> dict[str, Table]:
         key = example_key(scores)
         header = [key, "tags", "predicted", *(f"probability_{name}" for name in self.names)]
-        rows = (
-            [name, tag_names(true, self.names), tag_names(found, self.names), *found]
-            for name, true, found in zip(
-                scores[key], scores["tags"], scores["probabilities"], strict=True
-            )
-        )
+        examples = zip(scores[key], scores["tags"], scores["probabilities"], strict=True)
+        named = partial(tag_names, names=self.names)
+        rows = ([name, named(true), named(found), *found] for name, true, found in examples)
         return {"predictions": [header, *rows]}
 
     def mistakes(self, scores: Scores) -> Mistakes:
@@ -94,17 +87,10 @@ class Multilabel(HeadedTask):
         def named(chosen: np.ndarray) -> list[str]:
             return [self.names[at] for at in np.flatnonzero(chosen)] or ["no tag"]
 
-        return Mistakes(
-            meaning="the loss",
-            score=scores["loss"],
-            order=highest_first(scores["loss"]),
-            truth=[tag_names(each, self.names) for each in true],
-            answer=[tag_names(each, self.names) for each in found],
-            confused=[
-                list(itertools.product(named(t & ~f), named(f & ~t))) if (t != f).any() else []
-                for t, f in zip(true, found, strict=True)
-            ],
-        )
+        truth, answer = ([tag_names(each, self.names) for each in side] for side in (true, found))
+        pairs = zip(true & ~found, found & ~true, strict=True)
+        confused = [list(product(named(t), named(f))) if (t | f).any() else [] for t, f in pairs]
+        return Mistakes("the loss", scores["loss"], truth, answer, confused)
 
     def serve(self, batch: Batch) -> Batch:
         return {"probabilities": tf.sigmoid(self.predict(batch)["logits"])}

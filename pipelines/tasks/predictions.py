@@ -1,37 +1,18 @@
 """What `predict` is asked, and its files: images as PNGs, and the rest as one CSV."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from PIL import Image
-from pydantic import NonNegativeInt, PositiveInt
 
-from pipelines.core.errors import UserError, suggestion
+from pipelines.core import Batch, UserError, suggestion
 from pipelines.core.names import printable
-from pipelines.core.schema import Batch
-from pipelines.formats.images import to_pillow
-from pipelines.formats.spreadsheet import write_csv
+from pipelines.io.images import to_pillow
+from pipelines.io.spreadsheet import write_csv
 
 Predictions = Iterator[tuple[str, Batch]]  # each with its name
 Serve = Callable[..., Batch]  # from one example's inputs to its prediction
-
-
-@dataclass(frozen=True, kw_only=True)
-class PredictOptions:
-    """`pipelines predict --help` explains them."""
-
-    assets: Path  # the run's copies of its dataset's assets
-    top_k: PositiveInt = 5
-    overlay: bool = False
-    text: str | None = None
-    style: str | None = None
-    font: Path | None = None
-    count: PositiveInt = 16
-    seed: NonNegativeInt = 0
-    label: str | None = None
-    tags: Sequence[NonNegativeInt] = ()
 
 
 def slot_of(option: str, name: str | None, classes: Sequence[str]) -> int:
@@ -63,13 +44,9 @@ def write_predictions(predictions: Predictions, folder: Path) -> int:
         for count, (name, cells) in enumerate(predictions, 1):
             if count == 1:
                 yield ["path", *cells]
-            yield [
-                name,
-                *(
-                    _saved(folder, name, k, v) if isinstance(v, Image.Image) else v
-                    for k, v in cells.items()
-                ),
-            ]
+            images = {k: v for k, v in cells.items() if isinstance(v, Image.Image)}
+            files = {column: _saved(folder, name, column, each) for column, each in images.items()}
+            yield [name, *(cells | files).values()]
 
     write_csv(folder / "predictions.csv", rows())
     return count

@@ -8,8 +8,9 @@ import tensorflow as tf
 from keras import KerasTensor, layers
 from PIL import Image
 
-from pipelines.core.schema import Batch
-from pipelines.loading import Pipeline
+from pipelines.core import Batch
+from pipelines.core.settings import PredictOptions
+from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.regression import R2, MeanAbsoluteError
 from pipelines.models.blocks import HEAD
@@ -18,8 +19,7 @@ from pipelines.pictures.examples import to_picture
 from pipelines.pictures.grid import Tile
 from pipelines.tasks.base import PredictFn, Table, example_key
 from pipelines.tasks.headed import HeadedTask
-from pipelines.tasks.mistakes import Mistakes, highest_first
-from pipelines.tasks.predictions import PredictOptions
+from pipelines.tasks.mistakes import Mistakes
 from pipelines.transforms import Draw
 
 
@@ -88,13 +88,8 @@ class Regress(HeadedTask):
             ["; ".join(f"{value:.6g}" for value in row) for row in scores[name]]
             for name in ("value", "predicted")
         )
-        return Mistakes(
-            meaning="the mean error, in deviations of train" if several else "the absolute error",
-            score=score,
-            order=highest_first(score),
-            truth=truth,
-            answer=answer,
-        )
+        meaning = "the mean error, in deviations of train" if several else "the absolute error"
+        return Mistakes(meaning, score, truth, answer)
 
     def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
         return dict(zip(self.names, prediction["value"], strict=True))

@@ -8,8 +8,7 @@ import tensorflow as tf
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from pipelines import metrics
-from pipelines.core.errors import UserError
-from pipelines.core.schema import Batch
+from pipelines.core import Batch, UserError
 from pipelines.metrics.base import Metric
 from pipelines.metrics.fidelity import luma, psnr, ssim
 from pipelines.models import Restorer, Upscaler
@@ -37,7 +36,7 @@ class Restore(Task):
     perceptual: NonNegativeFloat = 0.0
     vgg_weights: str = "imagenet"
     vgg_layer: str = "block3_conv3"
-    round_output: bool = False
+    round_output: bool = True
     luma: bool = False
     shave: NonNegativeInt = 0
 
@@ -47,11 +46,8 @@ class Restore(Task):
             raise UserError("task=restore needs a normalization that can be undone, such as vgg.")
         self.normalization = normalization
         given, self.spec = (self.schema.fields[name] for name in ("input", "target"))
-        if (given.scale, given.channels, given.normalization) != (
-            1,
-            self.spec.channels,
-            self.spec.normalization,
-        ):
+        wanted = (1, self.spec.channels, self.spec.normalization)
+        if (given.scale, given.channels, given.normalization) != wanted:
             raise UserError("task=restore needs the same channels and normalization on both sides.")
         form = (self.schema.image_shape[-1], 255 / normalization.deviation[0])
         if isinstance(self.model, Upscaler):
@@ -67,9 +63,7 @@ class Restore(Task):
             vgg = keras.applications.VGG19(include_top=False, weights=self.vgg_weights)
             self.vgg = keras.Model(vgg.input, vgg.get_layer(self.vgg_layer).output)
         except Exception as error:  # Keras reports a failed download as a bare Exception
-            raise UserError(
-                f"Could not load VGG19 from task.vgg_weights={self.vgg_weights}: {error}"
-            ) from error
+            raise UserError(f"Cannot load task.vgg_weights={self.vgg_weights}: {error}") from error
         self.vgg.trainable = False
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:

@@ -11,21 +11,22 @@ from keras import KerasTensor, layers
 from PIL import Image
 from pydantic import NonNegativeFloat, PositiveInt
 
-from pipelines.core.errors import UserError
-from pipelines.core.schema import Batch
-from pipelines.loading import Pipeline
+from pipelines.core import Batch, UserError
+from pipelines.core.fields.mask import Mask, with_palette
+from pipelines.core.settings import PredictOptions
+from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.segmentation import ClassIoU, MeanIoU, PixelAccuracy
 from pipelines.models.blocks import HEAD
 from pipelines.models.pyramid import Enlarge, decoded
-from pipelines.pictures import masks
 from pipelines.pictures.examples import to_picture
 from pipelines.pictures.grid import Tile, side_by_side
+from pipelines.pictures.overlays import layered
 from pipelines.tasks.base import PredictFn
 from pipelines.tasks.class_weights import Weights, weights_of
 from pipelines.tasks.headed import HeadedTask
-from pipelines.tasks.mistakes import Mistakes, highest_first
-from pipelines.tasks.predictions import PredictOptions, Serve
+from pipelines.tasks.mistakes import Mistakes
+from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
 
 COUNTED = 256  # training patches, for the classes' shares
@@ -41,7 +42,7 @@ class Segment(HeadedTask):
     decoder_width: PositiveInt = 16
     coarsest_stride: Literal[8, 16, 32, 64] = 32
     zoom: Literal[1, 2, 4] = 1
-    dice: NonNegativeFloat = 0.0
+    dice: NonNegativeFloat = 1.0
     class_weights: Weights | None = None
 
     def backbone_network(self) -> keras.Model:
@@ -83,9 +84,8 @@ class Segment(HeadedTask):
         return {"mask": tf.expand_dims(tf.argmax(logits, -1, tf.int32), -1)}
 
     def baselines(self) -> dict[str, PredictFn]:
-        return {
-            "": lambda batch: {"mask": tf.zeros_like(batch["mask"]) + int(self.counts.argmax())}
-        }
+        commonest = int(self.counts.argmax())
+        return {"": lambda batch: {"mask": tf.zeros_like(batch["mask"]) + commonest}}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
         count, classes = tf.shape(batch["mask"])[0], len(self.names)
@@ -94,10 +94,8 @@ class Segment(HeadedTask):
 
         def pixels(ids: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
             places = tf.where(chosen & is_counted, first + ids, -1)
-            return tf.reshape(
-                tf.math.unsorted_segment_sum(tf.ones_like(ids), places, count * classes),
-                [-1, classes],
-            )
+            sums = tf.math.unsorted_segment_sum(tf.ones_like(ids), places, count * classes)
+            return tf.reshape(sums, [-1, classes])
 
         right, seen = pixels(true, true == predicted), pixels(true, is_counted)
         accuracy = tf.reduce_sum(right, 1) / tf.maximum(tf.reduce_sum(seen, 1), 1)
@@ -119,28 +117,21 @@ class Segment(HeadedTask):
         is_wrong = scores["confused"][:, 0] != scores["confused"][:, 1]
         names = np.where(is_wrong[:, None], np.array(self.names, object)[scores["confused"]], "")
         share = np.where(is_wrong, 1 - scores["pixel_accuracy"], 0).astype(np.float32)
-        return Mistakes(
-            meaning="the share of wrong pixels",
-            score=share,
-            order=highest_first(share),
-            truth=names[:, 0].tolist(),
-            answer=names[:, 1].tolist(),
-            confused=[[(true, found)] * (true != found) for true, found in names],
-        )
+        confused = [[(true, found)] * (true != found) for true, found in names]
+        truth, answer = names.T.tolist()
+        return Mistakes("the share of wrong pixels", share, truth, answer, confused)
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         image = to_picture(example["image"], self.schema)
-        drawn = (masks.overlaid(image, each["mask"], self.ignored) for each in (output, example))
+        mask = Mask("mask", self.schema.fields["mask"])
+        drawn = (mask.over(image, each["mask"]) for each in (output, example))
         return Tile(side_by_side([image, *drawn]))
 
     def overlays(self, shown: Sequence[tuple[Batch, Batch]]) -> dict[str, Image.Image]:
         images = [to_picture(example["image"], self.schema) for example, _ in shown]
         true, predicted = ([pair[side]["mask"] for pair in shown] for side in (0, 1))
-        return {
-            "masks": masks.layered(
-                images, {"predicted": predicted, "true": true}, self.names, self.ignored
-            )
-        }
+        masks = {"predicted": predicted, "true": true}
+        return {"masks": layered(images, masks, self.names, self.ignored)}
 
     def tile_margin(self) -> int | None:
         is_local = self.schema.fields["image"].normalization != "standardize"
@@ -156,7 +147,7 @@ class Segment(HeadedTask):
         return {"mask": tf.cast(super().predict_through(serve, batch)["mask"], tf.int32)}
 
     def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
-        return {"mask": masks.with_palette(prediction["mask"])}
+        return {"mask": with_palette(prediction["mask"])}
 
     def _logits(self, images: tf.Tensor, training: bool) -> tf.Tensor:
         """The edge pixels are repeated up to a size that the backbone can halve."""

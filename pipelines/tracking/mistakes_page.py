@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
-
-from pipelines.formats.spreadsheet import write_csv
+from pipelines.io.spreadsheet import write_csv
+from pipelines.pictures.grid import Tile
 from pipelines.tracking.pages import data_url, write_page
 
 TABLE = "mistakes.csv"
@@ -38,11 +37,11 @@ def write_table(folder: Path, rows: Sequence[Row]) -> None:
 
 
 def write_mistakes_page(
-    path: Path,
+    folder: Path,
     about: Mapping[str, object],
     wrong: Sequence[Row],
     pairs: Sequence[tuple[tuple[str, str], int]],
-    pictures: Iterable[tuple[Row, Image.Image]],
+    pictures: Iterable[tuple[Row, Tile]],
 ) -> None:
     """`wrong` is worst first. The pictures are taken in their own order while there is room."""
     counts = Counter(name for row in wrong for name in {n for pair in row.confused for n in pair})
@@ -51,26 +50,16 @@ def write_mistakes_page(
     keys: dict[object, int] = {key: at for at, (key, _) in enumerate([*classes, *pairs])}
     ranks = {row.number: rank for rank, row in enumerate(wrong, 1)}
     cards, size = {}, 0
-    for row, picture in pictures:
-        picture.thumbnail(LARGEST)
+    for row, tile in pictures:
+        (picture := tile.image).thumbnail(LARGEST)
         own = {keys[key] for pair in row.confused for key in (pair, *pair) if key in keys}
         card = {"row": row, "image": data_url(picture), "size": picture.size, "keys": sorted(own)}
         caption = html.escape(row.path[-200:] + row.truth[:200] + row.answer[:200])
-        size += (
-            len(str(card["image"]))
-            + len(caption.encode(errors="replace"))
-            + 5 * len(own)
-            + MARKUP_BYTES
-        )
+        size += len(str(card["image"])) + len(caption.encode(errors="replace"))
+        size += 5 * len(own) + MARKUP_BYTES
         if size > MOST_BYTES:
             break
         cards[ranks[row.number]] = card
-    write_page(
-        path,
-        **about,
-        wrong=len(wrong),
-        classes=classes,
-        pairs=pairs,
-        keys=keys,
-        cards=sorted(cards.items()),
-    )
+    filters = {"classes": classes, "pairs": pairs, "keys": keys}
+    shown = sorted(cards.items())
+    write_page(folder / "mistakes.html", **about, **filters, wrong=len(wrong), cards=shown)

@@ -4,8 +4,8 @@ import csv
 import io
 from pathlib import Path
 
-from pipelines.formats.spreadsheet import inert
-from pipelines.system import storage
+from pipelines.io import storage
+from pipelines.io.spreadsheet import inert
 from pipelines.tracking.ranking import Summary
 
 FILE = "out_of_fold.csv"

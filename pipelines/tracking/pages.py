@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from pipelines.system import storage
+from pipelines.io import storage
 
 
 def write_page(path: Path, **values: object) -> None:

@@ -1,6 +1,5 @@
 """Comparing the runs in a folder."""
 
-import logging
 import statistics
 import warnings
 from collections import defaultdict
@@ -8,13 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipelines.console.tables import print_table
-from pipelines.core.errors import UserError
-from pipelines.formats.spreadsheet import write_csv
-from pipelines.system.storage import Damaged
+from pipelines.core import UserError, log
+from pipelines.core.terminal import print_table
+from pipelines.io.spreadsheet import write_csv
+from pipelines.io.storage import Damaged
 from pipelines.tracking.run_folder import RunFolder, find_runs
 
-log = logging.getLogger(__name__)
 NOT_SETTINGS = ("resume", "logger", "hydra", "sweep")
 REPEATS = ("seed", "dataset.fold")
 COLUMNS = ("rank", "settings", "mean", "deviation", "runs", "failed", "unfinished", "gap_to_best")
@@ -73,16 +71,9 @@ class Entry:
         deviation = statistics.stdev(values) if len(values) > 1 else ""
         failed = statuses.count("failed")
         unfinished = len(statuses) - failed - statuses.count("finished")
-        return [
-            rank if values else "",
-            self.settings,
-            mean,
-            deviation,
-            len(values),
-            failed,
-            unfinished,
-            self.gap_to(best) if values and self is not best else "",
-        ]
+        gap = self.gap_to(best) if values and self is not best else ""
+        counts = len(values), failed, unfinished
+        return [rank if values else "", self.settings, mean, deviation, *counts, gap]
 
     def gap_to(self, best: "Entry") -> str:
         """By Welch's t-test; or a paired one over the same folds, as some folds are just harder."""
@@ -109,9 +100,7 @@ class Entry:
 def summaries(folder: Path) -> list[Summary]:
     runs = list(filter(_is_readable, find_runs(folder.absolute())))
     if not runs:
-        raise UserError(
-            f"{folder} holds no runs." if folder.is_dir() else f"{folder} does not exist."
-        )
+        raise UserError(f"{folder} {'holds no runs' if folder.is_dir() else 'does not exist'}.")
     origins = [run.record()["origin"] for run in runs]
     settings = [_settings(origin) for origin in origins]
     keys = sorted({key for each in settings for key in each})
@@ -121,13 +110,9 @@ def summaries(folder: Path) -> list[Summary]:
         results = run.results()
         dataset = origin["choices"].get("dataset") or "data"
         dataset += " (built-in sample)" if results.get("data") == "sample" else ""
-        leaderboard = Leaderboard(
-            dataset, results.get("objective", ""), results.get("direction", "")
-        )
+        board = Leaderboard(dataset, results.get("objective", ""), results.get("direction", ""))
         name = "/".join(run.path.relative_to(folder.absolute()).parts) or run.path.name
-        found.append(
-            Summary(run, name, leaderboard, {k: own[k] for k in varied if k in own}, results)
-        )
+        found.append(Summary(run, name, board, {k: own[k] for k in varied if k in own}, results))
     return found
 
 
@@ -139,9 +124,8 @@ def ranked(runs: list[Summary]) -> dict[Leaderboard, list[Entry]]:
     for leaderboard, groups in grouped.items():
         sign = -1 if leaderboard.direction == "maximize" else 1
         entries = [Entry(settings, members) for settings, members in groups.items()]
-        scored = sorted(
-            (e for e in entries if e.values), key=lambda e: sign * statistics.fmean(e.values)
-        )
+        scored = [entry for entry in entries if entry.values]
+        scored.sort(key=lambda entry: sign * statistics.fmean(entry.values))
         ranking[leaderboard] = scored + [entry for entry in entries if not entry.values]
     return ranking
 
@@ -156,11 +140,7 @@ def print_ranking(runs: list[Summary]) -> None:
 
 
 def write_ranking(path: Path, runs: list[Summary]) -> None:
-    table = [
-        [*leaderboard, *row]
-        for leaderboard, entries in ranked(runs).items()
-        for row in rows(entries)
-    ]
+    table = [[*board, *row] for board, entries in ranked(runs).items() for row in rows(entries)]
     write_csv(path, [[*Leaderboard._fields, *COLUMNS], *table])
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import itertools
-import logging
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,12 @@ from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 from PIL import Image
 
+from pipelines.core import log
 from pipelines.pictures.charts import drawn, set_title
 from pipelines.tracking.mistakes_page import TABLE
 from pipelines.tracking.pages import data_url, write_page
 from pipelines.tracking.ranking import COLUMNS, Entry, Leaderboard, Summary, ranked, rows
 
-log = logging.getLogger(__name__)
 COLOURS = list(TABLEAU_COLORS.values())
 CURVES = (
     *("val/loss", "train/loss", "train/learning_rate"),
@@ -40,15 +39,8 @@ def write_report(folder: Path, title: str, runs: list[Summary], joined: str | No
         }
         for leaderboard, entries in ranked(runs).items()
     ]
-    write_page(
-        folder / "report.html",
-        title=title,
-        columns=COLUMNS,
-        colours=COLOURS,
-        leaderboards=leaderboards,
-        runs=runs,
-        joined=joined,
-    )
+    parts = {"leaderboards": leaderboards, "runs": runs, "joined": joined}
+    write_page(folder / "report.html", title=title, columns=COLUMNS, colours=COLOURS, **parts)
 
 
 def _curves(leaderboard: Leaderboard, entries: list[Entry]) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """The files of one run."""
 
 import json
-import logging
 import math
 import os
 import re
@@ -14,13 +13,12 @@ from typing import Any
 from PIL import Image
 from pydantic import TypeAdapter
 
-from pipelines.core.errors import UserError
-from pipelines.core.schema import Schema
-from pipelines.formats.spreadsheet import write_csv
-from pipelines.system import storage
+from pipelines.core import FieldSpec, Schema, UserError, log
+from pipelines.io import storage
+from pipelines.io.spreadsheet import write_csv
 
-log = logging.getLogger(__name__)
-FORMAT = 1
+FORMAT = 2  # of run.json
+RESULTS_FORMAT = 1
 WRITTEN = (".hydra", "checkpoints", "images", "metrics.jsonl", "predictions.csv", "results.json")
 
 
@@ -61,12 +59,22 @@ class RunFolder:
     def metrics(self) -> Path:
         return self.path / "metrics.jsonl"
 
+    @property
+    def examples(self) -> Path:
+        return self.path / "examples.csv.gz"
+
+    @property
+    def keeps_best(self) -> bool:
+        return bool(self.record().get("keeps_best", True))
+
     def checkpoint(self, name: str) -> Path:
         return self.path / "checkpoints" / f"{name}.npz"
 
     def chosen_checkpoint(self, name: str | None) -> Path:
-        """With no name: the best, or the last where there was nothing to validate on."""
+        """With no name: the best, or the last where nothing could choose one."""
         names = [name] if name else ["best", "last"]
+        if not self.keeps_best and name in (None, "best"):
+            names = ["last"]
         if found := [self.checkpoint(each) for each in names if self.checkpoint(each).exists()]:
             return found[0]
         raise UserError(f"{self.path} has no {' or '.join(names)} checkpoint.")
@@ -92,28 +100,38 @@ class RunFolder:
 
     def results(self) -> dict[str, Any]:
         try:
-            return self._read("results.json")
+            return self._read("results.json", RESULTS_FORMAT)
         except storage.Damaged:  # the checkpoint holds the same, so a resume writes it again
             log.warning("%s is damaged. Resume the run to mend it.", self.path / "results.json")
             return {"status": "damaged"}
 
     def write_results(self, results: Mapping[str, Any]) -> None:
-        storage.write_json(self.path / "results.json", _finite({"format": FORMAT, **results}))
+        stamped = {"format": RESULTS_FORMAT, **results}
+        storage.write_json(self.path / "results.json", _finite(stamped))
 
     def update_results(self, **changes: Any) -> None:
         self.write_results(self.results() | changes)
 
     def record(self) -> dict[str, Any]:
         """run.json: where the run came from, and what using it without its data needs."""
-        return self._read("run.json")
+        return self._read("run.json", FORMAT)
 
     def write_record(self, record: Mapping[str, Any]) -> None:
-        storage.write_json(self.path / "run.json", {"format": FORMAT, **record})
+        storage.write_json(self.path / "run.json", {**record, "format": FORMAT})
 
     def schema(self) -> Schema:
         if "schema" not in (record := self.record()):
             raise UserError(f"{self.path} never began to train. {self.log} may say why.")
-        return TypeAdapter(Schema).validate_python(record["schema"])
+        schema = record["schema"]
+        if "kinds" in schema:  # format 1 kept each spec as it was declared
+            usual = schema["channels"], schema["normalization"]
+            schema["fields"] = {}
+            for name, kind in schema["kinds"].items():
+                spec = schema.get("specs", {}).get(name, {}) | {"kind": kind}
+                spec |= {"classes": schema["classes"]} if kind in ("label", "one_hot") else {}
+                declared = TypeAdapter(FieldSpec).validate_python(spec)
+                schema["fields"][name] = declared.with_defaults(*usual)
+        return TypeAdapter(Schema).validate_python(schema)
 
     def history(self) -> list[dict[str, Any]]:
         lines = self._metric_lines()
@@ -123,19 +141,18 @@ class RunFolder:
         return [found for _, found in lines if found]
 
     def append_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
-        storage.append(
-            self.metrics, json.dumps(_finite({"step": step, **metrics})).encode() + b"\n"
-        )
+        line = json.dumps(_finite({"step": step, **metrics}))
+        storage.append(self.metrics, f"{line}\n".encode())
 
     def rewind(self, step: int) -> None:
         """Set aside what is damaged, and what came after the checkpoint, to happen again."""
-        lines = [
-            (text, bool(found and found["step"] <= step)) for text, found in self._metric_lines()
-        ]
-        if rest := b"".join(text.rstrip(b"\n") + b"\n" for text, is_kept in lines if not is_kept):
-            storage.append(self.path / "metrics.discarded.jsonl", rest)
+        kept, rest = list[bytes](), list[bytes]()
+        for text, found in self._metric_lines():
+            (kept if found and found["step"] <= step else rest).append(text.rstrip(b"\n") + b"\n")
+        if rest:
+            storage.append(self.path / "metrics.discarded.jsonl", b"".join(rest))
         with storage.atomic_file(self.metrics) as file:
-            file.writelines(text.rstrip(b"\n") + b"\n" for text, is_kept in lines if is_kept)
+            file.writelines(kept)
         for _, drawn_at, path in self._pictures():
             if drawn_at > step:
                 path.unlink()
@@ -165,9 +182,9 @@ class RunFolder:
             if step.isdigit():
                 yield name, int(step), path
 
-    def _read(self, name: str) -> dict[str, Any]:
+    def _read(self, name: str, newest: int) -> dict[str, Any]:
         path = self.path / name
-        return storage.read_versioned_json(path, FORMAT) if path.exists() else {}
+        return storage.read_versioned_json(path, newest) if path.exists() else {}
 
 
 def find_runs(folder: Path) -> Iterator[RunFolder]:

@@ -1,15 +1,13 @@
 """Logging to the run folder and to the logger alike."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 
 from PIL import Image
 
+from pipelines.core import log
 from pipelines.tracking.logger import Logger, Pictures, RunInfo
 from pipelines.tracking.mistakes_page import COLUMNS, Row, write_table
 from pipelines.tracking.run_folder import RunFolder
-
-log = logging.getLogger(__name__)
 
 
 class Tracker:
@@ -32,11 +30,8 @@ class Tracker:
     def log_mistakes(self, rows: Sequence[Row], pictures: Mapping[int, Image.Image]) -> None:
         """The pictures are of the worst few, by their numbers."""
         write_table(self.run.path, rows)
-        worst = [
-            dict(zip(COLUMNS, row.cells, strict=True), picture=pictures[row.number])
-            for row in rows
-            if row.number in pictures
-        ]
+        drawn = ((row.cells, pictures[row.number]) for row in rows if row.number in pictures)
+        worst = [dict(zip(COLUMNS, cells, strict=True), picture=each) for cells, each in drawn]
         if worst:
             self._tell(lambda logger: logger.log_mistakes(worst))
 
@@ -50,7 +45,5 @@ class Tracker:
                 call(self.logger)
         except Exception as error:
             if not self.has_failed:
-                log.warning(
-                    "%s failed; the run folder still has everything: %s", self.logger, error
-                )
+                log.warning("%s failed; the run folder has everything: %s", self.logger, error)
             self.has_failed = True

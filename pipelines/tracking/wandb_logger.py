@@ -1,7 +1,6 @@
 """Weights & Biases."""
 
 import json
-import logging
 import os
 import re
 import shlex
@@ -17,10 +16,9 @@ from typing import Any, Literal
 
 from pydantic import PositiveFloat
 
+from pipelines.core import log
 from pipelines.tracking.logger import Logger, Pictures, RunInfo
 from pipelines.tracking.run_folder import RunFolder
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,19 +67,14 @@ class Wandb(Logger):
 
         if step <= self._active["seen"]:
             return
-        images = {
-            f"pictures/{name}": wandb.Image(each, masks=each.info.get("masks"))
-            for name, each in pictures.items()
-        }
+        drawn = ((k, wandb.Image(v, masks=v.info.get("masks"))) for k, v in pictures.items())
+        images = {f"pictures/{name}": image for name, image in drawn}
         self._active["run"].log({"step": step, **metrics, **images})
 
     def log_mistakes(self, rows: Sequence[Mapping[str, Any]]) -> None:
         import wandb
 
-        cells = [
-            list((row | {"picture": wandb.Image(row["picture"])}).values())
-            for row in map(dict, rows)
-        ]
+        cells = [list({**row, "picture": wandb.Image(row["picture"])}.values()) for row in rows]
         self._active["mistakes"] = wandb.Table(list(rows[0]), cells)  # sent after the results
 
     def finish(self, results: Mapping[str, Any]) -> None:
@@ -94,9 +87,8 @@ class Wandb(Logger):
             if status == "interrupted":
                 run.mark_preempting()
             if table := self._active.pop("mistakes", None):
-                self._send(
-                    "the table of mistakes", partial(run.summary.update, {"mistakes": table})
-                )
+                send = partial(run.summary.update, {"mistakes": table})
+                self._send("the table of mistakes", send)
             if self.log_model and status == "finished":
                 artifact = _model_artifact(run.id, self._active["folder"])
                 self._send("the model", partial(run.log_artifact, artifact, aliases=["best"]))
@@ -183,7 +175,7 @@ def _model_artifact(run_id: str, folder: RunFolder) -> Any:
 
     artifact = wandb.Artifact(f"model-{run_id}", type="model")
     kept = [folder.chosen_checkpoint(None), folder.config, folder.path / "run.json"]
-    for path in [*kept, *folder.assets.glob("*")]:
+    for path in [*kept, folder.examples, *folder.assets.glob("*")]:
         artifact.add_file(str(path), path.relative_to(folder.path).as_posix())
     return artifact
 

@@ -7,7 +7,7 @@ import wandb
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
-from pipelines.core.errors import UserError
+from pipelines.core import UserError
 from pipelines.tracking.ranking import Summary
 
 
@@ -30,18 +30,15 @@ def build(runs: list[Summary], name: str, project: str, group: str | None) -> wo
         "Training": curves("train"),
         "Speed": curves("speed"),
     }
+    shown = [workspaces.Section(name=k, panels=v, is_open=True) for k, v in sections.items() if v]
+    filters = [workspaces.Metric("Group") == group] if group else []
     return workspaces.Workspace(
         entity="",
         project=project,
-        # W&B takes any symbol for an emoji, and refuses it.
-        name=re.sub(r"[^\w .,-]", " ", name),
-        sections=[
-            workspaces.Section(name=k, panels=v, is_open=True) for k, v in sections.items() if v
-        ],
+        name=re.sub(r"[^\w .,-]", " ", name),  # W&B takes any symbol for an emoji, and refuses it
+        sections=shown,
         settings=workspaces.WorkspaceSettings(x_axis="step"),
-        runset_settings=workspaces.RunsetSettings(
-            filters=[workspaces.Metric("Group") == group] if group else []
-        ),
+        runset_settings=workspaces.RunsetSettings(filters=filters),
     )
 
 

@@ -1,11 +1,11 @@
 """Checkpoints: one .npz file each, replaced whole.
 
 Arrays are named NETWORK/PART/VARIABLE, where the part is weights, average or optimizer. Format 1
-has a variable's place in Keras's list for its name. `state` is JSON: the format, and TrainerState.
+has a variable's place in Keras's list for its name, so a released model must keep its layers'
+names and their order. `state` is JSON: the format, and TrainerState.
 """
 
 import json
-import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from pipelines.core.errors import UserError
-from pipelines.system import storage
+from pipelines.core import UserError, log
+from pipelines.io import storage
+from pipelines.tasks import Task
 from pipelines.tracking.run_folder import RunFolder
-from pipelines.training.learner import Learner
+from pipelines.training.learner import Learner, by_name
 
-log = logging.getLogger(__name__)
 FORMAT = 2
 
 
@@ -48,10 +48,6 @@ class TrainerState:
         }
 
 
-class DamagedCheckpoint(UserError):
-    pass
-
-
 def save(run: RunFolder, name: str, learners: Mapping[str, Learner], state: TrainerState) -> None:
     arrays: dict[str, Any] = {
         f"{network}/{part}/{key}": variable.numpy()
@@ -75,7 +71,7 @@ class Checkpoint:
                     self.arrays = dict(archive)
                 state = json.loads(str(self.arrays.pop("state")))
             except Exception as error:  # NumPy and zipfile raise many types on damaged files
-                raise DamagedCheckpoint(f"{path} is damaged ({error}).") from error
+                raise storage.Damaged(path, error) from error
         self.format = state.pop("format")
         storage.require_format(path, self.format, FORMAT)
         self.state = TrainerState(**state)
@@ -97,27 +93,22 @@ class Checkpoint:
         values = self.matched(variables, saved)
         for name, variable in variables.items():
             if tuple(variable.shape) != values[name].shape:
-                raise self.misfit(name, variable, values[name])
+                shapes = f"{name} is {values[name].shape} there and {tuple(variable.shape)} here"
+                raise UserError(f"{self.path} does not fit the model: {shapes}.")
             variable.assign(values[name])
 
     def matched(
         self, variables: Mapping[str, Any], saved: Mapping[str, np.ndarray]
     ) -> Mapping[str, np.ndarray]:
-        """By name. Where names were not stored, or the layers were renamed, by order."""
+        """By name, or in format 1 by order."""
+        if self.format == 1 and len(variables) == len(saved):
+            return dict(zip(variables, saved.values(), strict=True))
         if variables.keys() == saved.keys():
             return saved
         odd = next(name for name in (*variables, *saved) if (name in saved) != (name in variables))
-        if len(variables) != len(saved):
-            lacking = "" if self.format == 1 else f", and only one has {odd}"
-            counts = f"it has {len(saved)} arrays, the model {len(variables)}{lacking}"
-            raise UserError(f"{self.path} does not fit the model: {counts}.")
-        if self.format > 1:
-            log.warning("%s has no %s, so its arrays are taken in their order.", self.path, odd)
-        return dict(zip(variables, saved.values(), strict=True))
-
-    def misfit(self, name: str, variable: Any, value: np.ndarray) -> UserError:
-        shapes = f"{name} is {value.shape} there and {tuple(variable.shape)} here"
-        return UserError(f"{self.path} does not fit the model: {shapes}.")
+        lacking = "" if self.format == 1 else f", and only one has {odd}"
+        counts = f"it has {len(saved)} arrays, the model {len(variables)}{lacking}"
+        raise UserError(f"{self.path} does not fit the model: {counts}.")
 
 
 def newest_sound(run: RunFolder, tidy: bool) -> Checkpoint:
@@ -127,8 +118,8 @@ def newest_sound(run: RunFolder, tidy: bool) -> Checkpoint:
         try:
             found = Checkpoint(path)
             newest = found if newest is None or found.state.step > newest.state.step else newest
-        except DamagedCheckpoint as error:
-            log.warning("%s", error)
+        except storage.Damaged:
+            log.warning("%s is damaged.", path)
             damaged.append(path)
         except FileNotFoundError:
             continue
@@ -143,12 +134,19 @@ def newest_sound(run: RunFolder, tidy: bool) -> Checkpoint:
             path.replace(path.with_suffix(".npz.damaged"))
         is_best = newest.state.best and newest.state.best["step"] == newest.state.step
         if newest.path.stem != "last":
-            _copy(newest.path, run.checkpoint("last"))
-        if is_best and not run.checkpoint("best").exists():
-            _copy(newest.path, run.checkpoint("best"))
+            storage.copy(newest.path, run.checkpoint("last"))
+        if is_best and run.keeps_best and not run.checkpoint("best").exists():
+            storage.copy(newest.path, run.checkpoint("best"))
     return newest
 
 
-def _copy(source: Path, destination: Path) -> None:
-    with storage.atomic_file(destination) as file:
-        file.write(source.read_bytes())
+def warm_start(task: Task, checkpoint: Checkpoint, same_classes: bool) -> None:
+    for name, network in task.networks.items():
+        variables, saved = by_name(network.weights), checkpoint.evaluated_weights(name)
+        if not saved and network is not task.network:
+            log.info("init_from: that run has no %s, so it starts afresh.", name)
+            continue
+        values = dict(checkpoint.matched(variables, saved))
+        for key, variable in variables.items():
+            values[key] = task.warm_start_value(key, variable.numpy(), values[key], same_classes)
+        checkpoint.assign(variables, values)

@@ -4,14 +4,15 @@ import functools
 import pickle
 import signal
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from pipelines.core.schema import Batch
-from pipelines.system.workers import Workers
+from pipelines.core import Batch
+from pipelines.core.workers import Workers
 
 Value = TypeVar("Value")
 
@@ -64,8 +65,12 @@ class Cluster:
         for device in self.strategy.extended.worker_devices:
             with tf.device(device):
                 copies.append({name: tf.identity(array) for name, array in arrays.items()})
+        return self.spread(lambda device: copies[device])
+
+    def spread(self, value_on: Callable[[Any], Any]) -> Any:
+        """A value for each of this worker's devices, from its number."""
         return self.strategy.experimental_distribute_values_from_function(
-            lambda context: copies[context.replica_id_in_sync_group % len(copies)]
+            lambda context: value_on(context.replica_id_in_sync_group % len(self.devices))
         )
 
     def gather(self, value: Value) -> list[Value]:
@@ -78,10 +83,7 @@ class Cluster:
         local = len(self.devices)
 
         def gathered(array: np.ndarray) -> np.ndarray:
-            values = self.strategy.experimental_distribute_values_from_function(
-                lambda _: tf.constant(array)
-            )
-            return np.asarray(self.strategy.gather(values, axis=0))
+            return np.asarray(self.strategy.gather(self.spread(lambda _: tf.constant(array)), 0))
 
         ends = np.cumsum(gathered(np.array([len(words)], np.int64)))
         return [pickle.loads(part.tobytes()) for part in np.split(gathered(words), ends)[:-1:local]]

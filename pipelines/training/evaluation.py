@@ -11,12 +11,10 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from pipelines.console.progress import Progress
-from pipelines.core.errors import UserError
-from pipelines.core.fields import Kind
-from pipelines.core.schema import Batch
-from pipelines.datasets.source import BOX
-from pipelines.loading import Pipeline
+from pipelines.core import Batch, Kind, UserError
+from pipelines.core.terminal import Progress
+from pipelines.datasets.examples import BOX
+from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Scores, computed
 from pipelines.pictures.examples import examples_of
 from pipelines.pictures.grid import Tile, grid
@@ -46,18 +44,18 @@ class Evaluation:
         return own | self.task.charts(self.scores) | self.task.overlays(self.shown)
 
 
+@dataclass(eq=False)
 class Evaluator:
-    def __init__(
-        self, task: Task, pipeline: Pipeline, cluster: Cluster, split: str, eager: bool = False
-    ) -> None:
-        self.task = task
-        self.pipeline = pipeline
-        self.cluster = cluster
-        self.split = split
-        self.eager = eager
-        shard = (cluster.worker, cluster.workers)
-        self.batches = pipeline.batches(split, shard=shard, boxes=task.is_dense)
-        self._predict = self._on_devices(task.predict)
+    task: Task
+    pipeline: Pipeline
+    cluster: Cluster
+    split: str
+    eager: bool = False
+
+    def __post_init__(self) -> None:
+        shard = (self.cluster.worker, self.cluster.workers)
+        self.batches = self.pipeline.batches(self.split, shard=shard, boxes=self.task.is_dense)
+        self._predict = self._on_devices(self.task.predict)
 
     def run(self, pictures: int = 0) -> Evaluation:
         return self._pass(self._predict, pictures)
@@ -69,9 +67,7 @@ class Evaluator:
     def not_finite(self) -> set[str]:
         """The outputs and scores that are not, on the first batch."""
         found = self._predict(self._first_batch) if self._first_batch else {}
-        arrays = {
-            f"{k}/{name}": np.asarray(v) for k, part in found.items() for name, v in part.items()
-        }
+        arrays = {f"{k}/{n}": np.asarray(v) for k, part in found.items() for n, v in part.items()}
         return {k for k, v in arrays.items() if v.dtype.kind == "f" and not np.isfinite(v).all()}
 
     @cached_property
@@ -106,20 +102,18 @@ class Evaluator:
             # At least two: oneDNN convolves a single image very slowly.
             share = tf.maximum((count + devices - 1) // devices, 2)
 
-            def part(context: tf.distribute.experimental.ValueContext) -> Batch:
+            def part(device: int) -> Batch:
                 # The last example fills the gaps, and is cut off again below.
-                rows = tf.range(share) + context.replica_id_in_sync_group % devices * share
+                rows = tf.range(share) + device * share
                 return {k: tf.gather(v, tf.minimum(rows, count - 1)) for k, v in batch.items()}
 
-            parts = strategy.experimental_distribute_values_from_function(part)
+            parts = self.cluster.spread(part)
             found = strategy.experimental_local_results(strategy.run(on_replica, (parts,)))
             return dict(tf.nest.map_structure(lambda *each: tf.concat(each, 0)[:count], *found))
 
         specs = self.pipeline.schema.without_text(self.batches.element_spec)
         for name in self.pipeline.schema.images if self.task.is_dense else ():
-            specs[name] = tf.TensorSpec(
-                [None, None, None, specs[name].shape[-1]], specs[name].dtype
-            )
+            specs[name] = tf.TensorSpec([None] * 3 + [specs[name].shape[-1]], specs[name].dtype)
         return run if self.eager else tf.function(run, input_signature=[specs])
 
     def _unpadded(self, batches: tf.data.Dataset) -> Iterator[Batch]:
@@ -130,15 +124,13 @@ class Evaluator:
         schema = self.pipeline.schema
         for batch in batches.as_numpy_iterator():
             boxes = batch[BOX].astype(int).tolist()
-            for (top, left, bottom, right), places in groupby(range(len(boxes)), boxes.__getitem__):
-                rows = np.array(list(places))
+            for box, places in groupby(range(len(boxes)), boxes.__getitem__):
+                rows, (top, left, bottom, right) = np.array(list(places)), box
                 at_once = max(1, MOST_PIXELS_AT_ONCE // ((bottom - top) * (right - left)))
                 for part in np.split(rows, range(at_once, len(rows), at_once)):
                     cut = {name: values[part] for name, values in batch.items()}
                     for name in schema.images:
-                        y0, x0, y1, x1 = np.multiply(
-                            (top, left, bottom, right), schema.fields[name].scale
-                        )
+                        y0, x0, y1, x1 = np.multiply(box, schema.fields[name].scale)
                         cut[name] = cut[name][:, y0:y1, x0:x1]
                     yield {name: tf.constant(values) for name, values in cut.items()}
 
@@ -164,9 +156,8 @@ class Evaluator:
                 if len(rows := np.flatnonzero(np.isin(part["index"], wanted))):
                     shown += zip(_rows(batch, rows), _rows(found["outputs"], rows), strict=True)
                 progress.advance(len(part["index"]) * self.cluster.workers)
-        all_parts, all_shown, all_states = zip(
-            *self.cluster.gather((parts, shown, states)), strict=True
-        )
+        gathered = self.cluster.gather((parts, shown, states))
+        all_parts, all_shown, all_states = zip(*gathered, strict=True)
         if not (parts := list(chain(*all_parts))):
             raise UserError(f"No example of {self.split} loads. Run `pipelines check`.")
         order = np.argsort(np.concatenate([part["index"] for part in parts]))
@@ -175,8 +166,8 @@ class Evaluator:
         states = reduce(_added, all_states)
         summary = computed(metrics, states) if adds_up else self.task.summarize(scores)
         if self.pipeline.data.dataset.folds and "path" not in scores:  # to join the folds by
-            name_of = self.pipeline.data.splits[self.split].name
-            scores["path"] = np.array(list(map(name_of, scores["index"].tolist())), object)
+            data = self.pipeline.data
+            scores["path"] = data.table.names[data.splits[self.split][scores["index"]]]
         return Evaluation(self.task, self.split, scores, shown, summary)
 
 

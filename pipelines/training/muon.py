@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 
-from pipelines.core.errors import UserError
+from pipelines.core import UserError
 
 # Each round of this quintic moves every singular value towards 1, and a rough result will do.
 QUINTIC = (3.4445, -4.7750, 2.0315)
@@ -37,50 +37,27 @@ class MuonOptimizer(keras.optimizers.Optimizer):
             )
         self.velocities = [self.add_variable_from_reference(v, "velocity") for v in variables]
         # A kernel's norm as the first step finds it, or else Adam's mean square of the gradient.
-        self.sizes = [
-            self.add_variable(
-                () if v.ndim == 4 else v.shape, name=f"{v.path}_size".replace("/", "_")
-            )
-            for v in variables
-        ]
+        shapes = ((v.path.replace("/", "_"), () if v.ndim == 4 else v.shape) for v in variables)
+        self.sizes = [self.add_variable(shape, name=f"{name}_size") for name, shape in shapes]
 
     def update_step(self, gradient: tf.Tensor, variable: tf.Variable, rate: tf.Tensor) -> None:
         number = self._get_variable_index(variable)
-        step = self._turn if len(variable.shape) == 4 else self._adam
-        step(gradient, variable, rate, self.velocities[number], self.sizes[number])
-
-    def _turn(
-        self,
-        gradient: tf.Tensor,
-        kernel: tf.Variable,
-        rate: tf.Tensor,
-        velocity: keras.Variable,
-        kept_norm: keras.Variable,
-    ) -> None:
-        """Under batch norm only a kernel's direction counts, so the rate is a share of its norm."""
-        norm = tf.where(kept_norm > 0, kept_norm, tf.norm(kernel))
-        ahead = self.momentum * velocity + gradient
-        filters = kernel.shape[-1]
-        step = _orthogonalized(tf.reshape(gradient + self.momentum * ahead, [-1, filters]))
-        moved = kernel - rate * norm / filters**0.5 * tf.reshape(step, kernel.shape)
-        self.assign(kept_norm, norm)
-        self.assign(velocity, ahead)
-        self.assign(kernel, moved * tf.math.divide_no_nan(norm, tf.norm(moved)))
-
-    def _adam(
-        self,
-        gradient: tf.Tensor,
-        variable: tf.Variable,
-        rate: tf.Tensor,
-        mean: keras.Variable,
-        square: keras.Variable,
-    ) -> None:
-        first, second = ADAM_BETAS
-        self.assign_add(mean, (1 - first) * (gradient - mean))
-        self.assign_add(square, (1 - second) * (tf.square(gradient) - square))
-        steps = tf.cast(self.iterations + 1, tf.float32)
-        rate *= self.adam_share * tf.sqrt(1 - second**steps) / (1 - first**steps)
-        self.assign_sub(variable, rate * mean / (tf.sqrt(square) + 1e-7))
+        velocity, size = self.velocities[number], self.sizes[number]
+        if len(variable.shape) == 4:
+            # Under batch norm only a kernel's direction counts, so the rate is a share of its norm.
+            norm, filters = tf.where(size > 0, size, tf.norm(variable)), variable.shape[-1]
+            ahead = self.momentum * velocity + gradient
+            step = _orthogonalized(tf.reshape(gradient + self.momentum * ahead, [-1, filters]))
+            moved = variable - rate * norm / filters**0.5 * tf.reshape(step, variable.shape)
+            self.assign(size, norm)
+            self.assign(velocity, ahead)
+            self.assign(variable, moved * tf.math.divide_no_nan(norm, tf.norm(moved)))
+        else:
+            (first, second), steps = ADAM_BETAS, tf.cast(self.iterations + 1, tf.float32)
+            self.assign_add(velocity, (1 - first) * (gradient - velocity))
+            self.assign_add(size, (1 - second) * (tf.square(gradient) - size))
+            rate *= self.adam_share * tf.sqrt(1 - second**steps) / (1 - first**steps)
+            self.assign_sub(variable, rate * velocity / (tf.sqrt(size) + 1e-7))
 
 
 def _orthogonalized(matrix: tf.Tensor) -> tf.Tensor:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras.optimizers.schedules import LearningRateSchedule
 from pydantic import NonNegativeFloat
 
-from pipelines.core.settings import Fraction, Probability
+from pipelines.core import Fraction, Probability
 from pipelines.training.muon import MuonOptimizer
 
 
@@ -19,7 +19,7 @@ class Schedule:
     """A linear warm-up, then a decay to `final`. Both are shares: of the run, and of the peak."""
 
     decay: Literal["cosine", "linear", "none"] = "cosine"
-    warmup: Fraction = 0.0
+    warmup: Fraction = 0.15
     final: Probability = 0.0
 
 
@@ -55,6 +55,7 @@ class Optimizer(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class AdamW(Optimizer):
+    weight_decay: NonNegativeFloat = 0.05
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
 
     def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
@@ -64,6 +65,7 @@ class AdamW(Optimizer):
 
 @dataclass(frozen=True, kw_only=True)
 class SGD(Optimizer):
+    weight_decay: NonNegativeFloat = 0.005
     momentum: Fraction = 0.9
     nesterov: bool = True
 

@@ -1,14 +1,10 @@
 """What is compiled, and what the device does of the augmentation."""
 
-import logging
-
-from pipelines.core.errors import UserError
+from pipelines.core import UserError, log
 from pipelines.core.settings import TrainerSettings
-from pipelines.loading import Pipeline
 from pipelines.loading.device_stage import DeviceStage
+from pipelines.loading.pipeline import Pipeline
 from pipelines.training.cluster import Cluster
-
-log = logging.getLogger(__name__)
 
 
 def uses_xla(settings: TrainerSettings, pipeline: Pipeline, cluster: Cluster) -> bool:

@@ -30,16 +30,15 @@ def review_of(evaluator: Evaluator, scores: Scores) -> "Review | None":
 class Review:
     def __init__(self, evaluator: Evaluator, scores: Scores, mistakes: Mistakes) -> None:
         self.evaluator, self.meaning = evaluator, mistakes.meaning
-        source = evaluator.pipeline.data.splits[evaluator.split]
-        root = f"{evaluator.pipeline.data.root}/"
+        table, rows = evaluator.pipeline.data.table, evaluator.pipeline.data.splits[evaluator.split]
 
         def row(at: int) -> Row:
             index = int(scores["index"][at])
             # Where the truth is an image in a file of its own, that file stands for it.
-            target = "".join(map(str, source.files(index)[1:2])).removeprefix(root)
+            target = "".join(part[rows[index]] for part in table.files[1:2])
             return Row(
                 index,
-                scores["path"][at] if "path" in scores else source.name(index),
+                scores["path"][at] if "path" in scores else table.names[rows[index]],
                 mistakes.truth[at] if mistakes.truth else target,
                 mistakes.answer[at] if mistakes.answer else "",
                 mistakes.score[at],

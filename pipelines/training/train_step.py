@@ -8,13 +8,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from pipelines.core.errors import UserError
-from pipelines.core.fields import Kind
-from pipelines.core.schema import Batch
+from pipelines.core import Batch, Kind, UserError
+from pipelines.core.runtime import on_host
 from pipelines.core.settings import TrainerSettings
-from pipelines.loading import Pipeline
-from pipelines.system import storage
-from pipelines.system.arrays import on_host
+from pipelines.io import storage
+from pipelines.loading.pipeline import Pipeline
 from pipelines.tasks import Task
 from pipelines.training import placement
 from pipelines.training.cluster import Cluster
@@ -32,20 +30,16 @@ class Steps:
     any_stops: bool  # whether any worker had been asked to stop
 
 
+@dataclass(eq=False)
 class TrainStep:
-    def __init__(
-        self,
-        task: Task,
-        learners: dict[str, Learner],
-        pipeline: Pipeline,
-        cluster: Cluster,
-        settings: TrainerSettings,
-    ) -> None:
-        self.task = task
-        self.learners = learners
-        self.pipeline = pipeline
-        self.cluster = cluster
-        self.settings = settings
+    task: Task
+    learners: dict[str, Learner]
+    pipeline: Pipeline
+    cluster: Cluster
+    settings: TrainerSettings
+
+    def __post_init__(self) -> None:
+        pipeline, cluster, settings = self.pipeline, self.cluster, self.settings
         parts = cluster.replicas * settings.accumulate
         if pipeline.batch_size % parts:
             raise UserError(
@@ -54,16 +48,12 @@ class TrainStep:
             )
         self.share = pipeline.batch_size // cluster.replicas
         self.names: list[str] = []
-        self.seed_states = [
-            variable.value
-            for network in task.networks.values()
-            for variable in network.variables
-            if variable.name == "seed_generator_state"
-        ]
-        for network in task.networks.values() if settings.sync_batch_norm else ():
-            for layer in network._flatten_layers():
-                if isinstance(layer, keras.layers.BatchNormalization):
-                    layer.synchronized = True
+        networks = self.task.networks.values()
+        variables = (variable for network in networks for variable in network.variables)
+        self.seed_states = [each.value for each in variables if each.name == "seed_generator_state"]
+        for layer in (layer for network in networks for layer in network._flatten_layers()):
+            if settings.sync_batch_norm and isinstance(layer, keras.layers.BatchNormalization):
+                layer.synchronized = True
         self.stage = placement.device_stage(pipeline, cluster)
         self.kept = cluster.on_each_device(self.stage.kept if self.stage else {})
         self.finish, self.gradients = self._finish, self._gradients
@@ -83,11 +73,9 @@ class TrainStep:
         """Each device's slice, sent to it ahead of the step."""
 
         def of_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
-            shard = (self.cluster.worker, self.cluster.workers)
+            pipeline, shard = self.pipeline, (self.cluster.worker, self.cluster.workers)
             first = 0 if self.settings.overfit else start_step
-            batches = self.pipeline.batches(
-                "train", start_step=first, shard=shard, stage=self.stage
-            )
+            batches = pipeline.batches("train", start_step=first, shard=shard, stage=self.stage)
             if self.settings.overfit or repeat_first:
                 batches = batches.take(1).cache().repeat()
             if self.pipeline.schema.named(Kind.TEXT):
@@ -135,12 +123,7 @@ class TrainStep:
         return self.update(batch, kept, step, replica, stops)
 
     def _update(
-        self,
-        sent: Batch,
-        kept: Batch,
-        step: tf.Tensor,
-        replica: tf.Tensor,
-        stops: tf.Tensor,
+        self, sent: Batch, kept: Batch, step: tf.Tensor, replica: tf.Tensor, stops: tf.Tensor
     ) -> tf.Tensor:
         """Returns the whole batch's losses, and then how many replicas were asked to stop."""
         batch = self.finish(sent, kept, self._place(0 if self.settings.overfit else step, replica))
@@ -173,11 +156,9 @@ class TrainStep:
     def _gradients(self, batch: Batch, place: tf.Tensor) -> tuple[Batch, tf.Tensor]:
         size = self.share // self.settings.accumulate
         weight = size / self.pipeline.batch_size
+        draw, scaled = self.draw_type(self.pipeline.seed, place, size, "task"), {}
         with tf.GradientTape(persistent=len(self.learners) > 1) as tape:
-            losses = self.task.losses(
-                batch, self.draw_type(self.pipeline.seed, place, size, "task")
-            )
-            scaled = {}
+            losses = self.task.losses(batch, draw)
             for name, learner in self.learners.items():
                 own = losses["loss" if learner.network is self.task.network else f"{name}_loss"]
                 penalties = [tf.cast(penalty, tf.float32) for penalty in learner.network.losses]

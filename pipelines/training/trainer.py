@@ -1,23 +1,22 @@
 """The loop."""
 
-import logging
 import math
 import signal
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
-from pipelines.console.progress import Progress
-from pipelines.core.errors import UserError, suggestion
-from pipelines.core.schema import Batch
+from pipelines.core import Batch, UserError, log, suggestion
 from pipelines.core.settings import TrainerSettings
-from pipelines.loading import Pipeline
+from pipelines.core.signals import Interrupted, StopRequest
+from pipelines.core.terminal import Progress
+from pipelines.loading.pipeline import Pipeline
 from pipelines.pictures.examples import examples_of, tile_of
 from pipelines.pictures.grid import grid
-from pipelines.system.signals import Interrupted, StopRequest
 from pipelines.tasks import Task
 from pipelines.tracking.tracker import Tracker
 from pipelines.training import checkpoints
@@ -27,43 +26,34 @@ from pipelines.training.evaluation import Evaluation, Evaluator
 from pipelines.training.intervals import Intervals
 from pipelines.training.learner import Learner
 from pipelines.training.optimizers import LearningRate, Optimizer, Schedule
-from pipelines.training.profiling import Profiler
 from pipelines.training.review import review_of
-from pipelines.training.throughput import Throughput
+from pipelines.training.speed import Profiler, Throughput
 from pipelines.training.train_step import Steps, TrainStep, is_finite
 
-log = logging.getLogger(__name__)
 
-
+@dataclass(eq=False)
 class Trainer:
-    def __init__(
-        self,
-        task: Task,
-        pipeline: Pipeline,
-        optimizer: Optimizer,
-        schedule: Schedule,
-        cluster: Cluster,
-        settings: TrainerSettings,
-    ) -> None:
-        self.task = task
-        self.pipeline = pipeline
-        self.cluster = cluster
-        self.settings = settings
+    task: Task
+    pipeline: Pipeline
+    optimizer: Optimizer
+    schedule: Schedule
+    cluster: Cluster
+    settings: TrainerSettings
+
+    def __post_init__(self) -> None:
+        task, pipeline, cluster, settings = self.task, self.pipeline, self.cluster, self.settings
         self.intervals = Intervals(settings, pipeline.steps_per_epoch, cluster.has_gpu)
-        self.rates = LearningRate(schedule, optimizer.learning_rate, self.intervals.total)
+        self.rates = LearningRate(self.schedule, self.optimizer.learning_rate, self.intervals.total)
         self.state = TrainerState()
+        # Test files choose nothing, so each evaluation on them takes the place of the last.
+        self.keeps_best = not pipeline.data.val_is_test or bool(settings.patience)
         with cluster.strategy.scope():
             task.prepare_to_train()
-            self.learners = {
-                name: Learner(
-                    network,
-                    optimizer.build(self.rates),
-                    settings,
-                    task.rate_scale,
-                    settings.average_decay if network is task.network else None,
-                )
-                for name, network in task.networks.items()
-            }
+            self.learners = {}
+            for name, network in task.networks.items():
+                decay = settings.average_decay if network is task.network else None
+                optimizer = self.optimizer.build(self.rates)
+                self.learners[name] = Learner(network, optimizer, settings, task.rate_scale, decay)
         self.train_step = TrainStep(task, self.learners, pipeline, cluster, settings)
         self.evaluator = None
         if "val" in pipeline.data.splits:
@@ -109,9 +99,7 @@ class Trainer:
         batches = self.train_step.batches(state.step)
         speed = Throughput(self.pipeline.batch_size)
         stop.deferred = True
-        profiler = Profiler(
-            tracker.run.path / "profile" if tracker and self.settings.profile else None
-        )
+        profiler = Profiler(tracker.run.path if tracker and self.settings.profile else None)
         with Progress("Training", intervals.total, state.step) as progress, closing(profiler):
             while state.step < intervals.total and not self.stopped_early:
                 count = intervals.steps_from(state.step)
@@ -127,10 +115,8 @@ class Trainer:
                 if asked and state.step < intervals.total:
                     raise Interrupted(stop.number or signal.SIGTERM)
         if self.stopped_early:
-            objective, patience = self.task.objective, self.settings.patience
-            log.info(
-                "Stopped early: no better %s in trainer.patience=%s tries.", objective, patience
-            )
+            told = "Stopped early: no better %s in trainer.patience=%s tries."
+            log.info(told, self.task.objective, self.settings.patience)
 
     def _take_steps(
         self, batches: Iterator[Batch], count: int, speed: Throughput, stop: StopRequest
@@ -170,7 +156,7 @@ class Trainer:
         if tracker:
             tracker.log(state.step, line, pictures)
         # After the line, so that a run can resume from this checkpoint too.
-        if state.best and state.best["step"] == state.step:
+        if self.keeps_best and state.best and state.best["step"] == state.step:
             self._save(tracker, "best")
 
     def _evaluate(self) -> Evaluation | None:
@@ -184,7 +170,7 @@ class Trainer:
             evaluation = self.evaluator.run(self.settings.pictures)
         state.metrics = evaluation.metrics | state.baselines
         state.since_best += 1
-        if self._is_best(state.metrics):
+        if self._is_best(state.metrics) or not self.keeps_best:
             state.best = {"step": state.step, "metrics": state.metrics}
             state.since_best = 0
         return evaluation
@@ -193,9 +179,7 @@ class Trainer:
         objective, best = self.task.objective, self.state.best
         _require_metric(objective, metrics)
         sign = 1 if self.task.direction == "maximize" else -1
-        return sign * metrics[objective] > (
-            sign * best["metrics"][objective] if best else -math.inf
-        )
+        return sign * metrics[objective] > (sign * best["metrics"][objective] if best else -np.inf)
 
     def _pictures(self, evaluation: Evaluation | None) -> dict[str, Image.Image]:
         if not self.settings.pictures:

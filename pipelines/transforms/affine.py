@@ -5,25 +5,15 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from pipelines.core.fields import Kind
-from pipelines.core.schema import Batch, Schema, Size
+from pipelines.core import Size
 
 Entry: TypeAlias = tf.Tensor | float
+IDENTITY = {"xx": 1.0, "xy": 0.0, "x": 0.0, "yx": 0.0, "yy": 1.0, "y": 0.0}
 
 
-def matrices(
-    like: tf.Tensor,
-    *,
-    xx: Entry = 1.0,
-    xy: Entry = 0.0,
-    x: Entry = 0.0,
-    yx: Entry = 0.0,
-    yy: Entry = 1.0,
-    y: Entry = 0.0,
-) -> tf.Tensor:
+def matrices(like: tf.Tensor, **given: Entry) -> tf.Tensor:
     """The identity for each row of `like`, but for the entries given."""
-    zero = tf.zeros_like(like, tf.float32)
-    entries = [zero + entry for entry in (xx, xy, x, yx, yy, y)]
+    entries = [tf.zeros_like(like, tf.float32) + each for each in (IDENTITY | given).values()]
     return tf.reshape(tf.stack(entries, axis=1), [-1, 2, 3])
 
 
@@ -37,18 +27,3 @@ def similarity(
     x += centre_x - cos * centre_x - sin * centre_y
     y += centre_y + sin * centre_x - cos * centre_y
     return matrices(degrees, xx=cos, xy=sin, x=x, yx=-sin, yy=cos, y=y)
-
-
-def at_scale(maps: tf.Tensor, scale: int) -> tf.Tensor:
-    """The same maps, for an image that is so many times the frame's size."""
-    return maps if scale == 1 else maps * [1.0, 1.0, float(scale)]
-
-
-def moved_points(batch: Batch, maps: tf.Tensor, schema: Schema) -> Batch:
-    extent = tf.constant(schema.fixed_size[::-1], tf.float32)
-
-    def moved(points: tf.Tensor) -> tf.Tensor:
-        x, y = tf.split(points * extent, 2, axis=-1)
-        return (maps[:, None, :, 0] * x + maps[:, None, :, 1] * y + maps[:, None, :, 2]) / extent
-
-    return {name: moved(batch[name]) for name in schema.named(Kind.POINTS)}

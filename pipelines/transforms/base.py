@@ -6,9 +6,8 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from pipelines.core.fields import FieldSpec
-from pipelines.core.schema import Batch, Schema, Size
-from pipelines.transforms import affine, warping
+from pipelines.core import Batch, FieldSpec, Schema, Size
+from pipelines.transforms import warping
 from pipelines.transforms.draw import Draw
 
 
@@ -67,12 +66,8 @@ class Geometric(Transform):
         return warp(images, matrices, spec.fill)
 
     def apply(self, batch: Batch, parameters: tf.Tensor, schema: Schema) -> Batch:
-        specs = {name: schema.fields[name] for name in schema.images}
-        images = {
-            name: self.resample(batch[name], affine.at_scale(parameters, spec.scale), spec)
-            for name, spec in specs.items()
-        }
-        return images | affine.moved_points(batch, parameters, schema)
+        fields, size = schema.spatial.items(), schema.fixed_size
+        return {k: own.warped(batch[k], parameters, size, self.resample) for k, own in fields}
 
 
 class Colour(Transform):

@@ -5,11 +5,9 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pipelines.core.errors import UserError
-from pipelines.core.schema import Batch, Schema
+from pipelines.core import Batch, Crop, Schema, UserError
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
-from pipelines.transforms.framing import Crop
 from pipelines.transforms.linear import Linear, apply_together
 from pipelines.transforms.normalization import normalization_of
 from pipelines.transforms.pixels import compiled
@@ -55,9 +53,7 @@ class Chain:
     def __call__(self, batch: Batch, draw: Draw) -> Batch:
         drawn = self.parameters(draw)
         # XLA compiles anew for each shape, which padded batches change every step.
-        runs = itertools.groupby(
-            self.steps, lambda name: self.steps[name].fuses and self.schema.size
-        )
+        runs = itertools.groupby(self.steps, lambda k: self.steps[k].fuses and self.schema.size)
         for fused, names in runs:
             part = self.only(names)
             run = compiled(part.apply) if fused else part.apply
@@ -65,10 +61,7 @@ class Chain:
         return batch
 
     def parameters(self, draw: Draw) -> dict[str, Any]:
-        return {
-            name: transform.parameters(draw.fork(name), self.schema)
-            for name, transform in self.steps.items()
-        }
+        return {k: step.parameters(draw.fork(k), self.schema) for k, step in self.steps.items()}
 
     def apply(self, batch: Batch, drawn: dict[str, Any], in_step: bool = False) -> Batch:
         """The fields that change."""

@@ -6,11 +6,10 @@ from typing import Any
 import tensorflow as tf
 from pydantic import NonNegativeFloat
 
-from pipelines.core.schema import Batch, Schema
+from pipelines.core import Batch, Schema
 from pipelines.transforms.base import Colour, Corruption, Stage
 from pipelines.transforms.draw import Draw
-from pipelines.transforms.linear import Line, LinearColour
-from pipelines.transforms.moments import Moments
+from pipelines.transforms.linear import Line, LinearColour, Moments
 from pipelines.transforms.pixels import along_row, as_rows, channel_means, compiled, like, per_image
 
 Range = tuple[NonNegativeFloat, NonNegativeFloat]

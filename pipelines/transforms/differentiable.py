@@ -1,26 +1,23 @@
 """A preset's transforms in a form that a gradient passes through (Zhao et al., 2020)."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
-from pipelines.core.fields import Kind
-from pipelines.core.schema import Schema
+from pipelines.core import Kind, Schema, log
 from pipelines.transforms import warping
 from pipelines.transforms.base import Geometric, Stage, Transform
 from pipelines.transforms.colour import Brightness, Clip, Contrast, Noise
+from pipelines.transforms.corruption import Erase
 from pipelines.transforms.draw import Draw
-from pipelines.transforms.erasing import Erase
 from pipelines.transforms.geometry import QuarterTurn
 from pipelines.transforms.normalization import LUMA, normalization_of
 from pipelines.transforms.pixels import per_image
 from pipelines.transforms.policies import Policy, chosen, chosen_maps
 from pipelines.transforms.policy_ops import FILTERS, TABLES
 
-log = logging.getLogger(__name__)
 KINDS = (Geometric, Policy, Brightness, Contrast, Noise, Clip, Erase)
 BLENDS = ("brightness", "contrast", "color")
 
@@ -28,7 +25,8 @@ BLENDS = ("brightness", "contrast", "color")
 class Differentiable:
     def __init__(self, transforms: Mapping[str, Transform], schema: Schema, field: str) -> None:
         self.field = field
-        self.schema = replace(schema, kinds={field: Kind.INPUT})
+        as_input = replace(schema.fields[field], kind=Kind.INPUT)
+        self.schema = replace(schema, fields={field: as_input})
         self.normalization = normalization_of(schema.fields[field])
         self.steps: dict[str, Transform] = {}
         for name, transform in sorted(transforms.items(), key=lambda step: step[1].stage):

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tensorflow as tf
 
-from pipelines.system import storage
+from pipelines.io import storage
 
 PHILOX = 1
 VALUES_PER_COUNTER = 4
 
 
+@dataclass(eq=False)
 class Draw:
     """Draws for `count` examples from place `first` on. Results have shape [count, *shape].
 
@@ -19,19 +21,16 @@ class Draw:
     it draws does not depend on the batch size, or on which worker holds it.
     """
 
-    def __init__(
-        self, seed: int, first: tf.Tensor, count: tf.Tensor, name: str = "", epoch_size: int = 1
-    ) -> None:
-        self.seed = seed
-        self.first = first
-        self.count = count
-        self.name = name
-        self.epoch_size = epoch_size
-        self.calls = 0
+    seed: int
+    first: tf.Tensor
+    count: tf.Tensor
+    name: str = ""
+    epoch_size: int = 1
+    calls: int = field(default=0, init=False)
 
     def fork(self, name: str) -> "Draw":
         """An independent stream, so that adding a transform leaves the others' draws alone."""
-        return type(self)(self.seed, self.first, self.count, f"{self.name}/{name}", self.epoch_size)
+        return replace(self, name=f"{self.name}/{name}")
 
     def epochs(self) -> tf.Tensor:
         """The pass over the data that each example belongs to."""

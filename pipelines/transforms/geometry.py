@@ -5,13 +5,11 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 from pydantic import NonNegativeFloat, NonNegativeInt
 
-from pipelines.core.fields import FieldSpec, Kind
-from pipelines.core.schema import Batch, Schema, Size
-from pipelines.core.settings import Fraction, Probability
+from pipelines.core import Batch, FieldSpec, Fraction, Probability, Schema, Size
 from pipelines.transforms import affine, warping
 from pipelines.transforms.base import Geometric, Stage, Transform
 from pipelines.transforms.draw import Draw
-from pipelines.transforms.pixels import as_rows, like, per_image
+from pipelines.transforms.pixels import as_rows, like
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +25,7 @@ class Flip(Transform):
     def objection(self, schema: Schema) -> str | None:
         if not schema.may_mirror:
             return "these images are never mirrored"
-        if schema.named(Kind.POINTS) and schema.mirror_map is None:
+        if not all(own.may_mirror for own in schema.spatial.values()):
             return "these points have no dataset.mirror_map"
         return None
 
@@ -35,18 +33,8 @@ class Flip(Transform):
         return draw.bernoulli(self.probability)
 
     def apply(self, batch: Batch, flipped: tf.Tensor, schema: Schema) -> Batch:
-        def image(images: tf.Tensor, scale: int) -> tf.Tensor:
-            if schema.size is None:  # the padding stays on the right
-                widths = tf.where(flipped, batch["size"][:, 1] * scale, 0)
-                return tf.reverse_sequence(images, widths, seq_axis=2, batch_axis=0)
-            return tf.where(per_image(flipped), tf.reverse(images, [2]), images)
-
-        def points(points: tf.Tensor) -> tf.Tensor:
-            twins = tf.gather(points, schema.mirror_map, axis=1)
-            return tf.where(flipped[:, None, None], twins * [-1.0, 1.0] + [1.0, 0.0], points)
-
-        changed = {name: image(batch[name], schema.fields[name].scale) for name in schema.images}
-        return changed | {name: points(batch[name]) for name in schema.named(Kind.POINTS)}
+        widths = None if schema.size else batch["size"][:, 1]
+        return {k: own.mirrored(batch[k], flipped, widths) for k, own in schema.spatial.items()}
 
 
 @dataclass(frozen=True, kw_only=True)

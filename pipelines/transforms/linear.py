@@ -6,16 +6,27 @@ of them in a row cost one pass to measure the pixels and one to write them.
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from pipelines.core.schema import Batch, Schema
+from pipelines.core import Batch, Schema
 from pipelines.transforms.base import Colour, Transform
-from pipelines.transforms.moments import Moments, measure
-from pipelines.transforms.pixels import along_row, as_rows, like
+from pipelines.transforms.pixels import along_row, as_rows, channel_means, like
 
 Line = tuple[tf.Tensor, tf.Tensor]  # gain and offset, which broadcast to [count, channels]
+BANDS = 16
+
+
+class Moments(NamedTuple):
+    """Float64 [count, channels]."""
+
+    mean: tf.Tensor
+    variance: tf.Tensor
+    values: int  # in one image, over all its channels
+
+    def after(self, gain: tf.Tensor, offset: tf.Tensor) -> "Moments":
+        return Moments(self.mean * gain + offset, self.variance * tf.square(gain), self.values)
 
 
 class Linear(Transform):
@@ -66,3 +77,28 @@ def along_line(images: tf.Tensor, moments: Moments, line: Line) -> tf.Tensor:
 
 def _as_float64(parameters: Any) -> Any:
     return tf.nest.map_structure(lambda values: tf.cast(values, tf.float64), parameters)
+
+
+def measure(images: tf.Tensor) -> Moments:
+    _, height, width, channels = images.shape
+    if images.dtype == tf.uint8:
+        mean, square = (total / (height * width) for total in _exact_sums(images))
+        variance = square - tf.square(mean)
+    else:
+        mean = channel_means(images)
+        variance = channel_means(like(tf.square(as_rows(images) - along_row(mean, images)), images))
+    mean, variance = _as_float64((mean, variance))
+    return Moments(mean, variance, height * width * channels)
+
+
+def _exact_sums(images: tf.Tensor) -> list[tf.Tensor]:
+    """Of the values and of their squares. XLA adds bands of rows far faster than it reduces."""
+    _, height, width, channels = images.shape
+    rows = tf.pad(as_rows(images), [[0, 0], [0, -height % BANDS], [0, 0]])
+    bands = [tf.cast(band, tf.int32) for band in tf.split(rows, BANDS, axis=1)]
+
+    def total(parts: list[tf.Tensor]) -> tf.Tensor:
+        columns = tf.reduce_sum(tf.cast(tf.add_n(parts), tf.float64), axis=1)
+        return tf.reduce_sum(tf.reshape(columns, [-1, width, channels]), axis=1)
+
+    return [total(bands), total([band * band for band in bands])]

@@ -7,9 +7,7 @@ import tensorflow as tf
 from pydantic import PositiveFloat
 from scipy.special import betaincinv
 
-from pipelines.core.fields import Kind
-from pipelines.core.schema import Batch, Schema
-from pipelines.core.settings import Probability
+from pipelines.core import Batch, Kind, Probability, Schema
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.pixels import inside, per_image
@@ -37,15 +35,13 @@ class Mix(Transform):
     def objection(self, schema: Schema) -> str | None:
         if not (schema.named(Kind.LABEL) or _has_tags(schema) or _id_masks(schema)):
             return "mixing needs class labels"
-        if schema.named(Kind.TARGET, Kind.MASK, Kind.POINTS) != _id_masks(schema):
+        if not all(own.may_mix for own in schema.spatial.values()):
             return "targets cannot be mixed"
         return None
 
     def parameters(self, draw: Draw, schema: Schema) -> Batch:
-        mixed, cut = (
-            draw.bernoulli(self.probability),
-            draw.bernoulli(1.0 if _id_masks(schema) else self.cutmix_share),
-        )
+        mixed = draw.bernoulli(self.probability)
+        cut = draw.bernoulli(1.0 if _id_masks(schema) else self.cutmix_share)
         size = tf.constant(schema.fixed_size, tf.float32)
         half = tf.sqrt(1 - _beta(draw, self.cutmix_alpha))[:, None] * size / 2
         centre = draw.uniform(shape=[2]) * size
@@ -71,10 +67,8 @@ class Mix(Transform):
             own = tf.where(box, 0.0, per_image(drawn["blend"]))
             return own * images + (1 - own) * tf.gather(images, partners)
 
-        images = {
-            name: mixed(batch[name], schema.fields[name].scale)
-            for name in schema.inputs + _id_masks(schema)
-        }
+        names = schema.inputs + _id_masks(schema)
+        images = {name: mixed(batch[name], schema.fields[name].scale) for name in names}
         if _has_tags(schema):
             own, tags = drawn["weight"][:, None], batch["tags"]
             return images | {"tags": own * tags + (1 - own) * tf.gather(tags, partners)}
@@ -91,7 +85,7 @@ def _id_masks(schema: Schema) -> list[str]:
 
 
 def _has_tags(schema: Schema) -> bool:
-    return "tags" in schema.kinds and bool(schema.fields["tags"].classes)
+    return "tags" in schema.fields and bool(schema.fields["tags"].classes)
 
 
 def _beta(draw: Draw, alpha: float) -> tf.Tensor:

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pipelines.core.fields import FieldSpec
-from pipelines.core.schema import Batch, Schema
+from pipelines.core import Batch, FieldSpec, Schema
 from pipelines.transforms.base import Stage, Transform
-from pipelines.transforms.linear import Line, Linear, along_line
-from pipelines.transforms.moments import Moments, measure
+from pipelines.transforms.linear import Line, Linear, Moments, along_line, measure
 from pipelines.transforms.pixels import as_rows, inside, like, per_image
 
 LUMA = (0.299, 0.587, 0.114)

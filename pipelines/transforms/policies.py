@@ -10,8 +10,7 @@ import numpy as np
 import tensorflow as tf
 from pydantic import Field, PositiveInt
 
-from pipelines.core.fields import Kind
-from pipelines.core.schema import Batch, Schema, Size
+from pipelines.core import Batch, FieldSpec, Kind, Schema, Size
 from pipelines.transforms import affine, warping
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
@@ -112,13 +111,10 @@ def apply_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) 
     maps = tf.concat([move(amount[name], schema.fixed_size) for name, move in MOVES.items()], 0)
     tables_by = {reference: tables(reference) for reference in set(schema.coloured.values())}
 
-    changed = affine.moved_points(
-        batch, _patched(affine.matrices(amounts), [(moved, maps)]), schema
-    )
-    for field in schema.images:
-        images, spec = batch[field], schema.fields[field]
-        own_maps = affine.at_scale(maps, spec.scale)
-        parts = [(moved, _on_share(_warp_for(field, schema), images, moved, own_maps))]
+    changed = {}
+    for field in schema.spatial:
+        images = batch[field]
+        parts = [(moved, _on_share(_warp_for(field, schema), images, moved, maps))]
         if reference := schema.coloured.get(field):
             parts.append((mapped, _on_share(_look_up, images, mapped, tables_by[reference])))
             for name, op in FILTERS.items():
@@ -129,12 +125,10 @@ def apply_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) 
 
 def select_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) -> Batch:
     """As `apply_ops`, but each op sees the whole batch, and each example keeps its own op's."""
-    maps = chosen_maps(ops, amounts, schema.fixed_size)
-    changed = affine.moved_points(batch, maps, schema)
-    for field in schema.images:
+    maps, changed = chosen_maps(ops, amounts, schema.fixed_size), {}
+    for field in schema.spatial:
         images = batch[field]
-        own_maps = affine.at_scale(maps, schema.fields[field].scale)
-        changed[field] = _warp_for(field, schema)(images, own_maps)
+        changed[field] = _warp_for(field, schema)(images, maps)
         if reference := schema.coloured.get(field):
             levels = tf.zeros_like(images[:, 0, 0, :, None]) + np.arange(LEVELS, dtype=np.uint8)
             tables = {name: op(batch[reference], amounts) for name, op in TABLES.items()}
@@ -159,9 +153,13 @@ def chosen(ops: tf.Tensor, results: dict[str, tf.Tensor], otherwise: tf.Tensor) 
 
 def _warp_for(field: str, schema: Schema) -> Callable[..., tf.Tensor]:
     # Nearest neighbours can leave a feature nearly half a pixel from its point, or its twin.
-    scales, spec = {schema.fields[name].scale for name in schema.images}, schema.fields[field]
-    smooth = (schema.named(Kind.POINTS) or len(scales) > 1) and not spec.warps_by_nearest
-    return partial(warping.bilinear if smooth else warping.nearest, fill=spec.fill)
+    is_exact = schema.named(Kind.POINTS) or len({schema.fields[k].scale for k in schema.images}) > 1
+
+    def resample(images: tf.Tensor, maps: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
+        warp = warping.bilinear if is_exact and not spec.warps_by_nearest else warping.nearest
+        return warp(images, maps, spec.fill)
+
+    return partial(schema.spatial[field].warped, size=schema.fixed_size, resample=resample)
 
 
 _look_up = compiled(look_up)

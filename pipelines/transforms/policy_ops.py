@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from pipelines.core.schema import Size
+from pipelines.core import Size
 from pipelines.transforms import affine
 from pipelines.transforms.pixels import as_rows, like, per_image
 

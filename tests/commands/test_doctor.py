@@ -4,7 +4,7 @@ import re
 import pytest
 import tensorflow as tf
 
-from pipelines.system import runtime
+from pipelines.core import runtime
 from tests.driving import TINY, command, train
 
 

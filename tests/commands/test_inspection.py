@@ -104,11 +104,12 @@ def test_statistics(tmp_path):
     "dataset", ["cifar", "anime_faces", "fonts", "edof_pairs", "landmarks", "image_list"]
 )
 def test_the_real_sets_have_no_errors(real_data, tmp_path, capsys, dataset):
-    command(
-        "check", f"dataset={dataset}", f"dataset.root={real_data / dataset}", f"output={tmp_path}"
-    )
+    data = [f"dataset={dataset}", f"dataset.root={real_data / dataset}"]
+    data += ["dataset.val_list=[]"] * (dataset == "image_list")  # its two lists are one
+    command("check", *data, f"output={tmp_path}")
     assert json.loads((tmp_path / "check.json").read_text())["errors"] == 0
-    assert dataset != "image_list" or "in both train and val" in capsys.readouterr().out
+    if dataset == "image_list":
+        assert "125 errors" in refusal(capsys, "check", *data[:2], f"output={tmp_path}")
 
 
 def test_preview_draws_before_beside_after_and_lists_the_steps(tmp_path, capsys):

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from pipelines import UserError
-from pipelines.system.outputs import output_folder
+from pipelines.io.outputs import output_folder
 from tests import making
 from tests.driving import TINY, command, refusal, train
 

@@ -40,7 +40,7 @@ QUICK = [
     ("export run=. checkpoint=first", "'best' or 'last'"),
     ("report run=outputs/none", "does not exist"),
     ("cache claer=true", "Did you mean clear?"),
-    ("prepare dataset=mnist output=x", "'cifar'"),
+    ("prepare dataset=mnist output=x", "Expected: cifar, "),
 ]
 AFTER_TENSORFLOW = [
     ("train task=restore", "task=restore needs batches with input, target"),

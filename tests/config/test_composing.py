@@ -1,11 +1,15 @@
+import dataclasses
 import shutil
+from collections import defaultdict
 
 import hydra
 import pytest
+from pydantic import TypeAdapter
 
 import pipelines
 from pipelines.config import Origin, saved
 from pipelines.config.composing import CONF, compose
+from pipelines.config.instantiate import annotations, target_of
 from pipelines.config.launching import folder_name
 from pipelines.tracking.run_folder import RunFolder
 from tests.driving import command
@@ -97,3 +101,22 @@ def test_every_experiment_composes_and_gives_way_to_the_command_line():
 def test_the_direction_follows_the_objective():
     assert compose([])["task"]["direction"] == "maximize"
     assert compose(["task.objective=val/loss"])["task"]["direction"] == "minimize"
+
+
+def test_a_classs_defaults_are_those_of_its_own_file():
+    """Where several files name one class, one of them has its defaults."""
+    differences = defaultdict(list)
+    for group in ("dataset", "model", "task", "optimizer", "schedule"):
+        for path in CONF.glob(f"{group}/[!_]*.yaml"):
+            node = compose([f"{group}={path.stem}"])[group]
+            kind, hints = target_of(node, group), annotations(target_of(node, group))
+            own = {
+                each.name: (each.default, TypeAdapter(hints[each.name]).validate_python(value))
+                for each in dataclasses.fields(kind)
+                if each.default is not dataclasses.MISSING
+                and each.name in node
+                and each.name != "direction"
+                for value in [node[each.name]]
+            }
+            differences[kind].append({k: v for k, v in own.items() if v[0] != v[1]})
+    assert {kind: found for kind, found in differences.items() if all(found)} == {}

@@ -6,7 +6,7 @@ import pytest
 
 from pipelines import UserError
 from tests import making
-from tests.driving import command, load
+from tests.driving import column, command, load
 
 
 def tree(root, folders):
@@ -18,8 +18,8 @@ def tree(root, folders):
 def found(root, *overrides):
     pipe = load("image_folder", root, "dataset.val_fraction=0", *overrides)
     return {
-        name: " ".join(pipe.schema.classes[slot] for slot in source.columns["label"])
-        for name, source in pipe.data.splits.items()
+        name: " ".join(pipe.schema.classes[slot] for slot in column(pipe, name, "label"))
+        for name in pipe.data.splits
     }
 
 
@@ -37,6 +37,7 @@ def found(root, *overrides):
         ),
         ("Training/a Training/b Testing/a", {"train": "a b", "test": "a"}, ""),
         ("TrainSet/a TrainSet/b valid_data/a", {"train": "a b", "val": "a"}, ""),
+        ("train/a train/b dev/a eval_old", {"train": "a b", "val": "a"}, "eval_old: not used"),
         ("train/a train/b test1", {"train": "a b"}, "test1: not used as test"),
         ("train/a train/b extra", {"train": "a b"}, "extra: not used"),
         ("train/01 train/02 val/1 val/2", {"train": "01 02", "val": "01 02"}, ""),
@@ -51,7 +52,7 @@ def found(root, *overrides):
 def test_layouts(tmp_path, caplog, folders, expected, told):
     assert found(tree(tmp_path, folders)) == expected
     assert told in caplog.text
-    assert bool(told) == bool(caplog.text)
+    assert bool(told) == ("WARNING" in caplog.text)
 
 
 @pytest.mark.parametrize(
@@ -90,9 +91,3 @@ def test_what_is_passed_over_is_counted_in_the_log_and_by_check(tmp_path, caplog
     ):
         assert told in caplog.text
         assert told in checked
-
-
-def test_saved_runs_keep_the_files_that_they_began_with(tmp_path):
-    tree(tmp_path, "train/a train/b test1")
-    making.save(tmp_path / "train/a/new.ppm", making.noise(4, 4, 3))
-    assert found(tmp_path, "~dataset.reading_rules") == {"train": "test1 train train"}

@@ -13,8 +13,7 @@ from pipelines.datasets import Dataset, Resize, Source
 from pipelines.pictures.examples import examples_of, tile_of
 from pipelines.transforms import Frame
 from tests import making
-from tests.driving import assert_same, joined
-from tests.released.pins import PRESETS
+from tests.driving import PRESETS, assert_same, before_a_release, joined
 
 IDS = making.noise(3, 3, 1).repeat(4, 0).repeat(4, 1) % 5
 GREY = 40 * IDS + 20
@@ -68,7 +67,7 @@ def test_each_field_has_its_own_size_channels_fill_and_normalization(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", before_a_release(PRESETS, but=["standard", "strong"]))
 def test_they_stay_aligned_and_ids_stay_ids(tmp_path, preset):
     batch = joined(
         load(tmp_path, Mixed, f"aug={preset}", "batch_size=300").batches("train").take(1)

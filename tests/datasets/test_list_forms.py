@@ -3,7 +3,7 @@
 import pytest
 
 from tests import making
-from tests.driving import assert_same, joined, load
+from tests.driving import assert_same, load, read_whole
 
 NAMES = ["in/a.png", "in/b c.PNG", "in/é漢.png"]
 KINDS = {
@@ -63,10 +63,10 @@ def test_every_form(tmp_path, dataset):
     def batches(content, *overrides):
         (tmp_path / file).write_bytes(content.encode())
         pipe = load(dataset, tmp_path, "aug=none", "dataset.val_fraction=0", *sizes, *overrides)
-        return joined(pipe.batches("train", epochs=1))
+        return read_whole(pipe, "train")
 
     clean = batches(text(rows))
-    assert sorted(path.decode() for path in clean["path"]) == NAMES
+    assert sorted(clean["path"]) == NAMES
     for content in forms(header, rows).values():
         assert_same(batches(content), clean)
     assert_same(batches(text(rows, "|"), "dataset.delimiter=|"), clean)

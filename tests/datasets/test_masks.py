@@ -142,7 +142,7 @@ def test_faults_are_named_in_loading_and_by_check(tmp_path, capsys, name, pixels
         shutil.rmtree(tmp_path / "val/masks")
     making.save(tmp_path / "val/masks" / name, pixels)
     with pytest.raises(UserError, match=cause):
-        load("image_masks", tmp_path, *WHOLE).data.splits["val"].load(0)
+        load("image_masks", tmp_path, *WHOLE).batches("val")
     with pytest.raises(SystemExit):
         command("check", "dataset=image_masks", f"dataset.root={tmp_path}", *WHOLE)
     assert f"val/masks/{name}" in capsys.readouterr().out

@@ -44,7 +44,7 @@ def test_a_larger_target_is_told_its_scale(tmp_path):
     (tmp_path / "train_pair.lst").write_text("lr/a.png hr/a.png")
     for dataset in ("image_pairs", "edof_pairs"):
         with pytest.raises(UserError, match=r"dataset\.scale=3"):
-            load(dataset, tmp_path, *RAW).data.splits["train"].load(0)
+            load(dataset, tmp_path, *RAW).data.load(0)
 
 
 def test_shrinking_is_pillows_and_blur_is_scipys(clean):

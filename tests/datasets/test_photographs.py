@@ -114,7 +114,7 @@ def test_reduced_decoding_keeps_every_pixel_in_its_place(large, dataset, overrid
 def test_fine_stripes_turn_grey_in_loading_and_in_the_exported_steps(tmp_path):
     path = making.save(tmp_path / "a.png", np.tile(np.uint8([0, 255]), (333, 250)))
     sized = ("dataset.size=100", "dataset.normalization=raw")
-    for off in ((), ("dataset.antialias=false",), ("dataset.compat=tf1",)):
+    for off in ((), ("dataset.compat=tf1",)):
         loaded = whole("image_folder", tmp_path, "aug=none", *sized, *off)["image"][0]
         assert np.ptp(loaded) > 150 if off else np.ptp(loaded) < 25
         np.testing.assert_allclose(pipelines.read_image(path, *sized, *off), loaded, atol=1)
@@ -168,12 +168,12 @@ def test_a_subclass_that_wraps_the_load_gets_resized_images(tmp_path):
 def test_many_cores_share_a_batch_and_change_nothing(large, monkeypatch):
     settings = ("dataset.size=16", "loader.cache=false", "batch_size=10")
     expected = whole("image_folder", large[0], *settings)
-    together, load_photograph = threading.Barrier(10, timeout=20), ImageFolder.load_photograph
+    together, load_example = threading.Barrier(10, timeout=20), ImageFolder.load_example
 
-    def waiting(dataset, file):
+    def waiting(dataset, *example):
         together.wait()
-        return load_photograph(dataset, file)
+        return load_example(dataset, *example)
 
     monkeypatch.setattr(pipeline, "cores", lambda: 160)
-    monkeypatch.setattr(ImageFolder, "load_photograph", waiting)
+    monkeypatch.setattr(ImageFolder, "load_example", waiting)
     assert_same(whole("image_folder", large[0], *settings), expected)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from moto.server import ThreadedMotoServer
 
 import pipelines
 from pipelines import UserError
-from pipelines.loading.fingerprint import fingerprint
-from pipelines.system import stores
+from pipelines.datasets.splits import Division
+from pipelines.io import stores
+from pipelines.runs.examples_file import RunExamples
 from tests import making
 from tests.driving import SMALL, TINY, assert_same, command, joined, load, refusal
 
@@ -46,7 +48,8 @@ def test_every_dataset_from_a_zip(tmp_path, dataset):
     archive = shutil.make_archive(tmp_path / "data", "zip", root.parent, root.name)
     zipped = load(dataset, archive, *sizes)
     assert_same(first_batch(zipped), first_batch(sample))
-    assert fingerprint(zipped.data) == fingerprint(sample.data)
+    began_with = RunExamples.of(sample.data, Division(sample.data.splits, sample.data.val_from, ""))
+    assert began_with.changes_in(zipped.data) == ""
 
 
 def test_a_zips_images_are_read_in_place_and_a_tar_is_unpacked(photos, tmp_path, own_cache):
@@ -72,10 +75,13 @@ def test_damage_is_named_and_no_member_leaves_the_cache(photos, tmp_path, own_ca
         path.write_bytes(damaged)
         with pytest.raises(UserError, match=cause):
             load("image_folder", path, *FOLDER).batches("train")
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("../../../../outside.txt", "text")
-    with pytest.raises(UserError, match=r"outside\.txt would lie outside"):
-        load("image_folder", path)
+    for name in ("../../../../outside.txt", f"/{tmp_path}/outside.txt", "a/..\\..\\outside.txt"):
+        with zipfile.ZipFile(path, "w") as archive, tarfile.open(tmp_path / "a.tar", "w") as tar:
+            archive.writestr(name, "text")
+            tar.addfile(tarfile.TarInfo(name))
+        for root in (path, tmp_path / "a.tar"):
+            with pytest.raises(UserError, match=r"outside\.txt would lie outside"):
+                load("image_folder", root)
     assert not list(tmp_path.rglob("outside.txt"))
 
 

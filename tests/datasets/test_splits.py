@@ -3,18 +3,15 @@ import pytest
 
 from pipelines import UserError
 from tests import making
-from tests.driving import load
+from tests.driving import column, load
 
 
 def listed(root, labels, val=None):
-    for name, each in (("train.txt", labels), ("val.txt", val)):
+    for name, start, each in (("train.txt", "", labels), ("val.txt", "v", val)):
         if each:
-            (root / name).write_text("".join(f"{i}.jpg {label}\n" for i, label in enumerate(each)))
+            lines = (f"{start}{i}.jpg {label}\n" for i, label in enumerate(each))
+            (root / name).write_text("".join(lines))
     return root
-
-
-def column(pipe, split, name):
-    return pipe.data.splits[split].columns[name].tolist()
 
 
 def test_the_held_out_part_is_by_class_the_same_at_any_seed_and_stable(tmp_path):
@@ -95,11 +92,11 @@ def test_a_class_called_train_is_a_class(tmp_path):
 
 
 def test_splits_under_other_names_do_not_become_the_classes(tmp_path):
-    for name in ("train/cat", "train/dog", "eval/cat", "eval/dog"):
+    for name in ("train/cat", "train/dog", "held/cat", "held/dog"):
         making.save(tmp_path / name / "a.png", making.noise(4, 4, 3))
     with pytest.raises(UserError, match="look like splits"):
         load("image_folder", tmp_path)
-    for path in tmp_path.glob("eval/*/a.png"):
+    for path in tmp_path.glob("held/*/a.png"):
         path.unlink()
     assert load("image_folder", tmp_path).schema.classes == ("cat", "dog")
 
@@ -159,12 +156,13 @@ def test_a_group_stays_on_one_side(tmp_path):
         load("image_list", tmp_path, "dataset.group_column=patient")
 
 
-def test_a_tables_group_column_and_a_group_that_the_datas_own_splits_share(tmp_path, caplog):
+def test_a_tables_group_column_and_a_group_that_the_datas_own_splits_share(tmp_path):
     rows = [f"{n}.jpg,{'ab'[n % 2]},p{n // 10}\n" for n in range(40)]
     (tmp_path / "train.csv").write_text("file,label,patient\n" + "".join(rows))
     grouped = ("dataset.group_column=patient", "dataset.image_root=.")
     held = column(load("image_table", tmp_path, *grouped), "val", "path")
     assert (len(held), len({int(path[:-4]) // 10 for path in held})) == (10, 1)
     (tmp_path / "val.csv").write_text("file,label,patient\n41.jpg,a,p9\n42.jpg,a,p1")
-    load("image_table", tmp_path, *grouped)
-    assert "val.csv, row 3: 1 val examples share a group" in caplog.text
+    with pytest.raises(UserError, match=r"train\.csv, row 12: .* a group with .*val\.csv, row 3"):
+        load("image_table", tmp_path, *grouped)
+    assert load("image_table", tmp_path, *grouped, "dataset.on_overlap=drop").count("train") == 30

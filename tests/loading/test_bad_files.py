@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -12,8 +14,9 @@ SKIP = ("loader.on_bad_file=skip", "loader.max_bad_share=0.3")
 @pytest.fixture
 def root(tmp_path):
     root = making.image_list(tmp_path / "data")
-    (root / "4.png").write_text("not an image")
-    (root / "9.png").unlink()
+    for first in (0, 12):  # of train, and of val
+        (root / f"{first + 4}.png").write_text("not an image")
+        (root / f"{first + 9}.png").unlink()
     return root
 
 
@@ -35,18 +38,8 @@ def test_skipping_replaces_only_the_bad_examples(root, tmp_path, caplog):
 
 def test_validation_leaves_them_out_even_where_that_empties_a_batch(root):
     pipe = load("image_list", root, *SIZES, *SKIP, "loader.val_batch_size=1")
-    assert [int(batch["index"][0]) for batch in pipe.batches("val")] == [
-        0,
-        1,
-        2,
-        3,
-        5,
-        6,
-        7,
-        8,
-        10,
-        11,
-    ]
+    found = [int(batch["index"][0]) for batch in pipe.batches("val")]
+    assert found == [0, 1, 2, 3, 5, 6, 7, 8, 10, 11]
 
 
 def test_a_bad_record_does_not_cost_its_shard(tmp_path):
@@ -73,7 +66,7 @@ def test_a_run_stops_by_default_or_counts_them(root, tmp_path, capfd, cache):
     )
     start = ("train", f"hydra.run.dir={tmp_path / 'run'}", "logger=none", *run)
     message = refusal(capfd, *start)
-    assert f"line 5: {root}/4.png: not an image" in message or f"{root}/9.png" in message
+    assert re.search(rf"line (5: {root}/(4|16)\.png: not an image|10: {root}/(9|21)\.png)", message)
     assert "Traceback" not in message
     assert results(tmp_path / "run")["status"] == "failed"
     assert "max_bad_share" in refusal(capfd, *start, "loader.on_bad_file=skip")
@@ -83,7 +76,7 @@ def test_a_run_stops_by_default_or_counts_them(root, tmp_path, capfd, cache):
 def test_a_sliver_is_refused_before_it_is_enlarged(tmp_path):
     making.save(tmp_path / "spacer.png", making.noise(1, 60_000, 3))
     with pytest.raises(UserError, match=r"spacer\.png: resized, it is over"):
-        load("image_folder", tmp_path, "dataset.val_fraction=0", "dataset.antialias=false").batches(
+        load("image_folder", tmp_path, "dataset.val_fraction=0", "dataset.compat=tf1").batches(
             "train"
         )
 

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 import pipelines
 from pipelines.datasets import ImageList
+from pipelines.io import cache_folder
 from pipelines.loading import cache
-from pipelines.system import cache_folder
 from tests import making
 from tests.driving import SMALL, assert_same, command, joined, load, wait_for
 
@@ -91,7 +91,7 @@ def test_auto_leaves_room_on_the_disk(tmp_path, own_cache, monkeypatch):
 @pytest.mark.slow
 def test_it_survives_a_kill_and_two_builders(tmp_path, own_cache):
     root = making.image_list(tmp_path / "data")
-    (root / "train.txt").write_text((root / "val.txt").read_text() * 100)
+    (root / "train.txt").write_text((root / "train.txt").read_text() * 100)
     overrides = ["dataset=image_list", f"dataset.root={root}", *SIZES]
     code = f"import pipelines; pipelines.load(*{overrides}).batches('train')"
     with subprocess.Popen([sys.executable, "-c", code]) as builder:
@@ -142,7 +142,7 @@ def test_any_file_in_the_cache_may_be_damaged(own_cache):
         return joined(pipelines.load("dataset=fonts", *SMALL["fonts"]).batches("val"))
 
     expected = batch()
-    for name in ("table.npz", "offsets.npy", "labels.npy", "test-00001", ".checksums.json"):
+    for name in ("table.npz", "offsets.npy", "texts.json", "test-00001", ".checksums.json"):
         for path in own_cache.rglob(name):
             zero_the_middle(path)
         assert_same(batch(), expected)

@@ -1,5 +1,6 @@
 import hashlib
 import os
+import re
 import sys
 
 import numpy as np
@@ -72,6 +73,8 @@ for overrides in (["aug=mix"], ["dataset=image_list", "aug=color_distort", "batc
     for batch in pipelines.load(*overrides).batches("train", start_step=17).take(3):
         total.update(batch["image"].numpy().tobytes())
 print(total.hexdigest())
+held = iter(pipelines.load("dataset=image_folder", "loader.cache=false").batches("train"))
+next(held)  # the process must end all the same
 """
 
 
@@ -84,9 +87,10 @@ def test_batches_are_the_same_in_another_process_with_other_threads(capsys):
         "TF_NUM_INTEROP_THREADS": "3",
         "TF_ENABLE_ONEDNN_OPTS": "0",
     }
-    there = process(sys.executable, "-c", DIGEST, env=os.environ | other)
+    there = process(sys.executable, "-c", DIGEST, env=os.environ | other, timeout=180)
     assert there.stdout == here != hashlib.sha256().hexdigest() + "\n"
-    assert all("built-in sample" in line for line in there.stderr.splitlines()), there.stderr
+    ours = re.compile(r"Warning: This is the built-in sample|Read /|[\d,]+ train, ")
+    assert all(map(ours.match, there.stderr.splitlines())), there.stderr
 
 
 def test_balanced_sampling_is_even_and_depends_on_the_step_alone(tmp_path):

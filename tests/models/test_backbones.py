@@ -16,10 +16,30 @@ def test_resnets_have_the_published_size_without_their_head(depth, parameters):
     assert network.output_shape[1:3] == (7, 7)
 
 
-@pytest.mark.parametrize("model", [SmallResNet(), ResNet()])
-def test_backbones_take_any_size(model):
-    for shape in ((3, 5, 1), (71, 130, 3)):
-        assert np.isfinite(model.network(shape)(np.ones((2, *shape), np.float32))).all()
+@pytest.mark.parametrize(
+    ("model", "shape", "expected"),
+    [
+        (SmallResNet(widths=(4, 8)), (3, 5, 1), (2, 3, 8)),
+        (SmallResNet(widths=(4, 8), working_size=32), (71, 130, 3), (9, 17, 8)),
+        (ResNet(), (3, 5, 1), (1, 1, 512)),
+        (ResNet(), (71, 130, 3), (3, 5, 512)),
+    ],
+)
+def test_backbones_take_any_size_and_see_every_corner(model, shape, expected):
+    images = tf.constant(np.random.default_rng(0).normal(size=(2, *shape)), tf.float32)
+    keras.utils.set_random_seed(0)
+    network = model.network(shape)
+    for weight in (each for each in network.weights if each.name == "gamma"):
+        weight.assign(np.ones(weight.shape))  # a new residual block passes nothing on
+    with tf.GradientTape() as tape:
+        tape.watch(images)
+        features = network(images)
+        first = features[0]
+    assert (features.shape[1:], np.isfinite(features).all()) == (expected, True)
+    moved = np.abs(tape.gradient(first, images)).sum(axis=-1)
+    reach = max(2, shape[0] // 10)  # pooling passes on only some pixels
+    assert all(np.rot90(moved[0], turns)[:reach, :reach].any() for turns in range(4))
+    assert not moved[1].any()
 
 
 @pytest.mark.parametrize("options", [{}, {"scale": False, "center": False}])

@@ -14,7 +14,17 @@ from PIL import Image
 import pipelines
 from pipelines.transforms import Draw
 from tests import making
-from tests.driving import EACH_TASK, SMALL, command, process, refusal, results, rows_of, train
+from tests.driving import (
+    EACH_TASK,
+    SMALL,
+    before_a_release,
+    command,
+    process,
+    refusal,
+    results,
+    rows_of,
+    train,
+)
 
 pytestmark = pytest.mark.slow
 # Each runtime alone, fed as export.json says.
@@ -34,20 +44,6 @@ for folder in sys.argv[1:]:
 """
 
 
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs")
-    for task, settings in EACH_TASK.items():
-        steps = ("trainer.max_steps=150", "trainer.evaluate_every=150")
-        train(
-            folder / task,
-            *settings,
-            *steps,
-            "optimizer.learning_rate=0.02" if task != "gan" else "seed=0",
-        )
-    return folder
-
-
 def mistakes(run, folder, *options):
     command("mistakes", f"run={run}", f"output={folder}", *options)
     return rows_of(folder / "mistakes.csv"), (folder / "mistakes.html").read_text()
@@ -64,20 +60,20 @@ def mistakes(run, folder, *options):
     ],
 )
 def test_the_scores_are_worst_first_and_make_up_the_metric(runs, tmp_path, task, metric):
-    rows, page = mistakes(runs / task, tmp_path)
+    rows, page = mistakes(runs(task), tmp_path)
     scores = [float(row["score"]) for row in rows]
     assert scores == sorted(scores, reverse=metric != "psnr")
-    assert np.mean(scores) == pytest.approx(results(runs / task)["metrics"][f"val/{metric}"], 1e-5)
+    assert np.mean(scores) == pytest.approx(results(runs(task))["metrics"][f"val/{metric}"], 1e-5)
     assert sorted(int(row["index"]) for row in rows) == list(range(len(rows)))
-    assert rows == rows_of(runs / task / "mistakes.csv")
-    assert len(rows_of(runs / task / "predictions.csv")) == len(rows)
+    assert rows == rows_of(runs(task) / "mistakes.csv")
+    assert len(rows_of(runs(task) / "predictions.csv")) == len(rows)
     assert f"(index {rows[0]['index']})" in page.split("<figure")[1]
 
 
 def test_a_segmenters_mistake_is_its_commonest_wrong_pair(runs, tmp_path):
-    worst = mistakes(runs / "segment", tmp_path)[0][0]
-    run, pipe = pipelines.open_run(runs / "segment"), pipelines.load("dataset=image_masks")
-    true = pipe.data.splits["val"].get(int(worst["index"]))["mask"]
+    worst = mistakes(runs("segment"), tmp_path)[0][0]
+    run, pipe = pipelines.open_run(runs("segment")), pipelines.load("dataset=image_masks")
+    true = pipe.data.load(pipe.data.splits["val"][int(worst["index"])])["mask"]
     found = run.predict(pipe.data.root / worst["path"])[0]["mask"]
     wrong = (true != found) & (true != 255)
     pairs, counts = np.unique([true[wrong], found[wrong]], axis=1, return_counts=True)
@@ -109,8 +105,8 @@ def test_changed_labels_come_first_and_names_stay_text(tmp_path):
 
 
 def test_what_has_no_mistakes_or_overlay_says_so(runs, tmp_path, capsys):
-    assert "no mistakes" in refusal(capsys, "mistakes", f"run={runs / 'gan'}")
-    asked = (f"run={runs / 'gan'}", f"output={tmp_path}", "overlay=true")
+    assert "no mistakes" in refusal(capsys, "mistakes", f"run={runs('gan')}")
+    asked = (f"run={runs('gan')}", f"output={tmp_path}", "overlay=true")
     assert "predicts neither" in refusal(capsys, "predict", *asked)
 
 
@@ -119,7 +115,7 @@ def test_overlays_are_drawn_on_the_originals(runs, tmp_path):
     for task in ("landmarks", "segment"):
         command(
             "predict",
-            f"run={runs / task}",
+            f"run={runs(task)}",
             f"input={image}",
             f"output={tmp_path / task}",
             "overlay=true",
@@ -153,7 +149,7 @@ def test_every_task_runs_in_onnxruntime_and_litert_without_tensorflow(runs, tmp_
     images = {"classify": making.smooth(32, 32), "landmarks": making.smooth(24, 24)[..., :1]}
     images["glyph"] = making.smooth(16, 16)[..., :1]
     for task in EACH_TASK:
-        run, image = pipelines.open_run(runs / task), images.get(task, photo)
+        run, image = pipelines.open_run(runs(task)), images.get(task, photo)
         for name in ("onnx", "litert"):
             run.export(tmp_path / task, format=name)
         steps = json.loads((tmp_path / task / "export.json").read_text())["steps"]
@@ -188,17 +184,18 @@ def test_every_task_runs_in_onnxruntime_and_litert_without_tensorflow(runs, tmp_
                 )
 
 
-@pytest.mark.parametrize("task", EACH_TASK)
+@pytest.mark.parametrize("task", before_a_release(EACH_TASK, but=["classify", "landmarks"]))
 def test_int8_reports_the_change_in_the_runs_own_metric(runs, tmp_path, capsys, task):
-    command("export", f"run={runs / task}", f"output={tmp_path}", "format=litert", "quantize=int8")
+    command("export", f"run={runs(task)}", f"output={tmp_path}", "format=litert", "quantize=int8")
     found = json.loads((tmp_path / "export.json").read_text())["formats"]["litert"]["int8"]
-    assert found["float32"] == pytest.approx(results(runs / task)["metrics"][found["metric"]], 0.01)
+    assert found["float32"] == pytest.approx(results(runs(task))["metrics"][found["metric"]], 0.01)
     assert found["int8"] == pytest.approx(found["float32"], 0.1)
     assert f"{found['int8']:.4g} in int8" in capsys.readouterr().err
     tensors = Interpreter(str(tmp_path / "model.tflite")).get_tensor_details()
     assert sum(each["dtype"] == np.int8 and len(each["shape"]) == 4 for each in tensors) > 3
 
 
+@pytest.mark.release
 def test_int8_keeps_what_a_restorer_gains(tmp_path):
     small = ("model.width=8", "model.blocks=1", "trainer.max_steps=150")
     run = train(tmp_path, "dataset=image_pairs", *small)
@@ -209,9 +206,11 @@ def test_int8_keeps_what_a_restorer_gains(tmp_path):
 
 
 def test_formats_share_a_folder_only_while_the_weights_are_the_same(runs, tmp_path, capsys):
-    run = shutil.copytree(runs / "classify", tmp_path / "run")
+    run = shutil.copytree(runs("classify"), tmp_path / "run")
     command("export", f"run={run}")
+    (run / "export/classes.txt").write_text("my own names")
     command("export", f"run={run}", "format=onnx")
+    assert (run / "export/classes.txt").read_text() == "my own names"
     assert {"saved_model.pb", "variables", "model.onnx"} < {p.name for p in run.glob("export/*")}
     assert (
         json.loads((run / "export/export.json").read_text())["inputs"]["images"]["shape"][1] is None
@@ -228,7 +227,7 @@ def test_an_export_that_disagrees_is_not_kept(runs, tmp_path, capsys, monkeypatc
     monkeypatch.setattr(
         "pipelines.runs.predictor.from_pixels", lambda images, _: tf.cast(images, "float32")
     )
-    asked = (f"run={runs / 'classify'}", f"output={tmp_path / 'out'}", "format=onnx")
+    asked = (f"run={runs('classify')}", f"output={tmp_path / 'out'}", "format=onnx")
     assert "differs from `predict`" in refusal(capsys, "export", *asked)
     assert not list(tmp_path.iterdir())
 
@@ -236,5 +235,5 @@ def test_an_export_that_disagrees_is_not_kept(runs, tmp_path, capsys, monkeypatc
 @pytest.mark.parametrize(("extra", "module"), [("onnx", "tf2onnx"), ("litert", "ai_edge_litert")])
 def test_a_missing_extra_is_named(runs, capsys, monkeypatch, extra, module):
     monkeypatch.setitem(sys.modules, module, None)
-    message = refusal(capsys, "export", f"run={runs / 'classify'}", f"format={extra}")
+    message = refusal(capsys, "export", f"run={runs('classify')}", f"format={extra}")
     assert re.search(rf"pip install .*\[{extra}\]", message)

@@ -15,6 +15,7 @@ def small(tmp_path):
     return ("experiment=cifar90", data, "model.widths=[8,8]", "batch_size=16")
 
 
+@pytest.mark.release
 def test_it_learns_and_resumes_bit_for_bit(small, tmp_path):
     small += ("schedule=constant", "optimizer.learning_rate=0.05")
     whole = train(tmp_path / "whole", *small, "trainer.max_steps=60")
@@ -24,6 +25,7 @@ def test_it_learns_and_resumes_bit_for_bit(small, tmp_path):
     assert_same(arrays(halves), arrays(whole))
 
 
+@pytest.mark.release
 def test_kernels_keep_their_norm_on_two_devices_with_xla_and_a_lower_rate(small, tmp_path):
     start = train(tmp_path / "start", *small, "trainer.max_steps=1", "optimizer.learning_rate=0")
     ways = ("trainer.strategy=mirrored", "trainer.cpu_devices=2", "trainer.xla=true")

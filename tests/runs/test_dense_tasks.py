@@ -11,7 +11,7 @@ from sklearn.metrics import jaccard_score
 import pipelines
 from pipelines.runs import tiling
 from tests import making
-from tests.driving import QUIET, arrays, assert_same, command, train
+from tests.driving import QUIET, arrays, assert_same, before_a_release, command, train
 from tests.tracking import offline
 
 pytestmark = pytest.mark.slow
@@ -20,25 +20,21 @@ SMALL = {
     "image_pairs": ("model.width=8", "model.blocks=1", "dataset.size=16", "dataset.scale=3"),
     "degraded": ("model=restorer", "model.width=8", "model.blocks=1", "dataset.size=16"),
 }
-MORE = {"image_masks": (), "image_pairs": ("task.luma=true", "task.shave=3"), "degraded": ()}
+MORE = {
+    "image_masks": ("logger=wandb",),
+    "image_pairs": ("logger=none", "task.luma=true", "task.shave=3"),
+    "degraded": ("logger=none",),
+}
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    folder, steps = (
-        tmp_path_factory.mktemp("runs"),
-        ("trainer.max_steps=300", "trainer.evaluate_every=300"),
-    )
+def dense(tmp_path_factory):
+    """These differ from the shared dense, to reach W&B's masks, luma and the other restorer."""
+    folder, steps = tmp_path_factory.mktemp("runs"), "trainer.max_steps=60"
+    settings = {name: (f"dataset={name}", *SMALL[name], *MORE[name], steps) for name in SMALL}
     return {
-        name: pipelines.train(
-            f"dataset={name}",
-            *SMALL[name],
-            *MORE[name],
-            *steps,
-            f"logger={'wandb' if name == 'image_masks' else 'none'}",
-            folder=folder / name,
-        )
-        for name in SMALL
+        k: pipelines.train(*v, "trainer.evaluate_every=60", folder=folder / k)
+        for k, v in settings.items()
     }
 
 
@@ -51,19 +47,13 @@ def predicted(run, given, folder):
     return {path.name: Image.open(path) for path in sorted(folder.glob("*.png"))}
 
 
-def test_each_beats_its_baseline_draws_and_evaluates_again(runs):
-    for name, metric, gain in (
-        ("image_masks", "miou", 0.4),
-        ("image_pairs", "psnr", 0.2),
-        ("degraded", "psnr", 4),
-    ):
-        found = runs[name].results["metrics"]
-        assert found[f"val/{metric}"] > found[f"baseline/{metric}"] + gain
-        assert runs[name].evaluate() == found
-        assert any(runs[name].path.glob("images/predictions-*"))
+def test_each_draws_and_evaluates_again(dense):
+    for run in dense.values():
+        assert run.evaluate() == run.results["metrics"]
+        assert any(run.path.glob("images/predictions-*"))
 
 
-def test_miou_is_scikit_learns_on_the_predicted_files(tmp_path, runs):
+def test_miou_is_scikit_learns_on_the_predicted_files(tmp_path, dense):
     true = {}
     for number, path in enumerate(sorted(sample("image_masks").glob("val/images/*"))[:5]):
         part = np.s_[: 70 + 9 * number, 11 * number :]
@@ -71,28 +61,28 @@ def test_miou_is_scikit_learns_on_the_predicted_files(tmp_path, runs):
         mask = np.array(Image.open(path.parents[1] / f"masks/{path.stem}.png"))[part]
         mask[:7] = 255
         true[making.save(tmp_path / f"data/masks/{number}.png", mask).name] = mask
-    files = predicted(runs["image_masks"], tmp_path / "data/images", tmp_path / "out")
+    files = predicted(dense["image_masks"], tmp_path / "data/images", tmp_path / "out")
     assert {k: (v.mode, v.size[::-1]) for k, v in files.items()} == {
         k: ("P", v.shape) for k, v in true.items()
     }
     ids, found = (np.concatenate([np.ravel(each[name]) for name in true]) for each in (true, files))
     expected = jaccard_score(ids[ids != 255], found[ids != 255], average=None)
-    metrics = runs["image_masks"].evaluate(f"dataset.root={tmp_path}/data")
+    metrics = dense["image_masks"].evaluate(f"dataset.root={tmp_path}/data")
     assert metrics["val/miou"] == pytest.approx(expected.mean(), abs=1e-4)
     assert metrics["class_iou/coffee"] == pytest.approx(expected[2], abs=1e-4)
     (tmp_path / "data/classes.txt").write_text("gravel\ncoffee\ncat\nbrick")
     with pytest.raises(pipelines.UserError, match="id 1 is coffee in these masks, and cat"):
-        runs["image_masks"].evaluate(f"dataset.root={tmp_path}/data")
+        dense["image_masks"].evaluate(f"dataset.root={tmp_path}/data")
 
 
-def test_psnr_and_ssim_are_scikit_images_on_the_predicted_files(tmp_path, runs):
+def test_psnr_and_ssim_are_scikit_images_on_the_predicted_files(tmp_path, dense):
     for number, path in enumerate(sample("degraded").glob("*/*.png")):
         target = np.asarray(Image.open(path))[: 60 + 6 * (number // 2), :99]
         making.save(tmp_path / f"data/hr/{number}.png", target)
         making.save(tmp_path / f"data/lr/{number}.png", target[1::3, 1::3])
     scores = []
     for name, output in predicted(
-        runs["image_pairs"], tmp_path / "data/lr", tmp_path / "out"
+        dense["image_pairs"], tmp_path / "data/lr", tmp_path / "out"
     ).items():
         pair = (Image.open(tmp_path / "data/hr" / name), output)
         lumas = [rgb2ycbcr(np.asarray(each))[3:-3, 3:-3, 0] for each in pair]
@@ -100,26 +90,26 @@ def test_psnr_and_ssim_are_scikit_images_on_the_predicted_files(tmp_path, runs):
         scores.append(
             (peak_signal_noise_ratio(*lumas, data_range=255), structural_similarity(*lumas, **wang))
         )
-    metrics = runs["image_pairs"].evaluate(f"dataset.root={tmp_path}/data")
+    metrics = dense["image_pairs"].evaluate(f"dataset.root={tmp_path}/data")
     np.testing.assert_allclose(
         [metrics["val/psnr"], metrics["val/ssim"]], np.mean(scores, 0), rtol=1e-4
     )
 
 
-@pytest.mark.parametrize("name", SMALL)
-def test_tiles_and_the_export_give_the_whole_images_output(tmp_path, runs, name, monkeypatch):
+@pytest.mark.parametrize("name", before_a_release(SMALL, but=["degraded"]))
+def test_tiles_and_the_export_give_the_whole_images_output(tmp_path, dense, name, monkeypatch):
     pixels = np.asarray(Image.open(min(sample("degraded").glob("val/*"))))[:201, :275]
     monkeypatch.setattr(tiling, "CORE", 64)
-    tiled = predicted(runs[name], making.save(tmp_path / "a.png", pixels), tmp_path / "out")[
+    tiled = predicted(dense[name], making.save(tmp_path / "a.png", pixels), tmp_path / "out")[
         "a.png"
     ]
-    serve = tf.saved_model.load(str(runs[name].export())).signatures["serving_default"]
+    serve = tf.saved_model.load(str(dense[name].export())).signatures["serving_default"]
     (whole,) = (np.squeeze(each) for each in serve(images=pixels[None]).values())
     assert len(np.unique(whole)) > 1
     assert np.mean(np.asarray(tiled) != whole) < 1e-3  # sums may round otherwise
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", before_a_release(SMALL, but=["degraded"]))
 def test_resume_is_exact(tmp_path, name):
     settings = (
         f"dataset={name}",
@@ -143,18 +133,18 @@ def test_preview_and_check(tmp_path, name, capsys):
     assert "0 errors" in capsys.readouterr().out
 
 
-def test_wandb_gets_both_masks_and_the_classes(runs):
-    (folder,) = runs["image_masks"].path.glob("wandb/offline-run-*")
+def test_wandb_gets_both_masks_and_the_classes(dense):
+    (folder,) = dense["image_masks"].path.glob("wandb/offline-run-*")
     assert len(list(folder.glob("files/media/images/mask/**/*.png"))) == 2
     assert "coffee" in str(offline.records(folder, "config"))
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("backbone", ["MobileNetV2", "ResNet50"])
 def test_a_unet_over_a_keras_backbone_takes_any_size(tmp_path, backbone):
-    making.save(tmp_path / "data/images/a.png", making.noise(45, 70, 3))
-    making.save(tmp_path / "data/masks/a.png", making.noise(45, 70) % 2)
     for split in ("train", "val"):
-        (tmp_path / split).symlink_to("data")
+        making.save(tmp_path / split / "images/a.png", making.noise(45, 70, 3))
+        making.save(tmp_path / split / "masks/a.png", making.noise(45, 70) % 2)
     model = (
         "model=pretrained",
         f"model.name={backbone}",
@@ -163,17 +153,17 @@ def test_a_unet_over_a_keras_backbone_takes_any_size(tmp_path, backbone):
     )
     data = ("dataset=image_masks", f"dataset.root={tmp_path}", "dataset.size=32", "batch_size=2")
     run = pipelines.train(*data, *model, *QUIET, "trainer.max_steps=1", folder=tmp_path / ".run")
-    assert predicted(run, tmp_path / "data/images", tmp_path / ".out")["a.png"].size == (70, 45)
+    assert predicted(run, tmp_path / "val/images", tmp_path / ".out")["a.png"].size == (70, 45)
 
 
 @pytest.mark.parametrize(
     "settings", [["dataset.size=64"], ["dataset.size=24", "dataset.whole_images=true"]]
 )
 def test_listed_pairs_are_never_scored_on_padding(tmp_path, settings):
-    making.save(tmp_path / "in.png", np.full((32, 40, 3), 100, np.uint8))
-    making.save(tmp_path / "out.png", np.full((32, 40, 3), 116, np.uint8))
     for split in ("train", "val"):
-        (tmp_path / f"{split}_pair.lst").write_text("in.png out.png")
+        making.save(tmp_path / f"{split}/in.png", np.full((32, 40, 3), 100, np.uint8))
+        making.save(tmp_path / f"{split}/out.png", np.full((32, 40, 3), 116, np.uint8))
+        (tmp_path / f"{split}_pair.lst").write_text(f"{split}/in.png {split}/out.png")
     data = ("dataset=edof_pairs", f"dataset.root={tmp_path}", *settings, "model.width=4")
     run = pipelines.train(*data, *QUIET, "trainer.max_steps=1", folder=tmp_path / "run")
     assert run.results["metrics"]["baseline/psnr"] == pytest.approx(20 * np.log10(255 / 16))

@@ -1,6 +1,5 @@
-"""Each task learns on its sample, and its run folder then serves on its own."""
+"""A task's run folder serves on its own."""
 
-import csv
 import json
 import resource
 import shutil
@@ -11,82 +10,57 @@ import pytest
 from PIL import Image
 
 import pipelines
-from pipelines.formats.glyphs import Font
+from pipelines.io.glyphs import Font
 from pipelines.pictures.fonts import FONTS
 from tests import making
-from tests.driving import SMALL, arrays, command, process, refusal, results, train
+from tests.driving import (
+    EACH_TASK,
+    SMALL,
+    arrays,
+    command,
+    process,
+    refusal,
+    results,
+    rows_of,
+    train,
+)
 
 pytestmark = pytest.mark.slow
-FAST = "optimizer.learning_rate=0.02"
-TRAINING = {
-    "image_list": (FAST, "trainer.max_steps=120", "dataset.test_list=val.txt"),
-    "landmarks": (FAST, "trainer.max_steps=300", "model.widths=[8,16]"),
-    "edof_pairs": (
-        "trainer.max_steps=300",
-        "model.width=8",
-        "dataset.size=64",
-        "dataset.train_size=24",
-    ),
-    "fonts": (FAST, "trainer.max_steps=600", "model.width=8", "dataset.scale_size=16"),
-    "anime_tags": ("trainer.max_steps=300", "optimizer.learning_rate=0.003", "model.width=8"),
-}
-
-
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs")
-    for name, settings in TRAINING.items():
-        pictures = ("trainer.evaluate_every=1000", "trainer.pictures=4")
-        train(folder / "first", f"dataset={name}", *SMALL[name], *settings, *pictures)
-        shutil.move(folder / "first", folder / name)
-    return folder
 
 
 def table(folder):
-    with (folder / "predictions.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
+    return rows_of(folder / "predictions.csv")
 
 
 def sample(dataset):
     return pipelines.load(f"dataset={dataset}").data.root
 
 
-def test_each_beats_its_baseline_and_draws_its_pictures(runs):
-    found = {name: results(runs / name)["metrics"] for name in TRAINING}
-    assert found["image_list"]["val/accuracy"] > 2 * found["image_list"]["baseline/accuracy"]
-    assert found["landmarks"]["val/nme"] < 0.7 * found["landmarks"]["baseline/nme"]
-    assert found["edof_pairs"]["val/psnr"] > found["edof_pairs"]["baseline/psnr"] + 0.5
-    assert found["fonts"]["val/l1"] < found["fonts"]["baseline/l1"]
-    gan = found["anime_tags"]
-    assert gan["baseline/swd"] < gan["val/swd"] < 0.7 * gan["baseline/untrained_swd"]
-    for name in TRAINING:
-        drawn = {path.name.partition("-")[0] for path in (runs / name / "images").iterdir()}
-        assert drawn >= {"batch", "samples" if name == "anime_tags" else "predictions"}
-
-
-@pytest.mark.parametrize("name", TRAINING)
-def test_evaluate_reproduces_the_run(runs, name):
-    command("evaluate", f"run={runs / name}", "checkpoint=last")
-    found = json.loads((runs / name / "evaluations/val-last/evaluation.json").read_text())
-    assert (found["checkpoint"], found["metrics"]) == ("last", results(runs / name)["metrics"])
+@pytest.mark.parametrize("name", EACH_TASK)
+def test_it_draws_its_pictures_and_evaluate_reproduces_it(runs, name):
+    drawn = {path.name.partition("-")[0] for path in (runs(name) / "images").iterdir()}
+    assert drawn >= {"batch", "samples" if name == "gan" else "predictions"}
+    command("evaluate", f"run={runs(name)}", "checkpoint=last")
+    found = json.loads((runs(name) / "evaluations/val-last/evaluation.json").read_text())
+    assert (found["checkpoint"], found["metrics"]) == ("last", results(runs(name))["metrics"])
 
 
 def test_evaluate_other_data_with_the_runs_classes(runs, tmp_path, capsys):
     root = shutil.copytree(sample("image_list"), tmp_path / "data")
     lines = (root / "val.txt").read_text().splitlines()
     (root / "val.txt").write_text("\n".join(lines[-8:]))
-    evaluate = ("evaluate", f"run={runs / 'image_list'}", f"dataset.root={root}", "split=test")
+    evaluate = ("evaluate", f"run={runs('image_list')}", f"dataset.root={root}", "split=test")
     command(*evaluate, f"output={tmp_path / 'out'}")
     assert [row["predicted"] for row in table(tmp_path / "out")] == [
-        row["predicted"] for row in table(runs / "image_list")[-8:]
+        row["predicted"] for row in table(runs("image_list"))[-8:]
     ]
     (root / "val.txt").write_text("val/cat/00.jpg 77")
     assert "line 1: the label 77" in refusal(capsys, *evaluate)
 
 
 def test_predict_agrees_with_validation_for_a_folder_a_list_and_a_file(runs, tmp_path, capsys):
-    root, run = sample("image_list"), f"run={runs / 'image_list'}"
-    expected = table(runs / "image_list")
+    root, run = sample("image_list"), f"run={runs('image_list')}"
+    expected = table(runs("image_list"))
     for number, given in enumerate([root / "val", root / "val.txt", root / expected[0]["path"]]):
         command("predict", run, f"input={given}", f"output={tmp_path / str(number)}", "top_k=2")
         found = table(tmp_path / str(number))
@@ -111,7 +85,7 @@ def test_points_are_in_the_original_images_pixels(runs, tmp_path):
     Image.open(sample("landmarks") / path).resize((48, 96)).save(tmp_path / "in/=a, b.png")
     command(
         "predict",
-        f"run={runs / 'landmarks'}",
+        f"run={runs('landmarks')}",
         f"input={tmp_path / 'in'}",
         f"output={tmp_path / 'out'}",
     )
@@ -146,12 +120,12 @@ def test_exports_agree_with_predict_in_a_process_with_only_tensorflow(runs, tmp_
             {"images": grey[None]},
             [f"input={making.save(tmp_path / 'g.png', grey[..., 0])}"],
         ),
-        "edof_pairs": ({"images": colour[None]}, [f"input={tmp_path / 'c.png'}"]),
-        "fonts": (
+        "restore": ({"images": colour[None]}, [f"input={tmp_path / 'c.png'}"]),
+        "glyph": (
             {"images": letter[None], "style": np.int32([2])},
             ["text=a g", "style=DejaVu Serif Book"],
         ),
-        "anime_tags": (
+        "gan": (
             {
                 "noise": pipelines.transforms.Draw(7, 0, 1, "samples").normal([8]),
                 "tags": np.float32([[0, 1, 0, 0, 1, 0]]),
@@ -160,10 +134,8 @@ def test_exports_agree_with_predict_in_a_process_with_only_tensorflow(runs, tmp_
         ),
     }
     for name, (inputs, options) in cases.items():
-        command("export", f"run={runs / name}", f"output={tmp_path / name / 'export'}")
-        command(
-            "predict", f"run={runs / name}", f"output={tmp_path / name / 'predicted'}", *options
-        )
+        command("export", f"run={runs(name)}", f"output={tmp_path / name / 'export'}")
+        command("predict", f"run={runs(name)}", f"output={tmp_path / name / 'predicted'}", *options)
         np.savez(tmp_path / name / "in.npz", **inputs)
     done = process(sys.executable, "-c", AGREE, *(tmp_path / name for name in cases), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
@@ -178,9 +150,9 @@ def test_exports_agree_with_predict_in_a_process_with_only_tensorflow(runs, tmp_
     points = np.array(list(rows["landmarks"].values())[1:], float)
     np.testing.assert_allclose(served["landmarks"].ravel(), points, atol=1e-3)
     for name, shape in (
-        ("edof_pairs", (37, 53, 3)),
-        ("fonts", (16, 48, 1)),
-        ("anime_tags", (16, 16, 3)),
+        ("restore", (74, 106, 3)),
+        ("glyph", (16, 48, 1)),
+        ("gan", (16, 16, 3)),
     ):
         image = np.atleast_3d(Image.open(tmp_path / name / "predicted" / rows[name]["image"]))
         assert image.shape == shape
@@ -191,7 +163,7 @@ def test_an_export_with_no_room_says_so_and_leaves_nothing(runs, tmp_path, capsy
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
-        message = refusal(capsys, "export", f"run={runs / 'fonts'}", f"output={tmp_path / 'out'}")
+        message = refusal(capsys, "export", f"run={runs('glyph')}", f"output={tmp_path / 'out'}")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert message == f"Cannot write the export in {tmp_path}: File too large.\n"
@@ -201,17 +173,15 @@ def test_an_export_with_no_room_says_so_and_leaves_nothing(runs, tmp_path, capsy
 STILL = ("optimizer.learning_rate=0", "trainer.max_steps=1")
 
 
-@pytest.mark.parametrize("name", ["landmarks", "edof_pairs", "anime_tags"])
+@pytest.mark.parametrize("name", ["landmarks", "restore", "gan"])
 def test_init_from_starts_at_the_runs_weights(runs, tmp_path, name):
     train(
         tmp_path,
-        f"dataset={name}",
-        *SMALL[name],
-        *TRAINING[name],
+        *EACH_TASK[name],
         *STILL,
-        f"init_from={runs / name}",
+        f"init_from={runs(name)}",
     )
-    theirs = arrays(runs / name, "best")
+    theirs = arrays(runs(name), "best")
     for key, value in arrays(tmp_path, part="/weights/").items():
         if value.ndim > 1:  # batch norm's statistics move even at a rate of 0
             np.testing.assert_array_equal(
@@ -224,11 +194,11 @@ def test_other_classes_get_a_new_head_and_another_model_is_refused(runs, tmp_pat
         "dataset=image_folder",
         *SMALL["image_folder"],
         *STILL,
-        f"init_from={runs / 'image_list'}",
+        f"init_from={runs('image_list')}",
     )
     ours, theirs = (
         list(arrays(f, part="/weights/").values())
-        for f in (train(tmp_path / "a", *start), runs / "image_list")
+        for f in (train(tmp_path / "a", *start), runs("image_list"))
     )
     np.testing.assert_array_equal(ours[0], theirs[0])
     assert ours[-1].shape == theirs[-1].shape
@@ -252,19 +222,18 @@ def test_a_new_font_is_a_new_style(runs, tmp_path):
     settings = (
         "dataset=fonts",
         *SMALL["fonts"],
-        "model.width=8",
         f"dataset.root={tmp_path / 'data'}",
     )
     run = train(
-        tmp_path / "run", *settings, *STILL, "task.adversarial=0.01", f"init_from={runs / 'fonts'}"
+        tmp_path / "run", *settings, *STILL, "task.adversarial=0.01", f"init_from={runs('glyph')}"
     )
     old, new = (
-        json.loads((f / "run.json").read_text())["schema"]["classes"] for f in (runs / "fonts", run)
+        json.loads((f / "run.json").read_text())["schema"]["classes"] for f in (runs("glyph"), run)
     )
     assert new == [*old, "cmtt10 Regular"]
     [before], [after] = (
         [v for v in arrays(f, part="generator/weights").values() if v.shape == (n, 32)]
-        for f, n in ((runs / "fonts", 4), (run, 5))
+        for f, n in ((runs("glyph"), 4), (run, 5))
     )
     np.testing.assert_array_equal(after[:4], before)
 

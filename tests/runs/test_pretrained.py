@@ -90,6 +90,7 @@ def test_a_users_task_gets_the_weights(tmp_path):
     np.testing.assert_array_equal(arrays(run)["model/weights/conv_pw_13/kernel"], kernel)
 
 
+@pytest.mark.release
 def test_efficientnet_gets_the_scaling_that_keras_adds_for_imagenet(tmp_path, monkeypatch):
     options = {"include_top": False, "input_shape": (64, 64, 3)}
     stand_in = keras.applications.EfficientNetB0(weights=None, **options)

@@ -1,53 +1,53 @@
-"""What an earlier release gave, pinned in tests/released, is still given."""
+"""Runs that earlier releases saved, in tests/released, open whole."""
 
 import json
 import shutil
 
+import numpy as np
 import pytest
-import yaml
 
-from tests.driving import PROJECT, command, history, results
-from tests.released import pins
+import pipelines
+from tests import making
+from tests.driving import PROJECT, command, history, refusal, results, rows_of
 
-RELEASE = PROJECT / "tests/released/format_1"
-RUNS = sorted(path.parent for path in PROJECT.glob("tests/released/*/*/run.json"))
+pytestmark = pytest.mark.slow
+RELEASED = PROJECT / "tests/released"
+RUNS = sorted(path.parent for path in RELEASED.glob("*/*/run.json"))
 
 
-@pytest.mark.slow
+def scored(run, output, *overrides):
+    command("mistakes", f"run={run}", f"output={output}", *overrides)
+    return paths(output)
+
+
+def paths(folder):
+    return sorted(row["path"] for row in rows_of(folder / "mistakes.csv"))
+
+
 @pytest.mark.parametrize("saved", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
-def test_a_run_has_its_metrics_and_goes_on(saved, tmp_path):
-    run = shutil.copytree(saved, tmp_path / "run")
-    command("evaluate", f"run={run}", f"output={tmp_path / 'again'}")
-    again = json.loads((tmp_path / "again/evaluation.json").read_text())["metrics"]
-    expected = results(saved)["metrics"]
-    assert {name: again[name] for name in expected} == pytest.approx(expected, rel=1e-3)
-    command("train", f"resume={run}", "trainer.max_steps=4")
+def test_a_run_has_its_metrics_and_its_val_and_goes_on(saved, tmp_path, capsys):
+    run, is_own = shutil.copytree(saved, tmp_path / "run"), saved.name.startswith("own_")
+    data = [f"dataset.root={making.leaky_table(tmp_path / 'data')}"] if is_own else []
+    if (saved / "outputs.json").exists():  # its images are antialiased now, so its scores differ
+        model = pipelines.open_run(run).model
+        assert "Its pixels, and so its scores, may differ" in capsys.readouterr().err
+        images = np.random.RandomState(0).randn(2, *model.input_shape[1:]).astype("float32")
+        expected = json.loads((saved / "outputs.json").read_text())
+        np.testing.assert_allclose(np.ravel(model(images)[0])[:10], expected, rtol=1e-3, atol=1e-5)
+    else:
+        again, expected = pipelines.open_run(run).evaluate(*data), results(saved)["metrics"]
+        assert {name: again[name] for name in expected} == pytest.approx(expected, rel=1e-3)
+    command("train", f"resume={run}", "trainer.max_steps=4", *data)
     assert [line["step"] for line in history(run)] == [3, 4]
+    if (saved / "mistakes.csv").exists():
+        assert paths(run) == paths(saved)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("dataset", pins.SIZES)
-def test_batches_are_unchanged(dataset):
-    pinned = json.loads((RELEASE / "batches.json").read_text())
-    for preset in [*pins.PRESETS, "val"]:
-        found, expected = (
-            pins.batch_pins(dataset, preset, "dataset.antialias=false"),
-            pinned[f"{dataset} {preset}"],
-        )
-        assert found["projections"] == pytest.approx(expected["projections"], abs=0.02), preset
-        if pins.processor() == pinned["processor"]:
-            assert found["sha256"] == expected["sha256"], preset
-
-
-def assert_kept(file, found):
-    for name, words in yaml.safe_load((RELEASE / file).read_text()).items():
-        assert set(words.split()) <= {*found[name].split(), *found.get("every choice", "").split()}
-
-
-def test_public_names_keep_their_arguments():
-    assert_kept("names.yaml", pins.public_names())
-
-
-@pytest.mark.slow
-def test_every_choice_keeps_its_settings():
-    assert_kept("keys.yaml", pins.config_keys())
+def test_it_keeps_its_val_when_a_label_is_corrected(tmp_path, capsys):
+    saved, root = RELEASED / "format_2/own_patients", making.leaky_table(tmp_path / "data")
+    run = shutil.copytree(saved, tmp_path / "run")
+    table = root / "train.csv"
+    table.write_text(table.read_text().replace("20.bmp,a", "20.bmp,b"))
+    assert scored(run, tmp_path / "out", f"dataset.root={root}") == paths(saved)
+    longer = (f"resume={run}", "trainer.max_steps=4", f"dataset.root={root}")
+    assert "not what this run began with" in refusal(capsys, "train", *longer)

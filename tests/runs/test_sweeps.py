@@ -97,9 +97,12 @@ def test_optuna_follows_the_tasks_direction_past_a_failed_trial(job, tmp_path):
     assert set(statuses(tmp_path).values()) == {"finished", "failed"}, done.stderr
     found = [results(path.parent)["best"] for path in tmp_path.glob("*/results.json")]
     chosen = yaml.safe_load((tmp_path / "optimization_results.yaml").read_text())
+    tried = [json.loads(path.read_text()) for path in tmp_path.glob("*/run.json")]
+    assert {each["data"]["val_from"] for each in tried if "data" in each} == {"train"}
     assert chosen["best_value"] == max(best["metrics"]["val/accuracy"] for best in found if best)
 
 
+@pytest.mark.release
 def test_joblib_in_the_default_folder(job, tmp_path):
     done = process(*TRAIN, *job, "trainer.max_steps=2", "sweep=joblib", "seed=0,1", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
@@ -110,6 +113,7 @@ def test_joblib_in_the_default_folder(job, tmp_path):
     assert statuses(folder).keys() == {"seed=0", "seed=1"}
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("preempted", [False, True], ids=["out of time", "preempted"])
 def test_a_requeued_submitit_job_resumes(job, tmp_path, preempted):
     launcher = ("-m", "hydra/launcher=submitit_local", f"hydra.sweep.dir={tmp_path}")

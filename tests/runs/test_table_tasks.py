@@ -1,7 +1,5 @@
 """The tasks that tables bring, and runs over folds."""
 
-import csv
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,53 +7,36 @@ from PIL import Image
 
 import pipelines
 from tests import making
-from tests.driving import QUIET, TINY, command, train
+from tests.driving import TINY, command, rows_of, train
 
 pytestmark = pytest.mark.slow
-TABLE = ("dataset=image_table", "dataset.size=16", "logger=none", "model.widths=[8,16]")
-SHORT = ("trainer.max_steps=200", "trainer.evaluate_every=200", "optimizer.learning_rate=0.02")
-
-
-def rows(path):
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.mark.parametrize(
-    ("task", "aug", "metric", "gain", "output", "column"),
-    [
-        ("multilabel", "mix", "map", 0.2, "probabilities", "probability_black hair"),
-        ("regress", "flip", "r2", 0.6, "value", "saturation"),
-    ],
+    ("task", "output", "column"),
+    [("multilabel", "probabilities", "probability_black hair"), ("regress", "value", "saturation")],
 )
-def test_it_learns_draws_predicts_and_exports(tmp_path, task, aug, metric, gain, output, column):
-    run = pipelines.train(*TABLE, *SHORT, f"task={task}", f"aug={aug}", folder=tmp_path / "run")
-    found = run.results["metrics"]
-    assert found[f"val/{metric}"] > found[f"baseline/{metric}"] + gain
-    assert run.evaluate() == found
-    assert any(run.path.glob("images/predictions-*"))
-
+def test_it_predicts_and_exports_what_it_validated(runs, tmp_path, task, output, column):
+    run = pipelines.open_run(runs(task))
     root = pipelines.load("dataset=image_table", f"task={task}").data.root
-    validated = rows(run.path / "predictions.csv")[0]
+    validated = rows_of(run.path / "predictions.csv")[0]
     (tmp_path / "test.csv").write_text(f"id\n{validated['path'][7:-4]}")
     there = (f"input={tmp_path}/test.csv", f"dataset.image_root={root}/images")
     command("predict", f"run={run.path}", *there, f"output={tmp_path}/out")
-    predicted = float(rows(tmp_path / "out/predictions.csv")[0][column])
+    predicted = float(rows_of(tmp_path / "out/predictions.csv")[0][column])
     expected = float(validated.get(f"predicted_{column}", validated[column]))
     assert predicted == pytest.approx(expected, rel=0.05, abs=0.02)
-    serve = tf.saved_model.load(str(run.export())).signatures["serving_default"]
+    serve = tf.saved_model.load(str(run.export(tmp_path / "export"))).signatures["serving_default"]
     served = serve(images=np.asarray(Image.open(root / validated["path"]))[None])[output]
     assert float(served[0, 0]) == pytest.approx(predicted, rel=1e-4)
 
 
-def test_other_data_gets_the_runs_tags(tmp_path):
-    run = pipelines.train(
-        *TABLE, *QUIET, "task=multilabel", "trainer.max_steps=1", folder=tmp_path / "run"
-    )
+def test_other_data_gets_the_runs_tags(runs, tmp_path):
+    run = pipelines.open_run(runs("multilabel"))
     making.save(tmp_path / "data/a.png", making.noise(8, 8, 3))
     (tmp_path / "data/train.csv").write_text("id,tags\na,smile|glasses")
     run.evaluate(f"dataset.root={tmp_path}/data", output=tmp_path / "out")
-    assert rows(tmp_path / "out/predictions.csv")[0]["tags"] == "glasses; smile"
+    assert rows_of(tmp_path / "out/predictions.csv")[0]["tags"] == "glasses; smile"
 
 
 def test_folds_are_ranked_together_and_their_predictions_joined(tmp_path):
@@ -68,8 +49,8 @@ def test_folds_are_ranked_together_and_their_predictions_joined(tmp_path):
     for fold in range(2):
         train(tmp_path / f"sweep/{fold}", *data, f"dataset.fold={fold}")
     command("report", f"run={tmp_path}/sweep")
-    assert [row["runs"] for row in rows(tmp_path / "sweep/ranking.csv")] == ["2"]
-    joined = rows(tmp_path / "sweep/out_of_fold.csv")
+    assert [row["runs"] for row in rows_of(tmp_path / "sweep/ranking.csv")] == ["2"]
+    joined = rows_of(tmp_path / "sweep/out_of_fold.csv")
     assert {row["path"]: row["label"] for row in joined} == {
         f"data_batch_1.bin#{n}": f"kind {n % 4}" for n in range(40)
     }

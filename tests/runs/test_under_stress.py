@@ -45,7 +45,7 @@ FILES = [
         "run.json",
         "results.json",
     ),
-    *("metrics.jsonl", "predictions.csv", "mistakes.csv", "train.log"),
+    *("metrics.jsonl", "predictions.csv", "mistakes.csv", "train.log", "examples.csv.gz"),
     *(f"checkpoints/{name}.npz" for name in ("best", "last", "previous")),
 ]
 
@@ -53,9 +53,9 @@ FILES = [
 @pytest.fixture(scope="module")
 def sound(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sound")
-    root = f"dataset.root={making.cifar(folder / 'data')}"
-    train(folder / "longer", root, *TINY, *STEPS, "trainer.max_steps=5")
-    return train(folder / "run", root, *TINY, *STEPS, "trainer.pictures=1")
+    root = (f"dataset.root={making.cifar(folder / 'data')}", "dataset.val_fraction=0.3")
+    train(folder / "longer", *root, *TINY, *STEPS, "trainer.max_steps=5")
+    return train(folder / "run", *root, *TINY, *STEPS, "trainer.pictures=1")
 
 
 def damage(path, share):
@@ -83,11 +83,22 @@ def test_a_damaged_file_that_nothing_replaces_is_named(sound, tmp_path, capsys, 
     assert "other" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.parametrize("share", [0, 0.9], ids=["emptied", "cut"])
+def test_a_damaged_list_of_examples_is_named_and_costs_no_prediction(
+    sound, tmp_path, capsys, share
+):
+    run = shutil.copytree(sound, tmp_path / "run")
+    damage(run / "examples.csv.gz", share)
+    for words in (("train", f"resume={run}", "trainer.max_steps=5"), ("evaluate", f"run={run}")):
+        assert f"{run / 'examples.csv.gz'} is damaged" in refusal(capsys, *words)
+    assert len(pipelines.open_run(run).predict(making.noise(8, 8, 3))) == 1
+
+
 @pytest.mark.parametrize("share", [0, 0.6], ids=["emptied", "cut"])
 @pytest.mark.parametrize("spared", ["last", "previous"])
 def test_a_run_outlives_damage_to_all_its_other_files(sound, tmp_path, spared, share):
     run = shutil.copytree(sound, tmp_path / "run")
-    kept = (".hydra/config.yaml", "run.json", f"checkpoints/{spared}.npz")
+    kept = (".hydra/config.yaml", "run.json", "examples.csv.gz", f"checkpoints/{spared}.npz")
     for path in [*(run / name for name in FILES if name not in kept), *run.glob("images/*")]:
         damage(path, share)
     command("report", f"run={run}")

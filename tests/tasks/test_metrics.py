@@ -10,13 +10,14 @@ from skimage import metrics
 from sklearn import metrics as sklearn
 
 import pipelines
-from pipelines import Kind, Schema, UserError, models, tasks
+from pipelines import Kind, UserError, models, tasks
 from pipelines.metrics import Mean, direction_of, fidelity, patches, swd
 from pipelines.metrics.base import computed
 from pipelines.metrics.classification import BalancedAccuracy, MacroF1
 from pipelines.metrics.multilabel import F1, MeanAveragePrecision, MicroF1
 from pipelines.metrics.regression import R2, MeanAbsoluteError
 from pipelines.tasks import adversarial
+from tests import making
 from tests.making import noise, smooth
 
 GOAL = {"objective": "val/x", "direction": "minimize"}
@@ -83,7 +84,7 @@ def test_landmark_errors():
 
 def test_class_weights():
     kinds = {"image": Kind.INPUT, "label": Kind.LABEL}
-    schema = Schema(kinds=kinds, size=(4, 4), classes=("a", "7"), class_counts=(30, 10))
+    schema = making.schema(kinds=kinds, size=(4, 4), classes=("a", "7"), class_counts=(30, 10))
 
     def weights(setting):
         model = models.SmallResNet(widths=(2,))
@@ -101,7 +102,7 @@ def test_class_weights():
 def test_restores_optional_losses(tmp_path):
     vgg = keras.applications.VGG19(include_top=False, weights=None)
     vgg.save_weights(tmp_path / "vgg.weights.h5")
-    schema = Schema(
+    schema = making.schema(
         kinds={"input": Kind.INPUT, "target": Kind.TARGET}, size=(32, 32), normalization="raw"
     )
     options = {
@@ -135,7 +136,9 @@ def test_the_adversarial_losses_are_cross_entropies():
 
 def test_metrics_added_up_over_uneven_batches_are_those_of_the_whole():
     kinds = {"image": Kind.INPUT, "label": Kind.LABEL}
-    schema = Schema(kinds=kinds, size=(4, 4), classes=("a", "b", "c"), class_counts=(1, 1, 1))
+    schema = making.schema(
+        kinds=kinds, size=(4, 4), classes=("a", "b", "c"), class_counts=(1, 1, 1)
+    )
     task = tasks.Classify(schema=schema, model=models.SmallResNet(widths=(2,)), **GOAL)
     true, predicted, loss = np.random.default_rng(0).integers(3, size=(3, 50))
     scores = {"label": true, "predicted": predicted, "loss": loss, "in_top5": true > 0}
@@ -156,7 +159,7 @@ def test_a_metric_knows_its_direction():
         def build_metrics(self):
             return [Mean("sharpness", "maximize")]
 
-    schema = Schema(kinds={"input": Kind.INPUT, "target": Kind.TARGET}, size=(8, 8))
+    schema = making.schema(kinds={"input": Kind.INPUT, "target": Kind.TARGET}, size=(8, 8))
     for given in (None, direction_of("val/sharpness")):
         task = Scored(
             schema=schema, model=models.Restorer(), objective="val/sharpness", direction=given

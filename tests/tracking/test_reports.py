@@ -8,6 +8,7 @@ from PIL import Image
 from pipelines.config import Origin
 from pipelines.config.composing import compose
 from pipelines.config.saved import write_config
+from pipelines.pictures.grid import Tile
 from pipelines.tracking import workspace
 from pipelines.tracking.mistakes_page import Row, write_mistakes_page
 from pipelines.tracking.ranking import ranked, summaries
@@ -96,9 +97,9 @@ def test_the_page_of_50000_mistakes_is_under_10_mb(tmp_path):
         for n in range(50000)
     ]
     about = dict.fromkeys(("title", "checkpoint", "step", "split", "meaning", "legend"), "a")
-    pictures = ((row, Image.fromarray(making.noise(200, 200, 3))) for row in wrong)
+    pictures = ((row, Tile(Image.fromarray(making.noise(200, 200, 3)))) for row in wrong)
     write_mistakes_page(
-        tmp_path / "mistakes.html",
+        tmp_path,
         about | {"examples": 50000},
         wrong,
         [(wrong[0].confused[0], 56)],

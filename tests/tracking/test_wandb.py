@@ -55,7 +55,8 @@ def test_the_offline_run_holds_what_the_folder_does(tmp_path, capsys):
         )
     table, model = map(json.dumps, records(tmp_path / "wandb", "artifact"))
     assert "mistakes.table.json" in table
-    assert "checkpoints/best.npz" in model
+    assert "checkpoints/last.npz" in model  # since the test files are val
+    assert "examples.csv.gz" in model
 
     command("train", f"resume={tmp_path}", "trainer.max_steps=8")
     assert [run["run_id"] for run in leet("runs", tmp_path / "wandb")["runs"]] == [

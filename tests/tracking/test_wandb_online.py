@@ -15,12 +15,22 @@ import trustme
 import wandb
 from PIL import Image
 
-from tests.driving import TINY, TRAIN, command, history, process, results, wait_for
+from tests.driving import (
+    TINY,
+    TRAIN,
+    before_a_release,
+    command,
+    history,
+    process,
+    results,
+    wait_for,
+)
 from tests.tracking.offline import leet
 from tests.tracking.service import KEY, Service
 
 pytestmark = pytest.mark.slow
 RUN = (*TINY, "trainer.log_every=2", "trainer.evaluate_every=10", "trainer.pictures=0")
+RUN += ("dataset.val_fraction=0.1",)
 ENDLESS = (*RUN, "trainer.max_steps=1000000", "schedule=constant")
 
 
@@ -80,6 +90,7 @@ def test_an_interrupted_run_is_preempted_and_resumes_as_the_same_run(service, tm
     assert steps(run.history) == steps(history(tmp_path))
 
 
+@pytest.mark.release
 def test_an_offline_run_that_was_killed_syncs_each_step_once(monkeypatch, tmp_path):
     job = [*TRAIN, f"hydra.run.dir={tmp_path}", *ENDLESS, "trainer.checkpoint_every=1000000"]
     job += ["trainer.evaluate_every=300", "trainer.log_every=1"]
@@ -99,7 +110,7 @@ def test_an_offline_run_that_was_killed_syncs_each_step_once(monkeypatch, tmp_pa
     assert steps(run.history) == list(range(1, 651)), synced.stderr
 
 
-@pytest.mark.parametrize("fault", ["silence", 503])
+@pytest.mark.parametrize("fault", before_a_release(["silence", 503], but=["silence"]))
 def test_an_outage_holds_up_neither_the_results_nor_the_exit(service, tmp_path, fault):
     job = [*TRAIN, f"hydra.run.dir={tmp_path}", *RUN, "trainer.max_steps=60"]
     job += ["logger.log_model=true", "logger.finish_timeout=2"]

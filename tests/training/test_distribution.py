@@ -21,6 +21,7 @@ from tests.driving import (
     SMALL,
     TRAIN,
     arrays,
+    before_a_release,
     command,
     history,
     results,
@@ -98,7 +99,7 @@ def test_replicas_draw_their_own_dropout(tmp_path):
     assert history(tmp_path)[0]["train/gap"] > 0.3
 
 
-@pytest.mark.parametrize("dataset", TASKS)
+@pytest.mark.parametrize("dataset", before_a_release(TASKS, but=["cifar"]))
 def test_every_task_steps_on_two_devices_with_xla_and_mixed_precision(tmp_path, dataset):
     half = "mixed_bfloat16" if dataset == "landmarks" else "mixed_float16"
     fast = ("trainer.xla=true", f"trainer.precision={half}", "trainer.clip_norm=5")
@@ -150,6 +151,7 @@ def workers(stack, *arguments, described=by_tf_config):
     return started
 
 
+@pytest.mark.release
 def test_two_workers_train_as_one_and_outlive_a_kill(tmp_path):
     folder = tmp_path / "two"
     run = (*without_batch_norm(making.cifar(tmp_path / "data")), "trainer.evaluate_every=10")
@@ -186,6 +188,7 @@ def test_a_signal_to_one_worker_stops_both_at_one_step(tmp_path):
     assert results(tmp_path)["step"] == arrays(tmp_path)["model/optimizer/iteration"]
 
 
+@pytest.mark.release
 def test_a_gan_and_a_dense_task_train_on_two_workers_from_slurms_variables(tmp_path):
     names = ("anime_tags", "edof_pairs")
     runs = [

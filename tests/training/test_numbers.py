@@ -116,7 +116,7 @@ def test_a_lower_backbone_rate_is_that_rate_and_zero_freezes(root, tmp_path):
     ] * 4
 
 
-def test_early_stopping_keeps_the_best_and_says_it_selects_on_test(root, tmp_path, capsys):
+def test_early_stopping_keeps_the_best_by_a_part_of_train(root, tmp_path, capsys):
     worsening = (
         "task.objective=val/loss",
         "task.direction=maximize",
@@ -124,10 +124,10 @@ def test_early_stopping_keeps_the_best_and_says_it_selects_on_test(root, tmp_pat
     )
     train(tmp_path, *linear(root), *worsening, "trainer.patience=2", "trainer.epochs=50")
     found = results(tmp_path)
-    assert (found["status"], found["step"], found["best"]["step"]) == ("finished", 18, 6)
+    assert (found["status"], found["step"], found["best"]["step"]) == ("finished", 15, 5)
     assert found["best"]["metrics"]["val/loss"] == history(tmp_path)[0]["val/loss"]
-    assert arrays(tmp_path, "best")["model/optimizer/iteration"] == 6
-    assert capsys.readouterr().err.count("test files serve as val") == 1
+    assert arrays(tmp_path, "best")["model/optimizer/iteration"] == 5
+    assert "val is 0.1 of train" in capsys.readouterr().err
 
 
 def test_divergence_stops_the_run_and_keeps_a_good_checkpoint(root, tmp_path, capsys):

@@ -21,6 +21,7 @@ from tests.driving import (
     TINY,
     arrays,
     assert_same,
+    before_a_release,
     command,
     history,
     refusal,
@@ -62,13 +63,9 @@ def assert_nearly_same(found, expected):
         assert np.isclose(found[name], values, atol=1e-4, equal_nan=True).mean() > 0.9999, name
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [(f"aug={preset}",) for preset in PRESETS] + list(TASKS.values())[1:],
-    ids=PRESETS + list(TASKS)[1:],
-)
-def test_the_device_makes_the_hosts_batch(settings):
-    pipe = pipelines.load(*settings, "batch_size=64")
+@pytest.mark.parametrize("name", before_a_release([*PRESETS, *TASKS], but=["strong", "segment"]))
+def test_the_device_makes_the_hosts_batch(name):
+    pipe = pipelines.load(*TASKS.get(name, [f"aug={name}"]), "batch_size=64")
     assert_nearly_same(sent_and_finished(pipe, 21)[1], pipe.schema.without_text(pipe.batch_at(21)))
 
 
@@ -96,7 +93,7 @@ def test_a_users_transform_stays_on_the_host():
     assert_nearly_same(sent_and_finished(pipe, 3)[1], pipe.batch_at(3))
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", before_a_release(TASKS, but=["classify"]))
 def test_each_task_compiles_once_trains_as_on_the_host_and_resumes(task, tmp_path, monkeypatch):
     trainers, ready = [], setup.ready_trainer
     monkeypatch.setattr(
@@ -106,7 +103,7 @@ def test_each_task_compiles_once_trains_as_on_the_host_and_resumes(task, tmp_pat
     run += ("optimizer=sgd", "optimizer.learning_rate=0.001")
     host = train(tmp_path / "host", *run, "trainer.max_steps=4")
     device = train(tmp_path / "device", *run, *ON_DEVICE, "trainer.max_steps=4")
-    step = trainers[-1].train_step
+    step = trainers[-1][0].train_step
     assert step.update.experimental_get_tracing_count() == 1
     [program] = step.update._list_all_concrete_functions()
     assert all(each.shape.is_fully_defined() for each in program.inputs)
@@ -115,13 +112,14 @@ def test_each_task_compiles_once_trains_as_on_the_host_and_resumes(task, tmp_pat
     )
     whole = arrays(device)
     for name in ("last", "best"):
-        (device / f"checkpoints/{name}.npz").unlink()
+        (device / f"checkpoints/{name}.npz").unlink(missing_ok=name == "best")
     RunFolder(device).update_results(status="running")
     command("train", f"resume={device}")
     assert "Resuming at step 2" in (device / "train.log").read_text()
     assert_same(arrays(device), whole)
 
 
+@pytest.mark.release
 def test_two_devices_each_finish_their_share(tmp_path):
     run = (*TINY, "aug=color_distort", "trainer.max_steps=3", "trainer.log_every=1")
     run += ("trainer.strategy=mirrored", "trainer.cpu_devices=2")

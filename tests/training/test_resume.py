@@ -32,6 +32,7 @@ def run(tmp_path_factory):
     root = making.cifar(tmp_path_factory.mktemp("cifar"))
     return (
         f"dataset.root={root}",
+        "dataset.val_fraction=0.2",
         *TINY,
         "model.dropout=0.3",
         "aug=mix",
@@ -139,7 +140,7 @@ def test_what_would_change_or_overwrite_a_run_is_refused(run, unbroken, tmp_path
 
 def test_files_from_a_later_release_are_refused(unbroken, tmp_path, capsys):
     folder = shutil.copytree(unbroken, tmp_path / "run")
-    (folder / "run.json").write_text('{"format": 2}')
+    (folder / "run.json").write_text('{"format": 3}')
     assert "Upgrade" in refusal(capsys, "train", f"resume={folder}")
 
 

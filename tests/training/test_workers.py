@@ -3,7 +3,7 @@
 import pytest
 
 from pipelines import UserError
-from pipelines.system.workers import Workers
+from pipelines.core.workers import Workers
 
 
 def under_slurm(monkeypatch, hosts, tasks, rank):

@@ -5,12 +5,13 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 
 from pipelines.datasets.landmarks import IBUG_MIRROR
-from pipelines.samples.cartoon import random_face
+from pipelines.preparing.samples.cartoon import random_face
 from tests import making
-from tests.driving import joined, load
+from tests.driving import PRESETS, before_a_release, joined, load
 
 pytestmark = pytest.mark.slow
-PRESETS = ["none", "flip", "light", "standard", "strong", "randaugment", "mix", "color_distort"]
+AT_EVERY_CHANGE = ("none", "flip", "light", "standard", "strong", "turn")
+CASES = before_a_release(PRESETS, but=AT_EVERY_CHANGE)
 # These reach inputs alone by design, so they would hide a comparison of input and target.
 UNDAMAGED = {
     "strong": ["aug.erase=null"],
@@ -25,7 +26,7 @@ def draws(dataset, root, preset, *overrides):
     return joined(pipe.batches("train").take(4))
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", CASES)
 def test_pairs_stay_equal(tmp_path, preset):
     making.save(tmp_path / "a.png", making.noise(30, 40, 3))
     (tmp_path / "train_pair.lst").write_text("a.png a.png")
@@ -39,7 +40,7 @@ def test_pairs_stay_equal(tmp_path, preset):
         assert (damaged["input"] != damaged["target"]).any(axis=(1, 2, 3)).mean() > 0.2
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", CASES)
 def test_panels_stay_aligned_and_are_never_mirrored(tmp_path, preset):
     y, x = np.mgrid[:28, :28]
     panel = np.dstack([8 * x + 8, 8 * y + 8, making.noise(28, 28) // 2 + 1]).astype(np.uint8)
@@ -65,7 +66,7 @@ def test_panels_stay_aligned_and_are_never_mirrored(tmp_path, preset):
     assert low <= recoloured / 2000 <= high
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", CASES)
 def test_a_dot_stays_under_its_landmark(tmp_path, preset):
     points = np.random.default_rng(0).uniform(0.3, 0.7, (68, 2))
     points[30] = (27.5 / 48, 19.5 / 48)  # the tip of the nose is its own twin
@@ -111,7 +112,7 @@ def blocks(count, side):
     return (making.noise(count, count) % 3).repeat(side, 0).repeat(side, 1)
 
 
-@pytest.mark.parametrize("preset", [*PRESETS, "turn"])
+@pytest.mark.parametrize("preset", [*CASES, "turn"])
 def test_a_mask_keeps_its_ids_and_stays_under_its_image(tmp_path, preset):
     """Colour changes keep equal pixels equal, so each id has its own commonest colour."""
     ids = np.uint8([0, 2, 5])[blocks(5, 6)]
@@ -133,7 +134,7 @@ def test_a_mask_keeps_its_ids_and_stays_under_its_image(tmp_path, preset):
 
 
 @pytest.mark.parametrize("scale", [2, 3])
-@pytest.mark.parametrize("preset", [*PRESETS, "turn"])
+@pytest.mark.parametrize("preset", [*CASES, "turn"])
 def test_a_larger_target_stays_aligned(tmp_path, preset, scale):
     """Each input pixel is a square of the target, so a slip of one target pixel shows."""
     small = making.noise(21, 26, 3)

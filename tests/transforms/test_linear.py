@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pipelines import Kind, Schema
+from pipelines import Kind
 from pipelines.transforms import Brightness, Clip, Contrast, Draw
 from pipelines.transforms.chain import Chain
+from tests import making
 from tests.making import noise
 
 KINDS = {"input": Kind.INPUT, "target": Kind.TARGET, "mask": Kind.MASK}
@@ -17,7 +18,9 @@ KINDS = {"input": Kind.INPUT, "target": Kind.TARGET, "mask": Kind.MASK}
 def through(steps, images, normalization):
     count, *size, channels = images["input"].shape
     kinds = {name: KINDS[name] for name in images}
-    schema = Schema(kinds=kinds, size=tuple(size), channels=channels, normalization=normalization)
+    schema = making.schema(
+        kinds=kinds, size=tuple(size), channels=channels, normalization=normalization
+    )
     draw = Draw(0, 0, count)
     found = Chain(steps, schema)({k: tf.constant(v) for k, v in images.items()}, draw)
     return found, {name: step.parameters(draw.fork(name), schema) for name, step in steps.items()}

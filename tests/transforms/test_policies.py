@@ -4,10 +4,11 @@ import tensorflow as tf
 from PIL import Image, ImageEnhance, ImageOps
 from scipy import stats
 
-from pipelines import Kind, Schema
+from pipelines import Kind
 from pipelines.transforms import Draw, RandAugment, TrivialAugment
 from pipelines.transforms.policies import apply_ops
 from pipelines.transforms.policy_ops import NAMES
+from tests import making
 from tests.making import noise, smooth
 
 SIZE = (24, 31)
@@ -43,7 +44,7 @@ def test_all_14_ops_match_pillow_in_one_mixed_batch(mode):
     pictures = [Image.fromarray(pixels).convert(mode) for pixels in pictures]
     cases = [(n, a, p) for p in pictures for n, (_, amounts) in PILLOW.items() for a in amounts]
     names, amounts, images = zip(*cases, strict=True)
-    schema = Schema(kinds={"image": Kind.INPUT}, size=SIZE, channels=len(mode))
+    schema = making.schema(kinds={"image": Kind.INPUT}, size=SIZE, channels=len(mode))
     batch = {"image": tf.constant(np.array([np.atleast_3d(image) for image in images]))}
     ops = tf.constant([NAMES.index(name) for name in names])
     ours = apply_ops(batch, ops, tf.constant(amounts, tf.float32), schema)["image"].numpy()
@@ -63,7 +64,7 @@ def test_colour_uses_the_inputs_statistics_for_the_target_and_spares_masks():
     }
     ops, schema = (
         tf.constant([NAMES.index("autocontrast")]),
-        Schema(kinds=kinds, size=(3, 3), channels=1),
+        making.schema(kinds=kinds, size=(3, 3), channels=1),
     )
     found = {
         k: v[0, 0, :, 0].numpy().tolist()

@@ -8,9 +8,13 @@ import tensorflow as tf
 from PIL import Image
 from scipy import stats
 
-from pipelines import Kind, Schema, transforms
+from pipelines import Kind, transforms
+from pipelines.core.fields import Image as ImageField
+from pipelines.datasets import ImageFolder
+from pipelines.loading.preprocessing import framed
 from pipelines.transforms import Draw, Frame
 from pipelines.transforms.chain import Chain
+from tests import making
 from tests.making import noise, smooth
 
 MANY = 20_000
@@ -18,7 +22,7 @@ MANY = 20_000
 
 def schema(size, channels=3, normalization="raw"):
     kinds = {"image": Kind.INPUT, "label": Kind.LABEL}
-    return Schema(kinds=kinds, size=size, channels=channels, normalization=normalization)
+    return making.schema(kinds=kinds, size=size, channels=channels, normalization=normalization)
 
 
 def applied(transform, images):
@@ -222,5 +226,12 @@ def test_random_resized_crop():
 @pytest.mark.parametrize("size", [(13, 5), (4, 12), (8, 8)])
 def test_the_exported_frame_is_the_loaders(anchor, size):
     frame, image = Frame(size=(8, 8), anchor=anchor), noise(*size, 3)
-    cut = frame.cut([image], frame.windows(np.array([size])))[0]
-    np.testing.assert_array_equal(cut, frame.cut_in_graph(tf.constant(image)))
+    dataset = ImageFolder(resize=None)
+    [cut] = ImageField("image", dataset.first_image).batched([image], frame.view(np.array([size])))
+    exported, to_source = tf.function(lambda image: framed(image, dataset, frame))(image)
+    np.testing.assert_allclose(cut, exported, atol=int(anchor == "whole"))
+    start = {"centre": np.trunc((np.array(size) - 8) / 2)}.get(anchor, np.zeros(2))
+    end = size if anchor == "whole" else start + 8
+    np.testing.assert_allclose(
+        to_source(np.float32([[[0, 0], [1, 1]]]))[0], [start, end], atol=1e-5
+    )

@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from pipelines.core.errors import UserError, missing_extra
+from pipelines.core import UserError, missing_extra
 from pipelines.core.names import on_one_line
-from pipelines.system import outputs, storage
+from pipelines.io import outputs, storage
 
 if TYPE_CHECKING:
     from pipelines.runs.predictor import Predictor
@@ -42,7 +42,9 @@ def export(
         for name in outputs.written_files(place, MARKER, earlier) if formats else ():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(place / name, folder / name)
-        formats[format] = _write(predictor, folder, format, bool(quantize))
+        # Imported late, as it may lack its extra.
+        write = importlib.import_module(f"{__package__}.{format}").write
+        formats[format] = write(predictor, folder, **{"quantize": True} if quantize else {})
         names = schema.output_names
         if not joins:
             predictor.task.network.save(folder / "model.keras")
@@ -59,18 +61,3 @@ def export(
             "formats": formats,
         }
         storage.write_json(folder / MARKER, trained.metadata() | about)
-
-
-def _write(predictor: "Predictor", folder: Path, format: str, quantize: bool) -> dict[str, Any]:
-    """Returns the format's description. Each is imported late, as it may lack its extra."""
-    if format == "onnx":
-        from pipelines.runs.exports import onnx
-
-        return onnx.write(predictor, folder)
-    if format == "litert":
-        from pipelines.runs.exports import litert
-
-        return litert.write(predictor, folder, quantize)
-    from pipelines.runs.exports import saved_model
-
-    return saved_model.write(predictor, folder)

@@ -1,6 +1,5 @@
 """LiteRT, once called TensorFlow Lite: in float32, or quantized to int8."""
 
-import logging
 import math
 import re
 from functools import partial
@@ -11,20 +10,19 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
-from pipelines.core.schema import Batch
+from pipelines.core import Batch, log
+from pipelines.io import storage
 from pipelines.runs.evaluation import evaluator_for
 from pipelines.runs.exports.signature import described, framed_inputs, steps_left_out, with_weights
 from pipelines.runs.exports.verifying import converting, require_agreement
 from pipelines.runs.predictor import Predictor
-from pipelines.system import storage
 from pipelines.tasks.predictions import Serve
 
-log = logging.getLogger(__name__)
 FILE = "model.tflite"
 CALIBRATION_EXAMPLES = 256
 
 
-def write(predictor: Predictor, folder: Path, quantize: bool) -> dict[str, Any]:
+def write(predictor: Predictor, folder: Path, quantize: bool = False) -> dict[str, Any]:
     function = tf.function(predictor.serve_framed).get_concrete_function(**framed_inputs(predictor))
     about = described(function) | {"file": FILE, "steps": steps_left_out(predictor)}
     weights = with_weights(predictor)
@@ -69,12 +67,9 @@ def _quantized(converter: Any, exact: bytes, predictor: Predictor) -> tuple[byte
         quantized = set(list(filter(scope.search, names))[:-1])
         outside = [name for name in names if name not in quantized]
         with converting("LiteRT"):
+            options = tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=outside)
             model = tf.lite.experimental.QuantizationDebugger(
-                converter=converter,
-                debug_dataset=converter.representative_dataset,
-                debug_options=tf.lite.experimental.QuantizationDebugOptions(
-                    denylisted_nodes=outside
-                ),
+                converter=converter, debug_dataset=lambda: iter(examples), debug_options=options
             ).get_nondebug_quantized_model()
         name = task.objective.removeprefix("val/")
         before, after = (

@@ -9,11 +9,11 @@ import onnxruntime
 import tensorflow as tf
 import tf2onnx
 
-from pipelines.core.schema import Batch
+from pipelines.core import Batch
+from pipelines.io import storage
 from pipelines.runs.exports.signature import described, framed_inputs, steps_left_out
 from pipelines.runs.exports.verifying import converting, require_agreement
 from pipelines.runs.predictor import Predictor
-from pipelines.system import storage
 
 FILE = "model.onnx"
 OPSET = 17
@@ -21,9 +21,7 @@ OPSET = 17
 
 def write(predictor: Predictor, folder: Path) -> dict[str, Any]:
     specs = framed_inputs(predictor)
-    serve = tf.function(
-        lambda *given: predictor.serve_framed(**dict(zip(specs, given, strict=True)))
-    )
+    serve = tf.function(lambda *own: predictor.serve_framed(**dict(zip(specs, own, strict=True))))
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
     with converting("ONNX"):
         model, _ = tf2onnx.convert.from_function(serve, list(specs.values()), OPSET)

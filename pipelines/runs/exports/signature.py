@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pipelines.core.schema import Batch
+from pipelines.core import Batch
 from pipelines.runs.predictor import Predictor
 
 
@@ -46,9 +46,7 @@ def steps_left_out(predictor: Predictor) -> list[dict[str, Any]]:
     if frame and (frame.anchor == "whole" or frame.extent != frame.size):
         text = "{} resize to {}x{}".format(frame.method, *frame.size)
         if text not in (step["text"] for step in steps[-1:]):
-            steps.append(
-                {"step": "Resize", "text": text, "size": frame.size, "method": frame.method}
-            )
+            steps += [{"step": "Resize", "text": text, "size": frame.size, "method": frame.method}]
     return steps
 
 

@@ -6,11 +6,10 @@ from contextlib import contextmanager, redirect_stdout
 import numpy as np
 from PIL import Image
 
-from pipelines.core.errors import UserError
-from pipelines.core.schema import Batch
+from pipelines.core import Batch, UserError
+from pipelines.core.runtime import held_stderr
 from pipelines.loading.preprocessing import framed
 from pipelines.runs.predictor import Predictor
-from pipelines.system.runtime import held_stderr
 from pipelines.tasks.predictions import Serve
 
 ODD_SIZE = (67, 93)
@@ -39,8 +38,8 @@ def require_agreement(run: Serve, predictor: Predictor, format_name: str) -> Non
     examples = [_example(predictor, np.random.default_rng(seed)) for seed in range(2)]
     batch = {name: np.stack([each[name] for each in examples]) for name in predictor.inputs}
     if "images" in batch:
-        how = predictor.dataset, predictor.frame, predictor.dataset.first_image
-        batch["images"] = np.stack([framed(image, *how) for image in batch["images"]])
+        how = predictor.dataset, predictor.frame
+        batch["images"] = np.stack([framed(image, *how)[0] for image in batch["images"]])
     with converting(format_name):
         found = run(**batch)
     for row, example in enumerate(examples):
@@ -62,19 +61,15 @@ def _agree(found: np.ndarray, expected: np.ndarray, is_exact: bool) -> bool:
 
 
 def _example(predictor: Predictor, random: np.random.Generator) -> Batch:
-    example = {
-        name: (random.normal(size=spec.shape[1:]) * spec.dtype.is_floating).astype(spec.dtype.name)
-        if spec.shape.rank > 1
-        else np.zeros((), spec.dtype.name)
-        for name, spec in predictor.inputs.items()
-        if name != "images"
-    }
+    example: Batch = {}
+    for name, spec in ((k, v) for k, v in predictor.inputs.items() if k != "images"):
+        values = np.asarray(random.normal(size=spec.shape[1:]) * spec.dtype.is_floating)
+        example[name] = values.astype(spec.dtype.name)
     if "images" in predictor.inputs:
         # At the size that the export takes, since points and masks come at their image's.
         height, width = predictor.frame.size if predictor.frame else ODD_SIZE
         blobs = random.integers(0, 256, (predictor.inputs["images"].shape[-1], 6, 6), np.uint8)
-        image = np.dstack(
-            [np.asarray(Image.fromarray(each).resize((width, height))) for each in blobs]
-        )
+        planes = (Image.fromarray(each).resize((width, height)) for each in blobs)
+        image = np.dstack(list(map(np.asarray, planes)))
         example["images"] = predictor.dataset.fit(image) if predictor.task.is_dense else image
     return example

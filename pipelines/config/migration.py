@@ -1,0 +1,61 @@
+"""From the config of a run of format 1 to today's."""
+
+import pkgutil
+from contextlib import suppress
+from typing import Any
+
+from pipelines.config import Config, composing
+from pipelines.core import runtime
+from pipelines.datasets.base import users_classes
+
+REMOVED = ("antialias", "reading_rules")  # of the dataset's settings
+# What each class did where a config lacked the key.
+OLD_DEFAULTS: dict[str, Config] = {
+    "datasets.Dataset": {"channels": 3, "normalization": "signed"},
+    **{f"datasets.{name}": {"size": 64} for name in ("Degraded", "ImageMasks", "ImagePairs")},
+    "models.DCGAN": {"width": 32},
+    "models.StyleUNet": {"width": 16},
+    "models.Upscaler": {"width": 32, "blocks": 3},
+    **{f"training.{name}": {"weight_decay": 0.0} for name in ("AdamW", "SGD")},
+    "training.Schedule": {"warmup": 0.0},
+    "tasks.Classify": {"label_smoothing": 0.0},
+    "tasks.Gan": {"augment_both": False},
+    "tasks.Restore": {"round_output": False},
+    "tasks.Segment": {"dice": 0.0},
+}
+UNRESIZED = ("Cifar", "AnimeFaces", "AnimeTags", "Fonts", "EdofPairs")  # or resized by area
+PIXELS_DIFFER = (
+    "This run shrank images without antialiasing, which is now always on. Its pixels, and so its "
+    "scores, may differ a little."
+)
+
+
+def migrated(config: Config, record: Config) -> tuple[Config, bool]:
+    """And whether its pixels now differ. `record` is its run.json."""
+    config = {key: dict(node) if isinstance(node, dict) else node for key, node in config.items()}
+    for group in ("dataset", "model", "optimizer", "schedule", "task"):
+        for name, value in _old_defaults(config[group].get("_target_", ""), record).items():
+            config[group].setdefault(name, value)
+    dataset = config["dataset"]
+    antialiased, _ = (dataset.pop(key, False) for key in REMOVED)
+    dataset.setdefault("on_overlap", "error")
+    resizes = dataset["_target_"].removeprefix("pipelines.datasets.") not in UNRESIZED
+    resizes |= "RandomResizedCrop" in str(config["aug"])
+    return config, resizes and not antialiased and not dataset.get("compat")
+
+
+def _old_defaults(target: str, record: Config) -> Config:
+    if target.startswith("pipelines."):  # its YAML had every key that it had then
+        return OLD_DEFAULTS.get(target.removeprefix("pipelines."), {})
+    # A user's subclass has to be imported, which must find TensorFlow as the run had it.
+    composing.extend_import_path(record.get("origin", {}).get("import_path", []))
+    if "numerics" in record:
+        runtime.import_tensorflow(runtime.Numerics(**record["numerics"]))
+    found: dict[str, Any] = {}
+    with suppress(ImportError, AttributeError, ValueError):
+        own = pkgutil.resolve_name(target)
+        theirs = {key for each in users_classes(own) for key in vars(each)}
+        for name, defaults in OLD_DEFAULTS.items():
+            if issubclass(own, pkgutil.resolve_name(f"pipelines.{name}")):
+                found |= {key: value for key, value in defaults.items() if key not in theirs}
+    return found

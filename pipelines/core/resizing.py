@@ -1,0 +1,118 @@
+"""Resizing one uint8 image: an array for the loader, or a tensor for an exported model."""
+
+import functools
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import cykooz_resizer as simd
+import numpy as np
+
+from pipelines.core.arrays import Array
+from pipelines.core.geometry import Matrix, Method, Size
+from pipelines.core.runtime import on_host
+
+BILINEAR = simd.ResizeAlg.convolution(simd.FilterType.bilinear)
+PIXEL_TYPES = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3}
+
+
+class PerThread(threading.local):
+    """A resizer keeps its scratch memory, and cannot be shared."""
+
+    def __init__(self) -> None:
+        self.resizer = simd.Resizer()
+        self.options = simd.ResizeOptions(BILINEAR, use_alpha=False)
+
+
+_own = PerThread()
+
+
+def resize(image: Array, size: Array, method: Method) -> Array:
+    if not isinstance(image, np.ndarray):
+        return _resize_in_graph(image, size, method)
+    if method == "bilinear_tf1":
+        with on_host():
+            return np.asarray(_resize_in_graph(image, size, method))
+    (height, width), (tall, wide, channels) = map(int, size), image.shape
+    if method == "nearest":
+        return image[_nearest(tall, height)][:, _nearest(wide, width)]
+    if method != "area":
+        return resampled(image, (0, 0, tall, wide), (height, width))
+    rows = (_overlaps(tall, height) @ image.reshape(tall, -1)).reshape(height, wide, channels)
+    sums = _overlaps(wide, width) @ rows.swapaxes(0, 1).reshape(wide, -1)
+    means = (sums / (tall * wide) + 0.5).astype(np.uint8)
+    return means.reshape(width, height, channels).swapaxes(0, 1)
+
+
+def resampled(image: np.ndarray, box: Sequence[float], size: Size) -> np.ndarray:
+    """Pillow's bilinear, which antialiases. The box is top, left, height and width."""
+    if image.shape[2] not in PIXEL_TYPES:
+        planes = np.dsplit(image, image.shape[2])
+        return np.dstack([resampled(plane, box, size) for plane in planes])
+    top, left, height, width = box
+    # The library copies what it is given while it holds the interpreter lock, so give it little.
+    rows, columns = _reached(top, height, size[0]), _reached(left, width, size[1])
+    part = np.ascontiguousarray(image[rows, columns])
+    top, left, kind = top - rows.start, left - columns.start, PIXEL_TYPES[image.shape[2]]
+    height, width = min(height, part.shape[0] - top), min(width, part.shape[1] - left)
+    _own.options.crop_box = simd.CropBox(left, top, width, height)
+    result = simd.ImageData(size[1], size[0], kind)
+    source = simd.ImageData(part.shape[1], part.shape[0], kind, part.tobytes())
+    _own.resizer.resize(source, result, _own.options)
+    return np.frombuffer(result.get_buffer(), np.uint8).reshape(*size, -1)
+
+
+def resampled_in_graph(image: Array, matrix: Matrix, size: Array) -> Array:
+    """As `resampled`, under one example's matrix. What lies outside the image is black."""
+    import tensorflow as tf
+
+    sides, size = tf.shape(image)[:2], tf.cast(size, tf.int32)
+    scale, shift = (each[0] for each in matrix.then_scaled(tf.cast(size, tf.float64)))
+    zoom = tf.cast(scale / tf.cast(sides, tf.float64), tf.float32)
+    # One axis at a time, rounding in between, as Pillow does.
+    for axis in ([True, False], [False, True]):
+        exact = tf.raw_ops.ScaleAndTranslate(
+            images=image[None],
+            size=tf.where(axis, size, tf.shape(image)[:2]),
+            scale=tf.where(axis, zoom, 1.0),
+            translation=tf.where(axis, tf.cast(shift, tf.float32), 0.0),
+            kernel_type="triangle",
+        )
+        image = tf.ensure_shape(tf.cast(exact[0] + 0.5, tf.uint8), [None, None, image.shape[-1]])
+    return image
+
+
+def _resize_in_graph(image: Array, size: Array, method: Method) -> Array:
+    import tensorflow as tf
+
+    given = {"images": image[None], "size": size}
+    if method == "nearest":
+        return tf.raw_ops.ResizeNearestNeighbor(**given, half_pixel_centers=True)[0]
+    if method in ("area", "bilinear_tf1"):
+        operation = tf.raw_ops.ResizeArea if method == "area" else tf.raw_ops.ResizeBilinear
+        return tf.cast(operation(**given)[0] + 0.5, tf.uint8)
+    known: Any = size if isinstance(size, np.ndarray | tuple) else (None, None)
+    whole = Matrix(np.ones((1, 2)), np.zeros((1, 2)))
+    return tf.ensure_shape(resampled_in_graph(image, whole, size), [*known, None])
+
+
+def _reached(start: float, length: float, count: int) -> slice:
+    """The pixels that the filter touches along one axis."""
+    reach = max(length / count, 1)
+    return slice(max(0, math.floor(start - reach)), math.ceil(start + length + reach))
+
+
+def _nearest(before: int, after: int) -> np.ndarray:
+    """In float32, to pick the pixels that an export does."""
+    centres = (np.arange(after, dtype=np.float32) + 0.5) * (np.float32(before) / np.float32(after))
+    return centres.astype(int).clip(max=before - 1)
+
+
+@functools.lru_cache(maxsize=256)
+def _overlaps(before: int, after: int) -> Any:
+    """How much of each old pixel lies in each new one, in whole numbers, so sums are exact."""
+    from scipy.sparse import csr_array
+
+    edges = np.union1d(np.arange(before + 1) * after, np.arange(after + 1) * before)
+    return csr_array((np.diff(edges), (edges[:-1] // before, edges[:-1] // after)))

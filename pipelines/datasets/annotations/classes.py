@@ -1,0 +1,91 @@
+"""One map from the labels found in the files to the model's slots, for all splits."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pipelines.core.errors import MOST_REPORTED, UserError, report, warn
+from pipelines.datasets.examples import Examples
+
+UNKNOWN = -1  # only while faults are being collected
+
+
+def is_number(label: str) -> bool:
+    return label.isascii() and label.isdigit()
+
+
+def ordered_classes(labels: Iterable[object], count: int | None) -> list[str]:
+    """Numbers by value, names by spelling. `count` fixes how many there are."""
+    found = {str(label) for label in set(labels)}
+    if not all(map(is_number, found)):
+        if count is not None and len(found) > count:
+            raise UserError(f"The data has {len(found)} classes; dataset.num_classes is {count}.")
+        return sorted(found)
+    if count is None:
+        return sorted(found, key=lambda label: (int(label), label))
+    spelling = {int(label): label for label in sorted(found)}
+    first = int(0 not in spelling and count in spelling)
+    return [spelling.get(number, str(number)) for number in range(first, first + count)]
+
+
+def warn_of_lookalikes(names: Sequence[str], root: Path) -> None:
+    """They are kept apart, since a and A may be two letters."""
+    spellings = defaultdict(list)
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(". \0")
+        spellings[re.sub(r"(?<=\w)[\s_-]+", " ", plain)].append(repr(name))
+    if alike := [" and ".join(each) for plain, each in spellings.items() if each[1:] and plain[1:]]:
+        cause = f"{'; '.join(alike[:5])} are different classes. If they are one, spell it alike."
+        warn(cause, kind="similar classes", where=root)
+
+
+def with_slots(table: Examples, field: str, classes: Sequence[str]) -> Examples:
+    slots, labels = {name: slot for slot, name in enumerate(classes)}, table.columns[field].tolist()
+    known = {label: slots.get(str(label), UNKNOWN) for label in set(labels)}
+    column = np.fromiter(map(known.__getitem__, labels), np.int32, len(labels))
+    for row in np.flatnonzero(column == UNKNOWN)[:MOST_REPORTED]:
+        shown = classes if len(classes) <= 6 else [*classes[:3], "...", classes[-1]]
+        cause = (
+            f"the {field} {labels[row]} is not one of the {len(classes)} classes "
+            f"({', '.join(shown)}). Mend it, or see dataset.num_classes."
+        )
+        report(table.fault(row, cause, "label out of range"))
+    return table.with_columns(**{field: column})
+
+
+def with_entries(table: Examples, field: str, names: Sequence[str], may_lack: bool) -> Examples:
+    """A vector field in the order that a run was trained with."""
+    own = table.classes[field]
+    if odd := (set(own) - set(names) if may_lack else set(own) ^ set(names)):
+        raise UserError(f"Only one of this data and the run has the {field} {min(odd)}.")
+    column = np.zeros((len(table), len(names)), np.float32)
+    column[:, [names.index(name) for name in own]] = table.columns[field]
+    return replace(table.with_columns(**{field: column}), classes={field: tuple(names)})
+
+
+def require_same_ids(own: Sequence[str], trained: Sequence[str]) -> None:
+    """A mask's ids are not renumbered, so those with names must mean what they did in training."""
+    if len(own) > len(trained):
+        raise UserError(f"These masks have {len(own)} classes, and the run has {len(trained)}.")
+    for at, (ours, theirs) in enumerate(zip(own, trained, strict=False)):
+        is_named = not {ours, theirs} & {str(at), "background", "foreground"}
+        if is_named and ours != theirs:
+            raise UserError(f"The id {at} is {ours} in these masks, and {theirs} in the run.")
+
+
+def seem_several_each(labels: Collection[str]) -> bool:
+    """Whether these different labels are combinations of fewer, as `haze water` and `haze` are."""
+    separator = next((each for each in "|;," if any(each in label for label in labels)), None)
+    sets = {frozenset(part.strip() for part in label.split(separator)) for label in labels}
+    several = [each for each in sets if len(each) > 1]
+    grown = sum(
+        any(each - {part} in sets or frozenset([part]) in sets for part in each) for each in several
+    )
+    outnumber = len(sets) > len(frozenset().union(*sets))
+    are_lists = separator is not None or len(set(map(len, sets))) > 1
+    return (outnumber and are_lists) or (grown > 1 and 2 * grown >= len(several))

@@ -1,0 +1,163 @@
+"""From a table's columns to classes, tags or values."""
+
+import re
+import unicodedata
+from typing import Literal
+
+import numpy as np
+
+from pipelines.core import DataError, UserError
+from pipelines.datasets.annotations.classes import is_number, ordered_classes, seem_several_each
+from pipelines.datasets.examples import texts
+from pipelines.datasets.layouts.rows import Rows
+from pipelines.io.cells import NUMBER
+from pipelines.io.tables import ITEM_SEPARATOR
+
+LABEL_NAME = re.compile(
+    r"(labels?|class(es)?|category|targets?|tags?|species|breed|diagnosis)"
+    r"([ _.-]?(id|idx|index|name))?",
+    re.I,
+)
+NO_LABEL_NAME = re.compile(
+    r"((image|img|roi|bbox)[ _.-]?)?(width|height|w|h|size|[xy]_?(\d|min|max)|id|url|path|name)"
+    r"|file[ _]?(name|path|size)?|k?fold|split|usage|is_valid",
+    re.I,
+)
+MOST_TAG_CELLS = 1 << 30
+LabelField = Literal["label", "tags", "value"]
+Labels = tuple[np.ndarray, tuple[str, ...]]  # with their names, where the table orders them
+YES, NO = {"1", "+1", "true", "yes", "y"}, {"0", "-1", "false", "no", "n"}
+
+
+def label_columns(
+    rows: Rows, candidates: list[str], field: LabelField, train: np.ndarray
+) -> list[str]:
+    """Empty where the table has nothing but images."""
+    left = [name for name in candidates if not NO_LABEL_NAME.fullmatch(name)]
+    cells = {name: set(rows.distinct(name, train)[0]) for name in left}
+    left = [name for name in left if cells[name] != {""}]
+    flags = [name for name in left if {_plain(cell).lower() for cell in cells[name]} <= YES | NO]
+    if field == "value":
+        left = [n for n in left if all(NUMBER.fullmatch(cell) for cell in cells[n] if cell)] or left
+    elif flags[1:] and flags == left:
+        are_one_hot = field == "label" and (_flags(rows, flags, train).sum(axis=1) == 1).all()
+        if field == "tags" or are_one_hot:
+            return flags
+    usual = [name for name in left if LABEL_NAME.fullmatch(name)]
+    if len(usual or left) > 1 or (candidates and not left and field != "label"):
+        several = " For several classes an image, add task=multilabel." if flags == left else ""
+        mend = "Set dataset.label_column=NAME, or [NAME,NAME]."
+        raise UserError(f"{rows.listing} Which of them is to be learned? {mend}{several}")
+    return usual or left
+
+
+def classes(rows: Rows, columns: list[str], chosen: np.ndarray, separator: str | None) -> Labels:
+    if len(columns) > 1:
+        flags = _flags(rows, columns, chosen)
+        for at in np.flatnonzero(flags.sum(axis=1) != 1)[:1]:
+            cause = f"{flags[at].sum():.0f} of the label columns are set, and a class needs one."
+            raise rows.fault(chosen[at], f"{cause} For any number, use task=multilabel.")
+        return np.array(columns, object)[flags.argmax(axis=1)], tuple(columns)
+    stated = rows.tables[0].class_names.get(columns[0], [])
+    spellings: dict[int, str] = {}
+
+    def name(cell: str) -> str:
+        cell = _plain(cell)
+        if not cell or (stated and cell == "-1"):
+            raise ValueError(f"it has no {columns[0]}.")
+        if NUMBER.fullmatch(cell) and not is_number(cell.removeprefix("-")):
+            raise ValueError(f"{cell} is no class. To predict numbers, use task=regress.")
+        if not is_number(cell):
+            return cell
+        return _stated(cell, stated) if stated else spellings.setdefault(int(cell), cell)
+
+    names, places = rows.parsed(columns[0], chosen, name, "?")
+    if ITEM_SEPARATOR in "".join(names) or (separator != "none" and seem_several_each(names)):
+        example = max(names, key=len).replace(ITEM_SEPARATOR, " ").strip()
+        raise UserError(
+            f"The cells of {columns[0]} hold several labels, such as {example!r}. Use "
+            "task=multilabel, or set dataset.tag_separator=none if each is one class."
+        )
+    return texts(names)[places], tuple(stated)
+
+
+def tags(rows: Rows, columns: list[str], chosen: np.ndarray, separator: str | None) -> Labels:
+    cells, places = rows.distinct(columns[0], chosen)
+    if len(columns) > 1 or {_plain(cell).lower() for cell in cells} <= YES | NO:
+        return _flags(rows, columns, chosen), tuple(columns)
+    stated, text = rows.tables[0].class_names.get(columns[0], []), "".join(cells)
+    found = next((each for each in (ITEM_SEPARATOR, "|", ";", ",") if each in text), None)
+    found = found or ("," if text.startswith("[") else " ")
+    separator = found if separator is None or found == ITEM_SEPARATOR else separator
+    separator = "\0" if separator == "none" else separator
+
+    def names_in(cell: str) -> set[str]:
+        is_printed_list = cell.startswith("[") and cell.endswith("]")
+        items = cell[1:-1].split(separator) if is_printed_list else cell.split(separator)
+        names = {_plain(item.strip().strip("'\"" * is_printed_list)) for item in items} - {""}
+        return {_stated(name, stated) for name in names} if stated else names
+
+    sets, places = rows.parsed(columns[0], chosen, names_in, set[str]())
+    names = stated or ordered_classes(set().union(*sets), None)
+    if len(chosen) * len(names) > MOST_TAG_CELLS:
+        cause = f"{len(names):,} tags are too many for its rows. Is {columns[0]} free text?"
+        raise DataError(cause, kind="over a limit", where=rows.tables[0].path)
+    slots = {name: slot for slot, name in enumerate(names)}
+    vectors = np.zeros((len(sets), len(names)), np.float32)
+    for vector, own in zip(vectors, sets, strict=True):
+        vector[[slots[name] for name in own]] = 1
+    return vectors[places], tuple(names)
+
+
+def values(rows: Rows, columns: list[str], chosen: np.ndarray, separator: str | None) -> Labels:
+    def numbers(column: str) -> np.ndarray:
+        cells = rows.distinct(column, chosen)[0]
+        # 1,234 could be either, unless another cell shows that commas are decimal marks.
+        decimal = any(re.search(r",(?!\d{3}$)\d|^-?(0|\d{4,}),", cell) for cell in cells)
+        decimal &= not any("." in cell for cell in cells)
+
+        def number(cell: str) -> float:
+            cell = cell.replace("\N{MINUS SIGN}", "-")
+            if not NUMBER.fullmatch(cell) or ("," in cell and not decimal):
+                raise ValueError(f"{column} is {cell!r}, not plainly a number such as 1234.5.")
+            return float(cell.replace(",", "."))
+
+        found, places = rows.parsed(column, chosen, number, 0.0)
+        return np.array(found, np.float32)[places]
+
+    return np.stack(list(map(numbers, columns)), axis=1), tuple(columns)
+
+
+READERS = {"label": classes, "tags": tags, "value": values}
+
+
+def is_unlabelled(rows: Rows, columns: list[str], chosen: np.ndarray) -> bool:
+    """As test tables often are: the cells are all empty, or all -1."""
+    return {c for name in columns for c in rows.distinct(name, chosen)[0]} in ({""}, {"-1"})
+
+
+def _flags(rows: Rows, columns: list[str], chosen: np.ndarray) -> np.ndarray:
+    def flags(column: str) -> np.ndarray:
+        cells = {_plain(cell) for cell in rows.distinct(column, chosen)[0]}
+
+        def flag(cell: str) -> bool:
+            word = _plain(cell).lower()
+            if word not in YES | NO or (word == "-1" and "0" in cells):
+                raise ValueError(f"{column} is {cell!r}. Its labels are 0 and 1, or -1 and 1.")
+            return word in YES
+
+        found, places = rows.parsed(column, chosen, flag, False)
+        return np.array(found, np.float32)[places]
+
+    return np.stack(list(map(flags, columns)), axis=1)
+
+
+def _stated(number: str, names: list[str]) -> str:
+    if not is_number(number) or int(number) >= len(names):
+        raise ValueError(f"{number} is not among the file's {len(names)} classes.")
+    return names[int(number)]
+
+
+def _plain(cell: str) -> str:
+    """A spreadsheet writes the class 3 as 3.0."""
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", unicodedata.normalize("NFC", cell))

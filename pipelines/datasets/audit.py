@@ -1,0 +1,165 @@
+"""Reading everything, and noting every problem."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipelines.core import parallel
+from pipelines.core.errors import DataError, UserError, caught, collecting
+from pipelines.datasets.annotations.classes import UNKNOWN
+from pipelines.datasets.base import Dataset
+from pipelines.datasets.data import Data, open_data
+from pipelines.datasets.examples import REPAIRED
+from pipelines.datasets.near_duplicates import near_pairs, thumbnail
+from pipelines.io import storage
+from pipelines.io.images import Decoder, File, Original, Reduction
+
+FORMAT = 1
+Problem = dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasuringDecoder(Decoder):
+    """Notes the images' sizes as they are stored, which the load steps then change."""
+
+    sizes: list[tuple[int, int]] = field(default_factory=list)
+
+    def reduced(self, file: File, choose: Reduction) -> tuple[np.ndarray, Original]:
+        pixels, original = super().reduced(file, choose)
+        self.sizes.append(original[:2])
+        return pixels, original
+
+
+@dataclass(frozen=True)
+class ExampleStats:
+    digest: str
+    size: tuple[int, int]
+    moments: np.ndarray  # for each channel, the sums of the values to the power 0, 1 and 2
+    repaired: bool
+    thumbnail: np.ndarray
+    ids: np.ndarray  # how many pixels of its mask have each id
+
+
+def audit(dataset: Dataset, root: Path) -> dict[str, Any]:
+    dataset = replace(dataset, limit=None)
+    decoder = MeasuringDecoder(**vars(dataset.decoder))
+    vars(dataset)["decoder"] = decoder
+    data, fatal = None, []
+    with collecting() as faults:
+        try:
+            data = open_data(dataset, root)
+        except UserError as error:
+            fatal.append(_problem("error", getattr(error, "kind", "unreadable"), root, str(error)))
+    # The statistics below show the absent classes of every split.
+    problems = [*(_error(each) for each in faults if each.kind != "absent class"), *fatal]
+    splits: dict[str, Any] = {}
+    copies: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    seen_in: dict[str, list[tuple[str, ExampleStats]]] = defaultdict(list)
+    for name, rows in data.splits.items() if data else ():
+        assert data is not None
+        if name == "test" and data.val_is_test:
+            continue
+        decoder.sizes.clear()
+        sound = []
+        for row, seen in zip(rows, _look_at(data, name), strict=True):
+            if isinstance(seen, DataError):
+                problems.append(_error(seen))
+                continue
+            sound.append(seen)
+            seen_in[name].append((where := data.table.where(row), seen))
+            copies[seen.digest].append((name, where))
+            if seen.repaired:
+                cause = "truncated; what is left of it is used."
+                problems.append(_problem("warning", "truncated image", where, cause))
+        splits[name] = _statistics(data, name, sound, decoder.sizes)
+    problems += [*_absent_classes(splits, root), *_duplicates(copies), *_near_duplicates(seen_in)]
+    severities = Counter(problem["severity"] for problem in problems)
+    counts = {"errors": severities["error"], "warnings": severities["warning"]}
+    problems.sort(key=lambda problem: (problem["severity"], problem["kind"]))
+    return {"format": FORMAT, "root": str(root), **counts, "splits": splits, "problems": problems}
+
+
+def _look_at(data: Data, split: str) -> Iterator[ExampleStats | DataError]:
+    def look(row: int) -> ExampleStats:
+        example = data.load(row)
+        images = [example[name] for name in data.schema.images]
+        digest = storage.digest([images[0].shape, *(image.tobytes() for image in images)])
+        counts = [np.bincount(plane.ravel(), minlength=256) for plane in images[0].T]
+        moments = np.array(counts) @ np.vander(np.arange(256), 3, increasing=True)
+        mask = _mask_of_ids(data)
+        ids = np.bincount(example[mask].ravel(), minlength=256) if mask else np.zeros(0, int)
+        size, repaired = images[0].shape[:2], REPAIRED in example
+        return ExampleStats(digest, size, moments, repaired, thumbnail(images[0]), ids)
+
+    return parallel.each(partial(caught, look), data.splits[split].tolist(), f"Checking {split}")
+
+
+def _statistics(
+    data: Data, split: str, sound: list[ExampleStats], sizes: list[tuple[int, int]]
+) -> dict[str, Any]:
+    found: dict[str, Any] = {"count": len(data.splits[split]), "readable": len(sound)}
+    if name := data.schema.class_field:
+        slots = data.column(split, name)
+        counts = np.bincount(slots[slots != UNKNOWN], minlength=len(data.schema.classes))
+        found["classes"] = dict(zip(data.schema.classes, counts.tolist(), strict=True))
+    if sound:
+        spread = np.percentile(sizes or [seen.size for seen in sound], [0, 50, 100], axis=0)
+        for side, values in zip(("height", "width"), spread.astype(int).T.tolist(), strict=True):
+            found[side] = dict(zip(("min", "median", "max"), values, strict=True))
+        pixels, total, squares = np.sum([seen.moments for seen in sound], axis=0, dtype=float).T
+        found["mean"] = (total / pixels).tolist()
+        found["deviation"] = np.sqrt((squares / pixels - (total / pixels) ** 2).clip(0)).tolist()
+    if sound and (mask := _mask_of_ids(data)):
+        spec, ids = data.schema.fields[mask], np.sum([seen.ids for seen in sound], axis=0)
+        names = dict(enumerate(spec.classes)) | {spec.fill: "(ignored)"}
+        found["pixel_shares"] = {name: float(ids[at] / ids.sum()) for at, name in names.items()}
+    return found
+
+
+def _mask_of_ids(data: Data) -> str | None:
+    return next((name for name in data.schema.images if data.schema.fields[name].holds_ids), None)
+
+
+def _absent_classes(splits: dict[str, Any], root: Path) -> Iterator[Problem]:
+    for split, found in splits.items():
+        for name in (name for name, count in found.get("classes", {}).items() if count == 0):
+            is_asked_for = any(other["classes"][name] for other in splits.values())
+            severity = "error" if split == "train" and is_asked_for else "warning"
+            yield _problem(severity, "absent class", root, f"{split} has no example of {name}.")
+
+
+def _duplicates(copies: dict[str, list[tuple[str, str]]]) -> Iterator[Problem]:
+    for places in copies.values():
+        first: dict[str, str] = {}
+        for split, where in places:
+            if split in first:
+                yield _problem("warning", "duplicate", where, f"the same image as {first[split]}")
+            elif first:
+                other, there = next(iter(first.items()))
+                kind = f"in both {other} and {split}"
+                yield _problem("warning", kind, where, f"the same image as {there}")
+            first.setdefault(split, where)
+
+
+def _near_duplicates(seen_in: dict[str, list[tuple[str, ExampleStats]]]) -> Iterator[Problem]:
+    for (one, first), (other, second) in itertools.combinations(seen_in.items(), 2):
+        exact = {seen.digest for _, seen in first}
+        for a, b in near_pairs(*([seen.thumbnail for _, seen in each] for each in (first, second))):
+            if second[b][1].digest not in exact:
+                kind = f"near-duplicate in {one} and {other}"
+                yield _problem("warning", kind, second[b][0], f"nearly the same as {first[a][0]}")
+
+
+def _error(fault: DataError) -> Problem:
+    severity = "warning" if fault.is_warning else "error"
+    return _problem(severity, fault.kind, fault.where, fault.cause)
+
+
+def _problem(severity: str, kind: str, where: object, cause: str) -> Problem:
+    return {"severity": severity, "kind": kind, "where": str(where), "cause": cause}

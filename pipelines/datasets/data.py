@@ -1,0 +1,138 @@
+"""A dataset that has been opened: its table, the rows of each split, and its batches' schema."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from pipelines.core import DataError, Example, Frame, Kind, Schema, Size, UserError, log, warn
+from pipelines.core.names import some
+from pipelines.datasets.annotations import classes
+from pipelines.datasets.base import Dataset
+from pipelines.datasets.examples import Examples, first_readable
+from pipelines.datasets.source import Sources
+from pipelines.datasets.splits import Division, divide
+from pipelines.io.folders import entries, is_output
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data:
+    dataset: Dataset
+    table: Examples
+    loader: Dataset | Sources
+    schema: Schema
+    frame: Frame | None = None
+    splits: dict[str, np.ndarray] = field(default_factory=dict)  # each one's rows
+    val_from: str | None = None  # which of the data's own splits val is, or is a part of
+
+    @property
+    def root(self) -> Path:
+        return self.table.root
+
+    @property
+    def val_is_test(self) -> bool:
+        return self.val_from == "test"
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each row's class, or zeros."""
+        name = self.schema.class_field
+        return self.table.columns[name] if name else np.zeros(len(self.table), int)
+
+    def load(self, row: int) -> Example:
+        try:
+            return self.schema.checked(self.loader.load_example(self.table, row))
+        except DataError as fault:
+            raise fault.at(self.table.where(row)) from fault
+
+    def column(self, split: str, name: str) -> np.ndarray:
+        return self.table.columns[name][self.splits[split]]
+
+    def frame_of(self, split: str) -> Frame | None:
+        choose = self.dataset.training_frame if split == "train" else self.dataset.evaluation_frame
+        return self.frame and choose(self.frame)
+
+    def divided(self, division: Division) -> "Data":
+        """It says how it read the root."""
+        splits = {name: rows for name, rows in division.rows.items() if len(rows)}
+        slots = self.labels[division.rows["train"]][: None if self.schema.class_field else 0]
+        counts = np.bincount(slots[slots != classes.UNKNOWN], minlength=len(self.schema.classes))
+        schema = replace(self.schema, class_counts=tuple(counts.tolist()))
+        ours = [f"{each.name}/" for each in entries(self.root) if each.is_dir() and is_output(each)]
+        left_out = f" Left out, as a command wrote it: {some(ours)}." if ours else ""
+        log.info("Read %s as %s.%s", self.root, self.table.layout, left_out)
+        names = schema.output_names
+        found = ", ".join(f"{len(rows):,} {name}" for name, rows in splits.items())
+        learned = f" {len(names):,} to learn: {some(names)}." if names else ""
+        log.info("%s%s.%s", found, division.how, learned)
+        val_from = division.val_from if "val" in splits else None
+        return replace(self, splits=splits, val_from=val_from, schema=schema)
+
+
+def open_data(dataset: Dataset, root: Path, inherited: Sequence[str] = ()) -> Data:
+    """With the splits that its settings give. `inherited` classes come first."""
+    data = list_data(dataset, root, inherited=inherited)
+    data = data.divided(divide(data.table, data.labels, dataset))
+    for names in {spec.classes for spec in data.schema.fields.values()}:
+        classes.warn_of_lookalikes(names, root)
+    asked = set(np.unique(data.labels[np.concatenate(list(data.splits.values()))]).tolist())
+    counts = enumerate(zip(data.schema.classes, data.schema.class_counts, strict=True))
+    if absent := [name for slot, (name, count) in counts if slot in asked and not count]:
+        cause = f"train has no example of {some(absent, 10)}, which val or test has."
+        warn(f"{cause} Add some, or remove the class.", kind="absent class", where=root)
+    return data
+
+
+def list_data(
+    dataset: Dataset, root: Path, trained: Schema | None = None, inherited: Sequence[str] = ()
+) -> Data:
+    """Not yet divided. `trained` holds the data to a run's size and classes."""
+    loader: Dataset | Sources = dataset
+    if dataset.redefines("read"):
+        loader = Sources(dataset.read(root))
+        table = loader.examples(root, f"{type(dataset).__name__}.read does")
+    else:
+        table = dataset.list_examples(root)
+    if not len(table.rows_of("train")):
+        raise UserError(f"{root} has no training examples.")
+    table, schema = _with_schema(dataset, table, trained, inherited)
+    data = Data(dataset=dataset, table=table, loader=loader, schema=schema)
+
+    def first_size() -> Size:
+        return trained.fixed_size if trained else schema.size_of(first_readable(table, data.load))
+
+    frame = dataset.frame(first_size)
+    if frame and dataset.asked_size not in (None, frame.size) and not dataset.redefines("size"):
+        raise UserError(f"dataset.size is set, but {type(dataset).__name__}.frame does not use it.")
+    sized = dataset.update_schema(replace(schema, size=frame.size if frame else None))
+    return replace(data, frame=frame, schema=sized)
+
+
+def _with_schema(
+    dataset: Dataset, table: Examples, trained: Schema | None, inherited: Sequence[str]
+) -> tuple[Examples, Schema]:
+    """One map from names to slots serves all splits. Classes are optional: a folder may be flat."""
+    specs = {
+        name: replace(spec, classes=table.classes.get(name, spec.classes))
+        for name, spec in dataset.specs.items()
+        if spec.kind not in (Kind.LABEL, Kind.ONE_HOT) or name in table.columns
+    }
+    names: Sequence[str] = ()
+    if label := Schema(fields=specs, size=None).class_field:
+        names = trained.classes if trained else dataset.declared_classes(table.root) or ()
+        names = names or table.classes.get(label, ())
+        names = names or classes.ordered_classes(table.columns[label], dataset.num_classes)
+        names = tuple(dict.fromkeys([*inherited, *names]))
+        table = classes.with_slots(table, label, names)
+        specs[label] = replace(specs[label], classes=names)
+    for name, spec in specs.items() if trained else ():
+        assert trained is not None
+        if spec.kind is Kind.VALUE and name in table.classes:
+            specs[name] = trained.fields[name]
+            table = classes.with_entries(table, name, specs[name].classes, may_lack=name == "tags")
+        elif spec.holds_ids and spec.kind is not Kind.LABEL:
+            classes.require_same_ids(spec.classes, trained.fields[name].classes)
+    spare = max(0, (dataset.num_classes or 0) - len(names)) if label else 0
+    schema = Schema(fields=specs, size=None, shapes=table.shapes)
+    return table, replace(schema, classes=tuple(names), spare_classes=spare)

@@ -1,1 +1,0 @@
-"""Looking at data before training on it."""

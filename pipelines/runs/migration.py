@@ -1,0 +1,105 @@
+"""The examples of a run of format 1, which kept only one fingerprint of all its data."""
+
+import csv
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from pipelines.config import Config, saved
+from pipelines.core import UserError
+from pipelines.core.settings import DEFAULT_VAL_FRACTION
+from pipelines.datasets import Dataset, Degraded, ImageTable, related
+from pipelines.datasets.data import Data, list_data
+from pipelines.datasets.manifest import blocks_of, size_or_zero
+from pipelines.datasets.source import Sources, as_source
+from pipelines.datasets.splits import Division, cut
+from pipelines.io import storage
+from pipelines.io.spreadsheet import inert
+from pipelines.runs.examples_file import RunExamples
+from pipelines.runs.experiment import Experiment
+from pipelines.tracking.run_folder import RunFolder
+
+BLOCK = 1 << 16
+
+
+def examples_of(run: RunFolder, data: Data, config: Config) -> RunExamples | None:
+    """None if the run is old, and `data`, which `config` gave, has nothing to do with it."""
+    if exact := exact_examples(run, data):
+        return exact
+    first = Experiment(saved.read_config(run))
+    dataset, root = first.dataset_to_load(), None
+    is_same = first.config["dataset"] == config["dataset"]
+    with suppress(UserError, OSError):
+        root = data.root if is_same else first.root(dataset)
+        if not is_same and (exact := exact_examples(run, list_data(dataset, root, run.schema()))):
+            return exact
+    # The data has changed. All that the run's tables do not show as val may have been trained on.
+    table, validated = data.table, _validated_names(run)
+    names = table.columns.get("path", table.names)
+    is_val = np.array([inert(name) in validated for name in names], bool)
+    if root != data.root and 2 * len(set(names[is_val])) <= len(validated):
+        return None
+    plain = replace(dataset, group_column=None)
+    val_from = "train" if dataset.folds else next(_divisions(data, plain)).val_from
+    if not validated and val_from != "train":
+        is_val = table.splits == val_from
+    rows = {"train": np.flatnonzero(~is_val), "val": np.flatnonzero(is_val)}
+    return replace(RunExamples.of(data, Division(rows, val_from, "")), root=str(data.root))
+
+
+def exact_examples(run: RunFolder, data: Data) -> RunExamples | None:
+    """None if the run is old, and this is not the data that it began with."""
+    if "data" in (record := run.record()):
+        return RunExamples.read(run)
+    with suppress(UserError):
+        for division in _divisions(data, Experiment(saved.read_config(run)).dataset()):
+            if _fingerprint(data, division) == record["fingerprint"]:
+                return RunExamples.of(data, division)
+    return None
+
+
+def _divisions(data: Data, dataset: Dataset) -> Iterator[Division]:
+    """It split rows that share a file, and took each spelling for a group of its own."""
+    table, train = data.table, data.table.rows_of("train")
+    units, groups = np.arange(len(table)), None
+    if dataset.group_column:
+        groups, numbers = related.groups_of(table, dataset.group_column, train), dict[str, int]()
+        units = np.array([numbers.setdefault(str(group), len(numbers)) for group in groups])
+    yield cut(table, data.labels, dataset, train, units, groups)
+    if dataset.val_fraction is None and not dataset.folds:  # it knew fewer names for val
+        dataset = replace(dataset, val_fraction=DEFAULT_VAL_FRACTION)
+        yield cut(table, data.labels, dataset, train, units, groups)
+
+
+def _validated_names(run: RunFolder) -> set[str]:
+    for name in ("mistakes.csv", "predictions.csv"):
+        with suppress(OSError, KeyError, ValueError, csv.Error):
+            lines = (run.path / name).read_text(encoding="utf-8").splitlines(keepends=True)
+            return {row["path"] for row in csv.DictReader(lines)}
+    return set()
+
+
+def _fingerprint(data: Data, division: Division) -> str:
+    table, labels, read = data.table, [], dict[str, None]()
+    whole = as_source(table, data.loader.load_example)
+    for split in (split for split in ("train", "val") if len(division.rows[split])):
+        rows, given = division.rows[split], []
+        for row in rows.tolist():
+            source, number = whole, row
+            if isinstance(data.loader, Sources) and table.records is not None:
+                source, number = data.loader.sources[table.splits[row]], int(table.records[row])
+            read |= dict.fromkeys(map(str, source.files(number)))
+            is_embedded = isinstance(data.dataset, ImageTable) and table.containers
+            given.append(b"%d" % table.record(row) if is_embedded else source.given(number))
+        if split == "val" and isinstance(data.dataset, Degraded):
+            given = [b"degraded"] * len(rows)
+        columns = (own[rows].tolist() for own in table.columns.values() if own.dtype.kind in "iuf")
+        labels.append(storage.digest([*columns, *given]))
+    sizes = list(map(size_or_zero, read))
+    sampled = list(zip(read, sizes, strict=True))[:: math.ceil(len(read) / 20_000) or 1]
+    stride = BLOCK * max(1, math.ceil(sum(size for _, size in sampled) / (1 << 30)))
+    blocks = (block for path, size in sampled for block in blocks_of(path, BLOCK, stride, size))
+    return storage.digest([data.schema.classes, labels, sizes, storage.digest(blocks)])

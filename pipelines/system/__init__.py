@@ -1,1 +1,0 @@
-"""Files, threads, signals and TensorFlow's start."""

@@ -1,0 +1,20 @@
+"""The loader resizes in NumPy as an exported model does in TensorFlow."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from pipelines.core.resizing import resize
+from tests.making import noise
+
+
+@pytest.mark.parametrize("method", ["area", "nearest", "antialias"])
+def test_any_size_to_any_other(method):
+    random = np.random.default_rng(0)
+    for seed in range(25):
+        before, after = random.integers(1, 70, (2, 2)).tolist()
+        image = noise(*before, random.choice([1, 3, 5]), seed=seed)
+        own = "bilinear" if method == "antialias" else method
+        expected = tf.image.resize(image, after, own, antialias=method == "antialias")
+        most = {"nearest": 0, "area": 0.51, "antialias": 1.1}[method]
+        np.testing.assert_allclose(resize(image, after, method), expected, atol=most)
