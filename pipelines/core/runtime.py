@@ -77,6 +77,12 @@ def on_host() -> AbstractContextManager[None]:
     return tf.device("/device:CPU:0")
 
 
+def return_freed_memory() -> None:
+    """After a peak that will not come again, such as that of reading a long table."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _keep_freed_memory() -> None:
     """glibc hands each large tensor back to the kernel, and faults it in again next step.
 

@@ -6,7 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.core import DataError, Example, Frame, Kind, Schema, Size, UserError, log, warn
+from pipelines.core import (
+    DataError,
+    Example,
+    Frame,
+    Kind,
+    Schema,
+    Size,
+    UserError,
+    log,
+    runtime,
+    warn,
+)
 from pipelines.core.names import some
 from pipelines.datasets.annotations import classes
 from pipelines.datasets.base import Dataset
@@ -66,6 +77,7 @@ class Data:
         found = ", ".join(f"{len(rows):,} {name}" for name, rows in splits.items())
         learned = f" {len(names):,} to learn: {some(names)}." if names else ""
         log.info("%s%s.%s", found, division.how, learned)
+        runtime.return_freed_memory()
         val_from = division.val_from if "val" in splits else None
         return replace(self, splits=splits, val_from=val_from, schema=schema)
 

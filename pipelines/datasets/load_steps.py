@@ -25,9 +25,8 @@ class Resizing(LoadStep):
         """From [..., 2] heights and widths."""
 
     def __call__(self, image: Array, spec: FieldSpec) -> Array:
-        sides = sides_of(image)
-        size = self.size_for(sides // spec.scale) * spec.scale
-        if isinstance(image, np.ndarray) and (size == sides).all():
+        size = self.size_for(sides_of(image) // spec.scale) * spec.scale
+        if isinstance(image, np.ndarray) and tuple(size.tolist()) == image.shape[:2]:
             return image
         return resize(image, size, spec.resizing(self.method))
 
@@ -39,7 +38,7 @@ class Resize(Resizing):
 
     def size_for(self, sides: Array) -> Array:
         # Not a tensor of the sides' own, so that a user's `fit` knows the shape in a graph.
-        return np.broadcast_to(np.array(self.size, np.int32), sides.shape)
+        return np.full(tuple(sides.shape), self.size, np.int32)
 
     def __str__(self) -> str:
         return f"{self.method} resize to {self.size[0]}x{self.size[1]}"

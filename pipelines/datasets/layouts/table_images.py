@@ -29,16 +29,16 @@ class Finder:
         self.prefix = prefix
         self._stems = cache(_by_stem)
 
-    def readings(self, folder: Path, cell: str) -> Sequence[str]:
+    def readings(self, folder: str | Path, cell: str) -> Sequence[str]:
         """Relative to the folder. The file need not exist."""
         cell = cell.replace("\\", "/").removeprefix(self.prefix).removeprefix("./")
-        if cell.lower().endswith(EXTENSIONS):
+        if "." in cell and cell.lower().endswith(EXTENSIONS):
             if cell.isascii():
                 return (cell,)
             return (as_on_disk(os.path.join(folder, cell)).removeprefix(f"{folder}/"),)
         inner, slash, stem = cell.rpartition("/")
         ending, others = self._stems(folder, inner)
-        names = others.get(unicodedata.normalize("NFC", stem))
+        names = others and others.get(unicodedata.normalize("NFC", stem))
         return [inner + slash + name for name in names] if names else (cell + ending,)
 
     def share_found(self, folder: Path, cells: Sequence[str]) -> float:
@@ -49,15 +49,16 @@ class Finder:
         self, rows: Rows, column: str, chosen: np.ndarray, folder: Path, root: Path
     ) -> np.ndarray:
         """As image_folder would name them: relative to the root, where they lie in it."""
-        base = f"{folder}/".removeprefix(f"{root}/")
-        found = np.empty(len(chosen), object)
-        for at, cell in enumerate(rows.column(column)[chosen]):
-            readings = self.readings(folder, cell)
-            if len(readings) > 1 or not cell:
-                cause = f"{cell} could be {' or '.join(readings)}."
-                report(rows.fault(chosen[at], cause if cell else f"{column} is empty."))
-            found[at] = readings[0] if readings[0].startswith("/") else base + readings[0]
-        return found
+        base, place = f"{folder}/".removeprefix(f"{root}/"), str(folder)
+
+        def path(row: int, cell: str) -> str:
+            found, *others = self.readings(place, cell)
+            if others or not cell:
+                cause = f"{cell} could be {' or '.join([found, *others])}."
+                report(rows.fault(row, cause if cell else f"{column} is empty."))
+            return found if found[:1] == "/" else base + found
+
+        return np.fromiter(map(path, chosen.data, rows.column(column)[chosen]), object, len(chosen))
 
 
 def sample(rows: Rows, column: str, chosen: np.ndarray) -> list[str]:
@@ -109,19 +110,17 @@ def image_folder(cells: list[str], split: str, folders: list[Path], finder: Find
     raise UserError(f"The {split} images, such as {cells[0]}, are {told}. Set dataset.image_root.")
 
 
-def _by_stem(folder: Path, inner: str) -> tuple[str, dict[str, list[str]]]:
+def _by_stem(folder: str | Path, inner: str) -> tuple[str, dict[str, list[str]]]:
     """The images' usual ending, and the names that it does not explain. Most need no memory."""
     place = as_on_disk(os.path.join(folder, inner))
     names = os.listdir(place) if os.path.isdir(place) else []
-    images = [name for name in names if name.lower().endswith(EXTENSIONS)]
-    endings = Counter(name[name.rfind(".") :] for name in images)
-    usual, listed = max(endings, key=endings.__getitem__, default=""), set(images)
-    others: dict[str, list[str]] = defaultdict(list)
-    for name in images:
-        if not (name.endswith(usual) and name.isascii()):
-            others[unicodedata.normalize("NFC", name.rpartition(".")[0])].append(name)
+    endings = Counter(name[name.rfind(".") :] for name in names[:100])
+    usual = next((each for each, _ in endings.most_common() if each.lower() in EXTENSIONS), "")
+    odd = [name for name in names if not (usual and name.endswith(usual) and name.isascii())]
+    others, listed = defaultdict[str, list[str]](list), set(names if odd else ())
+    for name in (name for name in odd if name.lower().endswith(EXTENSIONS)):
+        others[unicodedata.normalize("NFC", name.rpartition(".")[0])].append(name)
     for stem, own in others.items():
-        if stem.isascii() and stem + usual in listed:
-            own.append(stem + usual)
-    bare = {name: [name] for name in names if name not in listed and name + usual not in listed}
+        own += [stem + usual] * bool(usual and stem.isascii() and stem + usual in listed)
+    bare = {n: [n] for n in odd if not n.lower().endswith(EXTENSIONS) and n + usual not in listed}
     return usual, bare | {stem: sorted(own) for stem, own in others.items()}
