@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from pipelines.config import saved
-from pipelines.core import UserError, missing_extra
+from pipelines.core.errors import UserError, missing_extra
 from pipelines.tracking import Wandb
 from pipelines.tracking.ranking import summaries
 from pipelines.tracking.wandb_logger import is_logged_in

@@ -36,10 +36,14 @@ def prepare(
       overwrite=true     replace an earlier output
       on_bad_file=skip   go past files that do not load; prepared.json lists them
     """
-    from pipelines.preparing import PREPARERS
+    from pipelines.preparing import anime, classes, faces, glyphs, pairs
     from pipelines.preparing.writer import MARKER, DatasetWriter
 
-    if not (preparer := (known := PREPARERS | {"image_shards": _to_shards}).get(dataset)):
+    known: dict[str, Any] = {"cifar": classes.to_cifar, "image_list": classes.to_lists}
+    known |= {"anime_faces": anime.to_faces, "anime_tags": anime.to_tagged}
+    known |= {"fonts": glyphs.to_triplets, "edof_pairs": pairs.to_blurred_pairs}
+    known |= {"landmarks": faces.to_crops, "image_shards": _to_shards}
+    if not (preparer := known.get(dataset)):
         raise UserError(f"dataset={dataset} is not valid. Expected: {', '.join(known)}.")
     values, _ = options_in(preparer, overrides)
     given = [v if isinstance(v, list) else [v] for v in values.values() if v]

@@ -17,8 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from pipelines import metrics
 from pipelines.config import Config, Origin, grammar
-from pipelines.core import UserError, missing_extra, suggestion
-from pipelines.core.errors import closest
+from pipelines.core.errors import UserError, closest, missing_extra, suggestion
 from pipelines.io.roots import is_address
 
 PACKAGE = Path(__file__).parents[1]

@@ -12,7 +12,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from pipelines.config import Config, Origin, composing, grammar, migration
-from pipelines.core import UserError, log
+from pipelines.core.errors import UserError, warn_once
 from pipelines.io import storage
 from pipelines.tracking.run_folder import RunFolder
 
@@ -54,13 +54,8 @@ def read_file(path: Path) -> Config:
         return found
     found, pixels_differ = migration.migrated(found, record)
     if pixels_differ:
-        _tell_once(path, migration.PIXELS_DIFFER)
+        warn_once("%s: %s", path.parents[1], migration.PIXELS_DIFFER)
     return found
-
-
-@functools.cache
-def _tell_once(path: Path, message: str) -> None:
-    log.warning("%s: %s", path.parents[1], message)
 
 
 def read_config(

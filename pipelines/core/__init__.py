@@ -1,16 +1,7 @@
 """What every layer shares. The words that most of them use can be imported from here."""
 
 from pipelines.core.crops import Crop
-from pipelines.core.errors import (
-    DataError,
-    UserError,
-    caught,
-    log,
-    missing_extra,
-    report,
-    suggestion,
-    warn,
-)
+from pipelines.core.errors import DataError, UserError, caught, log, report, suggestion, warn
 from pipelines.core.fields import FieldSpec, Kind
 from pipelines.core.geometry import Frame, Size
 from pipelines.core.schema import Batch, Example, Schema
@@ -31,7 +22,6 @@ __all__ = [
     "UserError",
     "caught",
     "log",
-    "missing_extra",
     "report",
     "suggestion",
     "warn",

@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 log = logging.getLogger("pipelines")
+warn_once = functools.cache(log.warning)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 SIMILAR = 0.75

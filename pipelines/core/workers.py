@@ -24,8 +24,12 @@ class Workers:
         raise UserError("trainer.strategy=multi_worker needs TF_CONFIG, or to be started by srun.")
 
     @property
-    def is_first(self) -> bool:
-        return (self.role, self.index) == ("chief" if "chief" in self.addresses else "worker", 0)
+    def trainers(self) -> list[str]:
+        return self.addresses.get("chief", []) + self.addresses.get("worker", [])
+
+    @property
+    def rank(self) -> int:
+        return self.index + len(self.addresses.get("chief", [])) * (self.role != "chief")
 
 
 def _from_tf_config(text: str) -> Workers:

@@ -6,18 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.core import (
-    DataError,
-    Example,
-    Frame,
-    Kind,
-    Schema,
-    Size,
-    UserError,
-    log,
-    runtime,
-    warn,
-)
+from pipelines.core import Example, Frame, Kind, Schema, Size, runtime
+from pipelines.core.errors import DataError, UserError, log, warn
 from pipelines.core.names import some
 from pipelines.datasets.annotations import classes
 from pipelines.datasets.base import Dataset

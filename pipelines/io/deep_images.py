@@ -1,6 +1,5 @@
 """Images of more than 8 bits, of whose colour Pillow keeps only the high byte."""
 
-import functools
 import io
 from typing import Any
 
@@ -8,7 +7,7 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-from pipelines.core import DataError, log
+from pipelines.core.errors import DataError, warn_once
 
 PNG_DEPTH_BYTE = 24
 BITS_PER_SAMPLE, PLANAR_CONFIGURATION = 258, 284
@@ -48,7 +47,8 @@ def to_8_bits(deep: np.ndarray, white_level: int | None) -> np.ndarray:
         cause = f"values {deep.min()} to {deep.max()} pass 0 to {white} (dataset.white_level)."
         raise DataError(cause, kind="undecodable image")
     if white_level is None and 0 < deep.max() < 4096:
-        _warn_of_dark_16_bits()
+        cause = "A 16-bit image has no value over 4095, so it loads nearly black."
+        warn_once(f"{cause} For 12-bit data, set dataset.white_level=4095.")
     return np.rint(deep * (255 / white)).astype(np.uint8)
 
 
@@ -56,11 +56,3 @@ def _deep_netpbm(data: bytes, image: Any) -> int:
     """Where the samples of a binary file start, if they take two bytes each."""
     start = image.tile[0].offset
     return start if data[:2] in (b"P5", b"P6") and int(data[:start].split()[-1]) > 255 else 0
-
-
-@functools.cache
-def _warn_of_dark_16_bits() -> None:
-    log.warning(
-        "A 16-bit image has no value over 4095, so it loads nearly black. "
-        "For 12-bit data, set dataset.white_level=4095."
-    )

@@ -99,7 +99,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def is_output(folder: Path) -> bool:
-    if any(os.path.lexists(folder / name) for name in MARKERS):
+    if any(os.access(f"{folder}/{name}", os.F_OK) for name in MARKERS):
         return True
     if folder.name != "outputs":
         return False

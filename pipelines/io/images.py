@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
-from pipelines.core import DataError, missing_extra
+from pipelines.core.errors import DataError, missing_extra
 from pipelines.io import archives, jpeg
 from pipelines.io.deep_images import deep_colour, to_8_bits
 

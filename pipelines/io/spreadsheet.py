@@ -2,11 +2,14 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pipelines.core.names import printable
 from pipelines.io import storage
+
+FORMULA = re.compile(r"[=@\t\r]|[-+](?!(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\Z)", re.ASCII | re.I)
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
@@ -17,7 +20,5 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
 
 
 def inert(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    if not isinstance(cell, str):
-        return cell
-    return "'" * cell.startswith(("=", "+", "-", "@", "\t", "\r")) + printable(cell)
+    """A spreadsheet would run text that starts like a formula. A plain number is none."""
+    return "'" * bool(FORMULA.match(cell)) + printable(cell) if isinstance(cell, str) else cell

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pipelines.core import UserError, missing_extra
+from pipelines.core.errors import UserError, missing_extra
 from pipelines.core.terminal import tracked
 from pipelines.io import cache_folder, storage
 from pipelines.io.archives import safe_path

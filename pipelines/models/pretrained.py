@@ -12,7 +12,7 @@ import numpy as np
 from keras import KerasTensor, layers
 from pydantic import PositiveInt
 
-from pipelines.core import UserError, missing_extra, suggestion
+from pipelines.core.errors import UserError, missing_extra, suggestion
 from pipelines.models.backbones import Backbone
 from pipelines.models.pyramid import feature_pyramid
 

@@ -8,7 +8,7 @@ import matplotlib
 from matplotlib import font_manager
 from matplotlib.ft2font import FT2Font
 
-from pipelines.core import log
+from pipelines.core.errors import warn_once
 
 FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
 USUAL = str(FONTS / "DejaVuSans.ttf")
@@ -21,7 +21,10 @@ def with_font(text: str) -> tuple[str, str]:
         return text, USUAL
     if font := next((each for each in _installed() if wanted <= _characters(each)), None):
         return text, font
-    _warn_once()
+    warn_once(
+        "No installed font has all the characters of your names, so pictures show their codes. "
+        "For Chinese, Japanese and Korean, install Noto Sans CJK (apt install fonts-noto-cjk)."
+    )
     known = _characters(USUAL)
     return "".join(c if ord(c) in known else ascii(c)[1:-1] for c in text), USUAL
 
@@ -40,11 +43,3 @@ def _characters(path: str) -> frozenset[int]:
         if (font := FT2Font(path)).scalable and "LastResort" not in path:
             return frozenset(font.get_charmap())
     return frozenset()
-
-
-@cache
-def _warn_once() -> None:
-    log.warning(
-        "No installed font has all the characters of your names, so pictures show their codes. "
-        "For Chinese, Japanese and Korean, install Noto Sans CJK (apt install fonts-noto-cjk)."
-    )

@@ -38,7 +38,7 @@ def run_job(folder: Path, config: Config, origin: Origin) -> None:
             raise UserError("resume=auto needs a fixed folder. Add hydra.run.dir=FOLDER.")
         Experiment(config).check_root()
     is_alone = config["trainer"].get("strategy") != "multi_worker"
-    is_chief = is_alone or Workers.from_environment().is_first
+    is_chief = is_alone or Workers.from_environment().rank == 0
     with ExitStack() as stack:
         if is_chief:
             run.require_own()

@@ -48,7 +48,6 @@ def ready_trainer(
             trainer.restore(checkpoint)
         else:
             trainer.measure_baselines()
-            trainer.check_objective()
     if earlier:
         _start_from(earlier, task, experiment)
     return trainer, examples

@@ -31,15 +31,8 @@ class Cluster:
         A multi-worker cluster must be joined before TensorFlow runs anything.
         """
         if kind == "multi_worker":
-            strategy = _across_workers()
-            contexts: list[tf.distribute.InputContext] = []
-
-            def note(context: tf.distribute.InputContext) -> tf.data.Dataset:
-                contexts.append(context)
-                return tf.data.Dataset.range(1)
-
-            strategy.distribute_datasets_from_function(note)
-            return cls(strategy, contexts[0].input_pipeline_id, contexts[0].num_input_pipelines)
+            workers = Workers.from_environment()
+            return cls(_across(workers), workers.rank, len(workers.trainers))
         found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
         devices = [device.name for device in found]
         if kind == "mirrored":
@@ -89,8 +82,8 @@ class Cluster:
         return [pickle.loads(part.tobytes()) for part in np.split(gathered(words), ends)[:-1:local]]
 
 
-def _across_workers() -> tf.distribute.Strategy:
-    workers, gpus = Workers.from_environment(), len(tf.config.list_physical_devices("GPU"))
+def _across(workers: Workers) -> tf.distribute.Strategy:
+    gpus = len(tf.config.list_physical_devices("GPU"))
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         tf.train.ClusterSpec(workers.addresses),
         task_type=workers.role,

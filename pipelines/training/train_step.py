@@ -1,6 +1,5 @@
 """Training steps on the devices, several in one call."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -176,7 +175,3 @@ class TrainStep:
         for number, state in enumerate(self.seed_states):
             key = int(storage.digest([self.pipeline.seed, "layer", number])[:7], 16)
             state.assign(tf.cast(tf.stack([key + replica, step * DRAWS_A_STEP]), state.dtype))
-
-
-def is_finite(losses: dict[str, float]) -> bool:
-    return all(map(math.isfinite, losses.values()))

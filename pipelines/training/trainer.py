@@ -28,7 +28,7 @@ from pipelines.training.learner import Learner
 from pipelines.training.optimizers import LearningRate, Optimizer, Schedule
 from pipelines.training.review import review_of
 from pipelines.training.speed import Profiler, Throughput
-from pipelines.training.train_step import Steps, TrainStep, is_finite
+from pipelines.training.train_step import Steps, TrainStep
 
 
 @dataclass(eq=False)
@@ -61,16 +61,14 @@ class Trainer:
         task.adapt_to_data(pipeline)
 
     def measure_baselines(self) -> None:
-        if self.evaluator:
-            self.state.baselines = self.evaluator.baselines()
-
-    def check_objective(self) -> None:
-        objective = self.task.objective
+        """A mistyped objective is refused here too, before the first step."""
+        if not (evaluator := self.evaluator):
+            return
+        baselines = self.state.baselines = evaluator.baselines()
         known = {f"val/{metric.name}" for metric in self.task.build_metrics() if metric.direction}
-        known |= {name.replace("baseline/", "val/") for name in self.state.baselines}
-        if self.evaluator and objective not in known:
+        if self.task.objective not in known | {k.replace("baseline/", "val/") for k in baselines}:
             # Only an evaluation shows the names that depend on the data, or on a `summarize`.
-            _require_metric(objective, self.evaluator.run().metrics | self.state.baselines)
+            _require_metric(self.task.objective, evaluator.run().metrics | baselines)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         state, total = checkpoint.state, self.intervals.total
@@ -126,7 +124,7 @@ class Trainer:
         steps = self.train_step.run(batches, state.step, count, stop.number is not None)
         speed.add(count, time.perf_counter() - started, steps.waited)
         for losses in steps.losses:
-            if not is_finite(losses):
+            if not all(map(math.isfinite, losses.values())):
                 raise _diverged("The loss is", state.step + 1)
             state.step += 1
             state.summed_steps += 1

@@ -23,10 +23,10 @@ def under_slurm(monkeypatch, hosts, tasks, rank):
     ],
 )
 def test_ranks_follow_slurms_order(monkeypatch, hosts, tasks, expected):
-    assert under_slurm(monkeypatch, hosts, tasks, 0).is_first
+    assert under_slurm(monkeypatch, hosts, tasks, 0).rank == 0
     workers = under_slurm(monkeypatch, hosts, tasks, 1)
     assert (workers.addresses, workers.index) == ({"worker": expected.split()}, 1)
-    assert not workers.is_first
+    assert workers.rank == workers.index > 0
 
 
 def test_a_list_that_cannot_be_read(monkeypatch):

@@ -8,8 +8,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from pipelines.core import DataError, UserError, missing_extra, report, suggestion
-from pipelines.core.errors import MOST_REPORTED
+from pipelines.core.errors import (
+    MOST_REPORTED,
+    DataError,
+    UserError,
+    missing_extra,
+    report,
+    suggestion,
+)
 from pipelines.core.names import some
 from pipelines.datasets.examples import repeated
 from pipelines.io.cells import Syntax, bad_line

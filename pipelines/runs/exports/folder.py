@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from pipelines.core import UserError, missing_extra
+from pipelines.core.errors import UserError, missing_extra
 from pipelines.core.names import on_one_line
 from pipelines.io import outputs, storage
 
