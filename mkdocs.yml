@@ -1,6 +1,6 @@
 site_name: image-pipelines
 strict: true
-hooks: [docs/generated.py]
+hooks: [docs/top_pages.py]
 exclude_docs: "*.py\n__pycache__/"
 validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 theme:
@@ -39,28 +39,3 @@ nav:
       - architecture.md
       - CONTRIBUTING.md
       - CHANGELOG.md
-
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            heading_level: 3
-            show_root_heading: true
-            show_if_no_docstring: true
-            show_source: false
-            show_signature_annotations: true
-            separate_signature: true
-            merge_init_into_class: true
-            # The public surface: each name in an __all__, with these of its members.
-            filters:
-              - "!."
-              - "^[A-Z]"
-              - "^(train|open_run|load|read_image)$"
-              - "^(path|checkpoint|results|history|config|classes|model|evaluate|predict|export)$"
-              - "^write_(predictions|mistakes)$"
-              - "^(fields|read|preprocessing|fit|frame|decode_and_fit|features)$"
-              - "^(matrices|parameters|recolour|stage|apply|objection|uniform|normal|bernoulli|integer)$"
-              - "^(needs|build|losses|score|build_metrics|summarize|baselines|picture|serve)$"
-              - "^(name|direction|measure|compute|start|log|log_mistakes|finish)$"

@@ -33,11 +33,13 @@ def read_image(path: str | Path, *overrides: str) -> "tf.Tensor":
     """One file as dataset=image_folder would validate on it: float32 [height, width, channels]."""
     experiment = Experiment(compose(["dataset=image_folder", *overrides]))
     runtime.import_tensorflow()
-    from pipelines.loading.preprocessing import preprocess
+    from pipelines.loading.preprocessing import framed
+    from pipelines.transforms.normalization import from_pixels
 
     dataset = experiment.dataset()
     image = dataset.decoder.decode(Path(path).expanduser())
-    return preprocess(image, dataset, dataset.frame(lambda: image.shape[:2]))[0]
+    pixels, _ = framed(image, dataset, dataset.frame(lambda: image.shape[:2]))
+    return from_pixels(pixels[None], dataset.first_image)[0]
 
 
 @logs.for_a_user()
@@ -55,8 +57,7 @@ def train(
         is_named = bool(folder) or "hydra.run.dir" in map(key_of, overrides)
         place, repeats = Path(folder or place), repeating.repeated_folder(overrides)
         origin = replace(origin, names_folder=is_named, repeats=repeats)
-    run_job(place.expanduser().absolute(), config, origin)
-    return Run(place)
+    return Run(run_job(place.expanduser().absolute(), config, origin))
 
 
 @os_errors_explained()

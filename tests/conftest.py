@@ -71,3 +71,14 @@ def real_data():
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PIPELINES_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def photos(tmp_path):
+    from tests import making  # which imports TensorFlow
+
+    for number in range(6):
+        making.save(
+            tmp_path / f"photos/{'aé'[number % 2]}/{number}.png", making.noise(9, 9, 3, seed=number)
+        )
+    return tmp_path / "photos"

@@ -6,6 +6,7 @@ import importlib
 import json
 import os
 import re
+import runpy
 import sys
 import tomllib
 from pathlib import Path
@@ -37,10 +38,6 @@ def public_names():
     return [f"{name}.{each}" for name in names for each in importlib.import_module(name).__all__]
 
 
-def words(text):
-    return set(re.findall("[A-Za-z]+", text))
-
-
 @pytest.fixture
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -55,9 +52,10 @@ def without_figures(line):
 
 
 def assert_shown(shown, printed):
-    """Each line that is shown was printed, in this order. Three dots stand for any words."""
-    lines = (" ".join(without_figures(line)) for line in printed.splitlines())
-    for line in filter(without_figures, shown.replace("\n...\n", "\n").splitlines()):
+    """Each line that is shown was printed. Three dots stand for any words."""
+    lines = [" ".join(without_figures(line)) for line in printed.splitlines()]
+    shown = re.sub(r"(?m)^(Epoch .*\n)(Epoch .*\n)+", r"\1", shown.replace("\n...\n", "\n"))
+    for line in filter(without_figures, shown.replace(".../", "/some/").splitlines()):
         parts = (re.escape(" ".join(without_figures(part))) for part in line.split("..."))
         assert any(map(re.compile(".*".join(parts)).fullmatch, lines)), (
             f"{line}\nis not in\n{printed}"
@@ -148,15 +146,18 @@ def test_each_common_error_is_one_that_the_source_has():
 
 
 @pytest.mark.slow
-def test_the_site_builds_with_no_broken_link_and_lists_the_public_surface(tmp_path):
+def test_the_site_builds_with_no_broken_link(tmp_path):
     built = process(sys.executable, "-m", "mkdocs", "build", "-d", tmp_path, cwd=PROJECT)
     assert built.returncode == 0, built.stderr
-    page = (tmp_path / "reference/index.html").read_text()
-    anchors = [*public_names(), *(f"pipelines-{verb}" for verb in VERBS)]
-    assert [name for name in anchors if f'id="{name}"' not in page] == []
-    text = re.sub("<.*?>", " ", page)
-    for path in PROJECT.glob("conf/**/*.yaml"):
-        assert words(path.read_text()) <= words(text), path
+
+
+def test_the_reference_is_current_and_has_the_public_surface():
+    page = (PROJECT / "docs/reference.md").read_text()
+    current = runpy.run_path(str(PROJECT / "docs/reference.py"))["page"]()
+    assert page == current, "Run: ./dev python docs/reference.py"
+    defined = re.findall(r"(?m)^(?:class|def|### pipelines) (\w+)", page)
+    assert {*(name.rpartition(".")[2] for name in public_names()), *VERBS} <= set(defined)
+    assert all(path.read_text() in page for path in PROJECT.glob("conf/**/*.yaml"))
 
 
 def test_each_extra_is_in_the_manual():

@@ -11,10 +11,11 @@ dataset:
   fold: 0 # which one, counted from 0
   group_column: null # keeps a group on one side: a table's column, else a regex on the path
   on_overlap: error # or drop: leave out of train what shares a file or a group with val or test
+  similar_classes: null # for CAT beside cat: merge, or keep them apart; null asks
   num_classes: null # fixes the count of classes; null counts those found
   compat: null # tf1 gives TensorFlow 1's pixels
   exif: true # turn images upright
   background: [255, 255, 255] # what shows through transparent pixels
-  white_level: null # the value of white in 16-bit images; null is 65535
+  white_level: null # the value of white in 16-bit images; null is 65535, and asks if one is dark
   max_pixels: 150_000_000 # a larger image is refused
   max_record_bytes: 1_073_741_824 # a larger record or image file is refused

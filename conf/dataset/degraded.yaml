@@ -7,6 +7,7 @@ defaults:
 dataset:
   _target_: pipelines.datasets.Degraded
   size: 32
+  target_dir: null # the folder of clean images, if there are others; . is all, and null asks in doubt
   scale: 1 # shrink by this whole factor, with Pillow's bicubic
   blur: 0 # then blur by a Gaussian of this deviation in pixels, or one from [low, high]
   noise: null # then add noise, likewise, out of 255; null is 25 where nothing else degrades

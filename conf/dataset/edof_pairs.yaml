@@ -10,6 +10,7 @@ dataset:
   train_size: null # smaller crops for training only; null is size
   whole_images: false # validate on whole images, rather than on their centres at size
   unequal_pairs: error # or centre: crop or pad each image on its own
+  first_column: null # input or target; null is input, and asks if the names say otherwise
 aug:
   recipe:
     crop: {_target_: pipelines.transforms.RandomCrop} # the frame, at a random place

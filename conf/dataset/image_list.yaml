@@ -9,6 +9,8 @@ dataset:
   load_size: 256 # every image is resized to this side, or to [height, width]
   crop_size: 224 # and cropped or padded to this
   mixed_labels: false # allow class numbers and names together, which is mostly a typo
+  tag_separator: null # none says that labels which look like several are one class each
+  repeated_images: null # keep: rows that give one image different labels are examples of their own
 aug:
   recipe:
     crop: {_target_: pipelines.transforms.RandomCrop} # the frame, at a random place

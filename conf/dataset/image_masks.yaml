@@ -8,7 +8,9 @@ dataset:
   size: 128
   image_dir: null # in the root or in its train/; null finds one named images or the like
   mask_dir: null # likewise: masks, labels, annotations, SegmentationClass
-  ignore_index: 255 # left out of the loss and the metrics, and what padding and warps fill with
+  mask_suffix: null # how the masks' stems end, where an image has several or they share its folder
+  mask_values: null # of a palette, the indices or the colours; null is indices, and asks in doubt
+  ignore_index: null # the id that is left out of the loss and the metrics; null is 255, 65535 and -1
   mask_threshold: null # for black and white masks with grey edges: the level from which it is white
   shorter_side: null # first resize every image so that its shorter side is this
 trainer: {epochs: 20}

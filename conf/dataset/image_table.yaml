@@ -17,4 +17,6 @@ dataset:
   label_column: null # a name, [several], or [] for none
   split_column: null # a column of train, val and test in the training table
   tag_separator: null # between the names in one cell; none says that a cell is one name
+  mixed_labels: false # nan is a class, as are NA and None among numbers
+  repeated_images: null # keep: rows that give one image different labels are examples of their own
   label_field: ${oc.select:task.label_field,label} # the task chooses: label, tags or value

@@ -26,7 +26,9 @@ def cache(*, clear: bool = False) -> None:
         found = cache_folder.cache_dir().glob(f"{section}/*")
         entries = [each for each in found if section == "downloads" or OURS.match(each.name)]
         files = (path for entry in entries for path in (entry, *entry.rglob("*")))
-        size = sum(path.stat().st_size for path in files if path.is_file())
+        size = sum(
+            path.stat().st_size for path in files if path.is_file() and not path.is_symlink()
+        )
         if clear and section != "downloads":
             for entry in filter(Path.is_dir, entries):
                 shutil.rmtree(entry)

@@ -16,8 +16,11 @@ def report(*, run: Path, output: Path | None = None) -> None:
     folder = output or run
     print_ranking(runs)
     write_ranking(folder / "ranking.csv", runs)
-    joined = out_of_fold.FILE if out_of_fold.write_out_of_fold(folder, runs) else None
-    write_report(folder, run.absolute().name, runs, joined)
+    joined = None
+    try:
+        joined = out_of_fold.FILE if out_of_fold.write_out_of_fold(folder, runs) else None
+    finally:
+        write_report(folder, run.absolute().name, runs, joined)
     print(f"Written to {folder / 'report.html'} and {folder / 'ranking.csv'}")
     if joined:
         print(f"The folds' predictions are joined in {folder / joined}")

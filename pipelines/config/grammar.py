@@ -15,7 +15,7 @@ FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")  # where ${...} keeps Hydra's
 LIST_KEYS = re.compile(r"dataset\.((train|val|test)_list|label_column|image_root)")
 TEXT_KEYS = re.compile(
     rf"{LIST_KEYS.pattern}|resume|init_from|hydra\.(run|sweep)\.dir|logger\.(project|name|group)"
-    r"|dataset\.(root|url|strip_prefix|delimiter|(image|split|group)_column|tag_separator)"
+    r"|dataset\.(root|url|strip_prefix|delimiter|(image|split|group)_column|tag_separator|\w+_suffix)"
     r"|model\.(name|weights)|task\.(vgg_weights|features)"
 )
 

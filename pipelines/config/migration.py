@@ -23,6 +23,17 @@ OLD_DEFAULTS: dict[str, Config] = {
     "tasks.Restore": {"round_output": False},
     "tasks.Segment": {"dice": 0.0},
 }
+# The answers that it gave by itself, where today's code would ask.
+OLD_ANSWERS: dict[str, Config] = {
+    "datasets.Dataset": {"similar_classes": "keep", "white_level": 65535},
+    "datasets.Degraded": {"target_dir": "."},
+    "datasets.EdofPairs": {"first_column": "input"},
+    "datasets.ImageList": {"tag_separator": "none", "repeated_images": "keep"},
+    "datasets.ImageMasks": {"mask_values": "indices"},
+    "datasets.ImageTable": {"mixed_labels": True, "repeated_images": "keep"},
+    "datasets.Landmarks": {"skip_columns": 0, "missing_point": -1},
+}
+ASKED = {f"dataset.{key}" for each in (*OLD_ANSWERS.values(), ["ignore_index"]) for key in each}
 UNRESIZED = ("Cifar", "AnimeFaces", "AnimeTags", "Fonts", "EdofPairs")  # or resized by area
 PIXELS_DIFFER = (
     "This run shrank images without antialiasing, which is now always on. Its pixels, and so its "
@@ -37,6 +48,13 @@ def migrated(config: Config, record: Config) -> tuple[Config, bool]:
         for name, value in _old_defaults(config[group].get("_target_", ""), record).items():
             config[group].setdefault(name, value)
     dataset = config["dataset"]
+    with suppress(ImportError, AttributeError, ValueError):
+        own = pkgutil.resolve_name(dataset["_target_"])
+        for name, answers in OLD_ANSWERS.items():
+            if issubclass(own, pkgutil.resolve_name(f"pipelines.{name}")):
+                dataset |= {
+                    key: value for key, value in answers.items() if dataset.get(key) is None
+                }
     antialiased, _ = (dataset.pop(key, False) for key in REMOVED)
     dataset.setdefault("on_overlap", "error")
     resizes = dataset["_target_"].removeprefix("pipelines.datasets.") not in UNRESIZED

@@ -1,6 +1,7 @@
 """Users' names: the split that one stands for, and a form that can be shown and written."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -14,7 +15,9 @@ SPLIT_WORD = re.compile(
     r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id|idation)?)|(?P<test>test(?:ing)?))"
     r"(?:set|data|images|list)?(?=$|[^a-z])"
 )
-ALSO_VAL = re.compile(r"(dev|eval)[ _-]?(set|data)?")  # too common to count inside a longer name
+ALSO_VAL = re.compile(
+    r"(dev|eval)[ _-]?(set|data|\d+)?"
+)  # too common to count inside a longer name
 
 
 def split_in(name: str) -> str | None:
@@ -46,6 +49,12 @@ def closest_named(stems: Mapping[Path, str], split: str, mend: str) -> list[Path
 def some(names: Sequence[object], most: int = 5) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(str, names[:most])) + more
+
+
+def numbered_apart(names: Sequence[str], first: int = 0) -> list[str]:
+    """Of classes that the data numbers. ImageNet has two called crane."""
+    counts = Counter(names)
+    return [f"{name} ({at})" if counts[name] > 1 else name for at, name in enumerate(names, first)]
 
 
 def printable(name: str) -> str:

@@ -10,7 +10,7 @@ import cykooz_resizer as simd
 import numpy as np
 
 from pipelines.core.arrays import Array
-from pipelines.core.geometry import Matrix, Method, Size
+from pipelines.core.geometry import Method, Size
 from pipelines.core.runtime import on_host
 
 BILINEAR = simd.ResizeAlg.convolution(simd.FilterType.bilinear)
@@ -63,26 +63,6 @@ def resampled(image: np.ndarray, box: Sequence[float], size: Size) -> np.ndarray
     return np.frombuffer(result.get_buffer(), np.uint8).reshape(*size, -1)
 
 
-def resampled_in_graph(image: Array, matrix: Matrix, size: Array) -> Array:
-    """As `resampled`, under one example's matrix. What lies outside the image is black."""
-    import tensorflow as tf
-
-    sides, size = tf.shape(image)[:2], tf.cast(size, tf.int32)
-    scale, shift = (each[0] for each in matrix.then_scaled(tf.cast(size, tf.float64)))
-    zoom = tf.cast(scale / tf.cast(sides, tf.float64), tf.float32)
-    # One axis at a time, rounding in between, as Pillow does.
-    for axis in ([True, False], [False, True]):
-        exact = tf.raw_ops.ScaleAndTranslate(
-            images=image[None],
-            size=tf.where(axis, size, tf.shape(image)[:2]),
-            scale=tf.where(axis, zoom, 1.0),
-            translation=tf.where(axis, tf.cast(shift, tf.float32), 0.0),
-            kernel_type="triangle",
-        )
-        image = tf.ensure_shape(tf.cast(exact[0] + 0.5, tf.uint8), [None, None, image.shape[-1]])
-    return image
-
-
 def _resize_in_graph(image: Array, size: Array, method: Method) -> Array:
     import tensorflow as tf
 
@@ -93,8 +73,19 @@ def _resize_in_graph(image: Array, size: Array, method: Method) -> Array:
         operation = tf.raw_ops.ResizeArea if method == "area" else tf.raw_ops.ResizeBilinear
         return tf.cast(operation(**given)[0] + 0.5, tf.uint8)
     known: Any = size if isinstance(size, np.ndarray | tuple) else (None, None)
-    whole = Matrix(np.ones((1, 2)), np.zeros((1, 2)))
-    return tf.ensure_shape(resampled_in_graph(image, whole, size), [*known, None])
+    size = tf.cast(size, tf.int32)
+    zoom = tf.cast(size / tf.shape(image)[:2], tf.float32)
+    # One axis at a time, rounding in between, as Pillow does.
+    for axis in ([True, False], [False, True]):
+        exact = tf.raw_ops.ScaleAndTranslate(
+            images=image[None],
+            size=tf.where(axis, size, tf.shape(image)[:2]),
+            scale=tf.where(axis, zoom, 1.0),
+            translation=[0.0, 0.0],
+            kernel_type="triangle",
+        )
+        image = tf.ensure_shape(tf.cast(exact[0] + 0.5, tf.uint8), [None, None, image.shape[-1]])
+    return tf.ensure_shape(image, [*known, None])
 
 
 def _reached(start: float, length: float, count: int) -> slice:

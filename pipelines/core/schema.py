@@ -8,6 +8,7 @@ import numpy as np
 
 from pipelines.core.fields import Field, FieldSpec, Image, Kind, Mask, Points
 from pipelines.core.fields.base import IMAGE_KINDS, not_as_declared
+from pipelines.core.fields.points import EXTENT, Extent
 from pipelines.core.geometry import Size
 from pipelines.core.names import printable
 
@@ -42,6 +43,8 @@ class Schema:
     def loaded(self) -> dict[str, Field]:
         """The fields that loading an example gives. The others are columns of the table."""
         vectors = {k: Field(k, FieldSpec(Kind.VALUE), shape) for k, shape in self.shapes.items()}
+        if self.named(Kind.POINTS):
+            vectors[EXTENT] = Extent(EXTENT, FieldSpec(Kind.VALUE), (2,))
         return self.spatial | {k: v for k, v in vectors.items() if k not in self.spatial}
 
     def named(self, *kinds: Kind) -> list[str]:

@@ -1,6 +1,7 @@
 """What a dataset is, and the options that all of them take."""
 
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from pipelines.core.arrays import Array
 from pipelines.core.fields import FieldSpec, Kind, NormalizationName
 from pipelines.core.fields.base import IMAGE_KINDS
 from pipelines.core.geometry import Frame, Method, Size
+from pipelines.core.names import some
 from pipelines.core.runtime import on_host
 from pipelines.datasets.examples import Examples
 from pipelines.datasets.load_steps import LoadStep, Resizing
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 Level = Annotated[int, Field(ge=0, le=255)]
 Fields = Mapping[str, Kind | FieldSpec]
 Side = PositiveInt | tuple[PositiveInt, PositiveInt]
+latest = threading.local()  # `sides`, of the first image field before its load steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +56,7 @@ class Dataset:
     fold: NonNegativeInt = 0
     group_column: str | None = None
     on_overlap: Literal["error", "drop"] = "error"
+    similar_classes: Literal["merge", "keep"] | None = None
     num_classes: PositiveInt | None = None
     compat: Literal["tf1"] | None = None
     exif: bool = True
@@ -108,6 +112,8 @@ class Dataset:
         """For a `load`: a file, its bytes or its pixels, through the load steps."""
         spec = self.specs[field] if field else self.first_image
         pixels = self.decode(image, spec)
+        if spec is self.first_image:
+            latest.sides = pixels.shape[:2]
         if not self.has_own_fit:
             return np.asarray(self._stepped(pixels, spec))
         with on_host() if "tensorflow" in sys.modules else nullcontext():
@@ -123,6 +129,17 @@ class Dataset:
     def frame(self, first_size: Callable[[], Size]) -> Frame | None:
         """None pads each batch to its largest image."""
         return Frame(size=self.asked_size or first_size(), anchor=self.anchor, method=self.bilinear)
+
+    def for_evaluation(self) -> "Dataset":
+        """One that loads an image exactly as `predict` does."""
+        return self
+
+    def with_ids_of(self, table: Examples, field: str, trained: tuple[str, ...]) -> Examples:
+        """A mask's ids must mean what they did in training."""
+        own = table.classes.get(field, self.specs[field].classes)
+        if own != trained[: len(own)]:
+            raise UserError(f"This {field} has the classes {some(own)}; the run, {some(trained)}.")
+        return table
 
     def training_crop(self) -> Crop | None:
         """Used where the preset has no crop."""

@@ -8,9 +8,11 @@ import numpy as np
 
 from pipelines.core import Example, Frame, Kind, Schema, Size, runtime
 from pipelines.core.errors import DataError, UserError, log, warn
+from pipelines.core.fields.points import EXTENT
 from pipelines.core.names import some
 from pipelines.datasets.annotations import classes
-from pipelines.datasets.base import Dataset
+from pipelines.datasets.annotations.labels import offset_of
+from pipelines.datasets.base import Dataset, latest
 from pipelines.datasets.examples import Examples, first_readable
 from pipelines.datasets.source import Sources
 from pipelines.datasets.splits import Division, divide
@@ -43,12 +45,23 @@ class Data:
 
     def load(self, row: int) -> Example:
         try:
-            return self.schema.checked(self.loader.load_example(self.table, row))
+            if EXTENT not in self.schema.loaded:
+                return self.schema.checked(self.loader.load_example(self.table, row))
+            latest.sides = None
+            example = self.loader.load_example(self.table, row)
+            sides = latest.sides or np.shape(example.get(self.schema.images[0], ()))[:2]
+            return self.schema.checked({EXTENT: sides} | example)
         except DataError as fault:
             raise fault.at(self.table.where(row)) from fault
 
     def column(self, split: str, name: str) -> np.ndarray:
         return self.table.columns[name][self.splits[split]]
+
+    def for_evaluation(self) -> "Data":
+        """Itself, unless training takes a short cut to its pixels."""
+        if (dataset := self.dataset.for_evaluation()) is self.dataset:
+            return self
+        return replace(self, dataset=dataset, loader=dataset)
 
     def frame_of(self, split: str) -> Frame | None:
         choose = self.dataset.training_frame if split == "train" else self.dataset.evaluation_frame
@@ -76,8 +89,6 @@ def open_data(dataset: Dataset, root: Path, inherited: Sequence[str] = ()) -> Da
     """With the splits that its settings give. `inherited` classes come first."""
     data = list_data(dataset, root, inherited=inherited)
     data = data.divided(divide(data.table, data.labels, dataset))
-    for names in {spec.classes for spec in data.schema.fields.values()}:
-        classes.warn_of_lookalikes(names, root)
     asked = set(np.unique(data.labels[np.concatenate(list(data.splits.values()))]).tolist())
     counts = enumerate(zip(data.schema.classes, data.schema.class_counts, strict=True))
     if absent := [name for slot, (name, count) in counts if slot in asked and not count]:
@@ -123,6 +134,8 @@ def _with_schema(
     names: Sequence[str] = ()
     if label := Schema(fields=specs, size=None).class_field:
         names = trained.classes if trained else dataset.declared_classes(table.root) or ()
+        if not (table.classes.get(label) or dataset.declared_classes(table.root)):
+            table = classes.spelled_alike(table, label, dataset.similar_classes)
         names = names or table.classes.get(label, ())
         names = names or classes.ordered_classes(table.columns[label], dataset.num_classes)
         names = tuple(dict.fromkeys([*inherited, *names]))
@@ -134,7 +147,12 @@ def _with_schema(
             specs[name] = trained.fields[name]
             table = classes.with_entries(table, name, specs[name].classes, may_lack=name == "tags")
         elif spec.holds_ids and spec.kind is not Kind.LABEL:
-            classes.require_same_ids(spec.classes, trained.fields[name].classes)
+            specs[name] = replace(spec, classes=trained.fields[name].classes)
+            table = dataset.with_ids_of(table, name, specs[name].classes)
+    for name in Schema(fields=specs, size=None).named(Kind.VALUE) if not trained else ():
+        if name in table.columns and table.columns[name].dtype == np.float64:
+            offset = offset_of(table.columns[name].reshape(len(table), -1))
+            specs[name] = replace(specs[name], offset=offset)
     spare = max(0, (dataset.num_classes or 0) - len(names)) if label else 0
     schema = Schema(fields=specs, size=None, shapes=table.shapes)
     return table, replace(schema, classes=tuple(names), spare_classes=spare)

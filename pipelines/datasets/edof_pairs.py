@@ -6,13 +6,16 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from pipelines.core import DataError, Example, Frame, warn
+from pipelines.core import DataError, Example, Frame, report
 from pipelines.core.fields import Image, Kind, NormalizationName
 from pipelines.datasets.base import PatchDataset, Side, as_size
 from pipelines.datasets.examples import BOX, Examples
 from pipelines.datasets.image_pairs import INPUT_WORDS, TARGET_WORDS, whole_multiple
 from pipelines.datasets.layouts.lists import ListDataset
 from pipelines.io.cells import bad_line
+
+ROWS_JUDGED = 100
+ORDER_MEND = "Say which it is: dataset.first_column=target, or input."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,14 +28,21 @@ class EdofPairs(ListDataset, PatchDataset):
     train_size: Side | None = None
     unequal_pairs: Literal["error", "centre"] = "error"
     whole_images: bool = False
+    first_column: Literal["input", "target"] | None = None
 
     def list_examples(self, root: Path) -> Examples:
         lists = self.lists_in(root)
-        table, rows = self.read_lists(root, lists, _check_header, paths=2, ends_with_a_name=True)
-        for first in np.unique(rows.owners, return_index=True)[1]:
-            if _are_swapped(*(part[first] for part in table.files)):
-                cause = "by their names, the target comes first. The input must."
-                warn(cause, kind="swapped pair", where=table.where(first))
+        check = _check_header if self.first_column is None else lambda header: None
+        table, rows = self.read_lists(root, lists, check, paths=2, ends_with_a_name=True)
+        for own in (
+            np.flatnonzero(rows.owners == at)[:ROWS_JUDGED] for at in range(len(rows.tables))
+        ):
+            swapped = sum(_are_swapped(*(part[row] for part in table.files)) for row in own)
+            if self.first_column is None and 2 * swapped > len(own):
+                report(table.fault(own[0], f"by their names, the target comes first. {ORDER_MEND}"))
+        if self.first_column == "target":
+            paths = table.files[1]
+            table = replace(table, files=table.files[::-1], names=paths).with_columns(path=paths)
         return replace(table, shapes={BOX: (4,)} if self.unequal_pairs == "centre" else {})
 
     def load_example(self, examples: Examples, row: int) -> Example:
@@ -69,7 +79,7 @@ class EdofPairs(ListDataset, PatchDataset):
 
 def _check_header(header: list[str]) -> None:
     if _are_swapped(*header[:2]) or "truth" in header[0].lower():
-        raise bad_line(f"the header has {header[0]} first. The input goes first, then the target.")
+        raise bad_line(f"the header has {header[0]} first. {ORDER_MEND}")
 
 
 def _are_swapped(first: str, second: str) -> bool:

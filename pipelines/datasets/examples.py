@@ -14,6 +14,7 @@ from pipelines.io.images import File
 Value = TypeVar("Value")
 # Keys that a loaded example may have beside its fields.
 REPAIRED = "repaired"  # its file was damaged but usable
+REDUCED = "reduced"  # it was decoded at a smaller scale, which only training may do
 BOX = "real_box"  # the part of a frame that is no padding: top, left, bottom, right
 ORIGINAL = "original"  # its resize is left to the frame: an images.Original
 

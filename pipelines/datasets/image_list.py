@@ -5,14 +5,15 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
-from pipelines.core import Frame, Size, report, warn
+from pipelines.core import Frame, Size, report
 from pipelines.core.fields import Kind, NormalizationName
-from pipelines.datasets.annotations.classes import is_number, seem_several_each
+from pipelines.datasets.annotations.classes import is_number, seem_several_each, spelled_alike
 from pipelines.datasets.annotations.labels import LABEL_NAME, NO_LABEL_NAME
+from pipelines.datasets.annotations.repeats import first_rows, one_answer_each
 from pipelines.datasets.base import Side, as_size, with_margin
 from pipelines.datasets.examples import Examples, texts
 from pipelines.datasets.layouts.lists import ListDataset
@@ -33,6 +34,8 @@ class ImageList(ListDataset, Photographs):
     load_size: Side = 256
     crop_size: Side = 224
     mixed_labels: bool = False
+    tag_separator: Literal["none"] | None = None
+    repeated_images: Literal["keep"] | None = None
 
     def list_examples(self, root: Path) -> Examples:
         lists = self.lists_in(root)
@@ -42,13 +45,15 @@ class ImageList(ListDataset, Photographs):
         table = table.with_columns(label=texts(names)[places])
         if "" in names:  # `check` has noted those lines
             table = table.take(np.flatnonzero(table.columns["label"] != ""))
-        if seem_several_each(labels := set(names) - {""}):
+        if seem_several_each(labels := set(names) - {""}) and not self.tag_separator:
             cause = f"labels such as {max(labels, key=len)!r} look like several in one cell."
-            mend = "If so, use dataset=image_table task=multilabel."
-            warn(f"{cause} {mend}", kind="several labels", where=rows.tables[0].path)
+            mend = "Use dataset=image_table task=multilabel dataset.train_list=FILE if they are"
+            mend += ", or else set dataset.tag_separator=none."
+            report(bad_line(f"{cause} {mend}").at(rows.tables[0].path))
         if not self.mixed_labels:
             _refuse_names_among_numbers(table, labels)
-        return table
+        table = spelled_alike(table, "label", self.similar_classes)
+        return one_answer_each(table, "label", None if self.repeated_images else first_rows(table))
 
     def preprocessing(self) -> list[LoadStep]:
         loaded, cropped = as_size(self.load_size), as_size(self.crop_size)

@@ -8,6 +8,7 @@ from typing import ClassVar, cast
 import numpy as np
 
 from pipelines.core import DataError, Kind, warn
+from pipelines.core.names import numbered_apart
 from pipelines.datasets.annotations.classes import is_number
 from pipelines.datasets.examples import Examples, Records, first_readable, text_column, texts
 from pipelines.datasets.layouts import shards
@@ -84,8 +85,8 @@ def _with_class_names(table: Examples, labels: np.ndarray, path: Path) -> Exampl
         return table.with_columns(label=labels)
     names, numbers = [name for _, name in read_lines(path)], labels.astype(int)
     first = int(0 not in numbers and len(names) in numbers)
-    if numbers.max() - first >= len(names) or len(set(names)) < len(names):
-        cause = f"its {len(set(names))} names do not cover the labels up to {numbers.max()}."
+    if numbers.max() - first >= len(names := numbered_apart(names, first)):
+        cause = f"its {len(names)} names do not cover the labels up to {numbers.max()}."
         raise DataError(cause, kind="label out of range", where=path)
     named = table.with_columns(label=texts(names)[numbers - first])
     return replace(named, classes={"label": tuple(names)})

@@ -23,6 +23,8 @@ class ImageTable(CroppedPhotographs, Listed):
     label_column: str | list[str] | None = None
     split_column: str | None = None
     tag_separator: str | None = None
+    mixed_labels: bool = False
+    repeated_images: Literal["keep"] | None = None
     label_field: LabelField = "label"
 
     @property

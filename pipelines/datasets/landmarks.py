@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 import numpy as np
+from pydantic import NonNegativeInt
 
 from pipelines.core import DataError, Example, Schema, UserError
 from pipelines.core.fields import Kind, NormalizationName
@@ -34,10 +35,13 @@ class Landmarks(ListDataset):
     size: Side | None = 96
     coordinates: Literal["normalized", "pixels"] = "normalized"
     mirror_map: tuple[int, ...] | None = None
+    skip_columns: NonNegativeInt | None = None
+    missing_point: Literal[-1, 0] | None = None
 
     def list_examples(self, root: Path) -> Examples:
-        table, rows = self.read_lists(root, self.lists_in(root), check_header)
-        kept, points = points_of(rows)
+        skipped, lists = self.skip_columns, self.lists_in(root)
+        table, rows = self.read_lists(root, lists, lambda own: check_header(own[skipped or 0 :]))
+        kept, points = points_of(rows, skipped, self.missing_point)
         for owner in np.unique(rows.owners[kept]):
             typical = np.median(np.nan_to_num(points[rows.owners[kept] == owner]).max(axis=(1, 2)))
             if (seeming := "pixels" if typical > 2 else "normalized") != self.coordinates:

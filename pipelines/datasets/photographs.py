@@ -1,4 +1,4 @@
-"""What datasets of photographs share: decoding only the detail that is needed."""
+"""What datasets of photographs share: training decodes only the detail that it needs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from pipelines.core.crops import Crop, RandomCrop
 from pipelines.core.fields import NormalizationName
 from pipelines.core.resizing import resampled
 from pipelines.datasets.base import Dataset, Side, as_size
-from pipelines.datasets.examples import ORIGINAL, Examples
+from pipelines.datasets.examples import ORIGINAL, REDUCED, Examples
 from pipelines.datasets.load_steps import LoadStep, ResizeKeepingAspect, Resizing
 from pipelines.io.images import MAX_PIXELS, Reduction
 
@@ -26,7 +26,13 @@ DETAIL = 2.5
 class Photographs(Dataset):
     """One image an example, whose only load step is a resize."""
 
-    keeps_detail: bool = False  # no setting: the preset decides
+    # These are no settings.
+    keeps_detail: bool = False
+    decodes_whole: bool = False
+
+    def for_evaluation(self) -> Self:
+        is_due = self._antialiasing_resize
+        return replace(self, keeps_detail=False, decodes_whole=True) if is_due else self
 
     def for_relative_crop(self) -> Self:
         is_due = self._antialiasing_resize and not self.late_resize
@@ -38,24 +44,26 @@ class Photographs(Dataset):
         if step is None:
             return {"image": self.decode_and_fit(file)}
         pixels, original = self.decoder.reduced(file, self._reduction)
+        reduced = {REDUCED: np.array(True)} if original.reduction > 1 else {}
         if self.late_resize:
-            return {"image": pixels, ORIGINAL: np.array(original)}
-        if original.reduction == 1:
+            return reduced | {"image": pixels, ORIGINAL: np.array(original)}
+        if not reduced:
             return {"image": self.fit(pixels)}
         box = [each / original.reduction for each in (*original[3:], *original[:2])]
         height, width = step.size_for(np.array(original[:2])).tolist()
-        return {"image": resampled(pixels, box, (height, width))}
+        return reduced | {"image": resampled(pixels, box, (height, width))}
 
     @cached_property
     def late_resize(self) -> Resizing | None:
         step = self._antialiasing_resize
         pays = self.keeps_detail or isinstance(step, ResizeKeepingAspect)
-        # A subclass may work on what `load` gives, and expects it resized.
-        return step if pays and self._frame and not self.redefines("read", "frame") else None
+        return step if pays and self._frame and not self.redefines("frame") else None
 
     @cached_property
     def _antialiasing_resize(self) -> Resizing | None:
-        steps = () if self.has_own_fit else self.preprocessing()
+        # A subclass's `read` gets one `load` for every split, and expects it to resize.
+        is_plain = self.decodes_whole or self.has_own_fit or self.redefines("read")
+        steps = () if is_plain else self.preprocessing()
         step = steps[0] if len(steps) == 1 else None
         return step if isinstance(step, Resizing) and step.method == "antialias" else None
 

@@ -7,21 +7,24 @@ show it, and `open_file` reads it from the zip. Everything else is unpacked ther
 import errno
 import os
 import shutil
+import struct
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from pipelines.core import DataError
 from pipelines.core.terminal import tracked
 from pipelines.io import cache_folder, storage
+from pipelines.io.folders import EXTENSIONS
 
-FORMAT = 1
+FORMAT = 2
 SECTION = "archives"
 ENDINGS = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
-UTF8_FLAG = 0x800
+UTF8_FLAG, UTF8_NAME_FIELD = 0x800, 0x7075
 
 _zips: dict[str, zipfile.ZipFile] = {}  # by the key that their links hold
 
@@ -75,9 +78,9 @@ def safe_path(folder: Path, name: str, source: object) -> Path:
 def _lay_out_zip(key: str, folder: Path, in_place: tuple[str, ...]) -> None:
     archive = _zips[key]
     for number, member in tracked(enumerate(archive.filelist), "Opening", len(archive.filelist)):
-        path = safe_path(folder, _name_of(member), archive.filename)
-        (path if member.is_dir() else path.parent).mkdir(parents=True, exist_ok=True)
-        if member.is_dir():
+        path = safe_path(folder, name := _name_of(member), archive.filename)
+        (path if name.endswith(("/", "\\")) else path.parent).mkdir(parents=True, exist_ok=True)
+        if path.is_dir():
             continue
         path.unlink(missing_ok=True)  # of two members with one name, the later counts
         if path.name.lower().endswith(in_place):
@@ -89,18 +92,43 @@ def _lay_out_zip(key: str, folder: Path, in_place: tuple[str, ...]) -> None:
 
 
 def _unpack_tar(archive: Path, folder: Path) -> None:
+    links = {}
     for member, content in tar_members(archive):
         path = safe_path(folder, member.name, archive)
         path.parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            links[path] = target_of(member, archive)
+            continue
         _require_room(folder, member.name, member.size, archive)
         with _damage_named(archive, member.name):
             _copy(content, path)
+    # Last, so that nothing is written through one.
+    for path, target in links.items():
+        if target and not os.path.lexists(path):
+            path.symlink_to(os.path.relpath(folder.resolve() / target, path.parent.resolve()))
+
+
+def target_of(link: tarfile.TarInfo, archive: Path) -> str | None:
+    """The member that it stands for. None if it leads outside, and could be no part of the data."""
+    start = os.path.dirname(link.name) if link.issym() else ""
+    target = os.path.normpath(os.path.join(start, link.linkname))
+    if target.partition("/")[0] not in ("", ".."):
+        return target
+    if link.name.lower().endswith(EXTENSIONS) or "." not in link.name.removeprefix("./"):
+        cause = f"{link.name} is a link to {link.linkname}, outside it."
+        raise DataError(
+            f"{cause} Pack it with tar --dereference.", kind="bad archive", where=archive
+        )
+    return None
 
 
 def tar_members(
     path: Path, named: Path | None = None
-) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
-    """Its files. tarfile takes a damaged header for the end, so the end is checked."""
+) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+    """Its files, and its links, which have no content.
+
+    tarfile takes a damaged header for the end, so the end is checked.
+    """
     latest = "its first member"
     with _damage_named(named or path, latest):
         archive = tarfile.open(path)  # noqa: SIM115
@@ -113,16 +141,25 @@ def tar_members(
                     if len(rest) < tarfile.BLOCKSIZE or rest.strip(b"\0"):
                         raise tarfile.ReadError("no proper end follows")
                     return
-                content = archive.extractfile(member) if member.isfile() or member.islnk() else None
+                content = archive.extractfile(member) if member.isfile() else None
             latest = member.name
-            if content:
+            if content or member.issym() or member.islnk():
                 yield member, content
 
 
 def _name_of(member: zipfile.ZipInfo) -> str:
-    """Zips made on macOS and Linux hold UTF-8 names without saying so."""
-    is_marked = member.flag_bits & UTF8_FLAG
-    return member.filename if is_marked else os.fsdecode(member.filename.encode("cp437"))
+    """An unmarked name is CP437 by the standard, but UTF-8 from macOS and Linux."""
+    if member.flag_bits & UTF8_FLAG:
+        return member.orig_filename
+    stored, extra = member.orig_filename.encode("cp437"), member.extra
+    while len(extra) >= 4:
+        kind, size = struct.unpack("<HH", extra[:4])
+        if kind == UTF8_NAME_FIELD and extra[5:9] == struct.pack("<I", zlib.crc32(stored)):
+            stored = extra[9 : 4 + size] or stored
+        extra = extra[4 + size :]
+    with suppress(UnicodeDecodeError):
+        return stored.decode()
+    return member.orig_filename
 
 
 def _require_room(folder: Path, name: str, size: int, archive: object) -> None:

@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,9 @@ CHECKSUMS = ".checksums.json"  # for each file: its size, then a hash of each bl
 BLOCK = 1 << 19
 CHECKED_AT_ONCE = 16 << 20  # a larger file is checked as it is read
 MOST_FILES_CHECKED = 2000  # by their contents at each opening; the rest by their size
+MAKE_ROOM = (
+    "Free some room with `pipelines cache clear=true`, or set PIPELINES_CACHE_DIR elsewhere."
+)
 
 
 def cache_dir() -> Path:
@@ -37,6 +40,16 @@ def free_bytes() -> int:
     return shutil.disk_usage(cache_dir()).free if is_writable() else 0
 
 
+@contextmanager
+def room_explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in storage.NO_ROOM:
+            raise
+        raise UserError(f"{cache_dir()}: {error.strerror}. {MAKE_ROOM}") from error
+
+
 def cached(section: str, key: str, build: Callable[[Path], None], damaged: int = 0) -> Path:
     """An entry's folder. `damaged` is the inode of a folder in which the caller found damage."""
     folder = cache_dir() / section / key
@@ -44,7 +57,7 @@ def cached(section: str, key: str, build: Callable[[Path], None], damaged: int =
         return folder
     if not is_writable():
         raise UserError(f"Cannot write to {cache_dir()}. Set PIPELINES_CACHE_DIR elsewhere.")
-    with storage.locked(storage.beside(folder, "lock")):
+    with room_explained(), storage.locked(storage.beside(folder, "lock")):
         if not _is_intact(folder, damaged):
             if folder.exists():
                 log.warning("The cache entry %s is damaged, so it is rebuilt.", folder)

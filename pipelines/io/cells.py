@@ -108,8 +108,7 @@ class Syntax:
         """The delimiter is the one that cuts most lines alike, and titles are passed over."""
 
         def rows(delimiter: str) -> list[list[str]]:
-            found = (next(_reader([line], delimiter), []) for _, line in lines)
-            return [[cell.strip() for cell in row] for row in found]
+            return [[cell.strip() for cell in _row([line], delimiter)] for _, line in lines]
 
         def agreement(delimiter: str) -> tuple[int, int]:
             widths = Counter(len(row) for row in rows(delimiter) if len(row) > 1)
@@ -205,10 +204,13 @@ class Syntax:
         return (present or [end for end in ends if SUMMARY.fullmatch(line[:end])] or ends)[0]
 
 
-def _reader(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    # Lines have a limit of their own, which is a setting.
-    csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _row(lines: Iterable[str], separator: str) -> list[str]:
+    # Lines have a limit of their own, which is a setting. This one is the whole process's.
+    theirs = csv.field_size_limit(1 << 24)
+    try:
+        return next(csv.reader(lines, delimiter=separator, skipinitialspace=True), [])
+    finally:
+        csv.field_size_limit(theirs)
 
 
 def _split(line: str, separator: str, following: Iterable[str] = ()) -> list[str]:
@@ -221,7 +223,7 @@ def _split(line: str, separator: str, following: Iterable[str] = ()) -> list[str
         raise csv.Error
 
     try:
-        return next(_reader(lines(), separator))
+        return _row(lines(), separator)
     except csv.Error as error:
         raise bad_line("a quote is not closed.") from error
 

@@ -1,23 +1,19 @@
 """Image files to uint8 pixels. Pillow defines the right ones; this module picks the decoder."""
 
-import functools
-import importlib.util
 import io
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+from PIL import Image
 
-from pipelines.core.errors import DataError, missing_extra
-from pipelines.io import archives, jpeg
+from pipelines.core import DataError
+from pipelines.io import archives, jpeg, pillow
 from pipelines.io.deep_images import deep_colour, to_8_bits
 
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "JPEG2000", "PPM")
-HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 MAX_PIXELS = 150_000_000
 MAX_RECORD_BYTES = 1 << 30
 # EXIF orientation: (mirror first, quarter turns anticlockwise).
@@ -25,11 +21,8 @@ TURNS = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0
 # The orientations that bring a stored image's last row or column to the top, and to the left.
 ENDS_AT_TOP, ENDS_AT_LEFT = (3, 4, 7, 8), (2, 3, 6, 7)
 
-# Decoder.max_pixels takes the place of Pillow's own limit, which no call can raise.
-Image.MAX_IMAGE_PIXELS = None
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # a colour profile can pass 1 MB
-
 File = str | Path | bytes
+Result = TypeVar("Result")
 Reduction = Callable[[int, int], int]  # a power of two, from the upright height and width
 
 
@@ -76,21 +69,29 @@ class Decoder:
         except OSError as error:
             raise DataError(f"{error.strerror}.", kind="missing file", where=path) from error
 
-    def opened(self, data: bytes) -> Image.Image:
-        is_heic = data[4:8] == b"ftyp" and data[8:12] in HEIC_BRANDS and b"avif" not in data[:64]
-        image = Image.open(io.BytesIO(data), formats=_heic_format() if is_heic else FORMATS)
-        self._require_size(image.height, image.width)
-        return image
+    def with_pillow(self, data: bytes, read: Callable[[Image.Image, int], Result]) -> Result:
+        """`read` gets the image as it is stored, and its orientation."""
 
-    def orientation(self, data: bytes, image: Image.Image) -> int:
-        # A PNG's getexif decodes every pixel in search of a late chunk.
-        has_none = image.format == "PNG" and b"eXIf" not in data and not image.info
-        if has_none or not self.exif or self.tf1:
-            return 1
-        try:
-            return int(image.getexif().get(ExifTags.Base.Orientation, 1))
-        except (SyntaxError, ValueError, TypeError):  # viewers show such a file as it is stored
-            return 1
+        def attempt() -> Result:
+            image = Image.open(io.BytesIO(data), formats=pillow.formats_for(data))
+            self._require_size(image.height, image.width)
+            # A PNG's getexif decodes every pixel in search of a late chunk.
+            has_none = image.format == "PNG" and b"eXIf" not in data and not image.info
+            turn = 1 if has_none else self._orientation(image)
+            # Loading would turn a TIFF. Its copy has the size as stored.
+            if image.format == "TIFF" and image.getexif().pop(jpeg.ORIENTATION, 1) != 1:
+                tags, image = image.tag_v2, image.copy()  # type: ignore[attr-defined,assignment]
+                image.format, vars(image)["tag_v2"] = "TIFF", tags
+            return read(image, turn)
+
+        return pillow.guarded(attempt, self.max_pixels, is_empty=not data)
+
+    def of_image(self, image: Image.Image) -> np.ndarray:
+        """As its file would be decoded. Pillow has dropped what is past 8 bits of colour."""
+        with suppress(OSError, ValueError), Image.open(getattr(image, "filename", "")) as saved:
+            if (saved.tobytes(), saved.getpalette()) == (image.tobytes(), image.getpalette()):
+                return self.decode(saved.filename)
+        return upright(self.converted(self._pixels(image)), self._orientation(image))
 
     def converted(self, pixels: np.ndarray) -> np.ndarray:
         """Grey, RGB or RGBA pixels, as a file of them would be decoded."""
@@ -118,17 +119,23 @@ class Decoder:
         return upright(pixels, turn), Original(height, width, reduction, top, left)
 
     def _by_pillow(self, data: bytes, choose: Reduction) -> tuple[np.ndarray, Original]:
-        with pillow_errors_explained(data):
-            image = self.opened(data)
+        def read(image: Image.Image, turn: int) -> np.ndarray:
             pixels = self._as_tensorflow_1(data, image) if self.tf1 else None
             if pixels is None:
                 pixels = deep_colour(data, image, self.white_level)
-            pixels = self.converted(self._pixels(image) if pixels is None else pixels)
-            pixels = upright(pixels, self.orientation(data, image))
+            return upright(self.converted(self._pixels(image) if pixels is None else pixels), turn)
+
+        pixels = self.with_pillow(data, read)
         height, width, _ = pixels.shape
         if (reduction := choose(height, width)) > 1:
             pixels = np.atleast_3d(np.asarray(to_pillow(pixels).reduce(reduction)))
         return pixels, Original(height, width, reduction)
+
+    def _orientation(self, image: Image.Image) -> int:
+        with suppress(SyntaxError, ValueError, TypeError):  # viewers show such a file as stored
+            if self.exif and not self.tf1:
+                return int(image.getexif().get(jpeg.ORIENTATION, 1))
+        return 1
 
     def _require_size(self, height: int, width: int) -> None:
         if height * width > self.max_pixels:
@@ -150,9 +157,6 @@ class Decoder:
         if image.mode == "F":
             cause = "floating-point pixels have no fixed range. Save it with 8 or 16 bits."
             raise DataError(cause, kind="undecodable image")
-        if image.format == "TIFF" and not self.exif:
-            image.getexif().pop(ExifTags.Base.Orientation, None)  # else loading applies it
-            image = image.copy()  # which has the size as stored
         if image.mode.startswith("I"):
             image = Image.fromarray(to_8_bits(np.asarray(image), self.white_level))
         is_plain = image.mode in ("RGB", "L") and "transparency" not in image.info
@@ -188,26 +192,3 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     mirror, turns = TURNS.get(orientation, (0, 0))
     pixels = pixels[:, ::-1] if mirror else pixels
     return np.rot90(pixels, turns) if turns else pixels
-
-
-@contextmanager
-def pillow_errors_explained(data: bytes) -> Iterator[None]:
-    try:
-        yield
-    except DataError:
-        raise
-    except UnidentifiedImageError as error:
-        cause = f"not an image in any of {', '.join(FORMATS)}, HEIC." if data else "empty."
-        raise DataError(cause, kind="undecodable image") from error
-    except Exception as error:  # Pillow's plugins raise many types on damaged files
-        raise DataError(f"a damaged image ({error}).", kind="undecodable image") from error
-
-
-@functools.cache
-def _heic_format() -> tuple[str, ...]:
-    if not importlib.util.find_spec("pillow_heif"):
-        raise DataError(missing_extra("a HEIC image", "heic"), kind="undecodable image")
-    import pillow_heif
-
-    pillow_heif.register_heif_opener()
-    return ("HEIF",)

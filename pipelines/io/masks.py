@@ -1,85 +1,80 @@
-"""Mask files as ids."""
+"""Mask files as levels: the numbers that they hold, before those become classes."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from pipelines.core import DataError
-from pipelines.io.images import Decoder, pillow_errors_explained
+from pipelines.io.images import Decoder
 
 Colour = tuple[int, int, int]
 WHITE = 255
+COLOURED = 1 << 24  # is added to a colour that serves as a level
 
 
 class Mask(NamedTuple):
-    ids: np.ndarray  # uint8 [height, width, 1], as stored
+    levels: np.ndarray  # [height, width, 1], as stored; uint8 unless they need more
     orientation: int
     is_lossy: bool
+    palette: list[Colour]  # where the levels are its indices
+
+    def counts(self) -> dict[int, int]:
+        """The pixels of each level."""
+        if self.levels.dtype == np.uint8:
+            counts = np.bincount(self.levels.ravel())
+            return {level: int(counts[level]) for level in np.flatnonzero(counts).tolist()}
+        return dict(np.transpose(np.unique(self.levels, return_counts=True)).tolist())
 
 
-def read_mask(
-    path: Path, decoder: Decoder, colours: Mapping[Colour, int], as_brightness: bool = False
-) -> Mask:
-    """A palette's indices, grey levels, or colours looked up in the table."""
-    data = decoder.content(path)
-    try:
-        with pillow_errors_explained(data):
-            image = decoder.opened(data)
-            ids = _ids(image, colours, as_brightness)
-            orientation = decoder.orientation(data, image)
-        if not 0 <= ids.min() <= ids.max() <= WHITE:
-            raise DataError(f"its ids reach {ids.max()}, and 255 is the most.", kind="unknown id")
-    except DataError as fault:
-        raise fault.at(path) from fault.__cause__
-    return Mask(ids.astype(np.uint8)[..., None], orientation, image.format in ("JPEG", "MPO"))
+class MaskReader(NamedTuple):
+    decoder: Decoder
+    colours: Mapping[Colour, int]  # the ids that a table gives them
+    values: Literal["indices", "colours", "brightness"]
 
+    def __call__(self, path: Path) -> Mask:
+        def read(image: Image.Image, turn: int) -> Mask:
+            # Saving a GIF renumbers its palette, so only its colours mean anything.
+            is_indexed = image.mode == "P" and image.format != "GIF" and self.values == "indices"
+            levels = np.asarray(image) if is_indexed else self._levels(image)
+            if 0 <= levels.min() <= levels.max() <= WHITE:
+                levels = levels.astype(np.uint8, copy=False)
+            flat = ((image.getpalette() or []) + [0] * 768)[: 768 * is_indexed]
+            palette = list(zip(flat[::3], flat[1::3], flat[2::3], strict=True))
+            return Mask(levels[..., None], turn, image.format in ("JPEG", "MPO"), palette)
 
-def _ids(image: Image.Image, colours: Mapping[Colour, int], as_brightness: bool) -> np.ndarray:
-    if image.mode == "F" or image.mode.startswith("I"):
-        values = np.asarray(image)
-        if (values % 1).any():
-            raise DataError("it has fractions, and ids are whole numbers.", kind="unknown id")
-        is_deep = values.max() > WHITE and (as_brightness or np.isin(values, (0, 65535)).all())
-        return values // 256 if is_deep else values
-    if image.mode in ("1", "L"):
-        return np.asarray(image.convert("L"))
-    # Saving a GIF renumbers its palette, so only its colours mean anything.
-    if image.mode == "P" and image.format != "GIF" and not as_brightness:
-        return _from_palette(image, colours)
-    rgba = np.asarray(image.convert("RGBA"))
-    rgb, alpha = rgba[..., :3], rgba[..., 3]
-    is_cut_out = alpha.min() < WHITE and (rgb == rgb[0, 0]).all()
-    if is_cut_out and not colours:
-        return alpha
-    return np.asarray(image.convert("L")) if as_brightness else _from_colours(rgb, colours)
+        try:
+            return self.decoder.with_pillow(self.decoder.content(path), read)
+        except DataError as fault:
+            raise fault.at(path) from fault.__cause__
 
+    def _levels(self, image: Image.Image) -> np.ndarray:
+        if image.mode == "F" or image.mode.startswith("I"):
+            if ((values := np.asarray(image)) % 1).any():
+                raise DataError("it has fractions, and ids are whole numbers.", kind="unknown id")
+            is_deep = self.values == "brightness" and values.max() > WHITE
+            return (values // 256 if is_deep else values).astype(np.int32)
+        if image.mode in ("1", "L") and not (self.colours and self.values == "colours"):
+            is_signed = image.format == "TIFF" and vars(image)["tag_v2"].get(339) == (2,)
+            return np.asarray(image.convert("L")).view(np.int8 if is_signed else np.uint8)
+        rgba = np.asarray(image.convert("RGBA"))
+        rgb, alpha = rgba[..., :3], rgba[..., 3]
+        is_cut_out = alpha.min() < WHITE and (rgb == rgb[0, 0]).all()
+        if is_cut_out and not self.colours:
+            return alpha
+        return np.asarray(image.convert("L")) if self.values == "brightness" else self._of(rgb)
 
-def _from_palette(image: Image.Image, colours: Mapping[Colour, int]) -> np.ndarray:
-    """The indices. A colour table only says which are void, and must not contradict them."""
-    indices, ids = np.asarray(image), np.arange(256, dtype=np.uint8)
-    if not colours:
-        return indices
-    table, palette = list(colours), (image.getpalette() or []) + [0] * 768
-    for at in np.flatnonzero(np.bincount(indices.ravel())).tolist():
-        colour = (palette[3 * at], palette[3 * at + 1], palette[3 * at + 2])
-        if colour in colours and table.index(colour) != at != colours[colour]:
-            cause = f"its index {at} is {colour}, which the table has as {table.index(colour)}."
-            raise DataError(f"{cause} Reorder that, or save masks as RGB.", kind="unknown id")
-    ids[: len(table)] = list(colours.values())
-    return ids[indices]
-
-
-def _from_colours(pixels: np.ndarray, colours: Mapping[Colour, int]) -> np.ndarray:
-    if not colours and (pixels == pixels[..., :1]).all():
-        return pixels[..., 0].astype(np.int32)
-    weights = np.array([1 << 16, 1 << 8, 1], np.int32)
-    packed, places = np.unique(pixels @ weights, return_inverse=True)
-    found = [(each >> 16, each >> 8 & 255, each & 255) for each in packed.tolist()]
-    if odd := [each for each in found if each not in colours]:
-        cause = f"{len(odd):,} of its colours, such as {odd[-1]}, are no class's."
-        mend = "Give each as a line `NAME RED GREEN BLUE` in classes.txt."
-        raise DataError(f"{cause} {mend}", kind="unknown id")
-    return np.array([colours[each] for each in found])[places].reshape(pixels.shape[:2])
+    def _of(self, pixels: np.ndarray) -> np.ndarray:
+        is_grey, packed = (pixels == pixels[..., :1]).all(axis=2), pixels @ [1 << 16, 1 << 8, 1]
+        if not self.colours and (self.values == "colours" or is_grey.all()):
+            return np.where(is_grey, pixels[..., 0], packed + COLOURED)
+        packed, places = np.unique(packed, return_inverse=True)
+        found = [(each >> 16, each >> 8 & 255, each & 255) for each in packed.tolist()]
+        if odd := [each for each in found if each not in self.colours]:
+            cause = f"{len(odd):,} of its colours, such as {odd[-1]}, are no class's."
+            mend = "Give each as a line `NAME RED GREEN BLUE` in classes.txt"
+            mend += "." if self.colours else ", or set dataset.mask_values=colours."
+            raise DataError(f"{cause} {mend}", kind="unknown id")
+        return np.array([self.colours[each] for each in found])[places].reshape(pixels.shape[:2])

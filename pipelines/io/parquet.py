@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from pipelines.core import DataError
+from pipelines.core.names import numbered_apart
 from pipelines.core.terminal import tracked
 from pipelines.io import cache_folder, storage, tfrecords
 from pipelines.io.tables import ITEM_SEPARATOR, TEXT, Table
@@ -25,8 +26,10 @@ def read_parquet(path: Path) -> Table:
         file = _opened(path)
         types = {each.name: each.type for each in file.schema_arrow}
         embedded = [name for name, kind in types.items() if _holds_images(kind)]
-        plain = (name for name, kind in types.items() if _is_label(kind))
-        columns = {name: _as_text(file.read([name]).column(0)) for name in plain}
+        columns = {}
+        for name in (name for name, kind in types.items() if _is_label(kind)):
+            with suppress(pa.ArrowNotImplementedError):  # a type that has no text
+                columns[name] = _as_text(file.read([name]).column(0))
         count = file.metadata.num_rows
         for name in embedded:
             columns[name] = np.zeros(count, TEXT)
@@ -79,9 +82,11 @@ def _holds_images(kind: Any) -> bool:
 
 
 def _is_label(kind: Any) -> bool:
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return not pa.types.is_floating(kind.value_type) and _is_label(kind.value_type)
-    return not pa.types.is_nested(kind) and not _holds_images(kind)
+    is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    item = kind.value_type if is_list else kind
+    return not (
+        pa.types.is_nested(item) or _holds_images(item) or (is_list and pa.types.is_floating(item))
+    )
 
 
 def _as_text(column: Any) -> np.ndarray:
@@ -95,7 +100,9 @@ def _as_text(column: Any) -> np.ndarray:
 def _class_names(feature: Any) -> list[str] | None:
     """Of a ClassLabel, or of a list of them."""
     inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-    return inner.get("names") if isinstance(inner, dict) else None
+    if not isinstance(inner, dict) or not isinstance(names := inner.get("names"), list):
+        return None
+    return numbered_apart(list(map(str, names)))
 
 
 @contextmanager

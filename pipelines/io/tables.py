@@ -102,4 +102,6 @@ def _joined(parts: list[tuple[np.ndarray, list[np.ndarray]]], at: int) -> np.nda
 def _as_text(value: object) -> str:
     if isinstance(value, list):
         return "".join(f"{_as_text(item)}{ITEM_SEPARATOR}" for item in value) or ITEM_SEPARATOR
+    if isinstance(value, dict):
+        return json.dumps(value)
     return "" if value is None else str(value).strip()

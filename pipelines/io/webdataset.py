@@ -1,24 +1,26 @@
-"""WebDataset tars with random access. An example is a run of members that share a key."""
+"""WebDataset tars with random access. An example is the members that share a key."""
 
 import io
-import itertools
 import json
 import os
+import re
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pipelines.core import DataError
 from pipelines.io import cache_folder, storage
-from pipelines.io.archives import tar_members
+from pipelines.io.archives import tar_members, target_of
 from pipelines.io.folders import EXTENSIONS
 from pipelines.io.inflating import GZIP_MAGIC, inflated
 
-INDEX_FORMAT = 2
+INDEX_FORMAT = 3
 ENDINGS = (".tar", ".tar.gz", ".tgz")
 LONGEST_LABEL = 1 << 20
+Span = tuple[str, int, int]  # a member's name, start and size
 
 
 class TarShard:
@@ -53,28 +55,48 @@ class TarShard:
 
     def _examples(self, plain: Path) -> Iterator[tuple[str, str, int, int]]:
         """The image's name, the label, and where the image's bytes lie."""
-        wanted = (p for p in tar_members(plain, self.path) if Path(p[0].name).name[:1] != ".")
         ending, _, key = (self.label or "").partition(":")
-        for stem, members in itertools.groupby(wanted, lambda pair: _parts(pair[0].name)[0]):
-            images, labels = [], {}
-            for member, content in members:
-                own = _parts(member.name)[1]
-                if own == self.image if self.image else f".{own}".endswith(EXTENSIONS):
-                    images.append(member)
-                elif own in (ending, "cls", "json"):
-                    labels[own] = content.read(LONGEST_LABEL)
-            if len(images) > 1 or (labels and not images):
-                cause = f"{stem} has {len(images)} images. See dataset.image_key."
-                raise DataError(cause, kind="bad record", where=self.path)
-            for image in images:
-                chosen = ending or ("cls" if "cls" in labels else "json")
-                label = self._label(labels.get(chosen), chosen, key or "label", stem)
-                yield image.name.removeprefix("./"), label, image.offset_data, image.size
+        with plain.open("rb") as file:
+            for stem, parts in self._samples(plain):
+                is_image = self.image.__eq__ if self.image else _is_image
+                images = [parts[own] for own in filter(is_image, parts)]
+                chosen = ending or ("cls" if "cls" in parts else "json")
+                # With no digit in its name, a lone file is about the whole shard.
+                if len(images) > 1 or (chosen in parts and not images and re.search(r"\d", stem)):
+                    cause = f"{stem} has {len(images)} images. See dataset.image_key."
+                    raise DataError(cause, kind="bad record", where=self.path)
+                for name, start, size in images:
+                    _, at, length = parts.get(chosen, ("", 0, 0))
+                    content = os.pread(file.fileno(), min(length, LONGEST_LABEL), at)
+                    yield name, self._label(content, chosen, key or "label", stem), start, size
 
-    def _label(self, content: bytes | None, ending: str, key: str, stem: str) -> str:
+    def _samples(self, plain: Path) -> list[tuple[str, dict[str, Span]]]:
+        """Each key's members by their endings, in any order. An ending again starts another."""
+        listed, spans = list[tuple[str, Any]](), dict[Any, Any]()
+        for member, content in tar_members(plain, self.path):
+            name = os.path.normpath(member.name)
+            target = None if content else target_of(member, self.path)
+            # A link to a later member holds its name for now.
+            spans[name] = (
+                (member.offset_data, member.size) if content else spans.get(target, target)
+            )
+            listed += [(name, spans[name])] * (os.path.basename(name)[0] != ".")
+        samples: list[tuple[str, dict[str, Span]]] = []
+        latest: dict[str, dict[str, Span]] = {}
+        for name, found in listed:
+            stem, ending = _parts(name)
+            if stem not in latest or ending in latest[stem]:
+                samples.append((stem, {}))
+                latest[stem] = samples[-1][1]
+            span = spans.get(found, found)
+            start, size = span if isinstance(span, tuple) else (0, 0)
+            latest[stem][ending] = name, start, size
+        return samples
+
+    def _label(self, content: bytes, ending: str, key: str, stem: str) -> str:
         """Empty where there is none."""
         try:
-            text = (content or b"").decode().strip()
+            text = content.decode().strip()
             found = json.loads(text).get(key) if text and ending == "json" else text
             return "" if found is None else str(found)
         except (ValueError, AttributeError) as error:
@@ -93,6 +115,10 @@ def members(key: str, parts: dict[str, bytes]) -> bytes:
 
 
 END = bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _is_image(ending: str) -> bool:
+    return f".{ending}".endswith(EXTENSIONS)
 
 
 def _parts(name: str) -> tuple[str, str]:

@@ -2,8 +2,8 @@
 
 An entry is keyed on what was read, and not on how it was divided, so all folds use one. It has
 FIELD.bin for each loaded field, every example's bytes one after another, and table.npz: each
-example's size at the frame's scale, whether it was repaired, and its original if its resize is
-left to the frame. A bad example has height 0.
+example's size at the frame's scale, whether it was repaired or reduced, and its original if its
+resize is left to the frame. A bad example has height 0.
 """
 
 import dataclasses
@@ -24,18 +24,18 @@ from pipelines.core import DataError, Example, Schema, caught, log, parallel, re
 from pipelines.datasets import load_steps
 from pipelines.datasets.base import Dataset
 from pipelines.datasets.data import Data
-from pipelines.datasets.examples import ORIGINAL, REPAIRED
+from pipelines.datasets.examples import ORIGINAL, REDUCED, REPAIRED
 from pipelines.io import cache_folder, deep_images, images, jpeg, masks, storage
 from pipelines.io.cache_folder import CheckedFile
 
-FORMAT = 3
+FORMAT = 4
 SECTION = "decoded"
 SPARE_BYTES = 2 << 30
 SHORT_WAIT = 5  # seconds
 # These choose the examples or act after the cache. The key holds the examples themselves.
 NOT_IN_KEY = {
     *("root", "normalization", "num_classes", "limit"),
-    *("val_fraction", "folds", "fold", "group_column", "on_overlap"),
+    *("val_fraction", "folds", "fold", "group_column", "on_overlap", "similar_classes"),
 }
 LOADING_CODE = [each.__file__ for each in (images, jpeg, deep_images, masks, resizing, load_steps)]
 OnFault = Callable[[int, DataError], None]
@@ -50,8 +50,9 @@ class Cache:
         folder = entry(damaged)
         self.entry, self.schema, self.inode = entry, schema, folder.stat().st_ino
         table = np.load(folder / "table.npz")["table"]
-        self.rows, self.sizes, self.is_repaired = rows, table[:, :2], table[:, 2] > 0
-        self.originals = table[:, 3:] if table[:, 3:].any() else None
+        self.rows, self.sizes = rows, table[:, :2]
+        self.is_repaired, self.is_reduced = table[:, 2:4].T > 0
+        self.originals = table[:, 4:] if table[:, 4:].any() else None
         self.files = {name: CheckedFile(folder / f"{name}.bin") for name in schema.loaded}
         self.starts, self.dense = {}, {}
         for name, own in schema.loaded.items():
@@ -128,7 +129,7 @@ def _file_of(kind: type) -> str | None:
 
 
 def _fill(data: Data, rows: np.ndarray, title: str, on_fault: OnFault, folder: Path) -> None:
-    table = np.zeros((len(rows), 3 + len(images.Original._fields)), np.int64)
+    table = np.zeros((len(rows), 4 + len(images.Original._fields)), np.int64)
     examples = parallel.each(partial(caught, data.load), rows.tolist(), title)
     fields = data.schema.loaded
     with ExitStack() as stack:
@@ -137,8 +138,12 @@ def _fill(data: Data, rows: np.ndarray, title: str, on_fault: OnFault, folder: P
             if isinstance(example, DataError):
                 on_fault(rows[slot], example)
                 continue
-            table[slot, :3] = (*data.schema.size_of(example), REPAIRED in example)
-            table[slot, 3:] = example.get(ORIGINAL, 0)
+            table[slot, :4] = (
+                *data.schema.size_of(example),
+                REPAIRED in example,
+                REDUCED in example,
+            )
+            table[slot, 4:] = example.get(ORIGINAL, 0)
             for name, own in fields.items():
                 files[name].write(np.ascontiguousarray(example[name], own.stored_type).data)
     np.savez_compressed(folder / "table.npz", table=table)

@@ -48,7 +48,7 @@ class Pipeline:
         self.bad_examples = BadExamples(self.settings, counts)
         if self.settings.balance and not self.schema.class_field:
             raise UserError("loader.balance=true needs data with one class an example.")
-        self._caches: dict[frozenset[str], Cache | None] = {}
+        self._of_train: list[Cache | None] = []  # once it has been opened
         self._readers: dict[str, SplitReader] = {}
         self._failure: UserError | None = None
         self._gate = exit_gate()
@@ -81,7 +81,7 @@ class Pipeline:
         """Training batches are endless unless `epochs` is given; other splits are one pass.
 
         With shard=(i, n), worker i of n gets its slice of each training batch, or every nth
-        batch of another split. `boxes` adds each example's real part of the frame. With a
+        batch of another split. `boxes` adds what scoring needs of the frame. With a
         `stage`, the batches are left for it to finish. `only` picks examples by their numbers.
         """
         training = split == "train"
@@ -149,8 +149,9 @@ class Pipeline:
         if split not in self._readers:
             finishes = split != "train" and self.data.dataset.own_transforms()
             finish = self._with_own_transforms if finishes else None
-            cache = self._cache_of(rows) if self.settings.cache else None
-            self._readers[split] = SplitReader(self.data, split, cache, self.bad_examples, finish)
+            data = self.data if split == "train" else self.data.for_evaluation()
+            cache = self._cache_for(data, rows) if self.settings.cache else None
+            self._readers[split] = SplitReader(data, split, cache, self.bad_examples, finish)
         return self._readers[split]
 
     @contextmanager
@@ -163,20 +164,28 @@ class Pipeline:
                 raise
             raise self._failure from None
 
-    def _cache_of(self, rows: np.ndarray) -> Cache | None:
-        """One entry holds all that is used of a split as the data gives it."""
-        table, splits = self.data.table, self.data.splits
+    def _cache_for(self, data: Data, rows: np.ndarray) -> Cache | None:
+        """Train's entry holds its held-out part too, which uses it unless that is reduced there."""
+        table, used = data.table, np.concatenate(list(data.splits.values()))
+        if set(table.splits[rows]) != {"train"}:
+            return self._opened(data, rows)
+        if not self._of_train:
+            held = np.intersect1d(table.rows_of("train"), used)
+            self._of_train.append(self._opened(self.data, held))
+        [cache] = self._of_train
+        if data is self.data or not cache:
+            return cache
+        is_reduced = cache.is_reduced[np.isin(cache.rows, rows)].any()
+        return self._opened(data, rows) if is_reduced else cache
 
+    def _opened(self, data: Data, rows: np.ndarray) -> Cache | None:
         def on_fault(row: int, fault: DataError) -> None:
-            split = next(name for name in splits if row in splits[name])
-            self.bad_examples.skip(split, int(np.searchsorted(splits[split], row)), fault)
+            split, own = next(pair for pair in data.splits.items() if row in pair[1])
+            self.bad_examples.skip(split, int(np.searchsorted(own, row)), fault)
 
-        if (given := frozenset(table.splits[rows])) not in self._caches:
-            held = np.intersect1d(table.rows_of(*given), np.concatenate(list(splits.values())))
-            wish: Wish = self.settings.cache
-            wish = "if_filled" if wish == "auto" and not self.fills_cache else wish
-            self._caches[given] = open_cache(self.data, held, wish, on_fault)
-        return self._caches[given]
+        wish: Wish = self.settings.cache
+        wish = "if_filled" if wish == "auto" and not self.fills_cache else wish
+        return open_cache(data, rows, wish, on_fault)
 
     def _with_own_transforms(self, example: Example, name: str) -> Example:
         """Drawn by the example's name, so that it is the same in every evaluation."""
@@ -240,4 +249,6 @@ class Pipeline:
 def as_the_task_sees_it(schema: Schema, settings: LoaderSettings) -> Schema:
     targets = schema.named(Kind.INPUT) if settings.images_are_targets else []
     changed = {name: replace(schema.fields[name], kind=Kind.TARGET) for name in targets}
-    return replace(schema, fields=schema.fields | changed)
+    of_masks = (spec.classes for spec in schema.fields.values() if spec.holds_ids)
+    classes = schema.classes or next(of_masks, ())
+    return replace(schema, fields=schema.fields | changed, classes=classes)

@@ -1,35 +1,24 @@
-"""The validation steps on one image, as ops that can be exported."""
+"""The validation steps on one image: in NumPy for `predict`, and as ops for a SavedModel."""
 
+import numpy as np
 import tensorflow as tf
 
 from pipelines.core.arrays import Array, sides_of
 from pipelines.core.fields import Image
 from pipelines.core.geometry import Frame, Matrix
-from pipelines.core.resizing import resampled_in_graph
 from pipelines.datasets.base import Dataset
-from pipelines.transforms.normalization import from_pixels
 
 
-def preprocess(image: Array, dataset: Dataset, frame: Frame | None) -> tuple[tf.Tensor, Matrix]:
-    """From uint8 [height, width, channels] to what the model takes, and the way back."""
-    pixels, to_source = framed(image, dataset, frame)
-    images = tf.ensure_shape(pixels[None], [1, None, None, dataset.first_image.channels])
-    return from_pixels(images, dataset.first_image)[0], to_source
-
-
-def framed(image: Array, dataset: Dataset, frame: Frame | None) -> tuple[tf.Tensor, Matrix]:
-    """All but the normalization. The matrix leads from the frame to the image's own pixels."""
-    pixels, spec = tf.convert_to_tensor(image), dataset.first_image
-    sides = sides_of(pixels)
-    matrix = Matrix(tf.ones([1, 2], tf.float64), tf.zeros([1, 2], tf.float64))
-    if frame and dataset.late_resize:
-        matrix = frame.view(tf.convert_to_tensor(dataset.late_resize.size_for(sides))[None]).matrix
-        pixels = resampled_in_graph(pixels, matrix, frame.size)
-    else:
-        pixels = tf.convert_to_tensor(dataset.fit(pixels))
-        if frame:
-            view = frame.view(sides_of(pixels)[None] // spec.scale)
-            is_resized = frame.anchor == "whole" or frame.extent != frame.size
-            pixels, matrix = Image("", spec).framed(pixels, view, is_resized), view.matrix
-    back = matrix.inverse().then_scaled(tf.cast(sides, tf.float64))
-    return pixels, Matrix(*(tf.cast(part, tf.float32) for part in back))
+def framed(image: Array, dataset: Dataset, frame: Frame | None) -> tuple[Array, Array]:
+    """From uint8 to uint8. Then the scale and the shift from the frame to the image's pixels."""
+    spec, is_array = dataset.first_image, isinstance(image, np.ndarray)
+    pixels = dataset.decode_and_fit(image) if is_array else tf.convert_to_tensor(dataset.fit(image))
+    matrix, own = Matrix(np.ones((1, 2)), np.zeros((1, 2))), Image("", spec)
+    if frame:
+        view = frame.view(sides_of(pixels)[None] // spec.scale)
+        is_resized, matrix = frame.anchor == "whole" or frame.extent != frame.size, view.matrix
+        pixels = (
+            own.batched([pixels], view)[0] if is_array else own.framed(pixels, view, is_resized)
+        )
+    back = matrix.inverse().then_scaled(tf.cast(sides_of(image), tf.float64))
+    return pixels, tf.cast(tf.concat(back, 0), tf.float32)

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipelines.core import Batch, Crop, DataError, Example, UserError, parallel
 from pipelines.core.arrays import aligned_array
+from pipelines.core.fields.points import EXTENT
 from pipelines.core.geometry import View, padded_view
 from pipelines.datasets.data import Data
 from pipelines.datasets.examples import BOX, ORIGINAL, REPAIRED
@@ -45,6 +46,8 @@ class SplitReader:
         batch: Batch = {k: np.zeros((0, *own.shape(size)), own.stored_type) for k, own in fields}
         if boxes:
             batch[BOX] = np.zeros((0, 4), np.float32)
+        else:
+            batch.pop(EXTENT, None)
         if self.frame is None:
             batch["size"] = np.zeros((0, 2), np.int32)
         return batch | self.columns(np.zeros(0, np.int64))
@@ -116,7 +119,8 @@ class SplitReader:
 
     def _example(self, number: int) -> Example | None:
         if self.cache and (example := self.cache.get(self.slots[number])):
-            return example
+            is_due = ORIGINAL in example and not self.data.dataset.late_resize  # train's entry
+            return {"image": self.data.dataset.fit(example["image"])} if is_due else example
         try:
             example = self.data.load(self.rows[number])
         except DataError as fault:

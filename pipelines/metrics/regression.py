@@ -14,13 +14,16 @@ class ByColumn(Metric):
     """The mean over the columns, and each one's own where there are several."""
 
     columns: Sequence[str]
+    offset: np.ndarray | float = (
+        0.0  # is taken off first, or the sums of squares would be all offset
+    )
 
     @abstractmethod
     def of_each(self, state: np.ndarray) -> np.ndarray: ...
 
     def measure(self, scores: Scores) -> np.ndarray:
         true = scores["value"].astype(np.float64)
-        errors = scores["predicted"] - true
+        errors, true = scores["predicted"] - true, true - self.offset
         return np.sum([np.ones_like(true), np.abs(errors), errors**2, true, true**2], axis=1)
 
     def compute(self, state: np.ndarray) -> dict[str, float]:

@@ -17,11 +17,6 @@ class Restorer:
     width: PositiveInt = 32
     blocks: PositiveInt = 3
 
-    @property
-    def margin(self) -> int:
-        """How far an output pixel looks, in the input's pixels."""
-        return 4 * self.blocks + 6
-
     def network(self, channels: int, span: float) -> keras.Model:
         """`span` is the distance from black to white in the normalized images."""
         images = keras.Input((None, None, channels))

@@ -21,10 +21,6 @@ class Upscaler(Restorer):
     width: PositiveInt = 24
     blocks: PositiveInt = 6
 
-    @property
-    def margin(self) -> int:
-        return 2 * self.blocks + 2
-
     def network(self, channels: int, span: float, scale: int = 1) -> keras.Model:
         images = keras.Input((None, None, channels))
         conv = partial(layers.Conv2D, self.width, 3, padding="same")

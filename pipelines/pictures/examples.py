@@ -42,6 +42,11 @@ def tag_names(vector: np.ndarray, names: Sequence[str]) -> str:
     return "; ".join(name for name, value in zip(names, vector, strict=True) if value > 0.5)
 
 
+def number(value: np.floating, digits: int = 4) -> str:
+    """A value is float64 only where its later digits matter."""
+    return f"{value:.{12 if value.dtype == np.float64 else digits}g}"
+
+
 def tile_of(example: Batch, schema: Schema) -> Tile:
     panels = [to_picture(example[name], schema, name) for name in schema.images]
     # Fields of other scales are shown at one size.
@@ -51,7 +56,7 @@ def tile_of(example: Batch, schema: Schema) -> Tile:
         own.draw_on(panels[0], example[name])
     caption = class_name(example[schema.class_field], schema) if schema.class_field else ""
     for name in (name for name in schema.named(Kind.VALUE) if schema.fields[name].classes):
-        numbers = " ".join(f"{value:.4g}" for value in example[name][:4])
+        numbers = " ".join(map(number, example[name][:4]))
         caption = tag_names(example[name], schema.entries_of(name)) if name == "tags" else numbers
     if (weight := example.get("label_weight", 1)) < 0.995:
         partner = class_name(example["partner_label"], schema)

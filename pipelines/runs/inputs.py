@@ -22,20 +22,22 @@ LIST_ENDINGS = (".txt", ".lst", ".csv", ".tsv")
 
 
 def named_inputs(inputs: Any, dataset: Dataset, overrides: Sequence[str]) -> list[tuple[str, Any]]:
-    """Each image's name, with its path, its pixels, or a function that gives its bytes."""
+    """Each image's name, with its path or its pixels, or a function that gives what it holds."""
     is_one = isinstance(inputs, str | Path | Image.Image) or getattr(inputs, "ndim", 0) in (2, 3)
     named: list[tuple[str, Any]] = []
     for number, given in enumerate([inputs] if is_one else inputs):
         if isinstance(given, str | Path):
             named += _files(dataset.local_folder(os.path.expanduser(given)), dataset, overrides)
+        elif isinstance(given, Image.Image):
+            decoder = replace(dataset.decoder, channels=dataset.first_image.channels or 1)
+            named.append((f"input-{number}", partial(decoder.of_image, given)))
         else:
             named.append((f"input-{number}", _pixels(given, number, dataset)))
     return named
 
 
 def _pixels(given: Any, number: int, dataset: Dataset) -> np.ndarray:
-    pixels = np.asarray(given.convert("RGBA") if isinstance(given, Image.Image) else given)
-    channels = dataset.first_image.channels
+    pixels, channels = np.asarray(given), dataset.first_image.channels
     if pixels.dtype == np.uint8 and pixels.size and pixels.ndim in (2, 3):
         pixels = np.atleast_3d(pixels)
         if pixels.shape[2] == channels:

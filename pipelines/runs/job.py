@@ -3,8 +3,8 @@
 import os
 import secrets
 import shlex
-from contextlib import ExitStack
-from dataclasses import asdict
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,11 @@ if TYPE_CHECKING:
     from pipelines.training.trainer import Trainer
 
 
-def run_job(folder: Path, config: Config, origin: Origin) -> None:
+def run_job(folder: Path, config: Config, origin: Origin) -> Path:
+    """Returns the run's folder."""
+    if not origin.sweep and (trial := _requeued_trial(folder)):
+        folder, config = trial, config | {"resume": "auto"}
+        origin = replace(origin, names_folder=True)
     run = RunFolder(folder)
     composing.extend_import_path(origin.import_path)
     if config["resume"] not in (None, "auto"):
@@ -46,7 +50,7 @@ def run_job(folder: Path, config: Config, origin: Origin) -> None:
         final = _continued(run, config, origin) if run.has_progress else config
         if final is None:
             log.info("%s has finished. To extend it, raise trainer.epochs or max_steps.", folder)
-            return
+            return folder
         job = Job(run, final, origin, is_chief)
         stack.enter_context(signals.handling(job.stop))
         if is_chief:
@@ -54,6 +58,18 @@ def run_job(folder: Path, config: Config, origin: Origin) -> None:
             job.train_and_record()
         else:
             job.train()
+    return folder
+
+
+def _requeued_trial(folder: Path) -> Path | None:
+    """A W&B agent runs a preempted trial's command again, with the same id and a new folder."""
+    if chosen := _agents_id():
+        near = (*folder.parent.glob("*/run.json"), *Path.cwd().glob("outputs/*/*/run.json"))
+        for run in (RunFolder(path.parent) for path in sorted(near)):
+            with suppress(UserError):
+                if run.record().get("id") == chosen:
+                    return run.path
+    return None
 
 
 def _continued(run: RunFolder, config: Config, origin: Origin) -> Config | None:
@@ -78,7 +94,8 @@ class Job:
 
     def train_and_record(self) -> None:
         if not self.resuming:
-            self.record = {"id": self.record.get("id") or _new_id(), **provenance()}
+            own = self.record.get("id") or _agents_id() or secrets.token_hex(6)
+            self.record = {"id": own, **provenance()}
             self._write_settings()
             self.run.write_results(_first_results(self.config))
         log.info("Run folder: %s", self.run.path)
@@ -199,7 +216,5 @@ def _conclude(run: RunFolder) -> None:
     log.info("Finished: %s", run.path)
 
 
-def _new_id() -> str:
-    """A W&B sweep's agent chooses the run's id."""
-    chosen = os.environ.get("WANDB_RUN_ID") if "WANDB_SWEEP_ID" in os.environ else None
-    return chosen or secrets.token_hex(6)
+def _agents_id() -> str | None:
+    return os.environ.get("WANDB_RUN_ID") if "WANDB_SWEEP_ID" in os.environ else None

@@ -9,24 +9,38 @@ from dataclasses import replace
 import numpy as np
 
 from pipelines.config import Config, saved
-from pipelines.core import UserError
+from pipelines.core.errors import UserError, caught, warn_once
 from pipelines.core.settings import DEFAULT_VAL_FRACTION
-from pipelines.datasets import Dataset, Degraded, ImageTable, related
+from pipelines.datasets import Dataset, Degraded, ImageMasks, ImageTable, related
+from pipelines.datasets.annotations.mask_ids import MaskIds
 from pipelines.datasets.data import Data, list_data
+from pipelines.datasets.examples import REDUCED
 from pipelines.datasets.manifest import blocks_of, size_or_zero
+from pipelines.datasets.photographs import Photographs
 from pipelines.datasets.source import Sources, as_source
 from pipelines.datasets.splits import Division, cut
 from pipelines.io import storage
+from pipelines.io.masks import Colour
 from pipelines.io.spreadsheet import inert
 from pipelines.runs.examples_file import RunExamples
 from pipelines.runs.experiment import Experiment
 from pipelines.tracking.run_folder import RunFolder
 
 BLOCK = 1 << 16
+DECODED_WHOLE = (
+    "This run validated on photographs that were decoded at a smaller scale, and now they are "
+    "whole. Its pixels, and so its scores, may differ a little."
+)
 
 
 def examples_of(run: RunFolder, data: Data, config: Config) -> RunExamples | None:
     """None if the run is old, and `data`, which `config` gave, has nothing to do with it."""
+    if "data" not in run.record() and isinstance(data.dataset, Photographs):
+        examples = (
+            caught(data.load, row) for row in range(len(data.table))[:: len(data.table) // 20 + 1]
+        )
+        if any(isinstance(each, dict) and REDUCED in each for each in examples):
+            warn_once("%s: %s", run.path, DECODED_WHOLE)
     if exact := exact_examples(run, data):
         return exact
     first = Experiment(saved.read_config(run))
@@ -94,12 +108,24 @@ def _fingerprint(data: Data, division: Division) -> str:
             read |= dict.fromkeys(map(str, source.files(number)))
             is_embedded = isinstance(data.dataset, ImageTable) and table.containers
             given.append(b"%d" % table.record(row) if is_embedded else source.given(number))
+        if isinstance(data.dataset, ImageMasks) and table.context:
+            given = [_meaning_of_masks(data.dataset, *table.context[:2])] * len(rows)
         if split == "val" and isinstance(data.dataset, Degraded):
             given = [b"degraded"] * len(rows)
-        columns = (own[rows].tolist() for own in table.columns.values() if own.dtype.kind in "iuf")
+        numbers = (own[rows] for own in table.columns.values() if own.dtype.kind in "iuf")
+        is_narrow = isinstance(data.dataset, ImageTable) and data.dataset.label_field == "value"
+        columns = ((own.astype(np.float32) if is_narrow else own).tolist() for own in numbers)
         labels.append(storage.digest([*columns, *given]))
     sizes = list(map(size_or_zero, read))
     sampled = list(zip(read, sizes, strict=True))[:: math.ceil(len(read) / 20_000) or 1]
     stride = BLOCK * max(1, math.ceil(sum(size for _, size in sampled) / (1 << 30)))
     blocks = (block for path, size in sampled for block in blocks_of(path, BLOCK, stride, size))
     return storage.digest([data.schema.classes, labels, sizes, storage.digest(blocks)])
+
+
+def _meaning_of_masks(dataset: ImageMasks, ids: MaskIds, colours: dict[Colour, int]) -> bytes:
+    threshold = ids.threshold or (255 if ids.is_black_and_white else None)
+    settings = f"threshold={threshold}, is_asked_for={bool(ids.threshold)}"
+    slots = {colour: ids.slots.get(at, at) for colour, at in colours.items()}
+    own = f"MaskIds(names={list(ids.names)}, ignore_index={dataset.ignore_index}, {settings})"
+    return f"({own}, {slots})".encode()

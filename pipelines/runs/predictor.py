@@ -1,6 +1,5 @@
 """The function that predict calls and export saves: preprocessing, the network, its output."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,10 +16,10 @@ from pipelines.core.settings import PredictOptions
 from pipelines.core.terminal import tracked
 from pipelines.io.images import to_pillow
 from pipelines.loading.bad_examples import BadExamples
-from pipelines.loading.preprocessing import preprocess
+from pipelines.loading.preprocessing import framed
 from pipelines.pictures import overlays
+from pipelines.runs import tiling
 from pipelines.runs.inputs import named_inputs
-from pipelines.runs.tiling import in_tiles, is_large
 from pipelines.runs.trained import TrainedModel
 from pipelines.tasks.predictions import Predictions, write_predictions
 from pipelines.transforms.normalization import from_pixels
@@ -34,21 +33,37 @@ class Predictor:
         trained.load_into(self.task)
         self.inputs = self.task.serving_inputs()
         specs = {k: tf.TensorSpec(v.shape, v.dtype, k) for k, v in self.inputs.items()}
-        self.serve = tf.function(self._serve).get_concrete_function(**specs)
+        if "images" in specs:
+            shape = self.task.schema.image_shape if self.frame else specs["images"].shape[1:]
+            specs |= {
+                "framed": tf.TensorSpec([None, *shape], tf.uint8),
+                "back": tf.TensorSpec([None, 2, 2]),
+            }
+        self._specs = specs
+        self._of_framed = tf.function(self._serve_loaded).get_concrete_function(**specs)
 
     def __call__(self, **inputs: Any) -> Batch:
-        """On one example."""
-        # oneDNN convolves a single small image far more slowly than two.
-        copies = 2 if self.trained.numerics.onednn and not self.task.is_dense else 1
-        stacked = {name: np.stack([value] * copies) for name, value in inputs.items()}
-        batch = {k: tf.constant(v, self.inputs[k].dtype) for k, v in stacked.items()}
-        return {name: value.numpy()[0] for name, value in self.serve(**batch).items()}
+        """On one example, whose image goes through the code that loads validation's."""
+        if "images" not in inputs:
+            return self._once(inputs)
+        pixels, back = framed(image := np.asarray(inputs["images"]), self.dataset, self.frame)
+        if not self.task.is_dense:
+            return self._once(inputs | {"framed": pixels, "back": back})
+
+        def serve(part: np.ndarray) -> Batch:
+            return self._once(inputs | {"images": part, "framed": part, "back": back})
+
+        is_tiled = tiling.is_large(pixels) and self._margin
+        found = tiling.in_tiles(serve, pixels, self._margin) if is_tiled else serve(pixels)
+        if pixels.shape != image.shape and "mask" in found:
+            found["mask"] = resize(found["mask"], image.shape[:2], "nearest")
+        return found
 
     def options(self, given: dict[str, Any]) -> PredictOptions:
         return call(PredictOptions, given, assets=self.trained.run.assets)
 
     def predictions(self, inputs: Any, options: PredictOptions) -> Predictions:
-        if options.overlay and not overlays.DRAWN & self.serve.structured_outputs.keys():
+        if options.overlay and not overlays.DRAWN & self._of_framed.structured_outputs.keys():
             raise UserError("overlay=true draws masks and points, and this run predicts neither.")
         if made := self.task.predict_without_input(self, options, has_input=inputs is not None):
             return made
@@ -66,11 +81,7 @@ class Predictor:
             except DataError as fault:
                 bad.skip("input", name, fault if fault.where else fault.at(name))
                 return name, {}
-            margin = self.task.tile_margin()
-            if margin and not self.dataset.has_own_fit and is_large(pixels, margin):
-                found = self._in_tiles(pixels, margin)
-            else:
-                found = self(images=pixels, **conditions)
+            found = self(images=pixels, **conditions)
             if options.overlay:
                 colour = self.dataset.decode(image, replace(self.dataset.first_image, channels=3))
                 found["overlay"] = overlays.on_original(colour, found)
@@ -84,7 +95,14 @@ class Predictor:
         found = ((k, self._cells(v, options)) for k, v in self.predictions(inputs, options) if v)
         return write_predictions(found, folder)
 
-    @property
+    @cached_property
+    def serve(self) -> Any:
+        """With every step inside, for a SavedModel."""
+        return tf.function(self._serve).get_concrete_function(
+            **{k: self._specs[k] for k in self.inputs}
+        )
+
+    @cached_property
     def frame(self) -> Frame | None:
         """None where the network takes any size."""
         schema = self.task.schema
@@ -92,42 +110,53 @@ class Predictor:
 
     def serve_framed(self, **inputs: tf.Tensor) -> Batch:
         """For images that have been through the load steps and the frame."""
-        if "images" in inputs:
-            first = self.task.schema.images[0]
-            inputs[first] = from_pixels(inputs["images"], self.task.schema.fields[first])
-            inputs["framed"] = inputs["images"]
-            sides = tf.cast(tf.shape(inputs["images"])[None, 1:3], tf.float32)
-            inputs["to_source"] = Matrix(sides, tf.zeros([1, 2]))
-        return self.task.serve(inputs)
+        if "images" not in inputs:
+            return self.task.serve(inputs)
+        sides = tf.cast(tf.shape(inputs["images"])[1:3], tf.float32)
+        back = tf.stack([sides, tf.zeros(2)])[None]
+        return self._serve_loaded(**inputs, framed=inputs["images"], back=back)
 
     def _cells(self, prediction: Batch, options: PredictOptions) -> Batch:
         drawn = {"overlay": to_pillow(prediction.pop("overlay"))} if options.overlay else {}
         return self.task.prediction_cells(prediction, options) | drawn
 
-    def _in_tiles(self, image: np.ndarray, margin: int) -> Batch:
-        fitted = self.dataset.fit(image)
-        found = in_tiles(lambda tile: self._serve_fitted(tile[None]), fitted, margin)
-        if fitted.shape == image.shape:
-            return found
-        return {name: resize(ids, image.shape[:2], "nearest") for name, ids in found.items()}
-
     @cached_property
-    def _serve_fitted(self) -> Callable[[np.ndarray], Batch]:
-        serve = tf.function(self.serve_framed).get_concrete_function(images=self.inputs["images"])
-        return lambda images: {k: v.numpy()[0] for k, v in serve(images=images).items()}
+    def _margin(self) -> int:
+        """0 where tiles would give another answer than the whole image."""
+        schema = self.task.schema
+        if schema.fields[schema.images[0]].normalization == "standardize":
+            return 0
+        return tiling.margin_of(self.task.network, getattr(self.task, "stride", 1))
+
+    def _once(self, inputs: Batch) -> Batch:
+        # oneDNN convolves a single small image far more slowly than two.
+        copies = 2 if self.trained.numerics.onednn and not self.task.is_dense else 1
+        stacked = {name: np.stack([value] * copies) for name, value in inputs.items()}
+        batch = {k: tf.constant(v, self._specs[k].dtype) for k, v in stacked.items()}
+        return {name: value.numpy()[0] for name, value in self._of_framed(**batch).items()}
+
+    def _serve_loaded(self, **inputs: tf.Tensor) -> Batch:
+        if "images" in inputs:
+            first, back = self.task.schema.images[0], inputs.pop("back")
+            inputs[first] = from_pixels(inputs.pop("framed"), self.task.schema.fields[first])
+            inputs["to_source"] = Matrix(back[:, 0], back[:, 1])
+        return self.task.serve(inputs)
 
     def _serve(self, **inputs: tf.Tensor) -> Batch:
-        schema = self.task.schema
-        if "images" in inputs:
-            frame = self.frame
-            spec = schema.fields[schema.images[0]]
-            shape = schema.image_shape if frame else (None, None, spec.channels)
+        if "images" not in inputs:
+            return self.task.serve(inputs)
+        schema, frame = self.task.schema, self.frame
+        shape = schema.image_shape if frame else (None, None, schema.channels)
 
-            def prepared(image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                pixels, to_source = preprocess(image, self.dataset, frame)
-                return tf.ensure_shape(pixels, shape), tf.concat(to_source, 0)
+        def prepared(image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            pixels, back = framed(image, self.dataset, frame)
+            return tf.ensure_shape(pixels, shape), back
 
-            types = tf.TensorSpec(shape, spec.dtype), tf.TensorSpec([2, 2])
-            images, back = tf.map_fn(prepared, inputs["images"], fn_output_signature=types)
-            inputs |= {schema.images[0]: images, "to_source": Matrix(back[:, 0], back[:, 1])}
-        return self.task.serve(inputs)
+        types = tf.TensorSpec(shape, tf.uint8), tf.TensorSpec([2, 2])
+        pixels, back = tf.map_fn(prepared, inputs["images"], fn_output_signature=types)
+        found = self._serve_loaded(**inputs, framed=pixels, back=back)
+        if self.task.is_dense and "mask" in found:
+            found["mask"] = tf.image.resize(
+                found["mask"], tf.shape(inputs["images"])[1:3], "nearest"
+            )
+        return found

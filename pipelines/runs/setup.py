@@ -101,8 +101,8 @@ def plain_device_errors(experiment: Experiment) -> Iterator[None]:
         keras.config.set_dtype_policy("float32")  # the process may be a user's notebook
 
 
-def _classes(schema: Schema) -> list[tuple[str, ...]]:
-    return [spec.classes for spec in schema.fields.values() if spec.classes]
+def _classes(schema: Schema) -> list[object]:
+    return [(spec.classes, spec.offset) for spec in schema.fields.values() if spec.classes]
 
 
 def _describe(pipeline: Pipeline, cluster: Cluster, task: Task) -> None:

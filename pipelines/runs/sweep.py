@@ -54,11 +54,11 @@ def run_in_process(folder: Path, config: Config, origin: Origin) -> float:
             log.error("%s", cause)
     task = config["task"]
     direction = task.get("direction") or run.results().get("direction")
-    if direction != run.results().get("direction", direction):
-        log.warning("A search follows task.direction=%s, which is against the metric.", direction)
     if status or not (best := run.results()["best"]):
         return -math.inf if direction == "maximize" else math.inf
-    return float(best["metrics"][task["objective"]])
+    if (is_against := direction != run.results()["direction"]) and origin.searches:
+        log.info("The search is to %s, so it is given %s negated.", direction, task["objective"])
+    return float(best["metrics"][task["objective"]]) * (-1 if is_against else 1)
 
 
 def _hand_back(received: list[int]) -> NoReturn:

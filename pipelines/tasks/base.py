@@ -137,10 +137,6 @@ class Task(ABC):
         """Pictures with masks in their `info`, which a logger can show as layers."""
         return {}
 
-    def tile_margin(self) -> int | None:
-        """How far its output looks, as a multiple of its stride. None where tiles would show."""
-        return None
-
     def tables(self, scores: Scores) -> dict[str, Table]:
         """By default, each example's scores."""
         key = example_key(scores)

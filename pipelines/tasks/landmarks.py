@@ -9,7 +9,7 @@ from pydantic import NonNegativeInt, PositiveFloat
 
 from pipelines import metrics
 from pipelines.core import Batch, UserError
-from pipelines.core.fields.points import PREDICTED, mapped
+from pipelines.core.fields.points import EXTENT, PREDICTED, mapped
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import MeanOfEach, Metric, Scores
 from pipelines.metrics.regression import FailureRate
@@ -55,7 +55,7 @@ class Landmarks(HeadedTask):
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
         points = self.network(batch["image"], training=True)
-        return {"loss": tf.reduce_mean(self._errors(points, batch["points"]))}
+        return {"loss": tf.reduce_mean(self._errors(points, batch))}
 
     def predict(self, batch: Batch) -> Batch:
         return {"points": self.network(batch["image"], training=False)}
@@ -65,11 +65,11 @@ class Landmarks(HeadedTask):
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
         both = tf.concat([batch["points"], outputs["points"]], -1)
-        gaps = tf.norm(outputs["points"] - batch["points"], axis=-1)
+        gaps = tf.norm((outputs["points"] - batch["points"]) * self._extent(batch), axis=-1)
         worst = tf.argmax(tf.where(tf.math.is_nan(gaps), -1.0, gaps), 1)
         # Its number, then its true and its predicted x and y.
         parts = [tf.cast(worst, tf.float32)[:, None], tf.gather(both, worst, batch_dims=1)]
-        errors = self._errors(outputs["points"], batch["points"])
+        errors = self._errors(outputs["points"], batch)
         return {"nme": errors, "worst_point": tf.concat(parts, 1)}
 
     def build_metrics(self) -> list[Metric]:
@@ -84,7 +84,8 @@ class Landmarks(HeadedTask):
     def picture(self, example: Batch, output: Batch) -> Tile:
         image = tile_of(example, self.schema).image
         self.schema.spatial["points"].draw_on(image, output["points"], PREDICTED)
-        error = float(self._errors(output["points"][None], example["points"][None])[0])
+        one = {name: example[name][None] for name in example.keys() & {"points", EXTENT}}
+        error = float(self._errors(output["points"][None], one)[0])
         return Tile(image, f"nme {error:.3f}", BAD if error > self.failure_threshold else INK)
 
     def serve(self, batch: Batch) -> Batch:
@@ -94,14 +95,20 @@ class Landmarks(HeadedTask):
         extent = tf.constant(self.schema.fixed_size[::-1], tf.float32)
         return {"points": super().predict_through(serve, batch)["points"] / extent}
 
-    def _errors(self, predicted: tf.Tensor, true: tf.Tensor) -> tf.Tensor:
+    def _extent(self, batch: Batch) -> tf.Tensor:
+        """[examples, 1, 2] widths and heights: the original's, or in training the frame's."""
+        frame = tf.constant([self.schema.fixed_size], tf.float32)
+        return batch.get(EXTENT, frame)[:, None, ::-1]
+
+    def _errors(self, predicted: tf.Tensor, batch: Batch) -> tf.Tensor:
         """The mean distance, over that between the eye corners or else the points' diagonal.
 
         A missing point is NaN, and is left out.
         """
+        true, extent = batch["points"], self._extent(batch)
 
         def length(vectors: tf.Tensor) -> tf.Tensor:
-            pixels = vectors * tf.constant(self.schema.fixed_size[::-1], tf.float32)
+            pixels = vectors * extent
             return tf.sqrt(tf.reduce_sum(tf.square(pixels), -1) + 1e-12)
 
         present = ~tf.math.is_nan(true)
@@ -114,4 +121,4 @@ class Landmarks(HeadedTask):
             between = true[:, corners[0]] - true[:, corners[1]]
             unit = tf.where(tf.math.is_nan(between), unit, between)
         distances = length(tf.where(present, predicted - tf.where(present, true, 0.0), 0.0))
-        return tf.reduce_sum(distances, 1) / count / tf.maximum(length(unit), 1.0)
+        return tf.reduce_sum(distances, 1) / count / tf.maximum(length(unit[:, None])[:, 0], 1.0)

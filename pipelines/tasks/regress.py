@@ -15,7 +15,7 @@ from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.regression import R2, MeanAbsoluteError
 from pipelines.models.blocks import HEAD
 from pipelines.pictures import charts
-from pipelines.pictures.examples import to_picture
+from pipelines.pictures.examples import number, to_picture
 from pipelines.pictures.grid import Tile
 from pipelines.tasks.base import PredictFn, Table, example_key
 from pipelines.tasks.headed import HeadedTask
@@ -35,6 +35,7 @@ class Regress(HeadedTask):
 
     def head(self, features: KerasTensor) -> KerasTensor:
         self.names = self.schema.entries_of("value")
+        self.offset = np.array(self.schema.fields["value"].offset or 0.0)
         last = layers.Dense(len(self.names), kernel_initializer="zeros", name=HEAD, dtype="float32")
         # Frozen, this is a scale and a shift, which no GPU rounds as it does a matrix product.
         self.units = layers.BatchNormalization(
@@ -43,7 +44,7 @@ class Regress(HeadedTask):
         return self.units(last(self.pooled(features)))
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
-        values = pipeline.training_values("value").astype(np.float64)
+        values = pipeline.training_values("value").astype(np.float64) - self.offset
         self.mean, deviation = values.mean(axis=0).astype(np.float32), values.std(axis=0)
         self.units.gamma.assign(np.where(deviation > 0, deviation, 1))
         self.units.beta.assign(self.mean)
@@ -51,24 +52,27 @@ class Regress(HeadedTask):
     def losses(self, batch: Batch, draw: Draw) -> Batch:
         """Huber's: squared up to one deviation, and linear beyond, for outliers."""
         predicted = self.network(batch["image"], training=True)
-        errors = tf.abs(predicted - batch["value"]) / self.units.gamma
+        true = tf.cast(tf.cast(batch["value"], tf.float64) - self.offset, tf.float32)
+        errors = tf.abs(predicted - true) / self.units.gamma
         return {"loss": tf.reduce_mean(tf.where(errors < 1, errors**2 / 2, errors - 0.5))}
 
     def predict(self, batch: Batch) -> Batch:
-        return {"value": self.network(batch["image"], training=False)}
+        return self._whole(self.network(batch["image"], training=False))
 
     def baselines(self) -> dict[str, PredictFn]:
-        return {"": lambda batch: {"value": tf.zeros_like(batch["value"]) + self.mean}}
+        return {
+            "": lambda batch: self._whole(tf.zeros_like(batch["value"], tf.float32) + self.mean)
+        }
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
         return {"value": batch["value"], "predicted": outputs["value"]}
 
     def build_metrics(self) -> list[Metric]:
-        return [MeanAbsoluteError(self.names), R2(self.names)]
+        return [MeanAbsoluteError(self.names), R2(self.names, self.offset)]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         triples = list(zip(self.names, output["value"], example["value"], strict=True))[:4]
-        lines = (f"{name} {found:.4g} ({true:.4g})" for name, found, true in triples)
+        lines = (f"{name} {number(found)} ({number(true)})" for name, found, true in triples)
         return Tile(to_picture(example["image"], self.schema), "\n".join(lines))
 
     def charts(self, scores: Scores) -> dict[str, Image.Image]:
@@ -85,7 +89,7 @@ class Regress(HeadedTask):
         several = len(self.names) > 1  # whose units may differ
         score = (errors / (self.units.gamma.numpy() if several else 1)).mean(axis=1)
         truth, answer = (
-            ["; ".join(f"{value:.6g}" for value in row) for row in scores[name]]
+            ["; ".join(number(value, 6) for value in row) for row in scores[name]]
             for name in ("value", "predicted")
         )
         meaning = "the mean error, in deviations of train" if several else "the absolute error"
@@ -93,3 +97,7 @@ class Regress(HeadedTask):
 
     def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
         return dict(zip(self.names, prediction["value"], strict=True))
+
+    def _whole(self, values: tf.Tensor) -> Batch:
+        is_offset = self.schema.fields["value"].offset
+        return {"value": tf.cast(values, tf.float64) + self.offset if is_offset else values}

@@ -107,10 +107,6 @@ class Restore(Task):
         output, target = scored(outputs["output"]), scored(batch["target"])
         return {"psnr": psnr(output, target), "ssim": ssim(output, target)}
 
-    def tile_margin(self) -> int | None:
-        # A user's subclass may look further than its parent says.
-        return self.model.margin if "margin" in vars(type(self.model)) else None
-
     def build_metrics(self) -> list[Metric]:
         return [metrics.PSNR, metrics.SSIM, *super().build_metrics()]
 

@@ -30,7 +30,6 @@ from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
 
 COUNTED = 256  # training patches, for the classes' shares
-MARGIN_IN_STRIDES = 7
 
 
 @dataclass(kw_only=True)
@@ -133,15 +132,8 @@ class Segment(HeadedTask):
         masks = {"predicted": predicted, "true": true}
         return {"masks": layered(images, masks, self.names, self.ignored)}
 
-    def tile_margin(self) -> int | None:
-        is_local = self.schema.fields["image"].normalization != "standardize"
-        return MARGIN_IN_STRIDES * self.stride if is_local else None
-
     def serve(self, batch: Batch) -> Batch:
-        ids = tf.cast(self.predict(batch)["mask"], tf.uint8)
-        if "framed" in batch:  # so it has the size already, and no export need hold a resize
-            return {"mask": ids}
-        return {"mask": tf.image.resize(ids, tf.shape(batch["images"])[1:3], "nearest")}
+        return {"mask": tf.cast(self.predict(batch)["mask"], tf.uint8)}
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
         return {"mask": tf.cast(super().predict_through(serve, batch)["mask"], tf.int32)}

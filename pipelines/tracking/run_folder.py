@@ -166,6 +166,10 @@ class RunFolder:
     def latest_pictures(self) -> dict[str, Path]:
         return {name: path for name, _, path in sorted(self._pictures())}
 
+    def pictures_at(self, step: int) -> dict[str, Image.Image]:
+        paths = (self.path / "images").glob(f"[!.]*-{step:07d}.png")
+        return {path.stem.rpartition("-")[0]: Image.open(path).copy() for path in paths}
+
     def write_tables(self, tables: Mapping[str, Iterable[Sequence[object]]]) -> None:
         for name, rows in tables.items():
             write_csv(self.path / f"{name}.csv", rows)

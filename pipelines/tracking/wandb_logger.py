@@ -54,13 +54,17 @@ class Wandb(Logger):
         started = self._start(options)
         # After a kill, a run goes over steps again that W&B has already.
         seen = _last_step_before(started) if started.offline else started.summary.get("step", 0)
-        self._active.update(run=started, folder=RunFolder(run.folder), seen=seen)
+        self._active.update(run=started, info=run, folder=RunFolder(run.folder), seen=seen)
         started.define_metric("step")
         started.define_metric("*", step_metric="step")
         # A sweep's agent sets a group such as `aug` to its name, and W&B keeps the agent's value.
         groups = {key: value for key, value in run.config.items() if isinstance(value, dict)}
         if lost := {k: v for k, v in groups.items() if isinstance(started.config.get(k), str)}:
             started.config.update({"resolved": lost}, allow_val_change=True)
+        # And it may have missed steps, if its own process was killed first.
+        for line in (folder := self._active["folder"]).history():
+            if (step := line.pop("step")) > seen:
+                self.log(step, line, folder.pictures_at(step))
 
     def log(self, step: int, metrics: Mapping[str, float], pictures: Pictures) -> None:
         import wandb
@@ -78,6 +82,20 @@ class Wandb(Logger):
         self._active["mistakes"] = wandb.Table(list(rows[0]), cells)  # sent after the results
 
     def finish(self, results: Mapping[str, Any]) -> None:
+        import wandb
+        from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
+
+        try:
+            self._finish(results)
+        except (ConnectionError, HandleAbandonedError, MailboxClosedError):
+            # Slurm's SIGTERM ends wandb-core too. A new one takes what that had not sent.
+            with suppress(Exception, SystemExit):
+                wandb.teardown()
+            os.environ.pop("WANDB_SERVICE", None)
+            self.start(self._active["info"])
+            self._finish(results)
+
+    def _finish(self, results: Mapping[str, Any]) -> None:
         run, status = self._active.pop("run"), results["status"]
         unsent = "W&B is offline." if run.offline else None
         command = f"wandb sync {shlex.quote(str(Path(run.dir).parent))}"

@@ -54,7 +54,8 @@ class Evaluator:
 
     def __post_init__(self) -> None:
         shard = (self.cluster.worker, self.cluster.workers)
-        self.batches = self.pipeline.batches(self.split, shard=shard, boxes=self.task.is_dense)
+        self.batches = self.pipeline.batches(self.split, shard=shard, boxes=True)
+        self.cuts = self.task.is_dense or self.pipeline.data.frame_of(self.split) is None
         self._predict = self._on_devices(self.task.predict)
 
     def run(self, pictures: int = 0) -> Evaluation:
@@ -76,7 +77,7 @@ class Evaluator:
 
     def tiles(self, numbers: np.ndarray) -> Iterator[tuple[int, Tile]]:
         """The task's pictures of these examples, on this worker alone."""
-        chosen = self.pipeline.batches(self.split, boxes=self.task.is_dense, only=numbers)
+        chosen = self.pipeline.batches(self.split, boxes=True, only=numbers)
         for batch in self._unpadded(chosen):
             outputs = self._predict(self.pipeline.schema.without_text(batch))["outputs"]
             for example, output in zip(examples_of(batch), examples_of(outputs), strict=True):
@@ -112,13 +113,13 @@ class Evaluator:
             return dict(tf.nest.map_structure(lambda *each: tf.concat(each, 0)[:count], *found))
 
         specs = self.pipeline.schema.without_text(self.batches.element_spec)
-        for name in self.pipeline.schema.images if self.task.is_dense else ():
+        for name in self.pipeline.schema.images if self.cuts else ():
             specs[name] = tf.TensorSpec([None] * 3 + [specs[name].shape[-1]], specs[name].dtype)
         return run if self.eager else tf.function(run, input_signature=[specs])
 
     def _unpadded(self, batches: tf.data.Dataset) -> Iterator[Batch]:
-        """For a dense task: neighbours of one size together, cut to their real pixels."""
-        if not self.task.is_dense:
+        """Neighbours of one size together, cut to their real pixels, as `predict` sees them."""
+        if not self.cuts:
             yield from batches
             return
         schema = self.pipeline.schema

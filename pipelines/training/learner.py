@@ -65,11 +65,11 @@ class Learner:
                 average.assign_add((1 - decay) * (weight - average))
 
     @contextmanager
-    def averaged(self) -> Iterator[None]:
-        """The network has the averaged weights, if any are kept."""
-        own = [weight.numpy() for weight in self.weights] if self.average else []
-        for weight, average in zip(self.weights, self.average, strict=False):
-            weight.assign(average)
+    def holding(self, values: Sequence[Any]) -> Iterator[None]:
+        """The network has these weights for a while, if there are any."""
+        own = [weight.numpy() for weight in self.weights] if values else []
+        for weight, value in zip(self.weights, values, strict=False):
+            weight.assign(value)
         try:
             yield
         finally:

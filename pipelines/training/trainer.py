@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from pipelines.core import Batch, UserError, log, suggestion
 from pipelines.core.settings import TrainerSettings
 from pipelines.core.signals import Interrupted, StopRequest
 from pipelines.core.terminal import Progress
+from pipelines.io.storage import Damaged
 from pipelines.loading.pipeline import Pipeline
 from pipelines.pictures.examples import examples_of, tile_of
 from pipelines.pictures.grid import grid
@@ -54,6 +55,7 @@ class Trainer:
                 decay = settings.average_decay if network is task.network else None
                 optimizer = self.optimizer.build(self.rates)
                 self.learners[name] = Learner(network, optimizer, settings, task.rate_scale, decay)
+        self._learner = next(iter(self.learners.values()))
         self.train_step = TrainStep(task, self.learners, pipeline, cluster, settings)
         self.evaluator = None
         if "val" in pipeline.data.splits:
@@ -148,9 +150,8 @@ class Trainer:
             is_last = state.step == self.intervals.total or self.stopped_early
             if tracker and (is_last or self.intervals.draws_at(state.evaluations)):
                 pictures = self._pictures(evaluation)
-            if tracker and evaluation and is_last:
-                tracker.run.write_tables(self.task.tables(evaluation.scores))
-                pictures |= self._log_mistakes(tracker, evaluation)
+            if evaluation and is_last:
+                pictures |= self._review(tracker, evaluation)
         if tracker:
             tracker.log(state.step, line, pictures)
         # After the line, so that a run can resume from this checkpoint too.
@@ -187,20 +188,41 @@ class Trainer:
         tiles = [tile_of(example, self.pipeline.schema) for example in examples]
         return {"batch": grid(tiles)} | (evaluation.pictures() if evaluation else {})
 
-    def _log_mistakes(self, tracker: Tracker, evaluation: Evaluation) -> dict[str, Image.Image]:
-        if not (self.evaluator and (review := review_of(self.evaluator, evaluation.scores))):
-            return {}
-        with self._averaged():
+    def _review(self, tracker: Tracker | None, last: Evaluation) -> dict[str, Image.Image]:
+        """The run's tables and mistakes, by the weights that `predict` will use."""
+        assert self.evaluator is not None
+        best = self.cluster.gather(self._earlier_best(tracker) if tracker else [])[0]
+        with self._learner.holding(best or self._learner.average):
+            scores = (self.evaluator.run() if best else last).scores
+            if not tracker:
+                return {}
+            tracker.run.write_tables(self.task.tables(scores))
+            if not (review := review_of(self.evaluator, scores)):
+                return {}
             worst = list(review.drawn(review.wrong[: self.settings.pictures]))
         tracker.log_mistakes(review.rows, {row.number: tile.image for row, tile in worst})
         tiles = [tile for _, tile in worst]
         return {"mistakes": grid(tiles, self.task.picture_title)} if tiles else {}
 
+    def _earlier_best(self, tracker: Tracker) -> list[np.ndarray]:
+        """Empty if that is this step, or is lost."""
+        with suppress(FileNotFoundError, Damaged):
+            if self.state.best and self.state.best["step"] < self.state.step:
+                checkpoint, names = (
+                    Checkpoint(tracker.run.checkpoint("best")),
+                    self._learner.state()["weights"],
+                )
+                saved = checkpoint.matched(
+                    names, checkpoint.evaluated_weights(next(iter(self.learners)))
+                )
+                return [saved[name] for name in names]
+        return []
+
     def _agree_on_statistics(self) -> None:
         """Each replica keeps its own batch-norm statistics. All take the first's, as saved."""
         if self.cluster.replicas == 1:
             return
-        learner = next(iter(self.learners.values()))
+        learner = self._learner
         variables = [v.value for v in learner.network.non_trainable_weights] + learner.average
         values = self.cluster.gather([variable.numpy() for variable in variables])[0]
         for variable, value in zip(variables, values, strict=True):
@@ -211,7 +233,7 @@ class Trainer:
             return self.evaluator.not_finite() if self.evaluator else set()
 
     def _averaged(self) -> AbstractContextManager[None]:
-        return next(iter(self.learners.values())).averaged()
+        return self._learner.holding(self._learner.average)
 
     def _save(self, tracker: Tracker | None, name: str) -> None:
         state, faults = self.state, self.pipeline.bad_examples

@@ -203,14 +203,3 @@ def test_a_cut_json_line_and_another_encoding_are_named(numbered):
     (numbered / "train.csv").write_bytes(("id,label\n" + "0,a\n" * 300 + "1,é").encode("latin-1"))
     with pytest.raises(UserError, match=r"line 302: .*UTF-8"):
         whole(numbered)
-
-
-@pytest.mark.parametrize("task", ["classify", "multilabel"])
-def test_classes_that_differ_only_in_spelling_are_pointed_out(tmp_path, caplog, task):
-    labels = ("Cat", "cat.", "a", "A")
-    for number in range(4):
-        making.save(tmp_path / f"{number}.png", making.noise(8, 8, 3))
-    rows = (f"{number}.png,{label}\n" for number, label in enumerate(labels))
-    (tmp_path / "train.csv").write_text("file,label\n" + "".join(rows))
-    load("image_table", tmp_path, f"task={task}", "dataset.val_fraction=0")
-    assert ": 'Cat' and 'cat.' are different classes" in caplog.text

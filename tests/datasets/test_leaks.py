@@ -185,6 +185,7 @@ class Root:
 def test_through_any_edits_and_folds_the_cache_is_true_and_nothing_leaks(tmp_path, dataset):
     root = Root(dataset, tmp_path, np.random.default_rng(list(dataset.encode())))
     settings = (f"dataset={dataset}", f"dataset.root={tmp_path}", "dataset.size=4", "aug=none")
+    settings += ("dataset.repeated_images=keep",) * (dataset in ("image_list", "image_table"))
     experiments = [Experiment(compose([*settings, *fold])) for fold in FOLDS]
     for _ in range(12):
         root.write()

@@ -49,6 +49,9 @@ def test_right_labels(tmp_path, header, cells):
         ("landmarks", "", ["{} 10 12 2 30 12 1"], "visibility"),
         ("landmarks", "file,left,top,right,bottom,x0,y0", ["{},2,2,38,38,10,12"], "left, top"),
         ("landmarks", "file,nose_y,nose_x", ["{},10,12"], "Order them"),
+        ("image_list", "", ["{},haze", "{},haze water", "{},water", "{},road water"], "multilabel"),
+        ("landmarks", "", ["{} 2 2 38 38 10 12 30 12"], "like a box"),
+        ("landmarks", "", ["{} 0 0 0 0 10 12 30 12"], "missing_point=0"),
         ("edof_pairs", "hq,lq", ["{0},{0}"], "has hq first"),
         ("edof_pairs", "original,noisy", ["{0},{0}"], "has original first"),
     ],
@@ -56,23 +59,6 @@ def test_right_labels(tmp_path, header, cells):
 def test_other_columns_are_refused(tmp_path, dataset, header, cells, cause):
     with pytest.raises(UserError, match=cause):
         listed(tmp_path, dataset, header, cells)
-
-
-@pytest.mark.parametrize(
-    ("dataset", "cells", "told"),
-    [
-        (
-            "image_list",
-            ["{},haze", "{},haze water", "{},water", "{},road water"],
-            "task=multilabel",
-        ),
-        ("landmarks", ["{} 2 2 38 38 10 12 30 12"], "like a box"),
-        ("landmarks", ["{} 0 0 0 0 10 12 30 12"], "write -1 -1"),
-    ],
-)
-def test_doubts_are_told(tmp_path, caplog, dataset, cells, told):
-    listed(tmp_path, dataset, "", cells)
-    assert told in caplog.text
 
 
 def test_a_missing_point_stays_missing_through_a_flip_and_a_warp(tmp_path):

@@ -8,10 +8,10 @@ import pillow_heif
 import pytest
 import tensorflow as tf
 import tifffile
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from pipelines import DataError
-from pipelines.io import images
+from pipelines.io import pillow
 from pipelines.io.images import Decoder
 from tests.making import encoded, noise, smooth
 
@@ -63,11 +63,12 @@ FORMS = [
 @pytest.mark.parametrize(("image_format", "mode", "options"), FORMS)
 @pytest.mark.parametrize("channels", [1, 3])
 def test_every_form_matches_pillow_whatever_its_name(
-    tmp_path, image_format, mode, options, channels
+    tmp_path, monkeypatch, image_format, mode, options, channels
 ):
     path = tmp_path / "named.jpg"
     Image.fromarray(noise(13, 17, 4)).convert(mode).save(path, image_format, **options)
     ours = Decoder(channels=channels).decode(path)
+    monkeypatch.setattr(PngImagePlugin, "MAX_TEXT_CHUNK", 1 << 24)  # for the large profile
     np.testing.assert_array_equal(ours, by_pillow(path.read_bytes(), channels))
 
 
@@ -125,7 +126,7 @@ def test_limits_are_judged_before_decoding(tmp_path):
     data = bytearray(encoded(noise(2, 2, 3)))
     data[16:24] = struct.pack(">II", 100_000, 100_000)
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
-    with pytest.raises(DataError, match=r"100000x100000 .*max_pixels"):
+    with pytest.raises(DataError, match=r"over 150,000,000 pixels .*max_pixels"):
         Decoder().decode(bytes(data))
     (tmp_path / "large.png").write_bytes(bytes(101))
     with pytest.raises(DataError, match="max_record_bytes"):
@@ -171,7 +172,19 @@ def test_a_jpegs_orientation_is_pillows_in_either_byte_order_or_from_xmp():
 
 def test_heic_without_its_extra_names_it(monkeypatch):
     data = encoded(smooth(16, 16), "HEIF")
-    images._heic_format.cache_clear()
+    pillow._heic_format.cache_clear()
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(DataError, match=r"pip install .*heic"):
         Decoder().decode(data)
+
+
+@pytest.mark.parametrize("image_format", ["PNG", "TIFF", "WEBP", "GIF"])
+def test_pillows_limit_stays_the_users_and_ours_counts(monkeypatch, image_format):
+    assert Image.MAX_IMAGE_PIXELS == 1024**3 // 12
+    content = encoded(smooth(30, 40), image_format)
+    expected = Image.open(io.BytesIO(content)).convert("RGB")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    np.testing.assert_array_equal(Decoder().decode(content), expected)
+    with pytest.raises(DataError, match="max_pixels"):
+        Decoder(max_pixels=300).decode(content)
+    assert (Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK) == (100, 1024**2)

@@ -6,8 +6,8 @@ import shutil
 import sys
 
 import numpy as np
+import onnxruntime
 import pytest
-import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
@@ -224,9 +224,8 @@ def test_formats_share_a_folder_only_while_the_weights_are_the_same(runs, tmp_pa
 
 
 def test_an_export_that_disagrees_is_not_kept(runs, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(
-        "pipelines.runs.predictor.from_pixels", lambda images, _: tf.cast(images, "float32")
-    )
+    run = onnxruntime.InferenceSession.run
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *own: [0.99 * run(*own)[0]])
     asked = (f"run={runs('classify')}", f"output={tmp_path / 'out'}", "format=onnx")
     assert "differs from `predict`" in refusal(capsys, "export", *asked)
     assert not list(tmp_path.iterdir())

@@ -71,7 +71,12 @@ def test_miou_is_scikit_learns_on_the_predicted_files(tmp_path, dense):
     assert metrics["val/miou"] == pytest.approx(expected.mean(), abs=1e-4)
     assert metrics["class_iou/coffee"] == pytest.approx(expected[2], abs=1e-4)
     (tmp_path / "data/classes.txt").write_text("gravel\ncoffee\ncat\nbrick")
-    with pytest.raises(pipelines.UserError, match="id 1 is coffee in these masks, and cat"):
+    swapped = np.where(ids % 255 % 3 > 0, 3 - ids, ids)
+    expected = jaccard_score(swapped[ids != 255], found[ids != 255], average="macro")
+    metrics = dense["image_masks"].evaluate(f"dataset.root={tmp_path}/data")
+    assert metrics["val/miou"] == pytest.approx(expected, abs=1e-4)
+    (tmp_path / "data/classes.txt").write_text("gravel\ntea\ncat\nbrick")
+    with pytest.raises(pipelines.UserError, match="have the class tea, and the run has gravel"):
         dense["image_masks"].evaluate(f"dataset.root={tmp_path}/data")
 
 

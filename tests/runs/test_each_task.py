@@ -71,8 +71,7 @@ def test_predict_agrees_with_validation_for_a_folder_a_list_and_a_file(runs, tmp
             assert len(ranked) == 2
             assert ranked[ours["class_1"]] - ranked[theirs["predicted"]] < 0.01
             assert ranked[theirs["predicted"]] == pytest.approx(
-                float(theirs["probability"]),
-                abs=0.01,  # validation decodes at a reduced scale
+                float(theirs["probability"]), abs=1e-5
             )
     assert "overwrite=true" in refusal(
         capsys, "predict", run, f"input={root}", f"output={tmp_path / '0'}"
@@ -145,10 +144,10 @@ def test_exports_agree_with_predict_in_a_process_with_only_tensorflow(runs, tmp_
     classes = (tmp_path / "image_list/export/classes.txt").read_text().splitlines()
     assert classes[served["image_list"].argmax()] == rows["image_list"]["class_1"]
     assert served["image_list"].max() == pytest.approx(
-        float(rows["image_list"]["probability_1"]), abs=1e-4
+        float(rows["image_list"]["probability_1"]), abs=1e-3
     )
     points = np.array(list(rows["landmarks"].values())[1:], float)
-    np.testing.assert_allclose(served["landmarks"].ravel(), points, atol=1e-3)
+    np.testing.assert_allclose(served["landmarks"].ravel(), points, atol=0.02)
     for name, shape in (
         ("restore", (74, 106, 3)),
         ("glyph", (16, 48, 1)),

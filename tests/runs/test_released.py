@@ -36,7 +36,9 @@ def test_a_run_has_its_metrics_and_its_val_and_goes_on(saved, tmp_path, capsys):
         np.testing.assert_allclose(np.ravel(model(images)[0])[:10], expected, rtol=1e-3, atol=1e-5)
     else:
         again, expected = pipelines.open_run(run).evaluate(*data), results(saved)["metrics"]
-        assert {name: again[name] for name in expected} == pytest.approx(expected, rel=1e-3)
+        is_whole_now = "decoded at a smaller scale" in capsys.readouterr().err
+        close = pytest.approx(expected, rel=0.02 if is_whole_now else 1e-3)
+        assert {name: again[name] for name in expected} == close
     command("train", f"resume={run}", "trainer.max_steps=4", *data)
     assert [line["step"] for line in history(run)] == [3, 4]
     if (saved / "mistakes.csv").exists():

@@ -75,6 +75,7 @@ def test_a_released_run_gains_no_newer_default(name):
     assert stated(config_of(run, "seed=0")) == stated(pipelines.open_run(run).config)
 
 
+@pytest.mark.release
 def test_it_can_be_swept(run, tmp_path, capsys):
     command("train", "-m", f"repeat={run}", "aug=choice(none)", f"hydra.sweep.dir={tmp_path}")
     assert [path.parent.name for path in tmp_path.glob("*/run.json")] == ["aug=none"]

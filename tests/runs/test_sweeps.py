@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,9 @@ import pytest
 import yaml
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
+import pipelines
+from pipelines.config import Origin
+from pipelines.runs.sweep import run_in_process
 from tests import making
 from tests.driving import (
     PROJECT,
@@ -140,6 +144,7 @@ def test_the_slurm_config_requeues():
     assert launcher["max_num_timeout"] > 0
 
 
+@pytest.mark.release
 def test_the_command_that_a_wandb_agent_builds_trains(job, tmp_path):
     sweep = yaml.safe_load((PROJECT / "examples/wandb_sweep.yaml").read_text())
     chosen = {
@@ -159,3 +164,11 @@ def test_the_command_that_a_wandb_agent_builds_trains(job, tmp_path):
     assert logged["run_id"] == json.loads((tmp_path / "run.json").read_text())["id"] == "given"
     assert logged["config"]["optimizer"]["learning_rate"] == 0.0003
     assert sweep["metric"]["name"] in results(tmp_path)["metrics"]
+
+
+def test_a_search_that_goes_against_the_metric_gets_it_negated(runs, tmp_path):
+    run = pipelines.open_run(shutil.copytree(runs("classify"), tmp_path / "run"))
+    accuracy, origin = run.results["metrics"]["val/accuracy"], Origin(sweep="a", searches=True)
+    assert run_in_process(run.path, run.config, origin) == accuracy
+    run.folder.update_results(direction="minimize")  # as a user's own metric may say
+    assert run_in_process(run.path, run.config, origin) == -accuracy

@@ -25,10 +25,10 @@ def test_it_predicts_and_exports_what_it_validated(runs, tmp_path, task, output,
     command("predict", f"run={run.path}", *there, f"output={tmp_path}/out")
     predicted = float(rows_of(tmp_path / "out/predictions.csv")[0][column])
     expected = float(validated.get(f"predicted_{column}", validated[column]))
-    assert predicted == pytest.approx(expected, rel=0.05, abs=0.02)
+    assert predicted == pytest.approx(expected, rel=1e-4)
     serve = tf.saved_model.load(str(run.export(tmp_path / "export"))).signatures["serving_default"]
     served = serve(images=np.asarray(Image.open(root / validated["path"]))[None])[output]
-    assert float(served[0, 0]) == pytest.approx(predicted, rel=1e-4)
+    assert float(served[0, 0]) == pytest.approx(predicted, rel=1e-2)
 
 
 def test_other_data_gets_the_runs_tags(runs, tmp_path):

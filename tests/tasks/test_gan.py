@@ -75,6 +75,7 @@ def test_the_distances_against_scipy_and_scikit_learn(count):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_a_named_network_tells_real_faces_from_untrained_ones(tmp_path):
     features = ("task.features=hf://timm/resnet18.a1_in1k", "task.feature_size=96")
     objective = "task.objective=val/kernel_resnet18.a1_in1k"

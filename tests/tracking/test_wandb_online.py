@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ from tests.driving import (
     wait_for,
 )
 from tests.tracking.offline import leet
-from tests.tracking.service import KEY, Service
+from tests.tracking.service import HISTORY, KEY, Service
 
 pytestmark = pytest.mark.slow
 RUN = (*TINY, "trainer.log_every=2", "trainer.evaluate_every=10", "trainer.pictures=0")
@@ -79,6 +80,7 @@ def test_the_service_gets_config_history_pictures_and_the_model(service, tmp_pat
     assert service.files["artifact/checkpoints/best.npz"] == best
 
 
+@pytest.mark.release
 def test_an_interrupted_run_is_preempted_and_resumes_as_the_same_run(service, tmp_path):
     with subprocess.Popen([*TRAIN, f"hydra.run.dir={tmp_path}", *ENDLESS]) as job:
         wait_for(lambda: (tmp_path / "checkpoints/last.npz").exists() or job.poll() is not None)
@@ -90,9 +92,39 @@ def test_an_interrupted_run_is_preempted_and_resumes_as_the_same_run(service, tm
     assert steps(run.history) == steps(history(tmp_path))
 
 
+def test_an_agents_trial_whose_every_process_is_ended_resumes_in_its_folder(
+    service, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WANDB_SWEEP_ID", "abc")
+    monkeypatch.setenv("WANDB_RUN_ID", "trial")
+    with subprocess.Popen([*TRAIN, *ENDLESS], stderr=subprocess.PIPE, text=True) as job:
+        wait_for(
+            lambda: any(tmp_path.glob("outputs/*/checkpoints/last.npz")) or job.poll() is not None
+        )
+        [core] = "".join(
+            map(Path.read_text, Path(f"/proc/{job.pid}").glob("task/*/children"))
+        ).split()
+        [folder] = tmp_path.glob("outputs/*")
+        os.kill(int(core), signal.SIGTERM)
+        reached = len(history(folder))
+        wait_for(lambda: (folder / "metrics.jsonl").read_text().count("\n") > reached + 5)
+        job.terminate()
+        told = job.communicate()[1]
+    run, stopped = service.runs["trial"], results(folder)["step"]
+    assert (job.returncode, run.state, "Traceback" in told) == (143, "preempted", False)
+    del run.streams[HISTORY][len(run.history) - 1]  # as if it had missed the last line, too
+    run.streams["wandb-summary.json"][0] = json.dumps(run.history[-1])
+    command("train", *ENDLESS, f"trainer.max_steps={stopped + 6}")
+    assert list(tmp_path.glob("outputs/*")) == [folder]
+    assert f"Resuming at step {stopped}," in (folder / "train.log").read_text()
+    assert (run.state, steps(run.history)) == ("finished", steps(history(folder)))
+
+
 @pytest.mark.release
 def test_an_offline_run_that_was_killed_syncs_each_step_once(monkeypatch, tmp_path):
     job = [*TRAIN, f"hydra.run.dir={tmp_path}", *ENDLESS, "trainer.checkpoint_every=1000000"]
+    wandb.teardown()  # or the job would use this process's wandb-core, which the kill would miss
     job += ["trainer.evaluate_every=300", "trainer.log_every=1"]
     with subprocess.Popen(job, start_new_session=True) as first:
         wait_for(lambda: (tmp_path / "checkpoints/best.npz").exists() or first.poll() is not None)

@@ -15,6 +15,7 @@ from tests.driving import (
     TRAIN,
     arrays,
     assert_same,
+    before_a_release,
     command,
     history,
     refusal,
@@ -65,10 +66,11 @@ def assert_as_if_unbroken(folder, unbroken):
     assert results(folder) == results(unbroken)
 
 
-def test_each_signal_saves_and_the_run_ends_the_same(run, unbroken, tmp_path):
+@pytest.mark.parametrize("names", before_a_release(["INT TERM", "USR1 USR2"], but=["INT TERM"]))
+def test_each_signal_saves_and_the_run_ends_the_same(run, unbroken, tmp_path, names):
     start = [f"hydra.run.dir={tmp_path}", *QUIET, *run, *LONG, "resume=auto"]
     step = 0
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+    for number in (signal.Signals[f"SIG{name}"] for name in names.split()):
         before = lines(tmp_path)
         assert (
             stopped(start, lambda before=before: lines(tmp_path) > before, number) == 128 + number

@@ -228,10 +228,8 @@ def test_the_exported_frame_is_the_loaders(anchor, size):
     frame, image = Frame(size=(8, 8), anchor=anchor), noise(*size, 3)
     dataset = ImageFolder(resize=None)
     [cut] = ImageField("image", dataset.first_image).batched([image], frame.view(np.array([size])))
-    exported, to_source = tf.function(lambda image: framed(image, dataset, frame))(image)
+    exported, (scale, shift) = tf.function(lambda image: framed(image, dataset, frame))(image)
     np.testing.assert_allclose(cut, exported, atol=int(anchor == "whole"))
     start = {"centre": np.trunc((np.array(size) - 8) / 2)}.get(anchor, np.zeros(2))
     end = size if anchor == "whole" else start + 8
-    np.testing.assert_allclose(
-        to_source(np.float32([[[0, 0], [1, 1]]]))[0], [start, end], atol=1e-5
-    )
+    np.testing.assert_allclose([shift, scale + shift], [start, end], atol=1e-5)

@@ -44,6 +44,8 @@ class FieldSpec:
     fill: int = 0  # what padding and warps bring in
     normalization: NormalizationName | None = None
     classes: tuple[str, ...] = ()  # the names of its ids, or of a vector's entries
+    # What a network learns values less, where float32 could not hold them whole.
+    offset: tuple[float, ...] = ()
 
     @property
     def holds_ids(self) -> bool:

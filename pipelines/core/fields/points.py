@@ -12,6 +12,7 @@ from pipelines.core.fields.base import Field, Resample
 from pipelines.core.geometry import Matrix, Size, View
 
 TRUE, PREDICTED = "#00ff66", "#ff3355"
+EXTENT = "frame_extent"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,14 @@ class Points(Field):
         draw = PIL.ImageDraw.Draw(picture)
         for x, y in value[~np.isnan(value).any(axis=1)].clip(-1, 2) * picture.size:
             draw.circle((x, y), 1.2, colour or TRUE)
+
+
+class Extent(Field):
+    """The frame's height and width in the original's pixels, in which distances are true."""
+
+    def batched(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
+        sides = super().batched(values, view)
+        return sides if view.is_padding else (sides / view.matrix.scale).astype(np.float32)
 
 
 def mapped(points: Array, matrix: Matrix) -> Array:

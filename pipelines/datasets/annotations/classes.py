@@ -5,12 +5,12 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from pipelines.core.errors import MOST_REPORTED, UserError, report, warn
-from pipelines.datasets.examples import Examples
+from pipelines.core.errors import MOST_REPORTED, DataError, UserError, report
+from pipelines.core.names import some
+from pipelines.datasets.examples import Examples, texts
 
 UNKNOWN = -1  # only while faults are being collected
 
@@ -33,15 +33,28 @@ def ordered_classes(labels: Iterable[object], count: int | None) -> list[str]:
     return [spelling.get(number, str(number)) for number in range(first, first + count)]
 
 
-def warn_of_lookalikes(names: Sequence[str], root: Path) -> None:
-    """They are kept apart, since a and A may be two letters."""
-    spellings = defaultdict(list)
-    for name in names:
+def spelled_alike(table: Examples, field: str, wish: str | None) -> Examples:
+    """CAT beside cat is refused, unless they are to be merged. A and a may be two letters."""
+    column, spellings = table.columns[field], defaultdict(list)
+    names = table.classes[field] if column.ndim == 2 else sorted(map(str, set(column.tolist())))
+    for name in names if wish != "keep" else ():
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(". \0")
-        spellings[re.sub(r"(?<=\w)[\s_-]+", " ", plain)].append(repr(name))
-    if alike := [" and ".join(each) for plain, each in spellings.items() if each[1:] and plain[1:]]:
-        cause = f"{'; '.join(alike[:5])} are different classes. If they are one, spell it alike."
-        warn(cause, kind="similar classes", where=root)
+        spellings[re.sub(r"(?<=\w)[\s_-]+", " ", plain) if plain[1:] else name].append(name)
+    if not (alike := [each for each in spellings.values() if each[1:]]):
+        return table
+    if wish is None:
+        shown = some([" and ".join(map(repr, each)) for each in alike])
+        mend = "Set dataset.similar_classes=merge if they are one class, or keep if they are not."
+        cause = f"the classes {shown} differ only in spelling. {mend}"
+        report(DataError(cause, kind="similar classes", where=table.root))
+    # The shortest, in lower case if there is one, so that it does not depend on the counts.
+    ordered = (sorted(each, key=lambda k: (len(k), k.swapcase())) for each in spellings.values())
+    chosen = {name: each[0] for each in ordered for name in each}
+    if column.ndim == 1:
+        return table.with_columns(**{field: texts([chosen[str(name)] for name in column])})
+    kept = [name for name in names if chosen[name] == name]
+    joined = np.stack([column[:, [chosen[k] == name for k in names]].max(1) for name in kept], 1)
+    return replace(table.with_columns(**{field: joined}), classes={field: tuple(kept)})
 
 
 def with_slots(table: Examples, field: str, classes: Sequence[str]) -> Examples:
@@ -63,19 +76,9 @@ def with_entries(table: Examples, field: str, names: Sequence[str], may_lack: bo
     own = table.classes[field]
     if odd := (set(own) - set(names) if may_lack else set(own) ^ set(names)):
         raise UserError(f"Only one of this data and the run has the {field} {min(odd)}.")
-    column = np.zeros((len(table), len(names)), np.float32)
+    column = np.zeros((len(table), len(names)), table.columns[field].dtype)
     column[:, [names.index(name) for name in own]] = table.columns[field]
     return replace(table.with_columns(**{field: column}), classes={field: tuple(names)})
-
-
-def require_same_ids(own: Sequence[str], trained: Sequence[str]) -> None:
-    """A mask's ids are not renumbered, so those with names must mean what they did in training."""
-    if len(own) > len(trained):
-        raise UserError(f"These masks have {len(own)} classes, and the run has {len(trained)}.")
-    for at, (ours, theirs) in enumerate(zip(own, trained, strict=False)):
-        is_named = not {ours, theirs} & {str(at), "background", "foreground"}
-        if is_named and ours != theirs:
-            raise UserError(f"The id {at} is {ours} in these masks, and {theirs} in the run.")
 
 
 def seem_several_each(labels: Collection[str]) -> bool:

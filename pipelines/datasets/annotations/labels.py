@@ -2,12 +2,14 @@
 
 import re
 import unicodedata
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from pipelines.core import DataError, UserError
+from pipelines.core.names import some
 from pipelines.datasets.annotations.classes import is_number, ordered_classes, seem_several_each
+from pipelines.datasets.annotations.items import WRAPPED, items_in
 from pipelines.datasets.examples import texts
 from pipelines.datasets.layouts.rows import Rows
 from pipelines.io.cells import NUMBER
@@ -27,6 +29,15 @@ MOST_TAG_CELLS = 1 << 30
 LabelField = Literal["label", "tags", "value"]
 Labels = tuple[np.ndarray, tuple[str, ...]]  # with their names, where the table orders them
 YES, NO = {"1", "+1", "true", "yes", "y"}, {"0", "-1", "false", "no", "n"}
+MISSING = {"nan", "#n/a", "<na>"}
+MISSING_AMONG_NUMBERS = {*MISSING, "na", "n/a", "null", "none", "?", "-", "."}
+FINEST = 1e-4  # of a deviation
+
+
+class Options(NamedTuple):
+    tag_separator: str | None
+    mixed_labels: bool
+    has_row_per_tag: bool
 
 
 def label_columns(
@@ -51,7 +62,7 @@ def label_columns(
     return usual or left
 
 
-def classes(rows: Rows, columns: list[str], chosen: np.ndarray, separator: str | None) -> Labels:
+def classes(rows: Rows, columns: list[str], chosen: np.ndarray, options: Options) -> Labels:
     if len(columns) > 1:
         flags = _flags(rows, columns, chosen)
         for at in np.flatnonzero(flags.sum(axis=1) != 1)[:1]:
@@ -59,10 +70,16 @@ def classes(rows: Rows, columns: list[str], chosen: np.ndarray, separator: str |
             raise rows.fault(chosen[at], f"{cause} For any number, use task=multilabel.")
         return np.array(columns, object)[flags.argmax(axis=1)], tuple(columns)
     stated = rows.tables[0].class_names.get(columns[0], [])
-    spellings: dict[int, str] = {}
+    is_one, spellings = options.tag_separator == "none", dict[int, str]()
+    missing = _missing_among(rows.distinct(columns[0], chosen)[0], options)
 
     def name(cell: str) -> str:
-        cell = _plain(cell)
+        items = None if is_one and ITEM_SEPARATOR not in cell else items_in(cell)
+        if items and items[1:]:
+            raise ValueError(f"it has several labels, {some(items)}. Use task=multilabel.")
+        cell = _plain(cell if items is None else "".join(items))
+        if cell in missing:
+            raise _no_class(cell)
         if not cell or (stated and cell == "-1"):
             raise ValueError(f"it has no {columns[0]}.")
         if NUMBER.fullmatch(cell) and not is_number(cell.removeprefix("-")):
@@ -72,29 +89,33 @@ def classes(rows: Rows, columns: list[str], chosen: np.ndarray, separator: str |
         return _stated(cell, stated) if stated else spellings.setdefault(int(cell), cell)
 
     names, places = rows.parsed(columns[0], chosen, name, "?")
-    if ITEM_SEPARATOR in "".join(names) or (separator != "none" and seem_several_each(names)):
-        example = max(names, key=len).replace(ITEM_SEPARATOR, " ").strip()
+    if not (stated or is_one) and seem_several_each(names):
         raise UserError(
-            f"The cells of {columns[0]} hold several labels, such as {example!r}. Use "
+            f"The cells of {columns[0]} hold several labels, such as {max(names, key=len)!r}. Use "
             "task=multilabel, or set dataset.tag_separator=none if each is one class."
         )
     return texts(names)[places], tuple(stated)
 
 
-def tags(rows: Rows, columns: list[str], chosen: np.ndarray, separator: str | None) -> Labels:
+def tags(rows: Rows, columns: list[str], chosen: np.ndarray, options: Options) -> Labels:
     cells, places = rows.distinct(columns[0], chosen)
-    if len(columns) > 1 or {_plain(cell).lower() for cell in cells} <= YES | NO:
+    stated = rows.tables[0].class_names.get(columns[0], [])
+    if len(columns) > 1 or ({_plain(cell).lower() for cell in cells} <= YES | NO and not stated):
         return _flags(rows, columns, chosen), tuple(columns)
-    stated, text = rows.tables[0].class_names.get(columns[0], []), "".join(cells)
-    found = next((each for each in (ITEM_SEPARATOR, "|", ";", ",") if each in text), None)
-    found = found or ("," if text.startswith("[") else " ")
-    separator = found if separator is None or found == ITEM_SEPARATOR else separator
-    separator = "\0" if separator == "none" else separator
+    if not stated and (by_place := _by_place(cells)) is not None:
+        return by_place[places], tuple(map(str, range(by_place.shape[1])))
+    plain = [cell for cell in cells if ITEM_SEPARATOR not in cell and not WRAPPED.fullmatch(cell)]
+    # Beside lists, or where an image has a row for each tag, a space is part of a name.
+    usual = " " if len(plain) == len(cells) and not options.has_row_per_tag else "none"
+    separator = options.tag_separator or next(filter("".join(plain).__contains__, "|;,"), usual)
+    missing = _missing_among(plain, options)
 
     def names_in(cell: str) -> set[str]:
-        is_printed_list = cell.startswith("[") and cell.endswith("]")
-        items = cell[1:-1].split(separator) if is_printed_list else cell.split(separator)
-        names = {_plain(item.strip().strip("'\"" * is_printed_list)) for item in items} - {""}
+        if cell in missing:
+            raise _no_class(cell)
+        if (items := items_in(cell)) is None:
+            items = [cell] if separator == "none" else cell.split(separator)
+        names = {_plain(item.strip()) for item in items} - {""}
         return {_stated(name, stated) for name in names} if stated else names
 
     sets, places = rows.parsed(columns[0], chosen, names_in, set[str]())
@@ -109,7 +130,7 @@ def tags(rows: Rows, columns: list[str], chosen: np.ndarray, separator: str | No
     return vectors[places], tuple(names)
 
 
-def values(rows: Rows, columns: list[str], chosen: np.ndarray, separator: str | None) -> Labels:
+def values(rows: Rows, columns: list[str], chosen: np.ndarray, options: Options) -> Labels:
     def numbers(column: str) -> np.ndarray:
         cells = rows.distinct(column, chosen)[0]
         # 1,234 could be either, unless another cell shows that commas are decimal marks.
@@ -123,9 +144,17 @@ def values(rows: Rows, columns: list[str], chosen: np.ndarray, separator: str | 
             return float(cell.replace(",", "."))
 
         found, places = rows.parsed(column, chosen, number, 0.0)
-        return np.array(found, np.float32)[places]
+        return np.array(found)[places]
 
-    return np.stack(list(map(numbers, columns)), axis=1), tuple(columns)
+    exact = np.stack(list(map(numbers, columns)), axis=1)
+    return exact if offset_of(exact) else exact.astype(np.float32), tuple(columns)
+
+
+def offset_of(values: np.ndarray) -> tuple[float, ...]:
+    """Each column's mean, where float32 would blur a column's differences, as for timestamps."""
+    spread, steps = values.std(axis=0), np.spacing(np.abs(values).max(axis=0), dtype=np.float32)
+    is_blurred = (np.ptp(values, axis=0) > 0) & (steps > FINEST * spread)
+    return tuple(values.mean(axis=0).tolist()) if is_blurred.any() else ()
 
 
 READERS = {"label": classes, "tags": tags, "value": values}
@@ -134,6 +163,34 @@ READERS = {"label": classes, "tags": tags, "value": values}
 def is_unlabelled(rows: Rows, columns: list[str], chosen: np.ndarray) -> bool:
     """As test tables often are: the cells are all empty, or all -1."""
     return {c for name in columns for c in rows.distinct(name, chosen)[0]} in ({""}, {"-1"})
+
+
+def _by_place(cells: list[str]) -> np.ndarray | None:
+    """Where every cell is a 0 or a 1 for each tag."""
+    rows = []
+    for cell in cells:
+        if not re.fullmatch(r"\W*[01](\.0*)?([\s,;|\x1f]+[01](\.0*)?)+\W*", cell):
+            return None
+        rows.append(re.findall(r"[01](?:\.0*)?", cell))
+    return np.array(rows, np.float32) if len(set(map(len, rows))) == 1 else None
+
+
+def _missing_among(cells: list[str], options: Options) -> set[str]:
+    """What programs write for an empty cell, and a few words among many numbers."""
+    words = {cell for cell in cells if cell and not NUMBER.fullmatch(cell)}
+    numbers = len(set(cells) - words - {""})
+    is_odd = {
+        cell: cell.lower() in (MISSING_AMONG_NUMBERS if numbers else MISSING) for cell in words
+    }
+    are_few = len(words) < numbers and not any(
+        re.search(r"\d[\s,;|]+\d|[])}]", each) for each in words
+    )
+    return set() if options.mixed_labels else {cell for cell in words if is_odd[cell] or are_few}
+
+
+def _no_class(cell: str) -> ValueError:
+    mend = "Mend the row or, if it is one, set dataset.mixed_labels=true."
+    return ValueError(f"{cell} looks like a missing label, and no class. {mend}")
 
 
 def _flags(rows: Rows, columns: list[str], chosen: np.ndarray) -> np.ndarray:

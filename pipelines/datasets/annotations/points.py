@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 
-from pipelines.core import DataError, report, warn
+from pipelines.core import DataError, report
 from pipelines.datasets.layouts.rows import Rows
 from pipelines.io.cells import NUMBER, bad_line
 
@@ -33,10 +34,12 @@ def check_header(header: list[str]) -> None:
         raise bad_line(f"the columns go {', '.join(header[1:5])}. Order them x0, y0, x1, y1.")
 
 
-def points_of(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def points_of(
+    rows: Rows, skipped: int | None, missing: int | None
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows that have the usual count, and their points. A missing one is NaN."""
     found: dict[int, np.ndarray] = {}
-    columns = [rows.column(name) for name in rows.names[1:]]
+    columns = [rows.column(name) for name in rows.names[1 + (skipped or 0) :]]
     for row in range(len(rows)):
         try:
             delimiter = rows.tables[rows.owners[row]].delimiter
@@ -48,9 +51,9 @@ def points_of(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         cause = f"it has {len(found.pop(row))} points, and most lines have {usual}."
         report(rows.fault(row, cause))
     points = np.array(list(found.values()), np.float32).reshape(len(found), usual, 2)
-    points[(points == MISSING).all(axis=2)] = np.nan
-    if found:
-        _doubt_the_columns(points, rows.tables[0].path)
+    points[((points == MISSING).all(axis=2)) | (points == missing).all(axis=2)] = np.nan
+    for cause in _doubts(points, skipped, missing) if found else ():
+        raise bad_line(cause).at(rows.tables[0].path)
     return np.array(list(found), int), points
 
 
@@ -71,19 +74,16 @@ def _points(cells: list[str], delimiter: str) -> np.ndarray:
     raise bad_line(f"{wrong!r} is not a number.")
 
 
-def _doubt_the_columns(points: np.ndarray, where: object) -> None:
+def _doubts(points: np.ndarray, skipped: int | None, missing: int | None) -> Iterator[str]:
     """With no header to go by."""
     flat = points.reshape(len(points), -1)
     if flat.shape[1] % 3 == 0 and flat.size > 9 and np.isin(flat[:, 2::3], (0, 1, 2)).all():
-        cause = "every third number is 0, 1 or 2, as a flag of visibility is. Remove those."
-        raise bad_line(cause).at(where)
+        yield "every third number is 0, 1 or 2, as a flag of visibility is. Remove those."
+    if missing is None and (points == 0).all(axis=2).sum(axis=1).max() > 1:
+        mend = "Set dataset.missing_point=0 if those are missing, or -1 if they are real."
+        yield f"several points of one image lie at 0, 0. {mend}"
     low, far, rest = points[:, :1], points[:, 1:2], points[:, 2:]
-    is_boxed = min(points.shape[:2]) > 3 and any(
-        not ((rest < low) | (rest > high)).any() for high in (far, low + far)
-    )
-    if (points == 0).all(axis=2).sum(axis=1).max() > 1:
-        cause = "several points of one image lie at 0, 0. If they are missing, write -1 -1."
-        warn(cause, kind="doubtful points", where=where)
-    elif is_boxed:
-        cause = "the first four numbers look like a box about the points. If so, remove them."
-        warn(cause, kind="doubtful points", where=where)
+    is_inside = (not ((rest < low) | (rest > high)).any() for high in (far, low + far))
+    if skipped is None and min(points.shape[:2]) > 3 and any(is_inside):
+        mend = "Set dataset.skip_columns=4 if they are, or 0 if they are points."
+        yield f"the first four numbers look like a box about the points. {mend}"

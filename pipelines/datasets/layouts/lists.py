@@ -1,5 +1,6 @@
 """Datasets whose examples are the lines of list files."""
 
+import glob
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -45,10 +46,12 @@ class Listed(Dataset):
     def named_lists(self, root: Path, split: str) -> list[Path] | None:
         if (given := getattr(self, f"{split}_list")) is None:
             return None
-        found = []
+        found: list[Path] = []
         for name in [given] if isinstance(given, str) else given:
             path = root / Path(name).expanduser()
-            found += ("*" in path.name and sorted(path.parent.glob(path.name))) or [path]
+            pattern = glob.escape(str(path)).replace("[*]", "*")
+            matches = sorted(glob.glob(pattern, recursive=True)) if "*" in name else []
+            found += list(map(Path, matches)) or [path]
         return found
 
 
@@ -81,15 +84,15 @@ class ListDataset(Listed):
         """The examples have their files, and the rows have whatever else the lines hold."""
         folder = self.local_folder(root / (self.image_root or "."))
 
-        def exists(cell: str) -> bool:
+        beside = [] if self.image_root else [p.parent for each in lists.values() for p in each]
+
+        def is_in(place: Path, cell: str) -> bool:
             name = cell.strip("\"'").replace("\\", "/").removeprefix(self.prefix)
-            path = as_on_disk(os.path.join(folder, name))
+            path = as_on_disk(os.path.join(place, name))
             return os.path.lexists(path) and not os.path.isdir(path)
 
-        def located(names: np.ndarray) -> np.ndarray:
-            if folder == root and all(map(str.isascii, names)):
-                return names
-            return texts([relative(as_on_disk(os.path.join(folder, n)), root) for n in names])
+        def exists(cell: str) -> bool:
+            return any(is_in(place, cell) for place in {folder, *beside})
 
         syntax = replace(self.syntax, paths=paths, exists=exists, ends_with_a_name=ends_with_a_name)
         rows = Rows(lists, syntax, self.max_line_length)
@@ -105,12 +108,19 @@ class ListDataset(Listed):
             relative(t.path, root) + f" (headed by line {t.header_row})" * bool(t.header_row)
             for t in rows.tables
         )
+        places = [folder] * len(rows.tables)
+        for at, first in zip(*np.unique(rows.owners, return_index=True), strict=True):
+            if beside and is_in(beside[at], names[0][first]) and not is_in(folder, names[0][first]):
+                places[at] = beside[at]
+        files = tuple(_located(each, places, rows.owners, root) for each in names)
+        if set(places) != {folder}:  # each list may have a 0.jpg of its own
+            written[0] = names[0] = files[0]
         examples = Examples(
             root=root,
             layout=f"the list(s) {some(list(shown))}",
             names=written[0],  # with any prefix, so that stripping it keeps the held-out part
             splits=rows.splits,
-            files=tuple(map(located, names)),
+            files=files,
             columns={"path": names[0]},
             places=rows.places,
         )
@@ -123,3 +133,10 @@ class ListDataset(Listed):
             if own := {path: stem for path, stem in stems.items() if split_named(stem) == split}:
                 return closest_named(own, split, f"Choose with dataset.{split}_list.")
         return []
+
+
+def _located(names: np.ndarray, folders: list[Path], owners: np.ndarray, root: Path) -> np.ndarray:
+    if set(folders) == {root} and all(map(str.isascii, names)):
+        return names
+    paths = map(os.path.join, texts(folders)[owners], names)
+    return texts([relative(as_on_disk(path), root) for path in paths])

@@ -50,9 +50,17 @@ class Finder:
     ) -> np.ndarray:
         """As image_folder would name them: relative to the root, where they lie in it."""
         base, place = f"{folder}/".removeprefix(f"{root}/"), str(folder)
+        endings: dict[str, str] = {}  # of the folders in which an id needs only that
 
         def path(row: int, cell: str) -> str:
+            inner, _, stem = cell.rpartition("/")
+            is_id = stem and "." not in stem and "\\" not in stem
+            if is_id and inner in endings:
+                return f"{base}{cell}{endings[inner]}"
             found, *others = self.readings(place, cell)
+            if is_id and found.startswith(cell) and cell[0] != "/":
+                ending, exceptions = self._stems(place, inner)
+                endings.update({} if exceptions else {inner: ending})
             if others or not cell:
                 cause = f"{cell} could be {' or '.join([found, *others])}."
                 report(rows.fault(row, cause if cell else f"{column} is empty."))

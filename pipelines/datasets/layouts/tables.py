@@ -10,7 +10,8 @@ import numpy as np
 
 from pipelines.core import UserError, warn
 from pipelines.core.names import SPLITS, closest_named, some, split_in
-from pipelines.datasets.annotations import labels
+from pipelines.datasets.annotations import labels, repeats
+from pipelines.datasets.annotations.classes import spelled_alike
 from pipelines.datasets.examples import Examples, relative, text_column, texts
 from pipelines.datasets.layouts import table_images
 from pipelines.datasets.layouts.lists import NAMED_DELIMITERS
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 SPLIT_COLUMN = re.compile(r"(data[ _]?)?(split|set|subset|partition)|usage|is_valid", re.I)
+VERDICT_COLUMN = re.compile(r"confidence|(is_)?(present|positive)|value", re.I)
 LAST_ROWS = 5  # in which a total is looked for
 
 
@@ -89,21 +91,32 @@ class TableLayout:
         if self.group_column:
             cells, places = rows.distinct(self.group_column, chosen)
             examples = replace(examples, groups=texts(cells)[places])
-        if not self.label_columns:
-            return examples
-        separator = self.dataset.tag_separator
-        separator = NAMED_DELIMITERS.get(separator or "", separator)
-        found, names = labels.READERS[field](rows, self.label_columns, chosen, separator)
-        return replace(examples.with_columns(**{field: found}), classes={field: names})
+        return self._labelled(examples, chosen) if self.label_columns else examples
 
     def images(self, chosen: np.ndarray) -> Examples:
         """These rows, with no labels."""
         rows, splits = self.rows, self.rows.splits[chosen]
         names = files = np.empty(len(chosen), object)
-        for split in dict.fromkeys(splits) if self.image_column not in self.embedded else ():
-            own = splits == split
-            cells = table_images.sample(rows, self.image_column, chosen[own])
-            folder = table_images.image_folder(cells, split, self._folders(split), self.finder)
+        # A table's own folder comes first, as each folder may have a table and a 0.jpg.
+        places = [(k, t.path.parent) for k in dict.fromkeys(splits) for t in rows.tables]
+        for split, beside in (
+            dict.fromkeys(places) if self.image_column not in self.embedded else ()
+        ):
+            is_there = np.array([table.path.parent == beside for table in rows.tables])
+            if not (own := (splits == split) & is_there[rows.owners[chosen]]).any():
+                continue
+            cells, folders = (
+                table_images.sample(rows, self.image_column, chosen[own]),
+                self._folders(split),
+            )
+            if len(folders) > 1 and beside != self.root and beside.is_relative_to(self.root):
+                inner = [
+                    each
+                    for each in table_images.folders_in(beside)
+                    if self.finder.share_found(each, cells) >= 0.5
+                ]
+                folders = inner or folders
+            folder = table_images.image_folder(cells, split, folders, self.finder)
             # Names are those that image_folder would give, and the same wherever the data lies.
             base = self.root if folder.is_relative_to(self.root) else folder
             names[own] = self.finder.paths(rows, self.image_column, chosen[own], folder, base)
@@ -124,6 +137,27 @@ class TableLayout:
         if self.image_column in self.embedded:
             examples = self._embedded(examples, chosen)
         return examples.with_columns(path=text_column(examples.names))
+
+    def _labelled(self, examples: Examples, chosen: np.ndarray) -> Examples:
+        rows, dataset, field = self.rows, self.dataset, self.dataset.label_field
+        firsts = None if dataset.repeated_images else repeats.first_rows(examples)
+        cells = rows.distinct(self.label_columns[0], chosen)[1]
+        is_long = firsts is not None and bool((cells != cells[firsts]).any())
+        for name in filter(
+            VERDICT_COLUMN.fullmatch, self.free if is_long and field == "tags" else ()
+        ):
+            if {
+                cell.lower().removesuffix(".0") for cell in rows.distinct(name, chosen)[0]
+            } & labels.NO:
+                raise UserError(f"Some rows' {name} denies their tag. Delete those rows.")
+        separator = NAMED_DELIMITERS.get(dataset.tag_separator or "", dataset.tag_separator)
+        options = labels.Options(separator, dataset.mixed_labels, is_long)
+        found, names = labels.READERS[field](rows, self.label_columns, chosen, options)
+        examples = replace(examples.with_columns(**{field: found}), classes={field: names})
+        is_stated = self.label_columns[1:] or self.label_columns[0] in rows.tables[0].class_names
+        if field != "value" and not is_stated:
+            examples = spelled_alike(examples, field, dataset.similar_classes)
+        return repeats.one_answer_each(examples, field, firsts)
 
     def _embedded(self, examples: Examples, chosen: np.ndarray) -> Examples:
         from pipelines.io.parquet import embedded_images
