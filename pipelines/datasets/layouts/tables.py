@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -97,26 +98,13 @@ class TableLayout:
         """These rows, with no labels."""
         rows, splits = self.rows, self.rows.splits[chosen]
         names = files = np.empty(len(chosen), object)
-        # A table's own folder comes first, as each folder may have a table and a 0.jpg.
-        places = [(k, t.path.parent) for k in dict.fromkeys(splits) for t in rows.tables]
-        for split, beside in (
-            dict.fromkeys(places) if self.image_column not in self.embedded else ()
-        ):
-            is_there = np.array([table.path.parent == beside for table in rows.tables])
-            if not (own := (splits == split) & is_there[rows.owners[chosen]]).any():
+        parents = [table.path.parent for table in rows.tables]
+        places = product(dict.fromkeys(splits), dict.fromkeys(parents))
+        for split, beside in places if self.image_column not in self.embedded else ():
+            is_there = np.array([parent == beside for parent in parents])[rows.owners[chosen]]
+            if not (own := (splits == split) & is_there).any():
                 continue
-            cells, folders = (
-                table_images.sample(rows, self.image_column, chosen[own]),
-                self._folders(split),
-            )
-            if len(folders) > 1 and beside != self.root and beside.is_relative_to(self.root):
-                inner = [
-                    each
-                    for each in table_images.folders_in(beside)
-                    if self.finder.share_found(each, cells) >= 0.5
-                ]
-                folders = inner or folders
-            folder = table_images.image_folder(cells, split, folders, self.finder)
+            folder = self._image_folder(chosen[own], split, beside)
             # Names are those that image_folder would give, and the same wherever the data lies.
             base = self.root if folder.is_relative_to(self.root) else folder
             names[own] = self.finder.paths(rows, self.image_column, chosen[own], folder, base)
@@ -138,17 +126,24 @@ class TableLayout:
             examples = self._embedded(examples, chosen)
         return examples.with_columns(path=text_column(examples.names))
 
+    def _image_folder(self, chosen: np.ndarray, split: str, beside: Path) -> Path:
+        """A table's own folder comes first, as each folder may have a table and a 0.jpg."""
+        cells = table_images.sample(self.rows, self.image_column, chosen)
+        folders = self._folders(split)
+        if len(folders) > 1 and self.root in beside.parents:
+            inner = table_images.folders_in(beside)
+            folders = [f for f in inner if self.finder.share_found(f, cells) >= 0.5] or folders
+        return table_images.image_folder(cells, split, folders, self.finder)
+
     def _labelled(self, examples: Examples, chosen: np.ndarray) -> Examples:
         rows, dataset, field = self.rows, self.dataset, self.dataset.label_field
         firsts = None if dataset.repeated_images else repeats.first_rows(examples)
         cells = rows.distinct(self.label_columns[0], chosen)[1]
         is_long = firsts is not None and bool((cells != cells[firsts]).any())
-        for name in filter(
-            VERDICT_COLUMN.fullmatch, self.free if is_long and field == "tags" else ()
-        ):
-            if {
-                cell.lower().removesuffix(".0") for cell in rows.distinct(name, chosen)[0]
-            } & labels.NO:
+        verdicts = self.free if is_long and field == "tags" else ()
+        for name in filter(VERDICT_COLUMN.fullmatch, verdicts):
+            words = {cell.lower().removesuffix(".0") for cell in rows.distinct(name, chosen)[0]}
+            if words & labels.NO:
                 raise UserError(f"Some rows' {name} denies their tag. Delete those rows.")
         separator = NAMED_DELIMITERS.get(dataset.tag_separator or "", dataset.tag_separator)
         options = labels.Options(separator, dataset.mixed_labels, is_long)
