@@ -51,6 +51,7 @@ WORKS = {
             "ours:image_folder_cached_unchecked",
             "dali:image_folder",
             "pillow:image_folder",
+            "torchvision:image_folder",
             "ours:image_folder_decode_only",
         ]
         for name in ("photographs", "12_megapixels")
@@ -68,10 +69,13 @@ NEED_PEERS = ("dali", "albumentations", "torchvision")
 
 
 class Contender:
-    def __init__(self, name: str, python: str, root: Path) -> None:
+    def __init__(self, name: str, python: str, root: Path, cores: int | None = None) -> None:
         self.name = name
         self.rates: list[float] = []
         command = [python, str(Path(__file__).with_name("contender.py")), name, str(root)]
+        if cores:
+            chosen = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
+            command = ["taskset", "-c", chosen, *command]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, text=True, process_group=0, env=os.environ | MALLOC

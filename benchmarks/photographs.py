@@ -1,9 +1,11 @@
-"""Folders of photographs for the loader benchmark, made from image_list's."""
+"""Folders of photographs for the benchmarks."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from skimage import data
 
 LARGE = (4032, 3024)
 COUNT = 32
@@ -24,6 +26,24 @@ def twelve_megapixels(listed: Path, scratch: Path) -> Path:
         rows = [np.hstack([tiles[i] for i in row]) for row in random.choice(len(tiles), (4, 4))]
         pixels = (np.vstack(rows) + noise).clip(0, 255).astype(np.uint8)
         Image.fromarray(pixels).save(folder / f"{number}.jpg", quality=92)
+    return folder
+
+
+def made_up(folder: Path, count: int) -> Path:
+    """Ten classes of JPEGs of ImageNet's usual size, cut from scikit-image's photographs."""
+    sources = [Image.fromarray(each()) for each in (data.astronaut, data.chelsea, data.coffee)]
+
+    def write(number: int) -> None:
+        random, source = np.random.default_rng(number), sources[number % len(sources)]
+        box = *random.integers(0, 40, 2), *(source.size - random.integers(0, 40, 2))
+        pixels = np.asarray(source.resize((500, 375), box=box)) + random.normal(0, 3, (375, 500, 1))
+        (path := folder / str(number % 10) / f"{number}.jpg").parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path, quality=95)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, range(count)))
     return folder
 
 

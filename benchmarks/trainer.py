@@ -46,12 +46,12 @@ def main(run: RunFolder) -> None:
     # the bare steps' time too, so check in a plain run that speed/input_wait is near 0.
     own_steps, bare_seconds, logged = trainer.train_step.run, [], []
 
-    def in_turn(batches: object, first: int, count: int, stops: bool) -> object:
+    def in_turn(first: int, count: int, stops: bool) -> object:
         started = time.perf_counter()
         for _ in range(count):
             bare_step(batch).numpy()
         bare_seconds.append(time.perf_counter() - started)
-        return own_steps(batches, first, count, stops)
+        return own_steps(first, count, stops)
 
     class Timing(Tracker):
         def log(self, step: int, metrics: dict, pictures: dict) -> None:

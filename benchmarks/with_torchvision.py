@@ -36,3 +36,16 @@ def image_list(root: Path) -> Iterator:
         return image.sub_(image.mean()).div_(image.std())
 
     return batches(Mapped(*listed_images(root), work), BATCH)
+
+
+def photographs(root: Path) -> Mapped:
+    """As uint8, with the crop and the flip of aug=standard."""
+    frame = v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()])
+    paths = sorted(str(path) for path in root.rglob("*") if path.is_file())
+    classes = sorted({Path(path).parent for path in paths})
+    labels = [classes.index(Path(path).parent) for path in paths]
+    return Mapped(paths, labels, lambda path: frame(decode_image(path, "RGB")))
+
+
+def image_folder(root: Path) -> Iterator:
+    return batches(photographs(root), BATCH, signed)

@@ -1,10 +1,15 @@
 """Reproducible image pipelines. Importing this package does not import TensorFlow."""
 
-from pipelines.api import load, open_run, read_image, train
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from pipelines.core.errors import DataError, UserError
 from pipelines.core.fields import FieldSpec, Kind
 from pipelines.core.schema import Schema
-from pipelines.runs.run import Run
+
+if TYPE_CHECKING:
+    from pipelines.api import load, open_run, read_image, train
+    from pipelines.runs.run import Run
 
 __all__ = [
     "DataError",
@@ -18,3 +23,14 @@ __all__ = [
     "read_image",
     "train",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The API is imported when it is first used, so that a loader's worker starts without it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'pipelines' has no attribute {name!r}")
+    return getattr(importlib.import_module("pipelines.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -9,8 +9,9 @@ patience: null # stop after this many evaluations with no better task.objective
 clip_norm: null # limit on the global norm of each network's gradient
 accumulate: 1 # take each batch in this many parts, to save memory; still one update a batch
 average_decay: null # evaluate and export a moving average of the weights, such as 0.999
-precision: float32 # or mixed_float16, mixed_bfloat16
+precision: auto # float32, mixed_float16, mixed_bfloat16; auto is mixed on a GPU that gains from it
 xla: auto # compile the step: true, false, or auto, which does on a GPU if sizes are fixed
+deterministic: false # repeat and resume bit for bit on a GPU too, which is slower
 steps_per_call: null # steps run without returning to Python; null is 10 on a GPU, else 1
 strategy: single # or mirrored (this machine's devices), multi_worker (TF_CONFIG or Slurm)
 sync_batch_norm: false # take batch norm's statistics over all devices, not each one's share

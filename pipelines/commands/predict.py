@@ -3,7 +3,7 @@ from typing import Literal
 
 from pipelines.api import open_run
 from pipelines.commands.arguments import options_in
-from pipelines.core import UserError, runtime
+from pipelines.core import UserError
 from pipelines.core.settings import PredictOptions
 
 
@@ -35,6 +35,5 @@ def predict(
         raise UserError(f"input={input} does not exist.")
     options, overrides = options_in(PredictOptions, overrides)
     opened = open_run(run, *overrides, checkpoint=checkpoint)
-    runtime.start(runtime.Numerics.choose(single_images=True))
     count = opened.write_predictions(output, input, overwrite=overwrite, **options)
     print(f"{output / 'predictions.csv'} has {count:,} prediction(s), by {opened.checkpoint}.npz.")

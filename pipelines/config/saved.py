@@ -22,7 +22,7 @@ LAST_LINE = "# end\n"
 LENGTH = ("trainer.epochs", "trainer.max_steps", "trainer.patience")
 # These leave the batches and the updates as they were. The run's examples guard the data's place.
 HARMLESS = (
-    *("logger", "resume", "loader.cache", "loader.val_batch_size"),
+    *("logger", "resume", "loader.cache", "loader.workers", "loader.val_batch_size"),
     *("loader.on_bad_file", "loader.max_bad_share", "loader.keep_on_device"),
     *("dataset.root", "dataset.image_root", "dataset.strip_prefix", "dataset.download"),
     *("trainer.log_every", "trainer.checkpoint_every", "trainer.steps_per_call"),

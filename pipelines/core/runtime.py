@@ -8,7 +8,7 @@ import platform
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 from pipelines.core.parallel import cores
@@ -22,16 +22,17 @@ class Numerics:
     onednn: bool
 
     @classmethod
-    def choose(cls, threads: int | None = None, single_images: bool = False) -> "Numerics":
-        """oneDNN is quicker on batches, and many times slower on one image at a time."""
-        by_default = "1" if platform.machine() == "x86_64" and not single_images else "0"
+    def choose(cls, threads: int | None = None) -> "Numerics":
+        by_default = "1" if platform.machine() == "x86_64" else "0"
         onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS", by_default) not in ("0", "false")
         return cls(threads or int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0)) or cores(), onednn)
 
 
 def import_tensorflow(numerics: Numerics | None = None) -> None:
     """For use inside someone else's program: it leaves threads and devices alone."""
-    _keep_freed_memory()
+    keep_freed_memory()
+    # Or the first op takes all of a GPU's memory. TensorFlow reads this when that op runs.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if "tensorflow" in sys.modules:
         return
     if numerics:
@@ -47,27 +48,44 @@ def start(numerics: Numerics | None = None, cpu_devices: int = 1) -> Numerics:
     """Returns what is in force, which differs where TensorFlow was running already."""
     numerics = numerics or Numerics.choose()
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    if "tensorflow" not in sys.modules:
-        # The import leaves 600,000 lasting objects, which every collection would walk again.
-        gc.disable()
+    with nullcontext() if "tensorflow" in sys.modules else _out_of_collections():
         import_tensorflow(numerics)
-        gc.freeze()
-        gc.enable()
-    _keep_freed_memory()
     import tensorflow as tf
 
     # Its warnings are about retracing and strategies' internals.
     tf.get_logger().setLevel(logging.ERROR)
     # Devices and threads are fixed once TensorFlow has run anything.
     with suppress(RuntimeError):
-        for gpu in tf.config.list_physical_devices("GPU"):
-            tf.config.experimental.set_memory_growth(gpu, True)
         tf.config.threading.set_intra_op_parallelism_threads(numerics.threads)
         if cpu_devices > 1:
             parts = [tf.config.LogicalDeviceConfiguration()] * cpu_devices
             cpu = tf.config.list_physical_devices("CPU")[0]
             tf.config.set_logical_device_configuration(cpu, parts)
     return Numerics.choose(tf.config.threading.get_intra_op_parallelism_threads())
+
+
+@contextmanager
+def _out_of_collections() -> Iterator[None]:
+    """The import leaves 600,000 lasting objects, which every collection would walk again."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+
+
+@contextmanager
+def deterministic(wanted: bool) -> Iterator[None]:
+    """Only for a while: a tf.data iterator that is made in it would load one batch at a time."""
+    from tensorflow.python.framework import config
+
+    is_new = wanted and not config.is_op_determinism_enabled()
+    if is_new:
+        config.enable_op_determinism()
+    try:
+        yield
+    finally:
+        if is_new:
+            config.disable_op_determinism()
 
 
 def on_host() -> AbstractContextManager[None]:
@@ -83,7 +101,7 @@ def return_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands each large tensor back to the kernel, and faults it in again next step.
 
     That can cost more than computing a batch. Setting MALLOC_TRIM_THRESHOLD_ turns this off.

@@ -14,6 +14,7 @@ from pipelines.core.fields import NormalizationName
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Precision = Literal["float32", "mixed_float16", "mixed_bfloat16"]
 DEFAULT_VAL_FRACTION = 0.1
 
 
@@ -22,6 +23,7 @@ class LoaderSettings:
     shuffle: bool = True
     balance: bool = False
     cache: Literal["auto"] | bool = "auto"
+    workers: Literal["auto"] | NonNegativeInt = "auto"
     on_bad_file: Literal["error", "skip"] = "error"
     max_bad_share: Probability = 0.1
     val_batch_size: PositiveInt | None = None
@@ -44,8 +46,9 @@ class TrainerSettings:
     accumulate: PositiveInt = 1
     average_decay: Fraction | None = None
     patience: PositiveInt | None = None
-    precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
+    precision: Literal["auto"] | Precision = "auto"
     xla: Literal["auto"] | bool = "auto"
+    deterministic: bool = False
     steps_per_call: PositiveInt | None = None
     strategy: Literal["single", "mirrored", "multi_worker"] = "single"
     sync_batch_norm: bool = False

@@ -75,17 +75,19 @@ class Examples:
         return DataError(cause, kind=kind, where=self.where(row))
 
     def take(self, rows: np.ndarray) -> "Examples":
+        return replace(self, **self.cells(rows))
+
+    def cells(self, rows: np.ndarray) -> dict[str, Any]:
+        """All that differs from row to row, by the names of this class's fields."""
+
         def taken(column: Any) -> Any:
             if isinstance(column, tuple):
                 return tuple(map(taken, column))
             return None if column is None else column[rows]
 
         names = ("names", "splits", "files", "records", "given", "groups", "places")
-        return replace(
-            self,
-            columns={name: column[rows] for name, column in self.columns.items()},
-            **{name: taken(getattr(self, name)) for name in names},
-        )
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return {name: taken(getattr(self, name)) for name in names} | {"columns": columns}
 
     def with_columns(self, **columns: np.ndarray) -> "Examples":
         return replace(self, columns=self.columns | columns)

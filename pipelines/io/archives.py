@@ -5,6 +5,7 @@ show it, and `open_file` reads it from the zip. Everything else is unpacked ther
 """
 
 import errno
+import functools
 import os
 import shutil
 import struct
@@ -26,16 +27,16 @@ SECTION = "archives"
 ENDINGS = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 UTF8_FLAG, UTF8_NAME_FIELD = 0x800, 0x7075
 
-_zips: dict[str, zipfile.ZipFile] = {}  # by the key that their links hold
+ZIPS: dict[str, tuple[Path, object]] = {}  # each one's path and stamp, by the key in its links
 
 
 def as_folder(archive: Path, in_place: tuple[str, ...]) -> Path:
     """A zip's members with an ending in `in_place` are not unpacked."""
     key = storage.digest([FORMAT, storage.stamp(archive), in_place])
     is_zip = archive.suffix.lower() == ".zip"
-    if is_zip and key not in _zips:
-        with _damage_named(archive, "its list of members"):
-            _zips[key] = zipfile.ZipFile(archive)
+    if is_zip:
+        ZIPS[key] = archive.absolute(), storage.stamp(archive)
+        _zip(key)
 
     def build(folder: Path) -> None:
         (inner := folder / archive.name).mkdir()
@@ -63,9 +64,19 @@ def open_file(path: str | Path) -> Iterator[IO[bytes]]:
             yield file
 
 
+@functools.cache
+def _zip(key: str) -> zipfile.ZipFile:
+    archive, stamp = ZIPS[key]
+    storage.require_unchanged(
+        archive, stamp
+    )  # a worker opens it later, and goes by the same numbers
+    with _damage_named(archive, "its list of members"):
+        return zipfile.ZipFile(archive)
+
+
 def _member_at(path: str | Path) -> tuple[zipfile.ZipFile, zipfile.ZipInfo] | None:
-    key, _, number = (os.readlink(path) if _zips and os.path.islink(path) else "").partition("#")
-    return (_zips[key], _zips[key].filelist[int(number)]) if key in _zips else None
+    key, _, number = (os.readlink(path) if ZIPS and os.path.islink(path) else "").partition("#")
+    return (_zip(key), _zip(key).filelist[int(number)]) if key in ZIPS else None
 
 
 def safe_path(folder: Path, name: str, source: object) -> Path:
@@ -76,7 +87,7 @@ def safe_path(folder: Path, name: str, source: object) -> Path:
 
 
 def _lay_out_zip(key: str, folder: Path, in_place: tuple[str, ...]) -> None:
-    archive = _zips[key]
+    archive = _zip(key)
     for number, member in tracked(enumerate(archive.filelist), "Opening", len(archive.filelist)):
         path = safe_path(folder, name := _name_of(member), archive.filename)
         (path if name.endswith(("/", "\\")) else path.parent).mkdir(parents=True, exist_ok=True)

@@ -1,11 +1,14 @@
 """The cache folder. An entry is built once, with checksums, and again if it is damaged."""
 
+import functools
 import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import platformdirs
@@ -74,10 +77,13 @@ class CheckedFile:
 
     def __init__(self, path: Path) -> None:
         self.size, *self.hashes = json.loads((path.parent / CHECKSUMS).read_bytes())[path.name]
-        self.bytes = np.asarray(np.memmap(path, np.uint8, "r") if self.size else [], np.uint8)
-        self.path, self.stamp = path, storage.stamp(path)
+        self.path, self.stamp, self.bytes = path, storage.stamp(path), _mapped(path)
         self.unchecked = set(range(len(self.hashes)))
         self.is_corrupt = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets only the bytes, which it maps for itself. They are checked here."""
+        return _mapped_once, (self.path, self.stamp)
 
     def is_intact(self, starts: np.ndarray, rows: np.ndarray) -> bool:
         """Whether the bytes from starts[row] to starts[row + 1] are, for each of the rows."""
@@ -94,6 +100,16 @@ class CheckedFile:
                 return False
         self.unchecked -= wanted
         return True
+
+
+def _mapped(path: Path) -> np.ndarray:
+    return np.asarray(np.memmap(path, np.uint8, "r") if path.stat().st_size else [], np.uint8)
+
+
+@functools.cache
+def _mapped_once(path: Path, stamp: object) -> SimpleNamespace:
+    storage.require_unchanged(path, stamp)
+    return SimpleNamespace(bytes=_mapped(path))
 
 
 def _is_intact(folder: Path, damaged: int) -> bool:

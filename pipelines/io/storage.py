@@ -142,3 +142,8 @@ def stamp(path: str | Path) -> tuple[object, ...]:
     except OSError:
         return (str(path),)
     return os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def require_unchanged(path: Path, earlier: object) -> None:
+    if stamp(path) != earlier:
+        raise UserError(f"{path} has changed since it was opened.")

@@ -11,7 +11,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -21,12 +21,14 @@ import numpy as np
 from tqdm import tqdm
 
 from pipelines.core import DataError, Example, Schema, caught, log, parallel, resizing
+from pipelines.core.fields import Field
 from pipelines.datasets import load_steps
 from pipelines.datasets.base import Dataset
 from pipelines.datasets.data import Data
 from pipelines.datasets.examples import ORIGINAL, REDUCED, REPAIRED
 from pipelines.io import cache_folder, deep_images, images, jpeg, masks, storage
 from pipelines.io.cache_folder import CheckedFile
+from pipelines.loading.workers import Job, Workers
 
 FORMAT = 4
 SECTION = "decoded"
@@ -40,7 +42,37 @@ NOT_IN_KEY = {
 LOADING_CODE = [each.__file__ for each in (images, jpeg, deep_images, masks, resizing, load_steps)]
 OnFault = Callable[[int, DataError], None]
 Entry = Callable[[int], Path]  # gives the folder, filled anew if it has this inode
+Loaded = Iterator[Example | DataError]
 Wish = bool | Literal["auto", "if_filled"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """Where some examples' bytes lie. It is small enough to send to a worker."""
+
+    fields: Mapping[str, Field]
+    files: Mapping[str, CheckedFile]
+    starts: Mapping[str, np.ndarray]
+    sizes: np.ndarray
+    originals: np.ndarray | None
+
+    def take(self, slots: np.ndarray) -> "Stored":
+        starts = {name: each[slots] for name, each in self.starts.items()}
+        originals = None if self.originals is None else self.originals[slots]
+        return Stored(self.fields, self.files, starts, self.sizes[slots], originals)
+
+    def get(self, slot: int, dataset: Dataset) -> Example | None:
+        if (size := self.sizes[slot].tolist())[0] == 0:
+            return None
+        example = {}
+        for name, own in self.fields.items():
+            shape, start = own.shape(size), int(self.starts[name][slot])
+            example[name] = np.ndarray(shape, own.stored_type, self.files[name].bytes, start)
+        if self.originals is None:
+            return example
+        if dataset.late_resize:
+            return example | {ORIGINAL: self.originals[slot]}
+        return {"image": dataset.fit(example["image"])}  # train's entry, used to evaluate
 
 
 class Cache:
@@ -48,20 +80,20 @@ class Cache:
 
     def __init__(self, entry: Entry, schema: Schema, rows: np.ndarray, damaged: int = 0) -> None:
         folder = entry(damaged)
-        self.entry, self.schema, self.inode = entry, schema, folder.stat().st_ino
+        self.entry, self.schema, self.rows, self.inode = entry, schema, rows, folder.stat().st_ino
         table = np.load(folder / "table.npz")["table"]
-        self.rows, self.sizes = rows, table[:, :2]
+        sizes, originals = table[:, :2], table[:, 4:] if table[:, 4:].any() else None
         self.is_repaired, self.is_reduced = table[:, 2:4].T > 0
-        self.originals = table[:, 4:] if table[:, 4:].any() else None
         self.files = {name: CheckedFile(folder / f"{name}.bin") for name in schema.loaded}
         self.starts, self.dense = {}, {}
         for name, own in schema.loaded.items():
-            lengths = math.prod(own.shape(self.sizes.T)) * np.dtype(own.stored_type).itemsize
-            self.starts[name] = np.append(0, np.cumsum(lengths * (self.sizes[:, 0] > 0)))
+            lengths = math.prod(own.shape(sizes.T)) * np.dtype(own.stored_type).itemsize
+            self.starts[name] = np.append(0, np.cumsum(lengths * (sizes[:, 0] > 0)))
             # Examples that already have their final size are gathered in one call.
-            if schema.size and self.originals is None and (self.sizes == schema.size).all():
+            if schema.size and originals is None and (sizes == schema.size).all():
                 values: np.ndarray = self.files[name].bytes.view(own.stored_type)
                 self.dense[name] = values.reshape(-1, *own.shape(schema.size))
+        self.stored = Stored(schema.loaded, self.files, self.starts, sizes, originals)
 
     def is_intact(self, slots: np.ndarray) -> bool:
         return all(file.is_intact(self.starts[k], slots) for k, file in self.files.items())
@@ -71,18 +103,10 @@ class Cache:
         is_corrupt = any(file.is_corrupt for file in self.files.values())
         return Cache(self.entry, self.schema, self.rows, self.inode * is_corrupt)
 
-    def get(self, slot: int) -> Example | None:
-        if (size := self.sizes[slot].tolist())[0] == 0:
-            return None
-        example = {} if self.originals is None else {ORIGINAL: self.originals[slot]}
-        for name, own in self.schema.loaded.items():
-            start, end = self.starts[name][slot : slot + 2].tolist()
-            stored = self.files[name].bytes[start:end]
-            example[name] = stored.view(own.stored_type).reshape(own.shape(size))
-        return example
 
-
-def open_cache(data: Data, rows: np.ndarray, wish: Wish, on_fault: OnFault) -> Cache | None:
+def open_cache(
+    data: Data, rows: np.ndarray, wish: Wish, on_fault: OnFault, workers: Workers
+) -> Cache | None:
     """Filled if need be. With "auto", None if that is unsafe or would fill the disk."""
     title = " and ".join(dict.fromkeys(data.table.splits[rows]))
     if wish is not True and not all(map(_file_of, _classes_of(data.dataset))):
@@ -101,7 +125,7 @@ def open_cache(data: Data, rows: np.ndarray, wish: Wish, on_fault: OnFault) -> C
         if seconds > SHORT_WAIT:
             message = "Caching %s takes about %s and %.1f GB, once. loader.cache=false starts now."
             log.warning(message, title, tqdm.format_interval(seconds), size / 1e9)
-    fill = partial(_fill, data, rows, f"Caching {title}", on_fault)
+    fill = partial(_fill, data, rows, partial(_loaded, data, rows, title, workers), on_fault)
     return Cache(partial(cache_folder.cached, SECTION, key, fill), data.schema, rows)
 
 
@@ -128,13 +152,30 @@ def _file_of(kind: type) -> str | None:
     return path if path and Path(path).is_file() else None
 
 
-def _fill(data: Data, rows: np.ndarray, title: str, on_fault: OnFault, folder: Path) -> None:
+def _loaded(data: Data, rows: np.ndarray, title: str, workers: Workers) -> Loaded:
+    job = Job(data)
+
+    def load(some: np.ndarray) -> list[Example | DataError]:
+        with workers.timed():
+            clean = workers.run(job, some) or [None] * len(some)
+            return [
+                each or caught(data.load, row)
+                for each, row in zip(clean, some.tolist(), strict=True)
+            ]
+
+    return parallel.in_chunks(
+        load, rows, f"Caching {title}", max(parallel.cores(), 2 * workers.most)
+    )
+
+
+def _fill(
+    data: Data, rows: np.ndarray, loaded: Callable[[], Loaded], on_fault: OnFault, folder: Path
+) -> None:
     table = np.zeros((len(rows), 4 + len(images.Original._fields)), np.int64)
-    examples = parallel.each(partial(caught, data.load), rows.tolist(), title)
     fields = data.schema.loaded
     with ExitStack() as stack:
         files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in fields}
-        for slot, example in enumerate(examples):
+        for slot, example in enumerate(loaded()):
             if isinstance(example, DataError):
                 on_fault(rows[slot], example)
                 continue

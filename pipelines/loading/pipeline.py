@@ -19,6 +19,7 @@ from pipelines.loading.device_stage import DeviceStage
 from pipelines.loading.exit_gate import exit_gate
 from pipelines.loading.reader import SplitReader
 from pipelines.loading.sampler import Sampler
+from pipelines.loading.workers import Workers
 from pipelines.transforms.base import Transform
 from pipelines.transforms.chain import Chain
 from pipelines.transforms.draw import Draw
@@ -48,10 +49,13 @@ class Pipeline:
         self.bad_examples = BadExamples(self.settings, counts)
         if self.settings.balance and not self.schema.class_field:
             raise UserError("loader.balance=true needs data with one class an example.")
+        self._gate = exit_gate()  # first, so that it closes after the workers
+        self.workers = Workers(self.settings.workers)
+        # Two for each worker, so that none waits while its last batch is augmented.
+        self._at_once = min(max(cores() + 1, 2 * self.workers.most), MOST_BATCHES_AT_ONCE)
         self._of_train: list[Cache | None] = []  # once it has been opened
         self._readers: dict[str, SplitReader] = {}
         self._failure: UserError | None = None
-        self._gate = exit_gate()
         # Traced once: each new dataset takes a second, and a megabyte that is never returned.
         self._batch_at = tf.function(
             lambda step: next(iter(self.batches("train", start_step=step))), autograph=False
@@ -61,6 +65,10 @@ class Pipeline:
         if split not in (splits := self.data.splits):
             raise UserError(f"This data has no {split!r} split, only {', '.join(splits)}.")
         return len(splits[split])
+
+    def size_of(self, split: str) -> int:
+        """Of its batches."""
+        return (split != "train" and self.settings.val_batch_size) or self.batch_size
 
     @property
     def steps_per_epoch(self) -> int:
@@ -87,7 +95,7 @@ class Pipeline:
         training = split == "train"
         count = self.count(split) if only is None else len(only)
         worker, workers = shard
-        size = self.batch_size if training else self.settings.val_batch_size or self.batch_size
+        size = self.size_of(split)
         end = ENDLESS if training and epochs is None else count * (1 if epochs is None else epochs)
         own = self.data.dataset.own_transforms() if training else {}
         chain = self.augmented if training and augment else Chain(own, self._schema_of(split))
@@ -114,14 +122,14 @@ class Pipeline:
                     batch[name] = tf.one_hot(batch[name], self.schema.class_slots)
                 return stage.start(batch, draw) if stage else chain(batch, draw)
 
-        batches = firsts.map(make, min(cores() + 1, MOST_BATCHES_AT_ONCE), deterministic=True)
+        batches = firsts.map(make, self._at_once, deterministic=True)
         if not training and self.settings.on_bad_file == "skip":
             batches = batches.filter(lambda batch: tf.size(batch["index"]) > 0)
         options = tf.data.Options()
         # Batches run side by side instead, so no sum's order depends on the thread count.
         options.threading.max_intra_op_parallelism = 1
         # Reading calls Python, which must not wait for a thread that the model holds.
-        options.threading.private_threadpool_size = min(cores(), MOST_BATCHES_AT_ONCE)
+        options.threading.private_threadpool_size = self._at_once - (not self.workers.most)
         # There is nothing to tune, and the tuner's thread can take a minute to stop.
         options.autotune.enabled = False
         return batches.prefetch(2).with_options(options)
@@ -151,8 +159,13 @@ class Pipeline:
             finish = self._with_own_transforms if finishes else None
             data = self.data if split == "train" else self.data.for_evaluation()
             cache = self._cache_for(data, rows) if self.settings.cache else None
-            self._readers[split] = SplitReader(data, split, cache, self.bad_examples, finish)
+            helpers = self.bad_examples, self.workers
+            self._readers[split] = SplitReader(data, split, cache, *helpers, finish)
         return self._readers[split]
+
+    def close(self) -> None:
+        """Ends the worker processes now, as a minute's idleness would."""
+        self.workers.close()
 
     @contextmanager
     def plain_errors(self) -> Iterator[None]:
@@ -185,7 +198,7 @@ class Pipeline:
 
         wish: Wish = self.settings.cache
         wish = "if_filled" if wish == "auto" and not self.fills_cache else wish
-        return open_cache(data, rows, wish, on_fault)
+        return open_cache(data, rows, wish, on_fault, self.workers)
 
     def _with_own_transforms(self, example: Example, name: str) -> Example:
         """Drawn by the example's name, so that it is the same in every evaluation."""
@@ -219,7 +232,7 @@ class Pipeline:
         empty: Batch,
     ) -> Batch:
         """The fields that `empty` has."""
-        threads = math.ceil(cores() / MOST_BATCHES_AT_ONCE)
+        usable = cores()
 
         def read(first: int, count: int, uniform: np.ndarray) -> list[np.ndarray]:
             def substitute(slot: int, attempt: int) -> int:
@@ -228,6 +241,7 @@ class Pipeline:
             numbers = sampler.indices(int(first), int(count))
             if self.schema.images[0] not in empty:
                 return list(reader.columns(numbers).values())
+            threads = math.ceil((2 * self.workers.count or usable) / MOST_BATCHES_AT_ONCE)
             try:
                 batch = reader.read(numbers, crop, uniform, substitute, threads)
             except UserError as failure:

@@ -10,11 +10,12 @@ import numpy as np
 from pipelines.core import Batch, Crop, DataError, Example, UserError, parallel
 from pipelines.core.arrays import aligned_array
 from pipelines.core.fields.points import EXTENT
-from pipelines.core.geometry import View, padded_view
 from pipelines.datasets.data import Data
-from pipelines.datasets.examples import BOX, ORIGINAL, REPAIRED
+from pipelines.datasets.examples import BOX, REPAIRED
 from pipelines.loading.bad_examples import BadExamples
 from pipelines.loading.cache import Cache
+from pipelines.loading.stacking import Part, joined, stacked
+from pipelines.loading.workers import Job, Workers
 
 Substitute = Callable[[int, int], int]  # from the place in the batch and the attempt
 Finish = Callable[[Example, str], Example]  # with its name
@@ -27,15 +28,17 @@ class SplitReader:
     split: str
     cache: Cache | None
     bad_examples: BadExamples
+    workers: Workers
     finish: Finish | None = None
 
     def __post_init__(self) -> None:
         data, split, self._reopening = self.data, self.split, threading.Lock()
         self.rows, self.schema, self.frame = data.splits[split], data.schema, data.frame_of(split)
         self.known = {name: data.column(split, name) for name in data.table.columns}
+        self._job = Job(data, stacked)
         if cache := self.cache:
             self.slots = np.searchsorted(cache.rows, self.rows)
-            for number in np.flatnonzero(cache.sizes[self.slots, 0] == 0).tolist():
+            for number in np.flatnonzero(cache.stored.sizes[self.slots, 0] == 0).tolist():
                 self._example(number)
             for number in np.flatnonzero(cache.is_repaired[self.slots]).tolist():
                 self._repair(number)
@@ -66,21 +69,26 @@ class SplitReader:
             batch = {name: _taken(rows, self.slots[numbers]) for name, rows in dense.items()}
             box = np.full((len(numbers), 4), [0, 0, *self.schema.fixed_size], np.float32)
             return {BOX: box} | batch | self.columns(numbers)
+        loaded = numbers.copy()  # with the substitutes
 
-        def read_part(places: np.ndarray) -> Batch:
-            found = [self._readable(at, int(numbers[at]), substitute) for at in places.tolist()]
-            if not (kept := [pair for pair in found if pair]):
-                return self.empty()
-            batch = self._stacked([example for _, example in kept], crop, uniform[places])
-            return batch | self.columns(np.array([number for number, _ in kept], np.int64))
+        def read_share(places: np.ndarray) -> list[Part]:
+            with self.workers.timed():
+                done, clean = self._in_a_worker(numbers[places], crop, uniform[places])
+                left, examples = np.delete(places, done), []
+                for at in left.tolist():
+                    loaded[at], example = self._readable(at, int(numbers[at]), substitute)
+                    examples.append(example)
+                kept, rest = stacked(self.data, examples, self.frame, crop, uniform[left])
+            return [(places[done], clean), (left[kept], rest)]
 
         # Padding is to the largest image of the whole batch.
         threads = min(threads, len(numbers)) if self.frame else 1
         shares = np.array_split(np.arange(len(numbers)), threads)
-        parts = parallel.spread(read_part, shares, threads)
-        if threads == 1:
-            return parts[0]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        found = itertools.chain(*parallel.spread(read_share, shares, threads))
+        if not (parts := [(places, part) for places, part in found if part]):
+            return self.empty()
+        places = np.sort(np.concatenate([places for places, _ in parts]))
+        return joined(parts) | self.columns(loaded[places])
 
     def whole(self, most_bytes: int | None) -> Batch:
         """Every example's loaded fields, if the cache has them at their final size."""
@@ -104,7 +112,17 @@ class SplitReader:
                 if self.cache is cache:
                     self.cache = cache.reopened()
 
-    def _readable(self, at: int, number: int, substitute: Substitute) -> tuple[int, Example] | None:
+    def _in_a_worker(self, numbers: np.ndarray, crop: Crop | None, uniform: np.ndarray) -> Part:
+        """Those that load cleanly, if there is a worker for them."""
+        found = None
+        if self.workers.count and not self.finish:
+            stored = self.cache and self.cache.stored.take(self.slots[numbers])
+            how = self.frame, crop, uniform
+            found = self.workers.run(self._job, self.rows[numbers], *how, stored=stored)
+        is_usable = found and (self.frame or len(found[0]) == len(numbers))
+        return found if found and is_usable else (np.zeros(0, int), {})
+
+    def _readable(self, at: int, number: int, substitute: Substitute) -> tuple[int, Example | None]:
         for attempt in itertools.count():
             if example := self._example(number):
                 name = self.data.table.names[self.rows[number]]
@@ -115,12 +133,11 @@ class SplitReader:
                 raise UserError(f"No example of {self.split} loads. Run `pipelines check`.")
             number = substitute(at, attempt)
             self._check_cache(np.array([number]))
-        return None
+        return number, None
 
     def _example(self, number: int) -> Example | None:
-        if self.cache and (example := self.cache.get(self.slots[number])):
-            is_due = ORIGINAL in example and not self.data.dataset.late_resize  # train's entry
-            return {"image": self.data.dataset.fit(example["image"])} if is_due else example
+        if self.cache and (example := self.cache.stored.get(self.slots[number], self.data.dataset)):
+            return example
         try:
             example = self.data.load(self.rows[number])
         except DataError as fault:
@@ -132,25 +149,6 @@ class SplitReader:
 
     def _repair(self, number: int) -> None:
         self.bad_examples.repair(f"{self.split} {number}", self.data.table.where(self.rows[number]))
-
-    def _stacked(self, examples: list[Example], crop: Crop | None, uniform: np.ndarray) -> Batch:
-        view, fields = self._view(examples, crop, uniform), self.schema.loaded.items()
-        batch = {name: own.batched([each[name] for each in examples], view) for name, own in fields}
-        batch.setdefault(BOX, view.real_boxes().astype(np.float32))
-        return batch if self.frame else batch | {"size": view.sizes.astype(np.int32)}
-
-    def _view(self, examples: list[Example], crop: Crop | None, uniform: np.ndarray) -> View:
-        originals = None
-        if late_resize := self.data.dataset.late_resize:
-            originals = np.array([example[ORIGINAL] for example in examples])
-            sizes = originals[:, :2]
-            sizes = sizes if crop and crop.is_relative else late_resize.size_for(sizes)
-        else:
-            sizes = np.array(list(map(self.schema.size_of, examples)))
-        if self.frame is None:
-            return padded_view(sizes)
-        windows = crop.windows(uniform, sizes, self.frame) if crop else None
-        return self.frame.view(sizes, windows)._replace(originals=originals)
 
 
 def _taken(rows: np.ndarray, slots: np.ndarray) -> np.ndarray:

@@ -3,13 +3,14 @@
 from pipelines.models.backbones import Backbone, PlainEncoder, ResNet, SmallResNet
 from pipelines.models.dcgan import DCGAN
 from pipelines.models.pretrained import Pretrained
-from pipelines.models.quick_net import QuickNet
+from pipelines.models.quick_net import Airbench, QuickNet
 from pipelines.models.restorer import Restorer
 from pipelines.models.unet import StyleUNet
 from pipelines.models.upscaler import Upscaler
 
 __all__ = [
     "DCGAN",
+    "Airbench",
     "Backbone",
     "PlainEncoder",
     "Pretrained",

@@ -9,12 +9,12 @@ class BatchNormalization(layers.BatchNormalization):
     __module__ = "keras.layers"
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
-        fits = inputs.dtype == tf.float32 and inputs.ndim == 4 and not self.synchronized
-        if not (training and self.trainable and fits):
+        if not (training and self.trainable and inputs.ndim == 4) or self.synchronized:
             return super().call(inputs, training)
         ones = tf.ones(inputs.shape[-1])
+        # It takes 16-bit maps too, and keeps its sums in float32.
         outputs, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
-            inputs,
+            tf.cast(inputs, self.compute_dtype),
             self.gamma if self.scale else ones,
             self.beta if self.center else 0 * ones,
             epsilon=self.epsilon,

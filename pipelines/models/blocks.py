@@ -11,7 +11,8 @@ HEAD = "head"  # with init_from, layers named so start afresh when the classes o
 
 def batch_norm(x: KerasTensor, name: str, **options: object) -> KerasTensor:
     # Keras's momentum of 0.99 leaves the statistics far behind in a short run.
-    return BatchNormalization(momentum=0.9, epsilon=1e-5, name=f"{name}_norm", **options)(x)
+    options = {"momentum": 0.9, "epsilon": 1e-5} | options
+    return BatchNormalization(name=f"{name}_norm", **options)(x)
 
 
 def conv(x: KerasTensor, name: str, width: int, kernel: int = 3, stride: int = 1) -> KerasTensor:

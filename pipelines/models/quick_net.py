@@ -29,12 +29,37 @@ class QuickNet(Backbone):
                 f"model.widths has {len(self.widths)} stages, which need images larger than "
                 f"{2 ** len(self.widths)} pixels. Give fewer."
             )
-        x = _whitened(images)
+        x = self._stem(_whitened(images))
         for stage, width in enumerate(self.widths):
             x = layers.MaxPooling2D()(_conv(x, f"stage{stage}a", width))
-            x = _activated(x, f"stage{stage}a")
-            x = _activated(_conv(x, f"stage{stage}b", width), f"stage{stage}b")
+            x = self._activated(x, f"stage{stage}a")
+            x = self._activated(_conv(x, f"stage{stage}b", width), f"stage{stage}b")
         return layers.GlobalMaxPooling2D(keepdims=True)(x)
+
+    def _stem(self, patches: KerasTensor) -> KerasTensor:
+        return layers.ReLU()(batch_norm(patches, "whiten", scale=False, center=False))
+
+    def _activated(self, x: KerasTensor, name: str) -> KerasTensor:
+        return layers.Activation("silu")(batch_norm(x, name, scale=False))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Airbench(QuickNet):
+    """Nearer to airbench's own, for its few steps on large batches and its high rates."""
+
+    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (64, 256, 256)
+
+    def features(self, images: KerasTensor) -> KerasTensor:
+        # Small logits at the start, or the biases' first steps would be far too long.
+        return layers.Rescaling(self.widths[-1] ** -0.5)(super().features(images))
+
+    def _stem(self, patches: KerasTensor) -> KerasTensor:
+        # Patches that hold little but noise are not raised to the others' level.
+        return self._activated(patches, "whiten", epsilon=1.5e-3)
+
+    def _activated(self, x: KerasTensor, name: str, epsilon: float = 1e-5) -> KerasTensor:
+        normalized = batch_norm(x, name, scale=False, momentum=0.6, epsilon=epsilon)
+        return layers.Activation("gelu")(normalized)
 
 
 def _whitened(images: KerasTensor) -> KerasTensor:
@@ -46,11 +71,7 @@ def _whitened(images: KerasTensor) -> KerasTensor:
     fixed = layers.Conv2D(filters.shape[-1], 2, use_bias=False, trainable=False, name="whiten")
     patches = fixed(images)
     fixed.kernel.assign(filters)
-    return layers.ReLU()(batch_norm(patches, "whiten", scale=False, center=False))
-
-
-def _activated(x: KerasTensor, name: str) -> KerasTensor:
-    return layers.Activation("silu")(batch_norm(x, name, scale=False))
+    return patches
 
 
 def _conv(x: KerasTensor, name: str, width: int) -> KerasTensor:

@@ -1,5 +1,7 @@
 """Scoring a trained model again: its metrics, or its mistakes."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 from pipelines.core import UserError
 from pipelines.io import storage
 from pipelines.io.spreadsheet import write_csv
+from pipelines.runs.setup import plain_device_errors
 from pipelines.runs.trained import TrainedModel
 from pipelines.runs.unseen import data_to_score
 from pipelines.tracking.mistakes_page import MOST_PICTURES, write_mistakes_page, write_table
@@ -27,16 +30,24 @@ def evaluator_for(trained: TrainedModel, split: str, eager: bool = False) -> Eva
     cluster = Cluster.join("single")
     task = experiment.task(trained.schema, cluster.strategy)
     pipeline = experiment.pipeline(data, task, fills=False)
+    settings = replace(experiment.trainer, eager=eager)
     with pipeline.plain_errors():
-        evaluator = Evaluator(task, pipeline, cluster, split, eager)
+        evaluator = Evaluator(task, pipeline, cluster, split, settings)
         task.adapt_to_data(pipeline)
     return evaluator
+
+
+@contextmanager
+def _running(evaluator: Evaluator, trained: TrainedModel) -> Iterator[None]:
+    pipeline = evaluator.pipeline
+    with plain_device_errors(trained.experiment), closing(pipeline), pipeline.plain_errors():
+        yield
 
 
 def evaluate(trained: TrainedModel, split: str, folder: Path | None) -> dict[str, float]:
     evaluator = evaluator_for(trained, split)
     task = evaluator.task
-    with evaluator.pipeline.plain_errors():
+    with _running(evaluator, trained):
         baselines = evaluator.baselines()
         trained.load_into(task)
         evaluation = evaluator.run(trained.experiment.trainer.pictures if folder else 0)
@@ -63,7 +74,7 @@ def write_mistakes(trained: TrainedModel, split: str, folder: Path) -> dict[str,
     evaluator = evaluator_for(trained, split)
     task = evaluator.task
     trained.load_into(task)
-    with evaluator.pipeline.plain_errors():
+    with _running(evaluator, trained):
         if not (review := review_of(evaluator, evaluator.run().scores)):
             raise UserError(
                 f"task={type(task).__name__.lower()} scores no example against a truth, so it has "

@@ -50,8 +50,7 @@ class Experiment:
         return f"This is the built-in sample. For real data, set dataset.root=FOLDER{download}."
 
     def numerics(self) -> runtime.Numerics:
-        parts = self.trainer.accumulate * self.trainer.cpu_devices
-        return runtime.Numerics.choose(self.trainer.threads, self.settings.batch_size <= parts)
+        return runtime.Numerics.choose(self.trainer.threads)
 
     def check_root(self) -> None:
         root = self.config["dataset"].get("root")
@@ -113,7 +112,7 @@ class Experiment:
         transforms = task.share_augmentation(self.transforms()) if task else self.transforms()
         return Pipeline(data, transforms, size, seed, self.loader, fills_cache=fills)
 
-    def task(self, schema: Schema, strategy: Any = None, precision: str | None = None) -> "Task":
+    def task(self, schema: Schema, strategy: Any = None, precision: str = "float32") -> "Task":
         """With the weights that the seed gives."""
         import keras
 
@@ -121,7 +120,7 @@ class Experiment:
 
         # Layers without names are numbered from the start, whatever the process built before.
         keras.backend.clear_session()
-        keras.config.set_dtype_policy(precision or self.trainer.precision)
+        keras.config.set_dtype_policy(precision)
         keras.utils.set_random_seed(self.settings.seed)
         with strategy.scope() if strategy else nullcontext():
             model = instantiate(self.config["model"], "model")

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shlex
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -130,7 +130,7 @@ class Job:
                 self._note_data(trainer, examples)
                 progress = trainer.state.results() | {"direction": trainer.task.direction}
                 self._begin(experiment, progress, logger)
-            with trainer.pipeline.plain_errors():
+            with closing(trainer.pipeline), trainer.pipeline.plain_errors():
                 trainer.train(self.tracker if self.is_chief else None, self.stop)
         if self.is_chief:
             self.run.update_results(**trainer.state.results(), stopped_early=trainer.stopped_early)
@@ -143,6 +143,7 @@ class Job:
             self.record["data"] = examples.write(self.run)
         self.record.pop("fingerprint", None)  # of format 1
         self.record |= {"schema": asdict(trainer.pipeline.schema), "keeps_best": trainer.keeps_best}
+        self.record["precision"] = trainer.settings.precision
         for path in data.dataset.assets(data.root):
             storage.copy(path, self.run.assets / path.name)
 

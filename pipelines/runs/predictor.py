@@ -1,5 +1,7 @@
 """The function that predict calls and export saves: preprocessing, the network, its output."""
 
+import copy
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +14,13 @@ from pipelines.config.instantiate import call
 from pipelines.core import Batch, DataError, UserError, parallel
 from pipelines.core.geometry import Frame, Matrix
 from pipelines.core.resizing import resize
+from pipelines.core.runtime import on_host
 from pipelines.core.settings import PredictOptions
 from pipelines.core.terminal import tracked
 from pipelines.io.images import to_pillow
 from pipelines.loading.bad_examples import BadExamples
 from pipelines.loading.preprocessing import framed
+from pipelines.models.cpu_convolutions import quick_shapes
 from pipelines.pictures import overlays
 from pipelines.runs import tiling
 from pipelines.runs.inputs import named_inputs
@@ -29,7 +33,7 @@ class Predictor:
     def __init__(self, trained: TrainedModel) -> None:
         self.trained = trained
         self.dataset = trained.experiment.dataset()
-        self.task = trained.experiment.task(trained.schema, precision="float32")
+        self.task = trained.experiment.task(trained.schema)
         trained.load_into(self.task)
         self.inputs = self.task.serving_inputs()
         specs = {k: tf.TensorSpec(v.shape, v.dtype, k) for k, v in self.inputs.items()}
@@ -40,7 +44,13 @@ class Predictor:
                 "back": tf.TensorSpec([None, 2, 2]),
             }
         self._specs = specs
-        self._of_framed = tf.function(self._serve_loaded).get_concrete_function(**specs)
+        self._of_framed = self._for_one_example(on_cpu=not tf.config.get_visible_devices("GPU"))
+
+    def on_cpu(self) -> "Predictor":
+        """A GPU multiplies in TF32, which moves probabilities by about 1e-3."""
+        other = copy.copy(self)
+        other._of_framed = self._for_one_example(on_cpu=True)
+        return other
 
     def __call__(self, **inputs: Any) -> Batch:
         """On one example, whose image goes through the code that loads validation's."""
@@ -128,11 +138,18 @@ class Predictor:
             return 0
         return tiling.margin_of(self.task.network, getattr(self.task, "stride", 1))
 
+    def _for_one_example(self, on_cpu: bool) -> Any:
+        def serve(**inputs: tf.Tensor) -> Batch:
+            with quick_shapes(on_cpu), on_host() if on_cpu else nullcontext():
+                return self._serve_loaded(**inputs)
+
+        specs = {k: tf.TensorSpec([1, *v.shape[1:]], v.dtype, k) for k, v in self._specs.items()}
+        return tf.function(serve).get_concrete_function(**specs)
+
     def _once(self, inputs: Batch) -> Batch:
-        # oneDNN convolves a single small image far more slowly than two.
-        copies = 2 if self.trained.numerics.onednn and not self.task.is_dense else 1
-        stacked = {name: np.stack([value] * copies) for name, value in inputs.items()}
-        batch = {k: tf.constant(v, self._specs[k].dtype) for k, v in stacked.items()}
+        batch = {
+            k: tf.constant(np.asarray(v)[None], self._specs[k].dtype) for k, v in inputs.items()
+        }
         return {name: value.numpy()[0] for name, value in self._of_framed(**batch).items()}
 
     def _serve_loaded(self, **inputs: tf.Tensor) -> Batch:
@@ -143,6 +160,13 @@ class Predictor:
         return self.task.serve(inputs)
 
     def _serve(self, **inputs: tf.Tensor) -> Batch:
+        """One example goes in twice: a SavedModel's batch has no known size for `quick_shapes`."""
+        count = tf.shape(next(iter(inputs.values())))[0]
+        rows = tf.minimum(tf.range(count + tf.cast(count == 1, tf.int32)), count - 1)
+        found = self._serve_whole({name: tf.gather(each, rows) for name, each in inputs.items()})
+        return {name: each[:count] for name, each in found.items()}
+
+    def _serve_whole(self, inputs: Batch) -> Batch:
         if "images" not in inputs:
             return self.task.serve(inputs)
         schema, frame = self.task.schema, self.frame

@@ -4,6 +4,7 @@ import itertools
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -57,12 +58,13 @@ def images_per_second(experiment: Experiment, seconds: float) -> Iterator[tuple[
         trainer, _ = setup.ready_trainer(experiment, RunFolder(Path(folder)), resuming=False)
         step, size = trainer.train_step, trainer.pipeline.batch_size
         count = trainer.intervals.steps_per_call
-        with trainer.pipeline.plain_errors():
+        with closing(trainer.pipeline), trainer.pipeline.plain_errors():
             loading = partial(next, step.batches(0))
             yield "loader alone", size * _calls_per_second(loading, seconds, BUFFERED_BATCHES)
             del loading  # or it would go on filling its buffers
             for name, repeat_first in (("step alone", True), ("both", False)):
-                call = partial(step.run, step.batches(0, repeat_first), 0, count)
+                step.feed(0, repeat_first)
+                call = partial(step.run, 0, count)
                 warm_up = WARM_UP_CALLS if repeat_first else BUFFERED_BATCHES // count
                 yield name, size * count * _calls_per_second(call, seconds, warm_up)
 

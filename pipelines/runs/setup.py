@@ -1,7 +1,9 @@
 """From an experiment to a trainer that stands at its first step, or at its checkpoint."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import keras
 import tensorflow as tf
@@ -17,6 +19,7 @@ from pipelines.runs.experiment import CHOOSES_BY_TEST, Experiment
 from pipelines.runs.migration import exact_examples
 from pipelines.tasks import Task
 from pipelines.tracking.run_folder import RunFolder
+from pipelines.training import placement
 from pipelines.training.checkpoints import Checkpoint, newest_sound, warm_start
 from pipelines.training.cluster import Cluster
 from pipelines.training.trainer import Trainer
@@ -35,15 +38,20 @@ def ready_trainer(
     earlier = RunFolder.existing(source) if source and not resuming else None
     data, examples = _data_as_it_began(experiment, run) if resuming else (None, None)
     data = data or experiment.data(earlier.schema().classes if earlier else (), searches)
-    task = experiment.task(as_the_task_sees_it(data.schema, experiment.loader), cluster.strategy)
+    # A checkpoint holds a loss scale or none, so a run keeps the precision that it began with.
+    began_with = run.record().get("precision") if resuming else None
+    precision = began_with or placement.precision(experiment.trainer, cluster)
+    schema = as_the_task_sees_it(data.schema, experiment.loader)
+    task = experiment.task(schema, cluster.strategy, precision)
     pipeline = experiment.pipeline(data, task)
     if not resuming and not earlier:
         with cluster.strategy.scope():
             task.load_pretrained()
-    _describe(pipeline, cluster, task)
+    _describe(pipeline, cluster, task, precision)
+    settings = replace(experiment.trainer, precision=precision)
     with pipeline.plain_errors():
         pipeline.reader("train")
-        trainer = Trainer(task, pipeline, *optimization, cluster, experiment.trainer)
+        trainer = Trainer(task, pipeline, *optimization, cluster, settings)
         if checkpoint:
             trainer.restore(checkpoint)
         else:
@@ -91,25 +99,39 @@ def _compared(run: RunFolder, data: Data) -> tuple[RunExamples | None, str]:
 def plain_device_errors(experiment: Experiment) -> Iterator[None]:
     try:
         yield
-    except tf.errors.ResourceExhaustedError as error:
-        raise UserError("Out of memory. Lower batch_size, or raise trainer.accumulate.") from error
-    except LOST_WORKER as error:
-        if experiment.trainer.strategy != "multi_worker":
-            raise
-        raise UserError("Lost contact with a worker. Start them all again to resume.") from error
+    except tf.errors.OpError as error:
+        if told := _explained(error, experiment):
+            raise UserError(told) from error
+        raise
     finally:
         keras.config.set_dtype_policy("float32")  # the process may be a user's notebook
+
+
+def _explained(error: tf.errors.OpError, experiment: Experiment) -> str | None:
+    size, settings = experiment.settings.batch_size, experiment.trainer
+    if placement.is_out_of_memory(error):
+        return (
+            f"Out of memory, with batch_size={size} and trainer.accumulate={settings.accumulate}. "
+            "Lower the first, or raise the second, which takes each batch in so many parts. If it "
+            "happened in an evaluation, lower loader.val_batch_size."
+        )
+    about_it = re.findall(r"(?im)^\S.*determinis.*", error.message)  # a traceback is indented
+    if settings.deterministic and about_it:
+        return f"trainer.deterministic=true cannot be met by this model. {about_it[-1]}"
+    if settings.strategy == "multi_worker" and isinstance(error, LOST_WORKER):
+        return "Lost contact with a worker. Start them all again to resume."
+    return None
 
 
 def _classes(schema: Schema) -> list[object]:
     return [(spec.classes, spec.offset) for spec in schema.fields.values() if spec.classes]
 
 
-def _describe(pipeline: Pipeline, cluster: Cluster, task: Task) -> None:
+def _describe(pipeline: Pipeline, cluster: Cluster, task: Task, precision: str) -> None:
     data = pipeline.data
     counts = [f"{len(rows):,} {name}" for name, rows in data.splits.items() if name != "test"]
     workers = f" of each of {cluster.workers} workers" if cluster.workers > 1 else ""
-    devices = ", ".join(cluster.devices) + workers
+    devices = ", ".join(cluster.devices) + workers + f", in {precision}" * (precision != "float32")
     parameters = f"{task.network.count_params():,}"
     log.info("%s examples; %s parameters; on %s", ", ".join(counts), parameters, devices)
     if not cluster.has_gpu and (warning := unused_gpu_warning()):

@@ -23,7 +23,7 @@ class TrainedModel:
         # The folder may have moved with its project, so the current one counts too.
         composing.extend_import_path([*record["origin"]["import_path"], str(Path.cwd())])
         self.experiment = Experiment(saved.read_config(run, overrides, record["origin"]["choices"]))
-        self.numerics = runtime.start(runtime.Numerics(**record["numerics"]))
+        runtime.start(runtime.Numerics(**record["numerics"]))
         from pipelines.training.checkpoints import Checkpoint
 
         self.checkpoint = Checkpoint(path)

@@ -1,5 +1,6 @@
 """Generating images, optionally for given tags or a given class."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import keras
@@ -22,6 +23,7 @@ from pipelines.tasks.base import PredictFn, Task, Transforms
 from pipelines.tasks.predictions import Predictions, Serve, slot_of
 from pipelines.transforms import Draw, Flip, Transform
 from pipelines.transforms.differentiable import Differentiable
+from pipelines.transforms.draw import CompiledDraw
 from pipelines.transforms.normalization import from_pixels, to_pixels
 from pipelines.transforms.pixels import rounded
 
@@ -97,9 +99,12 @@ class Gan(Task):
         return {"": training_images, "untrained_": self.predict}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
-        draw, rows = _draw_by_index(batch["index"], "patches")
         real, fake = (laplacian_pyramid(x) for x in (batch["image"], outputs["image"]))
-        places = [tf.gather(draw.uniform(shape=[self.patches, 2]), rows) for _ in real]
+
+        def on_each_level(draw: Draw) -> tf.Tensor:
+            return tf.stack([draw.uniform(shape=[self.patches, 2]) for _ in real], 1)
+
+        places = tf.unstack(_drawn_by_index(batch["index"], "patches", on_each_level), axis=1)
         pyramids = {"real": real, "fake": fake}
         scores = {k: tf.stack(list(map(patches, v, places)), axis=1) for k, v in pyramids.items()}
         for name, each in (("real", batch), ("fake", outputs)) if self.features else ():
@@ -160,8 +165,8 @@ class Gan(Task):
         return {"label": number % len(self.schema.classes)} if self.condition else {}
 
     def _noise_for(self, batch: Batch) -> Batch:
-        draw, rows = _draw_by_index(batch["index"], "noise")
-        return {"noise": tf.gather(draw.normal([self.model.noise]), rows)}
+        shape = [self.model.noise]
+        return {"noise": _drawn_by_index(batch["index"], "noise", lambda draw: draw.normal(shape))}
 
     def _generate(self, batch: Batch) -> Batch:
         return {"image": self.network({"noise": batch["noise"]} | self._condition(batch))}
@@ -172,7 +177,10 @@ class Gan(Task):
         return {"condition": batch["tags"]} if self.condition else {}
 
 
-def _draw_by_index(index: tf.Tensor, name: str) -> tuple[Draw, tf.Tensor]:
-    """The same numbers for a validation example in every evaluation, and its row among them."""
-    first = tf.reduce_min(index)
-    return Draw(0, first, tf.reduce_max(index) - first + 1, name), index - first
+def _drawn_by_index(index: tf.Tensor, name: str, values: Callable[[Draw], tf.Tensor]) -> tf.Tensor:
+    """The same numbers for a validation example in every evaluation, compiled or not."""
+
+    def of_one(number: tf.Tensor) -> tf.Tensor:
+        return values(CompiledDraw(0, number, 1, name))[0]
+
+    return tf.map_fn(of_one, index, fn_output_signature=tf.float32)

@@ -6,7 +6,10 @@ names and their order. `state` is JSON: the format, and TrainerState.
 """
 
 import json
+from collections import deque
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -48,16 +51,39 @@ class TrainerState:
         }
 
 
-def save(run: RunFolder, name: str, learners: Mapping[str, Learner], state: TrainerState) -> None:
-    arrays: dict[str, Any] = {
-        f"{network}/{part}/{key}": variable.numpy()
-        for network, learner in learners.items()
-        for part, variables in learner.state().items()
-        for key, variable in variables.items()
-    }
-    backup = run.checkpoint("previous") if name == "last" else None
-    with storage.atomic_file(run.checkpoint(name), backup) as file:
-        np.savez(file, state=json.dumps({"format": FORMAT, **asdict(state)}), **arrays)
+class Writer:
+    """Saves in the background, in order. A failure is raised by a later call."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self.run = run
+        self._thread = ThreadPoolExecutor(1)
+        self._pending = deque[Future[None]]()
+
+    def save(self, name: str, learners: Mapping[str, Learner], state: TrainerState) -> None:
+        self.wait(but=1)  # the best and the last often come together
+        arrays = {
+            f"{network}/{part}/{key}": variable.numpy()
+            for network, learner in learners.items()
+            for part, variables in learner.state().items()
+            for key, variable in variables.items()
+        }
+        self._pending.append(self._thread.submit(self._write, name, arrays, deepcopy(state)))
+
+    def wait(self, but: float = 0) -> None:
+        """Until no more than so many are left to write."""
+        while self._pending and (len(self._pending) > but or self._pending[0].done()):
+            self._pending.popleft().result()
+
+    def close(self) -> None:
+        with self._thread:
+            self.wait()
+
+    def _write(self, name: str, arrays: dict[str, Any], state: TrainerState) -> None:
+        backup = self.run.checkpoint("previous") if name == "last" else None
+        with storage.atomic_file(self.run.checkpoint(name), backup) as file:
+            np.savez(file, state=json.dumps({"format": FORMAT, **asdict(state)}), **arrays)
+        if name == "last":
+            self.run.update_results(**state.results())
 
 
 class Checkpoint:

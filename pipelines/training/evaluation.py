@@ -12,6 +12,7 @@ import tensorflow as tf
 from PIL import Image
 
 from pipelines.core import Batch, Kind, UserError
+from pipelines.core.settings import TrainerSettings
 from pipelines.core.terminal import Progress
 from pipelines.datasets.examples import BOX
 from pipelines.loading.pipeline import Pipeline
@@ -19,9 +20,12 @@ from pipelines.metrics.base import Scores, computed
 from pipelines.pictures.examples import examples_of
 from pipelines.pictures.grid import Tile, grid
 from pipelines.tasks.base import PredictFn, Task
+from pipelines.training import placement
 from pipelines.training.cluster import Cluster
+from pipelines.training.scoring import Scorer
 
 MOST_PIXELS_AT_ONCE = 1 << 20
+MOST_BYTES_HELD = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -50,37 +54,40 @@ class Evaluator:
     pipeline: Pipeline
     cluster: Cluster
     split: str
-    eager: bool = False
+    settings: TrainerSettings
 
     def __post_init__(self) -> None:
         shard = (self.cluster.worker, self.cluster.workers)
         self.batches = self.pipeline.batches(self.split, shard=shard, boxes=True)
         self.cuts = self.task.is_dense or self.pipeline.data.frame_of(self.split) is None
-        self._predict = self._on_devices(self.task.predict)
+        xla = not self.cuts and placement.uses_xla(self.settings, self.pipeline, self.cluster)
+        self._scorer = self._scorer_of(self.task.predict, xla)
 
     def run(self, pictures: int = 0) -> Evaluation:
-        return self._pass(self._predict, pictures)
+        return self._pass(self._scorer, pictures)
 
     def metrics_of(self, predict: PredictFn) -> dict[str, float]:
         """With a stand-in for the task's `predict`."""
-        return self._pass(self._on_devices(predict), 0).summary
+        return self._pass(self._scorer_of(predict), 0).summary
 
     def not_finite(self) -> set[str]:
         """The outputs and scores that are not, on the first batch."""
-        found = self._predict(self._first_batch) if self._first_batch else {}
-        arrays = {f"{k}/{n}": np.asarray(v) for k, part in found.items() for n, v in part.items()}
-        return {k for k, v in arrays.items() if v.dtype.kind == "f" and not np.isfinite(v).all()}
+        found = self._scorer(self._first_batch) if self._first_batch else {}
+        named = ((f"{k}/{name}", v) for k, part in found.items() for name, v in part.items())
+        return {
+            k for k, v in named if v.dtype.is_floating and not tf.reduce_all(tf.math.is_finite(v))
+        }
 
     @cached_property
     def _first_batch(self) -> Batch:
-        return self.pipeline.schema.without_text(next(self._unpadded(self.batches.take(1)), {}))
+        return next(self._unpadded(self.batches.take(1)), {})
 
     def tiles(self, numbers: np.ndarray) -> Iterator[tuple[int, Tile]]:
         """The task's pictures of these examples, on this worker alone."""
         chosen = self.pipeline.batches(self.split, boxes=True, only=numbers)
         for batch in self._unpadded(chosen):
-            outputs = self._predict(self.pipeline.schema.without_text(batch))["outputs"]
-            for example, output in zip(examples_of(batch), examples_of(outputs), strict=True):
+            outputs = self._scorer(batch)["outputs"]
+            for example, output in zip(examples_of(batch), examples_of(outputs), strict=False):
                 yield int(example["index"]), self.task.picture(example, output)
 
     def baselines(self) -> dict[str, float]:
@@ -90,32 +97,13 @@ class Evaluator:
             metrics |= {f"baseline/{prefix}{k}": v for k, v in found.items() if "/" not in k}
         return metrics
 
-    def _on_devices(self, predict: PredictFn) -> PredictFn:
-        """Splits a batch among this worker's devices. Workers do not wait for each other."""
-        strategy, devices = self.cluster.strategy, len(self.cluster.devices)
-
-        def on_replica(batch: Batch) -> Batch:
-            outputs = predict(batch)
-            return {"outputs": outputs, "scores": self.task.score(batch, outputs)}
-
-        def run(batch: Batch) -> Batch:
-            count = tf.size(batch["index"])
-            # At least two: oneDNN convolves a single image very slowly.
-            share = tf.maximum((count + devices - 1) // devices, 2)
-
-            def part(device: int) -> Batch:
-                # The last example fills the gaps, and is cut off again below.
-                rows = tf.range(share) + device * share
-                return {k: tf.gather(v, tf.minimum(rows, count - 1)) for k, v in batch.items()}
-
-            parts = self.cluster.spread(part)
-            found = strategy.experimental_local_results(strategy.run(on_replica, (parts,)))
-            return dict(tf.nest.map_structure(lambda *each: tf.concat(each, 0)[:count], *found))
-
-        specs = self.pipeline.schema.without_text(self.batches.element_spec)
-        for name in self.pipeline.schema.images if self.cuts else ():
+    def _scorer_of(self, predict: PredictFn, xla: bool = False) -> Scorer:
+        pipeline = self.pipeline
+        specs = pipeline.schema.without_text(self.batches.element_spec)
+        for name in pipeline.schema.images if self.cuts else ():
             specs[name] = tf.TensorSpec([None] * 3 + [specs[name].shape[-1]], specs[name].dtype)
-        return run if self.eager else tf.function(run, input_signature=[specs])
+        size = None if self.cuts else min(pipeline.size_of(self.split), pipeline.count(self.split))
+        return Scorer(self.task, predict, self.cluster, self.settings, specs, size, xla)
 
     def _unpadded(self, batches: tf.data.Dataset) -> Iterator[Batch]:
         """Neighbours of one size together, cut to their real pixels, as `predict` sees them."""
@@ -135,28 +123,49 @@ class Evaluator:
                         cut[name] = cut[name][:, y0:y1, x0:x1]
                     yield {name: tf.constant(values) for name, values in cut.items()}
 
-    def _pass(self, predict: PredictFn, pictures: int) -> Evaluation:
-        schema, count = self.pipeline.schema, self.pipeline.count(self.split)
+    def _scores(self, scorer: Scorer, wanted: np.ndarray, shown: list[Any]) -> Iterator[Scores]:
+        """Of each batch. They gather on the device, since to read one is to wait for it."""
+        held: list[tuple[Scores, Batch]] = []
+        size = 0
+
+        def read() -> Iterator[Scores]:
+            for known, found in held:
+                yield {k: np.asarray(v)[: len(known["index"])] for k, v in found.items()} | known
+            held.clear()
+
+        with Progress(f"Evaluating on {self.split}", self.pipeline.count(self.split)) as progress:
+            for batch in self._unpadded(self.batches):
+                found, known = scorer(batch), {"index": batch["index"].numpy()}
+                for name in self.pipeline.schema.named(Kind.TEXT):
+                    known[name] = np.array([text.decode() for text in batch[name].numpy()], object)
+                held.append((known, found["scores"]))
+                if len(rows := np.flatnonzero(np.isin(known["index"], wanted))):
+                    outputs = {name: tf.gather(v, rows) for name, v in found["outputs"].items()}
+                    shown.append(
+                        ({name: np.asarray(v)[rows] for name, v in batch.items()}, outputs)
+                    )
+                size += sum(v.shape.num_elements() * v.dtype.size for v in found["scores"].values())
+                if size > MOST_BYTES_HELD:
+                    size = 0
+                    yield from read()
+                progress.advance(len(known["index"]) * self.cluster.workers)
+        yield from read()
+
+    def _pass(self, scorer: Scorer, pictures: int) -> Evaluation:
         # Stepping by the golden ratio cannot fall in with a pattern in the files' order.
-        wanted = np.argsort(np.arange(count) * 0.6180339887 % 1)[:pictures]
+        wanted = np.argsort(np.arange(self.pipeline.count(self.split)) * 0.6180339887 % 1)[
+            :pictures
+        ]
         # A task with its own `summarize` needs every score of every example.
         adds_up = type(self.task).summarize is Task.summarize
         metrics = self.task.build_metrics() if adds_up else []
         states: list[Any] = []
         parts: list[Scores] = []
-        shown: list[tuple[Batch, Batch]] = []
-        with Progress(f"Evaluating on {self.split}", count) as progress:
-            for batch in self._unpadded(self.batches):
-                found = predict(schema.without_text(batch))
-                part = {name: np.asarray(values) for name, values in found["scores"].items()}
-                part["index"] = batch["index"].numpy()
-                for name in schema.named(Kind.TEXT):
-                    part[name] = np.array([text.decode() for text in batch[name].numpy()], object)
-                states = _added(states, [metric.measure(part) for metric in metrics])
-                parts.append({k: v for k, v in part.items() if v.ndim <= 2 or not adds_up})
-                if len(rows := np.flatnonzero(np.isin(part["index"], wanted))):
-                    shown += zip(_rows(batch, rows), _rows(found["outputs"], rows), strict=True)
-                progress.advance(len(part["index"]) * self.cluster.workers)
+        chosen: list[tuple[Batch, Batch]] = []
+        for part in self._scores(scorer, wanted, chosen):
+            states = _added(states, [metric.measure(part) for metric in metrics])
+            parts.append({k: v for k, v in part.items() if v.ndim <= 2 or not adds_up})
+        shown = [pair for each in chosen for pair in zip(*map(examples_of, each), strict=True)]
         gathered = self.cluster.gather((parts, shown, states))
         all_parts, all_shown, all_states = zip(*gathered, strict=True)
         if not (parts := list(chain(*all_parts))):
@@ -174,7 +183,3 @@ class Evaluator:
 
 def _added(states: list[Any], more: list[Any]) -> list[Any]:
     return list(map(operator.add, states, more)) if states and more else states or more
-
-
-def _rows(batch: Batch, rows: np.ndarray) -> list[Batch]:
-    return examples_of({name: np.asarray(values)[rows] for name, values in batch.items()})

@@ -43,6 +43,11 @@ class Learner:
         average = dict(zip(weights, self.average, strict=False))
         return {"weights": weights, "average": average, "optimizer": slots}
 
+    def is_finite(self) -> bool:
+        """Of the weights. Only the answer leaves the device."""
+        with_numbers = (weight for weight in self.weights if weight.dtype.is_floating)
+        return bool(tf.reduce_all([tf.reduce_all(tf.math.is_finite(w)) for w in with_numbers]))
+
     def restart_average(self) -> None:
         for average, weight in zip(self.average, self.weights, strict=False):
             average.assign(weight)
@@ -52,6 +57,10 @@ class Learner:
         if self.clip_norm:
             limit = self.optimizer.scale_loss(tf.constant(self.clip_norm))
             gradients, _ = tf.clip_by_global_norm(gradients, limit)
+        if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
+            # It does not count the steps that it skips, and the schedule would fall behind.
+            count = self.optimizer.iterations.value
+            count.assign(tf.cast(step, count.dtype))
         before = [tf.identity(variable) for variable, _ in self.slowed]
         self.optimizer.apply(gradients, self.variables)
         # An update is linear in the rate, so a share of it is that of a lower rate.
@@ -67,7 +76,7 @@ class Learner:
     @contextmanager
     def holding(self, values: Sequence[Any]) -> Iterator[None]:
         """The network has these weights for a while, if there are any."""
-        own = [weight.numpy() for weight in self.weights] if values else []
+        own = [tf.identity(weight) for weight in self.weights] if values else []
         for weight, value in zip(self.weights, values, strict=False):
             weight.assign(value)
         try:

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024) for convolution kernels, and Adam for the other variables.
+"""Muon (Jordan et al., 2024) for convolution kernels, and Adam or SGD for the other variables.
 
 Keras's own Muon leaves convolutions to Adam.
 """
@@ -16,6 +16,7 @@ from pipelines.core import UserError
 QUINTIC = (3.4445, -4.7750, 2.0315)
 ROUNDS = 3
 ADAM_BETAS = (0.85, 0.99)
+SGD_MOMENTUM = 0.85
 
 
 class MuonOptimizer(keras.optimizers.Optimizer):
@@ -53,11 +54,41 @@ class MuonOptimizer(keras.optimizers.Optimizer):
             self.assign(velocity, ahead)
             self.assign(variable, moved * tf.math.divide_no_nan(norm, tf.norm(moved)))
         else:
-            (first, second), steps = ADAM_BETAS, tf.cast(self.iterations + 1, tf.float32)
-            self.assign_add(velocity, (1 - first) * (gradient - velocity))
-            self.assign_add(size, (1 - second) * (tf.square(gradient) - size))
-            rate *= self.adam_share * tf.sqrt(1 - second**steps) / (1 - first**steps)
-            self.assign_sub(variable, rate * velocity / (tf.sqrt(size) + 1e-7))
+            self._update_other(gradient, variable, rate, number)
+
+    def _update_other(
+        self, gradient: tf.Tensor, variable: tf.Variable, rate: tf.Tensor, number: int
+    ) -> None:
+        velocity, size = self.velocities[number], self.sizes[number]
+        (first, second), steps = ADAM_BETAS, tf.cast(self.iterations + 1, tf.float32)
+        self.assign_add(velocity, (1 - first) * (gradient - velocity))
+        self.assign_add(size, (1 - second) * (tf.square(gradient) - size))
+        rate *= self.adam_share * tf.sqrt(1 - second**steps) / (1 - first**steps)
+        self.assign_sub(variable, rate * velocity / (tf.sqrt(size) + 1e-7))
+
+
+class MuonWithSGD(MuonOptimizer):
+    """The other variables learn by Nesterov's momentum, and all of them decay."""
+
+    def __init__(
+        self,
+        rates: LearningRateSchedule,
+        momentum: float,
+        bias_share: float,
+        head_share: float,
+        decay: float,
+    ) -> None:
+        super().__init__(rates, momentum, adam_share=0, decay=None)
+        self.bias_share, self.head_share, self.decay = bias_share, head_share, decay
+
+    def _update_other(
+        self, gradient: tf.Tensor, variable: tf.Variable, rate: tf.Tensor, number: int
+    ) -> None:
+        is_norms = self._trainable_variables[number].name == "beta"
+        pull = (self.bias_share if is_norms else self.head_share) * gradient + self.decay * variable
+        ahead = SGD_MOMENTUM * self.velocities[number] + pull
+        self.assign(self.velocities[number], ahead)
+        self.assign_sub(variable, rate * (pull + SGD_MOMENTUM * ahead))
 
 
 def _orthogonalized(matrix: tf.Tensor) -> tf.Tensor:

@@ -11,7 +11,7 @@ from keras.optimizers.schedules import LearningRateSchedule
 from pydantic import NonNegativeFloat
 
 from pipelines.core import Fraction, Probability
-from pipelines.training.muon import MuonOptimizer
+from pipelines.training.muon import MuonOptimizer, MuonWithSGD
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,3 +81,15 @@ class Muon(Optimizer):
 
     def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
         return MuonOptimizer(rates, self.momentum, self.adam_share, self.weight_decay or None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MuonSGD(Optimizer):
+    weight_decay: NonNegativeFloat = 0.0167
+    momentum: Fraction = 0.6
+    bias_share: NonNegativeFloat = 440.0
+    head_share: NonNegativeFloat = 22.0
+
+    def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
+        shares = self.bias_share, self.head_share
+        return MuonWithSGD(rates, self.momentum, *shares, self.weight_decay)

@@ -1,10 +1,30 @@
-"""What is compiled, and what the device does of the augmentation."""
+"""What `auto` chooses: the precision, what is compiled, and where batches are augmented."""
+
+import re
+
+import tensorflow as tf
 
 from pipelines.core import UserError, log
-from pipelines.core.settings import TrainerSettings
+from pipelines.core.settings import Precision, TrainerSettings
 from pipelines.loading.device_stage import DeviceStage
 from pipelines.loading.pipeline import Pipeline
 from pipelines.training.cluster import Cluster
+
+# A GPU's allocator, cuDNN, cuBLAS and XLA each say it in their own way.
+NO_MEMORY = re.compile(
+    r"(?i:out of memory)|RESOURCE_EXHAUSTED|ALLOC\w*_FAILED|Dst tensor is not init"
+)
+
+
+def precision(settings: TrainerSettings, cluster: Cluster) -> Precision:
+    """Tensor cores came with compute capability 7, and took bfloat16 from 8."""
+    if settings.precision != "auto":
+        return settings.precision
+    cards = tf.config.get_visible_devices("GPU")[: len(cluster.devices)]
+    details = map(tf.config.experimental.get_device_details, cards)
+    own = min((each.get("compute_capability", [0])[0] for each in details), default=0)
+    oldest = min(cluster.gather(own))
+    return "mixed_bfloat16" if oldest >= 8 else "mixed_float16" if oldest == 7 else "float32"
 
 
 def uses_xla(settings: TrainerSettings, pipeline: Pipeline, cluster: Cluster) -> bool:
@@ -15,6 +35,20 @@ def uses_xla(settings: TrainerSettings, pipeline: Pipeline, cluster: Cluster) ->
         return settings.xla and not settings.eager
     # On a CPU, XLA's convolutions are slower than oneDNN's. And it compiles anew for each shape.
     return cluster.has_gpu and _has_one_size(pipeline) and not (waits_for_others or settings.eager)
+
+
+def is_out_of_memory(error: tf.errors.OpError) -> bool:
+    return isinstance(error, tf.errors.ResourceExhaustedError) or bool(
+        NO_MEMORY.search(error.message)
+    )
+
+
+def compile_failure(error: tf.errors.OpError) -> str | None:
+    """What XLA could not take, if that is what the error is about."""
+    if is_out_of_memory(error) or not re.search(r"XLA|tf2xla", error.message):
+        return None
+    op = re.search(r"No registered '(\w+)' OpKernel", error.message)
+    return f"XLA has no {op[1]} op" if op else "XLA does not take one of its ops"
 
 
 def device_stage(pipeline: Pipeline, cluster: Cluster) -> DeviceStage | None:

@@ -1,17 +1,20 @@
 """Training steps on the devices, several in one call."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from pipelines.core import Batch, Kind, UserError
+from pipelines.core import Batch, Kind, UserError, log, runtime
 from pipelines.core.runtime import on_host
 from pipelines.core.settings import TrainerSettings
 from pipelines.io import storage
 from pipelines.loading.pipeline import Pipeline
+from pipelines.models.cpu_convolutions import quick_shapes
 from pipelines.tasks import Task
 from pipelines.training import placement
 from pipelines.training.cluster import Cluster
@@ -55,18 +58,13 @@ class TrainStep:
                 layer.synchronized = True
         self.stage = placement.device_stage(pipeline, cluster)
         self.kept = cluster.on_each_device(self.stage.kept if self.stage else {})
-        self.finish, self.gradients = self._finish, self._gradients
-        self.update, self.call = self._update, self._steps
-        xla = placement.uses_xla(settings, pipeline, cluster)
-        self.draw_type = CompiledDraw if xla else Draw
-        if xla and cluster.replicas == 1:
-            self.update = tf.function(self._update, jit_compile=True)
-        elif xla:  # a collective cannot lie inside a compiled function
-            self.gradients = tf.function(self._gradients, jit_compile=True)
-        if self.stage and pipeline.augmented.schema.size:
-            self.finish = compiled(self._finish)  # a GPU lacks many of the plain uint8 kernels
-        if not settings.eager:
-            self.call = tf.function(self._steps)
+        self._compile(placement.uses_xla(settings, pipeline, cluster))
+        self.has_run = False
+
+    def feed(self, start_step: int, repeat_first: bool = False) -> None:
+        """Starts loading the batches that `run` takes."""
+        self._new_batches = partial(self.batches, start_step, repeat_first)
+        self._batches = self._new_batches()
 
     def batches(self, start_step: int, repeat_first: bool = False) -> Iterator[Batch]:
         """Each device's slice, sent to it ahead of the step."""
@@ -86,12 +84,42 @@ class TrainStep:
         options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=2)
         return iter(self.cluster.strategy.distribute_datasets_from_function(of_worker, options))
 
-    def run(self, batches: Iterator[Batch], first: int, count: int, stops: bool = False) -> Steps:
+    def run(self, first: int, count: int, stops: bool = False) -> Steps:
         numbers = np.array(first, np.int64), np.array(count, np.int32), np.array(stops, np.float32)
-        found, waited = self.call(batches, *numbers)
+        try:
+            with runtime.deterministic(self.settings.deterministic):
+                found, waited = self.call(self._batches, *numbers)
+        except tf.errors.OpError as error:
+            if self.has_run or not (self.xla and (cause := placement.compile_failure(error))):
+                raise
+            self._go_without_xla(cause)
+            return self.run(first, count, stops)
+        self.has_run = True
         rows = found.numpy().tolist()
         losses = [dict(zip(self.names, row[:-1], strict=True)) for row in rows]
         return Steps(losses, float(waited), rows[-1][-1] > 0)
+
+    def _compile(self, xla: bool) -> None:
+        self.xla = xla
+        self.finish, self.gradients = self._finish, self._gradients
+        self.update, self.call = self._update, self._steps
+        if xla and self.cluster.replicas == 1:
+            self.update = tf.function(self._update, jit_compile=True)
+        elif xla:  # a collective cannot lie inside a compiled function
+            self.gradients = tf.function(self._gradients, jit_compile=True)
+        if self.stage and self.pipeline.augmented.schema.size:
+            self.finish = compiled(self._finish)  # a GPU lacks many of the plain uint8 kernels
+        if not self.settings.eager:
+            self.call = tf.function(self._steps)
+
+    def _go_without_xla(self, cause: str) -> None:
+        """Compiling comes before any update, so only the first batch has been used."""
+        told = f"The training step cannot be compiled: {cause}."
+        if self.settings.xla is True or self.cluster.workers > 1:  # whose collectives have ended
+            raise UserError(f"{told} Set trainer.xla=false.")
+        log.warning("%s It runs as with trainer.xla=false, which is slower.", told)
+        self._compile(xla=False)
+        self._batches = self._new_batches()
 
     def _steps(
         self, batches: Iterator[Batch], first: tf.Tensor, count: tf.Tensor, stops: tf.Tensor
@@ -104,21 +132,30 @@ class TrainStep:
             # A GPU runs behind the host, and is idle only once its last loss can be read there.
             # Only the clock waits for that. Its value is used, or the read would be dropped.
             with on_host():
-                is_sound = tf.math.is_finite(last_loss)
-                with tf.control_dependencies([is_sound]):
-                    idle_since = tf.timestamp()
+                is_finite = tf.math.is_finite(last_loss)
+                with tf.control_dependencies([is_finite]):
+                    idle_since = self._clock()
             batch = next(batches)
             with on_host(), tf.control_dependencies(tf.nest.flatten(batch, expand_composites=True)):
-                waited += tf.where(is_sound, tf.timestamp() - idle_since, 0)
-            step = first + tf.cast(i, tf.int64)
+                arrived = self._clock()
+                waited += tf.where(is_finite, tf.maximum(arrived - idle_since, 0), 0)
+            with tf.control_dependencies([arrived]):
+                step = first + tf.cast(i, tf.int64)
             found = strategy.run(self._step, (batch, self.kept, step, stops))
             row = strategy.experimental_local_results(found)[0]
             rows, last_loss = rows.write(i, row), row[0]
         return rows.stack(), waited
 
+    def _clock(self) -> tf.Tensor:
+        if self.settings.deterministic:  # under which TensorFlow refuses to tell the time
+            return tf.ensure_shape(tf.numpy_function(time.time, [], tf.float64), [])
+        return tf.timestamp()
+
     def _step(self, batch: Batch, kept: Batch, step: tf.Tensor, stops: tf.Tensor) -> tf.Tensor:
         """On each replica."""
         replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
+        with tf.control_dependencies([step]):  # after the clock, which one thread could leave last
+            batch = tf.nest.map_structure(tf.identity, batch)
         return self.update(batch, kept, step, replica, stops)
 
     def _update(
@@ -155,8 +192,9 @@ class TrainStep:
     def _gradients(self, batch: Batch, place: tf.Tensor) -> tuple[Batch, tf.Tensor]:
         size = self.share // self.settings.accumulate
         weight = size / self.pipeline.batch_size
-        draw, scaled = self.draw_type(self.pipeline.seed, place, size, "task"), {}
-        with tf.GradientTape(persistent=len(self.learners) > 1) as tape:
+        draw = (CompiledDraw if self.xla else Draw)(self.pipeline.seed, place, size, "task")
+        on_cpu, scaled = not (self.cluster.has_gpu or self.xla), {}
+        with quick_shapes(on_cpu), tf.GradientTape(persistent=len(self.learners) > 1) as tape:
             losses = self.task.losses(batch, draw)
             for name, learner in self.learners.items():
                 own = losses["loss" if learner.network is self.task.network else f"{name}_loss"]

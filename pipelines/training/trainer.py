@@ -3,14 +3,15 @@
 import math
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass
 
+import keras
 import numpy as np
+import tensorflow as tf
 from PIL import Image
 
-from pipelines.core import Batch, UserError, log, suggestion
+from pipelines.core import UserError, log, suggestion
 from pipelines.core.settings import TrainerSettings
 from pipelines.core.signals import Interrupted, StopRequest
 from pipelines.core.terminal import Progress
@@ -59,7 +60,9 @@ class Trainer:
         self.train_step = TrainStep(task, self.learners, pipeline, cluster, settings)
         self.evaluator = None
         if "val" in pipeline.data.splits:
-            self.evaluator = Evaluator(task, pipeline, cluster, "val", settings.eager)
+            self.evaluator = Evaluator(task, pipeline, cluster, "val", settings)
+        self._writer: checkpoints.Writer | None = None
+        keras.config.set_dtype_policy("float32")  # what is built from here on only evaluates
         task.adapt_to_data(pipeline)
 
     def measure_baselines(self) -> None:
@@ -96,14 +99,20 @@ class Trainer:
             for learner in self.learners.values():
                 learner.restart_average()
         self.never_finite = self._not_finite()  # as a task may mask some
-        batches = self.train_step.batches(state.step)
+        self.train_step.feed(state.step)
         speed = Throughput(self.pipeline.batch_size)
         stop.deferred = True
         profiler = Profiler(tracker.run.path if tracker and self.settings.profile else None)
-        with Progress("Training", intervals.total, state.step) as progress, closing(profiler):
+        self._writer = checkpoints.Writer(tracker.run) if tracker else None
+        writing = closing(self._writer) if self._writer else nullcontext()
+        with (
+            Progress("Training", intervals.total, state.step) as progress,
+            closing(profiler),
+            writing,
+        ):
             while state.step < intervals.total and not self.stopped_early:
                 count = intervals.steps_from(state.step)
-                steps = self._take_steps(batches, count, speed, stop)
+                steps = self._take_steps(count, speed, stop)
                 profiler.after_call()
                 progress.advance(count, f"loss {steps.losses[-1]['loss']:.4g}, {speed.describe()}")
                 if intervals.logs_at(state.step):
@@ -111,19 +120,19 @@ class Trainer:
                 # Workers must stop at one step, so they go by what they told each other in it.
                 asked = steps.any_stops if self.cluster.workers > 1 else stop.number
                 if asked or intervals.saves_at(state.step) or self.stopped_early:
-                    self._save(tracker, "last")
+                    self._save("last")
                 if asked and state.step < intervals.total:
                     raise Interrupted(stop.number or signal.SIGTERM)
         if self.stopped_early:
             told = "Stopped early: no better %s in trainer.patience=%s tries."
             log.info(told, self.task.objective, self.settings.patience)
 
-    def _take_steps(
-        self, batches: Iterator[Batch], count: int, speed: Throughput, stop: StopRequest
-    ) -> Steps:
+    def _take_steps(self, count: int, speed: Throughput, stop: StopRequest) -> Steps:
+        if self._writer:
+            self._writer.wait(but=math.inf)  # a full disk stops the run at once
         state = self.state
         started = time.perf_counter()
-        steps = self.train_step.run(batches, state.step, count, stop.number is not None)
+        steps = self.train_step.run(state.step, count, stop.number is not None)
         speed.add(count, time.perf_counter() - started, steps.waited)
         for losses in steps.losses:
             if not all(map(math.isfinite, losses.values())):
@@ -156,7 +165,7 @@ class Trainer:
             tracker.log(state.step, line, pictures)
         # After the line, so that a run can resume from this checkpoint too.
         if self.keeps_best and state.best and state.best["step"] == state.step:
-            self._save(tracker, "best")
+            self._save("best")
 
     def _evaluate(self) -> Evaluation | None:
         state = self.state
@@ -191,7 +200,7 @@ class Trainer:
     def _review(self, tracker: Tracker | None, last: Evaluation) -> dict[str, Image.Image]:
         """The run's tables and mistakes, by the weights that `predict` will use."""
         assert self.evaluator is not None
-        best = self.cluster.gather(self._earlier_best(tracker) if tracker else [])[0]
+        best = self.cluster.gather(self._earlier_best())[0]
         with self._learner.holding(best or self._learner.average):
             scores = (self.evaluator.run() if best else last).scores
             if not tracker:
@@ -204,18 +213,15 @@ class Trainer:
         tiles = [tile for _, tile in worst]
         return {"mistakes": grid(tiles, self.task.picture_title)} if tiles else {}
 
-    def _earlier_best(self, tracker: Tracker) -> list[np.ndarray]:
+    def _earlier_best(self) -> list[np.ndarray]:
         """Empty if that is this step, or is lost."""
+        best, names = self.state.best, self._learner.state()["weights"]
         with suppress(FileNotFoundError, Damaged):
-            if self.state.best and self.state.best["step"] < self.state.step:
-                checkpoint, names = (
-                    Checkpoint(tracker.run.checkpoint("best")),
-                    self._learner.state()["weights"],
-                )
-                saved = checkpoint.matched(
-                    names, checkpoint.evaluated_weights(next(iter(self.learners)))
-                )
-                return [saved[name] for name in names]
+            if self._writer and best and best["step"] < self.state.step:
+                self._writer.wait()
+                checkpoint = Checkpoint(self._writer.run.checkpoint("best"))
+                weights = checkpoint.evaluated_weights(next(iter(self.learners)))
+                return list(map(checkpoint.matched(names, weights).__getitem__, names))
         return []
 
     def _agree_on_statistics(self) -> None:
@@ -224,7 +230,9 @@ class Trainer:
             return
         learner = self._learner
         variables = [v.value for v in learner.network.non_trainable_weights] + learner.average
-        values = self.cluster.gather([variable.numpy() for variable in variables])[0]
+        values = list(map(tf.identity, variables))
+        if self.cluster.workers > 1:
+            values = self.cluster.gather([value.numpy() for value in values])[0]
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
 
@@ -235,19 +243,16 @@ class Trainer:
     def _averaged(self) -> AbstractContextManager[None]:
         return self._learner.holding(self._learner.average)
 
-    def _save(self, tracker: Tracker | None, name: str) -> None:
+    def _save(self, name: str) -> None:
         state, faults = self.state, self.pipeline.bad_examples
-        weights = (weight for learner in self.learners.values() for weight in learner.weights)
-        if not all(np.isfinite(weight.numpy()).all() for weight in weights):
+        if not all(learner.is_finite() for learner in self.learners.values()):
             raise _diverged("The weights are", state.step)
         # Weights can be finite, and yet so large that nothing made with them is.
         if self._not_finite() - self.never_finite:
             raise _diverged("The model's outputs are", state.step)
         state.skipped, state.repaired = sorted(faults.skipped), sorted(faults.repaired)
-        if tracker:
-            checkpoints.save(tracker.run, name, self.learners, state)
-        if tracker and name == "last":
-            tracker.run.update_results(**state.results())
+        if self._writer:
+            self._writer.save(name, self.learners, state)
 
 
 def _require_metric(objective: str, metrics: dict[str, float]) -> None:

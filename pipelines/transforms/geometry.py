@@ -59,6 +59,7 @@ class Shift(Geometric):
     fuses = True
 
     padding: NonNegativeInt = 4
+    reflect: bool = False  # the margin mirrors the image, in place of the field's fill
 
     def matrices(self, draw: Draw, size: Size) -> tf.Tensor:
         shift = tf.cast(draw.integer(2 * self.padding + 1, [2]) - self.padding, tf.float32)
@@ -67,13 +68,21 @@ class Shift(Geometric):
     def resample(self, images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
         """Whole rows, then places along them: several times quicker than pixel by pixel."""
         _, height, width, channels = images.shape
-        padding = self.padding * spec.scale
+        padding = 0 if self.reflect else self.padding * spec.scale
         left, top = tf.split(padding - tf.cast(matrices[:, :, 2], tf.int32), 2, axis=1)
         border = [[0, 0], [padding] * 2, [padding * channels] * 2]
         rows = tf.pad(as_rows(images), border, constant_values=spec.fill)
-        rows = tf.gather(rows, top + tf.range(height), batch_dims=1)
-        places = left * channels + tf.range(width * channels)
+        ys, places = top + tf.range(height), left * channels + tf.range(width * channels)
+        if self.reflect:
+            ys = _reflected(ys, height)
+            places = _reflected(places // channels, width) * channels + places % channels
+        rows = tf.gather(rows, ys, batch_dims=1)
         return like(tf.gather(rows, places, axis=2, batch_dims=1), images)
+
+
+def _reflected(places: tf.Tensor, side: int) -> tf.Tensor:
+    """Into the image, as NumPy's `reflect` pads."""
+    return side - 1 - tf.abs(places % max(2 * side - 2, 1) - (side - 1))
 
 
 @dataclass(frozen=True, kw_only=True)

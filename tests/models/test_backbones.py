@@ -42,8 +42,16 @@ def test_backbones_take_any_size_and_see_every_corner(model, shape, expected):
     assert not moved[1].any()
 
 
-@pytest.mark.parametrize("options", [{}, {"scale": False, "center": False}])
-def test_fused_batch_norm_is_keras_own(options):
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({}, 1e-4),
+        ({"scale": False, "center": False}, 1e-4),
+        ({"dtype": "mixed_float16"}, 0.01),
+        ({"dtype": "mixed_bfloat16"}, 0.08),
+    ],
+)
+def test_fused_batch_norm_is_keras_own(options, error):
     random = np.random.default_rng(0)
     images, wanted = tf.constant(random.normal(3, 2, (2, 2, 3, 3, 5)), tf.float32)
     found = []
@@ -54,11 +62,15 @@ def test_fused_batch_norm_is_keras_own(options):
         with tf.GradientTape() as tape:
             tape.watch(images)
             outputs = layer(images, training=True)
-            loss = tf.reduce_sum(outputs * wanted)
+            loss = tf.reduce_sum(tf.cast(outputs, tf.float32) * wanted)
         gradients = tape.gradient(loss, [images, *layer.trainable_variables])
         found.append([outputs, *gradients, *layer.get_weights(), layer(images)])
     for ours, theirs in zip(*found, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+        assert ours.dtype == theirs.dtype
+        np.testing.assert_allclose(np.float32(ours), np.float32(theirs), atol=error, rtol=error / 4)
+    fused = BatchNormalization(**options)
+    graph = tf.function(lambda: fused(images, training=True)).get_concrete_function().graph
+    assert "FusedBatchNormV3" in {op.type for op in graph.get_operations()}
 
 
 def test_quick_net_whitens_a_photograph():

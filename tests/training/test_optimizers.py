@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pipelines.training import Muon, Schedule
+from pipelines.training import Muon, MuonSGD, Schedule
 from pipelines.training.optimizers import LearningRate
 
 
@@ -39,3 +39,17 @@ def test_muon_matches_a_singular_value_decomposition_and_adam(side):
         kernel *= norm / np.linalg.norm(kernel)
     for found, expected in zip(ours, [kernel, *adams], strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_muon_sgd_moves_the_other_variables_as_keras_sgd_does():
+    random, shares = np.random.default_rng(0), {"beta": 4.0, "kernel": 0.5}
+    ours, theirs = ([keras.Variable(np.ones(4, "f"), name=k) for k in shares] for _ in range(2))
+    settings = MuonSGD(learning_rate=0.2, bias_share=4, head_share=0.5, weight_decay=0.1)
+    muon = settings.build(LearningRate(Schedule(decay="none"), 0.2, 3))
+    sgd = keras.optimizers.SGD(0.2, 0.85, nesterov=True)
+    for _ in range(3):
+        gradients = tf.unstack(tf.constant(random.normal(size=(2, 4)), tf.float32))
+        muon.apply(gradients, ours)
+        pulls = [shares[v.name] * g + 0.1 * v for g, v in zip(gradients, theirs, strict=True)]
+        sgd.apply(pulls, theirs)
+    np.testing.assert_allclose(np.array(ours), np.array(theirs), atol=1e-5)

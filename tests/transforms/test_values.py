@@ -79,6 +79,16 @@ def test_shift_is_pad_and_crop_at_any_of_81_places():
     assert stats.chisquare(np.bincount(9 * x + y, minlength=81)).pvalue > 0.001
 
 
+@pytest.mark.parametrize("size", [(9, 12), (1, 3)])
+def test_a_shift_reflects_as_numpy_does(size):
+    images = noise(100, *size, 3)
+    batch, matrices = applied(transforms.Shift(padding=4, reflect=True), images)
+    padded = np.pad(images, [(0, 0), (4, 4), (4, 4), (0, 0)], "reflect")
+    corners = 4 - matrices[:, :, 2].astype(int)
+    for image, found, (x, y) in zip(padded, batch["image"], corners, strict=True):
+        np.testing.assert_array_equal(found, image[y:, x:][: size[0], : size[1]])
+
+
 def test_affine_matches_pillow_and_keeps_to_its_ranges():
     images = np.array([smooth(40, 50, seed) for seed in range(8)])
     batch, matrices = applied(transforms.Affine(), images)

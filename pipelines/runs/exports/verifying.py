@@ -42,8 +42,9 @@ def require_agreement(run: Serve, predictor: Predictor, format_name: str) -> Non
         batch["images"] = np.stack([framed(image, *how)[0] for image in batch["images"]])
     with converting(format_name):
         found = run(**batch)
+    reference = predictor.on_cpu()  # where the export has just run
     for row, example in enumerate(examples):
-        for name, expected in predictor(**example).items():
+        for name, expected in reference(**example).items():
             if not _agree(found[name][row], expected, is_exact=name == "mask"):
                 raise UserError(
                     f"In {format_name}, this model's `{name}` differs from `predict`'s, so nothing "
