@@ -21,13 +21,14 @@ from typing import Any
 
 import numpy as np
 import photographs
-from contender import CORES
 from gpu_runs import TASKS
 from loaders import Contender
 
 from pipelines.core.gpus import nvidia_gpus
+from pipelines.core.parallel import cores as usable_cores
 
 HERE = Path(__file__).parent
+CORES = usable_cores()
 AIRBENCH_SECONDS = 120  # most of which it compiles
 
 
@@ -140,14 +141,24 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--peers", help="the Python of an environment with torch and torchvision")
+    parser.add_argument(
+        "--peers",
+        type=os.path.abspath,
+        help="the Python of an environment with torch and torchvision",
+    )
     parser.add_argument("--airbench", type=Path, help="its script, to run with that Python")
     parser.add_argument("--cifar", type=Path, help="the real CIFAR-10, to see the accuracy too")
     parser.add_argument("--photographs", type=Path, help="class folders of your own JPEGs")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     arguments, cards, failed = parser.parse_args(), nvidia_gpus(), []
-    arguments.small = not cards
-    print(f"{cards[0] if cards else 'No GPU, so this runs small'}; {CORES} cores", flush=True)
+    arguments.small = not cards or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    os.environ["NEEDS_GPU"] = "" if arguments.small else "yes"
+    print(
+        f"{'No GPU, so this runs small' if arguments.small else cards[0]}; {CORES} cores",
+        flush=True,
+    )
+    # So that the peers, too, keep to a container's quota.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     with tempfile.TemporaryDirectory() as folder:
         os.environ["PIPELINES_CACHE_DIR"] = f"{folder}/cache"
         count = 100 if arguments.small else 2000
@@ -159,7 +170,7 @@ if __name__ == "__main__":
             began = time.perf_counter()
             try:
                 PARTS[part](Path(folder), arguments)
-            except RuntimeError as failure:  # the other parts are still worth their figures
+            except (RuntimeError, SystemExit) as failure:  # the other parts are still of use
                 failed.append(part)
                 show("FAILS", str(failure))
             show("took", f"{time.perf_counter() - began:.0f} s")

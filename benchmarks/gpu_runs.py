@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 
 import pipelines
 from pipelines.core import runtime
+from pipelines.core.gpus import unused_gpu_warning
 
 QUIET = ("logger=none", "trainer.pictures=0")
 TASKS = {
@@ -25,34 +27,35 @@ TASKS = {
 
 
 def task(folder: Path, name: str) -> str:
-    """Trains, takes the second half of the steps again from its checkpoint, and exports."""
+    """Trains and exports by default, and then resumes a deterministic run from its middle."""
     briefly = (
         "batch_size=8",
         "trainer.max_steps=8",
         "trainer.evaluate_every=4",
         "schedule=constant",
     )
-    settings = (*TASKS[name].split(), *briefly, *QUIET, "trainer.deterministic=true")
-    run = pipelines.train(*settings, folder=folder)
+    settings = (*TASKS[name].split(), *briefly, *QUIET)
+    usual = pipelines.train(*settings, folder=folder / "usual")
+    formats = ["savedmodel", *["onnx"] * bool(importlib.util.find_spec("tf2onnx"))]
+    for each in formats:
+        usual.export(format=each)
+    run = pipelines.train(*settings, "trainer.deterministic=true", folder=folder / "exact")
+    folder = run.path
     whole = dict(np.load(folder / "checkpoints/last.npz"))
     for kept in ("last", "best"):
         (folder / f"checkpoints/{kept}.npz").unlink(missing_ok=True)
     run.folder.update_results(status="interrupted")
-    run = pipelines.train(f"resume={folder}")
+    pipelines.train(f"resume={folder}")
     again = np.load(folder / "checkpoints/last.npz")
     if not all(np.array_equal(whole[key], again[key]) for key in whole):
         raise SystemExit("The resumed run has other bits.")
-    formats = ["savedmodel", *["onnx"] * bool(importlib.util.find_spec("tf2onnx"))]
-    for each in formats:
-        run.export(format=each)
-    compiled = ", but not all of it compiles" * ("compiled" in (folder / "train.log").read_text())
-    precision = run.folder.record()["precision"]
+    compiled = ", but not all of it compiles" * ("compiled" in usual.folder.log.read_text())
+    precision = usual.folder.record()["precision"]
     return f"trains in {precision}, resumes bit for bit, exports {' and '.join(formats)}{compiled}"
 
 
 def timed(folder: Path, warm_up: str, *overrides: str) -> dict[str, object]:
     """From the end of the warm-up's steps to that of the last, with logging and saving."""
-    runtime.start()
     from pipelines.training.train_step import TrainStep
 
     marks, usual = [], TrainStep.run
@@ -76,4 +79,7 @@ def timed(folder: Path, warm_up: str, *overrides: str) -> dict[str, object]:
 
 
 if __name__ == "__main__":
+    runtime.start()
+    if os.environ["NEEDS_GPU"] and not sys.modules["tensorflow"].config.get_visible_devices("GPU"):
+        raise SystemExit(unused_gpu_warning())
     print(json.dumps({"task": task, "timed": timed}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])))

@@ -1,6 +1,7 @@
 """PyTorch's side of gpu.py: ResNet-50 with autocast and a DataLoader, and airbench's data."""
 
 import itertools
+import os
 import sys
 import time
 from pathlib import Path
@@ -17,6 +18,8 @@ from with_torchvision import photographs
 def images_per_second(root: Path, batch: int, steps: int) -> float:
     """The first third of the steps warm up. Batches cross as uint8, as ours do."""
     on_gpu = torch.cuda.is_available()
+    if os.environ["NEEDS_GPU"] and not on_gpu:
+        raise SystemExit("This PyTorch cannot use the GPU.")
     device, layout = "cuda" if on_gpu else "cpu", torch.channels_last
     half = torch.bfloat16 if on_gpu and torch.cuda.is_bf16_supported(False) else torch.float16
     torch.backends.cudnn.benchmark = True

@@ -60,9 +60,8 @@ def main(root: str, *overrides: str) -> None:
     for name, (threads, workers) in zip(("images/s", "CPU ms an image"), turns.T, strict=True):
         ratios = workers / threads
         spread = f"{statistics.median(ratios):.2f} ({ratios.min():.2f}-{ratios.max():.2f})"
-        print(
-            f"{name}: {np.median(threads):.3g} in threads, {np.median(workers):.3g} in workers, ratio {spread}"
-        )
+        each = f"{np.median(threads):.3g} in threads, {np.median(workers):.3g} in workers"
+        print(f"{name}: {each}, ratio {spread}")
     if shutil.which("py-spy"):
         print(
             "lock ms an image: {:.3f} in threads, {:.3f} in workers".format(
@@ -73,9 +72,7 @@ def main(root: str, *overrides: str) -> None:
     own, resident = (
         int(re.search(rf"{key}:\s+(\d+)", status)[1]) >> 10 for key in ("RssAnon", "VmRSS")
     )
-    print(
-        f"a worker starts in {start_seconds:.2f} s, and holds {own} MB of its own, {resident} MB in all"
-    )
+    print(f"a worker starts in {start_seconds:.2f} s; {own} MB are its own, of {resident} MB")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Reproducible image pipelines. Importing this package does not import TensorFlow."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from pipelines.core.errors import DataError, UserError
@@ -27,9 +27,11 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """The API is imported when it is first used, so that a loader's worker starts without it."""
-    if name not in __all__:
-        raise AttributeError(f"module 'pipelines' has no attribute {name!r}")
-    return getattr(importlib.import_module("pipelines.api"), name)
+    if name in __all__:
+        return getattr(importlib.import_module("pipelines.api"), name)
+    if name.isidentifier() and name[0] != "_" and importlib.util.find_spec(f"pipelines.{name}"):
+        return importlib.import_module(f"pipelines.{name}")
+    raise AttributeError(f"module 'pipelines' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

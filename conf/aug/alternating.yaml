@@ -6,4 +6,4 @@ flip:
 shift:
   _target_: pipelines.transforms.Shift
   padding: 2 # pixels, either way
-  reflect: true # the margin mirrors the image
+  reflect: true # fill the margin with the image's reflection

@@ -4,7 +4,7 @@ defaults:
   - _self_
   - override /dataset: cifar
   - override /model: pretrained
-model: {size: 96} # any smaller, and oneDNN takes a very slow path for the last stage's 2x2 maps
+model: {size: 96} # the network was trained on larger images than CIFAR's
 task: {backbone_rate: 0.3}
 optimizer: {learning_rate: 0.003}
 trainer: {epochs: 1}

@@ -73,7 +73,8 @@ class Measure(Task):
     def build(self) -> dict[str, keras.Model]:
         images = keras.Input(self.schema.image_shape)
         pooled = layers.GlobalAveragePooling2D()(self.model.features(images))
-        return {"model": keras.Model(images, layers.Dense(1)(pooled))}
+        # In float32, as the loss is, even under mixed precision.
+        return {"model": keras.Model(images, layers.Dense(1, dtype="float32")(pooled))}
 
     def losses(self, batch: dict, draw: Draw) -> dict:
         radius = self.network(batch["image"], training=True)[:, 0]

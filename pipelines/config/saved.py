@@ -75,7 +75,11 @@ def read_config(
                 raise UserError(f"{text} would change the run, which has {key}={chosen}.")
             elif override.is_sweep_override() or override.is_delete():
                 raise UserError(f"{text}: over a saved run, only KEY=VALUE works.")
-            elif text[0] != "+" and OmegaConf.select(config, key, default=...) is ...:
+            elif (
+                text[0] != "+"
+                and key not in HARMLESS
+                and OmegaConf.select(config, key, default=...) is ...
+            ):
                 known = composing.flattened(composing.resolved(config))
                 raise composing.unknown_key(key, list(known))
             OmegaConf.update(config, key, value, merge=False)
@@ -111,7 +115,8 @@ def continued(saved: Config, wanted: Config, overrides: Sequence[str]) -> Config
     refused = []
     for key, old, new in _differences(saved, wanted, named):
         if not any(key == free or key.startswith(f"{free}.") for free in LENGTH + HARMLESS):
-            refused.append(f"{key} ({_brief(old)} to {_brief(new)})")
+            if new != "auto" or key in named:  # which leaves the choice to the run
+                refused.append(f"{key} ({_brief(old)} to {_brief(new)})")
             continue
         *parents, name = key.split(".")
         functools.reduce(operator.getitem, parents, config)[name] = new

@@ -61,18 +61,20 @@ class Process:
         number = self._functions.setdefault(function, len(self._functions))
         try:
             self._socket.send((number, None if is_known else function, arguments))
-            answer = self._socket.recv()
+            if isinstance(answer := self._socket.recv(), str):
+                raise Failed(answer)
+            return self._unpickled(*answer)
         except (EOFError, OSError) as error:
             code = self.kill()
             raise Died(signal.Signals(-code).name if code < 0 else f"exit code {code}") from error
-        if isinstance(answer, str):
-            raise Failed(answer)
-        head, sizes = answer
+
+    def _unpickled(self, head: bytes, sizes: list[int]) -> Any:
         arrays = [aligned_array((size,), np.uint8) for size in sizes]
         with open(self._memory.fileno(), "rb", closefd=False) as memory:
             memory.seek(0)
-            for array in arrays:
-                memory.readinto(array.data)  # without the interpreter lock
+            # Read without the interpreter lock. It is empty if the worker ended while we slept.
+            if [memory.readinto(array.data) for array in arrays] != sizes:
+                raise EOFError
         return pickle.loads(head, buffers=arrays)
 
     def kill(self) -> int:

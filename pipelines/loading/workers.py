@@ -32,6 +32,7 @@ from pipelines.loading.processes import Died, Failed, Process
 FEWEST_CORES = 3  # on fewer, threads are as quick
 WINDOW_SECONDS = 3
 MOST_BYTES_SENT = 1 << 27  # of a dataset's own state, of which each worker has a copy
+_open: list["Workers"] = []
 
 
 class Job:
@@ -96,7 +97,11 @@ class Workers:
         self._lock = threading.RLock()
         self._busy, self._since = 0.0, math.inf
         self._grow_to(0 if self.is_auto else self.most)
-        atexit.register(self.close)
+        for earlier in _open:
+            earlier.tidy()
+        if self.most:
+            _open.append(self)
+            atexit.register(self.close)
 
     def run(self, job: Job, rows: np.ndarray, *arguments: Any, stored: Any = None) -> Any:
         """None if this process has to do it. `stored` is the rows' part of the cache."""
@@ -131,6 +136,11 @@ class Workers:
             self.count = self.most = 0
             for process in self.started:
                 process.kill()
+            self.tidy()
+
+    def tidy(self) -> None:
+        """Closes the files of idle workers that have ended."""
+        with self._lock, self._idle.mutex:
             self._drop_ended(*self._idle.queue)
 
     def _grow_to(self, count: int) -> None:
@@ -147,12 +157,12 @@ class Workers:
                 if not self.count:
                     return None
                 function = job.pickled
-                if not process or process.child.poll() == 0:  # as it does when long idle
+                if not process or process.child.poll() is not None:
                     self._drop_ended(process)
                     self.started.add(process := Process())
             return process.call(function, *arguments)
         except Died as death:
-            if self.count:
+            if self.count and process and process.child.returncode:  # 0 is of one that was idle
                 log.warning("A worker died (%s), and is replaced.", death)
                 raise
         except (Failed, OSError) as failure:

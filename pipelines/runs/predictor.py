@@ -1,6 +1,5 @@
 """The function that predict calls and export saves: preprocessing, the network, its output."""
 
-import copy
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -30,7 +29,7 @@ from pipelines.transforms.normalization import from_pixels
 
 
 class Predictor:
-    def __init__(self, trained: TrainedModel) -> None:
+    def __init__(self, trained: TrainedModel, on_cpu: bool = False) -> None:
         self.trained = trained
         self.dataset = trained.experiment.dataset()
         self.task = trained.experiment.task(trained.schema)
@@ -44,13 +43,13 @@ class Predictor:
                 "back": tf.TensorSpec([None, 2, 2]),
             }
         self._specs = specs
-        self._of_framed = self._for_one_example(on_cpu=not tf.config.get_visible_devices("GPU"))
+        self.is_on_cpu = on_cpu or not tf.config.get_visible_devices("GPU")
+        self._of_framed = self._for_one_example()
 
     def on_cpu(self) -> "Predictor":
         """A GPU multiplies in TF32, which moves probabilities by about 1e-3."""
-        other = copy.copy(self)
-        other._of_framed = self._for_one_example(on_cpu=True)
-        return other
+        with on_host():  # its weights too, which a grouped convolution cannot fetch from elsewhere
+            return self if self.is_on_cpu else Predictor(self.trained, on_cpu=True)
 
     def __call__(self, **inputs: Any) -> Batch:
         """On one example, whose image goes through the code that loads validation's."""
@@ -138,9 +137,9 @@ class Predictor:
             return 0
         return tiling.margin_of(self.task.network, getattr(self.task, "stride", 1))
 
-    def _for_one_example(self, on_cpu: bool) -> Any:
+    def _for_one_example(self) -> Any:
         def serve(**inputs: tf.Tensor) -> Batch:
-            with quick_shapes(on_cpu), on_host() if on_cpu else nullcontext():
+            with quick_shapes(self.is_on_cpu), on_host() if self.is_on_cpu else nullcontext():
                 return self._serve_loaded(**inputs)
 
         specs = {k: tf.TensorSpec([1, *v.shape[1:]], v.dtype, k) for k, v in self._specs.items()}

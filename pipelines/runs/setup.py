@@ -9,9 +9,11 @@ import keras
 import tensorflow as tf
 
 from pipelines.config import Config, composing, saved
+from pipelines.config.instantiate import target_of
 from pipelines.core import Schema, log
 from pipelines.core.errors import UserError, collecting
 from pipelines.core.gpus import unused_gpu_warning
+from pipelines.core.settings import Precision
 from pipelines.datasets.data import Data, list_data
 from pipelines.loading.pipeline import Pipeline, as_the_task_sees_it
 from pipelines.runs.examples_file import RunExamples
@@ -40,7 +42,7 @@ def ready_trainer(
     data = data or experiment.data(earlier.schema().classes if earlier else (), searches)
     # A checkpoint holds a loss scale or none, so a run keeps the precision that it began with.
     began_with = run.record().get("precision") if resuming else None
-    precision = began_with or placement.precision(experiment.trainer, cluster)
+    precision = began_with or _precision(experiment, cluster)
     schema = as_the_task_sees_it(data.schema, experiment.loader)
     task = experiment.task(schema, cluster.strategy, precision)
     pipeline = experiment.pipeline(data, task)
@@ -59,6 +61,18 @@ def ready_trainer(
     if earlier:
         _start_from(earlier, task, experiment)
     return trainer, examples
+
+
+def _precision(experiment: Experiment, cluster: Cluster) -> Precision:
+    """A user's own layers and losses may not be written for 16 bits, so they have to ask."""
+    if experiment.trainer.precision != "auto":
+        return experiment.trainer.precision
+    best = placement.quickest_precision(cluster)
+    parts = (target_of(experiment.config[key], key) for key in ("task", "model"))
+    if best != "float32" and any(not each.__module__.startswith("pipelines.") for each in parts):
+        log.info("Your own task or model trains in float32. trainer.precision=%s is quicker.", best)
+        return "float32"
+    return best
 
 
 def _data_as_it_began(experiment: Experiment, run: RunFolder) -> tuple[Data, RunExamples]:

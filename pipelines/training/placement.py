@@ -16,10 +16,8 @@ NO_MEMORY = re.compile(
 )
 
 
-def precision(settings: TrainerSettings, cluster: Cluster) -> Precision:
+def quickest_precision(cluster: Cluster) -> Precision:
     """Tensor cores came with compute capability 7, and took bfloat16 from 8."""
-    if settings.precision != "auto":
-        return settings.precision
     cards = tf.config.get_visible_devices("GPU")[: len(cluster.devices)]
     details = map(tf.config.experimental.get_device_details, cards)
     own = min((each.get("compute_capability", [0])[0] for each in details), default=0)
@@ -45,8 +43,10 @@ def is_out_of_memory(error: tf.errors.OpError) -> bool:
 
 def compile_failure(error: tf.errors.OpError) -> str | None:
     """What XLA could not take, if that is what the error is about."""
-    if is_out_of_memory(error) or not re.search(r"XLA|tf2xla", error.message):
+    if is_out_of_memory(error) or not re.search(r"XLA|tf2xla|/xla/", error.message):
         return None
+    if "deterministic XLA" in error.message:  # as for max pooling's gradient
+        return "XLA lacks a kernel that trainer.deterministic=true needs"
     op = re.search(r"No registered '(\w+)' OpKernel", error.message)
     return f"XLA has no {op[1]} op" if op else "XLA does not take one of its ops"
 

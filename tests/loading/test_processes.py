@@ -1,6 +1,7 @@
 """The loader's worker processes."""
 
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -196,17 +197,17 @@ def test_a_bad_example_is_skipped_alike_or_named(tmp_path, cache, caplog):
         joined(pipe.batches("train").take(6))
 
 
-def test_a_killed_worker_is_replaced(tmp_path, caplog):
+def test_killed_workers_are_replaced(tmp_path):
     settings = (making.image_list(tmp_path / "data"), *SIZES, UNCACHED)
     expected = joined(load("image_list", *settings).batches("train").take(30))
     pipe, found = load("image_list", *settings, "loader.workers=2"), []
     for batch in pipe.batches("train").take(30):
         found.append(batch["image"])
         if len(found) == 5:
-            os.kill(killed := pids_of(pipe)[0], signal.SIGKILL)
+            for pid in (killed := pids_of(pipe)):
+                os.kill(pid, signal.SIGKILL)
     np.testing.assert_array_equal(np.concatenate(found), expected["image"])
-    assert "A worker died (SIGKILL), and is replaced." in caplog.text
-    assert (killed not in pids_of(pipe), pipe.workers.count) == (True, 2)
+    assert (bool(set(pids_of(pipe)) - set(killed)), pipe.workers.count) == (True, 2)
     pipe.close()
 
 
@@ -221,9 +222,21 @@ def test_idle_workers_end_and_others_start_when_needed(tmp_path, monkeypatch, ca
     assert (loaded_here, "died" in caplog.text) == ([], False)
 
 
-def test_an_example_that_kills_its_worker_is_named(tmp_path):
+def test_an_answer_that_waited_past_its_workers_end_is_not_believed(monkeypatch):
+    """As when a run is suspended for minutes."""
+    monkeypatch.setattr(processes, "IDLE_SECONDS", 0.2)
+    process = processes.Process()
+    receive = process._socket.recv
+    monkeypatch.setattr(process._socket, "recv", lambda: (process.child.wait(30), receive())[1])
+    with pytest.raises(processes.Died, match="exit code 0"):
+        process.call(pickle.dumps(np.full), 1000, 9)
+    process.close()
+
+
+def test_an_example_that_kills_its_worker_is_named(tmp_path, caplog):
     with pytest.raises(UserError, match=r"7\.raw: a worker died while it loaded this \(SIGSEGV\)"):
         numbers_from(Crashes, tmp_path)
+    assert "A worker died (SIGSEGV), and is replaced." in caplog.text
 
 
 def test_a_bug_in_a_users_load_is_raised_as_it_is(tmp_path):

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import pipelines
+from pipelines.config import saved as saved_config
+from pipelines.tracking.run_folder import RunFolder
 from tests import making
 from tests.driving import PROJECT, command, history, refusal, results, rows_of
 
@@ -43,6 +45,18 @@ def test_a_run_has_its_metrics_and_its_val_and_goes_on(saved, tmp_path, capsys):
     assert [line["step"] for line in history(run)] == [3, 4]
     if (saved / "mistakes.csv").exists():
         assert paths(run) == paths(saved)
+
+
+def test_it_takes_a_newer_setting_and_keeps_its_precision_under_auto(tmp_path):
+    run = shutil.copytree(RELEASED / "format_2/own_patients", tmp_path / "run")
+    folder = RunFolder(run)
+    old, new = (
+        saved_config.read_config(folder),
+        saved_config.read_config(folder, ["loader.workers=2"]),
+    )
+    new["trainer"]["precision"] = "auto"
+    continued = saved_config.continued(old, new, ["loader.workers=2"])
+    assert (continued["trainer"]["precision"], continued["loader"]["workers"]) == ("float32", 2)
 
 
 def test_it_keeps_its_val_when_a_label_is_corrected(tmp_path, capsys):

@@ -138,6 +138,7 @@ def test_a_step_that_xla_cannot_take_runs_without_it(tmp_path, small, monkeypatc
     told = refusal(capsys, "train", f"hydra.run.dir={tmp_path}/x", *QUIET, *run, "trainer.xla=true")
     assert "XLA has no PyFunc op. Set trainer.xla=false" in told
     monkeypatch.setattr(placement, "uses_xla", lambda *_: True)
+    monkeypatch.setattr(placement, "quickest_precision", lambda _: "mixed_bfloat16")  # not for it
     auto = train(tmp_path / "auto", *run)
     assert "It runs as with trainer.xla=false" in (auto / "train.log").read_text()
     assert history(auto) == history(plain)
@@ -159,13 +160,12 @@ def test_auto_precision_suits_the_oldest_card(monkeypatch, cards, expected):
     details = {each: {"compute_capability": (each, 5)} if each else {} for each in cards}
     monkeypatch.setattr(tf.config.experimental, "get_device_details", details.get)
     cluster = SimpleNamespace(devices=cards or ["CPU:0"], gather=lambda own: [own])
-    assert placement.precision(TrainerSettings(), cluster) == expected
-    assert placement.precision(TrainerSettings(precision="float32"), cluster) == "float32"
+    assert placement.quickest_precision(cluster) == expected
 
 
 def test_a_run_keeps_its_precision_and_validates_in_float32(tmp_path, small, monkeypatch, trainers):
     with monkeypatch.context() as on_a_card:
-        on_a_card.setattr(placement, "precision", lambda *_: "mixed_float16")
+        on_a_card.setattr(placement, "quickest_precision", lambda *_: "mixed_float16")
         folder = train(tmp_path / "run", *small)
     command("train", f"resume={folder}", "trainer.max_steps=4")
     assert json.loads((folder / "run.json").read_text())["precision"] == "mixed_float16"
@@ -224,6 +224,15 @@ def test_deterministic_holds_in_steps_and_evaluations_only(tmp_path, small, monk
     pipelines.train(*QUIET, *small, "trainer.deterministic=true", folder=tmp_path / "run")
     assert seen == {"losses": {True}, "score": {True}, "batches": {False}}
     assert not config.is_op_determinism_enabled()
+
+
+def test_an_export_is_checked_against_a_cpu_where_there_is_a_gpu(runs, monkeypatch):
+    image, on_cpu = making.noise(32, 32, 3), pipelines.open_run(runs("classify"))._predictor()
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: ["GPU:0"])
+    with tf.device("CPU:1"):  # which stands in for it
+        reference = pipelines.open_run(runs("classify"))._predictor().on_cpu()
+    assert {each.value.device[-5:] for each in reference.task.network.weights} == {"CPU:0"}
+    assert_same(reference(images=image), on_cpu(images=image))
 
 
 def test_loading_leaves_a_gpus_memory_to_grow(monkeypatch):
