@@ -56,7 +56,11 @@ class Scorer:
                 scores = self.task.score(batch, outputs)
             return {"outputs": outputs, "scores": tf.nest.map_structure(_for_the_device, scores)}
 
-        on_replica = tf.function(scored, jit_compile=True) if xla else scored
+        compiled = tf.function(scored, jit_compile=True) if xla else scored
+
+        def on_replica(batch: Batch) -> Batch:
+            # Given the compiled function itself, a strategy puts all devices into one program.
+            return dict(compiled(batch))
 
         def run(batch: Batch) -> Batch:
             count = tf.size(batch["index"])

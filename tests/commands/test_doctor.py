@@ -4,7 +4,6 @@ import re
 import pytest
 import tensorflow as tf
 
-from pipelines.core import runtime
 from tests.driving import TINY, command, train
 
 
@@ -35,11 +34,3 @@ def test_a_gpu_that_is_hidden_on_purpose_gets_no_warning(with_a_driver, monkeypa
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     run = train(tmp_path / "run", *TINY, "trainer.max_steps=1")
     assert "cannot use" not in (run / "train.log").read_text()
-
-
-def test_a_gpus_memory_is_taken_as_it_is_needed(monkeypatch):
-    gpu, asked = tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU"), []
-    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [gpu])
-    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", lambda *a: asked.append(a))
-    runtime.start()
-    assert asked == [(gpu, True)]

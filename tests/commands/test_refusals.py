@@ -45,7 +45,7 @@ QUICK = [
 AFTER_TENSORFLOW = [
     ("train task=restore", "task=restore needs batches with input, target"),
     ("train dataset=anime_faces task=classify", "use task=gan"),
-    ("train model=dcgan", "choose a Backbone: plain_encoder, pretrained, quick_net"),
+    ("train model=dcgan", "choose a Backbone: airbench, plain_encoder, pretrained"),
     ("train dataset=edof_pairs optimizer=muon", "Use optimizer=adamw"),
     ("train dataset=landmarks model=quick_net", "Use model=small_resnet"),
     ("train task.objective=val/acuracy", "Did you mean val/accuracy?"),

@@ -52,7 +52,7 @@ CASES = {
 }
 LOCK = threading.Lock()
 SCRIPT = """
-import os, sys, time
+import os, sys, threading, time
 from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
@@ -67,7 +67,7 @@ class Mine(Dataset):
 
     def read(self, root):
         def load(number):
-            if os.getpid() != main and number > 7:
+            if os.getpid() != main and (root / "stall").exists():
                 (root / f"{os.getpid()}.stuck").write_text(str("tensorflow" in sys.modules))
                 time.sleep(1000)
             return {"image": np.full((4, 4, 3), number, np.uint8)}
@@ -75,8 +75,11 @@ class Mine(Dataset):
         main = os.getpid()
         return {"train": Source(count=64, load=load, name=str, files=lambda number: [])}
 
-batches = iter(pipelines.load("dataset=mine", "aug=none", config_dir=sys.argv[1]).batches("train"))
-print(next(batches)["image"].numpy()[:, 0, 0, 0], flush=True)
+pipe = pipelines.load("dataset=mine", "aug=none", config_dir=sys.argv[1])
+print(next(iter(pipe.batches("train")))["image"].numpy()[:, 0, 0, 0], flush=True)
+open(sys.argv[1] + "/../stall", "w").close()
+stalled = iter(pipe.batches("train"))
+threading.Thread(target=next, args=[stalled], daemon=True).start()
 time.sleep(1000)
 """
 

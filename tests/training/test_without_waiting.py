@@ -13,6 +13,7 @@ import tensorflow as tf
 from tensorflow.python.framework import config
 
 import pipelines
+from pipelines.core import runtime
 from pipelines.core.settings import TrainerSettings
 from pipelines.runs import setup
 from pipelines.tasks import Classify
@@ -235,7 +236,8 @@ def test_an_export_is_checked_against_a_cpu_where_there_is_a_gpu(runs, monkeypat
     assert_same(reference(images=image), on_cpu(images=image))
 
 
-def test_loading_leaves_a_gpus_memory_to_grow(monkeypatch):
+@pytest.mark.parametrize("first", [pipelines.load, runtime.start])
+def test_a_gpus_memory_is_taken_as_it_is_needed(first, monkeypatch):
     monkeypatch.delenv("TF_FORCE_GPU_ALLOW_GROWTH")
-    pipelines.load()
+    first()
     assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
