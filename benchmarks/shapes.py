@@ -28,7 +28,8 @@ def main(run: RunFolder) -> None:
         trainer, _ = ready_trainer(Experiment(compose([*settings, *sys.argv[1:]])), run, False)
         steps[batch, side] = trainer.train_step
         trainer.train_step.feed(0)
-        trainer.train_step.run(0, 1)
+    for step in steps.values():
+        step.run(0, 1)
     for turn in range(TURNS):
         for shape, step in steps.items():
             started = time.perf_counter()

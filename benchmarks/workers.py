@@ -21,7 +21,7 @@ from contender import BATCH, CORES, QUEUED
 
 import pipelines
 
-TURNS, SECONDS = 7, 2
+TURNS, SECONDS = 5, 2
 SAMPLES_A_SECOND = 200
 
 
@@ -33,17 +33,28 @@ def turn(batches: Iterator, seconds: float) -> tuple[float, float]:
     while time.perf_counter() - started < seconds:
         count += sum(len(next(batches)["index"]) for _ in range(CORES))
     found = count / (time.perf_counter() - started), 1000 * (time.process_time() - used) / count
-    time.sleep(1)  # while it fills its buffers
+    settle(batches, found[0])
     return found
 
 
-def lock_milliseconds(batches: Iterator, seconds: int = 20) -> float:
+def settle(batches: Iterator, rate: float) -> None:
+    """Until its buffers are full, as it would take time and the lock from the other."""
+    time.sleep(1.5 * QUEUED * len(next(batches)["index"]) / rate)
+
+
+def lock_milliseconds(batches: Iterator, seconds: int = 15) -> float:
     """An image. The loop that takes the batches counts too."""
     with tempfile.NamedTemporaryFile("r") as file:
         command = f"py-spy record --gil --nonblocking -f raw -r {SAMPLES_A_SECOND} -d {seconds}"
         target = ["-p", str(os.getpid()), "-o", file.name]
-        with subprocess.Popen(command.split() + target, stdout=subprocess.DEVNULL):
-            rate, _ = turn(batches, seconds)
+        for _ in range(QUEUED):
+            next(batches)
+        started, count = time.perf_counter(), 0
+        with subprocess.Popen(command.split() + target, stdout=subprocess.DEVNULL) as spy:
+            while spy.poll() is None:
+                count += len(next(batches)["index"])
+        rate = count / (time.perf_counter() - started)
+        settle(batches, rate)
         samples = sum(int(line.split()[-1]) for line in file)
     return 1000 * samples / SAMPLES_A_SECOND / (rate * seconds)
 

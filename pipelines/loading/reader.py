@@ -74,6 +74,8 @@ class SplitReader:
         def read_share(places: np.ndarray) -> list[Part]:
             with self.workers.timed():
                 done, clean = self._in_a_worker(numbers[places], crop, uniform[places])
+                if len(done) == len(places):
+                    return [(places, clean)]
                 left, examples = np.delete(places, done), []
                 for at in left.tolist():
                     loaded[at], example = self._readable(at, int(numbers[at]), substitute)
@@ -83,7 +85,8 @@ class SplitReader:
 
         # Padding is to the largest image of the whole batch.
         threads = min(threads, len(numbers)) if self.frame else 1
-        shares = np.array_split(np.arange(len(numbers)), threads)
+        every = np.arange(len(numbers))
+        shares = np.array_split(every, threads) if threads > 1 else [every]
         found = itertools.chain(*parallel.spread(read_share, shares, threads))
         if not (parts := [(places, part) for places, part in found if part]):
             return self.empty()
