@@ -129,7 +129,8 @@ class Pipeline:
         # Batches run side by side instead, so no sum's order depends on the thread count.
         options.threading.max_intra_op_parallelism = 1
         # Reading calls Python, which must not wait for a thread that the model holds.
-        options.threading.private_threadpool_size = self._at_once - (not self.workers.most)
+        threads = self._at_once if self.workers.most else min(cores(), self._at_once)
+        options.threading.private_threadpool_size = threads
         # There is nothing to tune, and the tuner's thread can take a minute to stop.
         options.autotune.enabled = False
         return batches.prefetch(2).with_options(options)

@@ -99,7 +99,7 @@ class SplitReader:
         if not size or (most_bytes and size > most_bytes):
             return {}
         self._check_cache(np.arange(len(self.rows)))
-        return {name: rows[self.slots] for name, rows in self._dense().items()}
+        return {name: rows[self.slots] for name, rows in self._dense().items() if name != EXTENT}
 
     def columns(self, numbers: np.ndarray) -> Batch:
         """The fields that are known without loading."""

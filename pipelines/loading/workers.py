@@ -32,7 +32,7 @@ from pipelines.loading.processes import Died, Failed, Process
 FEWEST_CORES = 3  # on fewer, threads are as quick
 WINDOW_SECONDS = 3
 MOST_BYTES_SENT = 1 << 27  # of a dataset's own state, of which each worker has a copy
-_open: list["Workers"] = []
+_pools: list["Workers"] = []  # each new one tidies them, or a notebook would run out of files
 
 
 class Job:
@@ -97,10 +97,10 @@ class Workers:
         self._lock = threading.RLock()
         self._busy, self._since = 0.0, math.inf
         self._grow_to(0 if self.is_auto else self.most)
-        for earlier in _open:
+        for earlier in _pools:
             earlier.tidy()
         if self.most:
-            _open.append(self)
+            _pools.append(self)
             atexit.register(self.close)
 
     def run(self, job: Job, rows: np.ndarray, *arguments: Any, stored: Any = None) -> Any:

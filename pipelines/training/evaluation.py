@@ -124,7 +124,10 @@ class Evaluator:
                     yield {name: tf.constant(values) for name, values in cut.items()}
 
     def _scores(self, scorer: Scorer, wanted: np.ndarray, shown: list[Any]) -> Iterator[Scores]:
-        """Of each batch. They gather on the device, since to read one is to wait for it."""
+        """Of each batch. They gather on the device, since to read one is to wait for it.
+
+        The `wanted` examples and their outputs are added to `shown`.
+        """
         held: list[tuple[Scores, Batch]] = []
         size = 0
 
@@ -140,10 +143,9 @@ class Evaluator:
                     known[name] = np.array([text.decode() for text in batch[name].numpy()], object)
                 held.append((known, found["scores"]))
                 if len(rows := np.flatnonzero(np.isin(known["index"], wanted))):
+                    examples = {name: np.asarray(v)[rows] for name, v in batch.items()}
                     outputs = {name: tf.gather(v, rows) for name, v in found["outputs"].items()}
-                    shown.append(
-                        ({name: np.asarray(v)[rows] for name, v in batch.items()}, outputs)
-                    )
+                    shown.append((examples, outputs))
                 size += sum(v.shape.num_elements() * v.dtype.size for v in found["scores"].values())
                 if size > MOST_BYTES_HELD:
                     size = 0
@@ -153,9 +155,8 @@ class Evaluator:
 
     def _pass(self, scorer: Scorer, pictures: int) -> Evaluation:
         # Stepping by the golden ratio cannot fall in with a pattern in the files' order.
-        wanted = np.argsort(np.arange(self.pipeline.count(self.split)) * 0.6180339887 % 1)[
-            :pictures
-        ]
+        spread = np.arange(self.pipeline.count(self.split)) * 0.6180339887 % 1
+        wanted = np.argsort(spread)[:pictures]
         # A task with its own `summarize` needs every score of every example.
         adds_up = type(self.task).summarize is Task.summarize
         metrics = self.task.build_metrics() if adds_up else []
