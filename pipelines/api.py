@@ -9,6 +9,7 @@ from pipelines.config.composing import compose, compose_run
 from pipelines.config.grammar import key_of
 from pipelines.core import UserError, logs, runtime
 from pipelines.core.errors import os_errors_explained
+from pipelines.runs.ensemble import Runs
 from pipelines.runs.experiment import Experiment
 from pipelines.runs.job import run_job
 from pipelines.runs.run import Run
@@ -60,10 +61,13 @@ def train(
     return Run(run_job(place.expanduser().absolute(), config, origin))
 
 
-@os_errors_explained()
-def open_run(folder: str | Path, *overrides: str, checkpoint: str | None = None) -> Run:
-    """A run folder, with its `best` or `last` checkpoint. The default is the best there is."""
+@logs.for_a_user()
+def open_run(folder: Runs, *overrides: str, checkpoint: str | None = None) -> Run:
+    """A run folder, with its `best` or `last` checkpoint. The default is the best there is.
+
+    A sweep's folder, or a list of folders, gives their average.
+    """
     run = Run(folder, overrides, checkpoint)
-    if checkpoint:
-        run.folder.chosen_checkpoint(checkpoint)
+    for each in run.folders if checkpoint else ():
+        each.chosen_checkpoint(checkpoint)
     return run

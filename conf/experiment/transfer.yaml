@@ -1,12 +1,13 @@
 # @package _global_
-# An ImageNet ResNet-50, tuned on any class folders. Needs the `pretrained` extra. Give dataset.root.
+# A linear probe on DINOv2, for classes, tags or numbers. Needs the `pretrained` extra. Give dataset.root.
 defaults:
   - _self_
   - override /dataset: image_folder
-  - override /aug: large_crop
+  - override /aug: none
   - override /model: pretrained
-model: {name: "hf://timm/resnet50.a1_in1k"}
-task: {frozen_share: 0.81, freeze_batch_norm: true, backbone_rate: 0.02} # only the last stage learns
-optimizer: {learning_rate: 0.005}
-batch_size: 16
-trainer: {epochs: 3}
+dataset: {size: 224}
+model: {name: "hf://facebook/dinov2-small"}
+task: {backbone_rate: 0, cached_views: 4} # with aug=none the views agree, and cost as much as one
+optimizer: {learning_rate: 0.003}
+batch_size: 32
+trainer: {epochs: 50, evaluate_every: 100_000, log_every: 100}

@@ -46,14 +46,17 @@ def _show(findings: dict[str, Any]) -> None:
     if splits:
         header = ["split", "examples", "readable", "height", "width", "mean", "deviation"]
         print_table(findings["root"], header, [_split_row(*each) for each in splits.items()])
-    if classes := splits.get("train", {}).get("classes"):
-        names, title = list(classes), "Classes"
-        if len(names) > MOST_CLASSES_SHOWN:
-            names.sort(key=classes.get)
-            title = f"The rarest and the commonest of {len(names)} classes"
-            names = names[:5] + names[-5:]
-        rows = [[name, *(found["classes"][name] for found in splits.values())] for name in names]
-        print_table(title, ["class", *splits], rows)
+    for key, column in (("classes", "class"), ("tags", "tag")):
+        if counts := splits.get("train", {}).get(key):
+            names, title = list(counts), key.capitalize()
+            if len(names) > MOST_CLASSES_SHOWN:
+                names.sort(key=counts.get)
+                title = f"The rarest and the commonest of {len(names)} {key}"
+                names = names[:5] + names[-5:]
+            rows = [[name, *(found[key][name] for found in splits.values())] for name in names]
+            if key == "tags":
+                rows.append(["(no tag)", *(found["without_tags"] for found in splits.values())])
+            print_table(title, [column, *splits], rows)
     if shares := {k: v["pixel_shares"] for k, v in splits.items() if "pixel_shares" in v}:
         first = next(iter(shares.values()))
         rows = [[name, *(f"{each[name]:.1%}" for each in shares.values())] for name in first]

@@ -8,15 +8,16 @@ from pipelines.api import open_run
 def evaluate(
     *,
     overrides: list[str],
-    run: Path,
+    run: list[Path],
     checkpoint: Literal["best", "last"] | None = None,
     split: Literal["train", "val", "test"] = "val",
     output: Path | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Usage: pipelines evaluate run=RUN_FOLDER [OPTIONS] [OVERRIDES]
+    """Usage: pipelines evaluate run=RUNS [OPTIONS] [OVERRIDES]
 
-    Measures a trained run, and writes its metrics, pictures and predictions.
+    Measures a trained run, and writes its metrics, pictures and predictions. RUNS is as for
+    predict. Of several, only those that did not learn from an example have a say on it.
 
       checkpoint=best|last   default: best
       split=val|test|train   default: val
@@ -24,14 +25,13 @@ def evaluate(
       overwrite=true         replace an earlier output
       dataset.root=FOLDER    other data, with the run's classes
     """
-    opened = open_run(run, *overrides, checkpoint=checkpoint)
+    opened = open_run(run if run[1:] else run[0], *overrides, checkpoint=checkpoint)
     place = output or opened.evaluation_folder(split)
     opened.evaluate(split=split, output=place, overwrite=overwrite or (not output and "unedited"))
     found = json.loads((place / "evaluation.json").read_bytes())
-    print(
-        f"The {found['checkpoint']} checkpoint (step {found['step']}), "
-        f"on {found['examples']:,} {split} examples of {found['root']}:"
-    )
+    which = f"The {opened.checkpoint} checkpoint"
+    which += f"s of {len(found['runs'])} runs" if "runs" in found else f" (step {found['step']})"
+    print(f"{which}, on {found['examples']:,} {split} examples of {found['root']}:")
     for metric, value in found["metrics"].items():
         print(f"  {metric:<32} {value:.4g}")
     print(f"Written to {place}")

@@ -8,16 +8,17 @@ from pipelines.io.outputs import Overwrite
 def mistakes(
     *,
     overrides: list[str],
-    run: Path,
+    run: list[Path],
     checkpoint: Literal["best", "last"] | None = None,
     split: Literal["train", "val", "test"] = "val",
     output: Path | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Usage: pipelines mistakes run=RUN_FOLDER [OPTIONS] [OVERRIDES]
+    """Usage: pipelines mistakes run=RUNS [OPTIONS] [OVERRIDES]
 
     Writes mistakes.csv, which lists every example, worst first, and mistakes.html, a page of
     their pictures. For a classifier, the labels that are likely to be wrong come first.
+    RUNS is as for evaluate.
 
       checkpoint=best|last   default: best
       split=val|test|train   default: val
@@ -25,7 +26,7 @@ def mistakes(
       overwrite=true         replace an earlier output
       dataset.root=FOLDER    other data, with the run's classes
     """
-    opened = open_run(run, *overrides, checkpoint=checkpoint)
+    opened = open_run(run if run[1:] else run[0], *overrides, checkpoint=checkpoint)
     place = output or Path(f"{opened.evaluation_folder(split)}-mistakes")
     replaces: Overwrite = overwrite or (not output and "unedited")
     page = opened.write_mistakes(place, split=split, overwrite=replaces)

@@ -66,6 +66,7 @@ class PredictOptions:
     assets: Path  # the run's copies of its dataset's assets
     top_k: PositiveInt = 5
     overlay: bool = False
+    heatmap: bool = False
     text: str | None = None
     style: str | None = None
     font: Path | None = None

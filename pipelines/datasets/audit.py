@@ -108,6 +108,10 @@ def _statistics(
         slots = data.column(split, name)
         counts = np.bincount(slots[slots != UNKNOWN], minlength=len(data.schema.classes))
         found["classes"] = dict(zip(data.schema.classes, counts.tolist(), strict=True))
+    if "tags" in data.table.columns:
+        has, tags = data.column(split, "tags") > 0.5, data.schema.entries_of("tags")
+        found["tags"] = dict(zip(tags, has.sum(axis=0).tolist(), strict=True))
+        found["without_tags"] = int((~has.any(axis=1)).sum())
     if sound:
         spread = np.percentile(sizes or [seen.size for seen in sound], [0, 50, 100], axis=0)
         for side, values in zip(("height", "width"), spread.astype(int).T.tolist(), strict=True):
@@ -132,6 +136,8 @@ def _absent_classes(splits: dict[str, Any], root: Path) -> Iterator[Problem]:
             is_asked_for = any(other["classes"][name] for other in splits.values())
             severity = "error" if split == "train" and is_asked_for else "warning"
             yield _problem(severity, "absent class", root, f"{split} has no example of {name}.")
+        for name in (name for name, count in found.get("tags", {}).items() if count == 0):
+            yield _problem("warning", "absent tag", root, f"{split} has no example of {name}.")
 
 
 def _duplicates(copies: dict[str, list[tuple[str, str]]]) -> Iterator[Problem]:

@@ -28,6 +28,7 @@ class Data:
     frame: Frame | None = None
     splits: dict[str, np.ndarray] = field(default_factory=dict)  # each one's rows
     val_from: str | None = None  # which of the data's own splits val is, or is a part of
+    is_tuned_on: bool = False  # whether a run fits thresholds and the like to what is scored
 
     @property
     def root(self) -> Path:
@@ -42,6 +43,13 @@ class Data:
         """Each row's class, or zeros."""
         name = self.schema.class_field
         return self.table.columns[name] if name else np.zeros(len(self.table), int)
+
+    def balanced_by(self) -> np.ndarray:
+        """Each training example's class, or its rarest tag. Having no tag is a kind of its own."""
+        if self.schema.class_field:
+            return self.labels[self.splits["train"]]
+        has = self.column("train", "tags") > 0.5
+        return np.where(has.any(axis=1), np.where(has, has.sum(axis=0), np.inf).argmin(axis=1), -1)
 
     def load(self, row: int) -> Example:
         try:
@@ -82,7 +90,8 @@ class Data:
         log.info("%s%s.%s", found, division.how, learned)
         runtime.return_freed_memory()
         val_from = division.val_from if "val" in splits else None
-        return replace(self, splits=splits, val_from=val_from, schema=schema)
+        data = replace(self, splits=splits, val_from=val_from, schema=schema)
+        return replace(data, is_tuned_on=val_from not in (None, "test"))
 
 
 def open_data(dataset: Dataset, root: Path, inherited: Sequence[str] = ()) -> Data:

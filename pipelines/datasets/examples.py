@@ -48,6 +48,9 @@ class Examples:
     # Where the data states them: a label's classes in order, or the names of a vector's entries.
     classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     groups: np.ndarray | None = None  # where a table has a column of them
+    ids: np.ndarray | None = None  # what a table calls each one, as it is written there
+    # How a table was written, for a submission: image_column, id_column, labels, tag_separator.
+    wording: dict[str, Any] = field(default_factory=dict)
     # For messages, such as "train.csv, row " and 7. The first file serves where there are none.
     places: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -85,7 +88,7 @@ class Examples:
                 return tuple(map(taken, column))
             return None if column is None else column[rows]
 
-        names = ("names", "splits", "files", "records", "given", "groups", "places")
+        names = ("names", "splits", "files", "records", "given", "groups", "ids", "places")
         columns = {name: column[rows] for name, column in self.columns.items()}
         return {name: taken(getattr(self, name)) for name in names} | {"columns": columns}
 

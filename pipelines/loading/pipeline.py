@@ -47,8 +47,8 @@ class Pipeline:
         for name, reason in self.augmented.dropped.items():
             log.warning("%s is left out: %s.", name, reason)
         self.bad_examples = BadExamples(self.settings, counts)
-        if self.settings.balance and not self.schema.class_field:
-            raise UserError("loader.balance=true needs data with one class an example.")
+        if self.settings.balance and not (self.schema.class_field or "tags" in data.table.columns):
+            raise UserError("loader.balance=true needs data with classes or tags.")
         self._gate = exit_gate()  # first, so that it closes after the workers
         self.workers = Workers(self.settings.workers)
         # Two for each worker, so that none waits while its last batch is augmented.
@@ -108,8 +108,7 @@ class Pipeline:
         reader = self.reader(split)
         # A device that holds the whole set is sent no pixels.
         empty = reader.columns(np.zeros(0, int)) if stage and stage.kept else reader.empty(boxes)
-        labels = self.data.labels[reader.rows] if training and self.settings.balance else None
-        sampler = Sampler(count, self.seed, training and self.settings.shuffle, labels, only)
+        sampler = self.sampler(split, only)
 
         @tf.autograph.experimental.do_not_convert
         def make(first: tf.Tensor) -> Batch:
@@ -134,6 +133,11 @@ class Pipeline:
         # There is nothing to tune, and the tuner's thread can take a minute to stop.
         options.autotune.enabled = False
         return batches.prefetch(2).with_options(options)
+
+    def sampler(self, split: str, only: np.ndarray | None = None) -> Sampler:
+        settings, training = self.settings, split == "train"
+        labels = self.data.balanced_by() if training and settings.balance else None
+        return Sampler(self.count(split), self.seed, training and settings.shuffle, labels, only)
 
     def batch_at(self, step: int) -> Batch:
         """One augmented training batch."""

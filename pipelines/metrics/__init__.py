@@ -1,8 +1,17 @@
 """Metrics know their direction, and add up batch by batch. Importing this needs no TensorFlow."""
 
-from pipelines.metrics.base import Direction, Mean, Metric
+import numpy as np
+
+from pipelines.core import Schema
+from pipelines.metrics.base import Direction, Mean, Metric, Scores, computed
 from pipelines.metrics.classification import Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1
-from pipelines.metrics.multilabel import F1, MeanAveragePrecision, MicroF1
+from pipelines.metrics.multilabel import (
+    F1,
+    MeanAveragePrecision,
+    MicroF1,
+    TagAveragePrecision,
+    TagF1,
+)
 from pipelines.metrics.regression import R2, FailureRate, MeanAbsoluteError
 from pipelines.metrics.segmentation import ClassIoU, MeanIoU, PixelAccuracy
 from pipelines.metrics.swd import SlicedWasserstein
@@ -15,9 +24,26 @@ TOP5 = Mean("top5_accuracy", "maximize", "in_top5")
 BUILT_IN: list[Metric | type[Metric]] = [
     *(LOSS, L1, NME, TOP5, PSNR, SSIM),
     *(Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1, MeanAveragePrecision, F1, MicroF1),
-    *(MeanAbsoluteError, R2, FailureRate, SlicedWasserstein),
+    *(TagAveragePrecision, TagF1, MeanAbsoluteError, R2, FailureRate, SlicedWasserstein),
     *(ClassIoU, MeanIoU, PixelAccuracy),
 ]
+
+
+def recognized(scores: Scores, schema: Schema) -> dict[str, float]:
+    """The built-in metrics that these scores allow, for where there is no task to ask."""
+    names, metrics = schema.output_names, list[Metric]()
+    if {"label", "predicted"} <= scores.keys():
+        slots = list(map(str, range(schema.class_slots)))
+        metrics = [Accuracy(), BalancedAccuracy(slots), MacroF1(slots)]
+    elif {"tags", "probabilities", "predicted"} <= scores.keys():
+        metrics = [MeanAveragePrecision(), F1(), MicroF1()]
+    elif {"value", "predicted"} <= scores.keys():
+        metrics = [MeanAbsoluteError(names), R2(names, np.mean(scores["value"], axis=0))]
+    elif "counts" in scores and (mask := schema.fields.get("mask")):
+        scored = {at: name for at, name in enumerate(mask.classes) if at != mask.fill}
+        metrics = [MeanIoU(scored), PixelAccuracy(scored)]
+    metrics += [each for each in (LOSS, L1, NME, PSNR, SSIM) if each.name in scores]
+    return computed(metrics, [each.measure(scores) for each in metrics])
 
 
 def name_in(objective: str) -> str:

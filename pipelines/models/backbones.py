@@ -1,4 +1,4 @@
-"""Residual nets that turn images of any size into a map of features."""
+"""What a backbone is, and residual nets that are trained from scratch."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from pipelines.models.blocks import batch_norm, conv, conv_block
 from pipelines.models.pyramid import feature_pyramid
 
 USUAL_SIDE = 224  # assumed where batches vary in size
+Outputs = dict[str, KerasTensor]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,11 +26,15 @@ class Backbone(ABC):
     def features(self, images: KerasTensor) -> KerasTensor:
         """[batch, height, width, features]"""
 
+    def outputs(self, images: KerasTensor) -> Outputs:
+        """The last `map`; `pooled`, of [batch, features]; and `cam`, the map that is pooled."""
+        return averaged(self.features(images))
+
     def network(self, shape: tuple[int | None, ...]) -> keras.Model:
         images = keras.Input(shape)
         return keras.Model(images, self.features(images), name="backbone")
 
-    def pyramid(self, images: KerasTensor, coarsest: int) -> dict[str, KerasTensor]:
+    def pyramid(self, images: KerasTensor, coarsest: int) -> Outputs:
         """For a decoder: the last map at each stride."""
         own = keras.Input(images.shape[1:])
         body = keras.Model(own, self.features(own), name="encoder")
@@ -37,6 +42,10 @@ class Backbone(ABC):
 
     def load_pretrained(self, network: keras.Model) -> None:
         load_pretrained_bodies(network)
+
+
+def averaged(features: KerasTensor) -> Outputs:
+    return {"map": features, "pooled": layers.GlobalAveragePooling2D()(features), "cam": features}
 
 
 def load_pretrained_bodies(network: keras.Layer) -> None:

@@ -1,17 +1,32 @@
 """Layers that the architectures share."""
 
+from functools import partial
+from typing import Any
+
+import keras
 from keras import KerasTensor, layers, ops
 
 from pipelines.core import Size
-from pipelines.models.batch_norm import BatchNormalization
+from pipelines.models.batch_norm import MOMENTUM, BatchNormalization
 
 # Checkpoints store variables by their layers' names, so a released name must stay.
 HEAD = "head"  # with init_from, layers named so start afresh when the classes or their shape differ
+serializable = keras.saving.register_keras_serializable("pipelines")
+
+
+@serializable
+class LayerScale(layers.Layer):
+    """A learned factor for each channel."""
+
+    def build(self, shape: tuple[Any, ...]) -> None:
+        self.scale = self.add_weight(shape[-1:], keras.initializers.Constant(0.1), name="scale")
+
+    def call(self, x: KerasTensor) -> KerasTensor:
+        return x * self.scale
 
 
 def batch_norm(x: KerasTensor, name: str, **options: object) -> KerasTensor:
-    # Keras's momentum of 0.99 leaves the statistics far behind in a short run.
-    options = {"momentum": 0.9, "epsilon": 1e-5} | options
+    options = {"momentum": MOMENTUM, "epsilon": 1e-5} | options
     return BatchNormalization(name=f"{name}_norm", **options)(x)
 
 
@@ -46,3 +61,16 @@ def leaky_stages(x: KerasTensor, widths: list[int]) -> KerasTensor:
 def as_float32(x: KerasTensor) -> KerasTensor:
     """Losses need it under mixed precision."""
     return layers.Activation("linear", dtype="float32")(x)
+
+
+def ungroup(model: keras.Model) -> None:
+    """Keras wraps a grouped convolution in XLA, which ONNX cannot hold. Most are depthwise."""
+
+    def depthwise(layer: layers.Conv2D, maps: KerasTensor, kernel: Any) -> KerasTensor:
+        how = layer.strides, layer.padding, layer.data_format, layer.dilation_rate
+        return ops.depthwise_conv(maps, ops.transpose(kernel, [0, 1, 3, 2]), *how)
+
+    for layer in model._flatten_layers():
+        is_grouped = isinstance(layer, layers.Conv2D) and layer.built and layer.groups > 1
+        if is_grouped and tuple(layer.kernel.shape[2:]) == (1, layer.groups):
+            layer.convolution_op = partial(depthwise, layer)

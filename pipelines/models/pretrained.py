@@ -1,11 +1,9 @@
-"""Backbones from keras.applications and KerasHub, with the input scaling they were trained with."""
+"""Published networks as backbones, with the input scaling and pooling they were trained with."""
 
-import inspect
-import itertools
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 import keras
 import numpy as np
@@ -13,11 +11,11 @@ from keras import KerasTensor, layers
 from pydantic import PositiveInt
 
 from pipelines.core.errors import UserError, missing_extra, suggestion
-from pipelines.models.backbones import Backbone
-from pipelines.models.pyramid import feature_pyramid
-
-APPLICATIONS = dict(inspect.getmembers(keras.applications, inspect.isfunction))
-Scaling = Callable[[np.ndarray], Any]
+from pipelines.models import applications, convnext, hub, vit
+from pipelines.models.backbones import Backbone, Outputs, averaged
+from pipelines.models.batch_norm import adopt
+from pipelines.models.blocks import ungroup
+from pipelines.models.pyramid import feature_pyramid, patch_pyramid
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,76 +25,94 @@ class Pretrained(Backbone):
     name: str
     weights: str | None = "imagenet"
     size: PositiveInt | None = None
+    pooling: Literal["trained", "average"] = "trained"
 
     def features(self, images: KerasTensor) -> KerasTensor:
-        x = layers.Resizing(self.size, self.size)(images) if self.size else images
-        x = self._applied(x, lambda body: body)
-        # Transformers give a sequence of tokens.
-        return layers.Reshape((-1, 1, x.shape[-1]))(x) if len(x.shape) == 3 else x
+        return self.outputs(images)["map"]
 
-    def pyramid(self, images: KerasTensor, coarsest: int) -> dict[str, KerasTensor]:
+    def outputs(self, images: KerasTensor) -> Outputs:
+        x = layers.Resizing(self.size, self.size)(images) if self.size else images
+        found = self._applied(x, lambda model: model)
+        if not isinstance(found, dict):
+            is_sequence = len(found.shape) == 3  # from one of KerasHub's transformers
+            return averaged(
+                layers.Reshape((-1, 1, found.shape[-1]))(found) if is_sequence else found
+            )
+        return found if self.pooling == "trained" else averaged(found["map"])
+
+    def pyramid(self, images: KerasTensor, coarsest: int) -> Outputs:
         if self.size:
             raise UserError("task=segment takes no model.size. Use dataset.shorter_side.")
-        return self._applied(images, lambda body: feature_pyramid(body, coarsest))
 
-    def _applied(self, images: KerasTensor, tapped: Callable[[keras.Model], keras.Model]) -> Any:
-        shape = (*images.shape[1:3], 3)
-        body, scaling = self._body(shape, trained=False)
-        first, model = layers.Conv2D(3, 1, trainable=False, name="input_scaling"), tapped(body)
-        outputs = model(first(images))
-        first.set_weights(_affine(scaling, images.shape[-1]))
+        def tapped(model: keras.Model) -> keras.Model:
+            return (patch_pyramid if hasattr(model, "patch") else feature_pyramid)(model, coarsest)
+
+        return self._applied(images, tapped)
+
+    def _applied(self, images: KerasTensor, tapped: Callable[..., keras.Model]) -> KerasTensor:
+        with self._explained():
+            body = self._body((*images.shape[1:3], 3))
+        adopt(body.model)
+        ungroup(body.model)
+        first, model = (
+            layers.Conv2D(3, 1, trainable=False, name="input_scaling"),
+            tapped(body.model),
+        )
+        with self._explained():  # which may not take this size
+            outputs = model(first(images))
+        first.set_weights(_affine(body.scaling, images.shape[-1]))
+
+        def load() -> None:
+            with self._explained():
+                first.set_weights(_affine(body.load(), images.shape[-1]))
+
         if self.weights is not None:
-            model.load_pretrained_weights = lambda: self._load(first, body, shape)
+            model.load_pretrained_weights = load
         return outputs
 
-    def _load(self, first: keras.Layer, body: keras.Model, shape: tuple[int | None, ...]) -> None:
-        trained, scaling = self._body(shape, trained=True)
-        # Keras's Normalization does not heed weights that are assigned, and EfficientNet gains a
-        # Rescaling with ImageNet's. So what these layers do in the trained body goes into `first`.
-        theirs, ours = _leading_scalings(trained), _leading_scalings(body)
-        skipped = {id(weight) for layer in ours for weight in layer.weights}
-        for weight, value in zip(body.weights, trained.get_weights(), strict=True):
-            if id(weight) not in skipped:
-                weight.assign(value)
-        if skipped:
-            black, white = (_through(ours, np.full((1, 1, 1, 3), level)) for level in (0.0, 1.0))
-            wanted = _affine(
-                lambda x: (_through(theirs, scaling(x)) - black) / (white - black),
-                first.kernel.shape[2],
-            )
-            first.set_weights(wanted)
+    def _body(self, shape: tuple[int | None, ...]) -> hub.Body:
+        if self.name in applications.NETWORKS:
+            return applications.body(self.name, self.weights, shape)
+        config = hub.config_of(self.name)
+        if config.get("model_type") in vit.BLOCKS:
+            return vit.body(self.name, config, shape)
+        if config.get("architecture") in convnext.SIZES:
+            return convnext.body(self.name, config, shape)
+        return _preset(self.name)
 
-    def _body(self, shape: tuple[int | None, ...], trained: bool) -> tuple[keras.Model, Scaling]:
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            if self.name in APPLICATIONS:
-                make, weights = APPLICATIONS[self.name], self.weights if trained else None
-                body = make(include_top=False, weights=weights, input_shape=shape)
-                return body, sys.modules[make.__module__].preprocess_input
-            import keras_hub
-
-            converter = keras_hub.layers.ImageConverter.from_preset(self.name)
-            return keras_hub.models.Backbone.from_preset(self.name, load_weights=trained), converter
+            yield
         except Exception as error:  # Keras reports a failed download as a bare Exception
-            hint = "" if self.name in APPLICATIONS else suggestion(self.name, APPLICATIONS)
-            told = f"Could not load the network {self.name}: {error}"
+            known = applications.NETWORKS
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            hint = "" if self.name in known else suggestion(self.name, known)
+            told = f"Could not load the network {self.name}: {cause}."
             if isinstance(error, ImportError):
-                told = f"{self.name} is not in keras.applications, and KerasHub does not import "
-                told += f"({error}). {missing_extra('It', 'pretrained')}"
-            raise UserError(told + hint) from error
+                told = f"{told} {missing_extra('A name outside keras.applications', 'pretrained')}"
+            raise UserError(
+                told + (hint or " docs/backbones.md lists the tested names.")
+            ) from error
 
 
-def _leading_scalings(body: keras.Model) -> list[keras.Layer]:
-    kinds = (layers.Rescaling, layers.Normalization)
-    return list(itertools.takewhile(lambda layer: isinstance(layer, kinds), body.layers[1:]))
+def _preset(name: str) -> hub.Body:
+    import keras_hub
+
+    model = keras_hub.models.Backbone.from_preset(name, load_weights=False)
+    converter = keras_hub.layers.ImageConverter.from_preset(name)
+    if converter is None or isinstance(model.input, dict) or isinstance(model.output, dict):
+        raise UserError("It does not simply turn images into features")
+
+    def load() -> hub.Scaling:
+        with redirect_stdout(None):  # some converters print a line for each layer
+            model.set_weights(keras_hub.models.Backbone.from_preset(name).get_weights())
+        return converter
+
+    return hub.Body(model, converter, load)
 
 
-def _through(scalings: list[keras.Layer], pixels: np.ndarray) -> np.ndarray:
-    for layer in scalings:
-        pixels = np.asarray(layer(np.asarray(pixels, np.float32)))
-    return pixels
-
-
-def _affine(scaling: Scaling, channels: int) -> list[np.ndarray]:
+def _affine(scaling: hub.Scaling, channels: int) -> list[np.ndarray]:
     """A 1x1 convolution's weights, from [-1, 1].
 
     Every family's scaling is affine, channel swaps included, so four colours determine it.

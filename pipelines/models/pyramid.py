@@ -1,45 +1,60 @@
 """A U-Net over any backbone: its last map at each stride, and a decoder that climbs them."""
 
 import math
+from typing import Any
 
 import keras
 import tensorflow as tf
 from keras import KerasTensor, layers
 
 from pipelines.core import UserError
-from pipelines.models.blocks import batch_norm, conv, conv_block
+from pipelines.models.blocks import batch_norm, conv, conv_block, serializable
 
 Shape = tuple[int | None, ...]
 PROBE = 512
+PATCH_STRIDE = 16
 NO_FEATURES = (layers.InputLayer, layers.ZeroPadding2D, layers.Rescaling, layers.Normalization)
 
 
+@serializable
 class Enlarge(layers.Layer):
-    """Bilinear. Keras's UpSampling2D fails in a graph where the size is not known."""
+    """Bilinear, by `factor` / `over`. Keras's UpSampling2D fails where the size is not known."""
 
-    def __init__(self, factor: int) -> None:
-        super().__init__()
-        self.factor = factor
+    def __init__(self, factor: int, over: int = 1, **options: Any) -> None:
+        super().__init__(**options)
+        self.factor, self.over = factor, over
 
     def call(self, maps: tf.Tensor) -> tf.Tensor:
-        if self.factor == 1:
+        if self.factor == self.over:
             return maps
-        enlarged = tf.image.resize(maps, tf.shape(maps)[1:3] * self.factor)
+        enlarged = tf.image.resize(maps, tf.shape(maps)[1:3] * self.factor // self.over)
         return tf.ensure_shape(tf.cast(enlarged, maps.dtype), self.compute_output_shape(maps.shape))
 
     def compute_output_shape(self, shape: Shape) -> Shape:
-        return (shape[0], *(side and side * self.factor for side in shape[1:3]), shape[3])
+        sides = (side and side * self.factor // self.over for side in shape[1:3])
+        return (shape[0], *sides, shape[3])
+
+
+def patch_pyramid(body: keras.Model, coarsest: int) -> keras.Model:
+    """A transformer has one stride, so the finer levels are the image itself, for its edges."""
+    if coarsest < PATCH_STRIDE:
+        raise UserError(f"A transformer needs task.coarsest_stride={PATCH_STRIDE} or more.")
+    images = keras.Input(body.input_shape[1:])
+    maps = {str(stride): layers.AveragePooling2D(stride)(images) for stride in (2, 4, 8)}
+    maps[str(PATCH_STRIDE)] = body(Enlarge(body.patch, PATCH_STRIDE)(images))["map"]
+    return keras.Model(images, maps, name=f"{body.name}_pyramid")
 
 
 def feature_pyramid(body: keras.Model, coarsest: int) -> keras.Model:
     """Gives a map for each stride, keyed by it, for images whose sides the last stride divides."""
     steps = [each for each in body.operations if not isinstance(each, NO_FEATURES)]
-    outputs = [each._inbound_nodes[-1].output_tensors[0] for each in steps]
+    outputs = [each._inbound_nodes[0].output_tensors[0] for each in steps]
     maps = [each for each in outputs if len(each.shape) == 4]
-    if len(body.outputs[0].shape) != 4 or body.inputs[0].shape[1] is not None:
-        raise UserError("task=segment needs a convolutional backbone that takes any size.")
+    last = body.output["map"] if isinstance(body.output, dict) else body.outputs[0]
+    if len(last.shape) != 4 or body.inputs[0].shape[1] is not None:
+        raise UserError("task=segment needs a backbone that takes any size.")
     probe = keras.Input((PROBE, PROBE, body.inputs[0].shape[-1]))
-    sides = [each.shape[1] for each in keras.Model(body.inputs[0], [*maps, body.outputs[0]])(probe)]
+    sides = [each.shape[1] for each in keras.Model(body.inputs[0], [*maps, last])(probe)]
     if sides[-1] == 1:
         raise UserError("This model pools away where things lie. Use model=plain_encoder.")
     found = {}

@@ -9,7 +9,7 @@ from keras import KerasTensor, layers
 from pydantic import Field, PositiveInt
 
 from pipelines.core import UserError
-from pipelines.models.backbones import Backbone
+from pipelines.models.backbones import Backbone, Outputs
 from pipelines.models.blocks import batch_norm
 
 # Natural images are nearly uncorrelated in these bases: of neighbouring pixels, and of colours.
@@ -24,6 +24,9 @@ class QuickNet(Backbone):
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (32, 96, 128)
 
     def features(self, images: KerasTensor) -> KerasTensor:
+        return self.outputs(images)["map"]
+
+    def outputs(self, images: KerasTensor) -> Outputs:
         if any(side and side <= 2 ** len(self.widths) for side in images.shape[1:3]):
             raise UserError(
                 f"model.widths has {len(self.widths)} stages, which need images larger than "
@@ -34,7 +37,11 @@ class QuickNet(Backbone):
             x = layers.MaxPooling2D()(_conv(x, f"stage{stage}a", width))
             x = self._activated(x, f"stage{stage}a")
             x = self._activated(_conv(x, f"stage{stage}b", width), f"stage{stage}b")
-        return layers.GlobalMaxPooling2D(keepdims=True)(x)
+        strongest = self._scaled(layers.GlobalMaxPooling2D(keepdims=True)(x))
+        return {"map": strongest, "pooled": layers.Flatten()(strongest), "cam": x}
+
+    def _scaled(self, strongest: KerasTensor) -> KerasTensor:
+        return strongest
 
     def _stem(self, patches: KerasTensor) -> KerasTensor:
         return layers.ReLU()(batch_norm(patches, "whiten", scale=False, center=False))
@@ -49,9 +56,9 @@ class Airbench(QuickNet):
 
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (64, 256, 256)
 
-    def features(self, images: KerasTensor) -> KerasTensor:
+    def _scaled(self, strongest: KerasTensor) -> KerasTensor:
         # Small logits at the start, or the biases' first steps would be far too long.
-        return layers.Rescaling(self.widths[-1] ** -0.5)(super().features(images))
+        return layers.Rescaling(self.widths[-1] ** -0.5)(strongest)
 
     def _stem(self, patches: KerasTensor) -> KerasTensor:
         # Patches that hold little but noise are not raised to the others' level.

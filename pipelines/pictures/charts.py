@@ -38,15 +38,16 @@ def confusion_matrix(true: np.ndarray, predicted: np.ndarray, names: Sequence[st
     return drawn(figure)
 
 
-def class_accuracy(accuracies: dict[str, float]) -> Image.Image:
-    worst = sorted(accuracies, key=accuracies.__getitem__)[:MOST_CLASSES]
+def bars(scores: dict[str, float], metric: str) -> Image.Image:
+    """A score from 0 to 1 for each class or tag."""
+    worst = sorted(scores, key=scores.__getitem__)[:MOST_CLASSES]
     figure = Figure(figsize=(5.5, 1.2 + 0.25 * len(worst)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(range(len(worst)), [accuracies[name] for name in worst])
-    axes.bar_label(bars, fmt="%.2f", padding=3, size=8)
+    drawn_bars = axes.barh(range(len(worst)), [scores[name] for name in worst])
+    axes.bar_label(drawn_bars, fmt="%.2f", padding=3, size=8)
     _name_ticks(axes.yaxis, [name[:24] for name in worst])
-    title = "" if len(worst) == len(accuracies) else f"The {len(worst)} worst classes"
-    axes.set(xlim=(0, 1.1), xlabel="accuracy", title=title)
+    title = "" if len(worst) == len(scores) else f"The {len(worst)} worst"
+    axes.set(xlim=(0, 1.1), xlabel=metric, title=title)
     return drawn(figure)
 
 
@@ -59,6 +60,23 @@ def scatter(true: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Im
         axes.plot(true[:, at], predicted[:, at], ".", alpha=0.5)
         set_title(axes, names[at][:40])
         axes.set(xlabel="true", ylabel="predicted")
+    return drawn(figure)
+
+
+def loss_by_rate(
+    rates: np.ndarray, losses: np.ndarray, smooth: np.ndarray, chosen: float | None
+) -> Image.Image:
+    figure = Figure(figsize=(6, 4), dpi=120, layout="constrained")
+    axes = figure.subplots()
+    axes.plot(rates, losses, ".", alpha=0.4, label="each batch")
+    axes.plot(rates, smooth, color="C0", label="smoothed")
+    if chosen:
+        axes.axvline(chosen, color="C3", linestyle="--", label=f"try {chosen:g}")
+    room = np.ptp(smooth) / 4 + 1e-6
+    axes.set(xscale="log", xlabel="learning rate", ylabel="training loss")
+    axes.set_ylim(min(losses.min(), smooth.min()) - room / 4, smooth.max() + room)
+    axes.grid(alpha=0.3)
+    axes.legend()
     return drawn(figure)
 
 

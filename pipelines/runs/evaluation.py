@@ -1,56 +1,61 @@
 """Scoring a trained model again: its metrics, or its mistakes."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pipelines.core import UserError
 from pipelines.io import storage
 from pipelines.io.spreadsheet import write_csv
+from pipelines.loading.pipeline import Pipeline
+from pipelines.runs import ensemble
 from pipelines.runs.setup import plain_device_errors
-from pipelines.runs.trained import TrainedModel
-from pipelines.runs.unseen import data_to_score
+from pipelines.runs.trained import TrainedModel, metadata
+from pipelines.runs.unseen import data_for_all
 from pipelines.tracking.mistakes_page import MOST_PICTURES, write_mistakes_page, write_table
 from pipelines.training.cluster import Cluster
 from pipelines.training.evaluation import Evaluator
 from pipelines.training.review import review_of
 
 MARKER = "evaluation.json"
-
-
-def evaluator_for(trained: TrainedModel, split: str, eager: bool = False) -> Evaluator:
-    """Its task has seen the data, and has yet to load the weights."""
-    experiment = trained.experiment
-    data = data_to_score(trained, split)
-    if split == "train":  # under another name it is one pass, with nothing random
-        split = "training"
-        data = replace(data, splits=data.splits | {split: data.splits["train"].copy()})
-    cluster = Cluster.join("single")
-    task = experiment.task(trained.schema, cluster.strategy)
-    pipeline = experiment.pipeline(data, task, fills=False)
-    settings = replace(experiment.trainer, eager=eager)
-    with pipeline.plain_errors():
-        evaluator = Evaluator(task, pipeline, cluster, split, settings)
-        task.adapt_to_data(pipeline)
-    return evaluator
+Models = Sequence[TrainedModel]
 
 
 @contextmanager
-def _running(evaluator: Evaluator, trained: TrainedModel) -> Iterator[None]:
-    pipeline = evaluator.pipeline
-    with plain_device_errors(trained.experiment), closing(pipeline), pipeline.plain_errors():
-        yield
+def evaluating(models: Models, split: str, eager: bool = False) -> Iterator[Evaluator]:
+    """Of several runs, each has a say only on the examples that it may be scored on alone."""
+    each_data, own_rows = data_for_all(models, split)
+    counts_for = np.array([np.isin(each_data[0].splits[split], own) for own in own_rows])
+    if split == "train":  # under another name it is one pass, with nothing random
+        split = "training"
+        splits = each_data[0].splits | {split: each_data[0].splits["train"].copy()}
+        each_data = [replace(data, splits=splits) for data in each_data]
+    cluster, first = Cluster.join("single"), models[0].experiment
+    tasks = [each.experiment.task(each.schema, cluster.strategy) for each in models]
+    _, fields = ensemble.views_of(models, tasks)
+    pipeline = first.pipeline(each_data[0], tasks[0], fills=False)
+    # With the first's batches, but their own frames.
+    views: dict[str, Pipeline] = {}
+    for name, data in zip(fields, each_data, strict=True):
+        if name not in (fields[0], *views):
+            views[name] = replace(pipeline, data=data, transforms={})
+    with plain_device_errors(first), ExitStack() as stack:
+        for each in (pipeline, *views.values()):
+            stack.enter_context(closing(each))
+            stack.enter_context(each.plain_errors())
+        tasks[0].adapt_to_data(pipeline)
+        task = ensemble.together(models, tasks, fields, counts_for)
+        yield Evaluator(task, pipeline, cluster, split, replace(first.trainer, eager=eager), views)
 
 
-def evaluate(trained: TrainedModel, split: str, folder: Path | None) -> dict[str, float]:
-    evaluator = evaluator_for(trained, split)
-    task = evaluator.task
-    with _running(evaluator, trained):
-        baselines = evaluator.baselines()
-        trained.load_into(task)
-        evaluation = evaluator.run(trained.experiment.trainer.pictures if folder else 0)
+def evaluate(models: Models, split: str, folder: Path | None) -> dict[str, float]:
+    with evaluating(models, split) as evaluator:
+        baselines, task = evaluator.baselines(), evaluator.task
+        evaluation = evaluator.run(evaluator.settings.pictures if folder else 0)
     metrics = evaluation.metrics | baselines
     if folder is None:
         return metrics
@@ -59,7 +64,7 @@ def evaluate(trained: TrainedModel, split: str, folder: Path | None) -> dict[str
             picture.save(folder / f"{name}.png")
     for name, rows in task.tables(evaluation.scores).items():
         write_csv(folder / f"{name}.csv", rows)
-    record = trained.metadata() | {
+    record = metadata(models) | {
         "split": evaluator.split,
         "root": str(evaluator.pipeline.data.root),
         "examples": len(evaluation.scores["index"]),
@@ -69,12 +74,10 @@ def evaluate(trained: TrainedModel, split: str, folder: Path | None) -> dict[str
     return metrics
 
 
-def write_mistakes(trained: TrainedModel, split: str, folder: Path) -> dict[str, Any]:
+def write_mistakes(models: Models, split: str, folder: Path, name: str) -> dict[str, Any]:
     """Returns their description."""
-    evaluator = evaluator_for(trained, split)
-    task = evaluator.task
-    trained.load_into(task)
-    with _running(evaluator, trained):
+    with evaluating(models, split) as evaluator:
+        task = evaluator.task
         if not (review := review_of(evaluator, evaluator.run().scores)):
             raise UserError(
                 f"task={type(task).__name__.lower()} scores no example against a truth, so it has "
@@ -82,11 +85,11 @@ def write_mistakes(trained: TrainedModel, split: str, folder: Path) -> dict[str,
             )
         write_table(folder, review.rows)
         about = {"split": split, "examples": len(review.rows), "meaning": review.meaning}
-        about = trained.metadata() | about
+        about = metadata(models) | about
         # Where a picture has no panels, the task's title only explains its own captions.
         has_panels = task.is_dense or task.schema.images[1:] or "points" in task.schema.fields
         legend = task.picture_title if has_panels else ""
-        heading = about | {"title": f"Mistakes of {trained.run.path.name}", "legend": legend}
+        heading = about | {"title": f"Mistakes of {name}", "legend": legend}
         drawn = review.drawn(review.worth_a_look(MOST_PICTURES))
         write_mistakes_page(folder, heading, review.wrong, review.commonest_pairs(), drawn)
     return about

@@ -11,20 +11,38 @@ import numpy as np
 from PIL import Image
 
 from pipelines.config.grammar import key_of
-from pipelines.core import UserError
+from pipelines.core import DataError, FieldSpec, UserError
 from pipelines.core.names import split_in
+from pipelines.core.settings import LoaderSettings
 from pipelines.datasets import Dataset, ImageTable
 from pipelines.datasets.layouts import tables
 from pipelines.datasets.layouts.lists import ListDataset
 from pipelines.io.folders import images_in
+from pipelines.loading.bad_examples import BadExamples
 
 LIST_ENDINGS = (".txt", ".lst", ".csv", ".tsv")
+# Each image's name, with its path or its pixels, or a function that gives what it holds.
+Named = list[tuple[str, Any]]
 
 
-def named_inputs(inputs: Any, dataset: Dataset, overrides: Sequence[str]) -> list[tuple[str, Any]]:
-    """Each image's name, with its path or its pixels, or a function that gives what it holds."""
+class Inputs:
+    """Decodes them, and goes past bad ones if the loader's settings say so."""
+
+    def __init__(self, named: Named, dataset: Dataset, settings: LoaderSettings) -> None:
+        self.dataset, self.bad = dataset, BadExamples(settings, {"input": len(named)})
+
+    def pixels(self, name: str, image: Any, spec: FieldSpec | None = None) -> np.ndarray | None:
+        try:
+            image = image() if callable(image) else image
+            return self.dataset.decode(image, spec or self.dataset.first_image)
+        except DataError as fault:
+            self.bad.skip("input", name, fault if fault.where else fault.at(name))
+            return None
+
+
+def named_inputs(inputs: Any, dataset: Dataset, overrides: Sequence[str]) -> Named:
     is_one = isinstance(inputs, str | Path | Image.Image) or getattr(inputs, "ndim", 0) in (2, 3)
-    named: list[tuple[str, Any]] = []
+    named: Named = []
     for number, given in enumerate([inputs] if is_one else inputs):
         if isinstance(given, str | Path):
             named += _files(dataset.local_folder(os.path.expanduser(given)), dataset, overrides)
@@ -50,7 +68,7 @@ def _pixels(given: Any, number: int, dataset: Dataset) -> np.ndarray:
     )
 
 
-def _files(given: Path, dataset: Dataset, overrides: Sequence[str]) -> list[tuple[str, Any]]:
+def _files(given: Path, dataset: Dataset, overrides: Sequence[str]) -> Named:
     if given.is_dir():
         return [(name, given / name) for name in images_in(given)]
     # The run's own settings were about its own lists.

@@ -143,6 +143,7 @@ class Job:
             self.record["data"] = examples.write(self.run)
         self.record.pop("fingerprint", None)  # of format 1
         self.record |= {"schema": asdict(trainer.pipeline.schema), "keeps_best": trainer.keeps_best}
+        self.record["wording"] = data.table.wording
         self.record["precision"] = trainer.settings.precision
         for path in data.dataset.assets(data.root):
             storage.copy(path, self.run.assets / path.name)

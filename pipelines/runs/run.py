@@ -1,35 +1,59 @@
-"""A run folder, as the Python API hands it out."""
+"""A run folder, or several that answer as one, as the Python API hands them out."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from pipelines.config import saved
-from pipelines.core import Batch, logs
+from pipelines.core import Batch, UserError, logs
 from pipelines.io import storage
 from pipelines.io.outputs import Overwrite, output_folder
+from pipelines.runs.ensemble import Runs, members_of
 from pipelines.runs.exports.folder import Format, export, require_possible
-from pipelines.runs.trained import TrainedModel
+from pipelines.runs.trained import TrainedModel, metadata
 from pipelines.tracking.run_folder import RunFolder
 
 if TYPE_CHECKING:
     import keras
 
     from pipelines.runs.predictor import Predictor
+    from pipelines.runs.serving import Server
 
 
 class Run:
     def __init__(
-        self, folder: str | Path, overrides: Sequence[str] = (), checkpoint: str | None = None
+        self, folder: Runs, overrides: Sequence[str] = (), checkpoint: str | None = None
     ) -> None:
-        self.folder = RunFolder.existing(folder)
-        self.path = self.folder.path
+        self.folders = members_of(folder)
+        self._place = folder if isinstance(folder, str | Path) else None
         self._overrides = list(overrides)
         self._checkpoint = checkpoint
-        self._loaded: tuple[object, Predictor] | None = None
+        self._loaded: tuple[object, Server] | None = None
 
     def __repr__(self) -> str:
+        if self.folders[1:]:
+            return f"<Run of {len(self.folders)}: {self.folders[0].path}, ...>"
         return f"<Run {self.path}: {self.results.get('status')}, step {self.results.get('step')}>"
+
+    @property
+    def path(self) -> Path:
+        """The run's folder, or the sweep's."""
+        if not self.folders[1:]:
+            return self.folders[0].path
+        if self._place is None:
+            raise UserError("A list of runs has no folder of its own. Give output=FOLDER.")
+        return Path(self._place).expanduser().absolute()
+
+    @property
+    def runs(self) -> list["Run"]:
+        """Each of those that are averaged, alone."""
+        return [Run(each.path, self._overrides, self._checkpoint) for each in self.folders]
+
+    @property
+    def folder(self) -> RunFolder:
+        if self.folders[1:]:
+            raise UserError(f"These are {len(self.folders)} runs. Take that from one of `runs`.")
+        return self.folders[0]
 
     @property
     def results(self) -> dict[str, Any]:
@@ -48,17 +72,17 @@ class Run:
     @property
     def checkpoint(self) -> str:
         """The one in use: best or last."""
-        return self.folder.chosen_checkpoint(self._checkpoint).stem
+        return min(each.chosen_checkpoint(self._checkpoint).stem for each in self.folders)
 
     @property
     def classes(self) -> tuple[str, ...]:
         """The names of a prediction's probabilities or values, in their order."""
-        return self.folder.schema().output_names
+        return self.folders[0].schema().output_names
 
     @property
     def model(self) -> "keras.Model":
         """The bare network, which takes finished batches."""
-        return self._predictor().task.network
+        return self._server().tasks[self.folders.index(self.folder)].network
 
     @logs.for_a_user()
     def evaluate(
@@ -69,24 +93,26 @@ class Run:
         overwrite: Overwrite = False,
     ) -> dict[str, float]:
         """The metrics on a split. With `output`, they are written there with the pictures."""
-        trained = TrainedModel(self.folder, self._checkpoint, [*self._overrides, *overrides])
+        models = self._models(*overrides)
         from pipelines.runs.evaluation import MARKER, evaluate
 
         if output is None:
-            return evaluate(trained, split, None)
+            return evaluate(models, split, None)
         with output_folder(Path(output), MARKER, overwrite) as folder:
-            return evaluate(trained, split, folder)
+            return evaluate(models, split, folder)
 
     @logs.for_a_user()
     def write_mistakes(
         self, output: str | Path, *, split: str = "val", overwrite: Overwrite = False
     ) -> Path:
         """Writes mistakes.csv, worst first, and mistakes.html. Returns the page's path."""
-        trained = TrainedModel(self.folder, self._checkpoint, self._overrides)
+        models, name = self._models(), self.path.name if self._place else "several runs"
         from pipelines.runs.evaluation import write_mistakes
 
         with output_folder(Path(output), "mistakes.json", overwrite) as folder:
-            storage.write_json(folder / "mistakes.json", write_mistakes(trained, split, folder))
+            storage.write_json(
+                folder / "mistakes.json", write_mistakes(models, split, folder, name)
+            )
         return Path(output) / "mistakes.html"
 
     def evaluation_folder(self, split: str) -> Path:
@@ -100,19 +126,28 @@ class Run:
         A path may be a folder or a list file. The options are those of `pipelines predict`.
         An input that loader.on_bad_file=skip passes over gets an empty dict.
         """
-        predictor = self._predictor()
-        return [found for _, found in predictor.predictions(inputs, predictor.options(options))]
+        return [found for _, found in self._predictor(options).predictions(inputs)]
 
     @logs.for_a_user()
     def write_predictions(
-        self, output: str | Path, inputs: Any = None, *, overwrite: bool = False, **options: Any
+        self,
+        output: str | Path,
+        inputs: Any = None,
+        *,
+        submission: str | Path | None = None,
+        overwrite: bool = False,
+        **options: Any,
     ) -> int:
-        """As `predict`, but into predictions.csv and PNG files. Returns how many there are."""
-        given = [Path(inputs)] if isinstance(inputs, str | Path) else []
+        """As `predict`, but into predictions.csv and PNG files. Returns how many there are.
+
+        With a sample `submission`, the inputs are its ids, and submission.csv is written too.
+        """
+        sample = Path(submission).expanduser().absolute() if submission else None
+        given = [Path(each) for each in (inputs, sample) if isinstance(each, str | Path)]
         with output_folder(Path(output), "prediction.json", overwrite, given) as folder:
-            predictor = self._predictor()
-            count = predictor.write(folder, inputs, predictor.options(options))
-            record = predictor.trained.metadata() | {"count": count}
+            predictor = self._predictor(options)
+            count = predictor.write(folder, inputs, sample)
+            record = metadata(predictor.server.models) | predictor.task.tuned | {"count": count}
             storage.write_json(folder / "prediction.json", record)
         return count
 
@@ -128,16 +163,26 @@ class Run:
         """Writes the model, by default to export/ in the run folder, and returns that folder."""
         require_possible(format, quantize)
         place = Path(output or self.path / "export").expanduser()
-        export(self._predictor(), place, format, quantize, overwrite)
+        export(self._server(), place, format, quantize, overwrite)
         return place
 
-    @logs.for_a_user()
-    def _predictor(self) -> "Predictor":
-        """Loaded once, and again if the run has trained on."""
-        stamp = storage.stamp(self.folder.chosen_checkpoint(self._checkpoint))
-        if self._loaded is None or self._loaded[0] != stamp:
-            trained = TrainedModel(self.folder, self._checkpoint, self._overrides)
-            from pipelines.runs.predictor import Predictor
+    def _models(self, *overrides: str) -> list[TrainedModel]:
+        settings = [*self._overrides, *overrides]
+        return [TrainedModel(each, self._checkpoint, settings) for each in self.folders]
 
-            self._loaded = stamp, Predictor(trained)
+    def _predictor(self, options: dict[str, Any]) -> "Predictor":
+        server = self._server()
+        from pipelines.runs.predictor import Predictor
+
+        return Predictor(server, options)
+
+    @logs.for_a_user()
+    def _server(self) -> "Server":
+        """Loaded once, and again if a run has trained on."""
+        stamps = [storage.stamp(each.chosen_checkpoint(self._checkpoint)) for each in self.folders]
+        if self._loaded is None or self._loaded[0] != stamps:
+            models = self._models()
+            from pipelines.runs.serving import Server
+
+            self._loaded = stamps, Server(models)
         return self._loaded[1]

@@ -1,4 +1,4 @@
-"""A trained model, from its run folder alone."""
+"""Trained models, from their run folders alone."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,13 +33,18 @@ class TrainedModel:
 
         weights = self.checkpoint.evaluated_weights(next(iter(task.networks)))
         self.checkpoint.assign(by_name(task.network.weights), weights)
+        task.tuned = self.checkpoint.state.tuned
 
-    def metadata(self) -> dict[str, Any]:
-        """What every output records of where it came from."""
-        return {
-            "format": outputs.FORMAT,
-            "run": str(self.run.path),
-            "checkpoint": self.checkpoint.path.stem,
-            "step": self.checkpoint.state.step,
-            "overrides": self.overrides,
+
+def metadata(models: Sequence[TrainedModel]) -> dict[str, Any]:
+    """What every output records of where it came from."""
+    first, *others = runs = [
+        {
+            "run": str(each.run.path),
+            "checkpoint": each.checkpoint.path.stem,
+            "step": each.checkpoint.state.step,
         }
+        for each in models
+    ]
+    origin = {"runs": runs} if others else first
+    return {"format": outputs.FORMAT, **origin, "overrides": models[0].overrides}

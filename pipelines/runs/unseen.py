@@ -1,13 +1,13 @@
 """Which examples of some data a trained run may be scored on: never those that it learned from."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from pipelines.config.grammar import key_of
-from pipelines.core import UserError
+from pipelines.core import UserError, log
 from pipelines.datasets import related
 from pipelines.datasets.data import Data, list_data
 from pipelines.datasets.manifest import IMAGE, IS_READ, Manifest
@@ -15,6 +15,23 @@ from pipelines.datasets.splits import Division
 from pipelines.runs.examples_file import RunExamples
 from pipelines.runs.migration import examples_of
 from pipelines.runs.trained import TrainedModel
+
+
+def data_for_all(models: Sequence[TrainedModel], split: str) -> tuple[list[Data], list[np.ndarray]]:
+    """Each run's data, whose split has the rows that any may be scored on; and each run's own."""
+    found = [data_to_score(each, split) for each in models]
+    for model, data in zip(models, found, strict=True):
+        if split not in data.splits:
+            raise UserError(f"This data has no {split!r} split, only {', '.join(data.splits)}.")
+        if not np.array_equal(data.table.names, found[0].table.names):
+            both = f"{models[0].run.path} and {model.run.path}"
+            raise UserError(f"{both} have different data. Name one for all with dataset.root.")
+    own = [data.splits[split] for data in found]
+    splits = found[0].splits | {split: np.unique(np.concatenate(own)) if own[1:] else own[0]}
+    if any(len(rows) < len(splits[split]) for rows in own):
+        log.info("Each example is scored by the runs in whose %s it is.", split)
+    is_tuned_on = any(data.is_tuned_on for data in found)
+    return [replace(data, splits=splits, is_tuned_on=is_tuned_on) for data in found], own
 
 
 def data_to_score(trained: TrainedModel, split: str) -> Data:
@@ -46,7 +63,10 @@ def data_to_score(trained: TrainedModel, split: str) -> Data:
             )
         if left_out := len(asked) - len(rows[split]):
             how += f"; {left_out:,} that it trained on, or related ones, are left out of {split}"
-    return data.divided(Division(rows, val_from, how))
+    is_same = split == "val"  # without a list of the run's examples, any val may be its own
+    if then:
+        is_same = then.val_from != "test" and bool(validated[rows.get(split, [])].any())
+    return replace(data.divided(Division(rows, val_from, how)), is_tuned_on=is_same)
 
 
 def _listed(trained: TrainedModel) -> Data:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -47,6 +47,7 @@ class Task(ABC):
     objective: str
     direction: Direction | None = None
     networks: dict[str, keras.Model] = field(init=False)
+    tuned: dict[str, Any] = field(init=False, default_factory=dict)  # JSON, kept in checkpoints
 
     def __post_init__(self) -> None:
         name = type(self).__name__.lower()
@@ -85,6 +86,21 @@ class Task(ABC):
     @abstractmethod
     def score(self, batch: Batch, outputs: Batch) -> Batch:
         """One row for each example."""
+
+    def decided(self, scores: Scores) -> Scores:
+        """With what can be known only from the whole split's scores."""
+        return scores
+
+    def tune(self, scores: Scores) -> None:  # noqa: B027
+        """Sets `tuned`, from validation."""
+
+    def estimate(self, batch: Batch) -> Batch:
+        """What several runs average."""
+        return self.predict(batch)
+
+    def concluded(self, estimate: Batch) -> Batch:
+        """What `predict` gives, from that mean."""
+        return estimate
 
     def build_metrics(self) -> list[Metric]:
         return [MeanOfEach(but={"index", *self.schema.fields})]

@@ -4,20 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
-from keras import KerasTensor, layers
+from keras import KerasTensor
 from PIL import Image
 
 from pipelines import metrics
 from pipelines.core import Batch, Fraction, UserError
+from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.classification import Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1
-from pipelines.models.blocks import HEAD
+from pipelines.models.backbones import Outputs
 from pipelines.pictures import charts
 from pipelines.pictures.examples import class_name, to_picture
 from pipelines.pictures.grid import BAD, GOOD, Tile
 from pipelines.tasks.base import PredictFn, Table, example_key
 from pipelines.tasks.class_weights import Weights, weights_of
-from pipelines.tasks.headed import HeadedTask, Views, logits_over_views
+from pipelines.tasks.headed import PooledTask, Views
 from pipelines.tasks.mistakes import Mistakes
 from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
@@ -26,14 +27,14 @@ MOST_CLASS_METRICS = 100
 
 
 @dataclass(kw_only=True)
-class Classify(HeadedTask):
+class Classify(PooledTask):
     needs = ("image", "label")
-    takes_any_size = True
     picture_title = "predicted class, and the true one where it differs"
 
     label_smoothing: Fraction = 0.1
     class_weights: Weights | None = None
     tta: Views = False
+    is_a_fold = False  # which keeps every class's probability, as others need not find room for
 
     def __post_init__(self) -> None:
         self.names = [class_name(np.array(i), self.schema) for i in range(self.schema.class_slots)]
@@ -45,11 +46,14 @@ class Classify(HeadedTask):
             )
         self.weights = weights_of(self.class_weights, self.names, self.schema.class_counts)
 
-    def head(self, features: KerasTensor) -> KerasTensor:
-        return layers.Dense(self.schema.class_slots, name=HEAD)(self.pooled(features))
+    def head(self, features: Outputs) -> KerasTensor:
+        return self.linear(features, self.schema.class_slots)
+
+    def adapt_to_data(self, pipeline: Pipeline) -> None:
+        self.is_a_fold = bool(pipeline.data.dataset.folds)
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
-        logits = self.network(batch["image"], training=True)
+        logits = self.forward(batch, training=True)
         log_probabilities = tf.nn.log_softmax(logits)
 
         def loss_for(labels: tf.Tensor) -> tf.Tensor:
@@ -65,7 +69,13 @@ class Classify(HeadedTask):
         return {"loss": tf.reduce_mean(loss), "accuracy": tf.reduce_mean(right)}
 
     def predict(self, batch: Batch) -> Batch:
-        return {"logits": logits_over_views(self.network, batch["image"], self.tta, self.schema)}
+        return {"logits": self.forward(batch, views=self.tta)}
+
+    def estimate(self, batch: Batch) -> Batch:
+        return {"probabilities": tf.nn.softmax(self.predict(batch)["logits"])}
+
+    def concluded(self, estimate: Batch) -> Batch:
+        return {"logits": tf.math.log(estimate["probabilities"] + 1e-30)}
 
     def baselines(self) -> dict[str, PredictFn]:
         counts = np.pad(self.schema.class_counts, (0, self.schema.spare_classes))
@@ -81,7 +91,7 @@ class Classify(HeadedTask):
             "probability": tf.reduce_max(tf.nn.softmax(logits), 1),
             "in_top5": tf.reduce_any(top == labels[:, None], 1),
             "loss": tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits),
-        }
+        } | ({"probabilities": tf.nn.softmax(logits)} if self.is_a_fold else {})
 
     def build_metrics(self) -> list[Metric]:
         by_class = [ClassAccuracy(self.names)] * (len(self.names) <= MOST_CLASS_METRICS)
@@ -101,15 +111,18 @@ class Classify(HeadedTask):
         by_class = ClassAccuracy(self.names)
         return {
             "confusion": charts.confusion_matrix(scores["label"], scores["predicted"], self.names),
-            "class_accuracy": charts.class_accuracy(by_class.by_class(by_class.measure(scores))),
+            "class_accuracy": charts.bars(by_class.by_class(by_class.measure(scores)), "accuracy"),
         }
 
     def tables(self, scores: Scores) -> dict[str, Table]:
         key = example_key(scores)
         names = np.array(self.names, object)
         labels, predicted = names[scores["label"]], names[scores["predicted"]]
-        rows = zip(scores[key], labels, predicted, scores["probability"], strict=True)
-        return {"predictions": [(key, "label", "predicted", "probability"), *rows]}
+        each = zip(self.names, scores.get("probabilities", np.zeros(0)).T, strict=False)
+        columns = {key: scores[key], "label": labels, "predicted": predicted}
+        columns |= {"probability": scores["probability"]}
+        columns |= {f"probability_{name}": values for name, values in each}
+        return {"predictions": [list(columns), *zip(*columns.values(), strict=True)]}
 
     def mistakes(self, scores: Scores) -> Mistakes:
         """A model that is sure of another class is the best sign of a wrong label."""
@@ -122,8 +135,7 @@ class Classify(HeadedTask):
         return Mistakes(meaning, margin, truth, answer, confused, (margin, *ties))
 
     def serve(self, batch: Batch) -> Batch:
-        return {"probabilities": tf.nn.softmax(self.predict(batch)["logits"])}
+        return self.estimate(batch)
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
-        probabilities = super().predict_through(serve, batch)["probabilities"]
-        return {"logits": tf.math.log(probabilities + 1e-30)}
+        return self.concluded(super().predict_through(serve, batch))

@@ -2,19 +2,23 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import KerasTensor, layers
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, NonNegativeInt
 
-from pipelines.core import Fraction, Schema
+from pipelines.core import Batch, Fraction, Schema
 from pipelines.models import Backbone
-from pipelines.models.blocks import as_float32
+from pipelines.models.backbones import Outputs
+from pipelines.models.blocks import HEAD, as_float32
+from pipelines.models.stages import STAGES, Stage, stages_of
 from pipelines.tasks.base import Task
 
 Views: TypeAlias = bool | Literal["flip"]
+USUAL_FEATURES = 384
 
 
 @dataclass(kw_only=True)
@@ -22,40 +26,94 @@ class HeadedTask(Task):
     model: Backbone
     backbone_rate: NonNegativeFloat = 1.0
     freeze_batch_norm: bool = False
+    frozen_through: Stage | None = None
     frozen_share: Fraction = 0.0
+    cached_views: NonNegativeInt = 0
 
     @abstractmethod
-    def head(self, features: KerasTensor) -> KerasTensor: ...
+    def head(self, features: Outputs) -> KerasTensor: ...
 
     def build(self) -> dict[str, keras.Model]:
-        self.backbone = self.backbone_network()
-        if self.backbone_rate == 0:
-            self.backbone.trainable = False
-        weighted = _weighted_layers(self.backbone)
-        for place, layer in enumerate(weighted):
-            is_norm = isinstance(layer, layers.BatchNormalization)
-            if place < self.frozen_share * len(weighted) or (is_norm and self.freeze_batch_norm):
-                layer.trainable = False
+        images = keras.Input(self.input_shape)
+        self.backbone = keras.Model(images, self.backbone_outputs(images), name="backbone")
+        for layer in self._frozen_layers():
+            layer.trainable = False
         self._backbone_variables = {id(variable) for variable in self.backbone.weights}
         images = keras.Input(self.input_shape)
-        return {"model": keras.Model(images, as_float32(self.head(self.backbone(images))))}
+        self.found = self.backbone(images)
+        return {"model": keras.Model(images, as_float32(self.head(self.found)))}
 
     @property
     def input_shape(self) -> tuple[int | None, ...]:
         shape = self.schema.image_shape
         return (None, None, shape[-1]) if self.is_dense else shape
 
-    def backbone_network(self) -> keras.Model:
-        return self.model.network(self.input_shape)
-
-    def pooled(self, features: KerasTensor) -> KerasTensor:
-        return layers.Dropout(self.model.dropout)(layers.GlobalAveragePooling2D()(features))
+    def backbone_outputs(self, images: KerasTensor) -> Outputs:
+        return self.model.outputs(images)
 
     def load_pretrained(self) -> None:
         self.model.load_pretrained(self.backbone)
 
     def rate_scale(self, variable: keras.Variable) -> float:
         return self.backbone_rate if id(variable) in self._backbone_variables else 1.0
+
+    def _frozen_layers(self) -> list[keras.Layer]:
+        if self.backbone_rate == 0:
+            return [self.backbone]
+        weighted = _weighted_layers(self.backbone)
+        frozen = [
+            each for at, each in enumerate(weighted) if at < self.frozen_share * len(weighted)
+        ]
+        if self.frozen_through:
+            stages, count = stages_of(self.backbone), STAGES.index(self.frozen_through) + 1
+            frozen += [layer for stage in STAGES[:count] for layer in stages[stage]]
+        if self.freeze_batch_norm:
+            every = self.backbone._flatten_layers()
+            frozen += [each for each in every if isinstance(each, layers.BatchNormalization)]
+        return frozen
+
+
+@dataclass(kw_only=True)
+class PooledTask(HeadedTask):
+    """Its head sees only the pooled features, which a batch may bring as `features`."""
+
+    takes_any_size = True
+
+    def build(self) -> dict[str, keras.Model]:
+        networks = super().build()
+        self.top = keras.Model(self.found["pooled"], networks["model"].output)
+        return networks
+
+    def linear(self, features: Outputs, count: int, **options: Any) -> KerasTensor:
+        """A probe starts at zero: few examples would never undo a random start."""
+        x = features["pooled"]
+        if self.cached_views:
+            name = f"{HEAD}_standardized"
+            self.scaling = layers.BatchNormalization(epsilon=1e-12, trainable=False, name=name)
+            x, options = self.scaling(x), options | {"kernel_initializer": "zeros"}
+        self.last = layers.Dense(count, name=HEAD, **options)
+        return self.last(layers.Dropout(self.model.dropout)(x))
+
+    @property
+    def caches_features(self) -> bool:
+        """A user's own `losses` may want the images."""
+        is_ours = self.losses.__module__.startswith("pipelines.")
+        return bool(self.cached_views and self.backbone_rate == 0 and self.schema.size and is_ours)
+
+    def standardize(self, features: np.ndarray) -> None:
+        """So that one learning rate suits every backbone. A head that has learned is left alone."""
+        if not self.scaling.moving_mean.numpy().any():
+            self.scaling.moving_mean.assign(features.mean(axis=0, dtype=np.float64))
+            # One scale for all, and the same length of vector however many features there are.
+            spread = features.var(axis=0, dtype=np.float64).sum() / USUAL_FEATURES
+            self.scaling.moving_variance.assign(np.full(features.shape[1], spread or 1))
+
+    def forward(self, batch: Batch, training: bool = False, views: Views = False) -> tf.Tensor:
+        if "features" in batch and not views:
+            return self.top(batch["features"], training=training)
+        if training:
+            return self.network(batch["image"], training=True)
+        return logits_over_views(self.network, batch["image"], views, self.schema)
 
 
 def _weighted_layers(model: keras.Model) -> list[keras.Layer]:

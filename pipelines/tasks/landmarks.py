@@ -14,6 +14,7 @@ from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import MeanOfEach, Metric, Scores
 from pipelines.metrics.regression import FailureRate
 from pipelines.models import QuickNet
+from pipelines.models.backbones import Outputs
 from pipelines.models.blocks import HEAD, conv_block
 from pipelines.pictures.examples import tile_of
 from pipelines.pictures.grid import BAD, INK, Tile
@@ -35,14 +36,14 @@ class Landmarks(HeadedTask):
     eye_corners: tuple[NonNegativeInt, NonNegativeInt] | None = None
     failure_threshold: PositiveFloat = 0.08
 
-    def head(self, features: KerasTensor) -> KerasTensor:
+    def head(self, features: Outputs) -> KerasTensor:
         count = self.schema.shapes["points"][0]
         if max(self.eye_corners or [0]) >= count:
             raise UserError(f"task.eye_corners must be among the points 0 to {count - 1}.")
         if isinstance(self.model, QuickNet):
             raise UserError("model=quick_net pools away where things lie. Use model=small_resnet.")
         # Flattened, not pooled: where a feature lies is the answer.
-        flat = layers.Flatten()(conv_block(features, "neck", 32, 1))
+        flat = layers.Flatten()(conv_block(features["map"], "neck", 32, 1))
         flat = layers.Dropout(self.model.dropout)(flat)
         self.last = layers.Dense(2 * count, kernel_initializer="zeros", name=HEAD, dtype="float32")
         points = self.last(layers.Rescaling(OFFSET_SCALE)(flat))

@@ -13,6 +13,7 @@ from pipelines.io.spreadsheet import write_csv
 
 Predictions = Iterator[tuple[str, Batch]]  # each with its name
 Serve = Callable[..., Batch]  # from one example's inputs to its prediction
+DRAWN = ("overlay", "heatmap")  # options that add a picture of that name
 
 
 def slot_of(option: str, name: str | None, classes: Sequence[str]) -> int:
@@ -55,7 +56,7 @@ def write_predictions(predictions: Predictions, folder: Path) -> int:
 def _saved(folder: Path, name: str, column: str, image: Image.Image) -> str:
     """Under the input's own path, kept inside the folder and apart from its namesakes."""
     parts = [part for part in PurePosixPath(name).parts if part not in ("/", "..")]
-    path = first = folder.joinpath("overlays" * (column == "overlay"), *parts).with_suffix(".png")
+    path = first = folder.joinpath(f"{column}s" * (column in DRAWN), *parts).with_suffix(".png")
     copies = 1
     while path.exists():
         copies += 1

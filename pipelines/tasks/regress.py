@@ -13,35 +13,35 @@ from pipelines.core.settings import PredictOptions
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.regression import R2, MeanAbsoluteError
+from pipelines.models.backbones import Outputs
 from pipelines.models.blocks import HEAD
 from pipelines.pictures import charts
 from pipelines.pictures.examples import number, to_picture
 from pipelines.pictures.grid import Tile
 from pipelines.tasks.base import PredictFn, Table, example_key
-from pipelines.tasks.headed import HeadedTask
+from pipelines.tasks.headed import PooledTask
 from pipelines.tasks.mistakes import Mistakes
 from pipelines.transforms import Draw
 
 
 @dataclass(kw_only=True)
-class Regress(HeadedTask):
+class Regress(PooledTask):
     """It learns in deviations from the mean. A fixed last layer gives the data's own units."""
 
     needs = ("image", "value")
-    takes_any_size = True
     picture_title = "predicted, and true in brackets"
 
     label_field: Literal["value"] = "value"
 
-    def head(self, features: KerasTensor) -> KerasTensor:
+    def head(self, features: Outputs) -> KerasTensor:
         self.names = self.schema.entries_of("value")
         self.offset = np.array(self.schema.fields["value"].offset or 0.0)
-        last = layers.Dense(len(self.names), kernel_initializer="zeros", name=HEAD, dtype="float32")
+        found = self.linear(features, len(self.names), kernel_initializer="zeros", dtype="float32")
         # Frozen, this is a scale and a shift, which no GPU rounds as it does a matrix product.
         self.units = layers.BatchNormalization(
             epsilon=1e-12, trainable=False, name=f"{HEAD}_units", dtype="float32"
         )
-        return self.units(last(self.pooled(features)))
+        return self.units(found)
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
         values = pipeline.training_values("value").astype(np.float64) - self.offset
@@ -51,13 +51,13 @@ class Regress(HeadedTask):
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
         """Huber's: squared up to one deviation, and linear beyond, for outliers."""
-        predicted = self.network(batch["image"], training=True)
+        predicted = self.forward(batch, training=True)
         true = tf.cast(tf.cast(batch["value"], tf.float64) - self.offset, tf.float32)
         errors = tf.abs(predicted - true) / self.units.gamma
         return {"loss": tf.reduce_mean(tf.where(errors < 1, errors**2 / 2, errors - 0.5))}
 
     def predict(self, batch: Batch) -> Batch:
-        return self._whole(self.network(batch["image"], training=False))
+        return self._whole(self.forward(batch))
 
     def baselines(self) -> dict[str, PredictFn]:
         return {

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-import keras
 import numpy as np
 import tensorflow as tf
 from keras import KerasTensor, layers
@@ -17,6 +16,7 @@ from pipelines.core.settings import PredictOptions
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.segmentation import ClassIoU, MeanIoU, PixelAccuracy
+from pipelines.models.backbones import Outputs
 from pipelines.models.blocks import HEAD
 from pipelines.models.pyramid import Enlarge, decoded
 from pipelines.pictures.examples import to_picture
@@ -44,12 +44,10 @@ class Segment(HeadedTask):
     dice: NonNegativeFloat = 1.0
     class_weights: Weights | None = None
 
-    def backbone_network(self) -> keras.Model:
-        images = keras.Input(self.input_shape)
-        maps = self.model.pyramid(Enlarge(self.zoom)(images), self.coarsest_stride)
-        return keras.Model(images, maps, name="backbone")
+    def backbone_outputs(self, images: KerasTensor) -> Outputs:
+        return self.model.pyramid(Enlarge(self.zoom)(images), self.coarsest_stride)
 
-    def head(self, features: Any) -> KerasTensor:
+    def head(self, features: Outputs) -> KerasTensor:
         spec = self.schema.fields["mask"]
         if not spec.holds_ids or len(spec.classes) < 2:
             raise UserError("task=segment needs masks of ids, with two classes or more.")
@@ -78,9 +76,13 @@ class Segment(HeadedTask):
         return {"loss": entropy + self.dice * dice, "cross_entropy": entropy, "dice": dice}
 
     def predict(self, batch: Batch) -> Batch:
-        logits = self._logits(batch["image"], training=False)
-        logits -= 1e9 * tf.one_hot(self.ignored, len(self.names))
-        return {"mask": tf.expand_dims(tf.argmax(logits, -1, tf.int32), -1)}
+        return _strongest(self._answerable(batch))
+
+    def estimate(self, batch: Batch) -> Batch:
+        return {"probabilities": tf.nn.softmax(self._answerable(batch))}
+
+    def concluded(self, estimate: Batch) -> Batch:
+        return _strongest(estimate["probabilities"])
 
     def baselines(self) -> dict[str, PredictFn]:
         commonest = int(self.counts.argmax())
@@ -141,6 +143,11 @@ class Segment(HeadedTask):
     def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
         return {"mask": with_palette(prediction["mask"])}
 
+    def _answerable(self, batch: Batch) -> tf.Tensor:
+        """The ignored id is never an answer."""
+        logits = self._logits(batch["image"], training=False)
+        return logits - 1e9 * tf.one_hot(self.ignored, len(self.names))
+
     def _logits(self, images: tf.Tensor, training: bool) -> tf.Tensor:
         """The edge pixels are repeated up to a size that the backbone can halve."""
         padded, size = images, tf.shape(images)
@@ -153,3 +160,7 @@ class Segment(HeadedTask):
     def _one_hot(self, ids: tf.Tensor) -> tf.Tensor:
         """All zeros where a pixel is ignored."""
         return tf.one_hot(tf.where(ids == self.ignored, -1, ids)[..., 0], len(self.names))
+
+
+def _strongest(scores: tf.Tensor) -> Batch:
+    return {"mask": tf.expand_dims(tf.argmax(scores, -1, tf.int32), -1)}

@@ -14,6 +14,7 @@ from PIL import Image
 from pipelines.core import log
 from pipelines.pictures.charts import drawn, set_title
 from pipelines.tracking.mistakes_page import TABLE
+from pipelines.tracking.out_of_fold import pooled_table
 from pipelines.tracking.pages import data_url, write_page
 from pipelines.tracking.ranking import COLUMNS, Entry, Leaderboard, Summary, ranked, rows
 
@@ -30,6 +31,7 @@ def write_report(folder: Path, title: str, runs: list[Summary], joined: str | No
         {
             "title": str(leaderboard),
             "rows": rows(entries),
+            "pooled": pooled_table(entries),
             "curves": _curves(leaderboard, entries[: len(COLOURS)]),
             "runs": [
                 _details(run, every_picture=rank < len(COLOURS) and not place)

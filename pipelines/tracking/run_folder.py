@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 from pydantic import TypeAdapter
 
@@ -19,6 +20,7 @@ from pipelines.io.spreadsheet import write_csv
 
 FORMAT = 2  # of run.json
 RESULTS_FORMAT = 1
+SCORES = "scores.npz"
 WRITTEN = (".hydra", "checkpoints", "images", "metrics.jsonl", "predictions.csv", "results.json")
 
 
@@ -173,6 +175,28 @@ class RunFolder:
     def write_tables(self, tables: Mapping[str, Iterable[Sequence[object]]]) -> None:
         for name, rows in tables.items():
             write_csv(self.path / f"{name}.csv", rows)
+
+    def write_scores(self, scores: Mapping[str, np.ndarray]) -> None:
+        """Each validation example's, by the weights that `predict` uses."""
+        # Text goes in as JSON: NumPy would pickle it, or give each name the room of the longest.
+        text = {
+            name: values.tolist() for name, values in scores.items() if values.dtype.kind in "OT"
+        }
+        arrays: dict[str, Any] = {k: v for k, v in scores.items() if k not in text}
+        with storage.atomic_file(self.path / SCORES) as file:
+            np.savez(file, text=np.frombuffer(json.dumps(text).encode(), np.uint8), **arrays)
+
+    def scores(self) -> dict[str, np.ndarray]:
+        """Empty unless the run is a fold or tunes on them, and has finished."""
+        if not (path := self.path / SCORES).exists():
+            return {}
+        try:
+            with np.load(path) as archive:
+                found = dict(archive)
+            text = json.loads(found.pop("text").tobytes())
+        except Exception as error:  # NumPy and zipfile raise many types on damaged files
+            raise storage.Damaged(path, error) from error
+        return found | {name: np.array(values, object) for name, values in text.items()}
 
     def _metric_lines(self) -> list[tuple[bytes, dict[str, Any] | None]]:
         """Each with its content, or None. A line that was cut runs on into the next."""

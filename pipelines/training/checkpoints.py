@@ -22,7 +22,7 @@ from pipelines.tasks import Task
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.training.learner import Learner, by_name
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass
@@ -36,6 +36,7 @@ class TrainerState:
     metrics: dict[str, float] = field(default_factory=dict)
     baselines: dict[str, float] = field(default_factory=dict)
     best: dict[str, Any] | None = None
+    tuned: dict[str, Any] = field(default_factory=dict)  # the task's, since format 3
     loss_sums: dict[str, float] = field(default_factory=dict)  # since the last logged line
     summed_steps: int = 0
     skipped: list[str] = field(default_factory=list)

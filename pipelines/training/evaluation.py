@@ -1,8 +1,8 @@
 """One pass over a split, in which every example counts exactly once."""
 
 import operator
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import chain, groupby
 from typing import Any
@@ -22,10 +22,12 @@ from pipelines.pictures.grid import Tile, grid
 from pipelines.tasks.base import PredictFn, Task
 from pipelines.training import placement
 from pipelines.training.cluster import Cluster
+from pipelines.training.features import Features
 from pipelines.training.scoring import Scorer
 
 MOST_PIXELS_AT_ONCE = 1 << 20
 MOST_BYTES_HELD = 1 << 26
+MOST_VALUES_KEPT = 1024  # of one example's score
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,24 @@ class Evaluator:
     cluster: Cluster
     split: str
     settings: TrainerSettings
+    # For an ensemble: the same examples, framed otherwise. Each one's image becomes a field.
+    views: Mapping[str, Pipeline] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         shard = (self.cluster.worker, self.cluster.workers)
-        self.batches = self.pipeline.batches(self.split, shard=shard, boxes=True)
+        self.batches = self._batches(shard=shard)
         self.cuts = self.task.is_dense or self.pipeline.data.frame_of(self.split) is None
         xla = not self.cuts and placement.uses_xla(self.settings, self.pipeline, self.cluster)
-        self._scorer = self._scorer_of(self.task.predict, xla)
+        self._of_images = self._scorer_of(self.task.predict, xla)
+        self._scorer: PredictFn = self._of_images
+
+    def use(self, features: Features) -> None:
+        """In the backbone's place, from now on."""
+        spec = tf.TensorSpec(features.task.top.input_shape)
+        scorer = replace(self._of_images, specs=self._of_images.specs | {"features": spec})
+        self._scorer = lambda each: scorer(
+            each | {"features": np.stack(features.of(each["image"]))}
+        )
 
     def run(self, pictures: int = 0) -> Evaluation:
         return self._pass(self._scorer, pictures)
@@ -84,7 +97,7 @@ class Evaluator:
 
     def tiles(self, numbers: np.ndarray) -> Iterator[tuple[int, Tile]]:
         """The task's pictures of these examples, on this worker alone."""
-        chosen = self.pipeline.batches(self.split, boxes=True, only=numbers)
+        chosen = self._batches(only=numbers)
         for batch in self._unpadded(chosen):
             outputs = self._scorer(batch)["outputs"]
             for example, output in zip(examples_of(batch), examples_of(outputs), strict=False):
@@ -96,6 +109,15 @@ class Evaluator:
             found = self.metrics_of(predictor)
             metrics |= {f"baseline/{prefix}{k}": v for k, v in found.items() if "/" not in k}
         return metrics
+
+    def _batches(self, **which: Any) -> tf.data.Dataset:
+        own = self.pipeline.batches(self.split, boxes=True, **which)
+        if not self.views:
+            return own
+        others = {name: each.batches(self.split, **which) for name, each in self.views.items()}
+        return tf.data.Dataset.zip(own, others).map(
+            lambda batch, views: batch | {name: each["image"] for name, each in views.items()}
+        )
 
     def _scorer_of(self, predict: PredictFn, xla: bool = False) -> Scorer:
         pipeline = self.pipeline
@@ -123,7 +145,7 @@ class Evaluator:
                         cut[name] = cut[name][:, y0:y1, x0:x1]
                     yield {name: tf.constant(values) for name, values in cut.items()}
 
-    def _scores(self, scorer: Scorer, wanted: np.ndarray, shown: list[Any]) -> Iterator[Scores]:
+    def _scores(self, scorer: PredictFn, wanted: np.ndarray, shown: list[Any]) -> Iterator[Scores]:
         """Of each batch. They gather on the device, since to read one is to wait for it.
 
         The `wanted` examples and their outputs are added to `shown`.
@@ -153,19 +175,20 @@ class Evaluator:
                 progress.advance(len(known["index"]) * self.cluster.workers)
         yield from read()
 
-    def _pass(self, scorer: Scorer, pictures: int) -> Evaluation:
+    def _pass(self, scorer: PredictFn, pictures: int) -> Evaluation:
         # Stepping by the golden ratio cannot fall in with a pattern in the files' order.
         spread = np.arange(self.pipeline.count(self.split)) * 0.6180339887 % 1
         wanted = np.argsort(spread)[:pictures]
-        # A task with its own `summarize` needs every score of every example.
-        adds_up = type(self.task).summarize is Task.summarize
+        # A task with its own `decided` or `summarize` needs every score of every example.
+        own = type(self.task)
+        adds_up = own.summarize is Task.summarize and own.decided is Task.decided
         metrics = self.task.build_metrics() if adds_up else []
         states: list[Any] = []
         parts: list[Scores] = []
         chosen: list[tuple[Batch, Batch]] = []
         for part in self._scores(scorer, wanted, chosen):
             states = _added(states, [metric.measure(part) for metric in metrics])
-            parts.append({k: v for k, v in part.items() if v.ndim <= 2 or not adds_up})
+            parts.append({k: v for k, v in part.items() if _is_small(v) or not adds_up})
         shown = [pair for each in chosen for pair in zip(*map(examples_of, each), strict=True)]
         gathered = self.cluster.gather((parts, shown, states))
         all_parts, all_shown, all_states = zip(*gathered, strict=True)
@@ -175,11 +198,17 @@ class Evaluator:
         scores = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
         shown = sorted(chain(*all_shown), key=lambda pair: pair[0]["index"])
         states = reduce(_added, all_states)
+        scores = self.task.decided(scores)
         summary = computed(metrics, states) if adds_up else self.task.summarize(scores)
-        if self.pipeline.data.dataset.folds and "path" not in scores:  # to join the folds by
-            data = self.pipeline.data
-            scores["path"] = data.table.names[data.splits[self.split][scores["index"]]]
+        if (data := self.pipeline.data).dataset.folds:  # to join the folds by
+            rows = data.splits[self.split][scores["index"]]
+            scores.setdefault("path", data.table.names[rows])
+            scores |= {} if data.table.ids is None else {"id": data.table.ids[rows]}
         return Evaluation(self.task, self.split, scores, shown, summary)
+
+
+def _is_small(values: np.ndarray) -> bool:
+    return values.ndim <= 2 or values[:1].size <= MOST_VALUES_KEPT
 
 
 def _added(states: list[Any], more: list[Any]) -> list[Any]:

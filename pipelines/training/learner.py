@@ -71,7 +71,8 @@ class Learner:
             done = tf.cast(step, tf.float32)
             decay = tf.minimum(self.average_decay, (1 + done) / (10 + done))
             for average, weight in zip(self.average, self.weights, strict=True):
-                average.assign_add((1 - decay) * (weight - average))
+                if weight.dtype.is_floating:  # EfficientNet keeps a count among its weights
+                    average.assign_add((1 - decay) * (weight - average))
 
     @contextmanager
     def holding(self, values: Sequence[Any]) -> Iterator[None]:

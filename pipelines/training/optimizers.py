@@ -22,26 +22,25 @@ class Schedule:
     warmup: Fraction = 0.15
     final: Probability = 0.0
 
+    def share(self, step: tf.Tensor, steps: int) -> tf.Tensor:
+        """Of the peak. Keras's own warm-up spends its first step at a rate of 0."""
+        warmup = int(self.warmup * steps)
+        share = tf.minimum(1.0, (step + 1) / max(warmup, 1))
+        if self.decay == "none":
+            return share
+        progress = tf.maximum(step - warmup, 0) / (steps - warmup)
+        left = 1 - progress if self.decay == "linear" else (1 + tf.cos(math.pi * progress)) / 2
+        return share * (self.final + (1 - self.final) * left)
+
 
 @dataclass(frozen=True)
 class LearningRate(LearningRateSchedule):
-    """Keras's own warm-up spends its first step at a rate of 0."""
-
     schedule: Schedule
     peak: float
     steps: int
 
     def __call__(self, step: tf.Tensor) -> tf.Tensor:
-        step = tf.cast(step, tf.float32)
-        warmup = int(self.schedule.warmup * self.steps)
-        share = tf.minimum(1.0, (step + 1) / max(warmup, 1))
-        if self.schedule.decay != "none":
-            progress = tf.maximum(step - warmup, 0) / (self.steps - warmup)
-            final = self.schedule.final
-            linear = self.schedule.decay == "linear"
-            left = 1 - progress if linear else (1 + tf.cos(math.pi * progress)) / 2
-            share *= final + (1 - final) * left
-        return self.peak * share
+        return self.peak * self.schedule.share(tf.cast(step, tf.float32), self.steps)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -71,7 +71,7 @@ class Scorer:
                 rows = tf.minimum(tf.range(own) + device * own, count - 1)
                 return {name: tf.gather(values, rows) for name, values in batch.items()}
 
-            with _in_float32(self.task):
+            with in_float32(self.task):
                 found = strategy.run(on_replica, (self.cluster.spread(part),))
             each = strategy.experimental_local_results(found)
             return dict(tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *each))
@@ -85,7 +85,7 @@ def _for_the_device(values: tf.Tensor) -> tf.Tensor:
 
 
 @contextmanager
-def _in_float32(task: Task) -> Iterator[None]:
+def in_float32(task: Task) -> Iterator[None]:
     """As `predict` and every export run, whatever the precision of training."""
     layers = (layer for network in task.networks.values() for layer in network._flatten_layers())
     mixed = [(each, each.dtype_policy) for each in layers if "mixed" in each.dtype_policy.name]

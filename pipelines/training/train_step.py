@@ -18,6 +18,7 @@ from pipelines.models.cpu_convolutions import quick_shapes
 from pipelines.tasks import Task
 from pipelines.training import placement
 from pipelines.training.cluster import Cluster
+from pipelines.training.features import Features
 from pipelines.training.learner import Learner
 from pipelines.transforms.draw import CompiledDraw, Draw
 from pipelines.transforms.pixels import compiled
@@ -39,6 +40,7 @@ class TrainStep:
     pipeline: Pipeline
     cluster: Cluster
     settings: TrainerSettings
+    features: Features | None = None  # which then stand in for the images
 
     def __post_init__(self) -> None:
         pipeline, cluster, settings = self.pipeline, self.cluster, self.settings
@@ -56,7 +58,7 @@ class TrainStep:
         for layer in (layer for network in networks for layer in network._flatten_layers()):
             if settings.sync_batch_norm and isinstance(layer, keras.layers.BatchNormalization):
                 layer.synchronized = True
-        self.stage = placement.device_stage(pipeline, cluster)
+        self.stage = None if self.features else placement.device_stage(pipeline, cluster)
         self.kept = cluster.on_each_device(self.stage.kept if self.stage else {})
         self._compile(placement.uses_xla(settings, pipeline, cluster))
         self.has_run = False
@@ -72,7 +74,10 @@ class TrainStep:
         def of_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
             pipeline, shard = self.pipeline, (self.cluster.worker, self.cluster.workers)
             first = 0 if self.settings.overfit else start_step
-            batches = pipeline.batches("train", start_step=first, shard=shard, stage=self.stage)
+            if self.features:
+                batches = self.features.batches(first, shard)
+            else:
+                batches = pipeline.batches("train", start_step=first, shard=shard, stage=self.stage)
             if self.settings.overfit or repeat_first:
                 batches = batches.take(1).cache().repeat()
             if self.pipeline.schema.named(Kind.TEXT):

@@ -20,11 +20,13 @@ from pipelines.loading.pipeline import Pipeline
 from pipelines.pictures.examples import examples_of, tile_of
 from pipelines.pictures.grid import grid
 from pipelines.tasks import Task
+from pipelines.tasks.headed import PooledTask
 from pipelines.tracking.tracker import Tracker
 from pipelines.training import checkpoints
 from pipelines.training.checkpoints import Checkpoint, TrainerState
 from pipelines.training.cluster import Cluster
 from pipelines.training.evaluation import Evaluation, Evaluator
+from pipelines.training.features import Features
 from pipelines.training.intervals import Intervals
 from pipelines.training.learner import Learner
 from pipelines.training.optimizers import LearningRate, Optimizer, Schedule
@@ -57,13 +59,17 @@ class Trainer:
                 optimizer = self.optimizer.build(self.rates)
                 self.learners[name] = Learner(network, optimizer, settings, task.rate_scale, decay)
         self._learner = next(iter(self.learners.values()))
-        self.train_step = TrainStep(task, self.learners, pipeline, cluster, settings)
+        self.features = None
+        if isinstance(task, PooledTask) and task.caches_features:
+            self.features = Features(task, pipeline, cluster)
+        self.train_step = TrainStep(task, self.learners, pipeline, cluster, settings, self.features)
         self.evaluator = None
         if "val" in pipeline.data.splits:
             self.evaluator = Evaluator(task, pipeline, cluster, "val", settings)
         self._writer: checkpoints.Writer | None = None
         keras.config.set_dtype_policy("float32")  # what is built from here on only evaluates
         task.adapt_to_data(pipeline)
+        self.state.tuned = task.tuned
 
     def measure_baselines(self) -> None:
         """A mistyped objective is refused here too, before the first step."""
@@ -81,7 +87,7 @@ class Trainer:
         if state.step >= total and not ends_here:
             raise UserError(f"The run is at step {state.step}, so it cannot end at {total}.")
         checkpoint.restore(self.learners)
-        self.state = state
+        self.state, self.task.tuned = state, state.tuned
         self.pipeline.bad_examples.skipped.update(state.skipped)
         self.pipeline.bad_examples.repaired.update(state.repaired)
 
@@ -95,11 +101,13 @@ class Trainer:
         state, intervals = self.state, self.intervals
         if len(set(self.cluster.gather(state.step))) > 1:
             raise UserError("The workers are at different steps. They must share the run folder.")
+        self.train_step.feed(state.step)  # first, as computing features sets their scaling
+        if self.features and self.evaluator:
+            self.evaluator.use(self.features)
         if state.step == 0:
             for learner in self.learners.values():
                 learner.restart_average()
         self.never_finite = self._not_finite()  # as a task may mask some
-        self.train_step.feed(state.step)
         speed = Throughput(self.pipeline.batch_size)
         stop.deferred = True
         profiler = Profiler(tracker.run.path if tracker and self.settings.profile else None)
@@ -176,6 +184,9 @@ class Trainer:
         self._agree_on_statistics()
         with self._averaged():
             evaluation = self.evaluator.run(self.settings.pictures)
+        if self.pipeline.data.is_tuned_on:
+            self.task.tune(evaluation.scores)
+        state.tuned = self.task.tuned
         state.metrics = evaluation.metrics | state.baselines
         state.since_best += 1
         if self._is_best(state.metrics) or not self.keeps_best:
@@ -206,6 +217,8 @@ class Trainer:
             if not tracker:
                 return {}
             tracker.run.write_tables(self.task.tables(scores))
+            if self.pipeline.data.dataset.folds or self.task.tuned:
+                tracker.run.write_scores(scores)
             if not (review := review_of(self.evaluator, scores)):
                 return {}
             worst = list(review.drawn(review.wrong[: self.settings.pictures]))

@@ -14,7 +14,7 @@ from scipy.special import expit, softmax
 
 import pipelines
 from pipelines.runs import tiling
-from pipelines.runs.evaluation import evaluator_for
+from pipelines.runs.evaluation import evaluating
 from pipelines.runs.trained import TrainedModel
 from pipelines.transforms.normalization import to_pixels
 from tests import making
@@ -86,19 +86,17 @@ def assert_close(found, expected, tolerance):
 def test_validation_predict_and_the_export_give_one_answer(runs, tmp_path, name):
     run = pipelines.open_run(runs("image_list" if name == "classify" else name))
     trained = TrainedModel(run.folder, None, hard_data(name, run, tmp_path / "data"))
-    evaluator = evaluator_for(trained, "val")
-    trained.load_into(evaluator.task)
-    shown = evaluator.run(pictures=3).shown
+    with evaluating([trained], "val") as evaluator:
+        shown = evaluator.run(pictures=3).shown
     export = tf.saved_model.load(str(run.export(tmp_path / "out"))).signatures["serving_default"]
     assert len(shown) == 3
     for example, output in shown:
         inputs, expected = served(name, evaluator.pipeline.data, example, output)
         is_plain = inputs.keys() == {"images"}
-        [found] = (
-            run.predict(inputs["images"])[0] if is_plain else run._predictor()(**inputs)
-        ).values()
-        assert_close(found, expected, 1e-4)
-        [exported] = export(**{k: tf.constant(v)[None] for k, v in inputs.items()}).values()
+        found = run.predict(inputs["images"])[0] if is_plain else run._server()(**inputs)
+        [key] = found.keys() - {"tags"}
+        assert_close(found[key], expected, 1e-4)
+        exported = export(**{k: tf.constant(v)[None] for k, v in inputs.items()})[key]
         assert_close(exported[0], expected, 1e-2)  # its resize rounds a few pixels otherwise
 
 

@@ -228,10 +228,10 @@ def test_deterministic_holds_in_steps_and_evaluations_only(tmp_path, small, monk
 
 
 def test_an_export_is_checked_against_a_cpu_where_there_is_a_gpu(runs, monkeypatch):
-    image, on_cpu = making.noise(32, 32, 3), pipelines.open_run(runs("classify"))._predictor()
+    image, on_cpu = making.noise(32, 32, 3), pipelines.open_run(runs("classify"))._server()
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: ["GPU:0"])
     with tf.device("CPU:1"):  # which stands in for it
-        reference = pipelines.open_run(runs("classify"))._predictor().on_cpu()
+        reference = pipelines.open_run(runs("classify"))._server().on_cpu()
     assert {each.value.device[-5:] for each in reference.task.network.weights} == {"CPU:0"}
     assert_same(reference(images=image), on_cpu(images=image))
 

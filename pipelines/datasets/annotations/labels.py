@@ -104,11 +104,7 @@ def tags(rows: Rows, columns: list[str], chosen: np.ndarray, options: Options) -
         return _flags(rows, columns, chosen), tuple(columns)
     if not stated and (by_place := _by_place(cells)) is not None:
         return by_place[places], tuple(map(str, range(by_place.shape[1])))
-    plain = [cell for cell in cells if ITEM_SEPARATOR not in cell and not WRAPPED.fullmatch(cell)]
-    # Beside lists, or where an image has a row for each tag, a space is part of a name.
-    usual = " " if len(plain) == len(cells) and not options.has_row_per_tag else "none"
-    separator = options.tag_separator or next(filter("".join(plain).__contains__, "|;,"), usual)
-    missing = _missing_among(plain, options)
+    separator, missing = tag_separator(cells, options), _missing_among(_unlisted(cells), options)
 
     def names_in(cell: str) -> set[str]:
         if cell in missing:
@@ -128,6 +124,17 @@ def tags(rows: Rows, columns: list[str], chosen: np.ndarray, options: Options) -
     for vector, own in zip(vectors, sets, strict=True):
         vector[[slots[name] for name in own]] = 1
     return vectors[places], tuple(names)
+
+
+def tag_separator(cells: list[str], options: Options) -> str:
+    plain = _unlisted(cells)
+    # Beside lists, or where an image has a row for each tag, a space is part of a name.
+    usual = " " if len(plain) == len(cells) and not options.has_row_per_tag else "none"
+    return options.tag_separator or next(filter("".join(plain).__contains__, "|;,"), usual)
+
+
+def _unlisted(cells: list[str]) -> list[str]:
+    return [cell for cell in cells if ITEM_SEPARATOR not in cell and not WRAPPED.fullmatch(cell)]
 
 
 def values(rows: Rows, columns: list[str], chosen: np.ndarray, options: Options) -> Labels:

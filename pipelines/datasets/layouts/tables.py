@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 SPLIT_COLUMN = re.compile(r"(data[ _]?)?(split|set|subset|partition)|usage|is_valid", re.I)
 VERDICT_COLUMN = re.compile(r"confidence|(is_)?(present|positive)|value", re.I)
+ID_COLUMN = re.compile(r"((image|img|photo|row|sample)[ _-]?)?id", re.I)
 LAST_ROWS = 5  # in which a total is looked for
 
 
@@ -68,6 +69,7 @@ class TableLayout:
             self.rows, self.free, self._folders(self.rows.splits[0]), self.finder
         )
         self.image_column = self._claim(found, "image_column")
+        self.id_column = next(filter(ID_COLUMN.fullmatch, self.free), self.image_column)
 
     def examples(self) -> Examples:
         rows, field = self.rows, self.dataset.label_field
@@ -120,6 +122,7 @@ class TableLayout:
             names=names,
             splits=splits,
             files=(files,),
+            ids=rows.column(self.id_column)[chosen],
             places=(rows.places[0][chosen], rows.places[1][chosen]),
         )
         if self.image_column in self.embedded:
@@ -149,6 +152,15 @@ class TableLayout:
         options = labels.Options(separator, dataset.mixed_labels, is_long)
         found, names = labels.READERS[field](rows, self.label_columns, chosen, options)
         examples = replace(examples.with_columns(**{field: found}), classes={field: names})
+        wording: dict[str, object] = {
+            "image_column": self.image_column,
+            "id_column": self.id_column,
+        }
+        wording |= {"labels": self.label_columns}
+        if field == "tags":
+            written, _ = rows.distinct(self.label_columns[0], chosen)
+            wording["tag_separator"] = labels.tag_separator(written, options)
+        examples = replace(examples, wording=wording)
         is_stated = self.label_columns[1:] or self.label_columns[0] in rows.tables[0].class_names
         if field != "value" and not is_stated:
             examples = spelled_alike(examples, field, dataset.similar_classes)

@@ -2,15 +2,17 @@
 
 import importlib.util
 import shutil
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from pipelines.core.errors import UserError, missing_extra
 from pipelines.core.names import on_one_line
 from pipelines.io import outputs, storage
+from pipelines.runs.trained import metadata
 
 if TYPE_CHECKING:
-    from pipelines.runs.predictor import Predictor
+    from pipelines.runs.serving import Server
 
 Format = Literal["savedmodel", "onnx", "litert"]
 MARKER = "export.json"
@@ -27,11 +29,14 @@ def require_possible(format: str, quantize: str | None) -> None:
 
 
 def export(
-    predictor: "Predictor", place: Path, format: str, quantize: str | None, overwrite: bool
+    server: "Server", place: Path, format: str, quantize: str | None, overwrite: bool
 ) -> None:
     """A new format joins those that the folder has of the same weights."""
-    trained, schema = predictor.trained, predictor.task.schema
-    weights = storage.digest([trained.checkpoint.path.read_bytes(), trained.overrides])
+    models, schema = server.models, server.task.schema
+    if quantize and models[1:]:
+        raise UserError("quantize=int8 takes one run: several have no unseen data in common.")
+    contents = (each.checkpoint.path.read_bytes() for each in models)
+    weights = storage.digest(chain(contents, [models[0].overrides]))
     earlier: dict[str, Any] = {}
     if (place / MARKER).exists():
         earlier = storage.read_versioned_json(place / MARKER, outputs.FORMAT)
@@ -44,10 +49,10 @@ def export(
             shutil.copy2(place / name, folder / name)
         # Imported late, as it may lack its extra.
         write = importlib.import_module(f"{__package__}.{format}").write
-        formats[format] = write(predictor, folder, **{"quantize": True} if quantize else {})
+        formats[format] = write(server, folder, **{"quantize": True} if quantize else {})
         names = schema.output_names
-        if not joins:
-            predictor.task.network.save(folder / "model.keras")
+        if not (joins or models[1:]):
+            server.task.network.save(folder / "model.keras")
         if names and not joins:
             lines = (f"{on_one_line(name)}\n" for name in names)
             storage.write_text(folder / "classes.txt", "".join(lines))
@@ -60,4 +65,4 @@ def export(
             "weights": weights,
             "formats": formats,
         }
-        storage.write_json(folder / MARKER, trained.metadata() | about)
+        storage.write_json(folder / MARKER, metadata(models) | server.task.tuned | about)

@@ -12,26 +12,26 @@ from ai_edge_litert.interpreter import Interpreter
 
 from pipelines.core import Batch, log
 from pipelines.io import storage
-from pipelines.runs.evaluation import evaluator_for
+from pipelines.runs.evaluation import evaluating
 from pipelines.runs.exports.signature import described, framed_inputs, steps_left_out, with_weights
 from pipelines.runs.exports.verifying import converting, require_agreement
-from pipelines.runs.predictor import Predictor
+from pipelines.runs.serving import Server
 from pipelines.tasks.predictions import Serve
 
 FILE = "model.tflite"
 CALIBRATION_EXAMPLES = 256
 
 
-def write(predictor: Predictor, folder: Path, quantize: bool = False) -> dict[str, Any]:
-    function = tf.function(predictor.serve_framed).get_concrete_function(**framed_inputs(predictor))
-    about = described(function) | {"file": FILE, "steps": steps_left_out(predictor)}
-    weights = with_weights(predictor)
+def write(server: Server, folder: Path, quantize: bool = False) -> dict[str, Any]:
+    function = tf.function(server.serve_framed).get_concrete_function(**framed_inputs(server))
+    about = described(function) | {"file": FILE, "steps": steps_left_out(server)}
+    weights = with_weights(function)
     new_converter = partial(tf.lite.TFLiteConverter.from_concrete_functions, [function], weights)
     with converting("LiteRT"):
         model = new_converter().convert()
-    require_agreement(_loaded(model), predictor, "LiteRT")
+    require_agreement(_loaded(model), server, "LiteRT")
     if quantize:
-        model, about["int8"] = _quantized(new_converter(), model, predictor)
+        model, about["int8"] = _quantized(new_converter(), model, server)
     with storage.atomic_file(folder / FILE) as file:
         file.write(model)
     return about
@@ -43,18 +43,18 @@ def _loaded(model: bytes) -> Serve:
     return lambda **inputs: runner(**{name: np.asarray(each) for name, each in inputs.items()})
 
 
-def _quantized(converter: Any, exact: bytes, predictor: Predictor) -> tuple[bytes, dict[str, Any]]:
+def _quantized(converter: Any, exact: bytes, server: Server) -> tuple[bytes, dict[str, Any]]:
     """Returns the objective before and after, too."""
-    scope = re.compile(rf"(^|;){re.escape(predictor.task.network.name)}(_\d+)?/")
-    evaluator = evaluator_for(predictor.trained, "val", eager=True)
-    task, pipeline, in_float = evaluator.task, evaluator.pipeline, _loaded(exact)
+    scope = re.compile(rf"(^|;){re.escape(server.task.network.name)}(_\d+)?/")
+    in_float = _loaded(exact)
     examples: list[Batch] = []
 
     def recorded(**inputs: tf.Tensor) -> Batch:
         examples.append({name: np.asarray(each) for name, each in inputs.items()})
         return in_float(**inputs)
 
-    with pipeline.plain_errors():
+    with evaluating(server.models, "val", eager=True) as evaluator:
+        task, pipeline = evaluator.task, evaluator.pipeline
         # A dense task sees whole images, so patches from all over them, and not only centres.
         batches = pipeline.batches("train", augment=task.is_dense)
         for batch in batches.take(math.ceil(CALIBRATION_EXAMPLES / pipeline.batch_size)):

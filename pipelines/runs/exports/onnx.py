@@ -13,15 +13,15 @@ from pipelines.core import Batch
 from pipelines.io import storage
 from pipelines.runs.exports.signature import described, framed_inputs, steps_left_out
 from pipelines.runs.exports.verifying import converting, require_agreement
-from pipelines.runs.predictor import Predictor
+from pipelines.runs.serving import Server
 
 FILE = "model.onnx"
 OPSET = 17
 
 
-def write(predictor: Predictor, folder: Path) -> dict[str, Any]:
-    specs = framed_inputs(predictor)
-    serve = tf.function(lambda *own: predictor.serve_framed(**dict(zip(specs, own, strict=True))))
+def write(server: Server, folder: Path) -> dict[str, Any]:
+    specs = framed_inputs(server)
+    serve = tf.function(lambda *own: server.serve_framed(**dict(zip(specs, own, strict=True))))
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
     with converting("ONNX"):
         model, _ = tf2onnx.convert.from_function(serve, list(specs.values()), OPSET)
@@ -34,6 +34,6 @@ def write(predictor: Predictor, folder: Path) -> dict[str, Any]:
         names = [output.name for output in session.get_outputs()]
         return dict(zip(names, session.run(names, inputs), strict=True))
 
-    require_agreement(run, predictor, "ONNX")
-    function = tf.function(predictor.serve_framed).get_concrete_function(**specs)
-    return described(function) | {"file": FILE, "steps": steps_left_out(predictor)}
+    require_agreement(run, server, "ONNX")
+    function = tf.function(server.serve_framed).get_concrete_function(**specs)
+    return described(function) | {"file": FILE, "steps": steps_left_out(server)}

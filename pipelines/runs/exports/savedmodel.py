@@ -7,13 +7,13 @@ import tensorflow as tf
 
 from pipelines.core import UserError
 from pipelines.runs.exports.signature import described, with_weights
-from pipelines.runs.predictor import Predictor
+from pipelines.runs.serving import Server
 
 
-def write(predictor: Predictor, folder: Path) -> dict[str, Any]:
+def write(server: Server, folder: Path) -> dict[str, Any]:
     try:
-        tf.saved_model.save(with_weights(predictor), str(folder), signatures=predictor.serve)
+        tf.saved_model.save(with_weights(server.serve), str(folder), signatures=server.serve)
     except tf.errors.OpError as error:
         cause = error.message.rpartition("; ")[2].partition(" [Op:")[0]
         raise UserError(f"Cannot write the export in {folder.parent}: {cause}.") from error
-    return described(predictor.serve) | {"steps": []}
+    return described(server.serve) | {"steps": []}

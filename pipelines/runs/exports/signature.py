@@ -4,22 +4,25 @@ from typing import Any
 
 import tensorflow as tf
 
-from pipelines.core import Batch
-from pipelines.runs.predictor import Predictor
+from pipelines.core import Batch, UserError
+from pipelines.runs.ensemble import framing
+from pipelines.runs.serving import Server
 
 
-def with_weights(predictor: Predictor) -> tf.Module:
+def with_weights(function: Any) -> tf.Module:
     module = tf.Module()
-    module.weights = [variable.value for variable in predictor.task.network.variables]
+    module.weights = list(function.variables)
     return module
 
 
-def framed_inputs(predictor: Predictor) -> dict[str, tf.TensorSpec]:
+def framed_inputs(server: Server) -> dict[str, tf.TensorSpec]:
     """For a format that has no antialiased resize: the images come at the frame's size."""
-    shapes = {name: spec.shape for name, spec in predictor.inputs.items()}
-    if "images" in shapes and predictor.frame:
-        shapes["images"] = [None, *predictor.task.schema.image_shape]
-    return {k: tf.TensorSpec(shape, predictor.inputs[k].dtype, k) for k, shape in shapes.items()}
+    if len(set(map(framing, server.views.values()))) > 1:
+        raise UserError("These runs frame their images differently. Use format=savedmodel.")
+    shapes = {name: spec.shape for name, spec in server.inputs.items()}
+    if "images" in shapes and server.frame:
+        shapes["images"] = [None, *server.task.schema.image_shape]
+    return {k: tf.TensorSpec(shape, server.inputs[k].dtype, k) for k, shape in shapes.items()}
 
 
 def described(function: Any) -> dict[str, Any]:
@@ -32,11 +35,11 @@ def described(function: Any) -> dict[str, Any]:
     }
 
 
-def steps_left_out(predictor: Predictor) -> list[dict[str, Any]]:
+def steps_left_out(server: Server) -> list[dict[str, Any]]:
     """What the caller must do to a decoded image, in numbers and in words."""
-    if "images" not in predictor.inputs:
+    if "images" not in server.inputs:
         return []
-    dataset, frame = predictor.dataset, predictor.frame
+    dataset, frame = server.dataset, server.frame
     steps = list(map(_described_step, dataset.preprocessing()))
     if dataset.has_own_fit:
         steps = [{"step": "fit", "text": f"what {type(dataset).__name__}.fit does"}]

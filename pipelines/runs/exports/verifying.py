@@ -9,7 +9,7 @@ from PIL import Image
 from pipelines.core import Batch, UserError
 from pipelines.core.runtime import held_stderr
 from pipelines.loading.preprocessing import framed
-from pipelines.runs.predictor import Predictor
+from pipelines.runs.serving import Server
 from pipelines.tasks.predictions import Serve
 
 ODD_SIZE = (67, 93)
@@ -33,16 +33,16 @@ def converting(format_name: str) -> Iterator[None]:
     ) from failure
 
 
-def require_agreement(run: Serve, predictor: Predictor, format_name: str) -> None:
+def require_agreement(run: Serve, server: Server, format_name: str) -> None:
     """On made-up inputs, as a run may have been parted from its data."""
-    examples = [_example(predictor, np.random.default_rng(seed)) for seed in range(2)]
-    batch = {name: np.stack([each[name] for each in examples]) for name in predictor.inputs}
+    examples = [_example(server, np.random.default_rng(seed)) for seed in range(2)]
+    batch = {name: np.stack([each[name] for each in examples]) for name in server.inputs}
     if "images" in batch:
-        how = predictor.dataset, predictor.frame
+        how = server.dataset, server.frame
         batch["images"] = np.stack([framed(image, *how)[0] for image in batch["images"]])
     with converting(format_name):
         found = run(**batch)
-    reference = predictor.on_cpu()  # where the export has just run
+    reference = server.on_cpu()  # where the export has just run
     for row, example in enumerate(examples):
         for name, expected in reference(**example).items():
             if not _agree(found[name][row], expected, is_exact=name == "mask"):
@@ -61,16 +61,16 @@ def _agree(found: np.ndarray, expected: np.ndarray, is_exact: bool) -> bool:
     return bool(np.mean(gaps <= (0 if is_exact else 1)) >= AGREEING)
 
 
-def _example(predictor: Predictor, random: np.random.Generator) -> Batch:
+def _example(server: Server, random: np.random.Generator) -> Batch:
     example: Batch = {}
-    for name, spec in ((k, v) for k, v in predictor.inputs.items() if k != "images"):
+    for name, spec in ((k, v) for k, v in server.inputs.items() if k != "images"):
         values = np.asarray(random.normal(size=spec.shape[1:]) * spec.dtype.is_floating)
         example[name] = values.astype(spec.dtype.name)
-    if "images" in predictor.inputs:
+    if "images" in server.inputs:
         # At the size that the export takes, since points and masks come at their image's.
-        height, width = predictor.frame.size if predictor.frame else ODD_SIZE
-        blobs = random.integers(0, 256, (predictor.inputs["images"].shape[-1], 6, 6), np.uint8)
+        height, width = server.frame.size if server.frame else ODD_SIZE
+        blobs = random.integers(0, 256, (server.inputs["images"].shape[-1], 6, 6), np.uint8)
         planes = (Image.fromarray(each).resize((width, height)) for each in blobs)
         image = np.dstack(list(map(np.asarray, planes)))
-        example["images"] = predictor.dataset.fit(image) if predictor.task.is_dense else image
+        example["images"] = server.dataset.fit(image) if server.task.is_dense else image
     return example

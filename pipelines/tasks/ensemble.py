@@ -1,0 +1,65 @@
+"""Several trained tasks as one."""
+
+import copy
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from pipelines.core import Batch, UserError
+from pipelines.io import storage
+from pipelines.tasks.base import Task
+from pipelines.tasks.headed import PooledTask
+
+
+class Member(NamedTuple):
+    task: Task
+    view: str  # the field that has the image as this one frames and normalizes it
+
+
+def joined(members: Sequence[Member], counts_for: np.ndarray | None = None) -> Task:
+    """The first task, whose `predict` now averages them all. Their weights must be loaded.
+
+    `counts_for` is [members, examples], and says which of them has a say on each `index`.
+    """
+    lead = members[0].task
+    if len(members) == 1:
+        return lead
+    backbones = list(map(_frozen_backbone, members))
+
+    def predict(batch: Batch) -> Batch:
+        estimates, features = [], {}
+        for (task, view), key in zip(members, backbones, strict=True):
+            own = batch | {lead.schema.images[0]: batch[view]}
+            if key and isinstance(task, PooledTask):  # folds of a linear probe share it
+                if key not in features:
+                    features[key] = task.backbone(batch[view], training=False)["pooled"]
+                own["features"] = features[key]
+            estimates.append(task.estimate(own))
+        says = None if counts_for is None else tf.gather(counts_for, batch["index"], axis=1)
+        return lead.concluded({k: _mean(k, [e[k] for e in estimates], says) for k in estimates[0]})
+
+    joint = copy.copy(lead)
+    vars(joint)["predict"] = predict
+    return joint
+
+
+def _frozen_backbone(member: Member) -> str | None:
+    task, view = member
+    if not (isinstance(task, PooledTask) and task.backbone_rate == 0):
+        return None
+    return storage.digest(
+        [view, task.model, *(each.tobytes() for each in task.backbone.get_weights())]
+    )
+
+
+def _mean(name: str, values: list[tf.Tensor], says: tf.Tensor | None) -> tf.Tensor:
+    if not values[0].dtype.is_floating:
+        raise UserError(f"This task's `{name}` is no float, so runs cannot average it. Name one.")
+    if says is None:
+        return sum(values[1:], values[0]) / len(values)
+    weights = tf.reshape(
+        tf.cast(says, values[0].dtype), [len(values), -1, *[1] * (values[0].ndim - 1)]
+    )
+    return tf.reduce_sum(weights * values, 0) / tf.reduce_sum(weights, 0)
