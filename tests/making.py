@@ -86,3 +86,30 @@ def leaky_table(root):
     (root / "train.txt").write_text("".join(f"{n}.bmp {n % 2}\n" for n in range(30)))
     (root / "valid.txt").write_text("".join(f"{n}.bmp {n % 2}\n" for n in range(30, 40)))
     return root
+
+
+def spots(root, count=60, side=32, seed=0):
+    """A red or a blue square on grey noise. Returns each file's class, top and left."""
+    random, found = np.random.default_rng(seed), {}
+    for number in range(count):
+        pixels = noise(side, side, 1, seed=seed + number).repeat(3, 2) // 4 + 96
+        (top, left), name = random.integers(0, side * 3 // 4, 2), ("blue", "red")[number % 2]
+        pixels[top : top + side // 4, left : left + side // 4] = np.eye(3)[-(name == "blue")] * 255
+        save(root / name / f"{number}.png", pixels)
+        found[f"{name}/{number}.png"] = name, top, left
+    return found
+
+
+def competition(root, count=90):
+    """Each image is bright in some of its channels. Its tags, class and number follow from that."""
+    colours, lines = np.array(["red", "green", "blue"]), ["id,tags,kind,level"]
+    for number in range(count + 12):
+        has = np.array([(number % 7 + 1) >> bit & 1 for bit in range(3)], bool)
+        folder = "train_images" if number < count else "test_images"
+        save(
+            root / folder / f"{number:04d}.png",
+            noise(16, 16, 3, seed=number) // 2 + 99 * has.astype("u1"),
+        )
+        lines.append(f"{number:04d},{'|'.join(colours[has])},{colours[has][0]},{has.sum()}")
+    (root / "train.csv").write_text("\n".join(lines[: count + 1]))
+    return [line.split(",") for line in lines[count + 1 :]]

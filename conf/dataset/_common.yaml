@@ -13,6 +13,7 @@ dataset:
   on_overlap: error # or drop: leave out of train what shares a file or a group with val or test
   similar_classes: null # for CAT beside cat: merge, or keep them apart; null asks
   num_classes: null # fixes the count of classes; null counts those found
+  resize_filter: bilinear # or bicubic, which is slower, and enlarges small images better
   compat: null # tf1 gives TensorFlow 1's pixels
   exif: true # turn images upright
   background: [255, 255, 255] # what shows through transparent pixels

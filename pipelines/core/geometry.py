@@ -12,7 +12,7 @@ import numpy as np
 from pipelines.core.arrays import Array, numpy_for
 
 Size = tuple[int, int]  # height, width
-Method = Literal["antialias", "area", "nearest", "bilinear_tf1"]
+Method = Literal["antialias", "bicubic", "area", "nearest", "bilinear_tf1"]
 
 
 def scaled(size: Size, scale: int) -> Size:

@@ -58,6 +58,7 @@ class Dataset:
     on_overlap: Literal["error", "drop"] = "error"
     similar_classes: Literal["merge", "keep"] | None = None
     num_classes: PositiveInt | None = None
+    resize_filter: Literal["bilinear", "bicubic"] = "bilinear"
     compat: Literal["tf1"] | None = None
     exif: bool = True
     background: tuple[Level, Level, Level] = (255, 255, 255)
@@ -128,7 +129,7 @@ class Dataset:
 
     def frame(self, first_size: Callable[[], Size]) -> Frame | None:
         """None pads each batch to its largest image."""
-        return Frame(size=self.asked_size or first_size(), anchor=self.anchor, method=self.bilinear)
+        return Frame(size=self.asked_size or first_size(), anchor=self.anchor, method=self.resizing)
 
     def for_evaluation(self) -> "Dataset":
         """One that loads an image exactly as `predict` does."""
@@ -198,7 +199,9 @@ class Dataset:
         return Decoder(*usual, max_bytes=self.max_record_bytes, tf1=self.compat == "tf1")
 
     @property
-    def bilinear(self) -> Method:
+    def resizing(self) -> Method:
+        if self.resize_filter == "bicubic":
+            return "bicubic"
         return "bilinear_tf1" if self.compat == "tf1" else "antialias"
 
     def _stepped(self, image: Array, spec: FieldSpec) -> Array:

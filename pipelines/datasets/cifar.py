@@ -71,7 +71,7 @@ class Cifar(Dataset):
         return names[:count] + [str(label) for label in range(len(names), count)]
 
     def preprocessing(self) -> list[LoadStep]:
-        return [Resize(as_size(self.size), "area" if self.size == 32 else self.bilinear)]
+        return [Resize(as_size(self.size), "area" if self.size == 32 else self.resizing)]
 
     def _folder(self, root: Path) -> Path:
         if folder := _folder_in(root):

@@ -72,7 +72,7 @@ class Fonts(Dataset):
         return [Resize(with_margin(self.asked_size or cropped, loaded, cropped), "area")]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
-        return Frame(size=self.asked_size or as_size(self.crop_size), method=self.bilinear)
+        return Frame(size=self.asked_size or as_size(self.crop_size), method=self.resizing)
 
     def assets(self, root: Path) -> list[Path]:
         return [root / SOURCE_FONT] if (root / SOURCE_FONT).exists() else []

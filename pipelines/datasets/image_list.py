@@ -57,10 +57,10 @@ class ImageList(ListDataset, Photographs):
 
     def preprocessing(self) -> list[LoadStep]:
         loaded, cropped = as_size(self.load_size), as_size(self.crop_size)
-        return [Resize(with_margin(self.asked_size or cropped, loaded, cropped), self.bilinear)]
+        return [Resize(with_margin(self.asked_size or cropped, loaded, cropped), self.resizing)]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
-        return Frame(size=self.asked_size or as_size(self.crop_size), method=self.bilinear)
+        return Frame(size=self.asked_size or as_size(self.crop_size), method=self.resizing)
 
 
 def _check_header(header: list[str]) -> None:

@@ -51,7 +51,7 @@ class ImageMasks(PatchDataset):
 
     def preprocessing(self) -> list[LoadStep]:
         side = self.shorter_side
-        return [ResizeKeepingAspect("shorter", side, self.bilinear, MAX_PIXELS)] if side else []
+        return [ResizeKeepingAspect("shorter", side, self.resizing, MAX_PIXELS)] if side else []
 
     def list_examples(self, root: Path) -> Examples:
         pairs = self._pairs(root)

@@ -65,7 +65,7 @@ class Landmarks(ListDataset):
         return {"image": self.decode_and_fit(image), "points": points}
 
     def preprocessing(self) -> list[LoadStep]:
-        return [Resize(as_size(self.size), self.bilinear)] if self.size else []
+        return [Resize(as_size(self.size), self.resizing)] if self.size else []
 
     def update_schema(self, schema: Schema) -> Schema:
         count = schema.shapes["points"][0]

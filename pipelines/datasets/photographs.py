@@ -100,16 +100,16 @@ class CroppedPhotographs(Photographs):
         # A limit lowered to keep large files out says nothing against enlarging small ones.
         limit = max(self.max_pixels, MAX_PIXELS)
         if self.scale:
-            return [ResizeKeepingAspect("both", self.scale, self.bilinear, limit)]
+            return [ResizeKeepingAspect("both", self.scale, self.resizing, limit)]
         if self.resize in ("shorter", "longer"):
-            return [ResizeKeepingAspect(self.resize, self.size, self.bilinear, limit)]
+            return [ResizeKeepingAspect(self.resize, self.size, self.resizing, limit)]
         return []
 
     def frame(self, first_size: Callable[[], Size]) -> Frame | None:
         if self.crop in ("none", None):
             return None
         anchor: Literal["centre", "top_left"] = "top_left" if self.crop == "top_left" else "centre"
-        return Frame(size=as_size(self.size), anchor=anchor, method=self.bilinear)
+        return Frame(size=as_size(self.size), anchor=anchor, method=self.resizing)
 
     def training_crop(self) -> Crop | None:
         return RandomCrop() if self.crop == "random" else None

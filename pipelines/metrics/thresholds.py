@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 STEPS = np.linspace(-8, 8, 161)  # the thresholds that are tried, as logits
-BLUR = 0.5  # an example this near to one counts partly, so that no single one decides it
-HALF_TRUSTED = 50  # with so many examples, a tag goes half way to a threshold of its own
+BLUR = 0.25  # an example this near to one counts partly, so that no single one decides it
+DOUBT = 3  # in logits, of the best threshold for a tag with one example. It falls with the root
 PARTS = 5
 
 
@@ -15,7 +15,7 @@ def tags_at(probabilities: np.ndarray, thresholds: np.ndarray, at_least_one: boo
 
 
 def tuned(tags: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Between the threshold with the best F1 over all tags, and each tag's own."""
+    """The threshold with the best F1 over all tags, except as far as a tag's own plainly differs."""
     steps = np.abs(STEPS[1] - STEPS[0])
     bins = np.rint((logit(probabilities).clip(STEPS[0], STEPS[-1]) - STEPS[0]) / steps).astype(int)
     places, shape = (bins + len(STEPS) * np.arange(bins.shape[1])).ravel(), (-1, len(STEPS))
@@ -29,7 +29,8 @@ def tuned(tags: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         return np.full(len(counts), 0.5)
     shared = STEPS[np.argmax(right.sum(axis=0) / (taken.sum(axis=0) + counts.sum()))]
     own = STEPS[np.argmax(right / (taken + counts[:, None] + 1e-9), axis=1)]
-    return expit(shared + counts / (counts + HALF_TRUSTED) * (own - shared))
+    doubt = DOUBT / np.sqrt(counts + 1e-9)
+    return expit(np.clip(shared, own - doubt, own + doubt))
 
 
 def cross_fitted(tags: np.ndarray, probabilities: np.ndarray, at_least_one: bool) -> np.ndarray:

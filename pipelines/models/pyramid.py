@@ -83,3 +83,15 @@ def decoded(pyramid: dict[str, KerasTensor], width: int, finest: int) -> tuple[K
         x = layers.Add()([coarse, conv(pyramid[str(next_stride)], f"{name}_skip", own, 1)])
         x, stride = conv_block(layers.ReLU()(batch_norm(x, f"{name}_sum")), name, own), next_stride
     return x, stride
+
+
+def at_any_size(network: keras.Model, images: tf.Tensor, stride: int, training: bool) -> tf.Tensor:
+    """The edge pixels are repeated up to a size that the stride divides, and then cut off again."""
+    padded, size = images, tf.shape(images)
+    for axis in (1, 2):
+        if (images.shape[axis] or 1) % stride:
+            places = tf.range((size[axis] + stride - 1) // stride * stride)
+            padded = tf.gather(padded, tf.minimum(places, size[axis] - 1), axis=axis)
+    found = network(padded, training=training)[:, : size[1], : size[2]]
+    found.set_shape([*images.shape[:3], None])
+    return found

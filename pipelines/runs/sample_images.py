@@ -1,5 +1,7 @@
 """The images that a sample submission's ids stand for."""
 
+import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -12,6 +14,7 @@ from pipelines.core.names import split_in
 from pipelines.datasets import ImageTable
 from pipelines.datasets.examples import Examples
 from pipelines.datasets.layouts import tables
+from pipelines.datasets.layouts.table_images import CELLS_TRIED
 from pipelines.io.tables import Table
 from pipelines.runs.inputs import Named
 from pipelines.runs.trained import TrainedModel
@@ -19,13 +22,16 @@ from pipelines.runs.trained import TrainedModel
 
 def images_for(sample: Table, kept: list[int], given: Any, model: TrainedModel) -> Named:
     """In the sample's order. They lie in `given`, beside the sample, or in the run's own root."""
-    given = given or grammar.value_of("dataset.image_root", model.overrides)
+    if not given and "dataset.image_root" in map(grammar.key_of, model.overrides):
+        given = grammar.value_of("dataset.image_root", model.overrides)
     if given:
         return _found(sample, kept, Path(given).expanduser().absolute(), model, is_given=True)
     try:
         return _found(sample, kept, sample.path.parent.absolute(), model)
     except UserError:
-        return _found(sample, kept, model.experiment.root(model.experiment.dataset()), model)
+        with suppress(UserError):  # the first message is the nearer to what was asked
+            return _found(sample, kept, model.experiment.root(model.experiment.dataset()), model)
+        raise
 
 
 def _found(
@@ -53,6 +59,9 @@ def _found(
             str(error).replace("Set dataset.image_root.", "Give input=FOLDER.")
         ) from None
     rows = _rows_for(sample, kept[0], examples, listed[0]) if listed else range(len(examples))
+    if not any(os.path.isfile(examples.path(row)) for row in rows[:CELLS_TRIED]):
+        first = sample.columns[kept[0]][0]
+        raise UserError(f"{root} has no image for the sample's {first}. Give input=FOLDER.")
     folder = PurePosixPath(examples.names[0]).parent
     if not is_given and {"train", "val"} & set(map(split_in, folder.parts)):
         raise UserError(f"The sample's ids name only images in {root / folder}. Give input=FOLDER.")

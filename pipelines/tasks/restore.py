@@ -126,6 +126,7 @@ class Restore(Task):
             return self.network(images, training=training)
         height, width = tf.unstack(tf.shape(images)[1:3])
         even = tf.pad(images, [[0, 0], [0, height % 2], [0, width % 2], [0, 0]], "SYMMETRIC")
+        even = tf.ensure_shape(even, [None, None, None, images.shape[-1]])  # which LiteRT must know
         restored = self.network(even, training=training)[:, :height, :width]
         return tf.ensure_shape(restored, images.shape)
 

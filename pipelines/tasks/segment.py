@@ -18,7 +18,7 @@ from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.segmentation import ClassIoU, MeanIoU, PixelAccuracy
 from pipelines.models.backbones import Outputs
 from pipelines.models.blocks import HEAD
-from pipelines.models.pyramid import Enlarge, decoded
+from pipelines.models.pyramid import Enlarge, at_any_size, decoded
 from pipelines.pictures.examples import to_picture
 from pipelines.pictures.grid import Tile, side_by_side
 from pipelines.pictures.overlays import layered
@@ -149,13 +149,7 @@ class Segment(HeadedTask):
         return logits - 1e9 * tf.one_hot(self.ignored, len(self.names))
 
     def _logits(self, images: tf.Tensor, training: bool) -> tf.Tensor:
-        """The edge pixels are repeated up to a size that the backbone can halve."""
-        padded, size = images, tf.shape(images)
-        for axis in (1, 2):
-            if (images.shape[axis] or 1) % self.stride:
-                places = tf.range((size[axis] + self.stride - 1) // self.stride * self.stride)
-                padded = tf.gather(padded, tf.minimum(places, size[axis] - 1), axis=axis)
-        return self.network(padded, training=training)[:, : size[1], : size[2]]
+        return at_any_size(self.network, images, self.stride, training)
 
     def _one_hot(self, ids: tf.Tensor) -> tf.Tensor:
         """All zeros where a pixel is ignored."""

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 from pipelines.core.resizing import resize
-from tests.making import noise
+from tests.making import noise, smooth
 
 
 @pytest.mark.parametrize("method", ["area", "nearest", "antialias"])
@@ -18,3 +19,13 @@ def test_any_size_to_any_other(method):
         expected = tf.image.resize(image, after, own, antialias=method == "antialias")
         most = {"nearest": 0, "area": 0.51, "antialias": 1.1}[method]
         np.testing.assert_allclose(resize(image, after, method), expected, atol=most)
+
+
+def test_bicubic_is_pillows_in_the_loader_and_in_an_export():
+    random = np.random.default_rng(0)
+    for seed in range(10):
+        before, after = random.integers(4, 70, (2, 2)).tolist()
+        image = smooth(*before, seed=seed)
+        expected = np.asarray(Image.fromarray(image).resize(after[::-1], Image.BICUBIC), int)
+        for each in (image, tf.constant(image)):
+            np.testing.assert_allclose(resize(each, np.array(after), "bicubic"), expected, atol=2)

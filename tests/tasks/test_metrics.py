@@ -14,7 +14,13 @@ from pipelines import Kind, UserError, models, tasks
 from pipelines.metrics import Mean, direction_of, fidelity, patches, swd
 from pipelines.metrics.base import computed
 from pipelines.metrics.classification import BalancedAccuracy, MacroF1
-from pipelines.metrics.multilabel import F1, MeanAveragePrecision, MicroF1
+from pipelines.metrics.multilabel import (
+    F1,
+    MeanAveragePrecision,
+    MicroF1,
+    TagAveragePrecision,
+    TagF1,
+)
 from pipelines.metrics.regression import R2, MeanAbsoluteError
 from pipelines.tasks import adversarial
 from tests import making
@@ -184,6 +190,7 @@ def test_class_tag_and_value_metrics_match_scikit_learn():
     )
     tags, probabilities = random.random((60, 3)) < [0.1, 0.5, 0.8], random.random((60, 3)).round(1)
     scores = {"tags": np.float32(tags), "probabilities": probabilities}
+    scores["predicted"] = probabilities > 0.5
     assert in_batches(MeanAveragePrecision(), scores) == pytest.approx(
         sklearn.average_precision_score(tags, probabilities)
     )
@@ -191,6 +198,11 @@ def test_class_tag_and_value_metrics_match_scikit_learn():
         assert in_batches(metric, scores) == pytest.approx(
             sklearn.f1_score(tags, probabilities > 0.5, average=average)
         )
+    each = sklearn.f1_score(tags, probabilities > 0.5, average=None)
+    assert list(TagF1("abc").compute(F1().measure(scores)).values()) == pytest.approx(each)
+    precision = TagAveragePrecision("abc")
+    each = sklearn.average_precision_score(tags, probabilities, average=None)
+    assert list(precision.compute(precision.measure(scores)).values()) == pytest.approx(each)
     values, guesses = random.normal([5000, 0], [30, 1], (2, 60, 2))
     scores = {"value": values, "predicted": guesses}
     assert in_batches(R2("ab"), scores)["r2"] == pytest.approx(sklearn.r2_score(values, guesses))

@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import tensorflow as tf
 import tf2onnx
+from tf2onnx.handler import tf_op
 
 from pipelines.core import Batch
 from pipelines.io import storage
@@ -17,6 +18,18 @@ from pipelines.runs.serving import Server
 
 FILE = "model.onnx"
 OPSET = 17
+
+
+@tf_op("Erfc")
+class Erfc:
+    """GELU is made of it, and ONNX has only Erf."""
+
+    @classmethod
+    def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
+        one = graph.make_const(tf2onnx.utils.make_name("one"), np.ones((), np.float32))
+        erf = graph.make_node("Erf", list(node.input))
+        node.type = "Sub"
+        graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
 def write(server: Server, folder: Path) -> dict[str, Any]:

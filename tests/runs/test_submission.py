@@ -1,0 +1,126 @@
+"""submission.csv has the sample's ids, order, columns and separators."""
+
+import functools
+import shutil
+
+import numpy as np
+import pytest
+
+import pipelines
+from pipelines import UserError
+from tests import making
+from tests.driving import TINY, command, rows_of, train
+
+pytestmark = pytest.mark.slow
+TASKS = {"kind": "classify", "tags": "multilabel", "level": "regress"}
+QUICK = (*TINY, "dataset=image_table", "dataset.size=16", "aug=none", "trainer.max_steps=120")
+QUICK += ("optimizer.learning_rate=0.02", "trainer.evaluate_every=120")
+IDS = [f"{number:04d}" for number in (101, 90, 95, 91, 100, 92, 93)]
+
+
+@pytest.fixture(scope="module")
+def contest(tmp_path_factory):
+    """Its root, the true rows of the test images, and a run for each column."""
+    place = tmp_path_factory.mktemp("contest")
+    truth = {row[0]: row for row in making.competition(place / "data")}
+
+    @functools.cache
+    def run_of(column):
+        data = f"dataset.root={place}/data", f"dataset.label_column={column}"
+        return pipelines.open_run(train(place / column, *QUICK, *data, f"task={TASKS[column]}"))
+
+    return place / "data", truth, run_of
+
+
+def submitted(run, tmp_path, header, answer, between=",", ids=IDS, **options):
+    lines = [header, *(f"{each}{between}{answer}" for each in ids)]
+    (tmp_path / "sample.csv").write_text("\r\n".join(lines), encoding="utf-8-sig")
+    run.write_predictions(tmp_path / "out", submission=tmp_path / "sample.csv", **options)
+    first, *rows = (tmp_path / "out/submission.csv").read_text().splitlines()
+    assert first == header
+    assert [row.partition(between)[0] for row in rows] == ids
+    return [row.partition(between)[2] for row in rows]
+
+
+def predicted(run, root, key):
+    return np.array(
+        [each[key] for each in run.predict([root / f"test_images/{n}.png" for n in IDS])]
+    )
+
+
+@pytest.mark.parametrize(
+    ("header", "answer", "between"),
+    [("id,kind", "red", ","), ("Id;Category", "", ";"), ("name\tguess", "blue", "\t")],
+)
+def test_classes(contest, tmp_path, header, answer, between):
+    _, truth, run_of = contest
+    found = submitted(run_of("kind"), tmp_path, header, answer, between)
+    assert found == [truth[each][2] for each in IDS]
+
+
+@pytest.mark.parametrize(
+    ("header", "options", "slots"),
+    [
+        ("id,red,Blue,class_green", {}, [2, 0, 1]),
+        ("id,target", {"label": "green"}, [1]),
+    ],
+)
+def test_probabilities(contest, tmp_path, header, options, slots):
+    root, _, run_of = contest
+    rows = submitted(run_of("kind"), tmp_path, header, ",".join(["0.3"] * len(slots)), **options)
+    expected = predicted(run_of("kind"), root, "probabilities")[:, slots]
+    np.testing.assert_allclose(np.loadtxt(rows, delimiter=",", ndmin=2), expected, rtol=1e-5)
+
+
+def test_as_many_guesses_as_the_sample_has(contest, tmp_path):
+    root, _, run_of = contest
+    order = np.argsort(-predicted(run_of("kind"), root, "probabilities"))[:, :2]
+    expected = [" ".join(np.array(["blue", "green", "red"])[each]) for each in order]
+    assert submitted(run_of("kind"), tmp_path, "id,kind", "red blue") == expected
+
+
+@pytest.mark.parametrize(("answer", "separator"), [("red", "|"), ("", "|"), ("red blue", " ")])
+def test_tags(contest, tmp_path, answer, separator):
+    _, truth, run_of = contest
+    found = submitted(run_of("tags"), tmp_path, "id,tags", answer)
+    assert found == [separator.join(sorted(truth[each][1].split("|"))) for each in IDS]
+
+
+def test_numbers_through_the_command(contest, tmp_path):
+    root, _, run_of = contest
+    shutil.copytree(root / "test_images", tmp_path / "elsewhere")
+    (tmp_path / "sample.csv").write_text("id,level\n" + "".join(f"{n}.png,0\n" for n in IDS))
+    where = f"submission={tmp_path}/sample.csv", f"output={tmp_path}/out"
+    command("predict", f"run={run_of('level').path}", *where, f"input={tmp_path}/elsewhere")
+    found = [float(row["level"]) for row in rows_of(tmp_path / "out/submission.csv")]
+    np.testing.assert_allclose(found, predicted(run_of("level"), root, "value")[:, 0], rtol=1e-5)
+
+
+def test_ids_that_a_test_table_joins_to_files(contest, tmp_path):
+    root, truth, _ = contest
+    shutil.copytree(root, tmp_path / "data")
+    lines = (f"x{row['id']},{row['id']}.png,{row['kind']}\n" for row in rows_of(root / "train.csv"))
+    (tmp_path / "data/train.csv").write_text("id,file,kind\n" + "".join(lines))
+    (tmp_path / "data/test.csv").write_text(
+        "id,file\n" + "".join(f"-{n}x,{n}.png\n" for n in truth)
+    )
+    run = pipelines.open_run(train(tmp_path / "run", *QUICK, f"dataset.root={tmp_path}/data"))
+    found = submitted(run, tmp_path, "id,kind", "red", ids=[f"-{each}x" for each in IDS])
+    assert found == [truth[each][2] for each in IDS]
+
+
+@pytest.mark.parametrize(
+    ("column", "header", "answer", "ids", "message"),
+    [
+        ("kind", "id,red,purple", "0,0", IDS, "a column purple, which this run cannot fill"),
+        ("kind", "id,EncodedPixels", "1 1", IDS, "a column EncodedPixels"),
+        ("kind", "id,label", "0.5", IDS, "give label=NAME"),
+        ("level", "id,price", "0", IDS, "a column price, .* It predicts level"),
+        ("kind", "id,kind", "red", [*IDS, "9999"], "9999"),
+        ("kind", "id,kind", "red", ["0001", "0002"], "Give input=FOLDER"),
+    ],
+)
+def test_what_it_cannot_fill_is_refused(contest, tmp_path, column, header, answer, ids, message):
+    with pytest.raises(UserError, match=message):
+        submitted(contest[2](column), tmp_path, header, answer, ids=ids)
+    assert not (tmp_path / "out").exists()
