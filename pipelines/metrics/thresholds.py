@@ -15,7 +15,7 @@ def tags_at(probabilities: np.ndarray, thresholds: np.ndarray, at_least_one: boo
 
 
 def tuned(tags: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """The threshold with the best F1 over all tags, except as far as a tag's own plainly differs."""
+    """The one with the best F1 over all tags, except as far as a tag's own plainly differs."""
     steps = np.abs(STEPS[1] - STEPS[0])
     bins = np.rint((logit(probabilities).clip(STEPS[0], STEPS[-1]) - STEPS[0]) / steps).astype(int)
     places, shape = (bins + len(STEPS) * np.arange(bins.shape[1])).ravel(), (-1, len(STEPS))

@@ -12,6 +12,7 @@ from pipelines.core import Batch, UserError
 from pipelines.metrics.base import Metric
 from pipelines.metrics.fidelity import luma, psnr, ssim
 from pipelines.models import Restorer, Upscaler
+from pipelines.models.pyramid import at_any_size
 from pipelines.pictures.examples import to_picture
 from pipelines.pictures.grid import Tile, side_by_side
 from pipelines.tasks.base import PredictFn, Task
@@ -124,11 +125,7 @@ class Restore(Task):
     def _restored(self, images: tf.Tensor, training: bool) -> tf.Tensor:
         if isinstance(self.model, Upscaler):
             return self.network(images, training=training)
-        height, width = tf.unstack(tf.shape(images)[1:3])
-        even = tf.pad(images, [[0, 0], [0, height % 2], [0, width % 2], [0, 0]], "SYMMETRIC")
-        even = tf.ensure_shape(even, [None, None, None, images.shape[-1]])  # which LiteRT must know
-        restored = self.network(even, training=training)[:, :height, :width]
-        return tf.ensure_shape(restored, images.shape)
+        return at_any_size(self.network, images, 2, training)
 
     def _features(self, pixels: tf.Tensor) -> tf.Tensor:
         rgb = tf.tile(pixels, [1, 1, 1, 3 // self.schema.image_shape[-1]])

@@ -231,6 +231,14 @@ def test_an_export_that_disagrees_is_not_kept(runs, tmp_path, capsys, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
+def test_the_restorer_exports_to_litert(tmp_path):
+    run = train(tmp_path, "dataset=edof_pairs", *SMALL["edof_pairs"], "trainer.max_steps=3")
+    opened, image = pipelines.open_run(run), making.smooth(21, 30)
+    model = opened.export(format="litert") / "model.tflite"
+    found = Interpreter(str(model)).get_signature_runner()(images=image[None])["image"][0]
+    np.testing.assert_allclose(found.astype(int), opened.predict(image)[0]["image"], atol=1)
+
+
 @pytest.mark.parametrize(("extra", "module"), [("onnx", "tf2onnx"), ("litert", "ai_edge_litert")])
 def test_a_missing_extra_is_named(runs, capsys, monkeypatch, extra, module):
     monkeypatch.setitem(sys.modules, module, None)
