@@ -1,6 +1,6 @@
 """How time and memory grow with the data, the steps and the jobs. Linux only.
 
-python benchmarks/growth.py list|records|steps|start|sweep|predict
+python benchmarks/growth.py list|records|steps|start|sweep|predict|many
 """
 
 import contextlib
@@ -111,27 +111,46 @@ def sweep(folder: Path) -> None:
     watch(folder, arguments, "*/metrics.jsonl", [1, 10, 20])
 
 
+def peak_of(*words: object) -> float:
+    """A command's whole peak, with TensorFlow's libraries."""
+    with subprocess.Popen([sys.executable, "-m", "pipelines", *map(str, words)]) as command:
+        peak = 0.0
+        while command.poll() is None:
+            with contextlib.suppress(TypeError):  # it has just ended
+                peak = megabytes("VmHWM", command.pid)
+            time.sleep(0.02)
+    if command.returncode:
+        raise SystemExit(command.returncode)
+    return peak
+
+
 def predict(folder: Path) -> None:
-    """The command's whole peak, with TensorFlow's libraries."""
     for dataset in ("edof_pairs", "image_masks"):
         settings = (f"dataset={dataset}", "trainer.max_steps=1", "logger=none")
         run = pipelines.train(*settings, folder=folder / dataset).path
         for size in ((4000, 3000), (8000, 6000)):
             Image.radial_gradient("L").resize(size).convert("RGB").save(folder / "large.jpg")
-            files = (
-                f"run={run}",
-                f"input={folder}/large.jpg",
-                f"output={folder}/{dataset}{size[0]}",
-            )
-            with subprocess.Popen(
-                [sys.executable, "-m", "pipelines", "predict", *files]
-            ) as command:
-                peak = 0.0
-                while command.poll() is None:
-                    with contextlib.suppress(TypeError):  # it has just ended
-                        peak = megabytes("VmHWM", command.pid)
-                    time.sleep(0.02)
+            files = f"input={folder}/large.jpg", f"output={folder}/{dataset}{size[0]}"
+            peak = peak_of("predict", f"run={run}", *files)
             print(f"{dataset}, {size[0] * size[1] // 10**6} megapixels: {peak:.0f} MB")
+
+
+def many(folder: Path) -> None:
+    """`embed`, and `predict` by three folds, of a small network whose 512 features add up."""
+    model = ("model.widths=[8,512]", "model.blocks=0", "dataset.size=32", "dataset.folds=3")
+    for fold in range(3):
+        settings = (*model, f"dataset.fold={fold}", "trainer.max_steps=1", "logger=none")
+        run = pipelines.train("dataset=image_folder", *settings, folder=folder / f"folds/{fold}")
+    (folder / "images").mkdir()
+    random, made = np.random.default_rng(0), 0
+    for count in (3000, 30_000):
+        for number in range(made, count):
+            blobs = Image.fromarray(random.integers(0, 256, (4, 4, 3), np.uint8))
+            blobs.resize((160, 120)).save(folder / f"images/{number}.jpg")
+        made = count
+        for verb, runs in (("embed", run.path), ("predict", folder / "folds")):
+            files = f"input={folder}/images", f"output={folder}/{verb}{count}"
+            print(f"{verb}, {count:,} images: {peak_of(verb, f'run={runs}', *files):.0f} MB")
 
 
 if __name__ == "__main__":
@@ -142,6 +161,7 @@ if __name__ == "__main__":
         "start": start,
         "sweep": sweep,
         "predict": predict,
+        "many": many,
     }
     if sys.argv[1:2] not in ([name] for name in measures):
         raise SystemExit(__doc__)

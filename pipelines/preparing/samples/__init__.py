@@ -31,7 +31,7 @@ def sample_for(dataset: datasets.Dataset) -> Path:
     write = next((w for kind, w in WRITERS.items() if isinstance(dataset, kind)), None)
     if isinstance(dataset, datasets.ImageTable):
         field = dataset.label_field
-        return _written(f"{field}_table", partial(faces.write_table, field=field))
+        return _written(f"{field}_contest", partial(faces.write_table, field=field))
     if isinstance(dataset, datasets.ImagePairs):
         scale = dataset.scale
         return _written(f"pairs_x{scale}", partial(dense.write_parallel_folders, scale=scale))

@@ -46,11 +46,15 @@ def write_table(writer: DatasetWriter, field: str) -> None:
     """For one of the tasks that image_table serves."""
     random, column = np.random.RandomState(4), COLUMNS[field]
     lines = [f"id,{column}"]
-    for number in range(400):
+    for number in range(440):
         face, saturation = random_face(random, 96, 96, sway=0.5), random.uniform(0.3, 1.5)
         tinted = ImageEnhance.Color(Image.fromarray(face.image)).enhance(saturation)
-        writer.write(f"images/{number:04d}.jpg", as_jpeg(tinted))
+        writer.write(f"{'test_' * (number >= 400)}images/{number:04d}.jpg", as_jpeg(tinted))
         hair, tags = list(HAIR)[np.argmax(face.tags[:4])], np.array(TAGS)[np.array(face.tags) > 0]
         cells = {"hair": hair, "tags": "|".join(tags), "saturation": f"{100 * saturation:.0f}"}
         lines.append(f"{number:04d},{cells[column]}")
-    writer.write_lines("train.csv", lines)
+    writer.write_lines("train.csv", lines[:401])
+    guess = lines[1].partition(",")[2]
+    writer.write_lines(
+        "sample_submission.csv", [lines[0], *(f"{n:04d},{guess}" for n in range(400, 440))]
+    )
