@@ -27,6 +27,7 @@ nav:
       - dense.md
       - augmentation.md
       - training.md
+      - backbones.md
       - using.md
       - sweeps.md
       - scaling.md
