@@ -8,6 +8,6 @@ defaults:
 dataset: {size: 224, resize_filter: bicubic} # on CIFAR's images, bilinear costs four points
 model: {name: "hf://facebook/dinov2-small"}
 task: {backbone_rate: 0, cached_views: 4} # with aug=none the views agree, and cost as much as one
-optimizer: {learning_rate: 0.001, weight_decay: 1.0}
+optimizer: {learning_rate: 0.001, weight_decay: 2.0}
 batch_size: 32
 trainer: {epochs: 50, evaluate_every: 100_000, log_every: 100}

@@ -8,13 +8,13 @@ from typing import Any
 
 import cykooz_resizer as simd
 import numpy as np
+from PIL import Image
 
 from pipelines.core.arrays import Array
 from pipelines.core.geometry import Method, Size
 from pipelines.core.runtime import on_host
 
 BILINEAR = simd.ResizeAlg.convolution(simd.FilterType.bilinear)
-BICUBIC = simd.ResizeAlg.convolution(simd.FilterType.catmull_rom)
 PIXEL_TYPES = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3}
 
 
@@ -23,7 +23,7 @@ class PerThread(threading.local):
 
     def __init__(self) -> None:
         self.resizer = simd.Resizer()
-        self.options = [simd.ResizeOptions(each, use_alpha=False) for each in (BILINEAR, BICUBIC)]
+        self.options = simd.ResizeOptions(BILINEAR, use_alpha=False)
 
 
 _own = PerThread()
@@ -38,31 +38,33 @@ def resize(image: Array, size: Array, method: Method) -> Array:
     (height, width), (tall, wide, channels) = map(int, size), image.shape
     if method == "nearest":
         return image[_nearest(tall, height)][:, _nearest(wide, width)]
+    if method == "bicubic":  # by Pillow itself, whose rounding DINOv2 can tell from another's
+        planes = (Image.fromarray(image[..., at]) for at in range(channels))
+        resized = (each.resize((width, height), Image.Resampling.BICUBIC) for each in planes)
+        return np.dstack(list(map(np.asarray, resized)))
     if method != "area":
-        return resampled(image, (0, 0, tall, wide), (height, width), method == "bicubic")
+        return resampled(image, (0, 0, tall, wide), (height, width))
     rows = (_overlaps(tall, height) @ image.reshape(tall, -1)).reshape(height, wide, channels)
     sums = _overlaps(wide, width) @ rows.swapaxes(0, 1).reshape(wide, -1)
     means = (sums / (tall * wide) + 0.5).astype(np.uint8)
     return means.reshape(width, height, channels).swapaxes(0, 1)
 
 
-def resampled(
-    image: np.ndarray, box: Sequence[float], size: Size, cubic: bool = False
-) -> np.ndarray:
-    """As Pillow, which antialiases. The box is top, left, height and width."""
+def resampled(image: np.ndarray, box: Sequence[float], size: Size) -> np.ndarray:
+    """Pillow's bilinear, which antialiases. The box is top, left, height and width."""
     if image.shape[2] not in PIXEL_TYPES:
         planes = np.dsplit(image, image.shape[2])
-        return np.dstack([resampled(plane, box, size, cubic) for plane in planes])
+        return np.dstack([resampled(plane, box, size) for plane in planes])
     top, left, height, width = box
     # The library copies what it is given while it holds the interpreter lock, so give it little.
-    rows, columns = _reached(top, height, size[0], cubic), _reached(left, width, size[1], cubic)
+    rows, columns = _reached(top, height, size[0]), _reached(left, width, size[1])
     part = np.ascontiguousarray(image[rows, columns])
     top, left, kind = top - rows.start, left - columns.start, PIXEL_TYPES[image.shape[2]]
     height, width = min(height, part.shape[0] - top), min(width, part.shape[1] - left)
-    _own.options[cubic].crop_box = simd.CropBox(left, top, width, height)
+    _own.options.crop_box = simd.CropBox(left, top, width, height)
     result = simd.ImageData(size[1], size[0], kind)
     source = simd.ImageData(part.shape[1], part.shape[0], kind, part.tobytes())
-    _own.resizer.resize(source, result, _own.options[cubic])
+    _own.resizer.resize(source, result, _own.options)
     return np.frombuffer(result.get_buffer(), np.uint8).reshape(*size, -1)
 
 
@@ -78,23 +80,24 @@ def _resize_in_graph(image: Array, size: Array, method: Method) -> Array:
     known: Any = size if isinstance(size, np.ndarray | tuple) else (None, None)
     size = tf.cast(size, tf.int32)
     zoom = tf.cast(size / tf.shape(image)[:2], tf.float32)
-    # One axis at a time, rounding in between, as Pillow does.
-    for axis in ([True, False], [False, True]):
+    # One axis at a time, rounding in between, and in the order that the loader takes them.
+    kernel, order = ("keyscubic", -1) if method == "bicubic" else ("triangle", 1)
+    for axis in [[True, False], [False, True]][::order]:
         exact = tf.raw_ops.ScaleAndTranslate(
             images=image[None],
             size=tf.where(axis, size, tf.shape(image)[:2]),
             scale=tf.where(axis, zoom, 1.0),
             translation=[0.0, 0.0],
-            kernel_type="keyscubic" if method == "bicubic" else "triangle",
+            kernel_type=kernel,
         )
         rounded = tf.cast(tf.clip_by_value(exact[0] + 0.5, 0, 255), tf.uint8)
         image = tf.ensure_shape(rounded, [None, None, image.shape[-1]])
     return tf.ensure_shape(image, [*known, None])
 
 
-def _reached(start: float, length: float, count: int, cubic: bool) -> slice:
+def _reached(start: float, length: float, count: int) -> slice:
     """The pixels that the filter touches along one axis."""
-    reach = max(length / count, 1) * (1 + cubic)
+    reach = max(length / count, 1)
     return slice(max(0, math.floor(start - reach)), math.ceil(start + length + reach))
 
 

@@ -37,9 +37,8 @@ def body(name: str, weights: str | None, shape: tuple[int | None, ...]) -> Body:
 
 def _convnext(model: keras.Model) -> keras.Model:
     norm = model.layers[-1]  # which in training came after the pooling
-    maps = {"map": model.output, "cam": norm.input}
-    pooled = layers.Flatten()(norm(layers.GlobalAveragePooling2D(keepdims=True)(maps["cam"])))
-    return keras.Model(model.input, maps | {"pooled": pooled}, name=model.name)
+    pooled = layers.Flatten()(norm(layers.GlobalAveragePooling2D(keepdims=True)(norm.input)))
+    return keras.Model(model.input, {"map": model.output, "pooled": pooled}, name=model.name)
 
 
 def _leading_scalings(model: keras.Model) -> list[keras.Layer]:

@@ -27,7 +27,7 @@ class Backbone(ABC):
         """[batch, height, width, features]"""
 
     def outputs(self, images: KerasTensor) -> Outputs:
-        """The last `map`; `pooled`, of [batch, features]; and `cam`, the map that is pooled."""
+        """The last `map`, and `pooled`, of [batch, features]."""
         return averaged(self.features(images))
 
     def network(self, shape: tuple[int | None, ...]) -> keras.Model:
@@ -45,7 +45,7 @@ class Backbone(ABC):
 
 
 def averaged(features: KerasTensor) -> Outputs:
-    return {"map": features, "pooled": layers.GlobalAveragePooling2D()(features), "cam": features}
+    return {"map": features, "pooled": layers.GlobalAveragePooling2D()(features)}
 
 
 def load_pretrained_bodies(network: keras.Layer) -> None:

@@ -54,6 +54,6 @@ def body(name: str, config: dict[str, Any], shape: tuple[int | None, ...]) -> hu
         for number in range(blocks):
             x = block(x, f"{own}_block{number}", f"{place}.blocks.{number}")
     pooled = norm("stage4_norm", "head.norm")(layers.GlobalAveragePooling2D()(x))
-    model = keras.Model(images, {"map": x, "pooled": pooled, "cam": x}, name="convnext")
+    model = keras.Model(images, {"map": x, "pooled": pooled}, name="convnext")
     about = config["pretrained_cfg"]
     return hub.body_of(name, model, places, about["mean"], about["std"])

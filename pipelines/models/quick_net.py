@@ -24,7 +24,7 @@ class QuickNet(Backbone):
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (32, 96, 128)
 
     def features(self, images: KerasTensor) -> KerasTensor:
-        return self.outputs(images)["map"]
+        return layers.Reshape((1, 1, -1))(self.outputs(images)["pooled"])
 
     def outputs(self, images: KerasTensor) -> Outputs:
         if any(side and side <= 2 ** len(self.widths) for side in images.shape[1:3]):
@@ -37,8 +37,7 @@ class QuickNet(Backbone):
             x = layers.MaxPooling2D()(_conv(x, f"stage{stage}a", width))
             x = self._activated(x, f"stage{stage}a")
             x = self._activated(_conv(x, f"stage{stage}b", width), f"stage{stage}b")
-        strongest = self._scaled(layers.GlobalMaxPooling2D(keepdims=True)(x))
-        return {"map": strongest, "pooled": layers.Flatten()(strongest), "cam": x}
+        return {"map": x, "pooled": self._scaled(layers.GlobalMaxPooling2D()(x))}
 
     def _scaled(self, strongest: KerasTensor) -> KerasTensor:
         return strongest

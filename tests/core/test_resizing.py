@@ -28,4 +28,4 @@ def test_bicubic_is_pillows_in_the_loader_and_in_an_export():
         image = smooth(*before, seed=seed)
         expected = np.asarray(Image.fromarray(image).resize(after[::-1], Image.BICUBIC), int)
         for each in (image, tf.constant(image)):
-            np.testing.assert_allclose(resize(each, np.array(after), "bicubic"), expected, atol=2)
+            np.testing.assert_allclose(resize(each, np.array(after), "bicubic"), expected, atol=1)

@@ -49,8 +49,7 @@ def test_the_heat_lies_on_the_object(spotted, tmp_path, network):
         assert (row["class_1"], row["heatmap"]) == (name, f"heatmaps/{row['path']}")
         picture = np.asarray(Image.open(tmp_path / "out" / row["heatmap"]), float)
         assert picture.shape == (96, 176, 3)
-        grey = np.asarray(Image.open(tmp_path / "new" / row["path"]).convert("L"))
-        heat = (picture - 0.4 * grey[..., None])[:, 41:135].sum(axis=2)
+        heat = np.ptp(picture, axis=2)[:, 41:135]  # all colour is heat
         y, x = np.unravel_index(heat.argmax(), heat.shape)
         on_it.append(max(abs(y - top - 12), abs(x + 1 - left - 12)) <= 15)
     assert sum(on_it) >= 9
