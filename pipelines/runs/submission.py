@@ -74,7 +74,7 @@ class Submission:
 
     def _fill(self, at: int, is_alone: bool) -> Fill:
         column, fields = self.header[at], self.task.schema.fields
-        cells = set(self.sample.columns[at].tolist()) - {""}
+        cells = {cell.replace("\xa0", " ") for cell in self.sample.columns[at].tolist()} - {""}
         is_usual = is_alone and (
             bool(ANSWER_NAME.fullmatch(column))
             or not self.sample.header
@@ -113,7 +113,9 @@ class Submission:
         if not (is_usual or (cells and (separator or not lists))):
             return None
         if "tags" in self.task.schema.fields:
-            between = separator or self.wording.get("tag_separator", "none")
+            # A sample's tags may be made up, such as `tag1 tag2`, and still show their separator.
+            marks = (s for s in SEPARATORS if s in "".join(lists) and s not in "".join(names))
+            between = separator or next(marks, "") or self.wording.get("tag_separator", "none")
             between = (";" if " " in "".join(names) else " ") if between == "none" else between
             return lambda found: between.join(np.compress(found["tags"], names))
         numbers = [cell for cell in lists if NUMBER.fullmatch(cell)]

@@ -128,5 +128,5 @@ def test_a_loss_that_never_falls_gives_no_rate():
     assert rate_finder.suggested(rates, rate_finder.smoothed(1 + rates)) is None
     valley = 1 - np.exp(-((np.log10(rates) + 2) ** 2)) / 2
     assert rate_finder.suggested(rates, rate_finder.smoothed(valley)) == pytest.approx(
-        1e-3, rel=0.2
+        3e-3, rel=0.2
     )

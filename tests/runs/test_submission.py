@@ -79,7 +79,9 @@ def test_as_many_guesses_as_the_sample_has(contest, tmp_path):
     assert submitted(run_of("kind"), tmp_path, "id,kind", "red blue") == expected
 
 
-@pytest.mark.parametrize(("answer", "separator"), [("red", "|"), ("", "|"), ("red blue", " ")])
+@pytest.mark.parametrize(
+    ("answer", "separator"), [("red", "|"), ("", "|"), ("red blue", " "), ("a;b", ";")]
+)
 def test_tags(contest, tmp_path, answer, separator):
     _, truth, run_of = contest
     found = submitted(run_of("tags"), tmp_path, "id,tags", answer)
