@@ -14,6 +14,7 @@ from pipelines.datasets.annotations import classes
 from pipelines.datasets.annotations.labels import offset_of
 from pipelines.datasets.base import Dataset, latest
 from pipelines.datasets.examples import Examples, first_readable
+from pipelines.datasets.related import groups_of
 from pipelines.datasets.source import Sources
 from pipelines.datasets.splits import Division, divide
 from pipelines.io.folders import entries, is_output
@@ -43,6 +44,12 @@ class Data:
         """Each row's class, or zeros."""
         name = self.schema.class_field
         return self.table.columns[name] if name else np.zeros(len(self.table), int)
+
+    @property
+    def groups(self) -> np.ndarray:
+        """Each row's group, or else its own number."""
+        pattern, rows = self.dataset.group_column, np.arange(len(self.table))
+        return groups_of(self.table, pattern, rows[:0]) if pattern else rows
 
     def balanced_by(self) -> np.ndarray:
         """Each training example's class, or its rarest tag. Having no tag is a kind of its own."""

@@ -33,9 +33,11 @@ def tuned(tags: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     return expit(np.clip(shared, own - doubt, own + doubt))
 
 
-def cross_fitted(tags: np.ndarray, probabilities: np.ndarray, at_least_one: bool) -> np.ndarray:
-    """Each example's tags by thresholds that were tuned without it."""
-    found, parts = np.zeros(tags.shape, bool), np.arange(len(tags)) % PARTS
+def cross_fitted(
+    tags: np.ndarray, probabilities: np.ndarray, at_least_one: bool, groups: np.ndarray
+) -> np.ndarray:
+    """Each example's tags by thresholds that were tuned without its group."""
+    found, parts = np.zeros(tags.shape, bool), np.unique(groups, return_inverse=True)[1] % PARTS
     for own in (parts == part for part in np.unique(parts)):
         thresholds = tuned(tags[~own], probabilities[~own])
         found[own] = tags_at(probabilities[own], thresholds, at_least_one)

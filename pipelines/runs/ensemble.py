@@ -10,7 +10,7 @@ from pipelines.core import Frame, UserError, log
 from pipelines.datasets import Dataset
 from pipelines.runs.trained import TrainedModel
 from pipelines.tracking import out_of_fold
-from pipelines.tracking.ranking import ranked, summaries
+from pipelines.tracking.ranking import Entry, ranked, summaries
 from pipelines.tracking.run_folder import RunFolder, find_runs
 
 if TYPE_CHECKING:
@@ -40,7 +40,8 @@ def _runs_in(folder: Path) -> list[RunFolder]:
     if RunFolder(folder).is_run or not any(find_runs(folder)):
         return [RunFolder.existing(folder)]
     (board, entries), *others = ranked(summaries(folder)).items()
-    best, name_them = entries[0], "Name some, as in run=[ONE,OTHER]."
+    # A setting that finished only its easy folds must not win by that.
+    best, name_them = max(entries, key=_folds_scored), "Name some, as in run=[ONE,OTHER]."
     if others or (entries[1:] and not best.values):
         raise UserError(f"The runs in {folder} have no score in common to choose by. {name_them}")
     if not (runs := [each for each in best.runs if each.status == "finished"]):
@@ -50,6 +51,10 @@ def _runs_in(folder: Path) -> list[RunFolder]:
     chosen = f", with the best {board.objective} of {len(entries)} settings: {best.settings}"
     log.info("Using %d run(s) of %s%s.", len(runs), folder, chosen * (len(entries) > 1))
     return [each.run for each in runs]
+
+
+def _folds_scored(entry: Entry) -> int:
+    return len({run.varied.get("dataset.fold") for run in entry.runs if run.value is not None})
 
 
 def views_of(
@@ -111,12 +116,16 @@ def _require_alike(models: Sequence[TrainedModel], tasks: Sequence["Task"]) -> N
     for model, task in zip(models[1:], tasks[1:], strict=True):
         if list(task.serving_inputs()) != ["images"]:
             raise UserError("Runs that draw images cannot be averaged. Name one of them.")
-        pairs = {
+        pairs: dict[str, tuple[object, object]] = {
             "task": (type(first), type(task)),
             "classes or columns": (first.schema.output_names, task.schema.output_names),
             "channels": (first.schema.image_shape[-1], task.schema.image_shape[-1]),
             "outputs": (first.network.output_shape, task.network.output_shape),
         }
+        columns = [
+            each.run.record().get("wording", {}).get("labels") for each in (models[0], model)
+        ]
+        pairs |= {"label columns": (columns[0], columns[1])} if all(columns) else {}
         for what in (what for what, (one, other) in pairs.items() if one != other):
             both = f"{models[0].run.path} and {model.run.path}"
             raise UserError(f"{both} differ in their {what}, so they cannot be averaged.")

@@ -1,77 +1,114 @@
 """The images that a sample submission's ids stand for."""
 
-import os
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from pathlib import Path, PurePosixPath
-from typing import Any
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
-from pipelines.config import grammar
 from pipelines.core import UserError, log
 from pipelines.core.names import split_in
 from pipelines.datasets import ImageTable
 from pipelines.datasets.examples import Examples
-from pipelines.datasets.layouts import tables
-from pipelines.datasets.layouts.table_images import CELLS_TRIED
+from pipelines.datasets.layouts import table_images
+from pipelines.datasets.layouts.tables import ENDINGS, TableLayout, tables_in
+from pipelines.io.folders import entries
 from pipelines.io.tables import Table
+from pipelines.runs.examples_file import RunExamples
 from pipelines.runs.inputs import Named
 from pipelines.runs.trained import TrainedModel
 
-
-def images_for(sample: Table, kept: list[int], given: Any, model: TrainedModel) -> Named:
-    """In the sample's order. They lie in `given`, beside the sample, or in the run's own root."""
-    if not given and "dataset.image_root" in map(grammar.key_of, model.overrides):
-        given = grammar.value_of("dataset.image_root", model.overrides)
-    if given:
-        return _found(sample, kept, Path(given).expanduser().absolute(), model, is_given=True)
-    try:
-        return _found(sample, kept, sample.path.parent.absolute(), model)
-    except UserError:
-        with suppress(UserError):  # the first message is the nearer to what was asked
-            return _found(sample, kept, model.experiment.root(model.experiment.dataset()), model)
-        raise
+MEND = "Give input=FOLDER."
 
 
-def _found(
-    sample: Table, kept: list[int], place: Path, model: TrainedModel, is_given: bool = False
-) -> Named:
-    wording, root = (
-        model.run.record().get("wording", {}),
-        place.parent if place.is_file() else place,
-    )
-    names = [sample.header[at] if sample.header else f"column_{at + 1}" for at in kept]
-    image = next(
-        (n for n in names if n.casefold() == wording.get("image_column", "").casefold()), ""
-    )
-    listed = [place] if place.is_file() else tables.tables_in(root, []).get("test", [])
-    # Where the training table had both ids and images, so has the test table.
-    is_apart = wording.get("id_column") != wording.get("image_column") and not image
-    try:
-        if place.is_file() or (listed and (is_apart or listed[0].suffix == ".parquet")):
-            examples = _in_table(ImageTable(), root, listed)
-        else:
-            examples = _in_table(ImageTable(image_column=image or names[0]), root, [sample.path])
-            listed = []
-    except UserError as error:
-        raise UserError(
-            str(error).replace("Set dataset.image_root.", "Give input=FOLDER.")
-        ) from None
-    rows = _rows_for(sample, kept[0], examples, listed[0]) if listed else range(len(examples))
-    if not any(os.path.isfile(examples.path(row)) for row in rows[:CELLS_TRIED]):
-        first = sample.columns[kept[0]][0]
-        raise UserError(f"{root} has no image for the sample's {first}. Give input=FOLDER.")
-    folder = PurePosixPath(examples.names[0]).parent
-    if not is_given and {"train", "val"} & set(map(split_in, folder.parts)):
-        raise UserError(f"The sample's ids name only images in {root / folder}. Give input=FOLDER.")
-    log.info("The sample's %s images are in %s.", f"{len(rows):,}", root / folder)
+def images_for(sample: Table, kept: list[int], given: object, model: TrainedModel) -> Named:
+    """In the sample's order. `kept` are its columns of ids, and `given` is a folder or a table."""
+    if not isinstance(given, str | Path | None):
+        raise UserError("With a submission, the input is one folder, archive or table.")
+    place = Path(given).expanduser().absolute() if given else None
+    is_table = place is not None and place.suffix.lower() in ENDINGS
+    layout = _listing(sample, kept, place if is_table else None, model)
+    folder = None if is_table else place
+    if layout.image_column not in layout.embedded:
+        found = _folder_of(layout, folder, sample, model)
+        layout.dataset = replace(layout.dataset, image_root=found)
+        layout.root = layout.root if found.is_relative_to(layout.root) else found
+        log.info("The sample's images are in %s.", found)
+    examples = layout.images(np.arange(len(layout.rows)))
+    rows = list(range(len(examples)))
+    if (table := layout.rows.tables[0].path) != sample.path:
+        rows = _rows_for(sample, kept[0], examples, table)
     return [(examples.columns["path"][row], partial(examples.file, row)) for row in rows]
 
 
-def _in_table(dataset: ImageTable, root: Path, paths: list[Path]) -> Examples:
-    layout = tables.TableLayout(dataset, root, {"test": paths})
-    return layout.images(np.arange(len(layout.rows)))
+def _roots(sample: Table, model: TrainedModel) -> Iterator[Path]:
+    yield sample.path.parent
+    with suppress(UserError):  # a run may have been parted from its data
+        yield model.experiment.root(model.experiment.dataset())
+
+
+def _listing(
+    sample: Table, kept: list[int], table: Path | None, model: TrainedModel
+) -> TableLayout:
+    """The test table where the sample has only ids that name no image, and else the sample."""
+    wording = model.run.record().get("wording", {})
+    own = wording.get("image_column")
+    names = [sample.header[at] if sample.header else f"column_{at + 1}" for at in kept]
+    image = next((name for name in names if name.casefold() == (own or "").casefold()), None)
+    is_apart = wording.get("id_column") != own and not image
+    if table:
+        return TableLayout(
+            ImageTable(image_column=own if is_apart else None), table.parent, {"test": [table]}
+        )
+    for root in _roots(sample, model):
+        listed = tables_in(root, ["train", "val"]).get("test", [])
+        if listed and (is_apart or listed[0].suffix == ".parquet"):
+            return TableLayout(ImageTable(image_column=own), root, {"test": listed})
+    dataset = ImageTable(image_column=image or names[0])
+    return TableLayout(dataset, sample.path.parent, {"test": [sample.path]})
+
+
+def _folder_of(layout: TableLayout, given: Path | None, sample: Table, model: TrainedModel) -> Path:
+    """Train's and test's files often have the same names, so one that says `test` comes first."""
+    cells = table_images.sample(layout.rows, layout.image_column, np.arange(len(layout.rows)))
+    for root in [layout.dataset.local_folder(given)] if given else _roots(sample, model):
+        folders = table_images.folders_in(root)
+        tests = [each for each in folders if "test" in map(split_in, each.relative_to(root).parts)]
+        packed = (
+            each
+            for each in entries(root)
+            if each.suffix == ".zip" and split_in(each.stem) == "test"
+        )
+        unpacked = (table_images.folders_in(layout.dataset.local_folder(each)) for each in packed)
+        for group in chain([[root]] if given else [], [tests], unpacked, [folders]):
+            found = [each for each in group if layout.finder.share_found(each, cells) >= 0.5]
+            if found[1:]:
+                raise UserError(f"The sample's images may be in {found[0]} or {found[1]}. {MEND}")
+            if found and not given and group is folders:
+                _refuse_own(layout, found[0].relative_to(root), root, cells, model)
+            if found:
+                return found[0]
+    raise UserError(f"There is no image for {cells[0]} in {given or sample.path.parent}. {MEND}")
+
+
+def _refuse_own(
+    layout: TableLayout, inner: Path, root: Path, cells: list[str], model: TrainedModel
+) -> None:
+    names = {(inner / layout.finder.readings(root / inner, cell)[0]).as_posix() for cell in cells}
+    own: set[str] = set()
+    if "data" in model.run.record():  # by its whole path, or by its name if the data has moved
+        examples = RunExamples.read(model.run)
+        own = {
+            each for name in examples.manifest.names for each in (name, f"{examples.root}/{name}")
+        }
+    names |= {f"{root}/{name}" for name in names}
+    if names & own or {"train", "val"} & set(map(split_in, inner.parts)):
+        raise UserError(
+            f"The sample's ids name only the training images, in {root / inner}. {MEND}"
+        )
 
 
 def _rows_for(sample: Table, column: int, examples: Examples, table: Path) -> list[int]:

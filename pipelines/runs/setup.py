@@ -19,6 +19,7 @@ from pipelines.loading.pipeline import Pipeline, as_the_task_sees_it
 from pipelines.runs.examples_file import RunExamples
 from pipelines.runs.experiment import CHOOSES_BY_TEST, Experiment
 from pipelines.runs.migration import exact_examples
+from pipelines.runs.unseen import without_learned
 from pipelines.tasks import Task
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.training import placement
@@ -40,6 +41,7 @@ def ready_trainer(
     earlier = RunFolder.existing(source) if source and not resuming else None
     data, examples = _data_as_it_began(experiment, run) if resuming else (None, None)
     data = data or experiment.data(earlier.schema().classes if earlier else (), searches)
+    data = without_learned(data, earlier) if earlier else data
     # A checkpoint holds a loss scale or none, so a run keeps the precision that it began with.
     began_with = run.record().get("precision") if resuming else None
     precision = began_with or _precision(experiment, cluster)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,11 @@ FILE = "submission.csv"
 ANSWER_NAME = re.compile(rf"{LABEL_NAME.pattern}|predict(ed|ions?)|expected|answer|value", re.I)
 PREFIX = re.compile(r"^((class|label|tag|target|p|prob|probability|pred)[ _-]|c(?=\d))", re.I)
 SEPARATORS = ("; ", ", ", "|", ";", ",", " ")
-Fill = Callable[[Batch], object]
+
+
+class Fill(NamedTuple):
+    meaning: str
+    cell: Callable[[Batch], object]
 
 
 @dataclass
@@ -53,6 +57,8 @@ class Submission:
         # A column with no name is the index that pandas writes.
         asked = [at for at, name in enumerate(self.header) if name and at not in self.kept]
         self.fills = {at: self._fill(at, is_alone=len(asked) == 1) for at in asked}
+        told = [f"{self.header[at]} gets {fill.meaning}" for at, fill in self.fills.items()]
+        log.info("In the submission, %s.", some(told, 3))
 
     def images(self, given: Any) -> Named:
         return images_for(self.sample, self.kept, given, self.model)
@@ -67,7 +73,7 @@ class Submission:
             for row, (name, found) in zip(rows, predictions, strict=True):
                 if not found:
                     log.warning("%s keeps the sample's answer.", name)
-                cells = {at: fill(found) for at, fill in self.fills.items() if found}
+                cells = {at: fill.cell(found) for at, fill in self.fills.items() if found}
                 writer.writerow(cells.get(at, cell) for at, cell in enumerate(row))
                 yield name, found
             text.detach()
@@ -75,25 +81,29 @@ class Submission:
     def _fill(self, at: int, is_alone: bool) -> Fill:
         column, fields = self.header[at], self.task.schema.fields
         cells = {cell.replace("\xa0", " ") for cell in self.sample.columns[at].tolist()} - {""}
-        is_usual = is_alone and (
-            bool(ANSWER_NAME.fullmatch(column))
-            or not self.sample.header
-            or [_plain(column)] == list(map(_plain, self.wording.get("labels", [])))
+        is_own = [_plain(column)] == list(map(_plain, self.wording.get("labels", [])))
+        is_usual = is_own or (
+            is_alone and bool(ANSWER_NAME.fullmatch(column) or not self.sample.header)
         )
-        key = "value" if "value" in fields else "probabilities"
         if not {"label", "tags", "value"} & fields.keys() or self.task.is_dense:
-            return partial(self._from_row, column)
+            return Fill("that of predictions.csv", partial(self._from_row, column))
         if is_alone and self.options.label:
-            return _entry(key, slot_of("label", self.options.label, self.names))
+            return self._entry(slot_of("label", self.options.label, self.names))
         if (slot := self._slot_named(column)) is not None:
-            return _entry(key, slot)
-        if key == "value":
+            return self._entry(slot)
+        if "value" in fields:
             if is_usual and len(self.names) == 1:
-                return _entry(key, 0)
-        elif is_alone and (fill := self._names(column, cells, is_usual)):
-            return fill
+                return self._entry(0)
+        elif is_usual or (is_alone and cells and all(map(self._words_in, cells))):
+            return (self._tags if "tags" in fields else self._classes)(column, cells)
         hint = " If it is one of those, say which with label=NAME." * is_alone
         raise self._refusal(column, f"It predicts {some(self.names, 10)}.{hint}")
+
+    def _entry(self, slot: int) -> Fill:
+        if "value" in self.task.schema.fields:
+            return Fill(f"the value {self.names[slot]}", lambda found: found["value"][slot])
+        meaning = f"the probability of {self.names[slot]}"
+        return Fill(meaning, lambda found: found["probabilities"][slot])
 
     def _slot_named(self, column: str) -> int | None:
         """As it is spelled; or else in another case or spacing, or after a word such as class_."""
@@ -104,35 +114,49 @@ class Submission:
                 return slots[0]
         return None
 
-    def _names(self, column: str, cells: set[str], is_usual: bool) -> Fill | None:
-        """For one column of classes or tags. The sample's own cells show their form."""
-        names, known = self.names, set(self.names)
-        lists = [cell for cell in cells if cell not in known]
-        shown = (s for s in SEPARATORS if lists and all({*c.split(s)} <= known for c in lists))
-        separator = next(shown, None)
-        if not (is_usual or (cells and (separator or not lists))):
-            return None
-        if "tags" in self.task.schema.fields:
-            # A sample's tags may be made up, such as `tag1 tag2`, and still show their separator.
-            marks = (s for s in SEPARATORS if s in "".join(lists) and s not in "".join(names))
-            between = separator or next(marks, "") or self.wording.get("tag_separator", "none")
-            between = (";" if " " in "".join(names) else " ") if between == "none" else between
-            return lambda found: between.join(np.compress(found["tags"], names))
-        numbers = [cell for cell in lists if NUMBER.fullmatch(cell)]
+    def _words_in(self, cell: str) -> tuple[int, str] | None:
+        """How many names a cell has, and their separator, if half or more are the run's."""
+        for separator in ("", *SEPARATORS):
+            words = cell.split(separator) if separator else [cell]
+            if 2 * sum(map(self.names.__contains__, words)) >= len(words):
+                return len(words), separator
+        return None
+
+    def _tags(self, column: str, cells: set[str]) -> Fill:
+        odd = [cell for cell in cells if not self._words_in(cell)]
+        for cell in (cell for cell in odd if NUMBER.fullmatch(cell) and not is_number(cell)):
+            raise self._refusal(
+                column, f"It holds {cell}. For a tag's probability, give label=NAME."
+            )
+        _, shown = max(filter(None, map(self._words_in, cells)), default=(1, ""))
+        # A sample's tags may be made up, such as `tag1 tag2`, and still show their separator.
+        marks = (s for s in SEPARATORS if s in "".join(odd) and s not in "".join(self.names))
+        between = shown or next(marks, "") or self.wording.get("tag_separator", "none")
+        if between == "none":
+            between = ";" if " " in "".join(self.names) else " "
+        meaning = f"the tags, joined by {between!r}"
+        return Fill(meaning, lambda found: between.join(np.compress(found["tags"], self.names)))
+
+    def _classes(self, column: str, cells: set[str]) -> Fill:
+        names = self.names
+        yes = [name for name in names if name.lower() in YES and len(names) == 2]
+        numbers = [cell for cell in cells if NUMBER.fullmatch(cell) and cell not in names]
         are_whole = all(is_number(cell.removeprefix("-")) for cell in numbers)
         if numbers and not (are_whole and all(map(NUMBER.fullmatch, names))):
-            yes = [at for at, name in enumerate(names) if name.lower() in YES]
-            if len(names) == 2 and len(yes) == 1:
-                return _entry("probabilities", yes[0])
+            if len(yes) == 1:
+                return self._entry(names.index(yes[0]))
             mend = "For a class's probability, give label=NAME. For its name, empty that column."
             raise self._refusal(column, f"It holds {numbers[0]}, which is no class. {mend}")
-        count = max(len(cell.split(separator)) for cell in lists) if separator else 1
+        count, between = max(filter(None, map(self._words_in, cells)), default=(1, ""))
 
         def best(found: Batch) -> str:
             order = np.argsort(-found["probabilities"][: len(names)], kind="stable")
-            return (separator or "").join(names[slot] for slot in order[:count])
+            return between.join(names[slot] for slot in order[:count])
 
-        return best
+        meaning = f"the {count} likeliest classes" if count > 1 else "the likeliest class"
+        return Fill(
+            meaning + "".join(f" (label={each} gives its probability)" for each in yes), best
+        )
 
     def _from_row(self, column: str, found: Batch) -> object:
         """Of any other task: a column of predictions.csv."""
@@ -144,10 +168,6 @@ class Submission:
 
     def _refusal(self, column: str, reason: str) -> UserError:
         return UserError(f"{self.path} has a column {column}, which this run cannot fill. {reason}")
-
-
-def _entry(key: str, slot: int) -> Fill:
-    return lambda found: found[key][slot]
 
 
 def _plain(name: str) -> str:

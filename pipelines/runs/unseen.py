@@ -13,8 +13,9 @@ from pipelines.datasets.data import Data, list_data
 from pipelines.datasets.manifest import IMAGE, IS_READ, Manifest
 from pipelines.datasets.splits import Division
 from pipelines.runs.examples_file import RunExamples
-from pipelines.runs.migration import examples_of
+from pipelines.runs.migration import exact_examples, examples_of
 from pipelines.runs.trained import TrainedModel
+from pipelines.tracking.run_folder import RunFolder
 
 
 def data_for_all(models: Sequence[TrainedModel], split: str) -> tuple[list[Data], list[np.ndarray]]:
@@ -67,6 +68,23 @@ def data_to_score(trained: TrainedModel, split: str) -> Data:
     if then:
         is_same = then.val_from != "test" and bool(validated[rows.get(split, [])].any())
     return replace(data.divided(Division(rows, val_from, how)), is_tuned_on=is_same)
+
+
+def without_learned(data: Data, earlier: RunFolder) -> Data:
+    """For init_from: the weights that a run starts with must not have learned its val."""
+    if "val" not in data.splits or not (then := exact_examples(earlier, data)):
+        return data
+    (learned, validated, _), val = _matched(then, data), data.splits["val"]
+    seen = ((learned | _related_to(learned, data)) & ~validated)[val]
+    if seen.all():
+        raise UserError(
+            f"init_from: {earlier.path} trained on all {len(val):,} of this run's val. Start from "
+            "a run with the same fold and split, or from one that had other data."
+        )
+    if not seen.any():
+        return data
+    log.info("init_from: %d that it trained on, or related ones, are left out of val.", seen.sum())
+    return replace(data, splits=data.splits | {"val": val[~seen]})
 
 
 def _listed(trained: TrainedModel) -> Data:

@@ -87,8 +87,8 @@ class Task(ABC):
     def score(self, batch: Batch, outputs: Batch) -> Batch:
         """One row for each example."""
 
-    def decided(self, scores: Scores) -> Scores:
-        """With what can be known only from the whole split's scores."""
+    def decided(self, scores: Scores, groups: np.ndarray) -> Scores:
+        """With what only the whole split's scores can tell. A group's examples are related."""
         return scores
 
     def tune(self, scores: Scores) -> None:  # noqa: B027

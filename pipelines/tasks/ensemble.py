@@ -47,7 +47,7 @@ def joined(members: Sequence[Member], counts_for: np.ndarray | None = None) -> T
 
 def _frozen_backbone(member: Member) -> str | None:
     task, view = member
-    if not (isinstance(task, PooledTask) and task.backbone_rate == 0):
+    if not (isinstance(task, PooledTask) and task.takes_features):
         return None
     return storage.digest(
         [view, task.model, *(each.tobytes() for each in task.backbone.get_weights())]

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import keras
@@ -79,10 +80,10 @@ class PooledTask(HeadedTask):
 
     takes_any_size = True
 
-    def build(self) -> dict[str, keras.Model]:
-        networks = super().build()
-        self.top = keras.Model(self.found["pooled"], networks["model"].output)
-        return networks
+    @cached_property
+    def top(self) -> keras.Model:
+        """From pooled features to the network's output."""
+        return keras.Model(self.found["pooled"], self.network.output)
 
     def linear(self, features: Outputs, count: int, **options: Any) -> KerasTensor:
         """A probe starts at zero: few examples would never undo a random start."""
@@ -96,9 +97,13 @@ class PooledTask(HeadedTask):
 
     @property
     def caches_features(self) -> bool:
-        """A user's own `losses` may want the images."""
-        is_ours = self.losses.__module__.startswith("pipelines.")
-        return bool(self.cached_views and self.backbone_rate == 0 and self.schema.size and is_ours)
+        return bool(self.cached_views and self.schema.size and self.takes_features)
+
+    @property
+    def takes_features(self) -> bool:
+        """In the place of a frozen backbone. A user's own head or losses may want more."""
+        is_ours = all(each.__module__.startswith("pipelines.") for each in (self.head, self.losses))
+        return self.backbone_rate == 0 and is_ours
 
     def standardize(self, features: np.ndarray) -> None:
         """So that one learning rate suits every backbone. A head that has learned is left alone."""

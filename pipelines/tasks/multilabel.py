@@ -100,13 +100,13 @@ class Multilabel(PooledTask):
         at_least_one = not self.threshold and self.tuned.get("at_least_one", False)
         return np.full(len(self.names), found, np.float32), at_least_one
 
-    def decided(self, scores: Scores) -> Scores:
-        found = scores["probabilities"]
+    def decided(self, scores: Scores, groups: np.ndarray) -> Scores:
+        found, (least, at_least_one) = scores["probabilities"], self.rule
         if self.scores_what_it_tunes_on:
-            return scores | {
-                "predicted": thresholds.cross_fitted(scores["tags"], found, self.rule[1])
-            }
-        return scores | {"predicted": thresholds.tags_at(found, *self.rule)}
+            predicted = thresholds.cross_fitted(scores["tags"], found, at_least_one, groups)
+        else:
+            predicted = thresholds.tags_at(found, least, at_least_one)
+        return scores | {"predicted": predicted}
 
     def build_metrics(self) -> list[Metric]:
         by_tag = [TagF1(self.names), TagAveragePrecision(self.names)]

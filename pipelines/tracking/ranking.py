@@ -157,4 +157,5 @@ def _is_readable(run: RunFolder) -> bool:
 def _settings(origin: dict[str, Any]) -> dict[str, str]:
     pairs = (override.partition("=") for override in origin["overrides"])
     given = {key.lstrip("+"): value.strip("'") for key, _, value in pairs}
+    given = {"dataset.fold": "0"} | given if "dataset.folds" in given else given
     return {key: value for key, value in given.items() if not key.startswith(NOT_SETTINGS)}

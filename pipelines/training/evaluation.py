@@ -198,10 +198,11 @@ class Evaluator:
         scores = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
         shown = sorted(chain(*all_shown), key=lambda pair: pair[0]["index"])
         states = reduce(_added, all_states)
-        scores = self.task.decided(scores)
+        data = self.pipeline.data
+        rows = data.splits[self.split][scores["index"]]
+        scores = scores if adds_up else self.task.decided(scores, data.groups[rows])
         summary = computed(metrics, states) if adds_up else self.task.summarize(scores)
-        if (data := self.pipeline.data).dataset.folds:  # to join the folds by
-            rows = data.splits[self.split][scores["index"]]
+        if data.dataset.folds:  # to join the folds by
             scores.setdefault("path", data.table.names[rows])
             scores |= {} if data.table.ids is None else {"id": data.table.ids[rows]}
         return Evaluation(self.task, self.split, scores, shown, summary)

@@ -13,6 +13,7 @@ from sklearn.metrics import accuracy_score, f1_score
 import pipelines
 from pipelines import UserError
 from pipelines.metrics import thresholds
+from pipelines.tracking.run_folder import RunFolder
 from tests import making
 from tests.driving import EACH_TASK, TINY, command, refusal, rows_of, train
 
@@ -72,6 +73,22 @@ def test_report_and_evaluate_score_each_example_out_of_fold(place, tmp_path, cap
     assert (found["val/accuracy"], found["val/loss"]) == pytest.approx((accuracy, loss), rel=1e-4)
     command("mistakes", f"run={place}/sweep", f"output={tmp_path}/mistakes")
     assert len(rows_of(tmp_path / "mistakes/mistakes.csv")) == 90
+
+
+def test_a_setting_cannot_win_on_fewer_folds(place, tmp_path):
+    sweep = shutil.copytree(place / "sweep", tmp_path / "sweep")
+    RunFolder(sweep / "0.02-1").update_results(status="failed")
+    assert [each.path.name for each in pipelines.open_run(sweep).runs] == ["0-0", "0-1"]
+
+
+def test_a_fold_cannot_start_from_a_run_that_learned_it(place, tmp_path, capsys):
+    data = (*QUICK, f"dataset.root={place}/data", "dataset.label_column=kind", "dataset.fold=1")
+    earlier = f"init_from={place}/sweep/0.02-0"
+    words = ("train", *data, earlier, "logger=none", f"hydra.run.dir={tmp_path}/refused")
+    assert "trained on all 45" in refusal(capsys, *words, "dataset.folds=2")
+    run = train(tmp_path / "run", *data, earlier, "dataset.folds=3")
+    found, unseen = (rows_of(each / "predictions.csv") for each in (run, place / "sweep/0.02-0"))
+    assert set() < {row["path"] for row in found} < {row["path"] for row in unseen}
 
 
 def test_runs_of_other_sizes_and_scalings_each_get_their_own_view(place, tmp_path):

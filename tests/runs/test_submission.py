@@ -2,6 +2,7 @@
 
 import functools
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -76,7 +77,7 @@ def test_as_many_guesses_as_the_sample_has(contest, tmp_path):
     root, _, run_of = contest
     order = np.argsort(-predicted(run_of("kind"), root, "probabilities"))[:, :2]
     expected = [" ".join(np.array(["blue", "green", "red"])[each]) for each in order]
-    assert submitted(run_of("kind"), tmp_path, "id,kind", "red blue") == expected
+    assert submitted(run_of("kind"), tmp_path, "id,kind", "red new_kind") == expected
 
 
 @pytest.mark.parametrize(
@@ -109,6 +110,27 @@ def test_ids_that_a_test_table_joins_to_files(contest, tmp_path):
     run = pipelines.open_run(train(tmp_path / "run", *QUICK, f"dataset.root={tmp_path}/data"))
     found = submitted(run, tmp_path, "id,kind", "red", ids=[f"-{each}x" for each in IDS])
     assert found == [truth[each][2] for each in IDS]
+    moved = (tmp_path / "data/test_images").rename(tmp_path / "far")
+    ids = [f"-{each}x" for each in IDS]
+    assert (
+        submitted(run, tmp_path, "id,kind", "red", ids=ids, inputs=moved, overwrite=True) == found
+    )
+
+
+def test_training_images_of_the_same_names_are_never_answered(contest, tmp_path):
+    root, truth, _ = contest
+    shutil.copytree(root / "train_images", tmp_path / "data/images")
+    shutil.copy(root / "train.csv", tmp_path / "data")
+    kind = (f"dataset.root={tmp_path}/data", "dataset.label_column=kind")
+    run, ids = pipelines.open_run(train(tmp_path / "run", *QUICK, *kind)), ["0000", "0001", "0002"]
+    with pytest.raises(UserError, match="only the training images"):
+        submitted(run, tmp_path, "id,kind", "red", ids=ids)
+    with zipfile.ZipFile(tmp_path / "data/test.zip", "w") as archive:
+        for name, true in zip(ids, IDS, strict=False):
+            archive.write(root / f"test_images/{true}.png", f"test/{name}.png")
+    for given in (None, tmp_path / "data/test.zip"):
+        found = submitted(run, tmp_path, "id,kind", "red", ids=ids, inputs=given, overwrite=True)
+        assert found == [truth[each][2] for each in IDS[:3]]
 
 
 @pytest.mark.parametrize(
@@ -117,6 +139,8 @@ def test_ids_that_a_test_table_joins_to_files(contest, tmp_path):
         ("kind", "id,red,purple", "0,0", IDS, "a column purple, which this run cannot fill"),
         ("kind", "id,EncodedPixels", "1 1", IDS, "a column EncodedPixels"),
         ("kind", "id,label", "0.5", IDS, "give label=NAME"),
+        ("kind", "id,kind,Usage", "red,Public", IDS, "a column Usage"),
+        ("tags", "id,tags", "0.5", IDS, "give label=NAME"),
         ("level", "id,price", "0", IDS, "a column price, .* It predicts level"),
         ("kind", "id,kind", "red", [*IDS, "9999"], "9999"),
         ("kind", "id,kind", "red", ["0001", "0002"], "Give input=FOLDER"),

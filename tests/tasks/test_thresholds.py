@@ -23,15 +23,13 @@ def test_thresholds_come_near_the_best_of_all():
         assert f1_score(true, own > threshold) > best - 0.04
 
 
-def test_an_examples_truth_has_no_say_on_its_own_answer():
-    random = np.random.default_rng(0)
+def test_a_groups_truth_has_no_say_on_its_own_answers():
+    random, groups = np.random.default_rng(0), np.arange(20) // 2
     tags, found = random.random((20, 4)) < 0.3, random.random((20, 4))
-    before = thresholds.cross_fitted(tags, found, False)
-    others_moved = False
-    for row in range(20):
-        changed = tags ^ (np.arange(20) == row)[:, None]
-        after = thresholds.cross_fitted(changed, found, False)
-        np.testing.assert_array_equal(after[row], before[row])
+    before, others_moved = thresholds.cross_fitted(tags, found, False, groups), False
+    for own in (groups == group for group in range(10)):
+        after = thresholds.cross_fitted(tags ^ own[:, None], found, False, groups)
+        np.testing.assert_array_equal(after[own], before[own])
         others_moved |= (after != before).any()
     assert others_moved
 
@@ -83,7 +81,9 @@ def test_thresholds_are_saved_and_used_and_flatter_no_score(runs, tmp_path):
     root = pipelines.load(*EACH_TASK["multilabel"]).data.root
     for found in run.predict([root / name for name in scores["path"]]):
         assert found["tags"].tolist() == (found["probabilities"] > saved).tolist()
-    honest = thresholds.cross_fitted(scores["tags"], scores["probabilities"], False)
+    honest = thresholds.cross_fitted(
+        scores["tags"], scores["probabilities"], False, scores["index"]
+    )
     expected = pytest.approx(f1_score(scores["tags"], honest, average="micro"))
     assert results(run.path)["best"]["metrics"]["val/micro_f1"] == expected
     assert run.evaluate()["val/micro_f1"] == expected
