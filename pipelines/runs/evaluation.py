@@ -26,8 +26,13 @@ Models = Sequence[TrainedModel]
 
 
 @contextmanager
-def evaluating(models: Models, split: str, eager: bool = False) -> Iterator[Evaluator]:
-    """Of several runs, each has a say only on the examples that it may be scored on alone."""
+def evaluating(
+    models: Models, split: str, eager: bool = False, baselines: bool = False
+) -> Iterator[tuple[Evaluator, dict[str, float]]]:
+    """Of several runs, each has a say only on the examples that it may be scored on alone.
+
+    The baselines come too, if asked for, since a GAN's needs the weights that it began with.
+    """
     each_data, own_rows = data_for_all(models, split)
     counts_for = np.array([np.isin(each_data[0].splits[split], own) for own in own_rows])
     if split == "train":  # under another name it is one pass, with nothing random
@@ -48,13 +53,15 @@ def evaluating(models: Models, split: str, eager: bool = False) -> Iterator[Eval
             stack.enter_context(closing(each))
             stack.enter_context(each.plain_errors())
         tasks[0].adapt_to_data(pipeline)
+        settings = replace(first.trainer, eager=eager)
+        alone = Evaluator(tasks[0], pipeline, cluster, split, settings, views)
+        trivial = alone.baselines() if baselines else {}
         task = ensemble.together(models, tasks, fields, counts_for)
-        yield Evaluator(task, pipeline, cluster, split, replace(first.trainer, eager=eager), views)
+        yield alone if task is alone.task else replace(alone, task=task), trivial
 
 
 def evaluate(models: Models, split: str, folder: Path | None) -> dict[str, float]:
-    with evaluating(models, split) as evaluator:
-        baselines, task = evaluator.baselines(), evaluator.task
+    with evaluating(models, split, baselines=True) as (evaluator, baselines):
         evaluation = evaluator.run(evaluator.settings.pictures if folder else 0)
     metrics = evaluation.metrics | baselines
     if folder is None:
@@ -62,7 +69,7 @@ def evaluate(models: Models, split: str, folder: Path | None) -> dict[str, float
     for name, picture in evaluation.pictures().items():
         if "masks" not in picture.info:
             picture.save(folder / f"{name}.png")
-    for name, rows in task.tables(evaluation.scores).items():
+    for name, rows in evaluator.task.tables(evaluation.scores).items():
         write_csv(folder / f"{name}.csv", rows)
     record = metadata(models) | {
         "split": evaluator.split,
@@ -76,7 +83,7 @@ def evaluate(models: Models, split: str, folder: Path | None) -> dict[str, float
 
 def write_mistakes(models: Models, split: str, folder: Path, name: str) -> dict[str, Any]:
     """Returns their description."""
-    with evaluating(models, split) as evaluator:
+    with evaluating(models, split) as (evaluator, _):
         task = evaluator.task
         if not (review := review_of(evaluator, evaluator.run().scores)):
             raise UserError(

@@ -86,7 +86,7 @@ def assert_close(found, expected, tolerance):
 def test_validation_predict_and_the_export_give_one_answer(runs, tmp_path, name):
     run = pipelines.open_run(runs("image_list" if name == "classify" else name))
     trained = TrainedModel(run.folder, None, hard_data(name, run, tmp_path / "data"))
-    with evaluating([trained], "val") as evaluator:
+    with evaluating([trained], "val") as (evaluator, _):
         shown = evaluator.run(pictures=3).shown
     export = tf.saved_model.load(str(run.export(tmp_path / "out"))).signatures["serving_default"]
     assert len(shown) == 3

@@ -178,7 +178,7 @@ def test_chinese_japanese_and_korean_names_are_told_apart(tmp_path, monkeypatch,
     assert fonts.with_font("猫") == (("猫", font) if is_installed else ("\\u732b", fonts.USUAL))
     blank = Image.new("RGB", (96, 8))
     assert len({grid([Tile(blank, name)]).tobytes() for name in "猫ね한"}) == 3
-    assert len({charts.class_accuracy({name: 0.5}).tobytes() for name in "猫ね한"}) == 3
+    assert len({charts.bars({name: 0.5}, "accuracy").tobytes() for name in "猫ね한"}) == 3
 
 
 @contextmanager

@@ -53,7 +53,7 @@ def _quantized(converter: Any, exact: bytes, server: Server) -> tuple[bytes, dic
         examples.append({name: np.asarray(each) for name, each in inputs.items()})
         return in_float(**inputs)
 
-    with evaluating(server.models, "val", eager=True) as evaluator:
+    with evaluating(server.models, "val", eager=True) as (evaluator, _):
         task, pipeline = evaluator.task, evaluator.pipeline
         # A dense task sees whole images, so patches from all over them, and not only centres.
         batches = pipeline.batches("train", augment=task.is_dense)
