@@ -5,7 +5,7 @@ defaults:
   - override /dataset: image_folder
   - override /aug: none
   - override /model: pretrained
-dataset: {size: 224, resize_filter: bicubic} # on CIFAR's images, bilinear costs four points
+dataset: {size: 224, resize_filter: bicubic} # enlarged by bilinear, small images score worse
 model: {name: "hf://facebook/dinov2-small"}
 task: {backbone_rate: 0, cached_views: 4} # with aug=none the views agree, and cost as much as one
 optimizer: {learning_rate: 0.001, weight_decay: 2.0}
