@@ -17,6 +17,9 @@ NETWORKS = dict(inspect.getmembers(keras.applications, inspect.isfunction))
 def body(name: str, weights: str | None, shape: tuple[int | None, ...]) -> Body:
     make = partial(NETWORKS[name], include_top=False, input_shape=shape)
     scaling, model = sys.modules[NETWORKS[name].__module__].preprocess_input, make(weights=None)
+    for layer in (each for each in model.layers if isinstance(each, layers.Normalization)):
+        # tf2onnx would take these tensors for inputs.
+        layer.mean, layer.variance = np.asarray(layer.mean), np.asarray(layer.variance)
 
     def load() -> Scaling:
         trained = make(weights=weights)
@@ -38,7 +41,9 @@ def body(name: str, weights: str | None, shape: tuple[int | None, ...]) -> Body:
 def _convnext(model: keras.Model) -> keras.Model:
     norm = model.layers[-1]  # which in training came after the pooling
     pooled = layers.Flatten()(norm(layers.GlobalAveragePooling2D(keepdims=True)(norm.input)))
-    return keras.Model(model.input, {"map": model.output, "pooled": pooled}, name=model.name)
+    return keras.Model(
+        model.input, {"map": model.output, "pooled": pooled, "cam": norm.input}, name=model.name
+    )
 
 
 def _leading_scalings(model: keras.Model) -> list[keras.Layer]:

@@ -27,7 +27,10 @@ class Backbone(ABC):
         """[batch, height, width, features]"""
 
     def outputs(self, images: KerasTensor) -> Outputs:
-        """The last `map`, and `pooled`, of [batch, features]."""
+        """The last `map`, and `pooled`, of [batch, features].
+
+        Where that does not come from the map, `cam` is the last one that it does come from.
+        """
         return averaged(self.features(images))
 
     def network(self, shape: tuple[int | None, ...]) -> keras.Model:

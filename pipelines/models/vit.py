@@ -36,16 +36,20 @@ def body(name: str, config: dict[str, Any], shape: tuple[int | None, ...]) -> hu
         block, own = f"stage{4 * number // depth + 1}_block{number}", BLOCKS[config["model_type"]]
         for part, place in (own | ATTENTION).items():
             places[f"{block}_{part}"] = f"encoder.layer.{number}.{place}"
-        x = _block(x, block, config)
+        normed = _norm(x, f"{block}_norm1", config)
+        if number == depth - 1:  # the last that the class token sees of the patches
+            cam = Grid()([normed, patches])
+            normed = layers.Concatenate(1)([normed[:, :1], layers.Reshape((-1, width))(cam)])
+        x = _block(x, normed, block, config)
     x, places["stage4_norm"] = _norm(x, "stage4_norm", config), "layernorm"
-    outputs = {"map": Grid()([x, patches]), "pooled": x[:, 0]}
+    outputs = {"map": Grid()([x, patches]), "pooled": x[:, 0], "cam": cam}
     model = keras.Model(images, outputs, name=config["model_type"])
     model.patch = patch
     about = hub.config_of(name, "preprocessor_config.json")
     return hub.body_of(name, model, places, about["image_mean"], about["image_std"])
 
 
-def _block(x: KerasTensor, name: str, config: dict[str, Any]) -> KerasTensor:
+def _block(x: KerasTensor, normed: KerasTensor, name: str, config: dict[str, Any]) -> KerasTensor:
     width = config["hidden_size"]
 
     def added(x: KerasTensor, branch: KerasTensor, scale: str) -> KerasTensor:
@@ -54,7 +58,6 @@ def _block(x: KerasTensor, name: str, config: dict[str, Any]) -> KerasTensor:
             [x, LayerScale(name=f"{name}_{scale}")(branch) if is_scaled else branch]
         )
 
-    normed = _norm(x, f"{name}_norm1", config)
     three = [layers.Dense(width, name=f"{name}_{k}")(normed) for k in ("query", "key", "value")]
     attended = Attention(config["num_attention_heads"])(three)
     x = added(x, layers.Dense(width, name=f"{name}_out")(attended), "scale1")

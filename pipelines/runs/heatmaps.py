@@ -1,7 +1,8 @@
-"""Where an answer came from: the head's answer for each cell of the last map (Zhou, 2016)."""
+"""Where an answer came from: the last map's activations times the answer's gradients (HiResCAM)."""
 
 from collections.abc import Callable, Sequence
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -21,14 +22,17 @@ def heat_functions(tasks: Sequence[Task], on_cpu: bool) -> list[Heat]:
 
 
 def _heat_function(task: PooledTask, on_cpu: bool) -> Heat:
+    seen = task.found.get("cam", task.found["map"])
+    both = keras.Model(task.network.input, [seen, task.network.output])
+
     def heat(pixels: tf.Tensor, slot: tf.Tensor) -> tf.Tensor:
-        with quick_shapes(on_cpu):
-            images = from_pixels(pixels[None], task.schema.fields["image"])
-            cells = task.backbone(images, training=False)["map"][0]
-        answers = task.top(tf.reshape(cells, [-1, cells.shape[-1]]), training=False)
-        if isinstance(task, Classify):  # a softmax heeds only how far a class leads the others
-            answers -= tf.reduce_mean(answers, 1, keepdims=True)
-        return tf.reshape(answers[:, slot], tf.shape(cells)[:2])
+        images = from_pixels(pixels[None], task.schema.fields["image"])
+        with quick_shapes(on_cpu), tf.GradientTape() as tape:
+            tape.watch(images)
+            cam, outputs = both(images, training=False)
+            # A softmax heeds only how far a class leads the others.
+            answer = outputs[0, slot] - tf.reduce_mean(outputs) * isinstance(task, Classify)
+        return tf.nn.relu(tf.reduce_sum(cam * tape.gradient(answer, cam), -1)[0])
 
     specs = tf.TensorSpec(task.schema.image_shape, tf.uint8), tf.TensorSpec([], tf.int32)
     traced = tf.function(heat).get_concrete_function(*specs)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -72,26 +71,38 @@ def _listing(
 
 
 def _folder_of(layout: TableLayout, given: Path | None, sample: Table, model: TrainedModel) -> Path:
-    """Train's and test's files often have the same names, so one that says `test` comes first."""
+    """Train's and test's files often have the same names, so a folder for `test` comes first."""
     cells = table_images.sample(layout.rows, layout.image_column, np.arange(len(layout.rows)))
-    for root in [layout.dataset.local_folder(given)] if given else _roots(sample, model):
-        folders = table_images.folders_in(root)
-        tests = [each for each in folders if "test" in map(split_in, each.relative_to(root).parts)]
-        packed = (
-            each
-            for each in entries(root)
-            if each.suffix == ".zip" and split_in(each.stem) == "test"
-        )
-        unpacked = (table_images.folders_in(layout.dataset.local_folder(each)) for each in packed)
-        for group in chain([[root]] if given else [], [tests], unpacked, [folders]):
-            found = [each for each in group if layout.finder.share_found(each, cells) >= 0.5]
-            if found[1:]:
-                raise UserError(f"The sample's images may be in {found[0]} or {found[1]}. {MEND}")
-            if found and not given and group is folders:
-                _refuse_own(layout, found[0].relative_to(root), root, cells, model)
-            if found:
-                return found[0]
+
+    def among(folders: list[Path]) -> Path | None:
+        found = [each for each in folders if layout.finder.share_found(each, cells) >= 0.5]
+        if found[1:]:
+            raise UserError(f"The sample's images may be in {found[0]} or {found[1]}. {MEND}")
+        return found[0] if found else None
+
+    inner = layout.dataset.local_folder(given) if given else None
+    if inner and among([inner]):
+        return inner
+    for root in [inner] if inner else _roots(sample, model):
+        if found := among(_for_test(root, layout.dataset)):
+            return found
+    for root in [inner] if inner else _roots(sample, model):
+        if found := among(table_images.folders_in(root)):
+            if not given:
+                _refuse_own(layout, found.relative_to(root), root, cells, model)
+            return found
     raise UserError(f"There is no image for {cells[0]} in {given or sample.path.parent}. {MEND}")
+
+
+def _for_test(root: Path, dataset: ImageTable) -> list[Path]:
+    """Folders that say so; or where there are none, the zips that do."""
+    inside = table_images.folders_in(root)
+    if found := [each for each in inside if "test" in map(split_in, each.relative_to(root).parts)]:
+        return found
+    zips = (
+        each for each in entries(root) if each.suffix == ".zip" and split_in(each.stem) == "test"
+    )
+    return [inner for each in zips for inner in table_images.folders_in(dataset.local_folder(each))]
 
 
 def _refuse_own(

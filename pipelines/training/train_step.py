@@ -206,7 +206,11 @@ class TrainStep:
                 penalties = [tf.cast(penalty, tf.float32) for penalty in learner.network.losses]
                 scaled[name] = learner.optimizer.scale_loss(weight * sum(penalties, own))
         gradients = {
-            name: tape.gradient(scaled[name], learner.variables, unconnected_gradients="zero")
+            name: tape.gradient(
+                scaled[name],
+                [each.value for each in learner.variables],
+                unconnected_gradients="zero",
+            )
             for name, learner in self.learners.items()
         }
         self.names = list(losses)

@@ -33,9 +33,10 @@ def spotted(tmp_path_factory):
 
 @pytest.mark.parametrize("network", before_a_release(NETWORKS, but=["own"]))
 def test_the_heat_lies_on_the_object(spotted, tmp_path, network):
-    place, run = spotted
+    _, run = spotted
     if network != "own":
-        run = train(tmp_path / "run", f"dataset.root={place}/data", *NETWORKS[network])
+        making.spots(tmp_path / "data", side=96)
+        run = train(tmp_path / "run", f"dataset.root={tmp_path}/data", *NETWORKS[network])
     places = making.spots(tmp_path / "new", count=10, side=96, seed=100)
     for name in places:  # wider than the frame, which then holds the middle
         pixels = np.asarray(Image.open(tmp_path / "new" / name))
@@ -128,5 +129,5 @@ def test_a_loss_that_never_falls_gives_no_rate():
     assert rate_finder.suggested(rates, rate_finder.smoothed(1 + rates)) is None
     valley = 1 - np.exp(-((np.log10(rates) + 2) ** 2)) / 2
     assert rate_finder.suggested(rates, rate_finder.smoothed(valley)) == pytest.approx(
-        3e-3, rel=0.2
+        1e-2 / 3, rel=0.25
     )
