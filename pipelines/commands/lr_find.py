@@ -32,10 +32,8 @@ def lr_find(
     from pipelines.runs import rate_finder
 
     rates, losses = rate_finder.losses_by_rate(experiment, steps)
-    smooth, output = (
-        rate_finder.smoothed(losses),
-        output if output.suffix else output / "lr_find.png",
-    )
+    smooth = rate_finder.smoothed(losses)
+    output = output if output.suffix else output / "lr_find.png"
     rate = rate_finder.suggested(rates, smooth)
     with storage.atomic_file(output) as file:
         charts.loss_by_rate(rates, losses, smooth, rate).save(file, "PNG")

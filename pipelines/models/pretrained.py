@@ -33,12 +33,10 @@ class Pretrained(Backbone):
     def outputs(self, images: KerasTensor) -> Outputs:
         x = layers.Resizing(self.size, self.size)(images) if self.size else images
         found = self._applied(x, lambda model: model)
-        if not isinstance(found, dict):
-            is_sequence = len(found.shape) == 3  # from one of KerasHub's transformers
-            return averaged(
-                layers.Reshape((-1, 1, found.shape[-1]))(found) if is_sequence else found
-            )
-        return found if self.pooling == "trained" else averaged(found["map"])
+        if isinstance(found, dict):
+            return found if self.pooling == "trained" else averaged(found["map"])
+        is_sequence = len(found.shape) == 3  # from one of KerasHub's transformers
+        return averaged(layers.Reshape((-1, 1, found.shape[-1]))(found) if is_sequence else found)
 
     def pyramid(self, images: KerasTensor, coarsest: int) -> Outputs:
         if self.size:
@@ -54,10 +52,8 @@ class Pretrained(Backbone):
             body = self._body((*images.shape[1:3], 3))
         adopt(body.model)
         ungroup(body.model)
-        first, model = (
-            layers.Conv2D(3, 1, trainable=False, name="input_scaling"),
-            tapped(body.model),
-        )
+        first = layers.Conv2D(3, 1, trainable=False, name="input_scaling")
+        model = tapped(body.model)
         with self._explained():  # which may not take this size
             outputs = model(first(images))
         first.set_weights(_affine(body.scaling, images.shape[-1]))

@@ -40,9 +40,7 @@ class Embedder:
     def of_run(cls, model: TrainedModel) -> "Embedder":
         task, schema = model.experiment.task(model.schema), model.schema
         if not (isinstance(task, HeadedTask) and "pooled" in task.found):
-            raise UserError(
-                "This run's network pools no features. Leave run out, for a pretrained."
-            )
+            raise UserError("This run's network pools no features. Leave run out to use DINOv2.")
         model.load_into(task)
         frame = model.experiment.dataset().frame(lambda: schema.fixed_size)
         spec = schema.fields[schema.images[0]]
@@ -61,10 +59,8 @@ class Embedder:
         """Rows go to the disk as they come. Returns how many there are."""
         dataset, pooled = self.experiment.dataset(), self._function()
         named = named_inputs(given, dataset, overrides)
-        inputs, every = (
-            Inputs(named, dataset, self.experiment.loader),
-            math.ceil(len(named) / MOST_SHOWN),
-        )
+        inputs = Inputs(named, dataset, self.experiment.loader)
+        every = math.ceil(len(named) / MOST_SHOWN)
 
         def embedded(at: int) -> tuple[np.ndarray, str | None] | None:
             if (pixels := inputs.pixels(*named[at])) is None:

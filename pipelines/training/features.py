@@ -34,10 +34,8 @@ class Features:
         self._pooled = tf.function(self._through_backbone)
 
     def of(self, images: tf.Tensor) -> list[np.ndarray]:
-        pixels, size = (
-            np.asarray(images),
-            AT_ONCE_ON_GPU if self.cluster.has_gpu else AT_ONCE_ON_CPU,
-        )
+        pixels = np.asarray(images)
+        size = AT_ONCE_ON_GPU if self.cluster.has_gpu else AT_ONCE_ON_CPU
         keys = [xxh3_128_digest(image.data) for image in pixels]
         due = list({key: at for at, key in enumerate(keys) if key not in self._known}.values())
         for start in range(0, len(due), size):
@@ -49,11 +47,8 @@ class Features:
     def batches(self, start_step: int, shard: tuple[int, int]) -> tf.data.Dataset:
         """The training stream's examples, each in another of its views in each epoch."""
         pipeline, (features, columns) = self.pipeline, self._views
-        count, size, sampler = (
-            pipeline.count("train"),
-            pipeline.batch_size,
-            pipeline.sampler("train"),
-        )
+        count, sampler = pipeline.count("train"), pipeline.sampler("train")
+        size = pipeline.batch_size
         share, gate = size // shard[1], exit_gate()
 
         def read(first: int) -> list[np.ndarray]:
