@@ -20,6 +20,7 @@ from pipelines.training import Schedule
 LOWEST, HIGHEST = 1e-6, 10.0
 TAKE_OFF = 2  # times the first losses
 MARGIN = 3  # the loss is lowest just before training breaks down, so the rate to use lies below
+MOST_OF_THE_FALL = 0.9
 NO_FALL = "The loss fell at no rate. Try more steps=, or look at the data with `pipelines preview`."
 
 
@@ -65,4 +66,7 @@ def smoothed(losses: np.ndarray) -> np.ndarray:
 def suggested(rates: np.ndarray, smooth: np.ndarray) -> float | None:
     """None where the loss is lowest among the first steps, whose rate moves nothing."""
     lowest = int(np.argmin(smooth))
-    return float(f"{rates[lowest] / MARGIN:.1g}") if rates[lowest] > 10 * LOWEST else None
+    # On easy data the loss stays at its floor up to rates that would never have brought it there.
+    fallen = np.argmax(smooth[0] - smooth >= MOST_OF_THE_FALL * (smooth[0] - smooth[lowest]))
+    rate = min(rates[fallen], rates[lowest] / MARGIN)
+    return float(f"{rate:.1g}") if rates[lowest] > 10 * LOWEST else None

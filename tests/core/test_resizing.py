@@ -27,5 +27,5 @@ def test_bicubic_is_pillows_in_the_loader_and_in_an_export():
         before, after = random.integers(4, 70, (2, 2)).tolist()
         image = smooth(*before, seed=seed)
         expected = np.asarray(Image.fromarray(image).resize(after[::-1], Image.BICUBIC), int)
-        for each in (image, tf.constant(image)):
-            np.testing.assert_allclose(resize(each, np.array(after), "bicubic"), expected, atol=1)
+        for each, gap in ((image, 0), (tf.constant(image), 2)):  # it rounds after each axis
+            np.testing.assert_allclose(resize(each, np.array(after), "bicubic"), expected, atol=gap)

@@ -131,3 +131,5 @@ def test_a_loss_that_never_falls_gives_no_rate():
     assert rate_finder.suggested(rates, rate_finder.smoothed(valley)) == pytest.approx(
         1e-2 / 3, rel=0.25
     )
+    floor = np.where(rates < 1e-2, 1.0, 0.2) - 1e-3 * (rates > 1)
+    assert 1e-2 <= rate_finder.suggested(rates, rate_finder.smoothed(floor)) <= 3e-2
