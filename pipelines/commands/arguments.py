@@ -49,7 +49,5 @@ def _value(key: str, text: str, hint: Any) -> Any:
     if len(text) > 1 and text[0] == text[-1] == "'":  # quoted as Hydra would need
         text = text[1:-1]
     if typing.get_origin(hint) in (list, Sequence):
-        if not (items := grammar.as_list(text)) and hint == list[Path]:
-            raise UserError(f"{key} is an empty list.")
-        return [_value(key, item, typing.get_args(hint)[0]) for item in items]
+        return [_value(key, item, typing.get_args(hint)[0]) for item in grammar.as_list(text)]
     return os.path.expanduser(text) if Path in (hint, *typing.get_args(hint)) else text

@@ -25,7 +25,7 @@ def evaluate(
       overwrite=true         replace an earlier output
       dataset.root=FOLDER    other data, with the run's classes
     """
-    opened = open_run(run if run[1:] else run[0], *overrides, checkpoint=checkpoint)
+    opened = open_run(run, *overrides, checkpoint=checkpoint)
     place = output or opened.evaluation_folder(split)
     opened.evaluate(split=split, output=place, overwrite=overwrite or (not output and "unedited"))
     found = json.loads((place / "evaluation.json").read_bytes())

@@ -29,6 +29,6 @@ def export(
       output=FOLDER          default: export/ in the run folder
       overwrite=true         replace an earlier export
     """
-    opened = open_run(run if run[1:] else run[0], *overrides, checkpoint=checkpoint)
+    opened = open_run(run, *overrides, checkpoint=checkpoint)
     place = opened.export(output, format=format, quantize=quantize, overwrite=overwrite)
     print(f"The {opened.checkpoint} checkpoint is exported to {place}")

@@ -26,7 +26,7 @@ def mistakes(
       overwrite=true         replace an earlier output
       dataset.root=FOLDER    other data, with the run's classes
     """
-    opened = open_run(run if run[1:] else run[0], *overrides, checkpoint=checkpoint)
+    opened = open_run(run, *overrides, checkpoint=checkpoint)
     place = output or Path(f"{opened.evaluation_folder(split)}-mistakes")
     replaces: Overwrite = overwrite or (not output and "unedited")
     page = opened.write_mistakes(place, split=split, overwrite=replaces)

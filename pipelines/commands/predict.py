@@ -40,7 +40,7 @@ def predict(
         if given and not given.exists():
             raise UserError(f"{key}={given} does not exist.")
     options, overrides = options_in(PredictOptions, overrides)
-    opened = open_run(run if run[1:] else run[0], *overrides, checkpoint=checkpoint)
+    opened = open_run(run, *overrides, checkpoint=checkpoint)
     count = opened.write_predictions(
         output, input, submission=submission, overwrite=overwrite, **options
     )

@@ -27,10 +27,8 @@ class View(NamedTuple):
     model: TrainedModel  # the first that sees it so
 
 
-def members_of(given: Runs) -> list[RunFolder]:
+def members_of(folders: Sequence[Path]) -> list[RunFolder]:
     """Each is a run, or a folder of them."""
-    places = [given] if isinstance(given, str | Path) else list(given)
-    folders = (Path(each).expanduser().absolute() for each in places)
     if not (found := {run.path.resolve(): run for folder in folders for run in _runs_in(folder)}):
         raise UserError("The list of runs is empty.")
     return list(found.values())

@@ -75,9 +75,8 @@ class Predictor:
         return {"heatmap": with_heat(colour, maps)}
 
     def _rows(self, predictions: Predictions) -> Iterator[tuple[str, Batch]]:
+        asked = [key for key in DRAWN if getattr(self.options, key)]
         for name, found in predictions:
-            drawn = {
-                k: to_pillow(found.pop(k)) for k in DRAWN if getattr(self.options, k) and found
-            }
             if found:
+                drawn = {key: to_pillow(found.pop(key)) for key in asked}
                 yield name, self.task.prediction_cells(found, self.options) | drawn

@@ -24,8 +24,9 @@ class Run:
     def __init__(
         self, folder: Runs, overrides: Sequence[str] = (), checkpoint: str | None = None
     ) -> None:
-        self.folders = members_of(folder)
-        self._place = folder if isinstance(folder, str | Path) else None
+        given = [folder] if isinstance(folder, str | Path) else folder
+        self._places = [Path(each).expanduser().absolute() for each in given]
+        self.folders = members_of(self._places)
         self._overrides = list(overrides)
         self._checkpoint = checkpoint
         self._loaded: tuple[object, Server] | None = None
@@ -40,9 +41,9 @@ class Run:
         """The run's folder, or the sweep's."""
         if not self.folders[1:]:
             return self.folders[0].path
-        if self._place is None:
+        if self._places[1:]:
             raise UserError("A list of runs has no folder of its own. Give output=FOLDER.")
-        return Path(self._place).expanduser().absolute()
+        return self._places[0]
 
     @property
     def runs(self) -> list["Run"]:
@@ -106,7 +107,7 @@ class Run:
         self, output: str | Path, *, split: str = "val", overwrite: Overwrite = False
     ) -> Path:
         """Writes mistakes.csv, worst first, and mistakes.html. Returns the page's path."""
-        models, name = self._models(), self.path.name if self._place else "several runs"
+        models, name = self._models(), "several runs" if self._places[1:] else self.path.name
         from pipelines.runs.evaluation import write_mistakes
 
         with output_folder(Path(output), "mistakes.json", overwrite) as folder:
