@@ -9,6 +9,7 @@ from pipelines.config.composing import compose, compose_run
 from pipelines.config.grammar import key_of
 from pipelines.core import UserError, logs, runtime
 from pipelines.core.errors import os_errors_explained
+from pipelines.datasets import bands
 from pipelines.runs.ensemble import Runs
 from pipelines.runs.experiment import Experiment
 from pipelines.runs.job import run_job
@@ -37,8 +38,8 @@ def read_image(path: str | Path, *overrides: str) -> "tf.Tensor":
     from pipelines.loading.preprocessing import framed
     from pipelines.transforms.normalization import from_pixels
 
-    dataset = experiment.dataset()
-    image = dataset.decoder.decode(Path(path).expanduser())
+    dataset = bands.fitted_to(experiment.dataset(), [path := Path(path).expanduser()])
+    image = dataset.decoder.decode(path)
     pixels, _ = framed(image, dataset, dataset.frame(lambda: image.shape[:2]))
     return from_pixels(pixels[None], dataset.first_image)[0]
 

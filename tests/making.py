@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 import tensorflow as tf
+import tifffile
 from PIL import Image
 
 from pipelines import FieldSpec, Schema
@@ -113,3 +114,20 @@ def competition(root, count=90):
         lines.append(f"{number:04d},{'|'.join(colours[has])},{colours[has][0]},{has.sum()}")
     (root / "train.csv").write_text("\n".join(lines[: count + 1]))
     return [line.split(",") for line in lines[count + 1 :]]
+
+
+def cube(*shape, dtype="uint16", seed=0):
+    """Each band has a range of its own."""
+    random = np.random.default_rng(seed)
+    top = 15 if np.dtype(dtype).itemsize == 1 else 900
+    values = random.uniform(1, top, shape) * (1 + np.arange(shape[-1]) % 7)
+    return (values - 2 * top * (np.dtype(dtype).kind != "u")).astype(dtype)
+
+
+def tiff(path, pixels, nodata=None, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    usual = {"photometric": "minisblack"}
+    usual |= {"planarconfig": "contig"} if pixels.ndim == 3 and pixels.shape[2] > 1 else {}
+    tags = [*options.pop("extratags", ()), *[(42113, "s", 0, str(nodata))] * (nodata is not None)]
+    tifffile.imwrite(path, pixels.squeeze(), extratags=tags, **usual | options)
+    return path

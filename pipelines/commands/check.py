@@ -46,6 +46,13 @@ def _show(findings: dict[str, Any]) -> None:
     if splits:
         header = ["split", "examples", "readable", "height", "width", "mean", "deviation"]
         print_table(findings["root"], header, [_split_row(*each) for each in splits.items()])
+    for name, found in ((k, v) for k, v in splits.items() if "bands" in v):
+        keys = ["bands", "min", "max", "mean", "deviation", "missing"]
+        rows = [
+            [*("" if v is None else f"{v:.6g}" for v in values), f"{missing:.1%}"]
+            for *values, missing in zip(*map(found.get, keys), strict=True)
+        ]
+        print_table(f"The bands of {name}, in {found['dtype']}", ["band", *keys[1:]], rows)
     for key, column in (("classes", "class"), ("tags", "tag")):
         if counts := splits.get("train", {}).get(key):
             names, title = list(counts), key.capitalize()
@@ -69,6 +76,7 @@ def _split_row(name: str, found: dict[str, Any]) -> list[object]:
     sides = (found.get(side) for side in ("height", "width"))
     ranges = [f"{side['min']} to {side['max']}" if side else "" for side in sides]
     levels = [" ".join(f"{v:.1f}" for v in found.get(key, [])) for key in ("mean", "deviation")]
+    levels = ["see below"] * 2 if "bands" in found else levels
     return [name, found["count"], found["readable"], *ranges, *levels]
 
 

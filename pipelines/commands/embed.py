@@ -46,7 +46,7 @@ def embed(
             from pipelines.runs.embedding import Embedder
 
             node = experiment.config["model"]
-            embedder = Embedder.of_network(experiment, instantiate(node, "model"))
+            embedder = Embedder.of_network(experiment, instantiate(node, "model"), input)
             record = {"format": outputs.FORMAT, "model": node, "overrides": overrides}
         count = embedder.write(folder, input, overrides)
         storage.write_json(folder / MARKER, record | {"count": count})

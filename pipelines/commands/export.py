@@ -17,7 +17,7 @@ def export(
 ) -> None:
     """Usage: pipelines export run=RUNS [OPTIONS]
 
-    Writes a model that takes uint8 images, with the normalization inside. Beside it are
+    Writes a model that takes decoded images, with the normalization inside. Beside it are
     model.keras, classes.txt and export.json. One folder can hold several formats.
     RUNS is as for predict. Several become one model, with no model.keras.
 

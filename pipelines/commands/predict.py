@@ -16,10 +16,12 @@ def predict(
     overwrite: bool = False,
     input: Path | None = None,
     submission: Path | None = None,
+    threshold: float | None = None,
+    probabilities: bool | None = None,
 ) -> None:
     """Usage: pipelines predict run=RUNS output=FOLDER [OPTIONS] [OVERRIDES]
 
-    Writes predictions.csv, and PNG files where the predictions are images. Needs no labels.
+    Writes predictions.csv, and PNG or TIFF files where the predictions are images. Needs no labels.
     RUNS is a run's folder; or a sweep's, or [ONE,OTHER], whose answers are averaged.
 
       checkpoint=best|last      default: best
@@ -31,6 +33,9 @@ def predict(
       heatmap=true              classes, tags, numbers: where each answer came from, in heatmaps/
       label=NAME                the class that a heatmap or a submission's probability is of
       overlay=true              segment, landmarks: also draw them on the images, in overlays/
+      probabilities=true        segment: also write each class's, as TIFFs in probabilities/
+      threshold=0.3             segment, tags: the probability from which one counts as found
+      task.tta=true             classes, tags, segment: average over several views
       text=TEXT style=NAME      glyph: what to set, and in which style
       font=FILE                 glyph: the source font, if the run has no copy of it
       count=16 seed=0           gan: how many samples, and which
@@ -40,6 +45,8 @@ def predict(
         if given and not given.exists():
             raise UserError(f"{key}={given} does not exist.")
     options, overrides = options_in(PredictOptions, overrides)
+    own = {"threshold": threshold, "probabilities": probabilities}
+    options |= {key: value for key, value in own.items() if value is not None}
     opened = open_run(run, *overrides, checkpoint=checkpoint)
     count = opened.write_predictions(
         output, input, submission=submission, overwrite=overwrite, **options

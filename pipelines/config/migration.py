@@ -23,7 +23,7 @@ OLD_DEFAULTS: dict[str, Config] = {
     "tasks.Gan": {"augment_both": False},
     "tasks.Multilabel": {"threshold": 0.5},
     "tasks.Restore": {"round_output": False},
-    "tasks.Segment": {"dice": 0.0},
+    "tasks.Segment": {"dice": 0.0, "tta": False, "threshold": None, "probabilities": False},
 }
 # The answers that it gave by itself, where today's code would ask.
 OLD_ANSWERS: dict[str, Config] = {
@@ -36,6 +36,8 @@ OLD_ANSWERS: dict[str, Config] = {
     "datasets.Landmarks": {"skip_columns": 0, "missing_point": -1},
 }
 ASKED = {f"dataset.{key}" for each in (*OLD_ANSWERS.values(), ["ignore_index"]) for key in each}
+# A default that has changed, from and to. A run that resumes keeps its own.
+SUCCEEDED = ("pipelines.transforms.RandomCrop", "pipelines.transforms.RareClassCrop")
 UNRESIZED = ("Cifar", "AnimeFaces", "AnimeTags", "Fonts", "EdofPairs")  # or resized by area
 PIXELS_DIFFER = (
     "This run shrank images without antialiasing, which is now always on. Its pixels, and so its "

@@ -33,3 +33,8 @@ def aligned_array(shape: tuple[int, ...], dtype: type | np.dtype) -> np.ndarray:
     room = np.empty(size + CACHE_LINE, np.uint8)
     start = -room.ctypes.data % CACHE_LINE
     return room[start : start + size].view(dtype).reshape(shape)
+
+
+def spread_order(count: int) -> np.ndarray:
+    """Any start of it is spread evenly. The golden ratio cannot fall in with a pattern of files."""
+    return np.argsort(np.arange(count) * 0.6180339887 % 1)

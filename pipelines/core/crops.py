@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,6 +10,8 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from pipelines.core.geometry import Frame
+from pipelines.core.schema import Example, Schema
+from pipelines.core.settings import Probability
 
 
 class Crop(ABC):
@@ -20,6 +23,11 @@ class Crop(ABC):
 
     @abstractmethod
     def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray: ...
+
+    def aim(  # noqa: B027
+        self, windows: np.ndarray, uniform: np.ndarray, examples: Sequence[Example], schema: Schema
+    ) -> None:
+        """Moves the windows, by what the examples show."""
 
 
 def _anywhere(uniform: np.ndarray, slack: np.ndarray) -> np.ndarray:
@@ -37,6 +45,35 @@ class RandomCrop(Crop):
         slack = sizes - windows[:, 2:]
         windows[:, :2] = np.where(slack > 0, _anywhere(uniform, slack), windows[:, :2])
         return windows
+
+
+@dataclass(frozen=True, kw_only=True)
+class RareClassCrop(Crop):
+    """A patch at a random place. `share` of them hold a pixel of a rare class, if there is one."""
+
+    uniforms = 5
+
+    share: Probability = 0.5
+    scale: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)  # a window's side, over the frame's
+
+    def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
+        factors = np.exp(np.interp(uniform[:, 4:], (0, 1), np.log(self.scale)))
+        extents = np.rint(factors * frame.extent).astype(int).clip(1)
+        slack = sizes - extents
+        corners = np.where(slack > 0, _anywhere(uniform[:, :2], slack), -(-slack // 2))
+        return np.hstack([corners, extents])
+
+    def aim(
+        self, windows: np.ndarray, uniform: np.ndarray, examples: Sequence[Example], schema: Schema
+    ) -> None:
+        for at in np.flatnonzero(uniform[:, 2] < self.share).tolist() if schema.rare_ids else ():
+            mask, extent = examples[at]["mask"][..., 0], windows[at, 2:]
+            if found := [own for each in schema.rare_ids if (own := mask == each).any()]:
+                places = np.flatnonzero(found[int(uniform[at, 2] / self.share * len(found))])
+                pixel = np.divmod(places[int(float(uniform[at, 3]) * len(places))], mask.shape[1])
+                # Anywhere in the window, or the network would learn to look in the middle.
+                corner, slack = pixel - _anywhere(uniform[at, :2], extent - 1), mask.shape - extent
+                windows[at, :2] = np.where(slack > 0, corner.clip(0, slack), windows[at, :2])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 log = logging.getLogger("pipelines")
 warn_once = functools.cache(log.warning)
@@ -37,12 +37,15 @@ class DataError(UserError):
         self.kind = kind
         self.where = str(where)
         self.is_warning = False
+        self.found: Any = None  # what lay there instead, for code that can make do with it
 
     def at(self, where: object) -> "DataError":
         """The same fault, placed within something larger, such as a line of a list."""
         is_placed = self.where == str(where) or self.where.startswith(f"{where}: ")
         place = self.where if is_placed else f"{where}: {self.where}" if self.where else where
-        return DataError(self.cause, kind=self.kind, where=place)
+        placed = DataError(self.cause, kind=self.kind, where=place)
+        placed.found = self.found
+        return placed
 
 
 _collected: ContextVar[list[DataError] | None] = ContextVar("collected", default=None)

@@ -1,20 +1,25 @@
-"""Resizing one uint8 image: an array for the loader, or a tensor for an exported model."""
+"""Resizing one image: an array for the loader, or a tensor for an exported model."""
 
 import functools
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cykooz_resizer as simd
 import numpy as np
 from PIL import Image
 
-from pipelines.core.arrays import Array
+from pipelines.core.arrays import Array, numpy_for
 from pipelines.core.geometry import Method, Size
 from pipelines.core.runtime import on_host
 
 BILINEAR = simd.ResizeAlg.convolution(simd.FilterType.bilinear)
+FILTERS = {
+    "antialias": Image.Resampling.BILINEAR,
+    "bicubic": Image.Resampling.BICUBIC,
+    "area": Image.Resampling.BOX,
+}
 PIXEL_TYPES = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3}
 
 
@@ -30,6 +35,7 @@ _own = PerThread()
 
 
 def resize(image: Array, size: Array, method: Method) -> Array:
+    """Of uint8, which is rounded, or of float32, in which NaN is missing."""
     if not isinstance(image, np.ndarray):
         return _resize_in_graph(image, size, method)
     if method == "bilinear_tf1":
@@ -38,6 +44,8 @@ def resize(image: Array, size: Array, method: Method) -> Array:
     (height, width), (tall, wide, channels) = map(int, size), image.shape
     if method == "nearest":
         return image[_nearest(tall, height)][:, _nearest(wide, width)]
+    if image.dtype != np.uint8:
+        return _of_values(image, (0, 0, tall, wide), (height, width), method)
     if method == "bicubic":  # by Pillow itself, whose rounding DINOv2 can tell from another's
         planes = (Image.fromarray(image[..., at]) for at in range(channels))
         resized = (each.resize((width, height), Image.Resampling.BICUBIC) for each in planes)
@@ -52,6 +60,8 @@ def resize(image: Array, size: Array, method: Method) -> Array:
 
 def resampled(image: np.ndarray, box: Sequence[float], size: Size) -> np.ndarray:
     """Pillow's bilinear, which antialiases. The box is top, left, height and width."""
+    if image.dtype != np.uint8:
+        return _of_values(image, box, size, "antialias")
     if image.shape[2] not in PIXEL_TYPES:
         planes = np.dsplit(image, image.shape[2])
         return np.dstack([resampled(plane, box, size) for plane in planes])
@@ -68,15 +78,49 @@ def resampled(image: np.ndarray, box: Sequence[float], size: Size) -> np.ndarray
     return np.frombuffer(result.get_buffer(), np.uint8).reshape(*size, -1)
 
 
+def without_missing(blend: Callable[[Array], Array], values: Array) -> Array:
+    """Blends only what is there. A result is missing if most of what it comes from is."""
+    ops = numpy_for(values)
+    is_there, zero = ops.equal(values, values), np.float32(0)
+    weights = blend(ops.where(is_there, np.float32(1), zero))
+    sums = blend(ops.where(is_there, values, zero))
+    return sums / ops.where(weights >= 0.5, weights, np.float32(np.nan))
+
+
+def _of_values(image: np.ndarray, box: Sequence[float], size: Size, method: Method) -> np.ndarray:
+    top, left, height, width = box
+    corners = left, top, min(left + width, image.shape[1]), min(top + height, image.shape[0])
+
+    def blend(values: np.ndarray) -> np.ndarray:
+        planes = map(Image.fromarray, np.moveaxis(values, 2, 0))
+        resized = (each.resize(size[::-1], FILTERS[method], corners) for each in planes)
+        return np.dstack(list(map(np.asarray, resized)))
+
+    return without_missing(blend, image) if np.isnan(image).any() else blend(image)
+
+
 def _resize_in_graph(image: Array, size: Array, method: Method) -> Array:
     import tensorflow as tf
 
-    given = {"images": image[None], "size": size}
     if method == "nearest":
-        return tf.raw_ops.ResizeNearestNeighbor(**given, half_pixel_centers=True)[0]
+        return tf.raw_ops.ResizeNearestNeighbor(
+            images=image[None], size=size, half_pixel_centers=True
+        )[0]
+    if image.dtype == tf.float32:
+        return without_missing(lambda values: _blended_in_graph(values, size, method), image)
+    return _blended_in_graph(image, size, method)
+
+
+def _blended_in_graph(image: Array, size: Array, method: Method) -> Array:
+    import tensorflow as tf
+
+    def stored(exact: Array) -> Array:
+        is_deep = image.dtype == tf.float32
+        return exact if is_deep else tf.cast(tf.clip_by_value(exact + 0.5, 0, 255), tf.uint8)
+
     if method in ("area", "bilinear_tf1"):
         operation = tf.raw_ops.ResizeArea if method == "area" else tf.raw_ops.ResizeBilinear
-        return tf.cast(operation(**given)[0] + 0.5, tf.uint8)
+        return stored(operation(images=image[None], size=size)[0])
     known: Any = size if isinstance(size, np.ndarray | tuple) else (None, None)
     size = tf.cast(size, tf.int32)
     zoom = tf.cast(size / tf.shape(image)[:2], tf.float32)
@@ -90,8 +134,7 @@ def _resize_in_graph(image: Array, size: Array, method: Method) -> Array:
             translation=[0.0, 0.0],
             kernel_type=kernel,
         )
-        rounded = tf.cast(tf.clip_by_value(exact[0] + 0.5, 0, 255), tf.uint8)
-        image = tf.ensure_shape(rounded, [None, None, image.shape[-1]])
+        image = tf.ensure_shape(stored(exact[0]), [None, None, image.shape[-1]])
     return tf.ensure_shape(image, [*known, None])
 
 

@@ -11,9 +11,13 @@ from pipelines.core.fields.base import IMAGE_KINDS, not_as_declared
 from pipelines.core.fields.points import EXTENT, Extent
 from pipelines.core.geometry import Size
 from pipelines.core.names import printable
+from pipelines.core.raster import Raster
+from pipelines.core.scenes import Scene
 
 Batch = dict[str, Any]
 Example = dict[str, np.ndarray]
+DOMINANT = 0.8  # of the pixels
+RARE = 0.25  # of an even share of the pixels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +28,7 @@ class Schema:
     classes: tuple[str, ...] = ()
     spare_classes: int = 0
     class_counts: tuple[int, ...] = ()  # in the training split
+    pixel_counts: tuple[int, ...] = ()  # of each of the mask's ids, in the data's own train
     may_mirror: bool = True
     mirror_map: tuple[int, ...] | None = None  # each point's twin on the other side
 
@@ -63,7 +68,7 @@ class Schema:
     def coloured(self) -> dict[str, str]:
         """The images that colour reaches, each with the one whose statistics decide how."""
         specs = {name: self.fields[name] for name in self.named(Kind.INPUT, Kind.TARGET)}
-        channels = {k: v.channels for k, v in specs.items() if not v.holds_ids}
+        channels = {k: v.channels for k, v in specs.items() if not (v.holds_ids or v.raster)}
         first = {count: name for name, count in reversed(channels.items())}
         return {name: first[count] for name, count in channels.items() if count in (1, 3)}
 
@@ -80,6 +85,18 @@ class Schema:
         """The classes, or else the names that another field has for its ids or entries."""
         names = self.classes or next((v.classes for v in self.fields.values() if v.classes), ())
         return tuple(map(printable, names))
+
+    @property
+    def background(self) -> int | None:
+        """The mask's id that has nearly all the pixels, if one has."""
+        counts = self.pixel_counts
+        return next((at for at, own in enumerate(counts) if own > DOMINANT * sum(counts)), None)
+
+    @cached_property
+    def rare_ids(self) -> list[int]:
+        counts = self.pixel_counts
+        even = sum(counts) / (np.count_nonzero(counts) or 1)
+        return [at for at, own in enumerate(counts) if 0 < own < RARE * even]
 
     def entries_of(self, vector: str) -> tuple[str, ...]:
         """The names of a vector field's entries, or else their numbers."""
@@ -101,6 +118,11 @@ class Schema:
         return int(self.image_shape[-1])
 
     @property
+    def raster(self) -> Raster | None:
+        """Of the first image."""
+        return self.fields[self.images[0]].raster
+
+    @property
     def fixed_size(self) -> Size:
         """The size, for code that has already refused batches of varying size."""
         assert self.size is not None
@@ -113,7 +135,9 @@ class Schema:
 
     def checked(self, loaded: dict[str, Any]) -> Example:
         """The one place where an example is compared with what its fields declare."""
-        example = {name: np.asarray(value) for name, value in loaded.items()}
+        example: Batch = {
+            k: v if isinstance(v, Scene) else np.asarray(v) for k, v in loaded.items()
+        }
         for name, own in self.loaded.items():
             if name not in example:
                 raise not_as_declared(f"it has no field {name}, only {', '.join(example)}.")

@@ -8,7 +8,7 @@ from pipelines.datasets.edof_pairs import EdofPairs
 from pipelines.datasets.fonts import Fonts
 from pipelines.datasets.image_folder import ImageFolder
 from pipelines.datasets.image_list import ImageList
-from pipelines.datasets.image_masks import ImageMasks
+from pipelines.datasets.image_masks import ImageMasks, Satellite
 from pipelines.datasets.image_pairs import ImagePairs
 from pipelines.datasets.image_shards import ImageShards
 from pipelines.datasets.image_table import ImageTable
@@ -32,5 +32,6 @@ __all__ = [
     "ImageTable",
     "Landmarks",
     "Resize",
+    "Satellite",
     "Source",
 ]

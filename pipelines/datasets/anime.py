@@ -32,7 +32,7 @@ class AnimeFaces(Dataset):
 
     def load_example(self, examples: Examples, row: int) -> Example:
         image = replace(self.decoder, channels=3).decode(self.encoded_image(examples, row))
-        if self.channels == 1:
+        if self.channels == 1 and not self.raster:
             image = np.rint(image.mean(axis=-1, keepdims=True)).astype(np.uint8)
         return {"image": self.decode_and_fit(image)}
 

@@ -1,6 +1,7 @@
 """Reading everything, and noting every problem."""
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -13,12 +14,15 @@ import numpy as np
 from pipelines.core import parallel
 from pipelines.core.errors import DataError, UserError, caught, collecting
 from pipelines.datasets.annotations.classes import UNKNOWN
+from pipelines.datasets.bands import Moments, total
 from pipelines.datasets.base import Dataset
 from pipelines.datasets.data import Data, open_data
 from pipelines.datasets.examples import REPAIRED
 from pipelines.datasets.near_duplicates import near_pairs, thumbnail
 from pipelines.io import storage
-from pipelines.io.images import Decoder, File, Original, Reduction
+from pipelines.io.decoding import Decoder, File
+from pipelines.io.images import Original, Reduction
+from pipelines.io.stored import Stored
 
 FORMAT = 1
 Problem = dict[str, str]
@@ -30,7 +34,7 @@ class MeasuringDecoder(Decoder):
 
     sizes: list[tuple[int, int]] = field(default_factory=list)
 
-    def reduced(self, file: File, choose: Reduction) -> tuple[np.ndarray, Original]:
+    def reduced(self, file: File | Stored, choose: Reduction) -> tuple[np.ndarray, Original]:
         pixels, original = super().reduced(file, choose)
         self.sizes.append(original[:2])
         return pixels, original
@@ -40,20 +44,18 @@ class MeasuringDecoder(Decoder):
 class ExampleStats:
     digest: str
     size: tuple[int, int]
-    moments: np.ndarray  # for each channel, the sums of the values to the power 0, 1 and 2
+    moments: Moments
     repaired: bool
     thumbnail: np.ndarray
     ids: np.ndarray  # how many pixels of its mask have each id
 
 
 def audit(dataset: Dataset, root: Path) -> dict[str, Any]:
-    dataset = replace(dataset, limit=None)
-    decoder = MeasuringDecoder(**vars(dataset.decoder))
-    vars(dataset)["decoder"] = decoder
     data, fatal = None, []
     with collecting() as faults:
         try:
-            data = open_data(dataset, root)
+            data = open_data(replace(dataset, limit=None), root)
+            vars(data.dataset)["decoder"] = decoder = MeasuringDecoder(**vars(data.dataset.decoder))
         except UserError as error:
             fatal.append(_problem("error", getattr(error, "kind", "unreadable"), root, str(error)))
     # The statistics below show the absent classes of every split.
@@ -73,7 +75,8 @@ def audit(dataset: Dataset, root: Path) -> dict[str, Any]:
                 continue
             sound.append(seen)
             seen_in[name].append((where := data.table.where(row), seen))
-            copies[seen.digest].append((name, where))
+            if data.table.corners is None:  # or else blank tiles would be copies of each other
+                copies[seen.digest].append((name, where))
             if seen.repaired:
                 cause = "truncated; what is left of it is used."
                 problems.append(_problem("warning", "truncated image", where, cause))
@@ -88,14 +91,13 @@ def audit(dataset: Dataset, root: Path) -> dict[str, Any]:
 def _look_at(data: Data, split: str) -> Iterator[ExampleStats | DataError]:
     def look(row: int) -> ExampleStats:
         example = data.load(row)
-        images = [example[name] for name in data.schema.images]
+        images = [np.asarray(example[name]) for name in data.schema.images]
         digest = storage.digest([images[0].shape, *(image.tobytes() for image in images)])
-        counts = [np.bincount(plane.ravel(), minlength=256) for plane in images[0].T]
-        moments = np.array(counts) @ np.vander(np.arange(256), 3, increasing=True)
+        shown = data.schema.raster.shown(images[0]) if data.schema.raster else images[0]
         mask = _mask_of_ids(data)
         ids = np.bincount(example[mask].ravel(), minlength=256) if mask else np.zeros(0, int)
         size, repaired = images[0].shape[:2], REPAIRED in example
-        return ExampleStats(digest, size, moments, repaired, thumbnail(images[0]), ids)
+        return ExampleStats(digest, size, Moments.of(images[0]), repaired, thumbnail(shown), ids)
 
     return parallel.each(partial(caught, look), data.splits[split].tolist(), f"Checking {split}")
 
@@ -116,9 +118,17 @@ def _statistics(
         spread = np.percentile(sizes or [seen.size for seen in sound], [0, 50, 100], axis=0)
         for side, values in zip(("height", "width"), spread.astype(int).T.tolist(), strict=True):
             found[side] = dict(zip(("min", "median", "max"), values, strict=True))
-        pixels, total, squares = np.sum([seen.moments for seen in sound], axis=0, dtype=float).T
-        found["mean"] = (total / pixels).tolist()
-        found["deviation"] = np.sqrt((squares / pixels - (total / pixels) ** 2).clip(0)).tolist()
+        moments = total(seen.moments for seen in sound)
+        found |= {"mean": moments.mean.tolist(), "deviation": moments.deviation.tolist()}
+        if raster := data.schema.raster:
+            missing = 1 - moments.values / sum(seen.size[0] * seen.size[1] for seen in sound)
+            ends = [[v if math.isfinite(v) else None for v in own.tolist()] for own in moments[-2:]]
+            found |= {
+                "bands": raster.bands,
+                "dtype": raster.form.dtype,
+                "missing": missing.tolist(),
+            }
+            found |= {"min": ends[0], "max": ends[1]}
     if sound and (mask := _mask_of_ids(data)):
         spec, ids = data.schema.fields[mask], np.sum([seen.ids for seen in sound], axis=0)
         names = dict(enumerate(spec.classes)) | {spec.fill: "(ignored)"}

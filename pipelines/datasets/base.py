@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -18,13 +18,15 @@ from pipelines.core.fields import FieldSpec, Kind, NormalizationName
 from pipelines.core.fields.base import IMAGE_KINDS
 from pipelines.core.geometry import Frame, Method, Size
 from pipelines.core.names import some
+from pipelines.core.raster import USUAL_COLOURS, Form, Raster
 from pipelines.core.runtime import on_host
 from pipelines.datasets.examples import Examples
 from pipelines.datasets.load_steps import LoadStep, Resizing
 from pipelines.datasets.source import Source, as_source
 from pipelines.io import roots
+from pipelines.io.decoding import Decoder, File
 from pipelines.io.folders import EXTENSIONS
-from pipelines.io.images import MAX_PIXELS, MAX_RECORD_BYTES, Decoder, File
+from pipelines.io.images import MAX_PIXELS, MAX_RECORD_BYTES
 
 if TYPE_CHECKING:
     from pipelines.transforms import Transform
@@ -62,9 +64,13 @@ class Dataset:
     compat: Literal["tf1"] | None = None
     exif: bool = True
     background: tuple[Level, Level, Level] = (255, 255, 255)
+    bands: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
+    colour_bands: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
+    window: tuple[float, float] | None = None
     white_level: PositiveInt | None = None
     max_pixels: PositiveInt = MAX_PIXELS
     max_record_bytes: PositiveInt = MAX_RECORD_BYTES
+    raster: Raster | None = None  # no setting: it is found in the data, or comes from a run
 
     @property
     def fields(self) -> Fields:
@@ -121,11 +127,16 @@ class Dataset:
             return np.asarray(self.fit(pixels))
 
     def decode(self, image: File | np.ndarray, spec: FieldSpec) -> np.ndarray:
-        if isinstance(image, np.ndarray):
-            return image
-        is_usual = spec.channels == self.channels
-        decoder = self.decoder if is_usual else replace(self.decoder, channels=spec.channels or 1)
-        return decoder.decode(image)
+        return image if isinstance(image, np.ndarray) else self.decoder_for(spec).decode(image)
+
+    def decoder_for(self, spec: FieldSpec) -> Decoder:
+        if spec.kind is Kind.MASK:  # which is a picture, whatever the images are
+            picture = replace(self.decoder, raster=None, takes_pictures=True)
+            return replace(
+                picture, channels=spec.channels or 1, white_level=self.white_level or 65535
+            )
+        is_usual = spec.raster or spec.channels == self.channels
+        return self.decoder if is_usual else replace(self.decoder, channels=spec.channels or 1)
 
     def frame(self, first_size: Callable[[], Size]) -> Frame | None:
         """None pads each batch to its largest image."""
@@ -133,6 +144,10 @@ class Dataset:
 
     def for_evaluation(self) -> "Dataset":
         """One that loads an image exactly as `predict` does."""
+        return self
+
+    def for_scenes(self, use: Literal["patches", "scoring"]) -> Self:
+        """One that loads a scene's tiles with the margin that this use needs."""
         return self
 
     def with_ids_of(self, table: Examples, field: str, trained: tuple[str, ...]) -> Examples:
@@ -172,7 +187,10 @@ class Dataset:
     @cached_property
     def specs(self) -> dict[str, FieldSpec]:
         given = {k: FieldSpec(v) if isinstance(v, Kind) else v for k, v in self.fields.items()}
-        return {k: v.with_defaults(self.channels, self.normalization) for k, v in given.items()}
+        return {
+            k: v.with_defaults(self.channels, self.normalization, self.raster)
+            for k, v in given.items()
+        }
 
     @cached_property
     def first_image(self) -> FieldSpec:
@@ -195,8 +213,46 @@ class Dataset:
 
     @cached_property
     def decoder(self) -> Decoder:
-        usual = self.channels, self.exif, self.background, self.white_level, self.max_pixels
-        return Decoder(*usual, max_bytes=self.max_record_bytes, tf1=self.compat == "tf1")
+        if (is_chosen := self.band_settings != (None, None)) and (self.white_level or self.compat):
+            raise UserError("dataset.white_level and compat exclude dataset.bands and window.")
+        return Decoder(
+            *(self.channels, self.exif, self.background, self.max_pixels, self.max_record_bytes),
+            tf1=self.compat == "tf1",
+            white_level=self.white_level or (65535 if self.compat else None),
+            raster=self.raster,
+            takes_pictures=not is_chosen,
+        )
+
+    @property
+    def band_settings(self) -> tuple[tuple[int, ...] | None, tuple[float, float] | None]:
+        """A user's class may mean something else by `bands` or a `window` of its own."""
+        bands, window = (
+            None if self.redefines(k) else getattr(self, k) for k in ("bands", "window")
+        )
+        return bands, window
+
+    def raster_for(self, form: Form, nodata: float | None = None) -> Raster:
+        """What its settings make of such files."""
+        (bands, window), every = self.band_settings, range(1, form.bands + 1)
+        if not set(bands := bands or tuple(every)) <= set(every) or len(set(bands)) < len(bands):
+            raise UserError(f"dataset.bands must name each once, from 1. The images have {form}.")
+        if window and window[0] >= window[1]:
+            raise UserError("dataset.window is [LOW,HIGH], not a level and a width.")
+        usual = USUAL_COLOURS.get(form.bands, ())
+        first = bands[:3] if len(bands) > 2 else bands[:1] + bands[-1:] * 2
+        colours = self.colour_bands or (
+            usual if bands[3:] and usual and {*usual} <= {*bands} else first
+        )
+        if not {*colours} <= {*bands}:
+            raise UserError(f"dataset.colour_bands must be among the bands {some(bands, 20)}.")
+        return Raster(form=form, bands=bands, colours=colours, window=window, nodata=nodata)
+
+    def as_trained(self, raster: Raster | None) -> Self:
+        """Reading its files as a run did."""
+        own = self.raster_for(raster.form) if raster else None
+        if own and raster and (own.bands, own.window) != (raster.bands, raster.window):
+            raise UserError("A trained run's dataset.bands and dataset.window cannot change.")
+        return replace(self, raster=raster) if raster else self
 
     @property
     def resizing(self) -> Method:

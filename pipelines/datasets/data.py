@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from pipelines.core import Example, Frame, Kind, Schema, Size, runtime
 from pipelines.core.errors import DataError, UserError, log, warn
 from pipelines.core.fields.points import EXTENT
 from pipelines.core.names import some
+from pipelines.datasets import bands
 from pipelines.datasets.annotations import classes
 from pipelines.datasets.annotations.labels import offset_of
 from pipelines.datasets.base import Dataset, latest
@@ -74,9 +76,19 @@ class Data:
 
     def for_evaluation(self) -> "Data":
         """Itself, unless training takes a short cut to its pixels."""
-        if (dataset := self.dataset.for_evaluation()) is self.dataset:
-            return self
-        return replace(self, dataset=dataset, loader=dataset)
+        return self.loaded_by(self.dataset.for_evaluation()).with_margins("scoring")
+
+    def with_margins(self, use: Literal["patches", "scoring"]) -> "Data":
+        return self if self.table.corners is None else self.loaded_by(self.dataset.for_scenes(use))
+
+    def loaded_by(self, dataset: Dataset) -> "Data":
+        loader = dataset if self.loader is self.dataset else self.loader
+        return self if dataset is self.dataset else replace(self, dataset=dataset, loader=loader)
+
+    def has_any(self, split: str, ids: Sequence[int]) -> np.ndarray:
+        """Whether each example's mask is known to have one of these ids."""
+        counts, rows = self.table.pixel_counts, self.splits[split]
+        return np.zeros(len(rows), bool) if counts is None else counts[rows][:, ids].any(axis=1)
 
     def frame_of(self, split: str) -> Frame | None:
         choose = self.dataset.training_frame if split == "train" else self.dataset.evaluation_frame
@@ -110,21 +122,41 @@ def open_data(dataset: Dataset, root: Path, inherited: Sequence[str] = ()) -> Da
     if absent := [name for slot, (name, count) in counts if slot in asked and not count]:
         cause = f"train has no example of {some(absent, 10)}, which val or test has."
         warn(f"{cause} Add some, or remove the class.", kind="absent class", where=root)
-    return data
+    return _measured(data)
+
+
+def _measured(data: Data) -> Data:
+    """With the statistics of a raster's bands, from train alone."""
+    if not (raster := data.dataset.raster):
+        return data
+    rows, first = data.splits["train"], data.schema.images[0]
+    raster = bands.measured(raster, lambda at: data.load(rows[at])[first], len(rows))
+    window = ", clipped from {:g} to {:g}".format(*raster.window) if raster.window else ""
+    used = (
+        f"bands {some(raster.bands, 20)} of {raster.form}{window}; shown as {some(raster.colours)}"
+    )
+    log.info("The images are %s.", used)
+    specs = {k: replace(v, raster=v.raster and raster) for k, v in data.schema.fields.items()}
+    data = data.loaded_by(replace(data.dataset, raster=raster))
+    return replace(data, schema=replace(data.schema, fields=specs))
 
 
 def list_data(
     dataset: Dataset, root: Path, trained: Schema | None = None, inherited: Sequence[str] = ()
 ) -> Data:
     """Not yet divided. `trained` holds the data to a run's size and classes."""
-    loader: Dataset | Sources = dataset
-    if dataset.redefines("read"):
-        loader = Sources(dataset.read(root))
-        table = loader.examples(root, f"{type(dataset).__name__}.read does")
-    else:
-        table = dataset.list_examples(root)
-    if not len(table.rows_of("train")):
+    dataset = dataset.as_trained(trained.raster) if trained else dataset
+    loader, table = _listed(dataset, root)
+    if not len(train := table.rows_of("train")):
         raise UserError(f"{root} has no training examples.")
+
+    def load(at: int) -> Example:
+        return loader.load_example(table, train[at])
+
+    names = (table.files[0] if table.files else table.names)[train]
+    if not trained and (raster := bands.raster_of(dataset, load, names)):
+        is_own, dataset = loader is not dataset, replace(dataset, raster=raster)
+        loader, table = _listed(dataset, root) if is_own else (dataset, table)
     table, schema = _with_schema(dataset, table, trained, inherited)
     data = Data(dataset=dataset, table=table, loader=loader, schema=schema)
 
@@ -136,6 +168,13 @@ def list_data(
         raise UserError(f"dataset.size is set, but {type(dataset).__name__}.frame does not use it.")
     sized = dataset.update_schema(replace(schema, size=frame.size if frame else None))
     return replace(data, frame=frame, schema=sized)
+
+
+def _listed(dataset: Dataset, root: Path) -> tuple[Dataset | Sources, Examples]:
+    if not dataset.redefines("read"):
+        return dataset, dataset.list_examples(root)
+    loader = Sources(dataset.read(root))
+    return loader, loader.examples(root, f"{type(dataset).__name__}.read does")
 
 
 def _with_schema(
@@ -171,4 +210,9 @@ def _with_schema(
             specs[name] = replace(specs[name], offset=offset)
     spare = max(0, (dataset.num_classes or 0) - len(names)) if label else 0
     schema = Schema(fields=specs, size=None, shapes=table.shapes)
+    if trained:
+        schema = replace(schema, pixel_counts=trained.pixel_counts)
+    elif table.pixel_counts is not None:  # of all folds, so that they have one objective
+        counts = table.pixel_counts[table.rows_of("train")].sum(axis=0, dtype=np.int64)
+        schema = replace(schema, pixel_counts=tuple(counts.tolist()))
     return table, replace(schema, classes=tuple(names), spare_classes=spare)

@@ -5,20 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-from PIL import Image
 from pydantic import NonNegativeFloat
 
 from pipelines.core import Example
 from pipelines.core.errors import DataError, UserError, collecting
 from pipelines.core.names import some
+from pipelines.core.resizing import resize
 from pipelines.datasets.examples import Examples, of_files
 from pipelines.datasets.image_pairs import INPUT_WORDS, TARGET_WORDS, ScaledPairs, at_scale
 from pipelines.datasets.layouts.class_folders import in_words, split_folders
 from pipelines.datasets.layouts.matching import matched_to_sources
 from pipelines.datasets.layouts.pairs import Half, sides_in
 from pipelines.io.folders import find_images
-from pipelines.io.images import to_pillow
 
 if TYPE_CHECKING:
     from pipelines.transforms import Transform
@@ -63,8 +61,7 @@ class Degraded(ScaledPairs):
         if not height * width:
             raise DataError(f"too small to shrink by {self.scale}.", kind="undecodable image")
         target = clean[: height * self.scale, : width * self.scale]
-        shrunk = to_pillow(target).resize((width, height), Image.Resampling.BICUBIC)
-        return {"input": np.atleast_3d(np.asarray(shrunk)), "target": target}
+        return {"input": resize(target, (height, width), "bicubic"), "target": target}
 
 
 def _targets_of_pairs(root: Path) -> dict[str, list[list[Path]]]:

@@ -9,7 +9,6 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from pipelines.core import DataError, UserError, caught
-from pipelines.io.images import File
 
 Value = TypeVar("Value")
 # Keys that a loaded example may have beside its fields.
@@ -41,12 +40,14 @@ class Examples:
     containers: Mapping[str, Records] = field(default_factory=dict)  # those files, by their paths
     common_files: tuple[str, ...] = ()  # what loading reads for many examples at once
     given: np.ndarray | None = None  # what else it needs of each, such as points from a list
+    corners: np.ndarray | None = None  # the top and the left of each tile of a scene, or -1
     context: Any = None  # what it needs of all, such as the meaning of a mask's ids
     # The fields that are known without loading. Classes are names, until they get their slots.
     columns: dict[str, np.ndarray] = field(default_factory=dict)
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of loaded points and vectors
     # Where the data states them: a label's classes in order, or the names of a vector's entries.
     classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    pixel_counts: np.ndarray | None = None  # of each of the mask's classes
     groups: np.ndarray | None = None  # where a table has a column of them
     ids: np.ndarray | None = None  # what a table calls each one, as it is written there
     # How a table was written, for a submission: image_column, id_column, labels, tag_separator.
@@ -66,7 +67,7 @@ class Examples:
     def record(self, row: int) -> int:
         return int(self.records[row]) if self.containers and self.records is not None else -1
 
-    def file(self, row: int, part: int = 0) -> File:
+    def file(self, row: int, part: int = 0) -> str | bytes:
         """A path, or a record's bytes."""
         record = self.record(row)
         return self.path(row, part) if record < 0 else self.containers[self.files[0][row]][record]
@@ -88,7 +89,17 @@ class Examples:
                 return tuple(map(taken, column))
             return None if column is None else column[rows]
 
-        names = ("names", "splits", "files", "records", "given", "groups", "ids", "places")
+        names: tuple[str, ...] = (
+            "names",
+            "splits",
+            "files",
+            "records",
+            "given",
+            "groups",
+            "ids",
+            "places",
+        )
+        names += ("corners", "pixel_counts")
         columns = {name: column[rows] for name, column in self.columns.items()}
         return {name: taken(getattr(self, name)) for name in names} | {"columns": columns}
 

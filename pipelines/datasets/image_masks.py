@@ -1,117 +1,164 @@
-"""Images beside masks of class ids: in parallel folders, in one folder, or as Pascal VOC."""
+"""Images with masks of class ids, which are files or run lengths. A vast scene is cut in tiles."""
 
-import re
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import PositiveInt
 
-from pipelines.core import Example, FieldSpec, Kind
-from pipelines.core.errors import DataError, collecting, report
-from pipelines.core.names import SPLITS, closest_named, split_in
-from pipelines.datasets.annotations.mask_ids import fill_for, mask_ids, thresholded
-from pipelines.datasets.annotations.mask_levels import levels_of
-from pipelines.datasets.base import Fields, Level, PatchDataset, Side
-from pipelines.datasets.examples import Examples
-from pipelines.datasets.layouts.class_folders import unwrapped
-from pipelines.datasets.layouts.matching import Files, Pair, matched
-from pipelines.datasets.layouts.pairs import Half, of_pairs, sides_in
+from pipelines.core import DataError, Example, FieldSpec, Kind, caught
+from pipelines.core.scenes import MARGIN, VAST, Scene, tile_at
+from pipelines.datasets.annotations.mask_ids import MaskIds, fill_for, mask_ids, thresholded
+from pipelines.datasets.annotations.mask_levels import Levels, levels_of
+from pipelines.datasets.base import Fields, Level, PatchDataset, Side, as_size
+from pipelines.datasets.examples import Examples, text_column, texts
+from pipelines.datasets.layouts.mask_files import MASK_ENDINGS, MASK_WORDS, mask_files
+from pipelines.datasets.layouts.mask_table import listed_masks, mask_tables
+from pipelines.datasets.layouts.pairs import Half, of_pairs
 from pipelines.datasets.load_steps import LoadStep, ResizeKeepingAspect
-from pipelines.io.folders import EXTENSIONS
+from pipelines.io import run_lengths
+from pipelines.io.decoding import File, Opened
 from pipelines.io.images import MAX_PIXELS, upright
 from pipelines.io.mask_classes import CLASS_FILES, read_classes
-from pipelines.io.masks import Colour, MaskReader
-from pipelines.io.text import read_lines
-
-IMAGE_WORDS = re.compile(r"image|img|frame|photo|rgb|input", re.I)
-MASK_WORDS = re.compile(
-    r"mask|label|annot|trimap|truth|manual|(^|[^a-z])gt|seg(?!mentationobject)", re.I
-)
-MASK_ENDINGS = (".png", ".gif", ".bmp", ".tif", ".tiff")
-CITYSCAPES = ("_labelTrainIds", "_labelIds")  # beside _color and _instanceIds
-SEVERAL = " If each image has several masks, choose with dataset.mask_suffix."
+from pipelines.io.masks import Colour, Mask, MaskReader
+from pipelines.io.stored import Stored
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageMasks(PatchDataset):
     size: Side = 128
-    image_dir: Path | None = None
+    image_dir: Path | list[Path] | None = None
     mask_dir: Path | None = None
     mask_suffix: str | None = None
+    mask_table: Path | None = None
     mask_values: Literal["indices", "colours"] | None = None
     ignore_index: int | None = None
     mask_threshold: Level | None = None
     shorter_side: PositiveInt | None = None
+    # This is no setting. A tile's margin lets patches cross its edges, or is seen and not scored.
+    margin_for: Literal["patches", "scoring"] | None = None
 
     @property
     def fields(self) -> Fields:
         mask = FieldSpec(Kind.MASK, dtype="int32", fill=fill_for(self.ignore_index))
         return {"image": Kind.INPUT, "mask": mask, "path": Kind.TEXT}
 
+    @property
+    def image_dirs(self) -> list[Path]:
+        given = self.image_dir or []
+        return given if isinstance(given, list) else [given]
+
     def preprocessing(self) -> list[LoadStep]:
         side = self.shorter_side
         return [ResizeKeepingAspect("shorter", side, self.resizing, MAX_PIXELS)] if side else []
 
     def list_examples(self, root: Path) -> Examples:
-        pairs = self._pairs(root)
-        masks = [mask for each in pairs.values() for _, mask in each]
-        named, colours = self._classes(root, masks)
-        seen = levels_of(masks, read := self._reader(colours))
+        masks = Half("mask", MASK_WORDS, self.mask_dir, self.mask_suffix, MASK_ENDINGS)
+        has_files = (
+            self.mask_dir or self.mask_suffix or self.image_dirs[1:] or masks.candidates(root)
+        )
+        if (self.mask_table or not has_files) and (tables := mask_tables(root, self.mask_table)):
+            table = listed_masks(root, tables, next(iter(self.image_dirs), None))
+            seen = self._levels(table, MaskReader(self.decoder, {}, "indices"))
+            names, fill = table.classes["mask"], fill_for(self.ignore_index)
+            ids = MaskIds(names, fill, {at: at for at in range(len(names))})
+            return _in_tiles(replace(table, context=(ids, {}, "indices")), seen, ids)
+        return self._of_files(of_pairs(root, mask_files(root, self.image_dirs, masks)))
+
+    def with_ids_of(self, table: Examples, field: str, trained: tuple[str, ...]) -> Examples:
+        if not table.context:  # a subclass's own `read` made it
+            return super().with_ids_of(table, field, trained)
+        ours, theirs = table.context[0], table.context[0].as_in(trained)
+        assert table.pixel_counts is not None
+        counts = np.zeros((len(table), len(trained)), table.pixel_counts.dtype)
+        for at, slot in {ours.slots[k]: theirs.slots[k] for k in ours.slots}.items():
+            if at != ours.fill:
+                counts[:, slot] += table.pixel_counts[:, at]
+        return replace(table, context=(theirs, *table.context[1:]), pixel_counts=counts)
+
+    def for_scenes(self, use: Literal["patches", "scoring"]) -> Self:
+        return replace(self, margin_for=use)
+
+    def encoded_image(self, examples: Examples, row: int) -> File:
+        bands = [examples.path(row, part) for part in range(2, len(examples.files))]
+        return (examples.path(row), *bands) if bands else examples.path(row)
+
+    def load_example(self, examples: Examples, row: int) -> Example:
+        ids, *reading = examples.context
+        opened = self.decoder.open(self.encoded_image(examples, row))
+        mask = self._mask(examples, row, MaskReader(self.decoder, *reading), opened)
+        mask_file = Path(examples.path(row, int(examples.given is None)))
+        if examples.corners is not None and examples.corners[row, 0] >= 0:
+            image = self.decoder.lazily(opened)
+            assert isinstance(image, Scene)
+            if mask.levels.shape[:2] == image.shape[:2]:
+                return self._tile(
+                    image, mask, examples.corners[row].tolist(), partial(ids.of, path=mask_file)
+                )
+            raise _unequal(image, mask.levels, mask_file)
+        pixels = self.decoder.decode(opened)
+        # A mask with no turn of its own follows its image's, unless it fits only as it is.
+        turn = mask.orientation or self.decoder.turn_of(opened)
+        stored = ids.of(mask.within(), mask_file).astype("uint8", copy=False)
+        for found in (upright(stored, turn), stored):
+            if found.shape[:2] == pixels.shape[:2]:
+                fit = self.decode_and_fit
+                return {"image": fit(pixels), "mask": fit(found, "mask")}
+        raise _unequal(pixels, stored, mask_file)
+
+    def _tile(self, image: Scene, mask: Mask, corner: list[int], ids_of: Any) -> dict[str, Any]:
+        """The image is left unread, as a patch needs little of it."""
+        margins = {"patches": max(as_size(self.size)) // 2, "scoring": MARGIN, None: 0}
+        tile = tile_at(corner, image.shape, margins[self.margin_for])
+        ids = found = ids_of(mask.within(tile.outer)).astype("uint8")
+        if self.margin_for == "scoring":
+            ids = np.full_like(found, fill_for(self.ignore_index))
+            ids[tile.inner] = found[tile.inner]
+        return {"image": image.part(tile.outer), "mask": ids}
+
+    def _of_files(self, table: Examples) -> Examples:
+        root = table.root
+        named, colours = self._classes(
+            root, [root / name for own in table.files[1:2] for name in own]
+        )
+        values: Any = "brightness" if self.mask_threshold else self.mask_values or "indices"
+        seen = self._levels(table, read := MaskReader(self.decoder, colours, values))
         greys = [(level,) * 3 for level in seen.pixels]
-        if (
-            greys
-            and colours.keys() >= {*greys}
-            and max(seen.pixels) >= len(colours)
-            and read.values == "indices"
-        ):
-            seen = levels_of(masks, read := read._replace(values="colours"))  # they are no ids
+        are_colours = greys and colours.keys() >= {*greys} and max(seen.pixels) >= len(colours)
+        if are_colours and values == "indices":
+            seen = self._levels(table, read := read._replace(values="colours"))
         if seen.palette_doubt and not self.mask_values:
             raise DataError(seen.palette_doubt[0], kind="unknown id", where=seen.palette_doubt[1])
         if self.mask_threshold:
             ids = thresholded(seen, named, fill_for(self.ignore_index), self.mask_threshold)
         else:
             ids = mask_ids(seen, named, self.ignore_index, root)
-        classes = {"mask": tuple(ids.names)}
-        return replace(of_pairs(root, pairs), classes=classes, context=(ids, colours, read.values))
-
-    def with_ids_of(self, table: Examples, field: str, trained: tuple[str, ...]) -> Examples:
-        if not table.context:  # a subclass's own `read` made it
-            return super().with_ids_of(table, field, trained)
-        return replace(table, context=(table.context[0].as_in(trained), *table.context[1:]))
-
-    def load_example(self, examples: Examples, row: int) -> Example:
-        (ids, *reading), mask_file = examples.context, Path(examples.path(row, 1))
-        data, mask = (
-            self.decoder.content(examples.path(row)),
-            MaskReader(self.decoder, *reading)(mask_file),
+        table = replace(
+            table, classes={"mask": tuple(ids.names)}, context=(ids, colours, read.values)
         )
-        image = self.decoder.decode(data)
-        # A mask with no turn of its own follows its image's, unless it fits only as it is.
-        turn = mask.orientation
-        turn = turn if turn > 1 else self.decoder.with_pillow(data, lambda _, own: own)
-        stored = ids.of(mask, mask_file).astype("uint8", copy=False)
-        for found in (upright(stored, turn), stored):
-            if found.shape[:2] == image.shape[:2]:
-                fit = self.decode_and_fit
-                return {"image": fit(image), "mask": fit(found, "mask")}
-        ours, theirs = (f"{each.shape[1]}x{each.shape[0]}" for each in (image, stored))
-        raise DataError(f"it is {ours} and {mask_file} is {theirs}.", kind="unequal pair")
+        return _in_tiles(table, seen, ids)
 
-    def _pairs(self, root: Path) -> dict[str, list[Pair]]:
-        masks = Half("mask", MASK_WORDS, self.mask_dir, self.mask_suffix, MASK_ENDINGS)
-        sides = sides_in(root, Half("image", IMAGE_WORDS, self.image_dir), masks)
-        stems = {path: path.stem for path in unwrapped(root).glob("ImageSets/Segmentation/*.txt")}
-        named = ((k, {p: s for p, s in stems.items() if split_in(s) == k}) for k in SPLITS)
-        lists = {k: closest_named(own, k, "Move one away.")[0] for k, own in named if own}
-        if "train" not in lists:
-            return {k: matched(a, _of_one_kind(b), SEVERAL) for k, (a, b) in sides.items()}
-        found = {k: _listed(path, *sides["train"]) for k, path in lists.items() if k != "test"}
-        if "test" in lists:
-            with collecting() as faults:  # Pascal VOC's own test images have no masks
-                test = _listed(lists["test"], *sides["train"])
-            found |= {} if faults else {"test": test}
-        return found
+    def _levels(self, table: Examples, read: MaskReader) -> Levels:
+        def mask_of(row: int) -> tuple[Mask, bool]:
+            mask = self._mask(table, row, read)
+            if self.preprocessing() or np.prod(mask.levels.shape) <= VAST:
+                return mask, False
+            opened = caught(self.decoder.open, self.encoded_image(table, row))
+            return mask, isinstance(opened, Stored) and opened.is_scene and mask.orientation < 2
+
+        return levels_of(table, mask_of, read.colours, [read[1:], self.preprocessing(), self.exif])
+
+    def _mask(
+        self, table: Examples, row: int, read: MaskReader, image: Opened | None = None
+    ) -> Mask:
+        if table.given is None:
+            is_tile = table.corners is not None and table.corners[row, 0] >= 0
+            return (read.by_window if is_tile else read)(Path(table.path(row, 1)))
+        runs = np.frombuffer(table.given[row], np.int64).reshape(-1, 3)
+        sides = self.decoder.sides_of(image or self.decoder.open(table.path(row)))
+        return Mask(run_lengths.painted(runs, *sides), orientation=1)
 
     def _classes(self, root: Path, masks: list[Path]) -> tuple[dict[int, str], dict[Colour, int]]:
         """From the root, or else from the masks' folders. An export has a file in each split."""
@@ -129,28 +176,27 @@ class ImageMasks(PatchDataset):
                 raise DataError(cause, kind="bad line", where=other)
         return {at: str(at) for at in range(self.num_classes or 0)} | named, colours
 
-    def _reader(self, colours: dict[Colour, int]) -> MaskReader:
-        values = "brightness" if self.mask_threshold else self.mask_values or "indices"
-        return MaskReader(self.decoder, colours, values)
+
+class Satellite(ImageMasks):
+    """The same, with a built-in sample of GeoTIFFs."""
 
 
-def _of_one_kind(masks: Files) -> Files:
-    kinds = ([each for each in masks if each[0].endswith(suffix)] for suffix in CITYSCAPES)
-    return next(filter(None, kinds), masks)
+def _in_tiles(table: Examples, seen: Levels, ids: MaskIds) -> Examples:
+    """With a row for each tile of a scene, and each row's pixels of each class."""
+    rows, corners = seen.parts[:, 0], seen.parts[:, 1:]
+    parts, levels, pixels = seen.counts.T
+    counts = np.zeros((len(rows), len(ids.names)), np.uint32)
+    is_class = (slots := ids.slots_of(levels)) != ids.fill
+    np.add.at(counts, (parts[is_class], slots[is_class]), pixels[is_class].astype(np.uint32))
+    if (corners < 0).all():
+        return replace(table, pixel_counts=counts)
+    places = zip(table.names[rows], corners.tolist(), strict=True)
+    names = texts([name if y < 0 else f"{name}@x{x}y{y}" for name, (y, x) in places])
+    table = replace(table.take(rows), names=names, corners=corners, pixel_counts=counts)
+    layout = f"{table.layout}, with {np.sum(corners[:, 0] >= 0):,} tiles of vast scenes"
+    return replace(table, layout=layout).with_columns(path=text_column(names))
 
 
-def _listed(path: Path, *sides: Files) -> list[Pair]:
-    """Pascal VOC has many more images than masks. A line is a stem, or starts with a path."""
-    stems = {stem for stem, _ in sides[0]}
-
-    def stem_in(line: str) -> str:
-        name = line if line in stems else line.replace("\\", "/").strip('"')
-        name = re.split(rf"(?i)(?:{'|'.join(map(re.escape, EXTENSIONS))})(?:\W|$)", name)[0]
-        return line if line in stems else name if name in stems else name.rpartition("/")[2]
-
-    wanted = {stem_in(line): number for number, line in read_lines(path) if line[0] != "#"}
-    images, masks = ([each for each in side if each[0] in wanted] for side in sides)
-    for stem in wanted.keys() - {stem for stem, _ in (*images, *masks)}:
-        where = f"{path}, line {wanted[stem]}"
-        report(DataError(f"{stem} has no image and no mask.", kind="missing file", where=where))
-    return matched(images, masks)
+def _unequal(image: Any, mask: Any, mask_file: Path) -> DataError:
+    ours, theirs = (f"{each.shape[1]}x{each.shape[0]}" for each in (image, mask))
+    return DataError(f"it is {ours} and {mask_file} is {theirs}.", kind="unequal pair")

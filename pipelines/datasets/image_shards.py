@@ -14,7 +14,7 @@ from pipelines.datasets.examples import Examples, Records, first_readable, text_
 from pipelines.datasets.layouts import shards
 from pipelines.datasets.photographs import CroppedPhotographs
 from pipelines.io import webdataset
-from pipelines.io.images import File
+from pipelines.io.decoding import File
 from pipelines.io.text import read_lines
 from pipelines.io.tf_example import Features
 from pipelines.io.tfrecords import RecordFile

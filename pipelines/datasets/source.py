@@ -91,7 +91,7 @@ def as_source(examples: Examples, load: Callable[[Examples, int], Example]) -> S
         load=lambda row: load(examples, row),
         name=examples.names.__getitem__,
         files=lambda row: [examples.path(row, part) for part in range(len(examples.files))],
-        given=lambda row: context if given is None else given[row].tobytes(),
+        given=lambda row: context if given is None else bytes(given[row]),
         where=examples.where,
         columns=examples.columns,
         shapes=examples.shapes,

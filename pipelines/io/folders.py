@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -16,12 +16,14 @@ EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
     *(".avif", ".heic", ".heif", ".hif", ".jp2", ".j2k", ".jpf", ".jpx"),
     *(".ppm", ".pgm", ".pbm", ".pnm"),
+    *(".npy", ".dcm"),  # the second, so that it is refused with a remedy
 )
+SIDECARS = (".npy", ".dcm")  # beside other images or above folders, these are something else
 LITTER = {"__macosx", "thumbs.db", "@eadir", "desktop.ini"}
 # A folder with one of these was written by a command, and is no part of the data around it.
 MARKERS = (
     *(".hydra", "multirun.yaml", ".checksums.json"),
-    *("prediction.json", "evaluation.json", "mistakes.json", "export.json"),
+    *("prediction.json", "evaluation.json", "mistakes.json", "export.json", "embedding.json"),
 )
 DEFAULT_OUTPUTS = ("check.json", "preview.png")  # in outputs/
 
@@ -110,8 +112,8 @@ def is_output(folder: Path) -> bool:
 def find_images(folder: Path) -> list[str]:
     """Sorted paths relative to the folder, at any depth. Other files are counted in a warning."""
     images, others = [], Counter[str]()
-    for name in _walk(str(folder), "", ()):
-        if name.lower().endswith(EXTENSIONS):
+    for name, is_image in _walk(str(folder), "", ()):
+        if is_image:
             images.append(name)
         else:
             others[os.path.splitext(name)[1].lower() or "without an extension"] += 1
@@ -122,19 +124,26 @@ def find_images(folder: Path) -> list[str]:
 
 
 def has_images(folder: Path) -> bool:
-    return any(name.lower().endswith(EXTENSIONS) for name in _walk(str(folder), "", ()))
+    return any(is_image for _, is_image in _walk(str(folder), "", ()))
 
 
-def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+def image_endings(found: Iterable[os.DirEntry[str] | Path]) -> tuple[str, ...]:
+    """Those that mark an image among one folder's entries."""
+    usual = EXTENSIONS[: -len(SIDECARS)]
+    has_others = any(each.name.lower().endswith(usual) or each.is_dir() for each in found)
+    return usual if has_others else EXTENSIONS
+
+
+def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, bool]]:
+    """Each file, and whether it is an image."""
     real = os.path.realpath(folder)
     if real in ancestors:  # a symlink that loops
         return
-    for entry in list(os.scandir(folder)):
-        if not _is_wanted(entry.name):
-            continue
+    endings = image_endings(found := [e for e in os.scandir(folder) if _is_wanted(e.name)])
+    for entry in found:
         if not entry.is_dir():
             if entry.name not in DEFAULT_OUTPUTS or os.path.basename(folder) != "outputs":
-                yield prefix + entry.name
+                yield prefix + entry.name, entry.name.lower().endswith(endings)
         elif not is_output(Path(entry.path)):
             yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
 

@@ -1,4 +1,4 @@
-"""Image files to uint8 pixels. Pillow defines the right ones; this module picks the decoder."""
+"""Pictures: image files as uint8 pixels. Pillow defines the right ones; this picks the decoder."""
 
 import io
 from collections.abc import Callable
@@ -12,7 +12,6 @@ from PIL import Image
 
 from pipelines.core import DataError
 from pipelines.io import archives, jpeg, pillow
-from pipelines.io.deep_images import deep_colour, to_8_bits
 
 MAX_PIXELS = 150_000_000
 MAX_RECORD_BYTES = 1 << 30
@@ -21,7 +20,6 @@ TURNS = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, 3), 7: (1, 3), 8: (0
 # The orientations that bring a stored image's last row or column to the top, and to the left.
 ENDS_AT_TOP, ENDS_AT_LEFT = (3, 4, 7, 8), (2, 3, 6, 7)
 
-File = str | Path | bytes
 Result = TypeVar("Result")
 Reduction = Callable[[int, int], int]  # a power of two, from the upright height and width
 
@@ -38,26 +36,17 @@ class Original(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Decoder:
+class PictureDecoder:
     channels: int = 3
     exif: bool = True
     background: tuple[int, int, int] = (255, 255, 255)
-    white_level: int | None = None
     max_pixels: int = MAX_PIXELS
     max_bytes: int = MAX_RECORD_BYTES
     tf1: bool = False
 
-    def decode(self, file: File) -> np.ndarray:
-        """[height, width, channels]. The first frame, where there are several."""
-        return self.reduced(file, lambda height, width: 1)[0]
-
-    def reduced(self, file: File, choose: Reduction) -> tuple[np.ndarray, Original]:
-        try:
-            data = file if isinstance(file, bytes) else self.content(file)
-            pixels, original = self._plain_jpeg(data, choose) or self._by_pillow(data, choose)
-        except DataError as fault:
-            raise (fault if isinstance(file, bytes) else fault.at(file)) from fault.__cause__
-        return with_channels(pixels, self.channels), original
+    def picture(self, data: bytes, choose: Reduction) -> tuple[np.ndarray, Original]:
+        """Grey or RGB. The first frame, where there are several."""
+        return self._plain_jpeg(data, choose) or self._by_pillow(data, choose)
 
     def content(self, path: str | Path) -> bytes:
         try:
@@ -74,7 +63,7 @@ class Decoder:
 
         def attempt() -> Result:
             image = Image.open(io.BytesIO(data), formats=pillow.formats_for(data))
-            self._require_size(image.height, image.width)
+            self.require_size(image.height, image.width)
             # A PNG's getexif decodes every pixel in search of a late chunk.
             has_none = image.format == "PNG" and b"eXIf" not in data and not image.info
             turn = 1 if has_none else self._orientation(image)
@@ -86,29 +75,14 @@ class Decoder:
 
         return pillow.guarded(attempt, self.max_pixels, is_empty=not data)
 
-    def of_image(self, image: Image.Image) -> np.ndarray:
-        """As its file would be decoded. Pillow has dropped what is past 8 bits of colour."""
-        with suppress(OSError, ValueError), Image.open(getattr(image, "filename", "")) as saved:
-            if (saved.tobytes(), saved.getpalette()) == (image.tobytes(), image.getpalette()):
-                return self.decode(saved.filename)
-        return upright(self.converted(self._pixels(image)), self._orientation(image))
-
     def converted(self, pixels: np.ndarray) -> np.ndarray:
-        """Grey, RGB or RGBA pixels, as a file of them would be decoded."""
-        flat = self._flattened(pixels) if pixels.shape[-1] == 4 else pixels
-        return with_channels(flat, self.channels)
-
-    def recover(self, data: bytes) -> np.ndarray | None:
-        """What is left of a truncated JPEG, or None if nothing is."""
-        try:
-            return self.decode(data + jpeg.END)
-        except DataError:
-            return None
+        """Grey or RGB pixels, with alpha or without, as a file of them would be decoded."""
+        return with_channels(self._flattened(pixels), self.channels)
 
     def _plain_jpeg(self, data: bytes, choose: Reduction) -> tuple[np.ndarray, Original] | None:
         if self.tf1 or (header := jpeg.read_header(data)) is None:
             return None
-        self._require_size(header.height, header.width)
+        self.require_size(header.height, header.width)
         turn = header.orientation if self.exif else 1
         height, width = header[1::-1] if 5 <= turn <= 8 else header[:2]
         reduction = min(choose(height, width), jpeg.LARGEST_REDUCTION)
@@ -121,13 +95,12 @@ class Decoder:
     def _by_pillow(self, data: bytes, choose: Reduction) -> tuple[np.ndarray, Original]:
         def read(image: Image.Image, turn: int) -> np.ndarray:
             pixels = self._as_tensorflow_1(data, image) if self.tf1 else None
-            if pixels is None:
-                pixels = deep_colour(data, image, self.white_level)
-            return upright(self.converted(self._pixels(image) if pixels is None else pixels), turn)
+            return upright(self._flattened(self._pixels(image) if pixels is None else pixels), turn)
 
         pixels = self.with_pillow(data, read)
         height, width, _ = pixels.shape
         if (reduction := choose(height, width)) > 1:
+            pixels = with_channels(pixels, self.channels)
             pixels = np.atleast_3d(np.asarray(to_pillow(pixels).reduce(reduction)))
         return pixels, Original(height, width, reduction)
 
@@ -137,7 +110,7 @@ class Decoder:
                 return int(image.getexif().get(jpeg.ORIENTATION, 1))
         return 1
 
-    def _require_size(self, height: int, width: int) -> None:
+    def require_size(self, height: int, width: int) -> None:
         if height * width > self.max_pixels:
             cause = f"{width}x{height} is over {self.max_pixels:,} pixels (dataset.max_pixels)."
             raise DataError(cause, kind="over a limit")
@@ -154,15 +127,13 @@ class Decoder:
         return None
 
     def _pixels(self, image: Image.Image) -> np.ndarray:
-        if image.mode == "F":
-            cause = "floating-point pixels have no fixed range. Save it with 8 or 16 bits."
-            raise DataError(cause, kind="undecodable image")
-        if image.mode.startswith("I"):
-            image = Image.fromarray(to_8_bits(np.asarray(image), self.white_level))
         is_plain = image.mode in ("RGB", "L") and "transparency" not in image.info
         return np.atleast_3d(np.asarray(image if is_plain else image.convert("RGBA")))
 
-    def _flattened(self, rgba: np.ndarray) -> np.ndarray:
+    def _flattened(self, pixels: np.ndarray) -> np.ndarray:
+        if pixels.shape[-1] in (1, 3):
+            return pixels
+        rgba = pixels if pixels.shape[-1] == 4 else pixels[..., [0, 0, 0, 1]]
         if self.tf1 or rgba[..., 3].min() == 255:
             return rgba[..., :3]
         front = Image.fromarray(rgba)

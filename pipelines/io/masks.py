@@ -1,6 +1,7 @@
 """Mask files as levels: the numbers that they hold, before those become classes."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -8,7 +9,12 @@ import numpy as np
 from PIL import Image
 
 from pipelines.core import DataError
-from pipelines.io.images import Decoder
+from pipelines.core.scenes import Pixels, Scene, Window
+from pipelines.io import cache_folder, storage
+from pipelines.io.decoding import Decoder
+from pipelines.io.deep_formats import open_npy
+from pipelines.io.images import to_pillow
+from pipelines.io.stored import Stored
 
 Colour = tuple[int, int, int]
 WHITE = 255
@@ -16,17 +22,20 @@ COLOURED = 1 << 24  # is added to a colour that serves as a level
 
 
 class Mask(NamedTuple):
-    levels: np.ndarray  # [height, width, 1], as stored; uint8 unless they need more
-    orientation: int
-    is_lossy: bool
-    palette: list[Colour]  # where the levels are its indices
+    levels: Pixels  # [height, width, 1], as stored; uint8 unless they need more
+    orientation: int = 0  # where it has one of its own
+    is_lossy: bool = False
+    palette: Sequence[Colour] = ()  # where the levels are its indices
+
+    def within(self, window: Window | None = None) -> "Mask":
+        return self._replace(levels=np.asarray(self.levels[window] if window else self.levels))
 
     def counts(self) -> dict[int, int]:
         """The pixels of each level."""
-        if self.levels.dtype == np.uint8:
-            counts = np.bincount(self.levels.ravel())
+        if (levels := np.asarray(self.levels)).dtype == np.uint8:
+            counts = np.bincount(levels.ravel())
             return {level: int(counts[level]) for level in np.flatnonzero(counts).tolist()}
-        return dict(np.transpose(np.unique(self.levels, return_counts=True)).tolist())
+        return dict(np.transpose(np.unique(levels, return_counts=True)).tolist())
 
 
 class MaskReader(NamedTuple):
@@ -38,27 +47,67 @@ class MaskReader(NamedTuple):
         def read(image: Image.Image, turn: int) -> Mask:
             # Saving a GIF renumbers its palette, so only its colours mean anything.
             is_indexed = image.mode == "P" and image.format != "GIF" and self.values == "indices"
-            levels = np.asarray(image) if is_indexed else self._levels(image)
-            if 0 <= levels.min() <= levels.max() <= WHITE:
-                levels = levels.astype(np.uint8, copy=False)
+            levels = _narrowed(np.asarray(image) if is_indexed else self._levels(image))
             flat = ((image.getpalette() or []) + [0] * 768)[: 768 * is_indexed]
             palette = list(zip(flat[::3], flat[1::3], flat[2::3], strict=True))
-            return Mask(levels[..., None], turn, image.format in ("JPEG", "MPO"), palette)
+            return Mask(levels, turn * (turn > 1), image.format in ("JPEG", "MPO"), palette)
 
         try:
-            return self.decoder.with_pillow(self.decoder.content(path), read)
+            stored = self.decoder.in_place(path)
+            if not (
+                stored and stored.is_scene and stored.form.bands == 1 and self.values == "indices"
+            ):
+                opened = self.decoder.open(path)
+                if isinstance(opened, bytes):
+                    return self.decoder.with_pillow(opened, read)
+                stored = opened
+            pixels, turn = stored.pixels, self.decoder.turn_of(stored)
+            mask = Mask(
+                pixels.mapped(functools.partial(self._of_stored, stored), 1), turn * (turn > 1)
+            )
+            if stored.is_scene:
+                return mask
+            self.decoder.require_size(*pixels.shape[:2])
+            return mask.within()
         except DataError as fault:
             raise fault.at(path) from fault.__cause__
 
+    def by_window(self, path: Path) -> Mask:
+        """A scene's mask in a format that has no windows is read from a copy in the cache."""
+        if (
+            (stored := self.decoder.in_place(path))
+            and stored.is_scene
+            and isinstance((mask := self(path)).levels, Scene)
+        ):
+            return mask
+        key = storage.digest(["mask", self[1:], storage.stamp(path)])
+        folder = cache_folder.cached(
+            "indexes", key, lambda new: np.save(new / "a", self(path).levels)
+        )
+        return Mask(open_npy(folder / "a.npy").pixels)
+
+    def _of_stored(self, stored: Stored, pixels: np.ndarray) -> np.ndarray:
+        """No data is -1, unless its value could be a class's: GDAL marks the background so."""
+        if pixels.dtype == np.uint16 and pixels.shape[2] > 1:
+            pixels = (pixels >> 8 if pixels.max() > WHITE else pixels).astype(np.uint8)
+        if pixels.dtype == np.uint8 and pixels.shape[2] <= 4:
+            return _narrowed(self._levels(to_pillow(pixels)))
+        if pixels.shape[2] > 1:
+            raise DataError(f"it has {stored.form}. Save its ids as one band.", kind="unknown id")
+        if pixels.dtype == bool:
+            return pixels * np.uint8(WHITE)
+        values = pixels[..., 0].astype(float)
+        values[
+            np.isnan(values) | ((values == stored.nodata) & ~((values >= 0) & (values <= WHITE)))
+        ] = -1
+        if (values % 1).any():
+            raise DataError("it has fractions, and ids are whole numbers.", kind="unknown id")
+        is_deep = self.values == "brightness" and values.max() > WHITE
+        return _narrowed((values // 256 if is_deep else values).astype(np.int32))
+
     def _levels(self, image: Image.Image) -> np.ndarray:
-        if image.mode == "F" or image.mode.startswith("I"):
-            if ((values := np.asarray(image)) % 1).any():
-                raise DataError("it has fractions, and ids are whole numbers.", kind="unknown id")
-            is_deep = self.values == "brightness" and values.max() > WHITE
-            return (values // 256 if is_deep else values).astype(np.int32)
         if image.mode in ("1", "L") and not (self.colours and self.values == "colours"):
-            is_signed = image.format == "TIFF" and vars(image)["tag_v2"].get(339) == (2,)
-            return np.asarray(image.convert("L")).view(np.int8 if is_signed else np.uint8)
+            return np.asarray(image.convert("L"))
         rgba = np.asarray(image.convert("RGBA"))
         rgb, alpha = rgba[..., :3], rgba[..., 3]
         is_cut_out = alpha.min() < WHITE and (rgb == rgb[0, 0]).all()
@@ -78,3 +127,8 @@ class MaskReader(NamedTuple):
             mend += "." if self.colours else ", or set dataset.mask_values=colours."
             raise DataError(f"{cause} {mend}", kind="unknown id")
         return np.array([self.colours[each] for each in found])[places].reshape(pixels.shape[:2])
+
+
+def _narrowed(levels: np.ndarray) -> np.ndarray:
+    fits = 0 <= levels.min() <= levels.max() <= WHITE
+    return (levels.astype(np.uint8, copy=False) if fits else levels)[..., None]

@@ -20,13 +20,13 @@ from typing import Literal
 import numpy as np
 from tqdm import tqdm
 
-from pipelines.core import DataError, Example, Schema, caught, log, parallel, resizing
+from pipelines.core import DataError, Example, Schema, caught, log, parallel, raster, resizing
 from pipelines.core.fields import Field
 from pipelines.datasets import load_steps
 from pipelines.datasets.base import Dataset
 from pipelines.datasets.data import Data
 from pipelines.datasets.examples import ORIGINAL, REDUCED, REPAIRED
-from pipelines.io import cache_folder, deep_images, images, jpeg, masks, storage
+from pipelines.io import cache_folder, decoding, deep_formats, images, jpeg, masks, storage, tiff
 from pipelines.io.cache_folder import CheckedFile
 from pipelines.loading.workers import Job, Workers
 
@@ -36,10 +36,13 @@ SPARE_BYTES = 2 << 30
 SHORT_WAIT = 5  # seconds
 # These choose the examples or act after the cache. The key holds the examples themselves.
 NOT_IN_KEY = {
-    *("root", "normalization", "num_classes", "limit"),
+    *("root", "normalization", "num_classes", "limit", "raster", "colour_bands"),
     *("val_fraction", "folds", "fold", "group_column", "on_overlap", "similar_classes"),
 }
-LOADING_CODE = [each.__file__ for each in (images, jpeg, deep_images, masks, resizing, load_steps)]
+LOADING_CODE = [
+    each.__file__
+    for each in (decoding, images, jpeg, tiff, deep_formats, masks, raster, resizing, load_steps)
+]
 OnFault = Callable[[int, DataError], None]
 Entry = Callable[[int], Path]  # gives the folder, filled anew if it has this inode
 Loaded = Iterator[Example | DataError]
@@ -109,6 +112,8 @@ def open_cache(
 ) -> Cache | None:
     """Filled if need be. With "auto", None if that is unsafe or would fill the disk."""
     title = " and ".join(dict.fromkeys(data.table.splits[rows]))
+    if data.table.corners is not None:  # scenes are read by window instead
+        return None
     if wish is not True and not all(map(_file_of, _classes_of(data.dataset))):
         log.info("Not caching %s: a change to a class with no file would go unnoticed.", title)
         return None
@@ -139,6 +144,7 @@ def _key(data: Data, rows: np.ndarray) -> str:
     code = [*map(_file_of, _classes_of(data.dataset)), *LOADING_CODE]
     versions = [Path(path).read_bytes() for path in code if path]
     kind = [FORMAT, type(data.dataset), list(data.schema.loaded), table.shapes, table.context]
+    kind.append(data.schema.raster and data.schema.raster.form)
     return storage.digest([*kind, *versions, settings, table.root, examples, stamps])
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.core import Batch, Crop, DataError, Example, Kind, Schema, UserError, log
+from pipelines.core.crops import RareClassCrop
 from pipelines.core.parallel import cores
 from pipelines.core.runtime import on_host
 from pipelines.core.settings import LoaderSettings
@@ -25,6 +26,7 @@ from pipelines.transforms.chain import Chain
 from pipelines.transforms.draw import Draw
 
 MOST_LOOKED_AT = 4096
+FEW_WITH_RARE = 1 / 3  # of the examples; those are then drawn as often as all the others
 ENDLESS = 1 << 62
 MOST_BATCHES_AT_ONCE = 16  # which bounds the memory; further cores share each batch's loads
 
@@ -46,6 +48,9 @@ class Pipeline:
         self.augmented.crop = self.augmented.crop or data.dataset.training_crop()
         for name, reason in self.augmented.dropped.items():
             log.warning("%s is left out: %s.", name, reason)
+        for name, step in self.augmented.steps.items():
+            if part := step.left_out(self.schema):
+                log.warning("%s leaves out %s.", name, part)
         self.bad_examples = BadExamples(self.settings, counts)
         if self.settings.balance and not (self.schema.class_field or "tags" in data.table.columns):
             raise UserError("loader.balance=true needs data with classes or tags.")
@@ -137,6 +142,9 @@ class Pipeline:
     def sampler(self, split: str, only: np.ndarray | None = None) -> Sampler:
         settings, training = self.settings, split == "train"
         labels = self.data.balanced_by() if training and settings.balance else None
+        if training and settings.shuffle and isinstance(self.augmented.crop, RareClassCrop):
+            has_rare = self.data.has_any(split, self.schema.rare_ids)
+            labels = has_rare if labels is None and 0 < has_rare.mean() < FEW_WITH_RARE else labels
         return Sampler(self.count(split), self.seed, training and settings.shuffle, labels, only)
 
     def batch_at(self, step: int) -> Batch:
@@ -162,7 +170,8 @@ class Pipeline:
         if split not in self._readers:
             finishes = split != "train" and self.data.dataset.own_transforms()
             finish = self._with_own_transforms if finishes else None
-            data = self.data if split == "train" else self.data.for_evaluation()
+            is_train = split == "train"
+            data = self.data.with_margins("patches") if is_train else self.data.for_evaluation()
             cache = self._cache_for(data, rows) if self.settings.cache else None
             helpers = self.bad_examples, self.workers
             self._readers[split] = SplitReader(data, split, cache, *helpers, finish)

@@ -10,7 +10,7 @@ from pipelines.datasets.base import Dataset
 
 
 def framed(image: Array, dataset: Dataset, frame: Frame | None) -> tuple[Array, Array]:
-    """From uint8 to uint8. Then the scale and the shift from the frame to the image's pixels."""
+    """The frame's pixels. Then the scale and the shift from the frame to the image's pixels."""
     spec, is_array = dataset.first_image, isinstance(image, np.ndarray)
     pixels = dataset.decode_and_fit(image) if is_array else tf.convert_to_tensor(dataset.fit(image))
     matrix, own = Matrix(np.ones((1, 2)), np.zeros((1, 2))), Image("", spec)

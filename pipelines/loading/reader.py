@@ -1,4 +1,4 @@
-"""From examples' numbers in a split to one dense uint8 batch, in NumPy."""
+"""From examples' numbers in a split to one dense batch, in NumPy."""
 
 import itertools
 import threading

@@ -52,5 +52,7 @@ def _view(
         sizes = np.array(list(map(data.schema.size_of, examples)))
     if frame is None:
         return padded_view(sizes)
-    windows = crop.windows(uniform, sizes, frame) if crop else None
+    windows = None
+    if crop:
+        crop.aim(windows := crop.windows(uniform, sizes, frame), uniform, examples, data.schema)
     return frame.view(sizes, windows)._replace(originals=originals)

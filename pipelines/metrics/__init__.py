@@ -13,7 +13,15 @@ from pipelines.metrics.multilabel import (
     TagF1,
 )
 from pipelines.metrics.regression import R2, FailureRate, MeanAbsoluteError
-from pipelines.metrics.segmentation import ClassIoU, MeanIoU, PixelAccuracy
+from pipelines.metrics.segmentation import (
+    ClassIoU,
+    ForegroundDice,
+    ForegroundIoU,
+    ImageDice,
+    MeanIoU,
+    PixelAccuracy,
+    segmentation_metrics,
+)
 from pipelines.metrics.swd import SlicedWasserstein
 
 __all__ = ["Mean", "Metric"]
@@ -25,7 +33,7 @@ BUILT_IN: list[Metric | type[Metric]] = [
     *(LOSS, L1, NME, TOP5, PSNR, SSIM),
     *(Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1, MeanAveragePrecision, F1, MicroF1),
     *(TagAveragePrecision, TagF1, MeanAbsoluteError, R2, FailureRate, SlicedWasserstein),
-    *(ClassIoU, MeanIoU, PixelAccuracy),
+    *(ClassIoU, MeanIoU, PixelAccuracy, ForegroundIoU, ForegroundDice, ImageDice),
 ]
 
 
@@ -39,9 +47,8 @@ def recognized(scores: Scores, schema: Schema) -> dict[str, float]:
         metrics = [MeanAveragePrecision(), F1(), MicroF1()]
     elif {"value", "predicted"} <= scores.keys():
         metrics = [MeanAbsoluteError(names), R2(names, np.mean(scores["value"], axis=0))]
-    elif "counts" in scores and (mask := schema.fields.get("mask")):
-        scored = {at: name for at, name in enumerate(mask.classes) if at != mask.fill}
-        metrics = [MeanIoU(scored), PixelAccuracy(scored)]
+    elif "counts" in scores and "mask" in schema.fields:
+        metrics = [each for each in segmentation_metrics(schema) if type(each) is not ClassIoU]
     metrics += [each for each in (LOSS, L1, NME, PSNR, SSIM) if each.name in scores]
     return computed(metrics, [each.measure(scores) for each in metrics])
 
@@ -55,6 +62,8 @@ def direction_of(objective: str) -> Direction:
 
     A user's variant of accuracy, PSNR or SSIM, such as val/my_accuracy, goes the same way.
     """
+    if objective == "auto":  # an IoU, which task=segment chooses by the data
+        return "maximize"
     named = [each for each in BUILT_IN if each.name == name_in(objective)]
     alike = named or [each for each in (Accuracy(), PSNR, SSIM) if each.name in objective]
     return "maximize" if any(each.direction == "maximize" for each in alike) else "minimize"

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import keras
 from keras import KerasTensor, layers
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from pipelines.core import Fraction
+from pipelines.core.raster import Raster
 from pipelines.models.blocks import batch_norm, conv, conv_block
 from pipelines.models.pyramid import feature_pyramid
 
@@ -32,6 +33,10 @@ class Backbone(ABC):
         Where that does not come from the map, `cam` is the last one that it does come from.
         """
         return averaged(self.features(images))
+
+    def for_raster(self, raster: Raster | None) -> Self:
+        """One that takes these bands. A network that starts at random takes any."""
+        return self
 
     def network(self, shape: tuple[int | None, ...]) -> keras.Model:
         images = keras.Input(shape)

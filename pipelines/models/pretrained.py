@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import keras
 import numpy as np
@@ -11,7 +11,8 @@ from keras import KerasTensor, layers
 from pydantic import PositiveInt
 
 from pipelines.core.errors import UserError, missing_extra, suggestion
-from pipelines.models import applications, convnext, hub, vit
+from pipelines.core.raster import Raster
+from pipelines.models import applications, bands, convnext, hub, vit
 from pipelines.models.backbones import Backbone, Outputs, averaged
 from pipelines.models.batch_norm import adopt
 from pipelines.models.blocks import ungroup
@@ -26,11 +27,21 @@ class Pretrained(Backbone):
     weights: str | None = "imagenet"
     size: PositiveInt | None = None
     pooling: Literal["trained", "average"] = "trained"
+    raster: Raster | None = None  # no setting: the images are then its bands, standardized
+
+    def for_raster(self, raster: Raster | None) -> Self:
+        return replace(self, raster=raster) if raster else self
 
     def features(self, images: KerasTensor) -> KerasTensor:
         return self.outputs(images)["map"]
 
     def outputs(self, images: KerasTensor) -> Outputs:
+        found = self._outputs(images)
+        if self.raster:
+            found["pooled"] = layers.Concatenate()([found["pooled"], bands.BandMoments()(images)])
+        return found
+
+    def _outputs(self, images: KerasTensor) -> Outputs:
         x = layers.Resizing(self.size, self.size)(images) if self.size else images
         found = self._applied(x, lambda model: model)
         if isinstance(found, dict):
@@ -45,13 +56,15 @@ class Pretrained(Backbone):
         def tapped(model: keras.Model) -> keras.Model:
             return (patch_pyramid if hasattr(model, "patch") else feature_pyramid)(model, coarsest)
 
-        return self._applied(images, tapped)
+        maps = self._applied(images, tapped)
+        return bands.beside_maps(maps, images) if self.raster else maps
 
     def _applied(self, images: KerasTensor, tapped: Callable[..., keras.Model]) -> KerasTensor:
         with self._explained():
             body = self._body((*images.shape[1:3], 3))
         adopt(body.model)
         ungroup(body.model)
+        images = bands.as_colours(images, self.raster) if self.raster else images
         first = layers.Conv2D(3, 1, trainable=False, name="input_scaling")
         model = tapped(body.model)
         with self._explained():  # which may not take this size

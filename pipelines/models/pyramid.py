@@ -1,6 +1,7 @@
 """A U-Net over any backbone: its last map at each stride, and a decoder that climbs them."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -85,7 +86,9 @@ def decoded(pyramid: dict[str, KerasTensor], width: int, finest: int) -> tuple[K
     return x, stride
 
 
-def at_any_size(network: keras.Model, images: tf.Tensor, stride: int, training: bool) -> tf.Tensor:
+def at_any_size(
+    network: Callable[..., tf.Tensor], images: tf.Tensor, stride: int, training: bool
+) -> tf.Tensor:
     """The edge pixels are repeated up to a size that the stride divides, and then cut off again."""
     padded, size = images, tf.shape(images)
     for axis in (1, 2):

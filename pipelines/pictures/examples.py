@@ -7,9 +7,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from pipelines.core import Batch, Kind, Schema
+from pipelines.core.fields.mask import COLOURS
 from pipelines.core.names import printable
-from pipelines.pictures.grid import Tile, side_by_side
-from pipelines.transforms.normalization import to_pixels
+from pipelines.pictures.grid import Tile, side_by_side, with_legend
+from pipelines.transforms.normalization import as_stored
 
 SHOWN_SIDE = 96
 SHOWN_SIDE_WITH_POINTS = 192
@@ -24,7 +25,7 @@ def examples_of(batch: Batch) -> list[Batch]:
 def to_picture(image: np.ndarray, schema: Schema, field: str = "") -> Image.Image:
     """An image of that field, or of the first. Small ones are enlarged by whole pixels."""
     own = schema.image_fields[field or schema.images[0]]
-    picture = own.picture(np.rint(to_pixels(image[None], own.spec)[0]).astype(np.uint8))
+    picture = own.picture(np.asarray(as_stored(image[None], own.spec)[0]))
     wanted = SHOWN_SIDE_WITH_POINTS if schema.named(Kind.POINTS) else SHOWN_SIDE
     zoom = math.ceil(wanted / max(picture.size))
     picture = ImageOps.scale(picture, zoom, Image.Resampling.NEAREST)
@@ -47,6 +48,14 @@ def number(value: np.floating, digits: int = 4) -> str:
     return f"{value:.{12 if value.dtype == np.float64 else digits}g}"
 
 
+def legend_of(masks: Sequence[np.ndarray], schema: Schema) -> dict[str, tuple[int, ...]]:
+    """The classes in these masks, but for the first, which gets no colour."""
+    spec = next((each for each in schema.fields.values() if each.holds_ids and each.channels), None)
+    ids = sorted({at for mask in masks for at in np.unique(mask).tolist()})
+    shown = (at for at in ids if spec and 0 < at < len(spec.classes) and at != spec.fill)
+    return {printable(spec.classes[at]): tuple(COLOURS[at].tolist()) for at in shown if spec}
+
+
 def tile_of(example: Batch, schema: Schema) -> Tile:
     panels = [to_picture(example[name], schema, name) for name in schema.images]
     # Fields of other scales are shown at one size.
@@ -61,4 +70,5 @@ def tile_of(example: Batch, schema: Schema) -> Tile:
     if (weight := example.get("label_weight", 1)) < 0.995:
         partner = class_name(example["partner_label"], schema)
         caption = f"{weight:.0%} {caption}\n{1 - weight:.0%} {partner}"
-    return Tile(side_by_side(panels), caption)
+    masks = [example[name] for name in schema.images if schema.fields[name].holds_ids]
+    return Tile(with_legend(side_by_side(panels), legend_of(masks, schema)), caption)

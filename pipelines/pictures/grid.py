@@ -1,7 +1,7 @@
 """Captioned tiles in a grid."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -51,6 +51,26 @@ def side_by_side(images: Sequence[Image.Image], gap: int = 2) -> Image.Image:
         row.paste(image, (x, 0))
         x += image.width + gap
     return row
+
+
+def with_legend(image: Image.Image, colours: Mapping[str, tuple[int, ...]]) -> Image.Image:
+    """Below it, in as many lines as it needs."""
+    entries, x, y = [], 0.0, image.height + 2
+    for name, colour in colours.items():
+        text, file = with_font(name[:30])
+        width = LINE + _font(file).getlength(text) + 8
+        x, y = (0, y + LINE) if x and x + width > image.width else (x, y)
+        entries.append((x, y, text, file, colour))
+        x += width
+    if not entries:
+        return image
+    sheet = Image.new("RGB", (image.width, y + LINE), "white")
+    sheet.paste(image)
+    draw = ImageDraw.Draw(sheet)
+    for x, y, text, file, colour in entries:
+        draw.rectangle((x, y + 2, x + 10, y + 12), colour, INK)
+        draw.text((x + LINE, y), text, INK, _font(file))
+    return sheet
 
 
 @cache

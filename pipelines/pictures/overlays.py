@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pipelines.core import Batch
-from pipelines.core.fields.mask import with_palette
+from pipelines.core import Batch, FieldSpec, Kind, Schema
+from pipelines.core.fields.mask import Mask
 from pipelines.core.fields.points import PREDICTED
 from pipelines.io.images import to_pillow
 from pipelines.pictures.grid import side_by_side
@@ -15,10 +15,12 @@ DRAWN = {"mask", "points"}
 MOST_LAYERED = 4
 
 
-def on_original(pixels: np.ndarray, prediction: Batch) -> np.ndarray:
-    picture = to_pillow(pixels[..., : 3 if pixels.shape[-1] > 2 else 1]).convert("RGB")
+def on_original(pixels: np.ndarray, prediction: Batch, schema: Schema) -> np.ndarray:
+    """The pixels are RGB."""
     if "mask" in prediction:
-        picture = Image.blend(picture, with_palette(prediction["mask"]).convert("RGB"), 0.5)
+        spec = schema.fields.get("mask", FieldSpec(Kind.MASK, fill=255))
+        pixels = Mask("mask", spec).over(pixels, prediction["mask"])
+    picture = to_pillow(pixels)
     draw, radius = ImageDraw.Draw(picture), max(1, min(picture.size) / 150)
     for x, y in prediction.get("points", ()):
         draw.circle((x, y), radius, PREDICTED)

@@ -10,12 +10,12 @@ from pipelines.datasets.layouts.lists import ListDataset
 from pipelines.io import images, tf_example
 from pipelines.io.cells import NUMBER
 from pipelines.io.folders import images_in
-from pipelines.preparing.writer import DECODER, DatasetWriter, square
+from pipelines.preparing.writer import DatasetWriter, read_picture, square
 
 
 def to_faces(*, writer: DatasetWriter, input: Path, size: PositiveInt = 64) -> None:
     def record(name: str) -> bytes:
-        png = images.encode(square(DECODER.decode(input / name), size))
+        png = images.encode(square(read_picture(input / name), size))
         return tf_example.encode({"file_bytes": png})
 
     writer.write_tfrecords("faces-{:05d}.tfrecords", writer.each(record, images_in(input)))
@@ -32,7 +32,7 @@ def to_tagged(*, writer: DatasetWriter, input: Path, tags: Path) -> None:
             writer.skip(f"{input / name}: {tags} has no line for it.")
 
     def record(name: str) -> bytes:
-        pixels = DECODER.decode(input / name)
+        pixels = read_picture(input / name)
         data = (input / name).read_bytes()
         if not data.startswith(b"\xff\xd8"):  # a JPEG is kept as it is
             data = images.encode(pixels, "JPEG", quality=95, subsampling=0)

@@ -3,14 +3,15 @@
 import os
 from pathlib import Path
 
-from pipelines.core import DataError, UserError
+from pipelines.core import DataError, UserError, caught
 from pipelines.core.names import on_one_line
 from pipelines.datasets.annotations.classes import is_number, ordered_classes
 from pipelines.datasets.layouts.class_folders import labelled_splits
 from pipelines.io import cifar_binary
 from pipelines.io.cells import quoted_path
+from pipelines.io.decoding import Decoder
 from pipelines.io.folders import existing_folder
-from pipelines.preparing.writer import DECODER, DatasetWriter, square
+from pipelines.preparing.writer import DatasetWriter, read_picture, square
 
 Labelled = list[tuple[Path, str]]
 
@@ -20,7 +21,8 @@ def to_lists(*, writer: DatasetWriter, input: Path) -> None:
 
     def line(example: tuple[Path, str]) -> str:
         path, label = example
-        DECODER.decode(path)
+        if isinstance(fault := caught(Decoder().decode, path), DataError) and not fault.found:
+            raise fault
         listed = os.path.relpath(path, writer.folder)
         if on_one_line(listed) != listed:
             cause = "a list cannot hold a name that has a line break or is not UTF-8. Rename it."
@@ -42,7 +44,7 @@ def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
 
     def record(example: tuple[Path, str]) -> bytes:
         path, label = example
-        pixels = square(DECODER.decode(path), cifar_binary.SIDE)
+        pixels = square(read_picture(path), cifar_binary.SIDE)
         return cifar_binary.encode(pixels, names.index(label))
 
     writer.write_lines("batches.meta.txt", map(on_one_line, names))

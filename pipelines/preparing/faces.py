@@ -12,7 +12,7 @@ from pipelines.io import images
 from pipelines.io.cells import quoted_path
 from pipelines.io.folders import existing_folder, images_in
 from pipelines.io.text import read_lines
-from pipelines.preparing.writer import DECODER, DatasetWriter
+from pipelines.preparing.writer import DatasetWriter, read_picture
 
 
 def to_crops(
@@ -21,7 +21,7 @@ def to_crops(
     """Each crop is a square about the points, with `margin` of their extent on every side."""
 
     def line(path: Path) -> str:
-        pixels, points = DECODER.decode(path), read_points(_points_file(path))
+        pixels, points = read_picture(path), read_points(_points_file(path))
         low, high = points.min(axis=0), points.max(axis=0)
         is_off = (high < 0).any() or (low > pixels.shape[1::-1]).any()
         if is_off or (high - low).max() > 3 * max(pixels.shape):

@@ -11,7 +11,7 @@ from pipelines.core import Fraction
 from pipelines.io import images
 from pipelines.io.cells import quoted_path
 from pipelines.io.folders import images_in
-from pipelines.preparing.writer import DECODER, DatasetWriter, split_names
+from pipelines.preparing.writer import DatasetWriter, read_picture, split_names
 
 
 def to_blurred_pairs(
@@ -19,7 +19,7 @@ def to_blurred_pairs(
 ) -> None:
     def pair(name: str) -> str:
         # The old ending stays, so that a.jpg and a.png do not meet.
-        return write_pair(writer, f"{name}.png", DECODER.decode(input / name), radius)
+        return write_pair(writer, f"{name}.png", read_picture(input / name), radius)
 
     sides = split_names(images_in(input), val_fraction)
     for split, names in zip(("train", "val"), sides, strict=True):

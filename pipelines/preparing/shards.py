@@ -26,6 +26,7 @@ def write_shards(writer: DatasetWriter, data: Data, kind: Format) -> None:
     def record(row: int) -> bytes:
         pixels = data.load(row)[schema.images[0]]  # so that no bad file goes in
         content = data.dataset.encoded_image(data.table, row) if has_files else encode(pixels)
+        assert not isinstance(content, tuple)
         content = content if isinstance(content, bytes) else data.dataset.decoder.content(content)
         slot, name = int(data.labels[row]), data.table.names[row].encode(errors="replace").decode()
         if kind == "tfrecord":

@@ -13,7 +13,7 @@ from pipelines.core.resizing import resize
 from pipelines.datasets.examples import texts
 from pipelines.datasets.splits import hold_out
 from pipelines.io import storage, tfrecords
-from pipelines.io.images import Decoder
+from pipelines.io.decoding import Decoder
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")
@@ -21,7 +21,6 @@ Made = TypeVar("Made")
 FORMAT = 1
 MARKER = "prepared.json"
 RECORDS_A_SHARD = 10_000
-DECODER = Decoder()
 
 
 class DatasetWriter:
@@ -73,6 +72,20 @@ class DatasetWriter:
             raise UserError("Nothing could be prepared from that input.")
         account = {"dataset": dataset, "count": self.count, "skipped": self.skipped}
         storage.write_json(self.folder / MARKER, {"format": FORMAT, **account, **self.notes})
+
+
+def read_picture(path: Path) -> np.ndarray:
+    """These formats hold 8-bit pictures, so only 16 bits that use their range can be scaled."""
+    if not isinstance(found := caught(Decoder().decode, path), DataError):
+        return found
+    if not (stored := found.found):
+        raise found
+    if stored.dtype != np.uint16 or stored.form.bands > 4 or np.max(stored.pixels[:, :]) < 4096:
+        cause = (
+            f"8 bits would damage its {stored.form}. Use it as it is, with dataset=image_folder."
+        )
+        raise DataError(cause, kind=found.kind, where=path)
+    return Decoder(white_level=65535).decode(path)
 
 
 def square(image: np.ndarray, side: int) -> np.ndarray:

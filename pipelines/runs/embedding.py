@@ -12,6 +12,7 @@ import tensorflow as tf
 from numpy.lib import format as npy
 
 from pipelines.core import FieldSpec, Frame, UserError, parallel
+from pipelines.datasets import Dataset, bands
 from pipelines.io import storage
 from pipelines.io.images import to_pillow
 from pipelines.io.spreadsheet import write_csv
@@ -35,6 +36,7 @@ class Embedder:
     spec: FieldSpec
     frame: Frame | None
     title: str
+    dataset: Dataset
 
     @classmethod
     def of_run(cls, model: TrainedModel) -> "Embedder":
@@ -42,31 +44,37 @@ class Embedder:
         if not (isinstance(task, HeadedTask) and "pooled" in task.found):
             raise UserError("This run's network pools no features. Leave run out to use DINOv2.")
         model.load_into(task)
-        frame = model.experiment.dataset().frame(lambda: schema.fixed_size)
+        frame = model.dataset.frame(lambda: schema.fixed_size)
         spec = schema.fields[schema.images[0]]
-        return cls(model.experiment, task.backbone, spec, frame, model.run.path.name)
+        return cls(model.experiment, task.backbone, spec, frame, model.run.path.name, model.dataset)
 
     @classmethod
-    def of_network(cls, experiment: Experiment, model: Backbone) -> "Embedder":
+    def of_network(cls, experiment: Experiment, model: Backbone, given: Any) -> "Embedder":
+        """With no run, a raster's statistics are those of the images themselves."""
         dataset = experiment.dataset()
+        files = [file for _, file in named_inputs(given, dataset, ())]
+        dataset = bands.fitted_to(dataset, files)
+        model = model.for_raster(dataset.raster)
         frame, spec = dataset.frame(lambda: (1, 1)), dataset.first_image
         images = keras.Input((*(frame.size if frame else (None, None)), spec.channels))
         backbone = keras.Model(images, model.outputs(images))
         model.load_pretrained(backbone)
-        return cls(experiment, backbone, spec, frame, getattr(model, "name", type(model).__name__))
+        title = getattr(model, "name", type(model).__name__)
+        return cls(experiment, backbone, spec, frame, title, dataset)
 
     def write(self, folder: Path, given: Any, overrides: Sequence[str]) -> int:
         """Rows go to the disk as they come. Returns how many there are."""
-        dataset, pooled = self.experiment.dataset(), self._function()
+        dataset, pooled = self.dataset, self._function()
         named = named_inputs(given, dataset, overrides)
         inputs = Inputs(named, dataset, self.experiment.loader)
         every = math.ceil(len(named) / MOST_SHOWN)
 
         def embedded(at: int) -> tuple[np.ndarray, str | None] | None:
-            if (pixels := inputs.pixels(*named[at])) is None:
+            if (given := inputs.read(*named[at])) is None:
                 return None
-            shown = thumbnail(to_pillow(pixels)) if at % every == 0 else None
-            return pooled(framed(pixels, dataset, self.frame)[0]), shown
+            seen = dataset.raster.shown(given.pixels) if dataset.raster else given.pixels
+            shown = thumbnail(to_pillow(seen)) if at % every == 0 else None
+            return pooled(framed(given.pixels, dataset, self.frame)[0]), shown
 
         shown: list[tuple[str, np.ndarray, str]] = []
         count, width = 0, self.backbone.output["pooled"].shape[-1]
@@ -97,6 +105,6 @@ class Embedder:
                 images = from_pixels(pixels[None], self.spec)
                 return self.backbone(images, training=False)["pooled"][0]
 
-        spec = tf.TensorSpec(self.backbone.input_shape[1:], tf.uint8)
+        spec = tf.TensorSpec(self.backbone.input_shape[1:], self.spec.pixel_type)
         traced = tf.function(pooled).get_concrete_function(spec)
         return lambda pixels: traced(tf.constant(pixels)).numpy()

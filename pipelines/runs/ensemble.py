@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pipelines.core import Frame, UserError, log
+from pipelines.core.raster import Raster
 from pipelines.datasets import Dataset
 from pipelines.runs.trained import TrainedModel
 from pipelines.tracking import out_of_fold
@@ -85,7 +86,7 @@ def framing(view: View) -> tuple[object, ...]:
 
 
 def _view_of(model: TrainedModel, task: "Task") -> View:
-    dataset = model.experiment.dataset()
+    dataset = model.dataset
     frame = None if task.is_dense else dataset.frame(lambda: task.schema.fixed_size)
     return View(dataset, frame, model)
 
@@ -109,6 +110,10 @@ def together(
     return joint
 
 
+def _reading(raster: Raster | None) -> object:
+    return raster and (raster.form, raster.bands, raster.window)
+
+
 def _require_alike(models: Sequence[TrainedModel], tasks: Sequence["Task"]) -> None:
     first = tasks[0]
     for model, task in zip(models[1:], tasks[1:], strict=True):
@@ -118,6 +123,7 @@ def _require_alike(models: Sequence[TrainedModel], tasks: Sequence["Task"]) -> N
             "task": (type(first), type(task)),
             "classes or columns": (first.schema.output_names, task.schema.output_names),
             "channels": (first.schema.image_shape[-1], task.schema.image_shape[-1]),
+            "bands": (_reading(first.schema.raster), _reading(task.schema.raster)),
             "outputs": (first.network.output_shape, task.network.output_shape),
         }
         columns = [

@@ -59,10 +59,11 @@ class Experiment:
 
     def dataset(self) -> Dataset:
         node = dict(self.config["dataset"])
-        # A user's class may have a `size` of its own, whose default _common.yaml must not replace.
-        sizes = get_args(annotations(target_of(node, "dataset")).get("size"))
-        if node.get("size") is None and NoneType not in sizes:
-            node.pop("size", None)
+        # A user's class may have one of its own, whose default _common.yaml must not replace.
+        hints = annotations(target_of(node, "dataset"))
+        for key in ("size", "bands", "window"):
+            if node.get(key) is None and NoneType not in get_args(hints.get(key)):
+                node.pop(key, None)
         if self.loader.normalization:
             node["normalization"] = self.loader.normalization
         return _of_type(instantiate(node, "dataset"), Dataset, "dataset")
@@ -116,6 +117,7 @@ class Experiment:
         """With the weights that the seed gives."""
         import keras
 
+        from pipelines.models import Backbone
         from pipelines.tasks import Task
 
         # Layers without names are numbered from the start, whatever the process built before.
@@ -124,6 +126,7 @@ class Experiment:
         keras.utils.set_random_seed(self.settings.seed)
         with strategy.scope() if strategy else nullcontext():
             model = instantiate(self.config["model"], "model")
+            model = model.for_raster(schema.raster) if isinstance(model, Backbone) else model
             _require_fit(model, target_of(self.config["task"], "task"))
             task = instantiate(self.config["task"], "task", schema=schema, model=model)
         return _of_type(task, Task, "task")

@@ -34,6 +34,9 @@ def _heat_function(task: PooledTask, on_cpu: bool) -> Heat:
             answer = outputs[0, slot] - tf.reduce_mean(outputs) * isinstance(task, Classify)
         return tf.nn.relu(tf.reduce_sum(cam * tape.gradient(answer, cam), -1)[0])
 
-    specs = tf.TensorSpec(task.schema.image_shape, tf.uint8), tf.TensorSpec([], tf.int32)
+    specs = (
+        tf.TensorSpec(task.schema.image_shape, task.serving_inputs()["images"].dtype),
+        tf.TensorSpec([], tf.int32),
+    )
     traced = tf.function(heat).get_concrete_function(*specs)
     return lambda pixels, slot: traced(tf.constant(pixels), tf.constant(slot)).numpy()

@@ -5,19 +5,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from pipelines.config.grammar import key_of
-from pipelines.core import DataError, FieldSpec, UserError
+from pipelines.core import DataError, UserError
 from pipelines.core.names import split_in
+from pipelines.core.scenes import Pixels, Scene
 from pipelines.core.settings import LoaderSettings
-from pipelines.datasets import Dataset, ImageTable
+from pipelines.datasets import Dataset, ImageMasks, ImageTable
 from pipelines.datasets.layouts import tables
 from pipelines.datasets.layouts.lists import ListDataset
+from pipelines.datasets.layouts.mask_files import band_files
 from pipelines.io.folders import images_in
+from pipelines.io.stored import Place
 from pipelines.loading.bad_examples import BadExamples
 
 LIST_ENDINGS = (".txt", ".lst", ".csv", ".tsv")
@@ -25,19 +28,41 @@ LIST_ENDINGS = (".txt", ".lst", ".csv", ".tsv")
 Named = list[tuple[str, Any]]
 
 
+class Input(NamedTuple):
+    pixels: Any  # an array, or a scene
+    place: Place | None = None  # None unless it is a TIFF
+
+
 class Inputs:
     """Decodes them, and goes past bad ones if the loader's settings say so."""
 
     def __init__(self, named: Named, dataset: Dataset, settings: LoaderSettings) -> None:
-        self.dataset, self.bad = dataset, BadExamples(settings, {"input": len(named)})
+        self.decoder = dataset.decoder_for(dataset.first_image)
+        self.bad = BadExamples(settings, {"input": len(named)})
 
-    def pixels(self, name: str, image: Any, spec: FieldSpec | None = None) -> np.ndarray | None:
+    def read(self, name: str, image: Any, by_window: bool = False) -> Input | None:
         try:
             image = image() if callable(image) else image
-            return self.dataset.decode(image, spec or self.dataset.first_image)
+            if isinstance(image, np.ndarray):
+                return Input(image)
+            decode = self.decoder.lazily if by_window else self.decoder.decode
+            return Input(decode(image), self.decoder.place_of(image))
         except DataError as fault:
             self.bad.skip("input", name, fault if fault.where else fault.at(name))
             return None
+
+    def in_colour(self, image: Any, pixels: Pixels) -> Pixels:
+        """For the eye. A file is read again if the run takes it as grey."""
+        if self.decoder.channels == 1 and not self.decoder.raster:
+            again = replace(self.decoder, channels=3)
+            if isinstance(image := image() if callable(image) else image, str | Path | bytes):
+                return again.lazily(image) if isinstance(pixels, Scene) else again.decode(image)
+        show = self.decoder.raster.shown if self.decoder.raster else _as_rgb
+        return pixels.mapped(show, 3) if isinstance(pixels, Scene) else show(pixels)
+
+
+def _as_rgb(pixels: np.ndarray) -> np.ndarray:
+    return pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., [0, 0, 0]]
 
 
 def named_inputs(inputs: Any, dataset: Dataset, overrides: Sequence[str]) -> Named:
@@ -47,7 +72,7 @@ def named_inputs(inputs: Any, dataset: Dataset, overrides: Sequence[str]) -> Nam
         if isinstance(given, str | Path):
             named += _files(dataset.local_folder(os.path.expanduser(given)), dataset, overrides)
         elif isinstance(given, Image.Image):
-            decoder = replace(dataset.decoder, channels=dataset.first_image.channels or 1)
+            decoder = dataset.decoder_for(dataset.first_image)
             named.append((f"input-{number}", partial(decoder.of_image, given)))
         else:
             named.append((f"input-{number}", _pixels(given, number, dataset)))
@@ -56,20 +81,28 @@ def named_inputs(inputs: Any, dataset: Dataset, overrides: Sequence[str]) -> Nam
 
 def _pixels(given: Any, number: int, dataset: Dataset) -> np.ndarray:
     pixels, channels = np.asarray(given), dataset.first_image.channels
-    if pixels.dtype == np.uint8 and pixels.size and pixels.ndim in (2, 3):
+    if raster := dataset.raster:
+        fits = pixels.ndim in (2, 3) and np.atleast_3d(pixels).shape[2] == raster.form.bands
+        if fits and (pixels.dtype.name == raster.form.dtype or pixels.dtype.kind == "f"):
+            return raster.values(np.atleast_3d(pixels), raster.nodata)
+    elif pixels.dtype == np.uint8 and pixels.size and pixels.ndim in (2, 3):
         pixels = np.atleast_3d(pixels)
         if pixels.shape[2] == channels:
             return pixels
         if pixels.shape[2] in (1, 3, 4) and channels in (1, 3):
             return replace(dataset.decoder, channels=channels).converted(pixels)
+    bands, dtype = raster.form if raster else ("channels", "uint8")
     raise UserError(
         f"Input {number} is {pixels.dtype} {list(pixels.shape)}. "
-        "Give a path, or uint8 [height, width, channels]."
+        f"Give a path, or {dtype} [height, width, {bands}]."
     )
 
 
 def _files(given: Path, dataset: Dataset, overrides: Sequence[str]) -> Named:
     if given.is_dir():
+        folders = dataset.image_dirs if isinstance(dataset, ImageMasks) else []
+        if folders[1:] and (bands := band_files(given, folders)):
+            return [(files[0].relative_to(given).as_posix(), files) for files in bands]
         return [(name, given / name) for name in images_in(given)]
     # The run's own settings were about its own lists.
     asked = {key_of(each).removeprefix("dataset.") for each in overrides}

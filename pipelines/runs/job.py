@@ -128,8 +128,8 @@ class Job:
                 setup.tell_of_changes(first, trainer.pipeline.data, self.config)
             if self.is_chief:
                 self._note_data(trainer, examples)
-                progress = trainer.state.results() | {"direction": trainer.task.direction}
-                self._begin(experiment, progress, logger)
+                aim = {"objective": trainer.task.objective, "direction": trainer.task.direction}
+                self._begin(experiment, trainer.state.results() | aim, logger)
             with closing(trainer.pipeline), trainer.pipeline.plain_errors():
                 trainer.train(self.tracker if self.is_chief else None, self.stop)
         if self.is_chief:

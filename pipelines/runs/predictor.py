@@ -1,7 +1,7 @@
 """`predict`: from files to answers, and from those to rows and pictures."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +9,24 @@ import numpy as np
 
 from pipelines.config.instantiate import call
 from pipelines.core import Batch, UserError, parallel
+from pipelines.core.fields.mask import PALETTE
+from pipelines.core.scenes import Pixels, Scene
 from pipelines.core.settings import PredictOptions
 from pipelines.core.terminal import tracked
 from pipelines.io.images import to_pillow
+from pipelines.io.stored import Place
+from pipelines.io.tiff import Tiff
 from pipelines.pictures import overlays
 from pipelines.pictures.heat import with_heat
 from pipelines.runs.heatmaps import Heat, heat_functions
 from pipelines.runs.inputs import Inputs, Named, named_inputs
+from pipelines.runs.mask_submission import MaskSubmission
 from pipelines.runs.serving import Server
 from pipelines.runs.submission import Submission
+from pipelines.tasks import Segment
 from pipelines.tasks.predictions import DRAWN, Predictions, slot_of, write_predictions
+
+PLACE = "place on the map"  # an answer's key for that of its input, and the input's sides
 
 
 class Predictor:
@@ -32,6 +40,29 @@ class Predictor:
             self.heats = heat_functions(server.tasks, server.is_on_cpu)
 
     def predictions(self, inputs: Any) -> Predictions:
+        """As arrays."""
+        for name, found in self._predictions(inputs):
+            yield (
+                name,
+                {
+                    k: np.asarray(v) if isinstance(v, Scene) else v
+                    for k, v in found.items()
+                    if k != PLACE
+                },
+            )
+
+    def write(self, folder: Path, inputs: Any, sample: Path | None) -> int:
+        if sample is None:
+            return write_predictions(self._rows(self._predictions(inputs)), folder)
+        submission: Submission | MaskSubmission
+        if isinstance(self.task, Segment):
+            submission = MaskSubmission(sample, self.task.schema, self.first, self.options)
+        else:
+            submission = Submission(sample, self.task, self.first, self.options)
+        found = submission.writing(self._of(submission.images(inputs)), folder)
+        return write_predictions(self._rows(found), folder)
+
+    def _predictions(self, inputs: Any) -> Predictions:
         server, has_input = self.server, inputs is not None
         if made := self.task.predict_without_input(server, self.options, has_input):
             return made
@@ -39,34 +70,29 @@ class Predictor:
             raise UserError("input=FILE_FOLDER_OR_LIST is missing.")
         return self._of(named_inputs(inputs, server.dataset, self.first.overrides))
 
-    def write(self, folder: Path, inputs: Any, sample: Path | None) -> int:
-        if sample is None:
-            return write_predictions(self._rows(self.predictions(inputs)), folder)
-        submission = Submission(sample, self.task, self.first, self.options)
-        found = submission.writing(self._of(submission.images(inputs)), folder)
-        return write_predictions(self._rows(found), folder)
-
     def _of(self, named: Named) -> Predictions:
         server, conditions = self.server, self.task.predict_conditions(self.options)
         inputs = Inputs(named, server.dataset, self.first.experiment.loader)
 
         def predict(pair: tuple[str, Any]) -> tuple[str, Batch]:
-            if (pixels := inputs.pixels(*pair)) is None:
+            if (given := inputs.read(*pair, by_window=server.takes_scenes)) is None:
                 return pair[0], {}
-            found = server(images=pixels, **conditions)
+            found = server(images=given.pixels, **conditions)
             if self.options.overlay or self.heats:
-                colour = inputs.pixels(*pair, replace(server.dataset.first_image, channels=3))
-                assert colour is not None
-                found |= self._drawn(pixels, colour, found)
-            return pair[0], found
+                found |= self._drawn(given.pixels, inputs.in_colour(pair[1], given.pixels), found)
+            return pair[0], found | {PLACE: (given.place, given.pixels.shape[:2])}
 
         if self.task.is_dense or self.heats:  # one at a time, as each may be vast
             return tracked(map(predict, named), "Predicting", len(named))
         return parallel.each(predict, named, "Predicting")
 
-    def _drawn(self, pixels: np.ndarray, colour: np.ndarray, found: Batch) -> Batch:
+    def _drawn(self, pixels: np.ndarray, colour: Pixels, found: Batch) -> Batch:
+        draw = partial(overlays.on_original, schema=self.task.schema)
+        if isinstance(colour, Scene):
+            mask = found["mask"]
+            return {"overlay": Scene(colour.shape, lambda at: draw(colour[at], {"mask": mask[at]}))}
         if not self.heats:
-            return {"overlay": overlays.on_original(colour, found)}
+            return {"overlay": draw(colour, found)}
         label, names = self.options.label, self.task.schema.output_names
         slot = slot_of("label", label, names) if label else np.argmax(found.get("probabilities", 0))
         views = self.server.framed(pixels)
@@ -76,7 +102,25 @@ class Predictor:
 
     def _rows(self, predictions: Predictions) -> Iterator[tuple[str, Batch]]:
         asked = [key for key in DRAWN if getattr(self.options, key)]
-        for name, found in predictions:
-            if found:
-                drawn = {key: to_pillow(found.pop(key)) for key in asked}
-                yield name, self.task.prediction_cells(found, self.options) | drawn
+        for name, found in (each for each in predictions if each[1]):
+            source = found.pop(PLACE, (None, None))
+            tiffs = {k: own for k, v in found.items() if (own := self._tiff(k, v, *source))}
+            drawn = {key: to_pillow(found[key]) for key in asked if key not in tiffs}
+            rest = {key: value for key, value in found.items() if key not in tiffs | drawn}
+            yield name, self.task.prediction_cells(rest, self.options) | tiffs | drawn
+
+    def _tiff(self, key: str, value: Any, place: Place | None, sides: object) -> Tiff | None:
+        """For a TIFF's mask, and for what a PNG cannot hold."""
+        if not self.task.is_dense or len(value.shape) != 3:
+            return None
+        own = (place or ()) * (value.shape[:2] == sides)
+        if key == "mask" and (place is not None or isinstance(value, Scene)):
+            schema = self.task.schema
+            nodata = (
+                schema.fields["mask"].fill if schema.raster and "mask" in schema.fields else None
+            )
+            return Tiff(value, own, nodata, PALETTE)
+        is_due = isinstance(value, Scene) or (
+            value.dtype.kind == "f" and key in ("image", "probabilities")
+        )
+        return Tiff(value, own) if is_due else None

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from pipelines.runs.predictor import Predictor
     from pipelines.runs.serving import Server
 
+TASK_OPTIONS = ("threshold", "probabilities")  # of `predict`, which are short for task.NAME
+
 
 class Run:
     def __init__(
@@ -122,7 +124,7 @@ class Run:
 
     @logs.for_a_user()
     def predict(self, inputs: Any = None, **options: Any) -> list[Batch]:
-        """A dict of arrays for each input: a path or a uint8 array, or a list of those.
+        """A dict of arrays for each input: a path or an array, or a list of those.
 
         A path may be a folder or a list file. The options are those of `pipelines predict`.
         An input that loader.on_bad_file=skip passes over gets an empty dict.
@@ -172,18 +174,19 @@ class Run:
         return [TrainedModel(each, self._checkpoint, settings) for each in self.folders]
 
     def _predictor(self, options: dict[str, Any]) -> "Predictor":
-        server = self._server()
+        own = {key: value for key, value in options.items() if key in TASK_OPTIONS}
+        server = self._server(*(f"task.{key}={value}" for key, value in own.items()))
         from pipelines.runs.predictor import Predictor
 
-        return Predictor(server, options)
+        return Predictor(server, {key: options[key] for key in options.keys() - own})
 
     @logs.for_a_user()
-    def _server(self) -> "Server":
+    def _server(self, *overrides: str) -> "Server":
         """Loaded once, and again if a run has trained on."""
         stamps = [storage.stamp(each.chosen_checkpoint(self._checkpoint)) for each in self.folders]
-        if self._loaded is None or self._loaded[0] != stamps:
-            models = self._models()
+        if self._loaded is None or self._loaded[0] != (stamps, overrides):
+            models = self._models(*overrides)
             from pipelines.runs.serving import Server
 
-            self._loaded = stamps, Server(models)
+            self._loaded = (stamps, overrides), Server(models)
         return self._loaded[1]

@@ -2,24 +2,28 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from pipelines.core import Batch
-from pipelines.core.geometry import Matrix
+from pipelines.core.geometry import Matrix, Method
 from pipelines.core.resizing import resize
 from pipelines.core.runtime import on_host
+from pipelines.core.scenes import MARGIN, Scene
 from pipelines.loading.preprocessing import framed
 from pipelines.models.cpu_convolutions import quick_shapes
 from pipelines.runs import ensemble, tiling
 from pipelines.runs.trained import TrainedModel
-from pipelines.transforms.normalization import from_pixels
+from pipelines.transforms.normalization import from_pixels, values_of
 
 # For each view: the framed pixels, and the scale and the shift back to the image's.
 Framed = dict[str, tuple[Any, Any]]
+# A dense task's outputs that go back to the original's size.
+RESIZED: dict[str, Method] = {"mask": "nearest", "probabilities": "antialias"}
 
 
 class Server:
@@ -45,19 +49,30 @@ class Server:
 
     def __call__(self, **inputs: Any) -> Batch:
         """On one example, whose image goes through the code that loads validation's."""
-        views = self.framed(inputs.get("images"))
+        if isinstance(image := inputs.get("images"), Scene):
+            return tiling.in_tiles(lambda part: self._dense(inputs, part), image, MARGIN)
+        views = self.framed(image)
         if not (self.task.is_dense and views):
             return self._once(inputs, views)
-        [(field, (pixels, back))], sides = views.items(), inputs["images"].shape[:2]
-
-        def serve(part: np.ndarray) -> Batch:
-            return self._once(inputs | {"images": part}, {field: (part, back)})
-
-        is_tiled = tiling.is_large(pixels) and self._margin
+        [(pixels, _)], sides = views.values(), inputs["images"].shape[:2]
+        serve, is_tiled = partial(self._dense, inputs), tiling.is_large(pixels) and self._margin
         found = tiling.in_tiles(serve, pixels, self._margin) if is_tiled else serve(pixels)
-        if pixels.shape[:2] != sides and "mask" in found:
-            found["mask"] = resize(found["mask"], sides, "nearest")
+        for name in RESIZED.keys() & found.keys() if pixels.shape[:2] != sides else ():
+            found[name] = resize(found[name], sides, RESIZED[name])
         return found
+
+    @property
+    def takes_scenes(self) -> bool:
+        """Whether a vast image can go through by window."""
+        return self.task.is_dense and not (self.dataset.preprocessing() or self.dataset.has_own_fit)
+
+    @property
+    def exported_inputs(self) -> dict[str, tf.TensorSpec]:
+        """An export takes all the bands of a raster's file, and chooses among them itself."""
+        if not (raster := self.task.schema.raster):
+            return self.inputs
+        images = tf.TensorSpec([None, None, None, raster.form.bands], tf.float32, "images")
+        return self.inputs | {"images": images}
 
     def framed(self, image: Any) -> Framed:
         return {name: framed(image, view.dataset, view.frame) for name, view in self.views.items()}
@@ -65,11 +80,12 @@ class Server:
     @cached_property
     def serve(self) -> Any:
         """With every step inside, for a SavedModel."""
-        return tf.function(self._serve).get_concrete_function(**self.inputs)
+        return tf.function(self._serve).get_concrete_function(**self.exported_inputs)
 
     def serve_framed(self, **inputs: tf.Tensor) -> Batch:
         """For images that have been through the load steps and the frame."""
         views: Framed = {}
+        inputs = self._decoded(inputs)
         for name in self.views:
             sides = tf.cast(tf.shape(inputs["images"])[1:3], tf.float32)
             views[name] = inputs["images"], tf.stack([sides, tf.zeros(2)])[None]
@@ -88,7 +104,10 @@ class Server:
         specs = {}
         for name, (_, frame, model) in self.views.items():
             shape = model.schema.image_shape if frame else self.inputs["images"].shape[1:]
-            specs[name] = tf.TensorSpec([*batch, *shape], tf.uint8), tf.TensorSpec([*batch, 2, 2])
+            specs[name] = (
+                tf.TensorSpec([*batch, *shape], self.inputs["images"].dtype),
+                tf.TensorSpec([*batch, 2, 2]),
+            )
         return specs
 
     def _for_one_example(self) -> Any:
@@ -98,6 +117,14 @@ class Server:
 
         specs = {k: tf.TensorSpec([1, *v.shape[1:]], v.dtype) for k, v in self.inputs.items()}
         return tf.function(serve).get_concrete_function(specs, self._framed_specs([1]))
+
+    def _decoded(self, inputs: Batch) -> Batch:
+        raster = self.task.schema.raster
+        return inputs | {"images": values_of(inputs["images"], raster)} if raster else inputs
+
+    def _dense(self, inputs: Batch, pixels: np.ndarray) -> Batch:
+        back = np.array([pixels.shape[:2], (0, 0)], np.float32)
+        return self._once(inputs | {"images": pixels}, {self.fields[0]: (pixels, back)})
 
     def _once(self, inputs: Batch, views: Framed) -> Batch:
         batch = {
@@ -110,9 +137,11 @@ class Server:
         batch = dict(inputs)
         for name, (pixels, _) in views.items():
             schema = self.tasks[self.fields.index(name)].schema
-            batch[name] = from_pixels(pixels, schema.fields[schema.images[0]])
+            spec = replace(schema.fields[schema.images[0]], raster=self.task.schema.raster)
+            batch[name] = from_pixels(pixels, spec)
         if views:
-            back = views[self.fields[0]][1]
+            pixels, back = views[self.fields[0]]
+            batch |= {"images": pixels} if self.task.is_dense else {}
             batch["to_source"] = Matrix(back[:, 0], back[:, 1])
         return self.task.serve(batch)
 
@@ -124,7 +153,7 @@ class Server:
         return {name: each[:count] for name, each in found.items()}
 
     def _serve_whole(self, inputs: Batch) -> Batch:
-        specs = self._framed_specs([])
+        specs, inputs = self._framed_specs([]), self._decoded(inputs)
 
         def prepared(image: tf.Tensor) -> Framed:
             def shaped(found: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
@@ -134,7 +163,7 @@ class Server:
 
         views = tf.map_fn(prepared, inputs["images"], fn_output_signature=specs) if specs else {}
         found = self._serve_loaded(inputs, views)
-        if self.task.is_dense and views and "mask" in found:
-            sides = tf.shape(inputs["images"])[1:3]
-            found["mask"] = tf.image.resize(found["mask"], sides, "nearest")
+        for name in RESIZED.keys() & found.keys() if self.task.is_dense and views else ():
+            sides, how = tf.shape(inputs["images"])[1:3], RESIZED[name]
+            found[name] = tf.image.resize(found[name], sides, how.replace("antialias", "bilinear"))
         return found

@@ -58,7 +58,7 @@ def run_in_process(folder: Path, config: Config, origin: Origin) -> float:
         return -math.inf if direction == "maximize" else math.inf
     if (is_against := direction != run.results()["direction"]) and origin.searches:
         log.info("The search is to %s, so it is given %s negated.", direction, task["objective"])
-    return float(best["metrics"][task["objective"]]) * (-1 if is_against else 1)
+    return float(best["metrics"][run.results()["objective"]]) * (-1 if is_against else 1)
 
 
 def _hand_back(received: list[int]) -> NoReturn:

@@ -1,20 +1,24 @@
 """Going through a large image in tiles, which overlap enough to give the whole image's answer."""
 
-import itertools
+import math
+import tempfile
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import numpy as np
 
-from pipelines.core import Batch
+from pipelines.core import Batch, UserError
+from pipelines.core.scenes import TILE, Pixels, Scene, Window, tiles_of
+from pipelines.core.terminal import tracked
+from pipelines.io import cache_folder
 
-CORE = 512  # a multiple of every stride, so that each tile meets the grid as the whole would
 GRID = 32
 FURTHEST = 1024  # a network that sees further is taken to see everything
 
 
 def is_large(image: np.ndarray) -> bool:
-    return image.shape[0] * image.shape[1] > 2 * CORE**2
+    return image.shape[0] * image.shape[1] > 2 * TILE**2
 
 
 def margin_of(network: keras.Model, stride: int) -> int:
@@ -32,19 +36,42 @@ def margin_of(network: keras.Model, stride: int) -> int:
     return 0 if reach > FURTHEST - grid else int(-(-reach // grid) * grid)
 
 
-def in_tiles(serve: Callable[[np.ndarray], Batch], image: np.ndarray, margin: int) -> Batch:
-    """Each tile's margin is cut off, so no pixel is kept that saw a tile's edge."""
-    height, width, _ = image.shape
+def in_tiles(serve: Callable[[np.ndarray], Batch], image: Pixels, margin: int) -> Batch:
+    """Each tile's margin is cut off. A scene's answers are scenes too, which lie on the disk."""
     whole: Batch = {}
-    side = max(CORE, 2 * margin)
-    for top, left in itertools.product(range(0, height, side), range(0, width, side)):
-        above, before = min(margin, top), min(margin, left)
-        tile = image[top - above : top + side + margin, left - before : left + side + margin]
-        for name, output in serve(tile).items():
-            scale = len(output) // len(tile)
+    is_scene = isinstance(image, Scene)
+    tiles = list(tiles_of(image.shape, margin, max(TILE, 2 * margin)))
+    for tile in tracked(tiles, "Going through the tiles", len(tiles)) if is_scene else tiles:
+        for name, output in serve(pixels := image[tile.outer]).items():
+            scale = len(output) // len(pixels)
             if name not in whole:
-                shape = height * scale, width * scale, output.shape[2]
-                whole[name] = np.empty(shape, output.dtype)
-            core = output[above * scale :, before * scale :][: side * scale, : side * scale]
-            whole[name][top * scale :, left * scale :][: side * scale, : side * scale] = core
-    return whole
+                shape = image.shape[0] * scale, image.shape[1] * scale, output.shape[2]
+                whole[name] = (_OnDisk if is_scene else np.empty)(shape, output.dtype)
+            whole[name][_scaled(tile.core, scale)] = output[_scaled(tile.inner, scale)]
+    return {k: Scene(v.shape, v.__getitem__) if is_scene else v for k, v in whole.items()}
+
+
+def _scaled(window: Window, scale: int) -> tuple[slice, ...]:
+    return tuple(slice(each.start * scale, each.stop * scale) for each in window)
+
+
+class _OnDisk:
+    """Mapped anew each time, as the pages that a map has touched count as the process's memory."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.shape, self.dtype = shape, dtype
+        if (size := math.prod(shape) * dtype.itemsize) > cache_folder.free_bytes():
+            told = f"This answer needs {size / 1e9:.1f} GB in {cache_folder.cache_dir()}."
+            raise UserError(f"{told} {cache_folder.MAKE_ROOM}")
+        self.file = tempfile.TemporaryFile(dir=cache_folder.cache_dir())  # noqa: SIM115
+        self.file.truncate(size)
+
+    def __getitem__(self, window: Any) -> np.ndarray:
+        return np.array(np.memmap(self.file, self.dtype, "r", shape=self.shape)[window])
+
+    def __setitem__(self, window: Any, values: np.ndarray) -> None:
+        np.memmap(self.file, self.dtype, "r+", shape=self.shape)[window] = values
+
+    def __del__(self) -> None:
+        if hasattr(self, "file"):
+            self.file.close()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipelines.config import composing, saved
 from pipelines.core import runtime
+from pipelines.datasets import Dataset
 from pipelines.io import outputs
 from pipelines.runs.experiment import Experiment
 from pipelines.tracking.run_folder import RunFolder
@@ -27,6 +28,10 @@ class TrainedModel:
         from pipelines.training.checkpoints import Checkpoint
 
         self.checkpoint = Checkpoint(path)
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.experiment.dataset().as_trained(self.schema.raster)
 
     def load_into(self, task: "Task") -> None:
         from pipelines.training.learner import by_name

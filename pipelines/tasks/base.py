@@ -22,8 +22,7 @@ from pipelines.pictures.grid import Tile
 from pipelines.tasks.mistakes import Mistakes
 from pipelines.tasks.predictions import Predictions, Serve, usual_cells
 from pipelines.transforms import Draw, Transform
-from pipelines.transforms.normalization import to_pixels
-from pipelines.transforms.pixels import rounded
+from pipelines.transforms.normalization import as_stored
 
 PredictFn = Callable[[Batch], Batch]
 Transforms = Mapping[str, Transform | Crop]
@@ -40,6 +39,7 @@ class Task(ABC):
     takes_any_size: ClassVar[bool] = False  # padded batches, and training at another size
     # It gives a value for each pixel. So it is never scored on padding, and serves whole images.
     is_dense: ClassVar[bool] = False
+    takes_rasters: ClassVar[bool] = True  # and not only 8-bit pictures
     picture_name: ClassVar[str] = "predictions"
     picture_title: ClassVar[str] = ""
 
@@ -62,6 +62,11 @@ class Task(ABC):
             )
         if self.schema.size is None and not self.takes_any_size:
             raise UserError(f"task={name} needs images of one size. Set dataset.crop=centre.")
+        if not self.takes_rasters and (raster := self.schema.raster):
+            raise UserError(
+                f"task={name} draws 8-bit pictures, and these images have {raster.form}. To make "
+                "pictures of 1 or 3 bands, give the value of white: dataset.white_level=65535."
+            )
         self.networks = self.build()
         self.direction = self._direction()
 
@@ -174,7 +179,8 @@ class Task(ABC):
 
     def serving_inputs(self) -> dict[str, tf.TensorSpec]:
         """`images` is preprocessed, and reaches `serve` as the first image field."""
-        return {"images": tf.TensorSpec([None, None, None, self.schema.image_shape[-1]], tf.uint8)}
+        spec = self.schema.fields[self.schema.images[0]]
+        return {"images": tf.TensorSpec([None, None, None, spec.channels], spec.pixel_type)}
 
     def serve(self, batch: Batch) -> Batch:
         """What predict and export give.
@@ -187,7 +193,8 @@ class Task(ABC):
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
         """What `predict` gives, but by an exported model, which takes and gives as `serve` does."""
         first = self.schema.images[0]
-        return serve(images=rounded(to_pixels(batch[first], self.schema.fields[first])))
+        pixels, raster = as_stored(batch[first], self.schema.fields[first]), self.schema.raster
+        return serve(images=tf.gather(pixels, raster.places_in_file, axis=3) if raster else pixels)
 
     def predict_conditions(self, options: PredictOptions) -> Batch:
         """The serving inputs that go with each image."""

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from pipelines.core import Batch, UserError
+from pipelines.core import Batch, Schema, UserError
 from pipelines.io import storage
 from pipelines.tasks.base import Task
 from pipelines.tasks.headed import PooledTask
+from pipelines.transforms.normalization import from_pixels, to_pixels
 
 
 class Member(NamedTuple):
@@ -31,10 +32,13 @@ def joined(members: Sequence[Member], counts_for: np.ndarray | None = None) -> T
     def predict(batch: Batch) -> Batch:
         estimates, features = [], {}
         for (task, view), key in zip(members, backbones, strict=True):
-            own = batch | {lead.schema.images[0]: batch[view]}
+            images = batch[view]
+            if task.schema.raster != lead.schema.raster:  # each fold has statistics of its own
+                images = _normalized_anew(images, lead.schema, task.schema)
+            own = batch | {lead.schema.images[0]: images}
             if key and isinstance(task, PooledTask):  # folds of a linear probe share it
                 if key not in features:
-                    features[key] = task.backbone(batch[view], training=False)["pooled"]
+                    features[key] = task.backbone(images, training=False)["pooled"]
                 own["features"] = features[key]
             estimates.append(task.estimate(own))
         says = None if counts_for is None else tf.gather(counts_for, batch["index"], axis=1)
@@ -43,6 +47,12 @@ def joined(members: Sequence[Member], counts_for: np.ndarray | None = None) -> T
     joint = copy.copy(lead)
     vars(joint)["predict"] = predict
     return joint
+
+
+def _normalized_anew(images: tf.Tensor, before: Schema, after: Schema) -> tf.Tensor:
+    ours, theirs = (each.fields[each.images[0]] for each in (before, after))
+    is_missing = images == from_pixels(np.full((1, 1, 1, before.channels), np.nan), ours)
+    return from_pixels(tf.where(is_missing, np.nan, to_pixels(images, ours)), theirs)
 
 
 def _frozen_backbone(member: Member) -> str | None:

@@ -35,6 +35,7 @@ MOST_FOR_BASELINE = 1024
 @dataclass(kw_only=True)
 class Gan(Task):
     needs = ("image",)
+    takes_rasters = False
     picture_name = "samples"
 
     model: DCGAN

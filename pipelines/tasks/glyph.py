@@ -33,6 +33,7 @@ GLYPH_SIDE = 256
 @dataclass(kw_only=True)
 class Glyph(Task):
     needs = ("source", "target", "skeleton", "style")
+    takes_rasters = False
     picture_title = "source, predicted skeleton, output, target"
 
     model: StyleUNet

@@ -1,4 +1,4 @@
-"""What `predict` is asked, and its files: images as PNGs, and the rest as one CSV."""
+"""What `predict` is asked, and its files: images as PNG or TIFF, and the rest as one CSV."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
@@ -10,6 +10,7 @@ from pipelines.core import Batch, UserError, suggestion
 from pipelines.core.names import printable
 from pipelines.io.images import to_pillow
 from pipelines.io.spreadsheet import write_csv
+from pipelines.io.tiff import Tiff
 
 Predictions = Iterator[tuple[str, Batch]]  # each with its name
 Serve = Callable[..., Batch]  # from one example's inputs to its prediction
@@ -44,19 +45,21 @@ def write_predictions(predictions: Predictions, folder: Path) -> int:
         nonlocal count
         for count, (name, cells) in enumerate(predictions, 1):
             if count == 1:
-                yield ["path", *cells]
-            images = {k: v for k, v in cells.items() if isinstance(v, Image.Image)}
+                yield ["path", *(columns := list(cells))]
+            images = {k: v for k, v in cells.items() if isinstance(v, Image.Image | Tiff)}
             files = {column: _saved(folder, name, column, each) for column, each in images.items()}
-            yield [name, *(cells | files).values()]
+            yield [name, *map((cells | files).get, columns)]
 
     write_csv(folder / "predictions.csv", rows())
     return count
 
 
-def _saved(folder: Path, name: str, column: str, image: Image.Image) -> str:
+def _saved(folder: Path, name: str, column: str, image: Image.Image | Tiff) -> str:
     """Under the input's own path, kept inside the folder and apart from its namesakes."""
     parts = [part for part in PurePosixPath(name).parts if part not in ("/", "..")]
-    path = first = folder.joinpath(f"{column}s" * (column in DRAWN), *parts).with_suffix(".png")
+    inner = f"{column}s" if column in DRAWN else column * (column == "probabilities")
+    ending = ".tif" if isinstance(image, Tiff) else ".png"
+    path = first = folder.joinpath(inner, *parts).with_suffix(ending)
     copies = 1
     while path.exists():
         copies += 1

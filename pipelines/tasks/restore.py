@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import keras
+import numpy as np
 import tensorflow as tf
 from pydantic import NonNegativeFloat, NonNegativeInt
 
@@ -18,8 +19,14 @@ from pipelines.pictures.grid import Tile, side_by_side
 from pipelines.tasks.base import PredictFn, Task
 from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
-from pipelines.transforms.normalization import Rescale, from_pixels, normalization_of, to_pixels
-from pipelines.transforms.pixels import rounded
+from pipelines.transforms.normalization import (
+    Rescale,
+    as_stored,
+    from_pixels,
+    normalization_of,
+    to_pixels,
+)
+from pipelines.transforms.pixels import span_of
 
 ERROR_FLOOR = 2.5e-4  # 36 dB; else the flattest crops would rule a logarithmic loss
 
@@ -50,7 +57,12 @@ class Restore(Task):
         wanted = (1, self.spec.channels, self.spec.normalization)
         if (given.scale, given.channels, given.normalization) != wanted:
             raise UserError("task=restore needs the same channels and normalization on both sides.")
-        form = (self.schema.image_shape[-1], 255 / normalization.deviation[0])
+        if (raster := self.spec.raster) and (self.luma or self.perceptual):
+            raise UserError("task.luma and task.perceptual need 8-bit pictures.")
+        low, high = raster.limits if raster else (0, 255)
+        self.black, self.span = low, high - low or 1
+        span = np.mean(span_of(self.spec) / np.array(normalization.deviation))
+        form = self.schema.channels, float(span) if raster else 255 / normalization.deviation[0]
         if isinstance(self.model, Upscaler):
             return {"model": self.model.network(*form, self.spec.scale)}
         if self.spec.scale > 1:
@@ -68,8 +80,10 @@ class Restore(Task):
         self.vgg.trainable = False
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
-        output = self.normalization.undone(self._restored(batch["input"], training=True))
-        target = self.normalization.undone(batch["target"])
+        restored = self._where_known(self._restored(batch["input"], training=True), batch)
+        output, target = (
+            self._levels(self.normalization.undone(x)) for x in (restored, batch["target"])
+        )
         distance = tf.abs if self.pixel_loss == "l1" else tf.square
         errors = tf.reduce_mean(distance((output - target) / 255), [1, 2, 3])
         if self.pixel_loss == "log_l2":
@@ -98,8 +112,8 @@ class Restore(Task):
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
         def scored(images: tf.Tensor) -> tf.Tensor:
-            pixels = to_pixels(images, self.spec)
-            pixels = tf.round(pixels) if self.round_output else pixels
+            pixels = self._levels(to_pixels(self._where_known(images, batch), self.spec))
+            pixels = tf.round(pixels) if self.round_output and not self.spec.raster else pixels
             # A tiny image keeps its middle.
             shave = tf.minimum(self.shave, (tf.reduce_min(tf.shape(pixels)[1:3]) - 1) // 2)
             height, width = tf.unstack(tf.shape(pixels)[1:3] - shave)
@@ -117,10 +131,21 @@ class Restore(Task):
         return Tile(side_by_side([to_picture(panel, self.schema) for panel in panels]))
 
     def serve(self, batch: Batch) -> Batch:
-        return {"image": rounded(to_pixels(self.predict(batch)["output"], self.spec))}
+        return {"image": as_stored(self.predict(batch)["output"], self.spec)}
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
         return {"output": from_pixels(super().predict_through(serve, batch)["image"], self.spec)}
+
+    def _levels(self, pixels: tf.Tensor) -> tf.Tensor:
+        """On the 0-255 scale, which for a raster spans train's range."""
+        return (pixels - self.black) * (255 / self.span) if self.spec.raster else pixels
+
+    def _where_known(self, images: tf.Tensor, batch: Batch) -> tf.Tensor:
+        """No output is wrong where the target is missing, which leaves it at exactly the mean."""
+        if not self.spec.raster:
+            return images
+        missing = from_pixels(np.full((1, 1, 1, self.schema.channels), np.nan), self.spec)
+        return tf.where(batch["target"] == missing, batch["target"], images)
 
     def _restored(self, images: tf.Tensor, training: bool) -> tf.Tensor:
         if isinstance(self.model, Upscaler):

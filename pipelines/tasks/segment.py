@@ -10,26 +10,28 @@ from keras import KerasTensor, layers
 from PIL import Image
 from pydantic import NonNegativeFloat, PositiveInt
 
-from pipelines.core import Batch, UserError
+from pipelines.core import Batch, Probability, UserError
 from pipelines.core.fields.mask import Mask, with_palette
 from pipelines.core.settings import PredictOptions
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric, Scores
-from pipelines.metrics.segmentation import ClassIoU, MeanIoU, PixelAccuracy
+from pipelines.metrics.segmentation import segmentation_metrics
 from pipelines.models.backbones import Outputs
 from pipelines.models.blocks import HEAD
 from pipelines.models.pyramid import Enlarge, at_any_size, decoded
-from pipelines.pictures.examples import to_picture
-from pipelines.pictures.grid import Tile, side_by_side
+from pipelines.pictures.examples import legend_of, to_picture
+from pipelines.pictures.grid import Tile, side_by_side, with_legend
 from pipelines.pictures.overlays import layered
 from pipelines.tasks.base import PredictFn
 from pipelines.tasks.class_weights import Weights, weights_of
-from pipelines.tasks.headed import HeadedTask
+from pipelines.tasks.headed import HeadedTask, Views
 from pipelines.tasks.mistakes import Mistakes
 from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
+from pipelines.transforms.normalization import where_there
 
 COUNTED = 256  # training patches, for the classes' shares
+FALSE_ALARM = 0.5  # how bad one is, beside an object that was missed
 
 
 @dataclass(kw_only=True)
@@ -43,6 +45,15 @@ class Segment(HeadedTask):
     zoom: Literal[1, 2, 4] = 1
     dice: NonNegativeFloat = 1.0
     class_weights: Weights | None = None
+    tta: Views = False
+    threshold: Probability | None = None
+    probabilities: bool = False
+
+    def __post_init__(self) -> None:
+        self.background = self.schema.background
+        if self.objective == "auto":
+            self.objective = "val/miou" if self.background is None else "val/foreground_iou"
+        super().__post_init__()
 
     def backbone_outputs(self, images: KerasTensor) -> Outputs:
         return self.model.pyramid(Enlarge(self.zoom)(images), self.coarsest_stride)
@@ -64,7 +75,8 @@ class Segment(HeadedTask):
         self.weights = weights_of(self.class_weights, self.names, self.counts.tolist())
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
-        logits, true = self._logits(batch["image"], training=True), self._one_hot(batch["mask"])
+        logits = at_any_size(self.network, batch["image"], self.stride, training=True)
+        true = self._one_hot(batch["mask"])
         weighted = true * self.weights
         total = -tf.reduce_sum(weighted * tf.nn.log_softmax(logits))
         entropy = tf.math.divide_no_nan(total, tf.reduce_sum(weighted))
@@ -76,13 +88,22 @@ class Segment(HeadedTask):
         return {"loss": entropy + self.dice * dice, "cross_entropy": entropy, "dice": dice}
 
     def predict(self, batch: Batch) -> Batch:
-        return _strongest(self._answerable(batch))
+        return self.concluded(self.estimate(batch))
 
     def estimate(self, batch: Batch) -> Batch:
-        return {"probabilities": tf.nn.softmax(self._answerable(batch))}
+        logits = at_any_size(self._over_views, batch["image"], self.stride, training=False)
+        # The ignored id is never an answer.
+        return {
+            "probabilities": tf.nn.softmax(logits - 1e9 * tf.one_hot(self.ignored, len(self.names)))
+        }
 
     def concluded(self, estimate: Batch) -> Batch:
-        return _strongest(estimate["probabilities"])
+        scores, first = estimate["probabilities"], self.background or 0
+        if self.threshold is not None:  # the background wins outright, or not at all
+            is_foreground = 1 - scores[..., first : first + 1] >= self.threshold
+            scores += tf.one_hot(first, len(self.names)) * tf.where(is_foreground, -2.0, 2.0)
+        mask = {"mask": tf.expand_dims(tf.argmax(scores, -1, tf.int32), -1)}
+        return mask | estimate if self.probabilities else mask
 
     def baselines(self) -> dict[str, PredictFn]:
         commonest = int(self.counts.argmax())
@@ -110,23 +131,31 @@ class Segment(HeadedTask):
         }
 
     def build_metrics(self) -> list[Metric]:
-        scored = {at: name for at, name in enumerate(self.names) if at != self.ignored}
-        return [MeanIoU(scored), PixelAccuracy(scored), ClassIoU(scored)]
+        return segmentation_metrics(self.schema)
 
     def mistakes(self, scores: Scores) -> Mistakes:
         """The truth and the answer are those of most of an image's wrong pixels."""
         is_wrong = scores["confused"][:, 0] != scores["confused"][:, 1]
         names = np.where(is_wrong[:, None], np.array(self.names, object)[scores["confused"]], "")
-        share = np.where(is_wrong, 1 - scores["pixel_accuracy"], 0).astype(np.float32)
         confused = [[(true, found)] * (true != found) for true, found in names]
         truth, answer = names.T.tolist()
-        return Mistakes("the share of wrong pixels", share, truth, answer, confused)
+        if self.background is None:
+            share = np.where(is_wrong, 1 - scores["pixel_accuracy"], 0).astype(np.float32)
+            return Mistakes("the share of wrong pixels", share, truth, answer, confused)
+        right, true, found = np.delete(scores["counts"], self.background, 2).swapaxes(0, 1)
+        union = true + found - right
+        lost = (union - right) / union.clip(1) * np.where(true, 1, FALSE_ALARM)
+        worst = lost.max(axis=1).astype(np.float32)
+        meaning = "1 - IoU of the worst class, halved for one that is not there"
+        badness = [worst, (true - right).sum(axis=1), union.sum(axis=1)]
+        return Mistakes(meaning, worst, truth, answer, confused, badness)
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         image = to_picture(example["image"], self.schema)
-        mask = Mask("mask", self.schema.fields["mask"])
-        drawn = (mask.over(image, each["mask"]) for each in (output, example))
-        return Tile(side_by_side([image, *drawn]))
+        own, masks = Mask("mask", self.schema.fields["mask"]), [output["mask"], example["mask"]]
+        drawn = (Image.fromarray(own.over(np.asarray(image), mask)) for mask in masks)
+        panels = with_legend(side_by_side([image, *drawn]), legend_of(masks, self.schema))
+        return Tile(panels, example.get("path", b"").decode().rpartition("/")[2])
 
     def overlays(self, shown: Sequence[tuple[Batch, Batch]]) -> dict[str, Image.Image]:
         images = [to_picture(example["image"], self.schema) for example, _ in shown]
@@ -135,26 +164,33 @@ class Segment(HeadedTask):
         return {"masks": layered(images, masks, self.names, self.ignored)}
 
     def serve(self, batch: Batch) -> Batch:
-        return {"mask": tf.cast(self.predict(batch)["mask"], tf.uint8)}
+        """Where the image has no data, the mask has the ignored id."""
+        found = self.predict(batch)
+        if self.schema.raster:
+            found["mask"] = where_there(batch["images"], found["mask"], self.ignored)
+        return found | {"mask": tf.cast(found["mask"], tf.uint8)}
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
         return {"mask": tf.cast(super().predict_through(serve, batch)["mask"], tf.int32)}
 
     def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
-        return {"mask": with_palette(prediction["mask"])}
+        return {name: with_palette(ids) for name, ids in prediction.items()}
 
-    def _answerable(self, batch: Batch) -> tf.Tensor:
-        """The ignored id is never an answer."""
-        logits = self._logits(batch["image"], training=False)
-        return logits - 1e9 * tf.one_hot(self.ignored, len(self.names))
+    def _over_views(self, images: tf.Tensor, training: bool) -> tf.Tensor:
+        """Test-time augmentation, on images that are already padded to the network's grid."""
 
-    def _logits(self, images: tf.Tensor, training: bool) -> tf.Tensor:
-        return at_any_size(self.network, images, self.stride, training)
+        def both_sides(view: tf.Tensor) -> tf.Tensor:
+            logits = self.network(view, training=training)
+            if not (self.tta and self.schema.may_mirror):
+                return logits
+            mirrored = self.network(tf.reverse(view, [2]), training=training)
+            return (logits + tf.reverse(mirrored, [2])) / 2
+
+        if self.tta is not True or not (half := self.stride // 2):
+            return both_sides(images)
+        shifted = tf.pad(images, [[0, 0], [half, half], [half, half], [0, 0]], "REFLECT")
+        return (both_sides(images) + both_sides(shifted)[:, half:-half, half:-half]) / 2
 
     def _one_hot(self, ids: tf.Tensor) -> tf.Tensor:
         """All zeros where a pixel is ignored."""
         return tf.one_hot(tf.where(ids == self.ignored, -1, ids)[..., 0], len(self.names))
-
-
-def _strongest(scores: tf.Tensor) -> Batch:
-    return {"mask": tf.expand_dims(tf.argmax(scores, -1, tf.int32), -1)}

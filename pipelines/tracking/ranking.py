@@ -106,11 +106,14 @@ def summaries(folder: Path) -> list[Summary]:
     keys = sorted({key for each in settings for key in each})
     varied = [key for key in keys if len({each.get(key) for each in settings}) > 1]
     found = []
+    # A run that ended before it saw the data has not chosen its objective.
+    chosen = next((k for run in runs if (k := run.results().get("objective")) != "auto"), "auto")
     for run, origin, own in zip(runs, origins, settings, strict=True):
         results = run.results()
         dataset = origin["choices"].get("dataset") or "data"
         dataset += " (built-in sample)" if results.get("data") == "sample" else ""
-        board = Leaderboard(dataset, results.get("objective", ""), results.get("direction", ""))
+        objective = chosen if results.get("objective") == "auto" else results.get("objective")
+        board = Leaderboard(dataset, objective or "", results.get("direction", ""))
         name = "/".join(run.path.relative_to(folder.absolute()).parts) or run.path.name
         found.append(Summary(run, name, board, {k: own[k] for k in varied if k in own}, results))
     return found

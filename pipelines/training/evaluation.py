@@ -12,6 +12,7 @@ import tensorflow as tf
 from PIL import Image
 
 from pipelines.core import Batch, Kind, UserError
+from pipelines.core.arrays import spread_order
 from pipelines.core.settings import TrainerSettings
 from pipelines.core.terminal import Progress
 from pipelines.datasets.examples import BOX
@@ -175,10 +176,14 @@ class Evaluator:
                 progress.advance(len(known["index"]) * self.cluster.workers)
         yield from read()
 
+    def _worth_showing(self) -> np.ndarray:
+        """From all over the split. Masks of nothing but background come last."""
+        data, order = self.pipeline.data, spread_order(self.pipeline.count(self.split))
+        others = [at for at in range(len(data.schema.pixel_counts)) if at != data.schema.background]
+        return order[np.argsort(~data.has_any(self.split, others)[order], kind="stable")]
+
     def _pass(self, scorer: PredictFn, pictures: int) -> Evaluation:
-        # Stepping by the golden ratio cannot fall in with a pattern in the files' order.
-        spread = np.arange(self.pipeline.count(self.split)) * 0.6180339887 % 1
-        wanted = np.argsort(spread)[:pictures]
+        wanted = self._worth_showing()[:pictures]
         # A task with its own `decided` or `summarize` needs every score of every example.
         own = type(self.task)
         adds_up = own.summarize is Task.summarize and own.decided is Task.decided

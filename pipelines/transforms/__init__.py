@@ -1,7 +1,7 @@
 """Batch-wise transforms. Each acts on fields by their kind, with its own draw for each example."""
 
 from pipelines.core import Frame
-from pipelines.core.crops import RandomCrop, RandomResizedCrop
+from pipelines.core.crops import RandomCrop, RandomResizedCrop, RareClassCrop
 from pipelines.transforms.base import Colour, Geometric, Stage, Transform
 from pipelines.transforms.colour import Brightness, Clip, ColorDistort, Contrast, Noise
 from pipelines.transforms.corruption import Erase
@@ -29,6 +29,7 @@ __all__ = [
     "RandAugment",
     "RandomCrop",
     "RandomResizedCrop",
+    "RareClassCrop",
     "Shift",
     "Stage",
     "Transform",

@@ -10,9 +10,14 @@ from pipelines.core import Batch, FieldSpec, Schema, Size
 from pipelines.transforms import warping
 from pipelines.transforms.draw import Draw
 
+NO_COLOURS = "these images are bands of measurements, not 8-bit colours"
+
 
 class Stage(IntEnum):
-    """Transforms run in this order. Images are uint8 up to POLICY, and 0-255 floats after it."""
+    """Transforms run in this order. Images are uint8 up to POLICY, and 0-255 floats after it.
+
+    A raster is its own values up to NORMALIZE, with NaN where one is missing.
+    """
 
     GEOMETRY = auto()
     POLICY = auto()
@@ -33,6 +38,10 @@ class Transform(ABC):
 
     def objection(self, schema: Schema) -> str | None:
         """Why this data cannot bear the transform, if it cannot."""
+        return None
+
+    def left_out(self, schema: Schema) -> str | None:
+        """The part of it that this data cannot bear, if any."""
         return None
 
     def parameters(self, draw: Draw, schema: Schema) -> Any:
@@ -62,8 +71,7 @@ class Geometric(Transform):
 
     def resample(self, images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
         # Not fused: beside a flip, XLA would work out the warp twice.
-        warp = warping.nearest if spec.warps_by_nearest else warping.bilinear
-        return warp(images, matrices, spec.fill)
+        return warping.warped(images, matrices, spec, by_nearest=spec.warps_by_nearest)
 
     def apply(self, batch: Batch, parameters: tf.Tensor, schema: Schema) -> Batch:
         fields, size = schema.spatial.items(), schema.fixed_size
@@ -74,6 +82,9 @@ class Colour(Transform):
     """Recolours input and target alike, by the first one's statistics, and never a mask."""
 
     stage = Stage.COLOUR
+
+    def objection(self, schema: Schema) -> str | None:
+        return NO_COLOURS if schema.raster else None
 
     @abstractmethod
     def recolour(self, images: tf.Tensor, reference: tf.Tensor, parameters: Any) -> tf.Tensor:

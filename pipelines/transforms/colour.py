@@ -10,7 +10,15 @@ from pipelines.core import Batch, Schema
 from pipelines.transforms.base import Colour, Corruption, Stage
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.linear import Line, LinearColour, Moments
-from pipelines.transforms.pixels import along_row, as_rows, channel_means, compiled, like, per_image
+from pipelines.transforms.pixels import (
+    along_row,
+    as_rows,
+    channel_means,
+    compiled,
+    like,
+    per_image,
+    span_of,
+)
 
 Range = tuple[NonNegativeFloat, NonNegativeFloat]
 
@@ -86,8 +94,8 @@ class Noise(Corruption):
         return {name: draw.normal(schema.shape_of(name)) for name in schema.inputs}
 
     def apply(self, batch: Batch, noise: Batch, schema: Schema) -> Batch:
-        scale = 255 * self.deviation
-        return {name: tf.cast(batch[name], tf.float32) + scale * noise[name] for name in noise}
+        scales = {name: span_of(schema.fields[name]) * self.deviation for name in noise}
+        return {k: tf.cast(batch[k], tf.float32) + scales[k] * noise[k] for k in noise}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from pydantic import PositiveFloat
 from pipelines.core import Batch, Probability, Schema
 from pipelines.transforms.base import Corruption, Stage, Transform
 from pipelines.transforms.draw import Draw
-from pipelines.transforms.pixels import inside, per_image
+from pipelines.transforms.pixels import inside, per_image, span_of
 
 ATTEMPTS = 10
 Boxes = tuple[tf.Tensor, tf.Tensor]
@@ -67,6 +67,8 @@ class Degrade(Transform):
         images = tf.cast(batch["input"], tf.float32)
         if max(self.blur):
             images = _blurred(images, drawn["blur"], math.ceil(4 * max(self.blur)))
+        if (spec := schema.fields["input"]).raster:
+            return {"input": images + drawn.get("noise", 0.0) * (span_of(spec) / 255)}
         return {"input": tf.round(tf.clip_by_value(images + drawn.get("noise", 0.0), 0.0, 255.0))}
 
 

@@ -71,7 +71,7 @@ class Shift(Geometric):
         padding = 0 if self.reflect else self.padding * spec.scale
         left, top = tf.split(padding - tf.cast(matrices[:, :, 2], tf.int32), 2, axis=1)
         border = [[0, 0], [padding] * 2, [padding * channels] * 2]
-        rows = tf.pad(as_rows(images), border, constant_values=spec.fill)
+        rows = tf.pad(as_rows(images), border, constant_values=spec.padding)
         ys, places = top + tf.range(height), left * channels + tf.range(width * channels)
         if self.reflect:
             ys = _reflected(ys, height)

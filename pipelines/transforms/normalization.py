@@ -1,4 +1,4 @@
-"""From 0-255 pixels to what a model takes, and back for pictures and metrics."""
+"""From pixels to what a model takes, and back for pictures and metrics."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -8,9 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.core import Batch, FieldSpec, Schema
+from pipelines.core.raster import LARGEST, Raster
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.linear import Line, Linear, Moments, along_line, measure
-from pipelines.transforms.pixels import as_rows, inside, like, per_image
+from pipelines.transforms.pixels import as_rows, inside, like, per_image, rounded
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -31,7 +32,7 @@ class Normalization(Transform):
         return self.normalized(images)
 
     def references(self, schema: Schema) -> dict[str, str]:
-        return {k: k for k in schema.images if normalization_of(schema.fields[k]) is self}
+        return {k: k for k in schema.images if normalization_of(schema.fields[k]) == self}
 
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
         def finished(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
@@ -82,6 +83,27 @@ class Rescale(Normalization):
 
 
 @dataclass(frozen=True)
+class ByBand(Rescale):
+    """For a raster. A missing value becomes its band's mean, and a mask is ignored there."""
+
+    usual: tuple[float, ...]
+
+    def __repr__(self) -> str:
+        return "band by band"
+
+    def normalized(self, images: tf.Tensor) -> tf.Tensor:
+        mean, deviation = self._constants(images)
+        return (tf.where(is_there(images), images, list(self.usual)) - mean) / deviation
+
+    def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
+        changed, first = super().apply(batch, parameters, schema), schema.images[0]
+        for name, spec in ((name, schema.fields[name]) for name in schema.images):
+            if spec.holds_ids and first in changed and spec.scale == schema.fields[first].scale:
+                changed[name] = where_there(batch[first], batch[name], spec.fill)
+        return changed
+
+
+@dataclass(frozen=True)
 class Standardize(Normalization, Linear):
     """Give each image mean 0 and deviation 1. A flat image becomes 0."""
 
@@ -120,12 +142,43 @@ NORMALIZATIONS: dict[str | None, Normalization] = {
 
 
 def normalization_of(spec: FieldSpec) -> Normalization:
-    return NORMALIZATIONS[spec.normalization]
+    if not (raster := spec.raster):
+        return NORMALIZATIONS[spec.normalization]
+    low, high = raster.limits
+    own = {"raw": ((0.0,), (1.0,)), "unit": ((low,), (high - low or 1.0,))}
+    return ByBand(*own.get(str(spec.normalization), (raster.mean, raster.deviation)), raster.mean)
+
+
+def is_there(values: tf.Tensor) -> tf.Tensor:
+    """By a comparison, which NaN fails: LiteRT has no op to ask for it."""
+    return tf.abs(values) < LARGEST
+
+
+def where_there(images: tf.Tensor, ids: tf.Tensor, ignored: int) -> tf.Tensor:
+    """The ids, wherever any band has a value."""
+    bands = tf.reduce_sum(tf.cast(is_there(images), tf.float32), axis=-1, keepdims=True)
+    return tf.cast(tf.where(bands > 0, tf.cast(ids, tf.int32), ignored), ids.dtype)
+
+
+def values_of(stored: tf.Tensor, raster: Raster) -> tf.Tensor:
+    """What Raster.values does, as ops that can be exported."""
+    chosen = tf.gather(stored, [band - 1 for band in raster.bands], axis=3)
+    is_kept = is_there(chosen)
+    if raster.nodata is not None:
+        is_kept &= tf.not_equal(chosen, raster.nodata)
+    values = tf.clip_by_value(chosen, *raster.window) if raster.window else chosen
+    return tf.where(is_kept, values, np.nan)
 
 
 def to_pixels(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
-    """Normalized images back to 0-255 floats, clipped."""
-    return tf.clip_by_value(normalization_of(spec).undone(tf.convert_to_tensor(images)), 0.0, 255.0)
+    """Normalized images back to a raster's values, or to 0-255 floats, clipped."""
+    pixels = normalization_of(spec).undone(tf.convert_to_tensor(images))
+    return pixels if spec.raster else tf.clip_by_value(pixels, 0.0, 255.0)
+
+
+def as_stored(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
+    """As `to_pixels`, in the field's own type."""
+    return to_pixels(images, spec) if spec.raster else rounded(to_pixels(images, spec))
 
 
 def from_pixels(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:

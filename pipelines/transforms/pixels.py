@@ -5,6 +5,8 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
+from pipelines.core import FieldSpec
+
 compiled = partial(tf.function, jit_compile=True, autograph=False)
 
 
@@ -40,6 +42,11 @@ def channel_means(images: tf.Tensor) -> tf.Tensor:
 def rounded(images: tf.Tensor) -> tf.Tensor:
     """Floats that are already within 0-255, to uint8."""
     return tf.cast(images + 0.5, tf.uint8)
+
+
+def span_of(spec: FieldSpec) -> np.ndarray | float:
+    """From black to white. A photograph's 255 levels are about four of its deviations."""
+    return 4 * np.array(spec.raster.deviation, np.float32) if spec.raster else 255
 
 
 def inside(corners: tf.Tensor, extents: tf.Tensor, images: tf.Tensor, scale: int) -> tf.Tensor:

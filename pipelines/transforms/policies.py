@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt
 
 from pipelines.core import Batch, FieldSpec, Kind, Schema, Size
 from pipelines.transforms import affine, warping
-from pipelines.transforms.base import Stage, Transform
+from pipelines.transforms.base import NO_COLOURS, Stage, Transform
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.pixels import compiled
 from pipelines.transforms.policy_ops import FILTERS, LEVELS, MOVES, NAMES, TABLES, look_up
@@ -53,6 +53,9 @@ class Policy(Transform):
 
     @abstractmethod
     def rounds(self, draw: Draw, size: Size) -> list[Round]: ...
+
+    def left_out(self, schema: Schema) -> str | None:
+        return f"{', '.join([*TABLES, *FILTERS])}: {NO_COLOURS}" if schema.raster else None
 
     def parameters(self, draw: Draw, schema: Schema) -> Sequence[Round]:
         return tuple(self.rounds(draw, schema.fixed_size))
@@ -156,8 +159,7 @@ def _warp_for(field: str, schema: Schema) -> Callable[..., tf.Tensor]:
     is_exact = schema.named(Kind.POINTS) or len({schema.fields[k].scale for k in schema.images}) > 1
 
     def resample(images: tf.Tensor, maps: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
-        warp = warping.bilinear if is_exact and not spec.warps_by_nearest else warping.nearest
-        return warp(images, maps, spec.fill)
+        return warping.warped(images, maps, spec, spec.warps_by_nearest or not is_exact)
 
     return partial(schema.spatial[field].warped, size=schema.fixed_size, resample=resample)
 

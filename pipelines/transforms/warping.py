@@ -1,14 +1,22 @@
-"""Resampling uint8 images under affine maps. What comes in from outside is `fill`."""
+"""Resampling images under affine maps. What comes in from outside is `fill`."""
 
 import tensorflow as tf
 
+from pipelines.core import FieldSpec
+from pipelines.core.resizing import without_missing
 from pipelines.transforms.pixels import as_rows, compiled, rounded
 
 SHIFTS = (0, 8, 16, 24)  # of a pixel, and of its neighbours to the right, below, and both
 
 
+def warped(images: tf.Tensor, maps: tf.Tensor, spec: FieldSpec, by_nearest: bool) -> tf.Tensor:
+    if by_nearest:
+        return nearest(images, maps, spec.padding)
+    return _of_values(images, maps) if spec.raster else bilinear(images, maps, spec.fill)
+
+
 @compiled
-def nearest(images: tf.Tensor, maps: tf.Tensor, fill: int = 0) -> tf.Tensor:
+def nearest(images: tf.Tensor, maps: tf.Tensor, fill: float = 0) -> tf.Tensor:
     bordered = tf.pad(images, [[0, 0], [1, 1], [1, 1], [0, 0]], constant_values=fill)
     return _taken(bordered, _places(images, *_within_border(images, *_origins(images, maps))))
 
@@ -19,6 +27,24 @@ def bilinear(images: tf.Tensor, maps: tf.Tensor, fill: int = 0) -> tf.Tensor:
         images = tf.saturate_cast(tf.round(images), tf.uint8)
     x, y = _between_centres(images, maps)
     return _blended(_taken(_squares(_bordered(images, fill)), _places(images, x, y)), x, y)
+
+
+@compiled
+def _of_values(images: tf.Tensor, maps: tf.Tensor) -> tf.Tensor:
+    x, y = _between_centres(images, maps)
+    across, down, places = (
+        (x - tf.floor(x))[..., None],
+        (y - tf.floor(y))[..., None],
+        _places(images, x, y),
+    )
+
+    def blend(values: tf.Tensor) -> tf.Tensor:
+        bordered, sides = _bordered(values, 0), (slice(None, -1), slice(1, None))
+        a, b, c, d = (_taken(bordered[:, ys, xs], places) for ys in sides for xs in sides)
+        upper, lower = a + across * (b - a), c + across * (d - c)
+        return upper + down * (lower - upper)
+
+    return without_missing(blend, images)
 
 
 @compiled

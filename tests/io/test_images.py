@@ -12,7 +12,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 
 from pipelines import DataError
 from pipelines.io import pillow
-from pipelines.io.images import Decoder
+from pipelines.io.decoding import Decoder
 from tests.making import encoded, noise, smooth
 
 pillow_heif.register_heif_opener()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import StrEnum
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 import PIL.Image
@@ -11,6 +11,7 @@ import PIL.Image
 from pipelines.core.arrays import Array
 from pipelines.core.errors import DataError
 from pipelines.core.geometry import Method, Size, View
+from pipelines.core.raster import Raster
 
 NormalizationName = Literal["signed", "unit", "vgg", "imagenet", "standardize", "raw"]
 
@@ -46,6 +47,16 @@ class FieldSpec:
     classes: tuple[str, ...] = ()  # the names of its ids, or of a vector's entries
     # What a network learns values less, where float32 could not hold them whole.
     offset: tuple[float, ...] = ()
+    raster: Raster | None = None  # which the data sets, for images that are no 8-bit pictures
+
+    @property
+    def pixel_type(self) -> type:
+        """Of an image, until it is normalized."""
+        return np.float32 if self.raster else np.uint8
+
+    @property
+    def padding(self) -> float:
+        return np.nan if self.raster else self.fill
 
     @property
     def holds_ids(self) -> bool:
@@ -59,12 +70,16 @@ class FieldSpec:
     def resizing(self, usual: Method) -> Method:
         return "nearest" if self.interpolation == "nearest" else usual
 
-    def with_defaults(self, channels: int, normalization: NormalizationName) -> "FieldSpec":
+    def with_defaults(
+        self, channels: int, normalization: NormalizationName, raster: Raster | None = None
+    ) -> "FieldSpec":
         if self.kind not in IMAGE_KINDS:
             return replace(self, dtype="int32") if self.kind is Kind.LABEL else self
         if self.holds_ids:
             return replace(self, channels=1, interpolation="nearest", normalization=None)
         own = self.normalization or normalization
+        if raster and self.kind is not Kind.MASK:
+            return replace(self, channels=len(raster.bands), normalization=own, raster=raster)
         return replace(self, channels=self.channels or channels, normalization=own)
 
 
@@ -75,11 +90,13 @@ Resample = Callable[[Array, Array, FieldSpec], Array]  # of a batch of images, u
 class Field:
     """Numbers that geometry leaves alone. Sizes are at the frame's scale."""
 
-    stored_type: ClassVar[type] = np.float32
-
     name: str
     spec: FieldSpec
     fixed_shape: tuple[int, ...] = ()
+
+    @property
+    def stored_type(self) -> type:
+        return np.float32
 
     @property
     def may_mix(self) -> bool:
@@ -93,7 +110,7 @@ class Field:
         """Of one example's value, as it is stored. The sides may be arrays, one an example."""
         return self.fixed_shape
 
-    def checked(self, value: np.ndarray) -> np.ndarray:
+    def checked(self, value: Array) -> Array:
         """What a dataset's `load` gave, as it is stored."""
         if value.shape not in (self.fixed_shape, (np.prod(self.fixed_shape),)):
             raise not_as_declared(f"{self.name} is {value.shape}, not {self.fixed_shape}.")

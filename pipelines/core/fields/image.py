@@ -1,4 +1,4 @@
-"""Images: uint8 [height, width, channels], until they are normalized."""
+"""Images: [height, width, channels] of uint8, or a raster's floats, until they are normalized."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,13 @@ from pipelines.core.arrays import Array, aligned_array
 from pipelines.core.fields.base import Field, Kind, Resample, not_as_declared
 from pipelines.core.geometry import Size, View, scaled
 from pipelines.core.resizing import resampled, resize
+from pipelines.core.scenes import Scene
 
 
 class Image(Field):
-    stored_type = np.uint8
+    @property
+    def stored_type(self) -> type:
+        return self.spec.pixel_type
 
     @property
     def may_mix(self) -> bool:
@@ -21,26 +24,28 @@ class Image(Field):
     def shape(self, size: Sequence[Array]) -> tuple[Array, ...]:
         return size[0] * self.spec.scale, size[1] * self.spec.scale, self.spec.channels
 
-    def checked(self, value: np.ndarray) -> np.ndarray:
+    def checked(self, value: Array) -> Array:
+        if isinstance(value, Scene):
+            return value
         shaped, channels = value[..., None] if value.ndim == 2 else value, self.spec.channels
         if shaped.shape[2:] != (channels,) or not shaped.size:
             wanted = f"[height, width, {channels}]"
             raise not_as_declared(f"{self.name} has the shape {value.shape}, not {wanted}.")
-        pixels = shaped.astype(np.uint8, copy=False)
-        if pixels is not shaped and not np.array_equal(pixels, shaped):
+        pixels = shaped.astype(self.stored_type, copy=False)
+        if pixels is not shaped and not self.spec.raster and not np.array_equal(pixels, shaped):
             found = f"{value.dtype} from {value.min()} to {value.max()}"
             raise not_as_declared(f"{self.name} is {found}, not uint8.")
         return pixels
 
     def batched(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
-        batch = aligned_array((len(values), *self.shape(view.size)), np.uint8)
+        batch = aligned_array((len(values), *self.shape(view.size)), self.stored_type)
         if view.originals is not None:
             return self._resampled_once(values, view, view.originals, batch)
         windows = (view.windows * self.spec.scale).tolist()
         for slot, image, (top, left, height, width) in zip(batch, values, windows, strict=True):
             part = image[max(top, 0) : top + height, max(left, 0) : left + width]
             if part.shape[:2] != (height, width):
-                room = np.full((height, width, part.shape[2]), self.spec.fill, np.uint8)
+                room = np.full((height, width, part.shape[2]), self.spec.padding, part.dtype)
                 room[max(-top, 0) :, max(-left, 0) :][: part.shape[0], : part.shape[1]] = part
                 part = room
             slot[:] = part if part.shape == slot.shape else self._resized(part, view)
@@ -55,7 +60,7 @@ class Image(Field):
         part = image[tf.maximum(top, 0) : top + height, tf.maximum(left, 0) : left + width]
         before = tf.maximum(-window[:2], 0)
         borders = tf.stack([before, window[2:] - before - tf.shape(part)[:2]], axis=1)
-        part = tf.pad(part, tf.pad(borders, [[0, 1], [0, 0]]), constant_values=self.spec.fill)
+        part = tf.pad(part, tf.pad(borders, [[0, 1], [0, 0]]), constant_values=self.spec.padding)
         return self._resized(part, view) if is_resized else part
 
     def warped(self, values: Array, matrices: Array, size: Size, resample: Resample) -> Array:
@@ -70,6 +75,7 @@ class Image(Field):
         return tf.reverse_sequence(values, lengths, seq_axis=2, batch_axis=0)
 
     def picture(self, pixels: np.ndarray) -> PIL.Image.Image:
+        pixels = self.spec.raster.shown(pixels) if self.spec.raster else pixels
         shown = pixels[..., :3] if pixels.shape[-1] > 2 else pixels[..., 0]
         return PIL.Image.fromarray(shown).convert("RGB")
 
@@ -85,7 +91,7 @@ class Image(Field):
         sides, reduction, offset = np.split(originals[:, None], [2, 3], axis=2)
         starts, stops = np.round((ends * sides + offset) / reduction, 9).swapaxes(0, 1)
         if (places != (0, 0, *view.size)).any():
-            batch[:] = self.spec.fill
+            batch[:] = self.spec.padding
         boxes = np.hstack([starts, stops - starts]).tolist()
         for slot, image, box, place in zip(batch, images, boxes, places.tolist(), strict=True):
             top, left, bottom, right = place

@@ -27,8 +27,9 @@ class MaskIds:
     threshold: int | None = None  # from which any level is the class 1
 
     def of(self, mask: Mask, path: Path) -> np.ndarray:
+        levels = np.asarray(mask.levels)
         if self.threshold:
-            return np.where(mask.levels >= self.threshold, self.slots[1], self.slots[0])
+            return self.slots_of(levels)
         found = list(mask.counts())
         stray = [level for level in found if level not in self.slots]
         if mask.is_lossy and (stray or not self.is_black_and_white):
@@ -40,8 +41,14 @@ class MaskIds:
             mend = f"Name it in classes.txt, as `ID NAME`, or set dataset.ignore_index={stray[-1]}."
             raise DataError(f"{cause} {mend}", kind="unknown id", where=path)
         if (slots := [self.slots[level] for level in found]) == found:
-            return mask.levels
-        return np.array(slots, np.uint8)[np.searchsorted(found, mask.levels)]
+            return levels
+        return np.array(slots, np.uint8)[np.searchsorted(found, levels)]
+
+    def slots_of(self, levels: np.ndarray) -> np.ndarray:
+        """One that is no class's gets the fill."""
+        if self.threshold:
+            return np.where(levels >= self.threshold, self.slots[1], self.slots[0])
+        return np.array([self.slots.get(level, self.fill) for level in levels.tolist()], int)
 
     @property
     def is_black_and_white(self) -> bool:

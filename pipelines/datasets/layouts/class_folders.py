@@ -10,7 +10,7 @@ from pathlib import Path
 from pipelines.core import DataError, UserError, report, warn
 from pipelines.core.names import closest_named, split_in, split_named
 from pipelines.datasets.annotations.classes import is_number
-from pipelines.io.folders import EXTENSIONS, entries, find_images, has_images, subfolders
+from pipelines.io.folders import entries, find_images, has_images, image_endings, subfolders
 from pipelines.io.text import read_lines
 
 MOST_BESIDE_SPLITS = 3
@@ -165,4 +165,5 @@ def _folders(folder: Path) -> list[Path]:
 
 
 def _holds_an_image(folder: Path) -> bool:
-    return any(each.name.lower().endswith(EXTENSIONS) for each in entries(folder))
+    endings = image_endings(found := entries(folder))
+    return any(each.name.lower().endswith(endings) for each in found)

@@ -12,7 +12,7 @@ from pipelines.core import UserError, warn
 from pipelines.core.names import SPLIT_WORD, closest_named, some, split_in, split_named, words_of
 from pipelines.datasets.examples import Examples, of_files, relative
 from pipelines.datasets.layouts.class_folders import unwrapped
-from pipelines.datasets.layouts.matching import Files, Pair
+from pipelines.datasets.layouts.matching import Files
 from pipelines.io.folders import find_images, has_images, subfolders
 
 WORD = re.compile("[A-Za-z]+")
@@ -94,7 +94,7 @@ def files_in(folder: Path) -> Files:
     return [(unicodedata.normalize("NFC", n.rpartition(".")[0]), folder / n) for n in names]
 
 
-def of_pairs(root: Path, pairs: Mapping[str, Sequence[Pair]]) -> Examples:
+def of_pairs(root: Path, pairs: Mapping[str, Sequence[Sequence[Path]]]) -> Examples:
     firsts = (" with ".join(relative(p, root) for p in own[0]) for own in pairs.values() if own)
     return of_files(root, f"pairs such as {'; '.join(firsts)}", pairs)
 
@@ -134,6 +134,8 @@ def _mingled(root: Path, first: Half, second: Half, needs_both: bool) -> Sides:
         f"{root} has the folders {there or '(none)'}. Which are the {first.key}s, and which the "
         f"{second.key}s? Set dataset.{first.key}_dir and dataset.{second.key}_dir or, if they "
         f"share a folder, dataset.{second.key}_suffix."
+        + " With a folder for each band, list them: dataset.image_dir=[RED,GREEN,...]."
+        * (first.key == "image")
     )
 
 
@@ -219,9 +221,9 @@ def _twin(root: Path, train: Path, split: str) -> Path | None:
 def _is_twin(name: str, train: str, *splits: str) -> bool:
     """As val_masks is of train_masks, and valannot of trainannot."""
     if split_in(train) == "train":
-        return split_in(name) in splits and _unsplit(name) == _unsplit(train)
+        return split_in(name) in splits and without_split(name) == without_split(train)
     return "train" in train and name in (train.replace("train", split) for split in splits)
 
 
-def _unsplit(name: str) -> str:
+def without_split(name: str) -> str:
     return "" if split_named(name) else SPLIT_WORD.sub("", words_of(name))

@@ -18,6 +18,7 @@ from pipelines.io.folders import EXTENSIONS, as_on_disk, subfolders
 USUAL_NAME = re.compile(
     r"(image|img|file|photo|picture|f|)[ _-]?(path|name|id|file|filename|)s?", re.I
 )
+WITH_CLASS = re.compile(rf"(?i).*(?:{'|'.join(map(re.escape, EXTENSIONS))})_([^/.]+)")
 CELLS_TRIED = 20
 MOST_FOLDERS_TRIED = 50
 
@@ -39,6 +40,8 @@ class Finder:
         inner, slash, stem = cell.rpartition("/")
         ending, others = self._stems(folder, inner)
         names = others and others.get(unicodedata.normalize("NFC", stem))
+        if not names and class_in(cell) and not os.path.lexists(f"{folder}/{cell}{ending}"):
+            return self.readings(folder, cell.removesuffix(f"_{class_in(cell)}"))
         return [inner + slash + name for name in names] if names else (cell + ending,)
 
     def share_found(self, folder: Path, cells: Sequence[str]) -> float:
@@ -69,6 +72,11 @@ class Finder:
         return np.fromiter(map(path, chosen.data, rows.column(column)[chosen]), object, len(chosen))
 
 
+def class_in(cell: str) -> str:
+    """Competitions write a mask's image and class as one id, such as a.jpg_1."""
+    return found[1] if (found := WITH_CLASS.fullmatch(cell)) else ""
+
+
 def sample(rows: Rows, column: str, chosen: np.ndarray) -> list[str]:
     return list(rows.column(column)[chosen[:: max(1, len(chosen) // CELLS_TRIED)]])
 
@@ -84,7 +92,13 @@ def folders_in(root: Path) -> list[Path]:
     return found
 
 
-def image_column(rows: Rows, candidates: list[str], folders: list[Path], finder: Finder) -> str:
+def image_column(
+    rows: Rows,
+    candidates: list[str],
+    folders: list[Path],
+    finder: Finder,
+    mend: str = "Set dataset.image_column.",
+) -> str:
     first = np.arange(rows.counts[0])
     cells = {name: sample(rows, name, first) for name in candidates}
 
@@ -103,10 +117,12 @@ def image_column(rows: Rows, candidates: list[str], folders: list[Path], finder:
         if len(matching := list(filter(clue, left))) == 1:
             return matching[0]
         left = matching or left
-    raise UserError(f"{rows.listing} Which names the images? Set dataset.image_column.")
+    raise UserError(f"{rows.listing} Which names the images? {mend}")
 
 
-def image_folder(cells: list[str], split: str, folders: list[Path], finder: Finder) -> Path:
+def image_folder(
+    cells: list[str], split: str, folders: list[Path], finder: Finder, key: str = "image_root"
+) -> Path:
     if len(folders) == 1 or finder.share_found(folders[0], cells) >= 0.5:
         return folders[0]
     found = [folder for folder in folders if finder.share_found(folder, cells) >= 0.5]
@@ -115,7 +131,7 @@ def image_folder(cells: list[str], split: str, folders: list[Path], finder: Find
         return (own or found)[0]
     places = " and in ".join(map(str, own or found))
     told = f"in {places}" if found else f"not in {folders[0]} or a folder in it"
-    raise UserError(f"The {split} images, such as {cells[0]}, are {told}. Set dataset.image_root.")
+    raise UserError(f"The {split} images, such as {cells[0]}, are {told}. Set dataset.{key}.")
 
 
 def _by_stem(folder: str | Path, inner: str) -> tuple[str, dict[str, list[str]]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pipelines import datasets
 from pipelines.core import UserError
 from pipelines.io import cache_folder, storage
-from pipelines.preparing.samples import dense, faces, glyphs, photographs
+from pipelines.preparing.samples import dense, faces, glyphs, photographs, satellite
 from pipelines.preparing.writer import DatasetWriter
 
 # A run resumes only on the data it began with, so what these write must stay as it is.
@@ -16,6 +16,7 @@ WRITERS: dict[type[datasets.Dataset], Callable[[DatasetWriter], None]] = {
     datasets.ImageList: photographs.write_class_folders,
     datasets.ImageFolder: photographs.write_class_folders,
     datasets.ImageShards: photographs.write_shards,
+    datasets.Satellite: satellite.write_satellite,
     datasets.ImageMasks: dense.write_masks,
     datasets.Degraded: dense.write_clean,
     datasets.EdofPairs: photographs.write_pairs,

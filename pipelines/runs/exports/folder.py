@@ -2,6 +2,7 @@
 
 import importlib.util
 import shutil
+from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -62,6 +63,7 @@ def export(
             **{key: main[key] for key in ("inputs", "outputs", "steps")},
             "classes": names,
             "keras_input": {"shape": schema.image_shape, "normalization": normalization},
+            **({"raster": asdict(schema.raster)} if schema.raster else {}),
             "weights": weights,
             "formats": formats,
         }

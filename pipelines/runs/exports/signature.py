@@ -19,9 +19,9 @@ def framed_inputs(server: Server) -> dict[str, tf.TensorSpec]:
     """For a format that has no antialiased resize: the images come at the frame's size."""
     if len(set(map(framing, server.views.values()))) > 1:
         raise UserError("These runs frame their images differently. Use format=savedmodel.")
-    shapes = {name: spec.shape for name, spec in server.inputs.items()}
+    shapes = {name: spec.shape for name, spec in server.exported_inputs.items()}
     if "images" in shapes and server.frame:
-        shapes["images"] = [None, *server.task.schema.image_shape]
+        shapes["images"] = [None, *server.task.schema.image_shape[:2], shapes["images"][-1]]
     return {k: tf.TensorSpec(shape, server.inputs[k].dtype, k) for k, shape in shapes.items()}
 
 
@@ -44,7 +44,8 @@ def steps_left_out(server: Server) -> list[dict[str, Any]]:
     if dataset.has_own_fit:
         steps = [{"step": "fit", "text": f"what {type(dataset).__name__}.fit does"}]
     if frame and frame.anchor != "whole":
-        text = "cut {}x{} at the {}, padding with black".format(*frame.extent, frame.anchor)
+        text = "cut {}x{} at the {}, padding with ".format(*frame.extent, frame.anchor)
+        text += "NaN" if dataset.raster else "black"
         steps.append({"step": "Crop", "text": text, "size": frame.extent, "anchor": frame.anchor})
     if frame and (frame.anchor == "whole" or frame.extent != frame.size):
         text = "{} resize to {}x{}".format(frame.method, *frame.size)

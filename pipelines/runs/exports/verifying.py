@@ -40,6 +40,8 @@ def require_agreement(run: Serve, server: Server, format_name: str) -> None:
     if "images" in batch:
         how = server.dataset, server.frame
         batch["images"] = np.stack([framed(image, *how)[0] for image in batch["images"]])
+    if raster := server.task.schema.raster:
+        batch["images"] = np.ascontiguousarray(batch["images"][..., raster.places_in_file])
     with converting(format_name):
         found = run(**batch)
     reference = server.on_cpu()  # where the export has just run
@@ -72,5 +74,8 @@ def _example(server: Server, random: np.random.Generator) -> Batch:
         blobs = random.integers(0, 256, (server.inputs["images"].shape[-1], 6, 6), np.uint8)
         planes = (Image.fromarray(each).resize((width, height)) for each in blobs)
         image = np.dstack(list(map(np.asarray, planes)))
+        if raster := server.task.schema.raster:
+            values = raster.black + (image + 0.5) / 256 * np.subtract(raster.white, raster.black)
+            image = values.astype(np.float32)
         example["images"] = server.dataset.fit(image) if server.task.is_dense else image
     return example

@@ -1,0 +1,60 @@
+"""Masks as competitions' run lengths: `START LENGTH ...`, from 1, down the columns."""
+
+import re
+
+import numpy as np
+
+from pipelines.core import DataError
+from pipelines.core.scenes import TILE, Pixels, Scene, Window
+
+CELL = re.compile(r"\[?\s*\d{1,15}(?:[\s,]+\d{1,15})+\s*\]?")
+EMPTY = ("", "nan", "na", "null", "none", "-1", "[]", "1 0")
+COLUMN = re.compile(r"encod|rle|run.?len|segmentation|annotation|mask|predict|pixels", re.I)
+CLASS_COLUMN = re.compile(r"(class|label|category|defect)([ _-]?(id|name|type))?", re.I)
+
+
+def parsed(cell: str) -> np.ndarray:
+    """[runs, 2]: where each starts and ends, counted from 0."""
+    if cell.lower() in EMPTY:
+        return np.zeros((0, 2), np.int64)
+    numbers = re.findall(r"\d+", cell)
+    if not CELL.fullmatch(cell) or len(numbers) % 2:
+        raise ValueError(f"{cell[:40]!r} is not pairs of a start and a length.")
+    runs = np.array(numbers, np.int64).reshape(-1, 2).cumsum(axis=1) - 1
+    if runs.min() < 0:
+        raise ValueError("a run starts at 0, and pixels count from 1. Add 1 to every start.")
+    if (runs[1:, 0] < runs[:-1, 1]).any():
+        raise ValueError(
+            "a run starts before the last one ends. Count starts from the first pixel."
+        )
+    return runs
+
+
+def painted(runs: np.ndarray, height: int, width: int) -> Scene:
+    """Each run has its level too. Where levels overlap, the highest shows."""
+    if (end := runs[:, 1].max(initial=0)) > height * width:
+        cause = f"a run ends at pixel {end:,}, and the image is {width}x{height}."
+        raise DataError(cause, kind="unequal pair")
+    runs = runs[runs[:, 0].argsort()]
+
+    def read(window: Window) -> np.ndarray:
+        rows, columns = (np.arange(each.start, each.stop) for each in window)
+        places = columns[:, None] * height + rows
+        levels = np.zeros(places.shape, np.uint8)
+        for level in np.unique(runs[:, 2]):
+            starts, ends, _ = runs[runs[:, 2] == level].T
+            reached = np.maximum.accumulate(np.append(0, ends))
+            levels[places < reached[np.searchsorted(starts, places, "right")]] = level
+        return levels.T[..., None]
+
+    return Scene((height, width, 1), read)
+
+
+def encoded(mask: Pixels, slot: int) -> str:
+    (height, width, _), edges, last = mask.shape, [], False
+    for left in range(0, width, TILE):
+        inside = mask[:, left : left + TILE][..., 0].T.ravel() == slot
+        edges.append(np.flatnonzero(np.diff(inside, prepend=last)) + left * height)
+        last = inside[-1]
+    starts, ends = np.concatenate([*edges, np.full(int(last), height * width)]).reshape(-1, 2).T
+    return " ".join(map(str, np.stack([starts + 1, ends - starts], axis=1).ravel().tolist()))
