@@ -16,6 +16,7 @@ nav:
       - guides/classify.md
       - guides/folds.md
       - guides/segment.md
+      - guides/satellite.md
       - guides/restore.md
       - guides/sweep.md
       - guides/gpu.md
@@ -25,6 +26,7 @@ nav:
       - datasets.md
       - tables.md
       - dense.md
+      - bands.md
       - augmentation.md
       - training.md
       - backbones.md

@@ -26,6 +26,7 @@ SMALLER = {
     "gpu": TINY,
     "own-parts": (),
     "restore": ("model.width=4", "model.blocks=1"),
+    "satellite": EACH_TASK["segment"][1:],
     "segment": EACH_TASK["segment"][1:],
     "sweep": TINY,
 }

@@ -10,6 +10,7 @@ task:
   decoder_width: 16 # features at half the image's size; coarser levels have more
   coarsest_stride: 32 # the backbone's deeper stages are left out
   zoom: 1 # enlarge the images 2 or 4 times for the backbone
+  detail_width: 0 # features learned from the image itself, for a backbone whose maps are coarse
   dice: 1.0 # weight of the Dice loss, beside the cross-entropy's 1
   class_weights: null # balanced, a list, or weights by name such as {car: 2}
   tta: false # average over views when not training: flip, or true for flips and a small shift

@@ -72,6 +72,15 @@ def feature_pyramid(body: keras.Model, coarsest: int) -> keras.Model:
     return keras.Model(body.inputs[0], by_stride, name=body.name)
 
 
+def with_detail(
+    pyramid: dict[str, KerasTensor], images: KerasTensor, width: int, zoom: int
+) -> dict[str, KerasTensor]:
+    """With a map that is learned from the images themselves, at half the backbone's input."""
+    x = conv_block(conv_block(images, "detail_a", width, stride=1 if zoom > 1 else 2), "detail_b", width)
+    stride = str(max(zoom, 2))
+    return pyramid | {stride: layers.Concatenate()([pyramid[stride], x]) if stride in pyramid else x}
+
+
 def decoded(pyramid: dict[str, KerasTensor], width: int, finest: int) -> tuple[KerasTensor, int]:
     """The features at the stride `finest` or the nearest above it, and that stride."""
     stride, *finer = sorted((s for s in map(int, pyramid) if s >= finest), reverse=True)

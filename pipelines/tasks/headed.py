@@ -40,7 +40,7 @@ class HeadedTask(Task):
         for layer in self._frozen_layers():
             layer.trainable = False
         self._backbone_variables = {id(variable) for variable in self.backbone.weights}
-        images = keras.Input(self.input_shape)
+        images = self.images = keras.Input(self.input_shape)
         self.found = self.backbone(images)
         return {"model": keras.Model(images, as_float32(self.head(self.found)))}
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from keras import KerasTensor, layers
 from PIL import Image
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from pipelines.core import Batch, Probability, UserError
 from pipelines.core.fields.mask import Mask, with_palette
@@ -18,7 +18,7 @@ from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.segmentation import segmentation_metrics
 from pipelines.models.backbones import Outputs
 from pipelines.models.blocks import HEAD
-from pipelines.models.pyramid import Enlarge, at_any_size, decoded
+from pipelines.models.pyramid import Enlarge, at_any_size, decoded, with_detail
 from pipelines.pictures.examples import legend_of, to_picture
 from pipelines.pictures.grid import Tile, side_by_side, with_legend
 from pipelines.pictures.overlays import layered
@@ -43,6 +43,7 @@ class Segment(HeadedTask):
     decoder_width: PositiveInt = 16
     coarsest_stride: Literal[8, 16, 32, 64] = 32
     zoom: Literal[1, 2, 4] = 1
+    detail_width: NonNegativeInt = 0
     dice: NonNegativeFloat = 1.0
     class_weights: Weights | None = None
     tta: Views = False
@@ -64,6 +65,8 @@ class Segment(HeadedTask):
             raise UserError("task=segment needs masks of ids, with two classes or more.")
         self.names, self.ignored = spec.classes, spec.fill
         self.stride = max(max(map(int, features)) // self.zoom, 1)
+        if self.detail_width:
+            features = with_detail(features, self.images, self.detail_width, self.zoom)
         x, stride = decoded(features, self.decoder_width, self.zoom)
         logits = layers.Conv2D(len(self.names), 1, name=HEAD)(layers.Dropout(self.model.dropout)(x))
         return Enlarge(stride // self.zoom)(logits)
