@@ -31,6 +31,7 @@ class Backbone(ABC):
         """The last `map`, and `pooled`, of [batch, features].
 
         Where that does not come from the map, `cam` is the last one that it does come from.
+        `bands` is the end of `pooled` that tells of a raster's own values, if any does.
         """
         return averaged(self.features(images))
 

@@ -38,7 +38,8 @@ class Pretrained(Backbone):
     def outputs(self, images: KerasTensor) -> Outputs:
         found = self._outputs(images)
         if self.raster:
-            found["pooled"] = layers.Concatenate()([found["pooled"], bands.BandMoments()(images)])
+            found["bands"] = bands.BandMoments()(images)
+            found["pooled"] = layers.Concatenate()([found["pooled"], found["bands"]])
         return found
 
     def _outputs(self, images: KerasTensor) -> Outputs:

@@ -76,9 +76,13 @@ def with_detail(
     pyramid: dict[str, KerasTensor], images: KerasTensor, width: int, zoom: int
 ) -> dict[str, KerasTensor]:
     """With a map that is learned from the images themselves, at half the backbone's input."""
-    x = conv_block(conv_block(images, "detail_a", width, stride=1 if zoom > 1 else 2), "detail_b", width)
+    x = conv_block(
+        conv_block(images, "detail_a", width, stride=1 if zoom > 1 else 2), "detail_b", width
+    )
     stride = str(max(zoom, 2))
-    return pyramid | {stride: layers.Concatenate()([pyramid[stride], x]) if stride in pyramid else x}
+    return pyramid | {
+        stride: layers.Concatenate()([pyramid[stride], x]) if stride in pyramid else x
+    }
 
 
 def decoded(pyramid: dict[str, KerasTensor], width: int, finest: int) -> tuple[KerasTensor, int]:

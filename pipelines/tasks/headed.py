@@ -109,9 +109,15 @@ class PooledTask(HeadedTask):
         """So that one learning rate suits every backbone. A head that has learned is left alone."""
         if not self.scaling.moving_mean.numpy().any():
             self.scaling.moving_mean.assign(features.mean(axis=0, dtype=np.float64))
-            # One scale for all, and the same length of vector however many features there are.
-            spread = features.var(axis=0, dtype=np.float64).sum() / USUAL_FEATURES
-            self.scaling.moving_variance.assign(np.full(features.shape[1], spread or 1))
+            variances = features.var(axis=0, dtype=np.float64)
+            learned = len(variances) - (
+                self.found["bands"].shape[1] if "bands" in self.found else 0
+            )
+            # One scale for the network's, and the same length of vector however many there are.
+            variances[:learned] = variances[:learned].sum() / USUAL_FEATURES
+            # A raster's bands together weigh as much, or the few would be lost among the many.
+            variances[learned:] *= (len(variances) - learned) / USUAL_FEATURES
+            self.scaling.moving_variance.assign(np.where(variances > 1e-9, variances, 1))
 
     def forward(self, batch: Batch, training: bool = False, views: Views = False) -> tf.Tensor:
         if "features" in batch and not views:
