@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - _patches
+  - _annotated
   - _self_
   - override /task: segment
 dataset:

@@ -7,11 +7,16 @@ from pipelines.config.composing import compose
 from pipelines.core import UserError, runtime
 from pipelines.core.terminal import print_table
 from pipelines.datasets.audit import audit
+from pipelines.datasets.boxes.audit import SIZES
 from pipelines.io import storage
 from pipelines.runs.experiment import Experiment
 
 SHOWN_OF_A_KIND = 5
 MOST_CLASSES_SHOWN = 20
+BESIDE = {
+    "tags": {"without_tags": "(no tag)"},
+    "boxes": {"crowds": "(crowd or difficult)", "without_boxes": "(images with none)"},
+}
 
 
 def check(
@@ -31,7 +36,7 @@ def check(
     experiment = Experiment(compose(overrides, config_dir))
     if (dataset := experiment.dataset()).compat:
         runtime.import_tensorflow()
-    findings = audit(dataset, experiment.root(dataset))
+    findings = audit(dataset, experiment.root(dataset), not experiment.loader.images_are_targets)
     _show(findings)
     output = output if output.suffix else output / "check.json"
     storage.write_json(output, findings)
@@ -53,17 +58,23 @@ def _show(findings: dict[str, Any]) -> None:
             for *values, missing in zip(*map(found.get, keys), strict=True)
         ]
         print_table(f"The bands of {name}, in {found['dtype']}", ["band", *keys[1:]], rows)
-    for key, column in (("classes", "class"), ("tags", "tag")):
+    for key, column in (("classes", "class"), ("tags", "tag"), ("boxes", "class")):
         if counts := splits.get("train", {}).get(key):
             names, title = list(counts), key.capitalize()
             if len(names) > MOST_CLASSES_SHOWN:
                 names.sort(key=counts.get)
                 title = f"The rarest and the commonest of {len(names)} {key}"
                 names = names[:5] + names[-5:]
-            rows = [[name, *(found[key][name] for found in splits.values())] for name in names]
-            if key == "tags":
-                rows.append(["(no tag)", *(found["without_tags"] for found in splits.values())])
+            rows = [
+                [name, *(found.get(key, {}).get(name, "") for found in splits.values())]
+                for name in names
+            ]
+            for other, name in BESIDE.get(key, {}).items():
+                rows.append([name, *(found.get(other, "") for found in splits.values())])
             print_table(title, [column, *splits], rows)
+    if sizes := {k: v["box_sizes"] for k, v in splits.items() if "box_sizes" in v}:
+        rows = [[name, *(each[name] for each in sizes.values())] for name in SIZES]
+        print_table("Boxes by size", ["pixels in the frame", *sizes], rows)
     if shares := {k: v["pixel_shares"] for k, v in splits.items() if "pixel_shares" in v}:
         first = next(iter(shares.values()))
         rows = [[name, *(f"{each[name]:.1%}" for each in shares.values())] for name in first]

@@ -32,9 +32,10 @@ def predict(
       top_k=5                   classify: how many classes for each image
       heatmap=true              classes, tags, numbers: where each answer came from, in heatmaps/
       label=NAME                the class that a heatmap or a submission's probability is of
-      overlay=true              segment, landmarks: also draw them on the images, in overlays/
+      overlay=true              masks, points, boxes: also draw them on the images, in overlays/
       probabilities=true        segment: also write each class's, as TIFFs in probabilities/
-      threshold=0.3             segment, tags: the probability from which one counts as found
+      threshold=0.3             masks, tags, boxes: the score from which one counts as found
+      tile=640                  detect: go through larger images in overlapping tiles of this side
       task.tta=true             classes, tags, segment: average over several views
       text=TEXT style=NAME      glyph: what to set, and in which style
       font=FILE                 glyph: the source font, if the run has no copy of it

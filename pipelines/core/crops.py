@@ -77,6 +77,23 @@ class RareClassCrop(Crop):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ScaleJitter(Crop):
+    """The image at a random place and in its proportions. At a scale of 1 it fits the frame."""
+
+    uniforms = 3
+    is_relative = True
+
+    scale: tuple[PositiveFloat, PositiveFloat] = (0.5, 2.0)
+
+    def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
+        factors = np.exp(np.interp(uniform[:, 2:], (0, 1), np.log(self.scale)))
+        fitting = (sizes / frame.size).max(axis=1, keepdims=True) * frame.size
+        extents = np.rint(fitting / factors).astype(int).clip(1)
+        slack = sizes - extents
+        return np.hstack([np.sign(slack) * _anywhere(uniform[:, :2], abs(slack)), extents])
+
+
+@dataclass(frozen=True, kw_only=True)
 class RandomResizedCrop(Crop):
     """A random share of the area, at a random aspect, resized to the frame."""
 

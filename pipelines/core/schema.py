@@ -8,6 +8,7 @@ import numpy as np
 
 from pipelines.core.fields import Field, FieldSpec, Image, Kind, Mask, Points
 from pipelines.core.fields.base import IMAGE_KINDS, not_as_declared
+from pipelines.core.fields.boxes import Boxes, BoxLabels
 from pipelines.core.fields.points import EXTENT, Extent
 from pipelines.core.geometry import Size
 from pipelines.core.names import printable
@@ -42,12 +43,15 @@ class Schema:
         """The fields that geometry moves."""
         shapes = ((name, self.shapes.get(name, ())) for name in self.named(Kind.POINTS))
         points = {k: Points(k, self.fields[k], shape, self.mirror_map) for k, shape in shapes}
-        return {**self.image_fields, **points}
+        boxes = {k: Boxes(k, self.fields[k], self.shapes[k]) for k in self.named(Kind.BOXES)}
+        return {**self.image_fields, **points, **boxes}
 
     @cached_property
     def loaded(self) -> dict[str, Field]:
         """The fields that loading an example gives. The others are columns of the table."""
         vectors = {k: Field(k, FieldSpec(Kind.VALUE), shape) for k, shape in self.shapes.items()}
+        for name in self.named(Kind.BOX_LABELS):
+            vectors[name] = BoxLabels(name, self.fields[name], self.shapes[name])
         if self.named(Kind.POINTS):
             vectors[EXTENT] = Extent(EXTENT, FieldSpec(Kind.VALUE), (2,))
         return self.spatial | {k: v for k, v in vectors.items() if k not in self.spatial}

@@ -67,6 +67,7 @@ class PredictOptions:
     top_k: PositiveInt = 5
     overlay: bool = False
     heatmap: bool = False
+    tile: Annotated[int, Field(ge=32)] | None = None
     text: str | None = None
     style: str | None = None
     font: Path | None = None

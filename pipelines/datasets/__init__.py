@@ -6,6 +6,7 @@ from pipelines.datasets.cifar import Cifar
 from pipelines.datasets.degraded import Degraded
 from pipelines.datasets.edof_pairs import EdofPairs
 from pipelines.datasets.fonts import Fonts
+from pipelines.datasets.image_boxes import ImageBoxes
 from pipelines.datasets.image_folder import ImageFolder
 from pipelines.datasets.image_list import ImageList
 from pipelines.datasets.image_masks import ImageMasks, Satellite
@@ -24,6 +25,7 @@ __all__ = [
     "Degraded",
     "EdofPairs",
     "Fonts",
+    "ImageBoxes",
     "ImageFolder",
     "ImageList",
     "ImageMasks",

@@ -16,6 +16,7 @@ from pipelines.core.errors import DataError, UserError, caught, collecting
 from pipelines.datasets.annotations.classes import UNKNOWN
 from pipelines.datasets.bands import Moments, total
 from pipelines.datasets.base import Dataset
+from pipelines.datasets.boxes.audit import SeenBoxes, statistics
 from pipelines.datasets.data import Data, open_data
 from pipelines.datasets.examples import REPAIRED
 from pipelines.datasets.near_duplicates import near_pairs, thumbnail
@@ -48,13 +49,14 @@ class ExampleStats:
     repaired: bool
     thumbnail: np.ndarray
     ids: np.ndarray  # how many pixels of its mask have each id
+    boxes: SeenBoxes | None
 
 
-def audit(dataset: Dataset, root: Path) -> dict[str, Any]:
+def audit(dataset: Dataset, root: Path, uses_labels: bool = True) -> dict[str, Any]:
     data, fatal = None, []
     with collecting() as faults:
         try:
-            data = open_data(replace(dataset, limit=None), root)
+            data = open_data(replace(dataset, limit=None), root, uses_labels=uses_labels)
             vars(data.dataset)["decoder"] = decoder = MeasuringDecoder(**vars(data.dataset.decoder))
         except UserError as error:
             fatal.append(_problem("error", getattr(error, "kind", "unreadable"), root, str(error)))
@@ -77,6 +79,8 @@ def audit(dataset: Dataset, root: Path) -> dict[str, Any]:
             seen_in[name].append((where := data.table.where(row), seen))
             if data.table.corners is None:  # or else blank tiles would be copies of each other
                 copies[seen.digest].append((name, where))
+            for kind, cause in seen.boxes.doubts(data.schema.output_names) if seen.boxes else ():
+                problems.append(_problem("warning", kind, where, cause))
             if seen.repaired:
                 cause = "truncated; what is left of it is used."
                 problems.append(_problem("warning", "truncated image", where, cause))
@@ -97,7 +101,10 @@ def _look_at(data: Data, split: str) -> Iterator[ExampleStats | DataError]:
         mask = _mask_of_ids(data)
         ids = np.bincount(example[mask].ravel(), minlength=256) if mask else np.zeros(0, int)
         size, repaired = images[0].shape[:2], REPAIRED in example
-        return ExampleStats(digest, size, Moments.of(images[0]), repaired, thumbnail(shown), ids)
+        boxes = SeenBoxes.of(example, data.schema) if "box_labels" in example else None
+        return ExampleStats(
+            digest, size, Moments.of(images[0]), repaired, thumbnail(shown), ids, boxes
+        )
 
     return parallel.each(partial(caught, look), data.splits[split].tolist(), f"Checking {split}")
 
@@ -129,6 +136,8 @@ def _statistics(
                 "missing": missing.tolist(),
             }
             found |= {"min": ends[0], "max": ends[1]}
+    if boxes := [seen.boxes for seen in sound if seen.boxes]:
+        found |= statistics(boxes, data.schema.output_names)
     if sound and (mask := _mask_of_ids(data)):
         spec, ids = data.schema.fields[mask], np.sum([seen.ids for seen in sound], axis=0)
         names = dict(enumerate(spec.classes)) | {spec.fill: "(ignored)"}
@@ -146,6 +155,8 @@ def _absent_classes(splits: dict[str, Any], root: Path) -> Iterator[Problem]:
             is_asked_for = any(other["classes"][name] for other in splits.values())
             severity = "error" if split == "train" and is_asked_for else "warning"
             yield _problem(severity, "absent class", root, f"{split} has no example of {name}.")
+        for name in (name for name, count in found.get("boxes", {}).items() if count == 0):
+            yield _problem("warning", "absent class", root, f"{split} has no box of {name}.")
         for name in (name for name, count in found.get("tags", {}).items() if count == 0):
             yield _problem("warning", "absent tag", root, f"{split} has no example of {name}.")
 

@@ -27,6 +27,7 @@ from pipelines.io import roots
 from pipelines.io.decoding import Decoder, File
 from pipelines.io.folders import EXTENSIONS
 from pipelines.io.images import MAX_PIXELS, MAX_RECORD_BYTES
+from pipelines.io.stored import Stored
 
 if TYPE_CHECKING:
     from pipelines.transforms import Transform
@@ -115,7 +116,7 @@ class Dataset:
         """The load steps on the first image field: an array or, to export, a tensor."""
         return self._stepped(image, self.first_image)
 
-    def decode_and_fit(self, image: File | np.ndarray, field: str = "") -> np.ndarray:
+    def decode_and_fit(self, image: File | Stored | np.ndarray, field: str = "") -> np.ndarray:
         """For a `load`: a file, its bytes or its pixels, through the load steps."""
         spec = self.specs[field] if field else self.first_image
         pixels = self.decode(image, spec)
@@ -126,7 +127,7 @@ class Dataset:
         with on_host() if "tensorflow" in sys.modules else nullcontext():
             return np.asarray(self.fit(pixels))
 
-    def decode(self, image: File | np.ndarray, spec: FieldSpec) -> np.ndarray:
+    def decode(self, image: File | Stored | np.ndarray, spec: FieldSpec) -> np.ndarray:
         return image if isinstance(image, np.ndarray) else self.decoder_for(spec).decode(image)
 
     def decoder_for(self, spec: FieldSpec) -> Decoder:
@@ -141,6 +142,10 @@ class Dataset:
     def frame(self, first_size: Callable[[], Size]) -> Frame | None:
         """None pads each batch to its largest image."""
         return Frame(size=self.asked_size or first_size(), anchor=self.anchor, method=self.resizing)
+
+    def fitted_to(self, table: Examples) -> Self:
+        """With the settings that are left to the data."""
+        return self
 
     def for_evaluation(self) -> "Dataset":
         """One that loads an image exactly as `predict` does."""
@@ -247,8 +252,9 @@ class Dataset:
             raise UserError(f"dataset.colour_bands must be among the bands {some(bands, 20)}.")
         return Raster(form=form, bands=bands, colours=colours, window=window, nodata=nodata)
 
-    def as_trained(self, raster: Raster | None) -> Self:
+    def as_trained(self, schema: Schema) -> Self:
         """Reading its files as a run did."""
+        raster = schema.raster
         own = self.raster_for(raster.form) if raster else None
         if own and raster and (own.bands, own.window) != (raster.bands, raster.window):
             raise UserError("A trained run's dataset.bands and dataset.window cannot change.")

@@ -8,13 +8,14 @@ from typing import Literal
 import numpy as np
 
 from pipelines.core import Example, Frame, Kind, Schema, Size, runtime
-from pipelines.core.errors import DataError, UserError, log, warn
+from pipelines.core.errors import DataError, UserError, faults_so_far, log, report, warn
 from pipelines.core.fields.points import EXTENT
 from pipelines.core.names import some
 from pipelines.datasets import bands
 from pipelines.datasets.annotations import classes
 from pipelines.datasets.annotations.labels import offset_of
 from pipelines.datasets.base import Dataset, latest
+from pipelines.datasets.boxes.reading import boxes_in
 from pipelines.datasets.examples import Examples, first_readable
 from pipelines.datasets.related import groups_of
 from pipelines.datasets.source import Sources
@@ -113,9 +114,11 @@ class Data:
         return replace(data, is_tuned_on=val_from not in (None, "test"))
 
 
-def open_data(dataset: Dataset, root: Path, inherited: Sequence[str] = ()) -> Data:
+def open_data(
+    dataset: Dataset, root: Path, inherited: Sequence[str] = (), uses_labels: bool = True
+) -> Data:
     """With the splits that its settings give. `inherited` classes come first."""
-    data = list_data(dataset, root, inherited=inherited)
+    data = _listed_unless_boxes(dataset, root, inherited, uses_labels)
     data = data.divided(divide(data.table, data.labels, dataset))
     asked = set(np.unique(data.labels[np.concatenate(list(data.splits.values()))]).tolist())
     counts = enumerate(zip(data.schema.classes, data.schema.class_counts, strict=True))
@@ -123,6 +126,24 @@ def open_data(dataset: Dataset, root: Path, inherited: Sequence[str] = ()) -> Da
         cause = f"train has no example of {some(absent, 10)}, which val or test has."
         warn(f"{cause} Add some, or remove the class.", kind="absent class", where=root)
     return _measured(data)
+
+
+def _listed_unless_boxes(
+    dataset: Dataset, root: Path, inherited: Sequence[str], uses_labels: bool
+) -> Data:
+    """A root of boxes fails as other data, or seems to have one class. The user must learn why."""
+    earlier_faults, is_other = faults_so_far(), "boxes" not in dataset.fields
+    try:
+        data = list_data(dataset, root, inherited=inherited)
+    except UserError as error:
+        if is_other and "image_boxes" not in str(error) and (told := boxes_in(root)):
+            raise UserError(f"{told} As it is: {error}") from error
+        raise
+    has_no_classes = "label" in dataset.fields and len(data.schema.classes) < 2 and uses_labels
+    is_amiss = has_no_classes or faults_so_far() > earlier_faults
+    if is_other and is_amiss and (told := boxes_in(root)):
+        report(DataError(told, kind="boxes"))
+    return data
 
 
 def _measured(data: Data) -> Data:
@@ -145,10 +166,12 @@ def list_data(
     dataset: Dataset, root: Path, trained: Schema | None = None, inherited: Sequence[str] = ()
 ) -> Data:
     """Not yet divided. `trained` holds the data to a run's size and classes."""
-    dataset = dataset.as_trained(trained.raster) if trained else dataset
+    dataset = dataset.as_trained(trained) if trained else dataset
     loader, table = _listed(dataset, root)
     if not len(train := table.rows_of("train")):
         raise UserError(f"{root} has no training examples.")
+    if loader is dataset:
+        loader = dataset = dataset.fitted_to(table)
 
     def load(at: int) -> Example:
         return loader.load_example(table, train[at])

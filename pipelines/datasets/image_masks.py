@@ -1,4 +1,4 @@
-"""Images with masks of class ids, which are files or run lengths. A vast scene is cut in tiles."""
+"""Images with masks of ids, from files, run lengths or polygons. A vast scene is cut in tiles."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +13,8 @@ from pipelines.core.scenes import MARGIN, VAST, Scene, tile_at
 from pipelines.datasets.annotations.mask_ids import MaskIds, fill_for, mask_ids, thresholded
 from pipelines.datasets.annotations.mask_levels import Levels, levels_of
 from pipelines.datasets.base import Fields, Level, PatchDataset, Side, as_size
+from pipelines.datasets.boxes import masks as polygons
+from pipelines.datasets.boxes.reading import AnnotatedImages
 from pipelines.datasets.examples import Examples, text_column, texts
 from pipelines.datasets.layouts.mask_files import MASK_ENDINGS, MASK_WORDS, mask_files
 from pipelines.datasets.layouts.mask_table import listed_masks, mask_tables
@@ -20,14 +22,15 @@ from pipelines.datasets.layouts.pairs import Half, of_pairs
 from pipelines.datasets.load_steps import LoadStep, ResizeKeepingAspect
 from pipelines.io import run_lengths
 from pipelines.io.decoding import File, Opened
+from pipelines.io.folders import walk
 from pipelines.io.images import MAX_PIXELS, upright
 from pipelines.io.mask_classes import CLASS_FILES, read_classes
-from pipelines.io.masks import Colour, Mask, MaskReader
+from pipelines.io.masks import WHITE, Colour, Mask, MaskReader
 from pipelines.io.stored import Stored
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageMasks(PatchDataset):
+class ImageMasks(PatchDataset, AnnotatedImages):
     size: Side = 128
     image_dir: Path | list[Path] | None = None
     mask_dir: Path | None = None
@@ -60,11 +63,10 @@ class ImageMasks(PatchDataset):
             self.mask_dir or self.mask_suffix or self.image_dirs[1:] or masks.candidates(root)
         )
         if (self.mask_table or not has_files) and (tables := mask_tables(root, self.mask_table)):
-            table = listed_masks(root, tables, next(iter(self.image_dirs), None))
-            seen = self._levels(table, MaskReader(self.decoder, {}, "indices"))
-            names, fill = table.classes["mask"], fill_for(self.ignore_index)
-            ids = MaskIds(names, fill, {at: at for at in range(len(names))})
-            return _in_tiles(replace(table, context=(ids, {}, "indices")), seen, ids)
+            return self._painted(listed_masks(root, tables, next(iter(self.image_dirs), None)))
+        is_due = self.format or self.annotations or not (has_files or _has_masks(root))
+        if is_due and (read := self.annotated(root)):
+            return self._painted(polygons.with_outlines(*read))
         return self._of_files(of_pairs(root, mask_files(root, self.image_dirs, masks)))
 
     def with_ids_of(self, table: Examples, field: str, trained: tuple[str, ...]) -> Examples:
@@ -118,6 +120,13 @@ class ImageMasks(PatchDataset):
             ids[tile.inner] = found[tile.inner]
         return {"image": image.part(tile.outer), "mask": ids}
 
+    def _painted(self, table: Examples) -> Examples:
+        """Each row's `given` is its mask."""
+        seen = self._levels(table, MaskReader(self.decoder, {}, "indices"))
+        names, fill = table.classes["mask"], fill_for(self.ignore_index)
+        ids = MaskIds(names, fill, {at: at for at in range(len(names))} | {WHITE: fill})
+        return _in_tiles(replace(table, context=(ids, {}, "indices")), seen, ids)
+
     def _of_files(self, table: Examples) -> Examples:
         root = table.root
         named, colours = self._classes(
@@ -156,8 +165,10 @@ class ImageMasks(PatchDataset):
         if table.given is None:
             is_tile = table.corners is not None and table.corners[row, 0] >= 0
             return (read.by_window if is_tile else read)(Path(table.path(row, 1)))
-        runs = np.frombuffer(table.given[row], np.int64).reshape(-1, 3)
         sides = self.decoder.sides_of(image or self.decoder.open(table.path(row)))
+        if table.given[row].startswith(polygons.TAG):
+            return Mask(polygons.painted(table.given[row], *sides), orientation=1)
+        runs = np.frombuffer(table.given[row], np.int64).reshape(-1, 3)
         return Mask(run_lengths.painted(runs, *sides), orientation=1)
 
     def _classes(self, root: Path, masks: list[Path]) -> tuple[dict[int, str], dict[Colour, int]]:
@@ -179,6 +190,12 @@ class ImageMasks(PatchDataset):
 
 class Satellite(ImageMasks):
     """The same, with a built-in sample of GeoTIFFs."""
+
+
+def _has_masks(root: Path) -> bool:
+    """Whether half of its images or so are named as masks are, in any of their layouts."""
+    images = [name for name, is_image in walk(root) if is_image]
+    return 0.2 * len(images) < sum(map(bool, map(MASK_WORDS.search, images))) < 0.9 * len(images)
 
 
 def _in_tiles(table: Examples, seen: Levels, ids: MaskIds) -> Examples:

@@ -15,7 +15,9 @@ from pipelines.core.resizing import resampled
 from pipelines.datasets.base import Dataset, Side, as_size
 from pipelines.datasets.examples import ORIGINAL, REDUCED, Examples
 from pipelines.datasets.load_steps import LoadStep, ResizeKeepingAspect, Resizing
+from pipelines.io.decoding import File
 from pipelines.io.images import MAX_PIXELS, Reduction
+from pipelines.io.stored import Stored
 
 # Decoding leaves this many times the resized side. A crop of 8% of the area then still has about
 # a pixel for each of the frame's, and a 12-megapixel photograph takes under 3 MB.
@@ -39,9 +41,11 @@ class Photographs(Dataset):
         return replace(self, keeps_detail=True) if is_due else self
 
     def load_example(self, examples: Examples, row: int) -> Example:
+        return self.photograph(self.encoded_image(examples, row))
+
+    def photograph(self, file: File | Stored) -> Example:
         """The whole file is decoded: neither damage nor a cached pixel may depend on the crop."""
-        file, step = self.encoded_image(examples, row), self._antialiasing_resize
-        if step is None:
+        if (step := self._antialiasing_resize) is None:
             return {"image": self.decode_and_fit(file)}
         pixels, original = self.decoder.reduced(file, self._reduction)
         reduced = {REDUCED: np.array(True)} if original.reduction > 1 else {}

@@ -112,7 +112,7 @@ def is_output(folder: Path) -> bool:
 def find_images(folder: Path) -> list[str]:
     """Sorted paths relative to the folder, at any depth. Other files are counted in a warning."""
     images, others = [], Counter[str]()
-    for name, is_image in _walk(str(folder), "", ()):
+    for name, is_image in walk(folder):
         if is_image:
             images.append(name)
         else:
@@ -123,8 +123,13 @@ def find_images(folder: Path) -> list[str]:
     return sorted(images)
 
 
+def walk(folder: Path) -> Iterator[tuple[str, bool]]:
+    """Each file at any depth, and whether it is an image."""
+    return _walk(str(folder), "", ())
+
+
 def has_images(folder: Path) -> bool:
-    return any(is_image for _, is_image in _walk(str(folder), "", ()))
+    return any(is_image for _, is_image in walk(folder))
 
 
 def image_endings(found: Iterable[os.DirEntry[str] | Path]) -> tuple[str, ...]:
@@ -135,7 +140,6 @@ def image_endings(found: Iterable[os.DirEntry[str] | Path]) -> tuple[str, ...]:
 
 
 def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, bool]]:
-    """Each file, and whether it is an image."""
     real = os.path.realpath(folder)
     if real in ancestors:  # a symlink that loops
         return

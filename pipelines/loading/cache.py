@@ -75,7 +75,7 @@ class Stored:
             return example
         if dataset.late_resize:
             return example | {ORIGINAL: self.originals[slot]}
-        return {"image": dataset.fit(example["image"])}  # train's entry, used to evaluate
+        return example | {"image": dataset.fit(example["image"])}  # train's entry, used to evaluate
 
 
 class Cache:

@@ -230,9 +230,10 @@ class Pipeline:
         return replace(self.schema, size=frame.size if frame else None)
 
     def _share_of_batch(self, workers: int, chain: Chain) -> int:
-        mixes = workers > 1 and chain.mixes
-        if self.batch_size % (2 * workers if mixes else workers):
-            among = f"{workers} workers{' in whole pairs, as mixing needs' * mixes}"
+        group = chain.group if workers > 1 else 1
+        if self.batch_size % (group * workers):
+            whole = f" in whole {'pairs' if group == 2 else 'fours'}, as mixing needs"
+            among = f"{workers} workers{whole * (group > 1)}"
             raise UserError(f"batch_size={self.batch_size} does not divide among {among}.")
         return self.batch_size // workers
 

@@ -5,6 +5,7 @@ import numpy as np
 from pipelines.core import Schema
 from pipelines.metrics.base import Direction, Mean, Metric, Scores, computed
 from pipelines.metrics.classification import Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1
+from pipelines.metrics.detection import BoxAveragePrecision
 from pipelines.metrics.multilabel import (
     F1,
     MeanAveragePrecision,
@@ -30,7 +31,7 @@ LOSS, L1, NME = (Mean(name, "minimize") for name in ("loss", "l1", "nme"))
 PSNR, SSIM = (Mean(name, "maximize") for name in ("psnr", "ssim"))
 TOP5 = Mean("top5_accuracy", "maximize", "in_top5")
 BUILT_IN: list[Metric | type[Metric]] = [
-    *(LOSS, L1, NME, TOP5, PSNR, SSIM),
+    *(LOSS, L1, NME, TOP5, PSNR, SSIM, Mean("map50", "maximize"), Mean("class_ap", "maximize")),
     *(Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1, MeanAveragePrecision, F1, MicroF1),
     *(TagAveragePrecision, TagF1, MeanAbsoluteError, R2, FailureRate, SlicedWasserstein),
     *(ClassIoU, MeanIoU, PixelAccuracy, ForegroundIoU, ForegroundDice, ImageDice),
@@ -49,6 +50,8 @@ def recognized(scores: Scores, schema: Schema) -> dict[str, float]:
         metrics = [MeanAbsoluteError(names), R2(names, np.mean(scores["value"], axis=0))]
     elif "counts" in scores and "mask" in schema.fields:
         metrics = [each for each in segmentation_metrics(schema) if type(each) is not ClassIoU]
+    elif "outcomes" in scores and "boxes" in schema.fields:
+        metrics = [BoxAveragePrecision()]
     metrics += [each for each in (LOSS, L1, NME, PSNR, SSIM) if each.name in scores]
     return computed(metrics, [each.measure(scores) for each in metrics])
 

@@ -52,7 +52,9 @@ class Pretrained(Backbone):
 
     def pyramid(self, images: KerasTensor, coarsest: int) -> Outputs:
         if self.size:
-            raise UserError("task=segment takes no model.size. Use dataset.shorter_side.")
+            raise UserError(
+                "Masks and boxes take no model.size. Use dataset.shorter_side or longer_side."
+            )
 
         def tapped(model: keras.Model) -> keras.Model:
             return (patch_pyramid if hasattr(model, "patch") else feature_pyramid)(model, coarsest)

@@ -53,7 +53,7 @@ def feature_pyramid(body: keras.Model, coarsest: int) -> keras.Model:
     maps = [each for each in outputs if len(each.shape) == 4]
     last = body.output["map"] if isinstance(body.output, dict) else body.outputs[0]
     if len(last.shape) != 4 or body.inputs[0].shape[1] is not None:
-        raise UserError("task=segment needs a backbone that takes any size.")
+        raise UserError("Masks and boxes need a backbone that takes any size.")
     probe = keras.Input((PROBE, PROBE, body.inputs[0].shape[-1]))
     sides = [each.shape[1] for each in keras.Model(body.inputs[0], [*maps, last])(probe)]
     if sides[-1] == 1:
@@ -99,15 +99,20 @@ def decoded(pyramid: dict[str, KerasTensor], width: int, finest: int) -> tuple[K
     return x, stride
 
 
-def at_any_size(
-    network: Callable[..., tf.Tensor], images: tf.Tensor, stride: int, training: bool
-) -> tf.Tensor:
-    """The edge pixels are repeated up to a size that the stride divides, and then cut off again."""
+def padded_for(images: tf.Tensor, stride: int) -> tf.Tensor:
+    """The edge pixels are repeated up to a size that the stride divides."""
     padded, size = images, tf.shape(images)
     for axis in (1, 2):
         if (images.shape[axis] or 1) % stride:
             places = tf.range((size[axis] + stride - 1) // stride * stride)
             padded = tf.gather(padded, tf.minimum(places, size[axis] - 1), axis=axis)
-    found = network(padded, training=training)[:, : size[1], : size[2]]
+    return padded
+
+
+def at_any_size(
+    network: Callable[..., tf.Tensor], images: tf.Tensor, stride: int, training: bool
+) -> tf.Tensor:
+    size = tf.shape(images)
+    found = network(padded_for(images, stride), training=training)[:, : size[1], : size[2]]
     found.set_shape([*images.shape[:3], None])
     return found

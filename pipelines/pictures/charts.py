@@ -15,6 +15,7 @@ from pipelines.pictures.fonts import with_font
 
 MOST_CLASSES = 30
 MOST_COLUMNS = 4
+MOST_CURVES = 10
 
 
 def confusion_matrix(true: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Image.Image:
@@ -60,6 +61,24 @@ def scatter(true: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Im
         axes.plot(true[:, at], predicted[:, at], ".", alpha=0.5)
         set_title(axes, names[at][:40])
         axes.set(xlabel="true", ylabel="predicted")
+    return drawn(figure)
+
+
+def precision_by_recall(recalls: np.ndarray, curves: dict[str, np.ndarray]) -> Image.Image:
+    """The mean of all classes, and the worst of them."""
+    figure = Figure(figsize=(6.5, 4), layout="constrained")
+    axes = figure.subplots()
+    worst = sorted(curves, key=lambda name: curves[name].mean())[:MOST_CURVES]
+    lines = [axes.plot(recalls, curves[name], linewidth=1)[0] for name in worst]
+    lines += axes.plot(recalls, np.mean(list(curves.values()), axis=0), "k", linewidth=2.5)
+    texts, fonts = zip(*(with_font(name[:24]) for name in [*worst, "all classes"]), strict=True)
+    legend = figure.legend(lines, ["."] * len(lines), loc="outside right upper", frameon=False)
+    for label, text, font in zip(legend.get_texts(), texts, fonts, strict=True):
+        label.set(text=text, parse_math=False, fontproperties=Path(font))
+    axes.set(
+        xlim=(0, 1), ylim=(0, 1.02), xlabel="recall", ylabel="precision", title="At an IoU of 0.5"
+    )
+    axes.grid(alpha=0.3)
     return drawn(figure)
 
 

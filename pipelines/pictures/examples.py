@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 from pipelines.core import Batch, Kind, Schema
 from pipelines.core.fields.mask import COLOURS
 from pipelines.core.names import printable
+from pipelines.pictures import boxes
 from pipelines.pictures.grid import Tile, side_by_side, with_legend
 from pipelines.transforms.normalization import as_stored
 
@@ -26,7 +27,7 @@ def to_picture(image: np.ndarray, schema: Schema, field: str = "") -> Image.Imag
     """An image of that field, or of the first. Small ones are enlarged by whole pixels."""
     own = schema.image_fields[field or schema.images[0]]
     picture = own.picture(np.asarray(as_stored(image[None], own.spec)[0]))
-    wanted = SHOWN_SIDE_WITH_POINTS if schema.named(Kind.POINTS) else SHOWN_SIDE
+    wanted = SHOWN_SIDE_WITH_POINTS if schema.named(Kind.POINTS, Kind.BOXES) else SHOWN_SIDE
     zoom = math.ceil(wanted / max(picture.size))
     picture = ImageOps.scale(picture, zoom, Image.Resampling.NEAREST)
     picture.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
@@ -71,4 +72,8 @@ def tile_of(example: Batch, schema: Schema) -> Tile:
         partner = class_name(example["partner_label"], schema)
         caption = f"{weight:.0%} {caption}\n{1 - weight:.0%} {partner}"
     masks = [example[name] for name in schema.images if schema.fields[name].holds_ids]
-    return Tile(with_legend(side_by_side(panels), legend_of(masks, schema)), caption)
+    legend = legend_of(masks, schema)
+    if "box_labels" in example:
+        panels[0] = boxes.with_boxes(panels[0], boxes.true_boxes(example, largest))
+        legend |= boxes.legend_of(example["box_labels"], schema.output_names)
+    return Tile(with_legend(side_by_side(panels), legend), caption)

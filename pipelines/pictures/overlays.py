@@ -11,7 +11,7 @@ from pipelines.core.fields.points import PREDICTED
 from pipelines.io.images import to_pillow
 from pipelines.pictures.grid import side_by_side
 
-DRAWN = {"mask", "points"}
+DRAWN = {"mask", "points", "candidates"}
 MOST_LAYERED = 4
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pipelines.core import UserError
+from pipelines.core import Kind, UserError
 from pipelines.io import storage
 from pipelines.io.spreadsheet import write_csv
 from pipelines.loading.pipeline import Pipeline
@@ -94,7 +94,9 @@ def write_mistakes(models: Models, split: str, folder: Path, name: str) -> dict[
         about = {"split": split, "examples": len(review.rows), "meaning": review.meaning}
         about = metadata(models) | about
         # Where a picture has no panels, the task's title only explains its own captions.
-        has_panels = task.is_dense or task.schema.images[1:] or "points" in task.schema.fields
+        has_panels = (
+            task.is_dense or task.schema.images[1:] or task.schema.named(Kind.POINTS, Kind.BOXES)
+        )
         legend = task.picture_title if has_panels else ""
         heading = about | {"title": f"Mistakes of {name}", "legend": legend}
         drawn = review.drawn(review.worth_a_look(MOST_PICTURES))

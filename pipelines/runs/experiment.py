@@ -93,7 +93,7 @@ class Experiment:
         if chooses and dataset.validates_on_test and is_unsplit:
             dataset = replace(dataset, val_fraction=DEFAULT_VAL_FRACTION)
         inherited = earlier_classes if dataset.grows_classes else ()
-        data = open_data(dataset, self.root(dataset), inherited)
+        data = open_data(dataset, self.root(dataset), inherited, not self.loader.images_are_targets)
         if chooses and data.val_is_test:
             raise UserError(f"{CHOOSES_BY_TEST} Leave dataset.val_fraction out.")
         return data

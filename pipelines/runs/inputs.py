@@ -23,14 +23,16 @@ from pipelines.io.folders import images_in
 from pipelines.io.stored import Place
 from pipelines.loading.bad_examples import BadExamples
 
+SOURCE = "source of the answer"  # an answer's key for its input's Source
 LIST_ENDINGS = (".txt", ".lst", ".csv", ".tsv")
 # Each image's name, with its path or its pixels, or a function that gives what it holds.
 Named = list[tuple[str, Any]]
 
 
-class Input(NamedTuple):
-    pixels: Any  # an array, or a scene
+class Source(NamedTuple):
+    sides: tuple[int, ...]
     place: Place | None = None  # None unless it is a TIFF
+    file: Path | None = None
 
 
 class Inputs:
@@ -40,13 +42,15 @@ class Inputs:
         self.decoder = dataset.decoder_for(dataset.first_image)
         self.bad = BadExamples(settings, {"input": len(named)})
 
-    def read(self, name: str, image: Any, by_window: bool = False) -> Input | None:
+    def read(self, name: str, image: Any, by_window: bool = False) -> tuple[Any, Source] | None:
+        """The pixels are an array, or a scene."""
         try:
             image = image() if callable(image) else image
             if isinstance(image, np.ndarray):
-                return Input(image)
-            decode = self.decoder.lazily if by_window else self.decoder.decode
-            return Input(decode(image), self.decoder.place_of(image))
+                return image, Source(image.shape[:2])
+            pixels = (self.decoder.lazily if by_window else self.decoder.decode)(image)
+            file = Path(image).absolute() if isinstance(image, str | Path) else None
+            return pixels, Source(pixels.shape[:2], self.decoder.place_of(image), file)
         except DataError as fault:
             self.bad.skip("input", name, fault if fault.where else fault.at(name))
             return None

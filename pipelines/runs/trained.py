@@ -31,7 +31,7 @@ class TrainedModel:
 
     @property
     def dataset(self) -> Dataset:
-        return self.experiment.dataset().as_trained(self.schema.raster)
+        return self.experiment.dataset().as_trained(self.schema)
 
     def load_into(self, task: "Task") -> None:
         from pipelines.training.learner import by_name

@@ -3,6 +3,7 @@
 from pipelines.pictures.grid import Tile
 from pipelines.tasks.base import Task
 from pipelines.tasks.classify import Classify
+from pipelines.tasks.detect import Detect
 from pipelines.tasks.gan import Gan
 from pipelines.tasks.glyph import Glyph
 from pipelines.tasks.landmarks import Landmarks
@@ -13,6 +14,7 @@ from pipelines.tasks.segment import Segment
 
 __all__ = [
     "Classify",
+    "Detect",
     "Gan",
     "Glyph",
     "Landmarks",

@@ -54,7 +54,7 @@ class Task(ABC):
         if missing := [field for field in self.needs if field not in self.schema.fields]:
             in_table = missing in (["tags"], ["value"])
             mend = "dataset=image_table gives that." if in_table else "Leave task out."
-            unlabelled = missing == ["label"] and "points" not in self.schema.fields
+            unlabelled = missing == ["label"] and not {"points", "boxes"} & {*self.schema.fields}
             raise UserError(
                 f"task={name} needs batches with {', '.join(missing)}, and this data has "
                 f"{', '.join(self.schema.fields)}. "

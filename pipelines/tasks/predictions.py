@@ -47,14 +47,14 @@ def write_predictions(predictions: Predictions, folder: Path) -> int:
             if count == 1:
                 yield ["path", *(columns := list(cells))]
             images = {k: v for k, v in cells.items() if isinstance(v, Image.Image | Tiff)}
-            files = {column: _saved(folder, name, column, each) for column, each in images.items()}
+            files = {column: saved(folder, name, column, each) for column, each in images.items()}
             yield [name, *map((cells | files).get, columns)]
 
     write_csv(folder / "predictions.csv", rows())
     return count
 
 
-def _saved(folder: Path, name: str, column: str, image: Image.Image | Tiff) -> str:
+def saved(folder: Path, name: str, column: str, image: Image.Image | Tiff) -> str:
     """Under the input's own path, kept inside the folder and apart from its namesakes."""
     parts = [part for part in PurePosixPath(name).parts if part not in ("/", "..")]
     inner = f"{column}s" if column in DRAWN else column * (column == "probabilities")

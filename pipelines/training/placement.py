@@ -55,8 +55,8 @@ def device_stage(pipeline: Pipeline, cluster: Cluster) -> DeviceStage | None:
     wish, chain = pipeline.settings.augment_on, pipeline.augmented
     if wish == "host" or (wish == "auto" and not (cluster.has_gpu and _has_one_size(pipeline))):
         return None
-    if chain.mixes and len(cluster.devices) > 1 and pipeline.batch_size // cluster.replicas % 2:
-        log.warning("Augmenting on the host: mixing needs an even share for each device.")
+    if len(cluster.devices) > 1 and pipeline.batch_size // cluster.replicas % chain.group:
+        log.warning("Augmenting on the host: mixing needs whole pairs or fours on each device.")
         return None
     stage = DeviceStage(chain, pipeline.reader("train"), pipeline.settings.keep_on_device)
     log.info("Augmenting on the device%s.", ", which holds the training set" * bool(stage.kept))

@@ -20,6 +20,7 @@ class Stage(IntEnum):
     """
 
     GEOMETRY = auto()
+    MOSAIC = auto()
     POLICY = auto()
     COLOUR = auto()
     NOISE = auto()
@@ -35,6 +36,7 @@ class Transform(ABC):
     # drawn outside it, where the random numbers are not XLA's own.
     fuses: ClassVar[bool] = False
     takes_padded_batches: ClassVar[bool] = False
+    group: ClassVar[int] = 1  # so many neighbours in a batch are mixed together
 
     def objection(self, schema: Schema) -> str | None:
         """Why this data cannot bear the transform, if it cannot."""
@@ -58,7 +60,7 @@ class Transform(ABC):
 
 
 class Geometric(Transform):
-    """Moves every image, mask and point alike. What comes in from outside is the field's fill."""
+    """Moves every image, mask, point and box alike. What comes in from outside is the field's fill."""
 
     stage = Stage.GEOMETRY
 

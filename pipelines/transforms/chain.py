@@ -5,8 +5,9 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pipelines.core import Batch, Crop, Schema, UserError
+from pipelines.core import Batch, Crop, Kind, Schema, UserError
 from pipelines.transforms.base import Stage, Transform
+from pipelines.transforms.boxes import Packing
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.linear import Linear, apply_together
 from pipelines.transforms.normalization import normalization_of
@@ -39,11 +40,14 @@ class Chain:
         for name in schema.images:
             if (normalization := normalization_of(schema.fields[name])) not in steps.values():
                 steps[f"normalize {name}" if "normalize" in steps else "normalize"] = normalization
+        steps |= {"boxes": Packing()} if schema.named(Kind.BOXES) else {}
         self.steps = dict(sorted(steps.items(), key=lambda step: step[1].stage))
 
     @property
-    def mixes(self) -> bool:
-        return any(step.stage is Stage.MIX for step in self.steps.values())
+    def group(self) -> int:
+        """How many neighbours in a batch must stay together."""
+        pairs = (2 for step in self.steps.values() if step.stage is Stage.MIX)
+        return max([1, *pairs, *(step.group for step in self.steps.values())])
 
     def only(self, names: Iterable[str]) -> "Chain":
         part = copy.copy(self)

@@ -156,7 +156,10 @@ def chosen(ops: tf.Tensor, results: dict[str, tf.Tensor], otherwise: tf.Tensor) 
 
 def _warp_for(field: str, schema: Schema) -> Callable[..., tf.Tensor]:
     # Nearest neighbours can leave a feature nearly half a pixel from its point, or its twin.
-    is_exact = schema.named(Kind.POINTS) or len({schema.fields[k].scale for k in schema.images}) > 1
+    is_exact = (
+        schema.named(Kind.POINTS, Kind.BOXES)
+        or len({schema.fields[k].scale for k in schema.images}) > 1
+    )
 
     def resample(images: tf.Tensor, maps: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
         return warping.warped(images, maps, spec, spec.warps_by_nearest or not is_exact)

@@ -21,6 +21,8 @@ class Kind(StrEnum):
     TARGET = "target"  # an image spared noise and erasing
     MASK = "mask"  # an image that only geometry reaches
     POINTS = "points"  # [count, 2], x then y, where 0 and 1 are the image's edges
+    BOXES = "boxes"  # [count, 4], as two such points: the top left and the bottom right
+    BOX_LABELS = "box_labels"  # [count], each box's class or -1
     LABEL = "label"  # a class, as an integer
     ONE_HOT = "one_hot"  # a class, as a float vector
     VALUE = "value"  # numbers that no transform touches
@@ -74,7 +76,8 @@ class FieldSpec:
         self, channels: int, normalization: NormalizationName, raster: Raster | None = None
     ) -> "FieldSpec":
         if self.kind not in IMAGE_KINDS:
-            return replace(self, dtype="int32") if self.kind is Kind.LABEL else self
+            are_classes = self.kind in (Kind.LABEL, Kind.BOX_LABELS)
+            return replace(self, dtype="int32") if are_classes else self
         if self.holds_ids:
             return replace(self, channels=1, interpolation="nearest", normalization=None)
         own = self.normalization or normalization

@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -33,23 +34,32 @@ def ordered_classes(labels: Iterable[object], count: int | None) -> list[str]:
     return [spelling.get(number, str(number)) for number in range(first, first + count)]
 
 
-def spelled_alike(table: Examples, field: str, wish: str | None) -> Examples:
-    """CAT beside cat is refused, unless they are to be merged. A and a may be two letters."""
-    column, spellings = table.columns[field], defaultdict(list)
-    names = table.classes[field] if column.ndim == 2 else sorted(map(str, set(column.tolist())))
+def one_spelling(names: Sequence[str], wish: str | None, root: Path) -> dict[str, str]:
+    """CAT beside cat is refused, unless they are to be merged. A and a may be two letters.
+
+    Returns what each name becomes, or nothing if none changes.
+    """
+    spellings = defaultdict(list)
     for name in names if wish != "keep" else ():
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(". \0")
         spellings[re.sub(r"(?<=\w)[\s_-]+", " ", plain) if plain[1:] else name].append(name)
     if not (alike := [each for each in spellings.values() if each[1:]]):
-        return table
+        return {}
     if wish is None:
         shown = some([" and ".join(map(repr, each)) for each in alike])
         mend = "Set dataset.similar_classes=merge if they are one class, or keep if they are not."
         cause = f"the classes {shown} differ only in spelling. {mend}"
-        report(DataError(cause, kind="similar classes", where=table.root))
+        report(DataError(cause, kind="similar classes", where=root))
     # The shortest, in lower case if there is one, so that it does not depend on the counts.
     ordered = (sorted(each, key=lambda k: (len(k), k.swapcase())) for each in spellings.values())
-    chosen = {name: each[0] for each in ordered for name in each}
+    return {name: each[0] for each in ordered for name in each}
+
+
+def spelled_alike(table: Examples, field: str, wish: str | None) -> Examples:
+    column = table.columns[field]
+    names = table.classes[field] if column.ndim == 2 else sorted(map(str, set(column.tolist())))
+    if not (chosen := one_spelling(names, wish, table.root)):
+        return table
     if column.ndim == 1:
         return table.with_columns(**{field: texts([chosen[str(name)] for name in column])})
     kept = [name for name in names if chosen[name] == name]

@@ -7,7 +7,7 @@ from pathlib import Path
 from pipelines import datasets
 from pipelines.core import UserError
 from pipelines.io import cache_folder, storage
-from pipelines.preparing.samples import dense, faces, glyphs, photographs, satellite
+from pipelines.preparing.samples import boxes, dense, faces, glyphs, photographs, satellite
 from pipelines.preparing.writer import DatasetWriter
 
 # A run resumes only on the data it began with, so what these write must stay as it is.
@@ -18,6 +18,7 @@ WRITERS: dict[type[datasets.Dataset], Callable[[DatasetWriter], None]] = {
     datasets.ImageShards: photographs.write_shards,
     datasets.Satellite: satellite.write_satellite,
     datasets.ImageMasks: dense.write_masks,
+    datasets.ImageBoxes: boxes.write_boxes,
     datasets.Degraded: dense.write_clean,
     datasets.EdofPairs: photographs.write_pairs,
     datasets.AnimeFaces: faces.write_faces,

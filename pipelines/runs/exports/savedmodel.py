@@ -3,10 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from pipelines.core import UserError
+from pipelines.core import Batch, UserError
+from pipelines.core.runtime import on_host
 from pipelines.runs.exports.signature import described, with_weights
+from pipelines.runs.exports.verifying import require_agreement
 from pipelines.runs.serving import Server
 
 
@@ -16,4 +19,13 @@ def write(server: Server, folder: Path) -> dict[str, Any]:
     except tf.errors.OpError as error:
         cause = error.message.rpartition("; ")[2].partition(" [Op:")[0]
         raise UserError(f"Cannot write the export in {folder.parent}: {cause}.") from error
+    if "candidates" in server.serve.structured_outputs:  # whose order a runtime's rounding decides
+        with on_host():
+            loaded = tf.saved_model.load(str(folder))
+
+            def run(images: np.ndarray) -> Batch:
+                found = loaded.signatures["serving_default"](images=tf.constant(images))
+                return {name: each.numpy() for name, each in found.items()}
+
+            require_agreement(run, server, "a SavedModel")
     return described(server.serve) | {"steps": []}

@@ -1,5 +1,6 @@
 """An export counts as done only once its own runtime gives what `predict` does."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
@@ -14,6 +15,7 @@ from pipelines.tasks.predictions import Serve
 
 ODD_SIZE = (67, 93)
 TOLERANCE = 1e-3
+BEST_BOXES = 20
 AGREEING = 0.995  # a mask's pixel may lie just between two classes
 
 
@@ -46,12 +48,37 @@ def require_agreement(run: Serve, server: Server, format_name: str) -> None:
         found = run(**batch)
     reference = server.on_cpu()  # where the export has just run
     for row, example in enumerate(examples):
-        for name, expected in reference(**example).items():
-            if not _agree(found[name][row], expected, is_exact=name == "mask"):
+        own, wanted = {name: each[row] for name, each in found.items()}, reference(**example)
+        if "candidates" in wanted:
+            own, wanted = _boxes_in_order(own, wanted)
+        for name, expected in wanted.items():
+            if not _agree(own[name], expected, is_exact=name == "mask"):
                 raise UserError(
                     f"In {format_name}, this model's `{name}` differs from `predict`'s, so nothing "
                     "is exported. format=savedmodel holds any model as it is."
                 )
+
+
+def _boxes_in_order(found: Batch, expected: Batch) -> tuple[Batch, Batch]:
+    """Boxes of nearly one score may change places, so each of the best meets its nearest.
+
+    Made-up images may have no box that passes the threshold, and so the candidates count too.
+    """
+
+    def final(own: Batch) -> np.ndarray:
+        return np.column_stack([own["boxes"], own["scores"], own["labels"]])
+
+    pairs = {"boxes": (final(found), final(expected))}
+    pairs["candidates"] = found["candidates"], expected["candidates"]
+    ours, theirs = {}, {}
+    for name, (own, wanted) in pairs.items():
+        scale = np.append([max(1, wanted[:, :4].max())] * 4, [1, 1])
+        own, wanted = own / scale, wanted[:BEST_BOXES] / scale
+        gaps = np.abs(own - wanted[:, None]).max(axis=2)
+        # A few may lie just at the threshold, or at the overlap that suppresses them.
+        rows = np.argsort(gaps.min(axis=1))[: math.ceil(0.8 * len(wanted))]
+        ours[name], theirs[name] = own[gaps.argmin(axis=1)[rows]], wanted[rows]
+    return ours, theirs
 
 
 def _agree(found: np.ndarray, expected: np.ndarray, is_exact: bool) -> bool:

@@ -1,0 +1,7 @@
+# @package _global_
+# For the files of annotation tools: boxes, or polygons as masks.
+dataset:
+  format: null # coco, yolo, voc, labelme or table; null is the one that the root has
+  annotations: null # a file, a folder or [several], in the root or not; null finds all in the root
+  unannotated: null # an image with no annotation is empty, or skip it; null asks if there are many
+  box_format: null # of a table whose columns do not say: xyxy, xywh or cxcywh

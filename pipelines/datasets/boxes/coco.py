@@ -1,0 +1,128 @@
+"""COCO's JSON: a file for each split, with its images, categories and annotations."""
+
+import os
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+from pipelines.core import DataError, UserError, warn
+from pipelines.core.names import numbered_apart, some
+from pipelines.datasets.boxes.base import (
+    Annotated,
+    Reading,
+    Shape,
+    around,
+    bad,
+    corners,
+    faults_at,
+    is_set,
+    numbers,
+)
+from pipelines.datasets.boxes.tree import Tree, split_of, stem_of
+from pipelines.io import outlines
+
+TITLE = "COCO's JSON"
+
+
+def files(tree: Tree) -> list[str]:
+    """COCO's own folder also has captions and key points of the same images."""
+    lists = ("images", "annotations", "categories")
+    found = [
+        name
+        for name, document in tree.documents.items()
+        if all(isinstance(document.get(key), list) for key in lists)
+    ]
+    has_instances = any(stem_of(name).startswith("instances") for name in found)
+    twins = ("captions", "person_keypoints", "panoptic", "stuff") if has_instances else ()
+    return [name for name in found if not stem_of(name).startswith(twins)]
+
+
+def read(tree: Tree, names: list[str]) -> Reading:
+    found: list[Annotated] = []
+    classes: dict[str, None] = {}
+    owners: dict[tuple[str | None, str], str] = {}
+    for name in sorted(names, key=lambda each: split_of(each, with_name=True) != "train"):
+        document, split = tree.documents[name], split_of(name, with_name=True)
+        if split == "test" and not document["annotations"]:
+            cause = "test is not used: it has no labels. `predict` takes it."
+            warn(cause, kind="unlabelled", where=tree.root / name)
+            continue
+        with faults_at(tree.root / name):
+            labels, images = _labels(document), _images(tree, name, split)
+            classes |= dict.fromkeys(labels.values())
+            for number, each in enumerate(document["annotations"], 1):
+                with faults_at(f"{tree.root / name}, annotation {number}"):
+                    image = _known(images, each, "image_id")
+                    shape = _shape(each, _known(labels, each, "category_id"))
+                    (image.shapes if image else []).append(shape)
+            for own in filter(None, images.values()):
+                if (other := owners.setdefault((split, own.image), name)) != name:
+                    both = f"{other} and {name} in {tree.root} both have {own.image}."
+                    raise UserError(f"{both} Choose with dataset.annotations=[FILE,...].")
+                found.append(own)
+    return Reading(found, list(classes), f" in {some(names)}")
+
+
+def _id(value: object) -> str:
+    return str(value).removesuffix(".0")
+
+
+def _known(among: dict[str, Any], annotation: dict[str, Any], key: str) -> Any:
+    if _id(annotation[key]) not in among:
+        raise bad(f"its {key} is {annotation[key]}, which the file does not list.")
+    return among[_id(annotation[key])]
+
+
+def _labels(document: dict[str, Any]) -> dict[str, str]:
+    """Of the categories in use. Roboflow adds one that is not, often named like a real one."""
+    used = {_id(each.get("category_id")) for each in document["annotations"]}
+    ids = [_id(each["id"]) for each in document["categories"]]
+    if twice := [key for key, count in Counter(ids).items() if count > 1]:
+        raise bad(f"two categories have the id {twice[0]}.")
+    named = {k: str(v["name"]).strip() for k, v in zip(ids, document["categories"], strict=True)}
+    named = {key: name for key, name in named.items() if key in used}
+    return dict(zip(named, numbered_apart(list(named.values())), strict=True))
+
+
+def _images(tree: Tree, name: str, split: str | None) -> dict[str, Annotated | None]:
+    """None for one that was reported."""
+    images: dict[str, Annotated | None] = {}
+    for each in tree.documents[name]["images"]:
+        if (key := _id(each["id"])) in images:
+            raise bad(f"two images have the id {key}.")
+        images[key] = None
+        with faults_at(where := f"{tree.root / name}, image {key}"):
+            width, height = numbers([each.get("width") or 0, each.get("height") or 0])
+            image = _file(tree, each, name)
+            images[key] = Annotated(image, where, split=split, size=(width, height))
+    return images
+
+
+def _file(tree: Tree, image: dict[str, Any], near: str) -> str:
+    """`path`, which `predict` writes too, serves where the root has no such file."""
+    named, path = str(image.get("file_name") or image["coco_url"]), str(image.get("path"))
+    if os.path.isabs(path) and os.path.isfile(path):
+        with suppress(DataError):
+            if not (found := tree.image(named, near)).startswith("overlays/"):
+                return found
+        return path
+    return tree.image(named, near)
+
+
+def _shape(annotation: dict[str, Any], label: str) -> Shape:
+    outline = annotation.get("segmentation") or None
+    if isinstance(outline, list):
+        parts = outline if isinstance(outline[0], list) else [outline]
+        outline = [own for own in map(numbers, parts) if own[5:]] or None
+    if annotation.get("bbox") or not outline:
+        x, y, width, height = numbers(annotation["bbox"], 4)
+        box = around([x, y, x + width, y + height])
+    elif isinstance(outline, dict):
+        box = outlines.box_of(outline)
+    else:
+        box = around([value for part in outline for value in part])
+    attributes = annotation.get("attributes")
+    if isinstance(attributes, dict) and attributes.get("rotation"):
+        box = around(corners(box, *numbers([attributes["rotation"]])))
+    is_crowd = any(is_set(annotation.get(key)) for key in ("iscrowd", "ignore"))
+    return Shape(label, box, is_crowd, outline)

@@ -1,0 +1,66 @@
+"""Pascal VOC's XML: a file for each image, with the same stem."""
+
+from xml.etree import ElementTree
+
+from pipelines.datasets.boxes.base import (
+    Annotated,
+    Reading,
+    Shape,
+    around,
+    bad,
+    corners,
+    faults_at,
+    is_set,
+    numbers,
+)
+from pipelines.datasets.boxes.tree import Tree, stem_of
+
+TITLE = "Pascal VOC's XML"
+
+
+def files(tree: Tree) -> list[str]:
+    """GDAL and scanners keep other XML files beside images."""
+
+    def is_annotation(name: str) -> bool:
+        start = (tree.root / name).read_bytes()[:4096].replace(b"\0", b"").lower()
+        return b"<annotation>" in start or b"<annotation " in start
+
+    names = tree.ending(".xml")
+    found = set(filter(is_annotation, names))
+    # One that is empty or damaged must be reported, and not pass for an image with no objects.
+    return [name for name in names if name in found or tree.has_stem(name)] if found else []
+
+
+def read(tree: Tree, names: list[str]) -> Reading:
+    """`filename` and `size` are often wrong, so it goes by the stem and by the image itself."""
+    found = []
+    for name in names:
+        with faults_at(path := tree.root / name):
+            try:
+                top = ElementTree.parse(path).getroot()
+            except (ElementTree.ParseError, ValueError, LookupError) as error:
+                raise bad(f"it is not XML in UTF-8 ({error}).") from error
+            if top.tag.lower() != "annotation":
+                continue
+            is_named_alike = tree.has_stem(name) or tree.has_stem(stem_of(name))
+            named = stem_of(name) if is_named_alike else _text(top, "filename") or stem_of(name)
+            shapes = list(map(_shape, top.iterfind("object")))
+            found.append(Annotated(tree.image(named, name), str(path), shapes))
+    return Reading(found)
+
+
+def _shape(element: ElementTree.Element) -> Shape:
+    """As written: the paper counts pixels from 1, but most tools count from 0."""
+    if not (label := _text(element, "name")):
+        raise bad("an object has no name.")
+    if element.find("bndbox") is None:
+        raise bad(f"the object {label} has no bndbox.")
+    sides = [_text(element, f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")]
+    box = around(numbers(sides, 4))
+    if turn := numbers([_text(element, "attributes/attribute[name='rotation']/value") or 0])[0]:
+        box = around(corners(box, turn))
+    return Shape(label, box, is_set(_text(element, "difficult")))
+
+
+def _text(element: ElementTree.Element, path: str) -> str:
+    return element.findtext(path, "").strip()

@@ -1,0 +1,128 @@
+"""Images with boxes around their objects, in any of the usual formats."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import PositiveInt
+
+from pipelines.core import DataError, Example, Frame, Kind, Schema, Size, UserError, warn
+from pipelines.core.arrays import spread_order
+from pipelines.core.fields.boxes import NO_BOX, area
+from pipelines.core.names import some
+from pipelines.datasets.boxes.base import Annotated, require_size
+from pipelines.datasets.boxes.reading import FORMATS, AnnotatedImages
+from pipelines.datasets.examples import Examples, texts
+from pipelines.datasets.load_steps import LoadStep, ResizeKeepingAspect
+from pipelines.datasets.photographs import Photographs
+from pipelines.io.images import MAX_PIXELS
+
+LONGEST = 512  # of a frame that follows the images' own size
+GRID = 32
+MEASURED = 64  # images, for the frame's proportions
+MOST_WARNINGS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageBoxes(AnnotatedImages, Photographs):
+    """A row's `given` is float64: whether it is relative and its stated size, and then each box
+    with its class and whether it is a crowd. The table's `context` has each class's slot.
+    """
+
+    fields: ClassVar = {
+        "image": Kind.INPUT,
+        "boxes": Kind.BOXES,
+        "box_labels": Kind.BOX_LABELS,
+        "crowd_labels": Kind.BOX_LABELS,
+        "path": Kind.TEXT,
+    }
+
+    longer_side: PositiveInt | None = None
+
+    def list_examples(self, root: Path) -> Examples:
+        if not (read := self.annotated(root)):
+            formats = [each.TITLE for key, each in FORMATS.items() if self.format in (None, key)]
+            raise UserError(f"{root} has no boxes beside its images. It needs {some(formats)}.")
+        table, found, names = read
+        slots, empty = {name: at for at, name in enumerate(names)}, list[tuple[str, str]]()
+
+        def given(each: Annotated) -> np.ndarray:
+            rows = np.reshape([(*k.box, slots[k.label], k.is_crowd) for k in each.shapes], (-1, 6))
+            empty.extend((each.where, names[int(at)]) for at in rows[area(rows) <= 0, 4])
+            return np.append([each.is_relative, *each.size], rows[area(rows) > 0])
+
+        rows = list(map(given, found))
+        for where, name in empty[:MOST_WARNINGS]:
+            cause = f"a box of {name} has no area, and is left out ({len(empty):,} in all)."
+            warn(cause, kind="empty box", where=where)
+        if not (most := max((len(each) // 6 for each in rows), default=0)):
+            raise UserError(f"No image in {root} has a box.")
+        return replace(
+            table,
+            given=texts([each.tobytes() for each in rows]),
+            context=tuple(range(len(names))),
+            shapes={"boxes": (most, 4), "box_labels": (most,), "crowd_labels": (most,)},
+            classes={"box_labels": tuple(names)},
+        )
+
+    def with_ids_of(self, table: Examples, field: str, trained: tuple[str, ...]) -> Examples:
+        if field != "box_labels" or not table.context or table.given is None:
+            return super().with_ids_of(table, field, trained)
+        names = table.classes[field]
+        used = {names[int(at)] for each in table.given for at in np.frombuffer(each)[7::6]}
+        if new := sorted(used - {*trained}):
+            raise UserError(
+                f"These boxes have the class {new[0]}, and the run has {some(trained)}."
+            )
+        slots = (trained.index(name) if name in trained else NO_BOX for name in names)
+        return replace(table, context=tuple(slots))
+
+    def fitted_to(self, table: Examples) -> Self:
+        """The frame holds most images at full size, and the others shrink to fit it."""
+        if self.size:
+            return self
+        sides, train = [], table.rows_of("train")
+        for row in train[spread_order(len(train))[:MEASURED]]:
+            with suppress(DataError):
+                sides.append(self.decoder.sides_of(self.decoder.open(table.file(row))))
+        found = np.array(sides or [(LONGEST, LONGEST)])
+        longer = found.max(axis=1, keepdims=True)
+        wanted = self.longer_side or min(np.median(longer), LONGEST)
+        usual = np.quantile(found / longer * wanted, 0.7, axis=0, method="lower")
+        height, width = (np.ceil(usual.round().clip(1) / GRID) * GRID).astype(int).tolist()
+        return replace(self, size=(height, width))
+
+    def as_trained(self, schema: Schema) -> Self:
+        return replace(super().as_trained(schema), size=self.size or schema.size)
+
+    def preprocessing(self) -> list[LoadStep]:
+        size = self.asked_size
+        return [ResizeKeepingAspect("longer", size, self.resizing, MAX_PIXELS)] if size else []
+
+    def frame(self, first_size: Callable[[], Size]) -> Frame:
+        return Frame(size=self.asked_size or first_size(), anchor="top_left", method=self.resizing)
+
+    def load_example(self, examples: Examples, row: int) -> Example:
+        assert examples.given is not None
+        given, path = np.frombuffer(examples.given[row]), examples.path(row)
+        opened, own = self.decoder.open(path), given[3:].reshape(-1, 6)
+        try:
+            height, width = self.decoder.sides_of(opened)
+            example = self.photograph(opened)
+        except DataError as fault:
+            raise fault.at(path) from fault
+        require_size(given[1:3].tolist(), height, width)
+        boxes = own[:, :4] / (1 if given[0] else (width, height) * 2)
+        for lost in own[area(boxes.clip(0, 1)) <= 0, :4]:
+            corners = ", ".join(f"{each:g}" for each in lost)
+            cause = f"the box at {corners} lies outside {path}, which is {width}x{height}."
+            raise DataError(cause, kind="box outside")
+        room = examples.shapes["boxes"][0] - len(own)
+        labels = np.take(examples.context, own[:, 4].astype(int))
+        both = np.where([own[:, 5] == 0, own[:, 5] > 0], labels, NO_BOX).astype(np.int32)
+        both = np.pad(both, [(0, 0), (0, room)], constant_values=NO_BOX)
+        boxes = np.pad(boxes.astype(np.float32), [(0, room), (0, 0)])
+        return example | {"boxes": boxes, "box_labels": both[0], "crowd_labels": both[1]}
