@@ -1,6 +1,6 @@
 """How time and memory grow with the data, the steps and the jobs. Linux only.
 
-python benchmarks/growth.py list|records|steps|start|sweep|predict|many
+python benchmarks/growth.py list|records|steps|start|sweep|predict|scene|many
 """
 
 import contextlib
@@ -14,6 +14,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import tifffile
 from PIL import Image
 
 import pipelines
@@ -135,6 +136,21 @@ def predict(folder: Path) -> None:
             print(f"{dataset}, {size[0] * size[1] // 10**6} megapixels: {peak:.0f} MB")
 
 
+def scene(folder: Path) -> None:
+    """Compressed squares of four 16-bit bands, the second with ten times the area."""
+    settings = ("dataset=satellite", "trainer.max_steps=1", "logger=none")
+    run = pipelines.train(*settings, folder=folder / "run").path
+    tile = np.random.default_rng(0).integers(500, 600, (256, 256, 4), np.uint16)
+    for side in (5120, 16384):
+        tiles, shape = [tile] * (side // 256) ** 2, (side, side, 4)
+        how = {"tile": (256, 256), "compression": "zstd", "planarconfig": "contig"}
+        how |= {"shape": shape, "dtype": "uint16", "photometric": "minisblack"}
+        tifffile.imwrite(folder / "scene.tif", iter(tiles), **how)
+        files, started = (f"input={folder}/scene.tif", f"output={folder}/{side}"), time.time()
+        peak = peak_of("predict", f"run={run}", *files)
+        print(f"{side:,} pixels square: {peak:.0f} MB, in {time.time() - started:.0f} s")
+
+
 def many(folder: Path) -> None:
     """`embed`, and `predict` by three folds, of a small network whose 512 features add up."""
     model = ("model.widths=[8,512]", "model.blocks=0", "dataset.size=32", "dataset.folds=3")
@@ -161,6 +177,7 @@ if __name__ == "__main__":
         "start": start,
         "sweep": sweep,
         "predict": predict,
+        "scene": scene,
         "many": many,
     }
     if sys.argv[1:2] not in ([name] for name in measures):

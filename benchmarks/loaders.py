@@ -2,8 +2,8 @@
 
 python benchmarks/loaders.py DATA [--peers PEERS/bin/python] [--only WORK ...]
 
-DATA has the folders cifar, image_list, camvid, fonts, edof_pairs and landmarks. Each contender
-is a process of its own. They take turns, and are frozen in between.
+DATA has the folders cifar, image_list, camvid, blood_cells, fonts, edof_pairs and landmarks.
+Each contender is a process of its own. They take turns, and are frozen in between.
 """
 
 import argparse
@@ -57,6 +57,7 @@ WORKS = {
         for name in ("photographs", "12_megapixels")
     },
     "camvid": ["ours:masks", "albumentations:masks", "albumentations:masks_decoded"],
+    "blood_cells": ["ours:boxes", "albumentations:boxes", "albumentations:boxes_decoded"],
     **{name: [f"ours:{name}", f"plain:{name}"] for name in ("fonts", "edof_pairs", "landmarks")},
 }
 # What pipelines.load sets for itself, so that every contender has it.

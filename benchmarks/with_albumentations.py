@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from xml.etree import ElementTree
 
 import albumentations as A
 import cv2
@@ -97,3 +98,33 @@ def masks(root: Path, read: Callable = image_and_mask) -> Iterator:
 def masks_decoded(root: Path) -> Iterator:
     decoded = {path: image_and_mask(path) for path in root.glob("train/images/*")}
     return masks(root, decoded.__getitem__)
+
+
+def image_and_boxes(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """At the frame's size, as our cache has it. Each box ends in its class."""
+    image = cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)
+    found = ElementTree.parse(path.parents[1] / f"Annotations/{path.stem}.xml").iter("bndbox")
+    sides = ("xmin", "ymin", "xmax", "ymax")
+    rows = np.float32([[*(float(box.findtext(side)) for side in sides), 0] for box in found])
+    rows[:, :4] /= np.tile(image.shape[1::-1], 2)
+    rows = rows[(rows[:, 2:4] > rows[:, :2]).all(axis=1)].clip(0, 1)
+    return cv2.resize(image, (384, 288), interpolation=cv2.INTER_AREA), rows
+
+
+def boxes(root: Path, read: Callable = image_and_boxes) -> Iterator:
+    jitter = [A.RandomScale((-0.25, 0.33), p=1), A.RandomCrop(288, 384, pad_if_needed=True)]
+    kept = A.BboxParams("albumentations", min_visibility=0.25)
+    steps = A.Compose([*jitter, A.HorizontalFlip()], bbox_params=kept)
+
+    def example(path: Path) -> tuple[np.ndarray, np.ndarray]:
+        image, rows = read(path)
+        found = steps(image=image, bboxes=rows)
+        rows = np.float32(found["bboxes"]).reshape(-1, 5)
+        return found["image"], np.pad(rows, [(0, 40 - len(rows)), (0, 0)])
+
+    return batches(Paired(sorted(root.glob("JPEGImages/*")), example), BATCH, signed)
+
+
+def boxes_decoded(root: Path) -> Iterator:
+    decoded = {path: image_and_boxes(path) for path in root.glob("JPEGImages/*")}
+    return boxes(root, decoded.__getitem__)

@@ -28,6 +28,7 @@ fonts = partial(batches, "dataset=fonts")
 edof_pairs = partial(batches, "dataset=edof_pairs")
 landmarks = partial(batches, "dataset=landmarks")
 masks = partial(batches, "dataset=image_masks dataset.ignore_index=11")
+boxes = partial(batches, "dataset=image_boxes dataset.size=[288,384]")
 WHOLE_FOLDER = "dataset=image_folder dataset.val_fraction=0"
 image_folder = partial(batches, f"{WHOLE_FOLDER} loader.cache=false")
 image_folder_cached = partial(batches, WHOLE_FOLDER)

@@ -22,6 +22,7 @@ TOPICS = [page for page in sorted(PROJECT.glob("docs/*.md")) if "```sh" in page.
 # What makes each guide's models small.
 SMALLER = {
     "classify": ("model.name=hf://timm/resnet18.a1_in1k", "dataset.size=96"),
+    "detect": ("model.widths=[4,8]",),
     "folds": TINY,
     "gpu": TINY,
     "own-parts": (),

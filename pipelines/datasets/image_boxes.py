@@ -13,6 +13,7 @@ from pipelines.core import DataError, Example, Frame, Kind, Schema, Size, UserEr
 from pipelines.core.arrays import spread_order
 from pipelines.core.fields.boxes import NO_BOX, area
 from pipelines.core.names import some
+from pipelines.datasets.boxes.audit import UNCUT
 from pipelines.datasets.boxes.base import Annotated, require_size
 from pipelines.datasets.boxes.reading import FORMATS, AnnotatedImages
 from pipelines.datasets.examples import Examples, texts
@@ -125,4 +126,4 @@ class ImageBoxes(AnnotatedImages, Photographs):
         both = np.where([own[:, 5] == 0, own[:, 5] > 0], labels, NO_BOX).astype(np.int32)
         both = np.pad(both, [(0, 0), (0, room)], constant_values=NO_BOX)
         boxes = np.pad(boxes.astype(np.float32), [(0, room), (0, 0)])
-        return example | {"boxes": boxes, "box_labels": both[0], "crowd_labels": both[1]}
+        return example | {"boxes": boxes, UNCUT: boxes, "box_labels": both[0], "crowd_labels": both[1]}

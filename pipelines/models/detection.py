@@ -13,6 +13,7 @@ REACH = 3  # in cells, from a box's centre
 CHOSEN = 9  # cells for each box
 ROUNDS = 6  # of suppression. It differs from the greedy kind only on longer chains of overlaps
 CANDIDATES = 1000
+SAME_OBJECT = 0.8  # IoU
 
 
 def centres(grid: Size) -> np.ndarray:
@@ -37,16 +38,17 @@ def generalized_iou(one: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
 @tf.function(jit_compile=True, autograph=False)
 def assigned(
     scores: tf.Tensor, boxes: tf.Tensor, true: tf.Tensor, labels: tf.Tensor, grid: Size
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """For each cell, the number of its true box and the score that it is to give, or 0.
+) -> list[tf.Tensor]:
+    """For each cell: its true box's number, the score that it is to give or 0, and its weight.
 
     A box goes to the cells near its centre that already answer it best (Feng et al., 2021).
+    The weights make every box count alike, or small ones, which have few cells, are learned last.
     """
     count, room, classes = tf.shape(true)[0], true.shape[1], scores.shape[2]
     steps = centres((2 * REACH + 1,) * 2) - REACH
     middle = (true[..., None, :2] + true[..., None, 2:]) / 2
     near = tf.floor(middle) + steps  # [batch, boxes, candidates, 2]
-    half = tf.maximum((true[..., None, 2:] - true[..., None, :2]) / 2, 0.75)
+    half = tf.maximum((true[..., None, 2:] - true[..., None, :2]) / 2, 1.0)
     is_usable = tf.reduce_all((abs(near - middle) <= half) & (near > 0) & (near < grid[::-1]), -1)
     is_usable &= labels[..., None] >= 0
     cells = tf.cast(tf.floor(near), tf.int32)
@@ -55,11 +57,11 @@ def assigned(
 
     overlap = iou(tf.gather(tf.reshape(boxes, [-1, 4]), cells), true[:, :, None]) + 1e-3
     own = tf.gather(tf.reshape(scores, [-1]), cells * classes + tf.maximum(labels, 0)[..., None])
-    merit = tf.where(is_usable, tf.sqrt(own + 1e-6) * overlap**6, 0.0)
+    merit = tf.where(is_usable, tf.sqrt(own + 1e-6) * overlap**4, 0.0)
     is_chosen = is_usable & (merit >= tf.math.top_k(merit, CHOSEN).values[..., -1:])
     merit, overlap = (tf.where(is_chosen, each, 0.0) for each in (merit, overlap))
     best_merit, best_overlap = (tf.reduce_max(each, -1, keepdims=True) for each in (merit, overlap))
-    target = tf.math.divide_no_nan(merit, best_merit) * tf.minimum(best_overlap, 1.0)
+    target = tf.math.divide_no_nan(merit, best_merit) * tf.sqrt(tf.minimum(best_overlap, 1.0))
 
     def most(values: tf.Tensor) -> tf.Tensor:
         found = tf.math.unsorted_segment_max(values, cells, count * grid[0] * grid[1])
@@ -69,8 +71,11 @@ def assigned(
     # XLA may round a value differently in each place that it is used.
     rank = tf.cast(overlap * 1000, tf.int32) * room + tf.range(room)[:, None]
     winner = most(tf.where(is_chosen, rank, 0))
-    target = most(tf.where(tf.gather(winner, cells) % room == tf.range(room)[:, None], target, 0.0))
-    return tf.reshape(winner % room, [count, -1]), tf.reshape(target, [count, -1])
+    target = tf.where(tf.gather(winner, cells) % room == tf.range(room)[:, None], target, 0.0)
+    sums = tf.reduce_sum(target, -1, keepdims=True)
+    usual = tf.reduce_sum(sums) / tf.maximum(tf.reduce_sum(tf.sign(sums)), 1.0)
+    weight = tf.sign(target) * usual / tf.maximum(sums, usual / 10 + 1e-6)
+    return [tf.reshape(each, [count, -1]) for each in (winner % room, most(target), most(weight))]
 
 
 def covered(boxes: tf.Tensor, chosen: tf.Tensor, grid: Size) -> tf.Tensor:
@@ -111,11 +116,15 @@ def suppressed(scores: tf.Tensor, boxes: tf.Tensor, most: int, overlap: float) -
         for a, b in ((x0, x1), (y0, y1))
     )
     sizes, ranks = area(boxes), tf.cast(tf.range(count), tf.float32)
-    beats = across * down * (1 + overlap) > overlap * (sizes[:, None] + sizes[..., None])
-    beats &= tf.equal(labels[:, None], labels[..., None]) & (ranks[:, None] < ranks)
-    beats, kept = tf.cast(beats, tf.float32), tf.ones_like(own)[:, None]
+    shared, both = across * down, sizes[:, None] + sizes[..., None]
+    is_better = ranks[:, None] < ranks
+    beats, twins = (is_better & (shared * (1 + k) > k * both) for k in (overlap, SAME_OBJECT))
+    beats = tf.cast(beats & tf.equal(labels[:, None], labels[..., None]), tf.float32)
+    kept = tf.ones_like(own)[:, None]
     for _ in range(ROUNDS):
         kept = tf.cast(tf.matmul(kept, beats) < 0.5, tf.float32)
+    # An object's second class still counts for AP, and seldom passes the threshold.
+    kept *= 1 - tf.minimum(tf.matmul(kept, tf.cast(twins, tf.float32)), 1.0) / 2
     own, order = tf.math.top_k(own * kept[:, 0], min(most, count))
     found = _taken(tf.concat([boxes, labels[..., None]], -1), order)
     return only(tf.concat([found[..., :4], own[..., None], found[..., 4:]], -1), own > 0)

@@ -85,6 +85,21 @@ def with_detail(
     }
 
 
+def completed(
+    pyramid: dict[str, KerasTensor], images: KerasTensor, width: int
+) -> dict[str, KerasTensor]:
+    """With learned levels where a backbone has only pixels, and above its last up to 32."""
+    pyramid, x = dict(pyramid), images
+    if "8" in pyramid and pyramid["8"].shape[-1] <= 3 + images.shape[-1]:
+        for stride in (2, 4, 8):
+            x = conv_block(x, f"detail{stride}", max(width * stride // 6, 8), stride=2)
+            pyramid[str(stride)] = x
+    while (stride := max(map(int, pyramid))) < 32:
+        x = conv_block(pyramid[str(stride)], f"context{stride}_down", 3 * width, stride=2)
+        pyramid[str(2 * stride)] = conv_block(x, f"context{stride}", 3 * width)
+    return pyramid
+
+
 def decoded(pyramid: dict[str, KerasTensor], width: int, finest: int) -> tuple[KerasTensor, int]:
     """The features at the stride `finest` or the nearest above it, and that stride."""
     stride, *finer = sorted((s for s in map(int, pyramid) if s >= finest), reverse=True)

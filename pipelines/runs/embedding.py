@@ -72,9 +72,10 @@ class Embedder:
         def embedded(at: int) -> tuple[np.ndarray, str | None] | None:
             if (given := inputs.read(*named[at])) is None:
                 return None
-            seen = dataset.raster.shown(given.pixels) if dataset.raster else given.pixels
+            pixels, _ = given
+            seen = dataset.raster.shown(pixels) if dataset.raster else pixels
             shown = thumbnail(to_pillow(seen)) if at % every == 0 else None
-            return pooled(framed(given.pixels, dataset, self.frame)[0]), shown
+            return pooled(framed(pixels, dataset, self.frame)[0]), shown
 
         shown: list[tuple[str, np.ndarray, str]] = []
         count, width = 0, self.backbone.output["pooled"].shape[-1]

@@ -20,7 +20,7 @@ from pipelines.metrics.base import Metric, Scores
 from pipelines.models import detection
 from pipelines.models.backbones import Outputs
 from pipelines.models.blocks import HEAD, conv_block
-from pipelines.models.pyramid import decoded, padded_for
+from pipelines.models.pyramid import completed, decoded, padded_for
 from pipelines.pictures.grid import Tile
 from pipelines.tasks import box_review
 from pipelines.tasks.base import Table
@@ -55,6 +55,7 @@ class Detect(HeadedTask):
         return self.model.pyramid(images, self.coarsest_stride)
 
     def head(self, features: Outputs) -> KerasTensor:
+        features = completed(features, self.images, self.decoder_width)
         self.names, self.stride = self.schema.output_names, max(map(int, features))
         x, self.cell = decoded(features, self.decoder_width, min(self.finest_stride, self.stride))
         height, width = (math.ceil(side / self.cell) for side in self.schema.fixed_size)
@@ -75,16 +76,17 @@ class Detect(HeadedTask):
         logits, boxes = self._cells(batch["image"], training=True)
         true, labels, scores = batch["boxes"] * self.extent, batch["box_labels"], tf.sigmoid(logits)
         guesses = map(tf.stop_gradient, (scores, boxes))
-        owners, quality = detection.assigned(*guesses, true, labels, self.grid)
+        owners, quality, weight = detection.assigned(*guesses, true, labels, self.grid)
         target = tf.one_hot(tf.gather(labels, owners, batch_dims=1), len(self.names))
         target *= quality[..., None]
         # Li et al., 2020: what is nearly right already counts for little.
         entropy = tf.nn.sigmoid_cross_entropy_with_logits(target, logits) * (scores - target) ** 2
+        entropy *= tf.where(target > 0, weight[..., None], 1.0)
         is_crowded = detection.covered(true, _crowds(batch) >= 0, self.grid) & (quality <= 0)
         misfit = 1 - detection.generalized_iou(boxes, tf.gather(true, owners, batch_dims=1))
         total = tf.maximum(tf.reduce_sum(quality), 1.0)
         classes = tf.reduce_sum(tf.where(is_crowded[..., None], 0.0, entropy)) / total
-        box = tf.reduce_sum(quality * misfit) / total
+        box = tf.reduce_sum(weight * quality * misfit) / total
         return {"loss": classes + BOX_WEIGHT * box, "class_loss": classes, "box_loss": box}
 
     def predict(self, batch: Batch) -> Batch:

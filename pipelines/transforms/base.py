@@ -60,7 +60,7 @@ class Transform(ABC):
 
 
 class Geometric(Transform):
-    """Moves every image, mask, point and box alike. What comes in from outside is the field's fill."""
+    """Moves every image, mask, point and box alike. What comes in from outside is its fill."""
 
     stage = Stage.GEOMETRY
 

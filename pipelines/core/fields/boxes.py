@@ -14,8 +14,11 @@ SLIVER = 0.25  # of a box's area; of the frame's, for a box that is larger
 
 
 class Boxes(Field):
+    def checked(self, value: Array) -> Array:
+        return super().checked(value).clip(0, 1)
+
     def batched(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
-        boxes = super().batched(values, view).clip(0, 1)
+        boxes = super().batched(values, view)
         moved = mapped(boxes.reshape(len(boxes), -1, 2), view.matrix)
         return cut_to(moved.reshape(boxes.shape).astype(np.float32))
 

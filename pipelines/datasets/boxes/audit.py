@@ -13,6 +13,7 @@ SIZES = {"under 8": 0, "8 to 32": 8, "32 to 96": 32, "over 96": 96}  # a square 
 TOO_SMALL = 4  # of the frame's pixels, for the shorter side
 OUTSIDE = 0.01  # of the image's side; less is rounding
 DOUBLED = 0.95  # IoU
+UNCUT = "boxes as annotated"  # an example may have them beside its field, which is cut to the image
 
 
 class SeenBoxes(NamedTuple):
@@ -24,7 +25,8 @@ class SeenBoxes(NamedTuple):
     @classmethod
     def of(cls, example: Example, schema: Schema) -> "SeenBoxes":
         labels, size = example["box_labels"], np.array(schema.size_of(example))
-        boxes, fitted = example["boxes"][labels >= 0], size * min(schema.fixed_size / size)
+        boxes = example.get(UNCUT, example["boxes"])[labels >= 0]
+        fitted = size * min(schema.fixed_size / size)
         sides = np.diff(boxes.clip(0, 1).reshape(-1, 2, 2), axis=1)[:, 0] * fitted[::-1]
         return cls(
             boxes, labels[labels >= 0], sides, int(np.sum(example.get("crowd_labels", -1) >= 0))

@@ -90,7 +90,7 @@ def boxes_in(root: Path) -> str:
 
 
 def _without_annotation(tree: Tree, found: list[Annotated], wish: str) -> list[Annotated]:
-    """Beside annotated ones. Tools write no file for an image with no objects, nor for one unseen."""
+    """Beside annotated ones. Tools write no file for an empty image, nor for one unseen."""
     known = {each.image for each in found}
     folders, stems = set(map(os.path.dirname, known)), {os.path.splitext(each)[0] for each in known}
     others = [name for name in tree.images if os.path.splitext(name)[0] not in stems]

@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw
 from pipelines.preparing.samples.photographs import as_jpeg, pieces
 from pipelines.preparing.writer import DatasetWriter
 
-SHAPES = ("disc", "square", "triangle")
+SHAPES = ("ring", "square", "triangle")
 SIZE = np.array([128, 96])
 PLACES = [(x, y) for x in (0, 42, 84) for y in (2, 50)]  # each with room for one
 
@@ -21,18 +21,11 @@ def write_boxes(writer: DatasetWriter) -> None:
         for number, ground in enumerate(grounds):
             image, lines = ground.resize(SIZE.tolist()), []
             for place in random.permutation(PLACES)[: random.randint(5)]:
-                label, sides = (
-                    random.randint(len(SHAPES)),
-                    random.randint(16, 36) + random.randint(5, size=2),
-                )
+                label, side = random.randint(len(SHAPES)), random.randint(16, 36)
+                sides = side + random.randint(5, size=2)
                 corner = place + random.randint(44 - sides)
-                _draw(
-                    image,
-                    SHAPES[label],
-                    corner,
-                    sides,
-                    tuple(random.permutation([255, 30, random.randint(256)]).tolist()),
-                )
+                colour = random.permutation([255, 30, random.randint(256)]).tolist()
+                _draw(image, SHAPES[label], corner, sides, tuple(colour))
                 values = np.append((corner + sides / 2) / SIZE, sides / SIZE)
                 lines.append(" ".join([str(label), *(f"{each:.5f}" for each in values)]))
             writer.write(f"{split}/images/{number:03d}.jpg", as_jpeg(image))
@@ -45,5 +38,7 @@ def _draw(
     draw, (x0, y0), (x1, y1) = ImageDraw.Draw(image), corner.tolist(), (corner + sides - 1).tolist()
     if shape == "triangle":
         draw.polygon([x0, y1, x1, y1, (x0 + x1) / 2, y0], colour)
+    elif shape == "ring":
+        draw.ellipse([x0, y0, x1, y1], None, colour, 4)
     else:
-        (draw.ellipse if shape == "disc" else draw.rectangle)([x0, y0, x1, y1], colour)
+        draw.rectangle([x0, y0, x1, y1], colour)

@@ -1,0 +1,211 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import pipelines
+from tests import boxes
+from tests.boxes import CLASSES, TRUTH, text
+from tests.driving import assert_same, column, command, joined, load, refusal
+from tests.making import noise, save
+
+
+def read(root, *overrides):
+    """As TRUTH has it, from the examples as they are loaded."""
+    pipe, found = load("image_boxes", root, "dataset.size=128", *overrides), {}
+    for row, (path, split) in enumerate(
+        zip(pipe.data.table.names, pipe.data.table.splits, strict=True)
+    ):
+        example, size = pipe.data.load(row), Image.open(root / path).size
+        own = [
+            (pipe.schema.output_names[label], *np.round(box * (size * 2), 2).tolist())
+            for box, label in zip(example["boxes"], example["box_labels"], strict=True)
+            if label >= 0
+        ]
+        found[path.rpartition("/")[2][:-4]] = (split, *size, own)
+    return found
+
+
+def changed(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    text(path, content)
+
+
+@pytest.mark.parametrize("write", boxes.FORMATS)
+def test_every_format_gives_the_same_boxes_and_splits(tmp_path, write):
+    assert read(write(tmp_path)) == TRUTH
+    assert load("image_boxes", tmp_path).schema.output_names == tuple(CLASSES)
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "setting"),
+    [
+        ("x1,y1,x2,y2", lambda *box: ",".join(map(str, box)), "null"),
+        ("x,y,w,h", lambda a, b, c, d: f"{a},{b},{c - a},{d - b}", "null"),
+        ("bbox", lambda a, b, c, d: f'"[{a}, {b}, {c - a}, {d - b}]"', "null"),
+        ("bbox", lambda a, b, c, d: f"{a} {b} {c} {d}", "xyxy"),
+        (
+            "bbox_x,bbox_y,bbox_width,bbox_height",
+            lambda a, b, c, d: f"{a},{b},{c - a},{d - b}",
+            "null",
+        ),
+        ("cx,cy,w,h", lambda a, b, c, d: f"{(a + c) / 2},{(b + d) / 2},{c - a},{d - b}", "null"),
+    ],
+)
+def test_a_tables_columns_say_how_to_read_it_or_it_asks(tmp_path, columns, cells, setting):
+    root = boxes.table(tmp_path, columns, cells)
+    assert read(root, f"dataset.box_format={setting}") == TRUTH
+    if setting != "null":
+        with pytest.raises(pipelines.UserError, match=r"dataset\.box_format=xyxy"):
+            read(root)
+
+
+def test_batches_keep_proportions_and_every_box(tmp_path):
+    root = boxes.voc(tmp_path)
+    text(root / "Annotations/a.xml", boxes.xml([("cat", x / 8, 0, 63, 9) for x in range(400)]))
+    pipe = load("image_boxes", root, "aug=none", "batch_size=3", "dataset.size=64")
+    counts = (joined(pipe.batches("train").take(1))["box_labels"] >= 0).sum(axis=1)
+    assert sorted(counts) == [0, 1, 400]
+    val = joined(pipe.batches("val"))
+    assert val["image"].shape == (1, 64, 64, 3)
+    assert np.ptp(val["image"][0, 32:]) == 0 < np.ptp(val["image"][0, 31])
+    np.testing.assert_allclose(val["boxes"][0, :3] * 128, [box[1:] for box in TRUTH["é"][3]])
+    assert val["box_labels"][0].tolist() == [0, 0, 1] + [-1] * 397
+    assert load("image_boxes", root).schema.size == (32, 64)
+
+
+def test_crowds_and_difficult_boxes_are_kept_apart(tmp_path):
+    text(boxes.voc(tmp_path / "voc") / "Annotations/é.xml", boxes.xml(TRUTH["é"][3], [2]))
+    path = boxes.coco(tmp_path / "coco") / "val/_annotations.coco.json"
+    changed(path, lambda content: content["annotations"][2].update(iscrowd=1))
+    for name in ("voc", "coco"):
+        val = joined(load("image_boxes", tmp_path / name).batches("val"))
+        assert val["box_labels"].tolist() == [[0, 0, -1]]
+        assert val["crowd_labels"].tolist() == [[-1, -1, 1]]
+
+
+def test_boxes_are_on_the_upright_image(tmp_path):
+    upright, exif = np.zeros((32, 64, 3), np.uint8), Image.Exif()
+    upright[4:12, 40:60], exif[274] = 255, 6
+    for split in ("train", "val"):
+        save(tmp_path / f"{split}/{split}.png", np.rot90(upright), exif=exif)
+        text(tmp_path / f"{split}/{split}.xml", boxes.xml([("cat", 40, 4, 60, 12)]))
+    val = joined(load("image_boxes", tmp_path, "dataset.normalization=raw").batches("val"))
+    np.testing.assert_array_equal(val["image"][0], upright)
+    np.testing.assert_allclose(val["boxes"][0, 0] * [64, 32, 64, 32], [40, 4, 60, 12])
+
+
+def test_polygons_turned_boxes_and_rounding(tmp_path):
+    lines = "0 0.25 0.25 0.5 0.25 0.375 0.75\n1 0.7502 0.5 0.5004 0.5"
+    text(boxes.yolo(tmp_path / "yolo") / "labels/val/é.txt", lines)
+    val = joined(load("image_boxes", tmp_path / "yolo").batches("val"))
+    np.testing.assert_allclose(val["boxes"][0], [[0.25, 0.25, 0.5, 0.75], [0.5, 0.25, 1, 0.75]])
+    path = boxes.coco(tmp_path / "coco") / "val/_annotations.coco.json"
+    changed(path, lambda content: content["annotations"][0].update(attributes={"rotation": 90}))
+    assert read(tmp_path / "coco")["é"][3][0] == ("cat", 50, 0, 90, 60)
+
+
+def first_annotation(**values):
+    return lambda content: content["annotations"][0].update(values)
+
+
+@pytest.mark.parametrize(
+    ("write", "file", "damage", "cause"),
+    [
+        (boxes.yolo, "labels/val/é.txt", "0 40 20 10 10", "line 1: its numbers are pixels"),
+        (boxes.yolo, "labels/val/é.txt", "0 .5 .5 .1 .1\n2 .5 .5 .1 .1", "line 2: 2 is not"),
+        (boxes.yolo, "labels/val/é.txt", "0 0.5 0.5 nan 0.1", "line 1: .* is not a list of"),
+        (boxes.yolo, "labels/val/z.txt", "0 0.5 0.5 0.1 0.1", "has no image"),
+        (boxes.voc, "Annotations/é.xml", "", "it is not XML"),
+        (boxes.voc, "Annotations/é.xml", boxes.xml([("", 1, 1, 2, 2)]), "has no name"),
+        (boxes.voc, "Annotations/é.xml", boxes.xml([("cat", 200, 1, 300, 9)]), "lies outside"),
+        (boxes.labelme, "val/é.json", '{"shapes": [{"lab', "it is not JSON"),
+        (boxes.labelme, "val/é.json", lambda k: k.update(imageWidth=9), "annotated at 9x64"),
+        (boxes.coco, "val/_annotations.coco.json", first_annotation(image_id=7), "image_id is 7"),
+        (boxes.coco, "val/_annotations.coco.json", first_annotation(bbox=[1]), "not 4 numbers"),
+    ],
+)
+def test_a_bad_annotation_is_refused_with_its_file(tmp_path, write, file, damage, cause):
+    (changed if callable(damage) else text)(write(tmp_path) / file, damage)
+    with pytest.raises(pipelines.UserError, match=f"{file}.*{cause}"):
+        load("image_boxes", tmp_path).data.load(3)
+
+
+def test_what_is_ambiguous_has_a_remedy_that_works(tmp_path):
+    root = boxes.voc_beside(boxes.labelme(tmp_path))
+    with pytest.raises(pipelines.UserError, match=r"dataset\.format=voc or labelme"):
+        read(root)
+    assert read(root, "dataset.format=voc") == TRUTH
+    (root / "train/b.xml").unlink()
+    with pytest.raises(pipelines.UserError, match=r"dataset\.unannotated=empty"):
+        read(root, "dataset.format=voc")
+    assert read(root, "dataset.format=voc", "dataset.unannotated=empty") == TRUTH
+    assert "b" not in read(root, "dataset.format=voc", "dataset.unannotated=skip")
+    text(root / "train/b.xml", boxes.xml([("Cat", 1, 1, 9, 9)]))
+    with pytest.raises(pipelines.UserError, match=r"dataset\.similar_classes=merge"):
+        read(root, "dataset.format=voc")
+    assert read(root, "dataset.format=voc", "dataset.similar_classes=merge")["b"][3][0][0] == "cat"
+
+
+@pytest.mark.parametrize("write", boxes.FORMATS)
+def test_another_dataset_names_this_one(tmp_path, write):
+    for dataset in ("image_folder", "image_masks"):
+        with pytest.raises(pipelines.UserError, match="dataset=image_boxes"):
+            load(dataset, write(tmp_path))
+
+
+@pytest.mark.parametrize("write", [boxes.coco, boxes.yolo, boxes.labelme])
+def test_polygons_serve_as_masks(tmp_path, write):
+    corners = [(16, 8), (64, 8), (64, 24), (32, 24), (32, 48), (16, 48)]
+    write(tmp_path)
+    if write is boxes.coco:
+        outline = first_annotation(segmentation=[np.ravel(corners).tolist()])
+        changed(tmp_path / "val/_annotations.coco.json", outline)
+        changed(
+            tmp_path / "val/_annotations.coco.json",
+            lambda content: content.update(annotations=content["annotations"][:1]),
+        )
+    elif write is boxes.yolo:
+        shares = (np.array(corners) / (128, 64)).ravel()
+        text(tmp_path / "labels/val/é.txt", " ".join(map(str, [0, *shares])))
+    else:
+        shapes = [{"label": "cat", "points": corners, "shape_type": "polygon"}]
+        changed(tmp_path / "val/é.json", lambda content: content.update(shapes=shapes))
+    expected = np.zeros((64, 128, 1))
+    expected[8:24, 16:64] = expected[8:48, 16:32] = 1
+    pipe = load("image_masks", tmp_path, "dataset.size=16")
+    assert pipe.schema.output_names == ("background", *CLASSES)
+    np.testing.assert_array_equal(joined(pipe.batches("val"))["mask"][0], expected)
+
+
+def test_check_counts_boxes_and_finds_the_doubtful(tmp_path):
+    doubtful = [(5, 5, 5, 20), (50, 5, 80, 20), (9, 9, 29, 29), (9, 9, 29, 29), (1, 1, 3, 9)]
+    root = boxes.voc(tmp_path / "data")
+    text(root / "Annotations/a.xml", boxes.xml([("cat", *box) for box in doubtful]))
+    command("check", "dataset=image_boxes", f"dataset.root={root}", f"output={tmp_path}/a.json")
+    report = json.loads((tmp_path / "a.json").read_text())
+    kinds = {each["kind"] for each in report["problems"]}
+    assert kinds == {"empty box", "box outside", "doubled box", "box too small"}
+    assert report["splits"]["train"]["boxes"] == {"cat": 4, "dog": 1}
+    assert [*report["splits"]["train"]["box_sizes"].values()] == [1, 4, 0, 0]
+    assert report["splits"]["train"]["without_boxes"] == 1
+
+
+@pytest.mark.slow
+def test_a_zip_with_folds_by_group_loads_alike_in_workers(tmp_path, capsys):
+    for at in range(12):
+        save(tmp_path / f"data/p{at // 3}_{at}.png", noise(32, 48, 3, seed=at))
+        text(tmp_path / f"data/p{at // 3}_{at}.xml", boxes.xml([("cat", at, 3, 30, 20)]))
+    archive = shutil.make_archive(tmp_path / "data", "zip", tmp_path / "data")
+    settings = "dataset.folds=2", "dataset.group_column='(p.)_'", "aug=mosaic", "batch_size=4"
+    plain = load("image_boxes", tmp_path / "data", *settings)
+    other = load("image_boxes", archive, *settings, "loader.cache=false", "loader.workers=2")
+    train, val = ({path[:2] for path in column(other, k, "path")} for k in ("train", "val"))
+    assert len(train - val) == len(val - train) == 2
+    assert_same(*(joined(each.batches("train").take(3)) for each in (plain, other)))
+    assert "task=" in refusal(
+        capsys, "train", "dataset=image_boxes", "task=classify", f"hydra.run.dir={tmp_path}/run"
+    )

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from pipelines.metrics import detection as metrics
+from pipelines.models import detection
+from pipelines.tasks import box_review
+from tests.boxes import by_pycocotools
+
+NONE = [0, 0, 0, 0, 0, -1]
+
+
+def random_boxes(random, *shape):
+    corners = random.uniform(0, 0.7, (*shape, 2))
+    return np.concatenate([corners, corners + random.uniform(0.05, 0.3, (*shape, 2))], -1)
+
+
+def rows(values):
+    return [[at, *k[:4], k[5], k[4]] for at, own in enumerate(values) for k in own if k[5] >= 0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_average_precision_is_pycocotools_with_crowds_and_empty_images(seed):
+    random = np.random.default_rng(seed)
+    labels = random.integers(-1, 2 + seed, (12, 9, 1))
+    truths = np.concatenate(
+        [random_boxes(random, 12, 9), random.random((12, 9, 1)) < 0.2, labels], -1
+    ).astype(np.float32)
+    found = truths[:, random.integers(9, size=300)]
+    found[..., :4] += random.normal(0, 0.01, (12, 300, 4))
+    found[:, ::3, :4] = random_boxes(random, 12, 100)
+    found[:, ::7, 5] = random.integers(3 + seed, size=(12, 43))
+    found[..., 4] = -np.sort(-(random.random((12, 300)) ** 9))
+    truths[0], found[1] = NONE, NONE
+    scores, metric = (
+        metrics.judged({"detections": found, "truths": truths}),
+        metrics.BoxAveragePrecision(),
+    )
+    halves = [{k: v[part] for k, v in scores.items()} for part in (slice(5), slice(5, 12))]
+    ours = metric.compute([state for half in halves for state in metric.measure(half)])
+    assert 0.05 < ours["map"] < ours["map50"] < 0.95
+    assert ours == pytest.approx(by_pycocotools(rows(truths), rows(found)), abs=1e-6)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_suppression_keeps_what_tensorflows_own_does(compiled):
+    random = np.random.default_rng(0)
+    scores = random.random((2, 8, 10, 3), np.float32)
+    boxes = random_boxes(random, 2, 80).astype(np.float32)
+    suppress = tf.function(detection.suppressed, jit_compile=compiled)
+    for at, found in enumerate(suppress(scores, boxes, 240, 0.3).numpy()):
+        for label in range(3):
+            own = scores[at, ..., label].ravel()
+            kept = tf.image.non_max_suppression(boxes[at], own, 80, 0.3).numpy()
+            assert 20 < len(kept) < 70
+            assert sorted(found[found[:, 5] == label, :4].tolist()) == sorted(
+                boxes[at, kept].tolist()
+            )
+
+
+def test_an_objects_second_class_has_half_its_score():
+    scores, boxes = np.float32([[[[0.8, 0.6], [0, 0.5]]]]), np.float32([[[0, 0, 1, 1], [2, 2, 3, 3]]])
+    found = detection.suppressed(scores, boxes, 3, 0.6)[0, :, 4:]
+    np.testing.assert_allclose(found, [[0.8, 0], [0.5, 1], [0.3, 1]])
+
+
+def test_every_box_gets_a_cell_however_small_and_padding_gets_none():
+    true = np.float32([[[1, 1, 7, 5], [8.1, 2.1, 8.3, 2.2], [3, 2, 5, 4], [0, 0, 0, 0]]])
+    boxes, scores = detection.boxes_from(tf.zeros([1, 60, 4]), (6, 10)), tf.fill([1, 60, 2], 0.01)
+    labels = np.int32([[0, 1, 1, -1]])
+    owners, quality, weight = detection.assigned(scores, boxes, true, labels, (6, 10))
+    assert set(owners[quality > 0].numpy()) == {0, 1, 2}
+    assert owners[0, 28] == 1
+    assert np.ptp(np.bincount(owners[0], (quality * weight)[0])) < 1e-5
+
+
+def test_mistakes_are_told_apart_and_a_sure_one_ranks_first():
+    box, far = [0.1, 0.1, 0.4, 0.4], [0.6, 0.6, 0.9, 0.9]
+    truths = [[[*box, 0, 0], [*far, 1, 0]], *[[[*box, 0, 0], NONE]] * 3]
+    found = [
+        [[*box, 0.8, 0], [*far, 0.7, 0]],  # right, and in a crowd
+        [[*box, 0.9, 1], NONE],
+        [[*box, 0.8, 0], [*far, 0.6, 1]],
+        [[*box, 0.4, 0], NONE],
+    ]
+    scores = {"detections": np.float32(found), "truths": np.float32(truths)}
+    ranked = box_review.mistakes(scores, ["cat", "dog"], 0.5)
+    assert list(ranked.answer) == ["", "1 mislabelled dog", "1 false dog", "1 missed cat"]
+    assert np.argsort(-ranked.score).tolist() == [1, 2, 3, 0]
+    first_three = metrics.judged({name: each[[0, 2, 2]] for name, each in scores.items()})
+    assert 0.6 < metrics.best_threshold(first_three) < 0.8
