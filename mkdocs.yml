@@ -16,6 +16,7 @@ nav:
       - guides/classify.md
       - guides/folds.md
       - guides/segment.md
+      - guides/detect.md
       - guides/satellite.md
       - guides/restore.md
       - guides/sweep.md
@@ -26,6 +27,7 @@ nav:
       - datasets.md
       - tables.md
       - dense.md
+      - boxes.md
       - bands.md
       - augmentation.md
       - training.md

@@ -7,7 +7,7 @@ defaults:
   - override /task: detect
 dataset:
   _target_: pipelines.datasets.ImageBoxes
-  longer_side: null # of a frame in the images' proportions, if size is null; null is theirs, up to 512
+  longer_side: null # of a frame in the images' proportions, if size is null; null suits the boxes
 aug:
   recipe:
     crop: {_target_: pipelines.transforms.ScaleJitter, scale: [0.75, 1.33]} # range of the factor

@@ -5,10 +5,11 @@ defaults:
   - override /dataset: image_boxes
   - override /aug: mosaic
   - override /model: pretrained
-dataset: {longer_side: 384}
-model: {name: "hf://facebook/dinov2-small"}
-task: {coarsest_stride: 16, decoder_width: 48, backbone_rate: 0}
+  - override /optimizer: muon
+  - override /schedule: linear
+model: {name: "hf://timm/convnext_tiny.fb_in1k"}
+task: {coarsest_stride: 16, decoder_width: 32, backbone_rate: 0}
 batch_size: 4
-optimizer: {learning_rate: 0.004}
-schedule: {warmup: 0.05}
-trainer: {epochs: 12, evaluate_every: 100_000}
+optimizer: {learning_rate: 0.04}
+schedule: {warmup: 0.03}
+trainer: {epochs: 19, evaluate_every: 100_000}

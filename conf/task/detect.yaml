@@ -11,5 +11,5 @@ task:
   finest_stride: 8 # pixels from one cell to the next; 4 suits tiny objects
   coarsest_stride: 32 # the backbone's deeper stages are left out
   threshold: null # the score that a box needs; null is the one with the best F1 on validation
-  nms_iou: 0.6 # a box that overlaps a better one of its class by more is dropped
+  nms_iou: 0.5 # a box that overlaps a better one of its class by more is dropped
   max_detections: 300 # in one image or tile

@@ -21,7 +21,8 @@ from pipelines.datasets.load_steps import LoadStep, ResizeKeepingAspect
 from pipelines.datasets.photographs import Photographs
 from pipelines.io.images import MAX_PIXELS
 
-LONGEST = 512  # of a frame that follows the images' own size
+SHORTEST, LONGEST = 320, 512  # of the longer side, for a frame that follows the data
+SMALL_SHARE, ENOUGH = 0.03, 20  # it gives all but this share of the boxes so many pixels
 GRID = 32
 MEASURED = 64  # images, for the frame's proportions
 MOST_WARNINGS = 10
@@ -82,16 +83,19 @@ class ImageBoxes(AnnotatedImages, Photographs):
         return replace(table, context=tuple(slots))
 
     def fitted_to(self, table: Examples) -> Self:
-        """The frame holds most images at full size, and the others shrink to fit it."""
+        """The frame has most images' proportions, and is no larger than their boxes need."""
         if self.size:
             return self
-        sides, train = [], table.rows_of("train")
+        sides, shares, train = [], list[float](), table.rows_of("train")
         for row in train[spread_order(len(train))[:MEASURED]]:
             with suppress(DataError):
-                sides.append(self.decoder.sides_of(self.decoder.open(table.file(row))))
+                own = self.decoder.sides_of(self.decoder.open(table.file(row)))
+                shares += [*np.sqrt(area(_boxes(table, row, *own)) * np.prod(own)) / max(own)]
+                sides.append(own)
         found = np.array(sides or [(LONGEST, LONGEST)])
-        longer = found.max(axis=1, keepdims=True)
-        wanted = self.longer_side or min(np.median(longer), LONGEST)
+        longer, needed = found.max(axis=1, keepdims=True), ENOUGH / np.quantile(shares or 1e-3, SMALL_SHARE)
+        needed = np.clip(np.ceil(needed / GRID) * GRID, SHORTEST, LONGEST)
+        wanted = self.longer_side or min(np.median(longer), needed)
         usual = np.quantile(found / longer * wanted, 0.7, axis=0, method="lower")
         height, width = (np.ceil(usual.round().clip(1) / GRID) * GRID).astype(int).tolist()
         return replace(self, size=(height, width))
@@ -107,23 +111,31 @@ class ImageBoxes(AnnotatedImages, Photographs):
         return Frame(size=self.asked_size or first_size(), anchor="top_left", method=self.resizing)
 
     def load_example(self, examples: Examples, row: int) -> Example:
-        assert examples.given is not None
-        given, path = np.frombuffer(examples.given[row]), examples.path(row)
-        opened, own = self.decoder.open(path), given[3:].reshape(-1, 6)
+        path = examples.path(row)
+        opened = self.decoder.open(path)
         try:
             height, width = self.decoder.sides_of(opened)
             example = self.photograph(opened)
         except DataError as fault:
             raise fault.at(path) from fault
-        require_size(given[1:3].tolist(), height, width)
-        boxes = own[:, :4] / (1 if given[0] else (width, height) * 2)
-        for lost in own[area(boxes.clip(0, 1)) <= 0, :4]:
-            corners = ", ".join(f"{each:g}" for each in lost)
-            cause = f"the box at {corners} lies outside {path}, which is {width}x{height}."
-            raise DataError(cause, kind="box outside")
+        own = _boxes(examples, row, height, width)
         room = examples.shapes["boxes"][0] - len(own)
         labels = np.take(examples.context, own[:, 4].astype(int))
         both = np.where([own[:, 5] == 0, own[:, 5] > 0], labels, NO_BOX).astype(np.int32)
         both = np.pad(both, [(0, 0), (0, room)], constant_values=NO_BOX)
-        boxes = np.pad(boxes.astype(np.float32), [(0, room), (0, 0)])
+        boxes = np.pad(own[:, :4].astype(np.float32), [(0, room), (0, 0)])
         return example | {"boxes": boxes, UNCUT: boxes, "box_labels": both[0], "crowd_labels": both[1]}
+
+
+def _boxes(table: Examples, row: int, height: int, width: int) -> np.ndarray:
+    """Each in shares of the image, then its class and whether it is a crowd."""
+    assert table.given is not None
+    given = np.frombuffer(table.given[row])
+    require_size(given[1:3].tolist(), height, width)
+    own = given[3:].reshape(-1, 6)
+    boxes = own[:, :4] / (1 if given[0] else (width, height) * 2)
+    for lost in own[area(boxes.clip(0, 1)) <= 0, :4]:
+        corners = ", ".join(f"{each:g}" for each in lost)
+        cause = f"the box at {corners} lies outside {table.path(row)}, which is {width}x{height}."
+        raise DataError(cause, kind="box outside")
+    return np.hstack([boxes, own[:, 4:]])

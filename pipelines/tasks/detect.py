@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-import keras
 import numpy as np
 import tensorflow as tf
 from keras import KerasTensor, layers
+from keras.initializers import Constant, RandomNormal
 from PIL import Image
 from pydantic import Field, PositiveInt
 
@@ -44,7 +44,7 @@ class Detect(HeadedTask):
     finest_stride: Literal[4, 8, 16] = 8
     coarsest_stride: Literal[16, 32, 64] = 32
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
-    nms_iou: Fraction = 0.6
+    nms_iou: Fraction = 0.5
     max_detections: PositiveInt = 300
 
     @property
@@ -64,9 +64,14 @@ class Detect(HeadedTask):
 
         def branch(name: str, last: str, count: int, bias: float) -> KerasTensor:
             own = layers.Dropout(self.model.dropout)(conv_block(x, name, x.shape[-1]))
-            first = keras.initializers.RandomNormal(stddev=0.01), keras.initializers.Constant(bias)
-            start = dict(zip(("kernel_initializer", "bias_initializer"), first, strict=True))
-            return layers.Conv2D(count, 1, name=last, dtype="float32", **start)(own)
+            return layers.Conv2D(
+                count,
+                1,
+                kernel_initializer=RandomNormal(stddev=0.07),  # no less, as Muon keeps its norm
+                bias_initializer=Constant(bias),
+                name=last,
+                dtype="float32",
+            )(own)
 
         classes = branch("classes", HEAD, len(self.names), math.log(PRIOR))
         return layers.Concatenate(dtype="float32")([classes, branch("boxes", "sides", 4, 0)])
