@@ -93,7 +93,10 @@ class ImageBoxes(AnnotatedImages, Photographs):
                 shares += [*np.sqrt(area(_boxes(table, row, *own)) * np.prod(own)) / max(own)]
                 sides.append(own)
         found = np.array(sides or [(LONGEST, LONGEST)])
-        longer, needed = found.max(axis=1, keepdims=True), ENOUGH / np.quantile(shares or 1e-3, SMALL_SHARE)
+        longer, needed = (
+            found.max(axis=1, keepdims=True),
+            ENOUGH / np.quantile(shares or 1e-3, SMALL_SHARE),
+        )
         needed = np.clip(np.ceil(needed / GRID) * GRID, SHORTEST, LONGEST)
         wanted = self.longer_side or min(np.median(longer), needed)
         usual = np.quantile(found / longer * wanted, 0.7, axis=0, method="lower")
@@ -124,7 +127,12 @@ class ImageBoxes(AnnotatedImages, Photographs):
         both = np.where([own[:, 5] == 0, own[:, 5] > 0], labels, NO_BOX).astype(np.int32)
         both = np.pad(both, [(0, 0), (0, room)], constant_values=NO_BOX)
         boxes = np.pad(own[:, :4].astype(np.float32), [(0, room), (0, 0)])
-        return example | {"boxes": boxes, UNCUT: boxes, "box_labels": both[0], "crowd_labels": both[1]}
+        return example | {
+            "boxes": boxes,
+            UNCUT: boxes,
+            "box_labels": both[0],
+            "crowd_labels": both[1],
+        }
 
 
 def _boxes(table: Examples, row: int, height: int, width: int) -> np.ndarray:

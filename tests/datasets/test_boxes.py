@@ -77,6 +77,13 @@ def test_batches_keep_proportions_and_every_box(tmp_path):
     assert load("image_boxes", root).schema.size == (32, 64)
 
 
+@pytest.mark.parametrize(("side", "size"), [(200, (256, 320)), (41, (320, 416)), (9, (384, 512))])
+def test_the_frame_is_as_large_as_the_boxes_need(tmp_path, side, size):
+    save(tmp_path / "a.png", np.zeros((600, 800), np.uint8))
+    text(tmp_path / "a.xml", boxes.xml([("cat", 0, 0, side, side)]))
+    assert load("image_boxes", tmp_path, "dataset.val_fraction=0").schema.size == size
+
+
 def test_crowds_and_difficult_boxes_are_kept_apart(tmp_path):
     text(boxes.voc(tmp_path / "voc") / "Annotations/é.xml", boxes.xml(TRUTH["é"][3], [2]))
     path = boxes.coco(tmp_path / "coco") / "val/_annotations.coco.json"

@@ -83,10 +83,6 @@ def points(pipe):
     return np.nan_to_num(pipe.data.table.given[0].astype(float), nan=-9).round(2).ravel().tolist()
 
 
-def brightest(pipe):
-    return int(read_whole(pipe, "train")["image"].max())
-
-
 BLACK, RED, GREEN = (0, 0, 0), (255, 0, 0), (0, 255, 0)
 BOXED = "0.1,0.1,0.9,0.9,0.2,0.3,0.5,0.6"
 # The dataset, its files, what is looked at, and what each offered setting must give.
@@ -155,14 +151,6 @@ CASES = {
     "a box before the points": (
         *("landmarks", listed("train.txt", "", *[BOXED] * 4), points),
         {"skip_columns=4": [0.2, 0.3, 0.5, 0.6], "skip_columns=0": [*map(float, BOXED.split(","))]},
-    ),
-    "12 bits in 16": (
-        *(
-            "image_folder",
-            lambda root: making.save(root / "a.png", np.full((8, 8), 4095, np.uint16)),
-            brightest,
-        ),
-        {"white_level=4095": 255, "white_level=65535": 16},
     ),
     "palettes that differ": (
         "image_masks",

@@ -95,7 +95,7 @@ def test_16_bits_are_scaled_and_never_clipped(image_format):
         data = encoded(np.array([values], np.uint16), image_format)
         return Decoder(channels=1, **options).decode(data).ravel().tolist()
 
-    assert levels([0, 25700, 65535]) == [0, 100, 255]
+    assert levels([0, 25700, 65535], white_level=65535) == [0, 100, 255]
     assert levels([0, 819, 4095], white_level=4095) == [0, 51, 255]
     with pytest.raises(DataError, match="white_level"):
         levels([5000], white_level=4095)

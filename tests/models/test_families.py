@@ -41,6 +41,8 @@ FAMILIES = [
 TASKS = {
     "classify": ("dataset=image_folder", "dataset.size=[40,56]"),
     "segment": ("dataset=image_masks", "dataset.size=64", "task.decoder_width=8"),
+    "detect": ("dataset=image_boxes", "dataset.size=64", "task.decoder_width=8"),
+    "bands": ("dataset=satellite", "dataset.size=64", "task.decoder_width=8"),
     "landmarks": ("dataset=landmarks", "dataset.size=48"),
 }
 
@@ -93,7 +95,7 @@ def test_keras_convnext_is_pooled_as_its_own_classifier_does(tmp_path):
         pytest.param(f, t, marks=[] if f == "dinov2" and t != "landmarks" else pytest.mark.release)
         for f in FAMILIES
         for t in TASKS
-        if t != "landmarks" or f in TINY_CONFIGS
+        if t not in ("landmarks", "bands") or f in TINY_CONFIGS
     ],
 )
 def test_each_trains_with_averaged_weights_and_exports(tmp_path, family, task):

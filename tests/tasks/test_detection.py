@@ -59,7 +59,10 @@ def test_suppression_keeps_what_tensorflows_own_does(compiled):
 
 
 def test_an_objects_second_class_has_half_its_score():
-    scores, boxes = np.float32([[[[0.8, 0.6], [0, 0.5]]]]), np.float32([[[0, 0, 1, 1], [2, 2, 3, 3]]])
+    scores, boxes = (
+        np.float32([[[[0.8, 0.6], [0, 0.5]]]]),
+        np.float32([[[0, 0, 1, 1], [2, 2, 3, 3]]]),
+    )
     found = detection.suppressed(scores, boxes, 3, 0.6)[0, :, 4:]
     np.testing.assert_allclose(found, [[0.8, 0], [0.5, 1], [0.3, 1]])
 

@@ -60,7 +60,9 @@ UNNAMED = "object"
 def files(tree: Tree) -> list[str]:
     """Not a sample submission, nor the table that `predict` writes beside its JSON."""
     found, twins = [], {name.removesuffix("coco.json") + "csv" for name in tree.ending("coco.json")}
-    for name in (k for k in tree.ending(*ENDINGS) if "submission" not in k.lower() and k not in twins):
+    for name in (
+        k for k in tree.ending(*ENDINGS) if "submission" not in k.lower() and k not in twins
+    ):
         with suppress(UserError), collecting():
             found += [name] * bool(_box_columns(_rows(tree, name))[1])
     return found
