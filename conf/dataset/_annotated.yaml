@@ -4,4 +4,6 @@ dataset:
   format: null # coco, yolo, voc, labelme or table; null is the one that the root has
   annotations: null # a file, a folder or [several], in the root or not; null finds all in the root
   unannotated: null # an image with no annotation is empty, or skip it; null asks if there are many
+  stated_size: null # where it is not the image's: scale the shapes, or ignore it; null asks
+  label_column: null # of a table: the classes, or none; null finds it, or asks
   box_format: null # of a table whose columns do not say: xyxy, xywh or cxcywh

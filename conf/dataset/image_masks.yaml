@@ -11,6 +11,7 @@ dataset:
   mask_dir: null # likewise: masks, labels, annotations, SegmentationClass
   mask_suffix: null # how the masks' stems end, where an image has several or they share its folder
   mask_table: null # a CSV file of run lengths; null finds one if there is no folder of masks
+  run_order: null # whether those run along rows or columns; null is columns, and asks in doubt
   mask_values: null # of a palette, the indices or the colours; null is indices, and asks in doubt
   ignore_index: null # the id that is left out of the loss and the metrics; null is 255, 65535 and -1
   mask_threshold: null # for black and white masks with grey edges: the level from which it is white

@@ -13,9 +13,10 @@ from pipelines.core import DataError, Example, Frame, Kind, Schema, Size, UserEr
 from pipelines.core.arrays import spread_order
 from pipelines.core.fields.boxes import NO_BOX, area
 from pipelines.core.names import some
+from pipelines.datasets.boxes import coco, labelme
 from pipelines.datasets.boxes.audit import UNCUT
 from pipelines.datasets.boxes.base import Annotated, require_size
-from pipelines.datasets.boxes.reading import FORMATS, AnnotatedImages
+from pipelines.datasets.boxes.reading import AnnotatedImages
 from pipelines.datasets.examples import Examples, texts
 from pipelines.datasets.load_steps import LoadStep, ResizeKeepingAspect
 from pipelines.datasets.photographs import Photographs
@@ -26,6 +27,7 @@ SMALL_SHARE, ENOUGH = 0.03, 20  # it gives all but this share of the boxes so ma
 GRID = 32
 MEASURED = 64  # images, for the frame's proportions
 MOST_WARNINGS = 10
+SURE_OF_SIZES = coco.TITLE, labelme.TITLE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,8 +48,7 @@ class ImageBoxes(AnnotatedImages, Photographs):
 
     def list_examples(self, root: Path) -> Examples:
         if not (read := self.annotated(root)):
-            formats = [each.TITLE for key, each in FORMATS.items() if self.format in (None, key)]
-            raise UserError(f"{root} has no boxes beside its images. It needs {some(formats)}.")
+            raise self.none_found(root)
         table, found, names = read
         slots, empty = {name: at for at, name in enumerate(names)}, list[tuple[str, str]]()
 
@@ -76,8 +77,9 @@ class ImageBoxes(AnnotatedImages, Photographs):
         names = table.classes[field]
         used = {names[int(at)] for each in table.given for at in np.frombuffer(each)[7::6]}
         if new := sorted(used - {*trained}):
+            mend = " Name their numbers in a classes.txt, one a line." * new[0].isdecimal()
             raise UserError(
-                f"These boxes have the class {new[0]}, and the run has {some(trained)}."
+                f"These boxes have the class {new[0]}, and the run has {some(trained)}.{mend}"
             )
         slots = (trained.index(name) if name in trained else NO_BOX for name in names)
         return replace(table, context=tuple(slots))
@@ -139,7 +141,7 @@ def _boxes(table: Examples, row: int, height: int, width: int) -> np.ndarray:
     """Each in shares of the image, then its class and whether it is a crowd."""
     assert table.given is not None
     given = np.frombuffer(table.given[row])
-    require_size(given[1:3].tolist(), height, width)
+    require_size(given[1:3].tolist(), height, width, table.layout.startswith(SURE_OF_SIZES))
     own = given[3:].reshape(-1, 6)
     boxes = own[:, :4] / (1 if given[0] else (width, height) * 2)
     for lost in own[area(boxes.clip(0, 1)) <= 0, :4]:

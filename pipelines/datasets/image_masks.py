@@ -17,7 +17,7 @@ from pipelines.datasets.boxes import masks as polygons
 from pipelines.datasets.boxes.reading import AnnotatedImages
 from pipelines.datasets.examples import Examples, text_column, texts
 from pipelines.datasets.layouts.mask_files import MASK_ENDINGS, MASK_WORDS, mask_files
-from pipelines.datasets.layouts.mask_table import listed_masks, mask_tables
+from pipelines.datasets.layouts.mask_table import listed_masks, mask_tables, require_columns
 from pipelines.datasets.layouts.pairs import Half, of_pairs
 from pipelines.datasets.load_steps import LoadStep, ResizeKeepingAspect
 from pipelines.io import run_lengths
@@ -34,6 +34,7 @@ class ImageMasks(PatchDataset, AnnotatedImages):
     size: Side = 128
     image_dir: Path | list[Path] | None = None
     mask_dir: Path | None = None
+    run_order: Literal["columns", "rows"] | None = None
     mask_suffix: str | None = None
     mask_table: Path | None = None
     mask_values: Literal["indices", "colours"] | None = None
@@ -63,7 +64,10 @@ class ImageMasks(PatchDataset, AnnotatedImages):
             self.mask_dir or self.mask_suffix or self.image_dirs[1:] or masks.candidates(root)
         )
         if (self.mask_table or not has_files) and (tables := mask_tables(root, self.mask_table)):
-            return self._painted(listed_masks(root, tables, next(iter(self.image_dirs), None)))
+            table = listed_masks(root, tables, next(iter(self.image_dirs), None))
+            if not self.run_order:
+                require_columns(table, self.decoder)
+            return self._painted(table)
         is_due = self.format or self.annotations or not (has_files or _has_masks(root))
         if is_due and (read := self.annotated(root)):
             return self._painted(polygons.with_outlines(*read))
@@ -169,7 +173,7 @@ class ImageMasks(PatchDataset, AnnotatedImages):
         if table.given[row].startswith(polygons.TAG):
             return Mask(polygons.painted(table.given[row], *sides), orientation=1)
         runs = np.frombuffer(table.given[row], np.int64).reshape(-1, 3)
-        return Mask(run_lengths.painted(runs, *sides), orientation=1)
+        return Mask(run_lengths.painted(runs, *sides, self.run_order == "rows"), orientation=1)
 
     def _classes(self, root: Path, masks: list[Path]) -> tuple[dict[int, str], dict[Colour, int]]:
         """From the root, or else from the masks' folders. An export has a file in each split."""

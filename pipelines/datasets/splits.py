@@ -29,9 +29,9 @@ def divide(table: Examples, labels: np.ndarray, dataset: Dataset) -> Division:
     links, groups, holds_out = {}, None, dataset.folds or _fraction(table, dataset)
     if holds_out or len(others):
         links["file"] = related.by_file(table)
-    if dataset.group_column:
+    if dataset.group_column or table.groups is not None:
         needed = train if holds_out else table.rows_of("train", "val")
-        groups = related.groups_of(table, dataset.group_column, needed)
+        groups = related.groups_of(table, dataset.group_column or "", needed)
         links["group"] = related.by_group(groups)
     kept = _without_overlap(table, links, dataset) if len(others) else train
     units = reduce(operator.or_, links.values()).among(kept).units() if holds_out else train

@@ -1,4 +1,4 @@
-"""Masks as competitions' run lengths: `START LENGTH ...`, from 1, down the columns."""
+"""Masks as competitions' run lengths: `START LENGTH ...`, from 1, and mostly by columns."""
 
 import re
 
@@ -30,7 +30,7 @@ def parsed(cell: str) -> np.ndarray:
     return runs
 
 
-def painted(runs: np.ndarray, height: int, width: int) -> Scene:
+def painted(runs: np.ndarray, height: int, width: int, by_rows: bool) -> Scene:
     """Each run has its level too. Where levels overlap, the highest shows."""
     if (end := runs[:, 1].max(initial=0)) > height * width:
         cause = f"a run ends at pixel {end:,}, and the image is {width}x{height}."
@@ -39,7 +39,7 @@ def painted(runs: np.ndarray, height: int, width: int) -> Scene:
 
     def read(window: Window) -> np.ndarray:
         rows, columns = (np.arange(each.start, each.stop) for each in window)
-        places = columns[:, None] * height + rows
+        places = columns[:, None] + rows * width if by_rows else columns[:, None] * height + rows
         levels = np.zeros(places.shape, np.uint8)
         for level in np.unique(runs[:, 2]):
             starts, ends, _ = runs[runs[:, 2] == level].T
@@ -50,11 +50,20 @@ def painted(runs: np.ndarray, height: int, width: int) -> Scene:
     return Scene((height, width, 1), read)
 
 
-def encoded(mask: Pixels, slot: int) -> str:
+def continued(runs: np.ndarray, line: int) -> int:
+    """How many runs have another beside their middle, if a line has this many pixels."""
+    starts, ends, _ = runs[runs[:, 0].argsort()].T
+    beside, reached = (starts + ends) // 2 + line, np.maximum.accumulate(np.append(0, ends))
+    return int(np.sum(beside < reached[np.searchsorted(starts, beside, "right")]))
+
+
+def encoded(mask: Pixels, slot: int, by_rows: bool) -> str:
     (height, width, _), edges, last = mask.shape, [], False
-    for left in range(0, width, TILE):
-        inside = mask[:, left : left + TILE][..., 0].T.ravel() == slot
-        edges.append(np.flatnonzero(np.diff(inside, prepend=last)) + left * height)
+    for first in range(0, height if by_rows else width, TILE):
+        lines = slice(first, first + TILE)
+        inside = (mask[lines, :][..., 0] if by_rows else mask[:, lines][..., 0].T).ravel() == slot
+        before = first * (width if by_rows else height)
+        edges.append(np.flatnonzero(np.diff(inside, prepend=last)) + before)
         last = inside[-1]
     starts, ends = np.concatenate([*edges, np.full(int(last), height * width)]).reshape(-1, 2).T
     return " ".join(map(str, np.stack([starts + 1, ends - starts], axis=1).ravel().tolist()))

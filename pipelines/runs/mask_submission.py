@@ -48,6 +48,7 @@ class MaskSubmission:
         ]
         self.id_column, self.column = rest[::-1] if is_turned else rest
         self.rows = [list(row) for row in zip(*sample.columns, strict=True)]
+        self.by_rows = getattr(self.model.dataset, "run_order", None) == "rows"
         self.rows_of: dict[str, list[list[str]]] = defaultdict(list)
 
     def images(self, given: Any) -> Named:
@@ -64,7 +65,8 @@ class MaskSubmission:
             self.rows_of[name] += own
         for row in self.rows:  # so that a class is refused before any work
             self._slot(row)
-        log.info("In the submission, masks are run lengths: from 1, and down the columns.")
+        order = "along the rows" if self.by_rows else "down the columns"
+        log.info("In the submission, masks are run lengths: from 1, and %s.", order)
         return list(dict(named).items())
 
     def writing(self, predictions: Predictions, folder: Path) -> Predictions:
@@ -72,7 +74,7 @@ class MaskSubmission:
             if not found:
                 log.warning("%s keeps the sample's answer.", name)
             for row in self.rows_of[name] if found else ():
-                row[self.column] = run_lengths.encoded(found["mask"], self._slot(row))
+                row[self.column] = run_lengths.encoded(found["mask"], self._slot(row), self.by_rows)
             yield name, found
         writer = csv.writer(
             text := io.StringIO(), delimiter=self.sample.delimiter, lineterminator="\n"

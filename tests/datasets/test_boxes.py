@@ -129,8 +129,11 @@ def first_annotation(**values):
         (boxes.voc, "Annotations/é.xml", "", "it is not XML"),
         (boxes.voc, "Annotations/é.xml", boxes.xml([("", 1, 1, 2, 2)]), "has no name"),
         (boxes.voc, "Annotations/é.xml", boxes.xml([("cat", 200, 1, 300, 9)]), "lies outside"),
+        (boxes.table, "boxes.csv", "file,a,b,c,d\na.png,1,1,2,2", "has the columns .* Name a box"),
+        (boxes.table, "boxes.csv", "im,x,y,w,h,set\na,1,1,2,2,val\nb,1,1,2,2,x", "set must be"),
         (boxes.labelme, "val/é.json", '{"shapes": [{"lab', "it is not JSON"),
         (boxes.labelme, "val/é.json", lambda k: k.update(imageWidth=9), "annotated at 9x64"),
+        (boxes.coco, "train/_annotations.coco.json", "", "it is not JSON"),
         (boxes.coco, "val/_annotations.coco.json", first_annotation(image_id=7), "image_id is 7"),
         (boxes.coco, "val/_annotations.coco.json", first_annotation(bbox=[1]), "not 4 numbers"),
     ],
@@ -155,6 +158,68 @@ def test_what_is_ambiguous_has_a_remedy_that_works(tmp_path):
     with pytest.raises(pipelines.UserError, match=r"dataset\.similar_classes=merge"):
         read(root, "dataset.format=voc")
     assert read(root, "dataset.format=voc", "dataset.similar_classes=merge")["b"][3][0][0] == "cat"
+
+
+def test_a_models_labels_and_a_namesake_never_stand_in(tmp_path):
+    root = boxes.yolo(tmp_path / "yolo")
+    for name in ("é", "b"):
+        text(root / f"runs/detect/labels/{name}.txt", "1 0.5 0.5 0.1 0.1")
+    assert read(root) == TRUTH
+    root = boxes.coco(tmp_path / "coco")
+    (root / "test").mkdir()
+    (root / "train/a.png").rename(root / "test/a.png")
+    with pytest.raises(pipelines.UserError, match=r"train has no image a\.png, though test has"):
+        read(root)
+
+
+@pytest.mark.parametrize("file", ["data.yaml", "labels/classes.txt"])
+def test_each_export_has_its_own_numbers_for_classes(tmp_path, file):
+    for day, names in (("one", CLASSES), ("two", CLASSES[::-1])):
+        save(tmp_path / f"{day}/images/{day}.png", noise(32, 32, 3))
+        text(tmp_path / f"{day}/labels/{day}.txt", "0 0.5 0.5 0.5 0.5")
+        text(tmp_path / day / file, f"names: {names}" if "yaml" in file else "\n".join(names))
+    found = read(tmp_path, "dataset.val_fraction=0")
+    assert [found[day][3][0][0] for day in ("one", "two")] == CLASSES
+
+
+def test_darknets_lists_and_one_split_of_an_export(tmp_path):
+    for at, split in enumerate(["train", "val", "val"]):
+        save(tmp_path / f"a/images/{at}.png", noise(32, 32, 3))
+        text(tmp_path / f"a/labels/{at}.txt", "1 0.5 0.5 0.5 0.5")
+        with open(tmp_path / f"a/2007_{split}.txt", "a") as file:
+            file.write(f"/home/a/images/{at}.png\n")
+    text(tmp_path / "a/pets.names", "cat\ndog")
+    found = [(each[0], each[3][0][0]) for each in read(tmp_path / "a").values()]
+    assert found == [("train", "dog"), ("val", "dog"), ("val", "dog")]
+    command("sample", "dataset=image_boxes", f"output={tmp_path}/b")
+    assert load("image_boxes", tmp_path / "b/val").schema.output_names[0] == "ring"
+
+
+@pytest.mark.parametrize("write", [boxes.coco, boxes.labelme, boxes.table])
+def test_an_image_that_was_resized_since_asks(tmp_path, write):
+    [path] = write(tmp_path).rglob("é.png")
+    save(path, noise(128, 256, 3))
+    with pytest.raises(pipelines.UserError, match=r"dataset\.stated_size=scale"):
+        read(tmp_path)
+    assert read(tmp_path, "dataset.stated_size=scale")["é"][3][0] == ("cat", 80, 20, 200, 100)
+    assert read(tmp_path, "dataset.stated_size=ignore")["é"][3] == TRUTH["é"][3]
+
+
+def test_a_column_that_may_be_the_class_is_asked_about(tmp_path):
+    path = boxes.table(tmp_path) / "boxes.csv"
+    text(path, path.read_text().replace("class", "animal"))
+    with pytest.raises(pipelines.UserError, match=r"dataset\.label_column=animal, or none"):
+        read(tmp_path)
+    assert read(tmp_path, "dataset.label_column=animal") == TRUTH
+    assert read(tmp_path, "dataset.label_column=none")["é"][3][0][0] == "object"
+
+
+def test_roboflows_copies_of_a_photograph_stay_on_one_side(tmp_path):
+    for at in range(30):
+        save(tmp_path / f"train/p{at // 3}_jpg.rf.{at}.png", noise(8, 8, 3, seed=at))
+        text(tmp_path / f"train/p{at // 3}_jpg.rf.{at}.xml", boxes.xml([("cat", 1, 1, 5, 5)]))
+    val = column(load("image_boxes", tmp_path), "val", "path")
+    assert (len(val), len({path.partition("_")[0] for path in val})) == (3, 1)
 
 
 @pytest.mark.parametrize("write", boxes.FORMATS)

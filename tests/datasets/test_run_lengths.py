@@ -89,4 +89,17 @@ def test_bad_runs_are_named_by_their_row(tmp_path, runs, told):
 @pytest.mark.parametrize("shape", [(1, 1), (7, 3), (2, 1100)])
 def test_writing_agrees_across_strips(shape):
     for mask in (noise(*shape) // 200, noise(*shape) // 200 ^ 1, np.ones(shape), np.zeros(shape)):
-        assert run_lengths.encoded(mask[..., None], 1) == as_runs(mask == 1)
+        assert run_lengths.encoded(mask[..., None], 1, False) == as_runs(mask == 1)
+        assert run_lengths.encoded(mask.T[..., None], 1, True) == as_runs(mask == 1)
+
+
+def test_runs_along_the_rows_are_noticed(tmp_path):
+    mask = np.zeros((64, 96), int)
+    mask[10:40, 20:50] = 1
+    save(tmp_path / "train_images/a.png", noise(64, 96, 3))
+    (tmp_path / "train.csv").write_text(f"id,rle\na,{as_runs(mask)}")
+    assert masks_of(tmp_path)[1] == {"a": mask.tolist()}
+    (tmp_path / "train.csv").write_text(f"id,rle\na,{as_runs(mask.T)}")
+    with pytest.raises(UserError, match=r"dataset\.run_order=rows"):
+        masks_of(tmp_path)
+    assert masks_of(tmp_path, "dataset.run_order=rows")[1] == {"a": mask.tolist()}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +47,7 @@ def faults_at(where: object) -> Iterator[None]:
     try:
         yield
     except DataError as fault:
-        report(fault.at(where))
+        report(fault if fault.where else fault.at(where))
     except KeyError as error:
         report(bad(f"it lacks {error}.").at(where))
     except (TypeError, ValueError, AttributeError, IndexError) as error:
@@ -79,11 +79,35 @@ def corners(box: Box, degrees: float = 0) -> list[float]:
     return list(map(float, (ends.mean(axis=0) + offsets @ [[cos, sin], [-sin, cos]]).ravel()))
 
 
-def require_size(stated: Sequence[float], height: int, width: int) -> None:
-    """Some exporters state the size as stored, although the shapes are on the upright image."""
-    if all(stated) and sorted(stated) != sorted([height, width]):
+def require_size(stated: Sequence[float], height: int, width: int, is_sure: bool = True) -> None:
+    """Some exporters state the size as stored, although the shapes are on the upright image.
+
+    In formats whose size is often rubbish, only one in the image's proportions hints at a resize.
+    """
+    if not all(stated) or sorted(stated) == sorted([height, width]):
+        return
+    if is_sure or math.isclose(stated[0] * height, stated[1] * width, rel_tol=0.01):
         sizes = "{:g}x{:g}, and the image is {}x{}".format(*stated, width, height)
-        raise bad(f"it was annotated at {sizes}. Use that size of image, or scale its shapes.")
+        mend = "Set dataset.stated_size=scale if it was resized since, or else ignore."
+        raise bad(f"it was annotated at {sizes}. {mend}")
+
+
+def scaled(each: Annotated) -> Annotated:
+    """In shares of its stated size."""
+    if each.is_relative or not all(each.size):
+        return each
+
+    def shares(points: Sequence[float]) -> list[float]:
+        return [value / each.size[at % 2] for at, value in enumerate(points)]
+
+    shapes = [
+        own._replace(
+            box=around(shares(own.box)),
+            outline=[*map(shares, own.outline)] if isinstance(own.outline, list) else own.outline,
+        )
+        for own in each.shapes
+    ]
+    return replace(each, shapes=shapes, is_relative=True)
 
 
 def is_set(flag: object) -> bool:

@@ -41,6 +41,10 @@ def read(tree: Tree, names: list[str]) -> Reading:
     found: list[Annotated] = []
     classes: dict[str, None] = {}
     owners: dict[tuple[str | None, str], str] = {}
+    used = set()
+    for name in names:
+        with faults_at(tree.root / name):
+            used |= _used(tree.documents[name])
     for name in sorted(names, key=lambda each: split_of(each, with_name=True) != "train"):
         document, split = tree.documents[name], split_of(name, with_name=True)
         if split == "test" and not document["annotations"]:
@@ -48,7 +52,7 @@ def read(tree: Tree, names: list[str]) -> Reading:
             warn(cause, kind="unlabelled", where=tree.root / name)
             continue
         with faults_at(tree.root / name):
-            labels, images = _labels(document), _images(tree, name, split)
+            labels, images = _labels(document, used), _images(tree, name, split)
             classes |= dict.fromkeys(labels.values())
             for number, each in enumerate(document["annotations"], 1):
                 with faults_at(f"{tree.root / name}, annotation {number}"):
@@ -73,14 +77,21 @@ def _known(among: dict[str, Any], annotation: dict[str, Any], key: str) -> Any:
     return among[_id(annotation[key])]
 
 
-def _labels(document: dict[str, Any]) -> dict[str, str]:
-    """Of the categories in use. Roboflow adds one that is not, often named like a real one."""
-    used = {_id(each.get("category_id")) for each in document["annotations"]}
+def _categories(document: dict[str, Any]) -> dict[str, str]:
     ids = [_id(each["id"]) for each in document["categories"]]
     if twice := [key for key, count in Counter(ids).items() if count > 1]:
         raise bad(f"two categories have the id {twice[0]}.")
-    named = {k: str(v["name"]).strip() for k, v in zip(ids, document["categories"], strict=True)}
-    named = {key: name for key, name in named.items() if key in used}
+    return {k: str(v["name"]).strip() for k, v in zip(ids, document["categories"], strict=True)}
+
+
+def _used(document: dict[str, Any]) -> set[tuple[str, str]]:
+    ids = {_id(each.get("category_id")) for each in document["annotations"]}
+    return {pair for pair in _categories(document).items() if pair[0] in ids}
+
+
+def _labels(document: dict[str, Any], used: set[tuple[str, str]]) -> dict[str, str]:
+    """Of those that any file uses. Roboflow adds another, often named like a real one."""
+    named = dict(pair for pair in _categories(document).items() if pair in used)
     return dict(zip(named, numbered_apart(list(named.values())), strict=True))
 
 
@@ -100,7 +111,10 @@ def _images(tree: Tree, name: str, split: str | None) -> dict[str, Annotated | N
 
 def _file(tree: Tree, image: dict[str, Any], near: str) -> str:
     """`path`, which `predict` writes too, serves where the root has no such file."""
-    named, path = str(image.get("file_name") or image["coco_url"]), str(image.get("path"))
+    named, path = (
+        str(image.get("file_name") or image.get("coco_url") or image["file_name"]),
+        str(image.get("path")),
+    )
     if os.path.isabs(path) and os.path.isfile(path):
         with suppress(DataError):
             if not (found := tree.image(named, near)).startswith("overlays/"):

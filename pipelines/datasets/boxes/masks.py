@@ -41,5 +41,13 @@ def painted(given: bytes, height: int, width: int) -> np.ndarray:
     is_relative, size, shapes = json.loads(given.removeprefix(TAG))
     require_size(size, height, width)
     if is_relative:
-        shapes = [(k, [np.reshape(p, (-1, 2)) * (width, height) for p in own]) for k, own in shapes]
+        shapes = [
+            (
+                k,
+                own
+                if isinstance(own, dict)
+                else [np.reshape(p, (-1, 2)) * (width, height) for p in own],
+            )
+            for k, own in shapes
+        ]
     return outlines.painted(shapes, height, width)

@@ -10,11 +10,11 @@ from typing import Any, Literal
 import numpy as np
 
 from pipelines.core.errors import DataError, UserError, collecting, report, warn
-from pipelines.core.names import SPLITS, some, split_named
+from pipelines.core.names import SPLITS, some, split_in, split_named
 from pipelines.datasets.annotations.classes import one_spelling, ordered_classes
 from pipelines.datasets.base import Dataset
 from pipelines.datasets.boxes import coco, labelme, table, voc, yolo
-from pipelines.datasets.boxes.base import Annotated
+from pipelines.datasets.boxes.base import Annotated, scaled
 from pipelines.datasets.boxes.tree import Tree, split_of, stem_of
 from pipelines.datasets.examples import Examples, text_column, texts
 
@@ -34,12 +34,13 @@ class AnnotatedImages(Dataset):
     format: Literal["coco", "yolo", "voc", "labelme", "table"] | None = None
     annotations: Path | list[Path] | None = None
     unannotated: Literal["empty", "skip"] | None = None
+    stated_size: Literal["scale", "ignore"] | None = None
     box_format: table.BoxFormat | None = None
+    label_column: str | None = None
 
     def annotated(self, root: Path) -> tuple[Examples, list[Annotated], list[str]] | None:
         """The table, each row's annotation, and the classes. None if the root has no such files."""
-        given = self.annotations or []
-        tree = Tree(root, given if isinstance(given, list) else [given])
+        tree = self._tree(root)
         kinds = [self.format] if self.format else FORMATS
         if not (files := {kind: own for kind in kinds if (own := FORMATS[kind].files(tree))}):
             return None
@@ -47,13 +48,17 @@ class AnnotatedImages(Dataset):
             both = " and ".join(f"{FORMATS[k].TITLE} ({own[0]})" for k, own in files.items())
             raise UserError(f"{root} has {both}. Choose with dataset.format={' or '.join(files)}.")
         [(kind, names)] = files.items()
-        options = (self.box_format, self.group_column) if kind == "table" else ()
+        options = (self.box_format, self.group_column, self.label_column) if kind == "table" else ()
         found, classes, about = FORMATS[kind].read(tree, names, *options)
         if kind != "coco":  # which lists the images that have no objects too
             found += _without_annotation(
                 tree, found, self.unannotated or "empty" * (kind == "yolo")
             )
-        found = [each for each in found if each.where or self.unannotated != "skip"]
+        if self.unannotated == "skip":
+            found = [each for each in found if (each.shapes if kind == "coco" else each.where)]
+        if self.stated_size:
+            found = list(map(scaled, found)) if self.stated_size == "scale" else found
+            found = [replace(each, size=(0, 0)) for each in found]
         found = _with_splits(tree, found)
         images = texts([each.image for each in found])
         examples = Examples(
@@ -63,7 +68,7 @@ class AnnotatedImages(Dataset):
             splits=texts([each.split for each in found]),
             files=(images,),
             columns={"path": text_column(images)},
-            groups=texts([each.group for each in found]) if any(k.group for k in found) else None,
+            groups=_groups(found, self.group_column),
             places=(
                 texts([k.where or str(root / k.image) for k in found]),
                 np.full(len(found), ""),
@@ -71,10 +76,21 @@ class AnnotatedImages(Dataset):
         )
         return examples, found, self._box_classes(root, found, list(classes))
 
+    def none_found(self, root: Path) -> UserError:
+        formats = some([each.TITLE for key, each in FORMATS.items() if self.format in (None, key)])
+        told = f"{root} has no boxes beside its images. It needs one of: {formats}."
+        is_cvat = (root / "annotations.xml").exists()
+        mend = " Export CVAT's own XML as COCO." if is_cvat else table.lacking(self._tree(root))
+        return UserError(told + mend)
+
+    def _tree(self, root: Path) -> Tree:
+        given = self.annotations or []
+        return Tree(root, given if isinstance(given, list) else [given])
+
     def _box_classes(self, root: Path, found: list[Annotated], stated: list[str]) -> list[str]:
         used = ordered_classes((shape.label for each in found for shape in each.shapes), None)
         names = list(dict.fromkeys([*stated, *used]))
-        chosen = {} if stated else one_spelling(names, self.similar_classes, root)
+        chosen = one_spelling(names, self.similar_classes, root)
         for each in found if chosen else ():
             each.shapes = [shape._replace(label=chosen[shape.label]) for shape in each.shapes]
         return [name for name in names if chosen.get(name, name) == name]
@@ -87,6 +103,14 @@ def boxes_in(root: Path) -> str:
         for each in (each for each in FORMATS.values() if each.files(tree)):
             return f"{root} holds boxes, in {each.TITLE}. Use dataset=image_boxes."
     return ""
+
+
+def _groups(found: list[Annotated], column: str | None) -> np.ndarray | None:
+    """A table's column, or else the photograph that Roboflow's augmented copies are of."""
+    if any(each.group for each in found):
+        return texts([each.group or (each.image if not each.shapes else "") for each in found])
+    originals = [f"{each.split} {each.image.partition('.rf.')[0]}" for each in found]
+    return texts(originals) if not column and len({*originals}) < len(found) else None
 
 
 def _without_annotation(tree: Tree, found: list[Annotated], wish: str) -> list[Annotated]:
@@ -142,15 +166,20 @@ def _with_splits(tree: Tree, found: list[Annotated]) -> list[Annotated]:
 
 
 def _lists(tree: Tree) -> dict[str, set[str]]:
+    """Those called train.txt and so on; if there are none, such as Darknet's 2007_train.txt."""
+    names = [name for name in tree.others if name.endswith(".txt") and not tree.has_stem(name)]
+    names = [k for k in names if "ImageSets/" not in k or k.split("/")[-2] in ("Main", "ImageSets")]
     lists = defaultdict(list)
-    for name in (name for name in tree.others if name.endswith(".txt") and not tree.has_stem(name)):
-        if "ImageSets/" not in name or name.split("/")[-2] in ("Main", "ImageSets"):
-            lists["trainval" if stem_of(name) == "trainval" else split_named(stem_of(name))].append(
-                name
-            )
-    names = {split: lists[split] for split in SPLITS} | {
+    for name in names:
+        lists["trainval" if stem_of(name) == "trainval" else split_named(stem_of(name))].append(
+            name
+        )
+    for name in lists.pop(None, []) if not (lists["train"] or lists["trainval"]) else ():
+        if (split := split_in(stem_of(name))) and tree.starts_with_an_image(name):
+            lists[split].append(name)
+    chosen = {split: lists[split] for split in SPLITS} | {
         "train": lists["train"] or lists["trainval"]
     }
-    found = {k: {image for name in own for image in tree.listed(name)} for k, own in names.items()}
+    found = {k: {image for name in own for image in tree.listed(name)} for k, own in chosen.items()}
     found["train"] -= set() if lists["train"] else found["val"]
     return {split: images for split, images in found.items() if images}

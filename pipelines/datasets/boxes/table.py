@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from pipelines.core.errors import UserError, collecting
-from pipelines.core.names import some, split_in
+from pipelines.core.names import some
 from pipelines.datasets.boxes.base import (
     Annotated,
     Reading,
@@ -21,7 +21,7 @@ from pipelines.datasets.boxes.base import (
 )
 from pipelines.datasets.boxes.tree import Tree, split_of
 from pipelines.datasets.layouts.rows import Rows
-from pipelines.datasets.layouts.tables import ENDINGS, SPLIT_COLUMN
+from pipelines.datasets.layouts.tables import ENDINGS, SPLIT_COLUMN, splits_in
 from pipelines.io.cells import Syntax
 from pipelines.io.text import MAX_LINE_LENGTH
 
@@ -46,12 +46,13 @@ CLASS: tuple[str, ...] = (
     "classname",
     "labelname",
     "categoryname",
+    "classlabel",
     "class",
     "label",
     "category",
-    "name",
 )
-CLASS += ("classid", "labelid", "categoryid", "labels")
+CLASS += ("species", "name", "classid", "labelid", "categoryid", "labels", "cls", "target")
+NO_CLASS = re.compile(r"width|height|area|score|conf|index|unnamed|(^|_)id$|^[wh]$", re.I)
 CROWD = ("iscrowd", "crowd", "difficult", "isgroupof", "ignore")
 NO_BOX = ("", "nan", "[]", "none", "null")
 UNNAMED = "object"
@@ -68,26 +69,39 @@ def files(tree: Tree) -> list[str]:
     return found
 
 
-def read(tree: Tree, names: list[str], given: BoxFormat | None, group: str | None) -> Reading:
+def lacking(tree: Tree) -> str:
+    """Why the first table, if there is one, holds no boxes."""
+    for name in tree.ending(*ENDINGS):
+        mend = "Name a box's xmin, ymin, xmax and ymax, or x, y, w and h."
+        return f" {_rows(tree, name).listing} {mend}"
+    return ""
+
+
+def read(
+    tree: Tree,
+    names: list[str],
+    given: BoxFormat | None,
+    group: str | None,
+    label_column: str | None,
+) -> Reading:
     found: dict[tuple[str | None, str], Annotated] = {}
     owners: dict[tuple[str | None, str], str] = {}
     for name in names:
         rows = _rows(tree, name)
         boxes, about = _boxes(rows, given)
         is_relative = bool(np.nanmax(boxes, initial=0) <= 1.5)
-        images, labels = _image_column(rows, tree), _first(rows, CLASS)
-        labels = None if labels == images else labels
+        images = _image_column(rows, tree)
+        labels, sizes = _label_column(rows, label_column, {images, group}), _sizes(rows)
         about = f"images from {images}; {about}; classes from {labels or 'none'}"
-        splits = next(filter(SPLIT_COLUMN.fullmatch, rows.names), None)
-        keys = [images, labels, _first(rows, CROWD), splits, group if group in rows.names else None]
-        columns = [rows.column(key or "").tolist() for key in keys]
-        for row, (image, label, crowd, split, own_group) in enumerate(zip(*columns, strict=True)):
+        keys = [images, labels, _first(rows, CROWD), group if group in rows.names else None]
+        columns = [rows.column(key or "").tolist() for key in keys] + [_splits(rows)]
+        for row, (image, label, crowd, own_group, split) in enumerate(zip(*columns, strict=True)):
             with faults_at(where := rows.fault(row, "").where):
-                key = split_in(split) or split_of(name, with_name=True), tree.image(image, name)
+                key = split or split_of(name, with_name=True), tree.image(image, name)
                 if owners.setdefault(key, name) != name:
                     both = f"{owners[key]} and {name} in {tree.root} both have {image}."
                     raise UserError(f"{both} Choose with dataset.annotations=[FILE,...].")
-                new = Annotated(key[1], where, [], key[0], is_relative, group=own_group)
+                new = Annotated(key[1], where, [], key[0], is_relative, sizes[row], own_group)
                 shapes = found.setdefault(key, new).shapes
                 if not np.isnan(boxes[row]).any():
                     if labels and not label:
@@ -99,6 +113,39 @@ def read(tree: Tree, names: list[str], given: BoxFormat | None, group: str | Non
 
 def _rows(tree: Tree, name: str) -> Rows:
     return Rows({"train": [tree.root / name]}, Syntax(), MAX_LINE_LENGTH)
+
+
+def _label_column(rows: Rows, given: str | None, taken: set[str | None]) -> str | None:
+    if given:
+        if given not in (*rows.names, "none"):
+            raise UserError(f"{rows.listing} None is dataset.label_column={given}.")
+        return given if given in rows.names else None
+    if usual := [k for k in map(_plain(rows).get, CLASS) if k and k not in taken]:
+        return usual[0]
+    taken = {*taken, *_box_columns(rows)[1], _first(rows, CROWD)}
+    free = [
+        k for k in rows.names if not (k in taken or NO_CLASS.search(k) or SPLIT_COLUMN.fullmatch(k))
+    ]
+    if likely := [name for name in free if len({*rows.column(name).tolist()} - {""}) > 1]:
+        mend = f"Set dataset.label_column={' or '.join(likely[:9])}, or none if all are of one."
+        raise UserError(f"{rows.listing} Which has the boxes' classes? {mend}")
+    return None
+
+
+def _sizes(rows: Rows) -> list[tuple[float, float]]:
+    """Each image's, as the table states it, or zeros."""
+    names = [_first(rows, (f"image{k}", f"img{k}", k)) for k in ("width", "height")]
+    columns = (rows.column(k if k and k not in _box_columns(rows)[1] else "") for k in names)
+    width, height = ([float(k) if k.isdecimal() else 0 for k in own.tolist()] for own in columns)
+    return list(zip(width, height, strict=True))
+
+
+def _splits(rows: Rows) -> list[str | None]:
+    column = next(filter(SPLIT_COLUMN.fullmatch, rows.names), "")
+    found = splits_in(column, rows.column(column).tolist()).tolist()
+    if any(found) and None in found:
+        raise rows.fault(found.index(None), f"{column} must be train, val or test.")
+    return found
 
 
 def _plain(rows: Rows) -> dict[str, str]:
@@ -128,7 +175,7 @@ def _image_column(rows: Rows, tree: Tree) -> str:
         cells = {cell.replace("\\", "/") for cell in rows.column(name)[:1000].tolist()}
         known = sum(tree.has_stem(cell) or tree.has_stem(f"{cell}.") for cell in cells)
         is_usual = bool(re.search(r"im(age|g)|file|path|frame", name, re.I))
-        counts[name] = known * (1 + 1000 * is_usual) * (2 * known > len(cells))
+        counts[name] = 1000 * known if is_usual else known * (2 * known > len(cells))
     if not any(counts.values()):
         raise UserError(f"{rows.listing} None names the images in {tree.root}.")
     return max(counts, key=counts.__getitem__)

@@ -30,6 +30,8 @@ class Tree:
         self.others = self._annotations = [name for name, is_image in files if not is_image]
         if chosen:
             self._annotations = [name for each in chosen for name in self._files_at(each)]
+        one_a_folder = {os.path.dirname(name): name for name in self.images}
+        self._splits = set(filter(None, map(split_of, one_a_folder.values())))
         self._by_stem = defaultdict(list)
         for name in self.images:
             self._by_stem[_plain(stem_of(name))].append(name)
@@ -69,7 +71,26 @@ class Tree:
         if others and likeness(others[0]) == likeness(best):
             cause = f"{named} could be {best} or {others[0]}. Move one away."
             raise DataError(cause, kind="unmatched file")
+        # Where its own split has images, one from another is only a namesake, unless so named.
+        own, told = split_of(best), split_of("/".join(parts).lstrip("/"))
+        if split in self._splits and own not in (None, split, told):
+            cause = f"{split} has no image {named}, though {own} has. Add it, or give its folder."
+            raise DataError(cause, kind="missing file")
         return best
+
+    def nearest(self, name: str, among: list[str]) -> list[str]:
+        """Those that share the most folders with it, and have the fewest others."""
+
+        def distance(other: str) -> tuple[int, int]:
+            folders = other.split("/")[:-1]
+            return -len([*takewhile(bool, map(eq, folders, name.split("/")[:-1]))]), len(folders)
+
+        least = min(map(distance, among), default=None)
+        return [each for each in among if distance(each) == least]
+
+    def starts_with_an_image(self, name: str) -> bool:
+        first = (self.root / name).read_bytes().partition(b"\n")[0].decode(errors="replace")
+        return self.has_stem(first.strip().replace("\\", "/"))
 
     def listed(self, name: str) -> Iterator[str]:
         """The images that a list names. Pascal VOC's may have a number after each."""
@@ -88,7 +109,8 @@ class Tree:
                 try:
                     document = json.loads(content)
                 except ValueError as error:
-                    if re.search(rb'"(annotations|images|shapes)"\s*:\s*\[', content):
+                    is_meant = re.search(r"annot|coco|instances", name, re.I) or self.has_stem(name)
+                    if is_meant or re.search(rb'"(annotations|images|shapes)"\s*:\s*\[', content):
                         raise bad(f"it is not JSON in UTF-8 ({error}).") from error
                     continue
                 if isinstance(document, dict):

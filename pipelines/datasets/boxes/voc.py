@@ -32,7 +32,7 @@ def files(tree: Tree) -> list[str]:
 
 
 def read(tree: Tree, names: list[str]) -> Reading:
-    """`filename` and `size` are often wrong, so it goes by the stem and by the image itself."""
+    """`filename` is often wrong, so it goes by the stem."""
     found = []
     for name in names:
         with faults_at(path := tree.root / name):
@@ -45,7 +45,11 @@ def read(tree: Tree, names: list[str]) -> Reading:
             is_named_alike = tree.has_stem(name) or tree.has_stem(stem_of(name))
             named = stem_of(name) if is_named_alike else _text(top, "filename") or stem_of(name)
             shapes = list(map(_shape, top.iterfind("object")))
-            found.append(Annotated(tree.image(named, name), str(path), shapes))
+            sides = (_text(top, f"size/{side}") for side in ("width", "height"))
+            width, height = (int(each) if each.isdecimal() else 0 for each in sides)
+            found.append(
+                Annotated(tree.image(named, name), str(path), shapes, size=(width, height))
+            )
     return Reading(found)
 
 

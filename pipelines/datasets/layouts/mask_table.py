@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from pipelines.core.errors import UserError, collecting, warn
+from pipelines.core.errors import DataError, UserError, collecting, warn
 from pipelines.core.names import SPLITS, closest_named, split_in
 from pipelines.datasets.annotations.classes import ordered_classes
 from pipelines.datasets.examples import Examples, relative, text_column, texts
@@ -14,8 +15,10 @@ from pipelines.datasets.layouts import table_images
 from pipelines.datasets.layouts.rows import Rows
 from pipelines.io import run_lengths
 from pipelines.io.cells import INDEX_NAME, Syntax
+from pipelines.io.decoding import Decoder
 from pipelines.io.folders import EXTENSIONS, entries
 
+MEASURED = 16  # images
 LONGEST_LINE = 1 << 28  # a whole slide's mask is one cell
 
 
@@ -95,6 +98,22 @@ def listed_masks(root: Path, tables: dict[str, list[Path]], image_dir: Path | No
         wording={"image_column": images, "id_column": images},
         places=(texts(where), texts([""] * len(where))),
     )
+
+
+def require_columns(table: Examples, decoder: Decoder) -> None:
+    """Some competitions count along the rows, which shows unless the images are square."""
+    assert table.given is not None
+    fits = np.zeros(2)
+    for row in islice(filter(table.given.__getitem__, range(len(table))), MEASURED):
+        with suppress(DataError):
+            runs = np.frombuffer(table.given[row], np.int64).reshape(-1, 3)
+            sides = decoder.sides_of(decoder.open(table.path(row)))
+            fits += [run_lengths.continued(runs, side) for side in sides]
+    if fits[1] > 1.05 * fits[0] + 5:
+        raise UserError(
+            f"The run lengths in {table.root} seem to go along the rows, and not down the columns. "
+            "Set dataset.run_order=rows, or else columns."
+        )
 
 
 def _rows(tables: dict[str, list[Path]]) -> Rows:

@@ -1,7 +1,7 @@
 """From a dataset's tables to its examples: which files, which columns and which rows."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -47,6 +47,13 @@ def tables_in(root: Path, settled: list[str]) -> dict[str | None, list[Path]]:
             stems = {path: path.stem for path in paths}
             found[split] = closest_named(stems, split, f"Choose with dataset.{split}_list.")
     return found
+
+
+def splits_in(column: str, cells: Iterable[str]) -> np.ndarray:
+    """None for a cell that names no split."""
+    flags = dict.fromkeys(labels.YES, "val") | dict.fromkeys(labels.NO, "train")
+    flags = flags if split_in(column) == "val" else {}  # as for is_valid
+    return texts([split_in(cell) or flags.get(cell.lower()) for cell in cells])
 
 
 class TableLayout:
@@ -198,9 +205,7 @@ class TableLayout:
 
         def splits_of(column: str) -> np.ndarray:
             cells, places = self.rows.distinct(column, own)
-            flags = dict.fromkeys(labels.YES, "val") | dict.fromkeys(labels.NO, "train")
-            flags = flags if split_in(column) == "val" else {}  # as for is_valid
-            return texts([split_in(cell) or flags.get(cell.lower()) for cell in cells])[places]
+            return splits_in(column, cells)[places]
 
         usual = [name for name in self.free if SPLIT_COLUMN.fullmatch(name)]
         if not self.split_column and len(usual) == 1 and splits_of(usual[0]).all():
