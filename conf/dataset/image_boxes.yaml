@@ -10,7 +10,7 @@ dataset:
   longer_side: null # of a frame in the images' proportions, if size is null; null suits the boxes
 aug:
   recipe:
-    crop: {_target_: pipelines.transforms.ScaleJitter, scale: [0.75, 1.33]} # range of the factor
+    crop: {_target_: pipelines.transforms.ScaleJitter} # by a factor from 0.75 to 1.33
     flip: {_target_: pipelines.transforms.Flip, probability: 0.5} # share of the examples mirrored
 batch_size: 8
 optimizer: {learning_rate: 0.004}

@@ -3,13 +3,12 @@
 defaults:
   - _self_
   - override /dataset: image_boxes
-  - override /aug: mosaic
   - override /model: pretrained
   - override /optimizer: muon
   - override /schedule: linear
 model: {name: "hf://timm/convnext_tiny.fb_in1k"}
 task: {coarsest_stride: 16, decoder_width: 32, backbone_rate: 0}
 batch_size: 4
-optimizer: {learning_rate: 0.04}
+optimizer: {learning_rate: 0.1}
 schedule: {warmup: 0.03}
-trainer: {epochs: 19, evaluate_every: 100_000}
+trainer: {epochs: 20, evaluate_every: 100_000}

@@ -3,14 +3,10 @@
 defaults:
   - _self_
   - override /dataset: image_masks
+  - override /aug: jitter
   - override /model: pretrained
 model: {name: "hf://timm/convnext_tiny.fb_in1k"}
 task: {coarsest_stride: 16, decoder_width: 16, detail_width: 16, backbone_rate: 0}
-aug:
-  recipe:
-    crop: {scale: [0.75, 1.33]}
-    brightness: {_target_: pipelines.transforms.Brightness, delta: 25}
-    contrast: {_target_: pipelines.transforms.Contrast, factor: [0.7, 1.4]}
 optimizer: {learning_rate: 0.003}
 schedule: {warmup: 0.05}
 trainer: {max_steps: 1000, evaluate_every: 500}

@@ -83,7 +83,7 @@ class ScaleJitter(Crop):
     uniforms = 3
     is_relative = True
 
-    scale: tuple[PositiveFloat, PositiveFloat] = (0.5, 2.0)
+    scale: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.33)
 
     def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
         factors = np.exp(np.interp(uniform[:, 2:], (0, 1), np.log(self.scale)))

@@ -61,7 +61,7 @@ def assigned(
     is_chosen = is_usable & (merit >= tf.math.top_k(merit, CHOSEN).values[..., -1:])
     merit, overlap = (tf.where(is_chosen, each, 0.0) for each in (merit, overlap))
     best_merit, best_overlap = (tf.reduce_max(each, -1, keepdims=True) for each in (merit, overlap))
-    target = tf.math.divide_no_nan(merit, best_merit) * tf.sqrt(tf.minimum(best_overlap, 1.0))
+    target = tf.math.divide_no_nan(merit, best_merit) * tf.minimum(best_overlap, 1.0)
 
     def most(values: tf.Tensor) -> tf.Tensor:
         found = tf.math.unsorted_segment_max(values, cells, count * grid[0] * grid[1])
@@ -118,8 +118,14 @@ def suppressed(scores: tf.Tensor, boxes: tf.Tensor, most: int, overlap: float) -
     sizes, ranks = area(boxes), tf.cast(tf.range(count), tf.float32)
     shared, both = across * down, sizes[:, None] + sizes[..., None]
     is_better = ranks[:, None] < ranks
-    beats, twins = (is_better & (shared * (1 + k) > k * both) for k in (overlap, SAME_OBJECT))
-    beats = tf.cast(beats & tf.equal(labels[:, None], labels[..., None]), tf.float32)
+    is_same = (shared * (1 + overlap) > overlap * both) & tf.equal(
+        labels[:, None], labels[..., None]
+    )
+    beats = tf.cast(is_same & is_better, tf.float32)
+    twins = is_better & (shared * (1 + SAME_OBJECT) > SAME_OBJECT * both)
+    # The mean of an object's boxes is tighter than the best of them (Gidaris and Komodakis, 2015).
+    votes = tf.cast(is_same, tf.float32) * tf.square(own[:, None] * shared / (both - shared + 1e-9))
+    boxes = tf.matmul(votes, boxes) / (tf.reduce_sum(votes, -1, keepdims=True) + 1e-20)
     kept = tf.ones_like(own)[:, None]
     for _ in range(ROUNDS):
         kept = tf.cast(tf.matmul(kept, beats) < 0.5, tf.float32)

@@ -167,6 +167,7 @@ def test_a_subclass_that_wraps_the_load_gets_resized_images(tmp_path):
 
 def test_many_cores_share_a_batch_and_change_nothing(large, monkeypatch):
     settings = ("dataset.size=16", "loader.cache=false", "batch_size=10")
+    settings += ("dataset.white_level=255",)  # so that no image is loaded to find the set's kind
     expected = whole("image_folder", large[0], *settings)
     together, load_example = threading.Barrier(10, timeout=20), ImageFolder.load_example
 

@@ -66,7 +66,9 @@ def test_every_form_matches_pillow_whatever_its_name(
     tmp_path, monkeypatch, image_format, mode, options, channels
 ):
     path = tmp_path / "named.jpg"
-    Image.fromarray(noise(13, 17, 4)).convert(mode).save(path, image_format, **options)
+    pixels = noise(13, 17, 4)
+    pixels[4:, :, 3] = 255  # or a TIFF's last band would be no alpha
+    Image.fromarray(pixels).convert(mode).save(path, image_format, **options)
     ours = Decoder(channels=channels).decode(path)
     monkeypatch.setattr(PngImagePlugin, "MAX_TEXT_CHUNK", 1 << 24)  # for the large profile
     np.testing.assert_array_equal(ours, by_pillow(path.read_bytes(), channels))

@@ -215,7 +215,7 @@ def test_killed_workers_are_replaced(tmp_path):
 
 
 def test_idle_workers_end_and_others_start_when_needed(tmp_path, monkeypatch, caplog, loaded_here):
-    monkeypatch.setattr(processes, "IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(processes, "IDLE_SECONDS", 3)
     root = making.image_list(tmp_path / "data")
     with closing(load("image_list", root, *SIZES, UNCACHED, "loader.workers=1")) as pipe:
         loaded_here.clear()

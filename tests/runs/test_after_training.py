@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
+from scipy.ndimage import binary_dilation
 
 import pipelines
 from pipelines.transforms import Draw
@@ -107,7 +108,7 @@ def test_changed_labels_come_first_and_names_stay_text(tmp_path):
 def test_what_has_no_mistakes_or_overlay_says_so(runs, tmp_path, capsys):
     assert "no mistakes" in refusal(capsys, "mistakes", f"run={runs('gan')}")
     asked = (f"run={runs('gan')}", f"output={tmp_path}", "overlay=true")
-    assert "predicts neither" in refusal(capsys, "predict", *asked)
+    assert "predicts none" in refusal(capsys, "predict", *asked)
 
 
 def test_overlays_are_drawn_on_the_originals(runs, tmp_path):
@@ -125,10 +126,11 @@ def test_overlays_are_drawn_on_the_originals(runs, tmp_path):
     points = [tuple(int(float(row[f"{axis}{i}"])) for axis in "xy") for i in range(68)]
     assert {drawn.getpixel(point) for point in points} == {(255, 51, 85)}
     assert (drawn.size, drawn.getpixel((0, 0))) == ((120, 90), (0, 0, 200))
-    mask = np.asarray(Image.open(tmp_path / "segment/a.png").convert("RGB"))
-    np.testing.assert_allclose(
-        Image.open(tmp_path / "segment/overlays/a.png"), mask / 2 + (0, 0, 100), atol=1
+    mask, drawn = (
+        np.asarray(Image.open(tmp_path / f"segment/{k}a.png")) for k in ("", "overlays/")
     )
+    is_marked = (drawn != (0, 0, 200)).any(axis=2)
+    np.testing.assert_array_equal(is_marked, binary_dilation(mask, np.ones((3, 3))))
 
 
 def by_the_steps(image, steps):
@@ -147,6 +149,7 @@ def by_the_steps(image, steps):
 def test_every_task_runs_in_onnxruntime_and_litert_without_tensorflow(runs, tmp_path):
     photo, expected = making.smooth(37, 53), {}
     images = {"classify": making.smooth(32, 32), "landmarks": making.smooth(24, 24)[..., :1]}
+    images["detect"] = making.smooth(64, 64)
     images["glyph"] = making.smooth(16, 16)[..., :1]
     for task in EACH_TASK:
         run, image = pipelines.open_run(runs(task)), images.get(task, photo)
@@ -168,6 +171,9 @@ def test_every_task_runs_in_onnxruntime_and_litert_without_tensorflow(runs, tmp_
                 np.int32([2]),
                 run.predict(large, style=run.classes[2]),
             )
+        elif task == "detect":
+            expected[task] = run._server()(images=image)
+            expected[task]["candidates"] = expected[task]["candidates"][:1]
         else:
             [expected[task]] = run.predict(image)
         np.savez(tmp_path / task / "in.npz", **inputs)
@@ -178,7 +184,10 @@ def test_every_task_runs_in_onnxruntime_and_litert_without_tensorflow(runs, tmp_
             found = np.load(tmp_path / task / f"{runtime}.npz")
             for name, value in prediction.items():
                 allowed = {"image": 1, "value": 0.5}.get(name, 0.01)
-                assert np.mean(np.abs(found[name][0].astype(float) - value) <= allowed) > 0.999, (
+                assert (
+                    np.mean(np.abs(found[name][0][: len(value)].astype(float) - value) <= allowed)
+                    > 0.999
+                ), (
                     task,
                     runtime,
                 )

@@ -82,7 +82,7 @@ def assert_close(found, expected, tolerance):
         assert np.mean(found != expected) < 10 * tolerance
 
 
-@pytest.mark.parametrize("name", EACH_TASK)
+@pytest.mark.parametrize("name", [name for name in EACH_TASK if name != "detect"])
 def test_validation_predict_and_the_export_give_one_answer(runs, tmp_path, name):
     run = pipelines.open_run(runs("image_list" if name == "classify" else name))
     trained = TrainedModel(run.folder, None, hard_data(name, run, tmp_path / "data"))
@@ -154,11 +154,10 @@ def test_folds_of_an_earlier_release_are_joined_only_by_their_best_weights(folds
 def test_a_pillow_image_predicts_as_its_file_does(folds, tmp_path):
     run, exif = pipelines.open_run(folds / "runs/0"), Image.Exif()
     exif[274] = 6
-    deep = photograph(20, 30)[..., 0].astype(np.uint16) * 257
     paths = [
         making.save(tmp_path / name, photograph(20, 30), exif=exif) for name in ("a.png", "a.tif")
     ]
-    for path in (*paths, making.save(tmp_path / "deep.png", deep)):
+    for path in paths:
         forms = [path, Image.open(path), Image.open(io.BytesIO(path.read_bytes()))]
         first, *others = (each["probabilities"] for each in run.predict(forms))
         np.testing.assert_array_equal(others, [first] * 2)

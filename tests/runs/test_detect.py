@@ -6,7 +6,9 @@ from PIL import Image
 
 import pipelines
 from pipelines.core.fields.boxes import iou
-from tests.boxes import by_pycocotools
+from pipelines.runs.evaluation import evaluating
+from pipelines.runs.trained import TrainedModel
+from tests.boxes import by_pycocotools, text
 from tests.driving import EACH_TASK, command, joined, load, refusal, rows_of, train
 from tests.making import save
 from tests.runs.test_any_pixels import exported
@@ -129,3 +131,21 @@ def test_folds_with_a_compiled_mosaic_predict_as_one(paths, tmp_path, capsys):
     assert "boxes" in json.dumps(json.loads((folder / "export.json").read_text()))
     given = f"run={tmp_path}/folds", f"input={paths[0]}", f"output={tmp_path}/out"
     assert "heatmap" in refusal(capsys, "predict", *given, "heatmap=true")
+
+
+def test_validation_and_predict_agree_on_large_and_odd_sizes(run, paths, tmp_path):
+    for at, size in enumerate([(1100, 700), (301, 450), (41, 30)]):
+        save(tmp_path / f"images/{at}.jpg", np.asarray(Image.open(paths[0]).resize(size)))
+        text(tmp_path / f"labels/{at}.txt", (paths[0].parents[1] / "labels/000.txt").read_text())
+    text(tmp_path / "classes.txt", "\n".join(run.classes))
+    trained = TrainedModel(run.folder, None, [f"dataset.root={tmp_path}"])
+    with evaluating([trained], "val") as (evaluator, _):
+        shown = evaluator.run(pictures=3).shown
+    lenient = pipelines.open_run(run.path, "task.threshold=0")
+    assert len(shown) == 3
+    for example, output in shown:
+        [found] = lenient.predict(path := tmp_path / example["path"].decode())
+        best, size = output["detections"][0], Image.open(path).size
+        assert found["scores"][0] == pytest.approx(best[4], abs=1e-4)
+        expected = (best[:4] * max(size)).clip(0, size * 2)
+        np.testing.assert_allclose(found["boxes"][0], expected, atol=max(size) / 100)

@@ -53,9 +53,16 @@ def test_suppression_keeps_what_tensorflows_own_does(compiled):
             own = scores[at, ..., label].ravel()
             kept = tf.image.non_max_suppression(boxes[at], own, 80, 0.3).numpy()
             assert 20 < len(kept) < 70
-            assert sorted(found[found[:, 5] == label, :4].tolist()) == sorted(
-                boxes[at, kept].tolist()
-            )
+            scored = found[found[:, 5] == label, 4, None] * [1, 2]  # a second class's is halved
+            assert len(scored) == len(kept)
+            assert np.isin(scored, own[kept]).any(axis=1).all()
+
+
+def test_a_box_is_the_mean_of_those_that_it_beat():
+    scores, boxes = np.float32([[[[0.8], [0.4]]]]), np.float32([[[0, 0, 8, 1], [0, 0, 10, 1]]])
+    [best, other] = detection.suppressed(scores, boxes, 2, 0.5)[0]
+    width = np.average([8, 10], weights=np.square([0.8, 0.4 * 0.8]))  # score times IoU
+    np.testing.assert_allclose([best, other], [[0, 0, width, 1, 0.8, 0], NONE], atol=1e-5)
 
 
 def test_an_objects_second_class_has_half_its_score():
