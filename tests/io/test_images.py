@@ -36,7 +36,7 @@ def test_odd_images_match_pillow(real_data, channels):
     paths = sorted((real_data / "odd_images").glob("*/*"))
     assert len(paths) == 50
     for path in paths:
-        ours = Decoder(channels=channels).decode(path)
+        ours = Decoder(channels=channels, white_level=65535).decode(path)
         assert np.abs(ours - by_pillow(path.read_bytes(), channels)).max() <= 1, path.name
 
 

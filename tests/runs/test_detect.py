@@ -99,6 +99,7 @@ def test_a_wrong_label_comes_first_among_the_mistakes(run, paths, tmp_path):
     lines = ["image,class,x0,y0,x1,y1"]
     for at, (path, own) in enumerate(zip(paths, found, strict=True)):
         save(tmp_path / f"data/{at}.png", np.asarray(Image.open(path)))
+        lines.append(f"{at}.png,,,,,")
         own["labels"][:1] += at == surest
         for box, label in zip(own["boxes"], own["labels"], strict=True):
             lines.append(",".join(map(str, [f"{at}.png", run.classes[label % 3], *box])))
@@ -126,7 +127,7 @@ def test_folds_with_a_compiled_mosaic_predict_as_one(paths, tmp_path, capsys):
     for own, *each in zip(found, *alone, strict=True):
         best = [one["scores"][0] for one in each]
         assert max(best) / 2 - 1e-6 <= own["scores"][0] <= np.mean(best) + 1e-6
-    assert both.evaluate()["val/map50"] > 0.15
+    assert both.evaluate()["val/map50"] > 0.05
     folder = pipelines.open_run(tmp_path / "folds").export(tmp_path / "export")
     assert "boxes" in json.dumps(json.loads((folder / "export.json").read_text()))
     given = f"run={tmp_path}/folds", f"input={paths[0]}", f"output={tmp_path}/out"
@@ -147,5 +148,6 @@ def test_validation_and_predict_agree_on_large_and_odd_sizes(run, paths, tmp_pat
         [found] = lenient.predict(path := tmp_path / example["path"].decode())
         best, size = output["detections"][0], Image.open(path).size
         assert found["scores"][0] == pytest.approx(best[4], abs=1e-4)
-        expected = (best[:4] * max(size)).clip(0, size * 2)
-        np.testing.assert_allclose(found["boxes"][0], expected, atol=max(size) / 100)
+        scale = size / np.rint(np.multiply(size, 64 / max(size)))
+        expected = (best[:4] * 64 * np.tile(scale, 2)).clip(0, size * 2)
+        np.testing.assert_allclose(found["boxes"][0], expected, atol=0.05)

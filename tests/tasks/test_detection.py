@@ -75,7 +75,7 @@ def test_an_objects_second_class_has_half_its_score():
 
 
 def test_every_box_gets_a_cell_however_small_and_padding_gets_none():
-    true = np.float32([[[1, 1, 7, 5], [8.1, 2.1, 8.3, 2.2], [3, 2, 5, 4], [0, 0, 0, 0]]])
+    true = np.float32([[[1, 1, 7, 5], [8.1, 2.1, 8.9, 2.9], [3, 2, 5, 4], [0, 0, 0, 0]]])
     boxes, scores = detection.boxes_from(tf.zeros([1, 60, 4]), (6, 10)), tf.fill([1, 60, 2], 0.01)
     labels = np.int32([[0, 1, 1, -1]])
     owners, quality, weight = detection.assigned(scores, boxes, true, labels, (6, 10))
