@@ -19,7 +19,7 @@ QUICK = [
     ("train --epochs 3", "Write trainer.epochs=VALUE"),
     ("train --batch-size=3", "Write batch_size=VALUE"),
     ("train dataset=cifra", "Did you mean cifar?"),
-    ("train aug=heavy", "color_distort, flip, large_crop, light"),
+    ("train aug=heavy", "color_distort, flip, jitter, large_crop, light"),
     ("train trainer.epochs=0", "trainer.epochs=0 is not valid"),
     ("train trainer.epochs=ten", "integer"),
     ("train loader.cache=maybe", "'auto'"),

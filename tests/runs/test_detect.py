@@ -148,6 +148,6 @@ def test_validation_and_predict_agree_on_large_and_odd_sizes(run, paths, tmp_pat
         [found] = lenient.predict(path := tmp_path / example["path"].decode())
         best, size = output["detections"][0], Image.open(path).size
         assert found["scores"][0] == pytest.approx(best[4], abs=1e-4)
-        scale = size / np.rint(np.multiply(size, 64 / max(size)))
+        scale = size / (np.multiply(size, 64) // max(size))
         expected = (best[:4] * 64 * np.tile(scale, 2)).clip(0, size * 2)
         np.testing.assert_allclose(found["boxes"][0], expected, atol=0.05)
