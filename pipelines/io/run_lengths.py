@@ -42,9 +42,7 @@ def painted(runs: np.ndarray, height: int, width: int, by_rows: bool) -> Scene:
         places = columns[:, None] + rows * width if by_rows else columns[:, None] * height + rows
         levels = np.zeros(places.shape, np.uint8)
         for level in np.unique(runs[:, 2]):
-            starts, ends, _ = runs[runs[:, 2] == level].T
-            reached = np.maximum.accumulate(np.append(0, ends))
-            levels[places < reached[np.searchsorted(starts, places, "right")]] = level
+            levels[_covered(runs[runs[:, 2] == level], places)] = level
         return levels.T[..., None]
 
     return Scene((height, width, 1), read)
@@ -52,9 +50,14 @@ def painted(runs: np.ndarray, height: int, width: int, by_rows: bool) -> Scene:
 
 def continued(runs: np.ndarray, line: int) -> int:
     """How many runs have another beside their middle, if a line has this many pixels."""
-    starts, ends, _ = runs[runs[:, 0].argsort()].T
-    beside, reached = (starts + ends) // 2 + line, np.maximum.accumulate(np.append(0, ends))
-    return int(np.sum(beside < reached[np.searchsorted(starts, beside, "right")]))
+    beside = (runs[:, 0] + runs[:, 1]) // 2 + line
+    return int(_covered(runs[runs[:, 0].argsort()], beside).sum())
+
+
+def _covered(runs: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Whether each place lies in one of the runs, which are in the order of their starts."""
+    reached = np.maximum.accumulate(np.append(0, runs[:, 1]))
+    return np.asarray(places < reached[np.searchsorted(runs[:, 0], places, "right")])
 
 
 def encoded(mask: Pixels, slot: int, by_rows: bool) -> str:

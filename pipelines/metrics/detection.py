@@ -16,7 +16,7 @@ from pipelines.metrics.base import Metric, Scores
 OVERLAPS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
 MOST_COUNTED = 100  # of one class in one image
-RIGHT, FALSE, IGNORED = 1, 0, -1
+RIGHT, FALSE = 1, 0  # an outcome of -1 is ignored
 
 
 def outcomes(detections: np.ndarray, truths: np.ndarray, by_class: bool = True) -> np.ndarray:

@@ -57,7 +57,7 @@ class Detect(HeadedTask):
     def head(self, features: Outputs) -> KerasTensor:
         features = completed(features, self.images, self.decoder_width)
         self.names, self.stride = self.schema.output_names, max(map(int, features))
-        x, self.cell = decoded(features, self.decoder_width, min(self.finest_stride, self.stride))
+        x, self.cell = decoded(features, self.decoder_width, self.finest_stride)
         height, width = (math.ceil(side / self.cell) for side in self.schema.fixed_size)
         self.grid = height, width
         self.extent = np.tile(self.schema.fixed_size[::-1], 2).astype(np.float32) / self.cell

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.core import Batch, Kind, Probability, Schema
-from pipelines.core.fields.boxes import NO_BOX, area, cut_to
+from pipelines.core.fields.boxes import NO_BOX, area, cut_to_frame
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.pixels import as_rows, like
@@ -42,7 +42,7 @@ class Mosaic(Transform):
         # Where a batch ends within a four, its last example stands in for the rest.
         fours = tf.minimum(tf.bitwise.bitwise_xor(tf.range(count)[:, None], tf.range(4)), count - 1)
         shift = QUARTERS - tf.cast(corners, tf.float32)[:, None] / schema.fixed_size[::-1]
-        boxes = cut_to(tf.gather(batch[name], fours) + tf.tile(shift, [1, 1, 2])[:, :, None])
+        boxes = cut_to_frame(tf.gather(batch[name], fours) + tf.tile(shift, [1, 1, 2])[:, :, None])
         room = 4 * batch[name].shape[1]
         labels = {k: tf.gather(batch[k], fours) for k in schema.named(Kind.BOX_LABELS)}
         return {

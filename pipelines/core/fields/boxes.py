@@ -20,7 +20,7 @@ class Boxes(Field):
     def batched(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
         boxes = super().batched(values, view)
         moved = mapped(boxes.reshape(len(boxes), -1, 2), view.matrix)
-        return cut_to(moved.reshape(boxes.shape).astype(np.float32))
+        return cut_to_frame(moved.reshape(boxes.shape).astype(np.float32))
 
     def warped(self, values: Array, matrices: Array, size: Size, resample: Resample) -> Array:
         """The ellipse within the box is turned: its corners would leave it far too loose."""
@@ -30,7 +30,7 @@ class Boxes(Field):
         low, high = values[..., None, :2] * extent, values[..., None, 2:] * extent
         centre = tf.reduce_sum(maps[..., :2] * (low + high) / 2, -1) + maps[..., 2]
         half = tf.norm(maps[..., :2] * (high - low) / 2, axis=-1)
-        return cut_to(tf.concat([(centre - half) / extent, (centre + half) / extent], -1))
+        return cut_to_frame(tf.concat([(centre - half) / extent, (centre + half) / extent], -1))
 
     def mirrored(self, values: Array, flipped: Array, widths: Array | None) -> Array:
         import tensorflow as tf
@@ -67,9 +67,9 @@ def iou(one: Array, other: Array) -> Array:
     return shared / numpy_for(one).maximum(area(one) + area(other) - shared, np.float32(1e-12))
 
 
-def cut_to(boxes: Array, low: Array = np.float32(0), high: Array = np.float32(1)) -> Array:  # noqa: B008
-    """What lies between these corners, each given twice. A sliver shows no object, and is gone."""
+def cut_to_frame(boxes: Array) -> Array:
+    """What lies within the frame. A sliver shows no object, and is gone."""
     ops = numpy_for(boxes)
-    cut = ops.minimum(ops.maximum(boxes, low), high)
+    cut = ops.minimum(ops.maximum(boxes, np.float32(0)), np.float32(1))
     is_kept = area(cut) > SLIVER * ops.minimum(area(boxes), np.float32(1))
     return ops.where(is_kept[..., None], cut, np.float32(0))

@@ -18,6 +18,7 @@ from pipelines.datasets.boxes.base import (
 from pipelines.datasets.boxes.tree import Tree, stem_of
 
 TITLE = "LabelMe's JSON"
+VOID = "__ignore__"
 NO_AREA = ("point", "points", "line", "linestrip")
 CIRCLE = [2 * math.pi * at / 64 for at in range(64)]
 
@@ -57,7 +58,7 @@ def _shape(given: dict[str, Any]) -> Shape:
         points = [
             v for at in CIRCLE for v in (x + radius * math.cos(at), y + radius * math.sin(at))
         ]
-    is_crowd = is_set(given.get("difficult")) or label == "__ignore__"
+    is_crowd = is_set(given.get("difficult")) or label == VOID
     is_outlined = kind not in ("rectangle", "mask") and points[5:]
     return Shape(label, around(points), is_crowd, [points] if is_outlined else None)
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from pipelines.core import UserError
+from pipelines.datasets.boxes import labelme
 from pipelines.datasets.boxes.base import Annotated, Shape, corners, require_size
 from pipelines.datasets.examples import Examples, texts
 from pipelines.io import outlines
 from pipelines.io.masks import WHITE
 
 TAG = b"outlines"  # with which a row's `given` starts
-VOID = "__ignore__"  # LabelMe's
 
 
 def with_outlines(table: Examples, found: list[Annotated], classes: list[str]) -> Examples:
@@ -24,8 +24,12 @@ def with_outlines(table: Examples, found: list[Annotated], classes: list[str]) -
     ]
     if len(names) > WHITE:
         raise UserError(f"{table.root} has {len(names) - 1:,} classes, and 254 is the most.")
-    levels = dict.fromkeys(classes, 0) | {name: at for at, name in enumerate(names)} | {VOID: WHITE}
-    is_drawn_as_meant = table.layout.startswith("LabelMe")
+    levels = (
+        dict.fromkeys(classes, 0)
+        | {name: at for at, name in enumerate(names)}
+        | {labelme.VOID: WHITE}
+    )
+    is_drawn_as_meant = table.layout.startswith(labelme.TITLE)
 
     def outlined(shape: Shape) -> tuple[int, object]:
         """Elsewhere, a box among polygons does not say which of its pixels are the object's."""

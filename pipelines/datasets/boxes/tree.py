@@ -59,7 +59,7 @@ class Tree:
             by_path = (
                 _plain(image) == joined,
                 is_photograph,
-                len([*takewhile(bool, map(eq, *ends))]),
+                _shared_start(*ends),
             )
             nearness = split_of(image) == split, len(folders & beside), folders <= beside
             return *by_path, *nearness, own[-1] == parts[-1], stem_of(image) == stem_of(named)
@@ -83,7 +83,7 @@ class Tree:
 
         def distance(other: str) -> tuple[int, int]:
             folders = other.split("/")[:-1]
-            return -len([*takewhile(bool, map(eq, folders, name.split("/")[:-1]))]), len(folders)
+            return -_shared_start(folders, name.split("/")[:-1]), len(folders)
 
         least = min(map(distance, among), default=None)
         return [each for each in among if distance(each) == least]
@@ -132,6 +132,10 @@ def split_of(path: str, with_name: bool = False) -> str | None:
     """By the innermost folder that names one. Those above the root say nothing."""
     folders = [] if os.path.isabs(path) else path.split("/")[:-1]
     return next(filter(None, map(split_in, [stem_of(path)] * with_name + folders[::-1])), None)
+
+
+def _shared_start(one: list[str], other: list[str]) -> int:
+    return len([*takewhile(bool, map(eq, one, other))])
 
 
 def _plain(name: str) -> str:

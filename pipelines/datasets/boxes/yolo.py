@@ -75,8 +75,8 @@ def _part(tree: Tree, source: str, names: list[str]) -> Reading:
     chosen = [
         replace(found.get(image, Annotated(image, "")), split=split)
         for split, images in listed.items()
-        for image in sorted(images)
         if not images.isdisjoint(found)
+        for image in sorted(images)
     ]
     others = [each for each in found.values() if not any(each.image in k for k in listed.values())]
     return Reading(chosen + others, list(classes), about)
