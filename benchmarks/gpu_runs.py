@@ -19,6 +19,8 @@ TASKS = {
     "multilabel": "dataset=image_table task=multilabel",
     "regress": "dataset=image_table task=regress",
     "segment": "dataset=image_masks",
+    "bands": "dataset=satellite aug=strong",
+    "detect": "dataset=image_boxes aug=mosaic",
     "restore": "dataset=degraded",
     "landmarks": "dataset=landmarks",
     "glyph": "dataset=fonts",

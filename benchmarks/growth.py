@@ -138,10 +138,11 @@ def predict(folder: Path) -> None:
 
 def scene(folder: Path) -> None:
     """Compressed squares of four 16-bit bands, the second with ten times the area."""
-    settings = ("dataset=satellite", "trainer.max_steps=1", "logger=none")
+    small = ("model.widths=[4,8]", "task.decoder_width=4")  # which still takes half an hour
+    settings = ("dataset=satellite", *small, "trainer.max_steps=1", "logger=none")
     run = pipelines.train(*settings, folder=folder / "run").path
-    tile = np.random.default_rng(0).integers(500, 600, (256, 256, 4), np.uint16)
-    for side in (5120, 16384):
+    tile = np.random.default_rng(0).integers(500, 600, (8, 256, 4), np.uint16).repeat(32, 0)
+    for side in (16384, 51968):
         tiles, shape = [tile] * (side // 256) ** 2, (side, side, 4)
         how = {"tile": (256, 256), "compression": "zstd", "planarconfig": "contig"}
         how |= {"shape": shape, "dtype": "uint16", "photometric": "minisblack"}

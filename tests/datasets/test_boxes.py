@@ -182,6 +182,17 @@ def test_each_export_has_its_own_numbers_for_classes(tmp_path, file):
     assert [found[day][3][0][0] for day in ("one", "two")] == CLASSES
 
 
+def test_cocos_files_join_their_classes_by_name_whatever_the_ids(tmp_path):
+    def swap(content):
+        content["categories"] = [{"id": 3, "name": "dog"}, {"id": 6, "name": "cat"}]
+        for each in content["annotations"]:
+            each["category_id"] = 9 - each["category_id"]
+
+    changed(boxes.coco(tmp_path) / "val/_annotations.coco.json", swap)
+    assert read(tmp_path) == TRUTH
+    assert load("image_boxes", tmp_path).schema.output_names == tuple(CLASSES)
+
+
 def test_darknets_lists_and_one_split_of_an_export(tmp_path):
     for at, split in enumerate(["train", "val", "val"]):
         save(tmp_path / f"a/images/{at}.png", noise(32, 32, 3))
