@@ -38,7 +38,7 @@ def read_image(path: str | Path, *overrides: str) -> "tf.Tensor":
     from pipelines.loading.preprocessing import framed
     from pipelines.transforms.normalization import from_pixels
 
-    dataset = bands.fitted_to(experiment.dataset(), [path := Path(path).expanduser()])
+    dataset = bands.for_files(experiment.dataset(), [path := Path(path).expanduser()])
     image = dataset.decoder.decode(path)
     pixels, _ = framed(image, dataset, dataset.frame(lambda: image.shape[:2]))
     return from_pixels(pixels[None], dataset.first_image)[0]

@@ -116,7 +116,7 @@ def measured(raster: Raster, load: Load, count: int) -> Raster:
     )
 
 
-def fitted_to(dataset: Dataset, files: Sequence[Any]) -> Dataset:
+def for_files(dataset: Dataset, files: Sequence[Any]) -> Dataset:
     """For images that belong to no run. Each is a file, or a function that gives one."""
 
     def load(at: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from pipelines.core import DataError, Example, FieldSpec, Kind, caught
-from pipelines.core.scenes import MARGIN, VAST, Scene, tile_at
+from pipelines.core.scenes import MARGIN, VAST, Scene, Window, tile_at
 from pipelines.datasets.annotations.mask_ids import MaskIds, fill_for, mask_ids, thresholded
 from pipelines.datasets.annotations.mask_levels import Levels, levels_of
 from pipelines.datasets.base import Fields, Level, PatchDataset, Side, as_size
@@ -100,29 +100,39 @@ class ImageMasks(PatchDataset, AnnotatedImages):
             image = self.decoder.lazily(opened)
             assert isinstance(image, Scene)
             if mask.levels.shape[:2] == image.shape[:2]:
-                return self._tile(
-                    image, mask, examples.corners[row].tolist(), partial(ids.of, path=mask_file)
-                )
+                corner = examples.corners[row].tolist()
+                return self._tile(image, opened, mask, corner, partial(ids.of, path=mask_file))
             raise _unequal(image, mask.levels, mask_file)
         pixels = self.decoder.decode(opened)
         # A mask with no turn of its own follows its image's, unless it fits only as it is.
         turn = mask.orientation or self.decoder.turn_of(opened)
-        stored = ids.of(mask.within(), mask_file).astype("uint8", copy=False)
+        stored = ids.of(mask.within(), mask_file)
         for found in (upright(stored, turn), stored):
             if found.shape[:2] == pixels.shape[:2]:
                 fit = self.decode_and_fit
-                return {"image": fit(pixels), "mask": fit(found, "mask")}
+                return {"image": fit(pixels), "mask": fit(self._known(found, opened), "mask")}
         raise _unequal(pixels, stored, mask_file)
 
-    def _tile(self, image: Scene, mask: Mask, corner: list[int], ids_of: Any) -> dict[str, Any]:
+    def _tile(
+        self, image: Scene, opened: Opened, mask: Mask, corner: list[int], ids_of: Any
+    ) -> dict[str, Any]:
         """The image is left unread, as a patch needs little of it."""
         margins = {"patches": max(as_size(self.size)) // 2, "scoring": MARGIN, None: 0}
         tile = tile_at(corner, image.shape, margins[self.margin_for])
-        ids = found = ids_of(mask.within(tile.outer)).astype("uint8")
+        ids = found = self._known(ids_of(mask.within(tile.outer)), opened, tile.outer)
         if self.margin_for == "scoring":
             ids = np.full_like(found, fill_for(self.ignore_index))
             ids[tile.inner] = found[tile.inner]
         return {"image": image.part(tile.outer), "mask": ids}
+
+    def _known(self, ids: np.ndarray, image: Opened, window: Window = np.s_[:, :]) -> np.ndarray:
+        """Ignored where a picture has its no-data value. A raster carries that as NaN."""
+        if self.raster is None and isinstance(image, Stored) and image.nodata is not None:
+            colours = image.pixels[window][..., : image.form.bands - image.has_alpha]
+            is_blank = (colours == image.nodata).all(axis=2, keepdims=True)
+            is_blank = upright(is_blank, self.decoder.turn_of(image))
+            ids = np.where(is_blank, fill_for(self.ignore_index), ids)
+        return ids.astype("uint8", copy=False)
 
     def _painted(self, table: Examples) -> Examples:
         """Each row's `given` is its mask."""

@@ -53,7 +53,7 @@ class Embedder:
         """With no run, a raster's statistics are those of the images themselves."""
         dataset = experiment.dataset()
         files = [file for _, file in named_inputs(given, dataset, ())]
-        dataset = bands.fitted_to(dataset, files)
+        dataset = bands.for_files(dataset, files)
         model = model.for_raster(dataset.raster)
         frame, spec = dataset.frame(lambda: (1, 1)), dataset.first_image
         images = keras.Input((*(frame.size if frame else (None, None)), spec.channels))

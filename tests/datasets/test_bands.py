@@ -160,6 +160,18 @@ def test_what_is_missing_reaches_neither_statistics_nor_the_mask(tmp_path, dtype
     )
 
 
+@pytest.mark.parametrize("side", [40, 2100])
+def test_a_pictures_no_data_is_ignored_only_where_every_band_has_it(tmp_path, side):
+    pixels, mask = np.full((side, side, 3), 9, np.uint8), np.eye(side, dtype=np.uint8)
+    pixels[:5], pixels[9, 9, 0] = 0, 0
+    tiff(tmp_path / "images/a.tif", pixels, 0, photometric="rgb", compression="zlib")
+    save(tmp_path / "masks/a.png", mask)
+    example = load("image_masks", tmp_path, "dataset.val_fraction=0").data.load(0)
+    mask[:5] = 255
+    np.testing.assert_array_equal(example["mask"][:40, :40, 0], mask[:40, :40])
+    np.testing.assert_array_equal(example["image"][:40, :40], pixels[:40, :40], strict=True)
+
+
 def test_shrinking_is_pillows_and_passes_over_dead_pixels(tmp_path):
     tiff(tmp_path / "whole/a.tif", pixels := cube(96, 160, 2, dtype="float32"))
     planes = [Image.fromarray(pixels[..., at]).resize((40, 24), Image.BILINEAR) for at in (0, 1)]
