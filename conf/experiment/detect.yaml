@@ -6,9 +6,9 @@ defaults:
   - override /model: pretrained
   - override /optimizer: muon
   - override /schedule: linear
-model: {name: "hf://timm/convnext_tiny.fb_in1k"}
-task: {coarsest_stride: 16, decoder_width: 32, backbone_rate: 0}
+model: {name: "hf://timm/convnext_atto.d2_in1k"}
+task: {decoder_width: 32, backbone_rate: 0.02, frozen_through: stage1}
 batch_size: 4
 optimizer: {learning_rate: 0.1}
 schedule: {warmup: 0.03}
-trainer: {epochs: 20, evaluate_every: 100_000}
+trainer: {epochs: 30, evaluate_every: 500}
