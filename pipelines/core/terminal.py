@@ -38,8 +38,9 @@ class Progress:
     def __init__(self, title: str, total: int, done: int = 0) -> None:
         self.title = title
         self.total = total
-        self.first = self.done = done
-        self.started = self.last_line = time.monotonic()
+        self.done = done
+        self.last_line = time.monotonic()
+        self.first: tuple[float, int] | None = None  # the pace counts from here, after the warm-up
         self.bar = None
         if sys.stderr.isatty():
             self.bar = tqdm(
@@ -49,14 +50,17 @@ class Progress:
     def advance(self, count: int = 1, detail: str = "") -> None:
         self.done += count
         now = time.monotonic()
+        started, first = self.first = self.first or (now, self.done)
         if self.bar is not None:
             self.bar.set_postfix_str(detail, refresh=False)
             self.bar.update(count)
         elif now - self.last_line >= SECONDS_BETWEEN_LINES:
             self.last_line = now
-            left = (now - self.started) * (self.total - self.done) / (self.done - self.first)
-            line = f"{self.title} {self.done}/{self.total}, {tqdm.format_interval(left)} left"
-            log.info("%s", f"{line}, {detail}" if detail else line)
+            parts = [f"{self.title} {self.done}/{self.total}"]
+            if self.done > first:
+                left = (now - started) * (self.total - self.done) / (self.done - first)
+                parts.append(f"{tqdm.format_interval(left)} left")
+            log.info("%s", ", ".join(filter(None, [*parts, detail])))
 
     def __enter__(self) -> Self:
         return self
