@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 from pipelines.pictures.fonts import USUAL, with_font
 
 LINE = 15
-WIDEST = 1400
+WIDEST = 1600
 INK, GOOD, BAD = "#222222", "#117733", "#cc3311"
 
 

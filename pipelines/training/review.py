@@ -68,6 +68,6 @@ class Review:
         by_number = {row.number: row for row in rows}
         for number, tile in self.evaluator.tiles(np.array(list(by_number))) if rows else ():
             row = by_number[number]
-            lines = dict.fromkeys([tile.caption, row.path.rpartition("/")[2]])
+            lines = dict.fromkeys([*tile.caption.splitlines(), row.path.rpartition("/")[2]])
             caption = "\n".join(filter(None, lines))
             yield row, replace(tile, caption=caption, colour=BAD)
