@@ -138,7 +138,7 @@ def predict(folder: Path) -> None:
 
 def scene(folder: Path) -> None:
     """Compressed squares of four 16-bit bands, the second with ten times the area."""
-    small = ("model.widths=[4,8]", "task.decoder_width=4")  # which still takes half an hour
+    small = ("model.widths=[4,8]", "task.decoder_width=4")  # and it still takes most of an hour
     settings = ("dataset=satellite", *small, "trainer.max_steps=1", "logger=none")
     run = pipelines.train(*settings, folder=folder / "run").path
     tile = np.random.default_rng(0).integers(500, 600, (8, 256, 4), np.uint16).repeat(32, 0)
