@@ -7,7 +7,7 @@ defaults:
   - override /optimizer: muon
   - override /schedule: linear
 model: {name: "hf://timm/convnext_atto.d2_in1k"}
-task: {decoder_width: 32, backbone_rate: 0.02, frozen_through: stage1}
+task: {decoder_width: 32, backbone_rate: 0.02, frozen_through: stage1, tta: true}
 batch_size: 4
 optimizer: {learning_rate: 0.1}
 schedule: {warmup: 0.03}

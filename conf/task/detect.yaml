@@ -13,3 +13,4 @@ task:
   threshold: null # the score that a box needs; null is the one with the best F1 on validation
   nms_iou: 0.5 # a box that overlaps a better one of its class by more is dropped
   max_detections: 300 # in one image or tile
+  tta: false # average with the mirror image when not training, in twice the time

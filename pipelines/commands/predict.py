@@ -36,7 +36,7 @@ def predict(
       probabilities=true        segment: also write each class's, as TIFFs in probabilities/
       threshold=0.3             masks, tags, boxes: the score from which one counts as found
       tile=640                  detect: go through larger images in overlapping tiles of this side
-      task.tta=true             classes, tags, segment: average over several views
+      task.tta=true             classes, tags, masks, boxes: average over several views
       text=TEXT style=NAME      glyph: what to set, and in which style
       font=FILE                 glyph: the source font, if the run has no copy of it
       count=16 seed=0           gan: how many samples, and which

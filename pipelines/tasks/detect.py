@@ -25,7 +25,7 @@ from pipelines.pictures.grid import Tile
 from pipelines.tasks import box_review
 from pipelines.tasks.base import Table
 from pipelines.tasks.classify import MOST_CLASS_METRICS
-from pipelines.tasks.headed import HeadedTask
+from pipelines.tasks.headed import HeadedTask, Views
 from pipelines.tasks.mistakes import Mistakes
 from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
@@ -46,6 +46,7 @@ class Detect(HeadedTask):
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     nms_iou: Fraction = 0.5
     max_detections: PositiveInt = 300
+    tta: Views = False
 
     @property
     def input_shape(self) -> tuple[int | None, ...]:
@@ -167,7 +168,12 @@ class Detect(HeadedTask):
 
     def _cells(self, images: tf.Tensor, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
         """Each cell's logits, and its box in cells."""
-        maps = self.network(padded_for(images, self.stride), training=training)
+        images = padded_for(images, self.stride)
+        maps = self.network(images, training=training)
+        if self.tta and self.schema.may_mirror and not training:
+            mirrored = tf.reverse(self.network(tf.reverse(images, [2]), training=False), [2])
+            logits, left, top, right, bottom = tf.split(mirrored, [len(self.names), 1, 1, 1, 1], 3)
+            maps = (maps + tf.concat([logits, right, top, left, bottom], 3)) / 2
         cells = maps[:, : self.grid[0], : self.grid[1]]
         cells = tf.reshape(cells, [-1, math.prod(self.grid), len(self.names) + 4])
         return cells[..., :-4], detection.boxes_from(cells[..., -4:], self.grid)

@@ -80,8 +80,18 @@ def test_tiles_find_each_object_of_a_large_image_once(run, paths):
     assert np.triu(iou(tiled["boxes"][:, None], tiled["boxes"]) * is_alike, 1).max() <= 0.6
 
 
+def test_with_tta_a_mirror_image_gives_the_mirrored_boxes(run, paths):
+    image = np.asarray(Image.open(paths[0]).resize((64, 64)))
+    for tta in (True, False):
+        own = pipelines.open_run(run.path, f"task.tta={tta}", "task.threshold=0")
+        one, other = (each["boxes"][0] for each in own.predict([image, image[:, ::-1]]))
+        mirrored = [64 - other[2], other[1], 64 - other[0], other[3]]
+        assert np.allclose(one, mirrored, atol=0.01) == tta
+
+
 @pytest.mark.parametrize("format", ["savedmodel", "onnx", "litert"])
 def test_an_export_gives_predicts_boxes(run, paths, tmp_path, format):
+    run = pipelines.open_run(run.path, "task.tta=true")
     images = np.array([Image.open(path).resize((64, 48)) for path in paths[:6]])
     images = np.pad(images, [(0, 0), (0, 16), (0, 0), (0, 0)], "reflect")
     found = exported(run.export(tmp_path / "export", format=format), format, images)
