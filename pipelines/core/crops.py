@@ -66,14 +66,21 @@ class RareClassCrop(Crop):
     def aim(
         self, windows: np.ndarray, uniform: np.ndarray, examples: Sequence[Example], schema: Schema
     ) -> None:
-        for at in np.flatnonzero(uniform[:, 2] < self.share).tolist() if schema.rare_ids else ():
-            mask, extent = examples[at]["mask"][..., 0], windows[at, 2:]
-            if found := [own for each in schema.rare_ids if (own := mask == each).any()]:
-                places = np.flatnonzero(found[int(uniform[at, 2] / self.share * len(found))])
-                pixel = np.divmod(places[int(float(uniform[at, 3]) * len(places))], mask.shape[1])
-                # Anywhere in the window, or the network would learn to look in the middle.
-                corner, slack = pixel - _anywhere(uniform[at, :2], extent - 1), mask.shape - extent
-                windows[at, :2] = np.where(slack > 0, corner.clip(0, slack), windows[at, :2])
+        aimed = []
+        for at, (kind, place) in enumerate(uniform[:, 2:4].tolist()) if schema.rare_ids else ():
+            if kind < self.share:
+                mask = examples[at]["mask"].astype(np.uint8, copy=False)
+                held = mask.tobytes()  # which finds an id far sooner than an array does
+                if found := [each for each in schema.rare_ids if each in held]:
+                    places = np.flatnonzero(mask == found[int(kind / self.share * len(found))])
+                    pixel = divmod(int(places[int(place * len(places))]), mask.shape[1])
+                    aimed.append((at, *pixel, *mask.shape[:2]))
+        if aimed:
+            rows, pixels, sizes = np.split(np.array(aimed), [1, 3], axis=1)
+            corners, extents = np.split(windows[rows := rows[:, 0]], 2, axis=1)
+            # Anywhere in the window, or the network would learn to look in the middle.
+            moved, slack = pixels - _anywhere(uniform[rows, :2], extents - 1), sizes - extents
+            windows[rows, :2] = np.where(slack > 0, moved.clip(0, slack), corners)
 
 
 @dataclass(frozen=True, kw_only=True)
