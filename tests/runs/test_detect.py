@@ -90,8 +90,9 @@ def test_with_tta_a_mirror_image_gives_the_mirrored_boxes(run, paths):
 
 
 @pytest.mark.parametrize("format", ["savedmodel", "onnx", "litert"])
-def test_an_export_gives_predicts_boxes(run, paths, tmp_path, format):
-    run = pipelines.open_run(run.path, "task.tta=true")
+@pytest.mark.parametrize("tta", [False, True])
+def test_an_export_gives_predicts_boxes(run, paths, tmp_path, format, tta):
+    run = pipelines.open_run(run.path, f"task.tta={tta}")
     images = np.array([Image.open(path).resize((64, 48)) for path in paths[:6]])
     images = np.pad(images, [(0, 0), (0, 16), (0, 0), (0, 0)], "reflect")
     found = exported(run.export(tmp_path / "export", format=format), format, images)
