@@ -1,0 +1,122 @@
+# The run's config. Keep its last line, which shows that it is whole.
+seed: 0
+batch_size: 8
+resume: null
+repeat: null
+init_from: null
+init_checkpoint: null
+loader:
+  shuffle: true
+  balance: false
+  cache: auto
+  workers: auto
+  on_bad_file: error
+  max_bad_share: 0.1
+  val_batch_size: null
+  normalization: null
+  images_are_targets: false
+  augment_on: auto
+  keep_on_device: auto
+trainer:
+  epochs: 30
+  max_steps: 3
+  log_every: 1000
+  evaluate_every: 1000
+  checkpoint_every: null
+  pictures: 0
+  pictures_every: null
+  patience: null
+  clip_norm: null
+  accumulate: 1
+  average_decay: null
+  precision: auto
+  xla: auto
+  deterministic: false
+  steps_per_call: null
+  strategy: single
+  sync_batch_norm: false
+  cpu_devices: 1
+  threads: null
+  overfit: false
+  eager: false
+  profile: false
+logger: null
+optimizer:
+  _target_: pipelines.training.AdamW
+  learning_rate: 0.004
+  weight_decay: 0.05
+  betas:
+  - 0.9
+  - 0.999
+schedule:
+  _target_: pipelines.training.Schedule
+  decay: none
+  warmup: 0
+model:
+  _target_: pipelines.models.SmallResNet
+  widths:
+  - 4
+  - 8
+  blocks: 0
+  working_size: 48
+  dropout: 0.0
+task:
+  backbone_rate: 1.0
+  freeze_batch_norm: false
+  frozen_through: null
+  frozen_share: 0.0
+  cached_views: 0
+  _target_: pipelines.tasks.Landmarks
+  objective: val/nme
+  direction: minimize
+  eye_corners: null
+  failure_threshold: 0.08
+dataset:
+  root: null
+  size: 8
+  channels: 1
+  normalization: standardize
+  limit: null
+  val_fraction: null
+  folds: null
+  fold: 0
+  group_column: null
+  on_overlap: error
+  similar_classes: null
+  num_classes: null
+  resize_filter: bilinear
+  compat: null
+  exif: true
+  background:
+  - 255
+  - 255
+  - 255
+  bands: null
+  colour_bands: null
+  window: null
+  white_level: null
+  max_pixels: 150000000
+  max_record_bytes: 1073741824
+  train_list: null
+  val_list: null
+  test_list: null
+  image_root: null
+  strip_prefix: null
+  delimiter: null
+  max_line_length: 1000000
+  _target_: pipelines.datasets.Landmarks
+  coordinates: normalized
+  mirror_map: null
+  skip_columns: null
+  missing_point: null
+aug:
+  recipe:
+    affine:
+      _target_: pipelines.transforms.Affine
+      degrees: 15
+      scale: 0.1
+      shift: 0.05
+    flip:
+      _target_: pipelines.transforms.Flip
+      probability: 0.5
+# end
