@@ -55,7 +55,9 @@ def main(run: RunFolder) -> None:
 
     loaders, facts = {}, {}
     for name, way in WAYS.items():
-        step = ready_trainer(Experiment(compose([*sys.argv[1:], *way])), run, False)[0].train_step
+        step = ready_trainer(
+            Experiment(compose([*sys.argv[1:], *way])), run, False
+        ).trainer.train_step
         numbers = [tf.TensorSpec([], kind) for kind in (tf.int64, tf.int32, tf.float32)]
         ops = ops_in(step.call.get_concrete_function(step.batches(0), *numbers).graph)
         loaders[name] = step.pipeline.batches("train", stage=step.stage)

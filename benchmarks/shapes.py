@@ -25,7 +25,7 @@ def main(run: RunFolder) -> None:
     steps, rates = {}, {shape: [] for shape in SHAPES}
     for batch, side in SHAPES:
         settings = ["experiment=finetune", f"batch_size={batch}", f"model.size={side}"]
-        trainer, _ = ready_trainer(Experiment(compose([*settings, *sys.argv[1:]])), run, False)
+        trainer = ready_trainer(Experiment(compose([*settings, *sys.argv[1:]])), run, False).trainer
         steps[batch, side] = trainer.train_step
         trainer.train_step.feed(0)
     for step in steps.values():

@@ -28,7 +28,7 @@ def main(run: RunFolder) -> None:
 
     # Without validation, whose time is no part of either rate. Logging and saving are.
     experiment = Experiment(compose([*sys.argv[1:], "trainer.pictures=0"]))
-    trainer, _ = ready_trainer(experiment, run, resuming=False)
+    trainer = ready_trainer(experiment, run, resuming=False).trainer
     trainer.evaluator = None
     pipeline = trainer.pipeline
     task, batch = experiment.task(pipeline.schema), pipeline.batch_at(0)

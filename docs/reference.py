@@ -1,6 +1,7 @@
 """Writes reference.md from conf/ and the source: ./dev python docs/reference.py"""
 
 import ast
+import dataclasses
 import importlib
 import inspect
 import re
@@ -19,7 +20,8 @@ PUBLIC_METHODS = re.compile(
     "|measure|compute|start|log|log_mistakes|finish"
 )
 INTERNAL_FIELDS = re.compile(
-    r"(?!fields|needs|stage)\w+: ClassVar|(_|data|transforms|settings|fills_cache|networks):"
+    r"(?!fields|needs|stage)\w+: ClassVar"
+    r"|(_|data|transforms|settings|fills_cache|networks|field_class):"
 )
 OPENING = """# Reference
 
@@ -68,9 +70,23 @@ def _python() -> Iterator[str]:
     for name in ("pipelines", *(f"pipelines.{each}" for each in PACKAGES)):
         module = importlib.import_module(name)
         public = [getattr(module, each) for each in module.__all__]
-        outlines = map(_outline, public + [Pipeline] * (name == "pipelines"))
+        if name == "pipelines":
+            public.append(Pipeline)
+        if name == "pipelines.datasets":
+            public += _bases_with_settings(public)
+        outlines = map(_outline, public)
         yield f"### {name}"
         yield "```python\n" + "\n\n".join(outlines) + "\n```"
+
+
+def _bases_with_settings(datasets: list[type]) -> list[type]:
+    """Return the classes from which the datasets inherit settings."""
+    bases = dict.fromkeys(base for dataset in datasets for base in dataset.__mro__)
+    return [
+        base
+        for base in bases
+        if base not in datasets and dataclasses.is_dataclass(base) and inspect.get_annotations(base)
+    ]
 
 
 def _outline(public: object) -> str:

@@ -9,7 +9,7 @@ from pipelines.core.schema import Schema
 
 if TYPE_CHECKING:
     from pipelines.api import load, open_run, read_image, train
-    from pipelines.runs.run import Run
+    from pipelines.inference.run import Run
 
 __all__ = [
     "DataError",

@@ -9,11 +9,11 @@ from pipelines.config.composing import compose, compose_run
 from pipelines.config.grammar import key_of
 from pipelines.core import UserError, logs, runtime
 from pipelines.core.errors import os_errors_explained
-from pipelines.datasets import bands
-from pipelines.runs.ensemble import Runs
+from pipelines.data import bands
+from pipelines.inference.ensemble import Runs
+from pipelines.inference.run import Run
 from pipelines.runs.experiment import Experiment
 from pipelines.runs.job import run_job
-from pipelines.runs.run import Run
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -39,9 +39,10 @@ def read_image(path: str | Path, *overrides: str) -> "tf.Tensor":
     from pipelines.transforms.normalization import from_pixels
 
     dataset = bands.for_files(experiment.dataset(), [path := Path(path).expanduser()])
-    image = dataset.decoder.decode(path)
-    pixels, _ = framed(image, dataset, dataset.frame(lambda: image.shape[:2]))
-    return from_pixels(pixels[None], dataset.first_image)[0]
+    loader = dataset.adapted.images
+    image = loader.decoder.decode(path)
+    pixels, _ = framed(image, loader, loader.geometry.choose_frame(lambda: image.shape[:2]))
+    return from_pixels(pixels[None], loader.input_spec)[0]
 
 
 @logs.for_a_user()

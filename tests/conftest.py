@@ -1,4 +1,7 @@
+import copy
+import functools
 import os
+import re
 import shutil
 import tempfile
 from collections import Counter
@@ -42,6 +45,38 @@ def pytest_collection_modifyitems(items):
 def pytest_unconfigure():
     if not IS_WORKER:
         shutil.rmtree(SCRATCH, ignore_errors=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compose_once_for_all_roots():
+    """Hydra takes 0.2 s to compose, and most tests of data differ only in their root.
+
+    This reaches `load`, `compose` and `repeat=`. Other training composes anew each time.
+    """
+    from pipelines import api  # noqa: F401  It keeps the real function, as it is imported first.
+    from pipelines.config import composing
+
+    compose_run, plain_root = (
+        composing.compose_run,
+        re.compile(r"dataset\.root=((/\w[\w.-]*)+)", re.A),
+    )
+    remembered = functools.cache(lambda overrides: compose_run(overrides, None))
+
+    def with_own_root(overrides, config_dir):
+        roots = [match for match in map(plain_root.fullmatch, overrides) if match]
+        if config_dir or len(roots) != 1:
+            return compose_run(overrides, config_dir)
+        shared = tuple(
+            "dataset.root=/any/data" if word == roots[0][0] else word for word in overrides
+        )
+        folder, config, origin = copy.deepcopy(remembered(shared))
+        if config["dataset"]["root"] == "/any/data":
+            config["dataset"]["root"] = roots[0][1]
+        return folder, config, origin
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(composing, "compose_run", with_own_root)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 
 import pipelines
 from pipelines.commands import main
@@ -56,6 +59,11 @@ SHORT_RUNS = {
 def before_a_release(cases, but):
     """Parameters, of which only some are tested at every change."""
     return [pytest.param(each, marks=[] if each in but else pytest.mark.release) for each in cases]
+
+
+def slow_but(cases, quick):
+    """Parameters, of which `./dev pytest` runs only some. CI runs them all."""
+    return [pytest.param(case, marks=[] if case in quick else pytest.mark.slow) for case in cases]
 
 
 def command(*arguments):
@@ -110,6 +118,17 @@ def assert_same(one, other):
     assert one.keys() == other.keys()
     for name in one:
         np.testing.assert_array_equal(one[name], other[name], err_msg=name)
+
+
+def exported(folder, format, images):
+    """Runs an export in its own runtime."""
+    if format == "savedmodel":
+        return tf.saved_model.load(folder).signatures["serving_default"](images=tf.constant(images))
+    if format == "litert":
+        return Interpreter(str(folder / "model.tflite")).get_signature_runner()(images=images)
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, {"images": images}), strict=True))
 
 
 def results(folder):

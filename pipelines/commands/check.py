@@ -6,8 +6,8 @@ from typing import Any
 from pipelines.config.composing import compose
 from pipelines.core import UserError, runtime
 from pipelines.core.terminal import print_table
-from pipelines.datasets.audit import audit
-from pipelines.datasets.boxes.audit import SIZES
+from pipelines.data.check.audit import audit
+from pipelines.data.check.boxes import SIZES
 from pipelines.io import storage
 from pipelines.runs.experiment import Experiment
 

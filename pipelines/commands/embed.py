@@ -4,9 +4,9 @@ from typing import Literal
 from pipelines.config.composing import compose
 from pipelines.config.instantiate import instantiate
 from pipelines.core import UserError, runtime
+from pipelines.inference.trained import TrainedModel, metadata
 from pipelines.io import outputs, storage
 from pipelines.runs.experiment import Experiment
-from pipelines.runs.trained import TrainedModel, metadata
 from pipelines.tracking.run_folder import RunFolder
 
 MARKER = "embedding.json"
@@ -37,13 +37,13 @@ def embed(
     with outputs.output_folder(output, MARKER, overwrite, [input]) as folder:
         if run:
             model = TrainedModel(RunFolder.existing(run), checkpoint, overrides)
-            from pipelines.runs.embedding import Embedder
+            from pipelines.inference.embedding import Embedder
 
             embedder, record = Embedder.of_run(model), metadata([model])
         else:
             experiment = Experiment(compose(["experiment=transfer", *overrides]))
             runtime.start()
-            from pipelines.runs.embedding import Embedder
+            from pipelines.inference.embedding import Embedder
 
             node = experiment.config["model"]
             embedder = Embedder.of_network(experiment, instantiate(node, "model"), input)

@@ -2,7 +2,7 @@ from pathlib import Path
 from typing import Literal
 
 from pipelines.api import open_run
-from pipelines.runs.exports.folder import Format
+from pipelines.inference.exports.folder import Format
 
 
 def export(

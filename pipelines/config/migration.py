@@ -1,4 +1,4 @@
-"""From the config of a run of format 1 to today's."""
+"""From the config of a run that an earlier release saved to today's."""
 
 import pkgutil
 from contextlib import suppress
@@ -6,7 +6,7 @@ from typing import Any
 
 from pipelines.config import Config, composing
 from pipelines.core import runtime
-from pipelines.datasets.base import users_classes
+from pipelines.data.adapter import user_classes
 
 REMOVED = ("antialias", "reading_rules")  # of the dataset's settings
 # What each class did where a config lacked the key.
@@ -66,6 +66,13 @@ def migrated(config: Config, record: Config) -> tuple[Config, bool]:
     return config, resizes and not antialiased and not dataset.get("compat")
 
 
+def with_learned_labels_allowed(config: Config, record: Config) -> Config:
+    """Up to format 2, -1 beside 0 was a class without dataset.mixed_labels. It stays one."""
+    if "mixed_labels" in config["dataset"] and "-1" in record.get("schema", {}).get("classes", ()):
+        return config | {"dataset": config["dataset"] | {"mixed_labels": True}}
+    return config
+
+
 def _old_defaults(target: str, record: Config) -> Config:
     if target.startswith("pipelines."):  # its YAML had every key that it had then
         return OLD_DEFAULTS.get(target.removeprefix("pipelines."), {})
@@ -76,7 +83,7 @@ def _old_defaults(target: str, record: Config) -> Config:
     found: dict[str, Any] = {}
     with suppress(ImportError, AttributeError, ValueError):
         own = pkgutil.resolve_name(target)
-        theirs = {key for each in users_classes(own) for key in vars(each)}
+        theirs = {key for each in user_classes(own) for key in vars(each)}
         for name, defaults in OLD_DEFAULTS.items():
             if issubclass(own, pkgutil.resolve_name(f"pipelines.{name}")):
                 found |= {key: value for key, value in defaults.items() if key not in theirs}

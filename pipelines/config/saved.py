@@ -50,6 +50,8 @@ def read_file(path: Path) -> Config:
     except (UserError, ValueError, AttributeError, AssertionError, yaml.YAMLError) as error:
         raise storage.Damaged(path, "it is no whole config") from error
     record = RunFolder(path.parents[1]).record()
+    if record.get("format") == 2:
+        return migration.with_learned_labels_allowed(found, record)
     if record.get("format") != 1:
         return found
     found, pixels_differ = migration.migrated(found, record)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,8 +10,11 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from pipelines.core.geometry import Frame
-from pipelines.core.schema import Example, Schema
+from pipelines.core.mask_search import MaskSearch
+from pipelines.core.schema import Schema
 from pipelines.core.settings import Probability
+
+SearchOf = Callable[[int], MaskSearch]  # for the rare classes of the mask at a place in the batch
 
 
 class Crop(ABC):
@@ -25,9 +28,9 @@ class Crop(ABC):
     def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray: ...
 
     def aim(  # noqa: B027
-        self, windows: np.ndarray, uniform: np.ndarray, examples: Sequence[Example], schema: Schema
+        self, windows: np.ndarray, uniform: np.ndarray, search_of: SearchOf, schema: Schema
     ) -> None:
-        """Moves the windows, by what the examples show."""
+        """Move the windows, by what the examples show. One that lies inside its image stays so."""
 
 
 def _anywhere(uniform: np.ndarray, slack: np.ndarray) -> np.ndarray:
@@ -64,20 +67,19 @@ class RareClassCrop(Crop):
         return np.hstack([corners, extents])
 
     def aim(
-        self, windows: np.ndarray, uniform: np.ndarray, examples: Sequence[Example], schema: Schema
+        self, windows: np.ndarray, uniform: np.ndarray, search_of: SearchOf, schema: Schema
     ) -> None:
         aimed = []
-        for at, (kind, place) in enumerate(uniform[:, 2:4].tolist()) if schema.rare_ids else ():
-            if kind < self.share:
-                mask = examples[at]["mask"].astype(np.uint8, copy=False)
-                held = mask.tobytes()  # which finds an id far sooner than an array does
-                if found := [each for each in schema.rare_ids if each in held]:
-                    places = np.flatnonzero(mask == found[int(kind / self.share * len(found))])
-                    pixel = divmod(int(places[int(place * len(places))]), mask.shape[1])
-                    aimed.append((at, *pixel, *mask.shape[:2]))
+        for row, (class_draw, pixel_draw) in enumerate(uniform[:, 2:4].tolist()):
+            if class_draw < self.share and schema.rare_ids:
+                search = search_of(row)
+                if present := search.present:
+                    class_id = present[int(class_draw / self.share * len(present))]
+                    aimed.append((row, *search.pixel(class_id, pixel_draw), *search.mask.shape))
         if aimed:
-            rows, pixels, sizes = np.split(np.array(aimed), [1, 3], axis=1)
-            corners, extents = np.split(windows[rows := rows[:, 0]], 2, axis=1)
+            table = np.array(aimed)
+            rows, pixels, sizes = table[:, 0], table[:, 1:3], table[:, 3:]
+            corners, extents = windows[rows, :2], windows[rows, 2:]
             # Anywhere in the window, or the network would learn to look in the middle.
             moved, slack = pixels - _anywhere(uniform[rows, :2], extents - 1), sizes - extents
             windows[rows, :2] = np.where(slack > 0, moved.clip(0, slack), corners)

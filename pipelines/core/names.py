@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from pipelines.core.errors import UserError
@@ -44,6 +45,12 @@ def closest_named(stems: Mapping[Path, str], split: str, mend: str) -> list[Path
         names = " and ".join(path.name for path in found)
         raise UserError(f"{found[0].parent} has {names}, which could each be {split}. {mend}")
     return found
+
+
+def shared_length(paths: Sequence[Sequence[str]]) -> int:
+    """Return how many parts, such as folders, all these paths begin with alike."""
+    columns = zip(*paths, strict=False)
+    return sum(1 for _ in takewhile(lambda parts: len(set(parts)) == 1, columns))
 
 
 def some(names: Sequence[object], most: int = 5) -> str:

@@ -1,5 +1,6 @@
 """What a batch holds. Transforms and tasks know this, and no dataset."""
 
+import pkgutil
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -44,7 +45,12 @@ class Schema:
         shapes = ((name, self.shapes.get(name, ())) for name in self.named(Kind.POINTS))
         points = {k: Points(k, self.fields[k], shape, self.mirror_map) for k, shape in shapes}
         boxes = {k: Boxes(k, self.fields[k], self.shapes[k]) for k in self.named(Kind.BOXES)}
-        return {**self.image_fields, **points, **boxes}
+        fields: dict[str, Field] = {**self.image_fields, **points, **boxes}
+        for name, spec in self.fields.items():
+            if spec.field_class:
+                field_class = pkgutil.resolve_name(spec.field_class)
+                fields[name] = field_class(name, spec, self.shapes[name])
+        return fields
 
     @cached_property
     def loaded(self) -> dict[str, Field]:

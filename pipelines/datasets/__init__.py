@@ -1,7 +1,10 @@
-"""One short file a dataset: its format, its fields and its fixed load steps."""
+"""The datasets that users choose, in a file each. `pipelines.data` has the machinery."""
 
-from pipelines.datasets.anime import AnimeFaces, AnimeTags
-from pipelines.datasets.base import Dataset
+from pipelines.data.dataset import Dataset
+from pipelines.data.load_steps import Resize
+from pipelines.data.source import Source
+from pipelines.datasets.anime_faces import AnimeFaces
+from pipelines.datasets.anime_tags import AnimeTags
 from pipelines.datasets.cifar import Cifar
 from pipelines.datasets.degraded import Degraded
 from pipelines.datasets.edof_pairs import EdofPairs
@@ -9,13 +12,12 @@ from pipelines.datasets.fonts import Fonts
 from pipelines.datasets.image_boxes import ImageBoxes
 from pipelines.datasets.image_folder import ImageFolder
 from pipelines.datasets.image_list import ImageList
-from pipelines.datasets.image_masks import ImageMasks, Satellite
+from pipelines.datasets.image_masks import ImageMasks
 from pipelines.datasets.image_pairs import ImagePairs
 from pipelines.datasets.image_shards import ImageShards
 from pipelines.datasets.image_table import ImageTable
 from pipelines.datasets.landmarks import Landmarks
-from pipelines.datasets.load_steps import Resize
-from pipelines.datasets.source import Source
+from pipelines.datasets.satellite import Satellite
 
 __all__ = [
     "AnimeFaces",

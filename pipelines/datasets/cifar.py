@@ -2,7 +2,7 @@
 
 import re
 import tarfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Literal, cast
 
@@ -10,10 +10,15 @@ import numpy as np
 import pooch
 
 from pipelines.core import DataError, Example, Kind, UserError
-from pipelines.datasets.base import Dataset, Side, as_size
-from pipelines.datasets.examples import Examples, texts
-from pipelines.datasets.layouts.shards import of_shards
-from pipelines.datasets.load_steps import LoadStep, Resize
+from pipelines.data.dataset import Dataset
+from pipelines.data.examples import Examples, texts
+from pipelines.data.images import ImageLoader
+from pipelines.data.index import FileIndex
+from pipelines.data.layouts.shards import ShardsBySplit, list_shards
+from pipelines.data.load_steps import LoadStep, Resize
+from pipelines.data.reader import Reader
+from pipelines.data.settings import Side, as_size
+from pipelines.data.splits.stated import Splitter
 from pipelines.io import cache_folder, storage
 from pipelines.io.cifar_binary import CifarFile, image_of
 from pipelines.io.folders import entries, one_level_down
@@ -46,41 +51,11 @@ class Cifar(Dataset):
                     self._download(root)
         return root
 
-    def list_examples(self, root: Path) -> Examples:
-        found = {split: _files(self._folder(root), split) for split in FILES}
-        table = of_shards(root, found, lambda path: CifarFile(path, self.label_bytes))
-        names, byte = self.declared_classes(root), 0 if self.coarse_labels else self.label_bytes - 1
-        labels = [cast(CifarFile, file).labels(byte) for file in table.containers.values()]
-        name_of_byte = texts([*names, *map(str, range(len(names), 256))])
-        return table.with_columns(label=name_of_byte[np.concatenate(labels)])
-
-    def load_example(self, examples: Examples, row: int) -> Example:
-        image = image_of(cast(bytes, examples.file(row)))
-        return {"image": self.decode_and_fit(with_channels(image, self.channels))}
-
-    def declared_classes(self, root: Path) -> list[str]:
-        file, usual_count = "batches.meta.txt", 10
-        if self.label_bytes == 2:
-            level, usual_count = ("coarse", 20) if self.coarse_labels else ("fine", 100)
-            file = f"{level}_label_names.txt"
-        path = self._folder(root) / file
-        names = [name for _, name in read_lines(path)] if path.exists() else []
-        if len(set(names)) < len(names):
-            raise DataError("a class is named twice.", kind="bad line", where=path)
-        count = self.num_classes or len(names) or usual_count
-        return names[:count] + [str(label) for label in range(len(names), count)]
+    def build_reader(self) -> Reader:
+        return CifarReader(self)
 
     def preprocessing(self) -> list[LoadStep]:
-        return [Resize(as_size(self.size), "area" if self.size == 32 else self.resizing)]
-
-    def _folder(self, root: Path) -> Path:
-        if folder := _folder_in(root):
-            return folder
-        raise UserError(
-            f"{root} has no data_batch_*.bin, and nor has its cifar/ or cifar-10-batches-bin/. "
-            "Point dataset.root at the binary version of CIFAR, or add dataset.download=true."
-            + one_level_down(root, "data_batch_*.bin")
-        )
+        return [Resize(as_size(self.size), "area" if self.size == 32 else self.resize_method)]
 
     def _download(self, root: Path) -> None:
         try:
@@ -94,6 +69,47 @@ class Cifar(Dataset):
             for member in members:
                 if content := members.extractfile(member):
                     (folder / Path(member.name).name).write_bytes(content.read())
+
+
+@dataclass(frozen=True)
+class CifarReader(Reader):
+    dataset: Cifar
+
+    def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        folder, label_bytes = _folder_in(index.root), self.dataset.label_bytes
+        if folder is None:
+            raise UserError(
+                f"{index.root} has no data_batch_*.bin, and nor has its cifar/ or "
+                "cifar-10-batches-bin/. Point dataset.root at the binary version of CIFAR, or add "
+                "dataset.download=true." + one_level_down(index.root, "data_batch_*.bin")
+            )
+        files: ShardsBySplit = {split: _files(folder, split) for split in FILES}
+        listing = list_shards(index, files, lambda path: CifarFile(path, label_bytes))
+        table, rows = splitter.split(listing)
+        names, byte = (
+            self._class_names(folder),
+            0 if self.dataset.coarse_labels else label_bytes - 1,
+        )
+        labels = [cast(CifarFile, file).labels(byte) for file in table.containers.values()]
+        name_of_byte = texts([*names, *map(str, range(len(names), 256))])
+        table = table.with_columns(label=name_of_byte[np.concatenate(labels)[rows]])
+        return replace(table, classes={"label": tuple(names)})
+
+    def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
+        pixels = image_of(cast(bytes, examples.file(row)))
+        return images.load(with_channels(pixels, self.dataset.channels))
+
+    def _class_names(self, folder: Path) -> list[str]:
+        file, usual_count = "batches.meta.txt", 10
+        if self.dataset.label_bytes == 2:
+            level, usual_count = ("coarse", 20) if self.dataset.coarse_labels else ("fine", 100)
+            file = f"{level}_label_names.txt"
+        path = folder / file
+        names = [name for _, name in read_lines(path)] if path.exists() else []
+        if len(set(names)) < len(names):
+            raise DataError("a class is named twice.", kind="bad line", where=path)
+        count = self.dataset.num_classes or len(names) or usual_count
+        return names[:count] + [str(label) for label in range(len(names), count)]
 
 
 def _files(folder: Path, split: str) -> list[Path]:

@@ -7,10 +7,15 @@ from pathlib import Path
 from pydantic import PositiveInt
 
 from pipelines.core import DataError, Example, FieldSpec, Kind, Size, UserError
-from pipelines.datasets.base import Fields, PatchDataset
-from pipelines.datasets.examples import Examples
-from pipelines.datasets.layouts.matching import Files, matched_to_sources
-from pipelines.datasets.layouts.pairs import Half, of_pairs, sides_in
+from pipelines.data.dataset import Fields
+from pipelines.data.examples import Examples
+from pipelines.data.families import PatchDataset
+from pipelines.data.images import ImageLoader
+from pipelines.data.index import FileIndex
+from pipelines.data.layouts.matching import Files, match_to_targets
+from pipelines.data.layouts.pairs import Half, find_sides, list_pairs
+from pipelines.data.reader import Reader
+from pipelines.data.splits.stated import Splitter
 
 WORD = r"(?i)(^|[^a-z])"
 # high_res is the better side, but high_iso the worse.
@@ -38,24 +43,34 @@ class ImagePairs(ScaledPairs):
     input_dir: Path | None = None
     target_suffix: str | None = None
 
-    def list_examples(self, root: Path) -> Examples:
-        targets = Half("target", TARGET_WORDS, self.target_dir, self.target_suffix)
-        sides = sides_in(root, Half("input", INPUT_WORDS, self.input_dir), targets).items()
-        return of_pairs(
-            root, {k: matched_to_sources(at_scale(a, self.scale), b) for k, (a, b) in sides}
-        )
+    def build_reader(self) -> Reader:
+        return PairsReader(self)
 
-    def load_example(self, examples: Examples, row: int) -> Example:
-        small = self.decode_and_fit(examples.path(row), "input")
-        large = self.decode_and_fit(target_file := examples.path(row, 1), "target")
-        (height, width, _), (tall, wide, _) = small.shape, large.shape
+
+@dataclass(frozen=True)
+class PairsReader(Reader):
+    dataset: ImagePairs
+
+    def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        dataset, matches = self.dataset, []
+        first = Half("input", INPUT_WORDS, dataset.input_dir)
+        second = Half("target", TARGET_WORDS, dataset.target_dir, dataset.target_suffix)
+        for inputs, targets in find_sides(index, first, second):
+            matches += match_to_targets(at_scale(inputs, dataset.scale), targets)
+        return splitter.split(list_pairs(index, matches)).examples
+
+    def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
+        example = images.load(examples.path(row))
+        target_file, scale = examples.path(row, 1), self.dataset.scale
+        target = images.fit(images.decode(target_file, "target"), "target")
+        (height, width, _), (target_height, target_width, _) = example["input"].shape, target.shape
         # Shrinking drops what is left of a side beyond a whole multiple.
-        if (tall // self.scale, wide // self.scale) != (height, width):
-            found = whole_multiple((height, width), (tall, wide))
-            mend = f"Set dataset.scale={found}." if found else f"dataset.scale is {self.scale}."
-            cause = f"it is {width}x{height} and {target_file} is {wide}x{tall}. {mend}"
-            raise DataError(cause, kind="unequal pair")
-        return {"input": small, "target": large[: height * self.scale, : width * self.scale]}
+        if (target_height // scale, target_width // scale) != (height, width):
+            fitting = whole_multiple((height, width), (target_height, target_width))
+            remedy = f"Set dataset.scale={fitting}." if fitting else f"dataset.scale is {scale}."
+            cause = f"it is {width}x{height} and {target_file} is {target_width}x{target_height}."
+            raise DataError(f"{cause} {remedy}", kind="unequal pair")
+        return example | {"target": target[: height * scale, : width * scale]}
 
 
 def at_scale(inputs: Files, scale: int | None) -> Files:

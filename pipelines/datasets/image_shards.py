@@ -7,12 +7,16 @@ from typing import ClassVar, cast
 
 import numpy as np
 
-from pipelines.core import DataError, Kind, warn
+from pipelines.core import DataError, Kind
 from pipelines.core.names import numbered_apart
-from pipelines.datasets.annotations.classes import is_number
-from pipelines.datasets.examples import Examples, Records, first_readable, text_column, texts
-from pipelines.datasets.layouts import shards
-from pipelines.datasets.photographs import CroppedPhotographs
+from pipelines.data.annotations.base import AnnotationColumn
+from pipelines.data.examples import Examples, Records, first_readable, text_column, texts
+from pipelines.data.families import CroppedPhotographs
+from pipelines.data.index import FileIndex
+from pipelines.data.labels.classes import is_number
+from pipelines.data.layouts import shards
+from pipelines.data.reader import Reader
+from pipelines.data.splits.stated import Splitter
 from pipelines.io import webdataset
 from pipelines.io.decoding import File
 from pipelines.io.text import read_lines
@@ -30,47 +34,65 @@ class ImageShards(CroppedPhotographs):
     image_key: str | None = None
     label_key: str | None = None
 
-    def list_examples(self, root: Path) -> Examples:
-        if "train" not in (found := shards.shards_by_split(root)):
-            raise shards.none_in(root, "train-* records and no .tar", "train-*")
-        table = shards.of_shards(root, found, self._opened)
+    def build_reader(self) -> Reader:
+        return ShardsReader(self)
+
+
+class MissingLabels(AnnotationColumn):
+    """Each value is whether a record lacks its label, which makes it a bad record."""
+
+
+@dataclass(frozen=True)
+class ShardsReader(Reader):
+    dataset: ImageShards
+
+    def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        paths = shards.find_shards(index)
+        if not paths.keys() & {"train", None}:
+            raise shards.none_in(index.root, "train-* records and no .tar", "train-*")
+        listing = shards.list_shards(index, paths, self._opened)
+        table = listing.examples
         names, labels = np.hstack(list(map(self._names_and_labels, table.containers.values())))
         names = np.where(names == "", table.names, names)
-        table = replace(table, names=names).with_columns(path=text_column(names))
-        labelled = {split for split in found if set(labels[table.rows_of(split)]) - {"", "-1"}}
-        used = [split for split in found if (split in labelled) == ("train" in labelled)]
-        for split in found.keys() - used:
-            cause = f"{split} is not used: only one of it and train has labels."
-            warn(cause, kind="unlabelled", where=root)
-        table, labels = table.take(table.rows_of(*used)), labels[table.rows_of(*used)]
-        if "train" in labelled or self.label_key:
-            table = replace(table, given=labels == "")  # which are bad records
-        if "train" in labelled:
-            return _with_class_names(table, shards.without_gaps(labels), root / CLASS_NAMES)
-        first_readable(table, partial(self.encoded_image, table))  # so a wrong key is named now
+        table = replace(table, names=names, image_key=self.dataset.image_key)
+        table = table.with_columns(path=text_column(names))
+        is_labelled = (labels != "") & (labels != "-1")
+        table, rows = splitter.split(replace(listing, examples=table, is_labelled=is_labelled))
+        has_labels = is_labelled[rows].any()
+        if has_labels or self.dataset.label_key:
+            table = replace(table, annotations=MissingLabels(labels[rows] == ""))
+        if has_labels:
+            index.claim([CLASS_NAMES])
+            labels = shards.without_gaps(labels[rows])
+            return _with_class_names(table, labels, index.root / CLASS_NAMES)
+        first_readable(table, partial(self.encoded_image, table))  # This names a wrong key now.
         return table
 
     def encoded_image(self, examples: Examples, row: int) -> File:
         content = examples.file(row)
-        lacks_label = examples.given is not None and examples.given[row]
+        lacks_label = examples.annotations and examples.annotations.values[row]
         if isinstance(examples.containers[examples.files[0][row]], RecordFile):
             features = Features(cast(bytes, content))
-            content = features.blob(self.image_key or IMAGE_KEY)
-            if lacks_label and not features.label(self.label_key or LABEL_KEY):
-                features.integer(self.label_key or LABEL_KEY)  # which says what it has instead
+            content = features.blob(self.dataset.image_key or IMAGE_KEY)
+            if lacks_label and not features.label(self.dataset.label_key or LABEL_KEY):
+                features.integer(
+                    self.dataset.label_key or LABEL_KEY
+                )  # which says what it has instead
         if lacks_label:
             raise DataError("it has no label. See dataset.label_key.", kind="bad record")
         return content
 
     def _opened(self, path: Path) -> Records:
         if path.name.lower().endswith(webdataset.ENDINGS):
-            return webdataset.TarShard(path, self.image_key, self.label_key, self.max_record_bytes)
-        return RecordFile(path, self.max_record_bytes)
+            return webdataset.TarShard(
+                path, self.dataset.image_key, self.dataset.label_key, self.dataset.max_record_bytes
+            )
+        return RecordFile(path, self.dataset.max_record_bytes)
 
     def _names_and_labels(self, shard: Records) -> np.ndarray:
         if isinstance(shard, webdataset.TarShard):
             return np.stack([shard.names, shard.labels])
-        image, label = self.image_key or IMAGE_KEY, self.label_key or LABEL_KEY
+        image, label = self.dataset.image_key or IMAGE_KEY, self.dataset.label_key or LABEL_KEY
 
         def read(features: Features) -> tuple[str, str]:
             features.blob(image)

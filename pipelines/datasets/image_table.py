@@ -1,48 +1,70 @@
 """A table that names or holds the images, with their classes, tags or values."""
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal, cast
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from pipelines.core import Kind, UserError
-from pipelines.core.names import SPLITS
-from pipelines.datasets.annotations.labels import LabelField
-from pipelines.datasets.base import Fields
-from pipelines.datasets.examples import Examples
-from pipelines.datasets.layouts.lists import Listed
-from pipelines.datasets.layouts.tables import TableLayout, tables_in
-from pipelines.datasets.photographs import CroppedPhotographs
+from pipelines.core.names import some
+from pipelines.data.dataset import Fields
+from pipelines.data.examples import Examples
+from pipelines.data.families import CroppedPhotographs
+from pipelines.data.index import FileIndex
+from pipelines.data.labels import cells
+from pipelines.data.labels.columns import LabelSettings, with_labels
+from pipelines.data.layouts.tables import TableLayout, TableSettings, find_tables
+from pipelines.data.reader import Reader
+from pipelines.data.splits.stated import SplitRows, Splitter, without_unlabelled
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageTable(CroppedPhotographs, Listed):
-    """conf/dataset/image_table.yaml explains the options."""
+class ImageTable(CroppedPhotographs, TableSettings, LabelSettings):
+    """conf/dataset/image_table.yaml explains the settings."""
 
-    image_root: Path | list[Path] | dict[Literal["train", "val", "test"], Path] | None = None
-    image_column: str | None = None
-    label_column: str | list[str] | None = None
-    split_column: str | None = None
-    tag_separator: str | None = None
-    mixed_labels: bool = False
-    repeated_images: Literal["keep"] | None = None
-    label_field: LabelField = "label"
+    label_field: cells.LabelField = "label"
 
     @property
     def fields(self) -> Fields:
         kind = Kind.LABEL if self.label_field == "label" else Kind.VALUE
         return {"image": Kind.INPUT, self.label_field: kind, "path": Kind.TEXT}
 
-    def list_examples(self, root: Path) -> Examples:
-        named = {k: paths for k in SPLITS if (paths := self.named_lists(root, k)) is not None}
-        found, train = tables_in(root, settled=list(named)), named.get("train", [])
-        usual = {split: [p for p in found.get(split, []) if p not in train] for split in SPLITS}
-        if not (tables := usual | named)["train"]:
-            others = ", ".join(path.name for path in found.get(None, []))
-            mend = f"Which of {others} is it? Set" if others else "Mend dataset.root, or set"
-            raise UserError(f"{root} has no table named train. {mend} dataset.train_list.")
-        return TableLayout(self, root, tables).examples()
+    def build_reader(self) -> Reader:
+        return TableReader(self)
 
-    def image_root_of(self, split: str) -> Path | None:
-        if isinstance(given := self.image_root, list):
-            return dict(zip(SPLITS, given, strict=False)).get(split)
-        return cast(dict[str, Path], given).get(split) if isinstance(given, dict) else given
+
+@dataclass(frozen=True)
+class TableReader(Reader):
+    dataset: ImageTable
+
+    def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        dataset, field = self.dataset, self.dataset.label_field
+        table = TableLayout(index, find_tables(index, dataset), dataset)
+        stated = table.stated_splits(splitter.is_lenient)
+        columns = self._label_columns(table, stated)
+        is_labelled = cells.has_label(table.rows, columns)
+        # An unlabelled test table is left out first, as its images may not even be there.
+        chosen = without_unlabelled(
+            stated, is_labelled, lambda row: table.rows.fault(row, "").where
+        )
+        listing = replace(table.listing(stated, chosen), is_labelled=is_labelled[chosen])
+        examples, rows = splitter.split(listing)
+        layout = f"{examples.layout}; {field} from {some(columns, 10) or 'none'}"
+        if table.split_column:
+            layout += f"; splits from {table.split_column}"
+        examples = replace(examples, layout=layout)
+        if not columns:
+            return examples
+        return with_labels(SplitRows(examples, chosen[rows]), table.rows, columns, field, dataset)
+
+    def _label_columns(self, table: TableLayout, stated: np.ndarray) -> list[str]:
+        """Return the columns to learn, which may be none for classes."""
+        rows, field, columns = table.rows, self.dataset.label_field, table.label_columns
+        train = np.flatnonzero((stated != "val") & (stated != "test"))
+        if not len(train):
+            raise UserError(f"No row of {rows.tables[0].path} is in train.")
+        if self.dataset.label_column is None:
+            candidates = [name for name in table.free if name not in table.embedded]
+            columns = cells.label_columns(rows, candidates, field, train)
+        if not columns and field != "label":
+            raise UserError(f"{rows.listing} None is left to learn. Set dataset.label_column.")
+        return columns

@@ -2,15 +2,15 @@
 
 import os
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from pipelines.core import UserError, warn
+from pipelines.core import UserError
 
 EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"),
@@ -28,11 +28,16 @@ MARKERS = (
 DEFAULT_OUTPUTS = ("check.json", "preview.png")  # in outputs/
 
 
-def images_in(folder: Path) -> list[str]:
-    """As find_images, for a command's input."""
-    if names := find_images(existing_folder(folder)):
-        return names
-    raise UserError(f"{folder} has no images.")
+class FolderContents(NamedTuple):
+    """The names in one folder, in no order, without litter and the folders that commands wrote."""
+
+    images: list[str]
+    others: list[str]
+    folders: list[str]
+
+
+EMPTY = FolderContents([], [], [])
+ListFolder = Callable[[str], FolderContents]
 
 
 def existing_folder(folder: Path) -> Path:
@@ -95,61 +100,55 @@ def _inodes(folder: str) -> Iterator[int]:
         yield from (0 if each.is_symlink() else each.inode() for each in found if not each.is_dir())
 
 
-def subfolders(folder: Path) -> list[Path]:
-    found = sorted(each.name for each in os.scandir(folder) if each.is_dir())
-    return [folder / name for name in found if _is_wanted(name) and not is_output(folder / name)]
-
-
 def is_output(folder: Path) -> bool:
     if any(os.access(f"{folder}/{name}", os.F_OK) for name in MARKERS):
         return True
     if folder.name != "outputs":
         return False
     rest = (each for each in entries(folder) if each.name not in DEFAULT_OUTPUTS)
-    return all(each.is_dir() and (is_output(each) or not has_images(each)) for each in rest)
+    return all(each.is_dir() and (is_output(each) or not _has_images(each)) for each in rest)
 
 
-def find_images(folder: Path) -> list[str]:
-    """Sorted paths relative to the folder, at any depth. Other files are counted in a warning."""
-    images, others = [], Counter[str]()
-    for name, is_image in walk(folder):
-        if is_image:
-            images.append(name)
-        else:
-            others[os.path.splitext(name)[1].lower() or "without an extension"] += 1
-    if others:
-        counts = ", ".join(f"{count:,} {ending}" for ending, count in others.most_common(20))
-        warn(f"passed over, as no images: {counts}.", kind="passed over", where=folder)
-    return sorted(images)
+def list_folder(folder: str) -> FolderContents:
+    files, subfolders, has_folders = [], [], False
+    with os.scandir(folder) as scanned:
+        for entry in scanned:
+            if not _is_wanted(entry.name):
+                continue
+            if not entry.is_dir():
+                files.append(entry.name)
+                continue
+            has_folders = True
+            if not is_output(Path(entry.path)):
+                subfolders.append(entry.name)
+    if os.path.basename(folder) == "outputs":
+        files = [name for name in files if name not in DEFAULT_OUTPUTS]
+    endings: tuple[str, ...] = EXTENSIONS[: -len(SIDECARS)]
+    if not has_folders and not any(name.lower().endswith(endings) for name in files):
+        endings = EXTENSIONS
+    contents = FolderContents([], [], subfolders)
+    for name in files:
+        (contents.images if name.lower().endswith(endings) else contents.others).append(name)
+    return contents
 
 
-def walk(folder: Path) -> Iterator[tuple[str, bool]]:
-    """Each file at any depth, and whether it is an image."""
-    return _walk(str(folder), "", ())
+def walk_folders(
+    folder: Path, contents_of: ListFolder = list_folder
+) -> Iterator[tuple[str, FolderContents]]:
+    """Yield the contents of a folder and of all below it, each with its relative path and a /."""
+    pending: list[tuple[str, str, tuple[str, ...]]] = [(str(folder), "", ())]
+    while pending:
+        path, prefix, ancestors = pending.pop()
+        if (real := os.path.realpath(path)) in ancestors:  # A symlink leads back up the tree.
+            continue
+        contents = contents_of(path)
+        yield prefix, contents
+        for name in contents.folders:
+            pending.append((os.path.join(path, name), f"{prefix}{name}/", (*ancestors, real)))
 
 
-def has_images(folder: Path) -> bool:
-    return any(is_image for _, is_image in walk(folder))
-
-
-def image_endings(found: Iterable[os.DirEntry[str] | Path]) -> tuple[str, ...]:
-    """Those that mark an image among one folder's entries."""
-    usual = EXTENSIONS[: -len(SIDECARS)]
-    has_others = any(each.name.lower().endswith(usual) or each.is_dir() for each in found)
-    return usual if has_others else EXTENSIONS
-
-
-def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, bool]]:
-    real = os.path.realpath(folder)
-    if real in ancestors:  # a symlink that loops
-        return
-    endings = image_endings(found := [e for e in os.scandir(folder) if _is_wanted(e.name)])
-    for entry in found:
-        if not entry.is_dir():
-            if entry.name not in DEFAULT_OUTPUTS or os.path.basename(folder) != "outputs":
-                yield prefix + entry.name, entry.name.lower().endswith(endings)
-        elif not is_output(Path(entry.path)):
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
+def _has_images(folder: Path) -> bool:
+    return any(contents.images for _, contents in walk_folders(folder))
 
 
 def _is_wanted(name: str) -> bool:

@@ -11,7 +11,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -20,12 +20,16 @@ from typing import Literal
 import numpy as np
 from tqdm import tqdm
 
-from pipelines.core import DataError, Example, Schema, caught, log, parallel, raster, resizing
+from pipelines.core import DataError, Example, Schema, Size, caught, log, parallel, raster, resizing
+from pipelines.core.arrays import aligned_array
 from pipelines.core.fields import Field
-from pipelines.datasets import load_steps
-from pipelines.datasets.base import Dataset
-from pipelines.datasets.data import Data
-from pipelines.datasets.examples import ORIGINAL, REDUCED, REPAIRED
+from pipelines.core.mask_search import MaskSearch
+from pipelines.data import geometry, load_steps
+from pipelines.data.annotations import mask_loading
+from pipelines.data.data import Data
+from pipelines.data.dataset import Dataset
+from pipelines.data.examples import ORIGINAL, REDUCED, REPAIRED
+from pipelines.data.images import ImageLoader
 from pipelines.io import cache_folder, decoding, deep_formats, images, jpeg, masks, storage, tiff
 from pipelines.io.cache_folder import CheckedFile
 from pipelines.loading.workers import Job, Workers
@@ -33,6 +37,7 @@ from pipelines.loading.workers import Job, Workers
 FORMAT = 4
 SECTION = "decoded"
 SPARE_BYTES = 2 << 30
+MOST_ROW_COUNTS = 1 << 23  # that the searches of masks keep, at 8 bytes each
 SHORT_WAIT = 5  # seconds
 # These choose the examples or act after the cache. The key holds the examples themselves.
 NOT_IN_KEY = {
@@ -40,8 +45,11 @@ NOT_IN_KEY = {
     *("val_fraction", "folds", "fold", "group_column", "on_overlap", "similar_classes"),
 }
 LOADING_CODE = [
-    each.__file__
-    for each in (decoding, images, jpeg, tiff, deep_formats, masks, raster, resizing, load_steps)
+    module.__file__
+    for module in (
+        *(decoding, images, jpeg, tiff, deep_formats, masks),
+        *(raster, resizing, load_steps, geometry, mask_loading),
+    )
 ]
 OnFault = Callable[[int, DataError], None]
 Entry = Callable[[int], Path]  # gives the folder, filled anew if it has this inode
@@ -58,24 +66,50 @@ class Stored:
     starts: Mapping[str, np.ndarray]
     sizes: np.ndarray
     originals: np.ndarray | None
+    _searches: dict[int, MaskSearch] = dataclasses.field(default_factory=dict)
 
     def take(self, slots: np.ndarray) -> "Stored":
         starts = {name: each[slots] for name, each in self.starts.items()}
         originals = None if self.originals is None else self.originals[slots]
         return Stored(self.fields, self.files, starts, self.sizes[slots], originals)
 
-    def get(self, slot: int, dataset: Dataset) -> Example | None:
-        if (size := self.sizes[slot].tolist())[0] == 0:
+    def get(self, slot: int, loader: ImageLoader) -> Example | None:
+        if self.sizes[slot, 0] == 0:
             return None
-        example = {}
-        for name, own in self.fields.items():
-            shape, start = own.shape(size), int(self.starts[name][slot])
-            example[name] = np.ndarray(shape, own.stored_type, self.files[name].bytes, start)
+        example = {name: self.field(slot, name) for name in self.fields}
         if self.originals is None:
             return example
-        if dataset.late_resize:
+        if loader.geometry.deferred_resize:
             return example | {ORIGINAL: self.originals[slot]}
-        return example | {"image": dataset.fit(example["image"])}  # train's entry, used to evaluate
+        # This is train's entry, which evaluation resizes for itself.
+        return example | {loader.input_field: loader.fit(example[loader.input_field])}
+
+    def field(self, slot: int, name: str) -> np.ndarray:
+        field, start = self.fields[name], int(self.starts[name][slot])
+        shape = field.shape(self.sizes[slot].tolist())
+        return np.ndarray(shape, field.stored_type, self.files[name].bytes, start)
+
+    def mask_search(self, slot: int, ids: Sequence[int]) -> MaskSearch:
+        """Return a search of an example's mask, which is kept for later epochs if there is room."""
+        if (search := self._searches.get(slot)) is None:
+            search = MaskSearch(self.field(slot, "mask"), ids)
+            if len(self._searches) * len(search.mask) * len(ids) < MOST_ROW_COUNTS:
+                self._searches[slot] = search
+        return search
+
+    def patches(self, slots: np.ndarray, name: str, corners: np.ndarray, size: Size) -> np.ndarray:
+        """Return one patch of an image field from each slot. `corners` is [count, 2]: top, left."""
+        field, source = self.fields[name], self.files[name].bytes
+        batch = aligned_array((len(slots), *field.shape(size)), field.stored_type)
+        _, row_bytes, pixel_bytes, _ = batch.strides
+        tops, lefts = corners.T * field.spec.scale
+        strides = self.sizes[slots, 1] * field.spec.scale * pixel_bytes
+        firsts = self.starts[name][slots] + tops * strides + lefts * pixel_bytes
+        starts = firsts[:, None] + strides[:, None] * np.arange(batch.shape[1])
+        # An item of this view is a patch's row, and one starts at every byte of the file.
+        rows = np.ndarray(len(source) - row_bytes + 1, f"V{row_bytes}", source, strides=[1])
+        batch[:] = rows[starts.ravel()].view(batch.dtype).reshape(batch.shape)
+        return batch
 
 
 class Cache:
@@ -114,7 +148,7 @@ def open_cache(
     title = " and ".join(dict.fromkeys(data.table.splits[rows]))
     if data.table.corners is not None:  # scenes are read by window instead
         return None
-    if wish is not True and not all(map(_file_of, _classes_of(data.dataset))):
+    if wish is not True and not all(map(_file_of, _classes_of(data))):
         log.info("Not caching %s: a change to a class with no file would go unnoticed.", title)
         return None
     key = _key(data, rows)
@@ -137,19 +171,26 @@ def open_cache(
 def _key(data: Data, rows: np.ndarray) -> str:
     table = data.table.take(rows)
     settings = {k: v for k, v in dataclasses.asdict(data.dataset).items() if k not in NOT_IN_KEY}
-    columns = (*table.files, table.names, table.splits, table.records, table.given)
+    columns = (*table.files, table.names, table.splits, table.records)
     examples = [storage.digest([each.tolist()]) for each in columns if each is not None]
+    if annotations := table.annotations:
+        examples.append(storage.digest(map(annotations.fingerprint, range(len(table)))))
+        examples.append(repr(annotations.take(np.arange(0))))  # what all rows share
     files = dict.fromkeys([*table.common_files, *(name for each in table.files for name in each)])
     stamps = storage.digest(storage.stamp(os.path.join(table.root, name)) for name in files if name)
-    code = [*map(_file_of, _classes_of(data.dataset)), *LOADING_CODE]
+    code = [*map(_file_of, _classes_of(data)), *LOADING_CODE]
     versions = [Path(path).read_bytes() for path in code if path]
-    kind = [FORMAT, type(data.dataset), list(data.schema.loaded), table.shapes, table.context]
+    kind = [FORMAT, type(data.dataset), list(data.schema.loaded), table.shapes]
+    kind += [data.geometry.reducible_resize, data.geometry.deferred_resize]
     kind.append(data.schema.raster and data.schema.raster.form)
     return storage.digest([*kind, *versions, settings, table.root, examples, stamps])
 
 
-def _classes_of(dataset: Dataset) -> list[type]:
-    return [each for each in type(dataset).__mro__ if issubclass(each, Dataset)]
+def _classes_of(data: Data) -> list[type]:
+    """Return the classes whose code decides what is loaded."""
+    classes: list[type] = [cls for cls in type(data.dataset).__mro__ if issubclass(cls, Dataset)]
+    classes += [type(data.reader), ImageLoader]
+    return [*classes, type(data.table.annotations)] if data.table.annotations else classes
 
 
 def _file_of(kind: type) -> str | None:

@@ -13,7 +13,7 @@ from pipelines.core.crops import RareClassCrop
 from pipelines.core.parallel import cores
 from pipelines.core.runtime import on_host
 from pipelines.core.settings import LoaderSettings
-from pipelines.datasets.data import Data
+from pipelines.data.data import Data
 from pipelines.loading.bad_examples import BadExamples
 from pipelines.loading.cache import Cache, Wish, open_cache
 from pipelines.loading.device_stage import DeviceStage
@@ -43,9 +43,9 @@ class Pipeline:
     def __post_init__(self) -> None:
         data, counts = self.data, {name: len(rows) for name, rows in self.data.splits.items()}
         self.schema = as_the_task_sees_it(data.schema, self.settings)
-        transforms = data.dataset.own_transforms() | dict(self.transforms)
+        transforms = data.dataset.degradations() | dict(self.transforms)
         self.augmented = Chain(transforms, self._schema_of("train"))
-        self.augmented.crop = self.augmented.crop or data.dataset.training_crop()
+        self.augmented.crop = self.augmented.crop or data.geometry.training_crop
         for name, reason in self.augmented.dropped.items():
             log.warning("%s is left out: %s.", name, reason)
         for name, step in self.augmented.steps.items():
@@ -102,7 +102,7 @@ class Pipeline:
         worker, workers = shard
         size = self.size_of(split)
         end = ENDLESS if training and epochs is None else count * (1 if epochs is None else epochs)
-        own = self.data.dataset.own_transforms() if training else {}
+        own = self.data.dataset.degradations() if training else {}
         chain = self.augmented if training and augment else Chain(own, self._schema_of(split))
         if training:
             share = self._share_of_batch(workers, chain)
@@ -168,10 +168,10 @@ class Pipeline:
         rows = self.data.splits[split]
         split = next(name for name, other in self.data.splits.items() if other is rows)
         if split not in self._readers:
-            finishes = split != "train" and self.data.dataset.own_transforms()
-            finish = self._with_own_transforms if finishes else None
+            finishes = split != "train" and self.data.dataset.degradations()
+            finish = self._degrade if finishes else None
             is_train = split == "train"
-            data = self.data.with_margins("patches") if is_train else self.data.for_evaluation()
+            data = self.data.for_training() if is_train else self.data.for_evaluation()
             cache = self._cache_for(data, rows) if self.settings.cache else None
             helpers = self.bad_examples, self.workers
             self._readers[split] = SplitReader(data, split, cache, *helpers, finish)
@@ -208,16 +208,16 @@ class Pipeline:
     def _opened(self, data: Data, rows: np.ndarray) -> Cache | None:
         def on_fault(row: int, fault: DataError) -> None:
             split, own = next(pair for pair in data.splits.items() if row in pair[1])
-            self.bad_examples.skip(split, int(np.searchsorted(own, row)), fault)
+            self.bad_examples.skip(split, int(np.argmax(own == row)), fault)
 
         wish: Wish = self.settings.cache
         wish = "if_filled" if wish == "auto" and not self.fills_cache else wish
-        return open_cache(data, rows, wish, on_fault, self.workers)
+        return open_cache(data, np.sort(rows), wish, on_fault, self.workers)
 
-    def _with_own_transforms(self, example: Example, name: str) -> Example:
+    def _degrade(self, example: Example, name: str) -> Example:
         """Drawn by the example's name, so that it is the same in every evaluation."""
         schema = replace(self.schema, size=self.schema.size_of(example))
-        for transform in self.data.dataset.own_transforms().values():
+        for transform in self.data.dataset.degradations().values():
             with on_host():
                 drawn = transform.parameters(Draw(0, 0, 1, name), schema)
                 batch = {name: example[name][None] for name in schema.loaded}

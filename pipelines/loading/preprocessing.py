@@ -6,13 +6,15 @@ import tensorflow as tf
 from pipelines.core.arrays import Array, sides_of
 from pipelines.core.fields import Image
 from pipelines.core.geometry import Frame, Matrix
-from pipelines.datasets.base import Dataset
+from pipelines.data.images import ImageLoader
 
 
-def framed(image: Array, dataset: Dataset, frame: Frame | None) -> tuple[Array, Array]:
+def framed(image: Array, loader: ImageLoader, frame: Frame | None) -> tuple[Array, Array]:
     """The frame's pixels. Then the scale and the shift from the frame to the image's pixels."""
-    spec, is_array = dataset.first_image, isinstance(image, np.ndarray)
-    pixels = dataset.decode_and_fit(image) if is_array else tf.convert_to_tensor(dataset.fit(image))
+    spec, is_array = loader.input_spec, isinstance(image, np.ndarray)
+    pixels = (
+        loader.fit(image) if is_array else tf.convert_to_tensor(loader.geometry.fit(image, spec))
+    )
     matrix, own = Matrix(np.ones((1, 2)), np.zeros((1, 2))), Image("", spec)
     if frame:
         view = frame.view(sides_of(pixels)[None] // spec.scale)

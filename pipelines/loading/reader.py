@@ -10,11 +10,11 @@ import numpy as np
 from pipelines.core import Batch, Crop, DataError, Example, UserError, parallel
 from pipelines.core.arrays import aligned_array
 from pipelines.core.fields.points import EXTENT
-from pipelines.datasets.data import Data
-from pipelines.datasets.examples import BOX, REPAIRED
+from pipelines.data.data import Data
+from pipelines.data.examples import BOX, REPAIRED
 from pipelines.loading.bad_examples import BadExamples
 from pipelines.loading.cache import Cache
-from pipelines.loading.stacking import Part, joined, stacked
+from pipelines.loading.stacking import Part, cut_patches, joined, stacked
 from pipelines.loading.workers import Job, Workers
 
 Substitute = Callable[[int, int], int]  # from the place in the batch and the attempt
@@ -76,6 +76,8 @@ class SplitReader:
                 done, clean = self._in_a_worker(numbers[places], crop, uniform[places])
                 if len(done) == len(places):
                     return [(places, clean)]
+                if patches := self._cached_patches(numbers[places], crop, uniform[places]):
+                    return [(places, patches)]
                 left, examples = np.delete(places, done), []
                 for at in left.tolist():
                     loaded[at], example = self._readable(at, int(numbers[at]), substitute)
@@ -109,6 +111,14 @@ class SplitReader:
         is_whole = self.frame and self.frame.extent == self.frame.size == self.schema.size
         return (is_whole and not self.finish and self.cache and self.cache.dense) or {}
 
+    def _cached_patches(
+        self, numbers: np.ndarray, crop: Crop | None, uniform: np.ndarray
+    ) -> Batch | None:
+        if not (crop and self.frame and self.cache) or self.finish:
+            return None
+        slots = self.slots[numbers]
+        return cut_patches(self.data, self.cache.stored, slots, self.frame, crop, uniform)
+
     def _check_cache(self, numbers: np.ndarray) -> None:
         while (cache := self.cache) and not cache.is_intact(self.slots[numbers]):
             with self._reopening:
@@ -139,7 +149,7 @@ class SplitReader:
         return number, None
 
     def _example(self, number: int) -> Example | None:
-        if self.cache and (example := self.cache.stored.get(self.slots[number], self.data.dataset)):
+        if self.cache and (example := self.cache.stored.get(self.slots[number], self.data.images)):
             return example
         try:
             example = self.data.load(self.rows[number])

@@ -5,8 +5,10 @@ import numpy as np
 from pipelines.core import Batch, Crop, Example, Frame
 from pipelines.core.arrays import aligned_array
 from pipelines.core.geometry import View, padded_view
-from pipelines.datasets.data import Data
-from pipelines.datasets.examples import BOX, ORIGINAL
+from pipelines.core.mask_search import MaskSearch
+from pipelines.data.data import Data
+from pipelines.data.examples import BOX, ORIGINAL
+from pipelines.loading.cache import Stored
 
 Part = tuple[np.ndarray, Batch]  # some places of a batch, and their fields
 
@@ -28,6 +30,26 @@ def stacked(
     return places, batch if frame else batch | {"size": view.sizes.astype(np.int32)}
 
 
+def cut_patches(
+    data: Data, stored: Stored, slots: np.ndarray, frame: Frame, crop: Crop, uniform: np.ndarray
+) -> Batch | None:
+    """Return what `stacked` would, if every field is a plain patch of a cached image, or None.
+
+    This copies a whole field in one call, and so leaves the interpreter lock to other threads.
+    """
+    if stored.originals is not None or stored.fields.keys() != data.schema.image_fields.keys():
+        return None
+    sizes = stored.sizes[slots]
+    windows = crop.windows(uniform, sizes, frame)
+    corners, extents = windows[:, :2], windows[:, 2:]
+    if ((extents != frame.size) | (corners < 0) | (corners + extents > sizes)).any():
+        return None
+    schema = data.schema
+    crop.aim(windows, uniform, lambda row: stored.mask_search(slots[row], schema.rare_ids), schema)
+    batch = {name: stored.patches(slots, name, corners, frame.size) for name in stored.fields}
+    return batch | {BOX: np.full((len(slots), 4), [0, 0, *frame.size], np.float32)}
+
+
 def joined(parts: list[Part]) -> Batch:
     """In the order of their places."""
     if len(parts) == 1:
@@ -44,15 +66,19 @@ def _view(
     data: Data, examples: list[Example], frame: Frame | None, crop: Crop | None, uniform: np.ndarray
 ) -> View:
     originals = None
-    if late_resize := data.dataset.late_resize:
+    if deferred := data.geometry.deferred_resize:
         originals = np.array([example[ORIGINAL] for example in examples])
         sizes = originals[:, :2]
-        sizes = sizes if crop and crop.is_relative else late_resize.size_for(sizes)
+        sizes = sizes if crop and crop.is_relative else deferred.size_for(sizes)
     else:
         sizes = np.array(list(map(data.schema.size_of, examples)))
     if frame is None:
         return padded_view(sizes)
     windows = None
     if crop:
-        crop.aim(windows := crop.windows(uniform, sizes, frame), uniform, examples, data.schema)
+        windows = crop.windows(uniform, sizes, frame)
+        rare_ids = data.schema.rare_ids
+        crop.aim(
+            windows, uniform, lambda row: MaskSearch(examples[row]["mask"], rare_ids), data.schema
+        )
     return frame.view(sizes, windows)._replace(originals=originals)

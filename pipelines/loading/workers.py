@@ -23,9 +23,9 @@ import numpy as np
 
 from pipelines.core import DataError, Example, UserError, caught, log
 from pipelines.core.parallel import cores
-from pipelines.datasets.base import users_classes
-from pipelines.datasets.data import Data
-from pipelines.datasets.examples import REPAIRED
+from pipelines.data.adapter import user_classes
+from pipelines.data.data import Data
+from pipelines.data.examples import REPAIRED
 from pipelines.io import archives
 from pipelines.loading.processes import Died, Failed, Process
 
@@ -45,7 +45,7 @@ class Job:
     def pickled(self) -> bytes:
         data = replace(self.data, table=self.data.table.take(np.zeros(0, int)), splits={})
         # By value, so that a worker need not run the user's file, which may import TensorFlow.
-        names = {each.__module__ for each in users_classes(type(data.dataset))[:-1]}
+        names = {each.__module__ for each in user_classes(type(data.dataset))}
         modules = names & sys.modules.keys() - cloudpickle.list_registry_pickle_by_value()
         file = io.BytesIO()
         try:
@@ -80,7 +80,7 @@ def _in_a_worker(data: Data, function: Any, zips: Any, source: Any, *arguments: 
         loaded = (caught(data.load, row) for row in range(len(data.table)))
         examples = [None if isinstance(e, DataError) or REPAIRED in e else e for e in loaded]
     else:
-        examples = [source.get(slot, data.dataset) for slot in range(len(source.sizes))]
+        examples = [source.get(slot, data.images) for slot in range(len(source.sizes))]
     return function(data, examples, *arguments) if function else examples
 
 

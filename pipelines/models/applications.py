@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from keras import layers
 
+from pipelines.models.application_stages import family_of, maps_of
 from pipelines.models.hub import Body, Scaling
 
 NETWORKS = dict(inspect.getmembers(keras.applications, inspect.isfunction))
@@ -35,7 +36,9 @@ def body(name: str, weights: str | None, shape: tuple[int | None, ...]) -> Body:
         black, white = (_through(ours, np.full((1, 1, 1, 3), level)) for level in (0.0, 1.0))
         return lambda pixels: (_through(theirs, scaling(pixels)) - black) / (white - black)
 
-    return Body(_convnext(model) if name.startswith("ConvNeXt") else model, scaling, load)
+    family = family_of(name)
+    maps = maps_of(model, family) if family else None
+    return Body(_convnext(model) if name.startswith("ConvNeXt") else model, scaling, load, maps)
 
 
 def _convnext(model: keras.Model) -> keras.Model:

@@ -1,5 +1,6 @@
 """ConvNeXt (Liu et al., 2022), with timm's weights."""
 
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -45,10 +46,12 @@ def body(name: str, config: dict[str, Any], shape: tuple[int | None, ...]) -> hu
     images = keras.Input(shape)
     x = layers.Conv2D(width, 4, 4, name=named("stem_conv", "stem.0"))(images)
     x = norm("stem_norm", "stem.1")(x)
+    maps = {}
     for stage, blocks in enumerate(depths):
         own, place = f"stage{stage + 1}", f"stages.{stage}"
         if stage:
             x = norm(f"{own}_halving_norm", f"{place}.downsample.0")(x)
+            maps[2 << stage] = x
             halving = named(f"{own}_halving", f"{place}.downsample.1")
             x = layers.Conv2D(width << stage, 2, 2, name=halving)(x)
         for number in range(blocks):
@@ -56,4 +59,5 @@ def body(name: str, config: dict[str, Any], shape: tuple[int | None, ...]) -> hu
     pooled = norm("stage4_norm", "head.norm")(layers.GlobalAveragePooling2D()(x))
     model = keras.Model(images, {"map": x, "pooled": pooled}, name="convnext")
     about = config["pretrained_cfg"]
-    return hub.body_of(name, model, places, about["mean"], about["std"])
+    loadable = hub.body_of(name, model, places, about["mean"], about["std"])
+    return replace(loadable, maps=maps | {32: x})

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import layers
+from keras import KerasTensor, layers
 
 HUB = "hf://"
 Scaling = Callable[[np.ndarray], Any]  # from pixels of 0 to 255 to the network's input
@@ -23,6 +23,9 @@ class Body:
     model: keras.Model  # gives a map, or a dict as Backbone.outputs does
     scaling: Scaling
     load: Callable[[], Scaling]  # the weights, which may bring another scaling
+    # The last map at each stride. With neither this nor a patch size, the maps are measured.
+    maps: Mapping[int, KerasTensor] | None = None
+    patch_size: int | None = None  # of a transformer, which has one stride
 
 
 def file_of(name: str, file: str) -> Path:

@@ -1,6 +1,6 @@
 """Published networks as backbones, with the input scaling and pooling they were trained with."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -13,9 +13,11 @@ from pydantic import PositiveInt
 from pipelines.core.errors import UserError, missing_extra, suggestion
 from pipelines.core.raster import Raster
 from pipelines.models import applications, bands, convnext, hub, vit
+from pipelines.models.application_stages import family_of
 from pipelines.models.backbones import Backbone, Outputs, averaged
 from pipelines.models.batch_norm import adopt
 from pipelines.models.blocks import ungroup
+from pipelines.models.measuring import measure_maps
 from pipelines.models.pyramid import feature_pyramid, patch_pyramid
 
 
@@ -44,7 +46,7 @@ class Pretrained(Backbone):
 
     def _outputs(self, images: KerasTensor) -> Outputs:
         x = layers.Resizing(self.size, self.size)(images) if self.size else images
-        found = self._applied(x, lambda model: model)
+        found = self._applied(x, lambda body: body.model)
         if isinstance(found, dict):
             return found if self.pooling == "trained" else averaged(found["map"])
         is_sequence = len(found.shape) == 3  # from one of KerasHub's transformers
@@ -56,20 +58,31 @@ class Pretrained(Backbone):
                 "Masks and boxes take no model.size. Use dataset.shorter_side or longer_side."
             )
 
-        def tapped(model: keras.Model) -> keras.Model:
-            return (patch_pyramid if hasattr(model, "patch") else feature_pyramid)(model, coarsest)
+        def tapped(body: hub.Body) -> keras.Model:
+            if body.patch_size:
+                return patch_pyramid(body.model, body.patch_size, coarsest)
+            own_input, maps = body.model.inputs[0], body.maps
+            if maps is None:
+                own_input, maps = measure_maps(body.model)
+            return feature_pyramid(own_input, maps, coarsest, body.model.name)
 
         maps = self._applied(images, tapped)
         return bands.beside_maps(maps, images) if self.raster else maps
 
-    def _applied(self, images: KerasTensor, tapped: Callable[..., keras.Model]) -> KerasTensor:
+    def stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str] | None:
+        family = family_of(self.name)
+        return family.stage_starts if family else None
+
+    def _applied(
+        self, images: KerasTensor, tapped: Callable[[hub.Body], keras.Model]
+    ) -> KerasTensor:
         with self._explained():
             body = self._body((*images.shape[1:3], 3))
         adopt(body.model)
         ungroup(body.model)
         images = bands.as_colours(images, self.raster) if self.raster else images
         first = layers.Conv2D(3, 1, trainable=False, name="input_scaling")
-        model = tapped(body.model)
+        model = tapped(body)
         with self._explained():  # which may not take this size
             outputs = model(first(images))
         first.set_weights(_affine(body.scaling, images.shape[-1]))

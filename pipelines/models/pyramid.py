@@ -1,7 +1,7 @@
 """A U-Net over any backbone: its last map at each stride, and a decoder that climbs them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -12,9 +12,7 @@ from pipelines.core import UserError
 from pipelines.models.blocks import batch_norm, conv, conv_block, serializable
 
 Shape = tuple[int | None, ...]
-PROBE = 512
 PATCH_STRIDE = 16
-NO_FEATURES = (layers.InputLayer, layers.ZeroPadding2D, layers.Rescaling, layers.Normalization)
 
 
 @serializable
@@ -36,40 +34,22 @@ class Enlarge(layers.Layer):
         return (shape[0], *sides, shape[3])
 
 
-def patch_pyramid(body: keras.Model, coarsest: int) -> keras.Model:
+def patch_pyramid(body: keras.Model, patch_size: int, coarsest: int) -> keras.Model:
     """A transformer has one stride, so the finer levels are the image itself, for its edges."""
     if coarsest < PATCH_STRIDE:
         raise UserError(f"A transformer needs task.coarsest_stride={PATCH_STRIDE} or more.")
     images = keras.Input(body.input_shape[1:])
     maps = {str(stride): layers.AveragePooling2D(stride)(images) for stride in (2, 4, 8)}
-    maps[str(PATCH_STRIDE)] = body(Enlarge(body.patch, PATCH_STRIDE)(images))["map"]
+    maps[str(PATCH_STRIDE)] = body(Enlarge(patch_size, PATCH_STRIDE)(images))["map"]
     return keras.Model(images, maps, name=f"{body.name}_pyramid")
 
 
-def feature_pyramid(body: keras.Model, coarsest: int) -> keras.Model:
-    """Gives a map for each stride, keyed by it, for images whose sides the last stride divides."""
-    steps = [each for each in body.operations if not isinstance(each, NO_FEATURES)]
-    outputs = [each._inbound_nodes[0].output_tensors[0] for each in steps]
-    maps = [each for each in outputs if len(each.shape) == 4]
-    last = body.output["map"] if isinstance(body.output, dict) else body.outputs[0]
-    if len(last.shape) != 4 or body.inputs[0].shape[1] is not None:
-        raise UserError("Masks and boxes need a backbone that takes any size.")
-    probe = keras.Input((PROBE, PROBE, body.inputs[0].shape[-1]))
-    sides = [each.shape[1] for each in keras.Model(body.inputs[0], [*maps, last])(probe)]
-    if sides[-1] == 1:
-        raise UserError("This model pools away where things lie. Use model=plain_encoder.")
-    found = {}
-    for tensor, side in zip(maps, sides, strict=False):
-        stride = 1 << round(math.log2(PROBE / side))
-        if sides[-1] <= side <= PROBE // stride and stride <= coarsest:
-            found[stride] = (tensor, PROBE // stride - side)
-    # Unpadded convolutions leave a map a fixed number of pixels short.
-    padded = [
-        layers.ZeroPadding2D([(short // 2, short - short // 2)] * 2)(tensor) if short else tensor
-        for _, (tensor, short) in sorted(found.items())
-    ]
-    by_stride = dict(zip(map(str, sorted(found)), padded, strict=True))
-    return keras.Model(body.inputs[0], by_stride, name=body.name)
+def feature_pyramid(
+    images: KerasTensor, maps: Mapping[int, KerasTensor], coarsest: int, name: str
+) -> keras.Model:
+    """Return a model that gives the maps up to the coarsest stride, keyed by their strides."""
+    kept = {str(stride): maps[stride] for stride in sorted(maps) if stride <= coarsest}
+    return keras.Model(images, kept, name=name)
 
 
 def with_detail(

@@ -1,5 +1,6 @@
 """A classifier that learns small images in few epochs, after Jordan's airbench (2024)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -38,6 +39,9 @@ class QuickNet(Backbone):
             x = self._activated(x, f"stage{stage}a")
             x = self._activated(_conv(x, f"stage{stage}b", width), f"stage{stage}b")
         return {"map": x, "pooled": self._scaled(layers.GlobalMaxPooling2D()(x))}
+
+    def stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str]:
+        return [f"stage{stage}a_norm" for stage in range(len(self.widths))]
 
     def _scaled(self, strongest: KerasTensor) -> KerasTensor:
         return strongest

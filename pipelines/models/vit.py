@@ -1,5 +1,6 @@
 """Vision transformers for any size of image, with the weights of `transformers`: ViT and DINOv2."""
 
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -44,9 +45,9 @@ def body(name: str, config: dict[str, Any], shape: tuple[int | None, ...]) -> hu
     x, places["stage4_norm"] = _norm(x, "stage4_norm", config), "layernorm"
     outputs = {"map": Grid()([x, patches]), "pooled": x[:, 0], "cam": cam}
     model = keras.Model(images, outputs, name=config["model_type"])
-    model.patch = patch
     about = hub.config_of(name, "preprocessor_config.json")
-    return hub.body_of(name, model, places, about["image_mean"], about["image_std"])
+    loadable = hub.body_of(name, model, places, about["image_mean"], about["image_std"])
+    return replace(loadable, patch_size=patch)
 
 
 def _block(x: KerasTensor, normed: KerasTensor, name: str, config: dict[str, Any]) -> KerasTensor:

@@ -1,30 +1,13 @@
-"""Masks and points on their images: drawn for `predict`, or as layers for a logger."""
+"""Masks as layers over their images, for a logger."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
-from pipelines.core import Batch, FieldSpec, Kind, Schema
-from pipelines.core.fields.mask import Mask
-from pipelines.core.fields.points import PREDICTED
-from pipelines.io.images import to_pillow
 from pipelines.pictures.grid import side_by_side
 
-DRAWN = {"mask", "points", "candidates"}
 MOST_LAYERED = 4
-
-
-def on_original(pixels: np.ndarray, prediction: Batch, schema: Schema) -> np.ndarray:
-    """The pixels are RGB."""
-    if "mask" in prediction:
-        spec = schema.fields.get("mask", FieldSpec(Kind.MASK, fill=255))
-        pixels = Mask("mask", spec).over(pixels, prediction["mask"])
-    picture = to_pillow(pixels)
-    draw, radius = ImageDraw.Draw(picture), max(1, min(picture.size) / 150)
-    for x, y in prediction.get("points", ()):
-        draw.circle((x, y), radius, PREDICTED)
-    return np.asarray(picture)
 
 
 def layered(

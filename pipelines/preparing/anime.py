@@ -6,10 +6,10 @@ from pathlib import Path
 from pydantic import PositiveInt
 
 from pipelines.core import DataError
-from pipelines.datasets.layouts.lists import ListDataset
+from pipelines.data.index import FileIndex, input_images
+from pipelines.data.layouts.lists import ListSettings, read_lists
 from pipelines.io import images, tf_example
 from pipelines.io.cells import NUMBER
-from pipelines.io.folders import images_in
 from pipelines.preparing.writer import DatasetWriter, read_picture, square
 
 
@@ -18,13 +18,13 @@ def to_faces(*, writer: DatasetWriter, input: Path, size: PositiveInt = 64) -> N
         png = images.encode(square(read_picture(input / name), size))
         return tf_example.encode({"file_bytes": png})
 
-    writer.write_tfrecords("faces-{:05d}.tfrecords", writer.each(record, images_in(input)))
+    writer.write_tfrecords("faces-{:05d}.tfrecords", writer.each(record, input_images(input)))
     writer.settings += [f"dataset.size={size}"] if size != 64 else []
 
 
 def to_tagged(*, writer: DatasetWriter, input: Path, tags: Path) -> None:
     """Each line of `tags` is an image, then a number for every tag, or its own tags' names."""
-    present = images_in(input)
+    present = input_images(input)
     names, vectors = _read_tags(tags, input)
     listed = {(input / name).resolve() for name in vectors}
     for name in present:
@@ -43,9 +43,9 @@ def to_tagged(*, writer: DatasetWriter, input: Path, tags: Path) -> None:
 
 
 def _read_tags(path: Path, image_root: Path) -> tuple[list[str], dict[str, list[float]]]:
-    table, rows = ListDataset().read_lists(image_root, {"train": [path]})
+    listing, rows = read_lists(FileIndex(image_root), {"train": [path]}, ListSettings())
     columns, seen, lines = [rows.column(name) for name in rows.names[1:]], dict[str, int](), {}
-    for row, image in enumerate(table.files[0]):
+    for row, image in enumerate(listing.examples.files[0]):
         if seen.setdefault(image, row) != row:
             raise rows.fault(row, f"{image} is also on line {rows.places[1][seen[image]]}.")
         lines[image] = "\0".join(column[row] for column in columns).rstrip("\0").split("\0")

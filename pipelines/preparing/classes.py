@@ -5,8 +5,10 @@ from pathlib import Path
 
 from pipelines.core import DataError, UserError, caught
 from pipelines.core.names import on_one_line
-from pipelines.datasets.annotations.classes import is_number, ordered_classes
-from pipelines.datasets.layouts.class_folders import labelled_splits
+from pipelines.data.index import FileIndex
+from pipelines.data.labels.classes import is_number, ordered_classes
+from pipelines.data.layouts.class_folders import list_class_folders
+from pipelines.data.splits.stated import Splitter
 from pipelines.io import cifar_binary
 from pipelines.io.cells import quoted_path
 from pipelines.io.decoding import Decoder
@@ -56,10 +58,14 @@ def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
 
 
 def _splits(root: Path) -> dict[str, Labelled]:
-    splits = {}
-    for split, found in labelled_splits(existing_folder(root).resolve()).items():
-        if not found.labels:
-            raise UserError(f"{found.folder} has no class folders with images in them.")
-        paths = (found.folder / path for path in found.paths)
-        splits[split] = list(zip(paths, found.labels, strict=True))
+    index = FileIndex(existing_folder(root).resolve())
+    examples = Splitter(index).split(list_class_folders(index)).examples
+    index.warn_of_unclaimed()
+    if "label" not in examples.columns:
+        raise UserError(f"{index.root} has no class folders with images in them.")
+    splits: dict[str, Labelled] = {}
+    for row, split in enumerate(examples.splits):
+        splits.setdefault(split, []).append(
+            (Path(examples.path(row)), examples.columns["label"][row])
+        )
     return splits

@@ -6,11 +6,13 @@ import numpy as np
 from PIL import Image
 from pydantic import NonNegativeFloat, PositiveInt
 
-from pipelines.core import DataError
-from pipelines.datasets.layouts.class_folders import split_folders
+from pipelines.core import DataError, UserError
+from pipelines.data.examples import from_files
+from pipelines.data.index import FileIndex
+from pipelines.data.splits.stated import Listing, Splitter
 from pipelines.io import images
 from pipelines.io.cells import quoted_path
-from pipelines.io.folders import existing_folder, images_in
+from pipelines.io.folders import existing_folder
 from pipelines.io.text import read_lines
 from pipelines.preparing.writer import DatasetWriter, read_picture
 
@@ -34,8 +36,13 @@ def to_crops(
         writer.write(name, images.encode(np.asarray(small)))
         return landmark_line(name, (points - corner) / side)
 
-    for split, folder in split_folders(existing_folder(input)).items():
-        paths = [folder / name for name in images_in(folder)]
+    index = FileIndex(existing_folder(input))
+    if not index.images:
+        raise UserError(f"{input} has no images.")
+    listing = Listing(from_files(input, "images", [[name] for name in index.images]))
+    examples = Splitter(index).split(listing).examples
+    for split in dict.fromkeys(examples.splits):
+        paths = [input / name for name in examples.names[examples.rows_of(split)]]
         writer.write_lines(f"{split}.txt", writer.each(line, paths))
     writer.settings += [f"dataset.size={size}"] if size != 96 else []
 

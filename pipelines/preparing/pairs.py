@@ -8,9 +8,9 @@ from scipy import ndimage
 from skimage.morphology import disk
 
 from pipelines.core import Fraction
+from pipelines.data.index import input_images
 from pipelines.io import images
 from pipelines.io.cells import quoted_path
-from pipelines.io.folders import images_in
 from pipelines.preparing.writer import DatasetWriter, read_picture, split_names
 
 
@@ -21,7 +21,7 @@ def to_blurred_pairs(
         # The old ending stays, so that a.jpg and a.png do not meet.
         return write_pair(writer, f"{name}.png", read_picture(input / name), radius)
 
-    sides = split_names(images_in(input), val_fraction)
+    sides = split_names(input_images(input), val_fraction)
     for split, names in zip(("train", "val"), sides, strict=True):
         writer.write_lines(f"{split}_pair.lst", writer.each(pair, names))
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 from pipelines.core import Kind, UserError
 from pipelines.core.names import on_one_line
-from pipelines.datasets.data import Data
+from pipelines.data.data import Data
+from pipelines.data.families import Photographs
 from pipelines.datasets.image_shards import CLASS_NAMES, IMAGE_KEY, LABEL_KEY, NAME_KEY
-from pipelines.datasets.photographs import Photographs
 from pipelines.io import tf_example, tfrecords, webdataset
 from pipelines.io.folders import EXTENSIONS
 from pipelines.io.images import encode
@@ -21,13 +21,13 @@ def write_shards(writer: DatasetWriter, data: Data, kind: Format) -> None:
     schema, label = data.schema, data.schema.class_field
     if not label or len(schema.images) > 1 or schema.named(Kind.POINTS):
         raise UserError(f"Shards hold an image and a class, not {', '.join(schema.fields)}.")
-    has_files = data.loader is data.dataset and isinstance(data.dataset, Photographs)
+    has_files = not data.table.sources and isinstance(data.dataset, Photographs)
 
     def record(row: int) -> bytes:
         pixels = data.load(row)[schema.images[0]]  # so that no bad file goes in
-        content = data.dataset.encoded_image(data.table, row) if has_files else encode(pixels)
+        content = data.reader.encoded_image(data.table, row) if has_files else encode(pixels)
         assert not isinstance(content, tuple)
-        content = content if isinstance(content, bytes) else data.dataset.decoder.content(content)
+        content = content if isinstance(content, bytes) else data.images.decoder.content(content)
         slot, name = int(data.labels[row]), data.table.names[row].encode(errors="replace").decode()
         if kind == "tfrecord":
             features = tf_example.encode({IMAGE_KEY: content, LABEL_KEY: slot, NAME_KEY: name})

@@ -10,8 +10,8 @@ import numpy as np
 
 from pipelines.core import DataError, UserError, caught, log, parallel
 from pipelines.core.resizing import resize
-from pipelines.datasets.examples import texts
-from pipelines.datasets.splits import hold_out
+from pipelines.data.examples import texts
+from pipelines.data.splits.holdout import hold_out
 from pipelines.io import storage, tfrecords
 from pipelines.io.decoding import Decoder
 

@@ -1,1 +1,1 @@
-"""Whole jobs: training in a run folder, and using what it left there."""
+"""A training job in its folder, and a sweep of such jobs."""

@@ -14,10 +14,11 @@ from pipelines.config.composing import CONF, compose
 from pipelines.config.instantiate import annotations, call, instantiate, target_of
 from pipelines.core import Crop, Schema, UserError, log, runtime
 from pipelines.core.settings import DEFAULT_VAL_FRACTION, LoaderSettings, TrainerSettings
+from pipelines.data.data import Data
+from pipelines.data.opening import open_data
 from pipelines.datasets import Dataset
-from pipelines.datasets.data import Data, open_data
-from pipelines.datasets.photographs import Photographs
 from pipelines.io import roots
+from pipelines.io.folders import EXTENSIONS
 from pipelines.tracking import Logger
 
 if TYPE_CHECKING:
@@ -72,28 +73,36 @@ class Experiment:
         self.check_root()
         given = self.config["dataset"].get("root")
         if place := given if roots.is_address(given) else dataset.locate():
-            return dataset.local_folder(place)
+            # A user's own `read` may open files in any way, so it gets an archive unpacked.
+            in_place = EXTENSIONS if dataset.adapted.reader.reads_inside_zips else ()
+            return roots.local_folder(place, in_place)
         from pipelines.preparing.samples import sample_for  # which imports much
 
         root = sample_for(dataset)
         log.warning("%s", self.sample_note)
         return root
 
-    def dataset_to_load(self) -> Dataset:
-        """It keeps the detail that the preset's crop can use."""
-        if not isinstance(dataset := self.dataset(), Photographs):
-            return dataset
-        crops = (each for each in self.transforms().values() if isinstance(each, Crop))
-        return dataset.for_relative_crop() if any(each.is_relative for each in crops) else dataset
+    def has_relative_crop(self, dataset: Dataset) -> bool:
+        """Return whether the preset's crop can use the detail that the dataset's resize loses."""
+        if not dataset.adapted.images.geometry.reducible_resize:
+            return False  # This spares importing TensorFlow for the transforms.
+        transforms = self.transforms().values()
+        return any(isinstance(crop, Crop) and crop.is_relative for crop in transforms)
 
     def data(self, earlier_classes: Sequence[str] = (), searches: bool = False) -> Data:
         """Divided as the settings ask. A run that chooses by val never gets the test files."""
-        dataset, chooses = self.dataset_to_load(), searches or self.trainer.patience
+        dataset, chooses = self.dataset(), searches or self.trainer.patience
         is_unsplit = dataset.val_fraction is None and not dataset.folds
         if chooses and dataset.validates_on_test and is_unsplit:
             dataset = replace(dataset, val_fraction=DEFAULT_VAL_FRACTION)
         inherited = earlier_classes if dataset.grows_classes else ()
-        data = open_data(dataset, self.root(dataset), inherited, not self.loader.images_are_targets)
+        data = open_data(
+            dataset,
+            self.root(dataset),
+            inherited,
+            uses_labels=not self.loader.images_are_targets,
+            has_relative_crop=self.has_relative_crop(dataset),
+        )
         if chooses and data.val_is_test:
             raise UserError(f"{CHOOSES_BY_TEST} Leave dataset.val_fraction out.")
         return data

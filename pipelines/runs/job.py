@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from pipelines.config import Config, Origin, composing, saved
 from pipelines.core import UserError, log, logs, runtime, signals
 from pipelines.core.workers import Workers
-from pipelines.datasets.splits import Division
+from pipelines.data.splits.holdout import Division
 from pipelines.io import storage
-from pipelines.runs.examples_file import RunExamples
+from pipelines.runs.examples_file import RunExamples, write_parents
 from pipelines.runs.experiment import Experiment, uses_sample
 from pipelines.tracking import Logger, RunInfo
 from pipelines.tracking.provenance import provenance
@@ -21,7 +21,7 @@ from pipelines.tracking.run_folder import RunFolder
 from pipelines.tracking.tracker import Tracker
 
 if TYPE_CHECKING:
-    from pipelines.training.trainer import Trainer
+    from pipelines.runs.setup import ReadyTrainer
 
 
 def run_job(folder: Path, config: Config, origin: Origin) -> Path:
@@ -122,12 +122,13 @@ class Job:
         with setup.plain_device_errors(experiment):
             logger = experiment.logger()
             searches = self.origin.searches or "WANDB_SWEEP_ID" in os.environ
-            trainer, examples = setup.ready_trainer(experiment, self.run, self.resuming, searches)
+            ready = setup.ready_trainer(experiment, self.run, self.resuming, searches)
+            trainer = ready.trainer
             if self.origin.repeats and not self.resuming:
                 first = RunFolder(Path(self.origin.repeats))
                 setup.tell_of_changes(first, trainer.pipeline.data, self.config)
             if self.is_chief:
-                self._note_data(trainer, examples)
+                self._note_data(ready)
                 aim = {"objective": trainer.task.objective, "direction": trainer.task.direction}
                 self._begin(experiment, trainer.state.results() | aim, logger)
             with closing(trainer.pipeline), trainer.pipeline.plain_errors():
@@ -136,17 +137,21 @@ class Job:
             self.run.update_results(**trainer.state.results(), stopped_early=trainer.stopped_early)
             _conclude(self.run)
 
-    def _note_data(self, trainer: "Trainer", began_with: RunExamples | None) -> None:
-        data = trainer.pipeline.data
-        if "data" not in self.record:
-            examples = began_with or RunExamples.of(data, Division(data.splits, data.val_from, ""))
-            self.record["data"] = examples.write(self.run)
+    def _note_data(self, ready: "ReadyTrainer") -> None:
+        trainer, data = ready.trainer, ready.trainer.pipeline.data
+        if not self.resuming or "data" not in self.record:
+            division = Division(data.splits, data.val_from, "")
+            examples = ready.began_with or RunExamples.of(data, division)
+            self.record["data"] = examples.write(self.run.examples)
+        if not self.resuming:
+            self.record["parents"] = write_parents(self.run, ready.parents)
         self.record.pop("fingerprint", None)  # of format 1
         self.record |= {"schema": asdict(trainer.pipeline.schema), "keeps_best": trainer.keeps_best}
         self.record["wording"] = data.table.wording
         self.record["precision"] = trainer.settings.precision
-        for path in data.dataset.assets(data.root):
-            storage.copy(path, self.run.assets / path.name)
+        for name in data.dataset.asset_files:
+            if (data.root / name).exists():
+                storage.copy(data.root / name, self.run.assets / name)
 
     def _start_tensorflow(self, experiment: Experiment) -> None:
         settings = experiment.trainer

@@ -38,7 +38,7 @@ def steps(pipeline: Pipeline) -> Iterator[str]:
     data, chain, schema = pipeline.data, pipeline.augmented, pipeline.schema
     counts = ", ".join(f"{len(rows):,} {name}" for name, rows in data.splits.items())
     frame = data.frame_of("train")
-    loaded = ["its own fit"] if data.dataset.has_own_fit else data.dataset.preprocessing()
+    loaded = ["its own fit"] if data.geometry.custom_fit else data.geometry.steps
     lines = {
         "read": f"{data.root} ({counts})",
         "load": f"{', '.join(map(str, ['decode', *loaded]))}; {schema.image_shape[-1]} channel(s)",
@@ -55,7 +55,7 @@ def steps(pipeline: Pipeline) -> Iterator[str]:
 
 def images_per_second(experiment: Experiment, seconds: float) -> Iterator[tuple[str, float]]:
     with tempfile.TemporaryDirectory() as folder, setup.plain_device_errors(experiment):
-        trainer, _ = setup.ready_trainer(experiment, RunFolder(Path(folder)), resuming=False)
+        trainer = setup.ready_trainer(experiment, RunFolder(Path(folder)), resuming=False).trainer
         step, size = trainer.train_step, trainer.pipeline.batch_size
         count = trainer.intervals.steps_per_call
         with closing(trainer.pipeline), trainer.pipeline.plain_errors():

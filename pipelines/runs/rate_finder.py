@@ -40,7 +40,7 @@ def losses_by_rate(experiment: Experiment, steps: int) -> tuple[np.ndarray, np.n
     )
     losses: list[float] = []
     with tempfile.TemporaryDirectory() as folder, setup.plain_device_errors(experiment):
-        trainer, _ = setup.ready_trainer(experiment, RunFolder(Path(folder)), resuming=False)
+        trainer = setup.ready_trainer(experiment, RunFolder(Path(folder)), resuming=False).trainer
         if len(trainer.learners) > 1:
             raise UserError("The loss of networks that compete says nothing about their rate.")
         with closing(trainer.pipeline), trainer.pipeline.plain_errors():

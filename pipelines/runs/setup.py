@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
@@ -14,12 +15,12 @@ from pipelines.core import Schema, log
 from pipelines.core.errors import UserError, collecting
 from pipelines.core.gpus import unused_gpu_warning
 from pipelines.core.settings import Precision
-from pipelines.datasets.data import Data, list_data
+from pipelines.data.data import Data
 from pipelines.loading.pipeline import Pipeline, as_the_task_sees_it
 from pipelines.runs.examples_file import RunExamples
 from pipelines.runs.experiment import CHOOSES_BY_TEST, Experiment
-from pipelines.runs.migration import exact_examples
-from pipelines.runs.unseen import without_learned
+from pipelines.runs.migration import exact_examples, list_saved_data
+from pipelines.runs.unseen import lineage_of, without_learned
 from pipelines.tasks import Task
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.training import placement
@@ -30,10 +31,15 @@ from pipelines.training.trainer import Trainer
 LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
+class ReadyTrainer(NamedTuple):
+    trainer: Trainer
+    began_with: RunExamples | None  # the run's own examples, if it is resuming
+    parents: list[RunExamples]  # those of the runs that a new run starts from
+
+
 def ready_trainer(
     experiment: Experiment, run: RunFolder, resuming: bool, searches: bool = False
-) -> tuple[Trainer, RunExamples | None]:
-    """And the examples that the run began with, if it is resuming."""
+) -> ReadyTrainer:
     cluster = Cluster.join(experiment.trainer.strategy)
     checkpoint = newest_sound(run, tidy=cluster.worker == 0) if resuming else None
     optimization = experiment.optimization()
@@ -41,7 +47,10 @@ def ready_trainer(
     earlier = RunFolder.existing(source) if source and not resuming else None
     data, examples = _data_as_it_began(experiment, run) if resuming else (None, None)
     data = data or experiment.data(earlier.schema().classes if earlier else (), searches)
-    data = without_learned(data, earlier) if earlier else data
+    parents = []
+    if earlier:
+        parents = lineage_of(earlier, data)
+        data = without_learned(data, parents, earlier)
     # A checkpoint holds a loss scale or none, so a run keeps the precision that it began with.
     began_with = run.record().get("precision") if resuming else None
     precision = began_with or _precision(experiment, cluster)
@@ -62,7 +71,7 @@ def ready_trainer(
             trainer.measure_baselines()
     if earlier:
         _start_from(earlier, task, experiment)
-    return trainer, examples
+    return ReadyTrainer(trainer, examples, parents)
 
 
 def _precision(experiment: Experiment, cluster: Cluster) -> Precision:
@@ -78,9 +87,8 @@ def _precision(experiment: Experiment, cluster: Cluster) -> Precision:
 
 
 def _data_as_it_began(experiment: Experiment, run: RunFolder) -> tuple[Data, RunExamples]:
-    dataset = experiment.dataset_to_load()
     with collecting() as faults:  # a new class is a change like any other
-        data = list_data(dataset, experiment.root(dataset), run.schema())
+        data = list_saved_data(run, experiment, experiment.dataset())
     examples, changes = _compared(run, data)
     if changes or not examples:
         raise UserError(

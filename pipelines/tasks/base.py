@@ -1,7 +1,7 @@
 """What a task is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from pipelines import output_types
 from pipelines.core import Batch, Crop, Schema, UserError, log
 from pipelines.core.settings import PredictOptions
 from pipelines.loading.pipeline import Pipeline
@@ -17,13 +18,15 @@ from pipelines.metrics import BUILT_IN, name_in
 from pipelines.metrics.base import Direction, MeanOfEach, Metric, Scores, computed
 from pipelines.models.backbones import load_pretrained_bodies
 from pipelines.models.blocks import HEAD
+from pipelines.output_types.base import OutputType, Serve
 from pipelines.pictures.examples import tile_of
 from pipelines.pictures.grid import Tile
+from pipelines.tasks.heatmaps import HeatmapFunction
 from pipelines.tasks.mistakes import Mistakes
-from pipelines.tasks.predictions import Predictions, Serve, usual_cells
 from pipelines.transforms import Draw, Transform
 from pipelines.transforms.normalization import as_stored
 
+Predictions = Iterator[tuple[str, Batch]]  # each with its name
 PredictFn = Callable[[Batch], Batch]
 Transforms = Mapping[str, Transform | Crop]
 Table = Sequence[Sequence[object]]
@@ -36,12 +39,18 @@ def example_key(scores: Scores) -> str:
 @dataclass(kw_only=True)
 class Task(ABC):
     needs: ClassVar[tuple[str, ...]] = ()  # fields of the batch
+    # What `serve` gives. If a task leaves this as it is, the type follows the outputs' names.
+    output_type: ClassVar[type[OutputType]] = OutputType
+    # Its answer is about the whole image, so runs with different frames can be averaged.
+    averages_across_frames: ClassVar[bool] = False
     takes_any_size: ClassVar[bool] = False  # padded batches, and training at another size
     # It gives a value for each pixel. So it is never scored on padding, and serves whole images.
     is_dense: ClassVar[bool] = False
     takes_rasters: ClassVar[bool] = True  # and not only 8-bit pictures
     picture_name: ClassVar[str] = "predictions"
     picture_title: ClassVar[str] = ""
+
+    stride = 1  # A dense network takes images whose sides are multiples of this.
 
     schema: Schema
     objective: str
@@ -190,6 +199,20 @@ class Task(ABC):
         """
         return self.predict(batch)
 
+    def build_output_type(self, output_names: Collection[str]) -> OutputType:
+        """Return the type of what `serve` gives. A user's task may leave it to these names."""
+        chosen = self.output_type
+        if chosen is OutputType:
+            if "mask" in output_names:
+                chosen = output_types.Masks
+            elif self.is_dense:
+                chosen = output_types.Images
+            elif "points" in output_names:
+                chosen = output_types.Points
+            elif "probabilities" in output_names:
+                chosen = output_types.Scores
+        return chosen(self.schema)
+
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
         """What `predict` gives, but by an exported model, which takes and gives as `serve` does."""
         first = self.schema.images[0]
@@ -206,11 +229,17 @@ class Task(ABC):
         """What the options alone ask for, if anything."""
         return None
 
-    def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
-        """One row of predictions.csv. A Pillow image among the cells becomes a PNG file."""
-        classes = self.schema.classes
-        parts = (usual_cells(*each, classes, options.top_k) for each in prediction.items())
-        return {column: cell for part in parts for column, cell in part.items()}
+    @property
+    def caches_features(self) -> bool:
+        """Whether training computes a frozen backbone's features once, and then reuses them."""
+        return False
+
+    def pooling_backbone(self) -> keras.Model | None:
+        """Return the part of the network that gives an image's `pooled` features, if it has one."""
+        return None
+
+    def heatmap_function(self, on_cpu: bool) -> HeatmapFunction:
+        raise UserError("heatmap=true explains classes, tags and numbers, and this run has none.")
 
     def _direction(self) -> Direction:
         """A config can know only the built-in metrics, so a task's own metric has the say."""

@@ -7,12 +7,13 @@ import tensorflow as tf
 from keras import KerasTensor
 from PIL import Image
 
-from pipelines import metrics
+from pipelines import metrics, output_types
 from pipelines.core import Batch, Fraction, UserError
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.classification import Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1
 from pipelines.models.backbones import Outputs
+from pipelines.output_types.base import Serve
 from pipelines.pictures import charts
 from pipelines.pictures.examples import class_name, to_picture
 from pipelines.pictures.grid import BAD, GOOD, Tile
@@ -20,7 +21,6 @@ from pipelines.tasks.base import PredictFn, Table, example_key
 from pipelines.tasks.class_weights import Weights, weights_of
 from pipelines.tasks.headed import PooledTask, Views
 from pipelines.tasks.mistakes import Mistakes
-from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
 
 MOST_CLASS_METRICS = 100
@@ -29,6 +29,8 @@ MOST_CLASS_METRICS = 100
 @dataclass(kw_only=True)
 class Classify(PooledTask):
     needs = ("image", "label")
+    output_type = output_types.Scores
+    ends_in_softmax = True
     picture_title = "predicted class, and the true one where it differs"
 
     label_smoothing: Fraction = 0.1

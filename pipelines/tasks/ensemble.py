@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from pipelines.core import Batch, Schema, UserError
+from pipelines.core import Batch, Schema
 from pipelines.io import storage
 from pipelines.tasks.base import Task
 from pipelines.tasks.headed import PooledTask
@@ -41,8 +41,8 @@ def joined(members: Sequence[Member], counts_for: np.ndarray | None = None) -> T
                     features[key] = task.backbone(images, training=False)["pooled"]
                 own["features"] = features[key]
             estimates.append(task.estimate(own))
-        says = None if counts_for is None else tf.gather(counts_for, batch["index"], axis=1)
-        return lead.concluded({k: _mean(k, [e[k] for e in estimates], says) for k in estimates[0]})
+        weights = None if counts_for is None else tf.gather(counts_for, batch["index"], axis=1)
+        return lead.concluded(lead.output_type(lead.schema).average(estimates, weights))
 
     joint = copy.copy(lead)
     vars(joint)["predict"] = predict
@@ -62,14 +62,3 @@ def _frozen_backbone(member: Member) -> str | None:
     return storage.digest(
         [view, task.model, *(each.tobytes() for each in task.backbone.get_weights())]
     )
-
-
-def _mean(name: str, values: list[tf.Tensor], says: tf.Tensor | None) -> tf.Tensor:
-    if not values[0].dtype.is_floating:
-        raise UserError(f"This task's `{name}` is no float, so runs cannot average it. Name one.")
-    if says is None:
-        return sum(values[1:], values[0]) / len(values)
-    weights = tf.reshape(
-        tf.cast(says, values[0].dtype), [len(values), -1, *[1] * (values[0].ndim - 1)]
-    )
-    return tf.reduce_sum(weights * values, 0) / tf.reduce_sum(weights, 0)

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from pydantic import PositiveInt
 
+from pipelines import output_types
 from pipelines.core import Batch, UserError
 from pipelines.core.settings import PredictOptions
 from pipelines.loading.pipeline import Pipeline
@@ -16,11 +17,11 @@ from pipelines.metrics.feature_distances import FrechetDistance, KernelDistance
 from pipelines.metrics.patches import laplacian_pyramid, patches
 from pipelines.metrics.swd import SlicedWasserstein
 from pipelines.models import DCGAN, Pretrained
+from pipelines.output_types.base import Serve, class_index
 from pipelines.pictures.examples import class_name, to_picture
 from pipelines.pictures.grid import Tile
 from pipelines.tasks.adversarial import discriminator_loss, generator_loss
-from pipelines.tasks.base import PredictFn, Task, Transforms
-from pipelines.tasks.predictions import Predictions, Serve, slot_of
+from pipelines.tasks.base import PredictFn, Predictions, Task, Transforms
 from pipelines.transforms import Draw, Flip, Transform
 from pipelines.transforms.differentiable import Differentiable
 from pipelines.transforms.draw import CompiledDraw
@@ -35,6 +36,7 @@ MOST_FOR_BASELINE = 1024
 @dataclass(kw_only=True)
 class Gan(Task):
     needs = ("image",)
+    output_type = output_types.Images
     takes_rasters = False
     picture_name = "samples"
 
@@ -162,7 +164,7 @@ class Gan(Task):
                 raise UserError(f"tags are numbered from 0 to {length - 1}.")
             return {"tags": np.isin(np.arange(length), options.tags).astype(np.float32)}
         if options.label:
-            return {"label": slot_of("label", options.label, self.schema.classes)}
+            return {"label": class_index("label", options.label, self.schema.classes)}
         return {"label": number % len(self.schema.classes)} if self.condition else {}
 
     def _noise_for(self, batch: Batch) -> Batch:

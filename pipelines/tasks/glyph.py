@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from pydantic import NonNegativeFloat
 
-from pipelines import metrics
+from pipelines import metrics, output_types
 from pipelines.core import Batch, UserError
 from pipelines.core.settings import PredictOptions
 from pipelines.datasets.fonts import SOURCE_FONT
@@ -18,11 +18,11 @@ from pipelines.metrics.base import Metric
 from pipelines.metrics.fidelity import ssim
 from pipelines.models import StyleUNet
 from pipelines.models.unet import PER_STYLE
+from pipelines.output_types.base import Serve, class_index
 from pipelines.pictures.examples import class_name, to_picture
 from pipelines.pictures.grid import Tile, side_by_side
 from pipelines.tasks.adversarial import discriminator_loss, generator_loss
-from pipelines.tasks.base import PredictFn, Task
-from pipelines.tasks.predictions import Predictions, Serve, slot_of
+from pipelines.tasks.base import PredictFn, Predictions, Task
 from pipelines.transforms import Draw
 from pipelines.transforms.normalization import from_pixels, normalization_of, to_pixels
 from pipelines.transforms.pixels import rounded
@@ -33,6 +33,7 @@ GLYPH_SIDE = 256
 @dataclass(kw_only=True)
 class Glyph(Task):
     needs = ("source", "target", "skeleton", "style")
+    output_type = output_types.Images
     takes_rasters = False
     picture_title = "source, predicted skeleton, output, target"
 
@@ -94,7 +95,7 @@ class Glyph(Task):
         return {"glyph": from_pixels(super().predict_through(in_style, batch)["image"], self.spec)}
 
     def predict_conditions(self, options: PredictOptions) -> Batch:
-        return {"style": slot_of("style", options.style, self.schema.classes)}
+        return {"style": class_index("style", options.style, self.schema.classes)}
 
     def predict_without_input(
         self, serve: Serve, options: PredictOptions, has_input: bool

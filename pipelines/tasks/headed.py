@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import keras
 import numpy as np
@@ -17,6 +17,7 @@ from pipelines.models.backbones import Outputs
 from pipelines.models.blocks import HEAD, as_float32
 from pipelines.models.stages import STAGES, Stage, stages_of
 from pipelines.tasks.base import Task
+from pipelines.tasks.heatmaps import HeatmapFunction, build_heatmap_function
 
 Views: TypeAlias = bool | Literal["flip"]
 USUAL_FEATURES = 384
@@ -55,6 +56,9 @@ class HeadedTask(Task):
     def load_pretrained(self) -> None:
         self.model.load_pretrained(self.backbone)
 
+    def pooling_backbone(self) -> keras.Model | None:
+        return self.backbone if "pooled" in self.found else None
+
     def rate_scale(self, variable: keras.Variable) -> float:
         return self.backbone_rate if id(variable) in self._backbone_variables else 1.0
 
@@ -66,7 +70,8 @@ class HeadedTask(Task):
             each for at, each in enumerate(weighted) if at < self.frozen_share * len(weighted)
         ]
         if self.frozen_through:
-            stages, count = stages_of(self.backbone), STAGES.index(self.frozen_through) + 1
+            stages = stages_of(self.backbone, self.model.stage_starts(self.input_shape))
+            count = STAGES.index(self.frozen_through) + 1
             frozen += [layer for stage in STAGES[:count] for layer in stages[stage]]
         if self.freeze_batch_norm:
             every = self.backbone._flatten_layers()
@@ -78,7 +83,8 @@ class HeadedTask(Task):
 class PooledTask(HeadedTask):
     """Its head sees only the pooled features, which a batch may bring as `features`."""
 
-    takes_any_size = True
+    takes_any_size = averages_across_frames = True
+    ends_in_softmax: ClassVar[bool] = False
 
     @cached_property
     def top(self) -> keras.Model:
@@ -104,6 +110,12 @@ class PooledTask(HeadedTask):
         """In the place of a frozen backbone. A user's own head or losses may want more."""
         is_ours = all(each.__module__.startswith("pipelines.") for each in (self.head, self.losses))
         return self.backbone_rate == 0 and is_ours
+
+    def heatmap_function(self, on_cpu: bool) -> HeatmapFunction:
+        last_map = self.found.get("cam", self.found["map"])
+        return build_heatmap_function(
+            self.network, last_map, self.schema, self.ends_in_softmax, on_cpu
+        )
 
     def standardize(self, features: np.ndarray) -> None:
         """So that one learning rate suits every backbone. A head that has learned is left alone."""

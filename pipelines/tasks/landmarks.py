@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import KerasTensor, layers
 from pydantic import NonNegativeInt, PositiveFloat
 
-from pipelines import metrics
+from pipelines import metrics, output_types
 from pipelines.core import Batch, UserError
 from pipelines.core.fields.points import EXTENT, PREDICTED, mapped
 from pipelines.loading.pipeline import Pipeline
@@ -16,12 +16,12 @@ from pipelines.metrics.regression import FailureRate
 from pipelines.models import QuickNet
 from pipelines.models.backbones import Outputs
 from pipelines.models.blocks import HEAD, conv_block
+from pipelines.output_types.base import Serve
 from pipelines.pictures.examples import tile_of
 from pipelines.pictures.grid import BAD, INK, Tile
 from pipelines.tasks.base import PredictFn
 from pipelines.tasks.headed import HeadedTask
 from pipelines.tasks.mistakes import Mistakes
-from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
 
 IBUG_POINTS, IBUG_EYE_CORNERS = 68, (36, 45)
@@ -31,6 +31,7 @@ OFFSET_SCALE = 0.02  # keeps the head's steps small beside the size of a face
 @dataclass(kw_only=True)
 class Landmarks(HeadedTask):
     needs = ("image", "points")
+    output_type = output_types.Points
     picture_title = "green: true, red: predicted"
 
     eye_corners: tuple[NonNegativeInt, NonNegativeInt] | None = None

@@ -12,9 +12,8 @@ from PIL import Image
 from pydantic import Field
 from scipy.special import expit
 
-from pipelines import metrics
+from pipelines import metrics, output_types
 from pipelines.core import Batch
-from pipelines.core.settings import PredictOptions
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics import thresholds
 from pipelines.metrics.base import Metric, Scores
@@ -26,6 +25,7 @@ from pipelines.metrics.multilabel import (
     TagF1,
 )
 from pipelines.models.backbones import Outputs
+from pipelines.output_types.base import Serve
 from pipelines.pictures import charts
 from pipelines.pictures.examples import tag_names, to_picture
 from pipelines.pictures.grid import BAD, GOOD, Tile
@@ -34,7 +34,6 @@ from pipelines.tasks.class_weights import Weights, weights_of
 from pipelines.tasks.classify import MOST_CLASS_METRICS
 from pipelines.tasks.headed import PooledTask, Views
 from pipelines.tasks.mistakes import Mistakes
-from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
 
 ALWAYS = 0.99  # where this share of train has a tag, every answer has one
@@ -43,6 +42,7 @@ ALWAYS = 0.99  # where this share of train has a tag, every answer has one
 @dataclass(kw_only=True)
 class Multilabel(PooledTask):
     needs = ("image", "tags")
+    output_type = output_types.TagScores
     picture_title = "predicted tags, and the true ones where they differ"
 
     label_field: Literal["tags"] = "tags"
@@ -156,8 +156,3 @@ class Multilabel(PooledTask):
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
         return self.concluded(super().predict_through(serve, batch))
-
-    def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
-        found = prediction["probabilities"]
-        each = {f"probability_{name}": p for name, p in zip(self.names, found, strict=True)}
-        return {"tags": tag_names(prediction["tags"], self.names)} | each

@@ -8,8 +8,8 @@ import tensorflow as tf
 from keras import KerasTensor, layers
 from PIL import Image
 
+from pipelines import output_types
 from pipelines.core import Batch
-from pipelines.core.settings import PredictOptions
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.regression import R2, MeanAbsoluteError
@@ -29,6 +29,7 @@ class Regress(PooledTask):
     """It learns in deviations from the mean. A fixed last layer gives the data's own units."""
 
     needs = ("image", "value")
+    output_type = output_types.Values
     picture_title = "predicted, and true in brackets"
 
     label_field: Literal["value"] = "value"
@@ -94,9 +95,6 @@ class Regress(PooledTask):
         )
         meaning = "the mean error, in deviations of train" if several else "the absolute error"
         return Mistakes(meaning, score, truth, answer)
-
-    def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
-        return dict(zip(self.names, prediction["value"], strict=True))
 
     def _whole(self, values: tf.Tensor) -> Batch:
         is_offset = self.schema.fields["value"].offset

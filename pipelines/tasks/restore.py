@@ -8,16 +8,16 @@ import numpy as np
 import tensorflow as tf
 from pydantic import NonNegativeFloat, NonNegativeInt
 
-from pipelines import metrics
+from pipelines import metrics, output_types
 from pipelines.core import Batch, UserError
 from pipelines.metrics.base import Metric
 from pipelines.metrics.fidelity import luma, psnr, ssim
 from pipelines.models import Restorer, Upscaler
 from pipelines.models.pyramid import at_any_size
+from pipelines.output_types.base import Serve
 from pipelines.pictures.examples import to_picture
 from pipelines.pictures.grid import Tile, side_by_side
 from pipelines.tasks.base import PredictFn, Task
-from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
 from pipelines.transforms.normalization import (
     Rescale,
@@ -34,6 +34,7 @@ ERROR_FLOOR = 2.5e-4  # 36 dB; else the flattest crops would rule a logarithmic 
 @dataclass(kw_only=True)
 class Restore(Task):
     needs = ("input", "target")
+    output_type = output_types.Images
     takes_any_size = True
     is_dense = True
     picture_title = "input, output, target"

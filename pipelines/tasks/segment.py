@@ -10,15 +10,16 @@ from keras import KerasTensor, layers
 from PIL import Image
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from pipelines import output_types
 from pipelines.core import Batch, Probability, UserError
-from pipelines.core.fields.mask import Mask, with_palette
-from pipelines.core.settings import PredictOptions
+from pipelines.core.fields.mask import Mask
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.segmentation import segmentation_metrics
 from pipelines.models.backbones import Outputs
 from pipelines.models.blocks import HEAD
 from pipelines.models.pyramid import Enlarge, at_any_size, decoded, with_detail
+from pipelines.output_types.base import Serve
 from pipelines.pictures.examples import legend_of, to_picture
 from pipelines.pictures.grid import Tile, side_by_side, with_legend
 from pipelines.pictures.overlays import layered
@@ -26,7 +27,6 @@ from pipelines.tasks.base import PredictFn
 from pipelines.tasks.class_weights import Weights, weights_of
 from pipelines.tasks.headed import HeadedTask, Views
 from pipelines.tasks.mistakes import Mistakes
-from pipelines.tasks.predictions import Serve
 from pipelines.transforms import Draw
 from pipelines.transforms.normalization import where_there
 
@@ -37,6 +37,7 @@ FALSE_ALARM = 0.5  # how bad one is, beside an object that was missed
 @dataclass(kw_only=True)
 class Segment(HeadedTask):
     needs = ("image", "mask")
+    output_type = output_types.Masks
     takes_any_size = is_dense = True
     picture_title = "image, predicted, true"
 
@@ -175,9 +176,6 @@ class Segment(HeadedTask):
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
         return {"mask": tf.cast(super().predict_through(serve, batch)["mask"], tf.int32)}
-
-    def prediction_cells(self, prediction: Batch, options: PredictOptions) -> Batch:
-        return {name: with_palette(ids) for name, ids in prediction.items()}
 
     def _over_views(self, images: tf.Tensor, training: bool) -> tf.Tensor:
         """Test-time augmentation, on images that are already padded to the network's grid."""

@@ -18,7 +18,7 @@ from pipelines.core import FieldSpec, Schema, UserError, log
 from pipelines.io import storage
 from pipelines.io.spreadsheet import write_csv
 
-FORMAT = 2  # of run.json
+FORMAT = 3  # of run.json
 RESULTS_FORMAT = 1
 SCORES = "scores.npz"
 WRITTEN = (".hydra", "checkpoints", "images", "metrics.jsonl", "predictions.csv", "results.json")
@@ -64,6 +64,10 @@ class RunFolder:
     @property
     def examples(self) -> Path:
         return self.path / "examples.csv.gz"
+
+    def parent_examples(self, generation: int) -> Path:
+        """Return the examples file of an init_from ancestor. Generation 1 is the parent."""
+        return self.path / f"parent-{generation}-examples.csv.gz"
 
     @property
     def keeps_best(self) -> bool:

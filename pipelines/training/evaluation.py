@@ -15,7 +15,7 @@ from pipelines.core import Batch, Kind, UserError
 from pipelines.core.arrays import spread_order
 from pipelines.core.settings import TrainerSettings
 from pipelines.core.terminal import Progress
-from pipelines.datasets.examples import BOX
+from pipelines.data.examples import BOX
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Scores, computed
 from pipelines.pictures.examples import examples_of

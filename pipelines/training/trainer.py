@@ -5,6 +5,7 @@ import signal
 import time
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass
+from typing import cast
 
 import keras
 import numpy as np
@@ -60,8 +61,8 @@ class Trainer:
                 self.learners[name] = Learner(network, optimizer, settings, task.rate_scale, decay)
         self._learner = next(iter(self.learners.values()))
         self.features = None
-        if isinstance(task, PooledTask) and task.caches_features:
-            self.features = Features(task, pipeline, cluster)
+        if task.caches_features:
+            self.features = Features(cast(PooledTask, task), pipeline, cluster)
         self.train_step = TrainStep(task, self.learners, pipeline, cluster, settings, self.features)
         self.evaluator = None
         if "val" in pipeline.data.splits:

@@ -49,7 +49,7 @@ def test_ten_kinds_of_fault_are_found_in_one_run(tmp_path, capsys):
         ("bad line", "train.txt, line 10"),
         ("bad line", "train.txt, line 11"),
         ("duplicate", "train.txt, line 6"),
-        ("in both train and val", "val.txt, line 3"),
+        ("in both train and val", "train.txt, line 7"),  # which is left out
         ("label out of range", "train.txt, line 9"),
         ("missing file", "train.txt, line 2"),
         ("over a limit", "train.txt, line 5"),
@@ -157,7 +157,7 @@ def test_a_masks_shares_are_of_all_its_pixels_as_is_the_baseline(tmp_path):
     mask = np.ones((40, 40), np.uint8)
     mask[14:26, 14:26], mask[0] = 0, 255  # the rare class fills the centre
     for name in ("train/{}/a.png", "val/{}/b.png"):
-        making.save(tmp_path / "data" / name.format("images"), making.noise(40, 40, 3))
+        making.save_apart(tmp_path / "data" / name.format("images"), making.noise(40, 40, 3))
         making.save(tmp_path / "data" / name.format("masks"), mask)
     data = ("dataset=image_masks", f"dataset.root={tmp_path / 'data'}", "dataset.size=12")
     command("check", *data, f"output={tmp_path / 'check.json'}")

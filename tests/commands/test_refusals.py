@@ -70,6 +70,7 @@ def test_a_mistake_gets_a_short_message(tmp_path, monkeypatch, capsys, line, cau
     assert len(message.partition("Usage")[0].splitlines()) <= 2
 
 
+@pytest.mark.slow
 def test_help_config_and_quick_mistakes_do_not_import_tensorflow(tmp_path):
     lines = [f"{verb} --help" for verb in VERBS] + ["train --cfg job"] + [line for line, _ in QUICK]
     code = f"""

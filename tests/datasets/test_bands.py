@@ -201,6 +201,7 @@ def test_a_warp_of_bands_is_scipys():
 
 
 @pytest.mark.parametrize("preset", [*PRESETS[3:], "turn", "alternating"])
+@pytest.mark.slow
 def test_presets_move_every_band_with_its_mask(tmp_path, caplog, preset):
     for at in range(4):
         ids = np.kron(noise(4, 4, seed=at) % 2, np.ones((10, 10), np.uint8))

@@ -9,7 +9,7 @@ import pipelines
 from tests import boxes
 from tests.boxes import CLASSES, TRUTH, text
 from tests.driving import assert_same, column, command, joined, load, refusal
-from tests.making import noise, save
+from tests.making import noise, save, save_apart
 
 
 def read(root, *overrides):
@@ -98,7 +98,7 @@ def test_boxes_are_on_the_upright_image(tmp_path):
     upright, exif = np.zeros((32, 64, 3), np.uint8), Image.Exif()
     upright[4:12, 40:60], exif[274] = 255, 6
     for split in ("train", "val"):
-        save(tmp_path / f"{split}/{split}.png", np.rot90(upright), exif=exif)
+        save_apart(tmp_path / f"{split}/{split}.png", np.rot90(upright), exif=exif)
         text(tmp_path / f"{split}/{split}.xml", boxes.xml([("cat", 40, 4, 60, 12)]))
     val = joined(load("image_boxes", tmp_path, "dataset.normalization=raw").batches("val"))
     np.testing.assert_array_equal(val["image"][0], upright)
@@ -195,7 +195,7 @@ def test_cocos_files_join_their_classes_by_name_whatever_the_ids(tmp_path):
 
 def test_darknets_lists_and_one_split_of_an_export(tmp_path):
     for at, split in enumerate(["train", "val", "val"]):
-        save(tmp_path / f"a/images/{at}.png", noise(32, 32, 3))
+        save(tmp_path / f"a/images/{at}.png", noise(32, 32, 3, seed=at))
         text(tmp_path / f"a/labels/{at}.txt", "1 0.5 0.5 0.5 0.5")
         with open(tmp_path / f"a/2007_{split}.txt", "a") as file:
             file.write(f"/home/a/images/{at}.png\n")

@@ -69,7 +69,7 @@ def test_one_word_for_val_serves_folders_lists_tables_and_columns(tmp_path, word
     names = {"train": ["train/a/0.png", "train/b/1.png"], word: [f"{word}/a/2.png"]}
     for split, files in names.items():
         for file in files:
-            making.save(tmp_path / file, making.noise(4, 4, 3))
+            making.save_apart(tmp_path / file, making.noise(4, 4, 3))
         (tmp_path / f"{split}.txt").write_text("".join(f"{file} {file[-7]}\n" for file in files))
         (tmp_path / f"{split}.csv").write_text("".join(f"{file},{file[-7]}\n" for file in files))
     rows = (f"{file},{file[-7]},{split}\n" for split, files in names.items() for file in files)
@@ -89,7 +89,8 @@ def test_one_word_for_val_serves_folders_lists_tables_and_columns(tmp_path, word
 def test_a_member_past_the_limit_is_never_inflated(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "data.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for number in range(12):
-            archive.writestr(f"{number % 2}/{number}.png", making.encoded(making.noise(8, 8, 3)))
+            image = making.encoded(making.noise(8, 8, 3, seed=number))
+            archive.writestr(f"{number % 2}/{number}.png", image)
         archive.writestr("0/vast.png", bytes(1 << 20))
     opened, open_file = [], archives.open_file
     monkeypatch.setattr(archives, "open_file", lambda p: opened.append(str(p)) or open_file(p))

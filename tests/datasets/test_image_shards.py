@@ -38,10 +38,13 @@ def test_tfrecords(tmp_path, compression, first):
         making.example(image__encoded=making.encoded(image), image__class__label=number % 3 + first)
         for number, image in enumerate(IMAGES)
     ]
+    held_out = making.example(
+        image__encoded=making.encoded(IMAGES[2] // 2), image__class__label=2 + first
+    )
     for name, part in {
         "train-0-of-2": records[:4],
         "train-1-of-2": records[4:],
-        "validation-0": records[2:3],
+        "validation-0": [held_out],
     }.items():
         making.tfrecords(tmp_path / name, part, compression)
     (tmp_path / "classes.txt").write_text("c\nb\na\n")

@@ -29,7 +29,9 @@ def numbered(root, patterns, splits=("train", "val")):
         for place, split in enumerate(splits):
             for at in (1, 2, 3):
                 level = 10 * kind + 3 * place + at
-                making.save(root / pattern.format(s=split, n=at), np.full((8, 8), level, np.uint8))
+                making.save_apart(
+                    root / pattern.format(s=split, n=at), np.full((8, 8), level, np.uint8)
+                )
 
 
 def levels(pipe, split, *fields):

@@ -182,6 +182,7 @@ class Root:
 @pytest.mark.parametrize(
     "dataset", ["image_list", "image_table", "edof_pairs", "landmarks", "image_shards"]
 )
+@pytest.mark.slow
 def test_through_any_edits_and_folds_the_cache_is_true_and_nothing_leaks(tmp_path, dataset):
     root = Root(dataset, tmp_path, np.random.default_rng(list(dataset.encode())))
     settings = (f"dataset={dataset}", f"dataset.root={tmp_path}", "dataset.size=4", "aug=none")

@@ -32,7 +32,7 @@ def listed(root, dataset, header, cells, *overrides):
         ("\tpath\tlabel", ["{n}\t{}\t0", "{n}\t{}\t1"]),
         ('"","path","label"', ['"{n}","{}",0', '"{n}","{}",1']),
         ("", ["{},null", "{},spam"]),
-        ("path,label,is_valid", ["{},0,1", "{},1,0"]),
+        ("path,label,is_checked", ["{},0,1", "{},1,0"]),
     ],
 )
 def test_right_labels(tmp_path, header, cells):

@@ -23,7 +23,7 @@ def with_palette(ids):
 
 def write(root, mask, image="{}/images/a.png", name="{}/masks/a.png"):
     for split in ("train", "val"):
-        making.save(root / image.format(split), making.noise(12, 20, 3))
+        making.save_apart(root / image.format(split), making.noise(12, 20, 3))
         (root / name.format(split)).parent.mkdir(parents=True, exist_ok=True)
         mask.save(root / name.format(split))
     return root
@@ -218,5 +218,5 @@ def test_each_way_to_name_the_ids(tmp_path, text):
 )
 def test_the_users_validation_part_is_found(tmp_path, folders):
     for folder in folders:
-        making.save(tmp_path / folder / "a.png", IDS)
+        making.save_apart(tmp_path / folder / "a.png", IDS)
     assert validated(tmp_path)[0]["path"].tolist() == [f"{folders[2]}/a.png".encode()]

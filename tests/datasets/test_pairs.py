@@ -16,7 +16,7 @@ CLEAN = making.smooth(41, 63) // 2 + 64
 @pytest.fixture
 def clean(tmp_path):
     for split in ("train", "val"):
-        making.save(tmp_path / f"{split}/a.png", CLEAN)
+        making.save_apart(tmp_path / f"{split}/a.png", CLEAN)
     return tmp_path
 
 
@@ -31,7 +31,7 @@ def clean(tmp_path):
 )
 def test_layouts(tmp_path, small, large, settings):
     for split in ("train", "valid"):
-        making.save(tmp_path / small.format(split), CLEAN[:-1:2, :-1:2])
+        making.save_apart(tmp_path / small.format(split), CLEAN[:-1:2, :-1:2])
         making.save(tmp_path / large.format(split), CLEAN)
     batch = joined(load("image_pairs", tmp_path, *RAW, "dataset.scale=2", *settings).batches("val"))
     np.testing.assert_array_equal(batch["input"], [CLEAN[:-1:2, :-1:2]])

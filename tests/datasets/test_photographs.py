@@ -9,6 +9,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import pipelines
+from pipelines.data.reader import Reader
 from pipelines.datasets import ImageFolder
 from pipelines.loading import pipeline
 from pipelines.transforms import Draw, Frame, RandomResizedCrop
@@ -169,12 +170,12 @@ def test_many_cores_share_a_batch_and_change_nothing(large, monkeypatch):
     settings = ("dataset.size=16", "loader.cache=false", "batch_size=10")
     settings += ("dataset.white_level=255",)  # so that no image is loaded to find the set's kind
     expected = whole("image_folder", large[0], *settings)
-    together, load_example = threading.Barrier(10, timeout=20), ImageFolder.load_example
+    together, load_example = threading.Barrier(10, timeout=20), Reader.load
 
     def waiting(dataset, *example):
         together.wait()
         return load_example(dataset, *example)
 
     monkeypatch.setattr(pipeline, "cores", lambda: 160)
-    monkeypatch.setattr(ImageFolder, "load_example", waiting)
+    monkeypatch.setattr(Reader, "load", waiting)
     assert_same(whole("image_folder", large[0], *settings), expected)

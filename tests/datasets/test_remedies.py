@@ -32,7 +32,7 @@ def masks(*images, names="images/{0}.jpg masks/{0}.png"):
     def make(root):
         for at, image in enumerate(images):
             photo, mask = names.format(at).split()
-            making.save(root / photo, making.noise(8, 8, 3))
+            making.save_apart(root / photo, making.noise(8, 8, 3))
             (root / mask).parent.mkdir(exist_ok=True)
             (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(root / mask)
 
@@ -80,7 +80,12 @@ def first_pair(pipe):
 
 
 def points(pipe):
-    return np.nan_to_num(pipe.data.table.given[0].astype(float), nan=-9).round(2).ravel().tolist()
+    return (
+        np.nan_to_num(pipe.data.table.annotations.values[0].astype(float), nan=-9)
+        .round(2)
+        .ravel()
+        .tolist()
+    )
 
 
 BLACK, RED, GREEN = (0, 0, 0), (255, 0, 0), (0, 255, 0)

@@ -9,7 +9,7 @@ import pytest
 
 import pipelines
 from pipelines import UserError
-from pipelines.datasets.splits import Division
+from pipelines.data.splits.holdout import Division
 from pipelines.runs.examples_file import RunExamples
 from tests.driving import SMALL, assert_same, joined, load
 

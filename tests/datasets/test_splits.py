@@ -52,7 +52,7 @@ def test_one_class_map_serves_all_splits(tmp_path, train, val, overrides, classe
 def test_doubtful_labels_are_refused_by_line(tmp_path):
     with pytest.raises(UserError, match=r"train\.txt, line 3: the label 3 is not one of the 3"):
         load("image_list", listed(tmp_path, [0, 1, 3]), "dataset.num_classes=3")
-    with pytest.raises(UserError, match=r"train\.txt, line 2: .*'1O'"):
+    with pytest.raises(UserError, match=r"train\.txt, line 2: 1O .*mixed_labels"):
         load("image_list", listed(tmp_path, [0, "1O", 3]))
     with pytest.raises(UserError, match=r"gone\.txt: no such file"):
         load("image_list", listed(tmp_path, [0, 1]), "dataset.val_list=gone.txt")
@@ -61,7 +61,7 @@ def test_doubtful_labels_are_refused_by_line(tmp_path):
 def test_untidy_folders(tmp_path):
     root, image = tmp_path / "my [1] data", making.noise(4, 4, 3)
     for name in ("train/cat/b.JPG", "train/cat/deep/a.png", "val/dog/c.Jpeg", "train/.git/x.png"):
-        making.save(root / name, image)
+        making.save_apart(root / name, image)
     making.save(tmp_path / "elsewhere/d.webp", image)
     (root / "train/dog").symlink_to(tmp_path / "elsewhere")
     (root / "train/cat/loop").symlink_to(root / "train/cat")

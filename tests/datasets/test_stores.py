@@ -117,7 +117,9 @@ def test_a_missing_folder_missing_keys_and_a_refused_login(bucket, monkeypatch):
 
 def put(bucket, key, level=0):
     bucket.put_object(
-        Bucket="bucket", Key=key, Body=making.encoded(making.noise(8, 8, 3, seed=level))
+        Bucket="bucket",
+        Key=key,
+        Body=making.encoded(making.noise(8, 8, 3, seed=level)) + key.encode(),
     )
 
 

@@ -1,7 +1,6 @@
 """Each dataset's batches against a few lines of NumPy and Pillow."""
 
 import io
-import shutil
 
 import numpy as np
 import pytest
@@ -63,8 +62,8 @@ def test_cifar(real_data):
 
 def test_cifar_100_in_its_own_folder(tmp_path):
     (tmp_path / "cifar-100-binary").mkdir()
-    for name in ("train.bin", "test.bin"):
-        (tmp_path / "cifar-100-binary" / name).write_bytes(bytes([19, 99]) + bytes([255] * 3072))
+    for name, level in (("train.bin", 254), ("test.bin", 255)):
+        (tmp_path / "cifar-100-binary" / name).write_bytes(bytes([19, 99]) + bytes([level] * 3072))
     assert first("cifar", tmp_path, "dataset.label_bytes=2")["label"] == [99]
     coarse = first(
         "cifar",
@@ -188,7 +187,7 @@ def test_image_list(real_data):
 
 def test_tf1_compatibility_is_within_a_level_of_the_old_ops(tmp_path):
     path = making.save(tmp_path / "a.jpg", making.noise(300, 200, 3))
-    shutil.copy(path, tmp_path / "b.jpg")
+    making.save(tmp_path / "b.jpg", making.noise(300, 200, 3, seed=1))
     (tmp_path / "train.txt").write_text("b.jpg 0")
     (tmp_path / "val.txt").write_text("a.jpg 0")
     old = tf.compat.v1.image.resize_images(tf.io.decode_jpeg(path.read_bytes(), 3), (256, 256))
@@ -270,7 +269,7 @@ def test_uncropped_batches_are_padded_after_normalization(tmp_path, normalizatio
 
 def test_a_random_crop_as_the_datasets_own_never_reaches_validation(tmp_path):
     for split in ("train", "val"):
-        making.save(tmp_path / split / "a.png", making.noise(8, 40, 3))
+        making.save_apart(tmp_path / split / "a.png", making.noise(8, 40, 3))
     options = ("dataset.crop=random", "dataset.size=8", "dataset.normalization=raw")
     assert (
         len(np.unique(first("image_folder", tmp_path, *options, split="train")["image"], axis=0))

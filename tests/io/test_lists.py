@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 
 from pipelines import DataError
+from pipelines.data.index import FileIndex
+from pipelines.data.splits.stated import Splitter
 from pipelines.datasets import EdofPairs, ImageList, Landmarks
 from pipelines.io import cells, tables
 
 KINDS = {
     "label": (ImageList, {"mixed_labels": True}, lambda table: table.columns["label"]),
-    "points": (Landmarks, {}, lambda table: table.given),
+    "points": (Landmarks, {}, lambda table: table.annotations.values),
     "pair": (EdofPairs, {}, lambda table: table.files[1]),
 }
 
@@ -15,7 +17,11 @@ KINDS = {
 def read(folder, content, kind="label", **options):
     (folder / "list.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
     dataset, settings, values_of = KINDS[kind]
-    table = dataset(train_list="list.txt", **settings, **options).list_examples(folder)
+    reader, index = (
+        dataset(train_list="list.txt", **settings | options).build_reader(),
+        FileIndex(folder),
+    )
+    table = reader.list_examples(index, Splitter(index))
     return list(zip(table.files[0], values_of(table).tolist(), strict=True))
 
 
@@ -25,7 +31,7 @@ def read(folder, content, kind="label", **options):
         ("a, b; c.JPG,3", "a, b; c.JPG", "3"),
         ("a.jpg 3 0.5 later columns", "a.jpg", "3"),
         ("a.jpg;3,0", "a.jpg", "3"),
-        ("a.jpg 007", "a.jpg", "7"),
+        ("a.jpg 007", "a.jpg", "007"),
         ("a.jpg 3e0", "a.jpg", "3"),
         ("a.jpg , 3  # a remark", "a.jpg", "3"),
         ("a.jpg\tgolden retriever\tx", "a.jpg", "golden retriever"),
@@ -47,7 +53,6 @@ def test_lines(tmp_path, line, path, label):
         ("b.jpg,,3", "no label"),
         ("b.jpg\t\t3", "no label"),
         ("b.jpg 2.5", "whole number"),
-        ("b.jpg -1", "whole number"),
         ("b.jpg;1.000", "whole number"),
         ("b.jpg golden retriever", "dataset.delimiter"),
         ('"b.jpg 1', "quote is not closed"),
@@ -157,3 +162,8 @@ def test_the_short_cut_for_plain_lines_changes_nothing(tmp_path, monkeypatch, pa
         quick = found(lambda *given: taken.append(short_cut(*given)) or taken[-1])
         assert quick == found(lambda *given: []), path.read_text()
     assert sum(map(bool, taken)) > 50
+
+
+def test_minus_one_beside_zero_is_a_missing_label(tmp_path):
+    with pytest.raises(DataError, match=r"line 2: -1 looks like a missing label"):
+        read(tmp_path, "a.jpg 0\nb.jpg -1", mixed_labels=False)

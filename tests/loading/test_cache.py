@@ -118,6 +118,7 @@ DAMAGE = [zero_the_middle, lambda path: os.truncate(path, 100), Path.unlink]
 
 @pytest.mark.parametrize("damage", DAMAGE, ids=["zeroed", "cut", "removed"])
 @pytest.mark.parametrize("checked_at_once", [0, 1 << 20], ids=["large", "small"])
+@pytest.mark.slow
 def test_damaged_pixels_are_rebuilt(
     tmp_path, own_cache, monkeypatch, caplog, damage, checked_at_once
 ):

@@ -18,8 +18,8 @@ import tensorflow as tf
 import pipelines
 from pipelines import Kind, UserError
 from pipelines.core import parallel
+from pipelines.data.data import Data
 from pipelines.datasets import Dataset, Source
-from pipelines.datasets.data import Data
 from pipelines.loading import processes, workers
 from tests import making
 from tests.driving import (
@@ -184,6 +184,7 @@ def test_workers_fill_the_cache_from_a_zip(tmp_path, own_cache, loaded_here):
 
 
 @pytest.mark.parametrize("cache", ["true", "false"])
+@pytest.mark.slow
 def test_a_bad_example_is_skipped_alike_or_named(tmp_path, cache, caplog):
     root = making.image_list(tmp_path / "data")
     for number in (4, 16):

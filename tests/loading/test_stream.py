@@ -50,6 +50,7 @@ def test_validation_is_one_plain_pass_in_file_order(root):
     assert_same(joined(pipe.batches("val")), joined(load("cifar", root, "aug=none").batches("val")))
 
 
+@pytest.mark.slow
 def test_a_batch_depends_on_its_step_alone(root):
     pipe = load("cifar", root, "aug=mix", "batch_size=8")
     # Reaching this step by iterating would take years.

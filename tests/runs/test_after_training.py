@@ -27,7 +27,6 @@ from tests.driving import (
     train,
 )
 
-pytestmark = pytest.mark.slow
 # Each runtime alone, fed as export.json says.
 RUNTIMES = """
 import json, sys, numpy as np
@@ -82,6 +81,7 @@ def test_a_segmenters_mistake_is_its_commonest_wrong_pair(runs, tmp_path):
     assert float(worst["score"]) == pytest.approx(wrong.sum() / (true != 255).sum(), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_changed_labels_come_first_and_names_stay_text(tmp_path):
     root = making.cifar(tmp_path / "data", train=400, test=400)
     (root / "batches.meta.txt").write_text('=1+1\n</script><b>\n"a" & b\nplain\n')
@@ -194,6 +194,7 @@ def test_every_task_runs_in_onnxruntime_and_litert_without_tensorflow(runs, tmp_
 
 
 @pytest.mark.parametrize("task", before_a_release(EACH_TASK, but=["classify", "landmarks"]))
+@pytest.mark.slow
 def test_int8_reports_the_change_in_the_runs_own_metric(runs, tmp_path, capsys, task):
     command("export", f"run={runs(task)}", f"output={tmp_path}", "format=litert", "quantize=int8")
     found = json.loads((tmp_path / "export.json").read_text())["formats"]["litert"]["int8"]
@@ -205,6 +206,7 @@ def test_int8_reports_the_change_in_the_runs_own_metric(runs, tmp_path, capsys, 
 
 
 @pytest.mark.release
+@pytest.mark.slow
 def test_int8_keeps_what_a_restorer_gains(tmp_path):
     small = ("model.width=8", "model.blocks=1", "trainer.max_steps=150")
     run = train(tmp_path, "dataset=image_pairs", *small)
@@ -214,6 +216,7 @@ def test_int8_keeps_what_a_restorer_gains(tmp_path):
     assert found["int8"] - baseline > 0.8 * (found["float32"] - baseline) > 0.5
 
 
+@pytest.mark.slow
 def test_formats_share_a_folder_only_while_the_weights_are_the_same(runs, tmp_path, capsys):
     run = shutil.copytree(runs("classify"), tmp_path / "run")
     command("export", f"run={run}")
@@ -232,6 +235,7 @@ def test_formats_share_a_folder_only_while_the_weights_are_the_same(runs, tmp_pa
     assert not {"saved_model.pb", "model.onnx"} & {p.name for p in run.glob("export/*")}
 
 
+@pytest.mark.slow
 def test_an_export_that_disagrees_is_not_kept(runs, tmp_path, capsys, monkeypatch):
     run = onnxruntime.InferenceSession.run
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *own: [0.99 * run(*own)[0]])
@@ -240,6 +244,7 @@ def test_an_export_that_disagrees_is_not_kept(runs, tmp_path, capsys, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_restorer_exports_to_litert(tmp_path):
     run = train(tmp_path, "dataset=edof_pairs", *SMALL["edof_pairs"], "trainer.max_steps=3")
     opened, image = pipelines.open_run(run), making.smooth(21, 30)

@@ -13,9 +13,9 @@ from PIL import Image
 from scipy.special import expit, softmax
 
 import pipelines
-from pipelines.runs import tiling
-from pipelines.runs.evaluation import evaluating
-from pipelines.runs.trained import TrainedModel
+from pipelines.inference import tiling
+from pipelines.inference.evaluation import evaluating
+from pipelines.inference.trained import TrainedModel
 from pipelines.transforms.normalization import to_pixels
 from tests import making
 from tests.driving import EACH_TASK, QUIET, TINY, command, joined, load, refusal, rows_of
@@ -52,7 +52,7 @@ def hard_data(name, run, root):
 def served(name, data, example, output):
     """An example's inputs as a user has them, and validation's answer in `predict`'s terms."""
     row, fields = data.splits["val"][example["index"]], data.schema.fields
-    content = data.dataset.encoded_image(data.table, row)
+    content = data.reader.encoded_image(data.table, row)
     file = Image.open(io.BytesIO(content) if isinstance(content, bytes) else content)
     images = np.atleast_3d(file.convert("L" if data.schema.channels == 1 else "RGB"))
 

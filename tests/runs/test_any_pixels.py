@@ -1,17 +1,14 @@
 import json
 
 import numpy as np
-import onnxruntime
 import pytest
-import tensorflow as tf
 import tifffile
-from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 import pipelines
 from pipelines.core import scenes
 from tests.datasets.test_run_lengths import as_runs
-from tests.driving import TINY, command, refusal, results, rows_of, train
+from tests.driving import TINY, command, exported, refusal, results, rows_of, train
 from tests.making import cube, noise, save, tiff
 
 pytestmark = pytest.mark.slow
@@ -94,21 +91,6 @@ def test_flips_at_test_time_are_the_mean_of_both_sides(ponds):
     assert (more["mask"] == both["mask"]).mean() > 0.995
 
 
-def exported(folder, format, images):
-    if format == "savedmodel":
-        return tf.saved_model.load(folder).signatures["serving_default"](images=tf.constant(images))
-    if format == "litert":
-        return Interpreter(str(folder / "model.tflite")).get_signature_runner()(images=images)
-    session = onnxruntime.InferenceSession(folder / "model.onnx")
-    return dict(
-        zip(
-            [each.name for each in session.get_outputs()],
-            session.run(None, {"images": images}),
-            strict=True,
-        )
-    )
-
-
 @pytest.mark.parametrize("format", ["savedmodel", "onnx", "litert"])
 def test_an_export_takes_the_files_own_values(ponds, tmp_path, format):
     val, run = ponds
@@ -127,7 +109,6 @@ def test_a_vast_scene_gets_the_answer_of_the_whole_and_of_validation(ponds, tmp_
     true = np.tile(tifffile.imread(val / "masks/49.tif"), (4, 6))[:700, :1100]
     [whole] = run.predict(image)
     monkeypatch.setattr(scenes, "VAST", 500_000)
-    monkeypatch.setattr("pipelines.datasets.image_masks.VAST", 500_000)
     tiff(tmp_path / "data/images/a.tif", image, 0, tile=(128, 128), compression="zlib")
     tiff(tmp_path / "data/masks/a.tif", true)
     run.write_predictions(tmp_path / "out", tmp_path / "data/images", overlay=True)

@@ -9,7 +9,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from sklearn.metrics import jaccard_score
 
 import pipelines
-from pipelines.runs import tiling
+from pipelines.inference import tiling
 from tests import making
 from tests.driving import QUIET, arrays, assert_same, before_a_release, command, train
 from tests.tracking import offline
@@ -148,7 +148,7 @@ def test_wandb_gets_both_masks_and_the_classes(dense):
 @pytest.mark.parametrize("backbone", ["MobileNetV2", "ResNet50"])
 def test_a_unet_over_a_keras_backbone_takes_any_size(tmp_path, backbone):
     for split in ("train", "val"):
-        making.save(tmp_path / split / "images/a.png", making.noise(45, 70, 3))
+        making.save_apart(tmp_path / split / "images/a.png", making.noise(45, 70, 3))
         making.save(tmp_path / split / "masks/a.png", making.noise(45, 70) % 2)
     model = (
         "model=pretrained",
@@ -166,7 +166,7 @@ def test_a_unet_over_a_keras_backbone_takes_any_size(tmp_path, backbone):
 )
 def test_listed_pairs_are_never_scored_on_padding(tmp_path, settings):
     for split in ("train", "val"):
-        making.save(tmp_path / f"{split}/in.png", np.full((32, 40, 3), 100, np.uint8))
+        making.save_apart(tmp_path / f"{split}/in.png", np.full((32, 40, 3), 100, np.uint8))
         making.save(tmp_path / f"{split}/out.png", np.full((32, 40, 3), 116, np.uint8))
         (tmp_path / f"{split}_pair.lst").write_text(f"{split}/in.png {split}/out.png")
     data = ("dataset=edof_pairs", f"dataset.root={tmp_path}", *settings, "model.width=4")

@@ -6,14 +6,22 @@ from PIL import Image
 
 import pipelines
 from pipelines.core.fields.boxes import iou
-from pipelines.runs.evaluation import evaluating
-from pipelines.runs.trained import TrainedModel
+from pipelines.inference.evaluation import evaluating
+from pipelines.inference.trained import TrainedModel
 from tests.boxes import by_pycocotools, text
-from tests.driving import EACH_TASK, command, joined, load, refusal, rows_of, train
+from tests.driving import (
+    EACH_TASK,
+    command,
+    exported,
+    joined,
+    load,
+    refusal,
+    rows_of,
+    slow_but,
+    train,
+)
 from tests.making import save
-from tests.runs.test_any_pixels import exported
 
-pytestmark = pytest.mark.slow
 CORNERS = ("x0", "y0", "x1", "y1")
 
 
@@ -90,7 +98,7 @@ def test_with_tta_a_mirror_image_gives_the_mirrored_boxes(run, paths):
 
 
 @pytest.mark.parametrize("format", ["savedmodel", "onnx", "litert"])
-@pytest.mark.parametrize("tta", [False, True])
+@pytest.mark.parametrize("tta", slow_but([False, True], [False]))
 def test_an_export_gives_predicts_boxes(run, paths, tmp_path, format, tta):
     run = pipelines.open_run(run.path, f"task.tta={tta}")
     images = np.array([Image.open(path).resize((64, 48)) for path in paths[:6]])
@@ -123,6 +131,7 @@ def test_a_wrong_label_comes_first_among_the_mistakes(run, paths, tmp_path):
     assert drawn >= {"class_ap", "precision_recall", "confusion_matrix"}
 
 
+@pytest.mark.slow
 def test_folds_with_a_compiled_mosaic_predict_as_one(paths, tmp_path, capsys):
     settings = *EACH_TASK["detect"], f"dataset.root={paths[0].parents[2]}", "dataset.folds=2"
     settings += "aug=mosaic", "trainer.xla=true", "loader.augment_on=device"
@@ -138,7 +147,7 @@ def test_folds_with_a_compiled_mosaic_predict_as_one(paths, tmp_path, capsys):
     for own, *each in zip(found, *alone, strict=True):
         best = [one["scores"][0] for one in each]
         assert max(best) / 2 - 1e-6 <= own["scores"][0] <= np.mean(best) + 1e-6
-    assert both.evaluate()["val/map50"] > 0.05
+    assert both.evaluate()["val/map50"] > 0.15
     folder = pipelines.open_run(tmp_path / "folds").export(tmp_path / "export")
     assert "boxes" in json.dumps(json.loads((folder / "export.json").read_text()))
     given = f"run={tmp_path}/folds", f"input={paths[0]}", f"output={tmp_path}/out"

@@ -18,14 +18,13 @@ from tests.driving import (
     SMALL,
     arrays,
     command,
+    exported,
     process,
     refusal,
     results,
     rows_of,
     train,
 )
-
-pytestmark = pytest.mark.slow
 
 
 def table(folder):
@@ -143,11 +142,20 @@ def test_exports_agree_with_predict_in_a_process_with_only_tensorflow(runs, tmp_
     rows = {name: table(tmp_path / name / "predicted")[0] for name in cases}
     classes = (tmp_path / "image_list/export/classes.txt").read_text().splitlines()
     assert classes[served["image_list"].argmax()] == rows["image_list"]["class_1"]
+    # An export resizes with TensorFlow and `predict` with Pillow's arithmetic, so some pixels are
+    # one level apart. The bounds for images that need no resize are below.
     assert served["image_list"].max() == pytest.approx(
         float(rows["image_list"]["probability_1"]), abs=1e-3
     )
     points = np.array(list(rows["landmarks"].values())[1:], float)
     np.testing.assert_allclose(served["landmarks"].ravel(), points, atol=0.02)
+    for name, image, output, bound in (
+        ("image_list", making.smooth(20, 20), "probabilities", 1e-4),
+        ("landmarks", making.smooth(24, 24)[..., :1], "points", 1e-3),
+    ):
+        [expected] = pipelines.open_run(runs(name)).predict([image])
+        actual = exported(tmp_path / name / "export", "savedmodel", image[None])
+        np.testing.assert_allclose(actual[output][0], expected[output], rtol=0, atol=bound)
     for name, shape in (
         ("restore", (74, 106, 3)),
         ("glyph", (16, 48, 1)),
@@ -172,6 +180,7 @@ def test_an_export_with_no_room_says_so_and_leaves_nothing(runs, tmp_path, capsy
 STILL = ("optimizer.learning_rate=0", "trainer.max_steps=1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["landmarks", "restore", "gan"])
 def test_init_from_starts_at_the_runs_weights(runs, tmp_path, name):
     train(
@@ -188,6 +197,7 @@ def test_init_from_starts_at_the_runs_weights(runs, tmp_path, name):
             )
 
 
+@pytest.mark.slow
 def test_other_classes_get_a_new_head_and_another_model_is_refused(runs, tmp_path, capsys):
     start = (
         "dataset=image_folder",
@@ -208,6 +218,7 @@ def test_other_classes_get_a_new_head_and_another_model_is_refused(runs, tmp_pat
     assert "That run has model.widths=[4, 8]" in message
 
 
+@pytest.mark.slow
 def test_a_new_font_is_a_new_style(runs, tmp_path):
     (tmp_path / "characters.txt").write_text("abcdefghijkl")
     fonts = (f"source={FONTS / 'DejaVuSans.ttf'}", f"input={FONTS / 'cmtt10.ttf'}", "size=32")
@@ -237,6 +248,7 @@ def test_a_new_font_is_a_new_style(runs, tmp_path):
     np.testing.assert_array_equal(after[:4], before)
 
 
+@pytest.mark.slow
 def test_other_data_with_no_splits_is_scored_whole(tmp_path):
     run = train(tmp_path / "run", "dataset=image_folder", *SMALL["image_folder"], *STILL)
     command(

@@ -1,4 +1,4 @@
-"""submission.csv has the sample's ids, order, columns and separators."""
+"""A run finds a sample's images and answers them. tests/output_types has the forms of samples."""
 
 import functools
 import shutil
@@ -33,14 +33,14 @@ def contest(tmp_path_factory):
     return place / "data", truth, run_of
 
 
-def submitted(run, tmp_path, header, answer, between=",", ids=IDS, **options):
-    lines = [header, *(f"{each}{between}{answer}" for each in ids)]
+def submitted(run, tmp_path, header, answer, ids=IDS, **options):
+    lines = [header, *(f"{each},{answer}" for each in ids)]
     (tmp_path / "sample.csv").write_text("\r\n".join(lines), encoding="utf-8-sig")
     run.write_predictions(tmp_path / "out", submission=tmp_path / "sample.csv", **options)
     first, *rows = (tmp_path / "out/submission.csv").read_text().splitlines()
     assert first == header
-    assert [row.partition(between)[0] for row in rows] == ids
-    return [row.partition(between)[2] for row in rows]
+    assert [row.partition(",")[0] for row in rows] == ids
+    return [row.partition(",")[2] for row in rows]
 
 
 def predicted(run, root, key):
@@ -49,44 +49,10 @@ def predicted(run, root, key):
     )
 
 
-@pytest.mark.parametrize(
-    ("header", "answer", "between"),
-    [("id,kind", "red", ","), ("Id;Category", "", ";"), ("name\tguess", "blue", "\t")],
-)
-def test_classes(contest, tmp_path, header, answer, between):
+def test_tags_are_joined_as_the_training_table_joins_them(contest, tmp_path):
     _, truth, run_of = contest
-    found = submitted(run_of("kind"), tmp_path, header, answer, between)
-    assert found == [truth[each][2] for each in IDS]
-
-
-@pytest.mark.parametrize(
-    ("header", "options", "slots"),
-    [
-        ("id,red,Blue,class_green", {}, [2, 0, 1]),
-        ("id,target", {"label": "green"}, [1]),
-    ],
-)
-def test_probabilities(contest, tmp_path, header, options, slots):
-    root, _, run_of = contest
-    rows = submitted(run_of("kind"), tmp_path, header, ",".join(["0.3"] * len(slots)), **options)
-    expected = predicted(run_of("kind"), root, "probabilities")[:, slots]
-    np.testing.assert_allclose(np.loadtxt(rows, delimiter=",", ndmin=2), expected, rtol=1e-5)
-
-
-def test_as_many_guesses_as_the_sample_has(contest, tmp_path):
-    root, _, run_of = contest
-    order = np.argsort(-predicted(run_of("kind"), root, "probabilities"))[:, :2]
-    expected = [" ".join(np.array(["blue", "green", "red"])[each]) for each in order]
-    assert submitted(run_of("kind"), tmp_path, "id,kind", "red new_kind") == expected
-
-
-@pytest.mark.parametrize(
-    ("answer", "separator"), [("red", "|"), ("", "|"), ("red blue", " "), ("a;b", ";")]
-)
-def test_tags(contest, tmp_path, answer, separator):
-    _, truth, run_of = contest
-    found = submitted(run_of("tags"), tmp_path, "id,tags", answer)
-    assert found == [separator.join(sorted(truth[each][1].split("|"))) for each in IDS]
+    found = submitted(run_of("tags"), tmp_path, "id,tags", "red")
+    assert found == ["|".join(sorted(truth[each][1].split("|"))) for each in IDS]
 
 
 def test_numbers_through_the_command(contest, tmp_path):
@@ -137,11 +103,6 @@ def test_training_images_of_the_same_names_are_never_answered(contest, tmp_path)
     ("column", "header", "answer", "ids", "message"),
     [
         ("kind", "id,red,purple", "0,0", IDS, "a column purple, which this run cannot fill"),
-        ("kind", "id,EncodedPixels", "1 1", IDS, "a column EncodedPixels"),
-        ("kind", "id,label", "0.5", IDS, "give label=NAME"),
-        ("kind", "id,kind,Usage", "red,Public", IDS, "a column Usage"),
-        ("tags", "id,tags", "0.5", IDS, "give label=NAME"),
-        ("level", "id,price", "0", IDS, "a column price, .* It predicts level"),
         ("kind", "id,kind", "red", [*IDS, "9999"], "9999"),
         ("kind", "id,kind", "red", ["0001", "0002"], "Give input=FOLDER"),
     ],

@@ -9,8 +9,6 @@ import pipelines
 from tests import making
 from tests.driving import TINY, command, rows_of, train
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.mark.parametrize(
     ("task", "output", "column"),
@@ -28,7 +26,11 @@ def test_it_predicts_and_exports_what_it_validated(runs, tmp_path, task, output,
     assert predicted == pytest.approx(expected, rel=1e-4)
     serve = tf.saved_model.load(str(run.export(tmp_path / "export"))).signatures["serving_default"]
     served = serve(images=np.asarray(Image.open(root / validated["path"]))[None])[output]
+    # The export resizes with TensorFlow, so some pixels are one level from those of `predict`.
     assert float(served[0, 0]) == pytest.approx(predicted, rel=1e-2)
+    unresized = np.asarray(Image.open(root / validated["path"]).resize((16, 16)))
+    [expected] = run.predict([unresized])
+    np.testing.assert_allclose(serve(images=unresized[None])[output][0], expected[output], 1e-4)
 
 
 def test_other_data_gets_the_runs_tags(runs, tmp_path):
@@ -39,6 +41,7 @@ def test_other_data_gets_the_runs_tags(runs, tmp_path):
     assert rows_of(tmp_path / "out/predictions.csv")[0]["tags"] == "glasses; smile"
 
 
+@pytest.mark.slow
 def test_folds_are_ranked_together_and_their_predictions_joined(tmp_path):
     data = (
         f"dataset.root={making.cifar(tmp_path / 'data')}",

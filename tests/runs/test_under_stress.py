@@ -123,7 +123,9 @@ def test_a_damaged_line_of_metrics_costs_only_itself(sound, tmp_path, capsys):
 def test_odd_class_names_reach_every_output(tmp_path):
     for number, name in enumerate((os.fsdecode(b"caf\xe9"), "two\nlines", "猫")):
         for copy in range(4):
-            making.save(tmp_path / "data" / name / f"{copy}.png", making.smooth(16, 16, number))
+            making.save_apart(
+                tmp_path / "data" / name / f"{copy}.png", making.smooth(16, 16, number)
+            )
     data = ("dataset=image_folder", f"dataset.root={tmp_path / 'data'}", "dataset.val_fraction=0.5")
     run = train(
         tmp_path / "run",

@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 from pipelines.metrics import detection as metrics
-from pipelines.models import detection
-from pipelines.tasks import box_review
+from pipelines.tasks.detect import cells as detection
+from pipelines.tasks.detect import review as box_review
 from tests.boxes import by_pycocotools
 
 NONE = [0, 0, 0, 0, 0, -1]
@@ -74,14 +74,27 @@ def test_an_objects_second_class_has_half_its_score():
     np.testing.assert_allclose(found, [[0.8, 0], [0.5, 1], [0.3, 1]])
 
 
-def test_every_box_gets_a_cell_however_small_and_padding_gets_none():
-    true = np.float32([[[1, 1, 7, 5], [8.1, 2.1, 8.9, 2.9], [3, 2, 5, 4], [0, 0, 0, 0]]])
+def assigned_with(small_box):
+    true = np.float32([[[1, 1, 7, 5], small_box, [3, 2, 5, 4], [0, 0, 0, 0]]])
     boxes, scores = detection.boxes_from(tf.zeros([1, 60, 4]), (6, 10)), tf.fill([1, 60, 2], 0.01)
     labels = np.int32([[0, 1, 1, -1]])
-    owners, quality, weight = detection.assigned(scores, boxes, true, labels, (6, 10))
-    assert set(owners[quality > 0].numpy()) == {0, 1, 2}
-    assert owners[0, 28] == 1
-    assert np.ptp(np.bincount(owners[0], (quality * weight)[0])) < 1e-5
+    return [
+        values[0].numpy() for values in detection.assigned(scores, boxes, true, labels, (6, 10))
+    ]
+
+
+def test_every_box_gets_a_cell_however_small_and_padding_gets_none():
+    owners, quality, weight = assigned_with([8.1, 2.1, 8.3, 2.2])
+    assert set(owners[quality > 0]) == {0, 1, 2}
+    assert owners[28] == 1
+    # So tiny a box overlaps its cells' first guesses by under 1%. To count as much as the others it
+    # would need a weight of 100, and weights stop at 10 to keep the gradients bounded.
+    assert weight[28] == pytest.approx(10, rel=1e-3)
+
+
+def test_small_and_large_boxes_count_alike():
+    owners, quality, weight = assigned_with([8.1, 2.1, 8.9, 2.9])
+    assert np.ptp(np.bincount(owners, quality * weight)) < 1e-5
 
 
 def test_mistakes_are_told_apart_and_a_sure_one_ranks_first():

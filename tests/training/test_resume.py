@@ -142,7 +142,7 @@ def test_what_would_change_or_overwrite_a_run_is_refused(run, unbroken, tmp_path
 
 def test_files_from_a_later_release_are_refused(unbroken, tmp_path, capsys):
     folder = shutil.copytree(unbroken, tmp_path / "run")
-    (folder / "run.json").write_text('{"format": 3}')
+    (folder / "run.json").write_text('{"format": 4}')
     assert "Upgrade" in refusal(capsys, "train", f"resume={folder}")
 
 

@@ -37,6 +37,7 @@ from tests.driving import (
     train,
 )
 
+pytestmark = pytest.mark.slow
 BRIEFLY = ("trainer.max_steps=3", "trainer.log_every=1")
 COMPILED = [name for name in EACH_TASK if name not in ("segment", "restore")]
 
@@ -64,9 +65,9 @@ def trainers(monkeypatch):
     made, ready = [], setup.ready_trainer
 
     def kept(*arguments):
-        trainer, examples = ready(*arguments)
-        made.append(trainer)
-        return trainer, examples
+        result = ready(*arguments)
+        made.append(result.trainer)
+        return result
 
     monkeypatch.setattr(setup, "ready_trainer", kept)
     return made
@@ -76,7 +77,6 @@ def scores_of(folder):
     return {k: v for k, v in results(folder)["metrics"].items() if k.startswith("val/")}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("task", before_a_release(COMPILED, but=["gan"]))
 def test_compiled_validation_has_one_shape_and_the_plain_scores(task, tmp_path, trainers):
     run = (*EACH_TASK[task], "trainer.max_steps=1", "loader.val_batch_size=13")

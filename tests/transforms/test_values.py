@@ -237,8 +237,12 @@ def test_random_resized_crop():
 def test_the_exported_frame_is_the_loaders(anchor, size):
     frame, image = Frame(size=(8, 8), anchor=anchor), noise(*size, 3)
     dataset = ImageFolder(resize=None)
-    [cut] = ImageField("image", dataset.first_image).batched([image], frame.view(np.array([size])))
-    exported, (scale, shift) = tf.function(lambda image: framed(image, dataset, frame))(image)
+    [cut] = ImageField("image", dataset.adapted.images.input_spec).batched(
+        [image], frame.view(np.array([size]))
+    )
+    exported, (scale, shift) = tf.function(
+        lambda image: framed(image, dataset.adapted.images, frame)
+    )(image)
     np.testing.assert_allclose(cut, exported, atol=int(anchor == "whole"))
     start = {"centre": np.trunc((np.array(size) - 8) / 2)}.get(anchor, np.zeros(2))
     end = size if anchor == "whole" else start + 8

@@ -49,6 +49,8 @@ class FieldSpec:
     classes: tuple[str, ...] = ()  # the names of its ids, or of a vector's entries
     # What a network learns values less, where float32 could not hold them whole.
     offset: tuple[float, ...] = ()
+    # The import path of a `Field` subclass, for numbers that move with the image in their own way.
+    field_class: str | None = None
     raster: Raster | None = None  # which the data sets, for images that are no 8-bit pictures
 
     @property

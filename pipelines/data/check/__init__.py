@@ -1,0 +1,1 @@
+"""`pipelines check`: reading every example, and reporting every problem."""

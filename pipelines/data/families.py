@@ -1,0 +1,67 @@
+"""Base classes for datasets whose images get to the frame in the same way."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from pydantic import PositiveFloat
+
+from pipelines.core import Frame, Size
+from pipelines.core.crops import RandomCrop
+from pipelines.core.fields import NormalizationName
+from pipelines.data.dataset import Dataset
+from pipelines.data.geometry import Geometry
+from pipelines.data.load_steps import LoadStep, ResizeKeepingAspect
+from pipelines.data.settings import Side, as_size
+from pipelines.io.images import MAX_PIXELS
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchDataset(Dataset):
+    """For dense prediction: it trains on patches, and validates on whole images."""
+
+    anchor = "centre"
+
+    size: Side = 32
+    whole_images: bool = True
+
+    def build_geometry(self) -> Geometry:
+        return replace(super().build_geometry(), scores_whole_images=self.whole_images)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Photographs(Dataset):
+    """An example has one image, of which training decodes only the detail that it needs."""
+
+    def build_geometry(self) -> Geometry:
+        return replace(super().build_geometry(), may_decode_reduced=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CroppedPhotographs(Photographs):
+    """conf/dataset/_photographs.yaml explains the settings."""
+
+    normalization: NormalizationName = "vgg"
+    size: Side = 224
+    resize: Literal["shorter", "longer", "none"] | None = "shorter"
+    scale: PositiveFloat | None = None
+    crop: Literal["centre", "center", "top_left", "random", "none"] | None = "centre"
+
+    def preprocessing(self) -> list[LoadStep]:
+        # A limit that was lowered to keep large files out should not stop enlarging small ones.
+        limit = max(self.max_pixels, MAX_PIXELS)
+        if self.scale:
+            return [ResizeKeepingAspect("both", self.scale, self.resize_method, limit)]
+        if self.resize in ("shorter", "longer"):
+            return [ResizeKeepingAspect(self.resize, self.size, self.resize_method, limit)]
+        return []
+
+    def frame(self, first_size: Callable[[], Size]) -> Frame | None:
+        if self.crop in ("none", None):
+            return None
+        anchor: Literal["centre", "top_left"] = "top_left" if self.crop == "top_left" else "centre"
+        return Frame(size=as_size(self.size), anchor=anchor, method=self.resize_method)
+
+    def build_geometry(self) -> Geometry:
+        crop = RandomCrop() if self.crop == "random" else None
+        return replace(super().build_geometry(), training_crop=crop)

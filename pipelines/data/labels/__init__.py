@@ -1,0 +1,1 @@
+"""From the cells of lists and tables to classes, tags, values and points."""

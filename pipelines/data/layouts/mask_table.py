@@ -1,0 +1,178 @@
+"""A competition's table of masks as run lengths, with a row for each image, class or object."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from pipelines.core.errors import DataError, UserError, collecting, warn
+from pipelines.core.names import SPLITS, closest_named, split_in
+from pipelines.data.annotations.masks import MaskRunLengths
+from pipelines.data.examples import Examples, from_files, relative, texts
+from pipelines.data.index import FileIndex
+from pipelines.data.labels.classes import ordered_classes
+from pipelines.data.layouts import table_images
+from pipelines.data.layouts.lists import ListSettings
+from pipelines.data.layouts.mask_files import IMAGE_SETS
+from pipelines.data.layouts.rows import Rows, TablesBySplit
+from pipelines.data.lookup import class_in_id
+from pipelines.data.splits.files import group_by_split
+from pipelines.data.splits.stated import Listing, find_split_column, stated_by_tables
+from pipelines.io import run_lengths
+from pipelines.io.cells import INDEX_NAME, Syntax
+from pipelines.io.decoding import Decoder
+
+MEASURED = 16  # images
+LONGEST_LINE = 1 << 28  # a whole slide's mask is one cell
+
+
+def find_mask_tables(index: FileIndex, chosen: Path | None) -> TablesBySplit:
+    """Return the tables with run lengths in them, by split. It is empty if none can be train."""
+    if chosen:
+        return {None: [index.root / chosen.expanduser()]}
+    paths = []
+    for path in index.other_files(index.root):
+        if path.suffix.lower() in (".csv", ".tsv") and "submission" not in path.name.lower():
+            with suppress(UserError), collecting():
+                if _runs_column(_rows({None: [path]})):
+                    paths.append(path)
+    groups = group_by_split(paths, index.root)
+    if "train" in groups:
+        groups.pop(None, None)
+    elif None not in groups:
+        return {}
+    remedy = "Choose with dataset.mask_table."
+    return {
+        split: closest_named({path: path.stem for path in groups[split]}, split or "train", remedy)
+        for split in (None, *SPLITS)
+        if split in groups
+    }
+
+
+def list_mask_table(
+    index: FileIndex, tables: TablesBySplit, image_dir: Path | None, by_rows: bool, is_lenient: bool
+) -> Listing:
+    """Return a row for each image, with all of its runs."""
+    root, rows = index.root, _rows(tables)
+    index.claim(table.path for table in rows.tables)
+    if not (runs_column := _runs_column(rows)):
+        raise UserError(f"{rows.listing} None has run lengths, such as `1 3 10 5`.")
+    free = [name for name in rows.names if name != runs_column and not INDEX_NAME.fullmatch(name)]
+    class_column = next(filter(run_lengths.CLASS_COLUMN.fullmatch, free), None)
+    split_column = find_split_column(rows, free)
+    free = [name for name in free if name not in (class_column, split_column)]
+    folders = [root / image_dir.expanduser()] if image_dir else table_images.folders_in(index, root)
+    remedy = "Leave only that one in it."
+    image_column = table_images.find_image_column(
+        index, rows, free, folders, ListSettings(), remedy
+    )
+    runs, class_names = _read_runs(rows, runs_column, image_column, class_column)
+    stated = stated_by_tables(rows, split_column, is_lenient)
+    # A table that has no empty mask lists only the images with something in them.
+    omits_empty = len(set(stated)) == 1 and all(map(len, runs))
+    rows_of: dict[tuple[str | None, str], list[int]] = defaultdict(list)  # by split and image
+    for split in dict.fromkeys(stated):
+        own = np.flatnonzero(stated == split)
+        names = table_images.sample_names(rows, image_column, own, ListSettings())
+        folder = table_images.find_image_folder(
+            index, names, split or "train", folders, "image_dir"
+        )
+        cells = rows.column(image_column)[own]
+        paths = index.lookup.all_in_folder(folder, cells, root, rows.reporter(own))
+        for row, path in zip(own.tolist(), paths, strict=True):
+            rows_of[split, path].append(row)
+        if omits_empty:
+            rows_of |= {(split, path): [] for path in _unlisted(index, folder, set(paths))}
+    no_runs = np.zeros((0, 3), np.int64)
+    masks = [np.vstack([no_runs, *(runs[row] for row in own)]) for own in rows_of.values()]
+    if overlapping := sum(map(_classes_overlap, masks)):
+        cause = f"classes overlap in {overlapping:,} image(s). A pixel has one, so the later "
+        cause += "class wins."
+        warn(cause, kind="overlapping classes", where=rows.tables[0].path)
+    layout = f"the run lengths in {relative(rows.tables[0].path, root)}, column {runs_column}"
+    if unlisted := sum(not own for own in rows_of.values()):
+        layout += f", and {unlisted:,} images that it leaves out, as empty"
+    places = [
+        rows.fault(own[0], "").where if own else str(root / path)
+        for (_, path), own in rows_of.items()
+    ]
+    examples = replace(
+        from_files(root, layout, [[path] for _, path in rows_of]),
+        annotations=MaskRunLengths(texts(masks), by_rows),
+        classes={"mask": ("background", *(name or "foreground" for name in class_names))},
+        wording={"image_column": image_column, "id_column": image_column},
+        places=(texts(places), texts([""] * len(places))),
+    )
+    return Listing(examples, stated=texts([split for split, _ in rows_of]), image_sets=IMAGE_SETS)
+
+
+def require_columns(table: Examples, decoder: Decoder) -> None:
+    """Refuse runs that seem to go along the rows, which shows unless the images are square."""
+    assert table.annotations is not None
+    masks, fits = table.annotations.values, np.zeros(2)
+    for row in islice((row for row in range(len(table)) if len(masks[row])), MEASURED):
+        with suppress(DataError):
+            sides = decoder.sides_of(decoder.open(table.path(row)))
+            fits += [run_lengths.continued(masks[row], side) for side in sides]
+    if fits[1] > 1.05 * fits[0] + 5:
+        raise UserError(
+            f"The run lengths in {table.root} seem to go along the rows, and not down the columns. "
+            "Set dataset.run_order=rows, or else columns."
+        )
+
+
+def _read_runs(
+    rows: Rows, runs_column: str, image_column: str, class_column: str | None
+) -> tuple[list[np.ndarray], list[str]]:
+    """Return each row's [runs, 3] starts, ends and class indices from 1, and the classes."""
+    labels = rows.column(class_column or image_column).tolist()
+    labels = [(cell if class_column else class_in_id(cell)).removesuffix(".0") for cell in labels]
+    every_row, no_runs = np.arange(len(rows)), run_lengths.parsed("")
+    parsed, positions = rows.parsed(runs_column, every_row, run_lengths.parsed, no_runs)
+    spans = [parsed[position] for position in positions]
+    names = ordered_classes((labels[row] for row in every_row if len(spans[row])), None)
+    if "" in names and len(names) > 1:
+        row = next(row for row in every_row.tolist() if not labels[row] and len(spans[row]))
+        raise rows.fault(row, "it has run lengths and no class.")
+    if len(names) > 254:
+        raise UserError(f"{rows.tables[0].path} has {len(names):,} classes, and 254 is the most.")
+    indices = {name: index for index, name in enumerate(names, 1)}
+    runs = [
+        np.column_stack([own, np.full(len(own), indices.get(label, 0))])
+        for own, label in zip(spans, labels, strict=True)
+    ]
+    return runs, names
+
+
+def _rows(tables: TablesBySplit) -> Rows:
+    return Rows(tables, Syntax(), LONGEST_LINE)
+
+
+def _runs_column(rows: Rows) -> str | None:
+    def has_runs(name: str) -> bool:
+        cells = [each for each in rows.column(name) if each.lower() not in run_lengths.EMPTY][:100]
+        return 2 * sum(bool(run_lengths.CELL.fullmatch(each)) for each in cells) > len(cells)
+
+    is_unnamed = not rows.tables[0].header
+    named = (name for name in rows.names if is_unnamed or run_lengths.COLUMN.search(name))
+    return next(filter(has_runs, named), None)
+
+
+def _unlisted(index: FileIndex, folder: Path, listed: set[str]) -> list[str]:
+    """None are taken from a folder that may hold the test images too."""
+    root = index.root
+    there = (relative(folder / name, root) for name in sorted(index.contents(folder).images))
+    others = [path for path in there if path not in listed]
+    if not others or "train" in map(split_in, Path(relative(f"{folder}/", root)).parts):
+        return others
+    cause = f"not used: {len(others):,} image(s) have no row. If they are empty, give each one."
+    warn(cause, kind="unlabelled", where=folder)
+    return []
+
+
+def _classes_overlap(runs: np.ndarray) -> bool:
+    starts, ends, levels = runs[runs[:, 0].argsort()].T
+    return bool(((starts[1:] < ends[:-1]) & (levels[1:] != levels[:-1])).any())

@@ -1,0 +1,1 @@
+"""Which split each example is in, and which examples must stay in the same one."""

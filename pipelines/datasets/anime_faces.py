@@ -1,0 +1,45 @@
+"""Faces of one size in TFRecords."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from pipelines.core import Example, Kind
+from pipelines.data.dataset import Dataset
+from pipelines.data.examples import Examples
+from pipelines.data.images import ImageLoader
+from pipelines.data.index import FileIndex
+from pipelines.data.layouts.shards import features_of, list_tfrecords
+from pipelines.data.load_steps import LoadStep, Resize
+from pipelines.data.reader import Reader
+from pipelines.data.settings import Side, as_size
+from pipelines.data.splits.stated import Splitter
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnimeFaces(Dataset):
+    fields: ClassVar = {"image": Kind.INPUT}
+    anchor = "centre"
+
+    size: Side = 64
+
+    def build_reader(self) -> Reader:
+        return FacesReader(self)
+
+    def preprocessing(self) -> list[LoadStep]:
+        return [Resize(as_size(self.size), "area")]
+
+
+class FacesReader(Reader):
+    def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        return splitter.split(list_tfrecords(index, self.dataset.max_record_bytes)).examples
+
+    def encoded_image(self, examples: Examples, row: int) -> bytes:
+        return features_of(examples, row).blob("file_bytes")
+
+    def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
+        pixels = replace(images.decoder, channels=3).decode(self.encoded_image(examples, row))
+        if self.dataset.channels == 1 and not self.dataset.raster:  # Its grey is the plain mean.
+            pixels = np.rint(pixels.mean(axis=-1, keepdims=True)).astype(np.uint8)
+        return images.load(pixels)

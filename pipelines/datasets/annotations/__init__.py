@@ -1,1 +1,0 @@
-"""From cells and files to classes, tags, numbers, points and masks."""

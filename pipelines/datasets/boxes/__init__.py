@@ -1,1 +1,0 @@
-"""Annotation tools' files of boxes and polygons: one reader a format, and `reading` for any."""

@@ -1,1 +1,0 @@
-"""Finding the examples in a root: in folders, lists, tables or shards."""

@@ -1,0 +1,46 @@
+"""Patches that are cut straight from the cache, and the search for a rare class's pixel."""
+
+import numpy as np
+import pytest
+
+from pipelines.core.mask_search import MaskSearch
+from pipelines.loading import cache
+from tests import making
+from tests.driving import assert_same, joined, load
+
+
+def test_a_draw_picks_each_pixel_of_a_class_equally_often():
+    mask = making.noise(9, 13, 1) % 5
+    mask[[0, 4, 8]] = 0
+    search = MaskSearch(mask, [1, 3, 7])
+    assert search.present == [1, 3]
+    for class_id in search.present:
+        pixels = np.argwhere(mask[..., 0] == class_id)
+        draws = (np.arange(len(pixels)) + 0.5) / len(pixels)
+        np.testing.assert_array_equal([search.pixel(class_id, draw) for draw in draws], pixels)
+
+
+def masks(root, number, size):
+    making.tiff(root / f"images/{number}.tif", making.cube(*size, 4, seed=number))
+    making.save(root / f"masks/{number}.png", np.uint8(making.noise(*size, seed=number) > 250))
+
+
+def pairs(root, number, size):
+    making.save(root / f"input/{number}.png", making.noise(*size, 3, seed=number))
+    target = making.noise(2 * size[0], 2 * size[1], 3, seed=99 + number)
+    making.save(root / f"target/{number}.png", target)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "write", "overrides"),
+    [("image_masks", masks, []), ("image_pairs", pairs, ["dataset.scale=2"])],
+)
+def test_the_cache_gives_the_patches_of_the_files(tmp_path, monkeypatch, dataset, write, overrides):
+    for number, size in enumerate([(20, 31), (16, 16), (40, 17), (25, 25), (12, 30), (33, 18)]):
+        write(tmp_path, number, size)
+    calls, patches = [], cache.Stored.patches
+    monkeypatch.setattr(cache.Stored, "patches", lambda *args: calls.append(1) or patches(*args))
+    settings = "dataset.size=16", "batch_size=2", "dataset.val_fraction=0", *overrides
+    pipes = (load(dataset, tmp_path, *settings, f"loader.cache={on}") for on in ("true", "false"))
+    assert_same(*(joined(pipe.batches("train", epochs=4)) for pipe in pipes))
+    assert len(calls) == 2 * 8  # The image that needs padding is in four of the twelve batches.

@@ -1,0 +1,17 @@
+"""A field of a new kind: one circle, as x, y and radius in normalized coordinates."""
+
+import numpy as np
+import tensorflow as tf
+
+from pipelines.core.fields import Field
+from pipelines.core.fields.points import mapped
+
+
+class Circle(Field):
+    def batched(self, values, view):
+        circles = super().batched(values, view)
+        centres = mapped(circles[:, None, :2], view.matrix)[:, 0]
+        return np.float32(np.hstack([centres, circles[:, 2:] * view.matrix.scale[:, 1:]]))
+
+    def mirrored(self, values, flipped, widths):
+        return tf.where(flipped[:, None], values * [-1.0, 1.0, 1.0] + [1.0, 0.0, 0.0], values)

@@ -1,0 +1,20 @@
+"""An output type: one circle, as x, y and radius in the original's pixels."""
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from pipelines.output_types import OutputType
+
+
+class Circles(OutputType):
+    can_draw = True
+
+    def cells_of(self, name, value, image, options):
+        if name != "circle":
+            return super().cells_of(name, value, image, options)
+        return dict(zip(("x", "y", "radius"), value, strict=True))
+
+    def draw(self, colour, outputs):
+        picture, (x, y, radius) = Image.fromarray(np.asarray(colour)), outputs["circle"]
+        ImageDraw.Draw(picture).circle((x, y), radius, outline="red")
+        return np.asarray(picture)
