@@ -92,6 +92,7 @@ def test_jobs_with_paths_get_plain_and_distinct_folders():
     assert all("/" not in name and len(name) < 200 for name in names)
 
 
+@pytest.mark.slow
 def test_every_experiment_composes_and_gives_way_to_the_command_line():
     for path in CONF.glob("experiment/*.yaml"):
         assert compose([f"experiment={path.stem}"]) != compose([])
@@ -103,6 +104,7 @@ def test_the_direction_follows_the_objective():
     assert compose(["task.objective=val/loss"])["task"]["direction"] == "minimize"
 
 
+@pytest.mark.slow
 def test_a_classs_defaults_are_those_of_its_own_file():
     """Where several files name one class, one of them has its defaults."""
     differences = defaultdict(list)

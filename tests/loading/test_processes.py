@@ -36,6 +36,7 @@ from tests.driving import (
     wait_for,
 )
 
+pytestmark = pytest.mark.slow
 SIZES = ("dataset.load_size=10", "dataset.crop_size=8", "batch_size=4")
 UNCACHED = "loader.cache=false"
 CASES = {
@@ -153,7 +154,6 @@ def loaded_here(monkeypatch):
     return rows
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("case", before_a_release(CASES, but=list(CASES)[:5]))
 def test_batches_are_the_same_bits_for_any_count_and_from_any_step(case, loaded_here, monkeypatch):
     threads = pipelines.load(*CASES[case], "loader.workers=0")
@@ -184,7 +184,6 @@ def test_workers_fill_the_cache_from_a_zip(tmp_path, own_cache, loaded_here):
 
 
 @pytest.mark.parametrize("cache", ["true", "false"])
-@pytest.mark.slow
 def test_a_bad_example_is_skipped_alike_or_named(tmp_path, cache, caplog):
     root = making.image_list(tmp_path / "data")
     for number in (4, 16):
@@ -257,7 +256,6 @@ def test_a_users_dataset_loads_in_workers_or_else_in_threads(kind, told, tmp_pat
     assert ("Loading in threads" in caplog.text, told in caplog.text) == (bool(told), True)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "number", before_a_release([signal.SIGKILL, signal.SIGINT], but=[signal.SIGKILL])
 )
@@ -279,7 +277,6 @@ def test_a_script_needs_no_main_guard_and_leaves_nothing_behind(tmp_path, number
     wait_for(lambda: not any(is_running(each.stem) for each in stuck), 10)
 
 
-@pytest.mark.slow
 def test_a_run_resumes_exactly_with_another_count(tmp_path, monkeypatch):
     run = (*CASES["photographs"], "schedule=constant", "trainer.evaluate_every=2")
     whole = train(tmp_path / "whole", *run, "trainer.max_steps=4")

@@ -97,7 +97,7 @@ def test_with_tta_a_mirror_image_gives_the_mirrored_boxes(run, paths):
         assert np.allclose(one, mirrored, atol=0.01) == tta
 
 
-@pytest.mark.parametrize("format", ["savedmodel", "onnx", "litert"])
+@pytest.mark.parametrize("format", slow_but(["savedmodel", "onnx", "litert"], ["savedmodel"]))
 @pytest.mark.parametrize("tta", slow_but([False, True], [False]))
 def test_an_export_gives_predicts_boxes(run, paths, tmp_path, format, tta):
     run = pipelines.open_run(run.path, f"task.tta={tta}")
