@@ -66,7 +66,11 @@ class ListReader(Reader):
             is_lenient=splitter.is_lenient,
         )
         _refuse_flags(rows)
-        listing = replace(listing, is_labelled=has_label(rows, LABEL_COLUMNS))
+        is_labelled = has_label(rows, LABEL_COLUMNS)
+        if len(rows) and not is_labelled.any():
+            cause = "it has no label after its path, and nor has any other line."
+            raise rows.fault(0, f"{cause} For columns in another order, use dataset=image_table.")
+        listing = replace(listing, is_labelled=is_labelled)
         return with_labels(splitter.split(listing), rows, LABEL_COLUMNS, "label", self.dataset)
 
 

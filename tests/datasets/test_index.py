@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from pipelines import UserError
 from pipelines.data.index import FileIndex
 from pipelines.io import folders
 from tests.boxes import text
@@ -59,3 +60,13 @@ def test_a_file_has_the_same_labels_as_a_list_and_as_a_table(tmp_path, labels, c
     as_list, as_table = (opened(k, tmp_path, *settings) for k in ("image_list", "image_table"))
     assert as_list.schema.classes == as_table.schema.classes == classes
     assert list(as_list.column("train", "label")) == list(as_table.column("train", "label"))
+
+
+def test_a_list_whose_header_puts_the_label_first_is_sent_to_image_table(tmp_path):
+    photo(tmp_path / "0.png", 0)
+    table = text(tmp_path / "train.csv", "label,image\ncat,0.png")
+    with pytest.raises(
+        UserError, match=r"line 2: it has no label after its path.*dataset=image_table"
+    ):
+        opened("image_list", tmp_path, f"dataset.train_list={table}")
+    assert opened("image_table", tmp_path, f"dataset.train_list={table}").schema.classes == ("cat",)
