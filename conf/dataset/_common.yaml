@@ -12,6 +12,7 @@ dataset:
   group_column: null # keeps a group on one side: a table's column, else a regex on the path
   on_overlap: error # or drop: leave out of train what shares a file or a group with val or test
   similar_classes: null # for CAT beside cat: merge, or keep them apart; null asks
+  leave_out: null # shape types, columns or files (as labelTxt/*.txt) that are not to be read
   num_classes: null # fixes the count of classes; null counts those found
   resize_filter: bilinear # or bicubic, which is slower, and enlarges small images better
   compat: null # tf1 gives TensorFlow 1's pixels
@@ -20,6 +21,7 @@ dataset:
   bands: null # choose and order the files' bands, counted from 1, as [4,3,2]; null is all
   colour_bands: null # the red, green and blue ones; null is [4,3,2] of 12 or 13, else the first
   window: null # clip the values to [low, high], as for CT
+  nodata: null # the value of missing pixels, where the files do not say, or none; null asks in doubt
   white_level: null # make 8-bit pictures of deeper images, with this value as white
   max_pixels: 150_000_000 # a larger image is refused
   max_record_bytes: 1_073_741_824 # a larger record or image file is refused

@@ -12,7 +12,7 @@ from hydra.errors import HydraException
 from pipelines.core import UserError
 
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")  # where ${...} keeps Hydra's meaning
-LIST_KEYS = re.compile(r"dataset\.((train|val|test)_list|label_column|image_root)")
+LIST_KEYS = re.compile(r"dataset\.((train|val|test)_list|label_column|image_root|leave_out)")
 TEXT_KEYS = re.compile(
     rf"{LIST_KEYS.pattern}|resume|init_from|hydra\.(run|sweep)\.dir|logger\.(project|name|group)"
     r"|dataset\.(root|url|strip_prefix|delimiter|(image|split|group)_column|tag_separator|\w+_suffix)"

@@ -35,7 +35,9 @@ OLD_ANSWERS: dict[str, Config] = {
     "datasets.ImageTable": {"mixed_labels": True, "repeated_images": "keep"},
     "datasets.Landmarks": {"skip_columns": 0, "missing_point": -1},
 }
-ASKED = {f"dataset.{key}" for each in (*OLD_ANSWERS.values(), ["ignore_index"]) for key in each}
+ASKED = {
+    f"dataset.{key}" for each in (*OLD_ANSWERS.values(), ["ignore_index", "nodata"]) for key in each
+}
 # A default that has changed, from and to. A run that resumes keeps its own.
 SUCCEEDED = ("pipelines.transforms.RandomCrop", "pipelines.transforms.RareClassCrop")
 UNRESIZED = ("Cifar", "AnimeFaces", "AnimeTags", "Fonts", "EdofPairs")  # or resized by area
@@ -70,6 +72,15 @@ def with_learned_labels_allowed(config: Config, record: Config) -> Config:
     """Up to format 2, -1 beside 0 was a class without dataset.mixed_labels. It stays one."""
     if "mixed_labels" in config["dataset"] and "-1" in record.get("schema", {}).get("classes", ()):
         return config | {"dataset": config["dataset"] | {"mixed_labels": True}}
+    return config
+
+
+def with_no_nodata_question(config: Config, record: Config) -> Config:
+    """A run from before dataset.nodata learned -9999 as a value, and goes on reading it so."""
+    dataset, specs = config.get("dataset", {}), record.get("schema", {}).get("fields", {}).values()
+    is_built_in = dataset.get("_target_", "").startswith("pipelines.")
+    if is_built_in and "nodata" not in dataset and any(spec.get("raster") for spec in specs):
+        return config | {"dataset": dataset | {"nodata": "none"}}
     return config
 
 

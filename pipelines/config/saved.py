@@ -25,6 +25,8 @@ HARMLESS = (
     *("logger", "resume", "loader.cache", "loader.workers", "loader.val_batch_size"),
     *("loader.on_bad_file", "loader.max_bad_share", "loader.keep_on_device"),
     *("dataset.root", "dataset.image_root", "dataset.strip_prefix", "dataset.download"),
+    *("dataset.format", "dataset.annotations", "dataset.box_format", "dataset.unannotated"),
+    *("dataset.stated_size", "dataset.leave_out"),
     *("trainer.log_every", "trainer.checkpoint_every", "trainer.steps_per_call"),
     *("trainer.pictures", "trainer.pictures_every", "trainer.profile"),
     *("trainer.strategy", "trainer.cpu_devices"),
@@ -50,6 +52,7 @@ def read_file(path: Path) -> Config:
     except (UserError, ValueError, AttributeError, AssertionError, yaml.YAMLError) as error:
         raise storage.Damaged(path, "it is no whole config") from error
     record = RunFolder(path.parents[1]).record()
+    found = migration.with_no_nodata_question(found, record)
     if record.get("format") == 2:
         return migration.with_learned_labels_allowed(found, record)
     if record.get("format") != 1:

@@ -46,14 +46,21 @@ class Raster:
         every = range(1, self.form.bands + 1)
         return [self.bands.index(band) if band in self.bands else 0 for band in every]
 
-    def values(self, stored: np.ndarray, nodata: float | None) -> np.ndarray:
-        """From a file's own. What is missing is NaN."""
+    def values(
+        self, stored: np.ndarray, nodata: float | None, valid: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return the chosen bands of a file's pixels as float32, with NaN for what is missing.
+
+        `valid` says which pixels have data, in one band for all or in each.
+        """
         chosen = stored[..., np.subtract(self.bands, 1)]
         with np.errstate(over="ignore"):
             values = chosen.astype(np.float32, order="C")
             values[~(np.abs(values) < LARGEST)] = np.nan
             if nodata is not None:
                 values[chosen == nodata] = np.nan
+        if valid is not None:
+            values[~np.broadcast_to(valid, stored.shape)[..., np.subtract(self.bands, 1)]] = np.nan
         return values.clip(*self.window) if self.window else values
 
     def shown(self, values: np.ndarray) -> np.ndarray:

@@ -15,6 +15,9 @@ from pipelines.io.decoding import Decoder
 if TYPE_CHECKING:
     from pipelines.data.dataset import Dataset
 
+# A user's subclass may have its own settings by these names.
+REUSABLE_NAMES = ("bands", "window", "nodata", "leave_out")
+
 
 @dataclass(frozen=True)
 class DatasetParts:
@@ -41,7 +44,7 @@ def standard_settings(dataset: "Dataset") -> DatasetSettings:
         field.name: getattr(dataset, field.name) for field in dataclasses.fields(DatasetSettings)
     }
     # In a subclass of a dataset that cuts its frame from the centre, `size` is a new default.
-    reusable = {"bands", "window", "size"} if dataset.anchor == "whole" else {"bands", "window"}
+    reusable = {*REUSABLE_NAMES, "size"} if dataset.anchor == "whole" else {*REUSABLE_NAMES}
     for name in reusable & _user_defined_names(type(dataset)):
         values[name] = None
     return DatasetSettings(**values)
@@ -87,4 +90,5 @@ def _build_decoder(settings: DatasetSettings) -> Decoder:
         white_level=settings.white_level or (65535 if settings.compat else None),
         raster=settings.raster,
         takes_pictures=not chooses_bands,
+        nodata=settings.nodata,
     )

@@ -78,6 +78,8 @@ def choose_bands(settings: DatasetSettings, form: Form, nodata: float | None = N
         colours = bands[:3] if len(bands) > 2 else (bands[0], bands[-1], bands[-1])
     if not set(colours) <= set(bands):
         raise UserError(f"dataset.colour_bands must be among the bands {some(bands, 20)}.")
+    if isinstance(settings.nodata, float | int):
+        nodata = settings.nodata
     return Raster(form=form, bands=bands, colours=colours, window=window, nodata=nodata)
 
 

@@ -29,6 +29,7 @@ class Data:
     frame: Frame | None = None
     splits: dict[str, np.ndarray] = field(default_factory=dict)  # each one's rows
     val_from: str | None = None  # which of the data's own splits val is, or is a part of
+    skipped: tuple[str, ...] = ()  # the places of the bad examples that were left out of the table
     is_tuned_on: bool = False  # whether a run fits thresholds and the like to what is scored
 
     @property

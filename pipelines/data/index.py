@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from pipelines.core import UserError, warn
+from pipelines.data.leftovers import Leftovers
 from pipelines.data.lookup import ImageLookup
 from pipelines.io import folders
 from pipelines.io.folders import FolderContents
@@ -19,17 +20,25 @@ class FileIndex:
     Methods take and give full paths. `images` and `others` are relative to the root.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, leftovers: Leftovers | None = None) -> None:
         self.root = root
+        self.leftovers = leftovers or Leftovers()
+        self.claimed: set[str] = set()
         self._contents: dict[str, FolderContents] = {}
-        self._claimed: set[str] = set()
         self._searched: set[str] = set()  # the folders whose images were asked for
 
     def contents(self, folder: str | Path) -> FolderContents:
         """Return the names in one folder, which may lie outside the root or not exist."""
         key = os.fspath(folder)
         if key not in self._contents:
-            self._contents[key] = folders.list_folder(key) if os.path.isdir(key) else folders.EMPTY
+            contents = folders.list_folder(key) if os.path.isdir(key) else folders.EMPTY
+            if self.leftovers.leave_out:
+                prefix = f"{key}/".removeprefix(f"{self.root}/")
+                kept = [
+                    name for name in contents.others if not self.leftovers.hides_file(prefix + name)
+                ]
+                contents = contents._replace(others=kept)
+            self._contents[key] = contents
         return self._contents[key]
 
     def names_in(self, folder: str) -> list[str]:
@@ -75,7 +84,10 @@ class FileIndex:
 
     def claim(self, files: Iterable[str | Path]) -> None:
         """Note that a reader has used these files. Paths are full, or relative to the root."""
-        self._claimed.update(os.path.join(self.root, file) for file in files)
+        self.claimed.update(os.path.join(self.root, file) for file in files)
+
+    def is_claimed(self, file: str | Path) -> bool:
+        return os.path.join(self.root, file) in self.claimed
 
     def unclaimed(self) -> list[str]:
         """Return the files that are not images and that nobody claimed, in the listed folders."""
@@ -84,10 +96,11 @@ class FileIndex:
             for folder, contents in self._contents.items()
             for name in contents.others
         )
-        return sorted(path for path in paths if path not in self._claimed)
+        return sorted(path for path in paths if path not in self.claimed)
 
-    def warn_of_unclaimed(self) -> None:
-        """Count the unclaimed files among the found images, as they may be images too."""
+    def log_leftovers(self) -> None:
+        """Log what was left out, and count the unclaimed files among images: they may be images."""
+        self.leftovers.log_counts()
         paths = [
             path
             for path in self.unclaimed()

@@ -5,11 +5,12 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -27,6 +28,7 @@ DERIVED_FOLDER = re.compile(r"mask|segmentation|overlay|visuali[sz]", re.I)
 ID_WITH_CLASS = re.compile(rf"(?i).*(?:{'|'.join(map(re.escape, EXTENSIONS))})_([^/.]+)")
 USUAL_ENDINGS = (".jpg", ".JPEG", ".png", ".jpeg", ".JPG")
 FEW_CANDIDATES = 16  # More images with one stem than this are first narrowed down by folder.
+_split_of_file = lru_cache(maxsize=16)(split_of_file)  # One file may name many images.
 
 
 class FolderStems(NamedTuple):
@@ -116,7 +118,7 @@ class ImageSearch:
         folders = set()
         for image in images:
             folder, _, file = image.rpartition("/")
-            self._by_stem[_comparable(os.path.splitext(file)[0])].append(image)
+            self._by_stem[_comparable(file.rpartition(".")[0] or file)].append(image)
             folders.add(folder)
         self._split_of_folder = {folder: split_in_path(folder) for folder in folders}
         self._splits = set(self._split_of_folder.values()) - {None}
@@ -129,6 +131,10 @@ class ImageSearch:
         """Return whether `find` has any candidate for this name."""
         return _named_stem(name) in self._by_stem
 
+    def named(self, name: str) -> Sequence[str]:
+        """Return all the images that a name could mean."""
+        return self._by_stem.get(_named_stem(name), ())
+
     def find(self, name: str, near: str) -> str:
         """Return the image that the file `near` calls `name`. Both are relative to the root.
 
@@ -138,11 +144,11 @@ class ImageSearch:
         if not candidates:
             cause = f"{self._root} has no image {name}. Add it, or remove what names it."
             raise DataError(cause, kind="missing file")
-        wanted_split = split_of_file(near)
-        name_folder = os.path.dirname(name.replace("\\", "/"))
+        wanted_split = _split_of_file(near)
+        name_folder = name.replace("\\", "/").rpartition("/")[0]
         best = candidates[0] if len(candidates) == 1 else self._choose(name, near, wanted_split)
         # Where the wanted split has images, one from another split only shares the name.
-        best_split = self._split_of_folder[os.path.dirname(best)]
+        best_split = self._split_of_folder[best.rpartition("/")[0]]
         is_in_another = wanted_split in self._splits and best_split not in (None, wanted_split)
         if is_in_another and best_split != split_in_path(name_folder.lstrip("/")):
             cause = f"{wanted_split} has no image {name}, though {best_split} has."
@@ -214,11 +220,12 @@ def class_in_id(name: str) -> str:
 
 def _named_stem(name: str) -> str:
     file = _comparable(name.replace("\\", "/").rpartition("/")[2])
-    return os.path.splitext(file)[0] if file.endswith(EXTENSIONS) else file
+    return file.rpartition(".")[0] if file.endswith(EXTENSIONS) else file
 
 
 def _comparable(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    """Label Studio and other servers URL-encode names."""
+    return unicodedata.normalize("NFC", unquote(name)).casefold()
 
 
 def _are_plain_paths(names: np.ndarray) -> bool:

@@ -14,6 +14,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 
 from pipelines.core import DataError, parallel
 from pipelines.core.names import some
+from pipelines.data.annotations.base import AnnotationColumn
 from pipelines.data.data import Data
 from pipelines.data.examples import Examples, texts
 from pipelines.io import archives
@@ -76,7 +77,8 @@ def manifest_of(data: Data, rows: np.ndarray, used: np.ndarray, sampling: Sampli
     hashes = np.zeros((len(rows), FILES + len(table.files)), np.uint64)
     found = parallel.each(hashes_of, rows[used].tolist(), "Noting the examples")
     hashes[used] = np.fromiter(found, (np.uint64, hashes.shape[1]))
-    hashes[:, LABELS] = np.fromiter(map(_hash, _labels(data, rows)), np.uint64)
+    hash_label = _hash if table.corners is None else functools.lru_cache(maxsize=1)(_hash)
+    hashes[:, LABELS] = np.fromiter(map(hash_label, _labels(data, rows)), np.uint64)
     most = MOST_BYTES // max(len(table.common_files), 1)
     common = {k: _of_file(os.path.join(table.root, k), most, math.inf) for k in table.common_files}
     return Manifest(texts(list(map(inert, table.names[rows]))), hashes, common, sampling)
@@ -129,8 +131,16 @@ def _labels(data: Data, rows: np.ndarray) -> Iterator[object]:
 
     numbers = [values(k) for k, column in table.columns.items() if column.dtype.kind in "iufb"]
     annotations = table.annotations
-    fingerprints = (annotations.fingerprint(row) if annotations else b"" for row in rows.tolist())
-    return zip(fingerprints, *numbers, strict=True)
+    return zip(_fingerprints(annotations, rows), *numbers, strict=True)
+
+
+def _fingerprints(annotations: AnnotationColumn | None, rows: np.ndarray) -> Iterator[bytes]:
+    """The tiles of a scene share one value, which may be large, so they share its bytes too."""
+    previous, fingerprint = None, b""
+    for row in rows.tolist():
+        if annotations and annotations.values[row] is not previous:
+            previous, fingerprint = annotations.values[row], annotations.fingerprint(row)
+        yield fingerprint
 
 
 def _of_file(path: str, most_bytes: int, limit: float) -> int:

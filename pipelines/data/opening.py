@@ -10,15 +10,19 @@ from pipelines.core import FieldSpec, Kind, Schema, Size
 from pipelines.core.errors import DataError, UserError, faults_so_far, log, report, warn
 from pipelines.core.names import some
 from pipelines.core.raster import Raster
+from pipelines.core.settings import LoaderSettings
 from pipelines.data import bands
+from pipelines.data.annotations.masks import MaskColumn
 from pipelines.data.data import Data
 from pipelines.data.dataset import Dataset
 from pipelines.data.examples import Examples, first_readable
+from pipelines.data.formats import unread
 from pipelines.data.formats.reading import boxes_hint
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
 from pipelines.data.labels import classes
 from pipelines.data.labels.cells import offset_of
+from pipelines.data.leftovers import Leftovers
 from pipelines.data.splits.holdout import divide
 from pipelines.data.splits.stated import Splitter
 
@@ -29,9 +33,10 @@ def open_data(
     inherited: Sequence[str] = (),
     uses_labels: bool = True,
     has_relative_crop: bool = False,
+    loader: LoaderSettings | None = None,
 ) -> Data:
     """Return a new run's data, divided as the settings ask. `inherited` classes come first."""
-    index, earlier_errors = FileIndex(root), faults_so_far()
+    index, earlier_errors = open_index(dataset, root, loader), faults_so_far()
     # A root of boxes fails as other data, or seems to have one class. The user must learn why.
     takes_boxes = "boxes" in dataset.fields
     try:
@@ -39,6 +44,9 @@ def open_data(
     except UserError as error:
         if not takes_boxes and "image_boxes" not in str(error) and (hint := boxes_hint(index)):
             raise UserError(f"{hint} As it is: {error}") from error
+        is_about_files = "mask" in dataset.fields and not isinstance(error, DataError)
+        if is_about_files and (hint := unread.describe_first(root, map(str, index.unclaimed()))):
+            raise UserError(f"{error} {hint}") from error
         raise
     has_no_classes = uses_labels and "label" in dataset.fields and len(data.schema.classes) < 2
     is_suspect = has_no_classes or faults_so_far() > earlier_errors
@@ -47,7 +55,17 @@ def open_data(
     del index  # It may hold a million names.
     data = data.divided(divide(data.table, data.labels, data.dataset))
     _warn_of_absent_classes(data)
+    _require_something_to_learn(data)
     return _with_band_statistics(data)
+
+
+def open_index(dataset: Dataset, root: Path, loader: LoaderSettings | None) -> FileIndex:
+    """Return the root's index, which knows what the settings leave out and skip."""
+    names, loader = dataset.adapted.settings.leave_out or (), loader or LoaderSettings()
+    leftovers = Leftovers((names,) if isinstance(names, str) else names)
+    if loader.on_bad_file == "skip":
+        leftovers.max_bad_share = loader.max_bad_share
+    return FileIndex(root, leftovers)
 
 
 def list_data(
@@ -65,7 +83,10 @@ def list_data(
     dataset = dataset.as_trained(trained) if trained else dataset
     splitter = Splitter(index, saved_names)
     table = dataset.adapted.reader.list_examples(index, splitter)
-    index.warn_of_unclaimed()
+    index.log_leftovers()
+    skipped = index.leftovers.log_skipped(len(table))
+    if not trained:  # A run's settings need not all apply to other data that it is scored on.
+        index.leftovers.require_settings_used()
     if not len(table.rows_of("train")):
         raise UserError(f"{index.root} has no training examples.")
     if size := dataset.adapted.reader.choose_size(table, dataset.adapted.images):
@@ -74,9 +95,14 @@ def list_data(
         dataset = replace(dataset, raster=raster)
         if table.sources:  # Their functions belong to the dataset that decodes only pictures.
             table = dataset.adapted.reader.list_examples(index, splitter)
+    has_nodata = dataset.adapted.settings.nodata not in (None, "none")
+    if has_nodata and not (trained or dataset.raster or isinstance(table.annotations, MaskColumn)):
+        raise UserError(
+            "dataset.nodata does not apply to 8-bit pictures with no masks. Leave it out."
+        )
     table, schema = _with_schema(dataset, table, trained, inherited)
     images = _image_loader(dataset, has_relative_crop)
-    data = Data(dataset=dataset, table=table, images=images, schema=schema)
+    data = Data(dataset=dataset, table=table, images=images, schema=schema, skipped=skipped)
 
     def first_size() -> Size:
         return trained.fixed_size if trained else schema.size_of(first_readable(table, data.load))
@@ -107,6 +133,15 @@ def _warn_of_absent_classes(data: Data) -> None:
     if absent := [name for index, (name, count) in counts if index in used and not count]:
         cause = f"train has no example of {some(absent, 10)}, which val or test has."
         warn(f"{cause} Add some, or remove the class.", kind="absent class", where=data.root)
+
+
+def _require_something_to_learn(data: Data) -> None:
+    annotations = data.table.annotations
+    # A small dataset.limit is for a quick try, in which the examples may happen to be empty.
+    rows = data.table.rows_of("train") if data.dataset.limit else data.splits["train"]
+    if annotations and (cause := annotations.why_nothing_to_learn(rows)):
+        first_readable(data.table, data.load)  # Files that do not load are the likelier cause.
+        report(DataError(cause, kind="nothing to learn", where=data.root))
 
 
 def _with_band_statistics(data: Data) -> Data:

@@ -30,6 +30,7 @@ class DatasetSettings:
     group_column: str | None = None
     on_overlap: Literal["error", "drop"] = "error"
     similar_classes: Literal["merge", "keep"] | None = None
+    leave_out: str | tuple[str, ...] | None = None
     num_classes: PositiveInt | None = None
     resize_filter: Literal["bilinear", "bicubic"] = "bilinear"
     compat: Literal["tf1"] | None = None
@@ -38,6 +39,7 @@ class DatasetSettings:
     bands: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
     colour_bands: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
     window: tuple[float, float] | None = None
+    nodata: float | Literal["none"] | None = None
     white_level: PositiveInt | None = None
     max_pixels: PositiveInt = MAX_PIXELS
     max_record_bytes: PositiveInt = MAX_RECORD_BYTES

@@ -8,10 +8,11 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import PositiveInt
 
-from pipelines.core import DataError, Frame, Kind, Schema, Size, UserError
+from pipelines.core import DataError, Frame, Kind, Schema, Size, UserError, caught, report
 from pipelines.core.arrays import spread_order
 from pipelines.core.fields.boxes import area
-from pipelines.data.annotations.boxes import BoxColumn
+from pipelines.core.names import SPLITS
+from pipelines.data.annotations.boxes import BoxColumn, StoredBoxes
 from pipelines.data.examples import Examples
 from pipelines.data.families import Photographs
 from pipelines.data.formats.files import AnnotationSettings
@@ -65,15 +66,17 @@ class BoxesReader(Reader):
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
         if not (annotated := read_annotations(index, splitter, self.dataset)):
             raise no_annotations_error(index, self.dataset)
-        examples, images, classes, format = annotated
-        boxes = BoxColumn.from_images(images, classes, format.has_true_sizes)
+        examples, images, shapes, format = annotated
+        boxes, classes = BoxColumn.from_shapes(images, shapes, format.has_true_sizes)
         if not (count := boxes.max_boxes):
             raise UserError(f"No image in {index.root} has a box.")
+        for split in SPLITS:
+            _require_visible_boxes(examples, boxes, split, self.dataset.adapted.images)
         return replace(
             examples,
             annotations=boxes,
             shapes={"boxes": (count, 4), "box_labels": (count,), "crowd_labels": (count,)},
-            classes={"box_labels": tuple(classes)},
+            classes={"box_labels": classes},
         )
 
     def choose_size(self, examples: Examples, images: ImageLoader) -> Size | None:
@@ -88,6 +91,39 @@ class BoxesReader(Reader):
         usual = np.quantile(sizes / longer_sides * longer_side, 0.7, axis=0, method="lower")
         height, width = (np.ceil(usual.round().clip(1) / GRID) * GRID).astype(int).tolist()
         return height, width
+
+
+def _require_visible_boxes(
+    examples: Examples, boxes: BoxColumn, split: str, images: ImageLoader
+) -> None:
+    """Refuse a split in which no box is over a pixel across, as its unit must be another."""
+    tiny, measured = [], 0
+    for row in examples.rows_of(split):
+        stored: StoredBoxes = boxes.values[row]
+        if not len(stored.boxes):
+            continue
+        sides = stored.boxes[:, 2:4] - stored.boxes[:, :2]
+        if stored.is_normalized:  # Only the image can say how large these are.
+            size = caught(
+                lambda file: images.decoder.sides_of(images.decoder.open(file)), examples.file(row)
+            )
+            if isinstance(size, DataError):  # Loading reports it.
+                return
+            sides, measured = sides * size[::-1], measured + 1
+        if sides.max() > 1:
+            return
+        tiny.append(row)
+        if measured == IMAGES_MEASURED:
+            break
+    if tiny:
+        remedy = "This format takes pixels: multiply normalized coordinates by the image's size."
+        if measured:
+            remedy = "Their normalized coordinates may have been divided by the size twice."
+        report(
+            examples.fault(
+                tiny[0], f"no box in {split} is over a pixel across. {remedy}", "bad annotation"
+            )
+        )
 
 
 def _measure(examples: Examples, images: ImageLoader) -> tuple[np.ndarray, list[float]]:

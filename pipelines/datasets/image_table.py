@@ -7,11 +7,12 @@ import numpy as np
 from pipelines.core import Kind, UserError
 from pipelines.core.names import some
 from pipelines.data.dataset import Fields
-from pipelines.data.examples import Examples
+from pipelines.data.examples import Examples, relative
 from pipelines.data.families import CroppedPhotographs
 from pipelines.data.index import FileIndex
 from pipelines.data.labels import cells
 from pipelines.data.labels.columns import LabelSettings, with_labels
+from pipelines.data.layouts.other_tables import account_for_other_tables
 from pipelines.data.layouts.tables import TableLayout, TableSettings, find_tables
 from pipelines.data.reader import Reader
 from pipelines.data.splits.stated import SplitRows, Splitter, without_unlabelled
@@ -54,6 +55,11 @@ class TableReader(Reader):
         examples = replace(examples, layout=layout)
         if not columns:
             return examples
+        first = relative(table.rows.tables[0].path, index.root)
+        remedy = f"To read both, set 'dataset.train_list=[{first},OTHER]'."
+        chosen_by = "dataset.train_list" if dataset.train_list else None
+        used = [table.image_column, *columns]
+        account_for_other_tables(index, table.rows, used, examples, chosen_by, remedy)
         return with_labels(SplitRows(examples, chosen[rows]), table.rows, columns, field, dataset)
 
     def _label_columns(self, table: TableLayout, stated: np.ndarray) -> list[str]:

@@ -40,7 +40,7 @@ class Embedder:
 
     @classmethod
     def of_run(cls, model: TrainedModel) -> "Embedder":
-        task, schema = model.experiment.task(model.schema), model.schema
+        task, schema = model.build_task(), model.schema
         if (backbone := task.pooling_backbone()) is None:
             raise UserError("This run's network pools no features. Leave run out to use DINOv2.")
         model.load_into(task)

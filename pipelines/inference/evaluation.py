@@ -40,7 +40,7 @@ def evaluating(
         splits = each_data[0].splits | {split: each_data[0].splits["train"].copy()}
         each_data = [replace(data, splits=splits) for data in each_data]
     cluster, first = Cluster.join("single"), models[0].experiment
-    tasks = [each.experiment.task(each.schema, cluster.strategy) for each in models]
+    tasks = [model.build_task(cluster.strategy) for model in models]
     _, fields = ensemble.views_of(models, tasks)
     pipeline = first.pipeline(each_data[0], tasks[0], fills=False)
     # With the first's batches, but their own frames.

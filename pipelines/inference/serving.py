@@ -27,7 +27,7 @@ Framed = dict[str, tuple[Any, Any]]
 class Server:
     def __init__(self, models: Sequence[TrainedModel], on_cpu: bool = False) -> None:
         self.models = models
-        self.tasks = [each.experiment.task(each.schema) for each in models]
+        self.tasks = [model.build_task() for model in models]
         self.views, self.fields = ensemble.views_of(models, self.tasks)
         self.task = ensemble.together(models, self.tasks, self.fields)
         self.dataset, self.frame, _ = self.views[self.fields[0]]

@@ -33,6 +33,10 @@ class TrainedModel:
     def dataset(self) -> Dataset:
         return self.experiment.dataset().as_trained(self.schema)
 
+    def build_task(self, strategy: Any = None) -> "Task":
+        """Return its task, with no weights loaded yet."""
+        return self.experiment.task(self.schema, strategy, model_files=self.run.model_files)
+
     def load_into(self, task: "Task") -> None:
         from pipelines.training.learner import by_name
 

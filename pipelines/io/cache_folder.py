@@ -53,6 +53,12 @@ def room_explained() -> Iterator[None]:
         raise UserError(f"{cache_dir()}: {error.strerror}. {MAKE_ROOM}") from error
 
 
+def find(section: str, key: str) -> Path | None:
+    """Return an entry's folder, or None if it is absent or damaged."""
+    folder = cache_dir() / section / key
+    return folder if _is_intact(folder, 0) else None
+
+
 def cached(section: str, key: str, build: Callable[[Path], None], damaged: int = 0) -> Path:
     """An entry's folder. `damaged` is the inode of a folder in which the caller found damage."""
     folder = cache_dir() / section / key

@@ -2,24 +2,28 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from PIL import Image
 
-from pipelines.core import DataError
+from pipelines.core import DataError, UserError
 from pipelines.core.raster import Raster
-from pipelines.core.scenes import Pixels, Scene
-from pipelines.io import archives, deep_formats, jpeg, storage, tiff
+from pipelines.core.scenes import Pixels, Scene, Window
+from pipelines.io import archives, deep_formats, geotiff, jpeg, storage, tiff
 from pipelines.io.images import Original, PictureDecoder, Reduction, upright, with_channels
-from pipelines.io.stored import Place, Stored, undecodable
+from pipelines.io.place import Place, on_grid_of
+from pipelines.io.stored import Stored, undecodable
 
 File = str | Path | bytes | tuple[str | Path, ...]  # the last has a file for each band
 Opened = Stored | bytes  # bytes are left to Pillow
 AS_PICTURES = " dataset.white_level=65535 reads 16 bits as 8-bit pictures."
+USUAL_NODATA = (-9999, -32768)
+FAR = 1000  # A value that has no other this near is no measurement.
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Decoder(PictureDecoder):
     white_level: int | None = None  # with one, every file is a picture
     raster: Raster | None = None
     takes_pictures: bool = True
+    nodata: float | Literal["none"] | None = None  # as dataset.nodata
 
     def decode(self, file: File | Stored) -> np.ndarray:
         """[height, width, channels]"""
@@ -36,8 +41,7 @@ class Decoder(PictureDecoder):
         """As `decode`, but a vast scene is read only as its windows are taken."""
         with _placed(file):
             if isinstance(opened := self.open(file), Stored) and opened.is_scene:
-                bands = len(self.raster.bands) if self.raster else self.channels
-                return opened.pixels.mapped(self._finishing(opened), bands)
+                return self._finished(opened)
             return self.decode(opened)
 
     def reduced(self, file: File | Stored, choose: Reduction) -> tuple[np.ndarray, Original]:
@@ -48,7 +52,7 @@ class Decoder(PictureDecoder):
                     return with_channels(pixels, self.channels), original
                 opened = Stored.of(self.picture(opened, _unreduced)[0])
             self.require_size(*opened.pixels.shape[:2])
-            pixels = upright(self._finishing(opened)(opened.pixels[:, :]), self.turn_of(opened))
+            pixels = upright(self._finished(opened)[:, :], self.turn_of(opened))
         return pixels, Original(*pixels.shape[:2])
 
     def open(self, file: File | Stored) -> Opened:
@@ -67,17 +71,15 @@ class Decoder(PictureDecoder):
         if not str(path).lower().endswith((*tiff.ENDINGS, ".npy")):
             return None
         limits = self.max_pixels, self.max_bytes
-        return _remembered(path, storage.stamp(path), bool(self.white_level), *limits)
+        return _remembered(path, stamps_of(path), bool(self.white_level), *limits)
 
     def place_of(self, file: File) -> Place | None:
         """Where a TIFF lies on the map, if that still holds for its decoded pixels."""
         file = file[0] if isinstance(file, tuple) else file
         stored = None if isinstance(file, bytes) else self.in_place(file)
-        return (
-            None
-            if not stored or stored.place is None
-            else stored.place * (self.turn_of(stored) < 2)
-        )
+        if not stored or stored.place is None:
+            return None
+        return stored.place if self.turn_of(stored) < 2 else Place()
 
     def turn_of(self, opened: Opened) -> int:
         """Its EXIF orientation, if that is applied."""
@@ -113,7 +115,7 @@ class Decoder(PictureDecoder):
     def _in_memory(self, data: bytes) -> Stored | None:
         if data[128:132] == b"DICM":
             raise undecodable(deep_formats.DICOM)
-        if data.startswith(tiff.MAGICS):
+        if data.startswith(geotiff.MAGICS):
             return tiff.open_tiff(data, bool(self.white_level), self.max_pixels)
         if self.tf1 and data.startswith(deep_formats.PNG):
             return None
@@ -141,21 +143,41 @@ class Decoder(PictureDecoder):
         for file, own in zip(files, told, strict=True):
             if own != told[0]:
                 raise DataError(f"it is {told[0]}, and {file} is {own}.", kind="unequal pair")
-        shape = *first.pixels.shape[:2], first.form.bands * len(bands)
+        size = first.pixels.shape[0], first.pixels.shape[1]
+        for file, band in zip(files, bands, strict=True):
+            with _placed(file):
+                if (
+                    on_grid_of(band.pixels, band.place or Place(), first.place or Place(), size)
+                    is not band.pixels
+                ):
+                    cause = f"on the map, it has another grid than {files[0]}. Warp it to that one."
+                    raise DataError(cause, kind="unequal pair")
+
+        def read_valid(window: Window) -> np.ndarray:
+            shape = *(span.stop - span.start for span in window), first.form.bands
+            masks = (band.valid[window] if band.valid else True for band in bands)
+            return np.dstack([np.broadcast_to(mask, shape) for mask in masks])
+
+        shape = *size, first.form.bands * len(bands)
+        valid = Scene(shape, read_valid) if any(band.valid for band in bands) else None
         pixels = Scene(shape, lambda window: np.dstack([each.pixels[window] for each in bands]))
         is_windowed = all(each.is_windowed for each in bands)
-        return replace(first, pixels=pixels, has_alpha=False, is_windowed=is_windowed)
+        return replace(first, pixels=pixels, valid=valid, has_alpha=False, is_windowed=is_windowed)
 
-    def _finishing(self, stored: Stored) -> Callable[[np.ndarray], np.ndarray]:
-        """The fault for a file of another kind has the file, so that a set's kind can be found."""
+    def _finished(self, stored: Stored) -> Scene:
+        """The error for a file of another kind has the file, so that a set's kind can be found."""
         form = stored.form
         if self.raster and form == self.raster.form:
-            return functools.partial(self.raster.values, nodata=stored.nodata)
+            shape = *stored.pixels.shape[:2], len(self.raster.bands)
+            return Scene(shape, functools.partial(self._read_values, self.raster, stored))
         if not self.raster and self.takes_pictures:
             if self.white_level and form.bands <= 4:
-                return lambda pixels: self.converted(self._in_8_bits(pixels, stored.has_alpha))
+                in_8_bits = functools.partial(self._in_8_bits, has_alpha=stored.has_alpha)
+                return stored.pixels.mapped(
+                    lambda part: self.converted(in_8_bits(part)), self.channels
+                )
             if stored.is_picture():
-                return self.converted
+                return stored.pixels.mapped(self.converted, self.channels)
         forms = [form, self.raster.form] if self.raster else [form]
         others = f"have {forms[1]}" if self.raster else "are 8-bit pictures"
         could_be = all(own.bands <= 4 and own.dtype in ("uint8", "uint16") for own in forms)
@@ -165,6 +187,14 @@ class Decoder(PictureDecoder):
         fault = DataError(cause + AS_PICTURES * could_be, kind="mixed bands or depths")
         fault.found = stored
         raise fault
+
+    def _read_values(self, raster: Raster, stored: Stored, window: Window) -> np.ndarray:
+        nodata = None if self.nodata == "none" else self.nodata
+        valid = stored.valid[window] if stored.valid else None
+        values = raster.values(stored.pixels[window], nodata, valid)
+        if self.nodata is None and not raster.window and stored.dtype.kind in "if":
+            _refuse_undeclared_nodata(values)
+        return values
 
     def _in_8_bits(self, pixels: np.ndarray, has_alpha: bool) -> np.ndarray:
         colour, white = pixels[..., : 1 if pixels.shape[2] < 3 else 3], self.white_level or 0
@@ -177,6 +207,26 @@ class Decoder(PictureDecoder):
         return np.dstack([np.rint(colour * (255 / white)), *alpha]).astype(np.uint8)
 
 
+def stamps_of(path: str | Path) -> tuple[object, ...]:
+    """Return a value that changes whenever an image does, or a file that is read with it."""
+    sidecars = geotiff.sidecars_of(path) if str(path).lower().endswith(tiff.ENDINGS) else ()
+    return *storage.stamp(path), *map(storage.stamp, sidecars)
+
+
+def _refuse_undeclared_nodata(values: np.ndarray) -> None:
+    """It is no `DataError`, since the whole set needs the answer and skipping would hide that."""
+    lowest = np.fmin.reduce(values, axis=None)
+    for nodata in USUAL_NODATA:
+        if lowest <= nodata and (values == nodata).any():
+            is_near = np.abs(values - nodata) < FAR
+            if (values[is_near] == nodata).all():
+                raise UserError(
+                    f"An image has the value {nodata}, far from all its others, and does not mark "
+                    f"it as missing. Set dataset.nodata={nodata} if it means no data, or "
+                    "dataset.nodata=none if it is a measurement."
+                )
+
+
 @functools.lru_cache(maxsize=16)  # a scene is opened for each patch, and its tags are many
 def _remembered(
     path: str | Path, stamp: object, first_page: bool, max_pixels: int, max_bytes: int
@@ -185,7 +235,7 @@ def _remembered(
     with suppress(OSError):  # which reading it whole explains
         with archives.open_file(path) as file:
             start = file.read(8)
-        if start.startswith(tiff.MAGICS):
+        if start.startswith(geotiff.MAGICS):
             stored = tiff.open_tiff(path, first_page, max_pixels)
         elif start.startswith(deep_formats.NPY) and os.path.isfile(path):
             stored = deep_formats.open_npy(path)

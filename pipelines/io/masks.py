@@ -11,7 +11,7 @@ from PIL import Image
 from pipelines.core import DataError
 from pipelines.core.scenes import Pixels, Scene, Window
 from pipelines.io import cache_folder, storage
-from pipelines.io.decoding import Decoder
+from pipelines.io.decoding import Decoder, stamps_of
 from pipelines.io.deep_formats import open_npy
 from pipelines.io.images import to_pillow
 from pipelines.io.stored import Stored
@@ -62,9 +62,8 @@ class MaskReader(NamedTuple):
                     return self.decoder.with_pillow(opened, read)
                 stored = opened
             pixels, turn = stored.pixels, self.decoder.turn_of(stored)
-            mask = Mask(
-                pixels.mapped(functools.partial(self._of_stored, stored), 1), turn * (turn > 1)
-            )
+            levels = Scene((*pixels.shape[:2], 1), functools.partial(self._read_levels, stored))
+            mask = Mask(levels, turn * (turn > 1))
             if stored.is_scene:
                 return mask
             self.decoder.require_size(*pixels.shape[:2])
@@ -80,14 +79,26 @@ class MaskReader(NamedTuple):
             and isinstance((mask := self(path)).levels, Scene)
         ):
             return mask
-        key = storage.digest(["mask", self[1:], storage.stamp(path)])
+        key = storage.digest(["mask", self[1:], stamps_of(path)])
         folder = cache_folder.cached(
             "indexes", key, lambda new: np.save(new / "a", self(path).levels)
         )
         return Mask(open_npy(folder / "a.npy").pixels)
 
-    def _of_stored(self, stored: Stored, pixels: np.ndarray) -> np.ndarray:
-        """No data is -1, unless its value could be a class's: GDAL marks the background so."""
+    def _read_levels(self, stored: Stored, window: Window) -> np.ndarray:
+        """Return a window's levels, with -1 where it has no data.
+
+        A no-data value that could be a class's is that class: GDAL marks the background so.
+        """
+        pixels = stored.pixels[window]
+        could_be_class = stored.nodata is not None and 0 <= stored.nodata <= WHITE
+        if stored.valid is None or could_be_class or stored.has_alpha:
+            return self._of_pixels(pixels, stored)
+        valid = stored.valid[window].any(axis=2, keepdims=True)
+        levels = self._of_pixels(np.where(valid, pixels, pixels.dtype.type(0)), stored)
+        return _narrowed(np.where(valid, levels, np.int32(-1))[..., 0])
+
+    def _of_pixels(self, pixels: np.ndarray, stored: Stored) -> np.ndarray:
         if pixels.dtype == np.uint16 and pixels.shape[2] > 1:
             pixels = (pixels >> 8 if pixels.max() > WHITE else pixels).astype(np.uint8)
         if pixels.dtype == np.uint8 and pixels.shape[2] <= 4:
@@ -97,13 +108,16 @@ class MaskReader(NamedTuple):
         if pixels.dtype == bool:
             return pixels * np.uint8(WHITE)
         values = pixels[..., 0].astype(float)
-        values[
-            np.isnan(values) | ((values == stored.nodata) & ~((values >= 0) & (values <= WHITE)))
-        ] = -1
+        values[np.isnan(values)] = -1
         if (values % 1).any():
             raise DataError("it has fractions, and ids are whole numbers.", kind="unknown id")
-        is_deep = self.values == "brightness" and values.max() > WHITE
-        return _narrowed((values // 256 if is_deep else values).astype(np.int32))
+        if self.values == "brightness":
+            # Only a mask that comes near 16-bit white is scaled, and no level becomes black by it.
+            is_deep = values.max() >= 1 << 15
+            values = np.where(
+                values > 0, np.clip(values // 256 if is_deep else values, 1, WHITE), values
+            )
+        return _narrowed(values.astype(np.int32))
 
     def _levels(self, image: Image.Image) -> np.ndarray:
         if image.mode in ("1", "L") and not (self.colours and self.values == "colours"):
@@ -113,7 +127,9 @@ class MaskReader(NamedTuple):
         is_cut_out = alpha.min() < WHITE and (rgb == rgb[0, 0]).all()
         if is_cut_out and not self.colours:
             return alpha
-        return np.asarray(image.convert("L")) if self.values == "brightness" else self._of(rgb)
+        if self.values == "brightness":  # The darkest colour is still no black.
+            return np.maximum(np.asarray(image.convert("L")), rgb.any(axis=2))
+        return self._of(rgb)
 
     def _of(self, pixels: np.ndarray) -> np.ndarray:
         is_grey, packed = (pixels == pixels[..., :1]).all(axis=2), pixels @ [1 << 16, 1 << 8, 1]

@@ -28,8 +28,10 @@ def read_parquet(path: Path) -> Table:
         embedded = [name for name, kind in types.items() if _holds_images(kind)]
         columns = {}
         for name in (name for name, kind in types.items() if _is_label(kind)):
-            with suppress(pa.ArrowNotImplementedError):  # a type that has no text
-                columns[name] = _as_text(file.read([name]).column(0))
+            column = file.read([name]).column(0)
+            # Some types have no text, and nor have bytes such as a UUID's.
+            with suppress(pa.ArrowNotImplementedError, pa.ArrowInvalid):
+                columns[name] = _as_text(column)
         count = file.metadata.num_rows
         for name in embedded:
             columns[name] = np.zeros(count, TEXT)

@@ -8,15 +8,15 @@ import numpy as np
 from pipelines.core import DataError
 from pipelines.core.raster import Form
 from pipelines.core.scenes import Scene
-
-Place = tuple[tuple[Any, ...], ...]  # a GeoTIFF's tags that say where it lies on the map
+from pipelines.io.place import Place
 
 
 @dataclass(frozen=True)
 class Stored:
     pixels: Scene
     dtype: np.dtype
-    nodata: float | None = None
+    valid: Scene | None = None  # GDAL's mask: whether each pixel, or each of its bands, has data
+    nodata: float | None = None  # the value that the file names, which `valid` already allows for
     orientation: int = 1
     has_alpha: bool = False  # by its tags, which are often wrong about near infrared
     is_coded: bool = False  # its samples are no brightness, but a palette's indices or the like
@@ -41,14 +41,15 @@ class Stored:
         return self.is_windowed and self.pixels.is_vast and self.orientation < 2
 
     def is_picture(self) -> bool:
-        """Real alpha is mostly opaque wherever it is not clear, and a band is not."""
         if self.dtype != np.uint8 or self.form.bands - self.has_alpha not in (1, 3):
             return False
-        if not self.has_alpha:
-            return True
+        return not self.has_alpha or self.has_true_alpha()
+
+    def has_true_alpha(self) -> bool:
+        """Real alpha is mostly opaque wherever it is not clear, and near infrared is not."""
         top, left = (max(side // 2 - 512, 0) for side in self.pixels.shape[:2])
         alpha = self.pixels[top : top + 1024, left : left + 1024][..., -1]
-        return bool(2 * np.sum(alpha == 255) >= np.count_nonzero(alpha))
+        return bool(2 * np.isin(alpha, (255, 65535)).sum() >= np.count_nonzero(alpha))
 
 
 def undecodable(cause: str) -> DataError:

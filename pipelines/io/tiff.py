@@ -1,4 +1,4 @@
-"""TIFF and GeoTIFF, by tifffile: read whole or by window, and written tile by tile."""
+"""TIFFs, read whole or by window and written tile by tile. `geotiff` takes those on a map."""
 
 import io
 import itertools
@@ -17,15 +17,12 @@ from tifffile import PHOTOMETRIC
 
 from pipelines.core import DataError
 from pipelines.core.scenes import TILE, Pixels, Scene, Window, moved, tiles_of
-from pipelines.io import archives, storage
+from pipelines.io import archives, geotiff, storage
 from pipelines.io.jpeg import ORIENTATION
-from pipelines.io.stored import Place, Stored, undecodable
+from pipelines.io.place import Place
+from pipelines.io.stored import Stored, undecodable
 
-MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 ENDINGS = (".tif", ".tiff")
-# Other tags describe the pixels, and would corrupt a mask.
-PLACE_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
-NODATA_TAG = 42113
 ASSOCIATED_ALPHA, ALPHA = 1, 2
 # Neighbouring windows share segments: in a file of strips, a whole row of them does.
 _decoded = cachetools.LRUCache[object, np.ndarray](384 << 20, lambda segment: segment.nbytes)
@@ -34,39 +31,62 @@ logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # what matters is rais
 
 
 def open_tiff(file: str | Path | bytes, first_page: bool, max_pixels: int) -> Stored:
-    """Only its tags are read. With `first_page`, a stack of pages is no fault."""
+    """Only its tags are read. With `first_page`, a stack of pages is no error."""
     with _opened(file) as handle, tifffile.TiffFile(handle) as tiff:
         page: Any = tiff.pages.first
-        facts = _facts(page)
+        facts, needs_gdal = _facts(page), geotiff.needs_gdal(file, tiff)
+        channels = None
         if not first_page and (len(tiff.pages) > 1 or page.imagedepth > 1 or tiff.is_imagej):
-            series = tiff.series[0]
-            if series.axes == "CYX" and series.size <= 4 * max_pixels:  # as microscopes save bands
-                return Stored.of(np.moveaxis(series.asarray(), 0, -1), place=facts["place"])
-            if (count := series.size * page.imagedepth // page.size) > 1:
-                raise undecodable(
-                    f"it is a stack of {count:,} pages. Save each slice or frame as a file. If "
-                    "they are bands, save them in one page, as tifffile's planarconfig does."
-                )
+            channels = _read_channels(tiff, max_pixels)
         reader = _Page(file, storage.stamp(file) if not isinstance(file, bytes) else None, page)
-        page.decode  # noqa: B018 (it reads the file when first asked for)
-    shape = page.imagelength, page.imagewidth, page.samplesperpixel
-    is_windowed = reader.is_mapped or np.prod(reader.segment_sides) <= max_pixels
-    return Stored(Scene(shape, reader.read), page.dtype, is_windowed=bool(is_windowed), **facts)
+        shape = page.imagelength, page.imagewidth, page.samplesperpixel
+        is_windowed = reader.is_mapped or np.prod(reader.segment_sides) <= max_pixels
+        stored = Stored(
+            Scene(shape, reader.read), page.dtype, is_windowed=bool(is_windowed), **facts
+        )
+        if needs_gdal:
+            stored = geotiff.open_geotiff(file, page, stored)
+        else:
+            page.decode  # noqa: B018 (it reads the file when first asked for)
+    return stored if channels is None else Stored.of(channels, place=stored.place)
+
+
+def _read_channels(tiff: tifffile.TiffFile, max_pixels: int) -> np.ndarray | None:
+    """Return the bands that a microscope saved as pages, or None if the first page is the image.
+
+    Other pages may be masks, overviews or thumbnails. Any further image is an error.
+    """
+    first: Any = tiff.pages.first
+    series, *others = tiff.series
+    least_pixels = first.imagelength * first.imagewidth / 2
+    images = [
+        other
+        for other in others
+        if not (other.keyframe.is_reduced or other.keyframe.is_mask)
+        and other.keyframe.imagelength * other.keyframe.imagewidth > least_pixels
+    ]
+    if series.axes == "CYX" and series.size <= 4 * max_pixels and not images:
+        return np.moveaxis(series.asarray(), 0, -1)
+    count = sum(one.size * first.imagedepth // one.keyframe.size for one in (series, *images))
+    if count > 1:
+        raise undecodable(
+            f"it is a stack of {count:,} pages. Save each slice, frame or position as a file. If "
+            "they are bands, save them in one page, as tifffile's planarconfig does."
+        )
+    return None
 
 
 def _facts(page: Any) -> dict[str, Any]:
-    extra, nodata = list(page.extrasamples), page.tags.valueof(NODATA_TAG)
+    extra = list(page.extrasamples)
     plain = [PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB]
     plain += [PHOTOMETRIC.MINISWHITE] * (page.bitspersample > 8)
     plain += [PHOTOMETRIC.YCBCR] * (page.compression == tifffile.COMPRESSION.JPEG)
     is_shallow = page.bitspersample < 8 or (page.bitspersample == 8 and ASSOCIATED_ALPHA in extra)
-    tags = (page.tags[code] for code in PLACE_TAGS if code in page.tags)
     return {
-        "nodata": float(nodata.replace(",", ".")) if nodata else None,
         "orientation": int(page.tags.valueof(ORIENTATION, 1)),
         "has_alpha": extra in ([ALPHA], [ASSOCIATED_ALPHA]),
         "is_coded": page.photometric not in plain or is_shallow,
-        "place": tuple((tag.code, int(tag.dtype), tag.count, tag.value, True) for tag in tags),
+        "place": Place(),
     }
 
 
@@ -124,8 +144,7 @@ class _Page:
         handle.seek(page.dataoffsets[number])
         content = handle.read(page.databytecounts[number]) if page.databytecounts[number] else None
         pixels, _, shape = page.decode(content, number, jpegtables=page.jpegtables)
-        # GDAL leaves out a segment that has no data.
-        return np.full(shape[1:], page.nodata, page.dtype) if pixels is None else pixels[0]
+        return np.zeros(shape[1:], page.dtype) if pixels is None else pixels[0]
 
     _kept_segment = cachetools.cached(_decoded, lambda own, _, at: (own.stamp, at), _lock)(_segment)
 
@@ -151,13 +170,16 @@ class Tiff:
     """One to be written."""
 
     pixels: Pixels
-    place: Place = ()
+    place: Place | None = None
     nodata: float | None = None
     palette: np.ndarray | None = None
 
     def save(self, path: Path) -> None:
+        if self.place or self.nodata is not None:
+            place = self.place or Place()
+            geotiff.write_geotiff(path, self.pixels, place, self.nodata, self.palette)
+            return
         (height, width, bands), dtype = self.pixels.shape, self.pixels[:1, :1].dtype
-        tags = [] if self.nodata is None else [(NODATA_TAG, "s", 0, str(self.nodata), True)]
         options: dict[str, Any] = {"photometric": "minisblack", "shape": (height, width)}
         if self.palette is not None:
             options |= {"photometric": "palette", "colormap": self.palette.T * np.uint16(257)}
@@ -173,6 +195,5 @@ class Tiff:
             bigtiff=height * width * bands * dtype.itemsize > 1 << 31,
             buffersize=1 << 24,
             metadata=None,
-            extratags=[*self.place, *tags],
             **options,
         )

@@ -4,6 +4,7 @@ import threading
 
 from pipelines.core import DataError, UserError, log
 from pipelines.core.settings import LoaderSettings
+from pipelines.data.leftovers import SKIP_HINT, require_few_bad
 
 
 class BadExamples:
@@ -20,22 +21,14 @@ class BadExamples:
     def skip(self, split: str, example: object, fault: DataError) -> None:
         """Raises unless the settings allow one more."""
         if self.settings.on_bad_file == "error":
-            raise UserError(
-                f"{fault}\nTo go on without such examples, set loader.on_bad_file=skip. "
-                "`pipelines check` lists them all."
-            ) from fault
+            raise UserError(f"{fault}\n{SKIP_HINT}") from fault
         with self._lock:
             if f"{split} {example}" not in self.skipped:
                 self.skipped.add(f"{split} {example}")
                 log.warning("Skipping %s", fault)
             self._met[split].add(example)
         bad, share = len(self._met[split]), self.settings.max_bad_share
-        # In a tiny split, a single bad example would be over any share.
-        if bad > max(share * self.counts[split], share > 0):
-            raise UserError(
-                f"{bad} of the {self.counts[split]} {split} examples are bad, which is over "
-                f"loader.max_bad_share={share}. The latest is {fault}"
-            ) from fault
+        require_few_bad(bad, self.counts[split], split, share, fault)
 
     def repair(self, key: str, place: str) -> None:
         with self._lock:

@@ -3,7 +3,8 @@
 An entry is keyed on what was read, and not on how it was divided, so all folds use one. It has
 FIELD.bin for each loaded field, every example's bytes one after another, and table.npz: each
 example's size at the frame's scale, whether it was repaired or reduced, and its original if its
-resize is left to the frame. A bad example has height 0.
+resize is left to the frame. A bad example has height 0. Padded fields, such as boxes, are stored
+without their padding, and table.npz has their counts of rows.
 """
 
 import dataclasses
@@ -15,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from tqdm import tqdm
@@ -30,14 +31,27 @@ from pipelines.data.data import Data
 from pipelines.data.dataset import Dataset
 from pipelines.data.examples import ORIGINAL, REDUCED, REPAIRED
 from pipelines.data.images import ImageLoader
-from pipelines.io import cache_folder, decoding, deep_formats, images, jpeg, masks, storage, tiff
+from pipelines.io import (
+    cache_folder,
+    decoding,
+    deep_formats,
+    geotiff,
+    images,
+    jpeg,
+    masks,
+    outlines,
+    place,
+    storage,
+    tiff,
+)
 from pipelines.io.cache_folder import CheckedFile
 from pipelines.loading.workers import Job, Workers
 
-FORMAT = 4
+FORMAT = 5
 SECTION = "decoded"
 SPARE_BYTES = 2 << 30
 MOST_ROW_COUNTS = 1 << 23  # that the searches of masks keep, at 8 bytes each
+FEW_ROWS = 64  # Padding to so many costs little, and lets a batch be gathered in one call.
 SHORT_WAIT = 5  # seconds
 # These choose the examples or act after the cache. The key holds the examples themselves.
 NOT_IN_KEY = {
@@ -47,7 +61,7 @@ NOT_IN_KEY = {
 LOADING_CODE = [
     module.__file__
     for module in (
-        *(decoding, images, jpeg, tiff, deep_formats, masks),
+        *(decoding, images, jpeg, tiff, geotiff, place, deep_formats, masks, outlines),
         *(raster, resizing, load_steps, geometry, mask_loading),
     )
 ]
@@ -66,12 +80,14 @@ class Stored:
     starts: Mapping[str, np.ndarray]
     sizes: np.ndarray
     originals: np.ndarray | None
+    row_counts: Mapping[str, np.ndarray]  # of the padded fields
     _searches: dict[int, MaskSearch] = dataclasses.field(default_factory=dict)
 
     def take(self, slots: np.ndarray) -> "Stored":
         starts = {name: each[slots] for name, each in self.starts.items()}
         originals = None if self.originals is None else self.originals[slots]
-        return Stored(self.fields, self.files, starts, self.sizes[slots], originals)
+        row_counts = {name: counts[slots] for name, counts in self.row_counts.items()}
+        return Stored(self.fields, self.files, starts, self.sizes[slots], originals, row_counts)
 
     def get(self, slot: int, loader: ImageLoader) -> Example | None:
         if self.sizes[slot, 0] == 0:
@@ -87,7 +103,12 @@ class Stored:
     def field(self, slot: int, name: str) -> np.ndarray:
         field, start = self.fields[name], int(self.starts[name][slot])
         shape = field.shape(self.sizes[slot].tolist())
-        return np.ndarray(shape, field.stored_type, self.files[name].bytes, start)
+        if name not in self.row_counts:
+            return np.ndarray(shape, field.stored_type, self.files[name].bytes, start)
+        padded: np.ndarray = np.full(shape, field.row_padding, field.stored_type)
+        rows = padded[: self.row_counts[name][slot]]
+        rows[:] = np.ndarray(rows.shape, rows.dtype, self.files[name].bytes, start)
+        return padded
 
     def mask_search(self, slot: int, ids: Sequence[int]) -> MaskSearch:
         """Return a search of an example's mask, which is kept for later epochs if there is room."""
@@ -118,19 +139,25 @@ class Cache:
     def __init__(self, entry: Entry, schema: Schema, rows: np.ndarray, damaged: int = 0) -> None:
         folder = entry(damaged)
         self.entry, self.schema, self.rows, self.inode = entry, schema, rows, folder.stat().st_ino
-        table = np.load(folder / "table.npz")["table"]
+        with np.load(folder / "table.npz") as arrays:
+            table = arrays["table"]
+            row_counts = {name: arrays[f"{name} rows"] for name in _padded_fields(schema)}
         sizes, originals = table[:, :2], table[:, 4:] if table[:, 4:].any() else None
         self.is_repaired, self.is_reduced = table[:, 2:4].T > 0
         self.files = {name: CheckedFile(folder / f"{name}.bin") for name in schema.loaded}
         self.starts, self.dense = {}, {}
-        for name, own in schema.loaded.items():
-            lengths = math.prod(own.shape(sizes.T)) * np.dtype(own.stored_type).itemsize
+        # Examples that already have their final size are gathered in one call.
+        is_dense = originals is None and not row_counts and (sizes == schema.size).all()
+        for name, field in schema.loaded.items():
+            shape = field.shape(sizes.T)
+            if name in row_counts:
+                shape = row_counts[name], *shape[1:]
+            lengths = math.prod(shape) * np.dtype(field.stored_type).itemsize
             self.starts[name] = np.append(0, np.cumsum(lengths * (sizes[:, 0] > 0)))
-            # Examples that already have their final size are gathered in one call.
-            if schema.size and originals is None and (sizes == schema.size).all():
-                values: np.ndarray = self.files[name].bytes.view(own.stored_type)
-                self.dense[name] = values.reshape(-1, *own.shape(schema.size))
-        self.stored = Stored(schema.loaded, self.files, self.starts, sizes, originals)
+            if schema.size and is_dense:
+                values: np.ndarray = self.files[name].bytes.view(field.stored_type)
+                self.dense[name] = values.reshape(-1, *field.shape(schema.size))
+        self.stored = Stored(schema.loaded, self.files, self.starts, sizes, originals, row_counts)
 
     def is_intact(self, slots: np.ndarray) -> bool:
         return all(file.is_intact(self.starts[k], slots) for k, file in self.files.items())
@@ -177,7 +204,9 @@ def _key(data: Data, rows: np.ndarray) -> str:
         examples.append(storage.digest(map(annotations.fingerprint, range(len(table)))))
         examples.append(repr(annotations.take(np.arange(0))))  # what all rows share
     files = dict.fromkeys([*table.common_files, *(name for each in table.files for name in each)])
-    stamps = storage.digest(storage.stamp(os.path.join(table.root, name)) for name in files if name)
+    stamps = storage.digest(
+        decoding.stamps_of(os.path.join(table.root, name)) for name in files if name
+    )
     code = [*map(_file_of, _classes_of(data)), *LOADING_CODE]
     versions = [Path(path).read_bytes() for path in code if path]
     kind = [FORMAT, type(data.dataset), list(data.schema.loaded), table.shapes]
@@ -220,6 +249,7 @@ def _fill(
 ) -> None:
     table = np.zeros((len(rows), 4 + len(images.Original._fields)), np.int64)
     fields = data.schema.loaded
+    row_counts = {name: np.zeros(len(rows), np.int64) for name in _padded_fields(data.schema)}
     with ExitStack() as stack:
         files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in fields}
         for slot, example in enumerate(loaded()):
@@ -232,9 +262,29 @@ def _fill(
                 REDUCED in example,
             )
             table[slot, 4:] = example.get(ORIGINAL, 0)
-            for name, own in fields.items():
-                files[name].write(np.ascontiguousarray(example[name], own.stored_type).data)
-    np.savez_compressed(folder / "table.npz", table=table)
+            for name, field in fields.items():
+                values: np.ndarray = np.ascontiguousarray(example[name], field.stored_type)
+                if name in row_counts:
+                    values = _without_padding(values, field)
+                    row_counts[name][slot] = len(values)
+                files[name].write(values.ravel().data)
+    arrays: dict[str, Any] = {f"{name} rows": counts for name, counts in row_counts.items()}
+    np.savez_compressed(folder / "table.npz", table=table, **arrays)
+
+
+def _padded_fields(schema: Schema) -> list[str]:
+    """Return the fields whose padding would take a large part of the cache."""
+    fields = schema.loaded.items()
+    return [
+        name
+        for name, field in fields
+        if field.row_padding is not None and field.fixed_shape[0] > FEW_ROWS
+    ]
+
+
+def _without_padding(values: np.ndarray, field: Field) -> np.ndarray:
+    is_used = (values != field.row_padding).reshape(len(values), -1).any(axis=1)
+    return values[: np.flatnonzero(is_used).max(initial=-1) + 1]
 
 
 def _estimated_cost(data: Data, rows: np.ndarray) -> tuple[float, float]:

@@ -52,6 +52,7 @@ class Pipeline:
             if part := step.left_out(self.schema):
                 log.warning("%s leaves out %s.", name, part)
         self.bad_examples = BadExamples(self.settings, counts)
+        self.bad_examples.skipped.update(data.skipped)
         if self.settings.balance and not (self.schema.class_field or "tags" in data.table.columns):
             raise UserError("loader.balance=true needs data with classes or tags.")
         self._gate = exit_gate()  # first, so that it closes after the workers

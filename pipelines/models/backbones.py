@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import keras
@@ -41,6 +42,14 @@ class Backbone(ABC):
     def for_raster(self, raster: Raster | None) -> Self:
         """One that takes these bands. A network that starts at random takes any."""
         return self
+
+    def with_files(self, folder: Path) -> Self:
+        """Return one that is built from what `save_files` wrote, and so needs no hub."""
+        return self
+
+    def save_files(self, folder: Path) -> dict[str, str | None] | None:
+        """Save what a run needs to build it again. Return its name and revision, if it has any."""
+        return None
 
     def network(self, shape: tuple[int | None, ...]) -> keras.Model:
         images = keras.Input(shape)

@@ -22,7 +22,7 @@ SIZES = {
 }
 
 
-def body(name: str, config: dict[str, Any], shape: tuple[int | None, ...]) -> hub.Body:
+def body(files: hub.ModelFiles, config: dict[str, Any], shape: tuple[int | None, ...]) -> hub.Body:
     width, depths = SIZES[config["architecture"]]
     places: dict[str, str] = {}
 
@@ -59,5 +59,5 @@ def body(name: str, config: dict[str, Any], shape: tuple[int | None, ...]) -> hu
     pooled = norm("stage4_norm", "head.norm")(layers.GlobalAveragePooling2D()(x))
     model = keras.Model(images, {"map": x, "pooled": pooled}, name="convnext")
     about = config["pretrained_cfg"]
-    loadable = hub.body_of(name, model, places, about["mean"], about["std"])
+    loadable = hub.body_of(files, model, places, about["mean"], about["std"])
     return replace(loadable, maps=maps | {32: x})

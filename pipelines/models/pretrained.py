@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Literal, Self
 
 import keras
@@ -30,9 +32,25 @@ class Pretrained(Backbone):
     size: PositiveInt | None = None
     pooling: Literal["trained", "average"] = "trained"
     raster: Raster | None = None  # no setting: the images are then its bands, standardized
+    saved_files: Path | None = field(default=None, repr=False)  # no setting: see `with_files`
 
     def for_raster(self, raster: Raster | None) -> Self:
         return replace(self, raster=raster) if raster else self
+
+    def with_files(self, folder: Path) -> Self:
+        if not (folder / hub.ORIGIN).exists():  # Earlier releases saved none.
+            return self
+        return replace(self, saved_files=folder)
+
+    def save_files(self, folder: Path) -> dict[str, str | None] | None:
+        if self.name in applications.NETWORKS:
+            return None
+        with self._explained():
+            return self._files.save_description(folder)
+
+    @cached_property
+    def _files(self) -> hub.ModelFiles:
+        return hub.ModelFiles(self.name, self.saved_files)
 
     def features(self, images: KerasTensor) -> KerasTensor:
         return self.outputs(images)["map"]
@@ -98,12 +116,12 @@ class Pretrained(Backbone):
     def _body(self, shape: tuple[int | None, ...]) -> hub.Body:
         if self.name in applications.NETWORKS:
             return applications.body(self.name, self.weights, shape)
-        config = hub.config_of(self.name)
+        config = self._files.read_json()
         if config.get("model_type") in vit.BLOCKS:
-            return vit.body(self.name, config, shape)
+            return vit.body(self._files, config, shape)
         if config.get("architecture") in convnext.SIZES:
-            return convnext.body(self.name, config, shape)
-        return _preset(self.name)
+            return convnext.body(self._files, config, shape)
+        return _preset(self._files)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -121,17 +139,19 @@ class Pretrained(Backbone):
             ) from error
 
 
-def _preset(name: str) -> hub.Body:
+def _preset(files: hub.ModelFiles) -> hub.Body:
     import keras_hub
 
-    model = keras_hub.models.Backbone.from_preset(name, load_weights=False)
-    converter = keras_hub.layers.ImageConverter.from_preset(name)
+    description = str(files.description())
+    model = keras_hub.models.Backbone.from_preset(description, load_weights=False)
+    converter = keras_hub.layers.ImageConverter.from_preset(description)
     if converter is None or isinstance(model.input, dict) or isinstance(model.output, dict):
         raise UserError("It does not simply turn images into features")
 
     def load() -> hub.Scaling:
+        folder = str(files.weights()[0].parent)
         with redirect_stdout(None):  # some converters print a line for each layer
-            model.set_weights(keras_hub.models.Backbone.from_preset(name).get_weights())
+            model.set_weights(keras_hub.models.Backbone.from_preset(folder).get_weights())
         return converter
 
     return hub.Body(model, converter, load)

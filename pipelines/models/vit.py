@@ -23,7 +23,7 @@ BLOCKS = {
 }
 
 
-def body(name: str, config: dict[str, Any], shape: tuple[int | None, ...]) -> hub.Body:
+def body(files: hub.ModelFiles, config: dict[str, Any], shape: tuple[int | None, ...]) -> hub.Body:
     if config["hidden_act"] != "gelu" or config.get("use_swiglu_ffn"):
         raise UserError("Only transformers with a plain GELU in their blocks are built")
     width, patch, depth = (config[k] for k in ("hidden_size", "patch_size", "num_hidden_layers"))
@@ -45,9 +45,19 @@ def body(name: str, config: dict[str, Any], shape: tuple[int | None, ...]) -> hu
     x, places["stage4_norm"] = _norm(x, "stage4_norm", config), "layernorm"
     outputs = {"map": Grid()([x, patches]), "pooled": x[:, 0], "cam": cam}
     model = keras.Model(images, outputs, name=config["model_type"])
-    about = hub.config_of(name, "preprocessor_config.json")
-    loadable = hub.body_of(name, model, places, about["image_mean"], about["image_std"])
-    return replace(loadable, patch_size=patch)
+    mean, deviation = _read_scaling(files.read_json("preprocessor_config.json"))
+    return replace(hub.body_of(files, model, places, mean, deviation), patch_size=patch)
+
+
+def _read_scaling(preprocessor: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and the standard deviation that apply to pixels from 0 to 1."""
+    mean, deviation = np.zeros(3), np.ones(3)
+    if preprocessor.get("do_normalize", True):
+        mean, deviation = np.array(preprocessor["image_mean"]), np.array(preprocessor["image_std"])
+    factor = (
+        preprocessor.get("rescale_factor", 1 / 255) if preprocessor.get("do_rescale", True) else 1
+    )
+    return mean / (255 * factor), deviation / (255 * factor)
 
 
 def _block(x: KerasTensor, normed: KerasTensor, name: str, config: dict[str, Any]) -> KerasTensor:

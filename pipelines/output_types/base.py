@@ -13,8 +13,8 @@ from pipelines.core.geometry import Method
 from pipelines.core.scenes import Pixels
 from pipelines.core.settings import PredictOptions
 from pipelines.io.images import to_pillow
+from pipelines.io.place import Place
 from pipelines.io.spreadsheet import write_csv
-from pipelines.io.stored import Place
 from pipelines.output_types.files import IMAGE_FILE, save_image
 
 if TYPE_CHECKING:

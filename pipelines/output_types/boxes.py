@@ -154,7 +154,7 @@ def _as_box(window: Window) -> np.ndarray:
 def _save_overlay(prediction: Prediction, folder: Path) -> None:
     overlay = prediction.outputs.get("overlay")
     if isinstance(overlay, Scene):
-        save_image(folder, prediction.name, "overlay", Tiff(overlay, prediction.image.place or ()))
+        save_image(folder, prediction.name, "overlay", Tiff(overlay, prediction.image.place))
     elif overlay is not None:
         save_image(folder, prediction.name, "overlay", to_pillow(overlay))
 

@@ -15,7 +15,7 @@ from pipelines.core.scenes import Pixels, Scene, Window, tiles_of
 from pipelines.core.settings import PredictOptions
 from pipelines.core.terminal import tracked
 from pipelines.io import cache_folder
-from pipelines.io.stored import Place
+from pipelines.io.place import Place
 from pipelines.io.tiff import Tiff
 from pipelines.output_types.base import AGREEING, InputImage, OutputType, ServeImage
 from pipelines.output_types.mask_submission import MaskSubmission
@@ -29,8 +29,8 @@ class Images(OutputType):
         self, name: str, value: Array, image: InputImage, options: PredictOptions
     ) -> Batch:
         is_map = len(value.shape) == 3
-        # A PNG can hold neither floats nor a scene.
-        if isinstance(value, Scene) or (is_map and value.dtype.kind == "f"):
+        # A PNG can hold no floats, no scene and no place on the map.
+        if isinstance(value, Scene) or (is_map and (value.dtype.kind == "f" or image.place)):
             return {name: Tiff(value, _place_of(value, image))}
         return super().cells_of(name, value, image, options)
 
@@ -90,9 +90,11 @@ class Masks(Images):
         return self.schema.fields.get("mask", FieldSpec(Kind.MASK, fill=255))
 
 
-def _place_of(output: Pixels, image: InputImage) -> Place:
-    """An output lies where its input does on the map, unless it has another size."""
-    return image.place if image.place and output.shape[:2] == image.size else ()
+def _place_of(output: Pixels, image: InputImage) -> Place | None:
+    """Return the place of an output, which covers the same ground as its input at any size."""
+    if not image.place:
+        return None
+    return image.place.resized((image.size[0], image.size[1]), (output.shape[0], output.shape[1]))
 
 
 def _scaled(window: Window, scale: int) -> tuple[slice, ...]:

@@ -15,7 +15,7 @@ from pipelines.core import Batch, UserError, log
 from pipelines.core.names import some
 from pipelines.core.settings import PredictOptions
 from pipelines.data.labels.cells import LABEL_NAME
-from pipelines.data.layouts.mask_table import LONGEST_LINE
+from pipelines.data.layouts.other_tables import LONGEST_LINE
 from pipelines.io import storage
 from pipelines.io.cells import Syntax
 from pipelines.io.tables import read_delimited

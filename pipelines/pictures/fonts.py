@@ -9,13 +9,15 @@ from matplotlib import font_manager
 from matplotlib.ft2font import FT2Font
 
 from pipelines.core.errors import warn_once
+from pipelines.core.names import LINE_BREAK, printable
 
 FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
 USUAL = str(FONTS / "DejaVuSans.ttf")
 
 
 def with_font(text: str) -> tuple[str, str]:
-    """The text to draw, and the font's file."""
+    """Return the text to draw, which is one line, and the font's file."""
+    text = LINE_BREAK.sub(" ", printable(text))
     wanted = {ord(each) for each in text if each.isprintable()}
     if wanted <= _characters(USUAL):
         return text, USUAL

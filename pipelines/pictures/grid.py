@@ -7,7 +7,7 @@ from functools import cache
 
 from PIL import Image, ImageDraw, ImageFont
 
-from pipelines.pictures.fonts import USUAL, with_font
+from pipelines.pictures.fonts import with_font
 
 LINE = 15
 WIDEST = 1600
@@ -22,7 +22,8 @@ class Tile:
 
 
 def grid(tiles: Sequence[Tile], title: str = "", gap: int = 6) -> Image.Image:
-    font = _font(USUAL)
+    title, title_file = with_font(title)
+    font = _font(title_file)
     lines = max(len(tile.caption.splitlines()) for tile in tiles)
     width = max(tile.image.width for tile in tiles) + gap
     height = max(tile.image.height for tile in tiles) + lines * LINE + gap

@@ -60,7 +60,7 @@ def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
 def _splits(root: Path) -> dict[str, Labelled]:
     index = FileIndex(existing_folder(root).resolve())
     examples = Splitter(index).split(list_class_folders(index)).examples
-    index.warn_of_unclaimed()
+    index.log_leftovers()
     if "label" not in examples.columns:
         raise UserError(f"{index.root} has no class folders with images in them.")
     splits: dict[str, Labelled] = {}

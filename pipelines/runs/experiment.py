@@ -14,6 +14,7 @@ from pipelines.config.composing import CONF, compose
 from pipelines.config.instantiate import annotations, call, instantiate, target_of
 from pipelines.core import Crop, Schema, UserError, log, runtime
 from pipelines.core.settings import DEFAULT_VAL_FRACTION, LoaderSettings, TrainerSettings
+from pipelines.data.adapter import REUSABLE_NAMES
 from pipelines.data.data import Data
 from pipelines.data.opening import open_data
 from pipelines.datasets import Dataset
@@ -62,7 +63,7 @@ class Experiment:
         node = dict(self.config["dataset"])
         # A user's class may have one of its own, whose default _common.yaml must not replace.
         hints = annotations(target_of(node, "dataset"))
-        for key in ("size", "bands", "window"):
+        for key in ("size", *REUSABLE_NAMES):
             if node.get(key) is None and NoneType not in get_args(hints.get(key)):
                 node.pop(key, None)
         if self.loader.normalization:
@@ -102,6 +103,7 @@ class Experiment:
             inherited,
             uses_labels=not self.loader.images_are_targets,
             has_relative_crop=self.has_relative_crop(dataset),
+            loader=self.loader,
         )
         if chooses and data.val_is_test:
             raise UserError(f"{CHOOSES_BY_TEST} Leave dataset.val_fraction out.")
@@ -122,8 +124,14 @@ class Experiment:
         transforms = task.share_augmentation(self.transforms()) if task else self.transforms()
         return Pipeline(data, transforms, size, seed, self.loader, fills_cache=fills)
 
-    def task(self, schema: Schema, strategy: Any = None, precision: str = "float32") -> "Task":
-        """With the weights that the seed gives."""
+    def task(
+        self,
+        schema: Schema,
+        strategy: Any = None,
+        precision: str = "float32",
+        model_files: Path | None = None,
+    ) -> "Task":
+        """With the weights that the seed gives. `model_files` are a run's, in place of a hub's."""
         import keras
 
         from pipelines.models import Backbone
@@ -135,7 +143,9 @@ class Experiment:
         keras.utils.set_random_seed(self.settings.seed)
         with strategy.scope() if strategy else nullcontext():
             model = instantiate(self.config["model"], "model")
-            model = model.for_raster(schema.raster) if isinstance(model, Backbone) else model
+            if isinstance(model, Backbone):
+                model = model.for_raster(schema.raster)
+                model = model.with_files(model_files) if model_files else model
             _require_fit(model, target_of(self.config["task"], "task"))
             task = instantiate(self.config["task"], "task", schema=schema, model=model)
         return _of_type(task, Task, "task")

@@ -138,6 +138,8 @@ class Job:
             _conclude(self.run)
 
     def _note_data(self, ready: "ReadyTrainer") -> None:
+        from pipelines.models import Backbone
+
         trainer, data = ready.trainer, ready.trainer.pipeline.data
         if not self.resuming or "data" not in self.record:
             division = Division(data.splits, data.val_from, "")
@@ -149,6 +151,12 @@ class Job:
         self.record |= {"schema": asdict(trainer.pipeline.schema), "keeps_best": trainer.keeps_best}
         self.record["wording"] = data.table.wording
         self.record["precision"] = trainer.settings.precision
+        backbone = getattr(trainer.task, "model", None)
+        if isinstance(backbone, Backbone) and (origin := backbone.save_files(self.run.model_files)):
+            # A run from before this record cannot say any more which revision it began from.
+            self.record.setdefault(
+                "pretrained", origin | {"revision": None} if self.resuming else origin
+            )
         for name in data.dataset.asset_files:
             if (data.root / name).exists():
                 storage.copy(data.root / name, self.run.assets / name)

@@ -19,9 +19,8 @@ from pipelines.data.annotations.mask_counting import TILE_MARK
 from pipelines.data.annotations.masks import MaskFiles
 from pipelines.data.data import Data
 from pipelines.data.examples import REDUCED, repeated
-from pipelines.data.index import FileIndex
 from pipelines.data.manifest import blocks_of, size_or_zero
-from pipelines.data.opening import list_data
+from pipelines.data.opening import list_data, open_index
 from pipelines.data.source import to_source
 from pipelines.data.splits import related
 from pipelines.data.splits.holdout import Division, cut
@@ -59,7 +58,7 @@ def list_saved_data(run: RunFolder, experiment: Experiment, dataset: Dataset) ->
         saved_names = SavedNames({*names, *(name.rpartition(TILE_MARK)[0] for name in names)})
     return list_data(
         dataset,
-        FileIndex(experiment.root(dataset)),
+        open_index(dataset, experiment.root(dataset), experiment.loader),
         run.schema(),
         has_relative_crop=experiment.has_relative_crop(dataset),
         saved_names=saved_names,

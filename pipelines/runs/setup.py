@@ -53,9 +53,14 @@ def ready_trainer(
         data = without_learned(data, parents, earlier)
     # A checkpoint holds a loss scale or none, so a run keeps the precision that it began with.
     began_with = run.record().get("precision") if resuming else None
-    precision = began_with or _precision(experiment, cluster)
     schema = as_the_task_sees_it(data.schema, experiment.loader)
-    task = experiment.task(schema, cluster.strategy, precision)
+    precision = began_with or _precision(experiment, cluster, schema)
+    model_files = run.model_files if resuming else None
+    if earlier and saved.read_config(earlier)["model"].get("name") == experiment.config[
+        "model"
+    ].get("name"):
+        model_files = earlier.model_files
+    task = experiment.task(schema, cluster.strategy, precision, model_files)
     pipeline = experiment.pipeline(data, task)
     if not resuming and not earlier:
         with cluster.strategy.scope():
@@ -74,11 +79,19 @@ def ready_trainer(
     return ReadyTrainer(trainer, examples, parents)
 
 
-def _precision(experiment: Experiment, cluster: Cluster) -> Precision:
+def _precision(experiment: Experiment, cluster: Cluster, schema: Schema) -> Precision:
     """A user's own layers and losses may not be written for 16 bits, so they have to ask."""
+    if experiment.trainer.precision == "mixed_float16" and not placement.fits_float16(schema):
+        raise UserError(
+            "With normalization=raw, these images' values may overflow float16. Choose another "
+            "dataset.normalization, or set trainer.precision=float32."
+        )
     if experiment.trainer.precision != "auto":
         return experiment.trainer.precision
     best = placement.quickest_precision(cluster)
+    if best == "mixed_float16" and not placement.fits_float16(schema):
+        log.info("Training in float32, as these images' raw values may overflow float16.")
+        return "float32"
     parts = (target_of(experiment.config[key], key) for key in ("task", "model"))
     if best != "float32" and any(not each.__module__.startswith("pipelines.") for each in parts):
         log.info("Your own task or model trains in float32. trainer.precision=%s is quicker.", best)

@@ -90,6 +90,11 @@ class RunFolder:
         return self.path / "keepsakes"
 
     @property
+    def model_files(self) -> Path:
+        """The files that describe a pretrained network, without its weights."""
+        return self.path / "pretrained"
+
+    @property
     def has_progress(self) -> bool:
         """Whether it ever saved, even if the checkpoints are gone. Before that, nothing is lost."""
         folder, results = self.path / "checkpoints", self.results() if self.is_run else {}

@@ -35,7 +35,7 @@ class Cluster:
             return cls(_across(workers), workers.rank, len(workers.trainers))
         found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
         devices = [device.name for device in found]
-        if kind == "mirrored":
+        if kind == "mirrored" and len(devices) > 1:
             return cls(tf.distribute.MirroredStrategy(devices))
         return cls(tf.distribute.OneDeviceStrategy(devices[0]))
 

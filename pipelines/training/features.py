@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from xxhash import xxh3_128_digest
 
-from pipelines.core import Batch
+from pipelines.core import Batch, runtime
 from pipelines.core.terminal import Progress
 from pipelines.loading.exit_gate import exit_gate
 from pipelines.loading.pipeline import ENDLESS, Pipeline
@@ -28,6 +28,7 @@ class Features:
     task: PooledTask
     pipeline: Pipeline
     cluster: Cluster
+    is_deterministic: bool = False  # as trainer.deterministic
 
     def __post_init__(self) -> None:
         self._known: dict[bytes, np.ndarray] = {}  # by the pixels, so views that agree cost nothing
@@ -40,7 +41,8 @@ class Features:
         due = list({key: at for at, key in enumerate(keys) if key not in self._known}.values())
         for start in range(0, len(due), size):
             rows = due[start : start + size]
-            found = self._pooled(tf.constant(pixels[np.resize(rows, size)])).numpy()
+            with runtime.deterministic(self.is_deterministic):
+                found = self._pooled(tf.constant(pixels[np.resize(rows, size)])).numpy()
             self._known |= {keys[row]: each for row, each in zip(rows, found, strict=False)}
         return [self._known[key] for key in keys]
 

@@ -2,9 +2,10 @@
 
 import re
 
+import numpy as np
 import tensorflow as tf
 
-from pipelines.core import UserError, log
+from pipelines.core import Schema, UserError, log
 from pipelines.core.settings import Precision, TrainerSettings
 from pipelines.loading.device_stage import DeviceStage
 from pipelines.loading.pipeline import Pipeline
@@ -14,6 +15,7 @@ from pipelines.training.cluster import Cluster
 NO_MEMORY = re.compile(
     r"(?i:out of memory)|RESOURCE_EXHAUSTED|ALLOC\w*_FAILED|Dst tensor is not init"
 )
+FLOAT16_LIMIT = 2048  # float16 ends at 65,504, and a layer's sums are larger than its inputs.
 
 
 def quickest_precision(cluster: Cluster) -> Precision:
@@ -23,6 +25,19 @@ def quickest_precision(cluster: Cluster) -> Precision:
     own = min((each.get("compute_capability", [0])[0] for each in details), default=0)
     oldest = min(cluster.gather(own))
     return "mixed_bfloat16" if oldest >= 8 else "mixed_float16" if oldest == 7 else "float32"
+
+
+def fits_float16(schema: Schema) -> bool:
+    """Return whether the images' values, as the network gets them, are small enough for float16."""
+    for spec in schema.fields.values():
+        if spec.raster and spec.normalization == "raw":
+            largest = max(map(abs, spec.raster.limits))
+            dtype = np.dtype(spec.raster.form.dtype)
+            if dtype.kind in "iu" and not spec.raster.window:  # Only a sample was measured.
+                largest = np.iinfo(dtype).max
+            if largest > FLOAT16_LIMIT:
+                return False
+    return True
 
 
 def uses_xla(settings: TrainerSettings, pipeline: Pipeline, cluster: Cluster) -> bool:

@@ -108,9 +108,9 @@ class TrainStep:
         self.xla = xla
         self.finish, self.gradients = self._finish, self._gradients
         self.update, self.call = self._update, self._steps
-        if xla and self.cluster.replicas == 1:
+        if xla and isinstance(self.cluster.strategy, tf.distribute.OneDeviceStrategy):
             self.update = tf.function(self._update, jit_compile=True)
-        elif xla:  # a collective cannot lie inside a compiled function
+        elif xla:  # Any other strategy's update has a merge_call, which cannot be compiled.
             self.gradients = tf.function(self._gradients, jit_compile=True)
         if self.stage and self.pipeline.augmented.schema.size:
             self.finish = compiled(self._finish)  # a GPU lacks many of the plain uint8 kernels

@@ -62,7 +62,9 @@ class Trainer:
         self._learner = next(iter(self.learners.values()))
         self.features = None
         if task.caches_features:
-            self.features = Features(cast(PooledTask, task), pipeline, cluster)
+            self.features = Features(
+                cast(PooledTask, task), pipeline, cluster, settings.deterministic
+            )
         self.train_step = TrainStep(task, self.learners, pipeline, cluster, settings, self.features)
         self.evaluator = None
         if "val" in pipeline.data.splits:

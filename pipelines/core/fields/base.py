@@ -104,6 +104,11 @@ class Field:
         return np.float32
 
     @property
+    def row_padding(self) -> float | None:
+        """The value of the unused rows at the end, if examples differ in their count of rows."""
+        return None
+
+    @property
     def may_mix(self) -> bool:
         return False
 

@@ -14,6 +14,10 @@ SLIVER = 0.25  # of a box's area; of the frame's, for a box that is larger
 
 
 class Boxes(Field):
+    @property
+    def row_padding(self) -> float:
+        return 0
+
     def checked(self, value: Array) -> Array:
         return super().checked(value).clip(0, 1)
 
@@ -41,6 +45,10 @@ class Boxes(Field):
 
 
 class BoxLabels(Field):
+    @property
+    def row_padding(self) -> float:
+        return NO_BOX
+
     @property
     def stored_type(self) -> type:
         return np.int32

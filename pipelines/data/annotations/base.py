@@ -43,6 +43,10 @@ class AnnotationColumn:
         """Return the fingerprint that the row has when it reaches the table through a `Source`."""
         return self.fingerprint(row)
 
+    def why_nothing_to_learn(self, rows: np.ndarray) -> str:
+        """Return the cause and a remedy if these training rows teach nothing, or else ""."""
+        return ""
+
     def renumber(self, names: Sequence[str], trained_names: Sequence[str]) -> Self | None:
         """Return the column with a run's class indices, or None if it cannot change them."""
         return None

@@ -11,10 +11,9 @@ from pipelines.core.fields.boxes import NO_BOX, area
 from pipelines.core.names import some
 from pipelines.data.annotations.base import AnnotationColumn
 from pipelines.data.examples import texts
-from pipelines.data.formats.base import AnnotatedImage, require_size
+from pipelines.data.formats.base import VOID, require_size
+from pipelines.data.formats.packed import CLASS, CORNERS, IS_CROWD, PackedImage, Shapes
 
-# The columns of an image's boxes.
-CORNERS, CLASS, IS_CROWD = slice(0, 4), 4, 5
 # A loaded example has its boxes under this key too, before they are cut to the image, for `check`.
 UNCUT = "boxes as annotated"
 MOST_WARNINGS = 10
@@ -34,23 +33,36 @@ class BoxColumn(AnnotationColumn):
     trusts_stated_sizes: bool
 
     @classmethod
-    def from_images(
-        cls, images: Sequence[AnnotatedImage], class_names: Sequence[str], trusts_stated_sizes: bool
-    ) -> Self:
-        """Build the column. Boxes that have no area are left out, with a warning."""
-        indices = {name: index for index, name in enumerate(class_names)}
-        values, empty = [], []
+    def from_shapes(
+        cls, images: Sequence[PackedImage], shapes: Shapes, trusts_stated_sizes: bool
+    ) -> tuple[Self, tuple[str, ...]]:
+        """Build the column, and return it with its classes. Boxes with no area are left out."""
+        has_area = area(shapes.boxes) > 0
+        all_have_area, values, empty = has_area.all(), [], []
         for image in images:
-            rows = [(*shape.box, indices[shape.label], shape.is_crowd) for shape in image.shapes]
-            boxes = np.array(rows, np.float64).reshape(-1, 6)
-            has_area = area(boxes) > 0
-            empty += [(image.where, class_names[int(index)]) for index in boxes[~has_area, CLASS]]
-            values.append(StoredBoxes(boxes[has_area], image.is_normalized, image.size))
-        for where, name in empty[:MOST_WARNINGS]:
-            cause = f"a box of {name} has no area, and is left out ({len(empty):,} in all)."
-            warn(cause, kind="empty box", where=where)
+            boxes = shapes.boxes[image.start : image.stop]
+            if not all_have_area and not (is_kept := has_area[image.start : image.stop]).all():
+                empty += [(image.where, int(index)) for index in boxes[~is_kept, CLASS]]
+                boxes = boxes[is_kept]
+            if VOID in shapes.labels:
+                boxes = _spread_void(boxes, shapes.labels.index(VOID), len(shapes.labels) - 1)
+            values.append(StoredBoxes(boxes, image.is_normalized, (image.width, image.height)))
+        for where, index in empty[:MOST_WARNINGS]:
+            cause = f"a box of {shapes.labels[index]} has no area, and is left out"
+            warn(f"{cause} ({len(empty):,} in all).", kind="empty box", where=where)
         max_boxes = max((len(value.boxes) for value in values), default=0)
-        return cls(texts(values), max_boxes, trusts_stated_sizes)
+        classes = tuple(name for name in shapes.labels if name != VOID)
+        return cls(texts(values), max_boxes, trusts_stated_sizes), classes
+
+    def why_nothing_to_learn(self, rows: np.ndarray) -> str:
+        if not all(stored.boxes[:, IS_CROWD].all() for stored in self.values[rows]):
+            return ""
+        if not any(len(stored.boxes) for stored in self.values[rows]):
+            return "no training image has a box. Annotate some, or correct the splits."
+        return (
+            "every box in train is marked as a crowd or as difficult, so nothing would be learned. "
+            "If they are single objects, set dataset.leave_out=iscrowd, which clears the mark."
+        )
 
     def load(self, row: int, image_size: Size) -> Example:
         stored: StoredBoxes = self.values[row]
@@ -95,3 +107,12 @@ class BoxColumn(AnnotationColumn):
             boxes[:, CLASS] = indices[boxes[:, CLASS].astype(int)]
             values.append(stored._replace(boxes=boxes))
         return replace(self, values=texts(values))
+
+
+def _spread_void(boxes: np.ndarray, void: int, class_count: int) -> np.ndarray:
+    """Return [count, 6] boxes in which each of the class `void` is a crowd of every other class."""
+    is_void = boxes[:, CLASS] == void
+    objects, crowds = boxes[~is_void], boxes[is_void].repeat(class_count, axis=0)
+    objects[:, CLASS] -= objects[:, CLASS] > void
+    crowds[:, CLASS], crowds[:, IS_CROWD] = np.tile(np.arange(class_count), is_void.sum()), 1
+    return np.vstack([objects, crowds])

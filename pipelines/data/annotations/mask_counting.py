@@ -1,6 +1,7 @@
 """Going through a table's masks once: to find their classes, count them, and cut scenes up."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,7 @@ from pipelines.core import DataError, caught, scenes
 from pipelines.data.annotations.mask_ids import MaskIds, fill_for, mask_ids, thresholded
 from pipelines.data.annotations.mask_levels import Levels, levels_of
 from pipelines.data.annotations.masks import MaskColumn, MaskFiles
+from pipelines.data.annotations.object_numbers import refuse_object_numbers
 from pipelines.data.examples import Examples, text_column, texts
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
@@ -43,8 +45,8 @@ def count_files(
     """Complete a table whose second files are masks, with the classes that those have."""
     if not len(table):
         return table
-    paths = texts([table.path(row, 1) for row in range(len(table))])
-    named, colours = _read_class_files(index, paths)
+    paths = texts([file and table.path(row, 1) for row, file in enumerate(table.files[1])])
+    named, colours = _read_class_files(index, paths[paths != ""])
     named = {level: str(level) for level in range(settings.num_classes or 0)} | named
     column = MaskFiles(paths, colours, settings.mask_values or "indices")
     if settings.mask_threshold:
@@ -60,6 +62,9 @@ def count_files(
     if settings.mask_threshold:
         ids = thresholded(levels, named, fill_for(settings.ignore_index), settings.mask_threshold)
     else:
+        if not named:
+            read_part = partial(_read_part, replace(table, annotations=column), levels, images)
+            refuse_object_numbers(levels, read_part, table.root)
         ids = mask_ids(levels, named, settings.ignore_index, table.root)
     table = replace(table, annotations=column, classes={"mask": tuple(ids.names)})
     return _with_counts(table, levels, ids)
@@ -71,9 +76,7 @@ def _read_levels(table: Examples, images: ImageLoader) -> Levels:
 
     def read_mask(row: int) -> tuple[Mask, bool]:
         """Return a row's mask, and whether its image is a scene that is cut in tiles."""
-        mask = column.read(
-            row, decoder, lambda: decoder.sides_of(decoder.open(table.path(row))), False
-        )
+        mask = column.read(row, decoder, table.path(row), by_window=False)
         if steps or np.prod(mask.levels.shape) <= scenes.VAST:
             return mask, False
         opened = caught(decoder.open, table.file(row))
@@ -82,6 +85,15 @@ def _read_levels(table: Examples, images: ImageLoader) -> Levels:
     colours = column.colours if isinstance(column, MaskFiles) else {}
     settings = [column.take(np.arange(0)), steps, replace(decoder, raster=None)]
     return levels_of(table, read_mask, colours, settings)
+
+
+def _read_part(table: Examples, levels: Levels, images: ImageLoader, part: int) -> np.ndarray:
+    """Return the [height, width, 1] levels of one whole mask or tile."""
+    assert isinstance(table.annotations, MaskColumn)
+    row, *corner = levels.parts[part].tolist()
+    mask = table.annotations.read(row, images.decoder, table.path(row), by_window=False)
+    window = scenes.tile_at(corner, mask.levels.shape, 0).core if corner[0] >= 0 else None
+    return np.asarray(mask.within(window).levels)
 
 
 def _read_class_files(
@@ -93,7 +105,8 @@ def _read_class_files(
     above |= {parent for folder in above for parent in folder.parents}
     folders = sorted({root, *(folder for folder in above if folder.is_relative_to(root))})
     paths = [folder / name for folder in folders for name in CLASS_FILES]
-    paths = sorted(filter(Path.is_file, paths), key=lambda path: len(path.parts))
+    paths = [path for path in paths if path.name in index.contents(path.parent).others]
+    paths = sorted(paths, key=lambda path: len(path.parts))
     if not paths:
         return {}, {}
     first, classes = paths[0], read_classes(paths[0])

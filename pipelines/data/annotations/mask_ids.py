@@ -9,6 +9,7 @@ import numpy as np
 from pipelines.core import DataError, UserError
 from pipelines.core.names import numbered_apart, some
 from pipelines.data.annotations.mask_levels import Levels
+from pipelines.io.decoding import USUAL_NODATA
 from pipelines.io.masks import COLOURED, WHITE, Mask
 
 FEW_LEVELS = 32
@@ -47,7 +48,8 @@ class MaskIds:
     def slots_of(self, levels: np.ndarray) -> np.ndarray:
         """One that is no class's gets the fill."""
         if self.threshold:
-            return np.where(levels >= self.threshold, self.slots[1], self.slots[0])
+            classes = np.where(levels >= self.threshold, self.slots[1], self.slots[0])
+            return np.where(levels == -1, self.fill, classes)
         return np.array([self.slots.get(level, self.fill) for level in levels.tolist()], int)
 
     @property
@@ -94,6 +96,13 @@ def mask_ids(seen: Levels, named: Mapping[int, str], asked: int | None, root: Pa
             f"Some masks in {root} have only 0 and 255, and no other has 255. If that is the class "
             "1, set dataset.mask_threshold=1. If it is to be ignored, set dataset.ignore_index=255."
         )
+    for nodata in USUAL_NODATA:
+        if nodata in pixels and nodata not in ignored and not real:
+            raise UserError(
+                f"The masks in {root} have the level {nodata}. If it means no data, set "
+                f"dataset.ignore_index={nodata}. If it is a class, name all the levels in "
+                "classes.txt, as `ID NAME`."
+            )
     levels = sorted(real or pixels.keys() - ignored) or [0]
     is_sparse = levels[0] < 0 or levels[-1] >= min(WHITE, max(FEW_LEVELS, 4 * len(levels)))
     if not real and levels[-1] >= FEW_LEVELS:
@@ -103,7 +112,10 @@ def mask_ids(seen: Levels, named: Mapping[int, str], asked: int | None, root: Pa
     if is_sparse and fill < len(levels):
         levels.insert(fill, fill)
     if len(levels) > WHITE + (fill < WHITE):
-        raise UserError(f"The masks in {root} have {len(levels):,} classes, and 255 is the most.")
+        raise UserError(
+            f"The masks in {root} have {len(levels):,} classes, and 255 is the most. If they are "
+            "instance masks, dataset.mask_threshold=1 learns all objects as one class."
+        )
     names = numbered_apart([named.get(level) or _name_of(level) for level in levels])
     slots = {level: at for at, level in enumerate(levels)} | dict.fromkeys(sorted(ignored), fill)
     return MaskIds(names, fill, slots)

@@ -23,7 +23,13 @@ def load_with_mask(examples: Examples, row: int, images: ImageLoader, patch_size
     opened = decoder.open(examples.file(row))
     corner = [-1] if examples.corners is None else examples.corners[row].tolist()
     is_tile = corner[0] >= 0
-    mask = column.read(row, decoder, lambda: decoder.sides_of(opened), by_window=is_tile)
+    # A palette TIFF is opened as bytes, which no longer say where it lies on the map.
+    mask = column.read(
+        row,
+        decoder,
+        opened if isinstance(opened, Stored) else decoder.in_place(examples.path(row)) or opened,
+        is_tile,
+    )
     mask_file, fill = Path(examples.path(row, min(1, len(examples.files) - 1))), column.ids.fill
     if not is_tile:
         pixels = decoder.decode(opened)
@@ -31,7 +37,7 @@ def load_with_mask(examples: Examples, row: int, images: ImageLoader, patch_size
         # A mask with no EXIF orientation follows its image's, unless it fits only as it is stored.
         for ids in (upright(stored, mask.orientation or decoder.turn_of(opened)), stored):
             if ids.shape[:2] == pixels.shape[:2]:
-                ids = _ignore_no_data(ids, opened, decoder, fill)
+                ids = _ignore_no_data(ids, pixels, opened, decoder, fill)
                 return images.load(pixels) | {"mask": images.fit(ids, "mask")}
         raise _unequal_sizes(pixels, stored, mask_file)
     scene = decoder.lazily(opened)
@@ -43,7 +49,7 @@ def load_with_mask(examples: Examples, row: int, images: ImageLoader, patch_size
     margin = {"patches": max(patch_size) // 2, "scoring": MARGIN, None: 0}[use]
     tile = tile_at(corner, scene.shape, margin)
     ids = column.ids.of(mask.within(tile.outer), mask_file)
-    ids = _ignore_no_data(ids, opened, decoder, fill, tile.outer)
+    ids = _ignore_no_data(ids, scene, opened, decoder, fill, tile.outer)
     if use == "scoring":
         scored = np.full_like(ids, fill)
         scored[tile.inner] = ids[tile.inner]
@@ -54,13 +60,20 @@ def load_with_mask(examples: Examples, row: int, images: ImageLoader, patch_size
 
 
 def _ignore_no_data(
-    ids: np.ndarray, image: Opened, decoder: Decoder, fill: int, window: Window = np.s_[:, :]
+    ids: np.ndarray,
+    pixels: Pixels,
+    image: Opened,
+    decoder: Decoder,
+    fill: int,
+    window: Window = np.s_[:, :],
 ) -> np.ndarray:
-    """Ignore the mask where an 8-bit picture has its no-data value. A raster has NaN there."""
-    if decoder.raster is None and isinstance(image, Stored) and image.nodata is not None:
-        colours = image.pixels[window][..., : image.form.bands - image.has_alpha]
-        is_blank = (colours == image.nodata).all(axis=2, keepdims=True)
-        ids = np.where(upright(is_blank, decoder.turn_of(image)), fill, ids)
+    """Ignore the mask where an 8-bit picture has no data in any colour. A raster has NaN there."""
+    if decoder.raster is None and isinstance(image, Stored) and image.valid:
+        colours = image.valid[window][..., : image.form.bands - image.has_alpha]
+        has_data = upright(colours.max(axis=2, keepdims=True), decoder.turn_of(image))
+        ids = np.where(has_data, ids, fill)
+    if decoder.raster is None and decoder.nodata not in (None, "none"):
+        ids = np.where((pixels[window] == decoder.nodata).all(axis=2, keepdims=True), fill, ids)
     return ids.astype(np.uint8, copy=False)
 
 

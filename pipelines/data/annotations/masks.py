@@ -1,24 +1,31 @@
 """Masks of class ids: from files, from run lengths or from polygons."""
 
+import functools
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
 
-from pipelines.core import Size, UserError
+from pipelines.core import DataError, Size, UserError
+from pipelines.core.scenes import Scene, Window
 from pipelines.data.annotations.base import AnnotationColumn
 from pipelines.data.annotations.mask_ids import MaskIds
 from pipelines.data.examples import texts
-from pipelines.data.formats.base import VOID, AnnotatedImage, corners, require_size
+from pipelines.data.formats.base import VOID, corners, require_size
+from pipelines.data.formats.packed import CLASS, CORNERS, PackedImage, Shapes
 from pipelines.io import outlines, run_lengths
 from pipelines.io.decoding import Decoder
 from pipelines.io.masks import WHITE, Colour, Mask, MaskReader
+from pipelines.io.place import Place, on_grid_of
+from pipelines.io.stored import Stored
 
-ImageSize = Callable[[], Size]  # It is a function because it has to open the image.
+Image = (
+    str | bytes | Stored
+)  # A mask's image, which is opened only if the mask needs its size or place.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +37,7 @@ class MaskColumn(AnnotationColumn, ABC):
     is_reordered: bool = field(default=False, kw_only=True)  # a run numbers its classes otherwise
 
     @abstractmethod
-    def read(self, row: int, decoder: Decoder, image_size: ImageSize, by_window: bool) -> Mask:
+    def read(self, row: int, decoder: Decoder, image: Image, by_window: bool) -> Mask:
         """Return a row's levels. `by_window` asks for a scene that is read piece by piece."""
 
     @abstractmethod
@@ -49,6 +56,15 @@ class MaskColumn(AnnotationColumn, ABC):
         # Swapping two names in classes.txt changes what is learned, although no mask changes.
         return self.content(row) + (repr(self.ids).encode() if self.is_reordered else b"")
 
+    def why_nothing_to_learn(self, rows: np.ndarray) -> str:
+        assert self.counts is not None
+        if self.counts[rows, 1:].any():
+            return ""
+        return (
+            "every mask in train is empty: each pixel is of the first class or is ignored. "
+            "Export the masks again, or correct the splits and dataset.ignore_index."
+        )
+
     def renumber(self, names: Sequence[str], trained_names: Sequence[str]) -> Self:
         assert self.ids is not None
         assert self.counts is not None
@@ -63,14 +79,28 @@ class MaskColumn(AnnotationColumn, ABC):
 
 @dataclass(frozen=True, eq=False)
 class MaskFiles(MaskColumn):
-    """Each value is the path of a mask file."""
+    """Each value is the path of a mask file, or "" for an image that shows only background."""
 
     colours: Mapping[Colour, int]  # the ids that a table gives them
     reading: Literal["indices", "colours", "brightness"]
 
-    def read(self, row: int, decoder: Decoder, image_size: ImageSize, by_window: bool) -> Mask:
+    def read(self, row: int, decoder: Decoder, image: Image, by_window: bool) -> Mask:
+        if not self.values[row]:
+            return Mask(Scene((*_size_of(image, decoder), 1), _blank), orientation=1)
         reader, path = MaskReader(decoder, self.colours, self.reading), Path(self.values[row])
-        return reader.by_window(path) if by_window else reader(path)
+        mask = reader.by_window(path) if by_window else reader(path)
+        if not (place := decoder.place_of(path)):
+            return mask
+        opened = decoder.in_place(image) if isinstance(image, str) else image
+        if not isinstance(opened, Stored) or decoder.turn_of(opened) > 1:
+            return mask
+        try:
+            levels = on_grid_of(
+                mask.levels, place, opened.place or Place(), decoder.sides_of(opened)
+            )
+        except DataError as error:
+            raise error.at(path) from error
+        return mask._replace(levels=levels)
 
     def content(self, row: int) -> bytes:
         return b""  # The file is among the example's files, whose bytes are hashed.
@@ -85,8 +115,8 @@ class MaskRunLengths(MaskColumn):
 
     by_rows: bool = False  # or else pixels are counted down the columns
 
-    def read(self, row: int, decoder: Decoder, image_size: ImageSize, by_window: bool) -> Mask:
-        levels = run_lengths.painted(self.values[row], *image_size(), self.by_rows)
+    def read(self, row: int, decoder: Decoder, image: Image, by_window: bool) -> Mask:
+        levels = run_lengths.painted(self.values[row], *_size_of(image, decoder), self.by_rows)
         return Mask(levels, orientation=1)
 
     def content(self, row: int) -> bytes:
@@ -101,36 +131,56 @@ class MaskPolygons(MaskColumn):
     """
 
     @classmethod
-    def from_images(
-        cls, images: Sequence[AnnotatedImage], class_names: Sequence[str], paints_boxes: bool
+    def from_shapes(
+        cls, images: Sequence[PackedImage], shapes: Shapes, paints_boxes: bool
     ) -> tuple[Self, tuple[str, ...]]:
         """Build the column, and return it with the masks' classes, which start with background."""
-        objects = [name for name in class_names if name.strip("_") not in ("ignore", "background")]
+        objects = [
+            name for name in shapes.labels if name.strip("_") not in ("ignore", "background")
+        ]
         names = ("background", *objects)
         if len(names) > WHITE:
             raise UserError(f"The polygons have {len(objects):,} classes, and 254 is the most.")
-        levels = dict.fromkeys(class_names, 0) | {name: level for level, name in enumerate(names)}
+        levels = dict.fromkeys(shapes.labels, 0) | {name: level for level, name in enumerate(names)}
         levels[VOID] = WHITE
         values = []
         for image in images:
-            shapes = []
-            for shape in image.shapes:
+            regions = []
+            for row in range(image.start, image.stop):
+                box, outline = shapes.boxes[row], shapes.outlines[row]
                 # A bare box does not say which of its pixels are the object's, so they are ignored.
-                level = levels[shape.label] if shape.outline or paints_boxes else WHITE
-                shapes.append((level, shape.outline or [corners(shape.box)]))
-            values.append(json.dumps([image.is_normalized, image.size, shapes]))
+                level = levels[shapes.labels[int(box[CLASS])]] if outline or paints_boxes else WHITE
+                regions.append(f"[{level}, {outline or json.dumps([corners(box[CORNERS])])}]")
+            about = json.dumps([image.is_normalized, [image.width, image.height]])
+            values.append(f"{about[:-1]}, [{', '.join(regions)}]]")
         return cls(texts(values)), names
 
-    def read(self, row: int, decoder: Decoder, image_size: ImageSize, by_window: bool) -> Mask:
-        is_normalized, stated_size, stored_shapes = json.loads(self.values[row])
-        height, width = image_size()
-        require_size(stated_size, height, width)
-        shapes = []
-        for level, outline in stored_shapes:
-            if is_normalized and isinstance(outline, list):
-                outline = [np.reshape(polygon, (-1, 2)) * (width, height) for polygon in outline]
-            shapes.append((level, outline))
-        return Mask(outlines.painted(shapes, height, width), orientation=1)
+    def read(self, row: int, decoder: Decoder, image: Image, by_window: bool) -> Mask:
+        height, width = _size_of(image, decoder)
+        parse = _parse_scene if by_window else _parse_outlines
+        return Mask(Scene((height, width, 1), parse(self.values[row], height, width).paint), 1)
 
     def content(self, row: int) -> bytes:
         return b"outlines" + self.values[row].encode()
+
+
+def _size_of(image: Image, decoder: Decoder) -> Size:
+    return decoder.sides_of(decoder.open(image))
+
+
+def _blank(window: Window) -> np.ndarray:
+    return np.zeros((*(span.stop - span.start for span in window), 1), np.uint8)
+
+
+def _parse_outlines(text: str, height: int, width: int) -> outlines.Outlines:
+    is_normalized, stated_size, stored = json.loads(text)
+    require_size(stated_size, height, width)
+    regions = []
+    for level, outline in stored:
+        if is_normalized and isinstance(outline, list):
+            outline = [np.reshape(polygon, (-1, 2)) * (width, height) for polygon in outline]
+        regions.append((level, outline))
+    return outlines.Outlines(regions, height, width)
+
+
+_parse_scene = functools.lru_cache(maxsize=64)(_parse_outlines)  # It is asked for each patch.

@@ -1,10 +1,10 @@
 """What an annotation format is, and what every format is read into."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,17 @@ if TYPE_CHECKING:
 
 Box = tuple[float, float, float, float]
 VOID = "__ignore__"  # the label of a region that is neither learned nor scored
+BoxFormat = Literal["xyxy", "xywh", "cxcywh", "polygon"]
+# What parsing raises for a record that may have any structure at all.
+MALFORMED = (
+    DataError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
 
 
 class Shape(NamedTuple):
@@ -33,18 +44,19 @@ class AnnotatedImage:
     is_normalized: bool = False  # 0 and 1 are the edges; or else pixels
     size: tuple[float, float] = (0, 0)  # the width and the height that it was annotated at
     group: str = ""
-    errors: Sequence[DataError] = ()  # which stop the load only if the image is used
+    is_left_out: bool = False  # it is known, and no example
+    errors: list[DataError] = field(default_factory=list)  # which count only if the image is used
 
 
 class Reading(NamedTuple):
-    images: list[AnnotatedImage]
+    images: Iterable[AnnotatedImage]  # They are gone through once, so a generator saves memory.
     classes: Sequence[str] = ()  # where the format gives them an order
     description: str = ""  # follows the format's title in the log
 
 
 @dataclass(frozen=True, kw_only=True)
 class AnnotationFormat:
-    """One format. Its module makes one of these, and `reading.FORMATS` gives it a name.
+    """One format. Its module makes one of these, and `parsing.FORMATS` gives it a name.
 
     A format that is not listed there is chosen by its import path, as in
     dataset.format=my_module.FORMAT.
@@ -53,6 +65,7 @@ class AnnotationFormat:
     title: str  # for messages
     find_files: Callable[["AnnotationFiles"], list[str]]  # empty if the root has another format
     read: Callable[["AnnotationFiles", list[str]], Reading]
+    settings: Sequence[str] = ()  # which of box_format, stated_size and label_column apply
     lists_empty_images: bool = False  # so an image that it does not list is no example
     omits_empty_images: bool = False  # so an image with no annotation has no objects
     has_true_sizes: bool = False  # so a stated size that is not the image's is an error
@@ -63,27 +76,54 @@ def bad(cause: str) -> DataError:
     return DataError(cause, kind="bad annotation")
 
 
+def as_data_error(error: Exception, where: object) -> DataError:
+    """Return one of the `MALFORMED` errors as a message for the user."""
+    if isinstance(error, DataError):
+        return error if error.where else error.at(where)
+    if isinstance(error, KeyError):
+        return bad(f"it lacks {error}.").at(where)
+    return bad(f"it is not as its format has it ({error}).").at(where)
+
+
 @contextmanager
 def faults_at(where: object) -> Iterator[None]:
-    """Reports what goes wrong in one file or record, which may have any structure at all."""
+    """Report what goes wrong in a file of many images."""
     try:
         yield
-    except DataError as fault:
-        report(fault if fault.where else fault.at(where))
-    except KeyError as error:
-        report(bad(f"it lacks {error}.").at(where))
-    except (TypeError, ValueError, AttributeError, IndexError) as error:
-        report(bad(f"it is not as its format has it ({error}).").at(where))
+    except MALFORMED as error:
+        report(as_data_error(error, where))
+
+
+@contextmanager
+def errors_of(image: AnnotatedImage, where: object) -> Iterator[None]:
+    """Keep what goes wrong in one image's annotation with that image, so that it can be skipped."""
+    try:
+        yield
+    except MALFORMED as error:
+        image.errors.append(as_data_error(error, where))
 
 
 def numbers(values: Sequence[Any], count: int | None = None) -> list[float]:
+    """Return finite floats, or raise a `DataError`."""
     try:
-        found = [float(each) for each in values]
-    except (TypeError, ValueError):
-        found = [math.nan]
-    if not all(map(math.isfinite, found)) or count not in (None, len(found)):
+        floats = list(map(float, values))
+    except (TypeError, ValueError, OverflowError):
+        floats = [math.nan]
+    if not math.isfinite(sum(floats)) or count not in (None, len(floats)):
         raise bad(f"{str(values)[:80]} is not {count or 'a list of'} numbers.")
-    return found
+    return floats
+
+
+def to_box(values: Sequence[Any], box_format: BoxFormat) -> Box:
+    """Return x0 y0 x1 y1. An inverted box stays so, since many of them show a wrong format."""
+    if box_format == "polygon":
+        return around(numbers(values))
+    x, y, third, fourth = numbers(values, 4)
+    if box_format == "xywh":
+        return x, y, x + third, y + fourth
+    if box_format == "cxcywh":
+        return x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2
+    return x, y, third, fourth
 
 
 def around(points: Sequence[float]) -> Box:
@@ -94,7 +134,7 @@ def around(points: Sequence[float]) -> Box:
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def corners(box: Box, degrees: float = 0) -> list[float]:
+def corners(box: Box | np.ndarray, degrees: float = 0) -> list[float]:
     """Turned clockwise about its centre, as CVAT does."""
     ends, cos, sin = np.reshape(box, (2, 2)), *(f(math.radians(degrees)) for f in (np.cos, np.sin))
     offsets = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * (ends[1] - ends[0]) / 2
@@ -102,34 +142,39 @@ def corners(box: Box, degrees: float = 0) -> list[float]:
 
 
 def require_size(stated: Sequence[float], height: int, width: int, is_sure: bool = True) -> None:
-    """Some exporters state the size as stored, although the shapes are on the upright image.
+    """Refuse a stated width and height that are not the upright image's.
 
-    In formats whose size is often rubbish, only one in the image's proportions hints at a resize.
+    In formats whose size is often rubbish, only one in the image's proportions, or in those of the
+    image on its side, is taken seriously.
     """
-    if not all(stated) or sorted(stated) == sorted([height, width]):
+    if not all(stated) or tuple(stated) == (width, height):
         return
-    if is_sure or math.isclose(stated[0] * height, stated[1] * width, rel_tol=0.01):
-        sizes = "{:g}x{:g}, and the image is {}x{}".format(*stated, width, height)
-        mend = "Set dataset.stated_size=scale if it was resized since, or else ignore."
-        raise bad(f"it was annotated at {sizes}. {mend}")
-
-
-def normalize(each: AnnotatedImage) -> AnnotatedImage:
-    """Return the annotation in normalized coordinates, by its stated size."""
-    if each.is_normalized or not all(each.size):
-        return each
-
-    def shares(points: Sequence[float]) -> list[float]:
-        return [value / each.size[at % 2] for at, value in enumerate(points)]
-
-    shapes = [
-        own._replace(
-            box=around(shares(own.box)),
-            outline=[*map(shares, own.outline)] if isinstance(own.outline, list) else own.outline,
+    cause = "it was annotated at {:g}x{:g}, and the image is {}x{}.".format(*stated, width, height)
+    if tuple(stated) == (height, width):
+        raise bad(
+            f"{cause} That size is the image on its side: the annotation tool ignored its EXIF "
+            "orientation, or the orientation was removed since. If the shapes fit the upright "
+            "image, set dataset.stated_size=ignore. If they fit the pixels as they are stored, set "
+            "dataset.exif=false. Otherwise rotate the image back."
         )
-        for own in each.shapes
-    ]
-    return replace(each, shapes=shapes, is_normalized=True)
+    if is_sure or math.isclose(stated[0] * height, stated[1] * width, rel_tol=0.01):
+        raise bad(f"{cause} Set dataset.stated_size=scale if it was resized since, or else ignore.")
+
+
+def normalize(image: AnnotatedImage) -> AnnotatedImage:
+    """Return the annotation in normalized coordinates, by its stated size."""
+    if image.is_normalized or not all(image.size):
+        return image
+
+    def scale(points: Sequence[float]) -> list[float]:
+        return [value / image.size[position % 2] for position, value in enumerate(points)]
+
+    shapes = []
+    for label, box, is_crowd, outline in image.shapes:
+        x0, y0, x1, y1 = scale(box)
+        scaled = list(map(scale, outline)) if isinstance(outline, list) else outline
+        shapes.append(Shape(label, (x0, y0, x1, y1), is_crowd, scaled))
+    return replace(image, shapes=shapes, is_normalized=True)
 
 
 def is_set(flag: object) -> bool:

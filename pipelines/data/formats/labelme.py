@@ -1,10 +1,12 @@
-"""LabelMe's JSON: a file for each image, with shapes of several kinds."""
+"""LabelMe's JSON: a file for each image, with shapes of several types."""
 
+import base64
 import math
 from collections import defaultdict
 from typing import Any
 
-from pipelines.core import warn
+import numpy as np
+
 from pipelines.data.formats.base import (
     VOID,
     AnnotatedImage,
@@ -13,62 +15,132 @@ from pipelines.data.formats.base import (
     Shape,
     around,
     bad,
-    faults_at,
+    errors_of,
     is_set,
     numbers,
 )
-from pipelines.data.formats.files import AnnotationFiles
+from pipelines.data.formats.files import AnnotationFiles, has_list, parse_value
+from pipelines.data.leftovers import BY_SETTING
 from pipelines.data.lookup import stem_of
+from pipelines.io import outlines
+from pipelines.io.decoding import Decoder
 
-NO_AREA = ("point", "points", "line", "linestrip")
-CIRCLE = [2 * math.pi * at / 64 for at in range(64)]
+POLYGONS = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")
+REGIONS = (*POLYGONS, "rectangle", "circle", "mask")
+POINTS = ("point", "points")
+CIRCLE = [2 * math.pi * step / 64 for step in range(64)]
 
 
 def find_files(files: AnnotationFiles) -> list[str]:
-    return [name for name, each in files.documents.items() if isinstance(each.get("shapes"), list)]
+    names = files.ending_in(".json")
+    annotations = {name for name in names if has_list(files.json_object(name), "shapes")}
+    # A broken file must be reported, and not pass for an image with no annotation.
+    broken = {name for name in names if files.json_error(name) and files.images.has_stem_of(name)}
+    return sorted(annotations | broken) if annotations else []
 
 
 def read(files: AnnotationFiles, names: list[str]) -> Reading:
-    found, passed = [], []
-    for name in names:
-        with faults_at(path := files.root / name):
-            document, objects = files.documents[name], defaultdict(list)
-            for number, each in enumerate(document["shapes"]):
-                if each.get("shape_type") in NO_AREA:
-                    passed.append(path)
-                else:  # polygons of one group are parts of one object
-                    shape, group = _shape(each), each.get("group_id")
-                    is_part = group is not None and shape.outline
-                    objects[(shape.label, group) if is_part else number].append(shape)
-            named = stem_of(name) if files.images.has_stem_of(name) else str(document["imagePath"])
-            width, height = numbers([document.get(f"image{k}") or 0 for k in ("Width", "Height")])
-            shapes, image = list(map(_joined, objects.values())), files.images.find(named, name)
-            found.append(AnnotatedImage(image, str(path), shapes, size=(width, height)))
-    if passed:
-        cause = f"passed over, here and elsewhere: {len(passed):,} point(s) or line(s)."
-        warn(cause, kind="passed over", where=passed[0])
-    return Reading(found)
+    return Reading(_read_image(files, name) for name in names)
 
 
-def _shape(given: dict[str, Any]) -> Shape:
-    kind, points = given.get("shape_type") or "polygon", numbers(sum(given["points"], []))  # noqa: RUF017
-    if not (label := str(given["label"] or "").strip()):
+def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
+    path, document = str(files.root / name), files.json_object(name)
+    image_name = stem_of(name)
+    if not files.images.has_stem_of(name):
+        image_name = str(parse_value(document, "imagePath") or image_name)
+    image = files.annotated_image(image_name, name, path)
+    with errors_of(image, path):
+        if error := files.json_error(name):
+            raise error
+        sides = [parse_value(document, key) or 0 for key in ("imageWidth", "imageHeight")]
+        width, height = numbers(sides)
+        image.size = width, height
+        image.shapes = _read_shapes(files, parse_value(document, "shapes"), image)
+    return image
+
+
+def _read_shapes(
+    files: AnnotationFiles, entries: list[dict[str, Any]], image: AnnotatedImage
+) -> list[Shape]:
+    objects, groups, others = defaultdict(list), set(), []
+    for number, entry in enumerate(entries):
+        shape_type, group = str(entry.get("shape_type") or "polygon"), entry.get("group_id")
+        if files.leftovers.is_left_out(shape_type):
+            files.leftovers.count(f"shape(s) of the type {shape_type}", BY_SETTING, image.where)
+        elif shape_type in REGIONS:
+            shape = _read_region(files, entry, shape_type, image)
+            # The polygons of one group are parts of one object.
+            is_part = group is not None and isinstance(shape.outline, list)
+            objects[(shape.label, group) if is_part else number].append(shape)
+            groups.add(group)
+        else:
+            others.append((shape_type, entry))
+    shapes = list(map(_join_parts, objects.values()))
+    for shape_type, entry in others:
+        is_in_group = entry.get("group_id") in groups - {None}
+        if shape_type in POINTS and (is_in_group or _lies_in_any(_points_of(entry), shapes)):
+            files.leftovers.count("key point(s)", "as they belong to an object", image.where)
+        else:
+            cause = f"it has a shape of the type {shape_type}, which is no box and no region."
+            files.leftovers.refuse(shape_type, cause, image.where, "Draw it as a polygon.")
+    return shapes
+
+
+def _points_of(entry: dict[str, Any]) -> list[float]:
+    return numbers([value for point in entry["points"] for value in point])
+
+
+def _lies_in_any(points: list[float], shapes: list[Shape]) -> bool:
+    x0, y0, x1, y1 = around(points)
+    boxes = (shape.box for shape in shapes)
+    return any(a <= x0 and b <= y0 and x1 <= c and y1 <= d for a, b, c, d in boxes)
+
+
+def _read_region(
+    files: AnnotationFiles, entry: dict[str, Any], shape_type: str, image: AnnotatedImage
+) -> Shape:
+    points = _points_of(entry)
+    if not (label := str(entry["label"] or "").strip()):
         raise bad("a shape has no label.")
-    if kind == "circle":
+    if shape_type == "circle":
         (x, y), radius = points[:2], math.dist(points[:2], points[2:])
-        points = [
-            v for at in CIRCLE for v in (x + radius * math.cos(at), y + radius * math.sin(at))
-        ]
-    is_crowd = is_set(given.get("difficult")) or label == VOID
-    is_outlined = kind not in ("rectangle", "mask") and points[5:]
-    return Shape(label, around(points), is_crowd, [points] if is_outlined else None)
+        ring = [(x + radius * math.cos(angle), y + radius * math.sin(angle)) for angle in CIRCLE]
+        points = [value for point in ring for value in point]
+    box = around(points)
+    outline: Any = None
+    if shape_type == "mask":
+        outline = _read_mask(files, entry, box[:2], image) if files.needs_outlines else None
+    elif shape_type != "rectangle" and len(points) >= 6:
+        outline = [points]
+    return Shape(label, box, is_set(entry.get("difficult")) or label == VOID, outline)
 
 
-def _joined(parts: list[Shape]) -> Shape:
-    outline = [polygon for part in parts for polygon in part.outline or ()] or None
-    return parts[0]._replace(box=around([v for part in parts for v in part.box]), outline=outline)
+def _read_mask(
+    files: AnnotationFiles, entry: dict[str, Any], corner: tuple[float, ...], image: AnnotatedImage
+) -> dict[str, Any]:
+    """Return the run lengths of a shape that holds a PNG. Its points are only that PNG's box."""
+    if not entry.get("mask") or not all(image.size):
+        raise bad("a shape of the type mask needs its `mask`, an imageWidth and an imageHeight.")
+    decoder = Decoder(max_pixels=files.settings.max_pixels)
+    inside = decoder.with_pillow(
+        base64.b64decode(entry["mask"]), lambda png, _: np.asarray(png.convert("L")) > 0
+    )
+    (left, top), (width, height) = map(int, corner), map(int, image.size)
+    return outlines.to_run_lengths(inside, top, left, height, width)
+
+
+def _join_parts(parts: list[Shape]) -> Shape:
+    if len(parts) == 1:
+        return parts[0]
+    box = around([value for part in parts for value in part.box])
+    return parts[0]._replace(box=box, outline=[one for part in parts for one in part.outline])
 
 
 FORMAT = AnnotationFormat(
-    title="LabelMe's JSON", find_files=find_files, read=read, has_true_sizes=True, paints_boxes=True
+    title="LabelMe's JSON",
+    find_files=find_files,
+    read=read,
+    settings=("stated_size",),
+    has_true_sizes=True,
+    paints_boxes=True,
 )

@@ -1,7 +1,6 @@
 """From a root to a table of annotated images, in whichever format the root has."""
 
 import os
-import pkgutil
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
@@ -13,27 +12,25 @@ import numpy as np
 from pipelines.core.errors import DataError, UserError, collecting, report, warn
 from pipelines.core.names import SPLITS, some
 from pipelines.data.examples import Examples, from_files, relative, texts
-from pipelines.data.formats import coco, labelme, table, voc, yolo
-from pipelines.data.formats.base import AnnotatedImage, AnnotationFormat, normalize
+from pipelines.data.formats import table, unread
+from pipelines.data.formats.base import AnnotationFormat
 from pipelines.data.formats.files import AnnotationFiles, AnnotationSettings
+from pipelines.data.formats.packed import CLASS, CORNERS, IS_CROWD, PackedImage, Shapes, rows_of
+from pipelines.data.formats.parsing import FORMATS, formats_to_try, parse_annotations
 from pipelines.data.index import FileIndex
 from pipelines.data.labels.classes import one_spelling, ordered_classes
+from pipelines.data.leftovers import BY_SETTING
 from pipelines.data.splits.folders import split_in_path
 from pipelines.data.splits.stated import Listing, Splitter
 
-FORMATS = {
-    "coco": coco.FORMAT,
-    "yolo": yolo.FORMAT,
-    "voc": voc.FORMAT,
-    "labelme": labelme.FORMAT,
-    "table": table.FORMAT,
-}
+FORMAT_SETTINGS = ("box_format", "stated_size", "label_column")
+MANY_INVERTED = 0.25  # of the boxes
 
 
 class AnnotatedExamples(NamedTuple):
     examples: Examples
-    images: list[AnnotatedImage]  # one for each example
-    classes: list[str]
+    images: list[PackedImage]  # one for each example
+    shapes: Shapes  # whose labels are the classes, in order
     format: AnnotationFormat
 
 
@@ -42,44 +39,45 @@ def read_annotations(
     splitter: Splitter,
     settings: AnnotationSettings,
     image_sets: tuple[str, ...] = ("Main",),
+    needs_outlines: bool = False,
 ) -> AnnotatedExamples | None:
     """Return the root's annotated images with their splits, or None if it has no annotations."""
-    files = AnnotationFiles(index, settings)
-    if not (detected := _detect_format(files)):
+    files = AnnotationFiles(index, settings, needs_outlines)
+    if not (parsed := parse_annotations(files)):
         return None
-    format, names = detected
-    index.claim(names)
-    images, stated_classes, description = format.read(files, names)
-    if format.lists_empty_images:
-        if settings.unannotated == "skip":
-            images = [image for image in images if image.shapes]
-    else:
-        setting = settings.unannotated or ("empty" if format.omits_empty_images else None)
-        images += _find_unannotated(index, images, setting)
-        if setting == "skip":
-            images = [image for image in images if image.where]
-    if settings.stated_size == "scale":
-        images = list(map(normalize, images))
+    format, images = formats_to_try(settings)[parsed.format], parsed.images
+    unused = [key for key in FORMAT_SETTINGS if key not in format.settings]
+    index.leftovers.note_unused_settings(settings, unused, format.title)
+    unread.account_for_other_files(files, images)
+    images = _with_unannotated(index, images, format, settings.unannotated)
     if settings.stated_size:
-        images = [replace(image, size=(0, 0)) for image in images]
+        images = [image._replace(width=0, height=0) for image in images]
     images.sort(key=lambda image: image.path)
-    examples, rows = splitter.split(
-        _to_listing(index.root, format.title + description, images, image_sets)
-    )
+    layout = format.title + parsed.description
+    examples, rows = splitter.split(_to_listing(index.root, layout, images, image_sets))
     # Sorted by split, with a saved run's left-out examples last.
     ranks = [SPLITS.index(split) if split in SPLITS else len(SPLITS) for split in examples.splits]
     order = _without_repeats(examples, np.argsort(ranks, kind="stable"))
-    images = [images[row] for row in rows[order]]
-    classes = _unify_classes(images, list(stated_classes), settings, index.root)
-    return AnnotatedExamples(examples.take(order), images, classes, format)
+    images = [images[row] for row in rows[order].tolist()]
+    shapes = _with_classes(images, parsed.shapes, parsed.classes, settings, index.root)
+    _order_corners(images, shapes, settings)
+    if shapes.boxes[:, IS_CROWD].any() and index.leftovers.is_left_out("iscrowd"):
+        count = np.count_nonzero(shapes.boxes[:, IS_CROWD])
+        index.leftovers.count("crowd flag(s)", BY_SETTING, index.root, int(count))
+        shapes.boxes[:, IS_CROWD] = 0
+    return AnnotatedExamples(examples.take(order), images, shapes, format)
 
 
 def no_annotations_error(index: FileIndex, settings: AnnotationSettings) -> UserError:
-    titles = some([format.title for format in _formats_to_try(settings).values()])
+    files = AnnotationFiles(index, settings)
+    titles = some([format.title for format in formats_to_try(settings).values()])
     message = f"{index.root} has no boxes beside its images. It needs one of: {titles}."
-    if (index.root / "annotations.xml").exists():
-        return UserError(f"{message} Export CVAT's own XML as COCO.")
-    return UserError(message + table.why_no_boxes(AnnotationFiles(index, settings)))
+    if settings.annotations:
+        message = f"dataset.annotations has no file that can be read. It needs one of: {titles}."
+    for error in filter(None, map(files.json_error, files.ending_in(".json"))):
+        return error
+    reasons = table.why_no_boxes(files), unread.describe_first(index.root, files.names)
+    return UserError(" ".join(filter(None, [message, *reasons])))
 
 
 def boxes_hint(index: FileIndex) -> str:
@@ -92,75 +90,75 @@ def boxes_hint(index: FileIndex) -> str:
     return ""
 
 
-def _formats_to_try(settings: AnnotationSettings) -> dict[str, AnnotationFormat]:
-    """dataset.format is a built-in format's name, or the import path of any other."""
-    if (name := settings.format) is None:
-        return FORMATS
-    format = FORMATS.get(name)
-    if format is None and "." in name:
-        with suppress(ImportError, AttributeError, ValueError):
-            format = pkgutil.resolve_name(name)
-    if not isinstance(format, AnnotationFormat):
-        raise UserError(f"dataset.format={name} is not valid. Expected: {', '.join(FORMATS)}.")
-    return {name: format}
-
-
-def _detect_format(files: AnnotationFiles) -> tuple[AnnotationFormat, list[str]] | None:
-    present = {}
-    for key, format in _formats_to_try(files.settings).items():
-        if names := format.find_files(files):
-            present[key] = format, names
-    if len(present) > 1:
-        both = " and ".join(f"{format.title} ({names[0]})" for format, names in present.values())
-        choices = " or ".join(present)
-        raise UserError(f"{files.root} has {both}. Choose with dataset.format={choices}.")
-    return next(iter(present.values()), None)
-
-
-def _find_unannotated(
-    index: FileIndex, images: list[AnnotatedImage], setting: str | None
-) -> list[AnnotatedImage]:
-    """Return the images beside annotated ones that have no annotation.
+def _with_unannotated(
+    index: FileIndex, images: list[PackedImage], format: AnnotationFormat, setting: str | None
+) -> list[PackedImage]:
+    """Add the images that have no annotation, as empty ones or as left out.
 
     Tools write no file for an empty image, and also none for an image that nobody looked at.
     """
+    beside = _find_unannotated(index, images, warns=not format.lists_empty_images)
+    if setting == "empty" or (format.omits_empty_images and not setting):
+        return images + beside
+    names = [image.path for image in beside]
+    if format.lists_empty_images:
+        reason = f"as {format.title} does not list them (dataset.unannotated=empty takes them)"
+        index.leftovers.count("image(s)", reason, some(names[:3]), len(names))
+        if not setting:
+            return list(images)
+        names = [image.path for image in images if not (image.has_shapes or image.errors)]
+    elif not setting:
+        cause = f"{len(names):,} image(s) have no annotation, such as {some(names, 3)}."
+        remedy = "Set dataset.unannotated=empty if they show no objects"
+        if 4 * len(names) > len(images):
+            message = f"{cause} {remedy}, or else skip."
+            report(DataError(message, kind="unlabelled", where=index.root))
+        elif names:
+            warn(f"{cause} They are left out. {remedy}.", kind="unlabelled", where=index.root)
+        # They are listed, because a run that learned them as empty still has them.
+        return images + [image._replace(is_left_out=True) for image in beside]
+    index.leftovers.count("image(s)", "by dataset.unannotated", some(names[:3]), len(names))
+    skipped = set(names)
+    return [image for image in images if image.where and image.path not in skipped]
+
+
+def _find_unannotated(
+    index: FileIndex, images: list[PackedImage], warns: bool
+) -> list[PackedImage]:
+    """Return the images without an annotation that lie in a folder with annotated ones."""
+    paths = {image.path for image in images}
+    if not (others := [name for name in index.images if name not in paths]):
+        return []
     splits_in_folder = defaultdict(set)
     for image in images:
-        splits_in_folder[os.path.dirname(image.path)].add(image.split)
-    stems = {os.path.splitext(image.path)[0] for image in images}
-    others = [name for name in index.images if os.path.splitext(name)[0] not in stems]
+        splits_in_folder[image.path.rpartition("/")[0]].add(image.split)
+    stems = {path.rpartition(".")[0] for path in paths}
+    others = [name for name in others if name.rpartition(".")[0] not in stems]
     for folder, count in Counter(map(os.path.dirname, others)).items():
-        if folder not in splits_in_folder and split_in_path(folder):
+        if warns and folder not in splits_in_folder and split_in_path(folder):
             cause = f"not used: none of its {count:,} image(s) is annotated."
             warn(cause, kind="unlabelled", where=index.root / folder)
-    beside = [name for name in others if os.path.dirname(name) in splits_in_folder]
-    if beside and not setting:
-        cause = f"{len(beside):,} image(s) have no annotation, such as {some(beside, 3)}."
-        if 4 * len(beside) > len(stems):
-            remedy = "Set dataset.unannotated=empty if they show no objects, or else skip."
-            report(DataError(f"{cause} {remedy}", kind="unlabelled", where=index.root))
-        else:
-            remedy = "They count as showing no objects; dataset.unannotated=skip leaves them out."
-            warn(f"{cause} {remedy}", kind="unlabelled", where=index.root)
     unannotated = []
-    for name in beside:  # An image in a folder of one split belongs to that split.
-        split, *other_splits = splits_in_folder[os.path.dirname(name)]
-        unannotated.append(AnnotatedImage(name, "", split=None if other_splits else split))
+    for name in others:
+        if splits := splits_in_folder.get(os.path.dirname(name)):
+            # An image in a folder of one split belongs to that split.
+            split, *other_splits = splits
+            unannotated.append(PackedImage(name, split=None if other_splits else split))
     return unannotated
 
 
 def _to_listing(
-    root: Path, layout: str, images: list[AnnotatedImage], image_sets: tuple[str, ...]
+    root: Path, layout: str, images: list[PackedImage], image_sets: tuple[str, ...]
 ) -> Listing:
     examples = from_files(root, layout, [[image.path] for image in images])
     places = texts([image.where or str(root / image.path) for image in images])
     examples = replace(examples, places=(places, np.full(len(images), "")))
     if any(image.group for image in images):  # An empty image needs no group, and is its own.
-        groups = [image.group or ("" if image.shapes else image.path) for image in images]
+        groups = [image.group or ("" if image.has_shapes else image.path) for image in images]
         examples = replace(examples, groups=texts(groups))
-    folders = [os.path.dirname(image.path) for image in images]
+    folders = [image.path.rpartition("/")[0] for image in images]
     if not any(map(split_in_path, set(folders))):  # Perhaps only the label files are in splits.
-        label_folders = [os.path.dirname(relative(image.where, root)) for image in images]
+        label_folders = [relative(image.where, root).rpartition("/")[0] for image in images]
         if any(map(split_in_path, set(label_folders))):
             folders = label_folders
     return Listing(
@@ -169,6 +167,7 @@ def _to_listing(
         folders=texts(folders),
         image_sets=image_sets,
         is_labelled=np.array([bool(image.where) for image in images], bool),
+        is_left_out=np.array([image.is_left_out for image in images], bool),
         errors={row: image.errors for row, image in enumerate(images) if image.errors},
     )
 
@@ -184,13 +183,39 @@ def _without_repeats(examples: Examples, rows: np.ndarray) -> np.ndarray:
     return np.array(list(first_rows.values()), int)
 
 
-def _unify_classes(
-    images: list[AnnotatedImage], stated: list[str], settings: AnnotationSettings, root: Path
-) -> list[str]:
-    """Return the classes in order, and respell the shapes' labels where classes are merged."""
-    used = ordered_classes((shape.label for image in images for shape in image.shapes), None)
-    names = list(dict.fromkeys([*stated, *used]))
-    if spellings := one_spelling(names, settings.similar_classes, root):
-        for image in images:
-            image.shapes = [shape._replace(label=spellings[shape.label]) for shape in image.shapes]
-    return [name for name in names if spellings.get(name, name) == name]
+def _with_classes(
+    images: list[PackedImage],
+    shapes: Shapes,
+    stated: list[str],
+    settings: AnnotationSettings,
+    root: Path,
+) -> Shapes:
+    """Return the shapes numbered by the final classes: the stated ones, then any others in use."""
+    indices = shapes.boxes[:, CLASS].astype(int)
+    used = [shapes.labels[index] for index in np.unique(indices[rows_of(images, shapes)])]
+    names = list(dict.fromkeys([*stated, *ordered_classes(used, None)]))
+    spellings = one_spelling(names, settings.similar_classes, root)
+    classes = [name for name in names if spellings.get(name, name) == name]
+    positions = {name: position for position, name in enumerate(classes)}
+    new_indices = [positions.get(spellings.get(label, label), -1) for label in shapes.labels]
+    shapes.boxes[:, CLASS] = np.array(new_indices, int)[indices]
+    return replace(shapes, labels=classes)
+
+
+def _order_corners(images: list[PackedImage], shapes: Shapes, settings: AnnotationSettings) -> None:
+    """Put each box's minimum first. A few were dragged backwards, but many are a wrong reading."""
+    corners = shapes.boxes[:, CORNERS].reshape(-1, 2, 2)
+    is_inverted = (corners[:, 1] - corners[:, 0]).min(axis=1) < 0
+    if not is_inverted.any():
+        return
+    is_used = rows_of(images, shapes)
+    count, total = int((is_inverted & is_used).sum()), int(is_used.sum())
+    if count > max(1, MANY_INVERTED * total) and settings.box_format in (None, "xyxy"):
+        where = next(image.where for image in images if is_inverted[image.start : image.stop].any())
+        cause = (
+            f"xmax is below xmin, or ymax below ymin, in {count:,} of {total:,} boxes. The numbers "
+            "may be in another order than their names: correct those. Or set dataset.box_format: "
+            "xywh or cxcywh if they hold a size, or polygon for two corners in any order."
+        )
+        report(DataError(cause, kind="bad annotation", where=where))
+    shapes.boxes[:, CORNERS] = np.sort(corners, axis=1).reshape(-1, 4)

@@ -2,25 +2,28 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-import numpy as np
-
+from pipelines.core import DataError, caught
 from pipelines.core.errors import UserError, collecting
 from pipelines.core.names import some
 from pipelines.data.formats.base import (
     AnnotatedImage,
     AnnotationFormat,
+    BoxFormat,
     Reading,
     Shape,
-    around,
     bad,
-    faults_at,
+    errors_of,
     is_set,
     numbers,
+    to_box,
 )
-from pipelines.data.formats.files import AnnotationFiles, BoxFormat
+from pipelines.data.formats.files import AnnotationFiles
+from pipelines.data.formats.yolo_lines import FURTHEST
 from pipelines.data.layouts.rows import TABLE_ENDINGS, Rows
+from pipelines.data.leftovers import BY_SETTING
 from pipelines.data.splits.folders import split_of_file
 from pipelines.data.splits.stated import SPLIT_COLUMN, find_split_column, stated_by_tables
 from pipelines.io.cells import Syntax
@@ -55,62 +58,89 @@ NO_CLASS = re.compile(r"width|height|area|score|conf|index|unnamed|(^|_)id$|^[wh
 CROWD = ("iscrowd", "crowd", "difficult", "isgroupof", "ignore")
 NO_BOX = ("", "nan", "[]", "none", "null")
 UNNAMED = "object"
+ROTATION = re.compile(r"angle|rotat|theta|^(rot|deg|degrees|rad|radians)$")
+SECOND_BOX = re.compile(r"([xy](min|max)|b?box)\d+")
+VERTEX = re.compile(r"x(\d{1,4})")
 
 
 def find_files(files: AnnotationFiles) -> list[str]:
     """Not a sample submission, nor the table that `predict` writes beside its JSON."""
-    found, twins = (
-        [],
-        {name.removesuffix("coco.json") + "csv" for name in files.ending_in("coco.json")},
-    )
-    for name in (
-        k
-        for k in files.ending_in(*TABLE_ENDINGS)
-        if "submission" not in k.lower() and k not in twins
-    ):
-        with suppress(UserError), collecting():
-            found += [name] * bool(_box_columns(_rows(files, name))[1])
-    return found
+    names = []
+    predictions = {name.removesuffix("coco.json") + "csv" for name in files.ending_in("coco.json")}
+    files.index.claim(predictions)
+    for name in files.ending_in(*TABLE_ENDINGS):
+        if "submission" not in name.lower() and name not in predictions:
+            with suppress(UserError), collecting():
+                if _box_columns(_rows(files, name))[1]:
+                    names.append(name)
+    return names
 
 
 def why_no_boxes(files: AnnotationFiles) -> str:
     """Return why the first table holds no boxes, or "" if there is no table."""
     for name in files.ending_in(*TABLE_ENDINGS):
         mend = "Name a box's xmin, ymin, xmax and ymax, or x, y, w and h."
-        return f" {_rows(files, name).listing} {mend}"
+        return f"{_rows(files, name).listing} {mend}"
     return ""
 
 
 def read(files: AnnotationFiles, names: list[str]) -> Reading:
-    settings, group = files.settings, files.settings.group_column
-    found: dict[tuple[str | None, str], AnnotatedImage] = {}
-    owners: dict[tuple[str | None, str], str] = {}
+    images: dict[tuple[str | None, str], AnnotatedImage] = {}
     for name in names:
-        rows = _rows(files, name)
-        boxes, about = _boxes(rows, settings.box_format)
-        is_normalized = bool(np.nanmax(boxes, initial=0) <= 1.5)
-        images = _image_column(rows, files)
-        labels, sizes = _label_column(rows, settings.label_column, {images, group}), _sizes(rows)
-        about = f"images from {images}; {about}; classes from {labels or 'none'}"
-        keys = [images, labels, _first(rows, CROWD), group if group in rows.names else None]
-        columns = [rows.column(key or "").tolist() for key in keys]
-        columns.append(stated_by_tables(rows, find_split_column(rows, rows.names)))
-        for row, (image, label, crowd, own_group, split) in enumerate(zip(*columns, strict=True)):
-            with faults_at(where := rows.fault(row, "").where):
-                key = split, files.images.find(image, name)
-                if owners.setdefault(key, name) != name:
-                    both = f"{owners[key]} and {name} in {files.root} both have {image}."
-                    raise UserError(f"{both} Choose with dataset.annotations=[FILE,...].")
-                new = AnnotatedImage(
-                    key[1], where, [], key[0], is_normalized, sizes[row], own_group
-                )
-                shapes = found.setdefault(key, new).shapes
-                if not np.isnan(boxes[row]).any():
-                    if labels and not label:
-                        raise bad(f"it has a box and no {labels}.")
-                    label = re.sub(r"^(\d+)\.0$", r"\1", label) or UNNAMED
-                    shapes.append(Shape(label, around(boxes[row].tolist()), is_set(crowd)))
-    return Reading(list(found.values()), (), f", {some(names)}.\nColumns: {about}")
+        table_images, about = _read_table(files, name)
+        if repeated := images.keys() & table_images.keys():
+            key = min(repeated, key=lambda key: key[1])
+            both = f"{images[key].where} and {table_images[key].where} both have {key[1]}."
+            raise UserError(f"{both} Choose with dataset.annotations=[FILE,...].")
+        images |= table_images
+    return Reading(images.values(), (), f", {some(names)}.\nColumns: {about}")
+
+
+def _read_table(
+    files: AnnotationFiles, name: str
+) -> tuple[dict[tuple[str | None, str], AnnotatedImage], str]:
+    """Return a table's images by their split and path, and in words how its columns were read."""
+    settings, rows = files.settings, _rows(files, name)
+    for column in list(filter(files.leftovers.is_left_out, rows.names)):
+        if column not in CROWD:
+            rows.names.remove(column)
+            files.leftovers.count("column(s)", BY_SETTING, f"{column} in {name}")
+    box_format, box_columns = _choose_box_columns(files, rows)
+    values = [_parse_cells(cells, box_format) for cells in _cells(rows, box_columns)]
+    parsed = [row for row in values if isinstance(row, list) and row]
+    is_normalized = max(map(max, parsed), default=0) <= FURTHEST
+    box_format = box_format or _settle_box_format(rows, box_columns, parsed, is_normalized)
+    _refuse_other_geometry(files, rows)
+    image_column = _image_column(rows, files)
+    group_column = settings.group_column if settings.group_column in rows.names else None
+    taken = {image_column, group_column, *box_columns}
+    label_column, sizes = _label_column(rows, settings.label_column, taken), _sizes(rows)
+    splits = stated_by_tables(rows, find_split_column(rows, rows.names))
+    columns = [image_column, label_column, _first(rows, CROWD), group_column]
+    images: dict[tuple[str | None, str], AnnotatedImage] = {}
+    for row, (image_name, label, crowd, group) in enumerate(_cells(rows, columns)):
+        where = rows.fault(row, "").where
+        new = files.annotated_image(image_name, name, where)
+        new.split, new.size, new.group = splits[row], sizes[row], group
+        new.is_normalized = is_normalized
+        image, numbers_in_row = images.setdefault((new.split, new.path), new), values[row]
+        with errors_of(image, where):
+            if isinstance(numbers_in_row, DataError):
+                raise numbers_in_row
+            if numbers_in_row:
+                if label_column and not label:
+                    raise bad(f"it has a box and no {label_column}.")
+                label = re.sub(r"^(\d+)\.0$", r"\1", label) or UNNAMED
+                outline = [numbers_in_row] if len(numbers_in_row) >= 6 else None
+                box = to_box(numbers_in_row, box_format)
+                image.shapes.append(Shape(label, box, is_set(crowd), outline))
+    boxes = f"boxes from {some(box_columns, 8)}, as {box_format}"
+    return images, f"images from {image_column}; {boxes}; classes from {label_column or 'none'}"
+
+
+def _cells(rows: Rows, columns: Sequence[str | None]) -> Iterator[tuple[str, ...]]:
+    """Yield each row's cells in these columns. A column that is None has empty ones."""
+    return zip(*(rows.column(column or "").tolist() for column in columns), strict=True)
 
 
 def _rows(files: AnnotationFiles, name: str) -> Rows:
@@ -175,28 +205,68 @@ def _image_column(rows: Rows, files: AnnotationFiles) -> str:
     return max(counts, key=counts.__getitem__)
 
 
-def _boxes(rows: Rows, given: BoxFormat | None) -> tuple[np.ndarray, str]:
-    """As x0 y0 x1 y1, with NaN for none. Then how they were read."""
-    (kind, columns), values = _box_columns(rows), np.full((len(rows), 4), np.nan)
-    for row, cells in enumerate(zip(*(rows.column(k).tolist() for k in columns), strict=True)):
-        with faults_at(rows.fault(row, "").where):
-            if not all(cell.lower() in NO_BOX for cell in cells):
-                parts = [cell.replace(",", ".") for cell in cells]
-                values[row] = numbers(
-                    parts if cells[1:] else re.findall(r"[^][(),;\s\x1f]+", cells[0]), 4
-                )
-    first, second = values[:, :2], values[:, 2:]
-    if not (kind := given or kind):
-        could_be_corners = not (columns[1:] or (second < first).any())
-        if could_be_corners or np.nanmax(values, initial=0) <= 1.5:
+def _choose_box_columns(files: AnnotationFiles, rows: Rows) -> tuple[BoxFormat | None, list[str]]:
+    """Return the columns of a box, and their format if the settings or their names give it."""
+    (by_names, columns), names = _box_columns(rows), _plain(rows)
+    if not columns:
+        raise UserError(f"{rows.listing} No box is left in them. Correct dataset.leave_out.")
+    matches = filter(None, map(VERTEX.fullmatch, names))
+    indices = sorted((match[1] for match in matches if f"y{match[1]}" in names), key=int)
+    vertices = [names[axis + index] for index in indices for axis in "xy"]
+    box_format, path = files.settings.box_format, rows.tables[0].path
+    if others := [column for column in vertices if column not in columns]:
+        if columns[0] not in vertices or box_format not in (None, "polygon"):
+            files.leftovers.count("column(s)", "as the box has its own", some(others), len(others))
+        elif box_format or len(indices) == 4:  # These are the corners of a rotated box.
+            return "polygon", vertices
+        else:
             raise UserError(
-                f"What is {some(columns)} in {rows.tables[0].path}? Set dataset.box_format=xyxy "
-                "for two corners, xywh for the top left one and a size, or cxcywh for the centre."
+                f"{path} has {some(others)} beside {some(columns)}. Set dataset.box_format=polygon "
+                "if all are a polygon's vertices, or xyxy if the first four are a box."
             )
-        kind = "xywh"
-    first = first - second / 2 if kind == "cxcywh" else first
-    boxes = values if kind == "xyxy" else np.hstack([first, first + second])
-    return boxes, f"boxes from {some(columns)}, as {kind}"
+    return box_format or by_names, columns
 
 
-FORMAT = AnnotationFormat(title="a table of boxes", find_files=find_files, read=read)
+def _parse_cells(cells: Sequence[str], box_format: BoxFormat | None) -> list[float] | DataError:
+    """Return the numbers of one row's box, which are none for an image with no box."""
+    if all(cell.lower() in NO_BOX for cell in cells):
+        return []
+    words = [cell.replace(",", ".") for cell in cells]
+    if len(cells) == 1:
+        words = re.findall(r"[^][(),;\s\x1f]+", cells[0])
+    return caught(lambda count: numbers(words, count), None if box_format == "polygon" else 4)
+
+
+def _settle_box_format(
+    rows: Rows, columns: list[str], values: list[list[float]], is_normalized: bool
+) -> BoxFormat:
+    """Return xywh where nothing else fits the [count, 4] values, and otherwise ask."""
+    could_be_corners = len(columns) == 1 and all(a <= c and b <= d for a, b, c, d in values)
+    if could_be_corners or is_normalized:
+        raise UserError(
+            f"What is {some(columns)} in {rows.tables[0].path}? Set dataset.box_format=xyxy "
+            "for two corners, xywh for the top left one and a size, or cxcywh for the centre."
+        )
+    return "xywh"
+
+
+def _refuse_other_geometry(files: AnnotationFiles, rows: Rows) -> None:
+    """Stop at columns that rotate a row's box, or that hold a second one."""
+    for plain, column in _plain(rows).items():
+        if ROTATION.search(plain):
+            cause = f"its column {column} may rotate the boxes, and units and pivots differ."
+            remedy = "Write each rotated box as its four corners, in the columns x1, y1 to x4, y4."
+        elif SECOND_BOX.fullmatch(plain):
+            cause, remedy = f"its column {column} is of a second box.", "Give each box a row."
+        else:
+            continue
+        if any(re.search("[1-9]", cell) for cell in rows.column(column).tolist()):
+            files.leftovers.refuse(column, cause, rows.tables[0].path, remedy)
+
+
+FORMAT = AnnotationFormat(
+    title="a table of boxes",
+    find_files=find_files,
+    read=read,
+    settings=("box_format", "stated_size", "label_column"),
+)

@@ -1,21 +1,29 @@
 """Pascal VOC's XML: a file for each image, with the same stem."""
 
+import math
+from collections.abc import Iterator
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
+from pipelines.core import DataError, caught
 from pipelines.data.formats.base import (
     AnnotatedImage,
     AnnotationFormat,
+    Box,
     Reading,
     Shape,
     around,
     bad,
     corners,
-    faults_at,
+    errors_of,
     is_set,
     numbers,
+    to_box,
 )
 from pipelines.data.formats.files import AnnotationFiles
 from pipelines.data.lookup import stem_of
+
+ROTATION_TAGS = ("angle", "rotation", "theta")
 
 
 def find_files(files: AnnotationFiles) -> list[str]:
@@ -25,55 +33,97 @@ def find_files(files: AnnotationFiles) -> list[str]:
         start = (files.root / name).read_bytes()[:4096].replace(b"\0", b"").lower()
         return b"<annotation>" in start or b"<annotation " in start
 
+    def is_damaged(name: str) -> bool:
+        """Such a file must be reported, and not pass for an image with no annotation."""
+        return files.images.has_stem_of(name) and isinstance(
+            caught(_parse, files.root / name), DataError
+        )
+
     names = files.ending_in(".xml")
-    found = set(filter(is_annotation, names))
-    # One that is empty or damaged must be reported, and not pass for an image with no objects.
-    return (
-        [name for name in names if name in found or files.images.has_stem_of(name)] if found else []
-    )
+    if not (annotations := set(filter(is_annotation, names))):
+        return []
+    return [name for name in names if name in annotations or is_damaged(name)]
 
 
 def read(files: AnnotationFiles, names: list[str]) -> Reading:
-    """`filename` is often wrong, so it goes by the stem."""
-    found = []
-    for name in names:
-        with faults_at(path := files.root / name):
-            try:
-                top = ElementTree.parse(path).getroot()
-            except (ElementTree.ParseError, ValueError, LookupError) as error:
-                raise bad(f"it is not XML in UTF-8 ({error}).") from error
-            if top.tag.lower() != "annotation":
-                continue
-            is_named_alike = files.images.has_stem_of(name) or files.images.has_stem_of(
-                stem_of(name)
-            )
-            named = stem_of(name) if is_named_alike else _text(top, "filename") or stem_of(name)
-            shapes = list(map(_shape, top.iterfind("object")))
-            sides = (_text(top, f"size/{side}") for side in ("width", "height"))
-            width, height = (int(each) if each.isdecimal() else 0 for each in sides)
-            found.append(
-                AnnotatedImage(
-                    files.images.find(named, name), str(path), shapes, size=(width, height)
-                )
-            )
-    return Reading(found)
+    return Reading(_read_image(files, name) for name in names)
 
 
-def _shape(element: ElementTree.Element) -> Shape:
-    """As written: the paper counts pixels from 1, but most tools count from 0."""
+def _parse(path: object) -> Element:
+    try:
+        return ElementTree.parse(str(path)).getroot()
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise bad(f"it is not XML in UTF-8 ({error}).").at(path) from error
+
+
+def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
+    """`filename` is often wrong, so the file's stem comes first."""
+    path, stem = str(files.root / name), stem_of(name)
+    if isinstance(top := caught(_parse, path), DataError):
+        image = files.annotated_image(stem, name, path)
+        image.errors = [top]
+        return image
+    is_named_alike = files.images.has_stem_of(name) or files.images.has_stem_of(stem)
+    image_name = stem if is_named_alike else _text(top, "filename") or stem
+    image = files.annotated_image(image_name, name, path)
+    with errors_of(image, path):
+        sides = (_text(top, f"size/{side}") for side in ("width", "height"))
+        width, height = (int(side) if side.isdecimal() else 0 for side in sides)
+        image.size = width, height
+        for element in top.iter():
+            if element.tag == "object":
+                image.shapes += _read_object(files, element, path)
+            elif element.tag == "part":
+                files.leftovers.count("part(s)", "as they belong to an object", path)
+            elif element.find("bndbox") is not None:
+                cause = f"it has a box in <{element.tag}>, and only <object> is read."
+                files.leftovers.refuse(element.tag, cause, path, "Rename the tag.")
+    return image
+
+
+def _read_object(files: AnnotationFiles, element: Element, path: str) -> Iterator[Shape]:
+    """Corners are taken as written: the paper counts pixels from 1, but most tools from 0."""
     if not (label := _text(element, "name")):
         raise bad("an object has no name.")
-    if element.find("bndbox") is None:
-        raise bad(f"the object {label} has no bndbox.")
-    sides = [_text(element, f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")]
-    box = around(numbers(sides, 4))
-    if turn := numbers([_text(element, "attributes/attribute[name='rotation']/value") or 0])[0]:
-        box = around(corners(box, turn))
-    return Shape(label, box, is_set(_text(element, "difficult")))
+    polygons = list(filter(None, map(_read_polygon, element.iterfind("polygon"))))
+    boxes: list[Box] = []
+    for bndbox in element.iterfind("bndbox"):
+        sides = [_text(bndbox, side) for side in ("xmin", "ymin", "xmax", "ymax")]
+        boxes.append(to_box(sides, files.settings.box_format or "xyxy"))
+    if not boxes:
+        polygons += map(_read_rotated_box, element.iterfind("robndbox"))
+        if not polygons:
+            raise bad(f"the object {label} has no bndbox.")
+        boxes.append(around([value for polygon in polygons for value in polygon]))
+    if degrees := numbers([_text(element, "attributes/attribute[name='rotation']/value") or 0])[0]:
+        boxes = [around(corners(box, degrees)) for box in boxes]
+    for tag in ROTATION_TAGS:
+        if (_text(element, tag) or _text(element, f"bndbox/{tag}")).strip("-0."):
+            cause = f"its boxes have the tag <{tag}>, whose unit and pivot differ between tools."
+            files.leftovers.refuse(tag, cause, path, "Write the upright box around each.")
+    for box in boxes:
+        yield Shape(label, box, is_set(_text(element, "difficult")), polygons or None)
 
 
-def _text(element: ElementTree.Element, path: str) -> str:
+def _read_polygon(polygon: Element) -> list[float]:
+    """Roboflow writes <x1>, <y1> and so on, and others a <pt> with <x> and <y> for each point."""
+    texts = [child.text for child in polygon.iter() if child.tag.rstrip("0123456789") in ("x", "y")]
+    return numbers(texts) if len(texts) >= 6 else []
+
+
+def _read_rotated_box(robndbox: Element) -> list[float]:
+    """Return the corners of roLabelImg's box, whose angle is in radians."""
+    box = to_box([_text(robndbox, tag) for tag in ("cx", "cy", "w", "h")], "cxcywh")
+    return corners(box, math.degrees(*numbers([_text(robndbox, "angle") or 0])))
+
+
+def _text(element: Element, path: str) -> str:
     return element.findtext(path, "").strip()
 
 
-FORMAT = AnnotationFormat(title="Pascal VOC's XML", find_files=find_files, read=read)
+FORMAT = AnnotationFormat(
+    title="Pascal VOC's XML",
+    find_files=find_files,
+    read=read,
+    settings=("box_format", "stated_size"),
+)

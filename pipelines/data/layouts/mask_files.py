@@ -20,15 +20,22 @@ MASK_WORDS = re.compile(
 MASK_ENDINGS = (".png", ".gif", ".bmp", ".tif", ".tiff")
 CITYSCAPES = ("_labelTrainIds", "_labelIds")  # beside _color and _instanceIds
 IMAGE_SETS = ("Segmentation", "Main")  # the folders of Pascal VOC's lists that suit masks
-SEVERAL = " If each image has several masks, choose with dataset.mask_suffix."
+REMEDIES = (
+    " If each image has several masks, choose with dataset.mask_suffix."
+    " For images with no mask, set dataset.unannotated=empty or skip."
+)
 
 
-def list_mask_files(index: FileIndex, image_dirs: list[Path], masks: Half) -> Listing:
+def list_mask_files(
+    index: FileIndex, image_dirs: list[Path], masks: Half, unannotated: str | None
+) -> Listing:
     """Return a row for each image. Its files are its first band, its mask, and any other bands."""
     matches = _match_masks(index, image_dirs[0] if image_dirs else None, masks)
     for folder in image_dirs[1:]:
         by_mask = {band.files[1]: band for band in _match_masks(index, folder, masks)}
         matches = [_with_band(match, by_mask.get(match.files[1]), folder) for match in matches]
+    if unannotated:
+        matches = _settle_unannotated(index, matches, unannotated)
     listing = list_pairs(index, matches)
     input_parts = (0, *range(2, len(image_dirs) + 1))
     examples = replace(listing.examples, input_parts=input_parts)
@@ -58,7 +65,23 @@ def band_files(place: Path, names: list[Path]) -> list[tuple[Path, ...]]:
 
 def _match_masks(index: FileIndex, image_dir: Path | None, masks: Half) -> list[Match]:
     groups = find_sides(index, Half("image", IMAGE_WORDS, image_dir), masks)
-    return [match for a, b in groups for match in match_files(a, _of_one_kind(b), SEVERAL)]
+    return [match for a, b in groups for match in match_files(a, _of_one_kind(b), REMEDIES)]
+
+
+def _settle_unannotated(index: FileIndex, matches: list[Match], setting: str) -> list[Match]:
+    """Take the images that have no mask as empty, or leave them out."""
+    kept = []
+    for match in matches:
+        image, mask, *bands = match.files
+        if mask is not None:
+            kept.append(match)
+        elif setting == "skip":
+            index.leftovers.count("image(s)", "by dataset.unannotated", image)
+        elif bands:
+            raise UserError("With a folder for each band, dataset.unannotated can only be skip.")
+        else:
+            kept.append(Match(match.files))
+    return kept
 
 
 def _with_band(match: Match, band: Match | None, folder: Path) -> Match:

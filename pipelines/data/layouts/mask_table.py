@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.core.errors import DataError, UserError, collecting, warn
-from pipelines.core.names import SPLITS, closest_named, split_in
+from pipelines.core.names import SPLITS, closest_named, some, split_in
 from pipelines.data.annotations.masks import MaskRunLengths
 from pipelines.data.examples import Examples, from_files, relative, texts
 from pipelines.data.index import FileIndex
@@ -17,6 +17,7 @@ from pipelines.data.labels.classes import ordered_classes
 from pipelines.data.layouts import table_images
 from pipelines.data.layouts.lists import ListSettings
 from pipelines.data.layouts.mask_files import IMAGE_SETS
+from pipelines.data.layouts.other_tables import LONGEST_LINE
 from pipelines.data.layouts.rows import Rows, TablesBySplit
 from pipelines.data.lookup import class_in_id
 from pipelines.data.splits.files import group_by_split
@@ -26,7 +27,6 @@ from pipelines.io.cells import INDEX_NAME, Syntax
 from pipelines.io.decoding import Decoder
 
 MEASURED = 16  # images
-LONGEST_LINE = 1 << 28  # a whole slide's mask is one cell
 
 
 def find_mask_tables(index: FileIndex, chosen: Path | None) -> TablesBySplit:
@@ -53,9 +53,14 @@ def find_mask_tables(index: FileIndex, chosen: Path | None) -> TablesBySplit:
 
 
 def list_mask_table(
-    index: FileIndex, tables: TablesBySplit, image_dir: Path | None, by_rows: bool, is_lenient: bool
-) -> Listing:
-    """Return a row for each image, with all of its runs."""
+    index: FileIndex,
+    tables: TablesBySplit,
+    image_dir: Path | None,
+    by_rows: bool,
+    is_lenient: bool,
+    unannotated: str | None,
+) -> tuple[Listing, Rows, list[str]]:
+    """Return a row for each image with all of its runs, the tables' rows, and the columns used."""
     root, rows = index.root, _rows(tables)
     index.claim(table.path for table in rows.tables)
     if not (runs_column := _runs_column(rows)):
@@ -69,11 +74,12 @@ def list_mask_table(
     image_column = table_images.find_image_column(
         index, rows, free, folders, ListSettings(), remedy
     )
-    runs, class_names = _read_runs(rows, runs_column, image_column, class_column)
+    runs, class_names, errors = _read_runs(rows, runs_column, image_column, class_column)
     stated = stated_by_tables(rows, split_column, is_lenient)
     # A table that has no empty mask lists only the images with something in them.
     omits_empty = len(set(stated)) == 1 and all(map(len, runs))
     rows_of: dict[tuple[str | None, str], list[int]] = defaultdict(list)  # by split and image
+    folders_of = {}
     for split in dict.fromkeys(stated):
         own = np.flatnonzero(stated == split)
         names = table_images.sample_names(rows, image_column, own, ListSettings())
@@ -84,8 +90,20 @@ def list_mask_table(
         paths = index.lookup.all_in_folder(folder, cells, root, rows.reporter(own))
         for row, path in zip(own.tolist(), paths, strict=True):
             rows_of[split, path].append(row)
-        if omits_empty:
-            rows_of |= {(split, path): [] for path in _unlisted(index, folder, set(paths))}
+        folders_of[split] = folder
+    listed = {path for _, path in rows_of}
+    for split, folder in folders_of.items():
+        there = (relative(folder / name, root) for name in sorted(index.contents(folder).images))
+        others = [path for path in there if path not in listed]
+        listed.update(others)
+        if unannotated == "empty" or (omits_empty and not unannotated and _is_train(root, folder)):
+            rows_of |= {(split, path): [] for path in others}
+        elif omits_empty and others and not unannotated:  # The test images may lie there too.
+            cause = f"not used: {len(others):,} image(s) have no row."
+            remedy = "If they are empty, give each one, or set dataset.unannotated=empty."
+            warn(f"{cause} {remedy}", kind="unlabelled", where=folder)
+        else:
+            index.leftovers.count("image(s)", "as they have no row", some(others[:3]), len(others))
     no_runs = np.zeros((0, 3), np.int64)
     masks = [np.vstack([no_runs, *(runs[row] for row in own)]) for own in rows_of.values()]
     if overlapping := sum(map(_classes_overlap, masks)):
@@ -106,7 +124,14 @@ def list_mask_table(
         wording={"image_column": image_column, "id_column": image_column},
         places=(texts(places), texts([""] * len(places))),
     )
-    return Listing(examples, stated=texts([split for split, _ in rows_of]), image_sets=IMAGE_SETS)
+    image_errors = ([errors[row] for row in own if row in errors] for own in rows_of.values())
+    listing = Listing(
+        examples,
+        stated=texts([split for split, _ in rows_of]),
+        image_sets=IMAGE_SETS,
+        errors={row: errors for row, errors in enumerate(image_errors) if errors},
+    )
+    return listing, rows, [image_column, runs_column]
 
 
 def require_columns(table: Examples, decoder: Decoder) -> None:
@@ -126,13 +151,17 @@ def require_columns(table: Examples, decoder: Decoder) -> None:
 
 def _read_runs(
     rows: Rows, runs_column: str, image_column: str, class_column: str | None
-) -> tuple[list[np.ndarray], list[str]]:
-    """Return each row's [runs, 3] starts, ends and class indices from 1, and the classes."""
+) -> tuple[list[np.ndarray], list[str], dict[int, DataError]]:
+    """Return each row's [runs, 3] starts, ends and classes from 1; the names; the errors."""
     labels = rows.column(class_column or image_column).tolist()
     labels = [(cell if class_column else class_in_id(cell)).removesuffix(".0") for cell in labels]
-    every_row, no_runs = np.arange(len(rows)), run_lengths.parsed("")
-    parsed, positions = rows.parsed(runs_column, every_row, run_lengths.parsed, no_runs)
-    spans = [parsed[position] for position in positions]
+    every_row, spans, errors = np.arange(len(rows)), [], {}
+    for row, cell in enumerate(rows.column(runs_column).tolist()):
+        try:
+            spans.append(run_lengths.parsed(cell))
+        except ValueError as error:
+            spans.append(run_lengths.parsed(""))
+            errors[row] = rows.fault(row, str(error))
     names = ordered_classes((labels[row] for row in every_row if len(spans[row])), None)
     if "" in names and len(names) > 1:
         row = next(row for row in every_row.tolist() if not labels[row] and len(spans[row]))
@@ -144,7 +173,7 @@ def _read_runs(
         np.column_stack([own, np.full(len(own), indices.get(label, 0))])
         for own, label in zip(spans, labels, strict=True)
     ]
-    return runs, names
+    return runs, names, errors
 
 
 def _rows(tables: TablesBySplit) -> Rows:
@@ -161,16 +190,8 @@ def _runs_column(rows: Rows) -> str | None:
     return next(filter(has_runs, named), None)
 
 
-def _unlisted(index: FileIndex, folder: Path, listed: set[str]) -> list[str]:
-    """None are taken from a folder that may hold the test images too."""
-    root = index.root
-    there = (relative(folder / name, root) for name in sorted(index.contents(folder).images))
-    others = [path for path in there if path not in listed]
-    if not others or "train" in map(split_in, Path(relative(f"{folder}/", root)).parts):
-        return others
-    cause = f"not used: {len(others):,} image(s) have no row. If they are empty, give each one."
-    warn(cause, kind="unlabelled", where=folder)
-    return []
+def _is_train(root: Path, folder: Path) -> bool:
+    return "train" in map(split_in, Path(relative(f"{folder}/", root)).parts)
 
 
 def _classes_overlap(runs: np.ndarray) -> bool:

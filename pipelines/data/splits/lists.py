@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
-from pipelines.core import DataError, report
+from pipelines.core import DataError
 from pipelines.core.errors import collecting
 from pipelines.core.names import SPLITS, split_in, split_named
 from pipelines.data.index import FileIndex
@@ -49,13 +49,16 @@ class SplitLists:
             if name := self._image_name_in(line):
                 try:
                     yield self._search.find(name, file)
-                except DataError as error:
-                    report(error.at(f"{path}, line {number}"))
+                except DataError as missing:
+                    self._index.leftovers.report_bad_example(
+                        name, missing.at(f"{path}, line {number}")
+                    )
             elif images := self._images_in_folder(line):
                 yield from images
             elif not line.startswith("#") and not (number == 1 and _is_header(line)):
                 cause = f"{self._index.root} has no image {line}. Add it, or remove the line."
-                report(DataError(cause, kind="missing file", where=f"{path}, line {number}"))
+                error = DataError(cause, kind="missing file", where=f"{path}, line {number}")
+                self._index.leftovers.report_bad_example(line, error)
 
     def _find_files(self, image_sets: Sequence[str]) -> dict[str, list[str]]:
         """Return the lists called train.txt and so on, or else those such as 2007_train.txt."""

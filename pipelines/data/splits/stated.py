@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipelines.core import DataError, log, report, warn
+from pipelines.core import DataError, warn
 from pipelines.core.errors import collecting
 from pipelines.core.names import some, split_in
 from pipelines.data.examples import Examples, texts
@@ -46,6 +46,8 @@ class Listing:
     image_sets: Sequence[str] = ("Main",)
     # Whether each row has an annotation, where some may have none.
     is_labelled: np.ndarray | None = None
+    # The rows that the layout knows and leaves out, whatever their split.
+    is_left_out: np.ndarray | None = None
     # By row. They are reported only if the row is used, and the row is then left out.
     errors: Mapping[int, Sequence[DataError]] = field(default_factory=dict)
 
@@ -78,7 +80,7 @@ class Splitter:
             has_error = np.isin(rows, list(listing.errors))
             for row in dict.fromkeys(rows[is_kept & has_error].tolist()):
                 for error in listing.errors[row]:
-                    report(error)
+                    self.index.leftovers.report_bad_example(examples.names[row], error)
         if self.saved_names is not None:
             for position in np.flatnonzero(~is_kept):
                 is_kept[position] = examples.names[rows[position]] in self.saved_names
@@ -138,15 +140,16 @@ class Splitter:
             )
             if len(kept) < len(splits):
                 splits = np.where(np.isin(np.arange(len(splits)), kept), splits, UNUSED)
+        if listing.is_left_out is not None:
+            splits = np.where(listing.is_left_out[rows], UNUSED, splits)
         present = set(splits) - {UNUSED}
         if len(present) == 1 and present != {"train"}:
             return np.where(splits == UNUSED, splits, "train")
         return splits
 
     def _log_left_out(self, examples: Examples, rows: Sequence[int] | np.ndarray, by: str) -> None:
-        if len(rows):
-            names = some(examples.names[rows[:3]].tolist(), 3)
-            log.info("%s image(s) are left out by %s, such as %s.", f"{len(rows):,}", by, names)
+        names = some(examples.names[rows[:3]].tolist())
+        self.index.leftovers.count("image(s)", f"by {by}", names, len(rows))
 
 
 def without_unlabelled(

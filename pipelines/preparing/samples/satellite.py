@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pipelines.io.stored import Place
+from pipelines.io.place import Place
 from pipelines.io.tiff import Tiff
 from pipelines.preparing.writer import DatasetWriter
 
@@ -38,6 +38,7 @@ def _scene(random: np.random.RandomState, has_ponds: bool) -> tuple[np.ndarray, 
 
 def _place(number: int) -> Place:
     """Side by side, in UTM zone 33 north."""
-    tie_point = (0, 0, 0, 400_000 + number * SIDE * METRES, 5_800_000, 0)
-    keys = (1, 1, 0, 3, 1024, 0, 1, 1, 1025, 0, 1, 1, 3072, 0, 1, 32633)
-    return (33550, "d", 3, (METRES, METRES, 0)), (33922, "d", 6, tie_point), (34735, "H", 16, keys)
+    from rasterio import CRS, Affine
+
+    left = 400_000 + number * SIDE * METRES
+    return Place(Affine(METRES, 0, left, 0, -METRES, 5_800_000), CRS.from_epsg(32633))

@@ -125,7 +125,9 @@ def suppressed(scores: tf.Tensor, boxes: tf.Tensor, most: int, overlap: float) -
     twins = is_better & (shared * (1 + SAME_OBJECT) > SAME_OBJECT * both)
     # The mean of an object's boxes is tighter than the best of them (Gidaris and Komodakis, 2015).
     votes = tf.cast(is_same, tf.float32) * tf.square(own[:, None] * shared / (both - shared + 1e-9))
-    boxes = tf.matmul(votes, boxes) / (tf.reduce_sum(votes, -1, keepdims=True) + 1e-20)
+    # No matrix product here: on a GPU, TF32 would round the coordinates to 10 bits.
+    sums = [tf.reduce_sum(votes * side[:, None], -1) for side in (x0, y0, x1, y1)]
+    boxes = tf.stack(sums, -1) / (tf.reduce_sum(votes, -1, keepdims=True) + 1e-20)
     kept = tf.ones_like(own)[:, None]
     for _ in range(ROUNDS):
         kept = tf.cast(tf.matmul(kept, beats) < 0.5, tf.float32)

@@ -151,6 +151,11 @@ class Detect(HeadedTask):
     def serve(self, batch: Batch) -> Batch:
         """In each image's pixels. `candidates` has those under the threshold too."""
         found, sides = self.predict(batch)["detections"], tf.shape(batch["images"])
+        # A small frame has fewer cells than that, and an export's shape is to be the same.
+        if missing := self.max_detections - min(
+            self.max_detections, math.prod(self.grid) * len(self.names)
+        ):
+            found = tf.pad(found, [[0, 0], [0, missing], [0, 0]])
         corners = (mapped(found[..., at : at + 2], batch["to_source"]) for at in (0, 2))
         ends = tf.cast(tf.stack([sides[2], sides[1]]), tf.float32)
         every = _within(tf.concat([*corners, found[..., 4:]], -1), ends)
