@@ -123,6 +123,7 @@ def _require_alike(models: Sequence[TrainedModel], tasks: Sequence["Task"]) -> N
             "channels": (first.schema.image_shape[-1], task.schema.image_shape[-1]),
             "bands": (_reading(first.schema.raster), _reading(task.schema.raster)),
             "outputs": (first.network.output_shape, task.network.output_shape),
+            "strides": (first.output_stride, task.output_stride),
         }
         columns = [
             each.run.record().get("wording", {}).get("labels") for each in (models[0], model)

@@ -15,11 +15,11 @@ from itertools import chain, repeat
 from pipelines.core import DataError
 from pipelines.io.folders import EXTENSIONS
 
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
+NUMBER = re.compile(r"[-+]?(\d++(?:[.,]\d*+)?|\.\d++)([eE][-+]?\d{1,2})?", re.ASCII)
 SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 IMAGE_END = re.compile(rf"(?i)(?<![\s*])(?:{'|'.join(map(re.escape, EXTENSIONS))})(?=[\s,;\"']|$)")
 QUOTED = re.compile(r""""((?:[^"]|"")*)"(?=[\s,;|]|$)|'([^']*)'(?=[\s,;|]|$)""")
-COMMENT = re.compile(r"""\s#(\s[^"]*)?$""")
+COMMENT = re.compile(r"\s#(\s.*)?$")
 FILE_THEN_NUMBER = re.compile(r"""[^\s,;]*([/\\][^\s,;]+|\.[a-zA-Z]\w*)["']?[\s,;]+["']?-?\d""")
 ROW_NUMBER = re.compile(r'^"?\d+"?([,;\t]) *')
 INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index", re.I)
@@ -29,6 +29,7 @@ SUMMARY = re.compile(
 )
 BLANK = ',;" \t\x1a\xa0'
 MOST_TITLE_LINES = 10
+LONGEST_PATH = 4096
 Fitted = tuple["Syntax", list[str], int, int]  # then the header, its number, and the lines to skip
 SETTLE = "Quote it, or set dataset.delimiter."
 
@@ -75,7 +76,7 @@ class Syntax:
         if not text.startswith("#"):
             return bool(text)
         if self.paths:
-            return any(self.exists(text[: end.end()]) for end in IMAGE_END.finditer(text))
+            return any(self.exists(text[: end.end()]) for end in IMAGE_END.finditer(text[:LONGEST_PATH]))
         return 1 < len(cells := _split(line, self.separator)) == self.width and any(cells[1:])
 
     def cells(self, line: str, following: Iterator[str]) -> list[str]:
@@ -146,7 +147,7 @@ class Syntax:
 
     def _is_row(self, line: str) -> bool:
         line = (line.replace(self.delimiter, " ") if self.delimiter else line).strip()
-        if IMAGE_END.search(line) or FILE_THEN_NUMBER.match(line):
+        if IMAGE_END.search(line) or FILE_THEN_NUMBER.match(line[:LONGEST_PATH]):
             return True
         return any(self.exists(line[:end].strip("\"'")) for end in _field_ends(line))
 
@@ -158,7 +159,8 @@ class Syntax:
             path, rest, separator = self._path_and_rest(rest, "second path" if cells else "path")
             cells.append(path)
             separators.append(separator)
-        rest = COMMENT.sub("", " " + rest).strip(" ").rstrip(",;\t ")
+        before, quote, unquoted = (" " + rest).rpartition('"')  # A comment holds no quote.
+        rest = (before + quote + COMMENT.sub("", unquoted)).strip(" ").rstrip(",;\t ")
         if rest.startswith("'") and (quoted := QUOTED.match(rest)):
             rest = quoted_path(quoted[2]) + rest[quoted.end() :]
         others = _split(rest, separator) if rest else []
@@ -192,7 +194,7 @@ class Syntax:
         return path, rest, separator
 
     def _path_end(self, line: str) -> int:
-        ends = [match.end() for match in IMAGE_END.finditer(line)]
+        ends = [match.end() for match in IMAGE_END.finditer(line[:LONGEST_PATH])]
         if len(ends) == 1:
             return ends[0]
         ends = ends or _field_ends(line)
@@ -229,5 +231,4 @@ def _split(line: str, separator: str, following: Iterable[str] = ()) -> list[str
 
 
 def _field_ends(line: str) -> list[int]:
-    longest_path = 4096
-    return [match.start() for match in SEPARATOR.finditer(line[:longest_path])] + [len(line)]
+    return [match.start() for match in SEPARATOR.finditer(line[:LONGEST_PATH])] + [len(line)]

@@ -17,7 +17,7 @@ NPY = b"\x93NUMPY"
 PNG, PNG_DEPTH_BYTE = b"\x89PNG", 24
 PNG_BANDS = {0: 1, 2: 3, 4: 2, 6: 4}  # by its colour type
 JPEG_2000 = (b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51")  # the second starts its header in both
-NETPBM = re.compile(rb"P([56])" + rb"(?:\s|#.*\n)+(\d+)" * 3 + rb"\s")
+NETPBM = re.compile(rb"P([56])" + rb"(?:\s|#.*+\n)++(\d{1,10})" * 3 + rb"\s")
 MOST_BANDS_FIRST = 16
 DICOM = (
     "DICOM is not read. Save each slice as .npy, with its rescale applied: "

@@ -11,9 +11,10 @@ CLASS_FILES = (
     *("classes.txt", "class_dict.csv", "labelmap.txt", "label_colors.txt"),
     *("_classes.csv", "classes.csv", "class_names.txt"),
 )
+LONGEST_LINE = 1000  # Trying a form takes time that grows with the square of this.
 GAP = r"[\s,;:]+"
 COLOUR = rf"(?P<r>\d{{1,3}}){GAP}(?P<g>\d{{1,3}}){GAP}(?P<b>\d{{1,3}})"
-ID, NAME = r"(?P<id>-1|\d{1,5})(?:\.0+)?", r"(?P<name>[^,;:]*[^\d\s,;:].*?)"
+ID, NAME = r"(?P<id>-1|\d{1,5})(?:\.0+)?", r"(?P<name>[\d\s]*+[^\d\s,;:].*?)"
 # The first that fits every line is the file's.
 FORMS = (
     rf"{COLOUR}{GAP}{NAME}",
@@ -33,6 +34,9 @@ def read_classes(path: Path) -> tuple[dict[int, str], dict[Colour, int]]:
     """By id. A line is a name, with its id or its red, green and blue or neither."""
     texts = (text.replace('"', "").strip(",;\t ") for _, text in read_lines(path))
     lines = [text for text in texts if text and not text.startswith(("#", "sep="))]
+    if max(map(len, lines), default=0) > LONGEST_LINE:
+        cause = f"a line is over {LONGEST_LINE} characters long. Give each class a line."
+        raise DataError(cause, kind="over a limit", where=path)
     header = lines[0].lower() if lines and HEADER.fullmatch(lines[0]) else ""
     rows = _parsed(lines := lines[bool(header) :])
     if not rows and lines[1:] and re.search("[\t,;:]", lines[0]) and not re.search(r"\d", lines[0]):

@@ -9,7 +9,7 @@ from pathlib import Path
 from pipelines.core.names import printable
 from pipelines.io import storage
 
-FORMULA = re.compile(r"[=@\t\r]|[-+](?!(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\Z)", re.ASCII | re.I)
+FORMULA = re.compile(r"[=@\t\r]|[-+](?!(\d++(\.\d*+)?|\.\d++)(e[-+]?\d+)?\Z)", re.ASCII | re.I)
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:

@@ -15,6 +15,8 @@ from pipelines.io.text import all_lines, read_lines
 TEXT = np.dtypes.StringDType()
 LINES_LOOKED_AT = 200
 CHARACTERS_AT_ONCE = 1 << 20
+MOST_COLUMNS = 20_000
+MOST_PADDING = 1 << 24  # empty cells, beyond one for each character of the file
 ITEM_SEPARATOR = "\x1f"  # between the items of a cell that was stored as a list
 
 
@@ -56,11 +58,14 @@ def read_delimited(path: Path, syntax: Syntax, max_length: int) -> Table:
                         numbers.append(done)
                 except DataError as fault:
                     report(fault.at(f"{path}, {syntax.unit} {done}"))
+            _require_size(path, max(map(len, rows), default=0), len(rows))
             columns = list(zip_longest(*rows, fillvalue=""))
+        _require_size(path, len(columns), len(numbers))
         cells = [np.strings.strip(np.array(column, TEXT)) for column in columns]
         parts.append((np.array(numbers, int), cells))
     width = max([syntax.width, *(len(cells) for _, cells in parts)])
     rows_found = np.concatenate([np.zeros(0, int), *(each for each, _ in parts)])
+    _require_size(path, width, len(rows_found))
     joined = [_joined(parts, at) for at in range(width)]
     if not (kept := np.any([column != "" for column in joined], axis=0)).all():
         rows_found, joined = rows_found[kept], [column[kept] for column in joined]
@@ -76,16 +81,25 @@ def read_json_lines(path: Path, max_length: int) -> Table:
     parse = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
     for number, line in read_lines(path, max_length):
         try:
-            cells = parse(line).items()
-        except (ValueError, AttributeError) as error:
+            cells = [(name, _as_text(value)) for name, value in parse(line).items()]
+        except (ValueError, AttributeError, RecursionError) as error:
             report(bad_line(f"not a JSON object ({error}).").at(f"{path}, row {number}"))
             continue
         for name, value in cells:
             column = columns.setdefault(name, [])
-            column += [""] * (len(rows) - len(column)) + [_as_text(value)]
+            column += [""] * (len(rows) - len(column)) + [value]
         rows.append(number)
+        _require_size(path, len(columns), len(rows))
     padded = [np.array(cells + [""] * (len(rows) - len(cells)), TEXT) for cells in columns.values()]
     return Table(path, list(columns), padded, np.array(rows, int))
+
+
+def _require_size(path: Path, width: int, count: int) -> None:
+    """All rows take the room of the widest, so one runaway line could fill the memory."""
+    is_large = width * count > MOST_PADDING
+    if width > MOST_COLUMNS or (is_large and width * count > MOST_PADDING + path.stat().st_size):
+        cause = f"a line has {width:,} cells, which is too many. Lines may have been joined."
+        raise DataError(cause, kind="over a limit", where=path)
 
 
 def _in_blocks(lines: Iterator[str]) -> Iterator[list[str]]:

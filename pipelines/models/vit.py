@@ -1,5 +1,8 @@
 """Vision transformers for any size of image, with the weights of `transformers`: ViT and DINOv2."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +24,17 @@ BLOCKS = {
     "dinov2": {"norm1": "norm1", "norm2": "norm2", "up": "mlp.fc1", "down": "mlp.fc2"}
     | {"scale1": "layer_scale1.lambda1", "scale2": "layer_scale2.lambda1"},
 }
+_recorded: ContextVar[list[tf.Tensor] | None] = ContextVar("attention", default=None)
+
+
+@contextmanager
+def recording_attention() -> Iterator[list[tf.Tensor]]:
+    """Collect the [batch, heads, tokens, tokens] weights of each block that is called."""
+    token = _recorded.set(weights := list[tf.Tensor]())
+    try:
+        yield weights
+    finally:
+        _recorded.reset(token)
 
 
 def body(files: hub.ModelFiles, config: dict[str, Any], shape: tuple[int | None, ...]) -> hub.Body:
@@ -38,12 +52,9 @@ def body(files: hub.ModelFiles, config: dict[str, Any], shape: tuple[int | None,
         for part, place in (own | ATTENTION).items():
             places[f"{block}_{part}"] = f"encoder.layer.{number}.{place}"
         normed = _norm(x, f"{block}_norm1", config)
-        if number == depth - 1:  # the last that the class token sees of the patches
-            cam = Grid()([normed, patches])
-            normed = layers.Concatenate(1)([normed[:, :1], layers.Reshape((-1, width))(cam)])
         x = _block(x, normed, block, config)
     x, places["stage4_norm"] = _norm(x, "stage4_norm", config), "layernorm"
-    outputs = {"map": Grid()([x, patches]), "pooled": x[:, 0], "cam": cam}
+    outputs = {"map": Grid()([x, patches]), "pooled": x[:, 0]}
     model = keras.Model(images, outputs, name=config["model_type"])
     mean, deviation = _read_scaling(files.read_json("preprocessor_config.json"))
     return replace(hub.body_of(files, model, places, mean, deviation), patch_size=patch)
@@ -128,6 +139,8 @@ class Attention(layers.Layer):
         apart = [batch, count, self.heads, depth // self.heads]
         query, key, value = (tf.transpose(tf.reshape(x, apart), [0, 2, 1, 3]) for x in inputs)
         weights = tf.nn.softmax(tf.matmul(query * apart[-1] ** -0.5, key, transpose_b=True))
+        if (recorded := _recorded.get()) is not None:
+            recorded.append(weights)
         return tf.reshape(tf.transpose(weights @ value, [0, 2, 1, 3]), [batch, count, depth])
 
 

@@ -80,6 +80,11 @@ class Task(ABC):
         self.direction = self._direction()
 
     @property
+    def output_stride(self) -> int | None:
+        """The pixels to a cell of its estimate, where that is a grid of cells."""
+        return None
+
+    @property
     def network(self) -> keras.Model:
         """The first: the one that is averaged, evaluated and exported."""
         return next(iter(self.networks.values()))

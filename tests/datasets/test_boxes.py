@@ -244,7 +244,10 @@ def test_another_dataset_names_this_one(tmp_path, write):
 def test_polygons_serve_as_masks(tmp_path, write):
     corners = [(16, 8), (64, 8), (64, 24), (32, 24), (32, 48), (16, 48)]
     write(tmp_path)
+    # Train needs a polygon too: with only bare boxes, it has nothing to learn and is refused.
     if write is boxes.coco:
+        triangle = first_annotation(segmentation=[[0, 4, 20, 4, 20, 30]])
+        changed(tmp_path / "train/_annotations.coco.json", triangle)
         outline = first_annotation(segmentation=[np.ravel(corners).tolist()])
         changed(tmp_path / "val/_annotations.coco.json", outline)
         changed(
@@ -252,6 +255,7 @@ def test_polygons_serve_as_masks(tmp_path, write):
             lambda content: content.update(annotations=content["annotations"][:1]),
         )
     elif write is boxes.yolo:
+        text(tmp_path / "labels/train/b.txt", "0 0.1 0.1 0.9 0.1 0.9 0.9")
         shares = (np.array(corners) / (128, 64)).ravel()
         text(tmp_path / "labels/val/é.txt", " ".join(map(str, [0, *shares])))
     else:

@@ -27,7 +27,9 @@ class CircleColumn(AnnotationColumn):
 class CircleReader(Reader):
     def list_examples(self, index, splitter):
         annotated = read_annotations(index, splitter, self.dataset)
-        column = CircleColumn(np.array([image.shapes[0].box for image in annotated.images]))
+        column = CircleColumn(
+            annotated.shapes.boxes[[image.start for image in annotated.images], :4]
+        )
         return replace(annotated.examples, annotations=column, shapes={"circle": (3,)})
 
 

@@ -17,7 +17,7 @@ UNKNOWN = -1  # only while faults are being collected
 
 
 def is_number(label: str) -> bool:
-    return label.isascii() and label.isdigit()
+    return label.isascii() and label.isdigit() and len(label) < 100  # `int` has a limit.
 
 
 def ordered_classes(labels: Iterable[object], count: int | None) -> list[str]:

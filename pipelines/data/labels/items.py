@@ -9,12 +9,15 @@ from pipelines.io.tables import ITEM_SEPARATOR
 
 QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
 WRAPPED = re.compile(r"(?:c|set|array)?(\(\[|[\[({])(.*?)(\]\)|[\])}])", re.DOTALL)
+MOST_BRACKETS = 200
 
 
 def items_in(cell: str) -> list[str] | None:
     """None for any other cell. An object with one key, as annotation tools write, is its value."""
     if ITEM_SEPARATOR in cell:
         return [item for item in cell.split(ITEM_SEPARATOR) if item]
+    if cell.count("[") + cell.count("{") > MOST_BRACKETS:  # Parsing it would overflow the stack.
+        raise _nested(cell)
     if cell == "character(0)":
         return []
     if not (wrapped := WRAPPED.fullmatch(cell)):
@@ -25,7 +28,7 @@ def items_in(cell: str) -> list[str] | None:
     if not unquoted.strip(", \n"):
         return [re.sub(r"\\(['\"])", r"\1", a or b) for a, b in QUOTED.findall(wrapped[2])]
     if ":" in unquoted and "{" in cell:
-        with suppress(ValueError, SyntaxError):
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             return _flat(ast.literal_eval(cell), cell)
         raise _nested(cell)
     if (wrapped[1] == "[" and not set("[]") & set(unquoted)) or re.fullmatch(

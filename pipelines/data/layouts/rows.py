@@ -54,6 +54,7 @@ class Rows:
         self.splits = repeated([split for split, each in paths.items() for _ in each], self.counts)
         self.owners = np.repeat(np.arange(len(self.counts), dtype=np.int32), self.counts)
         self._columns = [self._by_name(table) for table in self.tables]
+        self._spellings = [{key.casefold(): key for key in keys} for keys in self._columns]
         self.names = max(map(list, self._columns if syntax.paths else self._columns[:1]), key=len)
         self._distinct: dict[str, tuple[list[str], np.ndarray]] = {}
 
@@ -61,11 +62,13 @@ class Rows:
         return len(self.owners)
 
     def column(self, name: str) -> np.ndarray:
-        def of(columns: dict[str, np.ndarray], count: int) -> np.ndarray:
-            spelled = {key.casefold(): key for key in columns}.get(name.casefold(), "")
-            return columns.get(name if name in columns else spelled, np.zeros(count, TEXT))
+        def of(columns: dict[str, np.ndarray], spellings: dict[str, str], count: int) -> np.ndarray:
+            if name in columns:
+                return columns[name]
+            spelled = spellings.get(name.casefold(), "")
+            return columns.get(spelled, np.zeros(count, TEXT))
 
-        parts = list(map(of, self._columns, self.counts))
+        parts = list(map(of, self._columns, self._spellings, self.counts))
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def heading(self, name: str) -> str:

@@ -53,6 +53,10 @@ class Detect(HeadedTask):
     def input_shape(self) -> tuple[int | None, ...]:
         return None, None, self.schema.channels
 
+    @property
+    def output_stride(self) -> int:
+        return self.cell
+
     def backbone_outputs(self, images: KerasTensor) -> Outputs:
         return self.model.pyramid(images, self.coarsest_stride)
 
