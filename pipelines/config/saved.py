@@ -147,6 +147,7 @@ def _differences(
     for name in saved | wanted:
         key, old, new = f"{prefix}{name}", saved.get(name), wanted.get(name)
         is_newer_than_the_run = name not in saved and key not in named and not isinstance(new, dict)
+        is_newer_than_the_run &= key not in HARMLESS or new is None
         is_newer_than_the_run |= key in migration.ASKED and key not in named and not new
         is_newer_than_the_run |= (old, new) == migration.SUCCEEDED and key not in named
         if isinstance(old, dict) and isinstance(new, dict):

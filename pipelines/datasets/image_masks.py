@@ -88,10 +88,12 @@ class MasksReader(Reader):
             self._note_unused(index, ("image_dir", *TABLE_KEYS, *FILE_KEYS), annotated.format.title)
             return mask_counting.count_painted(_with_polygons(annotated), dataset, images)
         if names_polygons and not splitter.is_lenient:
-            raise no_annotations_error(index, dataset)
+            others = "For mask files or run lengths, set dataset.mask_dir or mask_table instead."
+            raise UserError(f"{no_annotations_error(index, dataset)} {others}")
         self._note_unused(index, (*POLYGON_KEYS, *TABLE_KEYS), "mask files")
         listing = list_mask_files(index, dataset.image_dirs, masks, dataset.unannotated)
-        return mask_counting.count_files(splitter.split(listing).examples, index, dataset, images)
+        examples = splitter.split(listing).examples
+        return mask_counting.count_files(examples, index, dataset, images, splitter.is_lenient)
 
     def _note_unused(self, index: FileIndex, keys: tuple[str, ...], layout: str) -> None:
         index.leftovers.note_unused_settings(self.dataset, keys, layout)

@@ -76,7 +76,9 @@ class Syntax:
         if not text.startswith("#"):
             return bool(text)
         if self.paths:
-            return any(self.exists(text[: end.end()]) for end in IMAGE_END.finditer(text[:LONGEST_PATH]))
+            return any(
+                self.exists(text[: end.end()]) for end in IMAGE_END.finditer(text[:LONGEST_PATH])
+            )
         return 1 < len(cells := _split(line, self.separator)) == self.width and any(cells[1:])
 
     def cells(self, line: str, following: Iterator[str]) -> list[str]:

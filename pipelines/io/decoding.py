@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -211,6 +211,17 @@ def stamps_of(path: str | Path) -> tuple[object, ...]:
     """Return a value that changes whenever an image does, or a file that is read with it."""
     sidecars = geotiff.sidecars_of(path) if str(path).lower().endswith(tiff.ENDINGS) else ()
     return *storage.stamp(path), *map(storage.stamp, sidecars)
+
+
+def stamps_of_all(paths: Iterable[str]) -> Iterator[tuple[object, ...]]:
+    """As `stamps_of`, for many images. Listing a folder is quicker than asking about each."""
+    folders: dict[str, None] = {}
+    for path in paths:
+        yield storage.stamp(path)
+        if path.lower().endswith(tiff.ENDINGS):
+            folders[os.path.dirname(path)] = None
+    for folder in folders:
+        yield from map(storage.stamp, geotiff.sidecars_in(folder))
 
 
 def _refuse_undeclared_nodata(values: np.ndarray) -> None:

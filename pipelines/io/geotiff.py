@@ -38,6 +38,13 @@ def sidecars_of(path: str | Path) -> list[str]:
     return [path for path in paths if os.access(path, os.F_OK)]
 
 
+def sidecars_in(folder: str) -> list[str]:
+    """Return the files in a folder that GDAL could read with any of its TIFFs."""
+    endings = tuple(ending.lower() for ending in (*NAME_SIDECARS, *STEM_SIDECARS))
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    return sorted(os.path.join(folder, name) for name in names if name.lower().endswith(endings))
+
+
 def needs_gdal(file: str | Path | bytes, tiff: tifffile.TiffFile) -> bool:
     """Return whether a TIFF has a georeference, or anything else that only GDAL reads rightly."""
     page: Any = tiff.pages.first

@@ -204,9 +204,8 @@ def _key(data: Data, rows: np.ndarray) -> str:
         examples.append(storage.digest(map(annotations.fingerprint, range(len(table)))))
         examples.append(repr(annotations.take(np.arange(0))))  # what all rows share
     files = dict.fromkeys([*table.common_files, *(name for each in table.files for name in each)])
-    stamps = storage.digest(
-        decoding.stamps_of(os.path.join(table.root, name)) for name in files if name
-    )
+    paths = (os.path.join(table.root, name) for name in files if name)
+    stamps = storage.digest(decoding.stamps_of_all(paths))
     code = [*map(_file_of, _classes_of(data)), *LOADING_CODE]
     versions = [Path(path).read_bytes() for path in code if path]
     kind = [FORMAT, type(data.dataset), list(data.schema.loaded), table.shapes]

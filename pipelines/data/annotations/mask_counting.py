@@ -8,7 +8,13 @@ from typing import Literal
 import numpy as np
 
 from pipelines.core import DataError, caught, scenes
-from pipelines.data.annotations.mask_ids import MaskIds, fill_for, mask_ids, thresholded
+from pipelines.data.annotations.mask_ids import (
+    MaskIds,
+    fill_for,
+    mask_ids,
+    refuse_nodata_levels,
+    thresholded,
+)
 from pipelines.data.annotations.mask_levels import Levels, levels_of
 from pipelines.data.annotations.masks import MaskColumn, MaskFiles
 from pipelines.data.annotations.object_numbers import refuse_object_numbers
@@ -40,9 +46,12 @@ def count_painted(table: Examples, settings: MaskSettings, images: ImageLoader) 
 
 
 def count_files(
-    table: Examples, index: FileIndex, settings: MaskSettings, images: ImageLoader
+    table: Examples, index: FileIndex, settings: MaskSettings, images: ImageLoader, is_lenient: bool
 ) -> Examples:
-    """Complete a table whose second files are masks, with the classes that those have."""
+    """Complete a table whose second files are masks, with the classes that those have.
+
+    `is_lenient` is for an earlier release's run, which may have learned any level as a class.
+    """
     if not len(table):
         return table
     paths = texts([file and table.path(row, 1) for row, file in enumerate(table.files[1])])
@@ -62,7 +71,8 @@ def count_files(
     if settings.mask_threshold:
         ids = thresholded(levels, named, fill_for(settings.ignore_index), settings.mask_threshold)
     else:
-        if not named:
+        if not named and not is_lenient:
+            refuse_nodata_levels(levels, settings.ignore_index, table.root)
             read_part = partial(_read_part, replace(table, annotations=column), levels, images)
             refuse_object_numbers(levels, read_part, table.root)
         ids = mask_ids(levels, named, settings.ignore_index, table.root)

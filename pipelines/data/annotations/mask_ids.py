@@ -96,13 +96,6 @@ def mask_ids(seen: Levels, named: Mapping[int, str], asked: int | None, root: Pa
             f"Some masks in {root} have only 0 and 255, and no other has 255. If that is the class "
             "1, set dataset.mask_threshold=1. If it is to be ignored, set dataset.ignore_index=255."
         )
-    for nodata in USUAL_NODATA:
-        if nodata in pixels and nodata not in ignored and not real:
-            raise UserError(
-                f"The masks in {root} have the level {nodata}. If it means no data, set "
-                f"dataset.ignore_index={nodata}. If it is a class, name all the levels in "
-                "classes.txt, as `ID NAME`."
-            )
     levels = sorted(real or pixels.keys() - ignored) or [0]
     is_sparse = levels[0] < 0 or levels[-1] >= min(WHITE, max(FEW_LEVELS, 4 * len(levels)))
     if not real and levels[-1] >= FEW_LEVELS:
@@ -119,6 +112,17 @@ def mask_ids(seen: Levels, named: Mapping[int, str], asked: int | None, root: Pa
     names = numbered_apart([named.get(level) or _name_of(level) for level in levels])
     slots = {level: at for at, level in enumerate(levels)} | dict.fromkeys(sorted(ignored), fill)
     return MaskIds(names, fill, slots)
+
+
+def refuse_nodata_levels(seen: Levels, ignore_index: int | None, root: Path) -> None:
+    """Stop at a usual no-data value that would become a class."""
+    for nodata in USUAL_NODATA:
+        if nodata in seen.pixels and nodata != ignore_index:
+            raise UserError(
+                f"The masks in {root} have the level {nodata}. If it means no data, set "
+                f"dataset.ignore_index={nodata}. If it is a class, name all the levels in "
+                "classes.txt, as `ID NAME`."
+            )
 
 
 def thresholded(seen: Levels, named: Mapping[int, str], fill: int, threshold: int) -> MaskIds:

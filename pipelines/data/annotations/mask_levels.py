@@ -13,7 +13,7 @@ from pipelines.core import DataError, caught, parallel
 from pipelines.core.scenes import tiles_of
 from pipelines.data.examples import Examples
 from pipelines.io import cache_folder, storage
-from pipelines.io.decoding import stamps_of
+from pipelines.io.decoding import stamps_of_all
 from pipelines.io.masks import WHITE, Colour, Mask
 
 FORMAT = 2  # of the cache entry
@@ -74,7 +74,7 @@ def levels_of(
     files = (table.path(row, part) for part in range(len(table.files)) for row in range(len(table)))
     assert table.annotations is not None
     runs = map(table.annotations.fingerprint, range(len(table)))
-    key = storage.digest(["levels", FORMAT, reading, *runs, *map(stamps_of, files)])
+    key = storage.digest(["levels", FORMAT, reading, *runs, *stamps_of_all(files)])
     folder = cache_folder.cached("indexes", key, scan)
     pixels, alone, doubt = json.loads((folder / "levels.json").read_bytes())
     arrays = (np.load(folder / f"{name}.npy") for name in ("parts", "counts"))

@@ -48,13 +48,13 @@ def read_annotations(
     format, images = formats_to_try(settings)[parsed.format], parsed.images
     unused = [key for key in FORMAT_SETTINGS if key not in format.settings]
     index.leftovers.note_unused_settings(settings, unused, format.title)
-    unread.account_for_other_files(files, images)
     images = _with_unannotated(index, images, format, settings.unannotated)
     if settings.stated_size:
         images = [image._replace(width=0, height=0) for image in images]
     images.sort(key=lambda image: image.path)
     layout = format.title + parsed.description
     examples, rows = splitter.split(_to_listing(index.root, layout, images, image_sets))
+    unread.account_for_other_files(files, parsed.images)
     # Sorted by split, with a saved run's left-out examples last.
     ranks = [SPLITS.index(split) if split in SPLITS else len(SPLITS) for split in examples.splits]
     order = _without_repeats(examples, np.argsort(ranks, kind="stable"))

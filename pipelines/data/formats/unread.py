@@ -3,31 +3,33 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pipelines.core import UserError, warn
-from pipelines.data.examples import relative
 from pipelines.data.formats.files import AnnotationFiles
 from pipelines.data.formats.packed import PackedImage
 from pipelines.data.lookup import stem_of
 
-START_BYTES = 1 << 16  # A file is recognized by its start.
-MOST_BYTES = 1 << 26  # that are searched for the names of images
+START_BYTES = 1 << 16  # by which a file is recognized; JSON may list its shapes last
+MOST_BYTES = 1 << 26  # that are searched in JSON, or for the names of images
 FILES_TRIED = 200
 CONVERT = "Convert it to COCO's JSON or to YOLO's text files."
 # Quantifiers are possessive, so that a search takes linear time.
 NUMBER = rb"-?+\d++(?:\.\d++)?+(?:e-?+\d++)?+"
 SPACED, COMMAS = rb"(?:%s[ \t]++)" % NUMBER, rb"(?:%s, ?+)" % NUMBER
 WORD = rb"[A-Za-z][^\s,]*+"
-# For each ending: a format's name, and the patterns that must all be in the file's start.
-SIGNATURES: dict[str, dict[str, Sequence[bytes]]] = {
+# A format's name, and the patterns that must all be in a file. SIGNATURES has them by ending.
+OTHER_TEXT_FORMATS = {
+    "DOTA's text": [rb"^%s{8}%s" % (SPACED, WORD)],
+    "KITTI's text": [rb"^%s %s{13}%s" % (WORD, SPACED, NUMBER)],
+    "VisDrone's text": [rb"^(?:-?+\d++,){7}\d++,?+\r?$"],
+    "ICDAR's or MOT's text": [rb"^%s{8}" % COMMAS],
+    "WIDER FACE's text": [rb"\.jpg\r?\n\d++\r?\n%s{4}" % SPACED],
+}
+SIGNATURES: dict[str, Mapping[str, Sequence[bytes]]] = {
     ".txt": {
-        "DOTA's text": [rb"^%s{8}%s" % (SPACED, WORD)],
-        "KITTI's text": [rb"^%s %s{13}%s" % (WORD, SPACED, NUMBER)],
-        "VisDrone's text": [rb"^(?:-?+\d++,){7}\d++,?+\r?$"],
-        "ICDAR's or MOT's text": [rb"^%s{8}" % COMMAS],
-        "WIDER FACE's text": [rb"\.jpg\r?\n\d++\r?\n%s{4}" % SPACED],
+        **OTHER_TEXT_FORMATS,
         "YOLO's text": [rb"^\d++(?:[ \t]++[01]?+\.\d++){4}"],
         "a text file of boxes": [rb"^(?:[^\s,]++[ \t,]++)?(?:%s[ \t,]++){3}%s" % (NUMBER, NUMBER)],
     },
@@ -45,7 +47,7 @@ SIGNATURES: dict[str, dict[str, Sequence[bytes]]] = {
         "Cityscapes' JSON": [rb'"imgHeight"', rb'"polygon"'],
         "BDD100K's JSON": [rb'"(?:box2d|poly2d)"'],
         "LabelMe's JSON": [rb'"shapes"', rb'"points"'],
-        "COCO's JSON": [rb'"(?:file_name|image_id)"', rb'"(?:images|bbox)"'],
+        "COCO's JSON": [rb'"(?:file_name|image_id)"', rb'"(?:bbox|segmentation)"'],
         "GeoJSON": [rb'"FeatureCollection"'],
         "a JSON file of boxes": [rb'"(?:bbox|boxes|bounding_?box|polygon|segmentation|x_?min)"'],
     },
@@ -67,7 +69,9 @@ def recognize(path: Path) -> str | None:
     if not signatures or "submission" in path.name.lower() or not path.is_file():
         return None
     with path.open("rb") as file:
-        start = file.read(START_BYTES).removeprefix(b"\xef\xbb\xbf")
+        start = file.read(
+            MOST_BYTES if path.suffix.lower() == ".json" else START_BYTES
+        ).removeprefix(b"\xef\xbb\xbf")
     for title, patterns in signatures.items():
         if all(re.search(pattern, start, re.M) for pattern in patterns):
             return title
@@ -90,13 +94,9 @@ def account_for_other_files(files: AnnotationFiles, images: Sequence[PackedImage
         if not any(map(index.is_claimed, names)):
             about = describe_first(root, names) or "Leave it out, or correct dataset.format."
             raise UserError(f"dataset.annotations: nothing in {chosen} is read. {about}")
-    unclaimed = (
-        name for name in dict.fromkeys([*files.names, *index.others]) if not index.is_claimed(name)
-    )
     groups = defaultdict(list)  # by format and folder
-    for name in unclaimed:
-        if title := recognize(root / name):
-            groups[title, os.path.dirname(name)].append(name)
+    for name, title in _recognize_unclaimed(files):
+        groups[title, os.path.dirname(name)].append(name)
     if not groups:
         return
     chosen_names = set(files.names if files.chosen else ())
@@ -121,6 +121,22 @@ def account_for_other_files(files: AnnotationFiles, images: Sequence[PackedImage
         elif is_chosen or any(_names_in(files, name) for name in names[:FILES_TRIED]):
             cause = f"not used: {len(names):,} file(s) like this look like {title}."
             warn(cause, kind="unused file", where=root / names[0])
+
+
+def _recognize_unclaimed(files: AnnotationFiles) -> Iterator[tuple[str, str]]:
+    """Yield each unclaimed annotation file with its format. A sample can clear a large folder."""
+    alike = defaultdict(list)
+    for name in dict.fromkeys([*files.names, *files.index.others]):
+        if not files.index.is_claimed(name):
+            alike[os.path.dirname(name), os.path.splitext(name)[1]].append(name)
+    for names in alike.values():
+        sample = names[:: len(names) // FILES_TRIED + 1]
+        titles = {name: recognize(files.root / name) for name in sample}
+        if len(formats := set(titles.values())) > 1:
+            titles = {name: titles.get(name) or recognize(files.root / name) for name in names}
+        else:
+            titles = dict.fromkeys(names, *formats)
+        yield from ((name, title) for name, title in titles.items() if title)
 
 
 def _names_in(files: AnnotationFiles, name: str) -> list[str]:
@@ -157,5 +173,5 @@ def _pattern_for(files: AnnotationFiles, names: list[str]) -> str:
         for name in files.index.others
     )
     if len(names) == 1 or is_shared or re.search(r"[][*?]", folder):
-        return ",".join(relative(name, files.root) for name in names[:FILES_TRIED])
+        return ",".join(names[:FILES_TRIED])
     return f"{prefix}*{ending}"

@@ -9,7 +9,7 @@ from itertools import islice
 
 from pipelines.core import report, warn
 from pipelines.core.errors import collecting
-from pipelines.data.formats import yolo_lines, yolo_settings
+from pipelines.data.formats import unread, yolo_lines, yolo_settings
 from pipelines.data.formats.base import (
     AnnotatedImage,
     AnnotationFormat,
@@ -39,7 +39,14 @@ def find_files(files: AnnotationFiles) -> list[str]:
     }
     if not any(has_line(name, yolo_lines.LINE) for name in names if name in usual):
         return []
-    return [name for name in names if name in usual or has_line(name, NORMALIZED_LINE)]
+    # DOTA, KITTI and VisDrone keep their own text files in the same places.
+    names = [
+        name
+        for name in names
+        if has_line(name, NORMALIZED_LINE)
+        or (name in usual and unread.recognize(files.root / name) not in unread.OTHER_TEXT_FORMATS)
+    ]
+    return names if any(has_line(name, yolo_lines.LINE) for name in names if name in usual) else []
 
 
 def read(files: AnnotationFiles, names: list[str]) -> Reading:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pipelines.core.errors import DataError, UserError, collecting, warn
 from pipelines.core.names import SPLITS, closest_named, some, split_in
+from pipelines.core.scenes import VAST
 from pipelines.data.annotations.masks import MaskRunLengths
 from pipelines.data.examples import Examples, from_files, relative, texts
 from pipelines.data.index import FileIndex
@@ -25,6 +26,7 @@ from pipelines.data.splits.stated import Listing, find_split_column, stated_by_t
 from pipelines.io import run_lengths
 from pipelines.io.cells import INDEX_NAME, Syntax
 from pipelines.io.decoding import Decoder
+from pipelines.io.stored import Stored
 
 MEASURED = 16  # images
 
@@ -135,18 +137,35 @@ def list_mask_table(
 
 
 def require_columns(table: Examples, decoder: Decoder) -> None:
-    """Refuse runs that seem to go along the rows, which shows unless the images are square."""
+    """Refuse runs that seem to go along the rows, and not down the columns."""
     assert table.annotations is not None
-    masks, fits = table.annotations.values, np.zeros(2)
+    masks, fits, contrasts = table.annotations.values, np.zeros(2), []
     for row in islice((row for row in range(len(table)) if len(masks[row])), MEASURED):
         with suppress(DataError):
-            sides = decoder.sides_of(decoder.open(table.path(row)))
-            fits += [run_lengths.continued(masks[row], side) for side in sides]
-    if fits[1] > 1.05 * fits[0] + 5:
+            height, width = decoder.sides_of(opened := decoder.open(table.path(row)))
+            fits += [run_lengths.continued(masks[row], side) for side in (height, width)]
+            if 1 < height == width and height * width <= VAST:
+                pixels = (
+                    opened.pixels[:, :] if isinstance(opened, Stored) else decoder.decode(opened)
+                )
+                mask = np.asarray(run_lengths.painted(masks[row], height, width, by_rows=False))
+                contrasts.append([_edge_contrast(pixels, m) for m in (mask, mask.swapaxes(0, 1))])
+    # In a square image both orders give whole shapes, and only the picture's edges tell.
+    follows_rows = [by_rows > 1.5 * by_columns for by_columns, by_rows in contrasts]
+    if fits[1] > 1.05 * fits[0] + 5 or sum(follows_rows) > max(2, 0.6 * len(contrasts)):
         raise UserError(
             f"The run lengths in {table.root} seem to go along the rows, and not down the columns. "
             "Set dataset.run_order=rows, or else columns."
         )
+
+
+def _edge_contrast(pixels: np.ndarray, mask: np.ndarray) -> float:
+    """Return an image's mean gradient along a mask's outlines. Both are [height, width, bands]."""
+    gradients = [
+        np.abs(np.gradient(a.mean(axis=2, dtype=float))).sum(axis=0) for a in (pixels, mask)
+    ]
+    on_outlines = np.nan_to_num(gradients[0][gradients[1] > 0])
+    return float(on_outlines.sum() / max(on_outlines.size, 1))
 
 
 def _read_runs(
