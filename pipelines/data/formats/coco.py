@@ -4,6 +4,7 @@ import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -97,7 +98,8 @@ def read(files: AnnotationFiles, names: list[str]) -> Reading:
     return Reading(read_all(), list(classes), f" in {some(names)}")
 
 
-def _id(value: object) -> str:
+@lru_cache(maxsize=1024, typed=True)  # A category's id comes with each of its annotations.
+def _id(value: Id) -> str:
     return str(value).removesuffix(".0")
 
 
@@ -125,9 +127,11 @@ def _read_images(
         warn(
             "test is not used: it has no labels. `predict` takes it.", kind="unlabelled", where=path
         )
-    positions_by_image = defaultdict(list)
+    by_written_id, positions_by_image = defaultdict(list), defaultdict[str, list[int]](list)
     for position, annotation in enumerate(annotations):
-        positions_by_image[_id(annotation.image_id)].append(position)
+        by_written_id[annotation.image_id].append(position)
+    for written_id, positions in by_written_id.items():  # 7, 7.0 and "7" are one image.
+        positions_by_image[_id(written_id)] += positions
     with_key_points = sum(len(annotation.keypoints) > len("null") for annotation in annotations)
     files.leftovers.count("set(s) of key points", "as they are no regions", name, with_key_points)
     seen = set()
@@ -137,7 +141,7 @@ def _read_images(
         seen.add(key)
         image = _find_image(files, entry, name, f"{path}, image {key}")
         image.split, image.is_left_out = split, is_unlabelled
-        for position in positions_by_image.pop(key, ()):
+        for position in sorted(positions_by_image.pop(key, ())):
             try:
                 image.shapes.append(_read_shape(files, annotations[position], labels, path))
             except MALFORMED as error:

@@ -1,9 +1,11 @@
 """Finding a root's annotation format and parsing its files. The result is cached."""
 
 import functools
+import gc
 import os
 import pkgutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 from zipfile import BadZipFile
@@ -76,6 +78,19 @@ def parse_annotations(files: AnnotationFiles) -> Parsed | None:
     return parsed
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Parsing makes millions of objects and no cycles, which the collector would search again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def _parse(files: AnnotationFiles) -> Parsed | None:
     formats = formats_to_try(files.settings)
     present = {key: names for key in formats if (names := formats[key].find_files(files))}
