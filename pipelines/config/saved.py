@@ -26,7 +26,7 @@ HARMLESS = (
     *("loader.on_bad_file", "loader.max_bad_share", "loader.keep_on_device"),
     *("dataset.root", "dataset.image_root", "dataset.strip_prefix", "dataset.download"),
     *("dataset.format", "dataset.annotations", "dataset.box_format", "dataset.unannotated"),
-    *("dataset.stated_size", "dataset.leave_out"),
+    *("dataset.stated_size", "dataset.leave_out", "dataset.mask_dir", "dataset.run_order"),
     *("trainer.log_every", "trainer.checkpoint_every", "trainer.steps_per_call"),
     *("trainer.pictures", "trainer.pictures_every", "trainer.profile"),
     *("trainer.strategy", "trainer.cpu_devices"),

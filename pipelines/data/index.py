@@ -12,6 +12,7 @@ from pipelines.data.leftovers import Leftovers
 from pipelines.data.lookup import ImageLookup
 from pipelines.io import folders
 from pipelines.io.folders import FolderContents
+from pipelines.io.geotiff import SIDECAR_ENDINGS
 
 
 class FileIndex:
@@ -105,6 +106,7 @@ class FileIndex:
             path
             for path in self.unclaimed()
             if os.path.normpath(os.path.dirname(path)) in self._searched
+            and not path.lower().endswith(SIDECAR_ENDINGS)
         ]
         _warn_of_other_files(paths, self.root)
 

@@ -27,6 +27,7 @@ class Leftovers:
     # For each message, such as "3 point(s) are left out by ...": the count and the first place.
     counts: dict[str, tuple[int, str]] = field(default_factory=dict)
     matched: set[str] = field(default_factory=set)  # the entries of `leave_out` that were met
+    hidden_files: list[str] = field(default_factory=list)  # which `leave_out` matched
     skipped: dict[str, DataError] = field(default_factory=dict)  # each bad example's first error
     unused_settings: dict[str, str] = field(default_factory=dict)  # with the layout that was read
     _refused: set[str] = field(default_factory=set)
@@ -47,8 +48,10 @@ class Leftovers:
     def hides_file(self, path: str) -> bool:
         """Return whether dataset.leave_out matches a file, by its path relative to the root."""
         patterns = {name for name in self.leave_out if name == path or fnmatchcase(path, name)}
-        self.matched |= patterns
-        self.count("file(s)", BY_SETTING, path, bool(patterns))
+        if patterns:
+            self.matched |= patterns
+            self.hidden_files.append(path)
+            self.count("file(s)", BY_SETTING, path)
         return bool(patterns)
 
     def refuse(self, name: str, cause: str, where: object, remedy: str = "") -> None:

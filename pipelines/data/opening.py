@@ -26,6 +26,8 @@ from pipelines.data.leftovers import Leftovers
 from pipelines.data.splits.holdout import divide
 from pipelines.data.splits.stated import Splitter
 
+EXAMPLES_TRIED = 20
+
 
 def open_data(
     dataset: Dataset,
@@ -140,7 +142,8 @@ def _require_something_to_learn(data: Data) -> None:
     # A small dataset.limit is for a quick try, in which the examples may happen to be empty.
     rows = data.table.rows_of("train") if data.dataset.limit else data.splits["train"]
     if annotations and (cause := annotations.why_nothing_to_learn(rows)):
-        first_readable(data.table, data.load)  # Files that do not load are the likelier cause.
+        for row in rows[:EXAMPLES_TRIED]:  # Examples that do not load are the likelier cause.
+            data.load(row)
         report(DataError(cause, kind="nothing to learn", where=data.root))
 
 

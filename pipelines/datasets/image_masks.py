@@ -121,7 +121,7 @@ def _with_polygons(annotated: AnnotatedExamples) -> Examples:
     examples, images, shapes, format = annotated
     if not any(shapes.outlines):
         raise UserError(f"{examples.root} holds boxes, and no polygons. Use dataset=image_boxes.")
-    column, names = MaskPolygons.from_shapes(images, shapes, format.paints_boxes)
+    column, names = MaskPolygons.from_shapes(images, shapes, format)
     return replace(examples, annotations=column, classes={"mask": names})
 
 

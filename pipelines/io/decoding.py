@@ -193,7 +193,7 @@ class Decoder(PictureDecoder):
         valid = stored.valid[window] if stored.valid else None
         values = raster.values(stored.pixels[window], nodata, valid)
         if self.nodata is None and not raster.window and stored.dtype.kind in "if":
-            _refuse_undeclared_nodata(values)
+            _refuse_undeclared_nodata(values, stored.path)
         return values
 
     def _in_8_bits(self, pixels: np.ndarray, has_alpha: bool) -> np.ndarray:
@@ -224,7 +224,7 @@ def stamps_of_all(paths: Iterable[str]) -> Iterator[tuple[object, ...]]:
         yield from map(storage.stamp, geotiff.sidecars_in(folder))
 
 
-def _refuse_undeclared_nodata(values: np.ndarray) -> None:
+def _refuse_undeclared_nodata(values: np.ndarray, path: str) -> None:
     """It is no `DataError`, since the whole set needs the answer and skipping would hide that."""
     lowest = np.fmin.reduce(values, axis=None)
     for nodata in USUAL_NODATA:
@@ -232,9 +232,9 @@ def _refuse_undeclared_nodata(values: np.ndarray) -> None:
             is_near = np.abs(values - nodata) < FAR
             if (values[is_near] == nodata).all():
                 raise UserError(
-                    f"An image has the value {nodata}, far from all its others, and does not mark "
-                    f"it as missing. Set dataset.nodata={nodata} if it means no data, or "
-                    "dataset.nodata=none if it is a measurement."
+                    f"{path or 'An image'} has the value {nodata}, far from all its others, and "
+                    f"does not mark it as missing. Set dataset.nodata={nodata} if it means no "
+                    "data, or dataset.nodata=none if it is a measurement."
                 )
 
 
@@ -250,7 +250,9 @@ def _remembered(
             stored = tiff.open_tiff(path, first_page, max_pixels)
         elif start.startswith(deep_formats.NPY) and os.path.isfile(path):
             stored = deep_formats.open_npy(path)
-    return stored if stored and (stored.is_scene or archives.size_of(path) <= max_bytes) else None
+    if stored and (stored.is_scene or archives.size_of(path) <= max_bytes):
+        return replace(stored, path=str(path))
+    return None
 
 
 def _unreduced(height: int, width: int) -> int:

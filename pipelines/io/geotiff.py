@@ -27,6 +27,8 @@ PLACE_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
 GDAL_TAGS = (42112, 42113, 50844)  # metadata, the no-data value, and RPCs
 # Files beside an image that hold its mask or its place: after its name, or after its stem.
 NAME_SIDECARS, STEM_SIDECARS = (".msk", ".aux.xml"), (".tfw", ".tifw", ".wld", ".RPB", "_RPC.TXT")
+WORLD_FILES = (".pgw", ".jgw", ".wld")  # which place a PNG or a JPEG
+SIDECAR_ENDINGS = tuple(map(str.lower, (*NAME_SIDECARS, *STEM_SIDECARS, *WORLD_FILES)))
 CACHE_BYTES = 384 << 20  # of decoded tiles, which neighbouring windows share
 
 
@@ -40,9 +42,24 @@ def sidecars_of(path: str | Path) -> list[str]:
 
 def sidecars_in(folder: str) -> list[str]:
     """Return the files in a folder that GDAL could read with any of its TIFFs."""
-    endings = tuple(ending.lower() for ending in (*NAME_SIDECARS, *STEM_SIDECARS))
     names = os.listdir(folder) if os.path.isdir(folder) else []
-    return sorted(os.path.join(folder, name) for name in names if name.lower().endswith(endings))
+    return sorted(
+        os.path.join(folder, name) for name in names if name.lower().endswith(SIDECAR_ENDINGS)
+    )
+
+
+def place_by_world_file(path: str | Path) -> Place:
+    """Return the place of an image that is no TIFF, which is empty if it has no world file."""
+    for file in (os.path.splitext(path)[0] + ending for ending in WORLD_FILES):
+        if os.access(file, os.F_OK):
+            from affine import loadsw
+
+            try:
+                transform = loadsw(Path(file).read_text(encoding="utf-8-sig"))
+            except ValueError as error:
+                raise undecodable("a world file must hold six numbers.").at(file) from error
+            return Place(None if transform.is_degenerate else transform)
+    return Place()
 
 
 def needs_gdal(file: str | Path | bytes, tiff: tifffile.TiffFile) -> bool:
@@ -71,6 +88,9 @@ def open_geotiff(file: str | Path | bytes, page: Any, plain: Stored) -> Stored:
         shape, nodata = (dataset.height, dataset.width, dataset.count), dataset.nodata
         dtype = np.dtype(bool if plain.dtype == bool else dataset.dtypes[0])
         flags = {flag.name for band in dataset.mask_flag_enums for flag in band}
+
+    if "nodata" not in flags:  # GDAL puts a mask before a no-data value.
+        nodata = None
 
     def read_pixels(window: Window) -> np.ndarray:
         with handles.borrow() as dataset:
@@ -177,7 +197,9 @@ def _open_alone(path: str, options: dict[str, str]) -> Any:
 
 def _read_place(dataset: Any) -> Place:
     (gcps, gcps_crs), transform = dataset.gcps, dataset.transform
-    has_transform = not (transform.is_identity or transform.is_degenerate)
+    # Some tools save plain pixel coordinates, which may count upwards, as a transform.
+    is_in_pixels = not dataset.crs and (transform.a, abs(transform.e), transform.c) == (1, 1, 0)
+    has_transform = not (transform.is_identity or is_in_pixels or transform.is_degenerate)
     return Place(
         transform if has_transform else None, dataset.crs or gcps_crs, tuple(gcps), dataset.rpcs
     )

@@ -42,12 +42,13 @@ class MaskReader(NamedTuple):
     decoder: Decoder
     colours: Mapping[Colour, int]  # the ids that a table gives them
     values: Literal["indices", "colours", "brightness"]
+    ignored: int | None = None  # a level that becomes -1, as a threshold would make it a class
 
     def __call__(self, path: Path) -> Mask:
         def read(image: Image.Image, turn: int) -> Mask:
             # Saving a GIF renumbers its palette, so only its colours mean anything.
             is_indexed = image.mode == "P" and image.format != "GIF" and self.values == "indices"
-            levels = _narrowed(np.asarray(image) if is_indexed else self._levels(image))
+            levels = self._with_ignored(np.asarray(image) if is_indexed else self._levels(image))
             flat = ((image.getpalette() or []) + [0] * 768)[: 768 * is_indexed]
             palette = list(zip(flat[::3], flat[1::3], flat[2::3], strict=True))
             return Mask(levels, turn * (turn > 1), image.format in ("JPEG", "MPO"), palette)
@@ -88,10 +89,10 @@ class MaskReader(NamedTuple):
     def _read_levels(self, stored: Stored, window: Window) -> np.ndarray:
         """Return a window's levels, with -1 where it has no data.
 
-        A no-data value that could be a class's is that class: GDAL marks the background so.
+        A no-data value of 0 or 255 stays a level: tools mark the background, or the white, so.
         """
         pixels = stored.pixels[window]
-        could_be_class = stored.nodata is not None and 0 <= stored.nodata <= WHITE
+        could_be_class = stored.nodata in (0, WHITE)
         if stored.valid is None or could_be_class or stored.has_alpha:
             return self._of_pixels(pixels, stored)
         valid = stored.valid[window].any(axis=2, keepdims=True)
@@ -102,13 +103,13 @@ class MaskReader(NamedTuple):
         if pixels.dtype == np.uint16 and pixels.shape[2] > 1:
             pixels = (pixels >> 8 if pixels.max() > WHITE else pixels).astype(np.uint8)
         if pixels.dtype == np.uint8 and pixels.shape[2] <= 4:
-            return _narrowed(self._levels(to_pillow(pixels)))
+            return self._with_ignored(self._levels(to_pillow(pixels)))
         if pixels.shape[2] > 1:
             raise DataError(f"it has {stored.form}. Save its ids as one band.", kind="unknown id")
         if pixels.dtype == bool:
             return pixels * np.uint8(WHITE)
         values = pixels[..., 0].astype(float)
-        values[np.isnan(values)] = -1
+        values[np.isnan(values) | (values == self.ignored)] = -1
         if (values % 1).any():
             raise DataError("it has fractions, and ids are whole numbers.", kind="unknown id")
         if self.values == "brightness":
@@ -118,6 +119,11 @@ class MaskReader(NamedTuple):
                 values > 0, np.clip(values // 256 if is_deep else values, 1, WHITE), values
             )
         return _narrowed(values.astype(np.int32))
+
+    def _with_ignored(self, levels: np.ndarray) -> np.ndarray:
+        if self.ignored is not None:
+            levels = np.where(levels == self.ignored, np.int32(-1), levels)
+        return _narrowed(levels)
 
     def _levels(self, image: Image.Image) -> np.ndarray:
         if image.mode in ("1", "L") and not (self.colours and self.values == "colours"):

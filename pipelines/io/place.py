@@ -55,6 +55,7 @@ def on_grid_of(pixels: Pixels, place: Place, image_place: Place, image_size: Siz
 
     If either has no transform, or both have one grid, the same object is returned.
     """
+    place, image_place = _with_transform(place), _with_transform(image_place)
     if place.transform is None or image_place.transform is None:
         return pixels
     height, width = image_size
@@ -81,6 +82,16 @@ def on_grid_of(pixels: Pixels, place: Place, image_place: Place, image_size: Siz
     return Scene((height, width, pixels.shape[2]), read)
 
 
+def _with_transform(place: Place) -> Place:
+    """Return the place with the transform that best fits its control points, if it has those."""
+    if place.transform is not None or len(place.gcps) < 3:
+        return place
+    from rasterio.transform import from_gcps
+
+    transform = from_gcps(place.gcps)
+    return place if transform.is_degenerate else replace(place, transform=transform)
+
+
 def _require_one_system(place: Place, image_place: Place, corners: np.ndarray) -> None:
     """One coordinate system has many spellings, so two are compared by where they put points."""
     if not place.crs or not image_place.crs or place.crs == image_place.crs:
@@ -96,7 +107,7 @@ def _require_one_system(place: Place, image_place: Place, corners: np.ndarray) -
 
 def _other_ground(cause: str) -> DataError:
     remedy = (
-        "Warp it to the image's grid, as `rio warp --like IMAGE` does. If its pixels already match "
-        "the image's, save it with no georeference."
+        "Warp it to the image's grid, with 255 for ground that it does not cover. If its pixels "
+        "already match the image's, save it with no georeference."
     )
     return DataError(f"{cause}. {remedy}", kind="unequal pair")

@@ -21,6 +21,7 @@ class Stored:
     has_alpha: bool = False  # by its tags, which are often wrong about near infrared
     is_coded: bool = False  # its samples are no brightness, but a palette's indices or the like
     is_windowed: bool = False  # it can be read in parts
+    path: str = ""  # for messages, where it is read in place
     place: Place | None = None  # None unless it is a TIFF
 
     def __post_init__(self) -> None:

@@ -21,7 +21,7 @@ from pipelines.io.decoding import Decoder
 from pipelines.io.tiff import Tiff
 from tests.datasets.test_leftovers import mask_of, refused
 from tests.driving import load, process
-from tests.making import noise, tiff
+from tests.making import noise, save, tiff
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 GRID = Affine(10, 0, 500_000, 0, -10, 4_000_000)
@@ -122,6 +122,7 @@ def test_a_pictures_mask_is_ignored_where_a_mask_file_says_so(tmp_path, is_zippe
         (STRIPES, {"transform": GRID * Affine.translation(0.5, 0.5)}),
         (STRIPES, {"crs": "+proj=utm +zone=33 +ellps=GRS80"}),
         (STRIPES, {"transform": None, "crs": None}),
+        (STRIPES, {"transform": Affine(1, 0, 0, 0, -1, 32), "crs": None}),
     ],
 )
 def test_a_mask_of_the_same_ground_is_laid_on_the_images_grid(tmp_path, mask, profile):
@@ -134,6 +135,21 @@ def test_a_mask_of_the_same_ground_is_laid_on_the_images_grid(tmp_path, mask, pr
 def test_a_mask_of_other_ground_is_refused(tmp_path, profile):
     message = refused(pair(tmp_path, STRIPES, **profile), dataset="image_masks")
     assert all(words in message for words in ("masks/a.tif", "map", "Warp it"))
+
+
+def test_a_world_file_places_a_png_mask(tmp_path):
+    write(tmp_path / "images/a.tif", planes())
+    save(tmp_path / "masks/a.png", STRIPES[::-1]).with_suffix(".pgw").write_text(
+        "10\n0\n0\n10\n500005\n3999685\n"
+    )
+    np.testing.assert_array_equal(mask_of(tmp_path), STRIPES)
+
+
+@pytest.mark.parametrize("profile", [{"nodata": 15}, {"nodata": 0, "mask": HAS_DATA}])
+def test_a_masks_own_missing_pixels_are_ignored(tmp_path, profile):
+    pair(tmp_path, STRIPES)
+    write(tmp_path / "masks/a.tif", np.where(HAS_DATA, STRIPES, 15)[None], **profile)
+    np.testing.assert_array_equal(mask_of(tmp_path), np.where(HAS_DATA, STRIPES, 255))
 
 
 def test_bands_in_files_of_their_own_have_their_own_masks_and_one_grid(tmp_path):

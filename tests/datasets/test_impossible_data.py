@@ -122,7 +122,7 @@ def numbered(root, counts):
     return masks
 
 
-@pytest.mark.parametrize("counts", [(300, 300), (120, 120), (3, 9, 5, 7)])
+@pytest.mark.parametrize("counts", [(300, 300), (120, 120), (3, 9, 5, 7), (30, 30)])
 def test_object_numbers_are_no_classes_and_a_threshold_keeps_them_all(tmp_path, counts):
     masks = numbered(tmp_path, counts)
     assert re.search("instance.*mask_threshold=1", refused(tmp_path, dataset="image_masks"))
@@ -135,6 +135,26 @@ def test_object_numbers_are_no_classes_and_a_threshold_keeps_them_all(tmp_path, 
 def test_nested_classes_are_not_taken_for_object_numbers(tmp_path):
     numbered(tmp_path, (1, 2, 3, 3))
     assert len(load("image_masks", tmp_path).schema.classes) == 4
+
+
+def test_layers_are_not_taken_for_object_numbers(tmp_path):
+    for count in (3, 4, 5, 6):
+        save(tmp_path / f"images/{count}.png", noise(8, 8, 3, seed=count))
+        save(tmp_path / f"masks/{count}.png", np.indices((8, 8), np.uint8)[0].clip(0, count))
+    assert len(load("image_masks", tmp_path).schema.classes) == 7
+
+
+@pytest.mark.parametrize(("void", "dtype"), [(255, np.uint8), (65535, np.uint16)])
+def test_ignore_index_holds_beside_a_threshold(tmp_path, void, dtype):
+    save(tmp_path / "images/a.png", noise(2, 2, 3))
+    save(tmp_path / "masks/a.png", dtype([[0, 1], [void, 7]]))
+    settings = "dataset.mask_threshold=1", f"dataset.ignore_index={void}"
+    assert mask_of(tmp_path, *settings).tolist() == [[0, 1], [255, 1]]
+
+
+def test_normalized_polygons_are_not_painted_as_pixels(tmp_path):
+    document = coco_of(segmentation=[[0.25, 0.25, 0.75, 0.25, 0.75, 0.75]])
+    assert "normalized" in refused(one_image(tmp_path, a_json=document), dataset="image_masks")
 
 
 def test_a_no_data_level_in_a_mask_is_asked_about(tmp_path):

@@ -89,6 +89,16 @@ def test_a_yaml_file_outside_the_root_names_the_classes(tmp_path):
     assert boxes_of(root, f"dataset.annotations=[a.txt,{names}]") == [("leaf", 40, 40, 60, 60)]
 
 
+def test_yolo_lines_may_end_in_carriage_returns(tmp_path):
+    root = one_image(tmp_path, a_txt="0 0.5 0.5 0.2 0.2\r1 0.5 0.5 0.4 0.4\r")
+    assert boxes_of(root) == [("0", 40, 40, 60, 60), ("1", 30, 30, 70, 70)]
+
+
+def test_a_category_needs_a_name(tmp_path):
+    document = coco_of() | {"categories": [{"id": 1, "name": None}]}
+    assert "the category 1 has no name" in refused(one_image(tmp_path, a_json=document))
+
+
 def test_a_url_encoded_name_finds_its_image(tmp_path):
     root = boxes.yolo(tmp_path)
     (root / "labels/val/é.txt").rename(root / "labels/val/%C3%A9.txt")
@@ -108,6 +118,7 @@ def test_a_label_file_beside_the_images_needs_its_image(tmp_path):
         ("x0,y0,x1,y1,x2,y2,x3,y3", "20,20,80,10,85,45,25,55", (20, 10, 85, 55)),
         ("xmin,ymin,xmax,ymax,x1,y1,x2,y2,x3,y3", "5,6,70,80,9,9,8,8,7,7", (5, 6, 70, 80)),
         ("xmin,ymin,xmax,ymax,angle", "5,6,70,80,0.0", (5, 6, 70, 80)),
+        ("xmin,ymin,xmax,ymax,sun_angle,rectangle_id", "5,6,70,80,30,1", (5, 6, 70, 80)),
     ],
 )
 def test_a_tables_further_columns_are_read_rightly(tmp_path, header, cells, box):
@@ -117,6 +128,7 @@ def test_a_tables_further_columns_are_read_rightly(tmp_path, header, cells, box)
 
 def labelme_of(*shapes):
     square = {"label": "car", "shape_type": "rectangle", "points": [[10, 10], [30, 30]]}
+    square["group_id"] = 1
     return {"shapes": [square, *shapes], "imageWidth": 100, "imageHeight": 100}
 
 
@@ -136,7 +148,10 @@ SQUARE_XML = boxes.xml([("car", 10, 10, 30, 30)])
     [
         ({"t_csv": "file,label,cx,cy,w,h,angle\na.png,car,20,20,20,20,30"}, "angle"),
         ({"t_csv": "file,label,xmin,ymin,xmax,ymax,xmin2\na.png,car,10,10,30,30,5"}, "xmin2"),
+        ({"t_csv": "file,label,cx,cy,w,h,r\na.png,car,20,20,20,20,0.5"}, "r"),
+        ({"t_csv": "file,label,x,y,w,h,head_xmin\na.png,car,10,10,20,20,5"}, "head_xmin"),
         ({"a_json": coco_of(rotation=30)}, "rotation"),
+        ({"a_json": coco_of(attributes={"angle": 30})}, "angle"),
         ({"a_xml": SQUARE_XML.replace("<difficult>", "<angle>0.3</angle><difficult>")}, "angle"),
         *(
             ({"a_json": labelme_of({"label": "x", "shape_type": kind, "points": [[50, 50]]})}, kind)
@@ -161,7 +176,7 @@ def test_a_run_from_before_leave_out_can_resume_with_it():
 
 
 def test_labelmes_key_points_and_ignored_regions_are_no_classes(tmp_path):
-    nose = {"label": "nose", "shape_type": "point", "points": [[20, 20]]}
+    nose = {"label": "nose", "shape_type": "point", "points": [[20, 20]], "group_id": 1}
     void = {"label": "__ignore__", "shape_type": "rectangle", "points": [[50, 50], [90, 90]]}
     root = one_image(tmp_path, a_json=labelme_of(nose, void))
     data = load("image_boxes", root, "dataset.val_fraction=0").data
@@ -234,12 +249,40 @@ def test_the_usual_side_files_stop_nothing(tmp_path, write, caplog):
         "metadata.csv": "file,width,height,latitude,longitude\nb.png,64,32,1.5,2.5\n",
         "anchors.txt": "10,13, 16,30, 33,23, 30,61, 62,45\n",
         "image_info_test.json": {"images": [{"file_name": "b.png"}], "categories": []},
+        "runs/val/predictions.json": [{"image_id": "b", "bbox": [1, 1, 5, 5], "score": 0.5}],
+        "stats.csv": "file,megapixels,num_boxes\nb.png,0.1,0\n",
         "ImageSets/Action/default.txt": "a\nb\n",
     }
     for name, content in side_files.items():
         text(tmp_path / name, content)
     assert read(write(tmp_path)) == TRUTH
     assert "not used" not in caplog.text
+
+
+def test_a_second_folder_of_yolo_labels_is_read_or_left_out_with_its_images(tmp_path):
+    for seed, (name, folder) in enumerate([("a", "labels"), ("b", "labels_extra")]):
+        save(tmp_path / f"images/{name}.png", noise(100, 100, 3, seed=seed))
+        text(tmp_path / f"{folder}/{name}.txt", "0 0.5 0.5 0.2 0.2")
+    whole, example = "dataset.val_fraction=0", ("train", 100, 100, [("0", 40, 40, 60, 60)])
+    assert read(tmp_path, whole, leave_out_in(refused(tmp_path))) == {"a": example}
+    both = "dataset.annotations=[labels,labels_extra]"
+    assert read(tmp_path, whole, both) == {"a": example, "b": example}
+
+
+def test_a_second_column_of_run_lengths_or_folder_of_masks_is_not_passed_over(tmp_path):
+    root = one_image(tmp_path / "runs", t_csv="id,rle_liver,rle_kidney\na,1 3,10 5")
+    assert mask_of(root, leave_out_in(refused(root, dataset="image_masks"))).sum() == 3
+    assert mask_of(root, "dataset.leave_out=rle_liver").sum() == 5
+    for folder in ("images", "masks", "masks_vessel"):
+        save(tmp_path / f"files/{folder}/a.png", np.eye(8, dtype=np.uint8))
+    assert "dataset.mask_dir" in refused(tmp_path / "files", dataset="image_masks")
+    assert mask_of(tmp_path / "files", "dataset.mask_dir=masks").sum() == 8
+
+
+def test_one_key_point_on_large_objects_is_no_triangle(tmp_path):
+    rows = np.random.default_rng(0).uniform(0.45, 0.55, (12, 6))
+    lines = "\n".join(" ".join(map(str, [0, *row])) for row in rows)
+    assert "key points" in refused(one_image(tmp_path, a_txt=lines))
 
 
 def test_a_second_table_of_labels_is_not_passed_over(tmp_path):

@@ -11,7 +11,7 @@ from pipelines.core.fields.boxes import NO_BOX, area
 from pipelines.core.names import some
 from pipelines.data.annotations.base import AnnotationColumn
 from pipelines.data.examples import texts
-from pipelines.data.formats.base import VOID, require_size
+from pipelines.data.formats.base import VOID, require_pixels, require_size
 from pipelines.data.formats.packed import CLASS, CORNERS, IS_CROWD, PackedImage, Shapes
 
 # A loaded example has its boxes under this key too, before they are cut to the image, for `check`.
@@ -81,6 +81,8 @@ class BoxColumn(AnnotationColumn):
         height, width = image_size
         require_size(stored.stated_size, height, width, self.trusts_stated_sizes)
         corners = stored.boxes[:, CORNERS]
+        if not stored.is_normalized:
+            require_pixels(corners)
         normalized = corners if stored.is_normalized else corners / (width, height, width, height)
         if len(outside := corners[area(normalized.clip(0, 1)) <= 0]):
             box = ", ".join(f"{value:g}" for value in outside[0])

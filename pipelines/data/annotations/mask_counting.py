@@ -16,7 +16,7 @@ from pipelines.data.annotations.mask_ids import (
     thresholded,
 )
 from pipelines.data.annotations.mask_levels import Levels, levels_of
-from pipelines.data.annotations.masks import MaskColumn, MaskFiles
+from pipelines.data.annotations.masks import MaskColumn, MaskFiles, MaskImage
 from pipelines.data.annotations.object_numbers import refuse_object_numbers
 from pipelines.data.examples import Examples, text_column, texts
 from pipelines.data.images import ImageLoader
@@ -59,7 +59,8 @@ def count_files(
     named = {level: str(level) for level in range(settings.num_classes or 0)} | named
     column = MaskFiles(paths, colours, settings.mask_values or "indices")
     if settings.mask_threshold:
-        column = replace(column, reading="brightness")
+        ignored = None if is_lenient else settings.ignore_index
+        column = replace(column, reading="brightness", ignored=ignored)
     levels = _read_levels(replace(table, annotations=column), images)
     greys = {(level, level, level) for level in levels.pixels}
     are_colours = greys and greys <= colours.keys() and max(levels.pixels) >= len(colours)
@@ -86,7 +87,7 @@ def _read_levels(table: Examples, images: ImageLoader) -> Levels:
 
     def read_mask(row: int) -> tuple[Mask, bool]:
         """Return a row's mask, and whether its image is a scene that is cut in tiles."""
-        mask = column.read(row, decoder, table.path(row), by_window=False)
+        mask = column.read(row, decoder, MaskImage(table.path(row)), by_window=False)
         if steps or np.prod(mask.levels.shape) <= scenes.VAST:
             return mask, False
         opened = caught(decoder.open, table.file(row))
@@ -101,7 +102,7 @@ def _read_part(table: Examples, levels: Levels, images: ImageLoader, part: int) 
     """Return the [height, width, 1] levels of one whole mask or tile."""
     assert isinstance(table.annotations, MaskColumn)
     row, *corner = levels.parts[part].tolist()
-    mask = table.annotations.read(row, images.decoder, table.path(row), by_window=False)
+    mask = table.annotations.read(row, images.decoder, MaskImage(table.path(row)), by_window=False)
     window = scenes.tile_at(corner, mask.levels.shape, 0).core if corner[0] >= 0 else None
     return np.asarray(mask.within(window).levels)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipelines.core import DataError, Example, Size
 from pipelines.core.scenes import MARGIN, Pixels, Scene, Window, tile_at
-from pipelines.data.annotations.masks import MaskColumn
+from pipelines.data.annotations.masks import MaskColumn, MaskImage
 from pipelines.data.examples import ORIGINAL_SIZE, Examples
 from pipelines.data.images import ImageLoader
 from pipelines.io.decoding import Decoder, Opened
@@ -23,13 +23,7 @@ def load_with_mask(examples: Examples, row: int, images: ImageLoader, patch_size
     opened = decoder.open(examples.file(row))
     corner = [-1] if examples.corners is None else examples.corners[row].tolist()
     is_tile = corner[0] >= 0
-    # A palette TIFF is opened as bytes, which no longer say where it lies on the map.
-    mask = column.read(
-        row,
-        decoder,
-        opened if isinstance(opened, Stored) else decoder.in_place(examples.path(row)) or opened,
-        is_tile,
-    )
+    mask = column.read(row, decoder, MaskImage(examples.path(row), opened), by_window=is_tile)
     mask_file, fill = Path(examples.path(row, min(1, len(examples.files) - 1))), column.ids.fill
     if not is_tile:
         pixels = decoder.decode(opened)

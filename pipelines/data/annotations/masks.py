@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -15,17 +15,29 @@ from pipelines.core.scenes import Scene, Window
 from pipelines.data.annotations.base import AnnotationColumn
 from pipelines.data.annotations.mask_ids import MaskIds
 from pipelines.data.examples import texts
-from pipelines.data.formats.base import VOID, corners, require_size
+from pipelines.data.formats.base import (
+    VOID,
+    AnnotationFormat,
+    corners,
+    require_pixels,
+    require_size,
+)
 from pipelines.data.formats.packed import CLASS, CORNERS, PackedImage, Shapes
 from pipelines.io import outlines, run_lengths
-from pipelines.io.decoding import Decoder
+from pipelines.io.decoding import Decoder, Opened
+from pipelines.io.geotiff import place_by_world_file
 from pipelines.io.masks import WHITE, Colour, Mask, MaskReader
 from pipelines.io.place import Place, on_grid_of
-from pipelines.io.stored import Stored
 
-Image = (
-    str | bytes | Stored
-)  # A mask's image, which is opened only if the mask needs its size or place.
+
+class MaskImage(NamedTuple):
+    """A mask's image, which is opened only if the mask needs its size."""
+
+    path: str
+    opened: Opened | None = None
+
+    def size(self, decoder: Decoder) -> Size:
+        return decoder.sides_of(self.opened or decoder.open(self.path))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +49,7 @@ class MaskColumn(AnnotationColumn, ABC):
     is_reordered: bool = field(default=False, kw_only=True)  # a run numbers its classes otherwise
 
     @abstractmethod
-    def read(self, row: int, decoder: Decoder, image: Image, by_window: bool) -> Mask:
+    def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> Mask:
         """Return a row's levels. `by_window` asks for a scene that is read piece by piece."""
 
     @abstractmethod
@@ -83,21 +95,23 @@ class MaskFiles(MaskColumn):
 
     colours: Mapping[Colour, int]  # the ids that a table gives them
     reading: Literal["indices", "colours", "brightness"]
+    ignored: int | None = None  # dataset.ignore_index, where there is a threshold
 
-    def read(self, row: int, decoder: Decoder, image: Image, by_window: bool) -> Mask:
+    def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> Mask:
         if not self.values[row]:
-            return Mask(Scene((*_size_of(image, decoder), 1), _blank), orientation=1)
-        reader, path = MaskReader(decoder, self.colours, self.reading), Path(self.values[row])
+            return Mask(Scene((*image.size(decoder), 1), _blank), orientation=1)
+        reader, path = (
+            MaskReader(decoder, self.colours, self.reading, self.ignored),
+            Path(self.values[row]),
+        )
         mask = reader.by_window(path) if by_window else reader(path)
-        if not (place := decoder.place_of(path)):
+        if not (place := _place_of(path, decoder)) or not (
+            image_place := _place_of(image.path, decoder)
+        ):
             return mask
-        opened = decoder.in_place(image) if isinstance(image, str) else image
-        if not isinstance(opened, Stored) or decoder.turn_of(opened) > 1:
-            return mask
+        size = image.size(decoder)
         try:
-            levels = on_grid_of(
-                mask.levels, place, opened.place or Place(), decoder.sides_of(opened)
-            )
+            levels = on_grid_of(mask.levels, place, image_place, size)
         except DataError as error:
             raise error.at(path) from error
         return mask._replace(levels=levels)
@@ -115,14 +129,15 @@ class MaskRunLengths(MaskColumn):
 
     by_rows: bool = False  # or else pixels are counted down the columns
 
-    def read(self, row: int, decoder: Decoder, image: Image, by_window: bool) -> Mask:
-        levels = run_lengths.painted(self.values[row], *_size_of(image, decoder), self.by_rows)
+    def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> Mask:
+        levels = run_lengths.painted(self.values[row], *image.size(decoder), self.by_rows)
         return Mask(levels, orientation=1)
 
     def content(self, row: int) -> bytes:
         return self.values[row].tobytes()
 
 
+@dataclass(frozen=True, eq=False)
 class MaskPolygons(MaskColumn):
     """Each value is JSON, which takes far less memory than lists of floats.
 
@@ -130,9 +145,11 @@ class MaskPolygons(MaskColumn):
     its polygons or COCO's run lengths.
     """
 
+    trusts_stated_sizes: bool = True
+
     @classmethod
     def from_shapes(
-        cls, images: Sequence[PackedImage], shapes: Shapes, paints_boxes: bool
+        cls, images: Sequence[PackedImage], shapes: Shapes, format: AnnotationFormat
     ) -> tuple[Self, tuple[str, ...]]:
         """Build the column, and return it with the masks' classes, which start with background."""
         objects = [
@@ -149,32 +166,46 @@ class MaskPolygons(MaskColumn):
             for row in range(image.start, image.stop):
                 box, outline = shapes.boxes[row], shapes.outlines[row]
                 # A bare box does not say which of its pixels are the object's, so they are ignored.
-                level = levels[shapes.labels[int(box[CLASS])]] if outline or paints_boxes else WHITE
+                level = (
+                    levels[shapes.labels[int(box[CLASS])]]
+                    if outline or format.paints_boxes
+                    else WHITE
+                )
                 regions.append(f"[{level}, {outline or json.dumps([corners(box[CORNERS])])}]")
             about = json.dumps([image.is_normalized, [image.width, image.height]])
             values.append(f"{about[:-1]}, [{', '.join(regions)}]]")
-        return cls(texts(values)), names
+        return cls(texts(values), format.has_true_sizes), names
 
-    def read(self, row: int, decoder: Decoder, image: Image, by_window: bool) -> Mask:
-        height, width = _size_of(image, decoder)
+    def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> Mask:
+        height, width = image.size(decoder)
         parse = _parse_scene if by_window else _parse_outlines
-        return Mask(Scene((height, width, 1), parse(self.values[row], height, width).paint), 1)
+        return Mask(
+            Scene(
+                (height, width, 1),
+                parse(self.values[row], height, width, self.trusts_stated_sizes).paint,
+            ),
+            1,
+        )
 
     def content(self, row: int) -> bytes:
         return b"outlines" + self.values[row].encode()
 
 
-def _size_of(image: Image, decoder: Decoder) -> Size:
-    return decoder.sides_of(decoder.open(image))
+def _place_of(path: str | Path, decoder: Decoder) -> Place:
+    place = decoder.place_of(path)
+    return place_by_world_file(path) if place is None else place
 
 
 def _blank(window: Window) -> np.ndarray:
     return np.zeros((*(span.stop - span.start for span in window), 1), np.uint8)
 
 
-def _parse_outlines(text: str, height: int, width: int) -> outlines.Outlines:
+def _parse_outlines(text: str, height: int, width: int, trusts_size: bool) -> outlines.Outlines:
     is_normalized, stated_size, stored = json.loads(text)
-    require_size(stated_size, height, width)
+    require_size(stated_size, height, width, trusts_size)
+    drawn = [outline for level, outline in stored if isinstance(outline, list) and level != WHITE]
+    if drawn and not is_normalized:
+        require_pixels(np.concatenate([outline[0] for outline in drawn]))
     regions = []
     for level, outline in stored:
         if is_normalized and isinstance(outline, list):

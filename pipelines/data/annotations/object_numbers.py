@@ -10,6 +10,7 @@ from pipelines.data.annotations.mask_ids import USUALLY_IGNORED
 from pipelines.data.annotations.mask_levels import Levels
 
 MANY_CLASSES = 50  # in one image; scene parsing has up to about 30
+MANY_IN_A_ROW = 24  # levels of one image that are nearly consecutive
 FEWEST_OBJECTS = 5  # in the fullest mask, since nested parts such as an organ's are gapless too
 
 
@@ -28,11 +29,14 @@ def refuse_object_numbers(
     counts, highest = np.bincount(parts), np.zeros(parts.max() + 1, int)
     np.maximum.at(highest, parts, part_levels)
     # Each image counts its objects from 1, while a class may be absent from any image.
-    is_gapless = (highest == counts)[counts > 0]
-    is_counted = is_gapless.mean() > 0.9 and len(set(counts.tolist()) - {0}) >= 3
-    if counts.max() <= MANY_CLASSES and not (is_counted and counts.max() >= FEWEST_OBJECTS):
+    density = counts[counts > 0] / highest[counts > 0]
+    is_counted = np.mean(density == 1) > 0.9 and len(set(counts.tolist()) - {0}) >= 3
+    # Or the count runs on from image to image, so that no level comes twice.
+    runs_on = len(density) >= 3 and len(np.unique(part_levels)) > 0.9 * len(part_levels)
+    most_classes = MANY_IN_A_ROW if density.mean() > 0.8 else MANY_CLASSES
+    if counts.max() < FEWEST_OBJECTS or not (is_counted or runs_on or counts.max() > most_classes):
         return
-    if _fraction_in_one_blob(read_part(int(counts.argmax()))[..., 0]) > 0.75:
+    if _fraction_of_objects(read_part(int(counts.argmax()))[..., 0]) > 0.75:
         raise UserError(
             f"The masks in {root} seem to number their objects, as instance masks do: one has "
             f"{counts.max():,} levels, each in one place. To learn all objects as one class, set "
@@ -41,11 +45,14 @@ def refuse_object_numbers(
         )
 
 
-def _fraction_in_one_blob(levels: np.ndarray) -> float:
+def _fraction_of_objects(levels: np.ndarray) -> float:
+    """Return the fraction of a mask's levels that are one blob, and no layer from edge to edge."""
     from skimage.measure import label
 
     blobs = label(levels, background=0, connectivity=2)
-    _, firsts = np.unique(blobs, return_index=True)
+    ids, firsts = np.unique(blobs, return_index=True)
     blob_levels = levels.ravel()[firsts]
-    _, blob_counts = np.unique(blob_levels[blob_levels != 0], return_counts=True)
-    return float(np.mean(blob_counts == 1))
+    spanning = [np.intersect1d(side[0], side[-1]) for side in (blobs, blobs.T)]
+    is_layer = np.isin(ids, np.concatenate(spanning))
+    values, blob_counts = np.unique(blob_levels[blob_levels != 0], return_counts=True)
+    return float(np.mean((blob_counts == 1) & ~np.isin(values, blob_levels[is_layer])))

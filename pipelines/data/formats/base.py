@@ -177,5 +177,22 @@ def normalize(image: AnnotatedImage) -> AnnotatedImage:
     return replace(image, shapes=shapes, is_normalized=True)
 
 
+def is_nonzero(value: object) -> bool:
+    """Return whether a number, which may be written as text, has a digit other than 0."""
+    return any(digit in str(value).lower().partition("e")[0] for digit in "123456789")
+
+
+def stated_side(text: str) -> int:
+    """Return a width or a height, or 0 for anything that is no whole number."""
+    whole = text.removesuffix(".0")
+    return int(whole) if whole.isdecimal() and len(whole) < 10 else 0
+
+
+def require_pixels(coordinates: np.ndarray) -> None:
+    """Refuse an image's coordinates if they are normalized, where pixels are expected."""
+    if coordinates.size and np.abs(coordinates).max() <= 1 and (coordinates % 1).any():
+        raise bad("its coordinates are normalized. Multiply them by the image's size, for pixels.")
+
+
 def is_set(flag: object) -> bool:
     return str(flag).strip().lower() in ("1", "1.0", "true", "yes")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
@@ -22,6 +23,7 @@ from pipelines.data.formats.base import (
     bad,
     corners,
     faults_at,
+    is_nonzero,
     is_set,
     numbers,
     to_box,
@@ -32,7 +34,7 @@ from pipelines.data.splits.folders import split_of_file
 from pipelines.io import outlines
 
 # COCO's own folder has these beside its instances, for the same images.
-OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
+OTHER_TASKS = re.compile(r"(captions|person_keypoints|panoptic|stuff)(?![a-z])")
 ROTATION_KEYS = ("angle", "rotation", "theta")
 Id = int | float | str | None
 
@@ -43,6 +45,7 @@ class Annotation(msgspec.Struct, gc=False):
     image_id: Id = None
     category_id: Id = None
     bbox: Any = None
+    bbox_mode: Any = None  # Detectron2's, in which 0 is two corners
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
     keypoints: msgspec.Raw = msgspec.Raw()
     iscrowd: Any = 0
@@ -60,7 +63,7 @@ def find_files(files: AnnotationFiles) -> list[str]:
 
     names = files.ending_in(".json")
     if any(is_coco(name) for name in names if stem_of(name).startswith("instances")):
-        for name in [name for name in names if stem_of(name).startswith(OTHER_TASKS)]:
+        for name in [name for name in names if OTHER_TASKS.match(stem_of(name))]:
             names.remove(name)
             files.index.claim([name])
             files.leftovers.count("file(s)", "as they are for COCO's other tasks", name)
@@ -82,6 +85,10 @@ def read(files: AnnotationFiles, names: list[str]) -> Reading:
             annotations[name] = msgspec.json.decode(document["annotations"], type=list[Annotation])
             ids = set(map(_id, {annotation.category_id for annotation in annotations[name]}))
             used |= {pair for pair in categories[name].items() if pair[0] in ids}
+            if unnamed := [
+                key for key, label in categories[name].items() if key in ids and not label
+            ]:
+                raise bad(f"the category {unnamed[0]} has no name.")
     labels = {name: _used_labels(categories[name], used) for name in annotations}
 
     def read_all() -> Iterator[AnnotatedImage]:
@@ -108,7 +115,8 @@ def _read_categories(categories: list[dict[str, Any]]) -> dict[str, str]:
     ids = [_id(category["id"]) for category in categories]
     if repeated := [key for key, count in Counter(ids).items() if count > 1]:
         raise bad(f"two categories have the id {repeated[0]}.")
-    return {_id(category["id"]): str(category["name"]).strip() for category in categories}
+    names = ("" if category["name"] is None else str(category["name"]) for category in categories)
+    return dict(zip(ids, map(str.strip, names), strict=True))
 
 
 def _used_labels(categories: dict[str, str], used: set[tuple[str, str]]) -> dict[str, str]:
@@ -180,7 +188,10 @@ def _read_shape(
     if isinstance(outline, list) and any(len(polygon) % 2 for polygon in outline):
         raise bad("its polygon's numbers are not pairs of x and y.")
     if annotation.bbox or not outline:
-        box = to_box(annotation.bbox, files.settings.box_format or "xywh")
+        box = to_box(
+            annotation.bbox,
+            files.settings.box_format or ("xyxy" if annotation.bbox_mode == 0 else "xywh"),
+        )
     elif isinstance(outline, dict):
         box = outlines.box_of(outline)
     else:
@@ -188,11 +199,8 @@ def _read_shape(
     attributes = annotation.attributes if isinstance(annotation.attributes, dict) else {}
     if attributes.get("rotation"):
         box = around(corners(box, *numbers([attributes["rotation"]])))
-    if annotation.angle or annotation.rotation or annotation.theta:
-        key = next(key for key in ROTATION_KEYS if getattr(annotation, key))
-        cause = f"its boxes have the key `{key}`, whose unit and pivot differ between tools."
-        remedy = "Write each rotated box as a polygon in `segmentation`, with no `bbox`."
-        files.leftovers.refuse(key, cause, path, remedy)
+    if attributes or annotation.angle or annotation.rotation or annotation.theta:
+        _refuse_angles(files, annotation, attributes, path)
     is_crowd = bool(annotation.iscrowd) and is_set(annotation.iscrowd)
     # CVAT, which gives every shape `occluded`, sets iscrowd on whatever was painted with a brush.
     if is_crowd and "occluded" in attributes:
@@ -200,6 +208,17 @@ def _read_shape(
     return Shape(
         label, box, is_crowd or (bool(annotation.ignore) and is_set(annotation.ignore)), outline
     )
+
+
+def _refuse_angles(
+    files: AnnotationFiles, annotation: Annotation, attributes: dict[str, Any], path: str
+) -> None:
+    for key in ROTATION_KEYS:
+        # The attribute `rotation` is CVAT's, whose meaning is known.
+        if is_nonzero(getattr(annotation, key) or (key != "rotation" and attributes.get(key))):
+            cause = f"its boxes have the key `{key}`, whose unit and pivot differ between tools."
+            remedy = "Write each rotated box as a polygon in `segmentation`, with no `bbox`."
+            files.leftovers.refuse(key, cause, path, remedy)
 
 
 def _read_outline(annotation: Annotation) -> Any:

@@ -16,6 +16,7 @@ from pipelines.data.formats.base import (
     around,
     bad,
     errors_of,
+    is_nonzero,
     is_set,
     numbers,
 )
@@ -64,7 +65,8 @@ def _read_shapes(
 ) -> list[Shape]:
     objects, groups, others = defaultdict(list), set(), []
     for number, entry in enumerate(entries):
-        shape_type, group = str(entry.get("shape_type") or "polygon"), entry.get("group_id")
+        shape_type = str(entry.get("shape_type") or "polygon").strip().lower()
+        group = entry.get("group_id")
         if files.leftovers.is_left_out(shape_type):
             files.leftovers.count(f"shape(s) of the type {shape_type}", BY_SETTING, image.where)
         elif shape_type in REGIONS:
@@ -78,7 +80,7 @@ def _read_shapes(
     shapes = list(map(_join_parts, objects.values()))
     for shape_type, entry in others:
         is_in_group = entry.get("group_id") in groups - {None}
-        if shape_type in POINTS and (is_in_group or _lies_in_any(_points_of(entry), shapes)):
+        if shape_type in POINTS and is_in_group:
             files.leftovers.count("key point(s)", "as they belong to an object", image.where)
         else:
             cause = f"it has a shape of the type {shape_type}, which is no box and no region."
@@ -90,18 +92,16 @@ def _points_of(entry: dict[str, Any]) -> list[float]:
     return numbers([value for point in entry["points"] for value in point])
 
 
-def _lies_in_any(points: list[float], shapes: list[Shape]) -> bool:
-    x0, y0, x1, y1 = around(points)
-    boxes = (shape.box for shape in shapes)
-    return any(a <= x0 and b <= y0 and x1 <= c and y1 <= d for a, b, c, d in boxes)
-
-
 def _read_region(
     files: AnnotationFiles, entry: dict[str, Any], shape_type: str, image: AnnotatedImage
 ) -> Shape:
     points = _points_of(entry)
     if not (label := str(entry["label"] or "").strip()):
         raise bad("a shape has no label.")
+    for key in ("angle", "rotation"):
+        if shape_type == "rectangle" and is_nonzero(entry.get(key)):
+            cause = f"a rectangle has the key `{key}`, whose unit and pivot differ between tools."
+            files.leftovers.refuse(key, cause, image.where, "Draw it as a polygon.")
     if shape_type == "circle":
         (x, y), radius = points[:2], math.dist(points[:2], points[2:])
         ring = [(x + radius * math.cos(angle), y + radius * math.sin(angle)) for angle in CIRCLE]

@@ -20,6 +20,7 @@ from pipelines.data.formats.parsing import FORMATS, formats_to_try, parse_annota
 from pipelines.data.index import FileIndex
 from pipelines.data.labels.classes import one_spelling, ordered_classes
 from pipelines.data.leftovers import BY_SETTING
+from pipelines.data.lookup import stem_of
 from pipelines.data.splits.folders import split_in_path
 from pipelines.data.splits.stated import Listing, Splitter
 
@@ -98,6 +99,10 @@ def _with_unannotated(
     Tools write no file for an empty image, and also none for an image that nobody looked at.
     """
     beside = _find_unannotated(index, images, warns=not format.lists_empty_images)
+    # An image whose annotation file the user left out is not empty.
+    if hidden := set(map(stem_of, index.leftovers.hidden_files)):
+        beside = [image for image in beside if stem_of(image.path) not in hidden]
+        images = [image for image in images if image.where or stem_of(image.path) not in hidden]
     if setting == "empty" or (format.omits_empty_images and not setting):
         return images + beside
     names = [image.path for image in beside]
@@ -215,7 +220,8 @@ def _order_corners(images: list[PackedImage], shapes: Shapes, settings: Annotati
         cause = (
             f"xmax is below xmin, or ymax below ymin, in {count:,} of {total:,} boxes. The numbers "
             "may be in another order than their names: correct those. Or set dataset.box_format: "
-            "xywh or cxcywh if they hold a size, or polygon for two corners in any order."
+            "xywh or cxcywh if they hold a size, even a negative one, or polygon if they are two "
+            "corners in any order."
         )
         report(DataError(cause, kind="bad annotation", where=where))
     shapes.boxes[:, CORNERS] = np.sort(corners, axis=1).reshape(-1, 4)

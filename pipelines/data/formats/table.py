@@ -16,8 +16,10 @@ from pipelines.data.formats.base import (
     Shape,
     bad,
     errors_of,
+    is_nonzero,
     is_set,
     numbers,
+    stated_side,
     to_box,
 )
 from pipelines.data.formats.files import AnnotationFiles
@@ -58,8 +60,14 @@ NO_CLASS = re.compile(r"width|height|area|score|conf|index|unnamed|(^|_)id$|^[wh
 CROWD = ("iscrowd", "crowd", "difficult", "isgroupof", "ignore")
 NO_BOX = ("", "nan", "[]", "none", "null")
 UNNAMED = "object"
-ROTATION = re.compile(r"angle|rotat|theta|^(rot|deg|degrees|rad|radians)$")
-SECOND_BOX = re.compile(r"([xy](min|max)|b?box)\d+")
+ROTATION = re.compile(
+    r"(r?b?box|obb)?(angle|rot|rotation|theta|deg|rad)+(deg|degrees|rad|radians)?|degrees|radians"
+)
+ROTATION_OF_CENTRED_BOX = ("a", "r", "yaw", "orientation")  # These mean other things elsewhere.
+# Such as xmin2 or head_xmin, but not norm_xmin, which is the first box in another unit.
+SECOND_BOX = re.compile(
+    r"([xy](min|max)|b?box)\d+|(?!norm|rel|abs|scale|orig|b?box).+[xy](min|max)"
+)
 VERTEX = re.compile(r"x(\d{1,4})")
 
 
@@ -110,7 +118,7 @@ def _read_table(
     parsed = [row for row in values if isinstance(row, list) and row]
     is_normalized = max(map(max, parsed), default=0) <= FURTHEST
     box_format = box_format or _settle_box_format(rows, box_columns, parsed, is_normalized)
-    _refuse_other_geometry(files, rows)
+    _refuse_other_geometry(files, rows, box_columns, box_format)
     image_column = _image_column(rows, files)
     group_column = settings.group_column if settings.group_column in rows.names else None
     taken = {image_column, group_column, *box_columns}
@@ -168,7 +176,7 @@ def _sizes(rows: Rows) -> list[tuple[float, float]]:
     """Each image's, as the table states it, or zeros."""
     names = [_first(rows, (f"image{k}", f"img{k}", k)) for k in ("width", "height")]
     columns = (rows.column(k if k and k not in _box_columns(rows)[1] else "") for k in names)
-    width, height = ([float(k) if k.isdecimal() else 0 for k in own.tolist()] for own in columns)
+    width, height = ([float(stated_side(k)) or 0 for k in own.tolist()] for own in columns)
     return list(zip(width, height, strict=True))
 
 
@@ -250,18 +258,26 @@ def _settle_box_format(
     return "xywh"
 
 
-def _refuse_other_geometry(files: AnnotationFiles, rows: Rows) -> None:
+def _refuse_other_geometry(
+    files: AnnotationFiles, rows: Rows, box_columns: list[str], box_format: BoxFormat
+) -> None:
     """Stop at columns that rotate a row's box, or that hold a second one."""
+    angles, second_box = dict[str, None](), dict[str, None]()
     for plain, column in _plain(rows).items():
-        if ROTATION.search(plain):
-            cause = f"its column {column} may rotate the boxes, and units and pivots differ."
-            remedy = "Write each rotated box as its four corners, in the columns x1, y1 to x4, y4."
-        elif SECOND_BOX.fullmatch(plain):
-            cause, remedy = f"its column {column} is of a second box.", "Give each box a row."
-        else:
-            continue
-        if any(re.search("[1-9]", cell) for cell in rows.column(column).tolist()):
-            files.leftovers.refuse(column, cause, rows.tables[0].path, remedy)
+        if ROTATION.fullmatch(plain) or (
+            box_format == "cxcywh" and plain in ROTATION_OF_CENTRED_BOX
+        ):
+            angles[column] = None
+        elif SECOND_BOX.fullmatch(plain) and column not in box_columns:
+            second_box[column] = None
+    as_corners = "Write each rotated box as its four corners, in the columns x1, y1 to x4, y4."
+    for columns, cause, remedy in (
+        (angles, "may rotate the boxes, and units and pivots differ between tools", as_corners),
+        (second_box, "may be a second box", "Give each box a row."),
+    ):
+        if used := [name for name in columns if any(map(is_nonzero, rows.column(name).tolist()))]:
+            cause = f"its column(s) {some(used)} {cause}."
+            files.leftovers.refuse(",".join(used), cause, rows.tables[0].path, remedy)
 
 
 FORMAT = AnnotationFormat(

@@ -19,6 +19,13 @@ CONVERT = "Convert it to COCO's JSON or to YOLO's text files."
 NUMBER = rb"-?+\d++(?:\.\d++)?+(?:e-?+\d++)?+"
 SPACED, COMMAS = rb"(?:%s[ \t]++)" % NUMBER, rb"(?:%s, ?+)" % NUMBER
 WORD = rb"[A-Za-z][^\s,]*+"
+GEOMETRY_COLUMNS = (
+    rb"x_?min|x_?1|left|l,t,r,b|x,y|c_?x|x_?center|b?box|polygon|points|rle|encoded_?pixels"
+    rb"|region_shape_attributes"
+)
+# A model's answers have scores. These formats have none otherwise.
+MAY_BE_PREDICTIONS = ("COCO's JSON", "a JSON file of boxes", "a table of boxes")
+SCORES = re.compile(rb'(?i)"(score|conf|confidence)"\s*:|\A[^\n]*\b(score|conf|confidence)\b')
 # A format's name, and the patterns that must all be in a file. SIGNATURES has them by ending.
 OTHER_TEXT_FORMATS = {
     "DOTA's text": [rb"^%s{8}%s" % (SPACED, WORD)],
@@ -53,7 +60,9 @@ SIGNATURES: dict[str, Mapping[str, Sequence[bytes]]] = {
     },
     ".geojson": {"GeoJSON": [rb'"coordinates"']},
     ".csv": {
-        "a table of boxes": [rb"(?i)\A[^\n]*?(?:x_?min|x_?1|box|polygon|region_shape|pixels)"],
+        "a table of boxes": [
+            rb"(?i)\A(?:[^\n]*?[,;\t])??\"?+(?:%s)\"?+(?:[,;\t\r]|$)" % GEOMETRY_COLUMNS
+        ],
         "a table of boxes with no header": [
             rb"\A[^\n,]++,(?:[^\n,]++,)?%s{3}%s" % (COMMAS, NUMBER)
         ],
@@ -74,7 +83,7 @@ def recognize(path: Path) -> str | None:
         ).removeprefix(b"\xef\xbb\xbf")
     for title, patterns in signatures.items():
         if all(re.search(pattern, start, re.M) for pattern in patterns):
-            return title
+            return None if title in MAY_BE_PREDICTIONS and SCORES.search(start) else title
     return None
 
 
@@ -111,13 +120,20 @@ def account_for_other_files(files: AnnotationFiles, images: Sequence[PackedImage
         missed = (
             (name, image)
             for name in names
+            # GeoJSON that names many images is an index of tiles.
+            if title != "GeoJSON" or files.images.has_stem_of(name)
             for image in _images_in(
                 files, name, with_shapes if files.images.has_stem_of(name) else annotated
             )
         )
         if first := next(missed, None):
             cause = f"it looks like {title}, which is not read here, and it annotates {first[1]}."
-            leftovers.refuse(_pattern_for(files, names), cause, root / first[0], CONVERT)
+            leftovers.refuse(
+                _pattern_for(files, names),
+                cause,
+                root / first[0],
+                "Convert it to the format of the others.",
+            )
         elif is_chosen or any(_names_in(files, name) for name in names[:FILES_TRIED]):
             cause = f"not used: {len(names):,} file(s) like this look like {title}."
             warn(cause, kind="unused file", where=root / names[0])

@@ -16,8 +16,10 @@ from pipelines.data.formats.base import (
     bad,
     corners,
     errors_of,
+    is_nonzero,
     is_set,
     numbers,
+    stated_side,
     to_box,
 )
 from pipelines.data.formats.files import AnnotationFiles
@@ -68,10 +70,12 @@ def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
     image = files.annotated_image(image_name, name, path)
     with errors_of(image, path):
         sides = (_text(top, f"size/{side}") for side in ("width", "height"))
-        width, height = (int(side) if side.isdecimal() else 0 for side in sides)
+        width, height = map(stated_side, sides)
         image.size = width, height
         for element in top.iter():
-            if element.tag == "object":
+            if element.tag == "object" and is_set(_text(element, "deleted")):
+                files.leftovers.count("object(s)", "as they are marked deleted", path)
+            elif element.tag == "object":
                 image.shapes += _read_object(files, element, path)
             elif element.tag == "part":
                 files.leftovers.count("part(s)", "as they belong to an object", path)
@@ -98,7 +102,7 @@ def _read_object(files: AnnotationFiles, element: Element, path: str) -> Iterato
     if degrees := numbers([_text(element, "attributes/attribute[name='rotation']/value") or 0])[0]:
         boxes = [around(corners(box, degrees)) for box in boxes]
     for tag in ROTATION_TAGS:
-        if (_text(element, tag) or _text(element, f"bndbox/{tag}")).strip("-0."):
+        if is_nonzero(_text(element, tag) or _text(element, f"bndbox/{tag}")):
             cause = f"its boxes have the tag <{tag}>, whose unit and pivot differ between tools."
             files.leftovers.refuse(tag, cause, path, "Write the upright box around each.")
     for box in boxes:
@@ -107,8 +111,11 @@ def _read_object(files: AnnotationFiles, element: Element, path: str) -> Iterato
 
 def _read_polygon(polygon: Element) -> list[float]:
     """Roboflow writes <x1>, <y1> and so on, and others a <pt> with <x> and <y> for each point."""
-    texts = [child.text for child in polygon.iter() if child.tag.rstrip("0123456789") in ("x", "y")]
-    return numbers(texts) if len(texts) >= 6 else []
+    xs, ys = (
+        [child.text for child in polygon.iter() if child.tag.rstrip("0123456789") == axis]
+        for axis in "xy"
+    )
+    return numbers([text for point in zip(xs, ys, strict=True) for text in point]) if xs[2:] else []
 
 
 def _read_rotated_box(robndbox: Element) -> list[float]:

@@ -9,6 +9,7 @@ from itertools import islice
 
 from pipelines.core import report, warn
 from pipelines.core.errors import collecting
+from pipelines.data.examples import relative
 from pipelines.data.formats import unread, yolo_lines, yolo_settings
 from pipelines.data.formats.base import (
     AnnotatedImage,
@@ -24,13 +25,14 @@ from pipelines.data.splits.folders import UNUSED, split_in_path
 from pipelines.io.text import read_lines
 
 NORMALIZED_LINE = re.compile(rb"^\W{0,3}\d++(?:[ \t]++[01]?+\.\d++){4}", re.M)
+PREDICTIONS = re.compile(r"(^|/)(runs|pred\w*|results?)(/|$)", re.I)  # in a folder's path
 
 
 def find_files(files: AnnotationFiles) -> list[str]:
     """Return the files named as an image is, those in a labels/, and others with the same lines."""
 
     def has_line(name: str, pattern: re.Pattern[bytes]) -> bool:
-        return bool(pattern.search((files.root / name).read_bytes()))
+        return bool(pattern.search((files.root / name).read_bytes().replace(b"\r", b"\n")))
 
     names = files.ending_in(".txt")
     names = [name for name in names if os.path.basename(name) not in yolo_settings.NAME_FILES]
@@ -87,7 +89,7 @@ def _read_export(files: AnnotationFiles, source: str, names: list[str]) -> Readi
             lost.append(replace(image, errors=errors or image.errors))
         else:
             files.leftovers.count("label file(s) with no image", "by data.yaml", name)
-    images = _with_stated_splits(_true_labels(candidates), listed)
+    images = _with_stated_splits(_true_labels(files, candidates), listed)
     if not box_format:
         _require_no_key_points(images)
     folders = dict.fromkeys(map(os.path.dirname, names))
@@ -146,19 +148,34 @@ def _with_stated_splits(
     return images
 
 
-def _true_labels(every: list[tuple[bool, AnnotatedImage]]) -> dict[str, AnnotatedImage]:
-    """By image. A folder's own labels win over others, such as the predictions in runs/."""
-    served = {os.path.dirname(each.path) for is_twin, each in every if is_twin}
-    found, passed = dict[str, AnnotatedImage](), set()
-    for is_twin, each in every:
-        if not is_twin and os.path.dirname(each.path) in served:
-            passed.add(os.path.dirname(each.where))
-        elif (other := found.setdefault(each.path, each)) is not each:
-            mend = "Choose with dataset.annotations=FOLDER."
-            raise bad(f"{other.where} annotates {each.path} too. {mend}").at(each.where)
+def _true_labels(
+    files: AnnotationFiles, candidates: list[tuple[bool, AnnotatedImage]]
+) -> dict[str, AnnotatedImage]:
+    """Return each image's labels. A candidate says whether its file lies in the usual place."""
+    has_usual = {image.path for is_usual, image in candidates if is_usual}
+    served = set(map(os.path.dirname, has_usual))
+    chosen, passed = dict[str, AnnotatedImage](), set()
+    for is_usual, image in candidates:
+        folder = os.path.dirname(relative(image.where, files.root))
+        if not is_usual and os.path.dirname(image.path) in served:
+            is_prediction = PREDICTIONS.search(folder) and not files.chosen
+            if image.path in has_usual or is_prediction or not image.shapes:
+                passed.add(folder)
+                continue
+            if not files.chosen:
+                cause = (
+                    f"it is in a second folder of labels, and {image.path} has none in the first."
+                )
+                remedy = "To read both, name them in dataset.annotations=[FOLDER,FOLDER]."
+                pattern = os.path.join(folder, "*.txt") if folder else os.path.basename(image.where)
+                files.leftovers.refuse(pattern, cause, image.where, remedy)
+        if (other := chosen.setdefault(image.path, image)) is not image:
+            remedy = "Choose with dataset.annotations=FOLDER."
+            raise bad(f"{other.where} annotates {image.path} too. {remedy}").at(image.where)
     for folder in sorted(passed):
-        warn("not used: its images have labels of their own.", kind="unused file", where=folder)
-    return found
+        cause = "not used: these are predictions, or their images have labels of their own."
+        warn(cause, kind="unused file", where=files.root / folder)
+    return chosen
 
 
 FORMAT = AnnotationFormat(

@@ -8,10 +8,10 @@ from pipelines.data.formats.base import BoxFormat, Shape, around, bad, numbers, 
 from pipelines.data.leftovers import Leftovers
 
 # Possessive quantifiers never give back what they matched, so a search takes linear time.
-LINE = re.compile(rb"^[^\w\n]*+\d++(?:\.0*+)?+(?:[ \t,]++[-+.\deE]++){4,}+[ \t,\r]*+$", re.M)
+LINE = re.compile(rb"^[^\w\n]*+\d++(?:\.0*+)?+(?:[ \t,]++[-+.\deE]++){4,}+[ \t,]*+$", re.M)
 FURTHEST = 1.5  # A coordinate past this is in pixels.
 BOX_FIRST = "set dataset.box_format=cxcywh, which reads the box and leaves out the rest."
-LINES_EXAMINED = 500
+LINES_EXAMINED, MANY_LINES = 500, 10
 MOST_KEY_POINTS = 200
 
 
@@ -53,10 +53,13 @@ def parse_line(
 def may_be_key_points(polygons: list[list[float]]) -> bool:
     """Return whether lines that were read as polygons could well be boxes with key points.
 
-    They could if nearly all have their other points inside the box that their first four numbers
+    They could if most have their other points inside the box that their first four numbers
     would be. A small polygon often has that too, so many must also be odd as polygons.
     """
     has_equal_counts = len(set(map(len, polygons))) == 1
+    # One key point makes a triangle, which cannot cross itself. But few sets have only triangles.
+    are_all_triangles = {len(polygon) for polygon in polygons} == {6}
+    are_all_triangles &= len(set(map(tuple, polygons))) >= MANY_LINES
     fitting = odd = 0
     for polygon in polygons:
         values = np.array(polygon)
@@ -75,7 +78,9 @@ def may_be_key_points(polygons: list[list[float]]) -> bool:
             has_spike = not _is_inside(size[None], centre, size)  # The size would be a vertex.
             is_tangled = has_equal_counts and _crosses_itself(values.reshape(-1, 2))
             odd += bool(has_spike or is_tangled or has_flags or (rest == -1).any())
-    return fitting > 0.8 * len(polygons) and odd > 0.3 * len(polygons)
+    if are_all_triangles and fitting > 0.9 * len(polygons):
+        return True
+    return fitting > 0.5 * len(polygons) and odd > 0.3 * len(polygons)
 
 
 def _is_inside(points: np.ndarray, centre: np.ndarray, size: np.ndarray) -> bool:

@@ -20,6 +20,7 @@ from pipelines.data.layouts.lists import ListSettings
 from pipelines.data.layouts.mask_files import IMAGE_SETS
 from pipelines.data.layouts.other_tables import LONGEST_LINE
 from pipelines.data.layouts.rows import Rows, TablesBySplit
+from pipelines.data.leftovers import BY_SETTING
 from pipelines.data.lookup import class_in_id
 from pipelines.data.splits.files import group_by_split
 from pipelines.data.splits.stated import Listing, find_split_column, stated_by_tables
@@ -39,7 +40,7 @@ def find_mask_tables(index: FileIndex, chosen: Path | None) -> TablesBySplit:
     for path in index.other_files(index.root):
         if path.suffix.lower() in (".csv", ".tsv") and "submission" not in path.name.lower():
             with suppress(UserError), collecting():
-                if _runs_column(_rows({None: [path]})):
+                if _runs_columns(_rows({None: [path]})):
                     paths.append(path)
     groups = group_by_split(paths, index.root)
     if "train" in groups:
@@ -65,8 +66,16 @@ def list_mask_table(
     """Return a row for each image with all of its runs, the tables' rows, and the columns used."""
     root, rows = index.root, _rows(tables)
     index.claim(table.path for table in rows.tables)
-    if not (runs_column := _runs_column(rows)):
+    for name in list(filter(index.leftovers.is_left_out, rows.names)):
+        rows.names.remove(name)
+        index.leftovers.count("column(s)", BY_SETTING, name)
+    if not (runs_columns := _runs_columns(rows)):
         raise UserError(f"{rows.listing} None has run lengths, such as `1 3 10 5`.")
+    runs_column, *other_columns = runs_columns
+    if other_columns:
+        cause = f"it has run lengths in {some(other_columns)}, and only {runs_column} is read."
+        remedy = "Give each class a row, with a column called class."
+        index.leftovers.refuse(",".join(other_columns), cause, rows.tables[0].path, remedy)
     free = [name for name in rows.names if name != runs_column and not INDEX_NAME.fullmatch(name)]
     class_column = next(filter(run_lengths.CLASS_COLUMN.fullmatch, free), None)
     split_column = find_split_column(rows, free)
@@ -199,14 +208,14 @@ def _rows(tables: TablesBySplit) -> Rows:
     return Rows(tables, Syntax(), LONGEST_LINE)
 
 
-def _runs_column(rows: Rows) -> str | None:
+def _runs_columns(rows: Rows) -> list[str]:
     def has_runs(name: str) -> bool:
         cells = [each for each in rows.column(name) if each.lower() not in run_lengths.EMPTY][:100]
         return 2 * sum(bool(run_lengths.CELL.fullmatch(each)) for each in cells) > len(cells)
 
     is_unnamed = not rows.tables[0].header
     named = (name for name in rows.names if is_unnamed or run_lengths.COLUMN.search(name))
-    return next(filter(has_runs, named), None)
+    return list(filter(has_runs, named))
 
 
 def _is_train(root: Path, folder: Path) -> bool:

@@ -20,6 +20,8 @@ from pipelines.data.splits.folders import are_counterparts, splits_by_folder
 from pipelines.data.splits.stated import Listing
 
 WORD = re.compile("[A-Za-z]+")
+# Words for a folder that has the same masks in another form.
+OTHER_FORM = re.compile(r"colou?r|rgb|vis|viz|overlay|preview|png|npy|tif|raw|aug", re.I)
 Sides = tuple[Files, Files]
 
 
@@ -71,6 +73,9 @@ class Half:
         if self.given:
             return str(self.given) if str(self.given) in folders else None
         names = sorted(filter(self.usual.search, folders))
+        if self.key == "mask":  # masks_vessel has other labels, but masks_color only shows these.
+            if not all(map(OTHER_FORM.search, names[1:])):
+                return None
         return names[0] if names and all(name.startswith(names[0]) for name in names) else None
 
     def word_in(self, names: Sequence[str]) -> str | None:
