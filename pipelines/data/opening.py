@@ -40,19 +40,23 @@ def open_data(
     """Return a new run's data, divided as the settings ask. `inherited` classes come first."""
     index, earlier_errors = open_index(dataset, root, loader), faults_so_far()
     # A root of boxes fails as other data, or seems to have one class. The user must learn why.
-    takes_boxes = "boxes" in dataset.fields
+    takes_boxes, takes_masks = "boxes" in dataset.fields, "mask" in dataset.fields
     try:
         data = list_data(dataset, index, inherited=inherited, has_relative_crop=has_relative_crop)
     except UserError as error:
-        if not takes_boxes and "image_boxes" not in str(error) and (hint := boxes_hint(index)):
+        # Masks may be drawn from annotation files, so an error in one needs no such hint.
+        is_in_annotation = isinstance(error, DataError) and error.kind.endswith(" annotation")
+        if takes_boxes or (takes_masks and is_in_annotation):
+            raise
+        if "image_boxes" not in str(error) and (hint := boxes_hint(index)):
             raise UserError(f"{hint} As it is: {error}") from error
-        is_about_files = "mask" in dataset.fields and not isinstance(error, DataError)
+        is_about_files = takes_masks and not isinstance(error, DataError)
         if is_about_files and (hint := unread.describe_first(root, map(str, index.unclaimed()))):
             raise UserError(f"{error} {hint}") from error
         raise
     has_no_classes = uses_labels and "label" in dataset.fields and len(data.schema.classes) < 2
     is_suspect = has_no_classes or faults_so_far() > earlier_errors
-    if not takes_boxes and is_suspect and (hint := boxes_hint(index)):
+    if not (takes_boxes or takes_masks) and is_suspect and (hint := boxes_hint(index)):
         report(DataError(hint, kind="boxes"))
     del index  # It may hold a million names.
     data = data.divided(divide(data.table, data.labels, data.dataset))

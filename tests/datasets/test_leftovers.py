@@ -408,3 +408,12 @@ def test_a_crowded_image_does_not_swell_the_others_in_the_cache(tmp_path):
     for slot, row in enumerate(cache.rows):
         for name in ("boxes", "box_labels", "crowd_labels"):
             np.testing.assert_array_equal(cache.stored.field(slot, name), pipe.data.load(row)[name])
+
+
+def test_an_unread_shape_among_polygons_does_not_send_masks_to_image_boxes(tmp_path):
+    line = {"label": "x", "shape_type": "line", "points": [[50, 50], [60, 60]]}
+    polygon = {"label": "car", "points": [[70, 70], [90, 70], [90, 90]]}
+    root = one_image(tmp_path, a_json=labelme_of(line, polygon))
+    message = refused(root, dataset="image_masks")
+    assert "image_boxes" not in message
+    assert mask_of(root, leave_out_in(message))[20, 20] == 1

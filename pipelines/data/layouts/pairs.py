@@ -73,9 +73,9 @@ class Half:
         if self.given:
             return str(self.given) if str(self.given) in folders else None
         names = sorted(filter(self.usual.search, folders))
-        if self.key == "mask":  # masks_vessel has other labels, but masks_color only shows these.
-            if not all(map(OTHER_FORM.search, names[1:])):
-                return None
+        # masks_vessel has other labels than masks, while masks_color only shows them.
+        if self.key == "mask" and not all(map(OTHER_FORM.search, names[1:])):
+            return None
         return names[0] if names and all(name.startswith(names[0]) for name in names) else None
 
     def word_in(self, names: Sequence[str]) -> str | None:
