@@ -1,4 +1,4 @@
-"""Draws docs/loaders.png from the CIFAR table in docs/results.md: python benchmarks/chart.py"""
+"""Draw the README's chart from the CIFAR table in docs/results.md: python benchmarks/chart.py"""
 
 import re
 from pathlib import Path
@@ -31,4 +31,4 @@ if __name__ == "__main__":
         axes.set(title=f"CIFAR, {preset}: images a second", xticks=[])
         axes.margins(x=0.25)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.savefig(DOCS / "loaders.png")
+    figure.savefig(DOCS / "images/loaders.png")

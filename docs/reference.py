@@ -1,4 +1,4 @@
-"""Writes reference.md from conf/ and the source: ./dev python docs/reference.py"""
+"""Write reference.md from conf/ and the source: ./dev python docs/reference.py"""
 
 import ast
 import dataclasses
@@ -23,38 +23,45 @@ INTERNAL_FIELDS = re.compile(
     r"(?!fields|needs|stage)\w+: ClassVar"
     r"|(_|data|transforms|settings|fills_cache|networks|field_class):"
 )
-OPENING = """# Reference
+INTRODUCTION = """# Reference
 
-Every command, setting and public signature. `./dev python docs/reference.py` writes this page from
-`conf/` and the source."""
-SETTINGS = """## Settings
+This page has every command, setting and public signature. `./dev python docs/reference.py` writes
+it from `conf/` and the source. [The first page](index.md#terms) defines terms such as *frame*, the
+model's input size."""
+SETTINGS_INTRODUCTION = """## Settings
 
-A *group* is a folder of `conf/`, and `GROUP=NAME` chooses one of its files. `KEY=VALUE` changes one
-setting, as in `trainer.epochs=20`. Each line below has a setting's default and, after the `#`, its
-meaning. A file also takes the settings of those that its `defaults` list names, and a line with no
-comment changes a default that is explained there or in another group.
-`pipelines train --cfg job` prints the values that your own choices come to."""
-PYTHON = """## Python
+A *config group* is a folder of `conf/`, and `GROUP=NAME` chooses one of its files. `KEY=VALUE`
+changes one setting, as in `trainer.epochs=20`.
 
-[Extending](extending.md) explains how these fit together. A class shows what it adds to its base,
-and a method is shown where it is first defined."""
+- Each line below has a setting's default value and, after the `#`, its meaning.
+- A file also has the settings of the files in its `defaults` list.
+- A line with no comment changes a default that is explained in one of those, or in another group.
+- `pipelines train --cfg job` prints the final values for your own overrides."""
+PYTHON_INTRODUCTION = """## Python
 
-
-def page() -> str:
-    return "\n\n".join([OPENING, *_commands(), *_settings(), *_python()]) + "\n"
+[Python API and custom classes](extending.md) explains how these fit together. Each class shows only
+what it adds to its base class. A method is shown in the class that first defines it."""
 
 
-def _commands() -> Iterator[str]:
+def render_page() -> str:
+    """Return the whole reference as Markdown."""
+    paragraphs = [INTRODUCTION, *_render_commands(), *_render_settings(), *_render_python_api()]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _render_commands() -> Iterator[str]:
+    """Yield a heading and the help text for each command."""
     yield "## Commands"
-    for verb, summary in VERBS.items():
-        function = getattr(importlib.import_module(f"pipelines.commands.{verb}"), verb)
-        yield f"### pipelines {verb}"
-        # Hydra prints the help of `train`, from the main config below.
+    for name, summary in VERBS.items():
+        function = getattr(importlib.import_module(f"pipelines.commands.{name}"), name)
+        yield f"### pipelines {name}"
+        # `train` has no docstring, because Hydra prints its help from the main config.
         yield f"```text\n{inspect.getdoc(function) or summary}\n```"
 
 
-def _settings() -> Iterator[str]:
-    yield SETTINGS
+def _render_settings() -> Iterator[str]:
+    """Yield every YAML file of conf/, under a heading for its config group."""
+    yield SETTINGS_INTRODUCTION
     conf = PROJECT / "conf"
     for folder in [conf, *sorted(filter(Path.is_dir, conf.iterdir()))]:
         yield "### The main config" if folder == conf else f"### {folder.name}="
@@ -63,23 +70,23 @@ def _settings() -> Iterator[str]:
             yield f"```yaml\n{path.read_text(encoding='utf-8')}```"
 
 
-def _python() -> Iterator[str]:
+def _render_python_api() -> Iterator[str]:
+    """Yield the signatures and docstrings of each package's public classes and functions."""
     from pipelines.loading.pipeline import Pipeline
 
-    yield PYTHON
-    for name in ("pipelines", *(f"pipelines.{each}" for each in PACKAGES)):
-        module = importlib.import_module(name)
-        public = [getattr(module, each) for each in module.__all__]
-        if name == "pipelines":
-            public.append(Pipeline)
-        if name == "pipelines.datasets":
-            public += _bases_with_settings(public)
-        outlines = map(_outline, public)
-        yield f"### {name}"
-        yield "```python\n" + "\n\n".join(outlines) + "\n```"
+    yield PYTHON_INTRODUCTION
+    for module_name in ("pipelines", *(f"pipelines.{package}" for package in PACKAGES)):
+        module = importlib.import_module(module_name)
+        definitions = [getattr(module, name) for name in module.__all__]
+        if module_name == "pipelines":
+            definitions.append(Pipeline)
+        if module_name == "pipelines.datasets":
+            definitions += _find_bases_with_settings(definitions)
+        yield f"### {module_name}"
+        yield "```python\n" + "\n\n".join(map(_render_outline, definitions)) + "\n```"
 
 
-def _bases_with_settings(datasets: list[type]) -> list[type]:
+def _find_bases_with_settings(datasets: list[type]) -> list[type]:
     """Return the classes from which the datasets inherit settings."""
     bases = dict.fromkeys(base for dataset in datasets for base in dataset.__mro__)
     return [
@@ -89,32 +96,46 @@ def _bases_with_settings(datasets: list[type]) -> list[type]:
     ]
 
 
-def _outline(public: object) -> str:
-    """Its source, without its bodies and its private parts."""
-    lines = (source := inspect.getsource(public)).splitlines()
+def _render_outline(definition: object) -> str:
+    """Return the source of a class or function, without bodies and private members."""
+    source = inspect.getsource(definition)
     [node] = ast.parse(source).body
+    source_lines = source.splitlines()
+    outline = _extract_header(node, source_lines)
+    if isinstance(node, ast.ClassDef):
+        for member in node.body:
+            outline += _extract_public_member(member, definition, source_lines)
+    return re.sub(r"  # noqa.*", "", "\n".join(outline))
 
-    def head(own: ast.AST) -> list[str]:
-        first, has_words = own.body[0], ast.get_docstring(own)
-        start = min([first.lineno, *(d.lineno for d in getattr(first, "decorator_list", ()))])
-        found = lines[
-            own.lineno - 1 : first.end_lineno if has_words else max(start - 1, own.lineno)
-        ]
-        return [line for line in found if has_words or not line.lstrip().startswith("#")]
 
-    shown = head(node)
-    for each in node.body if isinstance(node, ast.ClassDef) else ():
-        is_new = not any(hasattr(base, getattr(each, "name", "")) for base in public.__bases__)
-        if isinstance(each, ast.AnnAssign) or (
-            isinstance(each, ast.Assign) and hasattr(public, "__members__")
-        ):
-            if not INTERNAL_FIELDS.match(lines[each.lineno - 1].strip()):
-                shown += lines[each.lineno - 1 : each.end_lineno]
-        elif isinstance(each, ast.FunctionDef) and PUBLIC_METHODS.fullmatch(each.name) and is_new:
-            is_property = "property" in map(ast.unparse, each.decorator_list)
-            shown += ["    @property"] * is_property + head(each)
-    return re.sub(r"  # noqa.*", "", "\n".join(shown))
+def _extract_public_member(member: ast.stmt, owner: type, source_lines: list[str]) -> list[str]:
+    """Return the lines that show a class's field or method, or none if it is internal."""
+    is_enum_value = isinstance(member, ast.Assign) and hasattr(owner, "__members__")
+    if isinstance(member, ast.AnnAssign) or is_enum_value:
+        lines = source_lines[member.lineno - 1 : member.end_lineno]
+        return [] if INTERNAL_FIELDS.match(lines[0].strip()) else lines
+
+    if not isinstance(member, ast.FunctionDef) or not PUBLIC_METHODS.fullmatch(member.name):
+        return []
+    if any(hasattr(base, member.name) for base in owner.__bases__):
+        return []
+    header = _extract_header(member, source_lines)
+    if "property" in map(ast.unparse, member.decorator_list):
+        return ["    @property", *header]
+    return header
+
+
+def _extract_header(node: ast.ClassDef | ast.FunctionDef, source_lines: list[str]) -> list[str]:
+    """Return the lines of a definition's signature and docstring."""
+    first_statement = node.body[0]
+    if ast.get_docstring(node):
+        return source_lines[node.lineno - 1 : first_statement.end_lineno]
+
+    decorators = getattr(first_statement, "decorator_list", ())
+    body_start = min(part.lineno for part in (first_statement, *decorators))
+    lines = source_lines[node.lineno - 1 : max(body_start - 1, node.lineno)]
+    return [line for line in lines if not line.lstrip().startswith("#")]
 
 
 if __name__ == "__main__":
-    (PROJECT / "docs/reference.md").write_text(page(), encoding="utf-8")
+    (PROJECT / "docs/reference.md").write_text(render_page(), encoding="utf-8")

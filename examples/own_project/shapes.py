@@ -29,16 +29,16 @@ class Discs(Dataset):
         table = root / "discs.csv"
         discs = np.loadtxt(table, np.float32, delimiter=",", skiprows=1)
 
-        def load(number: int) -> dict[str, np.ndarray]:
-            x, y, radius = discs[number]
+        def load(index: int) -> dict[str, np.ndarray]:
+            x, y, radius = discs[index]
             rows, columns, _ = np.indices((24, 24, self.channels))
             return {"image": np.uint8(255) * (np.hypot(columns - x, rows - y) < radius)}
 
         source = Source(
             count=len(discs),
             load=load,
-            name=lambda number: f"disc {number}",
-            files=lambda number: [table],
+            name=lambda index: f"disc {index}",
+            files=lambda index: [table],
             columns={"radius": discs[:, 2]},
         )
         return {"train": source}
