@@ -7,6 +7,7 @@ import json
 import os
 import re
 import runpy
+import shutil
 import sys
 import tomllib
 from pathlib import Path
@@ -86,7 +87,7 @@ def test_a_guide_prints_the_lines_that_it_shows(page, empty_folder, capfd):
 @pytest.mark.slow
 @pytest.mark.release
 @pytest.mark.parametrize("page", TOPICS, ids=lambda page: page.stem)
-def test_a_topics_commands_make_what_they_name(page, empty_folder, own_cache):
+def test_a_topic_pages_commands_write_their_outputs(page, empty_folder, own_cache):
     for block in blocks(page):
         if block.language == "sh":
             follow(block, {}, lambda words: [*words, *TINY * (words[0] == "train")])
@@ -138,7 +139,7 @@ def test_the_example_project_is_what_its_guide_writes(empty_folder):
     assert Path("shapes.py").read_text().strip() in (example / "shapes.py").read_text()
 
 
-def test_each_common_error_is_one_that_the_source_has():
+def test_each_documented_error_message_is_in_the_source():
     trees = (ast.parse(path.read_text()) for path in PROJECT.glob("pipelines/**/*.py"))
     nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
     source = "\n".join(str(node.value) for node in nodes)
@@ -149,13 +150,27 @@ def test_each_common_error_is_one_that_the_source_has():
 
 @pytest.mark.slow
 def test_the_site_builds_with_no_broken_link(tmp_path):
-    built = process(sys.executable, "-m", "mkdocs", "build", "-d", tmp_path, cwd=PROJECT)
-    assert built.returncode == 0, built.stderr
+    shutil.copytree(PROJECT / "docs", tmp_path / "docs")
+    shutil.copy(PROJECT / "zensical.toml", tmp_path)
+    built = process(sys.executable, "-m", "zensical", "build", "--strict", cwd=tmp_path)
+    assert built.returncode == 0, built.stdout + built.stderr
+
+
+def test_the_navigation_lists_every_page():
+    navigation = tomllib.loads((PROJECT / "zensical.toml").read_text())["project"]["nav"]
+    pages = {str(page.relative_to(PROJECT / "docs")) for page in PROJECT.glob("docs/**/*.md")}
+    assert set(re.findall(r"[\w/-]+\.md", str(navigation))) == pages
+
+
+def test_the_readme_links_to_files_that_exist():
+    targets = re.findall(r"\]\(([^)#]+)", (PROJECT / "README.md").read_text())
+    assert len(targets) > 20
+    assert [target for target in targets if not (PROJECT / target).exists()] == []
 
 
 def test_the_reference_is_current_and_has_the_public_surface():
     page = (PROJECT / "docs/reference.md").read_text()
-    current = runpy.run_path(str(PROJECT / "docs/reference.py"))["page"]()
+    current = runpy.run_path(str(PROJECT / "docs/reference.py"))["render_page"]()
     assert page == current, "Run: ./dev python docs/reference.py"
     defined = re.findall(r"(?m)^(?:class|def|### pipelines) (\w+)", page)
     assert {*(name.rpartition(".")[2] for name in public_names()), *VERBS} <= set(defined)
