@@ -1,4 +1,4 @@
-"""Small data in each format, written without the product's own writers."""
+"""Helpers that make small test data in each format, without the package's own writers."""
 
 import io
 
@@ -11,34 +11,38 @@ from pipelines import FieldSpec, Schema
 
 
 def noise(*shape, seed=0):
+    """Return random uint8 pixels of this shape."""
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
 
 
 def smooth(height, width, seed=0):
+    """Return a random RGB image whose colours change smoothly."""
     return np.asarray(Image.fromarray(noise(4, 4, 3, seed=seed)).resize((width, height)))
 
 
 def encoded(pixels, image_format="PNG", **options):
+    """Return the bytes of an image file with these pixels."""
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, image_format, **options)
     return buffer.getvalue()
 
 
 def save(path, pixels, **options):
+    """Write an image file, creating its folder, and return its path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path, **options)
     return path
 
 
 def save_apart(path, pixels, **options):
-    """The file ends in its own path, so that equal pixels are not taken for copies of one file."""
+    """Write an image file with its path appended, so that equal images are not duplicate files."""
     with save(path, pixels, **options).open("ab") as file:
         file.write(bytes(path))
     return path
 
 
 def cifar(root, train=40, test=13, classes=4):
-    """Each class has its own brightness, so that it can be learned."""
+    """Write CIFAR's binary files. Each class has its own brightness, so that it can be learned."""
     root.mkdir(parents=True, exist_ok=True)
     for seed, (name, count) in enumerate((("data_batch_1.bin", train), ("test_batch.bin", test))):
         labels = np.arange(count, dtype=np.uint8)[:, None] % classes
@@ -49,6 +53,7 @@ def cifar(root, train=40, test=13, classes=4):
 
 
 def image_list(root, count=12, classes=3):
+    """Write images of varied sizes, with train.txt and val.txt that each list `count` of them."""
     lines = []
     for i in range(2 * count):
         save(root / f"{i}.png", smooth(20 + i % 5, 24 - i % 3, seed=i))
@@ -59,11 +64,14 @@ def image_list(root, count=12, classes=3):
 
 
 def schema(kinds, size, channels=3, normalization="signed", **others):
+    """Return a `Schema` whose fields have these kinds, by name."""
     specs = {k: FieldSpec(kind).with_defaults(channels, normalization) for k, kind in kinds.items()}
     return Schema(fields=specs, size=size, **others)
 
 
 def example(**features):
+    """Return a serialized tf.train.Example. A `__` in a name becomes a slash."""
+
     def feature(value):
         if isinstance(value, bytes):
             return tf.train.Feature(bytes_list=tf.train.BytesList(value=[value]))
@@ -76,6 +84,7 @@ def example(**features):
 
 
 def tfrecords(path, records, compression=""):
+    """Write serialized records to a TFRecord file, and return its path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tf.io.TFRecordWriter(str(path), compression) as writer:
         for record in records:
@@ -84,7 +93,10 @@ def tfrecords(path, records, compression=""):
 
 
 def leaky_table(root):
-    """Repeated rows, and patients in two spellings. Saved runs were trained on these bytes."""
+    """Write a table with repeated rows, and with patient ids in two spellings, plus two lists.
+
+    Do not change these bytes: the saved runs in the tests were trained on them.
+    """
     rows = []
     for number in range(40):
         save(root / f"{number}.bmp", noise(8, 8, 3, seed=number))
@@ -97,7 +109,7 @@ def leaky_table(root):
 
 
 def spots(root, count=60, side=32, seed=0):
-    """A red or a blue square on grey noise. Returns each file's class, top and left."""
+    """Write images of a red or blue square on grey noise. Return each one's class, top and left."""
     random, found = np.random.default_rng(seed), {}
     for number in range(count):
         pixels = noise(side, side, 1, seed=seed + number).repeat(3, 2) // 4 + 96
@@ -109,7 +121,10 @@ def spots(root, count=60, side=32, seed=0):
 
 
 def competition(root, count=90):
-    """Each image is bright in some of its channels. Its tags, class and number follow from that."""
+    """Write a competition's train.csv and image folders, and return the test images' true rows.
+
+    Each image is bright in some of its channels. Its tags, class and number follow from that.
+    """
     colours, lines = np.array(["red", "green", "blue"]), ["id,tags,kind,level"]
     for number in range(count + 12):
         has = np.array([(number % 7 + 1) >> bit & 1 for bit in range(3)], bool)
@@ -124,7 +139,7 @@ def competition(root, count=90):
 
 
 def cube(*shape, dtype="uint16", seed=0):
-    """Each band has a range of its own."""
+    """Return a random raster in which neighbouring bands have different ranges."""
     random = np.random.default_rng(seed)
     top = 15 if np.dtype(dtype).itemsize == 1 else 900
     values = random.uniform(1, top, shape) * (1 + np.arange(shape[-1]) % 7)
@@ -132,6 +147,7 @@ def cube(*shape, dtype="uint16", seed=0):
 
 
 def tiff(path, pixels, nodata=None, **options):
+    """Write a TIFF file, with GDAL's nodata tag if `nodata` is given, and return its path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     usual = {"photometric": "minisblack"}
     usual |= {"planarconfig": "contig"} if pixels.ndim == 3 and pixels.shape[2] > 1 else {}

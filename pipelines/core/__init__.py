@@ -1,4 +1,4 @@
-"""What every layer shares. The words that most of them use can be imported from here."""
+"""Types and helpers that every package shares. The most used names can be imported from here."""
 
 from pipelines.core.crops import Crop
 from pipelines.core.errors import DataError, UserError, caught, log, report, suggestion, warn

@@ -1,16 +1,20 @@
-"""Code that serves both the loader's arrays and an exported model's tensors."""
+"""Array helpers, some of which take both NumPy arrays (in the loader) and tensors (in exports)."""
 
 import math
 from typing import Any, TypeAlias
 
 import numpy as np
 
-Array: TypeAlias = Any  # NumPy's, or a tensor
-CACHE_LINE = 64
+Array: TypeAlias = Any  # a NumPy array or a TensorFlow tensor
+CACHE_LINE_BYTES = 64
+GOLDEN_RATIO_FRACTION = 0.6180339887
 
 
 def numpy_for(array: Array) -> Any:
-    """NumPy, or TensorFlow's copy of its functions. Arrays never import TensorFlow."""
+    """Return the `numpy` module for a NumPy array, and `tf.experimental.numpy` for a tensor.
+
+    A NumPy array never causes TensorFlow to be imported.
+    """
     if isinstance(array, np.ndarray):
         return np
     import tensorflow as tf
@@ -19,7 +23,7 @@ def numpy_for(array: Array) -> Any:
 
 
 def sides_of(image: Array) -> Array:
-    """Height and width."""
+    """Return the height and width of a [height, width, channels] array or tensor."""
     if isinstance(image, np.ndarray):
         return np.array(image.shape[:2])
     import tensorflow as tf
@@ -28,13 +32,19 @@ def sides_of(image: Array) -> Array:
 
 
 def aligned_array(shape: tuple[int, ...], dtype: type | np.dtype) -> np.ndarray:
-    """TensorFlow takes over an array that starts on a cache line, and copies any other."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.empty(size + CACHE_LINE, np.uint8)
-    start = -room.ctypes.data % CACHE_LINE
-    return room[start : start + size].view(dtype).reshape(shape)
+    """Allocate an uninitialized array whose memory starts on a cache line.
+
+    TensorFlow uses such an array in place, and copies any other.
+    """
+    num_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    buffer = np.empty(num_bytes + CACHE_LINE_BYTES, np.uint8)
+    start = -buffer.ctypes.data % CACHE_LINE_BYTES
+    return buffer[start : start + num_bytes].view(dtype).reshape(shape)
 
 
 def spread_order(count: int) -> np.ndarray:
-    """Any start of it is spread evenly. The golden ratio cannot fall in with a pattern of files."""
-    return np.argsort(np.arange(count) * 0.6180339887 % 1)
+    """Return a permutation of `range(count)` in which every prefix is spread evenly over the range.
+
+    The golden ratio is used because it cannot line up with a repeating pattern in the files.
+    """
+    return np.argsort(np.arange(count) * GOLDEN_RATIO_FRACTION % 1)

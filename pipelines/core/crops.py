@@ -1,4 +1,7 @@
-"""Random windows for training. They are drawn in NumPy, so only their pixels are ever copied."""
+"""Random crops for training.
+
+Crop windows are sampled in NumPy before a batch is built, so only their pixels are ever copied.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,85 +12,131 @@ from typing import ClassVar
 import numpy as np
 from pydantic import PositiveFloat
 
-from pipelines.core.geometry import Frame
+from pipelines.core.geometry import CORNER, WINDOW_SIZE, Frame
 from pipelines.core.mask_search import MaskSearch
 from pipelines.core.schema import Schema
 from pipelines.core.settings import Probability
 
-SearchOf = Callable[[int], MaskSearch]  # for the rare classes of the mask at a place in the batch
+# Given a position in the batch, it returns a search for the rare classes of that example's mask.
+MaskSearchGetter = Callable[[int], MaskSearch]
 
 
 class Crop(ABC):
-    """Draws each training example's window."""
+    """A random choice of the window of each training image that fills the frame (the input)."""
 
-    uniforms: ClassVar[int]  # how many it needs an example
-    # Its windows are shares of the image, so they can be cut from the original's detail.
+    uniforms: ClassVar[int]  # the count of uniform random numbers that one example needs
+    # True if windows scale with the image. They can then be cut from the full-resolution original.
     is_relative: ClassVar[bool] = False
 
     @abstractmethod
-    def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray: ...
+    def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
+        """Return one crop window for each image, as [batch, 4]: top, left, height and width.
+
+        `uniform` is [batch, count] random numbers in [0, 1). `sizes` is [batch, 2], each image's
+        height and width. A window may reach past the edges of its image.
+        """
 
     def aim(  # noqa: B027
-        self, windows: np.ndarray, uniform: np.ndarray, search_of: SearchOf, schema: Schema
+        self, windows: np.ndarray, uniform: np.ndarray, get_search: MaskSearchGetter, schema: Schema
     ) -> None:
-        """Move the windows, by what the examples show. One that lies inside its image stays so."""
+        """Move the crop windows in place, according to the masks. By default, do nothing.
+
+        A window that is inside its image must stay inside it.
+        """
 
 
-def _anywhere(uniform: np.ndarray, slack: np.ndarray) -> np.ndarray:
-    return np.floor(uniform.astype(float) * (slack + 1)).astype(int)
+def _pick_offsets(uniform: np.ndarray, max_offsets: np.ndarray) -> np.ndarray:
+    """Map uniform numbers in [0, 1) to integers from 0 to `max_offsets`, inclusive."""
+    return np.floor(uniform.astype(float) * (max_offsets + 1)).astype(int)
+
+
+def _to_log_uniform(uniform: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+    """Map uniform numbers in [0, 1) to log-uniform numbers between the two limits."""
+    return np.exp(np.interp(uniform, (0, 1), np.log(limits)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class RandomCrop(Crop):
-    """The frame at a random place. A side that is too short stays where the frame puts it."""
+    """Crop to the frame (the model's input size) at a random position.
+
+    Along an axis on which the image is too short, the frame's anchor decides the position.
+    """
 
     uniforms = 2
 
     def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
         windows = frame.windows(sizes)
-        slack = sizes - windows[:, 2:]
-        windows[:, :2] = np.where(slack > 0, _anywhere(uniform, slack), windows[:, :2])
+        slack = sizes - windows[:, WINDOW_SIZE]
+        windows[:, CORNER] = np.where(slack > 0, _pick_offsets(uniform, slack), windows[:, CORNER])
         return windows
 
 
 @dataclass(frozen=True, kw_only=True)
 class RareClassCrop(Crop):
-    """A patch at a random place. `share` of them hold a pixel of a rare class, if there is one."""
+    """Crop a patch at a random position, and move some patches onto a pixel of a rare class.
 
-    uniforms = 5
+    A patch is moved only if the example's mask has a rare class.
+    """
 
-    share: Probability = 0.5
-    scale: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)  # a window's side, over the frame's
+    uniforms = 5  # They decide y, x, the class, the pixel and the scale, in that order.
+
+    share: Probability = 0.5  # the fraction of patches that are moved onto a rare class
+    scale: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)  # patch size divided by frame size
 
     def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
-        factors = np.exp(np.interp(uniform[:, 4:], (0, 1), np.log(self.scale)))
-        extents = np.rint(factors * frame.extent).astype(int).clip(1)
-        slack = sizes - extents
-        corners = np.where(slack > 0, _anywhere(uniform[:, :2], slack), -(-slack // 2))
-        return np.hstack([corners, extents])
+        position_draws = uniform[:, :2]
+        scale_draws = uniform[:, 4:]
+
+        scales = _to_log_uniform(scale_draws, self.scale)
+        window_sizes = np.rint(scales * frame.extent).astype(int).clip(1)
+
+        slack = sizes - window_sizes
+        centred_corners = -(-slack // 2)
+        corners = np.where(slack > 0, _pick_offsets(position_draws, slack), centred_corners)
+        return np.hstack([corners, window_sizes])
 
     def aim(
-        self, windows: np.ndarray, uniform: np.ndarray, search_of: SearchOf, schema: Schema
+        self, windows: np.ndarray, uniform: np.ndarray, get_search: MaskSearchGetter, schema: Schema
     ) -> None:
-        aimed = []
+        """Move a fraction of the windows, in place, so that each holds a pixel of a rare class."""
+        targets = self._pick_rare_pixels(uniform, get_search, schema)
+        if not len(targets):
+            return
+        rows, pixels, mask_sizes = targets[:, 0], targets[:, 1:3], targets[:, 3:]
+        window_sizes = windows[rows, WINDOW_SIZE]
+        position_draws = uniform[rows, :2]
+
+        # The pixel may be anywhere in the window, or the network would learn to look in the middle.
+        new_corners = pixels - _pick_offsets(position_draws, window_sizes - 1)
+        slack = mask_sizes - window_sizes
+        old_corners = windows[rows, CORNER]
+        windows[rows, CORNER] = np.where(slack > 0, new_corners.clip(0, slack), old_corners)
+
+    def _pick_rare_pixels(
+        self, uniform: np.ndarray, get_search: MaskSearchGetter, schema: Schema
+    ) -> np.ndarray:
+        """Pick a pixel of a rare class for each example whose window is to be moved.
+
+        Each row of the result has the position in the batch, the pixel's y and x, and the mask's
+        height and width.
+        """
+        targets = []
         for row, (class_draw, pixel_draw) in enumerate(uniform[:, 2:4].tolist()):
             if class_draw < self.share and schema.rare_ids:
-                search = search_of(row)
-                if present := search.present:
-                    class_id = present[int(class_draw / self.share * len(present))]
-                    aimed.append((row, *search.pixel(class_id, pixel_draw), *search.mask.shape))
-        if aimed:
-            table = np.array(aimed)
-            rows, pixels, sizes = table[:, 0], table[:, 1:3], table[:, 3:]
-            corners, extents = windows[rows, :2], windows[rows, 2:]
-            # Anywhere in the window, or the network would learn to look in the middle.
-            moved, slack = pixels - _anywhere(uniform[rows, :2], extents - 1), sizes - extents
-            windows[rows, :2] = np.where(slack > 0, moved.clip(0, slack), corners)
+                search = get_search(row)
+                class_ids = search.present
+                if class_ids:
+                    class_id = class_ids[int(class_draw / self.share * len(class_ids))]
+                    targets.append((row, *search.pixel(class_id, pixel_draw), *search.mask.shape))
+        return np.array(targets)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScaleJitter(Crop):
-    """The image at a random place and in its proportions. At a scale of 1 it fits the frame."""
+    """Resize by a random scale, keeping the aspect ratio, and crop or pad at a random position.
+
+    At a scale of 1, the whole image just fits in the frame (the model's input size).
+    """
 
     uniforms = 3
     is_relative = True
@@ -95,35 +144,50 @@ class ScaleJitter(Crop):
     scale: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.33)
 
     def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
-        factors = np.exp(np.interp(uniform[:, 2:], (0, 1), np.log(self.scale)))
-        fitting = (sizes / frame.size).max(axis=1, keepdims=True) * frame.size
-        extents = np.rint(fitting / factors).astype(int).clip(1)
-        slack = sizes - extents
-        return np.hstack([np.sign(slack) * _anywhere(uniform[:, :2], abs(slack)), extents])
+        position_draws = uniform[:, :2]
+        scale_draws = uniform[:, 2:]
+
+        scales = _to_log_uniform(scale_draws, self.scale)
+        letterbox_sizes = (sizes / frame.size).max(axis=1, keepdims=True) * frame.size
+        window_sizes = np.rint(letterbox_sizes / scales).astype(int).clip(1)
+
+        slack = sizes - window_sizes
+        corners = np.sign(slack) * _pick_offsets(position_draws, abs(slack))
+        return np.hstack([corners, window_sizes])
 
 
 @dataclass(frozen=True, kw_only=True)
 class RandomResizedCrop(Crop):
-    """A random share of the area, at a random aspect, resized to the frame."""
+    """Crop a random fraction of the area at a random aspect ratio, and resize it to the frame."""
 
     attempts: ClassVar[int] = 10
     uniforms = 2 + 2 * attempts
     is_relative = True
 
     area: tuple[PositiveFloat, PositiveFloat] = (0.08, 1.0)
-    aspect: tuple[PositiveFloat, PositiveFloat] = (3 / 4, 4 / 3)
+    aspect: tuple[PositiveFloat, PositiveFloat] = (3 / 4, 4 / 3)  # width divided by height
 
     def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
-        place, area, aspect = np.split(uniform, [2, 2 + self.attempts], axis=1)
-        area = np.interp(area, (0, 1), self.area) * sizes.prod(axis=1, keepdims=True)
-        aspect = np.exp(np.interp(aspect, (0, 1), [math.log(end) for end in self.aspect]))
-        tried = np.rint(np.sqrt(np.stack([area / aspect, area * aspect], axis=-1))).astype(int)
-        fits = ((tried > 0) & (tried <= sizes[:, None])).all(axis=-1)
-        drawn = tried[np.arange(len(sizes)), fits.argmax(axis=1)]
-        # If no attempt fits: the largest centred window of an allowed aspect.
-        largest = np.minimum(sizes, np.ceil(sizes[:, ::-1] * (1 / self.aspect[0], self.aspect[1])))
+        position_draws, area_draws, aspect_draws = np.split(uniform, [2, 2 + self.attempts], axis=1)
+        areas = np.interp(area_draws, (0, 1), self.area) * sizes.prod(axis=1, keepdims=True)
+        log_aspect_range = [math.log(limit) for limit in self.aspect]
+        aspects = np.exp(np.interp(aspect_draws, (0, 1), log_aspect_range))
+
+        # Each image uses the first of its attempts that fits inside it.
+        squared_sizes = np.stack([areas / aspects, areas * aspects], axis=-1)
+        attempted_sizes = np.rint(np.sqrt(squared_sizes)).astype(int)  # [batch, attempts, 2]
+        fits = ((attempted_sizes > 0) & (attempted_sizes <= sizes[:, None])).all(axis=-1)
+        window_sizes = attempted_sizes[np.arange(len(sizes)), fits.argmax(axis=1)]
+        corners = _pick_offsets(position_draws, sizes - window_sizes)
+
         return np.where(
             fits.any(axis=1, keepdims=True),
-            np.hstack([_anywhere(place, sizes - drawn), drawn]),
-            np.hstack([(sizes - largest) // 2, largest]).astype(int),
+            np.hstack([corners, window_sizes]),
+            self._compute_fallback_windows(sizes),
         )
+
+    def _compute_fallback_windows(self, sizes: np.ndarray) -> np.ndarray:
+        """Return each image's largest centred window that has an allowed aspect ratio."""
+        min_aspect, max_aspect = self.aspect
+        window_sizes = np.minimum(sizes, np.ceil(sizes[:, ::-1] * (1 / min_aspect, max_aspect)))
+        return np.hstack([(sizes - window_sizes) // 2, window_sizes]).astype(int)

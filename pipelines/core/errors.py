@@ -1,4 +1,4 @@
-"""Mistakes that a user can mend. Commands show them without a traceback."""
+"""Errors that a user can fix, which commands show without a traceback, and the project's logger."""
 
 import difflib
 import errno
@@ -12,24 +12,36 @@ from typing import Any, TypeVar
 
 log = logging.getLogger("pipelines")
 warn_once = functools.cache(log.warning)
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-SIMILAR = 0.75
-MOST_REPORTED = 1000  # of one kind of fault
-MENDS = {
-    errno.EROFS: "Write elsewhere: hydra.run.dir= places a run, and output= the rest.",
-    errno.EACCES: "Mend the permissions, or name another place.",
-    errno.EDQUOT: "Free some room, or name another place. A stopped run can resume.",
-    errno.ENOSPC: "Free some room: `pipelines cache` shows the cache's. A stopped run can resume.",
+
+MIN_SIMILARITY = 0.75  # for a name to be suggested in place of a mistyped one
+MOST_REPORTED = 1000  # for each kind of error
+OS_ERROR_REMEDIES = {
+    errno.EROFS: (
+        "Write to another location: hydra.run.dir= sets a run's folder, and output= sets where "
+        "other commands write."
+    ),
+    errno.EACCES: "Fix the permissions, or choose another path.",
+    errno.EDQUOT: "Free some disk space, or choose another path. A stopped run can be resumed.",
+    errno.ENOSPC: (
+        "Free some disk space: `pipelines cache` shows how much the cache uses. A stopped run can "
+        "be resumed."
+    ),
 }
 
 
 class UserError(Exception):
-    """A wrong setting or input. The message names the cause and the mend."""
+    """A wrong setting or input. The message says what is wrong and how to fix it."""
 
 
 class DataError(UserError):
-    """A fault in the data, at a file, line or record."""
+    """An error in the data.
+
+    `cause` says what is wrong, `kind` is a short category by which errors are grouped, and `where`
+    is the file, line or record.
+    """
 
     def __init__(self, cause: str, *, kind: str, where: object = "") -> None:
         super().__init__(f"{where}: {cause}" if where else cause)
@@ -37,89 +49,141 @@ class DataError(UserError):
         self.kind = kind
         self.where = str(where)
         self.is_warning = False
-        self.found: Any = None  # what lay there instead, for code that can make do with it
+        # The image that was rejected for its bands or dtype, for a caller that can still use it.
+        self.found: Any = None
 
     def at(self, where: object) -> "DataError":
-        """The same fault, placed within something larger, such as a line of a list."""
-        is_placed = self.where == str(where) or self.where.startswith(f"{where}: ")
-        place = self.where if is_placed else f"{where}: {self.where}" if self.where else where
-        placed = DataError(self.cause, kind=self.kind, where=place)
-        placed.found = self.found
-        return placed
+        """Return a copy of this error with an outer location, such as a line of a list, in front.
+
+        The location is not repeated if the error already starts with it.
+        """
+        location: object
+        if self.where == str(where) or self.where.startswith(f"{where}: "):
+            location = self.where
+        elif self.where:
+            location = f"{where}: {self.where}"
+        else:
+            location = where
+
+        error = DataError(self.cause, kind=self.kind, where=location)
+        error.found = self.found
+        return error
 
 
-_collected: ContextVar[list[DataError] | None] = ContextVar("collected", default=None)
+_collected_errors: ContextVar[list[DataError] | None] = ContextVar("collected", default=None)
 
 
-def report(fault: DataError) -> None:
-    """Raise a fault that a reader could step over, unless faults are being collected."""
-    collected = _collected.get()
-    if collected is None:
-        raise fault
-    collected.append(fault)
+def report(error: DataError) -> None:
+    """Raise a data error or, while errors are being collected, record it and return.
+
+    Use it for an error after which a reader is able to continue.
+    """
+    errors = _collected_errors.get()
+    if errors is None:
+        raise error
+    errors.append(error)
 
 
 def warn(cause: str, *, kind: str, where: object) -> None:
-    """Log a doubt about the data, unless faults are being collected."""
-    doubt, collected = DataError(cause, kind=kind, where=where), _collected.get()
-    doubt.is_warning = True
-    log.warning("%s", doubt) if collected is None else collected.append(doubt)
+    """Log a warning about the data or, while errors are being collected, record it with them."""
+    warning = DataError(cause, kind=kind, where=where)
+    warning.is_warning = True
+
+    errors = _collected_errors.get()
+    if errors is None:
+        log.warning("%s", warning)
+    else:
+        errors.append(warning)
 
 
-def caught(work: Callable[[Item], Result], item: Item) -> Result | DataError:
-    """For work done in threads, whose faults are dealt with afterwards and in order."""
+def caught(function: Callable[[Item], Result], item: Item) -> Result | DataError:
+    """Return `function(item)`, or the `DataError` that the call raised.
+
+    Work that runs in threads uses this so that its errors can be handled afterwards, in order.
+    """
     try:
-        return work(item)
-    except DataError as fault:
-        return fault
+        return function(item)
+    except DataError as error:
+        return error
 
 
 def faults_so_far() -> int:
-    return sum(not fault.is_warning for fault in _collected.get() or ())
+    """Count the errors that have been collected so far, not including warnings."""
+    errors = _collected_errors.get()
+    if errors is None:
+        return 0
+    return sum(not error.is_warning for error in errors)
 
 
 @contextmanager
 def collecting() -> Iterator[list[DataError]]:
-    faults: list[DataError] = []
-    token = _collected.set(faults)
+    """Yield a list to which `report` and `warn` append, instead of raising and logging."""
+    errors: list[DataError] = []
+    token = _collected_errors.set(errors)
     try:
-        yield faults
+        yield errors
     finally:
-        _collected.reset(token)
+        _collected_errors.reset(token)
 
 
 @contextmanager
 def os_errors_explained() -> Iterator[None]:
+    """Convert an `OSError` in the block to a `UserError` that names the file and any remedy."""
     try:
         yield
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        told = f"{place}{error.strerror}. {MENDS.get(error.errno or 0, '')}".rstrip()
-        raise UserError(told if error.strerror else str(error)) from error
+        if not error.strerror:
+            raise UserError(str(error)) from error
+        prefix = f"{error.filename}: " if error.filename else ""
+        remedy = OS_ERROR_REMEDIES.get(error.errno or 0, "")
+        raise UserError(f"{prefix}{error.strerror}. {remedy}".rstrip()) from error
 
 
-def missing_extra(need: str, extra: str) -> str:
+def missing_extra(feature: str, extra: str) -> str:
+    """Return a message that says that a feature needs a pip extra, and how to install it."""
     checkout = Path(__file__).parents[2]
-    # pip takes the name for the package that is installed already.
-    what = f'-e "{checkout}' if (checkout / "pyproject.toml").exists() else '"image-pipelines'
-    return f'{need} needs the `{extra}` extra. Run: pip install {what}[{extra}]"'
+    if (checkout / "pyproject.toml").exists():
+        requirement = f'-e "{checkout}[{extra}]"'
+    else:
+        # pip resolves this name to the package that is already installed.
+        requirement = f'"image-pipelines[{extra}]"'
+    return f"{feature} needs the `{extra}` extra. Run: pip install {requirement}"
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    close = closest(word, choices)
-    return f" Did you mean {close}?" if close else ""
+    """Return " Did you mean X?" for the choice most like `word`, or "" if none is similar."""
+    match = closest(word, choices)
+    return f" Did you mean {match}?" if match else ""
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
-    """What two names begin with alike, such as `val/`, does not make them similar."""
+    """Return the choice that is most similar to `word`, or None if none is similar enough."""
+    best = max(choices, key=lambda choice: _compute_similarity(word, choice), default=None)
+    if best is None or _compute_similarity(word, best) < MIN_SIMILARITY:
+        return None
+    return best
 
-    def likeness(choice: str) -> float:
-        start = max(word.rfind("/"), word.rfind(".")) + 1
-        start *= choice.startswith(word[:start])
-        one, other = word[start:].lower(), choice[start:].lower()
-        # One wrong letter is a large share of a short name.
-        is_slip = len(one) == len(other) > 2 and sum(map(str.__ne__, one, other)) == 1
-        return max(difflib.SequenceMatcher(None, one, other).ratio(), SIMILAR * is_slip)
 
-    best = max(choices, key=likeness, default=None)
-    return best if best is not None and likeness(best) >= SIMILAR else None
+def _compute_similarity(word: str, choice: str) -> float:
+    """Return how similar two names are, from 0 to 1, ignoring case.
+
+    A shared prefix that ends in a slash or a dot, such as `val/`, does not count.
+    """
+    prefix_length = max(word.rfind("/"), word.rfind(".")) + 1
+    if not choice.startswith(word[:prefix_length]):
+        prefix_length = 0
+    word_rest = word[prefix_length:].lower()
+    choice_rest = choice[prefix_length:].lower()
+
+    similarity = difflib.SequenceMatcher(None, word_rest, choice_rest).ratio()
+    # One wrong letter is a large fraction of a short name, so the ratio alone would miss the typo.
+    if _is_one_letter_typo(word_rest, choice_rest):
+        return max(similarity, MIN_SIMILARITY)
+    return similarity
+
+
+def _is_one_letter_typo(word: str, choice: str) -> bool:
+    """Return whether two names of one length, three letters or more, differ in just one letter."""
+    if len(word) != len(choice) or len(word) < 3:
+        return False
+    return sum(typed != expected for typed, expected in zip(word, choice, strict=True)) == 1

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, as their driver sees them."""
+"""Lists the machine's NVIDIA GPUs through nvidia-smi, without TensorFlow."""
 
 import os
 import subprocess
@@ -9,21 +9,27 @@ QUERY = ("nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format
 
 
 def nvidia_gpus() -> list[str]:
-    """Each one's name, memory and driver."""
+    """Return a line with each GPU's name, memory and driver, or no lines if nvidia-smi fails."""
     try:
-        listed = subprocess.run(QUERY, capture_output=True, text=True, timeout=20, check=True)
+        result = subprocess.run(QUERY, capture_output=True, text=True, timeout=20, check=True)
     except (OSError, subprocess.SubprocessError):
         return []
-    return listed.stdout.strip().splitlines()
+    return result.stdout.strip().splitlines()
 
 
 def unused_gpu_warning() -> str | None:
-    """For when TensorFlow has found none."""
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if is_hidden or not (gpus := nvidia_gpus()):
+    """Return a warning that TensorFlow cannot use the GPU. Call it when TensorFlow has found none.
+
+    Return None if the machine has no NVIDIA GPU, or if the user has hidden it on purpose.
+    """
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    gpus = nvidia_gpus()
+    if not gpus:
         return None
     return (
         f"This machine has a GPU ({gpus[0]}) that TensorFlow cannot use, so this runs on the CPU. "
-        f"{missing_extra('CUDA', 'gpu')}. If that is done, TF_CPP_MIN_LOG_LEVEL=0 shows what "
-        "TensorFlow lacks. CUDA_VISIBLE_DEVICES=-1 chooses the CPU."
+        f"{missing_extra('CUDA', 'gpu')}. If that is installed already, set "
+        "TF_CPP_MIN_LOG_LEVEL=0 to see what TensorFlow is missing. To use the CPU on purpose, set "
+        "CUDA_VISIBLE_DEVICES=-1."
     )

@@ -1,4 +1,4 @@
-"""Messages to the terminal and to a run's log."""
+"""Sends the project's log messages to the terminal and to a run's log file."""
 
 import logging
 import sys
@@ -10,18 +10,25 @@ from tqdm import tqdm
 
 from pipelines.core.errors import log, os_errors_explained
 
-FILE_ONLY = {"file_only": True}  # as `extra`, for what the command itself prints
+# Pass this as a log call's `extra` for a message that the command prints by itself.
+FILE_ONLY = {"file_only": True}
 
 
-class AboveTheBar(logging.Handler):
+class TerminalHandler(logging.Handler):
+    """A handler that writes messages to stderr, above any progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        if not getattr(record, "file_only", False):
-            prefix = "Warning: " if record.levelno == logging.WARNING else ""
-            tqdm.write(prefix + self.format(record), file=sys.stderr)
+        if getattr(record, "file_only", False):
+            return
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        tqdm.write(prefix + self.format(record), file=sys.stderr)
 
 
-class ToFile(logging.FileHandler):
-    """A log that cannot be written must not hide the error that stops the run."""
+class TolerantFileHandler(logging.FileHandler):
+    """A file handler that warns once if it cannot write, and never raises.
+
+    A log that cannot be written must not hide the error that stops the run.
+    """
 
     has_failed = False
 
@@ -36,45 +43,57 @@ class ToFile(logging.FileHandler):
 
 
 @contextmanager
-def to_terminal() -> Iterator[None]:
-    already = any(isinstance(handler, AboveTheBar) for handler in log.handlers)
-    with _attached(logging.NullHandler() if already else AboveTheBar()):
+def log_to_terminal() -> Iterator[None]:
+    """Show log messages on the terminal during the block. Nested calls show each message once."""
+    is_attached = any(isinstance(handler, TerminalHandler) for handler in log.handlers)
+    with _attach_handler(logging.NullHandler() if is_attached else TerminalHandler()):
         yield
 
 
 @contextmanager
 def for_a_user() -> Iterator[None]:
-    """Around whatever the API or a command does."""
-    with to_terminal(), os_errors_explained():
+    """Show log messages on the terminal, and convert any `OSError` in the block to a `UserError`.
+
+    The API's functions and the commands run inside this.
+    """
+    with log_to_terminal(), os_errors_explained():
         yield
 
 
 @contextmanager
 def shown() -> Iterator[None]:
-    """Inside someone else's program: through its own handlers, if it has any."""
-    is_handled = bool(logging.root.handlers)
-    with _attached(logging.NullHandler(), log.propagate) if is_handled else to_terminal():
+    """Show log messages through the calling program's own handlers, or else on the terminal."""
+    if logging.root.handlers:
+        context = _attach_handler(logging.NullHandler(), log.propagate)
+    else:
+        context = log_to_terminal()
+    with context:
         yield
 
 
 @contextmanager
 def to_file(path: Path) -> Iterator[None]:
-    handler = ToFile(path, encoding="utf-8", errors="backslashreplace")
+    """Append log messages to a file during the block, each with its time and level."""
+    handler = TolerantFileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    with _attached(handler):
+    with _attach_handler(handler):
         yield
 
 
 @contextmanager
-def _attached(handler: logging.Handler, propagate: bool = False) -> Iterator[None]:
-    level, before = log.level, log.propagate
+def _attach_handler(handler: logging.Handler, propagate: bool = False) -> Iterator[None]:
+    """Add a handler to the project's logger at level INFO, and undo that after the block."""
+    previous_level = log.level
+    previous_propagate = log.propagate
+
     log.setLevel(logging.INFO)
-    log.propagate = propagate  # Hydra puts its own handler on the root
+    # Hydra puts its own handler on the root logger, which would repeat each message.
+    log.propagate = propagate
     log.addHandler(handler)
     try:
         yield
     finally:
         log.removeHandler(handler)
         handler.close()
-        log.setLevel(level)
-        log.propagate = before
+        log.setLevel(previous_level)
+        log.propagate = previous_propagate

@@ -1,74 +1,107 @@
-"""Users' names: the split that one stands for, and a form that can be shown and written."""
+"""Helpers for names in users' data: finding the split that a name means, and formatting names."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
 from pathlib import Path
 
 from pipelines.core.errors import UserError
 
 LINE_BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 SPLITS = ("train", "val", "test")
-# The one vocabulary for folders, lists, shards and columns.
+# Folders, lists, shards and columns all use this one pattern. Each group is named after its split.
 SPLIT_WORD = re.compile(
     r"(?:^|(?<=[^a-z]))"
     r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id|idation)?)|(?P<test>test(?:ing)?))"
     r"(?:set|data|images|list)?(?=$|[^a-z])"
 )
-ALSO_VAL = re.compile(
-    r"(dev|eval)[ _-]?(set|data|\d+)?"
-)  # too common to count inside a longer name
+# These mean val only as a whole name, because they are too common inside longer names.
+VAL_ALIAS = re.compile(r"(dev|eval)[ _-]?(set|data|\d+)?")
 
 
 def split_in(name: str) -> str | None:
-    """Of `seg_train`, `Training` or `test1`. A name with two, such as train_test, is neither."""
+    """Return the split that a name such as `seg_train`, `Training` or `test1` mentions.
+
+    Return None if the name mentions no split, or several, as `train_test` does.
+    """
     words = words_of(name)
-    found = {match.lastgroup for match in SPLIT_WORD.finditer(words)}
-    return found.pop() if len(found) == 1 else "val" if ALSO_VAL.fullmatch(words) else None
+    splits = {match.lastgroup for match in SPLIT_WORD.finditer(words)}
+    if len(splits) == 1:
+        return splits.pop()
+    if VAL_ALIAS.fullmatch(words):
+        return "val"
+    return None
 
 
 def words_of(name: str) -> str:
+    """Return a name in lower case, with a space between its camel-case words."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
 
 
 def split_named(name: str) -> str | None:
-    """Of a name that says nothing else."""
-    is_bare = SPLIT_WORD.fullmatch(name.lower()) or ALSO_VAL.fullmatch(name.lower())
-    return split_in(name.lower()) if is_bare else None
+    """Return the split that a whole name means, such as val for `Validation`.
+
+    Return None if the name has any other word, as `seg_train` does.
+    """
+    lowercase = name.lower()
+    if SPLIT_WORD.fullmatch(lowercase) or VAL_ALIAS.fullmatch(lowercase):
+        return split_in(lowercase)
+    return None
 
 
-def closest_named(stems: Mapping[Path, str], split: str, mend: str) -> list[Path]:
-    """At most one of them: `val` before `valid`, and that before `val_2024`."""
-    exact = [path for path, stem in stems.items() if stem.lower() == split]
-    if len(found := exact or [k for k, stem in stems.items() if split_named(stem)] or [*stems]) > 1:
-        names = " and ".join(path.name for path in found)
-        raise UserError(f"{found[0].parent} has {names}, which could each be {split}. {mend}")
-    return found
+def closest_named(stems: Mapping[Path, str], split: str, remedy: str) -> list[Path]:
+    """Return the path whose stem names a split best, in a list that is empty if there are no paths.
+
+    `val` is preferred to `valid`, and `valid` to `val_2024`. A tie raises a `UserError` whose
+    message ends with `remedy`.
+    """
+    paths = [path for path, stem in stems.items() if stem.lower() == split]
+    if not paths:
+        paths = [path for path, stem in stems.items() if split_named(stem)]
+    if not paths:
+        paths = list(stems)
+
+    if len(paths) > 1:
+        names = " and ".join(path.name for path in paths)
+        raise UserError(f"{paths[0].parent} has {names}, which could each be {split}. {remedy}")
+    return paths
 
 
 def shared_length(paths: Sequence[Sequence[str]]) -> int:
-    """Return how many parts, such as folders, all these paths begin with alike."""
-    columns = zip(*paths, strict=False)
-    return sum(1 for _ in takewhile(lambda parts: len(set(parts)) == 1, columns))
+    """Count the leading parts, such as folders, that all these paths have in common."""
+    count = 0
+    for parts in zip(*paths, strict=False):
+        if len(set(parts)) != 1:
+            break
+        count += 1
+    return count
 
 
-def some(names: Sequence[object], most: int = 5) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more
+def some(names: Sequence[object], max_shown: int = 5) -> str:
+    """Join the first few names with commas and count the rest, as in "a, b and 3 more"."""
+    text = ", ".join(map(str, names[:max_shown]))
+    if len(names) > max_shown:
+        text += f" and {len(names) - max_shown:,} more"
+    return text
 
 
-def numbered_apart(names: Sequence[str], first: int = 0) -> list[str]:
-    """Of classes that the data numbers. ImageNet has two called crane."""
+def numbered_apart(names: Sequence[str], first_index: int = 0) -> list[str]:
+    """Append the class index to each class name that occurs more than once, as in "crane (134)".
+
+    This is for data that numbers its classes. ImageNet has two classes called crane.
+    """
     counts = Counter(names)
-    return [f"{name} ({at})" if counts[name] > 1 else name for at, name in enumerate(names, first)]
+    return [
+        f"{name} ({index})" if counts[name] > 1 else name
+        for index, name in enumerate(names, first_index)
+    ]
 
 
 def printable(name: str) -> str:
-    """A file name's bytes that are not UTF-8 become escapes, as in caf\\xe9."""
+    """Escape the bytes of a file name that are not valid UTF-8, as in caf\\xe9."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def on_one_line(name: str) -> str:
-    """For a file of one name a line: what would break the line becomes its escape, too."""
-    return LINE_BREAK.sub(lambda found: found[0].encode("unicode_escape").decode(), printable(name))
+    """Escape a name's line breaks and invalid UTF-8, for a file that has one name on each line."""
+    return LINE_BREAK.sub(lambda match: match[0].encode("unicode_escape").decode(), printable(name))

@@ -1,4 +1,4 @@
-"""Work spread over the cores by threads: decoders release the interpreter lock."""
+"""Runs work on several cores. Threads are enough, because decoders release the interpreter lock."""
 
 import math
 import os
@@ -13,44 +13,62 @@ from pipelines.core.terminal import Progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-CHUNK = 16
+
+CHUNK_SIZE = 16
 CGROUP = Path("/sys/fs/cgroup")
-QUOTAS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
+# The files that hold the CPU quota and its period, in cgroup v2 and in cgroup v1.
+QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 
 def cores() -> int:
-    """That this process may use. A container's quota leaves all the machine's in sight."""
-    in_sight = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    for names in QUOTAS:
-        with suppress(OSError, ValueError):  # there is none, or it is "max"
-            quota, period = map(
-                int, " ".join((CGROUP / each).read_text() for each in names).split()
-            )
+    """Count the cores that this process may use.
+
+    A container sees all the machine's cores, so its CPU quota is taken into account too.
+    """
+    if hasattr(os, "sched_getaffinity"):
+        visible_cores = len(os.sched_getaffinity(0)) or 1
+    else:
+        visible_cores = os.cpu_count() or 1
+
+    for file_names in QUOTA_FILES:
+        with suppress(OSError, ValueError):  # The files do not exist, or the quota is "max".
+            text = " ".join((CGROUP / name).read_text() for name in file_names)
+            quota, period = map(int, text.split())
             if quota > 0:
-                return min(in_sight or 1, math.ceil(quota / period))
-    return in_sight or 1
+                return min(visible_cores, math.ceil(quota / period))
+    return visible_cores
 
 
-def spread(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+def spread(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """Call a function on every item in a pool of threads, and return the results in order."""
     if threads == 1:
-        return list(map(work, items))
+        return list(map(function, items))
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, items))
+        return list(pool.map(function, items))
 
 
-def each(work: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
-    """Results in order, with progress."""
-    return in_chunks(lambda chunk: list(map(work, chunk)), items, title, cores())
+def each(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
+    """Call a function on every item, on all cores and with progress. Yield the results in order."""
+    return in_chunks(lambda chunk: list(map(function, chunk)), items, title, cores())
 
 
 def in_chunks(
-    work: Callable[[Any], list[Result]], items: Any, title: str, threads: int
+    function: Callable[[Any], list[Result]], items: Any, title: str, threads: int
 ) -> Iterator[Result]:
-    """`work` takes a slice of the items. Only a few results are in memory at a time."""
+    """Call a function on slices of `items`, in threads and with progress, and yield each result.
+
+    The function returns a list for each slice. Results come in order, and only those of a few
+    slices are in memory at a time.
+    """
     pending = deque[Future[list[Result]]]()
     with ThreadPoolExecutor(threads) as pool, Progress(title, len(items)) as progress:
-        for start in range(0, len(items), CHUNK):
-            pending.append(pool.submit(work, items[start : start + CHUNK]))
-            while len(pending) > (threads if start + CHUNK < len(items) else 0):
-                yield from (done := pending.popleft().result())
-                progress.advance(len(done))
+        for start in range(0, len(items), CHUNK_SIZE):
+            end = start + CHUNK_SIZE
+            pending.append(pool.submit(function, items[start:end]))
+
+            is_last_chunk = end >= len(items)
+            max_pending = 0 if is_last_chunk else threads
+            while len(pending) > max_pending:
+                results = pending.popleft().result()
+                yield from results
+                progress.advance(len(results))

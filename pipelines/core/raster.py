@@ -1,71 +1,86 @@
-"""Images that are more than pictures: any bands, of any depth. They load as float32 values."""
+"""Rasters: images that are not 8-bit grey or RGB. They may have any bands and any bit depth."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-LARGEST = 1e38  # past it lie infinity, and the extremes that stand for no data
-# Red, green and blue, where a count of bands tells the instrument: Sentinel-2, at two levels.
+# A magnitude of this or more is infinity, or one of the extreme values that stand for nodata.
+MAX_VALID_MAGNITUDE = 1e38
+# The red, green and blue bands, where the count of bands identifies the sensor. These two counts
+# are Sentinel-2's, at its two processing levels.
 USUAL_COLOURS = {12: (4, 3, 2), 13: (4, 3, 2)}
 
 
 class Form(NamedTuple):
-    """What all of a set's files must have in common."""
+    """The band count and dtype of an image file, which all the files of a dataset must share."""
 
     bands: int
     dtype: str
 
     def __str__(self) -> str:
-        return f"{self.bands} band{'s' * (self.bands != 1)} of {self.dtype}"
+        noun = "band" if self.bands == 1 else "bands"
+        return f"{self.bands} {noun} of {self.dtype}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Raster:
-    """How a set's files become values, and what train's values are like. Bands count from 1."""
+    """How a dataset's files are converted to float32 values, and the training split's statistics.
+
+    Band numbers start at 1.
+    """
 
     form: Form
-    bands: tuple[int, ...]
-    colours: tuple[int, ...]  # the three that are shown as red, green and blue
-    window: tuple[float, float] | None = None
-    nodata: float | None = None  # of train's files. It stands in for an array's, which has none
-    # For each of `bands`:
+    bands: tuple[int, ...]  # the bands that are used, in the order of the channels
+    colours: tuple[int, ...]  # the three bands that are shown as red, green and blue
+    window: tuple[float, float] | None = None  # the range to which values are clipped
+    nodata: float | None = None  # from the training files; also used for arrays, which declare none
+    # These four have one entry for each of `bands`.
     mean: tuple[float, ...] = ()
-    deviation: tuple[float, ...] = ()
-    black: tuple[float, ...] = ()  # the ends of the stretch for the eye
-    white: tuple[float, ...] = ()
-    limits: tuple[float, float] = (0.0, 1.0)  # the window, or else the range of all bands
+    deviation: tuple[float, ...] = ()  # the standard deviation
+    black: tuple[float, ...] = ()  # the value that pictures show as black
+    white: tuple[float, ...] = ()  # the value that pictures show as white
+    limits: tuple[float, float] = (0.0, 1.0)  # `window` if it is set, or the range of all bands
 
     @property
     def colour_places(self) -> list[int]:
-        return list(map(self.bands.index, self.colours))
+        """The indices of the channels that are shown as red, green and blue."""
+        return [self.bands.index(band) for band in self.colours]
 
     @property
     def places_in_file(self) -> list[int]:
-        """Which of the values each of a file's bands has. Any will do for one that is not used."""
-        every = range(1, self.form.bands + 1)
-        return [self.bands.index(band) if band in self.bands else 0 for band in every]
+        """For each band of a file, the index of its channel. An unused band gets 0, as a filler."""
+        file_bands = range(1, self.form.bands + 1)
+        return [self.bands.index(band) if band in self.bands else 0 for band in file_bands]
 
     def values(
         self, stored: np.ndarray, nodata: float | None, valid: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return the chosen bands of a file's pixels as float32, with NaN for what is missing.
+        """Return the used bands of a file's pixels as float32, with NaN for missing values.
 
-        `valid` says which pixels have data, in one band for all or in each.
+        `stored` is [height, width, bands]. `valid` marks the pixels that have data, either in one
+        band for all or in each band. Values are clipped to `window`, if that is set.
         """
-        chosen = stored[..., np.subtract(self.bands, 1)]
+        band_indices = np.subtract(self.bands, 1)
+        used_bands = stored[..., band_indices]
         with np.errstate(over="ignore"):
-            values = chosen.astype(np.float32, order="C")
-            values[~(np.abs(values) < LARGEST)] = np.nan
+            values = used_bands.astype(np.float32, order="C")
+            values[~(np.abs(values) < MAX_VALID_MAGNITUDE)] = np.nan
             if nodata is not None:
-                values[chosen == nodata] = np.nan
+                values[used_bands == nodata] = np.nan
         if valid is not None:
-            values[~np.broadcast_to(valid, stored.shape)[..., np.subtract(self.bands, 1)]] = np.nan
-        return values.clip(*self.window) if self.window else values
+            values[~np.broadcast_to(valid, stored.shape)[..., band_indices]] = np.nan
+
+        if self.window:
+            return values.clip(*self.window)
+        return values
 
     def shown(self, values: np.ndarray) -> np.ndarray:
-        """As uint8 RGB."""
-        places = self.colour_places
-        black, white = (np.array(each, np.float32)[places] for each in (self.black, self.white))
-        levels = (values[..., places] - black) * (255 / np.where(white > black, white - black, 1))
+        """Convert float32 values to uint8 RGB, stretching each colour band from black to white."""
+        channels = self.colour_places
+        black = np.array(self.black, np.float32)[channels]
+        white = np.array(self.white, np.float32)[channels]
+
+        gain = 255 / np.where(white > black, white - black, 1)
+        levels = (values[..., channels] - black) * gain
         return np.rint(np.nan_to_num(levels).clip(0, 255)).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""Resizing one image: an array for the loader, or a tensor for an exported model."""
+"""Resizes one image, with matching results for arrays (in the loader) and tensors (in exports)."""
 
 import functools
 import math
@@ -14,92 +14,147 @@ from pipelines.core.arrays import Array, numpy_for
 from pipelines.core.geometry import Method, Size
 from pipelines.core.runtime import on_host
 
-BILINEAR = simd.ResizeAlg.convolution(simd.FilterType.bilinear)
-FILTERS = {
+SIMD_BILINEAR = simd.ResizeAlg.convolution(simd.FilterType.bilinear)
+SIMD_PIXEL_TYPES = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3}  # by count of channels
+PILLOW_FILTERS = {
     "antialias": Image.Resampling.BILINEAR,
     "bicubic": Image.Resampling.BICUBIC,
     "area": Image.Resampling.BOX,
 }
-PIXEL_TYPES = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3}
+# These say which of the height and the width one pass of a resize changes.
+VERTICAL_PASS = [True, False]
+HORIZONTAL_PASS = [False, True]
 
 
-class PerThread(threading.local):
-    """A resizer keeps its scratch memory, and cannot be shared."""
+class ThreadResizer(threading.local):
+    """A SIMD resizer for each thread. A resizer keeps scratch memory, so it cannot be shared."""
 
     def __init__(self) -> None:
         self.resizer = simd.Resizer()
-        self.options = simd.ResizeOptions(BILINEAR, use_alpha=False)
+        self.options = simd.ResizeOptions(SIMD_BILINEAR, use_alpha=False)
 
 
-_own = PerThread()
+_thread_resizer = ThreadResizer()
 
 
 def resize(image: Array, size: Array, method: Method) -> Array:
-    """Of uint8, which is rounded, or of float32, in which NaN is missing."""
+    """Resize a [height, width, channels] array or tensor to `size`, a height and a width.
+
+    A uint8 image is rounded back to uint8. In a float32 image, NaN marks a missing value.
+    """
     if not isinstance(image, np.ndarray):
-        return _resize_in_graph(image, size, method)
+        return _resize_tensor(image, size, method)
     if method == "bilinear_tf1":
         with on_host():
-            return np.asarray(_resize_in_graph(image, size, method))
-    (height, width), (tall, wide, channels) = map(int, size), image.shape
+            return np.asarray(_resize_tensor(image, size, method))
+
+    height, width = map(int, size)
+    old_height, old_width, _ = image.shape
+    whole_image = (0, 0, old_height, old_width)
+
     if method == "nearest":
-        return image[_nearest(tall, height)][:, _nearest(wide, width)]
+        rows = _find_nearest_indices(old_height, height)
+        columns = _find_nearest_indices(old_width, width)
+        return image[rows][:, columns]
     if image.dtype != np.uint8:
-        return _of_values(image, (0, 0, tall, wide), (height, width), method)
-    if method == "bicubic":  # by Pillow itself, whose rounding DINOv2 can tell from another's
-        planes = (Image.fromarray(image[..., at]) for at in range(channels))
-        resized = (each.resize((width, height), Image.Resampling.BICUBIC) for each in planes)
-        return np.dstack(list(map(np.asarray, resized)))
-    if method != "area":
-        return resampled(image, (0, 0, tall, wide), (height, width))
-    rows = (_overlaps(tall, height) @ image.reshape(tall, -1)).reshape(height, wide, channels)
-    sums = _overlaps(wide, width) @ rows.swapaxes(0, 1).reshape(wide, -1)
-    means = (sums / (tall * wide) + 0.5).astype(np.uint8)
-    return means.reshape(width, height, channels).swapaxes(0, 1)
+        return _resample_floats(image, whole_image, (height, width), method)
+    if method == "bicubic":
+        return _resize_bicubic(image, (height, width))
+    if method == "area":
+        return _resize_by_area(image, (height, width))
+    return resampled(image, whole_image, (height, width))
 
 
-def resampled(image: np.ndarray, box: Sequence[float], size: Size) -> np.ndarray:
-    """Pillow's bilinear, which antialiases. The box is top, left, height and width."""
+def resampled(image: np.ndarray, window: Sequence[float], size: Size) -> np.ndarray:
+    """Crop a window from an image and resize it, with Pillow's antialiased bilinear filter.
+
+    `image` is [height, width, channels]. `window` is top, left, height and width, in pixels that
+    need not be whole.
+    """
     if image.dtype != np.uint8:
-        return _of_values(image, box, size, "antialias")
-    if image.shape[2] not in PIXEL_TYPES:
-        planes = np.dsplit(image, image.shape[2])
-        return np.dstack([resampled(plane, box, size) for plane in planes])
-    top, left, height, width = box
-    # The library copies what it is given while it holds the interpreter lock, so give it little.
-    rows, columns = _reached(top, height, size[0]), _reached(left, width, size[1])
-    part = np.ascontiguousarray(image[rows, columns])
-    top, left, kind = top - rows.start, left - columns.start, PIXEL_TYPES[image.shape[2]]
-    height, width = min(height, part.shape[0] - top), min(width, part.shape[1] - left)
-    _own.options.crop_box = simd.CropBox(left, top, width, height)
-    result = simd.ImageData(size[1], size[0], kind)
-    source = simd.ImageData(part.shape[1], part.shape[0], kind, part.tobytes())
-    _own.resizer.resize(source, result, _own.options)
+        return _resample_floats(image, window, size, "antialias")
+    channels = image.shape[2]
+    if channels not in SIMD_PIXEL_TYPES:
+        return np.dstack([resampled(plane, window, size) for plane in np.dsplit(image, channels)])
+
+    # The library copies its input while it holds the interpreter lock, so it gets only the pixels
+    # that it needs.
+    top, left, height, width = window
+    rows = _find_filter_support(top, height, size[0])
+    columns = _find_filter_support(left, width, size[1])
+    patch = np.ascontiguousarray(image[rows, columns])
+
+    top, left = top - rows.start, left - columns.start
+    height, width = min(height, patch.shape[0] - top), min(width, patch.shape[1] - left)
+    _thread_resizer.options.crop_box = simd.CropBox(left, top, width, height)
+
+    pixel_type = SIMD_PIXEL_TYPES[channels]
+    result = simd.ImageData(size[1], size[0], pixel_type)
+    source = simd.ImageData(patch.shape[1], patch.shape[0], pixel_type, patch.tobytes())
+    _thread_resizer.resizer.resize(source, result, _thread_resizer.options)
     return np.frombuffer(result.get_buffer(), np.uint8).reshape(*size, -1)
 
 
-def without_missing(blend: Callable[[Array], Array], values: Array) -> Array:
-    """Blends only what is there. A result is missing if most of what it comes from is."""
+def interpolate_ignoring_nan(interpolate: Callable[[Array], Array], values: Array) -> Array:
+    """Apply an interpolation, such as a resize, to only the values that are not NaN.
+
+    An output is NaN if more than half of its weight comes from NaN inputs.
+    """
     ops = numpy_for(values)
-    is_there, zero = ops.equal(values, values), np.float32(0)
-    weights = blend(ops.where(is_there, np.float32(1), zero))
-    sums = blend(ops.where(is_there, values, zero))
+    is_valid = ops.equal(values, values)  # Only NaN differs from itself.
+    zero = np.float32(0)
+
+    weights = interpolate(ops.where(is_valid, np.float32(1), zero))
+    sums = interpolate(ops.where(is_valid, values, zero))
     return sums / ops.where(weights >= 0.5, weights, np.float32(np.nan))
 
 
-def _of_values(image: np.ndarray, box: Sequence[float], size: Size, method: Method) -> np.ndarray:
-    top, left, height, width = box
-    corners = left, top, min(left + width, image.shape[1]), min(top + height, image.shape[0])
+def _resize_bicubic(image: np.ndarray, size: Size) -> np.ndarray:
+    """Resize a uint8 image with Pillow's bicubic filter.
 
-    def blend(values: np.ndarray) -> np.ndarray:
-        planes = map(Image.fromarray, np.moveaxis(values, 2, 0))
-        resized = (each.resize(size[::-1], FILTERS[method], corners) for each in planes)
-        return np.dstack(list(map(np.asarray, resized)))
+    Pillow itself is used because another library's rounding changes DINOv2's results.
+    """
+    planes = []
+    for channel in range(image.shape[2]):
+        plane = Image.fromarray(image[..., channel])
+        planes.append(np.asarray(plane.resize(size[::-1], Image.Resampling.BICUBIC)))
+    return np.dstack(planes)
 
-    return without_missing(blend, image) if np.isnan(image).any() else blend(image)
+
+def _resize_by_area(image: np.ndarray, size: Size) -> np.ndarray:
+    """Resize a uint8 image so that each new pixel is the rounded mean of the area it covers."""
+    height, width = size
+    old_height, old_width, channels = image.shape
+
+    row_sums = _compute_overlaps(old_height, height) @ image.reshape(old_height, -1)
+    columns = row_sums.reshape(height, old_width, channels).swapaxes(0, 1).reshape(old_width, -1)
+    sums = _compute_overlaps(old_width, width) @ columns
+
+    means = (sums / (old_height * old_width) + 0.5).astype(np.uint8)
+    return means.reshape(width, height, channels).swapaxes(0, 1)
 
 
-def _resize_in_graph(image: Array, size: Array, method: Method) -> Array:
+def _resample_floats(
+    image: np.ndarray, window: Sequence[float], size: Size, method: Method
+) -> np.ndarray:
+    """Crop a window (top, left, height, width) from a float image and resize it, ignoring NaN."""
+    top, left, height, width = window
+    pillow_box = left, top, min(left + width, image.shape[1]), min(top + height, image.shape[0])
+
+    def interpolate(values: np.ndarray) -> np.ndarray:
+        planes = []
+        for plane in np.moveaxis(values, 2, 0):
+            resized = Image.fromarray(plane).resize(size[::-1], PILLOW_FILTERS[method], pillow_box)
+            planes.append(np.asarray(resized))
+        return np.dstack(planes)
+
+    if np.isnan(image).any():
+        return interpolate_ignoring_nan(interpolate, image)
+    return interpolate(image)
+
+
+def _resize_tensor(image: Array, size: Array, method: Method) -> Array:
+    """Resize one image with TensorFlow ops that can be exported, ignoring NaN in a float image."""
     import tensorflow as tf
 
     if method == "nearest":
@@ -107,53 +162,76 @@ def _resize_in_graph(image: Array, size: Array, method: Method) -> Array:
             images=image[None], size=size, half_pixel_centers=True
         )[0]
     if image.dtype == tf.float32:
-        return without_missing(lambda values: _blended_in_graph(values, size, method), image)
-    return _blended_in_graph(image, size, method)
+        return interpolate_ignoring_nan(
+            lambda values: _interpolate_tensor(values, size, method), image
+        )
+    return _interpolate_tensor(image, size, method)
 
 
-def _blended_in_graph(image: Array, size: Array, method: Method) -> Array:
+def _interpolate_tensor(image: Array, size: Array, method: Method) -> Array:
+    """Resize one image with TensorFlow ops, by any method but "nearest", and keep its dtype."""
     import tensorflow as tf
 
-    def stored(exact: Array) -> Array:
-        is_deep = image.dtype == tf.float32
-        return exact if is_deep else tf.cast(tf.clip_by_value(exact + 0.5, 0, 255), tf.uint8)
+    is_float = image.dtype == tf.float32
 
-    if method in ("area", "bilinear_tf1"):
-        operation = tf.raw_ops.ResizeArea if method == "area" else tf.raw_ops.ResizeBilinear
-        return stored(operation(images=image[None], size=size)[0])
-    known: Any = size if isinstance(size, np.ndarray | tuple) else (None, None)
+    def restore_dtype(values: Array) -> Array:
+        if is_float:
+            return values
+        return tf.cast(tf.clip_by_value(values + 0.5, 0, 255), tf.uint8)
+
+    if method == "area":
+        return restore_dtype(tf.raw_ops.ResizeArea(images=image[None], size=size)[0])
+    if method == "bilinear_tf1":
+        return restore_dtype(tf.raw_ops.ResizeBilinear(images=image[None], size=size)[0])
+
+    static_size: Any = size if isinstance(size, np.ndarray | tuple) else (None, None)
     size = tf.cast(size, tf.int32)
-    zoom = tf.cast(size / tf.shape(image)[:2], tf.float32)
-    # One axis at a time, rounding in between, and in the order that the loader takes them.
-    kernel, order = ("keyscubic", -1) if method == "bicubic" else ("triangle", 1)
-    for axis in [[True, False], [False, True]][::order]:
-        exact = tf.raw_ops.ScaleAndTranslate(
+    scale = tf.cast(size / tf.shape(image)[:2], tf.float32)
+
+    # To match the loader, one axis is resized at a time, in its order and with rounding in between.
+    if method == "bicubic":
+        kernel = "keyscubic"
+        passes = [HORIZONTAL_PASS, VERTICAL_PASS]
+    else:
+        kernel = "triangle"
+        passes = [VERTICAL_PASS, HORIZONTAL_PASS]
+    for is_axis_resized in passes:
+        resized = tf.raw_ops.ScaleAndTranslate(
             images=image[None],
-            size=tf.where(axis, size, tf.shape(image)[:2]),
-            scale=tf.where(axis, zoom, 1.0),
+            size=tf.where(is_axis_resized, size, tf.shape(image)[:2]),
+            scale=tf.where(is_axis_resized, scale, 1.0),
             translation=[0.0, 0.0],
             kernel_type=kernel,
         )
-        image = tf.ensure_shape(stored(exact[0]), [None, None, image.shape[-1]])
-    return tf.ensure_shape(image, [*known, None])
+        image = tf.ensure_shape(restore_dtype(resized[0]), [None, None, image.shape[-1]])
+    return tf.ensure_shape(image, [*static_size, None])
 
 
-def _reached(start: float, length: float, count: int) -> slice:
-    """The pixels that the filter touches along one axis."""
-    reach = max(length / count, 1)
-    return slice(max(0, math.floor(start - reach)), math.ceil(start + length + reach))
+def _find_filter_support(start: float, length: float, new_length: int) -> slice:
+    """Return the pixels, along one axis, that the bilinear filter reads to resize this span."""
+    radius = max(length / new_length, 1)
+    return slice(max(0, math.floor(start - radius)), math.ceil(start + length + radius))
 
 
-def _nearest(before: int, after: int) -> np.ndarray:
-    """In float32, to pick the pixels that an export does."""
-    centres = (np.arange(after, dtype=np.float32) + 0.5) * (np.float32(before) / np.float32(after))
-    return centres.astype(int).clip(max=before - 1)
+def _find_nearest_indices(old_length: int, new_length: int) -> np.ndarray:
+    """Return the index of the old pixel that is nearest to each new one, along one axis.
+
+    The arithmetic is in float32, so that it picks the same pixels as an exported model.
+    """
+    step = np.float32(old_length) / np.float32(new_length)
+    centres = (np.arange(new_length, dtype=np.float32) + 0.5) * step
+    return centres.astype(int).clip(max=old_length - 1)
 
 
 @functools.lru_cache(maxsize=256)
-def _overlaps(before: int, after: int) -> Any:
-    """How much of each old pixel lies in each new one, in whole numbers, so sums are exact."""
+def _compute_overlaps(old_length: int, new_length: int) -> Any:
+    """Return a sparse [new_length, old_length] matrix of how far new and old pixels overlap.
+
+    The overlaps are scaled to whole numbers, so sums that use them are exact.
+    """
     from scipy.sparse import csr_array
 
-    edges = np.union1d(np.arange(before + 1) * after, np.arange(after + 1) * before)
-    return csr_array((np.diff(edges), (edges[:-1] // before, edges[:-1] // after)))
+    old_edges = np.arange(old_length + 1) * new_length
+    new_edges = np.arange(new_length + 1) * old_length
+    edges = np.union1d(old_edges, new_edges)
+    return csr_array((np.diff(edges), (edges[:-1] // old_length, edges[:-1] // new_length)))

@@ -1,4 +1,4 @@
-"""Starting TensorFlow: quietly, and with the settings that decide a run's bits."""
+"""Starts TensorFlow quietly, with the settings that make a run reproducible bit for bit."""
 
 import ctypes
 import gc
@@ -8,33 +8,53 @@ import platform
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 
 from pipelines.core.parallel import cores
 
+# The parameters of glibc's mallopt, from malloc.h.
+M_TRIM_THRESHOLD = -1
+M_TOP_PAD = -2
+M_MMAP_THRESHOLD = -3
+
+STDERR_FD = 2
+
 
 @dataclass(frozen=True)
 class Numerics:
-    """Sums run in another order when either changes, so a resumed run restores both."""
+    """TensorFlow's thread count, and whether it uses oneDNN.
+
+    A change to either one changes the order of sums, so a resumed run restores both.
+    """
 
     threads: int
     onednn: bool
 
     @classmethod
     def choose(cls, threads: int | None = None) -> "Numerics":
-        by_default = "1" if platform.machine() == "x86_64" else "0"
-        onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS", by_default) not in ("0", "false")
-        return cls(threads or int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0)) or cores(), onednn)
+        """Choose the settings from `threads`, or else from the environment or the machine."""
+        onednn_default = "1" if platform.machine() == "x86_64" else "0"
+        onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS", onednn_default) not in ("0", "false")
+
+        if not threads:
+            threads = int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0))
+        if not threads:
+            threads = cores()
+        return cls(threads, onednn)
 
 
 def import_tensorflow(numerics: Numerics | None = None) -> None:
-    """For use inside someone else's program: it leaves threads and devices alone."""
+    """Import TensorFlow quietly, and set how host and GPU memory are allocated.
+
+    Threads and devices are left alone, so this is safe to call inside someone else's program.
+    """
     keep_freed_memory()
-    # Or the first op takes all of a GPU's memory. TensorFlow reads this when that op runs.
+    # Without this, the first op takes all of a GPU's memory. TensorFlow reads it when that op runs.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if "tensorflow" in sys.modules:
         return
+
     if numerics:
         os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(numerics.onednn))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -45,28 +65,38 @@ def import_tensorflow(numerics: Numerics | None = None) -> None:
 
 
 def start(numerics: Numerics | None = None, cpu_devices: int = 1) -> Numerics:
-    """Returns what is in force, which differs where TensorFlow was running already."""
+    """Import TensorFlow, set its threads and CPU devices, and return the settings in effect.
+
+    These may differ from `numerics` if TensorFlow was already running.
+    """
     numerics = numerics or Numerics.choose()
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    with nullcontext() if "tensorflow" in sys.modules else _out_of_collections():
+    if "tensorflow" in sys.modules:
         import_tensorflow(numerics)
+    else:
+        with _exclude_from_garbage_collection():
+            import_tensorflow(numerics)
     import tensorflow as tf
 
-    # Its warnings are about retracing and strategies' internals.
+    # TensorFlow's warnings are only about retracing and the internals of strategies.
     tf.get_logger().setLevel(logging.ERROR)
-    # Devices and threads are fixed once TensorFlow has run anything.
+
+    # Devices and threads cannot be changed once TensorFlow has run anything.
     with suppress(RuntimeError):
         tf.config.threading.set_intra_op_parallelism_threads(numerics.threads)
         if cpu_devices > 1:
-            parts = [tf.config.LogicalDeviceConfiguration()] * cpu_devices
+            logical_devices = [tf.config.LogicalDeviceConfiguration()] * cpu_devices
             cpu = tf.config.list_physical_devices("CPU")[0]
-            tf.config.set_logical_device_configuration(cpu, parts)
+            tf.config.set_logical_device_configuration(cpu, logical_devices)
     return Numerics.choose(tf.config.threading.get_intra_op_parallelism_threads())
 
 
 @contextmanager
-def _out_of_collections() -> Iterator[None]:
-    """The import leaves 600,000 lasting objects, which every collection would walk again."""
+def _exclude_from_garbage_collection() -> Iterator[None]:
+    """Pause the garbage collector, and make it ignore every object that exists after the block.
+
+    Importing TensorFlow leaves 600,000 lasting objects, which every collection would walk again.
+    """
     gc.disable()
     yield
     gc.freeze()
@@ -74,67 +104,83 @@ def _out_of_collections() -> Iterator[None]:
 
 
 @contextmanager
-def deterministic(wanted: bool) -> Iterator[None]:
-    """Only for a while: a tf.data iterator that is made in it would load one batch at a time."""
+def deterministic(enabled: bool) -> Iterator[None]:
+    """Make TensorFlow's ops deterministic during the block, if `enabled` is true.
+
+    Keep the block short: a tf.data iterator that is created in it loads only one batch at a time.
+    """
     from tensorflow.python.framework import config
 
-    is_new = wanted and not config.is_op_determinism_enabled()
-    if is_new:
+    must_switch = enabled and not config.is_op_determinism_enabled()
+    if must_switch:
         config.enable_op_determinism()
     try:
         yield
     finally:
-        if is_new:
+        if must_switch:
             config.disable_op_determinism()
 
 
 def on_host() -> AbstractContextManager[None]:
-    """TensorFlow would send each small op's input to a GPU, and its result back."""
+    """Return a context in which ops run on the CPU.
+
+    Without it, TensorFlow would copy each small op's input to a GPU, and its result back.
+    """
     import tensorflow as tf
 
     return tf.device("/device:CPU:0")
 
 
 def return_freed_memory() -> None:
-    """After a peak that will not come again, such as that of reading a long table."""
+    """Make glibc return its freed memory to the operating system.
+
+    Call this after a peak that will not come again, such as that of reading a long table.
+    """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, and faults it in again next step.
+    """Make glibc keep freed memory for reuse, unless MALLOC_TRIM_THRESHOLD_ is set.
 
-    That can cost more than computing a batch. Setting MALLOC_TRIM_THRESHOLD_ turns this off.
+    By default, glibc returns each large tensor's memory to the kernel, and page-faults it in again
+    in the next step. That can cost more than computing a batch.
     """
     if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 1 << 30)
-        mallopt(top_pad, 256 << 20)
-        mallopt(mmap_threshold, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 1 << 30)
+        mallopt(M_TOP_PAD, 256 << 20)
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
 
 
 @contextmanager
 def held_stderr() -> Iterator[None]:
-    """Banners and converters ignore TensorFlow's log level. Its errors are passed on."""
-    replay = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0"
+    """Capture the process's stderr during the block, and then print only TensorFlow's errors.
+
+    Start-up banners and model converters ignore TensorFlow's log level. Everything is printed if
+    the block raises, or if TF_CPP_MIN_LOG_LEVEL is 0.
+    """
+    print_all = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0"
     sys.stderr.flush()
-    original = os.dup(2)
-    with tempfile.TemporaryFile() as held:
-        os.dup2(held.fileno(), 2)
+    original_fd = os.dup(STDERR_FD)
+    with tempfile.TemporaryFile() as captured:
+        os.dup2(captured.fileno(), STDERR_FD)
         try:
             yield
         except Exception:
-            replay = True
+            print_all = True
             raise
         finally:
             sys.stderr.flush()
-            os.dup2(original, 2)
-            os.close(original)
-            held.seek(0)
-            os.write(2, b"".join(line for line in held if replay or _is_error(line)))
+            os.dup2(original_fd, STDERR_FD)
+            os.close(original_fd)
+
+            captured.seek(0)
+            lines = [line for line in captured if print_all or _is_error(line)]
+            os.write(STDERR_FD, b"".join(lines))
 
 
 def _is_error(line: bytes) -> bool:
-    no_gpu_here = b"cuInit" in line and not os.path.exists("/dev/nvidiactl")
-    return line.startswith((b"E0", b"F0")) and not no_gpu_here
+    """Return whether a line of TensorFlow's log is an error, other than that there is no GPU."""
+    is_about_absent_gpu = b"cuInit" in line and not os.path.exists("/dev/nvidiactl")
+    return line.startswith((b"E0", b"F0")) and not is_about_absent_gpu

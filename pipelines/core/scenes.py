@@ -1,4 +1,4 @@
-"""Vast images, which are never in memory whole, and the tiles in which they are gone through."""
+"""Scenes, which are very large images that are read by window, and the tiles that cover them."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -7,73 +7,91 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-VAST = 2048**2  # pixels
-TILE = 512  # a multiple of every stride, so that each tile meets the grid as the whole would
-MARGIN = 128  # what a network sees around a scene's tile
-Window = tuple[slice, slice]
+VAST = 2048**2  # An image with more pixels than this is very large.
+# This is a multiple of every network's stride, so a tile meets the grid as the whole image would.
+TILE = 512
+MARGIN = 128  # the pixels of context that a network sees on each side of a scene's tile
+
+Window = tuple[slice, slice]  # rows, columns
 
 
 @dataclass(frozen=True)
 class Scene:
-    """Like an array of [height, width, bands], whose pixels are read when a window is taken."""
+    """A lazy [height, width, bands] image, which reads only the window that it is sliced with."""
 
     shape: tuple[int, ...]
-    read: Callable[[Window], np.ndarray]  # of a window within it
+    read: Callable[[Window], np.ndarray]  # is only given windows that are inside the image
 
     @property
     def is_vast(self) -> bool:
+        """Whether the image has too many pixels to be read whole."""
         return self.shape[0] * self.shape[1] > VAST
 
     def __getitem__(self, window: Window) -> np.ndarray:
-        rows, columns = (slice(*window[at].indices(self.shape[at])[:2]) for at in (0, 1))
-        return self.read((rows, columns))
+        """Read the pixels of a window. As in NumPy, the window is clipped to the image."""
+        top, bottom, _ = window[0].indices(self.shape[0])
+        left, right, _ = window[1].indices(self.shape[1])
+        return self.read((slice(top, bottom), slice(left, right)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """Read the whole image into memory."""
         return np.asarray(self[:, :], dtype)
 
-    def mapped(self, change: Callable[[np.ndarray], np.ndarray], bands: int) -> "Scene":
-        return Scene((*self.shape[:2], bands), lambda window: change(self[window]))
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray], bands: int) -> "Scene":
+        """Return a scene that applies a function, whose result has `bands`, to each window read."""
+        return Scene((*self.shape[:2], bands), lambda window: function(self[window]))
 
     def part(self, window: Window) -> "Scene":
+        """Return one window of this scene as a smaller scene, without reading any pixels."""
         rows, columns = window
         shape = rows.stop - rows.start, columns.stop - columns.start, self.shape[2]
-        return Scene(shape, lambda own: self[moved(own, rows.start, columns.start)])
+        return Scene(shape, lambda subwindow: self[moved(subwindow, rows.start, columns.start)])
 
 
 Pixels = np.ndarray | Scene
 
 
 class Tile(NamedTuple):
-    core: Window  # the tiles' cores hold each pixel once
-    outer: Window  # with as much of its margin as lies in the image
+    """One tile of an image, with and without its margin."""
+
+    core: Window  # The cores of an image's tiles cover each pixel exactly once.
+    outer: Window  # the core and its margin, clipped to the image
 
     @property
     def inner(self) -> Window:
-        """The core, within `outer`."""
-        return moved(self.core, -self.outer[0].start, -self.outer[1].start)
+        """The core, in coordinates that are relative to `outer`."""
+        rows, columns = self.outer
+        return moved(self.core, -rows.start, -columns.start)
 
 
-def tiles_of(shape: Sequence[int], margin: int = 0, side: int = TILE) -> Iterator[Tile]:
-    """Row by row."""
-    corners = itertools.product(range(0, shape[0], side), range(0, shape[1], side))
-    return (tile_at(corner, shape, margin, side) for corner in corners)
+def tiles_of(shape: Sequence[int], margin: int = 0, tile_size: int = TILE) -> Iterator[Tile]:
+    """Yield the tiles that cover an image of this shape, row by row."""
+    corners = itertools.product(range(0, shape[0], tile_size), range(0, shape[1], tile_size))
+    return (tile_at(corner, shape, margin, tile_size) for corner in corners)
 
 
-def tile_at(corner: Sequence[int], shape: Sequence[int], margin: int, side: int = TILE) -> Tile:
-    def span(at: int, more: int) -> slice:
-        return slice(max(corner[at] - more, 0), min(corner[at] + side + more, shape[at]))
+def tile_at(
+    corner: Sequence[int], shape: Sequence[int], margin: int, tile_size: int = TILE
+) -> Tile:
+    """Return the tile whose core starts at `corner` (top, left), in an image of this shape."""
 
-    return Tile((span(0, 0), span(1, 0)), (span(0, margin), span(1, margin)))
+    def make_slice(axis: int, border: int) -> slice:
+        start = corner[axis]
+        return slice(max(start - border, 0), min(start + tile_size + border, shape[axis]))
+
+    core = make_slice(0, border=0), make_slice(1, border=0)
+    outer = make_slice(0, border=margin), make_slice(1, border=margin)
+    return Tile(core, outer)
 
 
 def in_parts(image: Pixels) -> Iterator[np.ndarray]:
-    """Every pixel once: an array whole, and a scene tile by tile."""
+    """Yield arrays that hold each pixel of an image once: a scene's tiles, or an array whole."""
     if isinstance(image, Scene):
         return (image[tile.core] for tile in tiles_of(image.shape))
     return iter([image])
 
 
-def moved(window: Window, down: int, across: int) -> Window:
+def moved(window: Window, dy: int, dx: int) -> Window:
+    """Return a window shifted down by `dy` pixels and right by `dx` pixels."""
     rows, columns = window
-    shifted = slice(columns.start + across, columns.stop + across)
-    return slice(rows.start + down, rows.stop + down), shifted
+    return slice(rows.start + dy, rows.stop + dy), slice(columns.start + dx, columns.stop + dx)

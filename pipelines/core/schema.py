@@ -1,4 +1,4 @@
-"""What a batch holds. Transforms and tasks know this, and no dataset."""
+"""The description of a batch. Transforms and tasks depend on it, and on no particular dataset."""
 
 import pkgutil
 from dataclasses import dataclass, field
@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pipelines.core.fields import Field, FieldSpec, Image, Kind, Mask, Points
-from pipelines.core.fields.base import IMAGE_KINDS, not_as_declared
-from pipelines.core.fields.boxes import Boxes, BoxLabels
-from pipelines.core.fields.points import EXTENT, Extent
+from pipelines.core.fields import Field, FieldSpec, Image, Kind, Mask, PointsField
+from pipelines.core.fields.base import IMAGE_KINDS, make_mismatch_error
+from pipelines.core.fields.boxes import BoxesField, BoxLabelsField
+from pipelines.core.fields.points import EXTENT, FrameExtentField
 from pipelines.core.geometry import Size
 from pipelines.core.names import printable
 from pipelines.core.raster import Raster
@@ -18,34 +18,45 @@ from pipelines.core.scenes import Scene
 
 Batch = dict[str, Any]
 Example = dict[str, np.ndarray]
-DOMINANT = 0.8  # of the pixels
-RARE = 0.25  # of an even share of the pixels
+
+# A class that has more than this fraction of the masks' pixels is the background.
+BACKGROUND_FRACTION = 0.8
+# A class is rare if it has less than this fraction of the mean pixel count of the classes.
+RARE_FRACTION = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schema:
-    fields: dict[str, FieldSpec]  # with their defaults filled in
-    size: Size | None  # the frame's; None where each batch is padded to its largest image
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of points and vectors
+    """What a dataset's batches hold: their fields, the image size, and the classes."""
+
+    fields: dict[str, FieldSpec]  # each field's spec, with its defaults filled in
+    size: Size | None  # the model's input size, or None if a batch is padded to its largest image
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of points, boxes and vectors
     classes: tuple[str, ...] = ()
-    spare_classes: int = 0
-    class_counts: tuple[int, ...] = ()  # in the training split
-    pixel_counts: tuple[int, ...] = ()  # of each of the mask's ids, in the data's own train
-    may_mirror: bool = True
-    mirror_map: tuple[int, ...] | None = None  # each point's twin on the other side
+    spare_classes: int = 0  # extra class indices, after those of `classes`
+    class_counts: tuple[int, ...] = ()  # the examples of each class in the training split
+    pixel_counts: tuple[int, ...] = ()  # the pixels of each mask id in the predefined train split
+    may_mirror: bool = True  # False if a flip would change an image's meaning, as with glyphs
+    mirror_map: tuple[int, ...] | None = None  # for each point, the one it swaps with in a flip
 
     @cached_property
     def image_fields(self) -> dict[str, Image]:
-        specs = ((name, self.fields[name]) for name in self.images)
-        return {name: (Mask if spec.holds_ids else Image)(name, spec) for name, spec in specs}
+        """The `Field` of each image and mask, by name."""
+        fields: dict[str, Image] = {}
+        for name in self.images:
+            spec = self.fields[name]
+            fields[name] = Mask(name, spec) if spec.holds_ids else Image(name, spec)
+        return fields
 
     @cached_property
     def spatial(self) -> dict[str, Field]:
-        """The fields that geometry moves."""
-        shapes = ((name, self.shapes.get(name, ())) for name in self.named(Kind.POINTS))
-        points = {k: Points(k, self.fields[k], shape, self.mirror_map) for k, shape in shapes}
-        boxes = {k: Boxes(k, self.fields[k], self.shapes[k]) for k in self.named(Kind.BOXES)}
-        fields: dict[str, Field] = {**self.image_fields, **points, **boxes}
+        """The fields that geometric transforms move: images, points, boxes and custom fields."""
+        fields: dict[str, Field] = dict(self.image_fields)
+        for name in self.named(Kind.POINTS):
+            shape = self.shapes.get(name, ())
+            fields[name] = PointsField(name, self.fields[name], shape, self.mirror_map)
+        for name in self.named(Kind.BOXES):
+            fields[name] = BoxesField(name, self.fields[name], self.shapes[name])
         for name, spec in self.fields.items():
             if spec.field_class:
                 field_class = pkgutil.resolve_name(spec.field_class)
@@ -54,116 +65,159 @@ class Schema:
 
     @cached_property
     def loaded(self) -> dict[str, Field]:
-        """The fields that loading an example gives. The others are columns of the table."""
-        vectors = {k: Field(k, FieldSpec(Kind.VALUE), shape) for k, shape in self.shapes.items()}
+        """The fields that loading an example gives. The rest are columns of the examples table."""
+        vectors = {
+            name: Field(name, FieldSpec(Kind.VALUE), shape) for name, shape in self.shapes.items()
+        }
         for name in self.named(Kind.BOX_LABELS):
-            vectors[name] = BoxLabels(name, self.fields[name], self.shapes[name])
+            vectors[name] = BoxLabelsField(name, self.fields[name], self.shapes[name])
         if self.named(Kind.POINTS):
-            vectors[EXTENT] = Extent(EXTENT, FieldSpec(Kind.VALUE), (2,))
-        return self.spatial | {k: v for k, v in vectors.items() if k not in self.spatial}
+            vectors[EXTENT] = FrameExtentField(EXTENT, FieldSpec(Kind.VALUE), (2,))
+
+        non_spatial = {name: vector for name, vector in vectors.items() if name not in self.spatial}
+        return self.spatial | non_spatial
 
     def named(self, *kinds: Kind) -> list[str]:
+        """Return the names of the fields of these kinds, in their declared order."""
         return [name for name, spec in self.fields.items() if spec.kind in kinds]
 
     @cached_property
     def images(self) -> list[str]:
+        """The names of the input, target and mask fields. The first is the model's input."""
         return self.named(*IMAGE_KINDS)
 
     @property
     def inputs(self) -> list[str]:
-        """The images that noise, erasing and mixing reach."""
+        """The names of the images to which noise, erasing and mixing apply."""
         return [name for name in self.named(Kind.INPUT) if not self.fields[name].holds_ids]
 
     @property
-    def coloured(self) -> dict[str, str]:
-        """The images that colour reaches, each with the one whose statistics decide how."""
-        specs = {name: self.fields[name] for name in self.named(Kind.INPUT, Kind.TARGET)}
-        channels = {k: v.channels for k, v in specs.items() if not (v.holds_ids or v.raster)}
-        first = {count: name for name, count in reversed(channels.items())}
-        return {name: first[count] for name, count in channels.items() if count in (1, 3)}
+    def colour_references(self) -> dict[str, str]:
+        """For each image that colour transforms change, the image whose statistics they use.
+
+        They change 8-bit inputs and targets of 1 or 3 channels. An image's reference is the first
+        such image with the same count of channels.
+        """
+        references = {}
+        first_by_channels: dict[int | None, str] = {}
+        for name in self.named(Kind.INPUT, Kind.TARGET):
+            spec = self.fields[name]
+            if spec.channels in (1, 3) and not spec.holds_ids and not spec.raster:
+                references[name] = first_by_channels.setdefault(spec.channels, name)
+        return references
 
     @property
     def class_field(self) -> str | None:
-        return next(iter(self.named(Kind.LABEL, Kind.ONE_HOT)), None)
+        """The name of the first field that holds a class label, or None if there is none."""
+        names = self.named(Kind.LABEL, Kind.ONE_HOT)
+        return names[0] if names else None
 
     @property
     def class_slots(self) -> int:
+        """The count of class indices, including the spare ones."""
         return len(self.classes) + self.spare_classes
 
     @property
     def output_names(self) -> tuple[str, ...]:
-        """The classes, or else the names that another field has for its ids or entries."""
-        names = self.classes or next((v.classes for v in self.fields.values() if v.classes), ())
+        """The printable class names, or else those of the first field with named ids or entries."""
+        names = self.classes
+        if not names:
+            names = next((spec.classes for spec in self.fields.values() if spec.classes), ())
         return tuple(map(printable, names))
 
     @property
     def background(self) -> int | None:
-        """The mask's id that has nearly all the pixels, if one has."""
-        counts = self.pixel_counts
-        return next((at for at, own in enumerate(counts) if own > DOMINANT * sum(counts)), None)
+        """The mask id that has nearly all the pixels, or None if no id has."""
+        threshold = BACKGROUND_FRACTION * sum(self.pixel_counts)
+        for class_id, count in enumerate(self.pixel_counts):
+            if count > threshold:
+                return class_id
+        return None
 
     @cached_property
     def rare_ids(self) -> list[int]:
+        """The mask ids that occur, but on far fewer pixels than the average class."""
         counts = self.pixel_counts
-        even = sum(counts) / (np.count_nonzero(counts) or 1)
-        return [at for at, own in enumerate(counts) if 0 < own < RARE * even]
+        mean_count = sum(counts) / (np.count_nonzero(counts) or 1)
+        threshold = RARE_FRACTION * mean_count
+        return [class_id for class_id, count in enumerate(counts) if 0 < count < threshold]
 
-    def entries_of(self, vector: str) -> tuple[str, ...]:
-        """The names of a vector field's entries, or else their numbers."""
-        return self.fields[vector].classes or tuple(map(str, range(self.shapes[vector][0])))
+    def entries_of(self, name: str) -> tuple[str, ...]:
+        """Return the names of a vector field's entries, or their indices if they have no names."""
+        if self.fields[name].classes:
+            return self.fields[name].classes
+        return tuple(str(index) for index in range(self.shapes[name][0]))
 
-    def shape_of(self, image: str) -> tuple[Any, ...]:
-        """Height, width and channels. The sides are None where they vary."""
-        own = self.image_fields[image]
-        return own.shape(self.size) if self.size else (None, None, own.spec.channels)
+    def shape_of(self, name: str) -> tuple[Any, ...]:
+        """Return an image field's height, width and channels, with None for a size that varies."""
+        image_field = self.image_fields[name]
+        if self.size:
+            return image_field.shape(self.size)
+        return None, None, image_field.spec.channels
 
     @property
     def image_shape(self) -> tuple[Any, ...]:
-        """Of the first image, which is the model's input."""
+        """The height, width and channels of the first image, which is the model's input."""
         return self.shape_of(self.images[0])
 
     @property
     def channels(self) -> int:
-        """Of the first image."""
+        """The count of channels of the first image."""
         return int(self.image_shape[-1])
 
     @property
     def raster(self) -> Raster | None:
-        """Of the first image."""
+        """The bands and statistics of the first image, or None if it is 8-bit grey or RGB."""
         return self.fields[self.images[0]].raster
 
     @property
     def fixed_size(self) -> Size:
-        """The size, for code that has already refused batches of varying size."""
+        """The frame's size, for code that has already rejected batches of varying size."""
         assert self.size is not None
         return self.size
 
     def size_of(self, example: Example) -> Size:
-        """At the frame's scale."""
-        (height, width, _), scale = example[self.images[0]].shape, self.fields[self.images[0]].scale
+        """Return the height and width of an example's first image, divided by its field's scale."""
+        name = self.images[0]
+        height, width, _ = example[name].shape
+        scale = self.fields[name].scale
         return height // scale, width // scale
 
-    def checked(self, loaded: dict[str, Any]) -> Example:
-        """The one place where an example is compared with what its fields declare."""
+    def checked(self, values: dict[str, Any]) -> Example:
+        """Return a loaded example's values as arrays, with the shapes and dtypes that are stored.
+
+        Raise a `DataError` if a field is missing or does not match its declaration. No other code
+        makes that comparison.
+        """
         example: Batch = {
-            k: v if isinstance(v, Scene) else np.asarray(v) for k, v in loaded.items()
+            name: value if isinstance(value, Scene) else np.asarray(value)
+            for name, value in values.items()
         }
-        for name, own in self.loaded.items():
+        for name, loaded_field in self.loaded.items():
             if name not in example:
-                raise not_as_declared(f"it has no field {name}, only {', '.join(example)}.")
-            example[name] = own.checked(example[name])
-        first, size = self.images[0], self.size_of(example)
-        for name, image in self.image_fields.items():
-            if example[name].shape != image.shape(size):
-                (h, w, _), (first_h, first_w, _) = example[name].shape, example[first].shape
-                raise not_as_declared(
-                    f"{name} is {w}x{h} and {first} is {first_w}x{first_h}, but their fields "
-                    f"declare the scales {image.spec.scale} and {self.fields[first].scale}. "
-                    "See FieldSpec's `scale`."
+                raise make_mismatch_error(
+                    f"the example has no field {name}, only {', '.join(example)}."
                 )
+            example[name] = loaded_field.validate(example[name])
+
+        self._check_image_sizes(example)
         return example
 
+    def _check_image_sizes(self, example: Example) -> None:
+        """Raise a `DataError` unless the sizes of an example's images agree with their scales."""
+        first_name = self.images[0]
+        size = self.size_of(example)
+        for name, image_field in self.image_fields.items():
+            if example[name].shape != image_field.shape(size):
+                height, width, _ = example[name].shape
+                first_height, first_width, _ = example[first_name].shape
+                raise make_mismatch_error(
+                    f"{name} is {width}x{height} and {first_name} is {first_width}x{first_height}, "
+                    f"but their fields declare the scales {image_field.spec.scale} and "
+                    f"{self.fields[first_name].scale}. See FieldSpec's `scale`."
+                )
+
     def without_text(self, batch: Batch) -> Batch:
-        """The fields that can go to a device."""
-        text = self.named(Kind.TEXT)
-        return {name: batch[name] for name in batch if name not in text}
+        """Return a batch without its text fields, which cannot be sent to a device."""
+        text_names = self.named(Kind.TEXT)
+        return {name: batch[name] for name in batch if name not in text_names}

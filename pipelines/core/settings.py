@@ -1,6 +1,7 @@
-"""Settings that are kept apart from TensorFlow so that they are checked at once.
+"""The settings of the loader, the trainer and `predict`.
 
-conf/ explains each one.
+They are defined away from the code that imports TensorFlow, so they can be checked without waiting
+for that import.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,8 @@ DEFAULT_VAL_FRACTION = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class LoaderSettings:
+    """The `loader` settings of the config. conf/loader/default.yaml explains each one."""
+
     shuffle: bool = True
     balance: bool = False
     cache: Literal["auto"] | bool = "auto"
@@ -35,6 +38,8 @@ class LoaderSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerSettings:
+    """The `trainer` settings of the config. conf/trainer/default.yaml explains each one."""
+
     epochs: PositiveInt = 10
     max_steps: PositiveInt | None = None
     log_every: PositiveInt = 50
@@ -61,9 +66,9 @@ class TrainerSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class PredictOptions:
-    """`pipelines predict --help` explains them."""
+    """The options of a prediction. `pipelines predict --help` explains each one."""
 
-    assets: Path  # the run's copies of its dataset's assets
+    assets: Path  # the folder with the run's copies of its dataset's assets
     top_k: PositiveInt = 5
     overlay: bool = False
     heatmap: bool = False

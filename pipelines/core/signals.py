@@ -1,4 +1,4 @@
-"""Signals that ask a run to stop."""
+"""Handles the signals that ask a run to stop, such as Ctrl-C and SIGTERM."""
 
 import signal
 import threading
@@ -7,43 +7,58 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 # One Ctrl-C reaches a sweep's job twice: from the terminal, and from the sweep.
 SAME_REQUEST_SECONDS = 2
 
 
 class Interrupted(KeyboardInterrupt):
+    """Raised when a signal stops a run. The message is the signal's name."""
+
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
-        self.number = number
+        self.number = number  # The command line reads this by name, for its exit status.
 
 
 @contextmanager
 def handling(handler: Callable[[int], None]) -> Iterator[None]:
-    def handle(number: int, frame: FrameType | None) -> None:
-        handler(number)
+    """Call `handler` with the number of each stop signal that arrives during the block.
 
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, handle) for number in SIGNALS if in_main_thread}
+    Outside the main thread this does nothing, because Python cannot set signal handlers there.
+    """
+
+    def handle(signal_number: int, frame: FrameType | None) -> None:
+        handler(signal_number)
+
+    previous_handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for signal_number in STOP_SIGNALS:
+            previous_handlers[signal_number] = signal.signal(signal_number, handle)
     try:
         yield
     finally:
-        for number, previous in before.items():
-            signal.signal(number, previous)
+        for signal_number, previous_handler in previous_handlers.items():
+            signal.signal(signal_number, previous_handler)
 
 
 class StopRequest:
-    """A handler that raises at once, or waits to be asked while `deferred` is set."""
+    """A signal handler that records the first stop signal, and raises `Interrupted`.
+
+    While the stop is deferred, the signal is only recorded, so that the trainer can stop between
+    steps. A second, separate Ctrl-C always raises.
+    """
 
     def __init__(self) -> None:
         self.deferred = False
         self.number: int | None = None
-        self.received = 0.0
+        self.received_at = 0.0
 
-    def __call__(self, number: int) -> None:
+    def __call__(self, signal_number: int) -> None:
         if self.number is None:
-            self.number, self.received = number, time.monotonic()
+            self.number, self.received_at = signal_number, time.monotonic()
             if not self.deferred:
-                raise Interrupted(number)
-        elif number == signal.SIGINT and time.monotonic() - self.received > SAME_REQUEST_SECONDS:
-            raise Interrupted(number)
+                raise Interrupted(signal_number)
+        elif signal_number == signal.SIGINT:
+            seconds_since_first = time.monotonic() - self.received_at
+            if seconds_since_first > SAME_REQUEST_SECONDS:
+                raise Interrupted(signal_number)

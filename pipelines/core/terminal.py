@@ -1,4 +1,4 @@
-"""Tables and progress: a bar on a terminal, and plain lines elsewhere."""
+"""Prints tables and progress for the commands."""
 
 import sys
 import time
@@ -15,62 +15,86 @@ from pipelines.core.errors import log
 from pipelines.core.names import printable
 
 Item = TypeVar("Item")
+
 SECONDS_BETWEEN_LINES = 10
-BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}, {remaining} left{postfix}"
+BAR_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}, {remaining} left{postfix}"
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print a table under a bold title. On a terminal, long cells wrap to fit its width."""
     columns = [Column(Text(name), overflow="fold") for name in header]
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
     for row in rows:
-        # Text, or brackets in a path would be read as markup.
-        table.add_row(
-            *(Text(f"{c:.4g}" if isinstance(c, float) else printable(str(c))) for c in row)
-        )
+        table.add_row(*map(_format_cell, row))
+
     console = Console(width=None if sys.stdout.isatty() else 1000)
     console.print(Text(f"\n{title}", style="bold"))
     with console.capture() as captured:
         console.print(table)
-    print(*(line.rstrip() for line in captured.get().splitlines()), "", sep="\n")
+    lines = [line.rstrip() for line in captured.get().splitlines()]
+    print(*lines, "", sep="\n")
+
+
+def _format_cell(value: object) -> Text:
+    """Format a table's cell, with four significant digits for a float."""
+    # In a plain string, rich would read the brackets of a path as markup.
+    if isinstance(value, float):
+        return Text(f"{value:.4g}")
+    return Text(printable(str(value)))
 
 
 class Progress:
+    """A context manager that shows progress: a bar on a terminal, and a few log lines elsewhere."""
+
     def __init__(self, title: str, total: int, done: int = 0) -> None:
         self.title = title
         self.total = total
         self.done = done
-        self.last_line = time.monotonic()
-        self.first: tuple[float, int] | None = None  # the pace counts from here, after the warm-up
-        self.bar = None
+        self._last_line_time = time.monotonic()
+        # The time and the count at the first `advance`. Speed is measured from there, so that it
+        # does not include the warm-up.
+        self._first_update: tuple[float, int] | None = None
+        self._bar = None
         if sys.stderr.isatty():
-            self.bar = tqdm(
-                desc=title, total=total, initial=done, bar_format=BAR, leave=False, delay=0.3
+            self._bar = tqdm(
+                desc=title, total=total, initial=done, bar_format=BAR_FORMAT, leave=False, delay=0.3
             )
 
     def advance(self, count: int = 1, detail: str = "") -> None:
+        """Record that `count` more items are done, and show `detail` beside the progress."""
         self.done += count
         now = time.monotonic()
-        started, first = self.first = self.first or (now, self.done)
-        if self.bar is not None:
-            self.bar.set_postfix_str(detail, refresh=False)
-            self.bar.update(count)
-        elif now - self.last_line >= SECONDS_BETWEEN_LINES:
-            self.last_line = now
-            parts = [f"{self.title} {self.done}/{self.total}"]
-            if self.done > first:
-                left = (now - started) * (self.total - self.done) / (self.done - first)
-                parts.append(f"{tqdm.format_interval(left)} left")
-            log.info("%s", ", ".join(filter(None, [*parts, detail])))
+        if self._first_update is None:
+            self._first_update = now, self.done
+
+        if self._bar is not None:
+            self._bar.set_postfix_str(detail, refresh=False)
+            self._bar.update(count)
+        elif now - self._last_line_time >= SECONDS_BETWEEN_LINES:
+            self._last_line_time = now
+            start_time, start_count = self._first_update
+            self._log_line(now - start_time, self.done - start_count, detail)
+
+    def _log_line(self, timed_seconds: float, timed_count: int, detail: str) -> None:
+        """Log the progress, with the time left at a rate of `timed_count` per `timed_seconds`."""
+        parts = [f"{self.title} {self.done}/{self.total}"]
+        if timed_count > 0:
+            seconds_left = timed_seconds * (self.total - self.done) / timed_count
+            parts.append(f"{tqdm.format_interval(seconds_left)} left")
+        if detail:
+            parts.append(detail)
+        log.info("%s", ", ".join(parts))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.bar is not None:
-            self.bar.close()
+        if self._bar is not None:
+            self._bar.close()
 
 
 def tracked(items: Iterable[Item], title: str, total: int) -> Iterator[Item]:
+    """Yield the items, and show the progress through them."""
     with Progress(title, total) as progress:
         for item in items:
             yield item

@@ -1,4 +1,4 @@
-"""Who trains together, as the environment says. Nothing here connects to anyone."""
+"""Reads the layout of a multi-worker job from TF_CONFIG or Slurm. It opens no connections."""
 
 import json
 import os
@@ -11,28 +11,36 @@ from pipelines.core.errors import UserError
 
 @dataclass(frozen=True)
 class Workers:
-    addresses: dict[str, list[str]]  # by role, in the order of rank
+    """The addresses of the processes that train together, and which of them this process is."""
+
+    addresses: dict[str, list[str]]  # for each role, such as "chief" or "worker", in order of rank
     role: str
-    index: int
+    index: int  # among the processes that have this role
 
     @classmethod
     def from_environment(cls) -> "Workers":
+        """Read the cluster from TF_CONFIG or else from Slurm, or raise a `UserError`."""
         if "TF_CONFIG" in os.environ:
-            return _from_tf_config(os.environ["TF_CONFIG"])
+            return _parse_tf_config(os.environ["TF_CONFIG"])
         if "SLURM_STEP_NODELIST" in os.environ:
-            return _from_slurm()
+            return _read_slurm_environment()
         raise UserError("trainer.strategy=multi_worker needs TF_CONFIG, or to be started by srun.")
 
     @property
     def trainers(self) -> list[str]:
+        """The addresses of the processes that train: the chief first, and then the workers."""
         return self.addresses.get("chief", []) + self.addresses.get("worker", [])
 
     @property
     def rank(self) -> int:
-        return self.index + len(self.addresses.get("chief", [])) * (self.role != "chief")
+        """This process's position among those that train."""
+        if self.role == "chief":
+            return self.index
+        return self.index + len(self.addresses.get("chief", []))
 
 
-def _from_tf_config(text: str) -> Workers:
+def _parse_tf_config(text: str) -> Workers:
+    """Parse the JSON of the TF_CONFIG variable, or raise a `UserError` if it is not valid."""
     try:
         settings = json.loads(text)
         task = settings["task"]
@@ -41,16 +49,20 @@ def _from_tf_config(text: str) -> Workers:
         raise UserError(f"TF_CONFIG must be JSON with a cluster and a task: {error}") from error
 
 
-def _from_slurm() -> Workers:
-    """Slurm deals the ranks out to the hosts in the order of its list."""
+def _read_slurm_environment() -> Workers:
+    """Return a cluster with one worker for each Slurm task, or raise a `UserError`."""
     # Jobs that share a node need different ports.
-    port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 1000 * 10
+    first_port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 1000 * 10
     try:
         hosts = hostlist.expand_hostlist(os.environ["SLURM_STEP_NODELIST"])
-        tasks = hostlist.parse_slurm_tasks_per_node(os.environ["SLURM_STEP_TASKS_PER_NODE"])
-        pairs = list(zip(hosts, tasks, strict=True))
+        task_counts = hostlist.parse_slurm_tasks_per_node(os.environ["SLURM_STEP_TASKS_PER_NODE"])
+        hosts_and_counts = list(zip(hosts, task_counts, strict=True))
         rank = int(os.environ["SLURM_PROCID"])
     except (hostlist.BadHostlist, KeyError, ValueError) as error:
         raise UserError(f"Cannot read Slurm's hosts and tasks ({error}). Set TF_CONFIG.") from error
-    addresses = [f"{host}:{port + task}" for host, count in pairs for task in range(count)]
+
+    # Slurm assigns ranks to the hosts in the order of its list.
+    addresses = [
+        f"{host}:{first_port + task}" for host, count in hosts_and_counts for task in range(count)
+    ]
     return Workers({"worker": addresses}, "worker", rank)

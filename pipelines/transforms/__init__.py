@@ -1,4 +1,7 @@
-"""Batch-wise transforms. Each acts on fields by their kind, with its own draw for each example."""
+"""Augmentations that work on whole batches.
+
+A transform treats each field according to its kind, and draws random numbers for each example.
+"""
 
 from pipelines.core import Frame
 from pipelines.core.crops import RandomCrop, RandomResizedCrop, RareClassCrop, ScaleJitter

@@ -1,4 +1,4 @@
-"""What a transform is."""
+"""The base classes of transforms, and the stages that decide the order in which they run."""
 
 from abc import ABC, abstractmethod
 from enum import IntEnum, auto
@@ -10,13 +10,14 @@ from pipelines.core import Batch, FieldSpec, Schema, Size
 from pipelines.transforms import warping
 from pipelines.transforms.draw import Draw
 
-NO_COLOURS = "these images are bands of measurements, not 8-bit colours"
+RASTER_OBJECTION = "these images are bands of measurements, not 8-bit colours"
 
 
 class Stage(IntEnum):
-    """Transforms run in this order. Images are uint8 up to POLICY, and 0-255 floats after it.
+    """The order in which transforms run.
 
-    A raster is its own values up to NORMALIZE, with NaN where one is missing.
+    Images are uint8 up to POLICY, and floats from 0 to 255 after it. A raster (an image that is not
+    8-bit grey or RGB) keeps its own values until NORMALIZE, with NaN where one is missing.
     """
 
     GEOMETRY = auto()
@@ -31,75 +32,109 @@ class Stage(IntEnum):
 
 
 class Transform(ABC):
+    """The base class of augmentations, which change a whole batch at a time.
+
+    To write one:
+    1. Set `stage`, which decides when it runs.
+    2. Draw any random numbers in `parameters`.
+    3. Use them in `apply`, and return the fields that change.
+    """
+
     stage: ClassVar[Stage]
-    # Neighbours that fuse are compiled by XLA into one pass over the pixels. Parameters are
-    # drawn outside it, where the random numbers are not XLA's own.
-    fuses: ClassVar[bool] = False
+    # XLA compiles consecutive fusable transforms into one pass over the pixels. Their parameters
+    # are drawn outside that pass, because XLA would produce different random numbers.
+    is_fusable: ClassVar[bool] = False
+    # True if it works on batches whose images differ in size, and are padded to the largest.
     takes_padded_batches: ClassVar[bool] = False
-    group: ClassVar[int] = 1  # so many neighbours in a batch are mixed together
+    group_size: ClassVar[int] = 1  # how many neighbouring examples of a batch it combines
 
     def objection(self, schema: Schema) -> str | None:
-        """Why this data cannot bear the transform, if it cannot."""
+        """Return why this transform cannot be used on the data, or None if it can.
+
+        A transform that returns a reason is left out, with a warning.
+        """
         return None
 
     def left_out(self, schema: Schema) -> str | None:
-        """The part of it that this data cannot bear, if any."""
+        """Return which of this transform's ops are skipped on the data and why, or None if none."""
         return None
 
     def parameters(self, draw: Draw, schema: Schema) -> Any:
-        """Tensors with one row an example."""
+        """Draw the random parameters for `apply`, as tensors with one row for each example."""
         return ()
 
     @abstractmethod
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
-        """The fields that change."""
+        """Transform a batch with the drawn parameters, and return the fields that change."""
 
     def apply_in_step(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
-        """The same, with no shape that depends on a draw, so that it compiles once."""
+        """Return the same result as `apply`, for use inside the compiled training step.
+
+        No tensor's shape may depend on a random draw, so that XLA compiles the step only once.
+        """
         return self.apply(batch, parameters, schema)
 
 
 class Geometric(Transform):
-    """Moves every image, mask, point and box alike. What comes in from outside is its fill."""
+    """The base class of affine transforms, which move images, masks, points and boxes together.
+
+    Pixels that come from outside an image get its field's `fill` value.
+    """
 
     stage = Stage.GEOMETRY
 
     @abstractmethod
     def matrices(self, draw: Draw, size: Size) -> tf.Tensor:
-        """[count, 2, 3]: where a pixel's x and y go. They must not mirror; Flip does that."""
+        """Draw [batch, 2, 3] affine matrices that map a pixel's x and y to its new position.
+
+        The matrices must not flip the image. Use `Flip` for that.
+        """
 
     def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:
         return self.matrices(draw, schema.fixed_size)
 
     def resample(self, images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
-        # Not fused: beside a flip, XLA would work out the warp twice.
+        """Warp [batch, height, width, channels] images, with the interpolation of their field."""
+        # This warp is not fused: next to a flip, XLA would compute it twice.
         return warping.warped(images, matrices, spec, by_nearest=spec.warps_by_nearest)
 
     def apply(self, batch: Batch, parameters: tf.Tensor, schema: Schema) -> Batch:
-        fields, size = schema.spatial.items(), schema.fixed_size
-        return {k: own.warped(batch[k], parameters, size, self.resample) for k, own in fields}
+        size = schema.fixed_size
+        return {
+            name: field.warp(batch[name], parameters, size, self.resample)
+            for name, field in schema.spatial.items()
+        }
 
 
 class Colour(Transform):
-    """Recolours input and target alike, by the first one's statistics, and never a mask."""
+    """The base class of colour transforms, which change inputs and targets but never masks.
+
+    An input and its target get the same change, which uses the statistics of the first of them.
+    """
 
     stage = Stage.COLOUR
 
     def objection(self, schema: Schema) -> str | None:
-        return NO_COLOURS if schema.raster else None
+        return RASTER_OBJECTION if schema.raster else None
 
     @abstractmethod
     def recolour(self, images: tf.Tensor, reference: tf.Tensor, parameters: Any) -> tf.Tensor:
-        """Float images on the 0-255 scale."""
+        """Return the recoloured images, taking any statistics, such as means, from `reference`.
+
+        Both are [batch, height, width, channels] floats on the 0-255 scale, as is the result.
+        """
 
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
-        images = {name: tf.cast(batch[name], tf.float32) for name in schema.coloured}
-        pairs = schema.coloured.items()
-        return {name: self.recolour(images[name], images[by], parameters) for name, by in pairs}
+        references = schema.colour_references
+        images = {name: tf.cast(batch[name], tf.float32) for name in references}
+        return {
+            name: self.recolour(images[name], images[reference], parameters)
+            for name, reference in references.items()
+        }
 
 
 class Corruption(Transform):
-    """Damages inputs, and leaves what the model must produce."""
+    """The base class of transforms that damage the inputs, and leave the targets unchanged."""
 
     def objection(self, schema: Schema) -> str | None:
         return None if schema.inputs else "the images are targets, not inputs"

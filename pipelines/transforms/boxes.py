@@ -1,4 +1,4 @@
-"""Transforms that are for boxes alone."""
+"""Transforms for detection data: mosaic, and the packing of boxes after augmentation."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,77 +7,99 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.core import Batch, Kind, Probability, Schema
-from pipelines.core.fields.boxes import NO_BOX, area, cut_to_frame
+from pipelines.core.fields.boxes import NO_BOX, area, clip_to_frame
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
-from pipelines.transforms.pixels import as_rows, like
+from pipelines.transforms.pixels import reshape_like, to_rows
 
-QUARTERS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]], np.float32)  # x and y, in frames
+# The x and y of each image's top-left corner in the 2x2 grid, in multiples of the frame's size.
+GRID_OFFSETS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]], np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mosaic(Transform):
-    """A random window on four neighbours of the batch, laid two by two (Bochkovskiy et al., 2020).
+    """Crop a random window from a 2x2 grid of neighbouring examples (Bochkovskiy et al., 2020).
 
-    The example itself is at the top left. Batches get room for four times as many boxes.
+    The example itself is at the top left. Batches get four times as many rows for boxes.
     """
 
     stage = Stage.MOSAIC
-    fuses = True
-    group = 4
+    is_fusable = True
+    group_size = 4
 
     probability: Probability = 0.5
 
     def objection(self, schema: Schema) -> str | None:
-        is_bare = len(schema.spatial) == len(schema.named(Kind.BOXES)) + 1 == 2
-        return None if is_bare and not schema.class_field else "a mosaic is of images and boxes"
+        has_only_image_and_boxes = len(schema.spatial) == 2 and len(schema.named(Kind.BOXES)) == 1
+        if has_only_image_and_boxes and not schema.class_field:
+            return None
+        return "a mosaic needs examples that have only an image and its boxes"
 
     def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:
-        """The window's left and top, in pixels."""
-        corner = draw.uniform(0.25, 0.75, [2]) * schema.fixed_size[::-1]
-        return tf.cast(tf.where(draw.bernoulli(self.probability)[:, None], corner, 0.0), tf.int32)
+        """Draw each window's left and top in pixels, as [batch, 2]. Zeros mean no mosaic."""
+        corners = draw.uniform(0.25, 0.75, [2]) * schema.fixed_size[::-1]
+        is_applied = draw.bernoulli(self.probability)
+        return tf.cast(tf.where(is_applied[:, None], corners, 0.0), tf.int32)
 
     def apply(self, batch: Batch, corners: tf.Tensor, schema: Schema) -> Batch:
-        count, [name], [image] = tf.shape(corners)[0], schema.named(Kind.BOXES), schema.images
-        # Where a batch ends within a four, its last example stands in for the rest.
-        fours = tf.minimum(tf.bitwise.bitwise_xor(tf.range(count)[:, None], tf.range(4)), count - 1)
-        shift = QUARTERS - tf.cast(corners, tf.float32)[:, None] / schema.fixed_size[::-1]
-        boxes = cut_to_frame(tf.gather(batch[name], fours) + tf.tile(shift, [1, 1, 2])[:, :, None])
-        room = 4 * batch[name].shape[1]
-        labels = {k: tf.gather(batch[k], fours) for k in schema.named(Kind.BOX_LABELS)}
-        return {
-            image: _window(batch[image], fours, corners),
-            name: tf.reshape(boxes, [-1, room, 4]),
-            **{key: tf.reshape(each, [-1, room]) for key, each in labels.items()},
+        [boxes_name] = schema.named(Kind.BOXES)
+        [image_name] = schema.images
+
+        # Each row of `groups` has the four examples of one grid. If the batch ends inside a group,
+        # its last example takes the place of the missing ones.
+        batch_size = tf.shape(corners)[0]
+        neighbours = tf.bitwise.bitwise_xor(tf.range(batch_size)[:, None], tf.range(4))
+        groups = tf.minimum(neighbours, batch_size - 1)
+
+        shifts = GRID_OFFSETS - tf.cast(corners, tf.float32)[:, None] / schema.fixed_size[::-1]
+        boxes = tf.gather(batch[boxes_name], groups) + tf.tile(shifts, [1, 1, 2])[:, :, None]
+        boxes = clip_to_frame(boxes)
+        max_boxes = 4 * batch[boxes_name].shape[1]
+
+        changed = {
+            image_name: _crop_from_grid(batch[image_name], groups, corners),
+            boxes_name: tf.reshape(boxes, [-1, max_boxes, 4]),
         }
+        for name in schema.named(Kind.BOX_LABELS):
+            changed[name] = tf.reshape(tf.gather(batch[name], groups), [-1, max_boxes])
+        return changed
 
 
-def _window(images: tf.Tensor, fours: tf.Tensor, corners: tf.Tensor) -> tf.Tensor:
-    """Whole rows, then places along them, which is far quicker than pixel by pixel."""
+def _crop_from_grid(images: tf.Tensor, groups: tf.Tensor, corners: tf.Tensor) -> tf.Tensor:
+    """Crop an image-sized window from each example's 2x2 grid of images.
+
+    `groups` is [batch, 4], the indices of each grid's images. `corners` is [batch, 2], each
+    window's left and top.
+    """
     _, height, width, channels = images.shape
-    ys, every = (
-        corners[:, 1:] + tf.range(height),
-        tf.reshape(as_rows(images), [-1, width * channels]),
-    )
-    owners = tf.gather(tf.reshape(fours, [-1, 2, 2]), ys // height, batch_dims=1)
-    rows = tf.gather(every, owners * height + (ys % height)[..., None])
-    places = corners[:, :1] * channels + tf.range(width * channels)
-    rows = tf.reshape(rows, [-1, height, 2 * width * channels])
-    return like(tf.gather(rows, places, axis=2, batch_dims=1), images)
+    lefts, tops = corners[:, :1], corners[:, 1:]
+
+    # Gathering whole rows and then columns is far faster than gathering single pixels.
+    ys = tops + tf.range(height)
+    all_rows = tf.reshape(to_rows(images), [-1, width * channels])
+    image_indices = tf.gather(tf.reshape(groups, [-1, 2, 2]), ys // height, batch_dims=1)
+    row_pairs = tf.gather(all_rows, image_indices * height + (ys % height)[..., None])
+
+    columns = lefts * channels + tf.range(width * channels)
+    grid_rows = tf.reshape(row_pairs, [-1, height, 2 * width * channels])
+    return reshape_like(tf.gather(grid_rows, columns, axis=2, batch_dims=1), images)
 
 
-class Packing(Transform):
-    """The boxes that are left come first, and the others lose their labels."""
+class PackBoxes(Transform):
+    """Move the boxes that augmentation has kept to the first rows, and label the rest `NO_BOX`."""
 
     stage = Stage.NORMALIZE
 
     def __repr__(self) -> str:
-        return "those that are left come first"
+        return "move the remaining boxes to the first rows"
 
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
-        [name] = schema.named(Kind.BOXES)
-        is_left = area(batch[name]) > 0
-        order = tf.argsort(tf.cast(~is_left, tf.int32), stable=True)
-        labels = {k: tf.where(is_left, batch[k], NO_BOX) for k in schema.named(Kind.BOX_LABELS)}
-        fields = labels | {name: batch[name]}
-        return {key: tf.gather(each, order, batch_dims=1) for key, each in fields.items()}
+        [boxes_name] = schema.named(Kind.BOXES)
+        has_box = area(batch[boxes_name]) > 0
+        order = tf.argsort(tf.cast(~has_box, tf.int32), stable=True)
+
+        fields = {
+            name: tf.where(has_box, batch[name], NO_BOX) for name in schema.named(Kind.BOX_LABELS)
+        }
+        fields[boxes_name] = batch[boxes_name]
+        return {name: tf.gather(values, order, batch_dims=1) for name, values in fields.items()}

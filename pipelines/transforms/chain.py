@@ -1,4 +1,4 @@
-"""A preset's transforms, fitted to a dataset and put in order."""
+"""Runs a preset's transforms on a batch, in the order of their stages."""
 
 import copy
 import itertools
@@ -7,17 +7,26 @@ from typing import Any
 
 from pipelines.core import Batch, Crop, Kind, Schema, UserError
 from pipelines.transforms.base import Stage, Transform
-from pipelines.transforms.boxes import Packing
+from pipelines.transforms.boxes import PackBoxes
 from pipelines.transforms.draw import Draw
-from pipelines.transforms.linear import Linear, apply_together
+from pipelines.transforms.linear import Linear, apply_linear_transforms
 from pipelines.transforms.normalization import normalization_of
 from pipelines.transforms.pixels import compiled
 
 
 class Chain:
-    """With no transforms, it only normalizes."""
+    """The transforms that suit a dataset, plus its normalization, sorted by stage.
+
+    `steps` holds the transforms by name. `dropped` holds the reason for each one that does not suit
+    the data. `crop` is the random crop, if any, which the loader applies before the chain runs.
+    """
 
     def __init__(self, transforms: Mapping[str, Transform | Crop], schema: Schema) -> None:
+        """Select and order the transforms for this schema.
+
+        Raise a `UserError` if there are two crops, or if a transform needs images of one size and
+        batches are padded instead.
+        """
         self.schema = schema
         self.dropped: dict[str, str] = {}
         steps: dict[str, Transform] = {}
@@ -30,58 +39,88 @@ class Chain:
                 )
             if isinstance(transform, Crop):
                 crops[name] = transform
-            elif reason := transform.objection(schema):
+                continue
+            reason = transform.objection(schema)
+            if reason:
                 self.dropped[name] = reason
             else:
                 steps[name] = transform
+
         if len(crops) > 1:
             raise UserError(f"{' and '.join(crops)} both choose the crop. Set one to null.")
         self.crop = next(iter(crops.values()), None)
-        for name in schema.images:
-            if (normalization := normalization_of(schema.fields[name])) not in steps.values():
-                steps[f"normalize {name}" if "normalize" in steps else "normalize"] = normalization
-        steps |= {"boxes": Packing()} if schema.named(Kind.BOXES) else {}
-        self.steps = dict(sorted(steps.items(), key=lambda step: step[1].stage))
+
+        _add_required_steps(steps, schema)
+        self.steps = dict(sorted(steps.items(), key=lambda item: item[1].stage))
 
     @property
     def group(self) -> int:
-        """How many neighbours in a batch must stay together."""
-        pairs = (2 for step in self.steps.values() if step.stage is Stage.MIX)
-        return max([1, *pairs, *(step.group for step in self.steps.values())])
+        """How many neighbouring examples of a batch must stay together, because steps mix them."""
+        size = 1
+        for step in self.steps.values():
+            size = max(size, step.group_size)
+            if step.stage is Stage.MIX:
+                size = max(size, 2)
+        return size
 
     def only(self, names: Iterable[str]) -> "Chain":
-        part = copy.copy(self)
-        part.steps = {name: self.steps[name] for name in names}
-        return part
+        """Return a copy of this chain that has only the named steps."""
+        subchain = copy.copy(self)
+        subchain.steps = {name: self.steps[name] for name in names}
+        return subchain
 
     def __call__(self, batch: Batch, draw: Draw) -> Batch:
-        drawn = self.parameters(draw)
-        # XLA compiles anew for each shape, which padded batches change every step.
-        runs = itertools.groupby(self.steps, lambda k: self.steps[k].fuses and self.schema.size)
-        for fused, names in runs:
-            part = self.only(names)
-            run = compiled(part.apply) if fused else part.apply
-            batch = batch | run(self.schema.without_text(batch), {k: drawn[k] for k in part.steps})
+        """Draw every step's parameters, apply the steps, and return the whole batch."""
+        parameters = self.parameters(draw)
+        for is_fusable, names in itertools.groupby(self.steps, self._is_fusable):
+            subchain = self.only(names)
+            apply = compiled(subchain.apply) if is_fusable else subchain.apply
+            subchain_parameters = {name: parameters[name] for name in subchain.steps}
+            batch = batch | apply(self.schema.without_text(batch), subchain_parameters)
         return batch
 
     def parameters(self, draw: Draw) -> dict[str, Any]:
-        return {k: step.parameters(draw.fork(k), self.schema) for k, step in self.steps.items()}
+        """Draw the random parameters of each step, from a stream that is keyed on its name."""
+        return {
+            name: step.parameters(draw.fork(name), self.schema) for name, step in self.steps.items()
+        }
 
-    def apply(self, batch: Batch, drawn: dict[str, Any], in_step: bool = False) -> Batch:
-        """The fields that change."""
+    def apply(self, batch: Batch, parameters: dict[str, Any], in_step: bool = False) -> Batch:
+        """Apply the steps with their drawn parameters, and return the fields that change.
+
+        Set `in_step` inside the compiled training step, where no shape may depend on a draw.
+        """
         changed: Batch = {}
-        for linear, group in itertools.groupby(self.steps, self._is_linear):
-            steps: list[tuple[Any, Any]] = [(self.steps[name], drawn[name]) for name in group]
-            if linear:
-                changed |= apply_together(steps, batch | changed, self.schema)
+        for is_linear, names in itertools.groupby(self.steps, self._is_linear):
+            steps: list[tuple[Any, Any]] = [(self.steps[name], parameters[name]) for name in names]
+            if is_linear:
+                changed |= apply_linear_transforms(steps, batch | changed, self.schema)
                 continue
-            for transform, parameters in steps:
+            for transform, step_parameters in steps:
                 apply = transform.apply_in_step if in_step else transform.apply
-                changed |= apply(batch | changed, parameters, self.schema)
+                changed |= apply(batch | changed, step_parameters, self.schema)
         return changed
 
+    def _is_fusable(self, name: str) -> bool:
+        """Return whether XLA should compile the named step together with its neighbours."""
+        # XLA compiles again for each shape, and padded batches change shape at every step.
+        return self.steps[name].is_fusable and self.schema.size is not None
+
     def _is_linear(self, name: str) -> bool:
-        # Not inherited: a user's subclass may do more than its parent's line says.
+        """Return whether the named step can be merged with other per-channel linear steps."""
         transform = self.steps[name]
-        has_own_line = isinstance(transform, Linear) and "line" in vars(type(transform))
-        return has_own_line and self.schema.size is not None
+        if self.schema.size is None or not isinstance(transform, Linear):
+            return False
+        # An inherited method does not count, because a user's subclass may do more than its parent.
+        return "compute_gain_and_offset" in vars(type(transform))
+
+
+def _add_required_steps(steps: dict[str, Transform], schema: Schema) -> None:
+    """Add to `steps` each distinct normalization of the images, and the packing of any boxes."""
+    for name in schema.images:
+        normalization = normalization_of(schema.fields[name])
+        if normalization not in steps.values():
+            step_name = f"normalize {name}" if "normalize" in steps else "normalize"
+            steps[step_name] = normalization
+    if schema.named(Kind.BOXES):
+        steps["boxes"] = PackBoxes()

@@ -1,4 +1,4 @@
-"""Colour changes and noise, on 0-255 floats. Only Clip clips."""
+"""Colour transforms and noise. They work on floats on the 0-255 scale, and only `Clip` clips."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,54 +9,57 @@ from pydantic import NonNegativeFloat
 from pipelines.core import Batch, Schema
 from pipelines.transforms.base import Colour, Corruption, Stage
 from pipelines.transforms.draw import Draw
-from pipelines.transforms.linear import Line, LinearColour, Moments
+from pipelines.transforms.linear import ChannelMoments, GainAndOffset, LinearColour
 from pipelines.transforms.pixels import (
-    along_row,
-    as_rows,
-    channel_means,
     compiled,
-    like,
-    per_image,
+    compute_channel_means,
+    expand_to_images,
+    reshape_like,
     span_of,
+    tile_along_row,
+    to_rows,
 )
 
-Range = tuple[NonNegativeFloat, NonNegativeFloat]
+Range = tuple[NonNegativeFloat, NonNegativeFloat]  # the limits of a uniformly drawn factor
 
 
 @dataclass(frozen=True, kw_only=True)
 class Brightness(LinearColour):
-    """Add up to `delta` levels, either way."""
+    """Add a random offset between `-delta` and `delta` to each image, on the 0-255 scale."""
 
     delta: NonNegativeFloat = 63.0
 
     def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:
         return draw.uniform(-self.delta, self.delta)
 
-    def line(self, moments: Moments, delta: tf.Tensor) -> Line:
+    def compute_gain_and_offset(self, moments: ChannelMoments, delta: tf.Tensor) -> GainAndOffset:
         return tf.ones_like(moments.mean), delta[:, None]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Contrast(LinearColour):
-    """Scale about each channel's mean."""
+    """Multiply each pixel's distance from its channel's mean by a random factor."""
 
     factor: Range = (0.2, 1.8)
 
     def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:
         return draw.uniform(*self.factor)
 
-    def line(self, moments: Moments, factor: tf.Tensor) -> Line:
+    def compute_gain_and_offset(self, moments: ChannelMoments, factor: tf.Tensor) -> GainAndOffset:
         return factor[:, None], (1 - factor[:, None]) * moments.mean
 
 
 @dataclass(frozen=True, kw_only=True)
 class ColorDistort(Colour):
-    """Brightness, then saturation and hue, with contrast before or after those two."""
+    """Randomly change brightness, saturation, hue and contrast.
 
-    brightness: NonNegativeFloat = 32.0
+    Brightness comes first. Contrast comes either before or after saturation and hue, at random.
+    """
+
+    brightness: NonNegativeFloat = 32.0  # the largest offset, on the 0-255 scale
     saturation: Range = (0.5, 1.5)
     contrast: Range = (0.5, 1.5)
-    hue: NonNegativeFloat = 0.2  # turns of the colour wheel
+    hue: NonNegativeFloat = 0.2  # the largest shift, as a fraction of the colour wheel
 
     def parameters(self, draw: Draw, schema: Schema) -> Batch:
         return {
@@ -67,59 +70,71 @@ class ColorDistort(Colour):
             "contrast_first": draw.bernoulli(0.5),
         }
 
-    def recolour(self, images: tf.Tensor, reference: tf.Tensor, drawn: Batch) -> tf.Tensor:
-        early = tf.where(drawn["contrast_first"], drawn["contrast"], 1.0)
-        late = tf.where(drawn["contrast_first"], 1.0, drawn["contrast"])
-        means = channel_means(reference) + drawn["brightness"][:, None]
+    def recolour(self, images: tf.Tensor, reference: tf.Tensor, parameters: Batch) -> tf.Tensor:
+        # Contrast is applied at both points in the order, with a factor of 1 at one of them.
+        early_contrast = tf.where(parameters["contrast_first"], parameters["contrast"], 1.0)
+        late_contrast = tf.where(parameters["contrast_first"], 1.0, parameters["contrast"])
+        means = compute_channel_means(reference) + parameters["brightness"][:, None]
 
-        def up_to_late_contrast(pixels: tf.Tensor) -> tf.Tensor:
-            pixels = _scaled_about(pixels + per_image(drawn["brightness"]), means, early)
-            return _saturated_and_turned(pixels, drawn["saturation"], drawn["hue"])
+        def apply_all_but_late_contrast(pixels: tf.Tensor) -> tf.Tensor:
+            pixels = pixels + expand_to_images(parameters["brightness"])
+            pixels = _adjust_contrast(pixels, means, early_contrast)
+            return _adjust_saturation_and_hue(pixels, parameters["saturation"], parameters["hue"])
 
-        changed = up_to_late_contrast(images)
-        reference = changed if reference is images else up_to_late_contrast(reference)
-        return _scaled_about(changed, channel_means(reference), late)
+        new_images = apply_all_but_late_contrast(images)
+        new_reference = (
+            new_images if reference is images else apply_all_but_late_contrast(reference)
+        )
+        return _adjust_contrast(new_images, compute_channel_means(new_reference), late_contrast)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Noise(Corruption):
-    """Fresh Gaussian noise on every value of the inputs."""
+    """Add independent Gaussian noise to every value of the input images."""
 
     stage = Stage.NOISE
-    fuses = True
+    is_fusable = True
 
-    deviation: NonNegativeFloat = 0.1  # on the 0-1 scale
+    deviation: NonNegativeFloat = 0.1  # the standard deviation, on the 0-1 scale
 
     def parameters(self, draw: Draw, schema: Schema) -> Batch:
+        """Draw standard normal noise in the shape of each input."""
         return {name: draw.normal(schema.shape_of(name)) for name in schema.inputs}
 
     def apply(self, batch: Batch, noise: Batch, schema: Schema) -> Batch:
-        scales = {name: span_of(schema.fields[name]) * self.deviation for name in noise}
-        return {k: tf.cast(batch[k], tf.float32) + scales[k] * noise[k] for k in noise}
+        changed = {}
+        for name in noise:
+            std = span_of(schema.fields[name]) * self.deviation
+            changed[name] = tf.cast(batch[name], tf.float32) + std * noise[name]
+        return changed
 
 
 @dataclass(frozen=True, kw_only=True)
 class Clip(Colour):
-    """Back to the range of real pixels."""
+    """Clip pixel values to the range from 0 to 255."""
 
     stage = Stage.CLIP
-    fuses = True
+    is_fusable = True
 
     def recolour(self, images: tf.Tensor, reference: tf.Tensor, parameters: Any) -> tf.Tensor:
         return tf.clip_by_value(images, 0.0, 255.0)
 
 
 @compiled
-def _scaled_about(images: tf.Tensor, means: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
-    centre = along_row(means, images)
-    return like((as_rows(images) - centre) * factor[:, None, None] + centre, images)
+def _adjust_contrast(images: tf.Tensor, means: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+    """Multiply each pixel's distance from `means` [batch, channels] by `factor` [batch]."""
+    row_means = tile_along_row(means, images)
+    return reshape_like((to_rows(images) - row_means) * factor[:, None, None] + row_means, images)
 
 
 @compiled
-def _saturated_and_turned(images: tf.Tensor, factor: tf.Tensor, turn: tf.Tensor) -> tf.Tensor:
+def _adjust_saturation_and_hue(
+    images: tf.Tensor, saturation_factor: tf.Tensor, hue_shift: tf.Tensor
+) -> tf.Tensor:
+    """Scale each RGB image's saturation and shift its hue. Return grey images unchanged."""
     if images.shape[-1] == 1:
         return images
     hue, saturation, value = tf.unstack(tf.image.rgb_to_hsv(images), axis=-1)
-    hue += turn[:, None, None]
-    saturation = tf.clip_by_value(saturation * factor[:, None, None], 0.0, 1.0)
+    hue += hue_shift[:, None, None]
+    saturation = tf.clip_by_value(saturation * saturation_factor[:, None, None], 0.0, 1.0)
     return tf.image.hsv_to_rgb(tf.stack([hue - tf.floor(hue), saturation, value], axis=-1))

@@ -1,4 +1,4 @@
-"""Damage to the inputs: random erasing (Zhong et al., 2020), and blur with noise."""
+"""Transforms that damage the inputs: random erasing (Zhong et al., 2020), and blur with noise."""
 
 import math
 from dataclasses import dataclass
@@ -9,77 +9,95 @@ from pydantic import PositiveFloat
 from pipelines.core import Batch, Probability, Schema
 from pipelines.transforms.base import Corruption, Stage, Transform
 from pipelines.transforms.draw import Draw
-from pipelines.transforms.pixels import inside, per_image, span_of
+from pipelines.transforms.pixels import expand_to_images, make_box_mask, span_of
 
-ATTEMPTS = 10
-Boxes = tuple[tf.Tensor, tf.Tensor]
-Range = tuple[float, float]
+ERASE_ATTEMPTS = 10
+ErasedBoxes = tuple[tf.Tensor, tf.Tensor]  # top-left corners and sizes, each [batch, 2] as y x
+StdRange = tuple[float, float]  # the limits of a uniformly drawn standard deviation
 
 
 @dataclass(frozen=True, kw_only=True)
 class Erase(Corruption):
-    """Set one box of the normalized inputs to 0."""
+    """Set one random rectangle of each input image to 0, after normalization (random erasing)."""
 
     stage = Stage.ERASE
-    fuses = True
+    is_fusable = True
 
     probability: Probability = 0.25
-    area: tuple[Probability, Probability] = (0.02, 0.33)
-    aspect: tuple[PositiveFloat, PositiveFloat] = (0.3, 3.3)
+    area: tuple[Probability, Probability] = (0.02, 0.33)  # as a fraction of the image
+    aspect: tuple[PositiveFloat, PositiveFloat] = (0.3, 3.3)  # height divided by width
 
-    def parameters(self, draw: Draw, schema: Schema) -> Boxes:
+    def parameters(self, draw: Draw, schema: Schema) -> ErasedBoxes:
+        """Draw the box to erase from each image. An image that is not erased gets an empty box."""
         size = schema.fixed_size
-        area = draw.uniform(*self.area, shape=[ATTEMPTS]) * math.prod(size)
-        low, high = map(math.log, self.aspect)
-        aspect = tf.exp(draw.uniform(low, high, [ATTEMPTS]))
-        tried = tf.round(tf.sqrt(tf.stack([area * aspect, area / aspect], axis=-1)))
-        fits = tf.reduce_all(tried < size, axis=-1)
-        first_fit = fits & (tf.cumsum(tf.cast(fits, tf.int32), axis=1) == 1)
-        chosen = first_fit & draw.bernoulli(self.probability)[:, None]
-        extents = tf.reduce_sum(tf.where(chosen[..., None], tried, 0.0), axis=1)
-        corners = draw.uniform(shape=[2]) * (size - extents + 1)
-        return tf.cast(corners, tf.int32), tf.cast(extents, tf.int32)
+        areas = draw.uniform(*self.area, shape=[ERASE_ATTEMPTS]) * math.prod(size)
+        min_log_aspect, max_log_aspect = map(math.log, self.aspect)
+        aspects = tf.exp(draw.uniform(min_log_aspect, max_log_aspect, [ERASE_ATTEMPTS]))
+        attempted_sizes = tf.round(tf.sqrt(tf.stack([areas * aspects, areas / aspects], axis=-1)))
 
-    def apply(self, batch: Batch, boxes: Boxes, schema: Schema) -> Batch:
-        return {
-            name: tf.where(inside(*boxes, batch[name], schema.fields[name].scale), 0.0, batch[name])
-            for name in schema.inputs
-        }
+        # Each image uses the first of its attempts that fits inside it.
+        fits = tf.reduce_all(attempted_sizes < size, axis=-1)
+        is_first_fit = fits & (tf.cumsum(tf.cast(fits, tf.int32), axis=1) == 1)
+        is_used = is_first_fit & draw.bernoulli(self.probability)[:, None]
+        box_sizes = tf.reduce_sum(tf.where(is_used[..., None], attempted_sizes, 0.0), axis=1)
+
+        corners = draw.uniform(shape=[2]) * (size - box_sizes + 1)
+        return tf.cast(corners, tf.int32), tf.cast(box_sizes, tf.int32)
+
+    def apply(self, batch: Batch, boxes: ErasedBoxes, schema: Schema) -> Batch:
+        corners, box_sizes = boxes
+        changed = {}
+        for name in schema.inputs:
+            is_erased = make_box_mask(corners, box_sizes, batch[name], schema.fields[name].scale)
+            changed[name] = tf.where(is_erased, 0.0, batch[name])
+        return changed
 
 
 @dataclass(frozen=True, kw_only=True)
 class Degrade(Transform):
-    """Gaussian blur, then Gaussian noise, then rounding to 8 bits as a file would have."""
+    """Apply Gaussian blur and then Gaussian noise to the field named "input".
+
+    An 8-bit image is then clipped and rounded, as it would be in a file.
+    """
 
     stage = Stage.NOISE
 
-    blur: Range  # of the deviation, in pixels
-    noise: Range  # of the deviation, in levels out of 255
+    blur: StdRange  # in pixels
+    noise: StdRange  # on the 0-255 scale
 
     def parameters(self, draw: Draw, schema: Schema) -> Batch:
-        drawn = {"blur": draw.uniform(*self.blur)}
+        """Draw the standard deviation of each image's blur, and any noise itself."""
+        parameters = {"blur": draw.uniform(*self.blur)}
         if max(self.noise):
-            deviations = per_image(draw.uniform(*self.noise))
-            drawn["noise"] = deviations * draw.normal(schema.shape_of("input"))
-        return drawn
+            stds = expand_to_images(draw.uniform(*self.noise))
+            parameters["noise"] = stds * draw.normal(schema.shape_of("input"))
+        return parameters
 
-    def apply(self, batch: Batch, drawn: Batch, schema: Schema) -> Batch:
+    def apply(self, batch: Batch, parameters: Batch, schema: Schema) -> Batch:
         images = tf.cast(batch["input"], tf.float32)
         if max(self.blur):
-            images = _blurred(images, drawn["blur"], math.ceil(4 * max(self.blur)))
-        if (spec := schema.fields["input"]).raster:
-            return {"input": images + drawn.get("noise", 0.0) * (span_of(spec) / 255)}
-        return {"input": tf.round(tf.clip_by_value(images + drawn.get("noise", 0.0), 0.0, 255.0))}
+            images = _blur_images(images, parameters["blur"], radius=math.ceil(4 * max(self.blur)))
+
+        noise = parameters.get("noise", 0.0)
+        spec = schema.fields["input"]
+        if spec.raster:
+            return {"input": images + noise * (span_of(spec) / 255)}
+        return {"input": tf.round(tf.clip_by_value(images + noise, 0.0, 255.0))}
 
 
-def _blurred(images: tf.Tensor, deviations: tf.Tensor, radius: int) -> tf.Tensor:
-    """The edge pixels go on outwards."""
+def _blur_images(images: tf.Tensor, stds: tf.Tensor, radius: int) -> tf.Tensor:
+    """Blur each image with a Gaussian of its own standard deviation, repeating the edge pixels.
+
+    `images` is [batch, height, width, channels], and `stds` is [batch].
+    """
     offsets = tf.range(-radius, radius + 1, dtype=tf.float32)
-    taps = tf.nn.softmax(-tf.square(offsets / tf.maximum(deviations, 1e-3)[:, None]) / 2)
+    kernels = tf.nn.softmax(-tf.square(offsets / tf.maximum(stds, 1e-3)[:, None]) / 2)
+
     for axis in (1, 2):
-        side, total = images.shape[axis], 0.0
-        for at in range(2 * radius + 1):
-            places = tf.clip_by_value(tf.range(side) + at - radius, 0, side - 1)
-            total += per_image(taps[:, at]) * tf.gather(images, places, axis=axis)
+        length = images.shape[axis]
+        total = 0.0
+        for tap in range(2 * radius + 1):
+            indices = tf.clip_by_value(tf.range(length) + tap - radius, 0, length - 1)
+            total += expand_to_images(kernels[:, tap]) * tf.gather(images, indices, axis=axis)
         images = total
     return images

@@ -1,4 +1,4 @@
-"""A preset's transforms in a form that a gradient passes through (Zhao et al., 2020)."""
+"""Differentiable augmentation for GANs (DiffAugment; Zhao et al., 2020)."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,61 +13,79 @@ from pipelines.transforms.colour import Brightness, Clip, Contrast, Noise
 from pipelines.transforms.corruption import Erase
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.geometry import QuarterTurn
-from pipelines.transforms.normalization import LUMA, normalization_of
-from pipelines.transforms.pixels import per_image
-from pipelines.transforms.policies import Policy, chosen, chosen_maps
-from pipelines.transforms.policy_ops import FILTERS, TABLES
+from pipelines.transforms.normalization import LUMA_WEIGHTS, normalization_of
+from pipelines.transforms.pixels import expand_to_images
+from pipelines.transforms.policies import Policy, select_by_op, select_matrices
+from pipelines.transforms.policy_ops import FILTER_OPS, TABLE_OPS
 
-KINDS = (Geometric, Policy, Brightness, Contrast, Noise, Clip, Erase)
-BLENDS = ("brightness", "contrast", "color")
+SUPPORTED_TRANSFORMS = (Geometric, Policy, Brightness, Contrast, Noise, Clip, Erase)
+BLEND_OPS = ("brightness", "contrast", "color")  # the policies' colour ops that have a gradient
 
 
 class Differentiable:
+    """A preset's transforms, applied to one image field so that gradients pass through them.
+
+    Transforms and policy ops that cannot be applied in that way are left out, with a warning.
+    """
+
     def __init__(self, transforms: Mapping[str, Transform], schema: Schema, field: str) -> None:
         self.field = field
-        as_input = replace(schema.fields[field], kind=Kind.INPUT)
-        self.schema = replace(schema, fields={field: as_input})
+        input_spec = replace(schema.fields[field], kind=Kind.INPUT)
+        self.schema = replace(schema, fields={field: input_spec})
         self.normalization = normalization_of(schema.fields[field])
+
         self.steps: dict[str, Transform] = {}
-        for name, transform in sorted(transforms.items(), key=lambda step: step[1].stage):
+        for name, transform in sorted(transforms.items(), key=lambda item: item[1].stage):
             if isinstance(transform, QuarterTurn):
-                log.warning("%s is left out: nothing would show which way is up.", name)
-            elif not isinstance(transform, KINDS):
+                log.warning("%s is left out: the generator could not learn which way is up.", name)
+            elif not isinstance(transform, SUPPORTED_TRANSFORMS):
                 log.warning("%s is left out: it cannot be applied to generated images.", name)
             else:
                 self.steps[name] = transform
             if isinstance(transform, Policy):
-                rest = ", ".join(op for op in (*TABLES, *FILTERS) if op not in BLENDS)
-                log.warning("%s leaves out %s, which pass no gradient.", name, rest)
+                skipped = ", ".join(op for op in (*TABLE_OPS, *FILTER_OPS) if op not in BLEND_OPS)
+                log.warning("%s leaves out %s, which are not differentiable.", name, skipped)
 
     def __call__(self, images: tf.Tensor, draw: Draw) -> tf.Tensor:
-        """From normalized images to normalized ones. One draw always does the same."""
+        """Augment a batch of normalized images, and return them normalized.
+
+        Calls with the same `draw` apply the same augmentation.
+        """
         for name, transform in self.steps.items():
-            drawn = transform.parameters(draw.fork(name), self.schema)
+            parameters = transform.parameters(draw.fork(name), self.schema)
             if transform.stage > Stage.NORMALIZE:
-                images = self._applied(transform, images, drawn)
+                images = self._apply_transform(transform, images, parameters)
             else:
-                pixels = self._applied(transform, self.normalization.undone(images), drawn)
+                pixels = self.normalization.undone(images)
+                pixels = self._apply_transform(transform, pixels, parameters)
                 images = self.normalization.normalized(pixels)
         return images
 
-    def _applied(self, transform: Transform, images: tf.Tensor, drawn: Any) -> tf.Tensor:
+    def _apply_transform(
+        self, transform: Transform, images: tf.Tensor, parameters: Any
+    ) -> tf.Tensor:
+        """Apply the differentiable form of one transform to a batch of float images."""
         if isinstance(transform, Geometric):
-            return warping.nearest(images, drawn)
+            return warping.warp_nearest(images, parameters)
         if isinstance(transform, Policy):
-            for ops, amounts in drawn:
-                maps = chosen_maps(ops, amounts, self.schema.fixed_size)
-                images = warping.nearest(images, maps)
-                images = chosen(ops, _blends(images, per_image(amounts)), images)
+            for ops, amounts in parameters:
+                matrices = select_matrices(ops, amounts, self.schema.fixed_size)
+                images = warping.warp_nearest(images, matrices)
+                blends = _apply_blend_ops(images, expand_to_images(amounts))
+                images = select_by_op(ops, blends, images)
             return images
-        return transform.apply({self.field: images}, drawn, self.schema)[self.field]
+        return transform.apply({self.field: images}, parameters, self.schema)[self.field]
 
 
-def _blends(images: tf.Tensor, factor: tf.Tensor) -> dict[str, tf.Tensor]:
-    """The policy's ops that move away from black, from the mean and from grey."""
-    grey = tf.reduce_sum(images * (LUMA if images.shape[-1] == 3 else 1.0), -1, keepdims=True)
-    starts = (0.0, tf.reduce_mean(grey, [1, 2], keepdims=True), grey)
+def _apply_blend_ops(images: tf.Tensor, factor: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Return the result of each of `BLEND_OPS` on float images, by the op's name.
+
+    They scale the distance from black, from the image's mean and from its grey version.
+    """
+    weights = LUMA_WEIGHTS if images.shape[-1] == 3 else 1.0
+    grey = tf.reduce_sum(images * weights, -1, keepdims=True)
+    origins = (0.0, tf.reduce_mean(grey, [1, 2], keepdims=True), grey)
     return {
-        name: tf.clip_by_value(start + factor * (images - start), 0.0, 255.0)
-        for name, start in zip(BLENDS, starts, strict=True)
+        name: tf.clip_by_value(origin + factor * (images - origin), 0.0, 255.0)
+        for name, origin in zip(BLEND_OPS, origins, strict=True)
     }

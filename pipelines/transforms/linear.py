@@ -1,7 +1,8 @@
-"""Transforms that only scale and shift each channel.
+"""Merges transforms that compute `gain * pixel + offset` for each channel, such as contrast.
 
-Each is a line, which follows from the image's moments, as do the moments after it. So any number
-of them in a row cost one pass to measure the pixels and one to write them.
+The gain and the offset follow from the image's mean and variance, and so do the mean and variance
+of the result. So any number of these transforms in a row cost one pass to measure the pixels, and
+one pass to write them.
 """
 
 from abc import abstractmethod
@@ -12,93 +13,135 @@ import tensorflow as tf
 
 from pipelines.core import Batch, Schema
 from pipelines.transforms.base import Colour, Transform
-from pipelines.transforms.pixels import along_row, as_rows, channel_means, like
+from pipelines.transforms.pixels import (
+    compute_channel_means,
+    reshape_like,
+    tile_along_row,
+    to_rows,
+)
 
-Line = tuple[tf.Tensor, tf.Tensor]  # gain and offset, which broadcast to [count, channels]
-BANDS = 16
+GainAndOffset = tuple[tf.Tensor, tf.Tensor]  # Both broadcast to [batch, channels].
+NUM_STRIPS = 16  # An image is cut into this many strips of rows to be summed.
 
 
-class Moments(NamedTuple):
-    """Float64 [count, channels]."""
+class ChannelMoments(NamedTuple):
+    """The mean and the variance of each channel of each image, as float64 [batch, channels]."""
 
     mean: tf.Tensor
     variance: tf.Tensor
-    values: int  # in one image, over all its channels
+    num_values: int  # in one image, over all its channels
 
-    def after(self, gain: tf.Tensor, offset: tf.Tensor) -> "Moments":
-        return Moments(self.mean * gain + offset, self.variance * tf.square(gain), self.values)
+    def transform(self, gain: tf.Tensor, offset: tf.Tensor) -> "ChannelMoments":
+        """Return the moments that the images would have after `gain * pixel + offset`."""
+        mean = self.mean * gain + offset
+        return ChannelMoments(mean, self.variance * tf.square(gain), self.num_values)
 
 
 class Linear(Transform):
-    fuses = True
+    """The base class of transforms that only scale and shift each channel of an image."""
+
+    is_fusable = True
 
     @abstractmethod
-    def line(self, moments: Moments, parameters: Any) -> Line:
-        """The parameters are float64, as the moments are."""
+    def compute_gain_and_offset(self, moments: ChannelMoments, parameters: Any) -> GainAndOffset:
+        """Return each channel's gain and offset. The parameters are float64, like the moments."""
 
     @abstractmethod
-    def references(self, schema: Schema) -> dict[str, str]:
-        """The fields that it changes, each with the field whose moments decide how."""
+    def get_references(self, schema: Schema) -> dict[str, str]:
+        """Map each field that this transform changes to the field whose moments it uses."""
 
 
 class LinearColour(Linear, Colour):
-    def references(self, schema: Schema) -> dict[str, str]:
-        return schema.coloured
+    """The base class of colour transforms that only scale and shift each channel."""
+
+    def get_references(self, schema: Schema) -> dict[str, str]:
+        return schema.colour_references
 
     def recolour(self, images: tf.Tensor, reference: tf.Tensor, parameters: Any) -> tf.Tensor:
-        line = self.line(measure(reference), _as_float64(parameters))
-        return along_line(images, measure(images), line)
+        reference_moments = compute_moments(reference)
+        gain, offset = self.compute_gain_and_offset(reference_moments, _to_float64(parameters))
+        return apply_gain_and_offset(images, compute_moments(images), gain, offset)
 
 
-def apply_together(steps: Sequence[tuple[Linear, Any]], batch: Batch, schema: Schema) -> Batch:
-    """Each transform comes with its parameters."""
-    measured = {name: measure(batch[name]) for name in schema.images}
-    moments, lines = dict(measured), dict[str, Line]()
+def apply_linear_transforms(
+    steps: Sequence[tuple[Linear, Any]], batch: Batch, schema: Schema
+) -> Batch:
+    """Apply several linear transforms in one pass, and return the fields that change.
+
+    Each step is a transform with its drawn parameters.
+    """
+    initial_moments = {name: compute_moments(batch[name]) for name in schema.images}
+    moments = dict(initial_moments)
+    combined: dict[str, GainAndOffset] = {}
+
     for transform, parameters in steps:
-        before = dict(moments)
-        for name, reference in transform.references(schema).items():
-            gain, offset = transform.line(before[reference], _as_float64(parameters))
-            moments[name] = before[name].after(gain, offset)
-            so_far = lines.get(name, (1.0, 0.0))
-            lines[name] = (so_far[0] * gain, so_far[1] * gain + offset)
-    return {name: along_line(batch[name], measured[name], lines[name]) for name in lines}
+        previous_moments = dict(moments)
+        for name, reference in transform.get_references(schema).items():
+            gain, offset = transform.compute_gain_and_offset(
+                previous_moments[reference], _to_float64(parameters)
+            )
+            moments[name] = previous_moments[name].transform(gain, offset)
+            previous_gain, previous_offset = combined.get(name, (1.0, 0.0))
+            combined[name] = (previous_gain * gain, previous_offset * gain + offset)
+
+    return {
+        name: apply_gain_and_offset(batch[name], initial_moments[name], gain, offset)
+        for name, (gain, offset) in combined.items()
+    }
 
 
-def along_line(images: tf.Tensor, moments: Moments, line: Line) -> tf.Tensor:
-    """From a level near the mean, since a flat image's huge gain would magnify the rounding."""
-    gain, offset = line
-    level = tf.round(moments.mean) if images.dtype == tf.uint8 else moments.mean
-    start, slope, end = (
-        along_row(tf.cast(values, tf.float32), images)
-        for values in (level, gain * tf.ones_like(level), level * gain + offset)
-    )
-    return like((tf.cast(as_rows(images), tf.float32) - start) * slope + end, images)
+def apply_gain_and_offset(
+    images: tf.Tensor, moments: ChannelMoments, gain: tf.Tensor, offset: tf.Tensor
+) -> tf.Tensor:
+    """Return `gain * images + offset` as float32. `moments` are those of the images."""
+
+    def tile_as_float32(per_channel: tf.Tensor) -> tf.Tensor:
+        return tile_along_row(tf.cast(per_channel, tf.float32), images)
+
+    # A pivot near the mean is subtracted first. Otherwise the huge gain of a nearly flat image
+    # would magnify the rounding error.
+    pivot = tf.round(moments.mean) if images.dtype == tf.uint8 else moments.mean
+    channel_gain = gain * tf.ones_like(pivot)
+    new_pivot = pivot * gain + offset
+
+    row_pivot = tile_as_float32(pivot)
+    row_gain = tile_as_float32(channel_gain)
+    row_new_pivot = tile_as_float32(new_pivot)
+    rows = tf.cast(to_rows(images), tf.float32)
+    return reshape_like((rows - row_pivot) * row_gain + row_new_pivot, images)
 
 
-def _as_float64(parameters: Any) -> Any:
-    return tf.nest.map_structure(lambda values: tf.cast(values, tf.float64), parameters)
+def _to_float64(tensors: Any) -> Any:
+    """Cast every tensor in a nested structure to float64."""
+    return tf.nest.map_structure(lambda tensor: tf.cast(tensor, tf.float64), tensors)
 
 
-def measure(images: tf.Tensor) -> Moments:
+def compute_moments(images: tf.Tensor) -> ChannelMoments:
+    """Return the mean and variance of each channel of [batch, height, width, channels] images."""
     _, height, width, channels = images.shape
     if images.dtype == tf.uint8:
-        mean, square = (total / (height * width) for total in _exact_sums(images))
-        variance = square - tf.square(mean)
+        sums, square_sums = _compute_exact_sums(images)
+        mean = sums / (height * width)
+        mean_square = square_sums / (height * width)
+        variance = mean_square - tf.square(mean)
     else:
-        mean = channel_means(images)
-        variance = channel_means(like(tf.square(as_rows(images) - along_row(mean, images)), images))
-    mean, variance = _as_float64((mean, variance))
-    return Moments(mean, variance, height * width * channels)
+        mean = compute_channel_means(images)
+        squared_errors = tf.square(to_rows(images) - tile_along_row(mean, images))
+        variance = compute_channel_means(reshape_like(squared_errors, images))
+
+    mean, variance = _to_float64((mean, variance))
+    return ChannelMoments(mean, variance, height * width * channels)
 
 
-def _exact_sums(images: tf.Tensor) -> list[tf.Tensor]:
-    """Of the values and of their squares. XLA adds bands of rows far faster than it reduces."""
+def _compute_exact_sums(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return the sums of uint8 pixels and of their squares, as float64 [batch, channels]."""
     _, height, width, channels = images.shape
-    rows = tf.pad(as_rows(images), [[0, 0], [0, -height % BANDS], [0, 0]])
-    bands = [tf.cast(band, tf.int32) for band in tf.split(rows, BANDS, axis=1)]
+    # XLA adds strips of rows to each other far faster than it reduces an axis.
+    rows = tf.pad(to_rows(images), [[0, 0], [0, -height % NUM_STRIPS], [0, 0]])
+    strips = [tf.cast(strip, tf.int32) for strip in tf.split(rows, NUM_STRIPS, axis=1)]
 
-    def total(parts: list[tf.Tensor]) -> tf.Tensor:
-        columns = tf.reduce_sum(tf.cast(tf.add_n(parts), tf.float64), axis=1)
-        return tf.reduce_sum(tf.reshape(columns, [-1, width, channels]), axis=1)
+    def sum_by_channel(parts: list[tf.Tensor]) -> tf.Tensor:
+        column_sums = tf.reduce_sum(tf.cast(tf.add_n(parts), tf.float64), axis=1)
+        return tf.reduce_sum(tf.reshape(column_sums, [-1, width, channels]), axis=1)
 
-    return [total(bands), total([band * band for band in bands])]
+    return sum_by_channel(strips), sum_by_channel([strip * strip for strip in strips])

@@ -1,4 +1,4 @@
-"""From pixels to what a model takes, and back for pictures and metrics."""
+"""Normalizes pixels for a model, and converts them back for pictures and metrics."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -8,45 +8,69 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.core import Batch, FieldSpec, Schema
-from pipelines.core.raster import LARGEST, Raster
+from pipelines.core.raster import MAX_VALID_MAGNITUDE, Raster
 from pipelines.transforms.base import Stage, Transform
-from pipelines.transforms.linear import Line, Linear, Moments, along_line, measure
-from pipelines.transforms.pixels import as_rows, inside, like, per_image, rounded
+from pipelines.transforms.linear import (
+    ChannelMoments,
+    GainAndOffset,
+    Linear,
+    apply_gain_and_offset,
+    compute_moments,
+)
+from pipelines.transforms.pixels import (
+    expand_to_images,
+    make_box_mask,
+    reshape_like,
+    rounded,
+    to_rows,
+)
 
-LUMA = (0.299, 0.587, 0.114)
+LUMA_WEIGHTS = (0.299, 0.587, 0.114)  # of red, green and blue in grey
 
 
 class Normalization(Transform):
+    """The base class of normalizations. One applies to every image field whose spec chooses it."""
+
     stage = Stage.NORMALIZE
     takes_padded_batches = True
 
     @abstractmethod
-    def normalized(self, images: tf.Tensor) -> tf.Tensor: ...
+    def normalized(self, images: tf.Tensor) -> tf.Tensor:
+        """Convert float [batch, height, width, channels] pixels to the values a model takes."""
 
     @abstractmethod
     def undone(self, images: tf.Tensor) -> tf.Tensor:
-        """Floats on the 0-255 scale."""
+        """Convert normalized images back to floats on the 0-255 scale, or to a raster's values."""
 
-    def normalized_within(self, images: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
-        """For padded images, with a mask of their real pixels."""
+    def normalize_padded(self, images: tf.Tensor, is_content: tf.Tensor) -> tf.Tensor:
+        """Normalize padded images, taking any statistics only where `is_content` is true."""
         return self.normalized(images)
 
-    def references(self, schema: Schema) -> dict[str, str]:
-        return {k: k for k in schema.images if normalization_of(schema.fields[k]) == self}
+    def get_references(self, schema: Schema) -> dict[str, str]:
+        """Map each image field that uses this normalization to itself."""
+        return {
+            name: name for name in schema.images if normalization_of(schema.fields[name]) == self
+        }
 
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
-        def finished(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
-            images = tf.cast(images, tf.float32)
+        """Normalize the images that use this normalization. A padded batch's padding becomes 0."""
+        changed = {}
+        for name in self.get_references(schema):
+            spec = schema.fields[name]
+            images = tf.cast(batch[name], tf.float32)
             if schema.size or spec.holds_ids:
-                return self.normalized(images)
-            real = inside(tf.zeros_like(batch["size"]), batch["size"], images, spec.scale)
-            return tf.where(real, self.normalized_within(images, real), 0.0)
+                changed[name] = self.normalized(images)
+            else:
+                sizes = batch["size"]
+                is_content = make_box_mask(tf.zeros_like(sizes), sizes, images, spec.scale)
+                changed[name] = tf.where(is_content, self.normalize_padded(images, is_content), 0.0)
+        return changed
 
-        return {k: finished(batch[k], schema.fields[k]) for k in self.references(schema)}
 
+class CastToIds(Normalization):
+    """Cast masks of class ids to int32, without changing their values."""
 
-class AsIds(Normalization):
-    fuses = True
+    is_fusable = True
 
     def normalized(self, images: tf.Tensor) -> tf.Tensor:
         return tf.cast(images, tf.int32)
@@ -57,76 +81,87 @@ class AsIds(Normalization):
 
 @dataclass(frozen=True)
 class Rescale(Normalization):
-    """Subtract a fixed mean and divide by a fixed deviation."""
+    """Subtract a fixed mean, and divide by a fixed standard deviation."""
 
-    fuses = True
+    is_fusable = True
 
+    # Each of these has one value for each channel, or one for all.
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
 
     def normalized(self, images: tf.Tensor) -> tf.Tensor:
-        mean, deviation = self._constants(images)
+        mean, std = self._get_mean_and_std(images)
         if len(mean) == 1 or None in images.shape[1:]:
-            return (images - mean) / deviation
+            return (images - mean) / std
+        # Whole rows vectorize better than a last axis of 3.
         width = images.shape[2]
-        return like((as_rows(images) - np.tile(mean, width)) / np.tile(deviation, width), images)
+        return reshape_like((to_rows(images) - np.tile(mean, width)) / np.tile(std, width), images)
 
     def undone(self, images: tf.Tensor) -> tf.Tensor:
-        mean, deviation = self._constants(images)
-        return images * deviation + mean
+        mean, std = self._get_mean_and_std(images)
+        return images * std + mean
 
-    def _constants(self, images: tf.Tensor) -> np.ndarray:
-        constants = np.array([self.mean, self.deviation])
+    def _get_mean_and_std(self, images: tf.Tensor) -> np.ndarray:
+        """Return the mean and the std as two float32 rows, converted to grey for grey images."""
+        statistics = np.array([self.mean, self.deviation])
         if images.shape[-1] < len(self.mean):
-            constants = (constants @ LUMA)[:, None]
-        return constants.astype(np.float32)
+            statistics = (statistics @ LUMA_WEIGHTS)[:, None]
+        return statistics.astype(np.float32)
 
 
 @dataclass(frozen=True)
-class ByBand(Rescale):
-    """For a raster. A missing value becomes its band's mean, and a mask is ignored there."""
+class RescaleRaster(Rescale):
+    """Rescale each band of a raster, after replacing missing values with the band's mean."""
 
-    usual: tuple[float, ...]
+    band_means: tuple[float, ...]
 
     def __repr__(self) -> str:
         return "band by band"
 
     def normalized(self, images: tf.Tensor) -> tf.Tensor:
-        mean, deviation = self._constants(images)
-        return (tf.where(is_there(images), images, list(self.usual)) - mean) / deviation
+        mean, std = self._get_mean_and_std(images)
+        return (tf.where(_has_data(images), images, list(self.band_means)) - mean) / std
 
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
-        changed, first = super().apply(batch, parameters, schema), schema.images[0]
-        for name, spec in ((name, schema.fields[name]) for name in schema.images):
-            if spec.holds_ids and first in changed and spec.scale == schema.fields[first].scale:
-                changed[name] = where_there(batch[first], batch[name], spec.fill)
+        """Normalize the rasters, and mark masks as ignored wherever the first image has no data."""
+        changed = super().apply(batch, parameters, schema)
+        first_name = schema.images[0]
+        if first_name not in changed:
+            return changed
+
+        for name in schema.images:
+            spec = schema.fields[name]
+            if spec.holds_ids and spec.scale == schema.fields[first_name].scale:
+                changed[name] = where_there(batch[first_name], batch[name], spec.fill)
         return changed
 
 
 @dataclass(frozen=True)
 class Standardize(Normalization, Linear):
-    """Give each image mean 0 and deviation 1. A flat image becomes 0."""
+    """Give each image a mean of 0 and a standard deviation of 1. A flat image becomes all zeros."""
 
-    def line(self, moments: Moments, parameters: Any) -> Line:
+    def compute_gain_and_offset(self, moments: ChannelMoments, parameters: Any) -> GainAndOffset:
         mean = tf.reduce_mean(moments.mean, axis=1, keepdims=True)
-        by_channel = moments.variance + tf.square(moments.mean - mean)
-        variance = tf.reduce_mean(by_channel, axis=1, keepdims=True)
-        gain = 1 / tf.sqrt(tf.maximum(variance, 1 / moments.values))
+        channel_variances = moments.variance + tf.square(moments.mean - mean)
+        variance = tf.reduce_mean(channel_variances, axis=1, keepdims=True)
+        gain = 1 / tf.sqrt(tf.maximum(variance, 1 / moments.num_values))
         return gain, -mean * gain
 
     def normalized(self, images: tf.Tensor) -> tf.Tensor:
-        moments = measure(images)
-        return along_line(images, moments, self.line(moments, ()))
+        moments = compute_moments(images)
+        gain, offset = self.compute_gain_and_offset(moments, ())
+        return apply_gain_and_offset(images, moments, gain, offset)
 
-    def normalized_within(self, images: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
-        weights = tf.cast(real, tf.float32) * tf.ones_like(images)
+    def normalize_padded(self, images: tf.Tensor, is_content: tf.Tensor) -> tf.Tensor:
+        weights = tf.cast(is_content, tf.float32) * tf.ones_like(images)
         mean, variance = tf.nn.weighted_moments(images, [1, 2, 3], weights, keepdims=True)
-        floor = 1 / tf.reduce_sum(weights, [1, 2, 3], keepdims=True)
-        return (images - mean) / tf.sqrt(tf.maximum(variance, floor))
+        min_variance = 1 / tf.reduce_sum(weights, [1, 2, 3], keepdims=True)
+        return (images - mean) / tf.sqrt(tf.maximum(variance, min_variance))
 
     def undone(self, images: tf.Tensor) -> tf.Tensor:
-        """The image's own mean and deviation are gone, so this stretches it to the full range."""
-        low, high = (per_image(f(images, [1, 2, 3])) for f in (tf.reduce_min, tf.reduce_max))
+        """Stretch each image to the range from 0 to 255, because its own mean and std are lost."""
+        low = expand_to_images(tf.reduce_min(images, [1, 2, 3]))
+        high = expand_to_images(tf.reduce_max(images, [1, 2, 3]))
         return 255 * tf.math.divide_no_nan(images - low, high - low)
 
 
@@ -137,50 +172,71 @@ NORMALIZATIONS: dict[str | None, Normalization] = {
     "vgg": Rescale((123.68, 116.779, 103.939), (1.0, 1.0, 1.0)),
     "imagenet": Rescale((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
     "standardize": Standardize(),
-    None: AsIds(),
+    None: CastToIds(),
 }
 
 
 def normalization_of(spec: FieldSpec) -> Normalization:
-    if not (raster := spec.raster):
+    """Return the normalization of an image field.
+
+    For a raster, "raw" keeps the values, and "unit" maps the raster's limits to 0 and 1. Every
+    other name standardizes each band with the statistics of the training split.
+    """
+    raster = spec.raster
+    if not raster:
         return NORMALIZATIONS[spec.normalization]
-    low, high = raster.limits
-    own = {"raw": ((0.0,), (1.0,)), "unit": ((low,), (high - low or 1.0,))}
-    return ByBand(*own.get(str(spec.normalization), (raster.mean, raster.deviation)), raster.mean)
+
+    if spec.normalization == "raw":
+        return RescaleRaster((0.0,), (1.0,), raster.mean)
+    if spec.normalization == "unit":
+        low, high = raster.limits
+        return RescaleRaster((low,), ((high - low) or 1.0,), raster.mean)
+    return RescaleRaster(raster.mean, raster.deviation, raster.mean)
 
 
-def is_there(values: tf.Tensor) -> tf.Tensor:
-    """By a comparison, which NaN fails: LiteRT has no op to ask for it."""
-    return tf.abs(values) < LARGEST
+def _has_data(values: tf.Tensor) -> tf.Tensor:
+    """Return a mask of the values that are not NaN, infinite or an extreme nodata value."""
+    # LiteRT has no op that tests for NaN, but NaN fails every comparison.
+    return tf.abs(values) < MAX_VALID_MAGNITUDE
 
 
-def where_there(images: tf.Tensor, ids: tf.Tensor, ignored: int) -> tf.Tensor:
-    """The ids, wherever any band has a value."""
-    bands = tf.reduce_sum(tf.cast(is_there(images), tf.float32), axis=-1, keepdims=True)
-    return tf.cast(tf.where(bands > 0, tf.cast(ids, tf.int32), ignored), ids.dtype)
+def where_there(images: tf.Tensor, ids: tf.Tensor, ignored_id: int) -> tf.Tensor:
+    """Return the masks `ids`, with `ignored_id` wherever no band of `images` has data."""
+    valid_bands = tf.reduce_sum(tf.cast(_has_data(images), tf.float32), axis=-1, keepdims=True)
+    return tf.cast(tf.where(valid_bands > 0, tf.cast(ids, tf.int32), ignored_id), ids.dtype)
 
 
 def values_of(stored: tf.Tensor, raster: Raster) -> tf.Tensor:
-    """What Raster.values does, as ops that can be exported."""
-    chosen = tf.gather(stored, [band - 1 for band in raster.bands], axis=3)
-    is_kept = is_there(chosen)
+    """Return the used bands of a batch of files' pixels, clipped and with NaN for missing values.
+
+    This matches what `Raster` does in NumPy, with TensorFlow ops that can be exported.
+    """
+    values = tf.gather(stored, [band - 1 for band in raster.bands], axis=3)
+    is_valid = _has_data(values)
     if raster.nodata is not None:
-        is_kept &= tf.not_equal(chosen, raster.nodata)
-    values = tf.clip_by_value(chosen, *raster.window) if raster.window else chosen
-    return tf.where(is_kept, values, np.nan)
+        is_valid &= tf.not_equal(values, raster.nodata)
+    if raster.window:
+        values = tf.clip_by_value(values, *raster.window)
+    return tf.where(is_valid, values, np.nan)
 
 
 def to_pixels(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
-    """Normalized images back to a raster's values, or to 0-255 floats, clipped."""
+    """Convert normalized images back to floats clipped to 0-255, or to a raster's own values."""
     pixels = normalization_of(spec).undone(tf.convert_to_tensor(images))
-    return pixels if spec.raster else tf.clip_by_value(pixels, 0.0, 255.0)
+    if spec.raster:
+        return pixels
+    return tf.clip_by_value(pixels, 0.0, 255.0)
 
 
 def as_stored(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
-    """As `to_pixels`, in the field's own type."""
-    return to_pixels(images, spec) if spec.raster else rounded(to_pixels(images, spec))
+    """Convert normalized images back to uint8 pixels, or to a raster's own float32 values."""
+    pixels = to_pixels(images, spec)
+    if spec.raster:
+        return pixels
+    return rounded(pixels)
 
 
 def from_pixels(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
-    """In a form that takes any shape, and has no matrix product for a GPU to round."""
-    return normalization_of(spec).normalized_within(tf.cast(images, tf.float32), tf.constant(True))
+    """Normalize a batch of images of any dtype, as their field's spec says."""
+    # The form for padded images takes any shape, and has no matrix product for a GPU to round.
+    return normalization_of(spec).normalize_padded(tf.cast(images, tf.float32), tf.constant(True))

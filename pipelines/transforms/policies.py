@@ -1,4 +1,4 @@
-"""TrivialAugmentWide and RandAugment: each example gets its own op and strength."""
+"""TrivialAugmentWide and RandAugment, in which each example gets its own op and strength."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,177 +12,260 @@ from pydantic import Field, PositiveInt
 
 from pipelines.core import Batch, FieldSpec, Kind, Schema, Size
 from pipelines.transforms import affine, warping
-from pipelines.transforms.base import NO_COLOURS, Stage, Transform
+from pipelines.transforms.base import RASTER_OBJECTION, Stage, Transform
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.pixels import compiled
-from pipelines.transforms.policy_ops import FILTERS, LEVELS, MOVES, NAMES, TABLES, look_up
+from pipelines.transforms.policy_ops import (
+    AFFINE_OPS,
+    FILTER_OPS,
+    NAMES,
+    NUM_LEVELS,
+    TABLE_OPS,
+    apply_tables,
+)
 
 TOP_MAGNITUDE = 30
-SHARE_SIZES = 16
-Round = tuple[tf.Tensor, tf.Tensor]  # each example's op, and its amount
+NUM_SUBSET_SIZES = 16  # A subset of a batch is padded to one of about this many sizes.
+# One round of a policy: the index of each example's op, and the amount that the op gets.
+PolicyRound = tuple[tf.Tensor, tf.Tensor]
+
+_apply_tables_compiled = compiled(apply_tables)
 
 
 @dataclass(frozen=True, kw_only=True)
 class OpRanges:
-    """How far each op goes at the top magnitude."""
+    """The amount of each op at the largest magnitude."""
 
     shear: float
-    translate: tuple[float, float]  # pixels, down and across
+    translate: tuple[float, float]  # in pixels, as y x
     degrees: float
-    enhance: float
-    bits_lost: int
+    enhance: float  # how far the factor of brightness, contrast, color and sharpness is from 1
+    bits_lost: int  # in posterize
 
-    def amounts(self, ops: tf.Tensor, strength: tf.Tensor) -> tf.Tensor:
-        """Strength runs from -1 to 1; posterize and solarize ignore its sign."""
-        lines = {  # the amount at strength 0, and its slope
-            **dict.fromkeys(NAMES, (0.0, 0.0)),
-            **dict.fromkeys(("shear_x", "shear_y"), (0.0, self.shear)),
-            **dict.fromkeys(("brightness", "contrast", "color", "sharpness"), (1.0, self.enhance)),
-            "translate_y": (0.0, self.translate[0]),
+    def compute_amounts(self, ops: tf.Tensor, strength: tf.Tensor) -> tf.Tensor:
+        """Convert each example's strength, from -1 to 1, to an amount in the units of its op.
+
+        Posterize and solarize ignore the sign of the strength.
+        """
+        # Each op has an amount at strength 0, and a slope.
+        coefficients = {
+            "shear_x": (0.0, self.shear),
+            "shear_y": (0.0, self.shear),
             "translate_x": (0.0, self.translate[1]),
+            "translate_y": (0.0, self.translate[0]),
             "rotate": (0.0, self.degrees),
+            "brightness": (1.0, self.enhance),
+            "contrast": (1.0, self.enhance),
+            "color": (1.0, self.enhance),
+            "sharpness": (1.0, self.enhance),
             "posterize": (8.0, -self.bits_lost),
             "solarize": (255.0, -255.0),
         }
-        start, slope = tf.unstack(tf.gather(tf.constant(list(lines.values())), ops), axis=1)
+        table = tf.constant([coefficients.get(name, (0.0, 0.0)) for name in NAMES])
+        start, slope = tf.unstack(tf.gather(table, ops), axis=1)
         return start + slope * tf.where(slope < 0, tf.abs(strength), strength)
 
 
 class Policy(Transform):
+    """The base class of policies, which apply one random op to each example in each round."""
+
     stage = Stage.POLICY
 
     @abstractmethod
-    def rounds(self, draw: Draw, size: Size) -> list[Round]: ...
+    def draw_rounds(self, draw: Draw, size: Size) -> list[PolicyRound]:
+        """Draw each example's op and amount, for every round."""
 
     def left_out(self, schema: Schema) -> str | None:
-        return f"{', '.join([*TABLES, *FILTERS])}: {NO_COLOURS}" if schema.raster else None
+        if not schema.raster:
+            return None
+        return f"{', '.join([*TABLE_OPS, *FILTER_OPS])}: {RASTER_OBJECTION}"
 
-    def parameters(self, draw: Draw, schema: Schema) -> Sequence[Round]:
-        return tuple(self.rounds(draw, schema.fixed_size))
+    def parameters(self, draw: Draw, schema: Schema) -> Sequence[PolicyRound]:
+        return tuple(self.draw_rounds(draw, schema.fixed_size))
 
-    def apply(self, batch: Batch, parameters: Sequence[Round], schema: Schema) -> Batch:
+    def apply(self, batch: Batch, parameters: Sequence[PolicyRound], schema: Schema) -> Batch:
         for ops, amounts in parameters:
             batch = batch | apply_ops(batch, ops, amounts, schema)
         return batch
 
-    def apply_in_step(self, batch: Batch, parameters: Sequence[Round], schema: Schema) -> Batch:
+    def apply_in_step(
+        self, batch: Batch, parameters: Sequence[PolicyRound], schema: Schema
+    ) -> Batch:
         for ops, amounts in parameters:
-            batch = batch | select_ops(batch, ops, amounts, schema)
+            batch = batch | apply_ops_with_static_shapes(batch, ops, amounts, schema)
         return batch
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrivialAugment(Policy):
-    """One op at a uniform magnitude, from the wide ranges (Müller and Hutter, 2021)."""
+    """Apply one random op at a random magnitude (TrivialAugmentWide; Müller and Hutter, 2021)."""
 
-    def rounds(self, draw: Draw, size: Size) -> list[Round]:
+    def draw_rounds(self, draw: Draw, size: Size) -> list[PolicyRound]:
         ranges = OpRanges(shear=0.99, translate=(32, 32), degrees=135, enhance=0.99, bits_lost=6)
-        return [_round(draw, ranges, tf.cast(draw.integer(TOP_MAGNITUDE + 1), tf.float32))]
+        magnitudes = tf.cast(draw.integer(TOP_MAGNITUDE + 1), tf.float32)
+        return [_draw_round(draw, ranges, magnitudes)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RandAugment(Policy):
-    """Several ops at one magnitude (Cubuk et al., 2020)."""
+    """Apply several random ops to each example, at one fixed magnitude (Cubuk et al., 2020)."""
 
     ops: PositiveInt = 2
     magnitude: Annotated[float, Field(ge=0, le=TOP_MAGNITUDE)] = 9
 
-    def rounds(self, draw: Draw, size: Size) -> list[Round]:
+    def draw_rounds(self, draw: Draw, size: Size) -> list[PolicyRound]:
         translate = (150 / 331 * size[0], 150 / 331 * size[1])
         ranges = OpRanges(shear=0.3, translate=translate, degrees=30, enhance=0.9, bits_lost=4)
-        return [_round(draw, ranges, self.magnitude) for _ in range(self.ops)]
+        return [_draw_round(draw, ranges, self.magnitude) for _ in range(self.ops)]
 
 
-def _round(draw: Draw, ranges: OpRanges, magnitude: tf.Tensor) -> Round:
+def _draw_round(draw: Draw, ranges: OpRanges, magnitude: tf.Tensor) -> PolicyRound:
+    """Draw an op and a sign for each example, and return the ops with their amounts."""
     ops = draw.integer(len(NAMES))
     sign = tf.where(draw.bernoulli(0.5), 1.0, -1.0)
-    return ops, ranges.amounts(ops, sign * magnitude / TOP_MAGNITUDE)
+    return ops, ranges.compute_amounts(ops, sign * magnitude / TOP_MAGNITUDE)
 
 
 def apply_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) -> Batch:
-    """Each op sees only its share of the batch. The moves share one pass, as do the tables."""
-    count = tf.shape(ops)[0]
-    rows = dict(zip(NAMES, tf.dynamic_partition(tf.range(count), ops, len(NAMES)), strict=True))
-    amount = dict(zip(NAMES, tf.dynamic_partition(amounts, ops, len(NAMES)), strict=True))
+    """Apply each example's op with its amount, and return the fields that change.
 
-    def tables(reference: str) -> tf.Tensor:
-        found = [op(tf.gather(batch[reference], rows[k]), amount[k]) for k, op in TABLES.items()]
-        channels = batch[reference].shape[-1]
-        return tf.concat([tf.tile(each, [1, channels // each.shape[1], 1]) for each in found], 0)
+    Each op runs on only the examples that drew it. The affine ops share one pass over the pixels,
+    and so do the table ops.
+    """
+    batch_size = tf.shape(ops)[0]
+    rows_by_op = _group_by_op(tf.range(batch_size), ops)
+    amounts_by_op = _group_by_op(amounts, ops)
 
-    moved, mapped = (tf.concat([rows[name] for name in form], 0) for form in (MOVES, TABLES))
-    maps = tf.concat([move(amount[name], schema.fixed_size) for name, move in MOVES.items()], 0)
-    tables_by = {reference: tables(reference) for reference in set(schema.coloured.values())}
+    affine_rows = tf.concat([rows_by_op[op] for op in AFFINE_OPS], 0)
+    table_rows = tf.concat([rows_by_op[op] for op in TABLE_OPS], 0)
+    matrices = tf.concat(
+        [make(amounts_by_op[op], schema.fixed_size) for op, make in AFFINE_OPS.items()], 0
+    )
+    references = schema.colour_references
+    tables_by_reference = {
+        reference: _make_tables(batch[reference], rows_by_op, amounts_by_op)
+        for reference in set(references.values())
+    }
 
     changed = {}
-    for field in schema.spatial:
-        images = batch[field]
-        parts = [(moved, _on_share(_warp_for(field, schema), images, moved, maps))]
-        if reference := schema.coloured.get(field):
-            parts.append((mapped, _on_share(_look_up, images, mapped, tables_by[reference])))
-            for name, op in FILTERS.items():
-                parts.append((rows[name], op(tf.gather(images, rows[name]), amount[name])))
-        changed[field] = _patched(images, parts)
+    for name in schema.spatial:
+        values = batch[name]
+        warp = _make_warp_function(name, schema)
+        updates = [(affine_rows, _apply_to_subset(warp, values, affine_rows, matrices))]
+
+        if name in references:
+            tables = tables_by_reference[references[name]]
+            recoloured = _apply_to_subset(_apply_tables_compiled, values, table_rows, tables)
+            updates.append((table_rows, recoloured))
+            for op, apply_filter in FILTER_OPS.items():
+                rows = rows_by_op[op]
+                updates.append((rows, apply_filter(tf.gather(values, rows), amounts_by_op[op])))
+
+        changed[name] = _replace_rows(values, updates)
     return changed
 
 
-def select_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) -> Batch:
-    """As `apply_ops`, but each op sees the whole batch, and each example keeps its own op's."""
-    maps, changed = chosen_maps(ops, amounts, schema.fixed_size), {}
-    for field in schema.spatial:
-        images = batch[field]
-        changed[field] = _warp_for(field, schema)(images, maps)
-        if reference := schema.coloured.get(field):
-            levels = tf.zeros_like(images[:, 0, 0, :, None]) + np.arange(LEVELS, dtype=np.uint8)
-            tables = {name: op(batch[reference], amounts) for name, op in TABLES.items()}
-            mapped = look_up(changed[field], chosen(ops, tables, levels))
-            filtered = {name: op(images, amounts) for name, op in FILTERS.items()}
-            changed[field] = chosen(ops, filtered, mapped)
+def apply_ops_with_static_shapes(
+    batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema
+) -> Batch:
+    """Apply each example's op with its amount, and return the fields that change.
+
+    Every op runs on the whole batch, and each example keeps the result of its own op. So no shape
+    depends on the draw.
+    """
+    matrices = select_matrices(ops, amounts, schema.fixed_size)
+    references = schema.colour_references
+
+    changed = {}
+    for name in schema.spatial:
+        values = batch[name]
+        warp = _make_warp_function(name, schema)
+        result = warp(values, matrices)
+
+        if name in references:
+            levels = np.arange(NUM_LEVELS, dtype=np.uint8)
+            identity_tables = tf.zeros_like(values[:, 0, 0, :, None]) + levels
+            reference = batch[references[name]]
+            tables = {op: make_table(reference, amounts) for op, make_table in TABLE_OPS.items()}
+            result = apply_tables(result, select_by_op(ops, tables, identity_tables))
+
+            filtered = {op: apply(values, amounts) for op, apply in FILTER_OPS.items()}
+            result = select_by_op(ops, filtered, result)
+
+        changed[name] = result
     return changed
 
 
-def chosen_maps(ops: tf.Tensor, amounts: tf.Tensor, size: Size) -> tf.Tensor:
-    moves = {name: move(amounts, size) for name, move in MOVES.items()}
-    return chosen(ops, moves, affine.matrices(amounts))
+def select_matrices(ops: tf.Tensor, amounts: tf.Tensor, size: Size) -> tf.Tensor:
+    """Return the [batch, 2, 3] matrix of each example's op, or the identity if it is not affine."""
+    matrices_by_op = {op: make(amounts, size) for op, make in AFFINE_OPS.items()}
+    return select_by_op(ops, matrices_by_op, affine.make_matrices(amounts))
 
 
-def chosen(ops: tf.Tensor, results: dict[str, tf.Tensor], otherwise: tf.Tensor) -> tf.Tensor:
-    """For each example, its op's result, if that is among these."""
-    ops = tf.reshape(ops, [-1] + [1] * (otherwise.ndim - 1))
-    for name, result in results.items():
-        otherwise = tf.where(ops == NAMES.index(name), result, otherwise)
-    return otherwise
+def select_by_op(ops: tf.Tensor, results: dict[str, tf.Tensor], default: tf.Tensor) -> tf.Tensor:
+    """Take each example's row from the result of its op, or from `default` if that op has none."""
+    ops = tf.reshape(ops, [-1] + [1] * (default.ndim - 1))
+    selected = default
+    for op, result in results.items():
+        selected = tf.where(ops == NAMES.index(op), result, selected)
+    return selected
 
 
-def _warp_for(field: str, schema: Schema) -> Callable[..., tf.Tensor]:
-    # Nearest neighbours can leave a feature nearly half a pixel from its point, or its twin.
-    is_exact = (
-        schema.named(Kind.POINTS, Kind.BOXES)
-        or len({schema.fields[k].scale for k in schema.images}) > 1
-    )
-
-    def resample(images: tf.Tensor, maps: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
-        return warping.warped(images, maps, spec, spec.warps_by_nearest or not is_exact)
-
-    return partial(schema.spatial[field].warped, size=schema.fixed_size, resample=resample)
+def _group_by_op(values: tf.Tensor, ops: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Split [batch] values into one tensor for each op's name, by the op that each example drew."""
+    return dict(zip(NAMES, tf.dynamic_partition(values, ops, len(NAMES)), strict=True))
 
 
-_look_up = compiled(look_up)
-
-
-def _on_share(
-    work: Callable[..., tf.Tensor], images: tf.Tensor, rows: tf.Tensor, parameters: tf.Tensor
+def _make_tables(
+    reference: tf.Tensor, rows_by_op: dict[str, tf.Tensor], amounts_by_op: dict[str, tf.Tensor]
 ) -> tf.Tensor:
-    """XLA compiles for each shape, so the share is rounded up to one of a few sizes."""
-    count, step = tf.size(rows), tf.maximum(tf.shape(images)[0] // SHARE_SIZES, 4)
-    spare = step - count % step
-    # Any will do that is also a valid affine map.
-    filler = tf.eye(*parameters.shape[1:], batch_shape=[spare])
-    share = tf.gather(images, tf.pad(rows, [[0, spare]]))
-    return work(share, tf.concat([parameters, tf.cast(filler, parameters.dtype)], 0))[:count]
+    """Return [count, channels, 256] tables for the examples that drew a table op, op by op."""
+    tables = [
+        make_table(tf.gather(reference, rows_by_op[op]), amounts_by_op[op])
+        for op, make_table in TABLE_OPS.items()
+    ]
+    # Some ops give one table for all the channels.
+    channels = reference.shape[-1]
+    return tf.concat([tf.tile(table, [1, channels // table.shape[1], 1]) for table in tables], 0)
 
 
-def _patched(whole: tf.Tensor, parts: list[tuple[tf.Tensor, tf.Tensor]]) -> tf.Tensor:
-    """With each part's values in its rows."""
-    rows, values = zip((tf.range(tf.shape(whole)[0]), whole), *parts, strict=True)
-    return tf.ensure_shape(tf.dynamic_stitch(rows, values), whole.shape)
+def _make_warp_function(name: str, schema: Schema) -> Callable[..., tf.Tensor]:
+    """Return a function that warps the named field, given its values and their matrices."""
+    # Taking the nearest pixel can move a feature nearly half a pixel away from its point, or from
+    # the same feature in an image of another scale.
+    has_coordinates = bool(schema.named(Kind.POINTS, Kind.BOXES))
+    scales = {schema.fields[image_name].scale for image_name in schema.images}
+    needs_bilinear = has_coordinates or len(scales) > 1
+
+    def resample(images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
+        return warping.warped(images, matrices, spec, spec.warps_by_nearest or not needs_bilinear)
+
+    return partial(schema.spatial[name].warp, size=schema.fixed_size, resample=resample)
+
+
+def _apply_to_subset(
+    function: Callable[..., tf.Tensor], values: tf.Tensor, rows: tf.Tensor, parameters: tf.Tensor
+) -> tf.Tensor:
+    """Return `function(values[rows], parameters)`, where `parameters` has a matrix for each row.
+
+    XLA compiles again for each shape, so the subset is padded to one of a few sizes for the call.
+    """
+    count = tf.size(rows)
+    size_step = tf.maximum(tf.shape(values)[0] // NUM_SUBSET_SIZES, 4)
+    num_padding_rows = size_step - count % size_step
+
+    # The padding's parameters could be anything that is also a valid affine matrix.
+    filler = tf.eye(*parameters.shape[1:], batch_shape=[num_padding_rows])
+    subset = tf.gather(values, tf.pad(rows, [[0, num_padding_rows]]))
+    padded_parameters = tf.concat([parameters, tf.cast(filler, parameters.dtype)], 0)
+    return function(subset, padded_parameters)[:count]
+
+
+def _replace_rows(values: tf.Tensor, updates: list[tuple[tf.Tensor, tf.Tensor]]) -> tf.Tensor:
+    """Return `values` with some rows replaced. Each update is row indices and their new values."""
+    indices = [tf.range(tf.shape(values)[0])]
+    parts = [values]
+    for rows, new_values in updates:
+        indices.append(rows)
+        parts.append(new_values)
+    return tf.ensure_shape(tf.dynamic_stitch(indices, parts), values.shape)

@@ -1,4 +1,4 @@
-"""The loader resizes in NumPy as an exported model does in TensorFlow."""
+"""Tests that the loader's NumPy resizing matches an exported model's TensorFlow resizing."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from tests.making import noise, smooth
 
 
 @pytest.mark.parametrize("method", ["area", "nearest", "antialias"])
-def test_any_size_to_any_other(method):
+def test_resize_matches_tensorflow_at_random_sizes(method):
     random = np.random.default_rng(0)
     for seed in range(25):
         before, after = random.integers(1, 70, (2, 2)).tolist()
@@ -21,7 +21,7 @@ def test_any_size_to_any_other(method):
         np.testing.assert_allclose(resize(image, after, method), expected, atol=most)
 
 
-def test_bicubic_is_pillows_in_the_loader_and_in_an_export():
+def test_bicubic_matches_pillow_for_arrays_and_tensors():
     random = np.random.default_rng(0)
     for seed in range(10):
         before, after = random.integers(4, 70, (2, 2)).tolist()

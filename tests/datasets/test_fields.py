@@ -1,4 +1,4 @@
-"""Fields that differ from each other, through the cache, the frame and every preset."""
+"""Tests of a dataset whose image fields differ in scale, channels, fill and normalization."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -68,7 +68,7 @@ def test_each_field_has_its_own_size_channels_fill_and_normalization(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", before_a_release(PRESETS, but=["standard", "strong"]))
-def test_they_stay_aligned_and_ids_stay_ids(tmp_path, preset):
+def test_fields_stay_aligned_and_mask_ids_are_not_blended(tmp_path, preset):
     batch = joined(
         load(tmp_path, Mixed, f"aug={preset}", "batch_size=300").batches("train").take(1)
     )
@@ -90,7 +90,9 @@ def test_they_stay_aligned_and_ids_stay_ids(tmp_path, preset):
     ],
 )
 @pytest.mark.parametrize("cache", [True, False])
-def test_an_example_that_is_not_as_declared_is_refused(tmp_path, monkeypatch, change, cause, cache):
+def test_an_example_that_does_not_match_its_fields_is_rejected(
+    tmp_path, monkeypatch, change, cause, cache
+):
     sound = Mixed().example()
     monkeypatch.setattr(Mixed, "example", lambda self: sound | change)
     monkeypatch.setenv("PIPELINES_CACHE_DIR", str(tmp_path / "cache"))

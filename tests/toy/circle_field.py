@@ -1,4 +1,4 @@
-"""A field of a new kind: one circle, as x, y and radius in normalized coordinates."""
+"""A custom field: one circle, as x, y and radius in normalized coordinates."""
 
 import numpy as np
 import tensorflow as tf
@@ -13,5 +13,5 @@ class Circle(Field):
         centres = mapped(circles[:, None, :2], view.matrix)[:, 0]
         return np.float32(np.hstack([centres, circles[:, 2:] * view.matrix.scale[:, 1:]]))
 
-    def mirrored(self, values, flipped, widths):
-        return tf.where(flipped[:, None], values * [-1.0, 1.0, 1.0] + [1.0, 0.0, 0.0], values)
+    def flip(self, values, is_flipped, widths):
+        return tf.where(is_flipped[:, None], values * [-1.0, 1.0, 1.0] + [1.0, 0.0, 0.0], values)

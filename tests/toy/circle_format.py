@@ -1,4 +1,4 @@
-"""An annotation format: beside each image, a .circle file with x, y and radius in pixels."""
+"""A custom annotation format: a .circle file beside each image, with x, y and radius in pixels."""
 
 from pipelines.data.formats.base import AnnotatedImage, AnnotationFormat, Reading, Shape, numbers
 from pipelines.data.lookup import stem_of

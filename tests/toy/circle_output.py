@@ -1,4 +1,4 @@
-"""An output type: one circle, as x, y and radius in the original's pixels."""
+"""A custom output type: one circle, as x, y and radius in pixels of the original image."""
 
 import numpy as np
 from PIL import Image, ImageDraw

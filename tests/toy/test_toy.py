@@ -1,4 +1,4 @@
-"""A field, an annotation format and an output type are added without an edit to the package."""
+"""Tests that a field, an annotation format and an output type can be added from outside."""
 
 from pathlib import Path
 
@@ -27,7 +27,7 @@ def root(tmp_path_factory):
     return root
 
 
-def test_the_field_moves_with_its_image(root):
+def test_a_custom_field_moves_with_its_image(root):
     settings = "dataset=circles", f"dataset.root={root}", "dataset.normalization=raw", "aug=flip"
     batch = joined(pipelines.load(*settings, config_dir=CONF).batches("train", epochs=1))
     for image, (x, y, _) in zip(batch["image"], batch["circle"], strict=True):
@@ -38,7 +38,7 @@ def test_the_field_moves_with_its_image(root):
     assert 0.3 < is_mirrored.mean() < 0.7
 
 
-def test_it_trains_predicts_and_exports(root, tmp_path):
+def test_custom_parts_train_predict_and_export(root, tmp_path):
     run = pipelines.train(
         *("dataset=circles", f"dataset.root={root}", "aug=flip", *TINY, *QUIET),
         *("trainer.max_steps=300", "trainer.evaluate_every=300", "optimizer.learning_rate=0.01"),

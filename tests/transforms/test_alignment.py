@@ -1,4 +1,4 @@
-"""Over thousands of draws and every preset, the fields of an example stay together."""
+"""Tests that an example's fields stay aligned, over thousands of draws of every preset."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ from tests.driving import PRESETS, before_a_release, joined, load
 pytestmark = pytest.mark.slow
 AT_EVERY_CHANGE = ("none", "flip", "light", "standard", "strong", "turn")
 CASES = before_a_release(PRESETS, but=AT_EVERY_CHANGE)
-# These reach inputs alone by design, so they would hide a comparison of input and target.
+# These transforms change only inputs, so they are turned off when input and target are compared.
 UNDAMAGED = {
     "strong": ["aug.erase=null"],
     "mix": ["aug.erase=null"],
@@ -27,7 +27,7 @@ def draws(dataset, root, preset, *overrides):
 
 
 @pytest.mark.parametrize("preset", CASES)
-def test_pairs_stay_equal(tmp_path, preset):
+def test_an_equal_input_and_target_stay_equal(tmp_path, preset):
     making.save(tmp_path / "a.png", making.noise(30, 40, 3))
     (tmp_path / "train_pair.lst").write_text("a.png a.png")
     batch = draws("edof_pairs", tmp_path, preset, "dataset.size=16", *UNDAMAGED.get(preset, []))
@@ -41,7 +41,7 @@ def test_pairs_stay_equal(tmp_path, preset):
 
 
 @pytest.mark.parametrize("preset", CASES)
-def test_panels_stay_aligned_and_are_never_mirrored(tmp_path, preset):
+def test_glyph_panels_stay_aligned_and_are_never_flipped(tmp_path, preset):
     y, x = np.mgrid[:28, :28]
     panel = np.dstack([8 * x + 8, 8 * y + 8, making.noise(28, 28) // 2 + 1]).astype(np.uint8)
     png = making.encoded(np.hstack([panel] * 3))
@@ -69,7 +69,7 @@ def test_panels_stay_aligned_and_are_never_mirrored(tmp_path, preset):
 @pytest.mark.parametrize("preset", CASES)
 def test_a_dot_stays_under_its_landmark(tmp_path, preset):
     points = np.random.default_rng(0).uniform(0.3, 0.7, (68, 2))
-    points[30] = (27.5 / 48, 19.5 / 48)  # the tip of the nose is its own twin
+    points[30] = (27.5 / 48, 19.5 / 48)  # the tip of the nose maps to itself in a flip
     y, x = np.mgrid[:48, :48]
     dot = (240 * np.exp(-((x - 27) ** 2 + (y - 19) ** 2) / 8)).astype(np.uint8)
     making.save(tmp_path / "a.png", dot)
@@ -89,7 +89,7 @@ def test_a_dot_stays_under_its_landmark(tmp_path, preset):
     assert np.abs(misses).max() < 0.5
 
 
-def test_a_flip_swaps_left_and_right(tmp_path):
+def test_a_flip_swaps_left_and_right_landmarks(tmp_path):
     face = random_face(np.random.RandomState(0), 32, 32, sway=0)
     making.save(tmp_path / "a.png", face.image)
     (tmp_path / "train.txt").write_text(" ".join(["a.png", *map(str, face.points.ravel())]))
@@ -100,7 +100,7 @@ def test_a_flip_swaps_left_and_right(tmp_path):
     assert (points[:, 36, 0] < points[:, 45, 0]).all()
 
 
-def test_the_mirror_map_mirrors_the_mean_real_face(real_data):
+def test_the_ibug_mirror_map_matches_the_mean_real_face(real_data):
     points = np.loadtxt(real_data / "landmarks/train.txt", usecols=range(1, 137))
     mean = points.mean(axis=0).reshape(68, 2)
     mirrored = mean * (-1, 1) + (1, 0)
@@ -113,7 +113,7 @@ def blocks(count, side):
 
 
 @pytest.mark.parametrize("preset", [*CASES, "turn"])
-def test_a_mask_keeps_its_ids_and_stays_under_its_image(tmp_path, preset):
+def test_a_mask_keeps_its_ids_and_stays_aligned_with_its_image(tmp_path, preset):
     """Colour changes keep equal pixels equal, so each id has its own commonest colour."""
     ids = np.uint8([0, 2, 5])[blocks(5, 6)]
     making.save(tmp_path / "images/a.png", np.uint8(np.dstack([40 + 35 * ids] * 3)))
@@ -136,7 +136,7 @@ def test_a_mask_keeps_its_ids_and_stays_under_its_image(tmp_path, preset):
 @pytest.mark.parametrize("scale", [2, 3])
 @pytest.mark.parametrize("preset", [*CASES, "turn"])
 def test_a_larger_target_stays_aligned(tmp_path, preset, scale):
-    """Each input pixel is a square of the target, so a slip of one target pixel shows."""
+    """Each input pixel is a square of the target, so an offset of one target pixel shows."""
     small = making.noise(21, 26, 3)
     making.save(tmp_path / "lr/a.png", small)
     making.save(tmp_path / "hr/a.png", small.repeat(scale, 0).repeat(scale, 1))

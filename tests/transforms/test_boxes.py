@@ -1,4 +1,4 @@
-"""Shapes are drawn and augmented, and each box is then found on its pixels."""
+"""Tests that boxes still fit the shapes in their images after augmentation."""
 
 import numpy as np
 import pytest
@@ -65,13 +65,13 @@ def assert_on_their_pixels(batch):
     ],
     ids=["jitter", "mosaic", "turn", "affine"],
 )
-def test_each_box_lies_on_its_shape_on_the_host_and_on_the_device(ellipses, overrides):
+def test_each_box_fits_its_shape_on_the_host_and_on_the_device(ellipses, overrides):
     pipe = pipeline(ellipses, *overrides)
     assert_on_their_pixels(joined(pipe.batches("train").take(1)))
     assert_on_their_pixels({k: v.numpy() for k, v in sent_and_finished(pipe, 1)[1].items()})
 
 
-def test_a_mosaic_follows_from_the_step_and_has_four_images(ellipses):
+def test_a_mosaic_is_reproducible_from_its_step_and_combines_four_images(ellipses):
     pipe = pipeline(ellipses, "aug=mosaic", "aug.mosaic.probability=1")
     third = joined(pipe.batches("train").skip(2).take(1))
     assert_same(third, joined(pipe.batches("train", start_step=2).take(1)))

@@ -1,4 +1,4 @@
-"""Brightness, contrast and standardization as one pass, against NumPy step by step."""
+"""Tests that merged brightness, contrast and standardization match NumPy, step by step."""
 
 from dataclasses import dataclass
 
@@ -33,7 +33,7 @@ def standardized(images):
 
 @pytest.mark.parametrize("clip", [False, True])
 @pytest.mark.parametrize("shape", [(32, 5, 3), (21, 8, 1)])
-def test_a_pair_follows_its_input_and_a_mask_is_only_standardized(shape, clip):
+def test_a_target_uses_the_inputs_statistics_and_a_mask_is_only_standardized(shape, clip):
     images = {name: noise(6, *shape, seed=n) // (n + 1) for n, name in enumerate(KINDS)}
     steps = {"brightness": Brightness(), "contrast": Contrast()} | (
         {"clip": Clip()} if clip else {}

@@ -1,3 +1,5 @@
+"""Tests of TrivialAugment and RandAugment: their ops against Pillow, and what they draw."""
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -54,7 +56,7 @@ def test_all_14_ops_match_pillow_in_one_mixed_batch(mode):
         assert wrong.mean() <= (0.003 if name == "rotate" else 0), (name, amount)
 
 
-def test_colour_uses_the_inputs_statistics_for_the_target_and_spares_masks():
+def test_colour_ops_use_the_inputs_statistics_for_the_target_and_skip_masks():
     ramp = np.tile(np.array([50, 100, 135], np.uint8)[:, None], (1, 3, 1, 1))
     kinds = {"input": Kind.INPUT, "target": Kind.TARGET, "mask": Kind.MASK}
     batch = {
@@ -74,7 +76,7 @@ def test_colour_uses_the_inputs_statistics_for_the_target_and_spares_masks():
 
 
 def drawn(policy):
-    rounds = policy.rounds(Draw(0, 0, 60_000), (32, 64))
+    rounds = policy.draw_rounds(Draw(0, 0, 60_000), (32, 64))
     return [(ops.numpy(), amounts.numpy()) for ops, amounts in rounds]
 
 

@@ -1,4 +1,4 @@
-"""Every transform but the policies: its values against NumPy or Pillow, and what it draws."""
+"""Tests of every transform but the policies: its values, and the distribution of its draws."""
 
 import colorsys
 
@@ -9,7 +9,7 @@ from PIL import Image
 from scipy import stats
 
 from pipelines import Kind, transforms
-from pipelines.core.fields import Image as ImageField
+from pipelines.core import fields
 from pipelines.datasets import ImageFolder
 from pipelines.loading.preprocessing import framed
 from pipelines.transforms import Draw, Frame
@@ -45,7 +45,7 @@ def assert_uniform(values, low, high):
 
 
 @pytest.mark.parametrize("kind", ["uniform", "normal"])
-def test_a_draw_belongs_to_the_place_and_not_to_the_batch(kind):
+def test_random_numbers_depend_on_the_stream_position_and_not_on_the_batch(kind):
     def values(seed, first, count, name="a"):
         return getattr(Draw(seed, first, count).fork(name), kind)(shape=[3, 7]).numpy()
 
@@ -56,7 +56,7 @@ def test_a_draw_belongs_to_the_place_and_not_to_the_batch(kind):
     assert (values(0, 0, 8) != values(0, 0, 8, "b")).all()
 
 
-def test_flip():
+def test_flip_reverses_the_drawn_images_at_its_probability():
     images = noise(400, 3, 5, 3)
     batch, flipped = applied(transforms.Flip(probability=0.3), images)
     expected = [
@@ -66,7 +66,7 @@ def test_flip():
     assert drawn(transforms.Flip(probability=0.3)).mean() == pytest.approx(0.3, abs=0.01)
 
 
-def test_shift_is_pad_and_crop_at_any_of_81_places():
+def test_shift_is_pad_and_crop_at_any_of_81_positions():
     images = noise(200, 9, 12, 3)
     batch, matrices = applied(transforms.Shift(padding=4), images)
     for image, found, (x, y) in zip(
@@ -115,7 +115,7 @@ def test_brightness_and_contrast_do_not_clip():
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_color_distort_in_both_orders(channels):
+def test_color_distort_matches_colorsys_in_both_orders(channels):
     images = noise(12, 4, 5, channels) // 3 + 90
     batch, all_drawn = applied(transforms.ColorDistort(), images)
     assert set(all_drawn["contrast_first"]) == {True, False}
@@ -136,7 +136,7 @@ def test_color_distort_in_both_orders(channels):
         np.testing.assert_allclose(batch["image"][number], x, atol=0.01)
 
 
-def test_color_distort_ranges():
+def test_color_distort_draws_uniformly_from_its_ranges():
     found = drawn(transforms.ColorDistort())
     ranges = {
         "brightness": (-32, 32),
@@ -157,7 +157,7 @@ def test_noise_is_gaussian_and_comes_before_the_clip_whatever_the_order_given():
     assert np.mean(found == 0) == pytest.approx(0.5, abs=0.02)
 
 
-def test_erase():
+def test_erase_zeroes_one_box_with_the_configured_area_and_aspect():
     images = noise(64, 20, 30, 3) | 1
     batch, (corners, extents) = applied(transforms.Erase(probability=0.5), images)
     for image, (top, left), (height, width) in zip(images, corners, extents, strict=True):
@@ -171,7 +171,7 @@ def test_erase():
     assert_uniform(np.log2(erased[:, 0] / erased[:, 1]), -1, 1)
 
 
-def test_a_mixed_image_holds_as_much_of_itself_as_its_weight_says():
+def test_label_weight_is_the_fraction_of_a_mixed_image_that_is_its_own():
     levels = np.arange(101, dtype=np.uint8) % 2 * 200
     batch, _ = applied(transforms.Mix(), np.tile(levels[:, None, None, None], (1, 9, 12, 3)))
     assert batch["label"].tolist() == list(range(101))
@@ -203,7 +203,7 @@ def test_mixup_weights_are_beta_and_cutmix_follows_its_paper():
         ("standardize", lambda x: (x - x.mean()) / max(x.std(), x.size**-0.5)),
     ],
 )
-def test_normalizations(name, reference):
+def test_each_normalization_matches_its_formula(name, reference):
     images = np.array([noise(5, 6, 3), np.full((5, 6, 3), 7, np.uint8)])
     found = Chain({}, schema((5, 6), 3, name))({"image": tf.constant(images)}, Draw(0, 0, 2))
     np.testing.assert_allclose(
@@ -216,13 +216,13 @@ def windows(crop, size, frame):
     return crop.windows(uniform, np.tile(size, (MANY, 1)), Frame(size=frame)).T
 
 
-def test_random_crop_reaches_every_place_and_centres_a_short_side():
+def test_random_crop_reaches_every_position_and_centres_a_too_short_axis():
     top, left, _, _ = windows(transforms.RandomCrop(), (14, 6), (10, 10))
     assert stats.chisquare(np.bincount(top, minlength=5)).pvalue > 0.001
     assert (top.max(), set(left)) == (4, {-2})
 
 
-def test_random_resized_crop():
+def test_random_resized_crop_draws_uniformly_and_falls_back_to_the_centre():
     crop = transforms.RandomResizedCrop(area=(0.1, 0.5))
     top, left, height, width = windows(crop, (2000, 2000), (8, 8))
     assert_uniform(height * width / 4e6, 0.1, 0.5)
@@ -234,10 +234,10 @@ def test_random_resized_crop():
 
 @pytest.mark.parametrize("anchor", ["centre", "top_left", "whole"])
 @pytest.mark.parametrize("size", [(13, 5), (4, 12), (8, 8)])
-def test_the_exported_frame_is_the_loaders(anchor, size):
+def test_an_export_fits_an_image_into_the_frame_as_the_loader_does(anchor, size):
     frame, image = Frame(size=(8, 8), anchor=anchor), noise(*size, 3)
     dataset = ImageFolder(resize=None)
-    [cut] = ImageField("image", dataset.adapted.images.input_spec).batched(
+    [cut] = fields.Image("image", dataset.adapted.images.input_spec).batched(
         [image], frame.view(np.array([size]))
     )
     exported, (scale, shift) = tf.function(

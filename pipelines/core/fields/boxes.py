@@ -1,50 +1,73 @@
-"""Boxes: [count, 4] as x0 y0 x1 y1, where 0 and 1 are the edges. One that is gone is all zeros."""
+"""The fields for bounding boxes and their labels, and functions for areas and IoU.
+
+An example's boxes are [count, 4], as x0 y0 x1 y1 in normalized coordinates. A row that is unused,
+or whose box has been removed, is all zeros.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from pipelines.core.arrays import Array, numpy_for
-from pipelines.core.fields.base import Field, Resample
+from pipelines.core.fields.base import Field, Resampler
 from pipelines.core.fields.points import mapped
 from pipelines.core.geometry import Size, View
 
-NO_BOX = -1  # as a label
-SLIVER = 0.25  # of a box's area; of the frame's, for a box that is larger
+NO_BOX = -1  # the label of a row that holds no box
+# A clipped box must keep more than this fraction of its area, or of the frame's if that is smaller.
+MIN_VISIBLE_FRACTION = 0.25
+
+# The columns of an array of boxes. Further columns, such as a score, may follow.
+TOP_LEFT = slice(0, 2)
+BOTTOM_RIGHT = slice(2, 4)
 
 
-class Boxes(Field):
+class BoxesField(Field):
+    """Bounding boxes, which move with their image and are clipped to the frame."""
+
     @property
     def row_padding(self) -> float:
         return 0
 
-    def checked(self, value: Array) -> Array:
-        return super().checked(value).clip(0, 1)
+    def validate(self, value: Array) -> Array:
+        """Check the shape of an example's boxes, and return them clipped to the image."""
+        return super().validate(value).clip(0, 1)
 
     def batched(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
         boxes = super().batched(values, view)
-        moved = mapped(boxes.reshape(len(boxes), -1, 2), view.matrix)
-        return cut_to_frame(moved.reshape(boxes.shape).astype(np.float32))
+        corners = mapped(boxes.reshape(len(boxes), -1, 2), view.matrix)
+        return clip_to_frame(corners.reshape(boxes.shape).astype(np.float32))
 
-    def warped(self, values: Array, matrices: Array, size: Size, resample: Resample) -> Array:
-        """The ellipse within the box is turned: its corners would leave it far too loose."""
+    def warp(self, values: Array, matrices: Array, size: Size, resample: Resampler) -> Array:
+        """Warp the ellipse inside each box, and return the box around the result.
+
+        A box around the four rotated corners would be far too loose.
+        """
         import tensorflow as tf
 
-        extent, maps = np.array(size[::-1], np.float32), matrices[:, None]
-        low, high = values[..., None, :2] * extent, values[..., None, 2:] * extent
-        centre = tf.reduce_sum(maps[..., :2] * (low + high) / 2, -1) + maps[..., 2]
-        half = tf.norm(maps[..., :2] * (high - low) / 2, axis=-1)
-        return cut_to_frame(tf.concat([(centre - half) / extent, (centre + half) / extent], -1))
+        frame_xy = np.array(size[::-1], np.float32)
+        box_matrices = matrices[:, None]
+        top_left = values[..., None, TOP_LEFT] * frame_xy
+        bottom_right = values[..., None, BOTTOM_RIGHT] * frame_xy
 
-    def mirrored(self, values: Array, flipped: Array, widths: Array | None) -> Array:
+        linear_part, shift = box_matrices[..., :2], box_matrices[..., 2]
+        centre = tf.reduce_sum(linear_part * (top_left + bottom_right) / 2, -1) + shift
+        half_size = tf.norm(linear_part * (bottom_right - top_left) / 2, axis=-1)
+
+        corners = [(centre - half_size) / frame_xy, (centre + half_size) / frame_xy]
+        return clip_to_frame(tf.concat(corners, -1))
+
+    def flip(self, values: Array, is_flipped: Array, widths: Array | None) -> Array:
         import tensorflow as tf
 
         x0, y0, x1, y1 = tf.unstack(values, axis=-1)
-        is_due = flipped[:, None] & (x1 > x0)
-        return tf.where(is_due[..., None], tf.stack([1 - x1, y0, 1 - x0, y1], -1), values)
+        should_flip = is_flipped[:, None] & (x1 > x0)  # An unused row must stay all zeros.
+        return tf.where(should_flip[..., None], tf.stack([1 - x1, y0, 1 - x0, y1], -1), values)
 
 
-class BoxLabels(Field):
+class BoxLabelsField(Field):
+    """The class index of each box, with `NO_BOX` in the unused rows."""
+
     @property
     def row_padding(self) -> float:
         return NO_BOX
@@ -55,29 +78,39 @@ class BoxLabels(Field):
 
 
 def area(boxes: Array) -> Array:
-    sides = numpy_for(boxes).maximum(boxes[..., 2:4] - boxes[..., :2], np.float32(0))
-    return sides[..., 0] * sides[..., 1]
+    """Return the area of each box, or 0 for an inverted one. Boxes are [..., 4], as x0 y0 x1 y1."""
+    sizes = numpy_for(boxes).maximum(boxes[..., BOTTOM_RIGHT] - boxes[..., TOP_LEFT], np.float32(0))
+    return sizes[..., 0] * sizes[..., 1]
 
 
-def shared_area(one: Array, other: Array) -> Array:
-    """The two broadcast, as in the next."""
-    ops = numpy_for(one)
-    low, high = (
-        ops.maximum(one[..., :2], other[..., :2]),
-        ops.minimum(one[..., 2:4], other[..., 2:4]),
-    )
-    sides = ops.maximum(high - low, np.float32(0))
-    return sides[..., 0] * sides[..., 1]
+def shared_area(boxes1: Array, boxes2: Array) -> Array:
+    """Return the area of the intersection of each pair of boxes.
+
+    Both arrays are [..., 4], as x0 y0 x1 y1, and are broadcast against each other.
+    """
+    ops = numpy_for(boxes1)
+    top_left = ops.maximum(boxes1[..., TOP_LEFT], boxes2[..., TOP_LEFT])
+    bottom_right = ops.minimum(boxes1[..., BOTTOM_RIGHT], boxes2[..., BOTTOM_RIGHT])
+    sizes = ops.maximum(bottom_right - top_left, np.float32(0))
+    return sizes[..., 0] * sizes[..., 1]
 
 
-def iou(one: Array, other: Array) -> Array:
-    shared = shared_area(one, other)
-    return shared / numpy_for(one).maximum(area(one) + area(other) - shared, np.float32(1e-12))
+def iou(boxes1: Array, boxes2: Array) -> Array:
+    """Return the IoU (intersection over union) of each pair of boxes.
+
+    Both arrays are [..., 4], as x0 y0 x1 y1, and are broadcast against each other.
+    """
+    intersection = shared_area(boxes1, boxes2)
+    union = area(boxes1) + area(boxes2) - intersection
+    return intersection / numpy_for(boxes1).maximum(union, np.float32(1e-12))
 
 
-def cut_to_frame(boxes: Array) -> Array:
-    """What lies within the frame. A sliver shows no object, and is gone."""
+def clip_to_frame(boxes: Array) -> Array:
+    """Clip normalized [..., 4] boxes to the frame, and zero those that are mostly outside it.
+
+    A sliver of a box shows too little of its object to be recognized.
+    """
     ops = numpy_for(boxes)
-    cut = ops.minimum(ops.maximum(boxes, np.float32(0)), np.float32(1))
-    is_kept = area(cut) > SLIVER * ops.minimum(area(boxes), np.float32(1))
-    return ops.where(is_kept[..., None], cut, np.float32(0))
+    clipped = ops.minimum(ops.maximum(boxes, np.float32(0)), np.float32(1))
+    is_visible = area(clipped) > MIN_VISIBLE_FRACTION * ops.minimum(area(boxes), np.float32(1))
+    return ops.where(is_visible[..., None], clipped, np.float32(0))

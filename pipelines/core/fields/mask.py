@@ -1,4 +1,4 @@
-"""Masks of ids. They are images that are never blended, and are drawn in colours."""
+"""The field for masks of class ids, and the colours in which masks are saved and drawn."""
 
 import colorsys
 
@@ -8,53 +8,87 @@ import PIL.Image
 from pipelines.core.fields.base import Kind
 from pipelines.core.fields.image import Image
 
-# For files, Pascal VOC's: an id's bits are dealt out to red, green and blue, from the top bit down.
-_BITS = np.arange(256)[:, None, None] >> np.arange(9).reshape(3, 3) & 1
-PALETTE = (_BITS * [[128], [64], [32]]).sum(axis=1).astype(np.uint8)
-# For the eye: bright, with each hue far from the last.
-_HUES = ((at * 0.381966 % 1, (1, 0.55)[at // 8 % 2], 255) for at in range(255))
-COLOURS = np.array([(0, 0, 0), *(colorsys.hsv_to_rgb(*each) for each in _HUES)]).astype(np.uint8)
-TINT = 0.3
+OVERLAY_OPACITY = 0.3
+
+
+def _make_voc_palette() -> np.ndarray:
+    """Return Pascal VOC's palette, as uint8 [256, 3].
+
+    An id's bits go to red, green and blue in turn, and fill each channel from its top bit down.
+    """
+    bits = (np.arange(256)[:, None, None] >> np.arange(9).reshape(3, 3)) & 1
+    return (bits * [[128], [64], [32]]).sum(axis=1).astype(np.uint8)
+
+
+def _make_display_colours() -> np.ndarray:
+    """Return uint8 [256, 3] colours: black, then bright ones, each with a hue far from the last."""
+    colours: list[tuple[float, float, float]] = [(0, 0, 0)]
+    for index in range(255):
+        hue = index * 0.381966 % 1  # This step is the golden angle.
+        saturation = 0.55 if index // 8 % 2 else 1
+        colours.append(colorsys.hsv_to_rgb(hue, saturation, 255))
+    return np.array(colours).astype(np.uint8)
+
+
+PALETTE = _make_voc_palette()  # for mask files
+COLOURS = _make_display_colours()  # for pictures that people look at
 
 
 class Mask(Image):
+    """An image of class ids, [height, width, 1]. It is never interpolated, and is drawn in colours.
+
+    Pixels whose id is the spec's `fill` are ignored.
+    """
+
     @property
-    def may_mix(self) -> bool:
-        """By pasting alone."""
+    def can_mix(self) -> bool:
+        """Whether CutMix can paste into this mask. Ids are never blended as in MixUp."""
         return self.spec.kind is not Kind.TARGET
 
     def picture(self, pixels: np.ndarray) -> PIL.Image.Image:
+        """Draw a mask with one colour for each class, and white for ignored pixels."""
         ids = pixels[..., 0]
         colours = COLOURS[ids]
-        colours[(ids == self.spec.fill) & (self.spec.fill > 0)] = 255
+        if self.spec.fill > 0:
+            colours[ids == self.spec.fill] = 255
         return PIL.Image.fromarray(colours)
 
     def over(self, pixels: np.ndarray, ids: np.ndarray) -> np.ndarray:
-        """Each class is tinted and outlined, but for the first. Ignored pixels are made pale."""
+        """Return an RGB image with every class of a mask, except class 0, tinted and outlined.
+
+        `pixels` is uint8 [height, width, 3]. `ids` is a one-channel mask of any size. Ignored
+        pixels are made pale.
+        """
         from scipy.ndimage import maximum_filter
 
-        ids = _at_size(ids[..., 0].astype(np.uint8), pixels.shape[:2], self.spec.fill)
+        ids = _resize_ids(ids[..., 0].astype(np.uint8), pixels.shape[:2], self.spec.fill)
         is_ignored = ids == self.spec.fill
         ids = np.where(is_ignored, 0, ids)
+
         colours = np.where(is_ignored[..., None], 255, COLOURS[ids])
-        tinted = np.maximum(pixels, pixels * (1 - TINT) + colours * TINT).astype(np.uint8)
-        # Around an object rather than on it, so that a tiny one is still seen.
-        grown = maximum_filter(ids, 3)
-        return np.where((grown != ids)[..., None], COLOURS[grown], tinted)
+        blended = pixels * (1 - OVERLAY_OPACITY) + colours * OVERLAY_OPACITY
+        tinted = np.maximum(pixels, blended).astype(np.uint8)
+
+        # The outline is drawn around an object rather than on it, so that a tiny one stays visible.
+        dilated_ids = maximum_filter(ids, 3)
+        is_outline = dilated_ids != ids
+        return np.where(is_outline[..., None], COLOURS[dilated_ids], tinted)
 
 
 def with_palette(ids: np.ndarray) -> PIL.Image.Image:
+    """Convert a [height, width, 1] mask to a Pillow image that has Pascal VOC's palette."""
     image = PIL.Image.fromarray(ids[..., 0].astype(np.uint8, copy=False))
     image.putpalette(PALETTE.tobytes())
     return image
 
 
-def _at_size(ids: np.ndarray, size: tuple[int, ...], ignored: int) -> np.ndarray:
-    """Shrinking loses no object, however small."""
+def _resize_ids(ids: np.ndarray, size: tuple[int, ...], ignored_id: int) -> np.ndarray:
+    """Resize a [height, width] mask by nearest neighbour, but lose no object when it shrinks."""
+    height, width = size[:2]
     resized = np.array(
-        PIL.Image.fromarray(ids).resize((size[1], size[0]), PIL.Image.Resampling.NEAREST)
+        PIL.Image.fromarray(ids).resize((width, height), PIL.Image.Resampling.NEAREST)
     )
-    if size[0] < len(ids):
-        ys, xs = np.nonzero((ids > 0) & (ids != ignored))
-        resized[ys * size[0] // ids.shape[0], xs * size[1] // ids.shape[1]] = ids[ys, xs]
+    if height < len(ids):
+        ys, xs = np.nonzero((ids > 0) & (ids != ignored_id))
+        resized[ys * height // ids.shape[0], xs * width // ids.shape[1]] = ids[ys, xs]
     return resized

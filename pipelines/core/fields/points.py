@@ -1,4 +1,7 @@
-"""Points: [count, 2], x then y, where 0 and 1 are the edges. A missing one is NaN."""
+"""The fields for key points.
+
+An example's points are [count, 2], as x y in normalized coordinates. A missing point is NaN.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,51 +11,72 @@ import PIL.Image
 import PIL.ImageDraw
 
 from pipelines.core.arrays import Array
-from pipelines.core.fields.base import Field, Resample
+from pipelines.core.fields.base import Field, Resampler
 from pipelines.core.geometry import Matrix, Size, View
 
-TRUE, PREDICTED = "#00ff66", "#ff3355"
-EXTENT = "frame_extent"
+GROUND_TRUTH_COLOUR = "#00ff66"
+PREDICTED = "#ff3355"
+DOT_RADIUS = 1.2  # in pixels
+EXTENT = "frame_extent"  # the name of the `FrameExtentField` in a batch
 
 
 @dataclass(frozen=True)
-class Points(Field):
-    twins: tuple[int, ...] | None = None  # each point's counterpart on the other side
+class PointsField(Field):
+    """Key points, which move with their image and may leave the frame."""
+
+    # For each point, the index of the point that it swaps with in a flip, such as the other eye.
+    mirror_map: tuple[int, ...] | None = None
 
     @property
-    def may_mirror(self) -> bool:
-        return self.twins is not None
+    def can_flip(self) -> bool:
+        return self.mirror_map is not None
 
     def batched(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
         points = super().batched(values, view)
-        return points if view.is_padding else mapped(points, view.matrix).astype(np.float32)
+        if view.is_padding:
+            return points
+        return mapped(points, view.matrix).astype(np.float32)
 
-    def warped(self, values: Array, matrices: Array, size: Size, resample: Resample) -> Array:
-        extent, maps = np.array(size[::-1], np.float32), matrices[:, None]
-        pixels = values * extent
-        moved = maps[..., 0] * pixels[..., :1] + maps[..., 1] * pixels[..., 1:] + maps[..., 2]
-        return moved / extent
+    def warp(self, values: Array, matrices: Array, size: Size, resample: Resampler) -> Array:
+        frame_xy = np.array(size[::-1], np.float32)
+        point_matrices = matrices[:, None]
+        pixel_points = values * frame_xy
 
-    def mirrored(self, values: Array, flipped: Array, widths: Array | None) -> Array:
+        x, y = pixel_points[..., :1], pixel_points[..., 1:]
+        new_points = (
+            point_matrices[..., 0] * x + point_matrices[..., 1] * y + point_matrices[..., 2]
+        )
+        return new_points / frame_xy
+
+    def flip(self, values: Array, is_flipped: Array, widths: Array | None) -> Array:
         import tensorflow as tf
 
-        twins = tf.gather(values, self.twins, axis=1)
-        return tf.where(flipped[:, None, None], twins * [-1.0, 1.0] + [1.0, 0.0], values)
+        swapped = tf.gather(values, self.mirror_map, axis=1)
+        return tf.where(is_flipped[:, None, None], swapped * [-1.0, 1.0] + [1.0, 0.0], values)
 
     def draw_on(self, picture: PIL.Image.Image, value: np.ndarray, colour: str = "") -> None:
+        """Draw a dot on the picture for each point that is not missing."""
         draw = PIL.ImageDraw.Draw(picture)
-        for x, y in value[~np.isnan(value).any(axis=1)].clip(-1, 2) * picture.size:
-            draw.circle((x, y), 1.2, colour or TRUE)
+        is_missing = np.isnan(value).any(axis=1)
+        for x, y in value[~is_missing].clip(-1, 2) * picture.size:
+            draw.circle((x, y), DOT_RADIUS, colour or GROUND_TRUTH_COLOUR)
 
 
-class Extent(Field):
-    """The frame's height and width in the original's pixels, in which distances are true."""
+class FrameExtentField(Field):
+    """The frame's height and width, in pixels of the original image.
+
+    Distances between points are measured in those pixels, which no resize has distorted.
+    """
 
     def batched(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
-        sides = super().batched(values, view)
-        return sides if view.is_padding else (sides / view.matrix.scale).astype(np.float32)
+        original_sizes = super().batched(values, view)
+        if view.is_padding:
+            return original_sizes
+        return (original_sizes / view.matrix.scale).astype(np.float32)
 
 
 def mapped(points: Array, matrix: Matrix) -> Array:
-    """A matrix has y first."""
-    return Matrix(*(part[:, ::-1] for part in matrix))(points)
+    """Apply each example's matrix to its points, which are [batch, count, 2], as x y."""
+    # A `Matrix` has y first, and points have x first.
+    xy_matrix = Matrix(matrix.scale[:, ::-1], matrix.shift[:, ::-1])
+    return xy_matrix(points)
