@@ -1,1 +1,1 @@
-"""Bytes on disk and back: formats, archives, stores and safe writing. None knows a dataset."""
+"""File formats, archives, object stores and safe writing. Nothing here knows about datasets."""

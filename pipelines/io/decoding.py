@@ -1,4 +1,8 @@
-"""From any image file to a set's kind of pixels: an 8-bit picture, or a raster's values."""
+"""Decoding any image file to the kind of pixels that a dataset uses: 8-bit, or a raster's values.
+
+A raster is an image that is not 8-bit grey or RGB. A scene is a very large image that is read by
+window.
+"""
 
 import functools
 import os
@@ -15,221 +19,357 @@ from pipelines.core import DataError, UserError
 from pipelines.core.raster import Raster
 from pipelines.core.scenes import Pixels, Scene, Window
 from pipelines.io import archives, deep_formats, geotiff, jpeg, storage, tiff
-from pipelines.io.images import Original, PictureDecoder, Reduction, upright, with_channels
+from pipelines.io.images import (
+    TRANSPOSING_ORIENTATIONS,
+    EightBitDecoder,
+    Original,
+    Reduction,
+    upright,
+    with_channels,
+)
 from pipelines.io.place import Place, on_grid_of
-from pipelines.io.stored import Stored, undecodable
+from pipelines.io.stored import Stored, make_decode_error
 
-File = str | Path | bytes | tuple[str | Path, ...]  # the last has a file for each band
-Opened = Stored | bytes  # bytes are left to Pillow
-AS_PICTURES = " dataset.white_level=65535 reads 16 bits as 8-bit pictures."
+# A path, a file's bytes, or a tuple with one file for each band.
+File = str | Path | bytes | tuple[str | Path, ...]
+# An opened image. It is the file's bytes if the 8-bit decoder is to read them.
+Opened = Stored | bytes
+
+WHITE_LEVEL_HINT = "dataset.white_level=65535 reads 16-bit files as 8-bit images."
 USUAL_NODATA = (-9999, -32768)
-FAR = 1000  # A value that has no other this near is no measurement.
+NODATA_GAP = 1000  # A value with no other value this close is probably not a measurement.
 
 
 @dataclass(frozen=True)
-class Decoder(PictureDecoder):
-    white_level: int | None = None  # with one, every file is a picture
+class Decoder(EightBitDecoder):
+    """Decodes image files of any format to one dataset's kind of pixels.
+
+    With `raster`, the result is float32, with NaN for missing values. Otherwise it is uint8 with
+    `channels` channels. A file of another kind raises a `DataError`.
+    """
+
+    white_level: int | None = None  # If set, every file becomes 8-bit, with this value as white.
     raster: Raster | None = None
-    takes_pictures: bool = True
-    nodata: float | Literal["none"] | None = None  # as dataset.nodata
+    takes_pictures: bool = True  # Whether the result may be an 8-bit image.
+    nodata: float | Literal["none"] | None = None  # This is dataset.nodata.
 
     def decode(self, file: File | Stored) -> np.ndarray:
-        """[height, width, channels]"""
-        return self.reduced(file, _unreduced)[0]
+        """Return an image's upright pixels, as [height, width, channels]."""
+        pixels, _ = self.reduced(file, _choose_no_reduction)
+        return pixels
 
     def lazily(self, file: File | Stored) -> Pixels:
-        """As `decode`, but a vast scene is read only as its windows are taken."""
-        with _placed(file):
-            if isinstance(opened := self.open(file), Stored) and opened.is_scene:
-                return self._finished(opened)
+        """Return a very large image as a `Scene` that is read by window, and decode any other."""
+        with _name_file_in_errors(file):
+            opened = self.open(file)
+            if isinstance(opened, Stored) and opened.is_scene:
+                return self._convert_to_dataset_kind(opened)
             return self.decode(opened)
 
-    def reduced(self, file: File | Stored, choose: Reduction) -> tuple[np.ndarray, Original]:
-        with _placed(file):
-            if isinstance(opened := self.open(file), bytes):
-                if self.takes_pictures and not self.raster:
-                    pixels, original = self.picture(opened, choose)
-                    return with_channels(pixels, self.channels), original
-                opened = Stored.of(self.picture(opened, _unreduced)[0])
-            self.require_size(*opened.pixels.shape[:2])
-            pixels = upright(self._finished(opened)[:, :], self.turn_of(opened))
+    def reduced(
+        self, file: File | Stored, choose_reduction: Reduction
+    ) -> tuple[np.ndarray, Original]:
+        """Return an image's upright pixels, possibly at a reduced size, and its original size.
+
+        Only ordinary 8-bit files are reduced, by at most the factor that `choose_reduction` gives.
+        """
+        with _name_file_in_errors(file):
+            opened = self.open(file)
+            if isinstance(opened, Stored):
+                stored = opened
+            elif self.takes_pictures and not self.raster:
+                pixels, original = self.decode_8_bit(opened, choose_reduction)
+                return with_channels(pixels, self.channels), original
+            else:
+                pixels, _ = self.decode_8_bit(opened, _choose_no_reduction)
+                stored = Stored.from_array(pixels)
+
+            self.check_size(*stored.pixels.shape[:2])
+            pixels = upright(self._convert_to_dataset_kind(stored)[:, :], self.turn_of(stored))
         return pixels, Original(*pixels.shape[:2])
 
     def open(self, file: File | Stored) -> Opened:
-        if isinstance(file, Stored | tuple):
-            return file if isinstance(file, Stored) else self._stacked(file)
-        with _placed(file):
-            if not isinstance(file, bytes):
-                if (stored := self.in_place(file)) and self._suits(stored):
-                    return stored
-                file = self.content(file)
-            stored = None if file.startswith(jpeg.MAGIC) else self._in_memory(file)
-        return stored if stored and self._suits(stored) else file
+        """Open an image with its own bands and bit depth, or return the bytes of an 8-bit file.
 
-    def in_place(self, path: str | Path) -> Stored | None:
-        """A TIFF or an .npy file, with no pixel read."""
+        The bytes are for `decode_8_bit` or Pillow to read. Other methods take either result.
+        """
+        if isinstance(file, Stored):
+            return file
+        if isinstance(file, tuple):
+            return self._stack_bands(file)
+
+        with _name_file_in_errors(file):
+            if isinstance(file, bytes):
+                data = file
+            else:
+                stored = self.open_in_place(file)
+                if stored and self._can_use_samples(stored):
+                    return stored
+                data = self.read_bytes(file)
+            if data.startswith(jpeg.MAGIC):
+                return data
+            stored = self._open_bytes(data)
+
+        if stored and self._can_use_samples(stored):
+            return stored
+        return data
+
+    def open_in_place(self, path: str | Path) -> Stored | None:
+        """Open a TIFF or an .npy file without reading its pixels. Return None for other files."""
         if not str(path).lower().endswith((*tiff.ENDINGS, ".npy")):
             return None
-        limits = self.max_pixels, self.max_bytes
-        return _remembered(path, stamps_of(path), bool(self.white_level), *limits)
+        first_page_only = bool(self.white_level)
+        return _open_in_place_cached(
+            path, get_image_stamp(path), first_page_only, self.max_pixels, self.max_bytes
+        )
 
     def place_of(self, file: File) -> Place | None:
-        """Where a TIFF lies on the map, if that still holds for its decoded pixels."""
-        file = file[0] if isinstance(file, tuple) else file
-        stored = None if isinstance(file, bytes) else self.in_place(file)
-        if not stored or stored.place is None:
+        """Return a TIFF file's georeference, or None for any other image.
+
+        It is empty if an EXIF orientation is applied, because it no longer fits the pixels then.
+        """
+        first_file = file[0] if isinstance(file, tuple) else file
+        if isinstance(first_file, bytes):
             return None
-        return stored.place if self.turn_of(stored) < 2 else Place()
+        stored = self.open_in_place(first_file)
+        if not stored or stored.georeference is None:
+            return None
+        return stored.georeference if self.turn_of(stored) < 2 else Place()
 
     def turn_of(self, opened: Opened) -> int:
-        """Its EXIF orientation, if that is applied."""
+        """Return an image's EXIF orientation, or 1 (upright) if orientations are not applied."""
         if isinstance(opened, bytes):
-            return self.with_pillow(opened, lambda _, turn: turn)
+            return self.with_pillow(opened, lambda _, orientation: orientation)
         return opened.orientation if self.exif and not self.tf1 else 1
 
     def sides_of(self, opened: Opened) -> tuple[int, int]:
-        """Upright, and with no pixel decoded."""
+        """Return an image's upright height and width, without decoding its pixels."""
         if isinstance(opened, bytes):
-            height, width = self.with_pillow(opened, lambda image, _: image.size[::-1])
+            width, height = self.with_pillow(opened, lambda image, _: image.size)
         else:
             height, width = opened.pixels.shape[:2]
-        return (width, height) if 5 <= self.turn_of(opened) <= 8 else (height, width)
+        if self.turn_of(opened) in TRANSPOSING_ORIENTATIONS:
+            return width, height
+        return height, width
 
     def of_image(self, image: Image.Image) -> np.ndarray:
-        """As its file would be decoded. Pillow has dropped what is past 8 bits of colour."""
+        """Return a Pillow image's pixels, as decoding its file would give them.
+
+        Pillow keeps only 8 bits of each colour, so an unedited image is read from its file again.
+        """
         with suppress(OSError, ValueError), Image.open(getattr(image, "filename", "")) as saved:
             if (saved.tobytes(), saved.getpalette()) == (image.tobytes(), image.getpalette()):
                 return self.decode(saved.filename)
-        pixels = (
-            np.asarray(image) if image.mode[0] in "IF" else self._flattened(self._pixels(image))
-        )
-        return self.decode(Stored.of(pixels, orientation=self._orientation(image)))
+
+        if image.mode[0] in "IF":  # These modes hold integers of over 8 bits, or floats.
+            pixels = np.asarray(image)
+        else:
+            pixels = self._remove_alpha(self._to_array(image))
+        orientation = self._read_exif_orientation(image)
+        return self.decode(Stored.from_array(pixels, orientation=orientation))
 
     def recover(self, data: bytes) -> np.ndarray | None:
-        """What is left of a truncated JPEG, or None if nothing is."""
+        """Decode what is left of a truncated JPEG. Return None if that fails too."""
         try:
-            return self.decode(data + jpeg.END)
+            return self.decode(data + jpeg.END_MARKER)
         except DataError:
             return None
 
-    def _in_memory(self, data: bytes) -> Stored | None:
+    def _open_bytes(self, data: bytes) -> Stored | None:
+        """Open the bytes of a TIFF or a high-bit-depth file. Return None for other formats."""
         if data[128:132] == b"DICM":
-            raise undecodable(deep_formats.DICOM)
-        if data.startswith(geotiff.MAGICS):
+            raise make_decode_error(deep_formats.DICOM_MESSAGE)
+        if data.startswith(geotiff.TIFF_MAGICS):
             return tiff.open_tiff(data, bool(self.white_level), self.max_pixels)
-        if self.tf1 and data.startswith(deep_formats.PNG):
+
+        is_png = data.startswith(deep_formats.PNG_MAGIC)
+        if self.tf1 and is_png:
             return None
-        stored = deep_formats.open_deep(data, self.require_size)
-        if stored and data.startswith(deep_formats.PNG) and b"eXIf" in data:
+        stored = deep_formats.open_deep_image(data, self.check_size)
+        if stored and is_png and b"eXIf" in data:
             return replace(stored, orientation=self.turn_of(data))
         return stored
 
-    def _suits(self, stored: Stored) -> bool:
-        """Whether its own samples are the pixels. Pillow knows palettes, inks and the like."""
-        is_plain_tiff = (
-            stored.place is not None and stored.dtype == np.uint8 and not stored.is_scene
-        )
+    def _can_use_samples(self, stored: Stored) -> bool:
+        """Return whether a file's stored samples are its pixels, so that Pillow is not needed.
+
+        Pillow handles palettes, CMYK and the like, and small 8-bit TIFFs if there is a white level.
+        """
+        is_tiff = stored.georeference is not None
+        is_plain_tiff = is_tiff and stored.dtype == np.uint8 and not stored.is_scene
         return not (stored.is_coded or (self.white_level and is_plain_tiff))
 
-    def _stacked(self, files: tuple[str | Path, ...]) -> Stored:
-        def one_band(file: str | Path) -> Stored:
-            with _placed(file):
-                if isinstance(opened := self.open(file), bytes):
-                    return Stored.of(with_channels(self.picture(opened, _unreduced)[0], 1))
+    def _open_band(self, file: str | Path) -> Stored:
+        """Open one file of an image that has a file for each band. An 8-bit file becomes grey."""
+        with _name_file_in_errors(file):
+            opened = self.open(file)
+            if isinstance(opened, Stored):
                 return opened
+            pixels, _ = self.decode_8_bit(opened, _choose_no_reduction)
+            return Stored.from_array(with_channels(pixels, 1))
 
-        first, *_ = bands = list(map(one_band, files))
-        told = ["{1}x{0}, ".format(*each.pixels.shape) + str(each.form) for each in bands]
-        for file, own in zip(files, told, strict=True):
-            if own != told[0]:
-                raise DataError(f"it is {told[0]}, and {file} is {own}.", kind="unequal pair")
-        size = first.pixels.shape[0], first.pixels.shape[1]
-        for file, band in zip(files, bands, strict=True):
-            with _placed(file):
-                if (
-                    on_grid_of(band.pixels, band.place or Place(), first.place or Place(), size)
-                    is not band.pixels
-                ):
-                    cause = f"on the map, it has another grid than {files[0]}. Warp it to that one."
-                    raise DataError(cause, kind="unequal pair")
+    def _stack_bands(self, files: tuple[str | Path, ...]) -> Stored:
+        """Open several files as the bands of one image. Raise a `DataError` unless they match."""
+        bands = [self._open_band(file) for file in files]
+        _check_bands_match(files, bands)
+        first = bands[0]
 
-        def read_valid(window: Window) -> np.ndarray:
-            shape = *(span.stop - span.start for span in window), first.form.bands
+        def read_pixels(window: Window) -> np.ndarray:
+            return np.dstack([band.pixels[window] for band in bands])
+
+        def read_valid_mask(window: Window) -> np.ndarray:
+            rows, columns = window
+            shape = rows.stop - rows.start, columns.stop - columns.start, first.form.bands
             masks = (band.valid[window] if band.valid else True for band in bands)
             return np.dstack([np.broadcast_to(mask, shape) for mask in masks])
 
-        shape = *size, first.form.bands * len(bands)
-        valid = Scene(shape, read_valid) if any(band.valid for band in bands) else None
-        pixels = Scene(shape, lambda window: np.dstack([each.pixels[window] for each in bands]))
-        is_windowed = all(each.is_windowed for each in bands)
-        return replace(first, pixels=pixels, valid=valid, has_alpha=False, is_windowed=is_windowed)
+        shape = *first.pixels.shape[:2], first.form.bands * len(bands)
+        has_valid_mask = any(band.valid for band in bands)
+        return replace(
+            first,
+            pixels=Scene(shape, read_pixels),
+            valid=Scene(shape, read_valid_mask) if has_valid_mask else None,
+            has_alpha=False,
+            is_windowed=all(band.is_windowed for band in bands),
+        )
 
-    def _finished(self, stored: Stored) -> Scene:
-        """The error for a file of another kind has the file, so that a set's kind can be found."""
-        form = stored.form
-        if self.raster and form == self.raster.form:
+    def _convert_to_dataset_kind(self, stored: Stored) -> Scene:
+        """Return a lazy view of an opened image, with the dataset's kind of pixels.
+
+        Raise a `DataError` if the image has another band count or bit depth.
+        """
+        if self.raster and stored.form == self.raster.form:
             shape = *stored.pixels.shape[:2], len(self.raster.bands)
-            return Scene(shape, functools.partial(self._read_values, self.raster, stored))
-        if not self.raster and self.takes_pictures:
-            if self.white_level and form.bands <= 4:
-                in_8_bits = functools.partial(self._in_8_bits, has_alpha=stored.has_alpha)
-                return stored.pixels.mapped(
-                    lambda part: self.converted(in_8_bits(part)), self.channels
-                )
-            if stored.is_picture():
-                return stored.pixels.mapped(self.converted, self.channels)
-        forms = [form, self.raster.form] if self.raster else [form]
-        others = f"have {forms[1]}" if self.raster else "are 8-bit pictures"
-        could_be = all(own.bands <= 4 and own.dtype in ("uint8", "uint16") for own in forms)
-        cause = f"it has {form}, and the training images {others}. Save them all alike."
-        if self.white_level:
-            cause = f"it has {form}, which make no picture. Leave dataset.white_level out."
-        fault = DataError(cause + AS_PICTURES * could_be, kind="mixed bands or depths")
-        fault.found = stored
-        raise fault
+            return Scene(shape, functools.partial(self._read_raster_values, self.raster, stored))
 
-    def _read_values(self, raster: Raster, stored: Stored, window: Window) -> np.ndarray:
+        if not self.raster and self.takes_pictures:
+            if self.white_level and stored.form.bands <= 4:
+
+                def scale_and_convert(pixels: np.ndarray) -> np.ndarray:
+                    return self.converted(self._scale_to_8_bits(pixels, stored.has_alpha))
+
+                return stored.pixels.mapped(scale_and_convert, self.channels)
+            if stored.is_8_bit_image():
+                return stored.pixels.mapped(self.converted, self.channels)
+
+        raise self._make_wrong_kind_error(stored)
+
+    def _make_wrong_kind_error(self, stored: Stored) -> DataError:
+        """Return the error for an image whose band count or bit depth is not the dataset's.
+
+        The error carries the opened image, from which a caller can detect the dataset's kind.
+        """
+        forms = [stored.form]
+        expected = "are 8-bit images"
+        if self.raster:
+            forms.append(self.raster.form)
+            expected = f"have {self.raster.form}"
+
+        if self.white_level:
+            cause = (
+                f"it has {stored.form}, which cannot become an 8-bit grey or RGB image. "
+                "Leave dataset.white_level out."
+            )
+        else:
+            cause = (
+                f"it has {stored.form}, but the training images {expected}. "
+                "Save them all with the same bands and bit depth."
+            )
+        if all(form.bands <= 4 and form.dtype in ("uint8", "uint16") for form in forms):
+            cause += f" {WHITE_LEVEL_HINT}"
+
+        error = DataError(cause, kind="mixed bands or depths")
+        error.found = stored
+        return error
+
+    def _read_raster_values(self, raster: Raster, stored: Stored, window: Window) -> np.ndarray:
+        """Return a window of a raster as float32 [height, width, bands], with NaN for no data."""
         nodata = None if self.nodata == "none" else self.nodata
-        valid = stored.valid[window] if stored.valid else None
-        values = raster.values(stored.pixels[window], nodata, valid)
-        if self.nodata is None and not raster.window and stored.dtype.kind in "if":
-            _refuse_undeclared_nodata(values, stored.path)
+        valid_mask = stored.valid[window] if stored.valid else None
+        values = raster.values(stored.pixels[window], nodata, valid_mask)
+
+        can_be_negative = stored.dtype.kind in "if"
+        if self.nodata is None and not raster.window and can_be_negative:
+            _reject_undeclared_nodata(values, stored.path)
         return values
 
-    def _in_8_bits(self, pixels: np.ndarray, has_alpha: bool) -> np.ndarray:
-        colour, white = pixels[..., : 1 if pixels.shape[2] < 3 else 3], self.white_level or 0
+    def _scale_to_8_bits(self, pixels: np.ndarray, has_alpha: bool) -> np.ndarray:
+        """Scale [height, width, bands] pixels to uint8, so that the white level becomes 255.
+
+        An extra band is dropped unless it is alpha. Values out of range raise a `DataError`.
+        """
+        colour_channels = 1 if pixels.shape[2] < 3 else 3
+        colour = pixels[..., :colour_channels]
         if pixels.dtype == np.uint8:
             return pixels if has_alpha else colour
-        if not 0 <= colour.min() <= colour.max() <= white:
-            found = f"values {colour.min()} to {colour.max()}"
-            raise undecodable(f"{found} pass 0 to {white} (dataset.white_level).")
-        alpha = [pixels[..., -1:] // 256] * (has_alpha and pixels.dtype == np.uint16)
-        return np.dstack([np.rint(colour * (255 / white)), *alpha]).astype(np.uint8)
+
+        white_level = self.white_level or 0
+        if not 0 <= colour.min() <= colour.max() <= white_level:
+            raise make_decode_error(
+                f"its values, {colour.min()} to {colour.max()}, are outside the range "
+                f"0 to {white_level} (dataset.white_level)."
+            )
+
+        planes = [np.rint(colour * (255 / white_level))]
+        if has_alpha and pixels.dtype == np.uint16:
+            planes.append(pixels[..., -1:] // 256)
+        return np.dstack(planes).astype(np.uint8)
 
 
-def stamps_of(path: str | Path) -> tuple[object, ...]:
-    """Return a value that changes whenever an image does, or a file that is read with it."""
-    sidecars = geotiff.sidecars_of(path) if str(path).lower().endswith(tiff.ENDINGS) else ()
+def get_image_stamp(path: str | Path) -> tuple[object, ...]:
+    """Return a value that changes whenever an image file or one of its sidecar files changes."""
+    sidecars = geotiff.find_sidecars(path) if str(path).lower().endswith(tiff.ENDINGS) else ()
     return *storage.stamp(path), *map(storage.stamp, sidecars)
 
 
 def stamps_of_all(paths: Iterable[str]) -> Iterator[tuple[object, ...]]:
-    """As `stamps_of`, for many images. Listing a folder is quicker than asking about each."""
-    folders: dict[str, None] = {}
+    """Yield the stamp of each image file, and then of each sidecar file in the TIFFs' folders.
+
+    Listing a folder is faster than looking for the sidecars of each image.
+    """
+    tiff_folders: dict[str, None] = {}
     for path in paths:
         yield storage.stamp(path)
         if path.lower().endswith(tiff.ENDINGS):
-            folders[os.path.dirname(path)] = None
-    for folder in folders:
-        yield from map(storage.stamp, geotiff.sidecars_in(folder))
+            tiff_folders[os.path.dirname(path)] = None
+    for folder in tiff_folders:
+        yield from map(storage.stamp, geotiff.list_sidecars(folder))
 
 
-def _refuse_undeclared_nodata(values: np.ndarray, path: str) -> None:
-    """It is no `DataError`, since the whole set needs the answer and skipping would hide that."""
-    lowest = np.fmin.reduce(values, axis=None)
+def _check_bands_match(files: tuple[str | Path, ...], bands: list[Stored]) -> None:
+    """Raise a `DataError` unless the band files have one size, one type and one grid on the map."""
+
+    def describe(band: Stored) -> str:
+        height, width = band.pixels.shape[:2]
+        return f"{width}x{height}, {band.form}"
+
+    first = bands[0]
+    for file, band in zip(files, bands, strict=True):
+        if describe(band) != describe(first):
+            cause = f"it is {describe(first)}, and {file} is {describe(band)}."
+            raise DataError(cause, kind="unequal pair")
+
+    size = first.pixels.shape[0], first.pixels.shape[1]
+    first_georeference = first.georeference or Place()
+    for file, band in zip(files, bands, strict=True):
+        with _name_file_in_errors(file):
+            aligned = on_grid_of(
+                band.pixels, band.georeference or Place(), first_georeference, size
+            )
+            if aligned is not band.pixels:
+                cause = f"on the map, it has another grid than {files[0]}. Warp it to that grid."
+                raise DataError(cause, kind="unequal pair")
+
+
+def _reject_undeclared_nodata(values: np.ndarray, path: str) -> None:
+    """Raise a `UserError` if a raster has a common no-data value, far from all its other values.
+
+    It is not a `DataError`, which can be skipped, because the whole dataset needs the setting.
+    """
+    min_value = np.fmin.reduce(values, axis=None)
     for nodata in USUAL_NODATA:
-        if lowest <= nodata and (values == nodata).any():
-            is_near = np.abs(values - nodata) < FAR
+        if min_value <= nodata and (values == nodata).any():
+            is_near = np.abs(values - nodata) < NODATA_GAP
             if (values[is_near] == nodata).all():
                 raise UserError(
                     f"{path or 'An image'} has the value {nodata}, far from all its others, and "
@@ -238,32 +378,41 @@ def _refuse_undeclared_nodata(values: np.ndarray, path: str) -> None:
                 )
 
 
-@functools.lru_cache(maxsize=16)  # a scene is opened for each patch, and its tags are many
-def _remembered(
-    path: str | Path, stamp: object, first_page: bool, max_pixels: int, max_bytes: int
+# A scene is opened for each patch, and parsing its many tags is slow.
+@functools.lru_cache(maxsize=16)
+def _open_in_place_cached(
+    path: str | Path, stamp: object, first_page_only: bool, max_pixels: int, max_bytes: int
 ) -> Stored | None:
+    """Open a TIFF or an .npy file without reading its pixels. `stamp` is only a cache key.
+
+    Return None if it is in neither format, cannot be read, or is over `max_bytes` and not a scene.
+    """
     stored = None
-    with suppress(OSError):  # which reading it whole explains
+    with suppress(OSError):  # The caller then reads the whole file, which reports the error.
         with archives.open_file(path) as file:
-            start = file.read(8)
-        if start.startswith(geotiff.MAGICS):
-            stored = tiff.open_tiff(path, first_page, max_pixels)
-        elif start.startswith(deep_formats.NPY) and os.path.isfile(path):
+            magic = file.read(8)
+        if magic.startswith(geotiff.TIFF_MAGICS):
+            stored = tiff.open_tiff(path, first_page_only, max_pixels)
+        elif magic.startswith(deep_formats.NPY_MAGIC) and os.path.isfile(path):
             stored = deep_formats.open_npy(path)
+
     if stored and (stored.is_scene or archives.size_of(path) <= max_bytes):
         return replace(stored, path=str(path))
     return None
 
 
-def _unreduced(height: int, width: int) -> int:
+def _choose_no_reduction(height: int, width: int) -> int:
+    """Return the reduction factor 1 for any size, so that an image is decoded in full."""
     return 1
 
 
 @contextmanager
-def _placed(file: File | Stored) -> Iterator[None]:
+def _name_file_in_errors(file: File | Stored) -> Iterator[None]:
+    """Add a file's path, if it has one, to any `DataError` that is raised in the block."""
     try:
         yield
-    except DataError as fault:
+    except DataError as error:
         if isinstance(file, bytes | Stored):
             raise
-        raise fault.at(file[0] if isinstance(file, tuple) else file) from fault.__cause__
+        path = file[0] if isinstance(file, tuple) else file
+        raise error.at(path) from error.__cause__

@@ -1,4 +1,7 @@
-"""Formats other than TIFF that hold more than Pillow keeps: .npy, and deep PNG, JPEG 2000, PPM."""
+"""Formats, other than TIFF, that hold more bits or bands than Pillow keeps.
+
+They are .npy, and PNG, JPEG 2000 and PPM with more than 8 bits for each sample.
+"""
 
 import io
 import re
@@ -11,67 +14,124 @@ import numpy as np
 
 from pipelines.core import DataError
 from pipelines.core.scenes import Scene
-from pipelines.io.stored import Stored, undecodable
+from pipelines.io.stored import Stored, make_decode_error
 
-NPY = b"\x93NUMPY"
-PNG, PNG_DEPTH_BYTE = b"\x89PNG", 24
-PNG_BANDS = {0: 1, 2: 3, 4: 2, 6: 4}  # by its colour type
-JPEG_2000 = (b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51")  # the second starts its header in both
-NETPBM = re.compile(rb"P([56])" + rb"(?:\s|#.*+\n)++(\d{1,10})" * 3 + rb"\s")
-MOST_BANDS_FIRST = 16
-DICOM = (
-    "DICOM is not read. Save each slice as .npy, with its rescale applied: "
+NPY_MAGIC = b"\x93NUMPY"
+PNG_MAGIC = b"\x89PNG"
+PNG_DEPTH_OFFSET = 24
+PNG_COLOUR_TYPE_OFFSET = 25
+PNG_BANDS_BY_COLOUR_TYPE = {0: 1, 2: 3, 4: 2, 6: 4}
+# A JPEG 2000 file is a bare codestream, or a JP2 container that holds one.
+JP2_MAGIC = b"\0\0\0\x0cjP  "
+CODESTREAM_MAGIC = b"\xff\x4f\xff\x51"
+# The groups are the type (5 for grey, 6 for RGB), the width, the height and the maximum value.
+NETPBM_HEADER = re.compile(rb"P([56])" + rb"(?:\s|#.*+\n)++(\d{1,10})" * 3 + rb"\s")
+MAX_LIKELY_BANDS = 16
+DICOM_MESSAGE = (
+    "DICOM is not supported. Save each slice as .npy, with its rescale applied: "
     "np.save(NAME, pydicom.pixels.apply_modality_lut(scan.pixel_array, scan))."
 )
 
+SizeCheck = Callable[[int, int], None]  # It takes a height and a width, and raises if too large.
 
-def open_deep(data: bytes, require_size: Callable[[int, int], None]) -> Stored | None:
-    """None for a file that Pillow reads in full."""
-    with _damage_explained():
-        if data.startswith(NPY):
+
+def open_deep_image(data: bytes, check_size: SizeCheck) -> Stored | None:
+    """Open the bytes of a file in one of this module's formats. Return None for any other file."""
+    with _explain_damage():
+        if data.startswith(NPY_MAGIC):
             return open_npy(data)
-        if data.startswith(PNG) and data[PNG_DEPTH_BYTE : PNG_DEPTH_BYTE + 1] == b"\x10":
-            require_size(int.from_bytes(data[20:24]), int.from_bytes(data[16:20]))
-            bands = PNG_BANDS[data[PNG_DEPTH_BYTE + 1]]
-            pixels = np.atleast_3d(imagecodecs.png_decode(data))[..., :bands]
-            return Stored.of(pixels, has_alpha=bands in (2, 4))
-        if data.startswith(JPEG_2000):
-            header = data[data.find(JPEG_2000[1]) :][:43]
-            if header[42] & 0x7F >= 8:
-                require_size(int.from_bytes(header[12:16]), int.from_bytes(header[8:12]))
-                return Stored.of(imagecodecs.jpeg2k_decode(data))
-        elif (found := NETPBM.match(data)) and int(found[4]) > 255:
-            shape = int(found[3]), int(found[2]), 3 if found[1] == b"6" else 1
-            samples = np.frombuffer(data, ">u2", int(np.prod(shape)), found.end())
-            return Stored.of(samples.reshape(shape).astype(np.uint16))
-    return None
+        if data.startswith(PNG_MAGIC):
+            return _open_deep_png(data, check_size)
+        if data.startswith((JP2_MAGIC, CODESTREAM_MAGIC)):
+            return _open_deep_jpeg_2000(data, check_size)
+        return _open_deep_netpbm(data)
 
 
 def open_npy(file: str | Path | bytes) -> Stored:
-    def whole() -> np.ndarray:
-        # Mapped anew each time, as the pages that a map has touched count as the process's memory.
-        return _bands_last(held if isinstance(file, bytes) else np.load(file, mmap_mode="r"))
+    """Open an .npy file as [height, width, bands]. A file on disk is read one window at a time."""
+    with _explain_damage():
+        loaded = np.load(io.BytesIO(file)) if isinstance(file, bytes) else None
 
-    with _damage_explained():
-        held = np.load(io.BytesIO(file)) if isinstance(file, bytes) else np.zeros(0)
-        shape, dtype = (first := whole()).shape, first.dtype.newbyteorder("=")
-    pixels = Scene(shape, lambda window: np.array(whole()[window], dtype))
+    def open_array() -> np.ndarray:
+        if loaded is not None:
+            return _move_bands_last(loaded)
+        # The file is mapped again for each read, because the pages that a map has touched count
+        # as the process's memory.
+        assert not isinstance(file, bytes)
+        return _move_bands_last(np.load(file, mmap_mode="r"))
+
+    with _explain_damage():
+        array = open_array()
+        dtype = array.dtype.newbyteorder("=")
+    pixels = Scene(array.shape, lambda window: np.array(open_array()[window], dtype))
     return Stored(pixels, dtype, is_windowed=True)
 
 
-def _bands_last(array: np.ndarray) -> np.ndarray:
+def _open_deep_png(data: bytes, check_size: SizeCheck) -> Stored | None:
+    """Decode a 16-bit PNG. Return None if the PNG has another bit depth."""
+    if data[PNG_DEPTH_OFFSET : PNG_DEPTH_OFFSET + 1] != bytes([16]):
+        return None
+    width = int.from_bytes(data[16:20])
+    height = int.from_bytes(data[20:24])
+    check_size(height, width)
+
+    bands = PNG_BANDS_BY_COLOUR_TYPE[data[PNG_COLOUR_TYPE_OFFSET]]
+    pixels = np.atleast_3d(imagecodecs.png_decode(data))[..., :bands]
+    return Stored.from_array(pixels, has_alpha=bands in (2, 4))
+
+
+def _open_deep_jpeg_2000(data: bytes, check_size: SizeCheck) -> Stored | None:
+    """Decode a JPEG 2000 file of over 8 bits. Return None if it has 8 bits or fewer."""
+    header = data[data.find(CODESTREAM_MAGIC) :][:43]
+    bit_depth = (header[42] & 0x7F) + 1
+    if bit_depth <= 8:
+        return None
+    width = int.from_bytes(header[8:12])
+    height = int.from_bytes(header[12:16])
+    check_size(height, width)
+    return Stored.from_array(imagecodecs.jpeg2k_decode(data))
+
+
+def _open_deep_netpbm(data: bytes) -> Stored | None:
+    """Decode a binary PGM or PPM file of over 8 bits. Return None for any other file."""
+    header = NETPBM_HEADER.match(data)
+    if not header:
+        return None
+    netpbm_type, width, height, max_value = map(int, header.groups())
+    if max_value <= 255:
+        return None
+
+    shape = height, width, 3 if netpbm_type == 6 else 1
+    samples = np.frombuffer(data, ">u2", int(np.prod(shape)), header.end())
+    return Stored.from_array(samples.reshape(shape).astype(np.uint16))
+
+
+def _move_bands_last(array: np.ndarray) -> np.ndarray:
+    """Return a 2-D or 3-D array as [height, width, bands], guessing the band axis from its shape.
+
+    Raise a `DataError` if it has any other number of dimensions.
+    """
     if array.ndim not in (2, 3):
-        raise undecodable(f"it has the shape {list(array.shape)}. Save each image as a file.")
-    first, middle, last = (array := np.atleast_3d(array)).shape
-    are_first = first < min(last, MOST_BANDS_FIRST + 1) or middle == last > MOST_BANDS_FIRST
-    return np.moveaxis(array, 0, -1) if are_first and first != middle else array
+        raise make_decode_error(
+            f"it has the shape {list(array.shape)}, but an image has 2 or 3 dimensions. "
+            "Save each image as a file."
+        )
+    array = np.atleast_3d(array)
+    first, middle, last = array.shape
+
+    has_short_first_axis = first < last and first <= MAX_LIKELY_BANDS
+    ends_with_a_square = middle == last > MAX_LIKELY_BANDS
+    if (has_short_first_axis or ends_with_a_square) and first != middle:
+        return np.moveaxis(array, 0, -1)
+    return array
 
 
 @contextmanager
-def _damage_explained() -> Iterator[None]:
+def _explain_damage() -> Iterator[None]:
+    """Turn any error from a codec into a `DataError` that says the image is damaged."""
     try:
         yield
     except DataError:
         raise
-    except Exception as error:  # each codec has its own types
-        raise undecodable(f"a damaged image ({error}).") from error
+    except Exception as error:  # Each codec has its own error types.
+        raise make_decode_error(f"a damaged image ({error}).") from error

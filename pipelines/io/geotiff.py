@@ -1,4 +1,7 @@
-"""GeoTIFFs, through rasterio. It is imported only when one is read or written."""
+"""Reading and writing GeoTIFFs through rasterio, which is imported only when it is needed.
+
+A sidecar is a file beside an image that holds the image's mask or its georeference.
+"""
 
 import functools
 import io
@@ -20,28 +23,36 @@ from pipelines.core.names import printable
 from pipelines.core.scenes import TILE, Pixels, Scene, Window, tiles_of
 from pipelines.io import archives, cache_folder, storage
 from pipelines.io.place import Place
-from pipelines.io.stored import Stored, undecodable
+from pipelines.io.stored import Stored, make_decode_error
 
-MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-PLACE_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
-GDAL_TAGS = (42112, 42113, 50844)  # metadata, the no-data value, and RPCs
-# Files beside an image that hold its mask or its place: after its name, or after its stem.
-NAME_SIDECARS, STEM_SIDECARS = (".msk", ".aux.xml"), (".tfw", ".tifw", ".wld", ".RPB", "_RPC.TXT")
-WORLD_FILES = (".pgw", ".jgw", ".wld")  # which place a PNG or a JPEG
-SIDECAR_ENDINGS = tuple(map(str.lower, (*NAME_SIDECARS, *STEM_SIDECARS, *WORLD_FILES)))
-CACHE_BYTES = 384 << 20  # of decoded tiles, which neighbouring windows share
+TIFF_MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+GEO_NUMBER_TAGS = (33550, 33922, 34264, 34735, 34736)
+GEO_TEXT_TAG = 34737  # It holds names, such as the coordinate system's.
+GDAL_TAGS = (42112, 42113, 50844)  # These hold metadata, the no-data value and RPCs.
+
+# A sidecar's suffix follows the image's whole name (a.tif.msk), or its stem (a.tfw).
+NAME_SIDECAR_SUFFIXES = (".msk", ".aux.xml")
+STEM_SIDECAR_SUFFIXES = (".tfw", ".tifw", ".wld", ".RPB", "_RPC.TXT")
+WORLD_FILE_SUFFIXES = (".pgw", ".jgw", ".wld")  # These georeference a PNG or a JPEG.
+SIDECAR_ENDINGS = tuple(
+    suffix.lower()
+    for suffix in (*NAME_SIDECAR_SUFFIXES, *STEM_SIDECAR_SUFFIXES, *WORLD_FILE_SUFFIXES)
+)
+TILE_CACHE_BYTES = 384 << 20  # GDAL keeps decoded tiles, which neighbouring windows share.
 
 
-def sidecars_of(path: str | Path) -> list[str]:
-    """Return the files beside a TIFF that GDAL reads with it."""
+def find_sidecars(path: str | Path) -> list[str]:
+    """Return the existing sidecar files that GDAL reads together with a TIFF."""
     stem = os.path.splitext(path)[0]
-    named = [(path, ending) for ending in NAME_SIDECARS] + [(stem, end) for end in STEM_SIDECARS]
-    paths = (f"{start}{cased}" for start, end in named for cased in (end.lower(), end.upper()))
-    return [path for path in paths if os.access(path, os.F_OK)]
+    candidates = []
+    for prefix, suffixes in ((path, NAME_SIDECAR_SUFFIXES), (stem, STEM_SIDECAR_SUFFIXES)):
+        for suffix in suffixes:
+            candidates += [f"{prefix}{suffix.lower()}", f"{prefix}{suffix.upper()}"]
+    return [candidate for candidate in candidates if os.access(candidate, os.F_OK)]
 
 
-def sidecars_in(folder: str) -> list[str]:
-    """Return the files in a folder that GDAL could read with any of its TIFFs."""
+def list_sidecars(folder: str) -> list[str]:
+    """Return the sorted paths of the files in a folder that could be a sidecar of any image."""
     names = os.listdir(folder) if os.path.isdir(folder) else []
     return sorted(
         os.path.join(folder, name) for name in names if name.lower().endswith(SIDECAR_ENDINGS)
@@ -49,206 +60,276 @@ def sidecars_in(folder: str) -> list[str]:
 
 
 def place_by_world_file(path: str | Path) -> Place:
-    """Return the place of an image that is no TIFF, which is empty if it has no world file."""
-    for file in (os.path.splitext(path)[0] + ending for ending in WORLD_FILES):
-        if os.access(file, os.F_OK):
+    """Return the georeference in the world file beside a PNG or a JPEG, or else an empty one."""
+    stem = os.path.splitext(path)[0]
+    for suffix in WORLD_FILE_SUFFIXES:
+        world_file = stem + suffix
+        if os.access(world_file, os.F_OK):
             from affine import loadsw
 
             try:
-                transform = loadsw(Path(file).read_text(encoding="utf-8-sig"))
+                transform = loadsw(Path(world_file).read_text(encoding="utf-8-sig"))
             except ValueError as error:
-                raise undecodable("a world file must hold six numbers.").at(file) from error
+                cause = "a world file must hold six numbers."
+                raise make_decode_error(cause).at(world_file) from error
             return Place(None if transform.is_degenerate else transform)
     return Place()
 
 
 def needs_gdal(file: str | Path | bytes, tiff: tifffile.TiffFile) -> bool:
-    """Return whether a TIFF has a georeference, or anything else that only GDAL reads rightly."""
+    """Return whether a TIFF has a georeference, or anything else that only GDAL reads correctly."""
     page: Any = tiff.pages.first
-    is_grey_jpeg = (page.compression, page.photometric, page.samplesperpixel) == (7, 1, 3)
+    is_three_band_grey_jpeg = (
+        page.compression == tifffile.COMPRESSION.JPEG
+        and page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
+        and page.samplesperpixel == 3
+    )
     return bool(
-        any(code in page.tags for code in (*PLACE_TAGS, *GDAL_TAGS))
+        any(code in page.tags for code in (*GEO_NUMBER_TAGS, GEO_TEXT_TAG, *GDAL_TAGS))
         or page.compression == tifffile.COMPRESSION.LERC
-        or is_grey_jpeg
-        or any(other.aspage().is_mask for other in tiff.pages[1:64])
-        or (not isinstance(file, bytes) and sidecars_of(file))
+        or is_three_band_grey_jpeg
+        or any(later_page.aspage().is_mask for later_page in tiff.pages[1:64])
+        or (not isinstance(file, bytes) and find_sidecars(file))
     )
 
 
-def open_geotiff(file: str | Path | bytes, page: Any, plain: Stored) -> Stored:
-    """Return `plain`, which tifffile opened, with GDAL's pixels, mask and place."""
-    handles = _Handles(file, plain.pixels.is_vast)
-    try:
-        with handles.borrow() as dataset:
-            place = _read_place(dataset)
-    except UnicodeDecodeError as error:  # rasterio takes a coordinate system's name for UTF-8.
-        handles.ignore_place()
-        place = _read_place_in_latin_1(page, error.object)
-    with handles.borrow() as dataset:
-        shape, nodata = (dataset.height, dataset.width, dataset.count), dataset.nodata
-        dtype = np.dtype(bool if plain.dtype == bool else dataset.dtypes[0])
-        flags = {flag.name for band in dataset.mask_flag_enums for flag in band}
+def open_geotiff(file: str | Path | bytes, page: Any, plain_tiff: Stored) -> Stored:
+    """Return a TIFF that tifffile has opened, with GDAL's pixels, valid mask and georeference.
 
-    if "nodata" not in flags:  # GDAL puts a mask before a no-data value.
+    `page` is the file's first page, from tifffile.
+    """
+    pool = _DatasetPool(file, plain_tiff.pixels.is_vast)
+    try:
+        with pool.borrow() as dataset:
+            georeference = _read_georeference(dataset)
+    except UnicodeDecodeError as error:  # rasterio assumes a coordinate system's name is UTF-8.
+        pool.ignore_georeference()
+        georeference = _read_latin_1_georeference(page, error.object)
+
+    with pool.borrow() as dataset:
+        shape = dataset.height, dataset.width, dataset.count
+        nodata = dataset.nodata
+        dtype = np.dtype(bool if plain_tiff.dtype == bool else dataset.dtypes[0])
+        mask_flags = {flag.name for band_flags in dataset.mask_flag_enums for flag in band_flags}
+    if "nodata" not in mask_flags:  # In GDAL, a mask takes priority over a no-data value.
         nodata = None
+    has_shared_mask = "per_dataset" in mask_flags
 
     def read_pixels(window: Window) -> np.ndarray:
-        with handles.borrow() as dataset:
-            planes = dataset.read(window=_bounds(window))
+        with pool.borrow() as dataset:
+            planes = dataset.read(window=_to_rasterio_window(window))
         return np.ascontiguousarray(np.moveaxis(planes, 0, 2), dtype)
 
-    def read_valid(window: Window) -> np.ndarray:
-        bands = [1] if "per_dataset" in flags else None
-        with handles.borrow() as dataset:
-            return np.moveaxis(dataset.read_masks(bands, window=_bounds(window)), 0, 2) > 0
+    def read_valid_mask(window: Window) -> np.ndarray:
+        bands = [1] if has_shared_mask else None
+        with pool.borrow() as dataset:
+            planes = dataset.read_masks(bands, window=_to_rasterio_window(window))
+            return np.moveaxis(planes, 0, 2) > 0
 
     stored = replace(
-        plain, pixels=Scene(shape, read_pixels), dtype=dtype, nodata=nodata, place=place
+        plain_tiff,
+        pixels=Scene(shape, read_pixels),
+        dtype=dtype,
+        nodata=nodata,
+        georeference=georeference,
     )
-    if flags == {"all_valid"} or ("alpha" in flags and not stored.has_true_alpha()):
+    if mask_flags == {"all_valid"} or ("alpha" in mask_flags and not stored.has_true_alpha()):
         return stored
-    bands = 1 if "per_dataset" in flags else shape[2]
-    return replace(stored, valid=Scene((*shape[:2], bands), read_valid))
+    mask_shape = *shape[:2], 1 if has_shared_mask else shape[2]
+    return replace(stored, valid=Scene(mask_shape, read_valid_mask))
 
 
 def write_geotiff(
-    path: Path, pixels: Pixels, place: Place, nodata: float | None, palette: np.ndarray | None
+    path: Path,
+    pixels: Pixels,
+    georeference: Place,
+    nodata: float | None,
+    palette: np.ndarray | None,
 ) -> None:
-    """Write [height, width, bands] pixels tile by tile. `palette` is uint8 [256, 3]."""
-    (height, width, bands), dtype = pixels.shape, pixels[:1, :1].dtype
-    is_rgb = bands == 3 and dtype == np.uint8
-    profile = {"height": height, "width": width, "count": bands, "dtype": dtype, "nodata": nodata}
-    profile |= {"transform": place.transform, "crs": place.crs, "gcps": list(place.gcps) or None}
-    profile |= {"rpcs": place.rpcs, "compress": "deflate", "bigtiff": "if_safer"}
-    profile |= {"tiled": True, "blockxsize": TILE, "blockysize": TILE}
-    profile["photometric"] = "palette" if palette is not None else "rgb" if is_rgb else "minisblack"
-    # GDAL takes only names in UTF-8, and a file that is cut short must not keep the final name.
+    """Write [height, width, bands] pixels as a GeoTIFF, by tile. `palette` is uint8 [256, 3]."""
+    height, width, bands = pixels.shape
+    dtype = pixels[:1, :1].dtype
+    if palette is not None:
+        photometric = "palette"
+    elif bands == 3 and dtype == np.uint8:
+        photometric = "rgb"
+    else:
+        photometric = "minisblack"
+    profile = {
+        "height": height,
+        "width": width,
+        "count": bands,
+        "dtype": dtype,
+        "nodata": nodata,
+        "transform": georeference.transform,
+        "crs": georeference.crs,
+        "gcps": list(georeference.gcps) or None,
+        "rpcs": georeference.rpcs,
+        "compress": "deflate",
+        "bigtiff": "if_safer",
+        "tiled": True,
+        "blockxsize": TILE,
+        "blockysize": TILE,
+        "photometric": photometric,
+    }
+
+    # GDAL accepts only UTF-8 names, and an unfinished file must not have the final name.
     scratch = path.with_name(f".{printable(path.name)}.partial").absolute()
     try:
-        with _environment(), _rasterio().open(scratch, "w", "GTiff", **profile) as dataset:
+        with _make_gdal_env(), _import_rasterio().open(scratch, "w", "GTiff", **profile) as dataset:
             if palette is not None:
                 dataset.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))
             for tile in tiles_of(pixels.shape):
-                dataset.write(np.moveaxis(pixels[tile.core], 2, 0), window=_bounds(tile.core))
+                planes = np.moveaxis(pixels[tile.core], 2, 0)
+                dataset.write(planes, window=_to_rasterio_window(tile.core))
         scratch.replace(path)
-        with suppress(FileNotFoundError):  # It holds a coordinate system that the tags cannot.
+        # GDAL writes this sidecar for a coordinate system that the tags cannot hold.
+        with suppress(FileNotFoundError):
             os.replace(f"{scratch}.aux.xml", f"{path}.aux.xml")
     finally:
         scratch.unlink(missing_ok=True)
 
 
-class _Handles:
-    """The open datasets of one file. No two threads may share one, and each has its own cache."""
+class _DatasetPool:
+    """The open rasterio datasets of one file.
 
-    def __init__(self, file: str | Path | bytes, is_vast: bool) -> None:
-        self._where = "" if isinstance(file, bytes) else file
-        self._idle: list[Any] = []
-        self._options: dict[str, str] = {}
+    Two threads must not use one dataset at once. Datasets are reused, as each has its own cache.
+    """
+
+    def __init__(self, file: str | Path | bytes, is_very_large: bool) -> None:
+        self._reported_path = "" if isinstance(file, bytes) else file
+        self._idle_datasets: list[Any] = []
+        self._open_options: dict[str, str] = {}
+
+        # GDAL cannot open a zip's member, or a name that is not UTF-8.
         if not isinstance(file, bytes) and not (os.path.isfile(file) and _is_utf8(file)):
-            # GDAL cannot reach a zip's member, nor a name that is not UTF-8.
-            if is_vast or sidecars_of(file):
+            if is_very_large or find_sidecars(file):
                 file = _copy_to_cache(file)
             else:
                 with archives.open_file(file) as member:
                     file = member.read()
-        # The memory file must live as long as its datasets.
-        self._memory = _rasterio().MemoryFile(file) if isinstance(file, bytes) else None
-        self._path = self._memory.name if self._memory is not None else os.path.abspath(str(file))
 
-    def ignore_place(self) -> None:
-        self._options = {"GEOREF_SOURCES": "NONE"}
+        if isinstance(file, bytes):
+            # The memory file must live as long as its datasets.
+            self._memory_file = _import_rasterio().MemoryFile(file)
+            self._path = self._memory_file.name
+        else:
+            self._path = os.path.abspath(str(file))
+
+    def ignore_georeference(self) -> None:
+        """Open all later datasets without reading their georeference."""
+        self._open_options = {"GEOREF_SOURCES": "NONE"}
 
     @contextmanager
     def borrow(self) -> Iterator[Any]:
-        """Lend a dataset. A window may be read long after opening, so errors name the file."""
+        """Yield a dataset that no other thread is using, and open one if none is idle.
+
+        A window may be read long after the file was opened, so errors in the block name the file.
+        """
         try:
-            with _environment():
+            with _make_gdal_env():
                 try:
-                    dataset = self._idle.pop()
+                    dataset = self._idle_datasets.pop()
                 except IndexError:
-                    dataset = _open_alone(self._path, self._options)
+                    dataset = _open_self_contained(self._path, self._open_options)
                 yield dataset
-                self._idle.append(dataset)
+                self._idle_datasets.append(dataset)
         except DataError as error:
-            raise error.at(self._where) from error
+            raise error.at(self._reported_path) from error
         except UnicodeDecodeError:
             raise
         except Exception as error:  # GDAL's errors are private types.
             cause = f"a damaged image ({error.__cause__ or error})."
-            raise undecodable(cause).at(self._where) from error
+            raise make_decode_error(cause).at(self._reported_path) from error
 
 
-def _open_alone(path: str, options: dict[str, str]) -> Any:
-    """Open a file that must name no other.
+def _open_self_contained(path: str, options: dict[str, str]) -> Any:
+    """Open a TIFF with rasterio, or raise a `DataError` if it could make GDAL open other files.
 
-    GDAL opens a mask or an overview with any driver, and a VRT can name other files and addresses.
+    GDAL opens a mask or an overview with any driver, and a VRT can name other files and URLs.
     """
-    for ending in (".msk", ".MSK", ".ovr", ".OVR"):
-        if os.path.exists(sidecar := path + ending):
+    for suffix in (".msk", ".MSK", ".ovr", ".OVR"):
+        sidecar = path + suffix
+        if os.path.exists(sidecar):
             with open(sidecar, "rb") as file:
-                if not file.read(4).startswith(MAGICS):
-                    raise undecodable(f"{sidecar} beside it is no TIFF. Remove that.")
-            _open_alone(sidecar, {"GEOREF_SOURCES": "NONE"}).close()
-    dataset = _rasterio().open(path, driver="GTiff", **options)
+                if not file.read(4).startswith(TIFF_MAGICS):
+                    raise make_decode_error(f"{sidecar} beside it is not a TIFF. Remove that file.")
+            _open_self_contained(sidecar, {"GEOREF_SOURCES": "NONE"}).close()
+
+    dataset = _import_rasterio().open(path, driver="GTiff", **options)
     if dataset.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
-        raise undecodable("its metadata names another file as its OVERVIEW_FILE. Remove that item.")
+        cause = "its metadata names another file as its OVERVIEW_FILE. Remove that item."
+        raise make_decode_error(cause)
     return dataset
 
 
-def _read_place(dataset: Any) -> Place:
-    (gcps, gcps_crs), transform = dataset.gcps, dataset.transform
-    # Some tools save plain pixel coordinates, which may count upwards, as a transform.
+def _read_georeference(dataset: Any) -> Place:
+    """Return a rasterio dataset's georeference, without a transform that is only a placeholder."""
+    gcps, gcps_crs = dataset.gcps
+    transform = dataset.transform
+    # Some tools save plain pixel coordinates as a transform, possibly with y counting upwards.
     is_in_pixels = not dataset.crs and (transform.a, abs(transform.e), transform.c) == (1, 1, 0)
-    has_transform = not (transform.is_identity or is_in_pixels or transform.is_degenerate)
-    return Place(
-        transform if has_transform else None, dataset.crs or gcps_crs, tuple(gcps), dataset.rpcs
-    )
+    if transform.is_identity or is_in_pixels or transform.is_degenerate:
+        transform = None
+    return Place(transform, dataset.crs or gcps_crs, tuple(gcps), dataset.rpcs)
 
 
-def _read_place_in_latin_1(page: Any, wkt: bytes) -> Place:
-    """Let GDAL read the place from a one-pixel file that has the same tags, less the names."""
-    tags = (page.tags[code] for code in PLACE_TAGS[:-1] if code in page.tags)
-    copies = [(tag.code, int(tag.dtype), tag.count, tag.value, True) for tag in tags]
-    if names := page.tags.get(PLACE_TAGS[-1]):
-        copies.append((names.code, 2, 0, "?" * names.count, True))
-    tifffile.imwrite(small := io.BytesIO(), np.zeros((1, 1), np.uint8), extratags=copies)
-    with _Handles(small.getvalue(), is_vast=False).borrow() as dataset:
-        return replace(_read_place(dataset), crs=_rasterio().CRS.from_wkt(wkt.decode("latin-1")))
+def _read_latin_1_georeference(page: Any, wkt: bytes) -> Place:
+    """Return the georeference of a TIFF whose coordinate system, `wkt`, has Latin-1 names.
+
+    GDAL reads the numbers from a one-pixel file that has the same tags, with the names blanked.
+    """
+    tags = (page.tags[code] for code in GEO_NUMBER_TAGS if code in page.tags)
+    copied_tags = [(tag.code, int(tag.dtype), tag.count, tag.value, True) for tag in tags]
+    if text_tag := page.tags.get(GEO_TEXT_TAG):
+        ascii_type = int(tifffile.DATATYPE.ASCII)
+        copied_tags.append((text_tag.code, ascii_type, 0, "?" * text_tag.count, True))
+
+    one_pixel_file = io.BytesIO()
+    tifffile.imwrite(one_pixel_file, np.zeros((1, 1), np.uint8), extratags=copied_tags)
+    with _DatasetPool(one_pixel_file.getvalue(), is_very_large=False).borrow() as dataset:
+        georeference = _read_georeference(dataset)
+        return replace(georeference, crs=_import_rasterio().CRS.from_wkt(wkt.decode("latin-1")))
 
 
 def _copy_to_cache(path: str | Path) -> Path:
-    sidecars, stem = sidecars_of(path), os.path.splitext(path)[0]
+    """Copy a TIFF and its sidecars to the cache, under names GDAL can open. Return the copy."""
+    sidecars = find_sidecars(path)
+    stem = os.path.splitext(path)[0]
 
-    def copy(folder: Path) -> None:
+    def copy_files(folder: Path) -> None:
         with archives.open_file(path) as source, (folder / "a.tif").open("wb") as target:
             shutil.copyfileobj(source, target)
         for sidecar in sidecars:
-            ending = sidecar.replace(str(path), f"{stem}.tif").removeprefix(stem)
-            shutil.copyfile(sidecar, folder / f"a{ending}")
+            suffix = sidecar.replace(str(path), f"{stem}.tif").removeprefix(stem)
+            shutil.copyfile(sidecar, folder / f"a{suffix}")
 
     key = storage.digest(["geotiff", *map(storage.stamp, [path, *sidecars])])
-    return cache_folder.cached("indexes", key, copy) / "a.tif"
+    return cache_folder.cached("indexes", key, copy_files) / "a.tif"
 
 
 def _is_utf8(path: str | Path) -> bool:
+    """Return whether a path's bytes are valid UTF-8."""
     return printable(str(path)) == str(path)
 
 
-def _bounds(window: Window) -> tuple[tuple[int, int], ...]:
+def _to_rasterio_window(window: Window) -> tuple[tuple[int, int], ...]:
+    """Return a window's slices as ((top, bottom), (left, right))."""
     return tuple((span.start, span.stop) for span in window)
 
 
-def _environment() -> Any:
-    # GDAL would otherwise list the whole folder for each file that it opens.
-    return _rasterio().Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE")
+def _make_gdal_env() -> Any:
+    """Return a context in which GDAL does not list the whole folder of each file that it opens."""
+    return _import_rasterio().Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE")
 
 
 @functools.cache
-def _rasterio() -> Any:
+def _import_rasterio() -> Any:
+    """Return the rasterio module. The first call silences it, and sets GDAL's cache size."""
     import rasterio
 
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
-    logging.getLogger("rasterio").setLevel(logging.CRITICAL)  # What matters is raised.
+    logging.getLogger("rasterio").setLevel(logging.CRITICAL)  # Real problems raise errors.
     if "GDAL_CACHEMAX" not in os.environ:
-        rasterio.env.set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
+        rasterio.env.set_gdal_config("GDAL_CACHEMAX", TILE_CACHE_BYTES)
     return rasterio

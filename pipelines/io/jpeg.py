@@ -1,4 +1,4 @@
-"""Ordinary JPEGs, without Pillow, whose header parser holds the interpreter lock too long."""
+"""A fast path for ordinary JPEGs. Pillow's header parser holds the interpreter lock too long."""
 
 import struct
 from typing import NamedTuple
@@ -9,60 +9,81 @@ from PIL import ExifTags, Image
 
 from pipelines.core.arrays import aligned_array
 
-MAGIC, END = b"\xff\xd8\xff", b"\xff\xd9"
-LARGEST_REDUCTION = 8
-APP1, START_OF_SCAN = 0xE1, 0xDA
-ORIENTATION = ExifTags.Base.Orientation
+MAGIC = b"\xff\xd8\xff"
+END_MARKER = b"\xff\xd9"
+APP1_MARKER = 0xE1  # Its segments hold EXIF or XMP data.
+START_OF_SCAN_MARKER = 0xDA
+ORIENTATION_TAG = ExifTags.Base.Orientation
+MAX_REDUCTION = 8
 
 
-class Header(NamedTuple):
+class JpegHeader(NamedTuple):
+    """A JPEG's size as stored, its number of channels and its EXIF orientation."""
+
     height: int
     width: int
     channels: int
     orientation: int
 
 
-def read_header(data: bytes) -> Header | None:
-    """None for any file that Pillow might read otherwise."""
+def read_header(data: bytes) -> JpegHeader | None:
+    """Return an ordinary JPEG's header, or None for any file that Pillow might read differently."""
     if not data.startswith(MAGIC):
         return None
     try:
-        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
-        channels = {"Gray": 1, "YCbCr": 3, "RGB": 3}[space]
-        return Header(height, width, channels, _orientation(data))
+        height, width, colour_space, _ = simplejpeg.decode_jpeg_header(data)
+        channels = {"Gray": 1, "YCbCr": 3, "RGB": 3}[colour_space]
+        return JpegHeader(height, width, channels, _find_orientation(data))
     except (ValueError, KeyError, SyntaxError, TypeError, struct.error):
         return None
 
 
-def decode(data: bytes, header: Header, reduction: int) -> np.ndarray | None:
-    """Each side is divided by the reduction, rounding up. None if the file is damaged."""
-    height, width = -(-header.height // reduction), -(-header.width // reduction)
-    room = aligned_array((height, width, header.channels), np.uint8)
-    space = "GRAY" if header.channels == 1 else "RGB"
-    least = {"min_height": height, "min_width": width} if reduction > 1 else {}
+def decode(data: bytes, header: JpegHeader, reduction: int) -> np.ndarray | None:
+    """Decode a JPEG to [height, width, channels] as stored, or return None if it is damaged.
+
+    The height and the width are divided by `reduction`, rounding up.
+    """
+    height = -(-header.height // reduction)
+    width = -(-header.width // reduction)
+    buffer = aligned_array((height, width, header.channels), np.uint8)
+    colour_space = "GRAY" if header.channels == 1 else "RGB"
+    size_options = {"min_height": height, "min_width": width} if reduction > 1 else {}
     try:
-        return simplejpeg.decode_jpeg(data, space, buffer=room, **least)
+        return simplejpeg.decode_jpeg(data, colour_space, buffer=buffer, **size_options)
     except ValueError:
         return None
 
 
-def _orientation(data: bytes) -> int:
-    at, found, in_xmp = 2, None, False
-    while (segment := struct.unpack_from(">BBH", data, at))[1] != START_OF_SCAN:
-        first, marker, length = segment
-        if first != 0xFF or marker == 0xFF:
+def _find_orientation(data: bytes) -> int:
+    """Return the EXIF orientation in a JPEG's segments, or 1 if there is none.
+
+    Raise a `ValueError` for an unusual file, whose orientation is left for Pillow to find.
+    """
+    offset = 2
+    orientation = None
+    has_xmp_orientation = False
+    while True:
+        prefix, marker, length = struct.unpack_from(">BBH", data, offset)
+        if marker == START_OF_SCAN_MARKER:
+            break
+        if prefix != 0xFF or marker == 0xFF:
             raise ValueError("bytes between segments")
-        if marker == APP1 and data.startswith(b"Exif\0\0", at + 4):
-            found = found or _in_exif(data[at + 4 : at + 2 + length])
-        elif marker == APP1:
-            in_xmp |= data.find(b"tiff:Orientation", at, at + 2 + length) > 0
-        at += 2 + length
-    if found is None and in_xmp:
+
+        end = offset + 2 + length
+        if marker == APP1_MARKER:
+            if not data.startswith(b"Exif\0\0", offset + 4):
+                has_xmp_orientation |= data.find(b"tiff:Orientation", offset, end) > 0
+            elif not orientation:
+                orientation = _parse_exif_orientation(data[offset + 4 : end])
+        offset = end
+
+    if orientation is None and has_xmp_orientation:
         raise ValueError("an orientation that only XMP gives")
-    return found or 1
+    return orientation or 1
 
 
-def _in_exif(segment: bytes) -> int | None:
+def _parse_exif_orientation(segment: bytes) -> int | None:
+    """Return the orientation in an EXIF segment, or None if it has none."""
     exif = Image.Exif()
     exif.load(segment)
-    return int(exif[ORIENTATION]) if ORIENTATION in exif else None
+    return int(exif[ORIENTATION_TAG]) if ORIENTATION_TAG in exif else None

@@ -1,4 +1,4 @@
-"""Mask files as levels: the numbers that they hold, before those become classes."""
+"""Reading mask files as levels: the numbers that they hold, before those are mapped to classes."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -11,146 +11,209 @@ from PIL import Image
 from pipelines.core import DataError
 from pipelines.core.scenes import Pixels, Scene, Window
 from pipelines.io import cache_folder, storage
-from pipelines.io.decoding import Decoder, stamps_of
+from pipelines.io.decoding import Decoder, get_image_stamp
 from pipelines.io.deep_formats import open_npy
 from pipelines.io.images import to_pillow
 from pipelines.io.stored import Stored
 
 Colour = tuple[int, int, int]
 WHITE = 255
-COLOURED = 1 << 24  # is added to a colour that serves as a level
+COLOURED = 1 << 24  # The level of a colour is its 0xRRGGBB value plus this.
 
 
 class Mask(NamedTuple):
-    levels: Pixels  # [height, width, 1], as stored; uint8 unless they need more
-    orientation: int = 0  # where it has one of its own
+    """A mask's levels, with the facts about its file that decide how they become classes."""
+
+    # These are [height, width, 1], with no EXIF orientation applied. They are uint8 if they fit.
+    levels: Pixels
+    orientation: int = 0  # The mask's own EXIF orientation, or 0 if it has none.
     is_lossy: bool = False
-    palette: Sequence[Colour] = ()  # where the levels are its indices
+    palette: Sequence[Colour] = ()  # This is empty unless the levels are palette indices.
 
     def within(self, window: Window | None = None) -> "Mask":
-        return self._replace(levels=np.asarray(self.levels[window] if window else self.levels))
+        """Return the mask with the levels of one window, or all of them, read into an array."""
+        levels = self.levels[window] if window else self.levels
+        return self._replace(levels=np.asarray(levels))
 
     def counts(self) -> dict[int, int]:
-        """The pixels of each level."""
-        if (levels := np.asarray(self.levels)).dtype == np.uint8:
+        """Return the number of pixels of each level that occurs in the mask."""
+        levels = np.asarray(self.levels)
+        if levels.dtype == np.uint8:
             counts = np.bincount(levels.ravel())
             return {level: int(counts[level]) for level in np.flatnonzero(counts).tolist()}
         return dict(np.transpose(np.unique(levels, return_counts=True)).tolist())
 
 
 class MaskReader(NamedTuple):
+    """Reads mask files of any format as levels. The level -1 marks pixels to ignore."""
+
     decoder: Decoder
-    colours: Mapping[Colour, int]  # the ids that a table gives them
-    values: Literal["indices", "colours", "brightness"]
-    ignored: int | None = None  # a level that becomes -1, as a threshold would make it a class
+    ids_by_colour: Mapping[Colour, int]  # These come from the class file, if it has colours.
+    mode: Literal["indices", "colours", "brightness"]
+    # This level becomes -1, because a threshold would otherwise make it a class.
+    ignored_level: int | None = None
 
     def __call__(self, path: Path) -> Mask:
-        def read(image: Image.Image, turn: int) -> Mask:
-            # Saving a GIF renumbers its palette, so only its colours mean anything.
-            is_indexed = image.mode == "P" and image.format != "GIF" and self.values == "indices"
-            levels = self._with_ignored(np.asarray(image) if is_indexed else self._levels(image))
-            flat = ((image.getpalette() or []) + [0] * 768)[: 768 * is_indexed]
-            palette = list(zip(flat[::3], flat[1::3], flat[2::3], strict=True))
-            return Mask(levels, turn * (turn > 1), image.format in ("JPEG", "MPO"), palette)
-
+        """Read a mask file. The levels of a very large TIFF or .npy file are a lazy `Scene`."""
         try:
-            stored = self.decoder.in_place(path)
-            if not (
-                stored and stored.is_scene and stored.form.bands == 1 and self.values == "indices"
-            ):
+            stored = self.decoder.open_in_place(path)
+            if stored is None or not self._is_scene_of_indices(stored):
                 opened = self.decoder.open(path)
                 if isinstance(opened, bytes):
-                    return self.decoder.with_pillow(opened, read)
+                    return self.decoder.with_pillow(opened, self._read_pillow_mask)
                 stored = opened
-            pixels, turn = stored.pixels, self.decoder.turn_of(stored)
-            levels = Scene((*pixels.shape[:2], 1), functools.partial(self._read_levels, stored))
-            mask = Mask(levels, turn * (turn > 1))
+
+            height, width = stored.pixels.shape[:2]
+            orientation = self.decoder.turn_of(stored)
+            levels = Scene((height, width, 1), functools.partial(self._read_levels, stored))
+            mask = Mask(levels, orientation if orientation > 1 else 0)
             if stored.is_scene:
                 return mask
-            self.decoder.require_size(*pixels.shape[:2])
+            self.decoder.check_size(height, width)
             return mask.within()
-        except DataError as fault:
-            raise fault.at(path) from fault.__cause__
+        except DataError as error:
+            raise error.at(path) from error.__cause__
 
     def by_window(self, path: Path) -> Mask:
-        """A scene's mask in a format that has no windows is read from a copy in the cache."""
-        if (
-            (stored := self.decoder.in_place(path))
-            and stored.is_scene
-            and isinstance((mask := self(path)).levels, Scene)
-        ):
-            return mask
-        key = storage.digest(["mask", self[1:], stamps_of(path)])
-        folder = cache_folder.cached(
-            "indexes", key, lambda new: np.save(new / "a", self(path).levels)
-        )
+        """Open a scene's mask so that its levels can be read by window.
+
+        A format that cannot be read in parts, such as PNG, is first copied to the cache as .npy.
+        """
+        stored = self.decoder.open_in_place(path)
+        if stored and stored.is_scene:
+            mask = self(path)
+            if isinstance(mask.levels, Scene):
+                return mask
+
+        def save_levels(folder: Path) -> None:
+            np.save(folder / "a", self(path).levels)
+
+        settings = self.ids_by_colour, self.mode, self.ignored_level
+        key = storage.digest(["mask", settings, get_image_stamp(path)])
+        folder = cache_folder.cached("indexes", key, save_levels)
         return Mask(open_npy(folder / "a.npy").pixels)
 
-    def _read_levels(self, stored: Stored, window: Window) -> np.ndarray:
-        """Return a window's levels, with -1 where it has no data.
+    def _is_scene_of_indices(self, stored: Stored) -> bool:
+        """Return whether a file is a scene whose samples are the levels, even with a palette."""
+        return stored.is_scene and stored.form.bands == 1 and self.mode == "indices"
 
-        A no-data value of 0 or 255 stays a level: tools mark the background, or the white, so.
+    def _read_pillow_mask(self, image: Image.Image, orientation: int) -> Mask:
+        """Return the mask in a Pillow image, with its palette if the levels are palette indices."""
+        # Saving a GIF renumbers its palette, so only its colours mean anything.
+        is_indexed = image.mode == "P" and image.format != "GIF" and self.mode == "indices"
+        if is_indexed:
+            levels = np.asarray(image)
+            palette = _read_palette(image)
+        else:
+            levels = self._convert_image_to_levels(image)
+            palette = []
+
+        return Mask(
+            self._mark_ignored(levels),
+            orientation if orientation > 1 else 0,
+            is_lossy=image.format in ("JPEG", "MPO"),
+            palette=palette,
+        )
+
+    def _read_levels(self, stored: Stored, window: Window) -> np.ndarray:
+        """Return a window's [height, width, 1] levels, with -1 where the file has no data.
+
+        A no-data value of 0 or 255 stays a level, because tools use it to mark the background or
+        the white class.
         """
         pixels = stored.pixels[window]
-        could_be_class = stored.nodata in (0, WHITE)
-        if stored.valid is None or could_be_class or stored.has_alpha:
-            return self._of_pixels(pixels, stored)
-        valid = stored.valid[window].any(axis=2, keepdims=True)
-        levels = self._of_pixels(np.where(valid, pixels, pixels.dtype.type(0)), stored)
-        return _narrowed(np.where(valid, levels, np.int32(-1))[..., 0])
+        nodata_could_be_class = stored.nodata in (0, WHITE)
+        if stored.valid is None or nodata_could_be_class or stored.has_alpha:
+            return self._convert_samples_to_levels(pixels, stored)
 
-    def _of_pixels(self, pixels: np.ndarray, stored: Stored) -> np.ndarray:
-        if pixels.dtype == np.uint16 and pixels.shape[2] > 1:
-            pixels = (pixels >> 8 if pixels.max() > WHITE else pixels).astype(np.uint8)
-        if pixels.dtype == np.uint8 and pixels.shape[2] <= 4:
-            return self._with_ignored(self._levels(to_pillow(pixels)))
-        if pixels.shape[2] > 1:
+        is_valid = stored.valid[window].any(axis=2, keepdims=True)
+        pixels = np.where(is_valid, pixels, pixels.dtype.type(0))
+        levels = self._convert_samples_to_levels(pixels, stored)
+        return _pack_levels(np.where(is_valid, levels, np.int32(-1))[..., 0])
+
+    def _convert_samples_to_levels(self, pixels: np.ndarray, stored: Stored) -> np.ndarray:
+        """Return [height, width, bands] samples of any type as [height, width, 1] levels.
+
+        Raise a `DataError` if they are neither colours nor one band of whole numbers.
+        """
+        bands = pixels.shape[2]
+        if pixels.dtype == np.uint16 and bands > 1:
+            if pixels.max() > WHITE:
+                pixels = pixels >> 8
+            pixels = pixels.astype(np.uint8)
+        if pixels.dtype == np.uint8 and bands <= 4:
+            return self._mark_ignored(self._convert_image_to_levels(to_pillow(pixels)))
+        if bands > 1:
             raise DataError(f"it has {stored.form}. Save its ids as one band.", kind="unknown id")
         if pixels.dtype == bool:
             return pixels * np.uint8(WHITE)
+
         values = pixels[..., 0].astype(float)
-        values[np.isnan(values) | (values == self.ignored)] = -1
+        values[np.isnan(values) | (values == self.ignored_level)] = -1
         if (values % 1).any():
-            raise DataError("it has fractions, and ids are whole numbers.", kind="unknown id")
-        if self.values == "brightness":
-            # Only a mask that comes near 16-bit white is scaled, and no level becomes black by it.
-            is_deep = values.max() >= 1 << 15
-            values = np.where(
-                values > 0, np.clip(values // 256 if is_deep else values, 1, WHITE), values
-            )
-        return _narrowed(values.astype(np.int32))
+            cause = "it has fractions, but class ids must be whole numbers."
+            raise DataError(cause, kind="unknown id")
+        if self.mode == "brightness":
+            # Only a mask that comes near 16-bit white is scaled, and that makes no level black.
+            brightness = values // 256 if values.max() >= 1 << 15 else values
+            values = np.where(values > 0, np.clip(brightness, 1, WHITE), values)
+        return _pack_levels(values.astype(np.int32))
 
-    def _with_ignored(self, levels: np.ndarray) -> np.ndarray:
-        if self.ignored is not None:
-            levels = np.where(levels == self.ignored, np.int32(-1), levels)
-        return _narrowed(levels)
+    def _mark_ignored(self, levels: np.ndarray) -> np.ndarray:
+        """Return [height, width] levels as [height, width, 1], with -1 for the ignored level."""
+        if self.ignored_level is not None:
+            levels = np.where(levels == self.ignored_level, np.int32(-1), levels)
+        return _pack_levels(levels)
 
-    def _levels(self, image: Image.Image) -> np.ndarray:
-        if image.mode in ("1", "L") and not (self.colours and self.values == "colours"):
+    def _convert_image_to_levels(self, image: Image.Image) -> np.ndarray:
+        """Return [height, width] levels from a Pillow image's grey values, alpha or colours."""
+        looks_up_greys = self.ids_by_colour and self.mode == "colours"
+        if image.mode in ("1", "L") and not looks_up_greys:
             return np.asarray(image.convert("L"))
+
         rgba = np.asarray(image.convert("RGBA"))
         rgb, alpha = rgba[..., :3], rgba[..., 3]
-        is_cut_out = alpha.min() < WHITE and (rgb == rgb[0, 0]).all()
-        if is_cut_out and not self.colours:
+        varies_only_in_alpha = alpha.min() < WHITE and (rgb == rgb[0, 0]).all()
+        if varies_only_in_alpha and not self.ids_by_colour:
             return alpha
-        if self.values == "brightness":  # The darkest colour is still no black.
+        if self.mode == "brightness":  # Even the darkest colour must differ from black.
             return np.maximum(np.asarray(image.convert("L")), rgb.any(axis=2))
-        return self._of(rgb)
+        return self._convert_colours_to_levels(rgb)
 
-    def _of(self, pixels: np.ndarray) -> np.ndarray:
-        is_grey, packed = (pixels == pixels[..., :1]).all(axis=2), pixels @ [1 << 16, 1 << 8, 1]
-        if not self.colours and (self.values == "colours" or is_grey.all()):
-            return np.where(is_grey, pixels[..., 0], packed + COLOURED)
-        packed, places = np.unique(packed, return_inverse=True)
-        found = [(each >> 16, each >> 8 & 255, each & 255) for each in packed.tolist()]
-        if odd := [each for each in found if each not in self.colours]:
-            cause = f"{len(odd):,} of its colours, such as {odd[-1]}, are no class's."
-            mend = "Give each as a line `NAME RED GREEN BLUE` in classes.txt"
-            mend += "." if self.colours else ", or set dataset.mask_values=colours."
-            raise DataError(f"{cause} {mend}", kind="unknown id")
-        return np.array([self.colours[each] for each in found])[places].reshape(pixels.shape[:2])
+    def _convert_colours_to_levels(self, rgb: np.ndarray) -> np.ndarray:
+        """Return [height, width] levels for [height, width, 3] colours, by `ids_by_colour`.
+
+        Without that table, grey is its own level, and the mode "colours" gives a level to every
+        other colour. Raise a `DataError` for a colour that gets no level.
+        """
+        is_grey = (rgb == rgb[..., :1]).all(axis=2)
+        codes = rgb @ [1 << 16, 1 << 8, 1]
+        if not self.ids_by_colour and (self.mode == "colours" or is_grey.all()):
+            return np.where(is_grey, rgb[..., 0], codes + COLOURED)
+
+        unique_codes, inverse = np.unique(codes, return_inverse=True)
+        colours = [(code >> 16, code >> 8 & 255, code & 255) for code in unique_codes.tolist()]
+        unknown_colours = [colour for colour in colours if colour not in self.ids_by_colour]
+        if unknown_colours:
+            cause = (
+                f"{len(unknown_colours):,} of its colours, such as {unknown_colours[-1]}, belong "
+                "to no class. Give each as a line `NAME RED GREEN BLUE` in classes.txt"
+            )
+            cause += "." if self.ids_by_colour else ", or set dataset.mask_values=colours."
+            raise DataError(cause, kind="unknown id")
+
+        ids = np.array([self.ids_by_colour[colour] for colour in colours])
+        return ids[inverse].reshape(rgb.shape[:2])
 
 
-def _narrowed(levels: np.ndarray) -> np.ndarray:
-    fits = 0 <= levels.min() <= levels.max() <= WHITE
-    return (levels.astype(np.uint8, copy=False) if fits else levels)[..., None]
+def _read_palette(image: Image.Image) -> list[Colour]:
+    """Return an image's palette as 256 RGB colours, padded with black."""
+    values = ((image.getpalette() or []) + [0] * 768)[:768]
+    return list(zip(values[::3], values[1::3], values[2::3], strict=True))
+
+
+def _pack_levels(levels: np.ndarray) -> np.ndarray:
+    """Return [height, width] levels as [height, width, 1], and as uint8 if they all fit in it."""
+    if 0 <= levels.min() <= levels.max() <= WHITE:
+        levels = levels.astype(np.uint8, copy=False)
+    return levels[..., None]

@@ -1,7 +1,7 @@
-"""Polygons and COCO's run lengths, as pixels.
+"""Painting polygons and COCO's run-length encoding (RLE) as mask pixels.
 
-A region is kept as its edges: the sorted positions at which it starts and ends, counted down the
-image's columns. A window of it can then be painted without the rest.
+A region is stored as its edges: the sorted positions at which its runs start and end, counted down
+the image's columns. One window of it can then be painted without painting the rest.
 """
 
 from collections.abc import Sequence
@@ -13,134 +13,186 @@ from pycocotools import mask as coco
 from pipelines.core import DataError
 from pipelines.core.scenes import Window
 
-MOST_PIXELS = (1 << 32) - 1  # COCO's run lengths are 32-bit numbers.
-MOST_DIGITS = 7  # of one run length, in COCO's compressed text
+MAX_RLE_PIXELS = (1 << 32) - 1  # COCO's run lengths are 32-bit numbers.
+MAX_RUN_CHARACTERS = 7  # This many hold any run length in COCO's compressed text.
+# The parts of one character of that text.
+VALUE_BITS = 0x1F
+SIGN_BIT = 0x10
+CONTINUATION_BIT = 0x20
 
 
 class Outlines:
-    """An image's regions. Each is a level, and polygons in pixels or COCO's run lengths."""
+    """The regions of one image, which can be painted one window at a time.
+
+    A region is a level and an outline. An outline is a list of polygons in pixels, or COCO's RLE.
+    """
 
     def __init__(self, regions: Sequence[tuple[int, Any]], height: int, width: int) -> None:
-        if height * width > MOST_PIXELS:
-            cause = f"polygons are painted on up to {MOST_PIXELS:,} pixels. Cut the scene up."
+        if height * width > MAX_RLE_PIXELS:
+            cause = (
+                f"polygons can be painted on at most {MAX_RLE_PIXELS:,} pixels. "
+                "Cut the image into smaller ones."
+            )
             raise DataError(cause, kind="over a limit")
-        self._regions, self._height, self._width = regions, height, width
+        self._regions = regions
+        self._height = height
+        self._width = width
         self._edges: dict[int, np.ndarray] = {}
-        self._bounds = np.zeros((len(regions), 4))  # x0 y0 x1 y1
+
+        boxes = np.zeros((len(regions), 4))  # Each is x0 y0 x1 y1.
         for index, (_, outline) in enumerate(regions):
             if isinstance(outline, dict):
-                self._edges[index] = _edges_of_runs(outline, height, width)
-                self._bounds[index] = _box_of_edges(self._edges[index], height)
+                self._edges[index] = _parse_rle(outline, height, width)
+                boxes[index] = _compute_edges_box(self._edges[index], height)
             else:
                 points = np.concatenate([np.reshape(polygon, (-1, 2)) for polygon in outline])
-                self._bounds[index] = *(points.min(axis=0) - 2), *(points.max(axis=0) + 2)
-        self._bounds = self._bounds.clip(0, (width, height, width, height)).astype(int)
+                boxes[index] = *(points.min(axis=0) - 2), *(points.max(axis=0) + 2)
+        self._boxes = boxes.clip(0, (width, height, width, height)).astype(int)
 
     def paint(self, window: Window) -> np.ndarray:
-        """Return a window's uint8 [height, width, 1] levels. A smaller region lies on top."""
+        """Return a window's uint8 [height, width, 1] levels, with smaller regions on top."""
         rows, columns = window
-        corner = columns.start, rows.start
-        starts = np.maximum(self._bounds[:, :2], corner)
-        stops = np.minimum(self._bounds[:, 2:], (columns.stop, rows.stop))
-        touching = np.flatnonzero((starts < stops).all(axis=1)).tolist()
+        origin = columns.start, rows.start
+        top_lefts = np.maximum(self._boxes[:, :2], origin)
+        bottom_rights = np.minimum(self._boxes[:, 2:], (columns.stop, rows.stop))
+        visible_indices = np.flatnonzero((top_lefts < bottom_rights).all(axis=1)).tolist()
+
+        # The levels are [columns, rows] until the end, because RLE counts down the columns.
         levels = np.zeros((columns.stop - columns.start, rows.stop - rows.start), np.uint8)
-        for index in sorted(touching, key=lambda index: -np.diff(self._edges_of(index))[::2].sum()):
-            inside = _fill(self._edges_of(index), self._height, *starts[index], *stops[index])
-            (left, top), (right, bottom) = starts[index] - corner, stops[index] - corner
-            levels[left:right, top:bottom][inside] = self._regions[index][0]
+        for index in sorted(visible_indices, key=self._compute_area, reverse=True):
+            level, _ = self._regions[index]
+            is_inside = _fill_rectangle(
+                self._get_edges(index), self._height, *top_lefts[index], *bottom_rights[index]
+            )
+            left, top = top_lefts[index] - origin
+            right, bottom = bottom_rights[index] - origin
+            levels[left:right, top:bottom][is_inside] = level
         return np.ascontiguousarray(levels.T)[..., None]
 
-    def _edges_of(self, index: int) -> np.ndarray:
+    def _compute_area(self, index: int) -> int:
+        """Return the number of pixels in a region."""
+        return int(np.diff(self._get_edges(index))[::2].sum())
+
+    def _get_edges(self, index: int) -> np.ndarray:
+        """Return a region's edges, and rasterize its polygons when they are first needed."""
         if index not in self._edges:
-            height, width = self._height, self._width
-            reach = 4 * max(height, width)  # The library walks along each edge, however long.
-            outline = self._regions[index][1]
-            polygons = [np.clip(polygon, -reach, reach).ravel().tolist() for polygon in outline]
-            runs = coco.merge(coco.frPyObjects(polygons, height, width))
-            self._edges[index] = _to_edges(_decompress(runs["counts"]))
+            # pycocotools walks along every side of a polygon, even far outside the image.
+            limit = 4 * max(self._height, self._width)
+            _, outline = self._regions[index]
+            polygons = [np.clip(polygon, -limit, limit).ravel().tolist() for polygon in outline]
+            rle = coco.merge(coco.frPyObjects(polygons, self._height, self._width))
+            self._edges[index] = _to_edges(_decompress_counts(rle["counts"]))
         return self._edges[index]
 
 
-def box_of(runs: dict[str, Any]) -> tuple[float, float, float, float]:
-    """Return x0 y0 x1 y1 around COCO's run lengths."""
-    height, width = map(int, runs["size"])
-    x0, y0, x1, y1 = map(float, _box_of_edges(_edges_of_runs(runs, height, width), height))
+def box_of(rle: dict[str, Any]) -> tuple[float, float, float, float]:
+    """Return the bounding box of a COCO RLE mask, as x0 y0 x1 y1 in pixels."""
+    height, width = map(int, rle["size"])
+    x0, y0, x1, y1 = map(float, _compute_edges_box(_parse_rle(rle, height, width), height))
     return x0, y0, x1, y1
 
 
 def to_run_lengths(
-    inside: np.ndarray, top: int, left: int, height: int, width: int
+    patch: np.ndarray, top: int, left: int, height: int, width: int
 ) -> dict[str, Any]:
-    """Return COCO's run lengths of an image in which a boolean [rows, columns] patch lies."""
-    inside = inside[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
-    columns, rows = np.nonzero(np.diff(inside.T, axis=1, prepend=False, append=False))
+    """Return the COCO RLE of an image that is empty except for a boolean [rows, columns] patch.
+
+    The patch starts at `top` and `left`. Any part of it outside the image is dropped.
+    """
+    patch = patch[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
+    columns, rows = np.nonzero(np.diff(patch.T, axis=1, prepend=False, append=False))
     edges = (columns + max(left, 0)) * height + rows + max(top, 0)
     return {"size": [height, width], "counts": np.diff([0, *edges, height * width]).tolist()}
 
 
-def _edges_of_runs(runs: dict[str, Any], height: int, width: int) -> np.ndarray:
-    counts = runs.get("counts")
-    if runs.get("size") != [height, width]:
-        raise _bad_runs(f"are not those of a {width}x{height} image")
+def _parse_rle(rle: dict[str, Any], height: int, width: int) -> np.ndarray:
+    """Return the edges of a COCO RLE mask. Raise a `DataError` unless it fits the image."""
+    counts = rle.get("counts")
+    if rle.get("size") != [height, width]:
+        raise _make_rle_error(f"are not those of a {width}x{height} image")
+
     if isinstance(counts, str):
-        lengths = _decompress(counts.encode(errors="replace"))
+        lengths = _decompress_counts(counts.encode(errors="replace"))
     elif isinstance(counts, list) and all(type(count) in (int, float) for count in counts):
-        lengths = np.array([min(max(-1, count), MOST_PIXELS) for count in counts], np.int64)
+        # The clipping keeps an absurd count within int64, so that the check below rejects it.
+        lengths = np.array([min(max(-1, count), MAX_RLE_PIXELS) for count in counts], np.int64)
     else:
-        raise _bad_runs("are neither a text nor a list of numbers")
+        raise _make_rle_error("are neither a string nor a list of numbers")
+
     if lengths.min(initial=0) < 0 or lengths.sum() != height * width:
-        raise _bad_runs(
+        raise _make_rle_error(
             f"cover {lengths.sum():,} pixels, and a {width}x{height} image has {height * width:,}"
         )
     return _to_edges(lengths)
 
 
-def _decompress(text: bytes) -> np.ndarray:
-    """Return the run lengths in COCO's text. pycocotools has no such call, and checks no text.
+def _decompress_counts(text: bytes) -> np.ndarray:
+    """Return the run lengths in COCO's compressed text, or raise a `DataError` if it is invalid.
 
-    A number is five bits to a character, lowest first. From the fourth on, it is a difference.
+    pycocotools has no such function, and does not validate the text. Each character holds five bits
+    of a number, lowest first. From the fourth on, a number is the difference from two runs earlier.
     """
     codes = np.frombuffer(text, np.uint8).astype(np.int64) - ord("0")
-    lasts = np.flatnonzero(codes & 0x20 == 0)
-    digits = np.diff(lasts, prepend=-1)
-    is_whole = len(lasts) and lasts[-1] == len(codes) - 1 and digits.max() <= MOST_DIGITS
-    if not is_whole or not 0 <= codes.min() <= codes.max() < 64:
-        raise _bad_runs("are not in COCO's compressed text")
-    firsts = lasts - digits + 1
-    shifts = 5 * (np.arange(len(codes)) - firsts.repeat(digits))
-    lengths = np.add.reduceat((codes & 0x1F) << shifts, firsts)
-    lengths -= (codes[lasts] & 0x10 > 0) << 5 * digits  # The last character has the sign.
-    lengths[1::2], lengths[2::2] = lengths[1::2].cumsum(), lengths[2::2].cumsum()
+    last_indices = np.flatnonzero(codes & CONTINUATION_BIT == 0)
+    character_counts = np.diff(last_indices, prepend=-1)
+    is_valid = (
+        len(last_indices) > 0
+        and last_indices[-1] == len(codes) - 1
+        and character_counts.max() <= MAX_RUN_CHARACTERS
+        and 0 <= codes.min() <= codes.max() < 64
+    )
+    if not is_valid:
+        raise _make_rle_error("are not in COCO's compressed text")
+
+    first_indices = last_indices - character_counts + 1
+    shifts = 5 * (np.arange(len(codes)) - first_indices.repeat(character_counts))
+    lengths = np.add.reduceat((codes & VALUE_BITS) << shifts, first_indices)
+    is_negative = codes[last_indices] & SIGN_BIT > 0
+    lengths -= is_negative << 5 * character_counts
+
+    lengths[1::2] = lengths[1::2].cumsum()
+    lengths[2::2] = lengths[2::2].cumsum()
     return lengths
 
 
 def _to_edges(lengths: np.ndarray) -> np.ndarray:
-    """The first run is outside the region, and a last one that is outside adds no edge."""
+    """Return the edges for run lengths that alternate between outside and inside a region.
+
+    The first run is outside. If the last run is outside too, it adds no edge.
+    """
     return lengths.cumsum()[: len(lengths) // 2 * 2]
 
 
-def _box_of_edges(edges: np.ndarray, height: int) -> tuple[int, int, int, int]:
+def _compute_edges_box(edges: np.ndarray, height: int) -> tuple[int, int, int, int]:
+    """Return x0 y0 x1 y1 around the region that has these edges, or zeros if it is empty."""
     runs = edges.reshape(-1, 2)
-    if not len(runs := runs[runs[:, 0] < runs[:, 1]]):
+    starts, ends = runs.T
+    runs = runs[starts < ends]
+    if not len(runs):
         return 0, 0, 0, 0
-    columns, rows = np.divmod(runs - [0, 1], height)  # of each run's first and last pixel
-    wraps = (columns[:, 0] != columns[:, 1]).any()
-    top, bottom = (0, height) if wraps else (rows.min(), rows.max() + 1)
+
+    # Both are [runs, 2], for each run's first and last pixel.
+    columns, rows = np.divmod(runs - [0, 1], height)
+    crosses_columns = (columns[:, 0] != columns[:, 1]).any()
+    top, bottom = (0, height) if crosses_columns else (rows.min(), rows.max() + 1)
     return columns.min(), top, columns.max() + 1, bottom
 
 
-def _fill(
+def _fill_rectangle(
     edges: np.ndarray, height: int, left: int, top: int, right: int, bottom: int
 ) -> np.ndarray:
     """Return whether each pixel of a rectangle is inside a region, as [columns, rows]."""
-    flips = np.zeros((right - left, bottom - top), bool)
-    flips[:, 0] = np.searchsorted(edges, np.arange(left, right) * height + top, "right") % 2
+    # A pixel is inside if an odd number of edges come at or before it.
+    toggles = np.zeros((right - left, bottom - top), bool)
+    toggles[:, 0] = np.searchsorted(edges, np.arange(left, right) * height + top, "right") % 2
+
     first, last = np.searchsorted(edges, [left * height, right * height])
     columns, rows = np.divmod(edges[first:last], height)
     is_within = (top < rows) & (rows < bottom)
-    np.logical_xor.at(flips, (columns[is_within] - left, rows[is_within] - top), True)
-    return np.logical_xor.accumulate(flips, axis=1)
+    np.logical_xor.at(toggles, (columns[is_within] - left, rows[is_within] - top), True)
+    return np.logical_xor.accumulate(toggles, axis=1)
 
 
-def _bad_runs(problem: str) -> DataError:
+def _make_rle_error(problem: str) -> DataError:
+    """Return the error for an invalid RLE. `problem` continues the words "its run lengths"."""
     return DataError(f"its run lengths (RLE) {problem}. Export it again.", kind="bad annotation")

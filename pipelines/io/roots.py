@@ -1,4 +1,4 @@
-"""Where data lies. Every kind of place becomes a local folder, so that no dataset need know."""
+"""Turning any data root (a folder, an archive or a URL) into a local folder that datasets read."""
 
 from pathlib import Path
 
@@ -8,32 +8,48 @@ from pipelines.io import archives, stores
 
 
 def is_address(root: object) -> bool:
+    """Return whether a root is a URL, such as s3://bucket/photos."""
     return "://" in str(root)
 
 
 def require(root: str) -> None:
+    """Raise a `UserError` unless a root is a URL, a folder, an archive or a path in an archive."""
     path = Path(root)
-    if not is_address(root) and not path.is_dir() and _archive_above(path) is None:
+    if not is_address(root) and not path.is_dir() and _find_enclosing_archive(path) is None:
         problem = "is not a folder or an archive" if path.exists() else "does not exist"
         raise UserError(f"dataset.root: {root} {problem}.")
 
 
-def local_folder(root: str | Path, in_place: tuple[str, ...] = ()) -> Path:
-    """For a folder, an archive, a folder in one such as photos.zip/train, or an address."""
-    path = stores.mirrored(str(root)) if is_address(root) else Path(root)
-    if path.is_dir() or (archive := _archive_above(path)) is None:
+def local_folder(root: str | Path, in_place_extensions: tuple[str, ...] = ()) -> Path:
+    """Return a local folder with a root's files, which are downloaded or unpacked if necessary.
+
+    The root is a folder, an archive, a folder in an archive such as photos.zip/train, or a URL.
+    Members of a zip that have one of the `in_place_extensions` are not unpacked.
+    """
+    path = stores.download_to_cache(str(root)) if is_address(root) else Path(root)
+    if path.is_dir():
         return path
-    folder = archives.as_folder(archive, in_place)
+    archive = _find_enclosing_archive(path)
+    if archive is None:
+        return path
+
+    folder = archives.unpack_to_cache(archive, in_place_extensions)
     if path != archive:
-        if not (inner := folder / path.relative_to(archive)).is_dir():
-            raise UserError(f"{archive} has no folder {path.relative_to(archive)}.")
-        return inner
-    # An archive of a folder stands for that folder.
-    tops = [each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX"))]
-    is_wrapped = len(tops) == 1 and tops[0].is_dir() and tops[0].name.lower() not in SPLITS
-    return tops[0] if is_wrapped else folder
+        relative_path = path.relative_to(archive)
+        if not (folder / relative_path).is_dir():
+            raise UserError(f"{archive} has no folder {relative_path}.")
+        return folder / relative_path
+
+    # An archive that holds a single folder stands for that folder, unless the folder is a split.
+    children = [child for child in folder.iterdir() if not child.name.startswith((".", "__MACOSX"))]
+    if len(children) == 1 and children[0].is_dir() and children[0].name.lower() not in SPLITS:
+        return children[0]
+    return folder
 
 
-def _archive_above(path: Path) -> Path | None:
-    named = (each for each in (path, *path.parents) if each.name.lower().endswith(archives.ENDINGS))
-    return next(filter(Path.is_file, named), None)
+def _find_enclosing_archive(path: Path) -> Path | None:
+    """Return the archive file that a path names or leads into, or None if there is none."""
+    for candidate in (path, *path.parents):
+        if candidate.name.lower().endswith(archives.ARCHIVE_EXTENSIONS) and candidate.is_file():
+            return candidate
+    return None

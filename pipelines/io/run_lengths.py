@@ -1,4 +1,7 @@
-"""Masks as competitions' run lengths: `START LENGTH ...`, from 1, and mostly by columns."""
+"""Masks in the run-length encoding (RLE) that competitions use: `START LENGTH START LENGTH ...`.
+
+Pixels are counted from 1, usually down the columns and sometimes along the rows.
+"""
 
 import re
 
@@ -12,18 +15,24 @@ EMPTY = ("", "nan", "na", "null", "none", "-1", "[]", "1 0")
 COLUMN = re.compile(r"encod|rle|run.?len|segmentation|annotation|mask|predict|pixels", re.I)
 CLASS_COLUMN = re.compile(r"(class|label|category|defect)([ _-]?(id|name|type))?", re.I)
 
+START, END, LEVEL = range(3)  # The columns of an array of runs.
+
 
 def parsed(cell: str) -> np.ndarray:
-    """[runs, 2]: where each starts and ends, counted from 0."""
+    """Parse an RLE cell to int64 [runs, 2]: each run's start and exclusive end, counted from 0.
+
+    Raise a `ValueError` if the cell is malformed, or if its runs overlap or are out of order.
+    """
     if cell.lower() in EMPTY:
         return np.zeros((0, 2), np.int64)
     numbers = re.findall(r"\d+", cell)
     if not CELL.fullmatch(cell) or len(numbers) % 2:
         raise ValueError(f"{cell[:40]!r} is not pairs of a start and a length.")
+
     runs = np.array(numbers, np.int64).reshape(-1, 2).cumsum(axis=1) - 1
     if runs.min() < 0:
-        raise ValueError("a run starts at 0, and pixels count from 1. Add 1 to every start.")
-    if (runs[1:, 0] < runs[:-1, 1]).any():
+        raise ValueError("a run starts at 0, but pixels count from 1. Add 1 to every start.")
+    if (runs[1:, START] < runs[:-1, END]).any():
         raise ValueError(
             "a run starts before the last one ends. Count starts from the first pixel."
         )
@@ -31,42 +40,62 @@ def parsed(cell: str) -> np.ndarray:
 
 
 def painted(runs: np.ndarray, height: int, width: int, by_rows: bool) -> Scene:
-    """Each run has its level too. Where levels overlap, the highest shows."""
-    if (end := runs[:, 1].max(initial=0)) > height * width:
-        cause = f"a run ends at pixel {end:,}, and the image is {width}x{height}."
-        raise DataError(cause, kind="unequal pair")
-    runs = runs[runs[:, 0].argsort()]
+    """Return runs as a lazy uint8 [height, width, 1] mask, with higher levels on top.
 
-    def read(window: Window) -> np.ndarray:
-        rows, columns = (np.arange(each.start, each.stop) for each in window)
-        places = columns[:, None] + rows * width if by_rows else columns[:, None] * height + rows
-        levels = np.zeros(places.shape, np.uint8)
-        for level in np.unique(runs[:, 2]):
-            levels[_covered(runs[runs[:, 2] == level], places)] = level
+    `runs` is [runs, 3], as start, end and level. A run past the image's end raises a `DataError`.
+    """
+    last_end = runs[:, END].max(initial=0)
+    if last_end > height * width:
+        cause = f"a run ends at pixel {last_end:,}, and the image is {width}x{height}."
+        raise DataError(cause, kind="unequal pair")
+    runs = runs[runs[:, START].argsort()]
+
+    def paint_window(window: Window) -> np.ndarray:
+        rows, columns = (np.arange(span.start, span.stop) for span in window)
+        row_stride, column_stride = (width, 1) if by_rows else (1, height)
+        positions = columns[:, None] * column_stride + rows * row_stride
+
+        levels = np.zeros(positions.shape, np.uint8)
+        for level in np.unique(runs[:, LEVEL]):
+            levels[_is_in_runs(runs[runs[:, LEVEL] == level], positions)] = level
         return levels.T[..., None]
 
-    return Scene((height, width, 1), read)
+    return Scene((height, width, 1), paint_window)
 
 
-def continued(runs: np.ndarray, line: int) -> int:
-    """How many runs have another beside their middle, if a line has this many pixels."""
-    beside = (runs[:, 0] + runs[:, 1]) // 2 + line
-    return int(_covered(runs[runs[:, 0].argsort()], beside).sum())
+def continued(runs: np.ndarray, line_length: int) -> int:
+    """Count the runs whose middle touches a run in the next line, for lines of this many pixels.
+
+    Shapes continue from line to line, so the right length gives the higher count.
+    """
+    next_line_positions = (runs[:, START] + runs[:, END]) // 2 + line_length
+    return int(_is_in_runs(runs[runs[:, START].argsort()], next_line_positions).sum())
 
 
-def _covered(runs: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Whether each place lies in one of the runs, which are in the order of their starts."""
-    reached = np.maximum.accumulate(np.append(0, runs[:, 1]))
-    return np.asarray(places < reached[np.searchsorted(runs[:, 0], places, "right")])
+def _is_in_runs(runs: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Return whether each pixel position is in one of the runs, which are sorted by start."""
+    furthest_ends = np.maximum.accumulate(np.append(0, runs[:, END]))
+    started_counts = np.searchsorted(runs[:, START], positions, "right")
+    return np.asarray(positions < furthest_ends[started_counts])
 
 
-def encoded(mask: Pixels, slot: int, by_rows: bool) -> str:
-    (height, width, _), edges, last = mask.shape, [], False
-    for first in range(0, height if by_rows else width, TILE):
-        lines = slice(first, first + TILE)
-        inside = (mask[lines, :][..., 0] if by_rows else mask[:, lines][..., 0].T).ravel() == slot
-        before = first * (width if by_rows else height)
-        edges.append(np.flatnonzero(np.diff(inside, prepend=last)) + before)
-        last = inside[-1]
-    starts, ends = np.concatenate([*edges, np.full(int(last), height * width)]).reshape(-1, 2).T
-    return " ".join(map(str, np.stack([starts + 1, ends - starts], axis=1).ravel().tolist()))
+def encoded(mask: Pixels, class_index: int, by_rows: bool) -> str:
+    """Return the RLE text for one class of a [height, width, 1] mask, reading it strip by strip."""
+    height, width, _ = mask.shape
+    line_count, line_length = (height, width) if by_rows else (width, height)
+
+    edges = [np.zeros(0, np.int64)]
+    ends_inside = False
+    for first_line in range(0, line_count, TILE):
+        lines = slice(first_line, first_line + TILE)
+        strip = mask[lines, :][..., 0] if by_rows else mask[:, lines][..., 0].T
+        is_inside = strip.ravel() == class_index
+        strip_edges = np.flatnonzero(np.diff(is_inside, prepend=ends_inside))
+        edges.append(strip_edges + first_line * line_length)
+        ends_inside = is_inside[-1]
+    if ends_inside:
+        edges.append(np.array([height * width]))
+
+    starts, ends = np.concatenate(edges).reshape(-1, 2).T
+    numbers = np.stack([starts + 1, ends - starts], axis=1).ravel()
+    return " ".join(map(str, numbers.tolist()))

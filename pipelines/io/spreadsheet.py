@@ -1,4 +1,4 @@
-"""CSV files in which users' text stays text."""
+"""Writing CSV files whose text a spreadsheet cannot mistake for formulas."""
 
 import csv
 import io
@@ -13,12 +13,20 @@ FORMULA = re.compile(r"[=@\t\r]|[-+](?!(\d++(\.\d*+)?|\.\d++)(e[-+]?\d+)?\Z)", r
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
+    """Write rows to a UTF-8 CSV file atomically, with every cell escaped."""
     with storage.atomic_file(path) as file:
-        text = io.TextIOWrapper(file, encoding="utf-8", newline="")
-        csv.writer(text).writerows(map(inert, row) for row in rows)
-        text.detach()
+        text_file = io.TextIOWrapper(file, encoding="utf-8", newline="")
+        csv.writer(text_file).writerows(map(inert, row) for row in rows)
+        text_file.detach()
 
 
 def inert(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula. A plain number is none."""
-    return "'" * bool(FORMULA.match(cell)) + printable(cell) if isinstance(cell, str) else cell
+    """Escape a cell's text for CSV, with a leading ' if a spreadsheet would run it as a formula.
+
+    A signed number is not a formula. A cell that is not text is returned unchanged.
+    """
+    if not isinstance(cell, str):
+        return cell
+    if FORMULA.match(cell):
+        return "'" + printable(cell)
+    return printable(cell)

@@ -1,121 +1,195 @@
-"""Lists, CSV, TSV and JSON Lines as columns of text, so that no id or class is guessed at."""
+"""Reading lists, CSV, TSV and JSON Lines as columns of text.
+
+Every cell stays text, so that an id or a class such as 007 is never changed by a guess at its type.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from pipelines.core.errors import DataError, faults_so_far, report
 from pipelines.io.cells import Syntax, bad_line
-from pipelines.io.text import all_lines, read_lines
+from pipelines.io.text import read_lines, read_raw_lines
 
 TEXT = np.dtypes.StringDType()
-LINES_LOOKED_AT = 200
-CHARACTERS_AT_ONCE = 1 << 20
-MOST_COLUMNS = 20_000
-MOST_PADDING = 1 << 24  # empty cells, beyond one for each character of the file
-ITEM_SEPARATOR = "\x1f"  # between the items of a cell that was stored as a list
+DETECTION_LINES = 200  # The syntax is detected from this many lines.
+CHARACTERS_PER_BLOCK = 1 << 20
+MAX_COLUMNS = 20_000
+MAX_PADDING_CELLS = 1 << 24  # A table may have this many more cells than its file has bytes.
+ITEM_SEPARATOR = "\x1f"  # It follows each item of a cell that was stored as a list.
 
 
 @dataclass(frozen=True)
 class Table:
+    """The content of one list or table file, as an array of text for each column."""
+
     path: Path
-    header: list[str]  # empty where there is none
-    columns: list[np.ndarray]  # with "" for an empty cell, and for those that a short line lacks
-    rows: np.ndarray  # each one's number, as an editor or a spreadsheet shows it
+    header: list[str]  # This is empty if the file has no header.
+    columns: list[np.ndarray]  # An empty cell is "", and so is a cell that a short line lacks.
+    rows: np.ndarray  # Each row's number, as an editor or a spreadsheet shows it.
     delimiter: str = ""
     header_row: int = 0
-    class_names: dict[str, list[str]] = field(default_factory=dict)  # where the file states them
-    embedded: Sequence[str] = ()  # columns that hold images; their text is the images' names
+    # The class names of each column for which the file gives them.
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+    embedded: Sequence[str] = ()  # The columns that hold images. Their text is the images' names.
+
+
+class _Block(NamedTuple):
+    """Some consecutive rows of a table."""
+
+    row_numbers: np.ndarray
+    columns: list[np.ndarray]
 
 
 def read_delimited(path: Path, syntax: Syntax, max_length: int) -> Table:
-    earlier_faults, lines = faults_so_far(), all_lines(path, max_length)
-    head = list(islice(lines, LINES_LOOKED_AT))
-    while not any(map(syntax.is_content, head[-LINES_LOOKED_AT:])):  # a long comment, perhaps
-        if not (more := list(islice(lines, LINES_LOOKED_AT))):
-            break
-        head += more
+    """Read a list, a CSV file or a TSV file, and detect its separator and its header.
+
+    Blank lines and comments are skipped. Each bad line is passed to `report`, and is left out.
+    """
+    earlier_error_count = faults_so_far()
+    lines = read_raw_lines(path, max_length)
+    first_lines = _take_first_lines(lines, syntax)
     try:
-        syntax, header, header_row, done = syntax.fitted(head)
-    except DataError as fault:
-        raise fault.at(path) from None
-    lines, parts = chain(head[done:], lines), []
-    for block in _in_blocks(lines):
-        if columns := syntax.plain_columns(block):
-            numbers = list(range(done + 1, done + len(block) + 1))
-            done += len(block)
-        else:
-            numbers, rows, left = [], [], iter(block)
-            for line in left:
-                done += 1
-                try:
-                    if syntax.is_content(line):
-                        rows.append(syntax.cells(line, chain(left, lines)))
-                        numbers.append(done)
-                except DataError as fault:
-                    report(fault.at(f"{path}, {syntax.unit} {done}"))
-            _require_size(path, max(map(len, rows), default=0), len(rows))
-            columns = list(zip_longest(*rows, fillvalue=""))
-        _require_size(path, len(columns), len(numbers))
-        cells = [np.strings.strip(np.array(column, TEXT)) for column in columns]
-        parts.append((np.array(numbers, int), cells))
-    width = max([syntax.width, *(len(cells) for _, cells in parts)])
-    rows_found = np.concatenate([np.zeros(0, int), *(each for each, _ in parts)])
-    _require_size(path, width, len(rows_found))
-    joined = [_joined(parts, at) for at in range(width)]
-    if not (kept := np.any([column != "" for column in joined], axis=0)).all():
-        rows_found, joined = rows_found[kept], [column[kept] for column in joined]
-    if not len(rows_found) and not header and faults_so_far() == earlier_faults:
+        syntax, header, header_row, lines_to_skip = syntax.detect(first_lines)
+    except DataError as error:
+        raise error.at(path) from None
+
+    data_lines = chain(first_lines[lines_to_skip:], lines)
+    blocks = _parse_blocks(path, syntax, data_lines, lines_to_skip)
+
+    width = max([syntax.width, *(len(block.columns) for block in blocks)])
+    row_numbers = np.concatenate([np.zeros(0, int), *(block.row_numbers for block in blocks)])
+    _check_table_size(path, width, len(row_numbers))
+    columns = [_concatenate_column(blocks, index) for index in range(width)]
+
+    has_content = np.any([column != "" for column in columns], axis=0)
+    if not has_content.all():
+        row_numbers = row_numbers[has_content]
+        columns = [column[has_content] for column in columns]
+    if not len(row_numbers) and not header and faults_so_far() == earlier_error_count:
         report(bad_line("no line names an image.").at(path))
-    return Table(path, header, joined, rows_found, syntax.separator, header_row)
+    return Table(path, header, columns, row_numbers, syntax.separator, header_row)
 
 
 def read_json_lines(path: Path, max_length: int) -> Table:
-    """By Python's reader, which can leave numbers as they are spelled."""
-    columns: dict[str, list[str]] = {}
-    rows: list[int] = []
+    """Read a JSON Lines file as a table with a column for each key. Bad lines go to `report`.
+
+    This uses Python's own parser, which can keep numbers exactly as they are written.
+    """
+    cells_by_column: dict[str, list[str]] = {}
+    row_numbers: list[int] = []
     parse = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
     for number, line in read_lines(path, max_length):
         try:
-            cells = [(name, _as_text(value)) for name, value in parse(line).items()]
+            cells = [(name, _to_text(value)) for name, value in parse(line).items()]
         except (ValueError, AttributeError, RecursionError) as error:
             report(bad_line(f"not a JSON object ({error}).").at(f"{path}, row {number}"))
             continue
-        for name, value in cells:
-            column = columns.setdefault(name, [])
-            column += [""] * (len(rows) - len(column)) + [value]
-        rows.append(number)
-        _require_size(path, len(columns), len(rows))
-    padded = [np.array(cells + [""] * (len(rows) - len(cells)), TEXT) for cells in columns.values()]
-    return Table(path, list(columns), padded, np.array(rows, int))
+
+        for name, text in cells:
+            column = cells_by_column.setdefault(name, [])
+            column += [""] * (len(row_numbers) - len(column))  # Earlier rows may lack this key.
+            column.append(text)
+        row_numbers.append(number)
+        _check_table_size(path, len(cells_by_column), len(row_numbers))
+
+    columns = [
+        np.array(column + [""] * (len(row_numbers) - len(column)), TEXT)
+        for column in cells_by_column.values()
+    ]
+    return Table(path, list(cells_by_column), columns, np.array(row_numbers, int))
 
 
-def _require_size(path: Path, width: int, count: int) -> None:
-    """All rows take the room of the widest, so one runaway line could fill the memory."""
-    is_large = width * count > MOST_PADDING
-    if width > MOST_COLUMNS or (is_large and width * count > MOST_PADDING + path.stat().st_size):
+def _take_first_lines(lines: Iterator[str], syntax: Syntax) -> list[str]:
+    """Take enough lines from a file to detect its syntax, even if a long comment comes first."""
+    first_lines = list(islice(lines, DETECTION_LINES))
+    while not any(map(syntax.is_content, first_lines[-DETECTION_LINES:])):
+        more_lines = list(islice(lines, DETECTION_LINES))
+        if not more_lines:
+            break
+        first_lines += more_lines
+    return first_lines
+
+
+def _parse_blocks(
+    path: Path, syntax: Syntax, lines: Iterator[str], lines_skipped: int
+) -> list[_Block]:
+    """Split the data lines of a file into cells, block by block, and report the bad lines.
+
+    Only one block's cells are Python strings at a time, which saves memory.
+    """
+    blocks = []
+    last_number = lines_skipped
+    for block_lines in _group_lines(lines):
+        columns = syntax.split_plain_lines(block_lines)
+        if columns:
+            row_numbers = list(range(last_number + 1, last_number + len(block_lines) + 1))
+            last_number += len(block_lines)
+        else:
+            row_numbers = []
+            rows = []
+            remaining_lines = iter(block_lines)
+            for line in remaining_lines:
+                last_number += 1
+                try:
+                    if syntax.is_content(line):
+                        # A quoted cell may continue in later lines, even past this block.
+                        rows.append(syntax.split_line(line, chain(remaining_lines, lines)))
+                        row_numbers.append(last_number)
+                except DataError as error:
+                    report(error.at(f"{path}, {syntax.unit} {last_number}"))
+            _check_table_size(path, max(map(len, rows), default=0), len(rows))
+            columns = list(zip_longest(*rows, fillvalue=""))
+
+        _check_table_size(path, len(columns), len(row_numbers))
+        arrays = [np.strings.strip(np.array(column, TEXT)) for column in columns]
+        blocks.append(_Block(np.array(row_numbers, int), arrays))
+    return blocks
+
+
+def _check_table_size(path: Path, width: int, row_count: int) -> None:
+    """Raise a `DataError` if a table has too many columns, or would be mostly padding.
+
+    Every row is padded to the widest, so one very long line could fill the memory.
+    """
+    cell_count = width * row_count
+    # The first comparison saves a call to `stat` for each row of a small table.
+    is_mostly_padding = (
+        cell_count > MAX_PADDING_CELLS and cell_count > MAX_PADDING_CELLS + path.stat().st_size
+    )
+    if width > MAX_COLUMNS or is_mostly_padding:
         cause = f"a line has {width:,} cells, which is too many. Lines may have been joined."
         raise DataError(cause, kind="over a limit", where=path)
 
 
-def _in_blocks(lines: Iterator[str]) -> Iterator[list[str]]:
-    """Only one block's cells are Python strings at a time."""
-    for first in lines:
-        yield [first, *islice(lines, CHARACTERS_AT_ONCE // max(len(first), 64))]
+def _group_lines(lines: Iterator[str]) -> Iterator[list[str]]:
+    """Yield lists of lines with about `CHARACTERS_PER_BLOCK` characters, judged by their first."""
+    for first_line in lines:
+        yield [first_line, *islice(lines, CHARACTERS_PER_BLOCK // max(len(first_line), 64))]
 
 
-def _joined(parts: list[tuple[np.ndarray, list[np.ndarray]]], at: int) -> np.ndarray:
-    found = (cells[at] if cells[at:] else np.zeros(len(rows), TEXT) for rows, cells in parts)
-    return np.concatenate([np.zeros(0, TEXT), *found])
+def _concatenate_column(blocks: list[_Block], index: int) -> np.ndarray:
+    """Return one column of all the blocks, with empty cells for a block that has fewer columns."""
+    parts: list[np.ndarray] = [np.zeros(0, TEXT)]
+    for block in blocks:
+        if index < len(block.columns):
+            parts.append(block.columns[index])
+        else:
+            parts.append(np.zeros(len(block.row_numbers), TEXT))
+    return np.concatenate(parts)
 
 
-def _as_text(value: object) -> str:
+def _to_text(value: object) -> str:
+    """Return a JSON value as a cell: "" for null, and `ITEM_SEPARATOR` after a list's items."""
     if isinstance(value, list):
-        return "".join(f"{_as_text(item)}{ITEM_SEPARATOR}" for item in value) or ITEM_SEPARATOR
+        if not value:
+            return ITEM_SEPARATOR
+        return "".join(f"{_to_text(item)}{ITEM_SEPARATOR}" for item in value)
     if isinstance(value, dict):
         return json.dumps(value)
     return "" if value is None else str(value).strip()

@@ -1,4 +1,4 @@
-"""The tf.train.Example inside a record, without TensorFlow."""
+"""Reading and writing the tf.train.Example inside a TFRecord, without TensorFlow."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,12 +9,15 @@ from google.protobuf.message import DecodeError
 
 from pipelines.core import DataError
 
-LIST = "message_type {{ name: '{}List' field {{ name: 'value' number: 1 label: 3 type: {} }} }}"
+# This is TensorFlow's example.proto, as a descriptor in text form. `label: 3` means repeated.
+LIST_TEMPLATE = (
+    "message_type {{ name: '{}List' field {{ name: 'value' number: 1 label: 3 type: {} }} }}"
+)
 SCHEMA = f"""
 name: 'example.proto' syntax: 'proto3'
-{LIST.format("Bytes", "TYPE_BYTES")}
-{LIST.format("Float", "TYPE_FLOAT")}
-{LIST.format("Int64", "TYPE_INT64")}
+{LIST_TEMPLATE.format("Bytes", "TYPE_BYTES")}
+{LIST_TEMPLATE.format("Float", "TYPE_FLOAT")}
+{LIST_TEMPLATE.format("Int64", "TYPE_INT64")}
 message_type {{ name: 'Feature' oneof_decl {{ name: 'kind' }}
   field {{ name: 'bytes_list' number: 1 type_name: 'BytesList' oneof_index: 0 }}
   field {{ name: 'float_list' number: 2 type_name: 'FloatList' oneof_index: 0 }}
@@ -28,45 +31,66 @@ message_type {{ name: 'Example' field {{ name: 'features' number: 1 type_name: '
 """
 _pool = descriptor_pool.DescriptorPool()
 _pool.Add(text_format.Parse(SCHEMA, descriptor_pb2.FileDescriptorProto()))
-Example: Any = message_factory.GetMessageClass(_pool.FindMessageTypeByName("Example"))
+ExampleProto: Any = message_factory.GetMessageClass(_pool.FindMessageTypeByName("Example"))
 
 
 class Features:
+    """The features of one serialized tf.train.Example.
+
+    An invalid payload raises a `DataError`, and so does asking for a required feature it lacks.
+    """
+
     def __init__(self, payload: bytes) -> None:
         try:
-            self.features = Example.FromString(payload).features.feature
+            self.features = ExampleProto.FromString(payload).features.feature
         except DecodeError as error:
             raise DataError("it is not a tf.train.Example.", kind="bad record") from error
 
     def blob(self, name: str) -> bytes:
-        return bytes(self._values(name, "bytes_list")[0])
+        """Return the first value of a required bytes feature."""
+        return bytes(self._require_values(name, "bytes_list")[0])
 
     def text(self, name: str) -> str:
-        """Empty where the feature is absent."""
+        """Return the first value of a bytes feature as text, or "" if the feature is absent."""
         return self.blob(name).decode(errors="replace") if name in self.features else ""
 
     def integer(self, name: str) -> int:
-        return int(self._values(name, "int64_list")[0])
+        """Return the first value of a required int64 feature."""
+        return int(self._require_values(name, "int64_list")[0])
 
     def label(self, name: str) -> str:
-        """A number or a name. Empty where the feature is absent."""
-        if name in self.features and len(values := self.features[name].int64_list.value) > 1:
-            raise DataError(f"{name} has {len(values)} values, not one class.", kind="bad record")
-        is_number = name in self.features and self.features[name].int64_list.value
-        return str(self.integer(name)) if is_number else self.text(name)
+        """Return a feature's class number or class name as text, or "" if the feature is absent.
+
+        Raise a `DataError` if the feature has several numbers.
+        """
+        if name not in self.features:
+            return ""
+        numbers = self.features[name].int64_list.value
+        if len(numbers) > 1:
+            raise DataError(f"{name} has {len(numbers)} values, not one class.", kind="bad record")
+        return str(self.integer(name)) if numbers else self.text(name)
 
     def floats(self, name: str) -> np.ndarray:
-        return np.array(self._values(name, "float_list"), np.float32)
+        """Return all the values of a required float feature, as float32."""
+        return np.array(self._require_values(name, "float_list"), np.float32)
 
-    def _values(self, name: str, kind: str) -> Any:
-        if name in self.features and (values := getattr(self.features[name], kind).value):
-            return values
-        found = ", ".join(f"{k} ({v.WhichOneof('kind')})" for k, v in sorted(self.features.items()))
-        raise DataError(f"it has no {name} ({kind}). It has: {found}.", kind="bad record")
+    def _require_values(self, name: str, list_type: str) -> Any:
+        """Return a feature's values of one type, or raise a `DataError` that lists the features."""
+        if name in self.features:
+            values = getattr(self.features[name], list_type).value
+            if values:
+                return values
+
+        available = ", ".join(
+            f"{key} ({feature.WhichOneof('kind')})"
+            for key, feature in sorted(self.features.items())
+        )
+        raise DataError(f"it has no {name} ({list_type}). It has: {available}.", kind="bad record")
 
 
-def encode(values: Mapping[str, bytes | str | int | list[float]]) -> bytes:
-    example = Example()
+def encode_example(values: Mapping[str, bytes | str | int | list[float]]) -> bytes:
+    """Return a serialized tf.train.Example with these features. Equal values give equal bytes."""
+    example = ExampleProto()
     for name, value in values.items():
         feature = example.features.feature[name]
         if isinstance(value, int):

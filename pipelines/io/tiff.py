@@ -1,11 +1,14 @@
-"""TIFFs, read whole or by window and written tile by tile. `geotiff` takes those on a map."""
+"""Reading TIFFs whole or by window, and writing them tile by tile.
+
+`geotiff` takes over for files with a georeference. A segment is one of a TIFF's tiles or strips.
+"""
 
 import io
 import itertools
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -18,174 +21,234 @@ from tifffile import PHOTOMETRIC
 from pipelines.core import DataError
 from pipelines.core.scenes import TILE, Pixels, Scene, Window, moved, tiles_of
 from pipelines.io import archives, geotiff, storage
-from pipelines.io.jpeg import ORIENTATION
+from pipelines.io.jpeg import ORIENTATION_TAG
 from pipelines.io.place import Place
-from pipelines.io.stored import Stored, undecodable
+from pipelines.io.stored import Stored, make_decode_error
 
 ENDINGS = (".tif", ".tiff")
-ASSOCIATED_ALPHA, ALPHA = 1, 2
-# Neighbouring windows share segments: in a file of strips, a whole row of them does.
-_decoded = cachetools.LRUCache[object, np.ndarray](384 << 20, lambda segment: segment.nbytes)
-_lock = threading.Lock()
-logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # what matters is raised
+# These are values of the ExtraSamples tag.
+PREMULTIPLIED_ALPHA = 1
+STRAIGHT_ALPHA = 2
+
+# Neighbouring windows share segments. In a file of strips, a whole row of windows does.
+_segment_cache = cachetools.LRUCache[object, np.ndarray](384 << 20, lambda segment: segment.nbytes)
+_segment_cache_lock = threading.Lock()
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # Real problems raise errors.
 
 
-def open_tiff(file: str | Path | bytes, first_page: bool, max_pixels: int) -> Stored:
-    """Only its tags are read. With `first_page`, a stack of pages is no error."""
-    with _opened(file) as handle, tifffile.TiffFile(handle) as tiff:
+def open_tiff(file: str | Path | bytes, first_page_only: bool, max_pixels: int) -> Stored:
+    """Open a TIFF from its tags, so that its pixels are read only when a window is taken.
+
+    Channels that are saved as pages are read at once. Any other stack of pages raises a
+    `DataError`. With `first_page_only`, later pages are ignored instead.
+    """
+    with _open_stream(file) as stream, tifffile.TiffFile(stream) as tiff:
         page: Any = tiff.pages.first
-        facts, needs_gdal = _facts(page), geotiff.needs_gdal(file, tiff)
+        fields = _read_page_fields(page)
+        needs_gdal = geotiff.needs_gdal(file, tiff)
         channels = None
-        if not first_page and (len(tiff.pages) > 1 or page.imagedepth > 1 or tiff.is_imagej):
-            channels = _read_channels(tiff, max_pixels)
-        reader = _Page(file, storage.stamp(file) if not isinstance(file, bytes) else None, page)
+        if not first_page_only and (len(tiff.pages) > 1 or page.imagedepth > 1 or tiff.is_imagej):
+            channels = _read_channel_pages(tiff, max_pixels)
+
+        stamp = None if isinstance(file, bytes) else storage.stamp(file)
+        reader = _PageReader(file, stamp, page)
         shape = page.imagelength, page.imagewidth, page.samplesperpixel
-        is_windowed = reader.is_mapped or np.prod(reader.segment_sides) <= max_pixels
-        stored = Stored(
-            Scene(shape, reader.read), page.dtype, is_windowed=bool(is_windowed), **facts
-        )
+        is_windowed = bool(reader.can_memory_map or np.prod(reader.segment_size) <= max_pixels)
+        stored = Stored(Scene(shape, reader.read), page.dtype, is_windowed=is_windowed, **fields)
         if needs_gdal:
             stored = geotiff.open_geotiff(file, page, stored)
         else:
-            page.decode  # noqa: B018 (it reads the file when first asked for)
-    return stored if channels is None else Stored.of(channels, place=stored.place)
+            # The first use of this property reads the file, so it must happen while that is open.
+            page.decode  # noqa: B018
+
+    if channels is not None:
+        return Stored.from_array(channels, georeference=stored.georeference)
+    return stored
 
 
-def _read_channels(tiff: tifffile.TiffFile, max_pixels: int) -> np.ndarray | None:
+def _read_channel_pages(tiff: tifffile.TiffFile, max_pixels: int) -> np.ndarray | None:
     """Return the bands that a microscope saved as pages, or None if the first page is the image.
 
-    Other pages may be masks, overviews or thumbnails. Any further image is an error.
+    Other pages may be masks, overviews or thumbnails. Any further image raises a `DataError`.
     """
-    first: Any = tiff.pages.first
-    series, *others = tiff.series
-    least_pixels = first.imagelength * first.imagewidth / 2
-    images = [
-        other
-        for other in others
-        if not (other.keyframe.is_reduced or other.keyframe.is_mask)
-        and other.keyframe.imagelength * other.keyframe.imagewidth > least_pixels
+    first_page: Any = tiff.pages.first
+    main_series, *other_series = tiff.series
+    max_thumbnail_pixels = first_page.imagelength * first_page.imagewidth / 2
+    other_images = [
+        series
+        for series in other_series
+        if not (series.keyframe.is_reduced or series.keyframe.is_mask)
+        and series.keyframe.imagelength * series.keyframe.imagewidth > max_thumbnail_pixels
     ]
-    if series.axes == "CYX" and series.size <= 4 * max_pixels and not images:
-        return np.moveaxis(series.asarray(), 0, -1)
-    count = sum(one.size * first.imagedepth // one.keyframe.size for one in (series, *images))
-    if count > 1:
-        raise undecodable(
-            f"it is a stack of {count:,} pages. Save each slice, frame or position as a file. If "
-            "they are bands, save them in one page, as tifffile's planarconfig does."
+    if main_series.axes == "CYX" and main_series.size <= 4 * max_pixels and not other_images:
+        return np.moveaxis(main_series.asarray(), 0, -1)
+
+    page_count = sum(
+        series.size * first_page.imagedepth // series.keyframe.size
+        for series in (main_series, *other_images)
+    )
+    if page_count > 1:
+        raise make_decode_error(
+            f"it is a stack of {page_count:,} pages. Save each slice, frame or position as a file. "
+            "If they are bands, save them in one page, as tifffile's planarconfig does."
         )
     return None
 
 
-def _facts(page: Any) -> dict[str, Any]:
-    extra = list(page.extrasamples)
-    plain = [PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB]
-    plain += [PHOTOMETRIC.MINISWHITE] * (page.bitspersample > 8)
-    plain += [PHOTOMETRIC.YCBCR] * (page.compression == tifffile.COMPRESSION.JPEG)
-    is_shallow = page.bitspersample < 8 or (page.bitspersample == 8 and ASSOCIATED_ALPHA in extra)
+def _read_page_fields(page: Any) -> dict[str, Any]:
+    """Return the fields of an opened image that come from a TIFF page's tags, such as alpha."""
+    # With these interpretations, the samples that `_PageReader` returns are brightness or RGB.
+    direct_photometrics = [PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB]
+    if page.bitspersample > 8:
+        direct_photometrics.append(PHOTOMETRIC.MINISWHITE)
+    if page.compression == tifffile.COMPRESSION.JPEG:
+        direct_photometrics.append(PHOTOMETRIC.YCBCR)
+
+    extra_samples = list(page.extrasamples)
+    is_premultiplied = page.bitspersample == 8 and PREMULTIPLIED_ALPHA in extra_samples
+    is_coded = (
+        page.photometric not in direct_photometrics or page.bitspersample < 8 or is_premultiplied
+    )
     return {
-        "orientation": int(page.tags.valueof(ORIENTATION, 1)),
-        "has_alpha": extra in ([ALPHA], [ASSOCIATED_ALPHA]),
-        "is_coded": page.photometric not in plain or is_shallow,
-        "place": Place(),
+        "orientation": int(page.tags.valueof(ORIENTATION_TAG, 1)),
+        "has_alpha": extra_samples in ([STRAIGHT_ALPHA], [PREMULTIPLIED_ALPHA]),
+        "is_coded": is_coded,
+        "georeference": Place(),
     }
 
 
 @dataclass(frozen=True)
-class _Page:
+class _PageReader:
+    """Reads windows of one TIFF page, and opens the file again for each."""
+
     file: str | Path | bytes
-    stamp: object
+    stamp: object  # This is None if the file is bytes in memory.
     page: Any
 
     @property
-    def is_mapped(self) -> bool:
-        """Uncompressed, and in a file of its own."""
+    def can_memory_map(self) -> bool:
+        """Whether the page is uncompressed, and is in a real file and not in memory or a zip."""
         return bool(self.page.is_final and self.stamp and Path(str(self.file)).is_file())
 
     @property
-    def segment_sides(self) -> tuple[int, int]:
+    def segment_size(self) -> tuple[int, int]:
+        """The height and width of one tile or strip."""
         page = self.page
         return page.tilelength or page.rowsperstrip, page.tilewidth or page.imagewidth
 
     def read(self, window: Window) -> np.ndarray:
+        """Return a window as [height, width, bands]. Deep samples with 0 as white are inverted."""
         page = self.page
-        with _opened(self.file) as handle:
-            found = self._mapped(window) if self.is_mapped else self._segments(handle, window)
-        pixels = np.moveaxis(found, 0, 2).reshape(*found.shape[1:3], page.samplesperpixel)
+        with _open_stream(self.file) as stream:
+            if self.can_memory_map:
+                planes = self._read_memory_mapped(window)
+            else:
+                planes = self._read_segments(stream, window)
+        pixels = np.moveaxis(planes, 0, 2).reshape(*planes.shape[1:3], page.samplesperpixel)
+
         if page.photometric == PHOTOMETRIC.MINISWHITE and page.bitspersample > 8:
             white = (1 << page.bitspersample) - 1 if pixels.dtype.kind == "u" else 0
             return white - pixels
         return pixels
 
-    def _mapped(self, window: Window) -> np.ndarray:
-        """Anew each time, as the pages that a map has touched count as the process's memory."""
+    def _read_memory_mapped(self, window: Window) -> np.ndarray:
+        """Return a window of an uncompressed page, as [planes, height, width, samples]."""
         page = self.page
+        rows, columns = window
         dtype = page.dtype.newbyteorder(page.parent.byteorder)
-        whole = np.memmap(str(self.file), dtype, "r", page.dataoffsets[0], page.shaped)
-        return np.array(whole[:, 0, window[0], window[1]], page.dtype)
+        # The file is mapped again for each read, because the memory pages that a map has touched
+        # count as the process's memory.
+        mapped = np.memmap(str(self.file), dtype, "r", page.dataoffsets[0], page.shaped)
+        return np.array(mapped[:, 0, rows, columns], page.dtype)
 
-    def _segments(self, handle: IO[bytes], window: Window) -> np.ndarray:
-        """[planes, height, width, samples]"""
-        (planes, _, height, width, samples), (tall, wide) = self.page.shaped, self.segment_sides
-        (top, bottom), (left, right) = ((each.start, each.stop) for each in window)
-        found = np.empty((planes, bottom - top, right - left, samples), self.page.dtype)
-        down, across = -(-height // tall), -(-width // wide)
-        ys, xs = range(top // tall * tall, bottom, tall), range(left // wide * wide, right, wide)
-        is_part = self.stamp and found.shape[1:3] != (height, width)
-        segment = self._kept_segment if is_part else self._segment
-        for plane, y, x in itertools.product(range(planes), ys, xs):
-            number = (plane * down + y // tall) * across + x // wide
-            rows = slice(max(y, top), min(y + tall, bottom))
-            both = rows, slice(max(x, left), min(x + wide, right))
-            found[plane][moved(both, -top, -left)] = segment(handle, number)[moved(both, -y, -x)]
-        return found
+    def _read_segments(self, stream: IO[bytes], window: Window) -> np.ndarray:
+        """Return a window as [planes, height, width, samples], by decoding its segments."""
+        plane_count, _, height, width, samples = self.page.shaped
+        segment_height, segment_width = self.segment_size
+        segments_down = -(-height // segment_height)
+        segments_across = -(-width // segment_width)
 
-    def _segment(self, handle: IO[bytes], number: int) -> np.ndarray:
+        rows, columns = window
+        top, bottom = rows.start, rows.stop
+        left, right = columns.start, columns.stop
+        planes = np.empty((plane_count, bottom - top, right - left, samples), self.page.dtype)
+        is_partial_read = planes.shape[1:3] != (height, width)
+        decode = self._decode_cached if self.stamp and is_partial_read else self._decode_segment
+
+        segment_tops = range(top // segment_height * segment_height, bottom, segment_height)
+        segment_lefts = range(left // segment_width * segment_width, right, segment_width)
+        for plane, y, x in itertools.product(range(plane_count), segment_tops, segment_lefts):
+            segment_row = plane * segments_down + y // segment_height
+            segment = decode(stream, segment_row * segments_across + x // segment_width)
+            overlap = (
+                slice(max(y, top), min(y + segment_height, bottom)),
+                slice(max(x, left), min(x + segment_width, right)),
+            )
+            planes[plane][moved(overlap, -top, -left)] = segment[moved(overlap, -y, -x)]
+        return planes
+
+    def _decode_segment(self, stream: IO[bytes], index: int) -> np.ndarray:
+        """Decode one segment to [height, width, samples]. One that the file omits is all zeros."""
         page = self.page
-        handle.seek(page.dataoffsets[number])
-        content = handle.read(page.databytecounts[number]) if page.databytecounts[number] else None
-        pixels, _, shape = page.decode(content, number, jpegtables=page.jpegtables)
+        stream.seek(page.dataoffsets[index])
+        byte_count = page.databytecounts[index]
+        content = stream.read(byte_count) if byte_count else None
+        pixels, _, shape = page.decode(content, index, jpegtables=page.jpegtables)
         return np.zeros(shape[1:], page.dtype) if pixels is None else pixels[0]
 
-    _kept_segment = cachetools.cached(_decoded, lambda own, _, at: (own.stamp, at), _lock)(_segment)
+    @cachetools.cached(
+        _segment_cache, lambda reader, stream, index: (reader.stamp, index), _segment_cache_lock
+    )
+    def _decode_cached(self, stream: IO[bytes], index: int) -> np.ndarray:
+        """Decode one segment, or take it from the cache that all TIFFs share."""
+        return self._decode_segment(stream, index)
 
 
 @contextmanager
-def _opened(file: str | Path | bytes) -> Iterator[IO[bytes]]:
-    """A window may be read long after the file was opened, so its faults name the file."""
-    is_held = isinstance(file, bytes)
-    opening: AbstractContextManager[IO[bytes]] = (
-        nullcontext(io.BytesIO(file)) if isinstance(file, bytes) else archives.open_file(file)
-    )
+def _open_stream(file: str | Path | bytes) -> Iterator[IO[bytes]]:
+    """Open a file or bytes as a stream, and turn any error in the block into a `DataError`.
+
+    A window may be read long after the TIFF was opened, so the error names the file.
+    """
     try:
-        with opening as handle:
-            yield handle
+        if isinstance(file, bytes):
+            yield io.BytesIO(file)
+        else:
+            with archives.open_file(file) as stream:
+                yield stream
     except DataError:
         raise
-    except Exception as error:  # each codec has its own types
-        raise undecodable(f"a damaged image ({error}).").at("" if is_held else file) from error
+    except Exception as error:  # Each codec has its own error types.
+        where = "" if isinstance(file, bytes) else file
+        raise make_decode_error(f"a damaged image ({error}).").at(where) from error
 
 
 @dataclass(frozen=True)
 class Tiff:
-    """One to be written."""
+    """An image that is to be saved as a TIFF."""
 
-    pixels: Pixels
-    place: Place | None = None
+    pixels: Pixels  # These are [height, width, bands].
+    georeference: Place | None = None
     nodata: float | None = None
-    palette: np.ndarray | None = None
+    palette: np.ndarray | None = None  # This is uint8 [256, 3].
 
     def save(self, path: Path) -> None:
-        if self.place or self.nodata is not None:
-            place = self.place or Place()
-            geotiff.write_geotiff(path, self.pixels, place, self.nodata, self.palette)
+        """Write a tiled, compressed TIFF. A georeference or a no-data value makes it a GeoTIFF."""
+        if self.georeference or self.nodata is not None:
+            georeference = self.georeference or Place()
+            geotiff.write_geotiff(path, self.pixels, georeference, self.nodata, self.palette)
             return
-        (height, width, bands), dtype = self.pixels.shape, self.pixels[:1, :1].dtype
+
+        height, width, bands = self.pixels.shape
+        dtype = self.pixels[:1, :1].dtype
         options: dict[str, Any] = {"photometric": "minisblack", "shape": (height, width)}
-        if self.palette is not None:
+        if self.palette is not None:  # A TIFF's palette has 16-bit colours.
             options |= {"photometric": "palette", "colormap": self.palette.T * np.uint16(257)}
         if bands > 1:
             options |= {"planarconfig": "contig", "shape": self.pixels.shape}
-            options |= {"photometric": "rgb"} if bands == 3 and dtype == np.uint8 else {}
+        if bands == 3 and dtype == np.uint8:
+            options["photometric"] = "rgb"
+
         tifffile.imwrite(
             path,
             (self.pixels[tile.core] for tile in tiles_of(self.pixels.shape)),

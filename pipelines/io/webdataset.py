@@ -1,4 +1,8 @@
-"""WebDataset tars with random access. An example is the members that share a key."""
+"""WebDataset tars with random access.
+
+An example is a group of members with the same key. The key is the name up to the first dot of the
+file name, and the rest is the extension: 0001.jpg and 0001.cls are one example.
+"""
 
 import io
 import json
@@ -13,116 +17,166 @@ import numpy as np
 
 from pipelines.core import DataError
 from pipelines.io import cache_folder, storage
-from pipelines.io.archives import tar_members, target_of
+from pipelines.io.archives import iterate_tar_members, resolve_tar_link
 from pipelines.io.folders import EXTENSIONS
-from pipelines.io.inflating import GZIP_MAGIC, inflated
+from pipelines.io.inflating import DECOMPRESSED_FILE, GZIP_MAGIC, decompress_into
 
 INDEX_FORMAT = 3
 ENDINGS = (".tar", ".tar.gz", ".tgz")
-LONGEST_LABEL = 1 << 20
-Span = tuple[str, int, int]  # a member's name, start and size
+MAX_LABEL_BYTES = 1 << 20
+END_MARKER = bytes(2 * tarfile.BLOCKSIZE)
+TarMember = tuple[str, int, int]  # A member's name, and the offset and size of its content.
 
 
 class TarShard:
-    """`image` and `label` are endings, such as jpg and cls, or json:KEY. None finds the usual."""
+    """A WebDataset tar, as a sequence of its images' bytes, with their `names` and `labels`.
 
-    def __init__(self, path: Path, image: str | None, label: str | None, max_bytes: int) -> None:
-        self.path, self.image, self.label, self.max_bytes = path, image, label, max_bytes
-        key = storage.digest([INDEX_FORMAT, "tar", storage.stamp(path), image, label])
-        folder = cache_folder.cached("indexes", key, self._index)
+    `image_key` is an extension such as jpg. `label_key` is an extension such as cls, or json:KEY.
+    With None, the common ones are tried. Opening builds an index in the cache, unless it has one.
+    """
+
+    def __init__(
+        self, path: Path, image_key: str | None, label_key: str | None, max_bytes: int
+    ) -> None:
+        self.path = path
+        self.image_key = image_key
+        self.label_key = label_key
+        self.max_bytes = max_bytes
+
+        cache_key = storage.digest([INDEX_FORMAT, "tar", storage.stamp(path), image_key, label_key])
+        folder = cache_folder.cached("indexes", cache_key, self._build_index)
         self.spans = np.load(folder / "spans.npy")
         self.names, self.labels = np.array(json.loads((folder / "texts.json").read_bytes()), object)
-        self.plain = folder / "inflated" if (folder / "inflated").exists() else path
+        decompressed_path = folder / DECOMPRESSED_FILE
+        self.uncompressed_path = decompressed_path if decompressed_path.exists() else path
 
     def __len__(self) -> int:
         return len(self.spans)
 
-    def __getitem__(self, number: int) -> bytes:
-        start, size = self.spans[number].tolist()
+    def __getitem__(self, index: int) -> bytes:
+        """Return an image's bytes, or raise a `DataError` if they are over `max_bytes`."""
+        offset, size = self.spans[index].tolist()
         if size > self.max_bytes:
-            cause = f"over {self.max_bytes:,} bytes (dataset.max_record_bytes)."
+            cause = f"the image is over {self.max_bytes:,} bytes (dataset.max_record_bytes)."
             raise DataError(cause, kind="over a limit")
-        with open(self.plain, "rb", buffering=0) as file:
-            return os.pread(file.fileno(), size, start)
+        with open(self.uncompressed_path, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), size, offset)
 
-    def _index(self, folder: Path) -> None:
+    def _build_index(self, folder: Path) -> None:
+        """Write the images' spans, names and labels into a folder, and decompress a gzip there."""
         with self.path.open("rb") as file:
-            is_plain = file.read(2) != GZIP_MAGIC
-        rows = list(self._examples(self.path if is_plain else inflated(self.path, folder)))
-        spans = np.array([row[2:] for row in rows], np.int64).reshape(-1, 2)
-        np.save(folder / "spans.npy", spans)
-        storage.write_json(folder / "texts.json", [[row[at] for row in rows] for at in (0, 1)])
+            is_compressed = file.read(2) == GZIP_MAGIC
+        tar_path = decompress_into(self.path, folder) if is_compressed else self.path
 
-    def _examples(self, plain: Path) -> Iterator[tuple[str, str, int, int]]:
-        """The image's name, the label, and where the image's bytes lie."""
-        ending, _, key = (self.label or "").partition(":")
-        with plain.open("rb") as file:
-            for stem, parts in self._samples(plain):
-                is_image = self.image.__eq__ if self.image else _is_image
-                images = [parts[own] for own in filter(is_image, parts)]
-                chosen = ending or ("cls" if "cls" in parts else "json")
-                # With no digit in its name, a lone file is about the whole shard.
-                if len(images) > 1 or (chosen in parts and not images and re.search(r"\d", stem)):
-                    cause = f"{stem} has {len(images)} images. See dataset.image_key."
+        names, labels, spans = [], [], []
+        for (name, offset, size), label in self._iterate_examples(tar_path):
+            names.append(name)
+            labels.append(label)
+            spans.append((offset, size))
+        np.save(folder / "spans.npy", np.array(spans, np.int64).reshape(-1, 2))
+        storage.write_json(folder / "texts.json", [names, labels])
+
+    def _iterate_examples(self, tar_path: Path) -> Iterator[tuple[TarMember, str]]:
+        """Yield each example's image and label from an uncompressed tar.
+
+        Raise a `DataError` if an example has several images, or a label and no image.
+        """
+        configured_extension, _, json_key = (self.label_key or "").partition(":")
+        with tar_path.open("rb") as file:
+            for key, members in self._group_members(tar_path):
+                images = [members[extension] for extension in members if self._is_image(extension)]
+                label_extension = configured_extension
+                if not label_extension:
+                    label_extension = "cls" if "cls" in members else "json"
+
+                # A lone file with no digit in its name, such as info.json, describes the shard.
+                lacks_image = label_extension in members and not images and re.search(r"\d", key)
+                if len(images) > 1 or lacks_image:
+                    cause = f"{key} has {len(images)} images, not one. Check dataset.image_key."
                     raise DataError(cause, kind="bad record", where=self.path)
-                for name, start, size in images:
-                    _, at, length = parts.get(chosen, ("", 0, 0))
-                    content = os.pread(file.fileno(), min(length, LONGEST_LABEL), at)
-                    yield name, self._label(content, chosen, key or "label", stem), start, size
 
-    def _samples(self, plain: Path) -> list[tuple[str, dict[str, Span]]]:
-        """Each key's members by their endings, in any order. An ending again starts another."""
-        listed, spans = list[tuple[str, Any]](), dict[Any, Any]()
-        for member, content in tar_members(plain, self.path):
+                if images:
+                    _, offset, size = members.get(label_extension, ("", 0, 0))
+                    content = os.pread(file.fileno(), min(size, MAX_LABEL_BYTES), offset)
+                    label = self._parse_label(content, label_extension, json_key or "label", key)
+                    yield images[0], label
+
+    def _is_image(self, extension: str) -> bool:
+        """Return whether the member with this extension is its example's image."""
+        if self.image_key:
+            return extension == self.image_key
+        return f".{extension}".endswith(EXTENSIONS)
+
+    def _group_members(self, tar_path: Path) -> list[tuple[str, dict[str, TarMember]]]:
+        """Return each example's key, with its members by extension.
+
+        The members may come in any order. A repeated key and extension starts another example.
+        """
+        groups: list[tuple[str, dict[str, TarMember]]] = []
+        latest_group_by_key: dict[str, dict[str, TarMember]] = {}
+        for name, offset, size in self._list_members(tar_path):
+            key, extension = _split_name(name)
+            if key not in latest_group_by_key or extension in latest_group_by_key[key]:
+                latest_group_by_key[key] = {}
+                groups.append((key, latest_group_by_key[key]))
+            latest_group_by_key[key][extension] = name, offset, size
+        return groups
+
+    def _list_members(self, tar_path: Path) -> list[TarMember]:
+        """Return the members that are not hidden, in order.
+
+        A link has the offset and size of its target, and a broken link has the size 0.
+        """
+        # A location is an offset and a size. For a link to a later member, it is that member's
+        # name until the end, and for a link out of the archive it is None.
+        locations_by_name: dict[Any, Any] = {}
+        visible_members = []
+        for member, content in iterate_tar_members(tar_path, self.path):
             name = os.path.normpath(member.name)
-            target = None if content else target_of(member, self.path)
-            # A link to a later member holds its name for now.
-            spans[name] = (
-                (member.offset_data, member.size) if content else spans.get(target, target)
-            )
-            listed += [(name, spans[name])] * (os.path.basename(name)[0] != ".")
-        samples: list[tuple[str, dict[str, Span]]] = []
-        latest: dict[str, dict[str, Span]] = {}
-        for name, found in listed:
-            stem, ending = _parts(name)
-            if stem not in latest or ending in latest[stem]:
-                samples.append((stem, {}))
-                latest[stem] = samples[-1][1]
-            span = spans.get(found, found)
-            start, size = span if isinstance(span, tuple) else (0, 0)
-            latest[stem][ending] = name, start, size
-        return samples
+            if content:
+                locations_by_name[name] = member.offset_data, member.size
+            else:
+                target = resolve_tar_link(member, self.path)
+                locations_by_name[name] = locations_by_name.get(target, target)
+            if os.path.basename(name)[0] != ".":
+                visible_members.append((name, locations_by_name[name]))
 
-    def _label(self, content: bytes, ending: str, key: str, stem: str) -> str:
-        """Empty where there is none."""
+        members = []
+        for name, location in visible_members:
+            span = locations_by_name.get(location, location)
+            offset, size = span if isinstance(span, tuple) else (0, 0)
+            members.append((name, offset, size))
+        return members
+
+    def _parse_label(self, content: bytes, extension: str, json_key: str, example_key: str) -> str:
+        """Return the label in a member's text or JSON, or "" if there is none.
+
+        Raise a `DataError` if the member is not UTF-8, or if a .json member is not an object.
+        """
         try:
             text = content.decode().strip()
-            found = json.loads(text).get(key) if text and ending == "json" else text
-            return "" if found is None else str(found)
+            if not text or extension != "json":
+                return text
+            label = json.loads(text).get(json_key)
+            return "" if label is None else str(label)
         except (ValueError, AttributeError) as error:
-            cause = f"{stem}.{ending} holds no label ({error})."
+            cause = f"{example_key}.{extension} holds no label ({error})."
             raise DataError(cause, kind="bad record", where=self.path) from error
 
 
-def members(key: str, parts: dict[str, bytes]) -> bytes:
-    """The bytes of one example in a tar, which ends with END."""
+def encode_example(key: str, contents_by_extension: dict[str, bytes]) -> bytes:
+    """Return the tar members of one example. A tar is these for each example, then `END_MARKER`."""
     buffer = io.BytesIO()
-    for ending, content in parts.items():
-        header = tarfile.TarInfo(f"{key}.{ending}")
+    for extension, content in contents_by_extension.items():
+        header = tarfile.TarInfo(f"{key}.{extension}")
         header.size = len(content)
-        buffer.write(header.tobuf() + content + bytes(-len(content) % tarfile.BLOCKSIZE))
+        padding = bytes(-len(content) % tarfile.BLOCKSIZE)
+        buffer.write(header.tobuf() + content + padding)
     return buffer.getvalue()
 
 
-END = bytes(2 * tarfile.BLOCKSIZE)
-
-
-def _is_image(ending: str) -> bool:
-    return f".{ending}".endswith(EXTENSIONS)
-
-
-def _parts(name: str) -> tuple[str, str]:
-    """The key, which ends at the file name's first dot, and the ending."""
-    folder, slash, file = name.rpartition("/")
-    stem, _, ending = file.partition(".")
-    return folder + slash + stem, ending.lower()
+def _split_name(name: str) -> tuple[str, str]:
+    """Split a member's name at its file name's first dot, into a key and a lower-case extension."""
+    folder, slash, file_name = name.rpartition("/")
+    stem, _, extension = file_name.partition(".")
+    return folder + slash + stem, extension.lower()

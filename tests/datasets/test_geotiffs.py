@@ -1,4 +1,4 @@
-"""GeoTIFFs, against rasterio's own reading."""
+"""Reading and writing GeoTIFFs, compared with what rasterio itself reads."""
 
 import http.server
 import shutil
@@ -76,7 +76,7 @@ MARKED = {
 
 @pytest.mark.parametrize("is_on_the_map", [True, False])
 @pytest.mark.parametrize("way", MARKED)
-def test_values_and_missing_pixels_are_gdals(tmp_path, way, is_on_the_map):
+def test_values_and_missing_pixels_match_gdal(tmp_path, way, is_on_the_map):
     pixels, options = MARKED[way]
     if not is_on_the_map and way != "alpha":  # A plain TIFF's alpha is a band.
         options = options | {"transform": None, "crs": None}
@@ -105,7 +105,7 @@ def pair(root, mask, **profile):
 
 
 @pytest.mark.parametrize("is_zipped", [False, True])
-def test_a_pictures_mask_is_ignored_where_a_mask_file_says_so(tmp_path, is_zipped):
+def test_labels_are_ignored_where_an_8_bit_images_msk_file_marks_no_data(tmp_path, is_zipped):
     root = pair(tmp_path / "data", STRIPES)
     write(root / "images/a.tif", planes(3, "uint8"), HAS_DATA, is_internal=False)
     root = shutil.make_archive(root, "zip", root) if is_zipped else root
@@ -125,19 +125,19 @@ def test_a_pictures_mask_is_ignored_where_a_mask_file_says_so(tmp_path, is_zippe
         (STRIPES, {"transform": Affine(1, 0, 0, 0, -1, 32), "crs": None}),
     ],
 )
-def test_a_mask_of_the_same_ground_is_laid_on_the_images_grid(tmp_path, mask, profile):
+def test_a_mask_of_the_same_ground_is_resampled_to_the_image_grid(tmp_path, mask, profile):
     np.testing.assert_array_equal(mask_of(pair(tmp_path, mask, **profile)), STRIPES)
 
 
 @pytest.mark.parametrize(
     "profile", [{"transform": GRID * Affine.translation(3, 0)}, {"crs": "EPSG:32634"}]
 )
-def test_a_mask_of_other_ground_is_refused(tmp_path, profile):
+def test_a_mask_of_other_ground_is_rejected(tmp_path, profile):
     message = refused(pair(tmp_path, STRIPES, **profile), dataset="image_masks")
     assert all(words in message for words in ("masks/a.tif", "map", "Warp it"))
 
 
-def test_a_world_file_places_a_png_mask(tmp_path):
+def test_a_world_file_georeferences_a_png_mask(tmp_path):
     write(tmp_path / "images/a.tif", planes())
     save(tmp_path / "masks/a.png", STRIPES[::-1]).with_suffix(".pgw").write_text(
         "10\n0\n0\n10\n500005\n3999685\n"
@@ -146,13 +146,13 @@ def test_a_world_file_places_a_png_mask(tmp_path):
 
 
 @pytest.mark.parametrize("profile", [{"nodata": 15}, {"nodata": 0, "mask": HAS_DATA}])
-def test_a_masks_own_missing_pixels_are_ignored(tmp_path, profile):
+def test_no_data_pixels_in_a_mask_are_ignored(tmp_path, profile):
     pair(tmp_path, STRIPES)
     write(tmp_path / "masks/a.tif", np.where(HAS_DATA, STRIPES, 15)[None], **profile)
     np.testing.assert_array_equal(mask_of(tmp_path), np.where(HAS_DATA, STRIPES, 255))
 
 
-def test_bands_in_files_of_their_own_have_their_own_masks_and_one_grid(tmp_path):
+def test_band_files_keep_their_own_no_data_and_must_share_one_grid(tmp_path):
     red = write(tmp_path / "red.tif", planes(1, missing=0), nodata=0)
     green = write(tmp_path / "green.tif", planes(1, missing=0))
     assert np.isnan(values_of((red, green))).sum(axis=(0, 1)).tolist() == [512, 0]
@@ -162,7 +162,7 @@ def test_bands_in_files_of_their_own_have_their_own_masks_and_one_grid(tmp_path)
 
 
 @pytest.mark.parametrize(("value", "dtype"), [(-9999, "float32"), (-32768, "int16")])
-def test_an_undeclared_no_data_value_is_asked_about(tmp_path, value, dtype):
+def test_an_undeclared_no_data_value_requires_the_nodata_setting(tmp_path, value, dtype):
     root = pair(tmp_path, STRIPES)
     tiff(root / "images/a.tif", planes(1, dtype, missing=value)[0])
     assert f"dataset.nodata={value}" in refused(
@@ -174,12 +174,12 @@ def test_an_undeclared_no_data_value_is_asked_about(tmp_path, value, dtype):
     assert load("image_masks", root, "dataset.nodata=none").data.load(0)["image"].min() == value
 
 
-def test_a_depth_of_9999_among_its_like_is_a_value(tmp_path):
+def test_minus_9999_among_similar_values_is_a_measurement(tmp_path):
     depths = np.arange(-10_500, -10_500 + 1024, dtype=np.int16).reshape(32, 32)
     np.testing.assert_array_equal(values_of(tiff(tmp_path / "a.tif", depths))[..., 0], depths)
 
 
-def test_further_pages_are_refused_and_overviews_are_not(tmp_path):
+def test_a_stack_of_pages_is_rejected_but_overviews_are_accepted(tmp_path):
     for plane in planes():
         tiff(tmp_path / "stack.tif", plane, append=True)
     with pytest.raises(pipelines.UserError, match="stack of 4 pages"):
@@ -196,7 +196,7 @@ def rewritten(path, scale=1):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
-def test_an_output_keeps_a_coordinate_system_of_any_name(tmp_path, encoding):
+def test_an_output_keeps_a_coordinate_system_with_a_non_ascii_name(tmp_path, encoding):
     name = "Réseau local|".encode(encoding)
     tags = [(33550, "d", 3, (10, 10, 0)), (33922, "d", 6, (0, 0, 0, 500_000, 4_000_000, 0))]
     tags += [(34735, "H", 8, (1, 1, 0, 1, 1026, 34737, len(name), 0)), (34737, "s", 0, name)]
@@ -206,7 +206,7 @@ def test_an_output_keeps_a_coordinate_system_of_any_name(tmp_path, encoding):
         assert (output.transform, "Réseau local" in output.crs.wkt) == (GRID, True)
 
 
-def test_an_enlarged_output_keeps_a_place_from_a_world_file_control_points_or_rpcs(tmp_path):
+def test_an_enlarged_output_keeps_a_georeference_from_a_world_file_gcps_or_rpcs(tmp_path):
     path = tiff(tmp_path / "world.tif", planes()[0])
     path.with_suffix(".tfw").write_text("10\n0\n0\n-10\n500005\n3999995\n")
     with rewritten(path, 2) as output:
@@ -229,7 +229,7 @@ def test_an_enlarged_output_keeps_a_place_from_a_world_file_control_points_or_rp
 
 
 @pytest.mark.parametrize("trick", ["a.tif", "a.tif.msk", "a.tif.ovr", "a.tif.aux.xml"])
-def test_a_file_cannot_make_gdal_open_an_address(tmp_path, trick):
+def test_a_file_cannot_make_gdal_open_a_url(tmp_path, trick):
     requests = []
 
     class Handler(http.server.BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""Antialiased pixels against Pillow's, from the originals."""
+"""Antialiased resizing and cropping of photographs, compared with Pillow on the originals."""
 
 import threading
 import tracemalloc
@@ -54,7 +54,7 @@ def decibels(ours, theirs):
     return 10 * np.log10(255**2 / errors.clip(1e-6))
 
 
-def test_real_photographs(real_data):
+def test_resized_and_cropped_real_photographs_match_pillow(real_data):
     root = real_data / "image_list/images"
     images = [upright(path) for path in sorted(root.iterdir())]
     plain, cropped = (
@@ -101,7 +101,7 @@ def large(tmp_path_factory):
     ],
     ids=["folder", "folder cropped", "list", "list cropped"],
 )
-def test_reduced_decoding_keeps_every_pixel_in_its_place(large, dataset, overrides, reference):
+def test_decoding_at_a_reduced_size_does_not_shift_pixels(large, dataset, overrides, reference):
     root, images = large
     cached, uncached = (
         whole(dataset, root, "aug=none", *overrides, f"loader.cache={c}") for c in (True, False)
@@ -112,7 +112,7 @@ def test_reduced_decoding_keeps_every_pixel_in_its_place(large, dataset, overrid
     assert found.min() > (27 if CROP in overrides else 42)
 
 
-def test_fine_stripes_turn_grey_in_loading_and_in_the_exported_steps(tmp_path):
+def test_fine_stripes_are_antialiased_in_loading_and_in_the_exported_steps(tmp_path):
     path = making.save(tmp_path / "a.png", np.tile(np.uint8([0, 255]), (333, 250)))
     sized = ("dataset.size=100", "dataset.normalization=raw")
     for off in ((), ("dataset.compat=tf1",)):
@@ -122,7 +122,7 @@ def test_fine_stripes_turn_grey_in_loading_and_in_the_exported_steps(tmp_path):
 
 
 @pytest.mark.parametrize("overrides", [["dataset.resize=longer"], ["dataset.scale=0.25"]])
-def test_a_window_past_the_edge_is_black_there(tmp_path, overrides):
+def test_a_window_past_the_image_edge_is_padded_with_black(tmp_path, overrides):
     path = making.save(tmp_path / "a.png", making.noise(36, 64, 3))
     sized = ("dataset.size=16", "dataset.normalization=raw", *overrides)
     expected = np.pad(resized(upright(path), (16, 9)), [(3, 4), (0, 0), (0, 0)])
@@ -140,7 +140,7 @@ def test_twelve_megapixels_take_under_3_mb_in_the_cache(tmp_path, own_cache, siz
     assert 2e6 < next(own_cache.glob("decoded/*/image.bin")).stat().st_size < 3e6
 
 
-def test_a_sliver_takes_the_memory_of_its_frame(tmp_path):
+def test_a_very_thin_image_needs_only_the_memory_of_its_frame(tmp_path):
     sliver = making.noise(1, 2900, 3)
     making.save(tmp_path / "a.png", sliver)
     pipe = load("image_folder", tmp_path, *PLAIN, "aug=none")
@@ -166,7 +166,7 @@ def test_a_subclass_that_wraps_the_load_gets_resized_images(tmp_path):
     )
 
 
-def test_many_cores_share_a_batch_and_change_nothing(large, monkeypatch):
+def test_loading_one_batch_on_many_cores_gives_the_same_batch(large, monkeypatch):
     settings = ("dataset.size=16", "loader.cache=false", "batch_size=10")
     settings += ("dataset.white_level=255",)  # so that no image is loaded to find the set's kind
     expected = whole("image_folder", large[0], *settings)

@@ -1,4 +1,4 @@
-"""Archives give the unpacked folder's batches."""
+"""An archive as the root gives the same batches as the unpacked folder."""
 
 import shutil
 import tarfile
@@ -24,7 +24,7 @@ def first_batch(pipe):
 @pytest.mark.parametrize(
     "dataset", [*SMALL, "image_table", "image_shards", "image_masks", "image_pairs", "degraded"]
 )
-def test_every_dataset_from_a_zip(tmp_path, dataset):
+def test_every_dataset_loads_the_same_from_a_zip(tmp_path, dataset):
     sizes = [each for each in SMALL.get(dataset, FOLDER) if not each.startswith("model")]
     sample = pipelines.load(f"dataset={dataset}", *sizes)
     root = sample.data.root
@@ -35,7 +35,7 @@ def test_every_dataset_from_a_zip(tmp_path, dataset):
     assert began_with.changes_in(zipped.data) == ""
 
 
-def test_a_zips_images_are_read_in_place_and_a_tar_is_unpacked(photos, tmp_path, own_cache):
+def test_zipped_images_are_read_in_place_and_a_tar_is_unpacked(photos, tmp_path, own_cache):
     expected = first_batch(load("image_folder", photos, *FOLDER))
     inside = shutil.make_archive(tmp_path / "data", "zip", tmp_path, "photos") + "/photos"
     assert_same(first_batch(load("image_folder", inside, *FOLDER)), expected)
@@ -44,15 +44,17 @@ def test_a_zips_images_are_read_in_place_and_a_tar_is_unpacked(photos, tmp_path,
     assert_same(first_batch(load("image_folder", tar, *FOLDER)), expected)
 
 
-def test_damage_is_named_and_no_member_leaves_the_cache(photos, tmp_path, own_cache):
+def test_archive_damage_is_reported_and_no_member_is_written_outside_the_cache(
+    photos, tmp_path, own_cache
+):
     path = Path(shutil.make_archive(tmp_path / "data", "zip", photos))
     content = path.read_bytes()
     at = content.index(b"a/2.png") + 100
     for damaged, cause in (
-        (content[: len(content) // 2], r"data\.zip: cut, damaged"),
+        (content[: len(content) // 2], r"data\.zip: cut short, damaged"),
         (
             content[:at] + bytes(8) + content[at + 8 :],
-            r"data\.zip: cut, damaged or locked at a/2\.png",
+            r"data\.zip: cut short, damaged or encrypted at a/2\.png",
         ),
     ):
         path.write_bytes(damaged)
@@ -63,6 +65,6 @@ def test_damage_is_named_and_no_member_leaves_the_cache(photos, tmp_path, own_ca
             archive.writestr(name, "text")
             tar.addfile(tarfile.TarInfo(name))
         for root in (path, tmp_path / "a.tar"):
-            with pytest.raises(UserError, match=r"outside\.txt would lie outside"):
+            with pytest.raises(UserError, match=r"outside\.txt would be written outside"):
                 load("image_folder", root)
     assert not list(tmp_path.rglob("outside.txt"))

@@ -1,3 +1,5 @@
+"""Scenes: very large images that are read by window."""
+
 import numpy as np
 import pytest
 
@@ -44,7 +46,7 @@ def root(tmp_path_factory):
     ],
     ids=str,
 )
-def test_any_window_is_that_of_the_whole(tmp_path, options):
+def test_any_window_matches_the_same_slice_of_the_whole_image(tmp_path, options):
     pixels, random = places(), np.random.default_rng(0)
     tiff(
         tmp_path / "a.tif",
@@ -71,15 +73,15 @@ def test_a_patch_reads_only_its_own_tiles(root, monkeypatch):
     pipe = load(
         "image_masks", root, RAW, "dataset.size=64", "batch_size=40", "aug.recipe.flip=null"
     )
-    areas, usual = [], our_tiff._Page.read
+    areas, usual = [], our_tiff._PageReader.read
 
     def counted(page, window):
         pixels = usual(page, window)
         areas.extend([pixels[..., 0].size] * (pixels.shape[2] == 2))
         return pixels
 
-    monkeypatch.setattr(our_tiff._Page, "read", counted)
-    decoding._remembered.cache_clear()
+    monkeypatch.setattr(our_tiff._PageReader, "read", counted)
+    decoding._open_in_place_cached.cache_clear()
     batch = joined(pipe.batches("train", epochs=4))
     assert set(areas) == {64 * 64}
     ys, xs = batch["image"].astype(int).transpose(3, 0, 1, 2)
@@ -89,7 +91,7 @@ def test_a_patch_reads_only_its_own_tiles(root, monkeypatch):
     assert batch["mask"].any((1, 2, 3)).mean() > 0.15  # of 49 pixels in four million
 
 
-def test_validation_scores_each_pixel_once_with_a_margin_to_see(root):
+def test_validation_scores_each_pixel_once_in_tiles_with_a_margin(root):
     seen = np.zeros((HEIGHT, WIDTH), int)
     for batch in load("image_masks", root, RAW).batches("val").as_numpy_iterator():
         is_scored = batch["mask"][..., 0] != 255
@@ -108,7 +110,7 @@ def test_workers_read_the_same_patches(root):
     pipes[1].close()
 
 
-def test_a_scene_stays_on_one_side_and_may_lie_beside_small_images(tmp_path):
+def test_a_scene_stays_in_one_split_and_can_be_mixed_with_small_images(tmp_path):
     for name, side in (("a", 2100), ("b", 2100), ("c", 30)):
         tiff(tmp_path / f"images/{name}.tif", np.zeros((side, side), np.uint8), compression="zlib")
         tiff(tmp_path / f"masks/{name}.tif", np.eye(side, dtype=bool), compression="zlib")
@@ -120,14 +122,14 @@ def test_a_scene_stays_on_one_side_and_may_lie_beside_small_images(tmp_path):
     assert data.schema.pixel_counts == (2 * 2100 * 2099 + 30 * 29, 2 * 2100 + 30)
 
 
-def test_a_mask_of_another_size_is_named(tmp_path):
+def test_a_mask_of_another_size_is_rejected_by_name(tmp_path):
     tiff(tmp_path / "images/a.tif", np.zeros((2100, 2100), np.uint16), compression="zlib")
     tiff(tmp_path / "masks/a.tif", np.eye(2101, dtype=np.uint8), compression="zlib")
     with pytest.raises(UserError, match=r"2100x2100 and .*a\.tif is 2101x2101"):
         load("image_masks", tmp_path).batch_at(0)
 
 
-def test_half_of_the_patches_hold_a_tiny_flaw_anywhere_in_them(tmp_path):
+def test_half_of_the_patches_contain_a_tiny_defect_at_any_position(tmp_path):
     for at in range(4):
         mask = np.zeros((300, 400), np.uint8)
         mask[100 + 30 * at, 200] = 255

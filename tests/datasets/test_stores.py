@@ -1,4 +1,4 @@
-"""Object stores and web servers give the local folder's batches, however they misbehave."""
+"""Object stores and web servers give the same batches as a local folder, even when unreliable."""
 
 import functools
 import http.client
@@ -62,7 +62,9 @@ def bucket(endpoint, photos, caplog):
     server.stop()
 
 
-def test_a_store_is_fetched_once_and_again_where_it_changes(bucket, photos, own_cache, caplog):
+def test_objects_are_downloaded_once_and_again_only_if_they_change(
+    bucket, photos, own_cache, caplog
+):
     def fetched_by_a_run():
         caplog.clear()
         found = first_batch(load("image_folder", "s3://bucket/photos/", *FOLDER))
@@ -82,7 +84,7 @@ def test_a_store_is_fetched_once_and_again_where_it_changes(bucket, photos, own_
     assert load("image_folder", "s3://bucket/photos.zip", *FOLDER).count("train") == 5
 
 
-def test_keys_reach_no_file_of_a_run(bucket, tmp_path, capsys):
+def test_credentials_are_never_written_to_the_run_folder(bucket, tmp_path, capsys):
     run = (
         "train",
         "dataset=image_folder",
@@ -101,7 +103,9 @@ def test_keys_reach_no_file_of_a_run(bucket, tmp_path, capsys):
     )
 
 
-def test_a_missing_folder_missing_keys_and_a_refused_login(bucket, monkeypatch):
+def test_a_missing_folder_missing_credentials_and_a_rejected_login_are_explained(
+    bucket, monkeypatch
+):
     for address in ("s3://bucket/none", "s3://none/photos"):
         with pytest.raises(UserError, match=f"{address} does not exist"):
             load("image_folder", address)
@@ -123,7 +127,7 @@ def put(bucket, key, level=0):
     )
 
 
-def test_a_copy_is_a_snapshot_and_follows_renames(bucket, own_cache):
+def test_a_running_load_keeps_its_snapshot_and_a_later_one_sees_renames(bucket, own_cache):
     for key in ("set/train/a/0.png", "set/val/a/0.png"):
         put(bucket, key)
     running = load("image_folder", "s3://bucket/set", *FOLDER, "loader.cache=false")
@@ -138,7 +142,7 @@ def test_a_copy_is_a_snapshot_and_follows_renames(bucket, own_cache):
         assert_same(read_whole(running, split), batch)
 
 
-def test_markers_odd_names_and_a_folder_in_an_archive(bucket, photos):
+def test_folder_markers_unusual_names_and_a_folder_in_an_archive_are_handled(bucket, photos):
     names = ("50%25", "a b+c", "x#y?[*]")
     for key in ("odd", "odd/", "odd/a b+c", "odd/50%25_$folder$"):
         bucket.put_object(Bucket="bucket", Key=key, Body=b"")
@@ -196,7 +200,7 @@ def web(tmp_path):
 @pytest.fixture(params=["s3", "http"])
 def faulty(request, photos, own_cache, monkeypatch):
     """The server in between, the photographs' address, and what a listing's path has."""
-    monkeypatch.setattr(stores, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(stores, "TIMEOUT_SECONDS", 1)
     with Server(Faulty) as server:
         if request.param == "http":
             server.port = request.getfixturevalue("web").server_port
@@ -209,7 +213,7 @@ def faulty(request, photos, own_cache, monkeypatch):
             yield server, "s3://bucket/photos", "list-type"
 
 
-def test_two_errors_in_a_row_and_a_cut_body_are_tried_again(faulty, photos):
+def test_repeated_server_errors_and_truncated_downloads_are_retried(faulty, photos):
     server, address, listing = faulty
     server.faults = {"2.png": [500, 500], "3.png": ["cut"] * 2, listing: [500, 500]}
     expected = read_whole(load("image_folder", photos, *FOLDER), "train")
@@ -220,7 +224,7 @@ def test_two_errors_in_a_row_and_a_cut_body_are_tried_again(faulty, photos):
 @pytest.mark.parametrize(
     ("of_body", "fault"), [(False, "silence"), (False, "stall"), (True, "stall")]
 )
-def test_a_stall_is_given_up_after_a_few_waits(faulty, of_body, fault):
+def test_a_stalled_server_fails_after_a_few_timeouts(faulty, of_body, fault):
     server, address, listing = faulty
     server.faults = {"2.png" if of_body else listing: (left := [fault] * 50)}
     with pytest.raises(UserError, match="has stopped answering: it sent nothing for 1 s"):
@@ -229,7 +233,7 @@ def test_a_stall_is_given_up_after_a_few_waits(faulty, of_body, fault):
 
 
 @pytest.mark.parametrize("age", [0, 100])
-def test_a_web_servers_file_is_followed_and_kept(web, photos, own_cache, age):
+def test_a_web_file_is_updated_when_it_changes_and_reused_otherwise(web, photos, own_cache, age):
     address = f"http://127.0.0.1:{web.server_port}/my%20photos.tar"
     for level in (0, 1):
         making.save(photos / "a/0.png", making.noise(9, 9, 3, seed=level))
@@ -242,7 +246,7 @@ def test_a_web_servers_file_is_followed_and_kept(web, photos, own_cache, age):
         assert first.data.root == again.data.root
 
 
-def test_a_full_cache_is_the_users_to_mend(web, photos, own_cache, capsys):
+def test_a_full_cache_disk_raises_an_error_with_a_remedy(web, photos, own_cache, capsys):
     making.save(photos / "a/large.png", making.noise(64, 64, 3))
     local, limits = (
         load("image_folder", photos, "dataset.size=64"),

@@ -1,4 +1,4 @@
-"""Tars and zips as other programs write them."""
+"""Reading tars and zips as other programs write them."""
 
 import io
 import struct
@@ -38,7 +38,7 @@ def found(pipe):
     return list(zip(names, read_whole(pipe, "train")["image"][:, 0, 0, 0].tolist(), strict=True))
 
 
-def test_a_tars_links_lead_to_its_own_members(tmp_path):
+def test_links_in_a_tar_resolve_only_to_its_own_members(tmp_path):
     members = [
         ("data/a/0.png", tarfile.SYMTYPE, "../../store/1.png"),
         ("data/b", tarfile.SYMTYPE, "../store"),
@@ -53,7 +53,7 @@ def test_a_tars_links_lead_to_its_own_members(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a/0.png", "b"])
-def test_a_link_that_leaves_the_tar_is_refused(tmp_path, name):
+def test_a_link_that_points_outside_the_tar_is_rejected(tmp_path, name):
     for target in (str(tmp_path), "../../.."):
         members = [(name, tarfile.SYMTYPE, target), (f"{name}/1.png", grey(1))]
         with pytest.raises(UserError, match="Pack it with tar --dereference"):
@@ -61,7 +61,7 @@ def test_a_link_that_leaves_the_tar_is_refused(tmp_path, name):
     assert not (tmp_path / "1.png").exists()
 
 
-def test_a_shard_in_any_order_with_links_and_other_files(tmp_path):
+def test_a_shard_may_have_members_in_any_order_links_and_other_files(tmp_path):
     tar(
         tmp_path / "train-0.tar",
         *[("LICENSE", b"free"), ("info.json", b"[]"), ("./1.cls", b"7"), ("0.cls", b"5")],
@@ -85,7 +85,7 @@ def test_a_shard_in_any_order_with_links_and_other_files(tmp_path):
         ("猫", "gbk", True),
     ],
 )
-def test_a_zips_names_from_windows(tmp_path, name, encoding, has_field):
+def test_zip_member_names_from_windows_are_decoded(tmp_path, name, encoding, has_field):
     stand_in = "x" * len(name.encode(encoding))
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for folder, level in (("a", 1), (stand_in, 2)):

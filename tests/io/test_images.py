@@ -1,3 +1,5 @@
+"""Decoding image files of every format, compared with Pillow."""
+
 import io
 import struct
 import sys
@@ -32,7 +34,7 @@ def by_pillow(data, channels):
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_odd_images_match_pillow(real_data, channels):
+def test_unusual_images_match_pillow(real_data, channels):
     paths = sorted((real_data / "odd_images").glob("*/*"))
     assert len(paths) == 50
     for path in paths:
@@ -62,7 +64,7 @@ FORMS = [
 
 @pytest.mark.parametrize(("image_format", "mode", "options"), FORMS)
 @pytest.mark.parametrize("channels", [1, 3])
-def test_every_form_matches_pillow_whatever_its_name(
+def test_every_format_and_mode_matches_pillow_whatever_the_extension(
     tmp_path, monkeypatch, image_format, mode, options, channels
 ):
     path = tmp_path / "named.jpg"
@@ -76,7 +78,7 @@ def test_every_form_matches_pillow_whatever_its_name(
 
 @pytest.mark.parametrize("image_format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
 @pytest.mark.parametrize("orientation", range(9))
-def test_orientation_is_applied_once_unless_turned_off(image_format, orientation):
+def test_exif_orientation_is_applied_once_unless_disabled(image_format, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     data = encoded(smooth(12, 20), image_format, exif=exif)
@@ -85,7 +87,7 @@ def test_orientation_is_applied_once_unless_turned_off(image_format, orientation
     np.testing.assert_array_equal(Decoder(exif=False).decode(data), as_stored)
 
 
-def test_alpha_shows_the_chosen_background():
+def test_transparent_pixels_are_blended_with_the_background():
     data = encoded(np.array([[[200, 100, 0, 0], [200, 100, 0, 51]]], np.uint8))
     assert Decoder(background=(0, 0, 100)).decode(data).tolist() == [[[0, 0, 100], [40, 20, 80]]]
     assert Decoder(tf1=True).decode(data).tolist() == [[[200, 100, 0]] * 2]
@@ -103,7 +105,7 @@ def test_16_bits_are_scaled_and_never_clipped(image_format):
         levels([5000], white_level=4095)
 
 
-def test_tf1_jpeg_is_tensorflows_old_default():
+def test_tf1_mode_decodes_jpeg_with_the_old_tensorflow_defaults():
     data = encoded(noise(16, 16, 3), "JPEG")
     np.testing.assert_array_equal(Decoder(tf1=True).decode(data), tf.io.decode_jpeg(data, 3))
     assert (Decoder(tf1=True).decode(data) != Decoder().decode(data)).any()
@@ -118,13 +120,13 @@ def test_tf1_jpeg_is_tensorflows_old_default():
     ],
     ids=["empty", "html", "cut"],
 )
-def test_failures_name_the_file(tmp_path, content, cause):
+def test_decoding_errors_name_the_file(tmp_path, content, cause):
     (tmp_path / "photo.jpg").write_bytes(content)
     with pytest.raises(DataError, match=rf"photo\.jpg: .*{cause}"):
         Decoder().decode(tmp_path / "photo.jpg")
 
 
-def test_limits_are_judged_before_decoding(tmp_path):
+def test_size_limits_are_checked_before_decoding(tmp_path):
     data = bytearray(encoded(noise(2, 2, 3)))
     data[16:24] = struct.pack(">II", 100_000, 100_000)
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
@@ -158,11 +160,11 @@ def as_tiff(pixels, **options):
     ],
     ids=["tiff", "zipped", "planar", "alpha", "png", "ppm", "12-bit ppm"],
 )
-def test_the_white_level_reaches_colour(data):
+def test_the_white_level_applies_to_colour_images(data):
     assert Decoder(white_level=4095).decode(data).tolist() == [[[0, 51, 255], [255, 102, 0]]]
 
 
-def test_a_jpegs_orientation_is_pillows_in_either_byte_order_or_from_xmp():
+def test_jpeg_orientation_matches_pillow_in_either_byte_order_and_from_xmp():
     exif = Image.Exif()
     exif[0x010F], exif[0x0112], exif.endian = "maker", 6, "<"
     xmp = b'<rdf:Description tiff:Orientation="8"/>'
@@ -172,16 +174,18 @@ def test_a_jpegs_orientation_is_pillows_in_either_byte_order_or_from_xmp():
         np.testing.assert_array_equal(Decoder().decode(data), by_pillow(data, 3))
 
 
-def test_heic_without_its_extra_names_it(monkeypatch):
+def test_heic_without_its_extra_says_how_to_install_it(monkeypatch):
     data = encoded(smooth(16, 16), "HEIF")
-    pillow._heic_format.cache_clear()
+    pillow._register_heic.cache_clear()
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(DataError, match=r"pip install .*heic"):
         Decoder().decode(data)
 
 
 @pytest.mark.parametrize("image_format", ["PNG", "TIFF", "WEBP", "GIF"])
-def test_pillows_limit_stays_the_users_and_ours_counts(monkeypatch, image_format):
+def test_max_pixels_applies_and_the_global_pillow_limit_is_left_unchanged(
+    monkeypatch, image_format
+):
     assert Image.MAX_IMAGE_PIXELS == 1024**3 // 12
     content = encoded(smooth(30, 40), image_format)
     expected = Image.open(io.BytesIO(content)).convert("RGB")

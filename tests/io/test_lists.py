@@ -1,3 +1,5 @@
+"""Parsing the lines of image lists into paths and labels, points or second paths."""
+
 import numpy as np
 import pytest
 
@@ -42,7 +44,7 @@ def read(folder, content, kind="label", **options):
         ("folder/no_ending 3", "folder/no_ending", "3"),
     ],
 )
-def test_lines(tmp_path, line, path, label):
+def test_a_line_is_split_into_its_path_and_label(tmp_path, line, path, label):
     assert read(tmp_path, line) == [(path, label)]
 
 
@@ -59,12 +61,12 @@ def test_lines(tmp_path, line, path, label):
         ("b.jpg 1" + " " * 100, "max_line_length"),
     ],
 )
-def test_doubtful_lines_are_refused_by_number(tmp_path, line, cause):
+def test_invalid_or_ambiguous_lines_are_rejected_with_their_line_number(tmp_path, line, cause):
     with pytest.raises(DataError, match=rf"list\.txt, line 3: .*{cause}"):
         read(tmp_path, f"a.jpg 0\n\n{line}\n", max_line_length=80)
 
 
-def test_the_disk_or_the_delimiter_settles_where_a_path_ends(tmp_path):
+def test_existing_files_or_the_delimiter_decide_where_a_path_ends(tmp_path):
     line = "a.jpg copy.jpg\t1"
     (tmp_path / "a.jpg copy.jpg").touch()
     assert read(tmp_path, line) == [("a.jpg copy.jpg", "1")]
@@ -76,17 +78,17 @@ def test_the_disk_or_the_delimiter_settles_where_a_path_ends(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "latin-1"])
-def test_other_encodings_get_a_message(tmp_path, encoding):
+def test_encodings_other_than_utf8_are_rejected(tmp_path, encoding):
     with pytest.raises(DataError, match=r"line 1: .*UTF-8"):
         read(tmp_path, "café.jpg 1\n".encode(encoding))
 
 
-def test_a_file_that_is_there_is_no_comment(tmp_path):
+def test_an_existing_file_that_starts_with_a_hash_is_not_a_comment(tmp_path):
     (tmp_path / "#1.jpg").touch()
     assert read(tmp_path, "#1.jpg 1\n#2.jpg 2") == [("#1.jpg", "1")]
 
 
-def test_a_mistyped_first_line_is_not_taken_for_a_heading(tmp_path):
+def test_a_mistyped_first_line_is_not_mistaken_for_a_header(tmp_path):
     assert read(tmp_path, "a.jpq 1\nb.jpg 2") == [("a.jpq", "1"), ("b.jpg", "2")]
 
 
@@ -98,24 +100,24 @@ def test_a_mistyped_first_line_is_not_taken_for_a_heading(tmp_path):
         ("ground_truth,blurred,a,b,c", "pair"),
     ],
 )
-def test_a_header_that_shows_another_column_order_is_refused(tmp_path, header, kind):
+def test_a_header_that_shows_another_column_order_is_rejected(tmp_path, header, kind):
     with pytest.raises(DataError, match="line 1"):
         read(tmp_path, f"{header}\na.jpg,1,2,3,4", kind)
 
 
 @pytest.mark.parametrize("rest", [" 0.5 1.5", ";0,5;1,5", ' "0.5" "1.5"', " 0.5,1.5", ",0.5,1.5,"])
-def test_points(tmp_path, rest):
+def test_points_are_parsed_with_any_separator(tmp_path, rest):
     assert read(tmp_path, f"a.png{rest}", "points") == [("a.png", [[0.5, 1.5]])]
 
 
 @pytest.mark.parametrize("rest", [" 1 2 3", " 1 nan", " 1 x", ",1,,2,3,4", " 0,5 1,5", ""])
-def test_bad_points(tmp_path, rest):
+def test_malformed_points_are_rejected(tmp_path, rest):
     with pytest.raises(DataError, match="line 1"):
         read(tmp_path, f"a.png{rest}", "points")
 
 
 @pytest.mark.parametrize("kind", ["label", "points", "pair"])
-def test_any_cut_or_changed_byte_spares_the_other_lines_or_is_our_error(tmp_path, kind):
+def test_truncation_or_a_changed_byte_spares_other_lines_or_raises_a_data_error(tmp_path, kind):
     rest = {"label": "{}", "points": "0.{0} 0.5 0.25 0.{0}", "pair": "s/{}.png"}[kind]
     lines = [f"images/é {i}.jpg {rest.format(i)}\n".encode() for i in range(1, 5)]
     clean, ends = b"".join(lines), np.cumsum([len(line) for line in lines])
@@ -140,13 +142,17 @@ def test_any_cut_or_changed_byte_spares_the_other_lines_or_is_our_error(tmp_path
 
 
 @pytest.mark.parametrize("paths", [0, 1, 2])
-def test_the_short_cut_for_plain_lines_changes_nothing(tmp_path, monkeypatch, paths):
+def test_the_fast_path_for_plain_lines_gives_the_same_table(tmp_path, monkeypatch, paths):
     random, path = np.random.default_rng(paths), tmp_path / "list.txt"
     stems, endings = ["a", "a.png", "x/0-_", "é", "a b", "#", " a"], [".jpg", ".JPEG", ".png"]
-    labels, short_cut, taken = ["0", "07", "png", "b c", "", "1 "], cells.Syntax.plain_columns, []
+    labels, short_cut, taken = (
+        ["0", "07", "png", "b c", "", "1 "],
+        cells.Syntax.split_plain_lines,
+        [],
+    )
 
-    def found(plain_columns):
-        monkeypatch.setattr(cells.Syntax, "plain_columns", plain_columns)
+    def found(split_plain_lines):
+        monkeypatch.setattr(cells.Syntax, "split_plain_lines", split_plain_lines)
         syntax = cells.Syntax(paths=paths, ends_with_a_name=bool(paths))
         try:
             table = tables.read_delimited(path, syntax, 1000)

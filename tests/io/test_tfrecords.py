@@ -1,3 +1,5 @@
+"""Reading and writing TFRecord files, including damaged and compressed ones."""
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -33,12 +35,12 @@ def test_tensorflow_reads_what_we_write(tmp_path):
     assert list(tf.data.TFRecordDataset(str(tmp_path / "a")).as_numpy_iterator()) == RECORDS
 
 
-def test_a_length_that_looks_like_gzip_is_not_inflated(tmp_path):
+def test_a_length_that_looks_like_gzip_is_not_decompressed(tmp_path):
     record = bytes(0x8B1F)
     assert read(making.tfrecords(tmp_path / "a", [record]), max_bytes=1 << 20) == [record]
 
 
-def test_any_changed_byte_costs_its_own_record_only(tmp_path):
+def test_a_changed_byte_loses_only_its_own_record(tmp_path):
     clean = making.tfrecords(tmp_path / "clean", RECORDS).read_bytes()
     random = np.random.default_rng(0)
     for place in range(len(clean)):
@@ -49,7 +51,7 @@ def test_any_changed_byte_costs_its_own_record_only(tmp_path):
         assert read(tmp_path / str(place)) == [*RECORDS[:hit], None, *RECORDS[hit + 1 :]]
 
 
-def test_any_cut_keeps_the_whole_records_and_flags_the_rest(tmp_path):
+def test_truncation_keeps_the_complete_records_and_flags_the_rest(tmp_path):
     clean = making.tfrecords(tmp_path / "clean", RECORDS).read_bytes()
     for length in range(1, len(clean)):
         (tmp_path / str(length)).write_bytes(clean[:length])
@@ -57,7 +59,7 @@ def test_any_cut_keeps_the_whole_records_and_flags_the_rest(tmp_path):
         assert read(tmp_path / str(length)) == whole + ([] if length in ENDS else [None])
 
 
-def test_damaged_gzip_gives_right_records_and_flags_any_loss(tmp_path):
+def test_damaged_gzip_gives_correct_records_and_flags_any_loss(tmp_path):
     clean = making.tfrecords(tmp_path / "clean", RECORDS, "GZIP").read_bytes()
     cuts = [clean[:length] for length in range(len(clean))]
     changes = [clean[:i] + bytes([clean[i] ^ 0x55]) + clean[i + 1 :] for i in range(len(clean))]
@@ -69,13 +71,13 @@ def test_damaged_gzip_gives_right_records_and_flags_any_loss(tmp_path):
     assert read(tmp_path / str(len(clean) - 1)) == [*RECORDS, None]
 
 
-def test_the_index_is_built_once_and_follows_the_file(tmp_path, own_cache):
+def test_the_index_is_built_once_and_rebuilt_when_the_file_changes(tmp_path, own_cache):
     path = making.tfrecords(tmp_path / "a", RECORDS)
     assert read(path) == read(path)
     assert len(list(own_cache.glob("indexes/*/offsets.npy"))) == 1
     assert read(making.tfrecords(path, RECORDS[::-1])) == RECORDS[::-1]
 
 
-def test_a_record_over_the_limit_is_refused(tmp_path):
+def test_a_record_over_the_limit_is_rejected(tmp_path):
     with pytest.raises(DataError, match="max_record_bytes"):
         tfrecords.RecordFile(making.tfrecords(tmp_path / "a", RECORDS), max_bytes=20)[2]
