@@ -1,1 +1,1 @@
-"""Making each dataset's format from ordinary files."""
+"""Converting ordinary files to each dataset's format, and writing the built-in samples."""

@@ -1,4 +1,4 @@
-"""Class folders to label lists or CIFAR binaries."""
+"""Converting class folders to label lists or to CIFAR's binary files."""
 
 import os
 from pathlib import Path
@@ -10,62 +10,81 @@ from pipelines.data.labels.classes import is_number, ordered_classes
 from pipelines.data.layouts.class_folders import list_class_folders
 from pipelines.data.splits.stated import Splitter
 from pipelines.io import cifar_binary
-from pipelines.io.cells import quoted_path
+from pipelines.io.cells import quote_cell
 from pipelines.io.decoding import Decoder
 from pipelines.io.folders import existing_folder
-from pipelines.preparing.writer import DatasetWriter, read_picture, square
+from pipelines.preparing.writer import DatasetWriter, crop_to_square, read_8_bit_image
 
-Labelled = list[tuple[Path, str]]
+LabelledPath = tuple[Path, str]
 
 
 def to_lists(*, writer: DatasetWriter, input: Path) -> None:
-    """The images stay where they are; the lists name them relative to the output."""
+    """Write a list of paths and labels for each split of a root with class folders.
 
-    def line(example: tuple[Path, str]) -> str:
+    The images are not copied. The lists give their paths relative to the output folder.
+    """
+
+    def format_line(example: LabelledPath) -> str:
         path, label = example
-        if isinstance(fault := caught(Decoder().decode, path), DataError) and not fault.found:
-            raise fault
-        listed = os.path.relpath(path, writer.folder)
-        if on_one_line(listed) != listed:
+        result = caught(Decoder().decode, path)
+        # An error that carries the opened image only says that it is a raster, which is allowed.
+        if isinstance(result, DataError) and not result.found:
+            raise result
+
+        relative_path = os.path.relpath(path, writer.folder)
+        if on_one_line(relative_path) != relative_path:
             cause = "a list cannot hold a name that has a line break or is not UTF-8. Rename it."
             raise DataError(cause, kind="bad line", where=on_one_line(str(path)))
-        return f"{quoted_path(listed)} {quoted_path(label)}"
+        return f"{quote_cell(relative_path)} {quote_cell(label)}"
 
-    splits = _splits(input)
+    splits = _list_examples_by_split(input)
     for split, examples in splits.items():
-        writer.write_lines(f"{split}.txt", writer.each(line, examples))
-    if len({is_number(label) for examples in splits.values() for _, label in examples}) > 1:
+        writer.write_lines(f"{split}.txt", writer.convert_all(format_line, examples))
+
+    are_numbers = [is_number(label) for examples in splits.values() for _, label in examples]
+    if any(are_numbers) and not all(are_numbers):
         writer.settings.append("dataset.mixed_labels=true")
 
 
 def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
-    splits = _splits(input)
-    names = ordered_classes((label for each in splits.values() for _, label in each), None)
-    if len(names) > 256:
-        raise UserError(f"{input} has {len(names)} classes, and this format holds 256.")
+    """Write the images in class folders to CIFAR-10's binary format, as 32x32 centre crops.
 
-    def record(example: tuple[Path, str]) -> bytes:
+    The test split becomes test_batch.bin. If there is none, the validation split does.
+    """
+    splits = _list_examples_by_split(input)
+    labels = (label for examples in splits.values() for _, label in examples)
+    class_names = ordered_classes(labels, None)
+    if len(class_names) > 256:
+        raise UserError(
+            f"{input} has {len(class_names)} classes, and this format holds 256. "
+            "Use dataset=image_list instead."
+        )
+
+    def encode_record(example: LabelledPath) -> bytes:
         path, label = example
-        pixels = square(read_picture(path), cifar_binary.SIDE)
-        return cifar_binary.encode(pixels, names.index(label))
+        pixels = crop_to_square(read_8_bit_image(path), cifar_binary.IMAGE_SIZE)
+        return cifar_binary.encode_record(pixels, class_names.index(label))
 
-    writer.write_lines("batches.meta.txt", map(on_one_line, names))
-    writer.write_shards("data_batch_{}.bin", writer.each(record, splits["train"]))
+    writer.write_lines("batches.meta.txt", map(on_one_line, class_names))
+    writer.write_shards("data_batch_{}.bin", writer.convert_all(encode_record, splits["train"]))
+
     if "val" in splits and "test" in splits:
         writer.skip(f"the val folder of {input}: this format has only train and test.")
-    if held := splits.get("test") or splits.get("val"):
-        writer.write("test_batch.bin", b"".join(writer.each(record, held)))
+    held_out = splits["test"] if "test" in splits else splits.get("val")
+    if held_out:
+        writer.write("test_batch.bin", b"".join(writer.convert_all(encode_record, held_out)))
 
 
-def _splits(root: Path) -> dict[str, Labelled]:
+def _list_examples_by_split(root: Path) -> dict[str, list[LabelledPath]]:
+    """Return each image's path and class, by split. Raise a `UserError` without class folders."""
     index = FileIndex(existing_folder(root).resolve())
     examples = Splitter(index).split(list_class_folders(index)).examples
     index.log_leftovers()
     if "label" not in examples.columns:
         raise UserError(f"{index.root} has no class folders with images in them.")
-    splits: dict[str, Labelled] = {}
+
+    splits: dict[str, list[LabelledPath]] = {}
     for row, split in enumerate(examples.splits):
-        splits.setdefault(split, []).append(
-            (Path(examples.path(row)), examples.columns["label"][row])
-        )
+        example = Path(examples.path(row)), examples.columns["label"][row]
+        splits.setdefault(split, []).append(example)
     return splits

@@ -1,4 +1,4 @@
-"""Images with .pts files to face crops and landmark lists."""
+"""Converting images with .pts files to face crops and landmark lists."""
 
 from pathlib import Path
 
@@ -11,66 +11,86 @@ from pipelines.data.examples import from_files
 from pipelines.data.index import FileIndex
 from pipelines.data.splits.stated import Listing, Splitter
 from pipelines.io import images
-from pipelines.io.cells import quoted_path
+from pipelines.io.cells import quote_cell
 from pipelines.io.folders import existing_folder
 from pipelines.io.text import read_lines
-from pipelines.preparing.writer import DatasetWriter, read_picture
+from pipelines.preparing.writer import DatasetWriter, read_8_bit_image
 
 
 def to_crops(
     *, writer: DatasetWriter, input: Path, size: PositiveInt = 96, margin: NonNegativeFloat = 0.15
 ) -> None:
-    """Each crop is a square about the points, with `margin` of their extent on every side."""
+    """Write a square crop around each image's landmarks, and a landmark list for each split.
 
-    def line(path: Path) -> str:
-        pixels, points = read_picture(path), read_points(_points_file(path))
-        low, high = points.min(axis=0), points.max(axis=0)
-        is_off = (high < 0).any() or (low > pixels.shape[1::-1]).any()
-        if is_off or (high - low).max() > 3 * max(pixels.shape):
+    `margin` is added at every edge of the crop, as a fraction of the landmarks' extent.
+    """
+
+    def write_crop(path: Path) -> str:
+        """Write one image's crop, and return its line for the list."""
+        pixels = read_8_bit_image(path)
+        points = read_points(_find_points_file(path))
+        min_xy, max_xy = points.min(axis=0), points.max(axis=0)
+        extent = (max_xy - min_xy).max()
+        height, width = pixels.shape[:2]
+        is_outside = (max_xy < 0).any() or (min_xy > (width, height)).any()
+        if is_outside or extent > 3 * max(pixels.shape):
             raise DataError("its points are far outside it.", kind="points outside", where=path)
-        side = max(2, round((high - low).max() * (1 + 2 * margin)))
-        corner = np.rint((low + high - side) / 2)
-        crop = Image.fromarray(pixels).crop((*corner, *(corner + side)))
+
+        crop_size = max(2, round(extent * (1 + 2 * margin)))
+        top_left = np.rint((min_xy + max_xy - crop_size) / 2)
+        crop = Image.fromarray(pixels).crop((*top_left, *(top_left + crop_size)))
+        resized_crop = crop.resize((size, size), Image.Resampling.BILINEAR)
+
         name = f"images/{path.relative_to(input).as_posix()}.png"
-        small = crop.resize((size, size), Image.Resampling.BILINEAR)
-        writer.write(name, images.encode(np.asarray(small)))
-        return landmark_line(name, (points - corner) / side)
+        writer.write(name, images.encode_image(np.asarray(resized_crop)))
+        return format_landmark_line(name, (points - top_left) / crop_size)
 
     index = FileIndex(existing_folder(input))
     if not index.images:
         raise UserError(f"{input} has no images.")
     listing = Listing(from_files(input, "images", [[name] for name in index.images]))
     examples = Splitter(index).split(listing).examples
+
     for split in dict.fromkeys(examples.splits):
         paths = [input / name for name in examples.names[examples.rows_of(split)]]
-        writer.write_lines(f"{split}.txt", writer.each(line, paths))
-    writer.settings += [f"dataset.size={size}"] if size != 96 else []
+        writer.write_lines(f"{split}.txt", writer.convert_all(write_crop, paths))
+    if size != 96:
+        writer.settings.append(f"dataset.size={size}")
 
 
-def landmark_line(name: str, points: np.ndarray) -> str:
-    return " ".join([quoted_path(name), *(f"{value:.5f}" for value in points.ravel())])
+def format_landmark_line(name: str, points: np.ndarray) -> str:
+    """Return an image's line for a landmark list. `points` is [count, 2], as normalized x and y."""
+    return " ".join([quote_cell(name), *(f"{value:.5f}" for value in points.ravel())])
 
 
-def _points_file(image: Path) -> Path:
-    names = [image.with_suffix(ending) for ending in (".pts", ".PTS")]
-    return next((path for path in names if path.exists()), names[0])
+def _find_points_file(image: Path) -> Path:
+    """Return the .pts or .PTS file beside an image, or the missing .pts path if it has neither."""
+    for suffix in (".pts", ".PTS"):
+        if image.with_suffix(suffix).exists():
+            return image.with_suffix(suffix)
+    return image.with_suffix(".pts")
 
 
 def read_points(path: Path) -> np.ndarray:
-    """iBUG's x and y a line, between braces. There the first pixel's centre is 1, 1."""
-    declared = None
+    """Return the landmarks in an iBUG .pts file as [count, 2], x and y in pixels from the corner.
+
+    The file has one point on each line, between braces, and puts the first pixel's centre at 1, 1.
+    A malformed file raises a `DataError`.
+    """
+    declared_count = None
     points = []
     for number, line in read_lines(path):
         try:
             if line.startswith("n_points"):
-                declared = int(line.partition(":")[2])
+                declared_count = int(line.partition(":")[2])
             elif line not in "{}" and not line.startswith("version"):
                 x, y = np.asarray_chkfinite(line.split(), float)
                 points.append((x, y))
         except ValueError as error:
             where = f"{path}, line {number}"
             raise DataError(f"{line!r} is not x and y.", kind="bad line", where=where) from error
-    if not points or declared not in (None, len(points)):
-        cause = f"it has {len(points)} points, and n_points is {declared}."
+
+    if not points or declared_count not in (None, len(points)):
+        cause = f"it has {len(points)} points, and n_points is {declared_count}."
         raise DataError(cause, kind="bad line", where=path)
     return np.array(points) - 0.5

@@ -1,4 +1,4 @@
-"""Sharp photographs to blurred pairs."""
+"""Converting sharp photographs to pairs of a blurred image and a sharp one."""
 
 from pathlib import Path
 
@@ -10,30 +10,34 @@ from skimage.morphology import disk
 from pipelines.core import Fraction
 from pipelines.data.index import input_images
 from pipelines.io import images
-from pipelines.io.cells import quoted_path
-from pipelines.preparing.writer import DatasetWriter, read_picture, split_names
+from pipelines.io.cells import quote_cell
+from pipelines.preparing.writer import DatasetWriter, read_8_bit_image, split_names
 
 
 def to_blurred_pairs(
     *, writer: DatasetWriter, input: Path, radius: PositiveInt = 3, val_fraction: Fraction = 0.1
 ) -> None:
-    def pair(name: str) -> str:
-        # The old ending stays, so that a.jpg and a.png do not meet.
-        return write_pair(writer, f"{name}.png", read_picture(input / name), radius)
+    """Write a blurred and a sharp copy of each image in a folder, and lists for train and val."""
 
-    sides = split_names(input_images(input), val_fraction)
-    for split, names in zip(("train", "val"), sides, strict=True):
-        writer.write_lines(f"{split}_pair.lst", writer.each(pair, names))
+    def convert_image(name: str) -> str:
+        # The old extension stays in the name, so that a.jpg and a.png do not collide.
+        return write_pair(writer, f"{name}.png", read_8_bit_image(input / name), radius)
+
+    train_names, val_names = split_names(input_images(input), val_fraction)
+    for split, names in (("train", train_names), ("val", val_names)):
+        writer.write_lines(f"{split}_pair.lst", writer.convert_all(convert_image, names))
 
 
 def write_pair(writer: DatasetWriter, name: str, sharp: np.ndarray, radius: int) -> str:
-    """Returns the pair's line for a list."""
-    writer.write(f"blurred/{name}", images.encode(blurred_by_disc(sharp, radius)))
-    writer.write(f"sharp/{name}", images.encode(sharp))
-    return f"{quoted_path(f'blurred/{name}')} {quoted_path(f'sharp/{name}')}"
+    """Write an image to sharp/ and its blurred copy to blurred/. Return their line for a list."""
+    blurred_path = f"blurred/{name}"
+    sharp_path = f"sharp/{name}"
+    writer.write(blurred_path, images.encode_image(blur_with_disc(sharp, radius)))
+    writer.write(sharp_path, images.encode_image(sharp))
+    return f"{quote_cell(blurred_path)} {quote_cell(sharp_path)}"
 
 
-def blurred_by_disc(sharp: np.ndarray, radius: int) -> np.ndarray:
-    """As a lens out of focus does."""
+def blur_with_disc(sharp: np.ndarray, radius: int) -> np.ndarray:
+    """Blur a uint8 [height, width, channels] image with a disc, as a lens out of focus does."""
     kernel = disk(radius)[..., None] / disk(radius).sum()
     return np.rint(ndimage.convolve(sharp.astype(np.float32), kernel)).astype(np.uint8)

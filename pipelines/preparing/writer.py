@@ -1,4 +1,4 @@
-"""The folder being prepared, and the account of what went into it."""
+"""The writer of a prepared dataset's folder, and helpers that the converters share."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,89 +16,116 @@ from pipelines.io import storage, tfrecords
 from pipelines.io.decoding import Decoder
 
 Item = TypeVar("Item")
-Made = TypeVar("Made")
+Result = TypeVar("Result")
 
 FORMAT = 1
 MARKER = "prepared.json"
-RECORDS_A_SHARD = 10_000
+RECORDS_PER_SHARD = 10_000
 
 
 class DatasetWriter:
+    """Writes a dataset's files into a folder, and records what was converted and what skipped."""
+
     def __init__(self, folder: Path, skip_bad: bool = False) -> None:
         self.folder = folder
         self.skip_bad = skip_bad
-        self.count = 0
+        self.count = 0  # The number of examples that have been converted.
         self.skipped: list[str] = []
-        self.settings: list[str] = []  # overrides that training on the result needs
-        self.notes: dict[str, Any] = {}
+        self.settings: list[str] = []  # The overrides that training on the result needs.
+        self.notes: dict[str, Any] = {}  # Extra entries for prepared.json.
 
-    def each(self, make: Callable[[Item], Made], items: Sequence[Item]) -> Iterator[Made]:
-        for made in parallel.each(partial(caught, make), items, "Preparing"):
-            if not isinstance(made, DataError):
+    def convert_all(
+        self, convert: Callable[[Item], Result], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        """Yield `convert(item)` for each item in order, using threads, and count the results.
+
+        An item that raises a `DataError` is skipped with `skip_bad`, and otherwise stops the work.
+        """
+        for result in parallel.each(partial(caught, convert), items, "Preparing"):
+            if not isinstance(result, DataError):
                 self.count += 1
-                yield made
+                yield result
             elif self.skip_bad:
-                self.skip(str(made))
+                self.skip(str(result))
             else:
-                raise UserError(f"{made}\nTo go on without such files, add on_bad_file=skip.")
+                raise UserError(f"{result}\nTo continue without such files, add on_bad_file=skip.")
 
     def skip(self, reason: str) -> None:
+        """Log that something is left out, and record the reason for prepared.json."""
         log.warning("Skipping %s", reason)
         self.skipped.append(reason)
 
     def write(self, name: str, content: bytes) -> None:
-        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.folder / name).write_bytes(content)
+        """Write bytes to a relative path in the folder, and create its subfolders."""
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
 
     def write_lines(self, name: str, lines: Iterable[str]) -> None:
-        if text := "".join(f"{line}\n" for line in lines):
+        """Write lines to a text file in the folder. Write no file if there are no lines."""
+        text = "".join(f"{line}\n" for line in lines)
+        if text:
             self.write(name, text.encode())
 
-    def write_shards(self, pattern: str, records: Iterable[bytes], end: bytes = b"") -> None:
-        """The pattern takes the shard's number, from 1."""
-        shards = itertools.groupby(enumerate(records), lambda pair: pair[0] // RECORDS_A_SHARD)
-        for shard, group in shards:
-            path = self.folder / pattern.format(shard + 1)
+    def write_shards(self, pattern: str, records: Iterable[bytes], footer: bytes = b"") -> None:
+        """Write records to files of up to `RECORDS_PER_SHARD`, each of which ends with `footer`.
+
+        A file's name is `pattern.format(number)`, with numbers from 1.
+        """
+        shards = itertools.groupby(enumerate(records), lambda pair: pair[0] // RECORDS_PER_SHARD)
+        for shard_index, indexed_records in shards:
+            path = self.folder / pattern.format(shard_index + 1)
             path.parent.mkdir(exist_ok=True)
             with path.open("wb") as file:
-                file.writelines(record for _, record in group)
-                file.write(end)
+                file.writelines(record for _, record in indexed_records)
+                file.write(footer)
 
     def write_tfrecords(self, pattern: str, payloads: Iterable[bytes]) -> None:
+        """Write payloads to TFRecord shards that are named `pattern.format(number)`."""
         self.write_shards(pattern, map(tfrecords.frame, payloads))
 
     def close(self, dataset: str) -> None:
+        """Write prepared.json, or raise a `UserError` if no example was converted."""
         if not self.count:
             raise UserError("Nothing could be prepared from that input.")
-        account = {"dataset": dataset, "count": self.count, "skipped": self.skipped}
-        storage.write_json(self.folder / MARKER, {"format": FORMAT, **account, **self.notes})
+        summary = {"dataset": dataset, "count": self.count, "skipped": self.skipped}
+        storage.write_json(self.folder / MARKER, {"format": FORMAT, **summary, **self.notes})
 
 
-def read_picture(path: Path) -> np.ndarray:
-    """These formats hold 8-bit pictures, so only 16 bits that use their range can be scaled."""
-    if not isinstance(found := caught(Decoder().decode, path), DataError):
-        return found
-    if not (stored := found.found):
-        raise found
+def read_8_bit_image(path: Path) -> np.ndarray:
+    """Read an image as uint8 [height, width, 3], which is what the prepared formats hold.
+
+    A 16-bit image is scaled only if it uses more than 12 bits. Other rasters raise a `DataError`.
+    """
+    result = caught(Decoder().decode, path)
+    if not isinstance(result, DataError):
+        return result
+
+    stored = result.found  # The error carries the opened image if that is a valid raster.
+    if not stored:
+        raise result
     if stored.dtype != np.uint16 or stored.form.bands > 4 or np.max(stored.pixels[:, :]) < 4096:
         cause = (
             f"8 bits would damage its {stored.form}. Use it as it is, with dataset=image_folder."
         )
-        raise DataError(cause, kind=found.kind, where=path)
+        raise DataError(cause, kind=result.kind, where=path)
     return Decoder(white_level=65535).decode(path)
 
 
-def square(image: np.ndarray, side: int) -> np.ndarray:
-    """The largest centred square, resized."""
-    shorter = min(image.shape[:2])
-    top, left = ((length - shorter) // 2 for length in image.shape[:2])
-    image = image[top : top + shorter, left : left + shorter]
-    return image if shorter == side else resize(image, (side, side), "area")
+def crop_to_square(image: np.ndarray, size: int) -> np.ndarray:
+    """Return the largest centred square of a [height, width, channels] image, resized to `size`."""
+    height, width = image.shape[:2]
+    shorter_side = min(height, width)
+    top = (height - shorter_side) // 2
+    left = (width - shorter_side) // 2
+    square = image[top : top + shorter_side, left : left + shorter_side]
+    return square if shorter_side == size else resize(square, (size, size), "area")
 
 
 def split_names(names: Sequence[str], val_fraction: float) -> tuple[list[str], list[str]]:
-    """As the loader would hold them out."""
+    """Split names into train and validation, exactly as the loader would hold them out."""
     if not val_fraction:
         return list(names), []
-    held = hold_out(texts(names), np.zeros(len(names), int), val_fraction)
-    return texts(names)[~held].tolist(), texts(names)[held].tolist()
+    name_array = texts(names)
+    is_held_out = hold_out(name_array, np.zeros(len(names), int), val_fraction)
+    return name_array[~is_held_out].tolist(), name_array[is_held_out].tolist()

@@ -1,3 +1,5 @@
+"""The `prepare` command, checked by loading what it writes."""
+
 import json
 
 import numpy as np
@@ -27,7 +29,7 @@ def skipped(folder):
 
 
 @pytest.mark.parametrize("dataset", ["cifar", "image_list"])
-def test_class_folders(tmp_path, dataset):
+def test_class_folders_keep_their_images_labels_and_splits(tmp_path, dataset):
     names = ["train/big dog/a, b.png", "train/cat/é.png", "train/cat/z.png", "test/cat/a.png"]
     names.sort(key=lambda name: (name.startswith("test"), name))
     images = [making.noise(32, 32, 3, seed=seed) for seed in range(4)]
@@ -43,7 +45,7 @@ def test_class_folders(tmp_path, dataset):
     )
 
 
-def test_faces_and_that_nothing_is_lost(tmp_path, capsys):
+def test_faces_are_centre_cropped_and_a_failed_command_overwrites_nothing(tmp_path, capsys):
     image = making.noise(64, 80, 3)
     making.save(tmp_path / "in/a.png", image)
     arguments = ("prepare", "dataset=anime_faces", f"input={tmp_path / 'in'}")
@@ -71,7 +73,7 @@ def test_faces_and_that_nothing_is_lost(tmp_path, capsys):
         'file,tags\na.png,"smile, red hair"\nb.png,smile\n',
     ],
 )
-def test_tags(tmp_path, table):
+def test_tags_are_read_as_numbers_or_as_names(tmp_path, table):
     for name in "abc":
         making.save(tmp_path / f"in/{name}.png", making.smooth(96, 96))
     (tmp_path / "tags.csv").write_bytes(table.encode())

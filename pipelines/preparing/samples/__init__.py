@@ -1,4 +1,4 @@
-"""Small built-in data for every dataset, written once to the cache in its real format."""
+"""A small built-in sample for every dataset, written once to the cache in its real format."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,8 @@ from pipelines.io import cache_folder, storage
 from pipelines.preparing.samples import boxes, dense, faces, glyphs, photographs, satellite
 from pipelines.preparing.writer import DatasetWriter
 
-# A run resumes only on the data it began with, so what these write must stay as it is.
+# A run resumes only on the data that it started with, so the bytes that these functions write must
+# not change. Nor may their names, from which the samples' folders in the cache are named.
 WRITERS: dict[type[datasets.Dataset], Callable[[DatasetWriter], None]] = {
     datasets.Cifar: photographs.write_cifar,
     datasets.ImageList: photographs.write_class_folders,
@@ -30,18 +31,24 @@ FORMAT = 2
 
 
 def sample_for(dataset: datasets.Dataset) -> Path:
-    write = next((w for kind, w in WRITERS.items() if isinstance(dataset, kind)), None)
+    """Return the root of a dataset's built-in sample, which is written to the cache on first use.
+
+    Raise a `UserError` if the dataset has no sample.
+    """
     if isinstance(dataset, datasets.ImageTable):
         field = dataset.label_field
-        return _written(f"{field}_contest", partial(faces.write_table, field=field))
+        return _write_once(f"{field}_contest", partial(faces.write_table, field=field))
     if isinstance(dataset, datasets.ImagePairs):
         scale = dataset.scale
-        return _written(f"pairs_x{scale}", partial(dense.write_parallel_folders, scale=scale))
-    if write is None:
-        raise UserError(f"{type(dataset).__name__} has no built-in sample. Set dataset.root.")
-    return _written(write.__name__.removeprefix("write_"), write)
+        return _write_once(f"pairs_x{scale}", partial(dense.write_parallel_folders, scale=scale))
+
+    for dataset_class, write in WRITERS.items():
+        if isinstance(dataset, dataset_class):
+            return _write_once(write.__name__.removeprefix("write_"), write)
+    raise UserError(f"{type(dataset).__name__} has no built-in sample. Set dataset.root.")
 
 
-def _written(name: str, write: Callable[[DatasetWriter], None]) -> Path:
+def _write_once(name: str, write: Callable[[DatasetWriter], None]) -> Path:
+    """Return the cache folder of a named sample, after filling it with `write` if necessary."""
     key = f"{storage.digest([FORMAT])}-{name}"
     return cache_folder.cached("samples", key, lambda folder: write(DatasetWriter(folder)))

@@ -1,48 +1,70 @@
-"""Samples for dense prediction, from the photographs."""
+"""The samples for segmentation and image restoration, made from the photographs."""
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from pipelines.core.fields.mask import with_palette
 from pipelines.io import images
-from pipelines.preparing.pairs import blurred_by_disc
-from pipelines.preparing.samples.photographs import HELD_OUT, as_jpeg, photograph, pieces
+from pipelines.preparing.pairs import blur_with_disc
+from pipelines.preparing.samples.photographs import (
+    PHOTOGRAPHS_BY_SPLIT,
+    encode_jpeg,
+    generate_crops,
+    load_photograph,
+)
 from pipelines.preparing.writer import DatasetWriter
 
-TEXTURES = ("gravel", "cat", "coffee", "brick")
+TEXTURES = ("gravel", "cat", "coffee", "brick")  # The first is the background.
 
 
 def write_masks(writer: DatasetWriter) -> None:
-    """Ovals of one photograph pasted on another. A class is the photograph that a pixel is of."""
+    """Write images in which ovals of some photographs are pasted on another, with their masks.
+
+    A pixel's class is the photograph that it comes from.
+    """
     writer.write_lines("classes.txt", TEXTURES)
-    random, size = np.random.RandomState(5), (128, 128)
+    random = np.random.RandomState(5)
+    size = (128, 128)
     for split, count in (("train", 64), ("val", 12)):
-        textures = (pieces(name, split, count) for name in TEXTURES)
-        for number, layers in enumerate(zip(*textures, strict=True)):
-            mask = Image.new("L", size)
-            for label in random.permutation(range(1, len(TEXTURES))).tolist():
-                corner, extent = random.randint(-10, 90, 2), random.randint(30, 70, 2)
-                ImageDraw.Draw(mask).ellipse([*corner.tolist(), *(corner + extent).tolist()], label)
-            ids = np.asarray(mask)[..., None]
-            pixels = np.choose(ids, [np.asarray(layer.resize(size)) for layer in layers])
-            writer.write(f"{split}/images/{number:02d}.jpg", as_jpeg(pixels))
-            (writer.folder / split / "masks").mkdir(exist_ok=True)
-            with_palette(ids).save(writer.folder / split / f"masks/{number:02d}.png")
+        crops_by_texture = [generate_crops(name, split, count) for name in TEXTURES]
+        for index, crops in enumerate(zip(*crops_by_texture, strict=True)):
+            class_ids = _draw_ovals(random, size)
+            pixels = np.choose(class_ids, [np.asarray(crop.resize(size)) for crop in crops])
+
+            writer.write(f"{split}/images/{index:02d}.jpg", encode_jpeg(pixels))
+            mask_folder = writer.folder / split / "masks"
+            mask_folder.mkdir(exist_ok=True)
+            with_palette(class_ids).save(mask_folder / f"{index:02d}.png")
+
+
+def _draw_ovals(random: np.random.RandomState, size: tuple[int, int]) -> np.ndarray:
+    """Return a uint8 [height, width, 1] mask with a random oval for each foreground class."""
+    mask = Image.new("L", size)
+    for class_id in random.permutation(range(1, len(TEXTURES))).tolist():
+        corner = random.randint(-10, 90, 2)
+        extent = random.randint(30, 70, 2)
+        ImageDraw.Draw(mask).ellipse([*corner.tolist(), *(corner + extent).tolist()], class_id)
+    return np.asarray(mask)[..., None]
 
 
 def write_parallel_folders(writer: DatasetWriter, scale: int) -> None:
-    """The inputs are shrunk, or at a scale of 1 blurred."""
-    for split, names in HELD_OUT.items():
+    """Write input/ and target/ folders. Inputs are `scale` times smaller, or blurred if it is 1."""
+    input_size = 288 // scale
+    target_size = input_size * scale
+    for split, names in PHOTOGRAPHS_BY_SPLIT.items():
         for name in names:
-            target = photograph(name).crop((0, 0, 288 // scale * scale, 288 // scale * scale))
-            shrunk = np.asarray(target.resize((target.width // scale,) * 2))
-            made = shrunk if scale > 1 else blurred_by_disc(shrunk, 2)
-            writer.write(f"{split}/input/{name}.png", images.encode(made))
-            writer.write(f"{split}/target/{name}.png", images.encode(np.asarray(target)))
+            target = load_photograph(name).crop((0, 0, target_size, target_size))
+            input_pixels = np.asarray(target.resize((input_size, input_size)))
+            if scale == 1:
+                input_pixels = blur_with_disc(input_pixels, 2)
+
+            writer.write(f"{split}/input/{name}.png", images.encode_image(input_pixels))
+            writer.write(f"{split}/target/{name}.png", images.encode_image(np.asarray(target)))
 
 
 def write_clean(writer: DatasetWriter) -> None:
-    for split, names in HELD_OUT.items():
+    """Write clean photographs to train/ and val/, for a dataset that degrades them itself."""
+    for split, names in PHOTOGRAPHS_BY_SPLIT.items():
         for name in names:
-            pixels = np.asarray(photograph(name))[:288, :320]
-            writer.write(f"{split}/{name}.png", images.encode(pixels))
+            pixels = np.asarray(load_photograph(name))[:288, :320]
+            writer.write(f"{split}/{name}.png", images.encode_image(pixels))

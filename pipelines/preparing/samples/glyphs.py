@@ -1,4 +1,4 @@
-"""Glyphs from the DejaVu and STIX fonts that Matplotlib ships."""
+"""The sample of glyphs, from the DejaVu and STIX fonts that Matplotlib ships."""
 
 import string
 
@@ -7,12 +7,20 @@ from pipelines.pictures.fonts import FONTS
 from pipelines.preparing.glyphs import write_triplets
 from pipelines.preparing.writer import DatasetWriter
 
-SOURCE = "DejaVuSans.ttf"
-TARGETS = ("DejaVuSans-Bold.ttf", "DejaVuSans-Oblique.ttf", "DejaVuSerif.ttf", "STIXGeneralBol.ttf")
-GREEK, CYRILLIC = range(0x3B1, 0x3CA), range(0x410, 0x450)
-CHARACTERS = string.ascii_letters + string.digits + "".join(map(chr, [*GREEK, *CYRILLIC]))
+SOURCE_FILE = "DejaVuSans.ttf"
+TARGET_FILES = (
+    "DejaVuSans-Bold.ttf",
+    "DejaVuSans-Oblique.ttf",
+    "DejaVuSerif.ttf",
+    "STIXGeneralBol.ttf",
+)
+GREEK = "".join(map(chr, range(0x3B1, 0x3CA)))
+CYRILLIC = "".join(map(chr, range(0x410, 0x450)))
+CHARACTERS = string.ascii_letters + string.digits + GREEK + CYRILLIC
 
 
 def write_fonts(writer: DatasetWriter) -> None:
-    targets = [Font(FONTS / name) for name in TARGETS]
-    write_triplets(writer, Font(FONTS / SOURCE), targets, CHARACTERS, 128, 0.1)
+    """Write glyph triplets for digits and Latin, Greek and Cyrillic letters, in four styles."""
+    targets = [Font(FONTS / name) for name in TARGET_FILES]
+    source = Font(FONTS / SOURCE_FILE)
+    write_triplets(writer, source, targets, CHARACTERS, size=128, test_fraction=0.1)
