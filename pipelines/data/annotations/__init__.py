@@ -1,1 +1,1 @@
-"""Typed annotation columns of the table of examples: boxes, masks and points."""
+"""The annotation columns of the table of examples: boxes, masks and points."""

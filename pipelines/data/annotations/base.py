@@ -1,4 +1,4 @@
-"""What an annotation column is."""
+"""`AnnotationColumn`, the base class that holds each example's annotation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,21 +11,22 @@ from pipelines.core import Example, Size
 
 @dataclass(frozen=True, eq=False)
 class AnnotationColumn:
-    """What loading needs of each example beside its image, such as its boxes.
+    """What is needed to load each example apart from its image, such as its boxes.
 
-    A subclass says what one of its `values` is, and turns it into fields in `load`. If the values
-    hold class indices, it also writes `renumber`. Anything that all rows share is a further
-    dataclass field. A column must pickle, since a worker is sent the rows that it loads.
+    A subclass defines what one of its `values` is, and converts that to fields in `load`. If the
+    values hold class indices, it also overrides `renumber`. Anything that all rows share is a
+    further dataclass field. A column must be picklable, because each worker is sent its rows.
     """
 
     values: np.ndarray  # one for each example
 
     @property
     def pixel_counts(self) -> np.ndarray | None:
-        """[examples, classes]: the pixels of each class, for a column of masks."""
+        """The [examples, classes] pixel counts of a column of masks, or None for other columns."""
         return None
 
     def take(self, rows: np.ndarray) -> Self:
+        """Return a column with only these rows, in this order."""
         return replace(self, values=self.values[rows])
 
     def load(self, row: int, image_size: Size) -> Example:
@@ -33,20 +34,23 @@ class AnnotationColumn:
         return {}
 
     def fingerprint(self, row: int) -> bytes:
-        """Return bytes that change whenever a row's annotation does.
+        """Return bytes that change whenever a row's annotation changes.
 
-        Runs store their hash, so a released column must keep giving the same bytes.
+        Saved runs store a hash of these bytes, so a released column must keep them the same.
         """
         return bytes(self.values[row])
 
     def source_key(self, row: int) -> bytes:
-        """Return the fingerprint that the row has when it reaches the table through a `Source`."""
+        """Return the fingerprint that a row has when it reaches the table through a `Source`."""
         return self.fingerprint(row)
 
     def why_nothing_to_learn(self, rows: np.ndarray) -> str:
-        """Return the cause and a remedy if these training rows teach nothing, or else ""."""
+        """Return the cause and a remedy if these training rows have nothing to learn, or ""."""
         return ""
 
     def renumber(self, names: Sequence[str], trained_names: Sequence[str]) -> Self | None:
-        """Return the column with a run's class indices, or None if it cannot change them."""
+        """Return the column with its class indices mapped from `names` to a run's `trained_names`.
+
+        The result is None for a column that cannot change its indices.
+        """
         return None

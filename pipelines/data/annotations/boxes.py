@@ -1,4 +1,4 @@
-"""Boxes, from any annotation format."""
+"""`BoxColumn`, which holds each example's boxes, from any annotation format."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,50 +11,64 @@ from pipelines.core.fields.boxes import NO_BOX, area
 from pipelines.core.names import some
 from pipelines.data.annotations.base import AnnotationColumn
 from pipelines.data.examples import texts
-from pipelines.data.formats.base import VOID, require_pixels, require_size
-from pipelines.data.formats.packed import CLASS, CORNERS, IS_CROWD, PackedImage, Shapes
+from pipelines.data.formats.base import (
+    IGNORE_LABEL,
+    require_pixel_coordinates,
+    require_stated_size,
+)
+from pipelines.data.formats.packed import CLASS, CORNERS, IS_CROWD, PackedImage, PackedShapes
 
-# A loaded example has its boxes under this key too, before they are cut to the image, for `check`.
-UNCUT = "boxes as annotated"
-MOST_WARNINGS = 10
+# For `check`, a loaded example also has its boxes under this key, where they are never clipped.
+UNCLIPPED_BOXES = "boxes as annotated"
+MAX_EMPTY_BOX_WARNINGS = 10
 
 
 class StoredBoxes(NamedTuple):
-    boxes: np.ndarray  # float64 [count, 6]
-    is_normalized: bool  # or else the corners are in pixels
-    stated_size: tuple[float, float]  # the width and the height that it was annotated at, or zeros
+    """One image's boxes, in the units of its annotation."""
+
+    boxes: np.ndarray  # float64 [count, 6], with the columns CORNERS, CLASS and IS_CROWD
+    is_normalized: bool  # whether the corners are normalized to 0..1, or are in pixels
+    stated_size: tuple[float, float]  # the width and height that the annotation states, or zeros
 
 
 @dataclass(frozen=True, eq=False)
 class BoxColumn(AnnotationColumn):
-    """Each value is an image's `StoredBoxes`."""
+    """A column of boxes, in which each value is one image's `StoredBoxes`."""
 
-    max_boxes: int  # of any image; every example is padded to this count
+    max_boxes: int  # the most that any image has; every example is padded to this count
     trusts_stated_sizes: bool
 
     @classmethod
     def from_shapes(
-        cls, images: Sequence[PackedImage], shapes: Shapes, trusts_stated_sizes: bool
+        cls, images: Sequence[PackedImage], shapes: PackedShapes, trusts_stated_sizes: bool
     ) -> tuple[Self, tuple[str, ...]]:
-        """Build the column, and return it with its classes. Boxes with no area are left out."""
+        """Return the column and its class names. Boxes with no area are dropped, with a warning."""
         has_area = area(shapes.boxes) > 0
-        all_have_area, values, empty = has_area.all(), [], []
+        all_have_area = has_area.all()
+        values = []
+        empty_boxes = []  # the location and class index of each
         for image in images:
             boxes = shapes.boxes[image.start : image.stop]
-            if not all_have_area and not (is_kept := has_area[image.start : image.stop]).all():
-                empty += [(image.where, int(index)) for index in boxes[~is_kept, CLASS]]
-                boxes = boxes[is_kept]
-            if VOID in shapes.labels:
-                boxes = _spread_void(boxes, shapes.labels.index(VOID), len(shapes.labels) - 1)
+            if not all_have_area:
+                is_kept = has_area[image.start : image.stop]
+                if not is_kept.all():
+                    empty_boxes += [(image.where, int(index)) for index in boxes[~is_kept, CLASS]]
+                    boxes = boxes[is_kept]
+            if IGNORE_LABEL in shapes.labels:
+                ignore_index = shapes.labels.index(IGNORE_LABEL)
+                boxes = _expand_ignored_boxes(boxes, ignore_index, len(shapes.labels) - 1)
             values.append(StoredBoxes(boxes, image.is_normalized, (image.width, image.height)))
-        for where, index in empty[:MOST_WARNINGS]:
-            cause = f"a box of {shapes.labels[index]} has no area, and is left out"
-            warn(f"{cause} ({len(empty):,} in all).", kind="empty box", where=where)
-        max_boxes = max((len(value.boxes) for value in values), default=0)
-        classes = tuple(name for name in shapes.labels if name != VOID)
+
+        for where, class_index in empty_boxes[:MAX_EMPTY_BOX_WARNINGS]:
+            cause = f"a box of {shapes.labels[class_index]} has no area, and is left out"
+            warn(f"{cause} ({len(empty_boxes):,} in all).", kind="empty box", where=where)
+
+        max_boxes = max((len(stored.boxes) for stored in values), default=0)
+        classes = tuple(name for name in shapes.labels if name != IGNORE_LABEL)
         return cls(texts(values), max_boxes, trusts_stated_sizes), classes
 
     def why_nothing_to_learn(self, rows: np.ndarray) -> str:
+        """Return the cause and a remedy if these rows have no boxes or only crowds, or else ""."""
         if not all(stored.boxes[:, IS_CROWD].all() for stored in self.values[rows]):
             return ""
         if not any(len(stored.boxes) for stored in self.values[rows]):
@@ -65,28 +79,47 @@ class BoxColumn(AnnotationColumn):
         )
 
     def load(self, row: int, image_size: Size) -> Example:
+        """Return a row's normalized boxes and their labels, padded to `max_boxes`.
+
+        A crowd has its class in `crowd_labels`, any other box in `box_labels`. The rest is NO_BOX.
+        """
         stored: StoredBoxes = self.values[row]
         count = len(stored.boxes)
         boxes = np.zeros((self.max_boxes, 4), np.float32)
         boxes[:count] = self.normalized_corners(row, image_size)
+
+        classes = stored.boxes[:, CLASS]
+        is_crowd = stored.boxes[:, IS_CROWD] > 0
         labels, crowd_labels = np.full((2, self.max_boxes), NO_BOX, np.int32)
-        classes, is_crowd = stored.boxes[:, CLASS], stored.boxes[:, IS_CROWD] > 0
         labels[:count] = np.where(is_crowd, NO_BOX, classes)
         crowd_labels[:count] = np.where(is_crowd, classes, NO_BOX)
-        return {"boxes": boxes, UNCUT: boxes, "box_labels": labels, "crowd_labels": crowd_labels}
+        return {
+            "boxes": boxes,
+            UNCLIPPED_BOXES: boxes,
+            "box_labels": labels,
+            "crowd_labels": crowd_labels,
+        }
 
     def normalized_corners(self, row: int, image_size: Size) -> np.ndarray:
-        """Return [count, 4] corners, where 0 and 1 are the image's edges."""
+        """Return a row's boxes as [count, 4] normalized x0 y0 x1 y1, without clipping them.
+
+        Raises a `DataError` if the stated size or the unit is wrong, or a box misses the image.
+        """
         stored: StoredBoxes = self.values[row]
         height, width = image_size
-        require_size(stored.stated_size, height, width, self.trusts_stated_sizes)
+        require_stated_size(stored.stated_size, height, width, self.trusts_stated_sizes)
+
         corners = stored.boxes[:, CORNERS]
-        if not stored.is_normalized:
-            require_pixels(corners)
-        normalized = corners if stored.is_normalized else corners / (width, height, width, height)
-        if len(outside := corners[area(normalized.clip(0, 1)) <= 0]):
-            box = ", ".join(f"{value:g}" for value in outside[0])
-            cause = f"the box at {box} lies outside the image, which is {width}x{height}."
+        if stored.is_normalized:
+            normalized = corners
+        else:
+            require_pixel_coordinates(corners)
+            normalized = corners / (width, height, width, height)
+
+        outside_boxes = corners[area(normalized.clip(0, 1)) <= 0]
+        if len(outside_boxes):
+            coordinates = ", ".join(f"{value:g}" for value in outside_boxes[0])
+            cause = f"the box at {coordinates} lies outside the image, which is {width}x{height}."
             raise DataError(cause, kind="box outside")
         return normalized
 
@@ -95,26 +128,40 @@ class BoxColumn(AnnotationColumn):
         return np.append([stored.is_normalized, *stored.stated_size], stored.boxes).tobytes()
 
     def renumber(self, names: Sequence[str], trained_names: Sequence[str]) -> Self:
-        used = {names[int(index)] for stored in self.values for index in stored.boxes[:, CLASS]}
-        if unknown := sorted(used - set(trained_names)):
-            message = f"These boxes have the class {unknown[0]}, and the run has "
-            message += f"{some(trained_names)}."
-            if unknown[0].isdecimal():
-                message += " Name their numbers in a classes.txt, one a line."
+        """Return the column with a run's class indices, or raise a `UserError` for a new class."""
+        used_names = {
+            names[int(index)] for stored in self.values for index in stored.boxes[:, CLASS]
+        }
+        if unknown_names := sorted(used_names - set(trained_names)):
+            message = (
+                f"These boxes have the class {unknown_names[0]}, and the run has "
+                f"{some(trained_names)}."
+            )
+            if unknown_names[0].isdecimal():
+                message += " Name the class indices in a classes.txt, with one name on each line."
             raise UserError(message)
-        indices = np.array([trained_names.index(name) if name in used else -1 for name in names])
+
+        new_indices = np.array(
+            [trained_names.index(name) if name in used_names else -1 for name in names]
+        )
         values = []
         for stored in self.values:
             boxes = stored.boxes.copy()
-            boxes[:, CLASS] = indices[boxes[:, CLASS].astype(int)]
+            boxes[:, CLASS] = new_indices[boxes[:, CLASS].astype(int)]
             values.append(stored._replace(boxes=boxes))
         return replace(self, values=texts(values))
 
 
-def _spread_void(boxes: np.ndarray, void: int, class_count: int) -> np.ndarray:
-    """Return [count, 6] boxes in which each of the class `void` is a crowd of every other class."""
-    is_void = boxes[:, CLASS] == void
-    objects, crowds = boxes[~is_void], boxes[is_void].repeat(class_count, axis=0)
-    objects[:, CLASS] -= objects[:, CLASS] > void
-    crowds[:, CLASS], crowds[:, IS_CROWD] = np.tile(np.arange(class_count), is_void.sum()), 1
+def _expand_ignored_boxes(boxes: np.ndarray, ignore_index: int, class_count: int) -> np.ndarray:
+    """Replace each of [count, 6] boxes of the class `ignore_index` with a crowd of every class.
+
+    Higher class indices move down by one. `class_count` does not include the ignored class.
+    """
+    is_ignored = boxes[:, CLASS] == ignore_index
+    objects = boxes[~is_ignored]
+    objects[objects[:, CLASS] > ignore_index, CLASS] -= 1
+
+    crowds = boxes[is_ignored].repeat(class_count, axis=0)
+    crowds[:, CLASS] = np.tile(np.arange(class_count), is_ignored.sum())
+    crowds[:, IS_CROWD] = 1
     return np.vstack([objects, crowds])

@@ -1,4 +1,7 @@
-"""Going through a table's masks once: to find their classes, count them, and cut scenes up."""
+"""One pass over a table's masks, to find their classes, count pixels and cut scenes into tiles.
+
+A "level" is a pixel value as a mask stores it, before it is mapped to a class index.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,14 +13,14 @@ import numpy as np
 from pipelines.core import DataError, caught, scenes
 from pipelines.data.annotations.mask_ids import (
     MaskIds,
+    build_mask_ids,
+    build_threshold_ids,
     fill_for,
-    mask_ids,
-    refuse_nodata_levels,
-    thresholded,
+    reject_nodata_levels,
 )
-from pipelines.data.annotations.mask_levels import Levels, levels_of
+from pipelines.data.annotations.mask_levels import MaskLevels, count_levels
 from pipelines.data.annotations.masks import MaskColumn, MaskFiles, MaskImage
-from pipelines.data.annotations.object_numbers import refuse_object_numbers
+from pipelines.data.annotations.object_numbers import reject_instance_masks
 from pipelines.data.examples import Examples, text_column, texts
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
@@ -26,12 +29,12 @@ from pipelines.io.mask_classes import CLASS_FILES, read_classes
 from pipelines.io.masks import WHITE, Colour, Mask
 from pipelines.io.stored import Stored
 
-TILE_MARK = "@x"  # between a scene's name and the corner of one of its tiles
+TILE_MARK = "@x"  # A tile's name is its scene's name, this mark and its corner: a.tif@x512y0.
 
 
 @dataclass(frozen=True, kw_only=True)
 class MaskSettings(DatasetSettings):
-    """How the levels of a mask become classes."""
+    """The settings that say how a mask's pixel values become classes."""
 
     mask_values: Literal["indices", "colours"] | None = None
     ignore_index: int | None = None
@@ -39,112 +42,164 @@ class MaskSettings(DatasetSettings):
 
 
 def count_painted(table: Examples, settings: MaskSettings, images: ImageLoader) -> Examples:
-    """Complete a table of run lengths or polygons, whose levels are already class indices."""
-    names, fill = table.classes["mask"], fill_for(settings.ignore_index)
-    ids = MaskIds(names, fill, {index: index for index in range(len(names))} | {WHITE: fill})
-    return _with_counts(table, _read_levels(table, images), ids)
+    """Return a table of run lengths or polygons with its pixel counts, and its scenes as tiles.
+
+    Such masks are painted with class indices, so their classes are already known.
+    """
+    names = table.classes["mask"]
+    fill = fill_for(settings.ignore_index)
+    class_by_level = {index: index for index in range(len(names))} | {WHITE: fill}
+    ids = MaskIds(names, fill, class_by_level)
+    return _add_counts_and_tiles(table, _read_levels(table, images), ids)
 
 
 def count_files(
     table: Examples, index: FileIndex, settings: MaskSettings, images: ImageLoader, is_lenient: bool
 ) -> Examples:
-    """Complete a table whose second files are masks, with the classes that those have.
+    """Return a table of mask files with its classes, its pixel counts, and its scenes as tiles.
 
-    `is_lenient` is for an earlier release's run, which may have learned any level as a class.
+    Each example's second file is its mask. `is_lenient` is for a run from an earlier release, which
+    may have learned any level as a class.
     """
     if not len(table):
         return table
-    paths = texts([file and table.path(row, 1) for row, file in enumerate(table.files[1])])
-    named, colours = _read_class_files(index, paths[paths != ""])
-    named = {level: str(level) for level in range(settings.num_classes or 0)} | named
+
+    paths = texts([table.path(row, 1) if file else "" for row, file in enumerate(table.files[1])])
+    names_from_file, colours = _read_class_files(index, paths[paths != ""])
+    numbered_names = {level: str(level) for level in range(settings.num_classes or 0)}
+    names_by_level = numbered_names | names_from_file
+
     column = MaskFiles(paths, colours, settings.mask_values or "indices")
     if settings.mask_threshold:
-        ignored = None if is_lenient else settings.ignore_index
-        column = replace(column, reading="brightness", ignored=ignored)
+        ignored_level = None if is_lenient else settings.ignore_index
+        column = replace(column, reading="brightness", ignored=ignored_level)
     levels = _read_levels(replace(table, annotations=column), images)
-    greys = {(level, level, level) for level in levels.pixels}
-    are_colours = greys and greys <= colours.keys() and max(levels.pixels) >= len(colours)
-    if are_colours and column.reading == "indices":  # The class file lists them as grey colours.
+    if column.reading == "indices" and _are_grey_colours(levels, colours):
         column = replace(column, reading="colours")
         levels = _read_levels(replace(table, annotations=column), images)
-    if levels.palette_doubt and not settings.mask_values:
-        raise DataError(levels.palette_doubt[0], kind="unknown id", where=levels.palette_doubt[1])
+
+    if levels.palette_problem and not settings.mask_values:
+        cause, path = levels.palette_problem
+        raise DataError(cause, kind="unknown id", where=path)
+
+    table = replace(table, annotations=column)
     if settings.mask_threshold:
-        ids = thresholded(levels, named, fill_for(settings.ignore_index), settings.mask_threshold)
+        fill = fill_for(settings.ignore_index)
+        ids = build_threshold_ids(levels, names_by_level, fill, settings.mask_threshold)
     else:
-        if not named and not is_lenient:
-            refuse_nodata_levels(levels, settings.ignore_index, table.root)
-            read_part = partial(_read_part, replace(table, annotations=column), levels, images)
-            refuse_object_numbers(levels, read_part, table.root)
-        ids = mask_ids(levels, named, settings.ignore_index, table.root)
-    table = replace(table, annotations=column, classes={"mask": tuple(ids.names)})
-    return _with_counts(table, levels, ids)
+        if not names_by_level and not is_lenient:
+            reject_nodata_levels(levels, settings.ignore_index, table.root)
+            reject_instance_masks(levels, partial(_read_part, table, levels, images), table.root)
+        ids = build_mask_ids(levels, names_by_level, settings.ignore_index, table.root)
+    table = replace(table, classes={"mask": tuple(ids.names)})
+    return _add_counts_and_tiles(table, levels, ids)
 
 
-def _read_levels(table: Examples, images: ImageLoader) -> Levels:
-    column, decoder, steps = table.annotations, images.decoder, images.geometry.steps
+def _are_grey_colours(levels: MaskLevels, colours: dict[Colour, int]) -> bool:
+    """Return whether the class file lists every level as a grey, and they cannot be indices."""
+    if not levels.pixels_by_level:
+        return False
+    are_all_listed = all((level, level, level) in colours for level in levels.pixels_by_level)
+    return are_all_listed and max(levels.pixels_by_level) >= len(colours)
+
+
+def _read_levels(table: Examples, images: ImageLoader) -> MaskLevels:
+    """Count the levels in all of a table's masks, or load the counts from the cache."""
+    column = table.annotations
     assert isinstance(column, MaskColumn)
+    decoder = images.decoder
+    load_steps = images.geometry.steps
 
     def read_mask(row: int) -> tuple[Mask, bool]:
-        """Return a row's mask, and whether its image is a scene that is cut in tiles."""
+        """Return a row's mask, and whether its image is a scene that is cut into tiles."""
         mask = column.read(row, decoder, MaskImage(table.path(row)), by_window=False)
-        if steps or np.prod(mask.levels.shape) <= scenes.VAST:
+        if load_steps or np.prod(mask.levels.shape) <= scenes.VAST:
             return mask, False
         opened = caught(decoder.open, table.file(row))
-        return mask, isinstance(opened, Stored) and opened.is_scene and mask.orientation < 2
+        is_scene = isinstance(opened, Stored) and opened.is_scene
+        is_upright = mask.orientation < 2
+        return mask, is_scene and is_upright
 
     colours = column.colours if isinstance(column, MaskFiles) else {}
-    settings = [column.take(np.arange(0)), steps, replace(decoder, raster=None)]
-    return levels_of(table, read_mask, colours, settings)
+    column_settings = column.take(np.arange(0))  # A column with no rows has only its settings.
+    read_settings = [column_settings, load_steps, replace(decoder, raster=None)]
+    return count_levels(table, read_mask, colours, read_settings)
 
 
-def _read_part(table: Examples, levels: Levels, images: ImageLoader, part: int) -> np.ndarray:
-    """Return the [height, width, 1] levels of one whole mask or tile."""
+def _read_part(table: Examples, levels: MaskLevels, images: ImageLoader, part: int) -> np.ndarray:
+    """Return the [height, width, 1] levels of one of `levels.parts`: a whole mask or a tile."""
     assert isinstance(table.annotations, MaskColumn)
-    row, *corner = levels.parts[part].tolist()
+    row, top, left = levels.parts[part].tolist()
     mask = table.annotations.read(row, images.decoder, MaskImage(table.path(row)), by_window=False)
-    window = scenes.tile_at(corner, mask.levels.shape, 0).core if corner[0] >= 0 else None
+    is_tile = top >= 0
+    window = scenes.tile_at((top, left), mask.levels.shape, 0).core if is_tile else None
     return np.asarray(mask.within(window).levels)
 
 
 def _read_class_files(
-    index: FileIndex, masks: np.ndarray
+    index: FileIndex, mask_paths: np.ndarray
 ) -> tuple[dict[int, str], dict[Colour, int]]:
-    """Read the class file in the root, or else above the masks. An export has one in each split."""
-    root = index.root
-    above = {Path(mask).parent for mask in masks}
-    above |= {parent for folder in above for parent in folder.parents}
-    folders = sorted({root, *(folder for folder in above if folder.is_relative_to(root))})
-    paths = [folder / name for folder in folders for name in CLASS_FILES]
-    paths = [path for path in paths if path.name in index.contents(path.parent).others]
-    paths = sorted(paths, key=lambda path: len(path.parts))
+    """Return the class name of each level and the level of each colour, from the class file.
+
+    The file that is closest to the root is used. An export has a matching file in each split, and
+    a `DataError` is raised if those differ.
+    """
+    paths = _find_class_files(index, mask_paths)
     if not paths:
         return {}, {}
-    first, classes = paths[0], read_classes(paths[0])
-    alike = [
-        path for path in paths if (len(path.parts), path.name) == (len(first.parts), first.name)
+
+    first_path = paths[0]
+    classes = read_classes(first_path)
+    matching_paths = [
+        path
+        for path in paths
+        if len(path.parts) == len(first_path.parts) and path.name == first_path.name
     ]
-    index.claim(alike)
-    for other in alike[1:]:
-        if read_classes(other) != classes:
-            cause = f"its classes are not those of {first}. Put one classes.txt in the root."
-            raise DataError(cause, kind="bad line", where=other)
+    index.claim(matching_paths)
+    for path in matching_paths[1:]:
+        if read_classes(path) != classes:
+            cause = f"its classes are not those of {first_path}. Put one classes.txt in the root."
+            raise DataError(cause, kind="bad line", where=path)
     return classes
 
 
-def _with_counts(table: Examples, levels: Levels, ids: MaskIds) -> Examples:
+def _find_class_files(index: FileIndex, mask_paths: np.ndarray) -> list[Path]:
+    """Return the class files in the folders from the root down to the masks, highest first."""
+    ancestors = {Path(path).parent for path in mask_paths}
+    ancestors |= {parent for folder in ancestors for parent in folder.parents}
+    folders = {index.root, *(folder for folder in ancestors if folder.is_relative_to(index.root))}
+    paths = [
+        folder / name
+        for folder in sorted(folders)
+        for name in CLASS_FILES
+        if name in index.contents(folder).others
+    ]
+    return sorted(paths, key=lambda path: len(path.parts))
+
+
+def _add_counts_and_tiles(table: Examples, levels: MaskLevels, ids: MaskIds) -> Examples:
     """Return a row for each whole image and each tile of a scene, with its pixels of each class."""
-    rows, corners = levels.parts[:, 0], levels.parts[:, 1:]
-    parts, part_levels, pixels = levels.counts.T
-    counts = np.zeros((len(rows), len(ids.names)), np.uint32)
-    classes = ids.slots_of(part_levels)
+    rows = levels.parts[:, 0]
+    corners = levels.parts[:, 1:]  # top and left, which are -1 for a whole image
+    parts, part_levels, pixel_counts = levels.part_counts.T
+    classes = ids.map_levels(part_levels)
     is_class = classes != ids.fill
-    np.add.at(counts, (parts[is_class], classes[is_class]), pixels[is_class].astype(np.uint32))
+    counts = np.zeros((len(rows), len(ids.names)), np.uint32)
+    np.add.at(
+        counts, (parts[is_class], classes[is_class]), pixel_counts[is_class].astype(np.uint32)
+    )
+
     if (corners >= 0).any():
-        tiles = zip(table.names[rows], corners.tolist(), strict=True)
-        names = texts([name if y < 0 else f"{name}{TILE_MARK}{x}y{y}" for name, (y, x) in tiles])
-        layout = f"{table.layout}, with {np.sum(corners[:, 0] >= 0):,} tiles of vast scenes"
+        names = texts(
+            [
+                name if top < 0 else f"{name}{TILE_MARK}{left}y{top}"
+                for name, (top, left) in zip(table.names[rows], corners.tolist(), strict=True)
+            ]
+        )
+        tile_count = np.sum(corners[:, 0] >= 0)
+        layout = f"{table.layout}, with {tile_count:,} tiles of very large scenes"
         table = replace(table.take(rows), layout=layout, names=names, corners=corners)
         table = table.with_columns(path=text_column(names))
+
     assert isinstance(table.annotations, MaskColumn)
     return replace(table, annotations=replace(table.annotations, ids=ids, counts=counts))

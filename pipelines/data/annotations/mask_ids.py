@@ -1,4 +1,4 @@
-"""From the levels in a set of masks to classes."""
+"""Choosing the classes of a set of masks, and mapping levels (stored pixel values) to them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,45 +8,62 @@ import numpy as np
 
 from pipelines.core import DataError, UserError
 from pipelines.core.names import numbered_apart, some
-from pipelines.data.annotations.mask_levels import Levels
+from pipelines.data.annotations.mask_levels import MaskLevels
 from pipelines.io.decoding import USUAL_NODATA
 from pipelines.io.masks import COLOURED, WHITE, Mask
 
-FEW_LEVELS = 32
-DEEP_WHITE = 65535
-VOID_NAMES = ("void", "ignore", "ignored", "__ignore__")
-USUALLY_IGNORED = (-1, WHITE, DEEP_WHITE)
-THRESHOLD_MEND = "If it is black and white, set dataset.mask_threshold=128."
-NAME_THEM = "Name them in classes.txt, as `ID NAME`."
+MIN_HIGH_LEVEL = 32  # Lower levels are always class indices. Higher ones may be shades of grey.
+WHITE_16_BIT = 65535
+IGNORED_CLASS_NAMES = ("void", "ignore", "ignored", "__ignore__")
+DEFAULT_IGNORED_LEVELS = (-1, WHITE, WHITE_16_BIT)
+NAME_LEVELS_REMEDY = "Name them in classes.txt, as `ID NAME`."
 
 
 @dataclass(frozen=True)
 class MaskIds:
-    names: Sequence[str]
-    fill: int  # what an ignored pixel is in a batch
-    slots: Mapping[int, int]  # of each level
-    threshold: int | None = None  # from which any level is the class 1
+    """The classes of a set of masks, and the map from levels to their indices.
 
-    def of(self, mask: Mask, path: Path) -> np.ndarray:
-        levels = np.asarray(mask.levels)
+    Saved runs store a hash of this class's repr, so its name and its fields' names must not change.
+    """
+
+    names: Sequence[str]  # the class names
+    fill: int  # the value that an ignored pixel has in a batch
+    slots: Mapping[int, int]  # the class index of each level, or `fill` for an ignored level
+    threshold: int | None = None  # If it is set, every level from this one up is class 1.
+
+    def to_class_indices(self, mask: Mask, path: Path) -> np.ndarray:
+        """Convert a mask to [height, width, 1] class indices.
+
+        Raises a `DataError` at `path` for an unknown level, or for a JPEG whose levels are blurred.
+        """
+        pixels = np.asarray(mask.levels)
         if self.threshold:
-            return self.slots_of(levels)
-        found = list(mask.counts())
-        stray = [level for level in found if level not in self.slots]
-        if mask.is_lossy and (stray or not self.is_black_and_white):
-            cause = f"a JPEG blurs a mask's ids, and this has {some(stray or found)}."
-            mend = f"Save it as PNG. {THRESHOLD_MEND}"
-            raise DataError(f"{cause} {mend}", kind="stray values", where=path)
-        if stray:
-            cause = f"it has the id {some(stray)}, which is none of the {len(self.names)} classes'."
-            mend = f"Name it in classes.txt, as `ID NAME`, or set dataset.ignore_index={stray[-1]}."
-            raise DataError(f"{cause} {mend}", kind="unknown id", where=path)
-        if (slots := [self.slots[level] for level in found]) == found:
-            return levels
-        return np.array(slots, np.uint8)[np.searchsorted(found, levels)]
+            return self.map_levels(pixels)
 
-    def slots_of(self, levels: np.ndarray) -> np.ndarray:
-        """One that is no class's gets the fill."""
+        levels = list(mask.counts())
+        unknown_levels = [level for level in levels if level not in self.slots]
+        if mask.is_lossy and (unknown_levels or not self.is_black_and_white):
+            cause = f"a JPEG blurs a mask's ids, and this one has {some(unknown_levels or levels)}."
+            remedy = f"Save it as PNG. {_suggest_threshold(128)}"
+            raise DataError(f"{cause} {remedy}", kind="stray values", where=path)
+        if unknown_levels:
+            cause = (
+                f"it has the id {some(unknown_levels)}, which is not one of the {len(self.names)} "
+                "classes. Name it in classes.txt, as `ID NAME`, or set "
+                f"dataset.ignore_index={unknown_levels[-1]}."
+            )
+            raise DataError(cause, kind="unknown id", where=path)
+
+        class_indices = [self.slots[level] for level in levels]
+        if class_indices == levels:
+            return pixels
+        return np.array(class_indices, np.uint8)[np.searchsorted(levels, pixels)]
+
+    def map_levels(self, levels: np.ndarray) -> np.ndarray:
+        """Return the class index of each level, or `fill` for a level that is not a class.
+
+        `levels` must be a vector, unless there is a threshold.
+        """
         if self.threshold:
             classes = np.where(levels >= self.threshold, self.slots[1], self.slots[0])
             return np.where(levels == -1, self.fill, classes)
@@ -54,70 +71,113 @@ class MaskIds:
 
     @property
     def is_black_and_white(self) -> bool:
-        return list(self.slots) == [0, WHITE, DEEP_WHITE]
+        """Whether black is one class and white is the other."""
+        return list(self.slots) == [0, WHITE, WHITE_16_BIT]
 
-    def as_in(self, trained: Sequence[str]) -> "MaskIds":
-        """In a run's order. A class that has no name on either side goes by its number."""
-        is_renumbered = any(n.isdigit() and n != str(at) for at, n in enumerate(trained))
+    def renumber(self, trained_names: Sequence[str]) -> "MaskIds":
+        """Return the map to a run's class indices. Raise a `UserError` if the run lacks a class.
 
-        def slot(at: int) -> int:
-            if at == self.fill or (name := self.names[at]) in trained:
-                return at if at == self.fill else trained.index(name)
-            at = int(name) if name.isdigit() else at
-            theirs = trained[at] if at < len(trained) and not is_renumbered else None
-            if theirs and {name, theirs} & {str(at), "background", "foreground"}:
-                return at
-            raise UserError(f"These masks have the class {name}, and the run has {some(trained)}.")
+        Classes are matched by name, or by index if the masks or the run have only a default name.
+        """
+        # A run that renumbered sparse levels has names such as "128" at other indices.
+        run_was_renumbered = any(
+            name.isdigit() and name != str(index) for index, name in enumerate(trained_names)
+        )
 
-        return replace(self, names=trained, slots={k: slot(v) for k, v in self.slots.items()})
+        def find_trained_index(class_index: int) -> int:
+            if class_index == self.fill:
+                return class_index
+            name = self.names[class_index]
+            if name in trained_names:
+                return trained_names.index(name)
+
+            index = int(name) if name.isdigit() else class_index
+            if index < len(trained_names) and not run_was_renumbered:
+                trained_name = trained_names[index]
+                default_names = {str(index), "background", "foreground"}
+                if trained_name and (name in default_names or trained_name in default_names):
+                    return index
+            raise UserError(
+                f"These masks have the class {name}, and the run has {some(trained_names)}."
+            )
+
+        class_by_level = {level: find_trained_index(index) for level, index in self.slots.items()}
+        return replace(self, names=trained_names, slots=class_by_level)
 
 
 def fill_for(ignore_index: int | None) -> int:
-    return ignore_index if ignore_index is not None and 0 <= ignore_index < WHITE else WHITE
+    """Return the value of ignored pixels in a batch: `ignore_index` if it is 0 to 254, or 255."""
+    if ignore_index is not None and 0 <= ignore_index < WHITE:
+        return ignore_index
+    return WHITE
 
 
-def mask_ids(seen: Levels, named: Mapping[int, str], asked: int | None, root: Path) -> MaskIds:
-    """`asked` is dataset.ignore_index, and `named` what the data says of its levels."""
-    pixels, fill = seen.pixels, fill_for(asked)
-    real = {level: name for level, name in named.items() if not _is_void(level, name)}
-    if pixels.keys() <= {0, WHITE, DEEP_WHITE} and pixels.keys() != {0} and len(real) <= 2:
-        return MaskIds(_two_classes(real), fill, {0: 0, WHITE: 1, DEEP_WHITE: 1})
-    # 255 is a class where the data names it, or has higher ids.
-    is_deep = any(WHITE < level != DEEP_WHITE for level in (*pixels, *real))
-    usual = set(USUALLY_IGNORED) - real.keys() - {WHITE if is_deep else None}
-    ignored = (named.keys() - real.keys()) | (usual if asked is None else {asked})
-    is_settled = asked is not None or WHITE in named
-    if (
-        seen.white_alone == pixels[WHITE] > 0
-        and max(pixels.keys() - {WHITE}) == 1
-        and not is_settled
-    ):
+def build_mask_ids(
+    mask_levels: MaskLevels, names_by_level: Mapping[int, str], ignore_index: int | None, root: Path
+) -> MaskIds:
+    """Choose the classes from the levels that the masks have, and the names that the data gives.
+
+    Raises a `UserError` if the meaning of the levels is ambiguous, or there are too many.
+    """
+    levels_in_masks = mask_levels.pixels_by_level.keys()
+    fill = fill_for(ignore_index)
+    named_classes = _drop_ignored_names(names_by_level)
+    is_black_and_white = levels_in_masks <= {0, WHITE, WHITE_16_BIT} and levels_in_masks != {0}
+    if is_black_and_white and len(named_classes) <= 2:
+        return MaskIds(_name_two_classes(named_classes), fill, {0: 0, WHITE: 1, WHITE_16_BIT: 1})
+
+    ignored_levels = _choose_ignored_levels(mask_levels, names_by_level, ignore_index)
+    is_white_specified = ignore_index is not None or WHITE in names_by_level
+    if _may_use_white_for_class_one(mask_levels) and not is_white_specified:
         raise UserError(
-            f"Some masks in {root} have only 0 and 255, and no other has 255. If that is the class "
-            "1, set dataset.mask_threshold=1. If it is to be ignored, set dataset.ignore_index=255."
+            f"Some masks in {root} have only 0 and 255, and no other mask has 255. If 255 means "
+            "class 1, set dataset.mask_threshold=1. If it is to be ignored, set "
+            "dataset.ignore_index=255."
         )
-    levels = sorted(real or pixels.keys() - ignored) or [0]
-    is_sparse = levels[0] < 0 or levels[-1] >= min(WHITE, max(FEW_LEVELS, 4 * len(levels)))
-    if not real and levels[-1] >= FEW_LEVELS:
-        _refuse_shades(seen, is_sparse and WHITE in ignored and not is_settled, is_sparse, root)
-    # Far apart, they are numbered anew. The fill's slot can be no class's.
-    levels = [k for k in levels if k not in ignored] if is_sparse else list(range(levels[-1] + 1))
-    if is_sparse and fill < len(levels):
-        levels.insert(fill, fill)
-    if len(levels) > WHITE + (fill < WHITE):
+
+    if named_classes:
+        levels = sorted(named_classes)
+    else:
+        levels = sorted(levels_in_masks - ignored_levels) or [0]
+    is_sparse = levels[0] < 0 or levels[-1] >= min(WHITE, max(MIN_HIGH_LEVEL, 4 * len(levels)))
+    if not named_classes and levels[-1] >= MIN_HIGH_LEVEL:
+        is_white_ambiguous = is_sparse and WHITE in ignored_levels and not is_white_specified
+        _reject_grey_shades(mask_levels, is_white_ambiguous, is_sparse, root)
+
+    if is_sparse:  # Levels that are far apart are renumbered from 0.
+        class_levels = [level for level in levels if level not in ignored_levels]
+        if fill < len(class_levels):  # No class may get the index that marks ignored pixels.
+            class_levels.insert(fill, fill)
+    else:
+        class_levels = list(range(levels[-1] + 1))
+
+    max_count = WHITE + 1 if fill < WHITE else WHITE  # A fill below 255 is among the levels.
+    if len(class_levels) > max_count:
         raise UserError(
-            f"The masks in {root} have {len(levels):,} classes, and 255 is the most. If they are "
-            "instance masks, dataset.mask_threshold=1 learns all objects as one class."
+            f"The masks in {root} have {len(class_levels):,} classes, and the limit is 255. If "
+            "they are instance masks, dataset.mask_threshold=1 learns all objects as one class."
         )
-    names = numbered_apart([named.get(level) or _name_of(level) for level in levels])
-    slots = {level: at for at, level in enumerate(levels)} | dict.fromkeys(sorted(ignored), fill)
-    return MaskIds(names, fill, slots)
+
+    names = [names_by_level.get(level) or _format_level(level) for level in class_levels]
+    class_by_level = {level: index for index, level in enumerate(class_levels)}
+    class_by_level |= dict.fromkeys(sorted(ignored_levels), fill)
+    return MaskIds(numbered_apart(names), fill, class_by_level)
 
 
-def refuse_nodata_levels(seen: Levels, ignore_index: int | None, root: Path) -> None:
-    """Stop at a usual no-data value that would become a class."""
+def build_threshold_ids(
+    mask_levels: MaskLevels, names_by_level: Mapping[int, str], fill: int, threshold: int
+) -> MaskIds:
+    """Return two classes divided at `threshold`. Raise a `UserError` if no level reaches it."""
+    if 0 < max(mask_levels.pixels_by_level, default=0) < threshold:
+        raise UserError(f"No mask reaches dataset.mask_threshold={threshold}. Lower it.")
+    names = _name_two_classes(_drop_ignored_names(names_by_level))
+    return MaskIds(names, fill, {0: 0, 1: 1}, threshold)
+
+
+def reject_nodata_levels(mask_levels: MaskLevels, ignore_index: int | None, root: Path) -> None:
+    """Raise a `UserError` if a common no-data value, such as -9999, would become a class."""
     for nodata in USUAL_NODATA:
-        if nodata in seen.pixels and nodata != ignore_index:
+        if nodata in mask_levels.pixels_by_level and nodata != ignore_index:
             raise UserError(
                 f"The masks in {root} have the level {nodata}. If it means no data, set "
                 f"dataset.ignore_index={nodata}. If it is a class, name all the levels in "
@@ -125,33 +185,79 @@ def refuse_nodata_levels(seen: Levels, ignore_index: int | None, root: Path) -> 
             )
 
 
-def thresholded(seen: Levels, named: Mapping[int, str], fill: int, threshold: int) -> MaskIds:
-    if 0 < max(seen.pixels, default=0) < threshold:
-        raise UserError(f"No mask reaches dataset.mask_threshold={threshold}. Lower it.")
-    real = {level: name for level, name in named.items() if not _is_void(level, name)}
-    return MaskIds(_two_classes(real), fill, {0: 0, 1: 1}, threshold)
+def _choose_ignored_levels(
+    mask_levels: MaskLevels, names_by_level: Mapping[int, str], ignore_index: int | None
+) -> set[int]:
+    """Return the levels that are named as ignored, plus `ignore_index` or else the default ones."""
+    named_classes = _drop_ignored_names(names_by_level)
+    named_as_ignored = names_by_level.keys() - named_classes.keys()
+    if ignore_index is not None:
+        return named_as_ignored | {ignore_index}
+
+    # 255 is a class if the data names it, or if there are higher levels.
+    default_levels = set(DEFAULT_IGNORED_LEVELS) - named_classes.keys()
+    all_levels = (*mask_levels.pixels_by_level, *named_classes)
+    if any(level > WHITE and level != WHITE_16_BIT for level in all_levels):
+        default_levels.discard(WHITE)
+    return named_as_ignored | default_levels
 
 
-def _refuse_shades(seen: Levels, doubts_white: bool, is_sparse: bool, root: Path) -> None:
-    levels, commonest = sorted(seen.pixels), dict(seen.pixels.most_common(2))
-    cause = f"The masks in {root} have the levels {some(levels)}."
-    if doubts_white and WHITE in levels:
-        mend = "Or set dataset.ignore_index=255 if that is no class, and -1 if it is one."
-        raise UserError(f"{cause} {NAME_THEM} {mend} {THRESHOLD_MEND}")
-    has_soft_edges = sum(commonest.values()) > 0.8 * seen.pixels.total() and not is_sparse
-    if has_soft_edges and commonest.keys() == {0, levels[-1]}:
-        mend = THRESHOLD_MEND.replace("128", str(min(levels[-1], WHITE) // 2 + 1))
-        raise UserError(f"{cause} {NAME_THEM} {mend}")
+def _may_use_white_for_class_one(mask_levels: MaskLevels) -> bool:
+    """Return whether 255 occurs only in black-and-white masks, while other masks go up to 1."""
+    white_pixels = mask_levels.pixels_by_level[WHITE]
+    if white_pixels == 0 or white_pixels != mask_levels.binary_white_pixels:
+        return False
+    return max(mask_levels.pixels_by_level.keys() - {WHITE}) == 1
 
 
-def _is_void(level: int, name: str) -> bool:
-    is_unlabelled = level in USUALLY_IGNORED and name.lower() in ("unlabeled", "unlabelled")
-    return is_unlabelled or name.lower() in VOID_NAMES
+def _reject_grey_shades(
+    mask_levels: MaskLevels, is_white_ambiguous: bool, is_sparse: bool, root: Path
+) -> None:
+    """Raise a `UserError` if unnamed levels may be shades of grey, as on a mask's soft edges."""
+    pixels_by_level = mask_levels.pixels_by_level
+    levels = sorted(pixels_by_level)
+    message = f"The masks in {root} have the levels {some(levels)}. {NAME_LEVELS_REMEDY}"
+    if is_white_ambiguous and WHITE in levels:
+        raise UserError(
+            f"{message} Or set dataset.ignore_index=255 if 255 is not a class, and -1 if it is "
+            f"one. {_suggest_threshold(128)}"
+        )
+
+    most_common = dict(pixels_by_level.most_common(2))
+    has_soft_edges = sum(most_common.values()) > 0.8 * pixels_by_level.total() and not is_sparse
+    if has_soft_edges and most_common.keys() == {0, levels[-1]}:
+        threshold = min(levels[-1], WHITE) // 2 + 1
+        raise UserError(f"{message} {_suggest_threshold(threshold)}")
 
 
-def _name_of(level: int) -> str:
+def _suggest_threshold(threshold: int) -> str:
+    """Return the sentence that suggests this value for dataset.mask_threshold."""
+    return f"If the masks are black and white, set dataset.mask_threshold={threshold}."
+
+
+def _drop_ignored_names(names_by_level: Mapping[int, str]) -> dict[int, str]:
+    """Return the names of the real classes by level, without names such as "void"."""
+    return {
+        level: name for level, name in names_by_level.items() if not _is_ignored_name(level, name)
+    }
+
+
+def _is_ignored_name(level: int, name: str) -> bool:
+    """Return whether a level's name in a class file means that its pixels are ignored."""
+    is_unlabelled = level in DEFAULT_IGNORED_LEVELS and name.lower() in ("unlabeled", "unlabelled")
+    return is_unlabelled or name.lower() in IGNORED_CLASS_NAMES
+
+
+def _format_level(level: int) -> str:
+    """Return the default class name for a level: its number, or #rrggbb for a colour."""
     return f"#{level - COLOURED:06x}" if level >= COLOURED else str(level)
 
 
-def _two_classes(real: Mapping[int, str]) -> list[str]:
-    return ["background", *(list(real.values()) or ["foreground"])][-2:]
+def _name_two_classes(named_classes: Mapping[int, str]) -> list[str]:
+    """Return the last two class names, filled up with "background" and "foreground"."""
+    names = list(named_classes.values())
+    if not names:
+        return ["background", "foreground"]
+    if len(names) == 1:
+        return ["background", names[0]]
+    return names[-2:]

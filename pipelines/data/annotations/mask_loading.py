@@ -7,70 +7,115 @@ import numpy as np
 
 from pipelines.core import DataError, Example, Size
 from pipelines.core.scenes import MARGIN, Pixels, Scene, Window, tile_at
+from pipelines.data.annotations.mask_ids import MaskIds
 from pipelines.data.annotations.masks import MaskColumn, MaskImage
 from pipelines.data.examples import ORIGINAL_SIZE, Examples
 from pipelines.data.images import ImageLoader
 from pipelines.io.decoding import Decoder, Opened
 from pipelines.io.images import upright
+from pipelines.io.masks import Mask
 from pipelines.io.stored import Stored
 
 
 def load_with_mask(examples: Examples, row: int, images: ImageLoader, patch_size: Size) -> Example:
-    """Return a row's `image` and `mask`. A tile gets the margin that its use needs."""
-    column, decoder = examples.annotations, images.decoder
+    """Return a row's `image` and its `mask` of class indices, for a whole image or for a tile."""
+    column = examples.annotations
     assert isinstance(column, MaskColumn)
     assert column.ids is not None
-    opened = decoder.open(examples.file(row))
-    corner = [-1] if examples.corners is None else examples.corners[row].tolist()
+
+    opened = images.decoder.open(examples.file(row))
+    corner = [-1, -1] if examples.corners is None else examples.corners[row].tolist()
     is_tile = corner[0] >= 0
-    mask = column.read(row, decoder, MaskImage(examples.path(row), opened), by_window=is_tile)
-    mask_file, fill = Path(examples.path(row, min(1, len(examples.files) - 1))), column.ids.fill
-    if not is_tile:
-        pixels = decoder.decode(opened)
-        stored = column.ids.of(mask.within(), mask_file)
-        # A mask with no EXIF orientation follows its image's, unless it fits only as it is stored.
-        for ids in (upright(stored, mask.orientation or decoder.turn_of(opened)), stored):
-            if ids.shape[:2] == pixels.shape[:2]:
-                ids = _ignore_no_data(ids, pixels, opened, decoder, fill)
-                return images.load(pixels) | {"mask": images.fit(ids, "mask")}
-        raise _unequal_sizes(pixels, stored, mask_file)
+    mask_image = MaskImage(examples.path(row), opened)
+    mask = column.read(row, images.decoder, mask_image, by_window=is_tile)
+
+    # Polygons and run lengths have no mask file, so their errors name the image.
+    has_mask_file = len(examples.files) > 1
+    mask_path = Path(examples.path(row, 1 if has_mask_file else 0))
+    if is_tile:
+        return _load_tile(opened, mask, mask_path, column.ids, images, corner, patch_size)
+    return _load_whole_image(opened, mask, mask_path, column.ids, images)
+
+
+def _load_whole_image(
+    opened: Opened, mask: Mask, mask_path: Path, ids: MaskIds, images: ImageLoader
+) -> Example:
+    """Return a whole image and its mask, both upright. Raise a `DataError` if sizes differ."""
+    decoder = images.decoder
+    pixels = decoder.decode(opened)
+    stored_classes = ids.to_class_indices(mask.within(), mask_path)
+
+    # A mask with no EXIF orientation follows its image's, unless it fits only as it is stored.
+    upright_classes = upright(stored_classes, mask.orientation or decoder.turn_of(opened))
+    for classes in (upright_classes, stored_classes):
+        if classes.shape[:2] == pixels.shape[:2]:
+            classes = _ignore_no_data(classes, pixels, opened, decoder, ids.fill)
+            return images.load(pixels) | {"mask": images.fit(classes, "mask")}
+    raise _make_size_error(pixels, stored_classes, mask_path)
+
+
+def _load_tile(
+    opened: Opened,
+    mask: Mask,
+    mask_path: Path,
+    ids: MaskIds,
+    images: ImageLoader,
+    corner: list[int],
+    patch_size: Size,
+) -> Example:
+    """Return the tile of a scene whose (top, left) is `corner`, with its mask and a margin.
+
+    In training, the margin lets patches cross the tile's edges. In validation, the model sees the
+    margin, but its pixels are not scored.
+    """
+    decoder = images.decoder
     scene = decoder.lazily(opened)
     assert isinstance(scene, Scene)
     if mask.levels.shape[:2] != scene.shape[:2]:
-        raise _unequal_sizes(scene, mask.levels, mask_file)
-    # The margin lets patches cross a tile's edges. In validation it is seen, and not scored.
-    use = images.geometry.tile_use
-    margin = {"patches": max(patch_size) // 2, "scoring": MARGIN, None: 0}[use]
+        raise _make_size_error(scene, mask.levels, mask_path)
+
+    tile_use = images.geometry.tile_use
+    margin = {"patches": max(patch_size) // 2, "scoring": MARGIN, None: 0}[tile_use]
     tile = tile_at(corner, scene.shape, margin)
-    ids = column.ids.of(mask.within(tile.outer), mask_file)
-    ids = _ignore_no_data(ids, scene, opened, decoder, fill, tile.outer)
-    if use == "scoring":
-        scored = np.full_like(ids, fill)
-        scored[tile.inner] = ids[tile.inner]
-        ids = scored
-    # The image is left unread, as a patch needs little of it.
-    example: dict[str, Any] = {"image": scene.part(tile.outer), "mask": ids}
-    return example | {ORIGINAL_SIZE: np.array(ids.shape[:2])}
+    classes = ids.to_class_indices(mask.within(tile.outer), mask_path)
+    classes = _ignore_no_data(classes, scene, opened, decoder, ids.fill, tile.outer)
+    if tile_use == "scoring":
+        scored_classes = np.full_like(classes, ids.fill)
+        scored_classes[tile.inner] = classes[tile.inner]
+        classes = scored_classes
+
+    # The image's pixels are not read yet, because a patch needs only a few of them.
+    example: dict[str, Any] = {"image": scene.part(tile.outer), "mask": classes}
+    return example | {ORIGINAL_SIZE: np.array(classes.shape[:2])}
 
 
 def _ignore_no_data(
-    ids: np.ndarray,
+    classes: np.ndarray,
     pixels: Pixels,
-    image: Opened,
+    opened: Opened,
     decoder: Decoder,
     fill: int,
     window: Window = np.s_[:, :],
 ) -> np.ndarray:
-    """Ignore the mask where an 8-bit picture has no data in any colour. A raster has NaN there."""
-    if decoder.raster is None and isinstance(image, Stored) and image.valid:
-        colours = image.valid[window][..., : image.form.bands - image.has_alpha]
-        has_data = upright(colours.max(axis=2, keepdims=True), decoder.turn_of(image))
-        ids = np.where(has_data, ids, fill)
-    if decoder.raster is None and decoder.nodata not in (None, "none"):
-        ids = np.where((pixels[window] == decoder.nodata).all(axis=2, keepdims=True), fill, ids)
-    return ids.astype(np.uint8, copy=False)
+    """Return [height, width, 1] classes as uint8, with `fill` where an 8-bit image has no data.
+
+    A pixel has no data if all its colour channels lack it. A raster has NaN there, and is skipped.
+    """
+    if decoder.raster is None:
+        if isinstance(opened, Stored) and opened.valid:
+            colour_count = opened.form.bands - int(opened.has_alpha)
+            is_valid = opened.valid[window][..., :colour_count]
+            has_data = upright(is_valid.max(axis=2, keepdims=True), decoder.turn_of(opened))
+            classes = np.where(has_data, classes, fill)
+        if decoder.nodata not in (None, "none"):
+            is_nodata = (pixels[window] == decoder.nodata).all(axis=2, keepdims=True)
+            classes = np.where(is_nodata, fill, classes)
+    return classes.astype(np.uint8, copy=False)
 
 
-def _unequal_sizes(image: Pixels, mask: Pixels, mask_file: Path) -> DataError:
-    image_size, mask_size = (f"{pixels.shape[1]}x{pixels.shape[0]}" for pixels in (image, mask))
-    return DataError(f"it is {image_size} and {mask_file} is {mask_size}.", kind="unequal pair")
+def _make_size_error(image: Pixels, mask: Pixels, mask_path: Path) -> DataError:
+    """Return the error for an image and a mask whose sizes differ."""
+    image_size = f"{image.shape[1]}x{image.shape[0]}"
+    mask_size = f"{mask.shape[1]}x{mask.shape[0]}"
+    cause = f"it is {image_size} and {mask_path} is {mask_size}. A mask must have its image's size."
+    return DataError(cause, kind="unequal pair")

@@ -1,4 +1,7 @@
-"""Masks of class ids: from files, from run lengths or from polygons."""
+"""The columns of segmentation masks: from mask files, from run lengths or from polygons.
+
+A "level" is a pixel value as a mask stores it, before it is mapped to a class index.
+"""
 
 import functools
 import json
@@ -16,45 +19,51 @@ from pipelines.data.annotations.base import AnnotationColumn
 from pipelines.data.annotations.mask_ids import MaskIds
 from pipelines.data.examples import texts
 from pipelines.data.formats.base import (
-    VOID,
+    IGNORE_LABEL,
     AnnotationFormat,
-    corners,
-    require_pixels,
-    require_size,
+    compute_corners,
+    require_pixel_coordinates,
+    require_stated_size,
 )
-from pipelines.data.formats.packed import CLASS, CORNERS, PackedImage, Shapes
+from pipelines.data.formats.packed import CLASS, CORNERS, PackedImage, PackedShapes
 from pipelines.io import outlines, run_lengths
 from pipelines.io.decoding import Decoder, Opened
 from pipelines.io.geotiff import place_by_world_file
 from pipelines.io.masks import WHITE, Colour, Mask, MaskReader
 from pipelines.io.place import Place, on_grid_of
 
+UPRIGHT = 1  # the EXIF orientation of a mask that is drawn on the upright image
+
 
 class MaskImage(NamedTuple):
-    """A mask's image, which is opened only if the mask needs its size."""
+    """The image that a mask belongs to. It is opened only if the mask needs its size."""
 
     path: str
     opened: Opened | None = None
 
-    def size(self, decoder: Decoder) -> Size:
+    def read_size(self, decoder: Decoder) -> Size:
+        """Return the image's height and width, opening its file unless it is already open."""
         return decoder.sides_of(self.opened or decoder.open(self.path))
 
 
 @dataclass(frozen=True, eq=False)
 class MaskColumn(AnnotationColumn, ABC):
-    """Gives each row's mask as levels. `ids` turns those into classes, once they are counted."""
+    """The base class of mask columns. `read` gives a row's levels, and `ids` maps them to classes.
+
+    `ids` and `counts` are None until `mask_counting` has read all the masks.
+    """
 
     ids: MaskIds | None = field(default=None, kw_only=True)
-    counts: np.ndarray | None = field(default=None, kw_only=True, repr=False)
-    is_reordered: bool = field(default=False, kw_only=True)  # a run numbers its classes otherwise
+    counts: np.ndarray | None = field(default=None, kw_only=True, repr=False)  # see `pixel_counts`
+    is_reordered: bool = field(default=False, kw_only=True)  # whether `renumber` changed an index
 
     @abstractmethod
     def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> Mask:
-        """Return a row's levels. `by_window` asks for a scene that is read piece by piece."""
+        """Return a row's mask of levels. `by_window` asks for a scene that is read in windows."""
 
     @abstractmethod
-    def content(self, row: int) -> bytes:
-        """Return what the column itself holds of a row's mask."""
+    def serialize_value(self, row: int) -> bytes:
+        """Return the part of a row's mask that the column itself holds, for its fingerprint."""
 
     @property
     def pixel_counts(self) -> np.ndarray | None:
@@ -65,10 +74,14 @@ class MaskColumn(AnnotationColumn, ABC):
         return replace(super().take(rows), counts=counts)
 
     def fingerprint(self, row: int) -> bytes:
+        content = self.serialize_value(row)
         # Swapping two names in classes.txt changes what is learned, although no mask changes.
-        return self.content(row) + (repr(self.ids).encode() if self.is_reordered else b"")
+        if self.is_reordered:
+            return content + repr(self.ids).encode()
+        return content
 
     def why_nothing_to_learn(self, rows: np.ndarray) -> str:
+        """Return the cause and a remedy if these masks have only the first class, or else ""."""
         assert self.counts is not None
         if self.counts[rows, 1:].any():
             return ""
@@ -78,46 +91,53 @@ class MaskColumn(AnnotationColumn, ABC):
         )
 
     def renumber(self, names: Sequence[str], trained_names: Sequence[str]) -> Self:
+        """Return the column with its `ids` and its pixel counts in a run's class order."""
         assert self.ids is not None
         assert self.counts is not None
-        ids = self.ids.as_in(trained_names)
-        new_index = {index: ids.slots[level] for level, index in self.ids.slots.items()}
+        ids = self.ids.renumber(trained_names)
+        new_indices = {old_index: ids.slots[level] for level, old_index in self.ids.slots.items()}
+
         counts = np.zeros((len(self.values), len(trained_names)), self.counts.dtype)
-        for old, new in new_index.items():
-            if old != ids.fill:
-                counts[:, new] += self.counts[:, old]
+        for old_index, new_index in new_indices.items():
+            if old_index != ids.fill:
+                counts[:, new_index] += self.counts[:, old_index]
         return replace(self, ids=ids, counts=counts, is_reordered=ids.slots != self.ids.slots)
 
 
 @dataclass(frozen=True, eq=False)
 class MaskFiles(MaskColumn):
-    """Each value is the path of a mask file, or "" for an image that shows only background."""
+    """A column in which each value is a mask file's path, or "" for an all-background image."""
 
-    colours: Mapping[Colour, int]  # the ids that a table gives them
-    reading: Literal["indices", "colours", "brightness"]
-    ignored: int | None = None  # dataset.ignore_index, where there is a threshold
+    colours: Mapping[Colour, int]  # the level that the class file gives each colour
+    reading: Literal["indices", "colours", "brightness"]  # what is read as a pixel's level
+    ignored: int | None = None  # dataset.ignore_index, if there is a threshold
 
     def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> Mask:
+        """Read a row's mask file, and align it to its image's grid if both are georeferenced."""
         if not self.values[row]:
-            return Mask(Scene((*image.size(decoder), 1), _blank), orientation=1)
-        reader, path = (
-            MaskReader(decoder, self.colours, self.reading, self.ignored),
-            Path(self.values[row]),
-        )
+            height, width = image.read_size(decoder)
+            return Mask(Scene((height, width, 1), _make_blank_window), orientation=UPRIGHT)
+
+        path = Path(self.values[row])
+        reader = MaskReader(decoder, self.colours, self.reading, self.ignored)
         mask = reader.by_window(path) if by_window else reader(path)
-        if not (place := _place_of(path, decoder)) or not (
-            image_place := _place_of(image.path, decoder)
-        ):
+
+        mask_georeference = _read_georeference(path, decoder)
+        if not mask_georeference:
             return mask
-        size = image.size(decoder)
+        image_georeference = _read_georeference(image.path, decoder)
+        if not image_georeference:
+            return mask
+
+        image_size = image.read_size(decoder)
         try:
-            levels = on_grid_of(mask.levels, place, image_place, size)
+            levels = on_grid_of(mask.levels, mask_georeference, image_georeference, image_size)
         except DataError as error:
             raise error.at(path) from error
         return mask._replace(levels=levels)
 
-    def content(self, row: int) -> bytes:
-        return b""  # The file is among the example's files, whose bytes are hashed.
+    def serialize_value(self, row: int) -> bytes:
+        return b""  # The mask is one of the example's files, whose bytes are hashed anyway.
 
     def source_key(self, row: int) -> bytes:
         return repr((self.ids, self.colours, self.reading)).encode()
@@ -125,93 +145,119 @@ class MaskFiles(MaskColumn):
 
 @dataclass(frozen=True, eq=False)
 class MaskRunLengths(MaskColumn):
-    """Each value is int64 [runs, 3]: a run's start, its end and its class."""
+    """A column in which each value is int64 [runs, 3]: each run's start, end and class index."""
 
-    by_rows: bool = False  # or else pixels are counted down the columns
+    by_rows: bool = False  # whether pixels are counted along the rows, or down the columns
 
     def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> Mask:
-        levels = run_lengths.painted(self.values[row], *image.size(decoder), self.by_rows)
-        return Mask(levels, orientation=1)
+        height, width = image.read_size(decoder)
+        levels = run_lengths.painted(self.values[row], height, width, self.by_rows)
+        return Mask(levels, orientation=UPRIGHT)
 
-    def content(self, row: int) -> bytes:
+    def serialize_value(self, row: int) -> bytes:
         return self.values[row].tobytes()
 
 
 @dataclass(frozen=True, eq=False)
 class MaskPolygons(MaskColumn):
-    """Each value is JSON, which takes far less memory than lists of floats.
+    """A column of outlines, stored as JSON because that takes far less memory than lists of floats.
 
-    It has whether the coordinates are normalized, the stated size, and each shape's level with
-    its polygons or COCO's run lengths.
+    Each value is [is_normalized, [stated width, stated height], [[level, outline], ...]], where an
+    outline is a list of polygons or COCO's run lengths.
     """
 
     trusts_stated_sizes: bool = True
 
     @classmethod
     def from_shapes(
-        cls, images: Sequence[PackedImage], shapes: Shapes, format: AnnotationFormat
+        cls,
+        images: Sequence[PackedImage],
+        shapes: PackedShapes,
+        annotation_format: AnnotationFormat,
     ) -> tuple[Self, tuple[str, ...]]:
-        """Build the column, and return it with the masks' classes, which start with background."""
-        objects = [
+        """Return the column and its class names, of which the first is "background"."""
+        object_names = [
             name for name in shapes.labels if name.strip("_") not in ("ignore", "background")
         ]
-        names = ("background", *objects)
+        names = ("background", *object_names)
         if len(names) > WHITE:
-            raise UserError(f"The polygons have {len(objects):,} classes, and 254 is the most.")
-        levels = dict.fromkeys(shapes.labels, 0) | {name: level for level, name in enumerate(names)}
-        levels[VOID] = WHITE
-        values = []
-        for image in images:
-            regions = []
-            for row in range(image.start, image.stop):
-                box, outline = shapes.boxes[row], shapes.outlines[row]
-                # A bare box does not say which of its pixels are the object's, so they are ignored.
-                level = (
-                    levels[shapes.labels[int(box[CLASS])]]
-                    if outline or format.paints_boxes
-                    else WHITE
-                )
-                regions.append(f"[{level}, {outline or json.dumps([corners(box[CORNERS])])}]")
-            about = json.dumps([image.is_normalized, [image.width, image.height]])
-            values.append(f"{about[:-1]}, [{', '.join(regions)}]]")
-        return cls(texts(values), format.has_true_sizes), names
+            raise UserError(
+                f"The polygons have {len(object_names):,} classes, and the limit is 254."
+            )
+
+        levels_by_label = dict.fromkeys(shapes.labels, 0)
+        levels_by_label |= {name: level for level, name in enumerate(names)}
+        levels_by_label[IGNORE_LABEL] = WHITE
+        values = [
+            _serialize_outlines(image, shapes, levels_by_label, annotation_format.paints_boxes)
+            for image in images
+        ]
+        return cls(texts(values), annotation_format.has_true_sizes), names
 
     def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> Mask:
-        height, width = image.size(decoder)
-        parse = _parse_scene if by_window else _parse_outlines
-        return Mask(
-            Scene(
-                (height, width, 1),
-                parse(self.values[row], height, width, self.trusts_stated_sizes).paint,
-            ),
-            1,
-        )
+        """Return a row's mask as a scene, whose outlines are painted when a window is read."""
+        height, width = image.read_size(decoder)
+        parse = _parse_outlines_cached if by_window else _parse_outlines
+        regions = parse(self.values[row], height, width, self.trusts_stated_sizes)
+        return Mask(Scene((height, width, 1), regions.paint), orientation=UPRIGHT)
 
-    def content(self, row: int) -> bytes:
+    def serialize_value(self, row: int) -> bytes:
         return b"outlines" + self.values[row].encode()
 
 
-def _place_of(path: str | Path, decoder: Decoder) -> Place:
-    place = decoder.place_of(path)
-    return place_by_world_file(path) if place is None else place
+def _read_georeference(path: str | Path, decoder: Decoder) -> Place:
+    """Return a file's georeference, from the file itself or else from its world file."""
+    georeference = decoder.place_of(path)
+    return place_by_world_file(path) if georeference is None else georeference
 
 
-def _blank(window: Window) -> np.ndarray:
-    return np.zeros((*(span.stop - span.start for span in window), 1), np.uint8)
+def _make_blank_window(window: Window) -> np.ndarray:
+    """Return [height, width, 1] zeros of the window's size."""
+    rows, columns = window
+    return np.zeros((rows.stop - rows.start, columns.stop - columns.start, 1), np.uint8)
+
+
+def _serialize_outlines(
+    image: PackedImage, shapes: PackedShapes, levels_by_label: dict[str, int], paints_boxes: bool
+) -> str:
+    """Return one image's value for `MaskPolygons`, by joining outlines that are already JSON."""
+    regions = []
+    for row in range(image.start, image.stop):
+        box = shapes.boxes[row]
+        outline = shapes.outlines[row]
+        if outline or paints_boxes:
+            level = levels_by_label[shapes.labels[int(box[CLASS])]]
+        else:  # A plain box does not say which of its pixels are the object's, so all are ignored.
+            level = WHITE
+        if not outline:
+            outline = json.dumps([compute_corners(box[CORNERS])])
+        regions.append(f"[{level}, {outline}]")
+
+    is_normalized = json.dumps(image.is_normalized)
+    stated_size = json.dumps([image.width, image.height])
+    return f"[{is_normalized}, {stated_size}, [{', '.join(regions)}]]"
 
 
 def _parse_outlines(text: str, height: int, width: int, trusts_size: bool) -> outlines.Outlines:
-    is_normalized, stated_size, stored = json.loads(text)
-    require_size(stated_size, height, width, trusts_size)
-    drawn = [outline for level, outline in stored if isinstance(outline, list) and level != WHITE]
-    if drawn and not is_normalized:
-        require_pixels(np.concatenate([outline[0] for outline in drawn]))
+    """Parse a value of `MaskPolygons` into outlines in pixels, after checking its size and unit."""
+    is_normalized, stated_size, stored_regions = json.loads(text)
+    require_stated_size(stated_size, height, width, trusts_size)
+    if not is_normalized:
+        first_polygons = [
+            outline[0]
+            for level, outline in stored_regions
+            if isinstance(outline, list) and level != WHITE
+        ]
+        if first_polygons:
+            require_pixel_coordinates(np.concatenate(first_polygons))
+
     regions = []
-    for level, outline in stored:
+    for level, outline in stored_regions:
         if is_normalized and isinstance(outline, list):
             outline = [np.reshape(polygon, (-1, 2)) * (width, height) for polygon in outline]
         regions.append((level, outline))
     return outlines.Outlines(regions, height, width)
 
 
-_parse_scene = functools.lru_cache(maxsize=64)(_parse_outlines)  # It is asked for each patch.
+# A scene's outlines are needed again for each of its patches.
+_parse_outlines_cached = functools.lru_cache(maxsize=64)(_parse_outlines)

@@ -1,1 +1,1 @@
-"""`pipelines check`: reading every example, and reporting every problem."""
+"""The work behind `pipelines check`: reading every example, and reporting every problem."""

@@ -1,4 +1,4 @@
-"""Reading everything, and noting every problem."""
+"""Reading every example of a dataset, to build the statistics and problems of check.json."""
 
 import itertools
 import math
@@ -14,8 +14,8 @@ import numpy as np
 from pipelines.core import parallel
 from pipelines.core.errors import DataError, UserError, caught, collecting
 from pipelines.data.bands import Moments, total
-from pipelines.data.check.boxes import SeenBoxes, statistics
-from pipelines.data.check.near_duplicates import near_pairs, thumbnail
+from pipelines.data.check.boxes import ExampleBoxes, compute_box_statistics
+from pipelines.data.check.near_duplicates import find_near_duplicates, make_thumbnail
 from pipelines.data.data import Data
 from pipelines.data.dataset import Dataset
 from pipelines.data.examples import ORIGINAL_SIZE, REPAIRED
@@ -23,160 +23,262 @@ from pipelines.data.labels.classes import UNKNOWN
 from pipelines.data.opening import open_data
 from pipelines.io import storage
 
-FORMAT = 1
-Problem = dict[str, str]
+REPORT_VERSION = 1  # the `format` of check.json
+Problem = dict[str, str]  # with the keys severity, kind, where and cause
 
 
 @dataclass(frozen=True)
 class ExampleStats:
-    digest: str
-    size: tuple[int, int]  # as it is loaded
+    """The measurements of one example that loaded without an error."""
+
+    where: str  # the example's location, for messages
+    digest: str  # a hash of its images' pixels
+    size: tuple[int, int]  # its height and width after loading
     original_size: np.ndarray
     moments: Moments
-    repaired: bool
+    is_repaired: bool  # whether its image is truncated
     thumbnail: np.ndarray
-    ids: np.ndarray  # how many pixels of its mask have each id
-    boxes: SeenBoxes | None
+    mask_pixel_counts: np.ndarray  # for each class index; empty if it has no mask
+    boxes: ExampleBoxes | None
 
 
 def audit(dataset: Dataset, root: Path, uses_labels: bool = True) -> dict[str, Any]:
-    data, fatal = None, []
-    with collecting() as faults:
+    """Load every example, and return the contents of check.json: statistics and all problems."""
+    data, problems = _open_data(dataset, root, uses_labels)
+
+    statistics_by_split: dict[str, Any] = {}
+    examples_by_split: dict[str, list[ExampleStats]] = {}
+    if data:
+        for split in data.splits:
+            if split == "test" and data.val_is_test:
+                continue
+            examples, split_problems = _check_split(data, split)
+            problems += split_problems
+            examples_by_split[split] = examples
+            statistics_by_split[split] = _compute_split_statistics(data, split, examples)
+
+        problems += _find_absent_classes(statistics_by_split, root)
+        if data.table.corners is None:  # Blank tiles of a scene would be duplicates of each other.
+            problems += _find_duplicates(examples_by_split)
+        problems += _find_near_duplicates(examples_by_split)
+
+    severities = Counter(problem["severity"] for problem in problems)
+    problems.sort(key=lambda problem: (problem["severity"], problem["kind"]))
+    return {
+        "format": REPORT_VERSION,
+        "root": str(root),
+        "errors": severities["error"],
+        "warnings": severities["warning"],
+        "splits": statistics_by_split,
+        "problems": problems,
+    }
+
+
+def _open_data(
+    dataset: Dataset, root: Path, uses_labels: bool
+) -> tuple[Data | None, list[Problem]]:
+    """Return the data, ignoring dataset.limit, and its listing's problems. Failure gives None."""
+    data = None
+    fatal_problems = []
+    with collecting() as errors:
         try:
             data = open_data(replace(dataset, limit=None), root, uses_labels=uses_labels)
         except UserError as error:
-            fatal.append(_problem("error", getattr(error, "kind", "unreadable"), root, str(error)))
-    # The statistics below show the absent classes of every split.
-    problems = [*(_error(each) for each in faults if each.kind != "absent class"), *fatal]
-    splits: dict[str, Any] = {}
-    copies: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    seen_in: dict[str, list[tuple[str, ExampleStats]]] = defaultdict(list)
-    for name, rows in data.splits.items() if data else ():
-        assert data is not None
-        if name == "test" and data.val_is_test:
+            kind = getattr(error, "kind", "unreadable")
+            fatal_problems.append(_make_problem("error", kind, root, str(error)))
+
+    # Absent classes are reported later, for every split, from the statistics.
+    problems = [_to_problem(error) for error in errors if error.kind != "absent class"]
+    return data, problems + fatal_problems
+
+
+def _check_split(data: Data, split: str) -> tuple[list[ExampleStats], list[Problem]]:
+    """Load a split in parallel, and return its valid examples' measurements and all problems."""
+    measure = partial(caught, partial(_measure_example, data))
+    examples = []
+    problems = []
+    for result in parallel.each(measure, data.splits[split].tolist(), f"Checking {split}"):
+        if isinstance(result, DataError):
+            problems.append(_to_problem(result))
             continue
-        sound = []
-        for row, seen in zip(rows, _look_at(data, name), strict=True):
-            if isinstance(seen, DataError):
-                problems.append(_error(seen))
-                continue
-            sound.append(seen)
-            seen_in[name].append((where := data.table.where(row), seen))
-            if data.table.corners is None:  # or else blank tiles would be copies of each other
-                copies[seen.digest].append((name, where))
-            for kind, cause in seen.boxes.doubts(data.schema.output_names) if seen.boxes else ():
-                problems.append(_problem("warning", kind, where, cause))
-            if seen.repaired:
-                cause = "truncated; what is left of it is used."
-                problems.append(_problem("warning", "truncated image", where, cause))
-        splits[name] = _statistics(data, name, sound)
-    problems += [*_absent_classes(splits, root), *_duplicates(copies), *_near_duplicates(seen_in)]
-    severities = Counter(problem["severity"] for problem in problems)
-    counts = {"errors": severities["error"], "warnings": severities["warning"]}
-    problems.sort(key=lambda problem: (problem["severity"], problem["kind"]))
-    return {"format": FORMAT, "root": str(root), **counts, "splits": splits, "problems": problems}
+
+        examples.append(result)
+        if result.boxes:
+            for kind, cause in result.boxes.find_warnings(data.schema.output_names):
+                problems.append(_make_problem("warning", kind, result.where, cause))
+        if result.is_repaired:
+            cause = "the file is truncated, so only the part that can be decoded is used."
+            problems.append(_make_problem("warning", "truncated image", result.where, cause))
+    return examples, problems
 
 
-def _look_at(data: Data, split: str) -> Iterator[ExampleStats | DataError]:
-    def look(row: int) -> ExampleStats:
-        example = data.load(row)
-        images = [np.asarray(example[name]) for name in data.schema.images]
-        digest = storage.digest([images[0].shape, *(image.tobytes() for image in images)])
-        shown = data.schema.raster.shown(images[0]) if data.schema.raster else images[0]
-        mask = _mask_of_ids(data)
-        ids = np.bincount(example[mask].ravel(), minlength=256) if mask else np.zeros(0, int)
-        size, repaired = images[0].shape[:2], REPAIRED in example
-        boxes = SeenBoxes.of(example, data.schema) if "box_labels" in example else None
-        return ExampleStats(
-            digest,
-            size,
-            example[ORIGINAL_SIZE],
-            Moments.of(images[0]),
-            repaired,
-            thumbnail(shown),
-            ids,
-            boxes,
-        )
+def _measure_example(data: Data, row: int) -> ExampleStats:
+    """Load one example and return its measurements. A bad example raises a `DataError`."""
+    example = data.load(row)
+    images = [np.asarray(example[name]) for name in data.schema.images]
+    first_image = images[0]
+    digest = storage.digest([first_image.shape, *(image.tobytes() for image in images)])
+    raster = data.schema.raster
+    picture = raster.shown(first_image) if raster else first_image
 
-    return parallel.each(partial(caught, look), data.splits[split].tolist(), f"Checking {split}")
+    if mask_field := _find_mask_field(data):
+        mask_pixel_counts = np.bincount(example[mask_field].ravel(), minlength=256)
+    else:
+        mask_pixel_counts = np.zeros(0, int)
+    boxes = ExampleBoxes.from_example(example, data.schema) if "box_labels" in example else None
 
-
-def _statistics(data: Data, split: str, sound: list[ExampleStats]) -> dict[str, Any]:
-    found: dict[str, Any] = {"count": len(data.splits[split]), "readable": len(sound)}
-    if name := data.schema.class_field:
-        slots = data.column(split, name)
-        counts = np.bincount(slots[slots != UNKNOWN], minlength=len(data.schema.classes))
-        found["classes"] = dict(zip(data.schema.classes, counts.tolist(), strict=True))
-    if "tags" in data.table.columns:
-        has, tags = data.column(split, "tags") > 0.5, data.schema.entries_of("tags")
-        found["tags"] = dict(zip(tags, has.sum(axis=0).tolist(), strict=True))
-        found["without_tags"] = int((~has.any(axis=1)).sum())
-    if sound:
-        spread = np.percentile([seen.original_size for seen in sound], [0, 50, 100], axis=0)
-        for side, values in zip(("height", "width"), spread.astype(int).T.tolist(), strict=True):
-            found[side] = dict(zip(("min", "median", "max"), values, strict=True))
-        moments = total(seen.moments for seen in sound)
-        found |= {"mean": moments.mean.tolist(), "deviation": moments.deviation.tolist()}
-        if raster := data.schema.raster:
-            missing = 1 - moments.values / sum(seen.size[0] * seen.size[1] for seen in sound)
-            ends = [[v if math.isfinite(v) else None for v in own.tolist()] for own in moments[-2:]]
-            found |= {
-                "bands": raster.bands,
-                "dtype": raster.form.dtype,
-                "missing": missing.tolist(),
-            }
-            found |= {"min": ends[0], "max": ends[1]}
-    if boxes := [seen.boxes for seen in sound if seen.boxes]:
-        found |= statistics(boxes, data.schema.output_names)
-    if sound and (mask := _mask_of_ids(data)):
-        spec, ids = data.schema.fields[mask], np.sum([seen.ids for seen in sound], axis=0)
-        names = dict(enumerate(spec.classes)) | {spec.fill: "(ignored)"}
-        found["pixel_shares"] = {name: float(ids[at] / ids.sum()) for at, name in names.items()}
-    return found
+    return ExampleStats(
+        where=data.table.where(row),
+        digest=digest,
+        size=first_image.shape[:2],
+        original_size=example[ORIGINAL_SIZE],
+        moments=Moments.of(first_image),
+        is_repaired=REPAIRED in example,
+        thumbnail=make_thumbnail(picture),
+        mask_pixel_counts=mask_pixel_counts,
+        boxes=boxes,
+    )
 
 
-def _mask_of_ids(data: Data) -> str | None:
+def _find_mask_field(data: Data) -> str | None:
+    """Return the name of the first field that is a mask of class indices, or None."""
     return next((name for name in data.schema.images if data.schema.fields[name].holds_ids), None)
 
 
-def _absent_classes(splits: dict[str, Any], root: Path) -> Iterator[Problem]:
-    for split, found in splits.items():
-        for name in (name for name, count in found.get("classes", {}).items() if count == 0):
-            is_asked_for = any(other["classes"][name] for other in splits.values())
-            severity = "error" if split == "train" and is_asked_for else "warning"
-            yield _problem(severity, "absent class", root, f"{split} has no example of {name}.")
-        for name in (name for name, count in found.get("boxes", {}).items() if count == 0):
-            yield _problem("warning", "absent class", root, f"{split} has no box of {name}.")
-        for name in (name for name, count in found.get("tags", {}).items() if count == 0):
-            yield _problem("warning", "absent tag", root, f"{split} has no example of {name}.")
+def _compute_split_statistics(
+    data: Data, split: str, examples: list[ExampleStats]
+) -> dict[str, Any]:
+    """Return one split's entry in check.json. `examples` are those that could be loaded."""
+    statistics: dict[str, Any] = {"count": len(data.splits[split]), "readable": len(examples)}
+    statistics |= _compute_label_statistics(data, split)
+    if not examples:
+        return statistics
+
+    statistics |= _compute_image_statistics(data, examples)
+    if boxes := [example.boxes for example in examples if example.boxes]:
+        statistics |= compute_box_statistics(boxes, data.schema.output_names)
+    if mask_field := _find_mask_field(data):
+        spec = data.schema.fields[mask_field]
+        pixel_counts = np.sum([example.mask_pixel_counts for example in examples], axis=0)
+        names = dict(enumerate(spec.classes)) | {spec.fill: "(ignored)"}
+        statistics["pixel_shares"] = {
+            name: float(pixel_counts[index] / pixel_counts.sum()) for index, name in names.items()
+        }
+    return statistics
 
 
-def _duplicates(copies: dict[str, list[tuple[str, str]]]) -> Iterator[Problem]:
-    for places in copies.values():
-        first: dict[str, str] = {}
-        for split, where in places:
-            if split in first:
-                yield _problem("warning", "duplicate", where, f"the same image as {first[split]}")
-            elif first:
-                other, there = next(iter(first.items()))
-                kind = f"in both {other} and {split}"
-                yield _problem("warning", kind, where, f"the same image as {there}")
-            first.setdefault(split, where)
+def _compute_label_statistics(data: Data, split: str) -> dict[str, Any]:
+    """Return how many of a split's examples have each class, each tag, and no tag."""
+    statistics: dict[str, Any] = {}
+    if class_field := data.schema.class_field:
+        labels = data.column(split, class_field)
+        counts = np.bincount(labels[labels != UNKNOWN], minlength=len(data.schema.classes))
+        statistics["classes"] = dict(zip(data.schema.classes, counts.tolist(), strict=True))
+    if "tags" in data.table.columns:
+        has_tag = data.column(split, "tags") > 0.5  # [examples, tags]
+        tag_names = data.schema.entries_of("tags")
+        statistics["tags"] = dict(zip(tag_names, has_tag.sum(axis=0).tolist(), strict=True))
+        statistics["without_tags"] = int((~has_tag.any(axis=1)).sum())
+    return statistics
 
 
-def _near_duplicates(seen_in: dict[str, list[tuple[str, ExampleStats]]]) -> Iterator[Problem]:
-    for (one, first), (other, second) in itertools.combinations(seen_in.items(), 2):
-        exact = {seen.digest for _, seen in first}
-        for a, b in near_pairs(*([seen.thumbnail for _, seen in each] for each in (first, second))):
-            if second[b][1].digest not in exact:
-                kind = f"near-duplicate in {one} and {other}"
-                yield _problem("warning", kind, second[b][0], f"nearly the same as {first[a][0]}")
+def _compute_image_statistics(data: Data, examples: list[ExampleStats]) -> dict[str, Any]:
+    """Return the range of the images' sizes, and the statistics of each channel or band."""
+    sizes = [example.original_size for example in examples]
+    heights, widths = np.percentile(sizes, [0, 50, 100], axis=0).astype(int).T.tolist()
+    moments = total(example.moments for example in examples)
+    statistics: dict[str, Any] = {
+        "height": dict(zip(("min", "median", "max"), heights, strict=True)),
+        "width": dict(zip(("min", "median", "max"), widths, strict=True)),
+        "mean": moments.mean.tolist(),
+        "deviation": moments.deviation.tolist(),
+    }
+
+    if raster := data.schema.raster:
+        pixel_count = sum(math.prod(example.size) for example in examples)
+        missing_fractions = 1 - moments.values / pixel_count
+        statistics |= {
+            "bands": raster.bands,
+            "dtype": raster.form.dtype,
+            "missing": missing_fractions.tolist(),
+            "min": _to_json_numbers(moments.lowest),
+            "max": _to_json_numbers(moments.highest),
+        }
+    return statistics
 
 
-def _error(fault: DataError) -> Problem:
-    severity = "warning" if fault.is_warning else "error"
-    return _problem(severity, fault.kind, fault.where, fault.cause)
+def _to_json_numbers(values: np.ndarray) -> list[float | None]:
+    """Convert a vector to a list, with None for values that are not finite."""
+    return [value if math.isfinite(value) else None for value in values.tolist()]
 
 
-def _problem(severity: str, kind: str, where: object, cause: str) -> Problem:
+def _find_absent_classes(statistics_by_split: dict[str, Any], root: Path) -> Iterator[Problem]:
+    """Yield a problem for each class or tag that a split lacks.
+
+    It is an error if train lacks an image class that another split has, and otherwise a warning.
+    """
+    for split, statistics in statistics_by_split.items():
+        for name in _find_zero_counts(statistics, "classes"):
+            is_in_any_split = any(entry["classes"][name] for entry in statistics_by_split.values())
+            severity = "error" if split == "train" and is_in_any_split else "warning"
+            yield _make_problem(
+                severity, "absent class", root, f"{split} has no example of {name}."
+            )
+        for name in _find_zero_counts(statistics, "boxes"):
+            yield _make_problem("warning", "absent class", root, f"{split} has no box of {name}.")
+        for name in _find_zero_counts(statistics, "tags"):
+            yield _make_problem("warning", "absent tag", root, f"{split} has no example of {name}.")
+
+
+def _find_zero_counts(statistics: dict[str, Any], key: str) -> list[str]:
+    """Return the names whose count is 0 under this key of a split's statistics, if it has one."""
+    return [name for name, count in statistics.get(key, {}).items() if count == 0]
+
+
+def _find_duplicates(examples_by_split: dict[str, list[ExampleStats]]) -> Iterator[Problem]:
+    """Yield a warning for each image whose pixels equal an earlier one's, in any split."""
+    locations_by_digest = defaultdict(list)
+    for split, examples in examples_by_split.items():
+        for example in examples:
+            locations_by_digest[example.digest].append((split, example.where))
+
+    for locations in locations_by_digest.values():
+        first_split, first_location = locations[0]
+        first_in_split: dict[str, str] = {}
+        for split, where in locations:
+            if split in first_in_split:
+                cause = f"the same image as {first_in_split[split]}"
+                yield _make_problem("warning", "duplicate", where, cause)
+            elif split != first_split:
+                kind = f"in both {first_split} and {split}"
+                yield _make_problem("warning", kind, where, f"the same image as {first_location}")
+            first_in_split.setdefault(split, where)
+
+
+def _find_near_duplicates(examples_by_split: dict[str, list[ExampleStats]]) -> Iterator[Problem]:
+    """Yield a warning for each image that nearly, but not exactly, equals one in another split."""
+    for first_split, second_split in itertools.combinations(examples_by_split, 2):
+        first_examples = examples_by_split[first_split]
+        second_examples = examples_by_split[second_split]
+        first_digests = {example.digest for example in first_examples}
+        pairs = find_near_duplicates(
+            [example.thumbnail for example in first_examples],
+            [example.thumbnail for example in second_examples],
+        )
+        for first_index, second_index in pairs:
+            duplicate = second_examples[second_index]
+            if duplicate.digest not in first_digests:
+                kind = f"near-duplicate in {first_split} and {second_split}"
+                cause = f"nearly the same as {first_examples[first_index].where}"
+                yield _make_problem("warning", kind, duplicate.where, cause)
+
+
+def _to_problem(error: DataError) -> Problem:
+    """Convert a collected error or warning to an entry of check.json's `problems`."""
+    severity = "warning" if error.is_warning else "error"
+    return _make_problem(severity, error.kind, error.where, error.cause)
+
+
+def _make_problem(severity: str, kind: str, where: object, cause: str) -> Problem:
+    """Return an entry of check.json's `problems`."""
     return {"severity": severity, "kind": kind, "where": str(where), "cause": cause}

@@ -1,4 +1,4 @@
-"""What `check` says of boxes."""
+"""The warnings and statistics that `pipelines check` reports for boxes."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,59 +8,71 @@ import numpy as np
 
 from pipelines.core import Example, Schema
 from pipelines.core.fields.boxes import iou
-from pipelines.data.annotations.boxes import UNCUT
+from pipelines.data.annotations.boxes import UNCLIPPED_BOXES
 
-SIZES = {"under 8": 0, "8 to 32": 8, "32 to 96": 32, "over 96": 96}  # a square of its area
-TOO_SMALL = 4  # of the frame's pixels, for the shorter side
-OUTSIDE = 0.01  # of the image's side; less is rounding
-DOUBLED = 0.95  # IoU
+# Each size bin's lower limit. A box's size is the square root of its area, in the frame's pixels.
+SIZES = {"under 8": 0, "8 to 32": 8, "32 to 96": 32, "over 96": 96}
+MIN_SHORTER_SIDE = 4  # in the frame's pixels
+EDGE_TOLERANCE = 0.01  # in normalized coordinates; a box that sticks out less was only rounded
+DUPLICATE_IOU = 0.95
 
 
-class SeenBoxes(NamedTuple):
-    boxes: np.ndarray  # in shares of the image
-    labels: np.ndarray
-    sides: np.ndarray  # in the frame's pixels
-    crowds: int
+class ExampleBoxes(NamedTuple):
+    """One example's boxes, without padding. Crowds are only counted."""
+
+    boxes: np.ndarray  # [count, 4], as normalized x0 y0 x1 y1, not clipped to the image
+    labels: np.ndarray  # [count] class indices
+    sizes: np.ndarray  # [count, 2], as width and height in the frame's pixels
+    crowd_count: int
 
     @classmethod
-    def of(cls, example: Example, schema: Schema) -> "SeenBoxes":
-        labels, size = example["box_labels"], np.array(schema.size_of(example))
-        boxes = example.get(UNCUT, example["boxes"])[labels >= 0]
-        fitted = size * min(schema.fixed_size / size)
-        sides = np.diff(boxes.clip(0, 1).reshape(-1, 2, 2), axis=1)[:, 0] * fitted[::-1]
-        return cls(
-            boxes, labels[labels >= 0], sides, int(np.sum(example.get("crowd_labels", -1) >= 0))
-        )
+    def from_example(cls, example: Example, schema: Schema) -> "ExampleBoxes":
+        """Return a loaded example's boxes, with the sizes that they have after letterboxing."""
+        labels = example["box_labels"]
+        is_box = labels >= 0
+        boxes = example.get(UNCLIPPED_BOXES, example["boxes"])[is_box]
 
-    def doubts(self, names: Sequence[str]) -> Iterator[tuple[str, str]]:
-        """Each kind once, with its cause."""
-        twins = np.triu(iou(self.boxes[:, None], self.boxes) > DOUBLED, 1).any(axis=0)
-        found = {
-            "box outside": (
-                (abs(self.boxes - 0.5) > 0.5 + OUTSIDE).any(axis=1),
-                "cut off at the image's edge",
-            ),
-            "doubled box": (twins, "on top of another box"),
-            "box too small": (
-                self.sides.min(axis=1) < TOO_SMALL,
-                f"under {TOO_SMALL} pixels across in the frame. See dataset.longer_side",
-            ),
-        }
-        for kind, (chosen, cause) in found.items():
-            if chosen.any():
-                yield (
-                    kind,
-                    f"{chosen.sum()} box(es), first of {names[self.labels[chosen][0]]}: {cause}.",
-                )
+        image_size = np.array(schema.size_of(example))  # height and width
+        letterboxed_size = image_size * min(schema.fixed_size / image_size)
+        corners = boxes.clip(0, 1).reshape(-1, 2, 2)
+        sizes = (corners[:, 1] - corners[:, 0]) * letterboxed_size[::-1]
+
+        crowd_count = int(np.sum(example.get("crowd_labels", -1) >= 0))
+        return cls(boxes, labels[is_box], sizes, crowd_count)
+
+    def find_warnings(self, class_names: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """Yield one kind and message each for boxes that are cut off, duplicated or too small."""
+        is_outside = (abs(self.boxes - 0.5) > 0.5 + EDGE_TOLERANCE).any(axis=1)
+        overlaps = iou(self.boxes[:, None], self.boxes) > DUPLICATE_IOU
+        is_duplicate = np.triu(overlaps, 1).any(axis=0)
+        is_too_small = self.sizes.min(axis=1) < MIN_SHORTER_SIDE
+        too_small = f"under {MIN_SHORTER_SIDE} pixels across in the frame. See dataset.longer_side"
+
+        for kind, is_affected, problem in (
+            ("box outside", is_outside, "cut off at the image's edge"),
+            ("doubled box", is_duplicate, "on top of another box"),
+            ("box too small", is_too_small, too_small),
+        ):
+            if is_affected.any():
+                first_class = class_names[self.labels[is_affected][0]]
+                count = is_affected.sum()
+                yield kind, f"{count} box(es), the first of class {first_class}: {problem}."
 
 
-def statistics(seen: Sequence[SeenBoxes], names: Sequence[str]) -> dict[str, Any]:
-    labels = np.concatenate([each.labels for each in seen])
-    sizes = np.sqrt(np.concatenate([each.sides for each in seen]).prod(axis=1))
-    by_size = Counter(np.digitize(sizes, list(SIZES.values())).tolist())
+def compute_box_statistics(
+    examples: Sequence[ExampleBoxes], class_names: Sequence[str]
+) -> dict[str, Any]:
+    """Return a split's counts of boxes by class and by size, of crowds, and of empty images."""
+    labels = np.concatenate([example.labels for example in examples])
+    class_counts = np.bincount(labels, minlength=len(class_names))
+
+    areas = np.concatenate([example.sizes for example in examples]).prod(axis=1)
+    bin_counts = Counter(np.digitize(np.sqrt(areas), list(SIZES.values())).tolist())
     return {
-        "boxes": dict(zip(names, np.bincount(labels, minlength=len(names)).tolist(), strict=True)),
-        "box_sizes": {name: by_size[at] for at, name in enumerate(SIZES, 1)},
-        "crowds": sum(each.crowds for each in seen),
-        "without_boxes": sum(not (len(each.labels) or each.crowds) for each in seen),
+        "boxes": dict(zip(class_names, class_counts.tolist(), strict=True)),
+        "box_sizes": {name: bin_counts[index] for index, name in enumerate(SIZES, 1)},
+        "crowds": sum(example.crowd_count for example in examples),
+        "without_boxes": sum(
+            len(example.labels) == 0 and example.crowd_count == 0 for example in examples
+        ),
     }

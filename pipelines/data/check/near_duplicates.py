@@ -1,4 +1,4 @@
-"""Images in two splits that differ only by size, compression or a small change."""
+"""Finding images in two splits that differ only by size, compression or a small change."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,37 +7,45 @@ from scipy.fft import dctn
 
 from pipelines.core.resizing import resampled
 
-SIDE = 16
-MOST_BITS_APART = 10  # of 64
-LEAST_CORRELATION = 0.97
+THUMBNAIL_SIZE = 16
+MAX_HAMMING_DISTANCE = 10  # between two 64-bit hashes
+MAX_CANDIDATES = 100  # for each image
+MIN_CORRELATION = 0.97
 
 
-def thumbnail(image: np.ndarray) -> np.ndarray:
-    small = resampled(image, (0, 0, *image.shape[:2]), (SIDE, SIDE))
-    return small.mean(axis=2).round().astype(np.uint8)
+def make_thumbnail(image: np.ndarray) -> np.ndarray:
+    """Return a [height, width, channels] image as a grey uint8 thumbnail of [16, 16]."""
+    resized = resampled(image, (0, 0, *image.shape[:2]), (THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+    return resized.mean(axis=2).round().astype(np.uint8)
 
 
-def near_pairs(
+def find_near_duplicates(
     first: Sequence[np.ndarray], second: Sequence[np.ndarray]
 ) -> Iterator[tuple[int, int]]:
-    """For each of the second thumbnails that has one, its nearest among the first.
+    """Yield (index in `first`, index in `second`) for each second thumbnail and its near-duplicate.
 
-    A perceptual hash finds the candidates, and the thumbnails' correlation decides.
+    A perceptual hash finds the candidates. The one that correlates best is taken, if well enough.
     """
-    ours, theirs = (np.fromiter(map(_hash, group), np.uint64) for group in (first, second))
-    for number, own in enumerate(theirs):
-        candidates = np.flatnonzero(np.bitwise_count(ours ^ own) <= MOST_BITS_APART)[:100]
-        likeness = [float(_unit(first[other]) @ _unit(second[number])) for other in candidates]
-        if max(likeness, default=0) >= LEAST_CORRELATION:
-            yield int(candidates[np.argmax(likeness)]), number
+    first_hashes = np.fromiter(map(_compute_perceptual_hash, first), np.uint64)
+    second_hashes = np.fromiter(map(_compute_perceptual_hash, second), np.uint64)
+    for second_index, second_hash in enumerate(second_hashes):
+        distances = np.bitwise_count(first_hashes ^ second_hash)
+        candidates = np.flatnonzero(distances <= MAX_HAMMING_DISTANCE)[:MAX_CANDIDATES]
+        correlations = [
+            float(_to_unit_vector(first[first_index]) @ _to_unit_vector(second[second_index]))
+            for first_index in candidates
+        ]
+        if max(correlations, default=0) >= MIN_CORRELATION:
+            yield int(candidates[np.argmax(correlations)]), second_index
 
 
-def _hash(small: np.ndarray) -> int:
-    slow = dctn(small.astype(np.float32))[:8, :8].ravel()
-    return int.from_bytes(np.packbits(slow > np.median(slow)).tobytes())
+def _compute_perceptual_hash(thumbnail: np.ndarray) -> int:
+    """Return 64 bits that tell which of a thumbnail's lowest frequencies are above their median."""
+    low_frequencies = dctn(thumbnail.astype(np.float32))[:8, :8].ravel()
+    return int.from_bytes(np.packbits(low_frequencies > np.median(low_frequencies)).tobytes())
 
 
-def _unit(small: np.ndarray) -> np.ndarray:
-    """Zeros for a flat image, which is like nothing."""
-    centred = small.ravel() - small.mean()
-    return centred / max(np.linalg.norm(centred), SIDE)
+def _to_unit_vector(thumbnail: np.ndarray) -> np.ndarray:
+    """Flatten a thumbnail to mean 0 and length 1. A flat image stays near 0 and matches none."""
+    centred = thumbnail.ravel() - thumbnail.mean()
+    return centred / max(np.linalg.norm(centred), THUMBNAIL_SIZE)

@@ -1,1 +1,1 @@
-"""Annotation formats: one reader for each, and `reading`, which joins any of them to a root."""
+"""Annotation formats: a module for each format, and `reading`, which reads a root in any one."""

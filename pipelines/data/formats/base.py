@@ -1,4 +1,4 @@
-"""What an annotation format is, and what every format is read into."""
+"""The `AnnotationFormat` interface, the types that every format returns, and shared parsers."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,11 +13,12 @@ from pipelines.core import DataError, report
 if TYPE_CHECKING:
     from pipelines.data.formats.files import AnnotationFiles
 
-Box = tuple[float, float, float, float]
-VOID = "__ignore__"  # the label of a region that is neither learned nor scored
+Box = tuple[float, float, float, float]  # x0 y0 x1 y1
 BoxFormat = Literal["xyxy", "xywh", "cxcywh", "polygon"]
-# What parsing raises for a record that may have any structure at all.
-MALFORMED = (
+IGNORE_LABEL = "__ignore__"  # the label of a region that is neither learned nor scored
+MIN_POLYGON_VALUES = 6  # the x and y of three vertices
+# A malformed record may have any structure, so parsing one may raise any of these.
+PARSING_ERRORS = (
     DataError,
     LookupError,
     TypeError,
@@ -29,170 +30,216 @@ MALFORMED = (
 
 
 class Shape(NamedTuple):
+    """One annotated object: its class name, its box and, if it has one, its outline."""
+
     label: str
-    box: Box  # x0 y0 x1 y1
-    is_crowd: bool = False  # or difficult: it is neither learned nor scored
-    outline: Any = None  # polygons, each as x0 y0 x1 y1 ..., or COCO's run lengths
+    box: Box
+    is_crowd: bool = False  # A crowd, or a difficult object, is neither learned nor scored.
+    outline: Any = None  # a list of polygons, each as x0 y0 x1 y1 ..., or COCO's run lengths
 
 
 @dataclass
 class AnnotatedImage:
-    path: str  # of the image, relative to the root, or absolute
-    where: str  # the place of its annotation, or empty if it has none
+    """One image and its shapes, as a format's reader returns them."""
+
+    path: str  # the image's path, relative to the root or absolute
+    where: str  # the location of the annotation, for messages; empty if the image has none
     shapes: list[Shape] = field(default_factory=list)
-    split: str | None = None  # None leaves it to lists of images, and to the folders' names
-    is_normalized: bool = False  # 0 and 1 are the edges; or else pixels
-    size: tuple[float, float] = (0, 0)  # the width and the height that it was annotated at
+    split: str | None = None  # With None, split lists or folder names decide the split.
+    is_normalized: bool = False  # whether coordinates are normalized to 0..1, or are in pixels
+    size: tuple[float, float] = (0, 0)  # the width and height that the annotation states, or zeros
     group: str = ""
-    is_left_out: bool = False  # it is known, and no example
-    errors: list[DataError] = field(default_factory=list)  # which count only if the image is used
+    is_left_out: bool = False  # The image is listed, but does not become an example.
+    errors: list[DataError] = field(default_factory=list)  # reported only if the image is used
 
 
 class Reading(NamedTuple):
-    images: Iterable[AnnotatedImage]  # They are gone through once, so a generator saves memory.
-    classes: Sequence[str] = ()  # where the format gives them an order
-    description: str = ""  # follows the format's title in the log
+    """What a format's `read` function returns."""
+
+    images: Iterable[AnnotatedImage]  # These are iterated once, so a generator saves memory.
+    classes: Sequence[str] = ()  # the class names in order, if the format defines an order
+    description: str = ""  # text that follows the format's title in the log
 
 
 @dataclass(frozen=True, kw_only=True)
 class AnnotationFormat:
-    """One format. Its module makes one of these, and `parsing.FORMATS` gives it a name.
+    """One annotation format: how to find its files, how to read them, and what they mean.
 
-    A format that is not listed there is chosen by its import path, as in
-    dataset.format=my_module.FORMAT.
+    Each format's module defines one instance, and `parsing.FORMATS` gives it a name. A format that
+    is not listed there is chosen by its import path, as in dataset.format=my_module.FORMAT.
     """
 
-    title: str  # for messages
-    find_files: Callable[["AnnotationFiles"], list[str]]  # empty if the root has another format
-    read: Callable[["AnnotationFiles", list[str]], Reading]
+    title: str  # the format's name in messages
+    find_files: Callable[["AnnotationFiles"], list[str]]  # returns [] for a root in another format
+    read: Callable[["AnnotationFiles", list[str]], Reading]  # reads the files that were found
     settings: Sequence[str] = ()  # which of box_format, stated_size and label_column apply
-    lists_empty_images: bool = False  # so an image that it does not list is no example
-    omits_empty_images: bool = False  # so an image with no annotation has no objects
-    has_true_sizes: bool = False  # so a stated size that is not the image's is an error
-    paints_boxes: bool = False  # so a rectangle among polygons is a region of the mask
+    # The format lists images with no objects too, so an image that it omits is not an example.
+    lists_empty_images: bool = False
+    # The format writes nothing for an image with no objects, so an unannotated image is empty.
+    omits_empty_images: bool = False
+    # The format's image sizes are reliable, so one that differs from the image's is an error.
+    has_true_sizes: bool = False
+    # A rectangle among the format's polygons is painted into the mask as a region of its class.
+    paints_boxes: bool = False
 
 
-def bad(cause: str) -> DataError:
+def make_annotation_error(cause: str) -> DataError:
+    """Return a `DataError` of the kind "bad annotation", with no location yet."""
     return DataError(cause, kind="bad annotation")
 
 
-def as_data_error(error: Exception, where: object) -> DataError:
-    """Return one of the `MALFORMED` errors as a message for the user."""
+def to_data_error(error: Exception, where: object) -> DataError:
+    """Convert one of the `PARSING_ERRORS` to a `DataError`, located at `where` if it is not yet."""
     if isinstance(error, DataError):
         return error if error.where else error.at(where)
     if isinstance(error, KeyError):
-        return bad(f"it lacks {error}.").at(where)
-    return bad(f"it is not as its format has it ({error}).").at(where)
+        return make_annotation_error(f"the key {error} is missing.").at(where)
+    return make_annotation_error(f"the annotation does not follow its format ({error}).").at(where)
 
 
 @contextmanager
-def faults_at(where: object) -> Iterator[None]:
-    """Report what goes wrong in a file of many images."""
+def report_parsing_errors(where: object) -> Iterator[None]:
+    """Catch any parsing error in the block, and report it as a `DataError` at `where`."""
     try:
         yield
-    except MALFORMED as error:
-        report(as_data_error(error, where))
+    except PARSING_ERRORS as error:
+        report(to_data_error(error, where))
 
 
 @contextmanager
-def errors_of(image: AnnotatedImage, where: object) -> Iterator[None]:
-    """Keep what goes wrong in one image's annotation with that image, so that it can be skipped."""
+def record_parsing_errors(image: AnnotatedImage, where: object) -> Iterator[None]:
+    """Add any parsing error in the block to `image.errors`, so that the image can be skipped."""
     try:
         yield
-    except MALFORMED as error:
-        image.errors.append(as_data_error(error, where))
+    except PARSING_ERRORS as error:
+        image.errors.append(to_data_error(error, where))
 
 
 def numbers(values: Sequence[Any], count: int | None = None) -> list[float]:
-    """Return finite floats, or raise a `DataError`."""
+    """Convert values to floats. Raise a `DataError` unless all are finite, and `count` in all."""
     try:
         floats = list(map(float, values))
     except (TypeError, ValueError, OverflowError):
         floats = [math.nan]
-    if not math.isfinite(sum(floats)) or count not in (None, len(floats)):
-        raise bad(f"{str(values)[:80]} is not {count or 'a list of'} numbers.")
+
+    has_wrong_count = count is not None and count != len(floats)
+    if not math.isfinite(sum(floats)) or has_wrong_count:
+        raise make_annotation_error(f"{str(values)[:80]} is not {count or 'a list of'} numbers.")
     return floats
 
 
 def to_box(values: Sequence[Any], box_format: BoxFormat) -> Box:
-    """Return x0 y0 x1 y1. An inverted box stays so, since many of them show a wrong format."""
+    """Convert a box's values from `box_format` to x0 y0 x1 y1.
+
+    An inverted box stays inverted, because many inverted boxes reveal a wrong format.
+    """
     if box_format == "polygon":
-        return around(numbers(values))
-    x, y, third, fourth = numbers(values, 4)
+        return compute_bounding_box(numbers(values))
     if box_format == "xywh":
-        return x, y, x + third, y + fourth
+        x, y, width, height = numbers(values, 4)
+        return x, y, x + width, y + height
     if box_format == "cxcywh":
-        return x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2
-    return x, y, third, fourth
+        x, y, width, height = numbers(values, 4)
+        return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    x0, y0, x1, y1 = numbers(values, 4)
+    return x0, y0, x1, y1
 
 
-def around(points: Sequence[float]) -> Box:
-    """Of x0 y0 x1 y1 ..., in any order: a tool keeps a box's corners as they were dragged."""
+def compute_bounding_box(points: Sequence[float]) -> Box:
+    """Return the smallest upright box around points that are given as x0 y0 x1 y1 ...
+
+    The points may be in any order, because tools store a box's corners as they were dragged.
+    """
     if len(points) % 2 or not points:
-        raise bad(f"its {len(points)} numbers are not pairs of x and y.")
+        raise make_annotation_error(f"its {len(points)} numbers are not pairs of x and y.")
     xs, ys = points[::2], points[1::2]
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def corners(box: Box | np.ndarray, degrees: float = 0) -> list[float]:
-    """Turned clockwise about its centre, as CVAT does."""
-    ends, cos, sin = np.reshape(box, (2, 2)), *(f(math.radians(degrees)) for f in (np.cos, np.sin))
-    offsets = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * (ends[1] - ends[0]) / 2
-    return list(map(float, (ends.mean(axis=0) + offsets @ [[cos, sin], [-sin, cos]]).ravel()))
+def compute_corners(box: Box | np.ndarray, degrees: float = 0) -> list[float]:
+    """Return a box's four corners as x0 y0 ... x3 y3, rotated clockwise about its centre.
 
-
-def require_size(stated: Sequence[float], height: int, width: int, is_sure: bool = True) -> None:
-    """Refuse a stated width and height that are not the upright image's.
-
-    In formats whose size is often rubbish, only one in the image's proportions, or in those of the
-    image on its side, is taken seriously.
+    This is the direction and the pivot that CVAT uses.
     """
-    if not all(stated) or tuple(stated) == (width, height):
+    two_corners = np.reshape(box, (2, 2))
+    centre = two_corners.mean(axis=0)
+    size = two_corners[1] - two_corners[0]
+    offsets = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * size / 2
+
+    radians = math.radians(degrees)
+    cos, sin = np.cos(radians), np.sin(radians)
+    corners = centre + offsets @ [[cos, sin], [-sin, cos]]
+    return list(map(float, corners.ravel()))
+
+
+def require_stated_size(
+    stated_size: Sequence[float], height: int, width: int, is_trusted: bool = True
+) -> None:
+    """Raise a `DataError` if an annotation's (width, height) differs from the upright image's.
+
+    Some formats often state a meaningless size. For those `is_trusted` is false, and a size is an
+    error only if it has the image's aspect ratio, or is the image's with height and width swapped.
+    """
+    if not all(stated_size) or tuple(stated_size) == (width, height):
         return
-    cause = "it was annotated at {:g}x{:g}, and the image is {}x{}.".format(*stated, width, height)
-    if tuple(stated) == (height, width):
-        raise bad(
-            f"{cause} That size is the image on its side: the annotation tool ignored its EXIF "
-            "orientation, or the orientation was removed since. If the shapes fit the upright "
-            "image, set dataset.stated_size=ignore. If they fit the pixels as they are stored, set "
-            "dataset.exif=false. Otherwise rotate the image back."
+
+    stated_width, stated_height = stated_size
+    cause = (
+        f"it was annotated at {stated_width:g}x{stated_height:g}, and the image is "
+        f"{width}x{height}."
+    )
+    if (stated_width, stated_height) == (height, width):
+        raise make_annotation_error(
+            f"{cause} That is the size of the image rotated by 90 degrees: the annotation tool "
+            "ignored its EXIF orientation, or the orientation was removed later. If the shapes fit "
+            "the upright image, set dataset.stated_size=ignore. If they fit the pixels as they are "
+            "stored, set dataset.exif=false. Otherwise rotate the image back."
         )
-    if is_sure or math.isclose(stated[0] * height, stated[1] * width, rel_tol=0.01):
-        raise bad(f"{cause} Set dataset.stated_size=scale if it was resized since, or else ignore.")
+    if is_trusted or math.isclose(stated_width * height, stated_height * width, rel_tol=0.01):
+        raise make_annotation_error(
+            f"{cause} If the image was resized after it was annotated, set "
+            "dataset.stated_size=scale. Otherwise set dataset.stated_size=ignore."
+        )
 
 
-def normalize(image: AnnotatedImage) -> AnnotatedImage:
-    """Return the annotation in normalized coordinates, by its stated size."""
+def normalize_coordinates(image: AnnotatedImage) -> AnnotatedImage:
+    """Return the image with its boxes and polygons divided by its stated size, if it has one."""
     if image.is_normalized or not all(image.size):
         return image
 
-    def scale(points: Sequence[float]) -> list[float]:
+    def normalize_points(points: Sequence[float]) -> list[float]:
         return [value / image.size[position % 2] for position, value in enumerate(points)]
 
     shapes = []
     for label, box, is_crowd, outline in image.shapes:
-        x0, y0, x1, y1 = scale(box)
-        scaled = list(map(scale, outline)) if isinstance(outline, list) else outline
-        shapes.append(Shape(label, (x0, y0, x1, y1), is_crowd, scaled))
+        x0, y0, x1, y1 = normalize_points(box)
+        if isinstance(outline, list):
+            outline = [normalize_points(polygon) for polygon in outline]
+        shapes.append(Shape(label, (x0, y0, x1, y1), is_crowd, outline))
     return replace(image, shapes=shapes, is_normalized=True)
 
 
 def is_nonzero(value: object) -> bool:
     """Return whether a number, which may be written as text, has a digit other than 0."""
-    return any(digit in str(value).lower().partition("e")[0] for digit in "123456789")
+    mantissa = str(value).lower().partition("e")[0]
+    return any(digit in mantissa for digit in "123456789")
 
 
-def stated_side(text: str) -> int:
-    """Return a width or a height, or 0 for anything that is no whole number."""
-    whole = text.removesuffix(".0")
-    return int(whole) if whole.isdecimal() and len(whole) < 10 else 0
+def parse_image_dimension(text: str) -> int:
+    """Return an image's width or height from text, or 0 if the text is not a whole number."""
+    digits = text.removesuffix(".0")
+    return int(digits) if digits.isdecimal() and len(digits) < 10 else 0
 
 
-def require_pixels(coordinates: np.ndarray) -> None:
-    """Refuse an image's coordinates if they are normalized, where pixels are expected."""
+def require_pixel_coordinates(coordinates: np.ndarray) -> None:
+    """Raise a `DataError` if one image's coordinates look normalized, instead of in pixels."""
     if coordinates.size and np.abs(coordinates).max() <= 1 and (coordinates % 1).any():
-        raise bad("its coordinates are normalized. Multiply them by the image's size, for pixels.")
+        raise make_annotation_error(
+            "its coordinates are normalized, but this format takes pixels. Multiply them by the "
+            "image's size."
+        )
 
 
-def is_set(flag: object) -> bool:
+def is_flag_set(flag: object) -> bool:
+    """Return whether a flag such as `iscrowd` or `difficult` is 1, true or yes."""
     return str(flag).strip().lower() in ("1", "1.0", "true", "yes")

@@ -1,4 +1,4 @@
-"""COCO's JSON: a file for each split, with its images, categories and annotations."""
+"""The reader of COCO's JSON: a file for each split, with images, categories and annotations."""
 
 import json
 import os
@@ -13,39 +13,44 @@ import msgspec
 from pipelines.core import UserError, report, warn
 from pipelines.core.names import numbered_apart, some
 from pipelines.data.formats.base import (
-    MALFORMED,
+    MIN_POLYGON_VALUES,
+    PARSING_ERRORS,
     AnnotatedImage,
     AnnotationFormat,
     Reading,
     Shape,
-    around,
-    as_data_error,
-    bad,
-    corners,
-    faults_at,
+    compute_bounding_box,
+    compute_corners,
+    is_flag_set,
     is_nonzero,
-    is_set,
+    make_annotation_error,
     numbers,
+    report_parsing_errors,
     to_box,
+    to_data_error,
 )
 from pipelines.data.formats.files import AnnotationFiles, has_list, parse_value
 from pipelines.data.lookup import stem_of
 from pipelines.data.splits.folders import split_of_file
 from pipelines.io import outlines
 
-# COCO's own folder has these beside its instances, for the same images.
+# The official COCO download has these files beside its instances, for the same images.
 OTHER_TASKS = re.compile(r"(captions|person_keypoints|panoptic|stuff)(?![a-z])")
 ROTATION_KEYS = ("angle", "rotation", "theta")
-Id = int | float | str | None
+DETECTRON2_XYXY = 0  # the `bbox_mode` of a box that is given as two corners
+CocoId = int | float | str | None
 
 
-class Annotation(msgspec.Struct, gc=False):
-    """The polygons are most of a file, so they stay unparsed until they are needed."""
+class CocoAnnotation(msgspec.Struct, gc=False):
+    """One entry of a COCO file's `annotations`.
 
-    image_id: Id = None
-    category_id: Id = None
+    Polygons make up most of a file, so they stay unparsed until they are needed.
+    """
+
+    image_id: CocoId = None
+    category_id: CocoId = None
     bbox: Any = None
-    bbox_mode: Any = None  # Detectron2's, in which 0 is two corners
+    bbox_mode: Any = None  # Detectron2 adds this key.
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
     keypoints: msgspec.Raw = msgspec.Raw()
     iscrowd: Any = 0
@@ -57,179 +62,275 @@ class Annotation(msgspec.Struct, gc=False):
 
 
 def find_files(files: AnnotationFiles) -> list[str]:
-    def is_coco(name: str) -> bool:
-        document = files.json_object(name)
+    """Return the paths of the COCO files, and report broken JSON files that may be COCO files.
+
+    If there is an instances file, the files of COCO's other tasks are claimed and left out.
+    """
+
+    def is_coco_file(name: str) -> bool:
+        document = files.read_json_object(name)
         return all(has_list(document, key) for key in ("images", "annotations", "categories"))
 
     names = files.ending_in(".json")
-    if any(is_coco(name) for name in names if stem_of(name).startswith("instances")):
-        for name in [name for name in names if OTHER_TASKS.match(stem_of(name))]:
+    if any(is_coco_file(name) for name in names if stem_of(name).startswith("instances")):
+        other_task_files = [name for name in names if OTHER_TASKS.match(stem_of(name))]
+        for name in other_task_files:
             names.remove(name)
             files.index.claim([name])
-            files.leftovers.count("file(s)", "as they are for COCO's other tasks", name)
+            files.leftovers.count("file(s)", "because they are for COCO's other tasks", name)
+
     for name in names:
-        # A broken file that is named as an image is belongs to that image alone.
-        if (error := files.json_error(name)) and not files.images.has_stem_of(name):
+        error = files.find_json_error(name)
+        # A broken file with the same stem as an image affects only that image.
+        if error and not files.images.has_stem_of(name):
             report(error)
-    return list(filter(is_coco, names))
+    return [name for name in names if is_coco_file(name)]
 
 
 def read(files: AnnotationFiles, names: list[str]) -> Reading:
-    annotations: dict[str, list[Annotation]] = {}
-    categories: dict[str, dict[str, str]] = {}
-    used: set[tuple[str, str]] = set()  # the id and name of each category that has an annotation
+    """Read COCO files into annotated images. The files' classes are joined by name, train first."""
+    annotations_by_file: dict[str, list[CocoAnnotation]] = {}
+    categories_by_file: dict[str, dict[str, str]] = {}
+    used_categories: set[tuple[str, str]] = set()  # the id and name of each that has an annotation
     for name in sorted(names, key=lambda name: split_of_file(name) != "train"):
-        with faults_at(files.root / name):
-            document = files.json_object(name)
-            categories[name] = _read_categories(parse_value(document, "categories"))
-            annotations[name] = msgspec.json.decode(document["annotations"], type=list[Annotation])
-            ids = set(map(_id, {annotation.category_id for annotation in annotations[name]}))
-            used |= {pair for pair in categories[name].items() if pair[0] in ids}
-            if unnamed := [
-                key for key, label in categories[name].items() if key in ids and not label
-            ]:
-                raise bad(f"the category {unnamed[0]} has no name.")
-    labels = {name: _used_labels(categories[name], used) for name in annotations}
+        with report_parsing_errors(files.root / name):
+            document = files.read_json_object(name)
+            categories = _read_categories(parse_value(document, "categories"))
+            annotations = msgspec.json.decode(document["annotations"], type=list[CocoAnnotation])
+            categories_by_file[name] = categories
+            annotations_by_file[name] = annotations
 
-    def read_all() -> Iterator[AnnotatedImage]:
-        owners: dict[tuple[str | None, str], str] = {}
-        for name in labels:
-            with faults_at(files.root / name):
-                for image in _read_images(files, name, annotations.pop(name), labels[name]):
-                    if (other := owners.setdefault((image.split, image.path), name)) != name:
-                        both = f"{other} and {name} in {files.root} both have {image.path}."
-                        raise UserError(f"{both} Choose with dataset.annotations=[FILE,...].")
-                    yield image
+            used_in_file = _find_used_categories(categories, annotations)
+            used_categories.update(used_in_file.items())
+            for category_id, label in used_in_file.items():
+                if not label:
+                    raise make_annotation_error(f"the category {category_id} has no name.")
 
-    classes = dict.fromkeys(label for by_id in labels.values() for label in by_id.values())
-    return Reading(read_all(), list(classes), f" in {some(names)}")
+    labels_by_file = {
+        name: _choose_labels(categories_by_file[name], used_categories)
+        for name in annotations_by_file
+    }
+    classes = dict.fromkeys(
+        label for labels in labels_by_file.values() for label in labels.values()
+    )
+    images = _read_all_images(files, annotations_by_file, labels_by_file)
+    return Reading(images, list(classes), f" in {some(names)}")
 
 
-@lru_cache(maxsize=1024, typed=True)  # A category's id comes with each of its annotations.
-def _id(value: Id) -> str:
+@lru_cache(maxsize=1024, typed=True)  # A category's id is repeated in each of its annotations.
+def _normalize_id(value: CocoId) -> str:
+    """Return an id as text, so that 7, 7.0 and "7" are the same id."""
     return str(value).removesuffix(".0")
 
 
 def _read_categories(categories: list[dict[str, Any]]) -> dict[str, str]:
-    """Return each category's name by its id."""
-    ids = [_id(category["id"]) for category in categories]
-    if repeated := [key for key, count in Counter(ids).items() if count > 1]:
-        raise bad(f"two categories have the id {repeated[0]}.")
-    names = ("" if category["name"] is None else str(category["name"]) for category in categories)
-    return dict(zip(ids, map(str.strip, names), strict=True))
+    """Return each category's name by its id. Raise a `DataError` if two share an id."""
+    ids = [_normalize_id(category["id"]) for category in categories]
+    for category_id, count in Counter(ids).items():
+        if count > 1:
+            raise make_annotation_error(f"two categories have the id {category_id}.")
+
+    names = [category["name"] for category in categories]
+    labels = ["" if name is None else str(name).strip() for name in names]
+    return dict(zip(ids, labels, strict=True))
 
 
-def _used_labels(categories: dict[str, str], used: set[tuple[str, str]]) -> dict[str, str]:
-    """Keep the categories that any file uses. Roboflow adds one, often named like a real one."""
-    named = dict(pair for pair in categories.items() if pair in used)
-    return dict(zip(named, numbered_apart(list(named.values())), strict=True))
+def _find_used_categories(
+    categories: dict[str, str], annotations: list[CocoAnnotation]
+) -> dict[str, str]:
+    """Return the names, by id, of the categories that these annotations refer to."""
+    raw_ids = {annotation.category_id for annotation in annotations}
+    used_ids = {_normalize_id(raw_id) for raw_id in raw_ids}
+    return {key: name for key, name in categories.items() if key in used_ids}
+
+
+def _choose_labels(
+    categories: dict[str, str], used_categories: set[tuple[str, str]]
+) -> dict[str, str]:
+    """Return a distinct class name, by id, for each of a file's categories that any file uses.
+
+    Roboflow adds an unused category, which often has the same name as a real one.
+    """
+    names = {key: name for key, name in categories.items() if (key, name) in used_categories}
+    return dict(zip(names, numbered_apart(list(names.values())), strict=True))
+
+
+def _read_all_images(
+    files: AnnotationFiles,
+    annotations_by_file: dict[str, list[CocoAnnotation]],
+    labels_by_file: dict[str, dict[str, str]],
+) -> Iterator[AnnotatedImage]:
+    """Yield the images of all files. Raise a `UserError` if two files of a split share an image.
+
+    Each file is removed from `annotations_by_file` when it is read, to free its memory.
+    """
+    file_by_image: dict[tuple[str | None, str], str] = {}
+    for name, labels in labels_by_file.items():
+        with report_parsing_errors(files.root / name):
+            for image in _read_images(files, name, annotations_by_file.pop(name), labels):
+                first_file = file_by_image.setdefault((image.split, image.path), name)
+                if first_file != name:
+                    raise UserError(
+                        f"{first_file} and {name} in {files.root} both have {image.path}. "
+                        "Choose with dataset.annotations=[FILE,...]."
+                    )
+                yield image
 
 
 def _read_images(
-    files: AnnotationFiles, name: str, annotations: list[Annotation], labels: dict[str, str]
+    files: AnnotationFiles, name: str, annotations: list[CocoAnnotation], labels: dict[str, str]
 ) -> Iterator[AnnotatedImage]:
-    """Yield one file's images one by one, so that their polygons are never all in memory."""
-    path, split = str(files.root / name), split_of_file(name)
-    is_unlabelled = split == "test" and not annotations
-    if is_unlabelled:
-        warn(
-            "test is not used: it has no labels. `predict` takes it.", kind="unlabelled", where=path
-        )
-    by_written_id, positions_by_image = defaultdict(list), defaultdict[str, list[int]](list)
-    for position, annotation in enumerate(annotations):
-        by_written_id[annotation.image_id].append(position)
-    for written_id, positions in by_written_id.items():  # 7, 7.0 and "7" are one image.
-        positions_by_image[_id(written_id)] += positions
-    with_key_points = sum(len(annotation.keypoints) > len("null") for annotation in annotations)
-    files.leftovers.count("set(s) of key points", "as they are no regions", name, with_key_points)
-    seen = set()
-    for entry in parse_value(files.json_object(name), "images"):
-        if (key := _id(entry["id"])) in seen:
-            raise bad(f"two images have the id {key}.")
-        seen.add(key)
-        image = _find_image(files, entry, name, f"{path}, image {key}")
-        image.split, image.is_left_out = split, is_unlabelled
-        for position in sorted(positions_by_image.pop(key, ())):
+    """Yield one file's images one by one, so that their polygons are never all in memory.
+
+    `labels` has the class name for each category id. Annotations of unlisted images are reported.
+    """
+    path = str(files.root / name)
+    split = split_of_file(name)
+    is_unlabelled_test = split == "test" and not annotations
+    if is_unlabelled_test:
+        cause = "test is not used: it has no labels. You can run `predict` on its images."
+        warn(cause, kind="unlabelled", where=path)
+
+    positions_by_image = _group_by_image(annotations)
+    keypoint_sets = sum(len(annotation.keypoints) > len("null") for annotation in annotations)
+    files.leftovers.count(
+        "set(s) of key points", "because they are not regions", name, keypoint_sets
+    )
+
+    seen_ids = set()
+    for entry in parse_value(files.read_json_object(name), "images"):
+        image_id = _normalize_id(entry["id"])
+        if image_id in seen_ids:
+            raise make_annotation_error(f"two images have the id {image_id}.")
+        seen_ids.add(image_id)
+
+        image = _find_image(files, entry, name, f"{path}, image {image_id}")
+        image.split = split
+        image.is_left_out = is_unlabelled_test
+        for position in sorted(positions_by_image.pop(image_id, ())):
             try:
                 image.shapes.append(_read_shape(files, annotations[position], labels, path))
-            except MALFORMED as error:
-                image.errors.append(as_data_error(error, f"{path}, annotation {position + 1}"))
-        if not (is_unlabelled and image.errors):
+            except PARSING_ERRORS as error:
+                image.errors.append(to_data_error(error, f"{path}, annotation {position + 1}"))
+        if not (is_unlabelled_test and image.errors):
             yield image
-    for key, (position, *_) in positions_by_image.items():
-        orphan = bad(f"its image_id is {key}, which the file does not list.")
-        where = f"{path}, annotation {position + 1}"
-        files.leftovers.report_bad_example(where, orphan.at(where))
+
+    for image_id, positions in positions_by_image.items():
+        cause = f"its image_id is {image_id}, which the file does not list."
+        where = f"{path}, annotation {positions[0] + 1}"
+        files.leftovers.report_bad_example(where, make_annotation_error(cause).at(where))
+
+
+def _group_by_image(annotations: list[CocoAnnotation]) -> dict[str, list[int]]:
+    """Return the positions of each image's annotations, by the image's normalized id."""
+    # Grouping by the raw id first means that each id is normalized only once.
+    positions_by_raw_id = defaultdict(list)
+    for position, annotation in enumerate(annotations):
+        positions_by_raw_id[annotation.image_id].append(position)
+
+    positions_by_image: dict[str, list[int]] = defaultdict(list)
+    for raw_id, positions in positions_by_raw_id.items():
+        positions_by_image[_normalize_id(raw_id)] += positions
+    return positions_by_image
 
 
 def _find_image(
-    files: AnnotationFiles, entry: dict[str, Any], near: str, where: str
+    files: AnnotationFiles, entry: dict[str, Any], annotation_file: str, where: str
 ) -> AnnotatedImage:
-    """`path`, which `predict` writes too, serves where the root has no such file."""
+    """Return the image that an entry of `images` names, with its stated size and no shapes yet.
+
+    If the root has no such image, the entry's absolute `path` is used, which `predict` also writes.
+    """
+    # The last lookup raises the KeyError for an entry that has neither key.
     name = str(entry.get("file_name") or entry.get("coco_url") or entry["file_name"])
-    image, path = files.annotated_image(name, near, where), entry.get("path")
-    is_elsewhere = image.errors or image.path.startswith("overlays/")
+    image = files.find_image(name, annotation_file, where)
+
+    path = entry.get("path")
+    is_elsewhere = bool(image.errors) or image.path.startswith("overlays/")
     if is_elsewhere and isinstance(path, str) and os.path.isabs(path) and os.path.isfile(path):
         image = AnnotatedImage(path, where)
+
     try:
         width, height = numbers([entry.get("width") or 0, entry.get("height") or 0])
         image.size = width, height
-    except MALFORMED as error:
-        image.errors.append(as_data_error(error, where))
+    except PARSING_ERRORS as error:
+        image.errors.append(to_data_error(error, where))
     return image
 
 
 def _read_shape(
-    files: AnnotationFiles, annotation: Annotation, labels: dict[str, str], path: str
+    files: AnnotationFiles, annotation: CocoAnnotation, labels: dict[str, str], path: str
 ) -> Shape:
-    if (label := labels.get(_id(annotation.category_id))) is None:
-        raise bad(f"its category_id is {annotation.category_id}, which the file does not list.")
-    outline = _read_outline(annotation) if files.needs_outlines or not annotation.bbox else None
-    if isinstance(outline, list) and any(len(polygon) % 2 for polygon in outline):
-        raise bad("its polygon's numbers are not pairs of x and y.")
-    if annotation.bbox or not outline:
-        box = to_box(
-            annotation.bbox,
-            files.settings.box_format or ("xyxy" if annotation.bbox_mode == 0 else "xywh"),
+    """Convert one annotation to a `Shape`. With no `bbox`, the box comes from the segmentation."""
+    label = labels.get(_normalize_id(annotation.category_id))
+    if label is None:
+        raise make_annotation_error(
+            f"its category_id is {annotation.category_id}, which the file does not list."
         )
+
+    outline = None
+    if files.needs_outlines or not annotation.bbox:
+        outline = _read_outline(annotation)
+        if isinstance(outline, list) and any(len(polygon) % 2 for polygon in outline):
+            raise make_annotation_error("its polygon's numbers are not pairs of x and y.")
+
+    if annotation.bbox or not outline:
+        box_format = files.settings.box_format
+        if not box_format:
+            box_format = "xyxy" if annotation.bbox_mode == DETECTRON2_XYXY else "xywh"
+        box = to_box(annotation.bbox, box_format)
     elif isinstance(outline, dict):
         box = outlines.box_of(outline)
     else:
-        box = around([value for polygon in outline for value in polygon])
+        box = compute_bounding_box([value for polygon in outline for value in polygon])
+
     attributes = annotation.attributes if isinstance(annotation.attributes, dict) else {}
     if attributes.get("rotation"):
-        box = around(corners(box, *numbers([attributes["rotation"]])))
+        [degrees] = numbers([attributes["rotation"]])
+        box = compute_bounding_box(compute_corners(box, degrees))
     if attributes or annotation.angle or annotation.rotation or annotation.theta:
-        _refuse_angles(files, annotation, attributes, path)
-    is_crowd = bool(annotation.iscrowd) and is_set(annotation.iscrowd)
+        _reject_unknown_rotation(files, annotation, attributes, path)
+
+    # Most flags are 0, and testing for that first saves a call for each annotation.
+    is_crowd = bool(annotation.iscrowd) and is_flag_set(annotation.iscrowd)
+    is_ignored = bool(annotation.ignore) and is_flag_set(annotation.ignore)
     # CVAT, which gives every shape `occluded`, sets iscrowd on whatever was painted with a brush.
     if is_crowd and "occluded" in attributes:
-        is_crowd = not isinstance(_read_outline(annotation), dict)
-    return Shape(
-        label, box, is_crowd or (bool(annotation.ignore) and is_set(annotation.ignore)), outline
-    )
+        is_brush_mask = isinstance(_read_outline(annotation), dict)
+        is_crowd = not is_brush_mask
+    return Shape(label, box, is_crowd or is_ignored, outline)
 
 
-def _refuse_angles(
-    files: AnnotationFiles, annotation: Annotation, attributes: dict[str, Any], path: str
+def _reject_unknown_rotation(
+    files: AnnotationFiles, annotation: CocoAnnotation, attributes: dict[str, Any], path: str
 ) -> None:
+    """Report an error if a box has a nonzero angle whose convention is unknown."""
     for key in ROTATION_KEYS:
-        # The attribute `rotation` is CVAT's, whose meaning is known.
-        if is_nonzero(getattr(annotation, key) or (key != "rotation" and attributes.get(key))):
+        angle = getattr(annotation, key)
+        # The attribute `rotation` is CVAT's, whose convention is known.
+        if not angle and key != "rotation":
+            angle = attributes.get(key)
+        if is_nonzero(angle):
             cause = f"its boxes have the key `{key}`, whose unit and pivot differ between tools."
             remedy = "Write each rotated box as a polygon in `segmentation`, with no `bbox`."
             files.leftovers.refuse(key, cause, path, remedy)
 
 
-def _read_outline(annotation: Annotation) -> Any:
-    """Return polygons, run lengths or None."""
-    outline = json.loads(bytes(annotation.segmentation)) or None
-    if isinstance(outline, list):
-        polygons = outline if isinstance(outline[0], list) else [outline]
-        return [polygon for polygon in map(numbers, polygons) if len(polygon) >= 6] or None
-    if outline and not isinstance(outline, dict):
-        raise bad("its segmentation is neither polygons nor run lengths.")
-    return outline
+def _read_outline(annotation: CocoAnnotation) -> Any:
+    """Return an annotation's segmentation: a list of polygons, a dict of run lengths, or None."""
+    segmentation = json.loads(bytes(annotation.segmentation))
+    if not segmentation:
+        return None
+    if isinstance(segmentation, dict):
+        return segmentation
+    if not isinstance(segmentation, list):
+        raise make_annotation_error("its segmentation is neither polygons nor run lengths.")
+
+    raw_polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
+    polygons = [
+        points for points in map(numbers, raw_polygons) if len(points) >= MIN_POLYGON_VALUES
+    ]
+    return polygons or None
 
 
 FORMAT = AnnotationFormat(

@@ -14,7 +14,7 @@ import msgspec
 from pipelines.core import DataError
 from pipelines.core.names import shared_length
 from pipelines.data.examples import relative
-from pipelines.data.formats.base import AnnotatedImage, BoxFormat, bad
+from pipelines.data.formats.base import AnnotatedImage, BoxFormat, make_annotation_error
 from pipelines.data.index import FileIndex
 from pipelines.data.lookup import ImageSearch
 from pipelines.data.settings import DatasetSettings
@@ -24,7 +24,7 @@ JsonObject = dict[str, msgspec.Raw]  # Each value is parsed only when it is need
 
 @dataclass(frozen=True, kw_only=True)
 class AnnotationSettings(DatasetSettings):
-    """conf/dataset/_annotated.yaml explains the settings."""
+    """The settings for reading annotation files. conf/dataset/_annotated.yaml explains each."""
 
     format: str | None = None
     annotations: Path | list[Path] | None = None
@@ -35,82 +35,103 @@ class AnnotationSettings(DatasetSettings):
 
 
 class AnnotationFiles:
-    """What a format's reader is given. Paths are relative to the root, where they lie in it."""
+    """The input of a format's reader: the candidate files, the root's images and the settings.
+
+    A file's "name" is its path: relative to the root, or absolute if it is outside the root.
+    """
 
     def __init__(
         self, index: FileIndex, settings: AnnotationSettings, needs_outlines: bool = False
     ) -> None:
-        self.index, self.root, self.settings = index, index.root, settings
+        self.index = index
+        self.root = index.root
+        self.settings = settings
         self.leftovers = index.leftovers
-        self.needs_outlines = needs_outlines  # Boxes alone need no polygon parsed.
-        chosen = settings.annotations or []
-        chosen = chosen if isinstance(chosen, list) else [chosen]
-        self.chosen = {path: self._files_at(path) for path in chosen}
-        self.names = [name for names in self.chosen.values() for name in names]
-        if not chosen:
+        self.needs_outlines = needs_outlines  # A dataset of boxes does not need polygons parsed.
+
+        setting = settings.annotations or []
+        selected_paths = setting if isinstance(setting, list) else [setting]
+        # The files under each entry of dataset.annotations. It is empty without that setting.
+        self.selected_files = {path: self._list_files(path) for path in selected_paths}
+        if selected_paths:
+            self.names = [name for names in self.selected_files.values() for name in names]
+        else:
             self.names = index.others
-        self._objects: dict[str, JsonObject | DataError] = {}
+        self._json_cache: dict[str, JsonObject | DataError] = {}
 
     @property
     def images(self) -> ImageSearch:
+        """The search that finds an image anywhere in the root, by its path, name or stem."""
         return self.index.lookup.anywhere
 
     def ending_in(self, *endings: str) -> list[str]:
+        """Return the candidate files whose names, in lower case, have one of these endings."""
         return [name for name in self.names if name.lower().endswith(endings)]
 
-    def annotated_image(self, name: str, near: str, where: str) -> AnnotatedImage:
-        """Return the image that the file `near` calls `name`, with no shapes yet.
+    def find_image(self, image_name: str, annotation_file: str, where: str) -> AnnotatedImage:
+        """Return the image that an annotation file calls `image_name`, with no shapes yet.
 
-        One that is not there gets an error, and the path that it would have.
+        If the image is not found, the result has an error, and the path that the image would have.
         """
         try:
-            return AnnotatedImage(self.images.find(name, near), where)
+            return AnnotatedImage(self.images.find(image_name, annotation_file), where)
         except DataError as error:
-            file = name.replace("\\", "/").rpartition("/")[2]
-            path = os.path.join(self._commonest_folder, file)
-            if error.kind != "missing file" or self.images.knows(name):
-                path = where  # The images of that name belong to other annotations.
+            file_name = image_name.replace("\\", "/").rpartition("/")[2]
+            path = os.path.join(self._most_common_image_folder, file_name)
+            if error.kind != "missing file" or self.images.knows(image_name):
+                path = where  # The images with that name belong to other annotations.
             return AnnotatedImage(path, where, errors=[error.at(where)])
 
-    def json_object(self, name: str) -> JsonObject:
-        """Return a JSON file's top level, or {} if that is no object or the file is broken."""
-        content = self._parsed(name)
-        return {} if isinstance(content, DataError) else content
+    def read_json_object(self, name: str) -> JsonObject:
+        """Return a JSON file's top-level object, or {} if it has none or the file is broken."""
+        document = self._parse_json(name)
+        return {} if isinstance(document, DataError) else document
 
-    def json_error(self, name: str) -> DataError | None:
-        """Return the error of a broken JSON file that was meant to hold annotations."""
-        content = self._parsed(name)
-        return content if isinstance(content, DataError) else None
+    def find_json_error(self, name: str) -> DataError | None:
+        """Return the error of a broken JSON file that seems meant to hold annotations, or None."""
+        document = self._parse_json(name)
+        return document if isinstance(document, DataError) else None
 
-    def _parsed(self, name: str) -> JsonObject | DataError:
-        if name not in self._objects:
+    def _parse_json(self, name: str) -> JsonObject | DataError:
+        """Parse a JSON file's top level once. A broken file gives an error, or {} if unrelated."""
+        if name not in self._json_cache:
             content = (self.root / name).read_bytes()
             try:
-                self._objects[name] = _parse_top_level(content)
+                self._json_cache[name] = _parse_top_level(content)
             except (ValueError, RecursionError) as error:
-                is_meant = (
-                    re.search(r"annot|coco|instances", name, re.I)
-                    or re.search(rb'"(annotations|images|shapes)"\s*:\s*\[', content)
-                    or self.images.has_stem_of(name)
-                )
-                broken = bad(f"it is not JSON in UTF-8 ({error}).").at(self.root / name)
-                self._objects[name] = broken if is_meant else {}
-        return self._objects[name]
+                if self._is_likely_annotation_file(name, content):
+                    cause = f"it is not JSON in UTF-8 ({error})."
+                    self._json_cache[name] = make_annotation_error(cause).at(self.root / name)
+                else:
+                    self._json_cache[name] = {}
+        return self._json_cache[name]
+
+    def _is_likely_annotation_file(self, name: str, content: bytes) -> bool:
+        """Return whether a broken JSON file's name or keys suggest that it holds annotations."""
+        return bool(
+            re.search(r"annot|coco|instances", name, re.I)
+            or re.search(rb'"(annotations|images|shapes)"\s*:\s*\[', content)
+            or self.images.has_stem_of(name)
+        )
 
     @cached_property
-    def _commonest_folder(self) -> str:
+    def _most_common_image_folder(self) -> str:
+        """The folder, relative to the root, that holds the most images."""
         counts = Counter(map(os.path.dirname, self.index.images))
         return max(counts, key=counts.__getitem__, default="")
 
-    def _files_at(self, chosen: Path) -> list[str]:
-        path = self.root / chosen.expanduser()
+    def _list_files(self, selected_path: Path) -> list[str]:
+        """Return the file that a dataset.annotations entry names, or its folder's non-images."""
+        path = self.root / selected_path.expanduser()
         if not path.exists():
             raise DataError("dataset.annotations: no such file.", kind="missing file", where=path)
-        paths = [path / name for name in self.index.others_under(path)] if path.is_dir() else [path]
-        return [relative(path, self.root) for path in paths]
+        if not path.is_dir():
+            return [relative(path, self.root)]
+        return [relative(path / name, self.root) for name in self.index.others_under(path)]
 
 
 def has_list(document: JsonObject, key: str) -> bool:
+    """Return whether a JSON object has a list under this key, without parsing the value."""
     return key in document and bytes(memoryview(document[key])[:1]) == b"["
 
 
@@ -119,26 +140,31 @@ def parse_value(document: JsonObject, key: str) -> Any:
     return json.loads(bytes(document[key])) if key in document else None
 
 
-def nearest(name: str, among: list[str]) -> list[str]:
-    """Return the paths that share the most folders with this one, and have the fewest others."""
+def find_nearest_paths(path: str, candidates: list[str]) -> list[str]:
+    """Return the candidates that share the most leading folders with `path`, and are least deep."""
+    folders = path.split("/")[:-1]
 
-    def distance(other: str) -> tuple[int, int]:
-        folders = other.split("/")[:-1]
-        return -shared_length([folders, name.split("/")[:-1]]), len(folders)
+    def compute_distance(candidate: str) -> tuple[int, int]:
+        candidate_folders = candidate.split("/")[:-1]
+        return -shared_length([candidate_folders, folders]), len(candidate_folders)
 
-    least = min(map(distance, among), default=None)
-    return [other for other in among if distance(other) == least]
+    min_distance = min(map(compute_distance, candidates), default=None)
+    return [candidate for candidate in candidates if compute_distance(candidate) == min_distance]
 
 
 def _parse_top_level(content: bytes) -> JsonObject:
+    """Return a JSON object's keys with their values unparsed, or {} for any other JSON value."""
     try:
         document = msgspec.json.decode(content, type=JsonObject)
     except msgspec.DecodeError:
-        # Python writes NaN and Windows a byte-order mark, and strict JSON has neither.
+        # Python writes NaN and Windows writes a byte-order mark, but strict JSON allows neither.
         parsed = json.loads(content, parse_constant=lambda _: None)
-        items = parsed.items() if isinstance(parsed, dict) else ()
-        document = {key: msgspec.Raw(json.dumps(value).encode()) for key, value in items}
-    if document.pop("imageData", None) is None:
+        if not isinstance(parsed, dict):
+            return {}
+        document = {key: msgspec.Raw(json.dumps(value).encode()) for key, value in parsed.items()}
+
+    embedded_image = document.pop("imageData", None)
+    if embedded_image is None:
         return document
-    # LabelMe embeds the image, which any view of the file would keep in memory.
+    # LabelMe embeds the image. A raw value is a view of the file, which would keep it in memory.
     return {key: value.copy() for key, value in document.items()}

@@ -1,4 +1,4 @@
-"""LabelMe's JSON: a file for each image, with shapes of several types."""
+"""The reader of LabelMe's JSON: a file for each image, with shapes of several types."""
 
 import base64
 import math
@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from pipelines.data.formats.base import (
-    VOID,
+    IGNORE_LABEL,
+    MIN_POLYGON_VALUES,
     AnnotatedImage,
     AnnotationFormat,
     Reading,
     Shape,
-    around,
-    bad,
-    errors_of,
+    compute_bounding_box,
+    is_flag_set,
     is_nonzero,
-    is_set,
+    make_annotation_error,
     numbers,
+    record_parsing_errors,
 )
 from pipelines.data.formats.files import AnnotationFiles, has_list, parse_value
 from pipelines.data.leftovers import BY_SETTING
@@ -26,35 +27,42 @@ from pipelines.data.lookup import stem_of
 from pipelines.io import outlines
 from pipelines.io.decoding import Decoder
 
-POLYGONS = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")
-REGIONS = (*POLYGONS, "rectangle", "circle", "mask")
-POINTS = ("point", "points")
-CIRCLE = [2 * math.pi * step / 64 for step in range(64)]
+POLYGON_TYPES = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")
+REGION_TYPES = (*POLYGON_TYPES, "rectangle", "circle", "mask")
+POINT_TYPES = ("point", "points")
+CIRCLE_ANGLES = [2 * math.pi * step / 64 for step in range(64)]  # A circle becomes a polygon.
 
 
 def find_files(files: AnnotationFiles) -> list[str]:
+    """Return the JSON files that have `shapes`, with any broken ones named after an image."""
     names = files.ending_in(".json")
-    annotations = {name for name in names if has_list(files.json_object(name), "shapes")}
-    # A broken file must be reported, and not pass for an image with no annotation.
-    broken = {name for name in names if files.json_error(name) and files.images.has_stem_of(name)}
-    return sorted(annotations | broken) if annotations else []
+    valid_files = {name for name in names if has_list(files.read_json_object(name), "shapes")}
+    # A broken file must be reported. Otherwise its image would seem to have no annotation.
+    broken_files = {
+        name for name in names if files.find_json_error(name) and files.images.has_stem_of(name)
+    }
+    return sorted(valid_files | broken_files) if valid_files else []
 
 
 def read(files: AnnotationFiles, names: list[str]) -> Reading:
+    """Read LabelMe files into annotated images, one file at a time."""
     return Reading(_read_image(files, name) for name in names)
 
 
 def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
-    path, document = str(files.root / name), files.json_object(name)
+    """Return one file's image and shapes. The image is found by stem, or else by `imagePath`."""
+    path = str(files.root / name)
+    document = files.read_json_object(name)
     image_name = stem_of(name)
     if not files.images.has_stem_of(name):
         image_name = str(parse_value(document, "imagePath") or image_name)
-    image = files.annotated_image(image_name, name, path)
-    with errors_of(image, path):
-        if error := files.json_error(name):
+
+    image = files.find_image(image_name, name, path)
+    with record_parsing_errors(image, path):
+        if error := files.find_json_error(name):
             raise error
-        sides = [parse_value(document, key) or 0 for key in ("imageWidth", "imageHeight")]
-        width, height = numbers(sides)
+        stated_size = [parse_value(document, key) or 0 for key in ("imageWidth", "imageHeight")]
+        width, height = numbers(stated_size)
         image.size = width, height
         image.shapes = _read_shapes(files, parse_value(document, "shapes"), image)
     return image
@@ -63,77 +71,109 @@ def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
 def _read_shapes(
     files: AnnotationFiles, entries: list[dict[str, Any]], image: AnnotatedImage
 ) -> list[Shape]:
-    objects, groups, others = defaultdict(list), set(), []
-    for number, entry in enumerate(entries):
+    """Return a `Shape` for each object in `shapes`, and report the entries that are not regions."""
+    parts_by_object: dict[object, list[Shape]] = defaultdict(list)
+    region_groups = set()
+    other_entries = []
+    for position, entry in enumerate(entries):
         shape_type = str(entry.get("shape_type") or "polygon").strip().lower()
-        group = entry.get("group_id")
+        group_id = entry.get("group_id")
         if files.leftovers.is_left_out(shape_type):
             files.leftovers.count(f"shape(s) of the type {shape_type}", BY_SETTING, image.where)
-        elif shape_type in REGIONS:
+        elif shape_type in REGION_TYPES:
             shape = _read_region(files, entry, shape_type, image)
-            # The polygons of one group are parts of one object.
-            is_part = group is not None and isinstance(shape.outline, list)
-            objects[(shape.label, group) if is_part else number].append(shape)
-            groups.add(group)
+            # The polygons of one group that share a label are parts of one object.
+            is_part = group_id is not None and isinstance(shape.outline, list)
+            object_key = (shape.label, group_id) if is_part else position
+            parts_by_object[object_key].append(shape)
+            region_groups.add(group_id)
         else:
-            others.append((shape_type, entry))
-    shapes = list(map(_join_parts, objects.values()))
-    for shape_type, entry in others:
-        is_in_group = entry.get("group_id") in groups - {None}
-        if shape_type in POINTS and is_in_group:
-            files.leftovers.count("key point(s)", "as they belong to an object", image.where)
+            other_entries.append((shape_type, entry))
+    shapes = [_join_parts(parts) for parts in parts_by_object.values()]
+
+    region_groups.discard(None)
+    for shape_type, entry in other_entries:
+        belongs_to_object = entry.get("group_id") in region_groups
+        if shape_type in POINT_TYPES and belongs_to_object:
+            files.leftovers.count("key point(s)", "because they belong to an object", image.where)
         else:
-            cause = f"it has a shape of the type {shape_type}, which is no box and no region."
+            cause = f"it has a shape of the type {shape_type}, which is not a box or a region."
             files.leftovers.refuse(shape_type, cause, image.where, "Draw it as a polygon.")
     return shapes
-
-
-def _points_of(entry: dict[str, Any]) -> list[float]:
-    return numbers([value for point in entry["points"] for value in point])
 
 
 def _read_region(
     files: AnnotationFiles, entry: dict[str, Any], shape_type: str, image: AnnotatedImage
 ) -> Shape:
-    points = _points_of(entry)
-    if not (label := str(entry["label"] or "").strip()):
-        raise bad("a shape has no label.")
-    for key in ("angle", "rotation"):
-        if shape_type == "rectangle" and is_nonzero(entry.get(key)):
-            cause = f"a rectangle has the key `{key}`, whose unit and pivot differ between tools."
-            files.leftovers.refuse(key, cause, image.where, "Draw it as a polygon.")
-    if shape_type == "circle":
-        (x, y), radius = points[:2], math.dist(points[:2], points[2:])
-        ring = [(x + radius * math.cos(angle), y + radius * math.sin(angle)) for angle in CIRCLE]
-        points = [value for point in ring for value in point]
-    box = around(points)
+    """Convert a polygon, rectangle, circle or mask entry to a `Shape`."""
+    points = numbers([value for point in entry["points"] for value in point])
+    label = str(entry["label"] or "").strip()
+    if not label:
+        raise make_annotation_error("a shape has no label.")
+
+    if shape_type == "rectangle":
+        _reject_rotation(files, entry, image)
+    elif shape_type == "circle":
+        points = _circle_to_polygon(points)
+    box = compute_bounding_box(points)
+
     outline: Any = None
     if shape_type == "mask":
-        outline = _read_mask(files, entry, box[:2], image) if files.needs_outlines else None
-    elif shape_type != "rectangle" and len(points) >= 6:
+        if files.needs_outlines:
+            outline = _read_mask(files, entry, box[:2], image)
+    elif shape_type != "rectangle" and len(points) >= MIN_POLYGON_VALUES:
         outline = [points]
-    return Shape(label, box, is_set(entry.get("difficult")) or label == VOID, outline)
+
+    is_crowd = is_flag_set(entry.get("difficult")) or label == IGNORE_LABEL
+    return Shape(label, box, is_crowd, outline)
+
+
+def _reject_rotation(files: AnnotationFiles, entry: dict[str, Any], image: AnnotatedImage) -> None:
+    """Report an error if a rectangle has a nonzero angle, because its convention is unknown."""
+    for key in ("angle", "rotation"):
+        if is_nonzero(entry.get(key)):
+            cause = f"a rectangle has the key `{key}`, whose unit and pivot differ between tools."
+            files.leftovers.refuse(key, cause, image.where, "Draw it as a polygon.")
+
+
+def _circle_to_polygon(points: list[float]) -> list[float]:
+    """Convert a circle's centre and one point on its edge to a polygon, as x0 y0 x1 y1 ..."""
+    x, y = points[:2]
+    radius = math.dist(points[:2], points[2:])
+    vertices = [
+        (x + radius * math.cos(angle), y + radius * math.sin(angle)) for angle in CIRCLE_ANGLES
+    ]
+    return [value for vertex in vertices for value in vertex]
 
 
 def _read_mask(
-    files: AnnotationFiles, entry: dict[str, Any], corner: tuple[float, ...], image: AnnotatedImage
+    files: AnnotationFiles,
+    entry: dict[str, Any],
+    top_left: tuple[float, ...],
+    image: AnnotatedImage,
 ) -> dict[str, Any]:
-    """Return the run lengths of a shape that holds a PNG. Its points are only that PNG's box."""
+    """Return the run lengths of a shape that holds a PNG, whose corner is at (x, y) `top_left`."""
     if not entry.get("mask") or not all(image.size):
-        raise bad("a shape of the type mask needs its `mask`, an imageWidth and an imageHeight.")
+        raise make_annotation_error(
+            "a shape of the type mask needs its `mask`, an imageWidth and an imageHeight."
+        )
+
     decoder = Decoder(max_pixels=files.settings.max_pixels)
-    inside = decoder.with_pillow(
+    is_inside = decoder.with_pillow(
         base64.b64decode(entry["mask"]), lambda png, _: np.asarray(png.convert("L")) > 0
     )
-    (left, top), (width, height) = map(int, corner), map(int, image.size)
-    return outlines.to_run_lengths(inside, top, left, height, width)
+    left, top = map(int, top_left)
+    width, height = map(int, image.size)
+    return outlines.to_run_lengths(is_inside, top, left, height, width)
 
 
 def _join_parts(parts: list[Shape]) -> Shape:
+    """Return one shape with all the polygons of an object's parts, and the box around them."""
     if len(parts) == 1:
         return parts[0]
-    box = around([value for part in parts for value in part.box])
-    return parts[0]._replace(box=box, outline=[one for part in parts for one in part.outline])
+    box = compute_bounding_box([value for part in parts for value in part.box])
+    polygons = [polygon for part in parts for polygon in part.outline]
+    return parts[0]._replace(box=box, outline=polygons)
 
 
 FORMAT = AnnotationFormat(

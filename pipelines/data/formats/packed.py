@@ -1,4 +1,4 @@
-"""Annotations as arrays, which take little memory and can be cached."""
+"""Annotations packed into arrays, which take little memory and can be cached."""
 
 import json
 from array import array
@@ -12,11 +12,15 @@ import numpy as np
 from pipelines.core import DataError
 from pipelines.data.formats.base import AnnotatedImage
 
-CORNERS, CLASS, IS_CROWD = slice(0, 4), 4, 5  # the columns of `Shapes.boxes`
+# The columns of `PackedShapes.boxes`.
+CORNERS = slice(0, 4)  # x0 y0 x1 y1
+CLASS = 4
+IS_CROWD = 5
+COLUMN_COUNT = 6
 
 
 class PackedImage(NamedTuple):
-    """An `AnnotatedImage` whose shapes are the rows from `start` to `stop` of a `Shapes`."""
+    """An `AnnotatedImage` whose shapes are the rows from `start` to `stop` of a `PackedShapes`."""
 
     path: str
     where: str = ""
@@ -36,46 +40,76 @@ class PackedImage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shapes:
-    boxes: np.ndarray  # float64 [count, 6], in which a class is a position in `labels`
-    labels: list[str]
-    outlines: list[str]  # each shape's as JSON, or "" for a bare box; none if they are not needed
+class PackedShapes:
+    """The shapes of all images, with a row for each shape."""
 
-    def save(self, file: Path, about: object) -> None:
-        """Write an .npz file, with anything that JSON can hold as `about`."""
-        texts = json.dumps([self.labels, about]), "".join(line + "\n" for line in self.outlines)
-        header, outlines = (np.frombuffer(text.encode(), np.uint8) for text in texts)
-        np.savez(file, boxes=self.boxes, header=header, outlines=outlines)
+    boxes: np.ndarray  # float64 [count, 6]. The CLASS column is an index into `labels`.
+    labels: list[str]
+    # Each shape's outline as JSON, or "" for a plain box. It is empty if outlines are not needed.
+    outlines: list[str]
+
+    def save(self, file: Path, metadata: object) -> None:
+        """Write the shapes to an .npz file, with any metadata that JSON can hold."""
+        header = json.dumps([self.labels, metadata])
+        outlines = "".join(outline + "\n" for outline in self.outlines)
+        np.savez(
+            file,
+            boxes=self.boxes,
+            header=np.frombuffer(header.encode(), np.uint8),
+            outlines=np.frombuffer(outlines.encode(), np.uint8),
+        )
 
     @classmethod
     def load(cls, file: Path) -> tuple[Self, Any]:
-        """Return the shapes and the `about` that `save` wrote."""
+        """Return the shapes and the metadata that `save` wrote to a file."""
         with np.load(file) as arrays:
-            labels, about = json.loads(arrays["header"].tobytes())
+            labels, metadata = json.loads(arrays["header"].tobytes())
             outlines = str(arrays["outlines"].data, "ascii").splitlines()
-            return cls(arrays["boxes"], labels, outlines), about
+            return cls(arrays["boxes"], labels, outlines), metadata
 
 
-def pack(
-    images: Iterable[AnnotatedImage], keeps_outlines: bool
-) -> tuple[list[PackedImage], Shapes]:
-    """Go through the images once, and keep none of their Python objects."""
-    packed, values, indices, outlines = [], array("d"), dict[str, int](), []
-    count = 0
+def pack_annotations(
+    images: Iterable[AnnotatedImage], keep_outlines: bool
+) -> tuple[list[PackedImage], PackedShapes]:
+    """Pack the images' shapes into arrays in one pass, keeping no Python object for each shape."""
+    packed_images = []
+    box_values = array("d")
+    class_indices: dict[str, int] = {}
+    outlines = []
+    start = 0
     for image in images:
         for label, box, is_crowd, outline in image.shapes:
-            values.extend((*box, indices.setdefault(label, len(indices)), is_crowd))
-            if keeps_outlines:
+            class_index = class_indices.setdefault(label, len(class_indices))
+            box_values.extend((*box, class_index, is_crowd))
+            if keep_outlines:
                 outlines.append(json.dumps(outline) if outline else "")
-        start, count = count, count + len(image.shapes)
-        about = image.path, image.where, image.split, image.is_normalized, *image.size, image.group
-        packed.append(PackedImage(*about, image.is_left_out, start, count, image.errors))
-    return packed, Shapes(np.array(values).reshape(-1, 6), list(indices), outlines)
+
+        stop = start + len(image.shapes)
+        width, height = image.size
+        packed_images.append(
+            PackedImage(
+                image.path,
+                image.where,
+                image.split,
+                image.is_normalized,
+                width,
+                height,
+                image.group,
+                image.is_left_out,
+                start,
+                stop,
+                image.errors,
+            )
+        )
+        start = stop
+
+    boxes = np.array(box_values).reshape(-1, COLUMN_COUNT)
+    return packed_images, PackedShapes(boxes, list(class_indices), outlines)
 
 
-def rows_of(images: Sequence[PackedImage], shapes: Shapes) -> np.ndarray:
-    """Return whether each shape belongs to one of these images."""
-    is_theirs = np.zeros(len(shapes.boxes), bool)
+def mark_used_shapes(images: Sequence[PackedImage], shapes: PackedShapes) -> np.ndarray:
+    """Return a boolean for each shape, which is true if it belongs to one of these images."""
+    is_used = np.zeros(len(shapes.boxes), bool)
     for image in images:
-        is_theirs[image.start : image.stop] = True
-    return is_theirs
+        is_used[image.start : image.stop] = True
+    return is_used

@@ -1,4 +1,4 @@
-"""Finding a root's annotation format and parsing its files. The result is cached."""
+"""Detecting a root's annotation format, parsing its files, and caching the result."""
 
 import functools
 import gc
@@ -12,9 +12,9 @@ from zipfile import BadZipFile
 
 from pipelines.core.errors import DataError, UserError, collecting, report, warn
 from pipelines.data.formats import coco, labelme, table, voc, yolo
-from pipelines.data.formats.base import AnnotationFormat, normalize
+from pipelines.data.formats.base import AnnotationFormat, normalize_coordinates
 from pipelines.data.formats.files import AnnotationFiles, AnnotationSettings
-from pipelines.data.formats.packed import PackedImage, Shapes, pack
+from pipelines.data.formats.packed import PackedImage, PackedShapes, pack_annotations
 from pipelines.data.layouts.rows import TABLE_ENDINGS
 from pipelines.io import cache_folder, storage
 
@@ -25,62 +25,89 @@ FORMATS = {
     "labelme": labelme.FORMAT,
     "table": table.FORMAT,
 }
-# The built-in formats read no other files, and no other settings.
-ENDINGS = (".json", ".txt", ".xml", ".yaml", ".yml", ".names", ".labels", *TABLE_ENDINGS)
-SETTINGS = (
-    *("format", "annotations", "box_format", "stated_size"),
-    *("label_column", "group_column", "leave_out", "max_pixels"),
+# The built-in formats read only these files and settings, so the cache key needs no others.
+CACHE_KEY_ENDINGS = (".json", ".txt", ".xml", ".yaml", ".yml", ".names", ".labels", *TABLE_ENDINGS)
+CACHE_KEY_SETTINGS = (
+    "format",
+    "annotations",
+    "box_format",
+    "stated_size",
+    "label_column",
+    "group_column",
+    "leave_out",
+    "max_pixels",
 )
-FILE = "annotations.npz"
+CACHE_FILE = "annotations.npz"
 
 
-class Parsed(NamedTuple):
-    format: str  # its key in `formats_to_try`
+class ParsedAnnotations(NamedTuple):
+    """A root's annotations, packed into arrays."""
+
+    format_name: str  # a key of `get_candidate_formats`
     images: list[PackedImage]
-    shapes: Shapes
-    classes: list[str]  # where the format gives them an order
-    description: str
+    shapes: PackedShapes
+    classes: list[str]  # the class names in order, if the format defines an order
+    description: str  # text that follows the format's title in the log
 
 
-def formats_to_try(settings: AnnotationSettings) -> dict[str, AnnotationFormat]:
-    """dataset.format is a built-in format's name, or the import path of any other."""
-    if (name := settings.format) is None:
+def get_candidate_formats(settings: AnnotationSettings) -> dict[str, AnnotationFormat]:
+    """Return, by name, the format that dataset.format chooses, or else all built-in formats.
+
+    The setting is a built-in format's name, or the import path of any other format.
+    """
+    name = settings.format
+    if name is None:
         return FORMATS
-    format = FORMATS.get(name)
-    if format is None and "." in name:
+
+    annotation_format = FORMATS.get(name)
+    if annotation_format is None and "." in name:
         with suppress(ImportError, AttributeError, ValueError):
-            format = pkgutil.resolve_name(name)
-    if not isinstance(format, AnnotationFormat):
+            annotation_format = pkgutil.resolve_name(name)
+    if not isinstance(annotation_format, AnnotationFormat):
         raise UserError(f"dataset.format={name} is not valid. Expected: {', '.join(FORMATS)}.")
-    return {name: format}
+    return {name: annotation_format}
 
 
-def parse_annotations(files: AnnotationFiles) -> Parsed | None:
-    """Return the root's annotations, or None if it has none. Files with errors are not cached."""
-    if files.settings.format not in (None, *FORMATS) or not cache_folder.is_writable():
-        return _parse(files)
-    key, damaged = _cache_key(files), 0
+def parse_annotations(files: AnnotationFiles) -> ParsedAnnotations | None:
+    """Return the root's annotations, from the cache if possible, or None if it has none.
+
+    A new result is cached, unless it has errors or comes from a user's own format.
+    """
+    is_built_in = files.settings.format in (None, *FORMATS)
+    if not is_built_in or not cache_folder.is_writable():
+        return _parse_files(files)
+
+    key = _compute_cache_key(files)
+    damaged_inode = 0
     if folder := cache_folder.find("indexes", key):
         with suppress(BadZipFile, ValueError):
-            return _load(folder / FILE, files)
-        damaged = folder.stat().st_ino
+            return _load_from_cache(folder / CACHE_FILE, files)
+        damaged_inode = folder.stat().st_ino
+
+    # Problems are collected first, because the cache entry must store the warnings.
     problems: list[DataError] = []
     try:
         with collecting() as problems:
-            parsed = _parse(files)
+            parsed = _parse_files(files)
     finally:
         for problem in problems:
-            _repeat(problem)
-    has_errors = files.leftovers.skipped or not all(problem.is_warning for problem in problems)
+            _report_problem(problem)
+
+    has_errors = bool(files.leftovers.skipped) or not all(
+        problem.is_warning for problem in problems
+    )
     if parsed and not has_errors and not any(image.errors for image in parsed.images):
-        save = functools.partial(_save, parsed, problems, files)
-        cache_folder.cached("indexes", key, save, damaged)
+        save = functools.partial(_save_to_cache, parsed, problems, files)
+        cache_folder.cached("indexes", key, save, damaged_inode)
     return parsed
 
 
 @contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Parsing makes millions of objects and no cycles, which the collector would search again."""
+def _pause_garbage_collection() -> Iterator[None]:
+    """Disable the garbage collector during the block.
+
+    Parsing creates millions of objects and no cycles, and the collector would scan them repeatedly.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -90,34 +117,50 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_without_garbage_collection()
-def _parse(files: AnnotationFiles) -> Parsed | None:
-    formats = formats_to_try(files.settings)
-    present = {key: names for key in formats if (names := formats[key].find_files(files))}
-    if len(present) > 1:
-        both = " and ".join(f"{formats[key].title} ({names[0]})" for key, names in present.items())
-        choices = " or ".join(present)
-        raise UserError(f"{files.root} has {both}. Choose with dataset.format={choices}.")
-    if not present:
+@_pause_garbage_collection()
+def _parse_files(files: AnnotationFiles) -> ParsedAnnotations | None:
+    """Detect the root's format and parse its files, or return None if no format has any files.
+
+    Raises a `UserError` if the root has files in several formats.
+    """
+    formats = get_candidate_formats(files.settings)
+    files_by_format = {}
+    for format_name, annotation_format in formats.items():
+        if names := annotation_format.find_files(files):
+            files_by_format[format_name] = names
+
+    if not files_by_format:
         return None
-    [(key, names)] = present.items()
+    if len(files_by_format) > 1:
+        examples = " and ".join(
+            f"{formats[key].title} ({names[0]})" for key, names in files_by_format.items()
+        )
+        choices = " or ".join(files_by_format)
+        raise UserError(f"{files.root} has {examples}. Choose with dataset.format={choices}.")
+
+    [(format_name, names)] = files_by_format.items()
     files.index.claim(names)
-    images, classes, description = formats[key].read(files, names)
+    images, classes, description = formats[format_name].read(files, names)
     if files.settings.stated_size == "scale":
-        images = map(normalize, images)
-    return Parsed(key, *pack(images, files.needs_outlines), list(classes), description)
+        images = map(normalize_coordinates, images)
+    packed_images, shapes = pack_annotations(images, files.needs_outlines)
+    return ParsedAnnotations(format_name, packed_images, shapes, list(classes), description)
 
 
-def _repeat(problem: DataError) -> None:
+def _report_problem(problem: DataError) -> None:
+    """Pass on a collected problem, as a warning or as an error."""
     if problem.is_warning:
         warn(problem.cause, kind=problem.kind, where=problem.where)
     else:
         report(problem)
 
 
-def _save(parsed: Parsed, warnings: list[DataError], files: AnnotationFiles, folder: Path) -> None:
-    about = {
-        "format": parsed.format,
+def _save_to_cache(
+    parsed: ParsedAnnotations, warnings: list[DataError], files: AnnotationFiles, folder: Path
+) -> None:
+    """Write parsed annotations to a cache folder, with the side effects that parsing had."""
+    metadata = {
+        "format": parsed.format_name,
         "images": parsed.images,
         "classes": parsed.classes,
         "description": parsed.description,
@@ -126,32 +169,48 @@ def _save(parsed: Parsed, warnings: list[DataError], files: AnnotationFiles, fol
         "counts": files.leftovers.counts,
         "matched": sorted(files.leftovers.matched),
     }
-    parsed.shapes.save(folder / FILE, about)
+    parsed.shapes.save(folder / CACHE_FILE, metadata)
 
 
-def _load(file: Path, files: AnnotationFiles) -> Parsed:
-    """Return a cached result, and repeat what parsing said and claimed."""
-    shapes, about = Shapes.load(file)
-    for cause, kind, where in about["warnings"]:
+def _load_from_cache(file: Path, files: AnnotationFiles) -> ParsedAnnotations:
+    """Return cached annotations, and replay the warnings, claims and counts of their parsing."""
+    shapes, metadata = PackedShapes.load(file)
+    for cause, kind, where in metadata["warnings"]:
         warn(cause, kind=kind, where=where)
-    files.index.claimed.update(about["claimed"])
-    files.leftovers.counts |= about["counts"]
-    files.leftovers.matched.update(about["matched"])
-    images = list(map(PackedImage._make, about["images"]))
-    return Parsed(about["format"], images, shapes, about["classes"], about["description"])
+    files.index.claimed.update(metadata["claimed"])
+    files.leftovers.counts |= metadata["counts"]
+    files.leftovers.matched.update(metadata["matched"])
+
+    images = list(map(PackedImage._make, metadata["images"]))
+    return ParsedAnnotations(
+        metadata["format"], images, shapes, metadata["classes"], metadata["description"]
+    )
 
 
-def _cache_key(files: AnnotationFiles) -> str:
+def _compute_cache_key(files: AnnotationFiles) -> str:
+    """Return a hash of all that parsing depends on: code, settings, image names and other files."""
     names = dict.fromkeys([*files.names, *files.index.others, "../data.yaml"])
-    paths = (os.path.join(files.root, name) for name in names if name.lower().endswith(ENDINGS))
-    images = "\0".join(files.index.images).encode(errors="surrogateescape")
-    settings = [getattr(files.settings, key) for key in SETTINGS]
-    about = ["annotations", _code_version(), files.root, files.needs_outlines, settings, images]
-    return storage.digest([*about, *map(storage.stamp, paths)])
+    paths = (
+        os.path.join(files.root, name) for name in names if name.lower().endswith(CACHE_KEY_ENDINGS)
+    )
+    image_names = "\0".join(files.index.images).encode(errors="surrogateescape")
+    settings = [getattr(files.settings, key) for key in CACHE_KEY_SETTINGS]
+    return storage.digest(
+        [
+            "annotations",
+            _hash_source_code(),
+            files.root,
+            files.needs_outlines,
+            settings,
+            image_names,
+            *map(storage.stamp, paths),
+        ]
+    )
 
 
 @functools.cache
-def _code_version() -> str:
+def _hash_source_code() -> str:
+    """Return a hash of the packages that parsing uses, so that changed code misses the cache."""
     package = Path(__file__).parents[2]
     sources = [
         path for folder in ("core", "data", "io") for path in (package / folder).rglob("*.py")

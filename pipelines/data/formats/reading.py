@@ -1,4 +1,4 @@
-"""From a root to a table of annotated images, in whichever format the root has."""
+"""Reading a root's annotations, in whichever format it has, into a table of examples."""
 
 import os
 from collections import Counter, defaultdict
@@ -15,23 +15,37 @@ from pipelines.data.examples import Examples, from_files, relative, texts
 from pipelines.data.formats import table, unread
 from pipelines.data.formats.base import AnnotationFormat
 from pipelines.data.formats.files import AnnotationFiles, AnnotationSettings
-from pipelines.data.formats.packed import CLASS, CORNERS, IS_CROWD, PackedImage, Shapes, rows_of
-from pipelines.data.formats.parsing import FORMATS, formats_to_try, parse_annotations
+from pipelines.data.formats.packed import (
+    CLASS,
+    CORNERS,
+    IS_CROWD,
+    PackedImage,
+    PackedShapes,
+    mark_used_shapes,
+)
+from pipelines.data.formats.parsing import FORMATS, get_candidate_formats, parse_annotations
 from pipelines.data.index import FileIndex
-from pipelines.data.labels.classes import one_spelling, ordered_classes
+from pipelines.data.labels.classes import choose_spellings, ordered_classes
 from pipelines.data.leftovers import BY_SETTING
 from pipelines.data.lookup import stem_of
 from pipelines.data.splits.folders import split_in_path
 from pipelines.data.splits.stated import Listing, Splitter
 
-FORMAT_SETTINGS = ("box_format", "stated_size", "label_column")
-MANY_INVERTED = 0.25  # of the boxes
+FORMAT_SETTINGS = (
+    "box_format",
+    "stated_size",
+    "label_column",
+)  # Each applies to only some formats.
+MAX_INVERTED_FRACTION = 0.25  # of all boxes
+MAX_UNANNOTATED_RATIO = 0.25  # of unannotated images to annotated ones
 
 
 class AnnotatedExamples(NamedTuple):
+    """A table of examples, with the annotations of each and the format that they came from."""
+
     examples: Examples
     images: list[PackedImage]  # one for each example
-    shapes: Shapes  # whose labels are the classes, in order
+    shapes: PackedShapes  # Its `labels` are the final class names, in order.
     format: AnnotationFormat
 
 
@@ -42,130 +56,182 @@ def read_annotations(
     image_sets: tuple[str, ...] = ("Main",),
     needs_outlines: bool = False,
 ) -> AnnotatedExamples | None:
-    """Return the root's annotated images with their splits, or None if it has no annotations."""
+    """Return the root's annotated images with their splits, or None if it has no annotations.
+
+    `image_sets` names the folders of Pascal VOC's ImageSets/ that may hold split lists.
+    """
     files = AnnotationFiles(index, settings, needs_outlines)
-    if not (parsed := parse_annotations(files)):
+    parsed = parse_annotations(files)
+    if not parsed:
         return None
-    format, images = formats_to_try(settings)[parsed.format], parsed.images
-    unused = [key for key in FORMAT_SETTINGS if key not in format.settings]
-    index.leftovers.note_unused_settings(settings, unused, format.title)
-    images = _with_unannotated(index, images, format, settings.unannotated)
+
+    annotation_format = get_candidate_formats(settings)[parsed.format_name]
+    unused_settings = [key for key in FORMAT_SETTINGS if key not in annotation_format.settings]
+    index.leftovers.note_unused_settings(settings, unused_settings, annotation_format.title)
+
+    images = _apply_unannotated_setting(
+        index, parsed.images, annotation_format, settings.unannotated
+    )
     if settings.stated_size:
         images = [image._replace(width=0, height=0) for image in images]
     images.sort(key=lambda image: image.path)
-    layout = format.title + parsed.description
+
+    layout = annotation_format.title + parsed.description
     examples, rows = splitter.split(_to_listing(index.root, layout, images, image_sets))
-    unread.account_for_other_files(files, parsed.images)
-    # Sorted by split, with a saved run's left-out examples last.
+    unread.check_unclaimed_files(files, parsed.images)
+
+    # The examples are sorted by split, and those that a saved run left out come last.
     ranks = [SPLITS.index(split) if split in SPLITS else len(SPLITS) for split in examples.splits]
-    order = _without_repeats(examples, np.argsort(ranks, kind="stable"))
+    order = _drop_repeated_images(examples, np.argsort(ranks, kind="stable"))
     images = [images[row] for row in rows[order].tolist()]
-    shapes = _with_classes(images, parsed.shapes, parsed.classes, settings, index.root)
-    _order_corners(images, shapes, settings)
-    if shapes.boxes[:, IS_CROWD].any() and index.leftovers.is_left_out("iscrowd"):
-        count = np.count_nonzero(shapes.boxes[:, IS_CROWD])
-        index.leftovers.count("crowd flag(s)", BY_SETTING, index.root, int(count))
+
+    shapes = _assign_class_indices(images, parsed.shapes, parsed.classes, settings, index.root)
+    _sort_box_corners(images, shapes, settings)
+    crowd_count = int(np.count_nonzero(shapes.boxes[:, IS_CROWD]))
+    if crowd_count and index.leftovers.is_left_out("iscrowd"):
+        index.leftovers.count("crowd flag(s)", BY_SETTING, index.root, crowd_count)
         shapes.boxes[:, IS_CROWD] = 0
-    return AnnotatedExamples(examples.take(order), images, shapes, format)
+    return AnnotatedExamples(examples.take(order), images, shapes, annotation_format)
 
 
 def no_annotations_error(index: FileIndex, settings: AnnotationSettings) -> UserError:
+    """Return the error for a root with no readable annotations, with the likely reasons."""
     files = AnnotationFiles(index, settings)
-    titles = some([format.title for format in formats_to_try(settings).values()])
-    message = f"{index.root} has no boxes beside its images. It needs one of: {titles}."
+    formats = get_candidate_formats(settings)
+    for name in files.ending_in(".json"):
+        if error := files.find_json_error(name):
+            return error
+
     if settings.annotations:
-        message = f"dataset.annotations has no file that can be read. It needs one of: {titles}."
-    for error in filter(None, map(files.json_error, files.ending_in(".json"))):
-        return error
-    reasons = table.why_no_boxes(files), unread.describe_first(index.root, files.names)
-    return UserError(" ".join(filter(None, [message, *reasons])))
+        cause = "dataset.annotations has no file that can be read."
+    else:
+        cause = f"{index.root} has no boxes beside its images."
+    titles = some([annotation_format.title for annotation_format in formats.values()])
+    sentences = [
+        f"{cause} It needs one of: {titles}.",
+        table.explain_missing_box_columns(files),
+        unread.describe_first(index.root, files.names),
+    ]
+    return UserError(" ".join(sentence for sentence in sentences if sentence))
 
 
 def boxes_hint(index: FileIndex) -> str:
-    """Return advice for a dataset that cannot use boxes, if the root holds any, or else ""."""
+    """Return advice to use dataset=image_boxes if the root holds boxes, or else ""."""
     with suppress(UserError, OSError), collecting():
         files = AnnotationFiles(index, AnnotationSettings())
-        for format in FORMATS.values():
-            if format.find_files(files):
-                return f"{index.root} holds boxes, in {format.title}. Use dataset=image_boxes."
+        for annotation_format in FORMATS.values():
+            if annotation_format.find_files(files):
+                title = annotation_format.title
+                return f"{index.root} holds boxes, in {title}. Use dataset=image_boxes."
     return ""
 
 
-def _with_unannotated(
-    index: FileIndex, images: list[PackedImage], format: AnnotationFormat, setting: str | None
+def _apply_unannotated_setting(
+    index: FileIndex,
+    images: list[PackedImage],
+    annotation_format: AnnotationFormat,
+    setting: str | None,
 ) -> list[PackedImage]:
-    """Add the images that have no annotation, as empty ones or as left out.
+    """Return the images, with unannotated ones added or left out as dataset.unannotated says.
 
-    Tools write no file for an empty image, and also none for an image that nobody looked at.
+    A setting is needed because tools write no file for an image with no objects, and also none for
+    an image that nobody looked at.
     """
-    beside = _find_unannotated(index, images, warns=not format.lists_empty_images)
-    # An image whose annotation file the user left out is not empty.
-    if hidden := set(map(stem_of, index.leftovers.hidden_files)):
-        beside = [image for image in beside if stem_of(image.path) not in hidden]
-        images = [image for image in images if image.where or stem_of(image.path) not in hidden]
-    if setting == "empty" or (format.omits_empty_images and not setting):
-        return images + beside
-    names = [image.path for image in beside]
-    if format.lists_empty_images:
-        reason = f"as {format.title} does not list them (dataset.unannotated=empty takes them)"
-        index.leftovers.count("image(s)", reason, some(names[:3]), len(names))
+    unannotated = _find_unannotated_images(
+        index, images, warn_of_splits=not annotation_format.lists_empty_images
+    )
+    # An image whose annotation file the user left out must not be learned as empty.
+    hidden_stems = {stem_of(path) for path in index.leftovers.hidden_files}
+    if hidden_stems:
+        unannotated = [image for image in unannotated if stem_of(image.path) not in hidden_stems]
+        images = [
+            image for image in images if image.where or stem_of(image.path) not in hidden_stems
+        ]
+
+    if setting == "empty" or (annotation_format.omits_empty_images and not setting):
+        return images + unannotated
+
+    paths = [image.path for image in unannotated]
+    if annotation_format.lists_empty_images:
+        reason = (
+            f"because {annotation_format.title} does not list them "
+            "(dataset.unannotated=empty includes them)"
+        )
+        index.leftovers.count("image(s)", reason, some(paths[:3]), len(paths))
         if not setting:
             return list(images)
-        names = [image.path for image in images if not (image.has_shapes or image.errors)]
+        # In such a format, `skip` applies to the listed images that have no shapes.
+        paths = [image.path for image in images if not (image.has_shapes or image.errors)]
     elif not setting:
-        cause = f"{len(names):,} image(s) have no annotation, such as {some(names, 3)}."
-        remedy = "Set dataset.unannotated=empty if they show no objects"
-        if 4 * len(names) > len(images):
-            message = f"{cause} {remedy}, or else skip."
-            report(DataError(message, kind="unlabelled", where=index.root))
-        elif names:
-            warn(f"{cause} They are left out. {remedy}.", kind="unlabelled", where=index.root)
-        # They are listed, because a run that learned them as empty still has them.
-        return images + [image._replace(is_left_out=True) for image in beside]
-    index.leftovers.count("image(s)", "by dataset.unannotated", some(names[:3]), len(names))
-    skipped = set(names)
-    return [image for image in images if image.where and image.path not in skipped]
+        _report_unannotated_images(paths, len(images), index.root)
+        # They stay listed, because a saved run that learned them as empty still has them.
+        return images + [image._replace(is_left_out=True) for image in unannotated]
+
+    index.leftovers.count("image(s)", "by dataset.unannotated", some(paths[:3]), len(paths))
+    skipped_paths = set(paths)
+    return [image for image in images if image.where and image.path not in skipped_paths]
 
 
-def _find_unannotated(
-    index: FileIndex, images: list[PackedImage], warns: bool
+def _report_unannotated_images(paths: list[str], annotated_count: int, root: Path) -> None:
+    """Warn of a few images that have no annotation, or report an error if there are many."""
+    cause = f"{len(paths):,} image(s) have no annotation, such as {some(paths, 3)}."
+    remedy = "Set dataset.unannotated=empty if they show no objects"
+    if len(paths) > MAX_UNANNOTATED_RATIO * annotated_count:
+        message = f"{cause} {remedy}, or dataset.unannotated=skip to leave them out."
+        report(DataError(message, kind="unlabelled", where=root))
+    elif paths:
+        warn(f"{cause} They are left out. {remedy}.", kind="unlabelled", where=root)
+
+
+def _find_unannotated_images(
+    index: FileIndex, images: list[PackedImage], warn_of_splits: bool
 ) -> list[PackedImage]:
-    """Return the images without an annotation that lie in a folder with annotated ones."""
-    paths = {image.path for image in images}
-    if not (others := [name for name in index.images if name not in paths]):
+    """Return the images that have no annotation, and share a folder with annotated ones.
+
+    With `warn_of_splits`, a split's folder in which no image is annotated gets a warning.
+    """
+    annotated_paths = {image.path for image in images}
+    other_paths = [path for path in index.images if path not in annotated_paths]
+    if not other_paths:
         return []
-    splits_in_folder = defaultdict(set)
+
+    splits_by_folder = defaultdict(set)
     for image in images:
-        splits_in_folder[image.path.rpartition("/")[0]].add(image.split)
-    stems = {path.rpartition(".")[0] for path in paths}
-    others = [name for name in others if name.rpartition(".")[0] not in stems]
-    for folder, count in Counter(map(os.path.dirname, others)).items():
-        if warns and folder not in splits_in_folder and split_in_path(folder):
-            cause = f"not used: none of its {count:,} image(s) is annotated."
-            warn(cause, kind="unlabelled", where=index.root / folder)
+        splits_by_folder[image.path.rpartition("/")[0]].add(image.split)
+    annotated_stems = {path.rpartition(".")[0] for path in annotated_paths}
+    other_paths = [path for path in other_paths if path.rpartition(".")[0] not in annotated_stems]
+
+    if warn_of_splits:
+        for folder, count in Counter(map(os.path.dirname, other_paths)).items():
+            if folder not in splits_by_folder and split_in_path(folder):
+                cause = f"not used: none of its {count:,} image(s) is annotated."
+                warn(cause, kind="unlabelled", where=index.root / folder)
+
     unannotated = []
-    for name in others:
-        if splits := splits_in_folder.get(os.path.dirname(name)):
-            # An image in a folder of one split belongs to that split.
-            split, *other_splits = splits
-            unannotated.append(PackedImage(name, split=None if other_splits else split))
+    for path in other_paths:
+        if splits := splits_by_folder.get(os.path.dirname(path)):
+            # If the folder's annotated images are all in one split, this image is in it too.
+            split = next(iter(splits)) if len(splits) == 1 else None
+            unannotated.append(PackedImage(path, split=split))
     return unannotated
 
 
 def _to_listing(
     root: Path, layout: str, images: list[PackedImage], image_sets: tuple[str, ...]
 ) -> Listing:
+    """Convert annotated images to the splitter's input, with one row for each image."""
     examples = from_files(root, layout, [[image.path] for image in images])
-    places = texts([image.where or str(root / image.path) for image in images])
-    examples = replace(examples, places=(places, np.full(len(images), "")))
-    if any(image.group for image in images):  # An empty image needs no group, and is its own.
-        groups = [image.group or ("" if image.has_shapes else image.path) for image in images]
-        examples = replace(examples, groups=texts(groups))
+    locations = texts([image.where or str(root / image.path) for image in images])
+    examples = replace(examples, places=(locations, np.full(len(images), "")))
+    if any(image.group for image in images):
+        examples = replace(examples, groups=texts([_choose_group(image) for image in images]))
+
     folders = [image.path.rpartition("/")[0] for image in images]
-    if not any(map(split_in_path, set(folders))):  # Perhaps only the label files are in splits.
+    if not _has_split_folder(folders):  # Perhaps only the label files are in split folders.
         label_folders = [relative(image.where, root).rpartition("/")[0] for image in images]
-        if any(map(split_in_path, set(label_folders))):
+        if _has_split_folder(label_folders):
             folders = label_folders
+
     return Listing(
         examples,
         stated=texts([image.split for image in images]),
@@ -177,51 +243,77 @@ def _to_listing(
     )
 
 
-def _without_repeats(examples: Examples, rows: np.ndarray) -> np.ndarray:
-    """Report each image that has two annotations in one split, and return the other rows."""
+def _choose_group(image: PackedImage) -> str:
+    """Return an image's group. One with no shapes needs no stated group, and forms its own."""
+    if image.group or image.has_shapes:
+        return image.group
+    return image.path
+
+
+def _has_split_folder(folders: list[str]) -> bool:
+    """Return whether any of these folder paths names a split, such as train."""
+    return any(split_in_path(folder) for folder in set(folders))
+
+
+def _drop_repeated_images(examples: Examples, rows: np.ndarray) -> np.ndarray:
+    """Return the first of these rows for each image in each split, and report any further ones."""
     first_rows: dict[tuple[str, str], int] = {}
     for row in rows.tolist():
-        first = first_rows.setdefault((examples.splits[row], examples.names[row]), row)
-        if first != row:
-            cause = f"{examples.where(first)} annotates {examples.names[row]} too. Remove one."
+        first_row = first_rows.setdefault((examples.splits[row], examples.names[row]), row)
+        if first_row != row:
+            cause = f"{examples.where(first_row)} annotates {examples.names[row]} too. Remove one."
             report(examples.fault(row, cause, "unmatched file"))
     return np.array(list(first_rows.values()), int)
 
 
-def _with_classes(
+def _assign_class_indices(
     images: list[PackedImage],
-    shapes: Shapes,
-    stated: list[str],
+    shapes: PackedShapes,
+    declared_classes: list[str],
     settings: AnnotationSettings,
     root: Path,
-) -> Shapes:
-    """Return the shapes numbered by the final classes: the stated ones, then any others in use."""
-    indices = shapes.boxes[:, CLASS].astype(int)
-    used = [shapes.labels[index] for index in np.unique(indices[rows_of(images, shapes)])]
-    names = list(dict.fromkeys([*stated, *ordered_classes(used, None)]))
-    spellings = one_spelling(names, settings.similar_classes, root)
+) -> PackedShapes:
+    """Return the shapes with their final classes: the declared ones, then any others in use.
+
+    The CLASS column of `shapes.boxes` is changed in place. A class that is dropped becomes -1.
+    """
+    old_indices = shapes.boxes[:, CLASS].astype(int)
+    used_indices = np.unique(old_indices[mark_used_shapes(images, shapes)])
+    used_labels = [shapes.labels[index] for index in used_indices]
+    names = list(dict.fromkeys([*declared_classes, *ordered_classes(used_labels, None)]))
+
+    spellings = choose_spellings(names, settings.similar_classes, root)
     classes = [name for name in names if spellings.get(name, name) == name]
-    positions = {name: position for position, name in enumerate(classes)}
-    new_indices = [positions.get(spellings.get(label, label), -1) for label in shapes.labels]
-    shapes.boxes[:, CLASS] = np.array(new_indices, int)[indices]
+
+    class_indices = {name: index for index, name in enumerate(classes)}
+    new_indices = [class_indices.get(spellings.get(label, label), -1) for label in shapes.labels]
+    shapes.boxes[:, CLASS] = np.array(new_indices, int)[old_indices]
     return replace(shapes, labels=classes)
 
 
-def _order_corners(images: list[PackedImage], shapes: Shapes, settings: AnnotationSettings) -> None:
-    """Put each box's minimum first. A few were dragged backwards, but many are a wrong reading."""
-    corners = shapes.boxes[:, CORNERS].reshape(-1, 2, 2)
+def _sort_box_corners(
+    images: list[PackedImage], shapes: PackedShapes, settings: AnnotationSettings
+) -> None:
+    """Put each box's minimum x and y first, in place, and report an error if many are inverted.
+
+    A few inverted boxes were only dragged backwards, but many mean that the columns are misread.
+    """
+    corners = shapes.boxes[:, CORNERS].reshape(-1, 2, 2)  # [boxes, two corners, x and y]
     is_inverted = (corners[:, 1] - corners[:, 0]).min(axis=1) < 0
     if not is_inverted.any():
         return
-    is_used = rows_of(images, shapes)
-    count, total = int((is_inverted & is_used).sum()), int(is_used.sum())
-    if count > max(1, MANY_INVERTED * total) and settings.box_format in (None, "xyxy"):
+
+    is_used = mark_used_shapes(images, shapes)
+    inverted_count = int((is_inverted & is_used).sum())
+    box_count = int(is_used.sum())
+    are_many_inverted = inverted_count > max(1, MAX_INVERTED_FRACTION * box_count)
+    if are_many_inverted and settings.box_format in (None, "xyxy"):
         where = next(image.where for image in images if is_inverted[image.start : image.stop].any())
         cause = (
-            f"xmax is below xmin, or ymax below ymin, in {count:,} of {total:,} boxes. The numbers "
-            "may be in another order than their names: correct those. Or set dataset.box_format: "
-            "xywh or cxcywh if they hold a size, even a negative one, or polygon if they are two "
-            "corners in any order."
+            f"xmax is below xmin, or ymax below ymin, in {inverted_count:,} of {box_count:,} "
+            "boxes. If the numbers are in a different order than their names, correct the names. "
+            "Otherwise set dataset.box_format: xywh or cxcywh if the numbers include a size, even "
+            "a negative one, or polygon if they are two corners in any order."
         )
         report(DataError(cause, kind="bad annotation", where=where))
     shapes.boxes[:, CORNERS] = np.sort(corners, axis=1).reshape(-1, 4)

@@ -1,29 +1,29 @@
-"""A table with a row for each box. A row with no box names an image that has none."""
+"""The reader of a table with a row for each box. A row with no box names an image with none."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from pipelines.core import DataError, caught
+from pipelines.core import DataError
 from pipelines.core.errors import UserError, collecting
 from pipelines.core.names import some
 from pipelines.data.formats.base import (
+    MIN_POLYGON_VALUES,
     AnnotatedImage,
     AnnotationFormat,
     BoxFormat,
     Reading,
     Shape,
-    bad,
-    errors_of,
+    is_flag_set,
     is_nonzero,
-    is_set,
+    make_annotation_error,
     numbers,
-    stated_side,
+    parse_image_dimension,
+    record_parsing_errors,
     to_box,
 )
 from pipelines.data.formats.files import AnnotationFiles
-from pipelines.data.formats.yolo_lines import FURTHEST
+from pipelines.data.formats.yolo_lines import MAX_NORMALIZED_COORDINATE
 from pipelines.data.layouts.rows import TABLE_ENDINGS, Rows
 from pipelines.data.leftovers import BY_SETTING
 from pipelines.data.splits.folders import split_of_file
@@ -31,22 +31,33 @@ from pipelines.data.splits.stated import SPLIT_COLUMN, find_split_column, stated
 from pipelines.io.cells import Syntax
 from pipelines.io.text import MAX_LINE_LENGTH
 
-# Columns' names are in lower case, without marks, and without a first word such as bbox.
-SIDES = ("w", "h"), ("width", "height")  # which may be the image's, so they come last
-COLUMNS: dict[BoxFormat | None, list[tuple[str, ...]]] = {
+ImagesBySplitAndPath = dict[tuple[str | None, str], AnnotatedImage]
+
+# The column names below are normalized: in lower case, with no punctuation and no "bbox" prefix.
+# Each list is in order of preference. Width and height may be the image's, so they come last.
+SIZE_COLUMNS = (("w", "h"), ("width", "height"))
+CENTRE_COLUMNS = (("cx", "cy"), ("xc", "yc"), ("xcenter", "ycenter"), ("centerx", "centery"))
+TOP_LEFT_COLUMNS = (("xmin", "ymin"), ("left", "top"))
+BOX_COLUMNS: dict[BoxFormat | None, list[tuple[str, ...]]] = {
     "xyxy": [
-        *(("xmin", "ymin", "xmax", "ymax"), ("minx", "miny", "maxx", "maxy")),
-        *(("x0", "y0", "x1", "y1"), ("x1", "y1", "x2", "y2"), ("left", "top", "right", "bottom")),
+        ("xmin", "ymin", "xmax", "ymax"),
+        ("minx", "miny", "maxx", "maxy"),
+        ("x0", "y0", "x1", "y1"),
+        ("x1", "y1", "x2", "y2"),
+        ("left", "top", "right", "bottom"),
     ],
-    "cxcywh": [
-        (*centre, *sides)
-        for centre in (("cx", "cy"), ("xc", "yc"), ("xcenter", "ycenter"), ("centerx", "centery"))
-        for sides in SIDES
+    "cxcywh": [(*centre, *size) for centre in CENTRE_COLUMNS for size in SIZE_COLUMNS],
+    "xywh": [(*corner, *size) for corner in TOP_LEFT_COLUMNS for size in SIZE_COLUMNS],
+    # These names do not tell the format.
+    None: [
+        ("x", "y", "w", "h"),
+        ("x", "y", "width", "height"),
+        ("bbox",),
+        ("box",),
+        ("boundingbox",),
     ],
-    "xywh": [(*at, *sides) for at in (("xmin", "ymin"), ("left", "top")) for sides in SIDES],
-    None: [*(("x", "y", *sides) for sides in SIDES), ("bbox",), ("box",), ("boundingbox",)],
 }
-CLASS: tuple[str, ...] = (
+CLASS_COLUMNS = (
     "classname",
     "labelname",
     "categoryname",
@@ -54,230 +65,368 @@ CLASS: tuple[str, ...] = (
     "class",
     "label",
     "category",
+    "species",
+    "name",
+    "classid",
+    "labelid",
+    "categoryid",
+    "labels",
+    "cls",
+    "target",
 )
-CLASS += ("species", "name", "classid", "labelid", "categoryid", "labels", "cls", "target")
-NO_CLASS = re.compile(r"width|height|area|score|conf|index|unnamed|(^|_)id$|^[wh]$", re.I)
-CROWD = ("iscrowd", "crowd", "difficult", "isgroupof", "ignore")
-NO_BOX = ("", "nan", "[]", "none", "null")
-UNNAMED = "object"
-ROTATION = re.compile(
+CROWD_COLUMNS = ("iscrowd", "crowd", "difficult", "isgroupof", "ignore")
+ANGLE_COLUMN = re.compile(
     r"(r?b?box|obb)?(angle|rot|rotation|theta|deg|rad)+(deg|degrees|rad|radians)?|degrees|radians"
 )
-ROTATION_OF_CENTRED_BOX = ("a", "r", "yaw", "orientation")  # These mean other things elsewhere.
-# Such as xmin2 or head_xmin, but not norm_xmin, which is the first box in another unit.
-SECOND_BOX = re.compile(
+# These are angles only beside a cxcywh box. Elsewhere they mean other things.
+CXCYWH_ANGLE_COLUMNS = ("a", "r", "yaw", "orientation")
+# This matches xmin2 or head_xmin, but not norm_xmin, which is the first box in another unit.
+SECOND_BOX_COLUMN = re.compile(
     r"([xy](min|max)|b?box)\d+|(?!norm|rel|abs|scale|orig|b?box).+[xy](min|max)"
 )
-VERTEX = re.compile(r"x(\d{1,4})")
+VERTEX_X_COLUMN = re.compile(r"x(\d{1,4})")
+
+# These two match column names as they are written.
+NON_CLASS_COLUMN = re.compile(r"width|height|area|score|conf|index|unnamed|(^|_)id$|^[wh]$", re.I)
+IMAGE_COLUMN = re.compile(r"im(age|g)|file|path|frame", re.I)
+
+EMPTY_BOX_CELLS = ("", "nan", "[]", "none", "null")
+DEFAULT_LABEL = "object"  # the class of every box in a table that has no class column
+SAMPLED_ROWS = 1000  # how many rows are examined to find the image column
 
 
 def find_files(files: AnnotationFiles) -> list[str]:
-    """Not a sample submission, nor the table that `predict` writes beside its JSON."""
+    """Return the tables that have box columns.
+
+    A sample submission is left out, and so is the table that `predict` writes beside its JSON.
+    """
+    prediction_tables = {
+        name.removesuffix("coco.json") + "csv" for name in files.ending_in("coco.json")
+    }
+    files.index.claim(prediction_tables)
+
     names = []
-    predictions = {name.removesuffix("coco.json") + "csv" for name in files.ending_in("coco.json")}
-    files.index.claim(predictions)
     for name in files.ending_in(*TABLE_ENDINGS):
-        if "submission" not in name.lower() and name not in predictions:
-            with suppress(UserError), collecting():
-                if _box_columns(_rows(files, name))[1]:
-                    names.append(name)
+        if "submission" in name.lower() or name in prediction_tables:
+            continue
+        with suppress(UserError), collecting():
+            _, box_columns = _find_box_columns(_read_rows(files, name))
+            if box_columns:
+                names.append(name)
     return names
 
 
-def why_no_boxes(files: AnnotationFiles) -> str:
-    """Return why the first table holds no boxes, or "" if there is no table."""
-    for name in files.ending_in(*TABLE_ENDINGS):
-        mend = "Name a box's xmin, ymin, xmax and ymax, or x, y, w and h."
-        return f"{_rows(files, name).listing} {mend}"
-    return ""
+def explain_missing_box_columns(files: AnnotationFiles) -> str:
+    """Return the first table's columns, and the names that boxes need, or "" with no table."""
+    names = files.ending_in(*TABLE_ENDINGS)
+    if not names:
+        return ""
+    remedy = "Name the box columns xmin, ymin, xmax and ymax, or x, y, w and h."
+    return f"{_read_rows(files, names[0]).listing} {remedy}"
 
 
 def read(files: AnnotationFiles, names: list[str]) -> Reading:
-    images: dict[tuple[str | None, str], AnnotatedImage] = {}
+    """Read tables into annotated images. Raise a `UserError` if two of a split share an image."""
+    images: ImagesBySplitAndPath = {}
     for name in names:
-        table_images, about = _read_table(files, name)
-        if repeated := images.keys() & table_images.keys():
-            key = min(repeated, key=lambda key: key[1])
-            both = f"{images[key].where} and {table_images[key].where} both have {key[1]}."
-            raise UserError(f"{both} Choose with dataset.annotations=[FILE,...].")
+        table_images, column_summary = _read_table(files, name)
+        if repeated_keys := images.keys() & table_images.keys():
+            split, path = min(repeated_keys, key=lambda key: key[1])
+            raise UserError(
+                f"{images[split, path].where} and {table_images[split, path].where} both have "
+                f"{path}. Choose with dataset.annotations=[FILE,...]."
+            )
         images |= table_images
-    return Reading(images.values(), (), f", {some(names)}.\nColumns: {about}")
+    return Reading(images.values(), (), f", {some(names)}.\nColumns: {column_summary}")
 
 
-def _read_table(
-    files: AnnotationFiles, name: str
-) -> tuple[dict[tuple[str | None, str], AnnotatedImage], str]:
-    """Return a table's images by their split and path, and in words how its columns were read."""
-    settings, rows = files.settings, _rows(files, name)
-    for column in list(filter(files.leftovers.is_left_out, rows.names)):
-        if column not in CROWD:
-            rows.names.remove(column)
-            files.leftovers.count("column(s)", BY_SETTING, f"{column} in {name}")
+def _read_table(files: AnnotationFiles, name: str) -> tuple[ImagesBySplitAndPath, str]:
+    """Return one table's images, and a summary for the log of how its columns were read."""
+    settings = files.settings
+    rows = _read_rows(files, name)
+    _drop_left_out_columns(files, rows, name)
+
     box_format, box_columns = _choose_box_columns(files, rows)
-    values = [_parse_cells(cells, box_format) for cells in _cells(rows, box_columns)]
-    parsed = [row for row in values if isinstance(row, list) and row]
-    is_normalized = max(map(max, parsed), default=0) <= FURTHEST
-    box_format = box_format or _settle_box_format(rows, box_columns, parsed, is_normalized)
-    _refuse_other_geometry(files, rows, box_columns, box_format)
-    image_column = _image_column(rows, files)
+    row_boxes = [_parse_box_cells(cells, box_format) for cells in _iterate_cells(rows, box_columns)]
+    valid_boxes = [values for values in row_boxes if isinstance(values, list) and values]
+    is_normalized = max(map(max, valid_boxes), default=0) <= MAX_NORMALIZED_COORDINATE
+    if not box_format:
+        box_format = _infer_box_format(rows, box_columns, valid_boxes, is_normalized)
+    _reject_other_geometry(files, rows, box_columns, box_format)
+
+    image_column = _find_image_column(rows, files)
     group_column = settings.group_column if settings.group_column in rows.names else None
-    taken = {image_column, group_column, *box_columns}
-    label_column, sizes = _label_column(rows, settings.label_column, taken), _sizes(rows)
+    used_columns = {image_column, group_column, *box_columns}
+    label_column = _find_label_column(rows, settings.label_column, used_columns)
+    sizes = _read_image_sizes(rows)
     splits = stated_by_tables(rows, find_split_column(rows, rows.names))
-    columns = [image_column, label_column, _first(rows, CROWD), group_column]
-    images: dict[tuple[str | None, str], AnnotatedImage] = {}
-    for row, (image_name, label, crowd, group) in enumerate(_cells(rows, columns)):
+    columns = [image_column, label_column, _find_column(rows, CROWD_COLUMNS), group_column]
+
+    images: ImagesBySplitAndPath = {}
+    for row, (image_name, label, crowd_flag, group) in enumerate(_iterate_cells(rows, columns)):
         where = rows.fault(row, "").where
-        new = files.annotated_image(image_name, name, where)
-        new.split, new.size, new.group = splits[row], sizes[row], group
-        new.is_normalized = is_normalized
-        image, numbers_in_row = images.setdefault((new.split, new.path), new), values[row]
-        with errors_of(image, where):
-            if isinstance(numbers_in_row, DataError):
-                raise numbers_in_row
-            if numbers_in_row:
+        new_image = files.find_image(image_name, name, where)
+        new_image.split = splits[row]
+        new_image.size = sizes[row]
+        new_image.group = group
+        new_image.is_normalized = is_normalized
+        image = images.setdefault((new_image.split, new_image.path), new_image)
+
+        values = row_boxes[row]
+        with record_parsing_errors(image, where):
+            if isinstance(values, DataError):
+                raise values
+            if values:
                 if label_column and not label:
-                    raise bad(f"it has a box and no {label_column}.")
-                label = re.sub(r"^(\d+)\.0$", r"\1", label) or UNNAMED
-                outline = [numbers_in_row] if len(numbers_in_row) >= 6 else None
-                box = to_box(numbers_in_row, box_format)
-                image.shapes.append(Shape(label, box, is_set(crowd), outline))
-    boxes = f"boxes from {some(box_columns, 8)}, as {box_format}"
-    return images, f"images from {image_column}; {boxes}; classes from {label_column or 'none'}"
+                    raise make_annotation_error(f"it has a box and no {label_column}.")
+                image.shapes.append(_build_shape(values, box_format, label, crowd_flag))
+
+    column_summary = (
+        f"images from {image_column}; boxes from {some(box_columns, 8)}, as {box_format}; "
+        f"classes from {label_column or 'none'}"
+    )
+    return images, column_summary
 
 
-def _cells(rows: Rows, columns: Sequence[str | None]) -> Iterator[tuple[str, ...]]:
-    """Yield each row's cells in these columns. A column that is None has empty ones."""
-    return zip(*(rows.column(column or "").tolist() for column in columns), strict=True)
-
-
-def _rows(files: AnnotationFiles, name: str) -> Rows:
+def _read_rows(files: AnnotationFiles, name: str) -> Rows:
+    """Read one table file, whose name may state its split."""
     return Rows({split_of_file(name): [files.root / name]}, Syntax(), MAX_LINE_LENGTH)
 
 
-def _label_column(rows: Rows, given: str | None, taken: set[str | None]) -> str | None:
-    if given:
-        if given not in (*rows.names, "none"):
-            raise UserError(f"{rows.listing} None is dataset.label_column={given}.")
-        return given if given in rows.names else None
-    if usual := [k for k in map(_plain(rows).get, CLASS) if k and k not in taken]:
-        return usual[0]
-    taken = {*taken, *_box_columns(rows)[1], _first(rows, CROWD)}
-    free = [
-        k for k in rows.names if not (k in taken or NO_CLASS.search(k) or SPLIT_COLUMN.fullmatch(k))
-    ]
-    if likely := [name for name in free if len({*rows.column(name).tolist()} - {""}) > 1]:
-        mend = f"Set dataset.label_column={' or '.join(likely[:9])}, or none if all are of one."
-        raise UserError(f"{rows.listing} Which has the boxes' classes? {mend}")
+def _drop_left_out_columns(files: AnnotationFiles, rows: Rows, table_name: str) -> None:
+    """Remove the columns that dataset.leave_out names from `rows.names`, except crowd flags."""
+    left_out_columns = [column for column in rows.names if files.leftovers.is_left_out(column)]
+    for column in left_out_columns:
+        if column not in CROWD_COLUMNS:
+            rows.names.remove(column)
+            files.leftovers.count("column(s)", BY_SETTING, f"{column} in {table_name}")
+
+
+def _iterate_cells(rows: Rows, columns: Sequence[str | None]) -> Iterator[tuple[str, ...]]:
+    """Yield each row's cells in these columns. A column that is None gives empty cells."""
+    return zip(*(rows.column(column or "").tolist() for column in columns), strict=True)
+
+
+def _build_shape(values: list[float], box_format: BoxFormat, label: str, crowd_flag: str) -> Shape:
+    """Return the `Shape` of one row, from its box's numbers and its class and crowd cells."""
+    class_name = re.sub(r"^(\d+)\.0$", r"\1", label) or DEFAULT_LABEL
+    outline = [values] if len(values) >= MIN_POLYGON_VALUES else None
+    return Shape(class_name, to_box(values, box_format), is_flag_set(crowd_flag), outline)
+
+
+def _index_columns(rows: Rows) -> dict[str, str]:
+    """Return each column's real name by its normalized name.
+
+    A column such as bbox_width is also listed as width, where it replaces the image's width.
+    """
+    columns = {
+        re.sub(r"[\W_]", "", name.lower()).replace("centre", "center"): name for name in rows.names
+    }
+    without_prefix = {
+        re.sub(r"^b?box(?=.)", "", key): name for key, name in columns.items() if "box" in key
+    }
+    return columns | without_prefix
+
+
+def _find_column(rows: Rows, normalized_names: tuple[str, ...]) -> str | None:
+    """Return the real name of the first of these columns that the table has, or None."""
+    columns = _index_columns(rows)
+    return next((columns[name] for name in normalized_names if name in columns), None)
+
+
+def _find_box_columns(rows: Rows) -> tuple[BoxFormat | None, list[str]]:
+    """Return the format and real names of the first `BOX_COLUMNS` that match, or (None, [])."""
+    columns = _index_columns(rows)
+    for box_format, alternatives in BOX_COLUMNS.items():
+        for names in alternatives:
+            if all(name in columns for name in names):
+                return box_format, [columns[name] for name in names]
+    return None, []
+
+
+def _find_label_column(
+    rows: Rows, setting: str | None, used_columns: set[str | None]
+) -> str | None:
+    """Return the column of class names, or None if all boxes are of one class.
+
+    `setting` is dataset.label_column. Raises a `UserError` if the user must choose the column.
+    """
+    if setting:
+        if setting in rows.names:
+            return setting
+        if setting == "none":
+            return None
+        raise UserError(f"{rows.listing} None of them is dataset.label_column={setting}.")
+
+    columns = _index_columns(rows)
+    for name in CLASS_COLUMNS:
+        if name in columns and columns[name] not in used_columns:
+            return columns[name]
+
+    _, box_columns = _find_box_columns(rows)
+    excluded_columns = {*used_columns, *box_columns, _find_column(rows, CROWD_COLUMNS)}
+    candidates = []
+    for name in rows.names:
+        if (
+            name in excluded_columns
+            or NON_CLASS_COLUMN.search(name)
+            or SPLIT_COLUMN.fullmatch(name)
+        ):
+            continue
+        distinct_cells = set(rows.column(name).tolist()) - {""}
+        if len(distinct_cells) > 1:
+            candidates.append(name)
+    if candidates:
+        raise UserError(
+            f"{rows.listing} Which column has the boxes' classes? Set "
+            f"dataset.label_column={' or '.join(candidates[:9])}, or none if all boxes are of one "
+            "class."
+        )
     return None
 
 
-def _sizes(rows: Rows) -> list[tuple[float, float]]:
-    """Each image's, as the table states it, or zeros."""
-    names = [_first(rows, (f"image{k}", f"img{k}", k)) for k in ("width", "height")]
-    columns = (rows.column(k if k and k not in _box_columns(rows)[1] else "") for k in names)
-    width, height = ([float(stated_side(k)) or 0 for k in own.tolist()] for own in columns)
-    return list(zip(width, height, strict=True))
+def _read_image_sizes(rows: Rows) -> list[tuple[float, float]]:
+    """Return the image width and height that each row states, with 0 for a missing value."""
+    _, box_columns = _find_box_columns(rows)
+
+    def read_dimension(dimension: str) -> list[float]:
+        column = _find_column(rows, (f"image{dimension}", f"img{dimension}", dimension))
+        if column is None or column in box_columns:
+            return [0] * len(rows)
+        # A missing value stays the integer 0, because a mask's fingerprint has it as JSON.
+        return [float(parse_image_dimension(cell)) or 0 for cell in rows.column(column).tolist()]
+
+    return list(zip(read_dimension("width"), read_dimension("height"), strict=True))
 
 
-def _plain(rows: Rows) -> dict[str, str]:
-    """Each column by its plain name. The box's own width wins over the image's."""
-    names = {
-        re.sub(r"[\W_]", "", name.lower()).replace("centre", "center"): name for name in rows.names
-    }
-    return names | {
-        re.sub(r"^b?box(?=.)", "", key): name for key, name in names.items() if "box" in key
-    }
+def _find_image_column(rows: Rows, files: AnnotationFiles) -> str:
+    """Return the column whose cells name the most distinct images, preferring a typical name."""
+    _, box_columns = _find_box_columns(rows)
+    scores = {}
+    for name in rows.names:
+        if name in box_columns:
+            continue
+        cells = {cell.replace("\\", "/") for cell in rows.column(name)[:SAMPLED_ROWS].tolist()}
+        image_count = sum(files.images.knows(cell) for cell in cells)
+        if IMAGE_COLUMN.search(name):
+            scores[name] = SAMPLED_ROWS * image_count
+        elif 2 * image_count > len(cells):
+            scores[name] = image_count
 
-
-def _first(rows: Rows, usual: tuple[str, ...]) -> str | None:
-    return next(filter(None, map(_plain(rows).get, usual)), None)
-
-
-def _box_columns(rows: Rows) -> tuple[BoxFormat | None, list[str]]:
-    names = _plain(rows)
-    fitting = ((k, own) for k, each in COLUMNS.items() for own in each if names.keys() >= {*own})
-    return next(((kind, [names[key] for key in own]) for kind, own in fitting), (None, []))
-
-
-def _image_column(rows: Rows, files: AnnotationFiles) -> str:
-    """The one whose cells name most different images."""
-    counts = defaultdict(int)
-    for name in (name for name in rows.names if name not in _box_columns(rows)[1]):
-        cells = {cell.replace("\\", "/") for cell in rows.column(name)[:1000].tolist()}
-        known = sum(files.images.knows(cell) for cell in cells)
-        is_usual = bool(re.search(r"im(age|g)|file|path|frame", name, re.I))
-        counts[name] = 1000 * known if is_usual else known * (2 * known > len(cells))
-    if not any(counts.values()):
-        raise UserError(f"{rows.listing} None names the images in {files.root}.")
-    return max(counts, key=counts.__getitem__)
+    if not any(scores.values()):
+        raise UserError(f"{rows.listing} None of them names the images in {files.root}.")
+    return max(scores, key=scores.__getitem__)
 
 
 def _choose_box_columns(files: AnnotationFiles, rows: Rows) -> tuple[BoxFormat | None, list[str]]:
-    """Return the columns of a box, and their format if the settings or their names give it."""
-    (by_names, columns), names = _box_columns(rows), _plain(rows)
-    if not columns:
-        raise UserError(f"{rows.listing} No box is left in them. Correct dataset.leave_out.")
-    matches = filter(None, map(VERTEX.fullmatch, names))
-    indices = sorted((match[1] for match in matches if f"y{match[1]}" in names), key=int)
-    vertices = [names[axis + index] for index in indices for axis in "xy"]
-    box_format, path = files.settings.box_format, rows.tables[0].path
-    if others := [column for column in vertices if column not in columns]:
-        if columns[0] not in vertices or box_format not in (None, "polygon"):
-            files.leftovers.count("column(s)", "as the box has its own", some(others), len(others))
-        elif box_format or len(indices) == 4:  # These are the corners of a rotated box.
-            return "polygon", vertices
+    """Return the box format, if the settings or the column names give it, and the box columns.
+
+    Further columns such as x3 and y3 make the box a polygon, are left out, or raise a `UserError`.
+    """
+    format_from_names, box_columns = _find_box_columns(rows)
+    if not box_columns:
+        raise UserError(f"{rows.listing} No box columns are left. Correct dataset.leave_out.")
+
+    box_format = files.settings.box_format
+    vertex_columns = _find_vertex_columns(rows)
+    extra_columns = [column for column in vertex_columns if column not in box_columns]
+    if extra_columns:
+        has_four_corners = len(vertex_columns) == 8  # as a rotated box has
+        if box_columns[0] not in vertex_columns or box_format not in (None, "polygon"):
+            reason = "because other columns hold the box"
+            files.leftovers.count("column(s)", reason, some(extra_columns), len(extra_columns))
+        elif box_format == "polygon" or has_four_corners:
+            return "polygon", vertex_columns
         else:
             raise UserError(
-                f"{path} has {some(others)} beside {some(columns)}. Set dataset.box_format=polygon "
-                "if all are a polygon's vertices, or xyxy if the first four are a box."
+                f"{rows.tables[0].path} has {some(extra_columns)} beside {some(box_columns)}. Set "
+                "dataset.box_format=polygon if all are a polygon's vertices, or xyxy if the first "
+                "four are a box."
             )
-    return box_format or by_names, columns
+    return box_format or format_from_names, box_columns
 
 
-def _parse_cells(cells: Sequence[str], box_format: BoxFormat | None) -> list[float] | DataError:
-    """Return the numbers of one row's box, which are none for an image with no box."""
-    if all(cell.lower() in NO_BOX for cell in cells):
+def _find_vertex_columns(rows: Rows) -> list[str]:
+    """Return the real names of the numbered coordinate columns, in the order x1 y1 x2 y2 ..."""
+    columns = _index_columns(rows)
+    suffixes = []
+    for name in columns:
+        match = VERTEX_X_COLUMN.fullmatch(name)
+        if match and f"y{match[1]}" in columns:
+            suffixes.append(match[1])
+    return [columns[axis + suffix] for suffix in sorted(suffixes, key=int) for axis in "xy"]
+
+
+def _parse_box_cells(cells: Sequence[str], box_format: BoxFormat | None) -> list[float] | DataError:
+    """Return the numbers of one row's box, [] if the row has no box, or the error in its cells."""
+    if all(cell.lower() in EMPTY_BOX_CELLS for cell in cells):
         return []
-    words = [cell.replace(",", ".") for cell in cells]
-    if len(cells) == 1:
-        words = re.findall(r"[^][(),;\s\x1f]+", cells[0])
-    return caught(lambda count: numbers(words, count), None if box_format == "polygon" else 4)
+
+    if len(cells) == 1:  # One cell holds the whole box, as in "[1, 2, 3, 4]".
+        values = re.findall(r"[^][(),;\s\x1f]+", cells[0])
+    else:
+        values = [cell.replace(",", ".") for cell in cells]
+    try:
+        return numbers(values, None if box_format == "polygon" else 4)
+    except DataError as error:
+        return error
 
 
-def _settle_box_format(
-    rows: Rows, columns: list[str], values: list[list[float]], is_normalized: bool
+def _infer_box_format(
+    rows: Rows, columns: list[str], boxes: list[list[float]], is_normalized: bool
 ) -> BoxFormat:
-    """Return xywh where nothing else fits the [count, 4] values, and otherwise ask."""
-    could_be_corners = len(columns) == 1 and all(a <= c and b <= d for a, b, c, d in values)
-    if could_be_corners or is_normalized:
+    """Return xywh if no other format fits the [count, 4] boxes. Otherwise raise a `UserError`."""
+    could_be_xyxy = len(columns) == 1 and all(x0 <= x1 and y0 <= y1 for x0, y0, x1, y1 in boxes)
+    if could_be_xyxy or is_normalized:
         raise UserError(
-            f"What is {some(columns)} in {rows.tables[0].path}? Set dataset.box_format=xyxy "
-            "for two corners, xywh for the top left one and a size, or cxcywh for the centre."
+            f"The box format of {some(columns)} in {rows.tables[0].path} is ambiguous. Set "
+            "dataset.box_format=xyxy for two corners, xywh for the top left corner and a size, or "
+            "cxcywh for the centre and a size."
         )
     return "xywh"
 
 
-def _refuse_other_geometry(
+def _reject_other_geometry(
     files: AnnotationFiles, rows: Rows, box_columns: list[str], box_format: BoxFormat
 ) -> None:
-    """Stop at columns that rotate a row's box, or that hold a second one."""
-    angles, second_box = dict[str, None](), dict[str, None]()
-    for plain, column in _plain(rows).items():
-        if ROTATION.fullmatch(plain) or (
-            box_format == "cxcywh" and plain in ROTATION_OF_CENTRED_BOX
-        ):
-            angles[column] = None
-        elif SECOND_BOX.fullmatch(plain) and column not in box_columns:
-            second_box[column] = None
-    as_corners = "Write each rotated box as its four corners, in the columns x1, y1 to x4, y4."
-    for columns, cause, remedy in (
-        (angles, "may rotate the boxes, and units and pivots differ between tools", as_corners),
-        (second_box, "may be a second box", "Give each box a row."),
-    ):
-        if used := [name for name in columns if any(map(is_nonzero, rows.column(name).tolist()))]:
-            cause = f"its column(s) {some(used)} {cause}."
-            files.leftovers.refuse(",".join(used), cause, rows.tables[0].path, remedy)
+    """Report an error for columns that may rotate a row's box, or may hold a second box."""
+    angle_columns = []
+    second_box_columns = []
+    for normalized_name, column in _index_columns(rows).items():
+        is_cxcywh_angle = box_format == "cxcywh" and normalized_name in CXCYWH_ANGLE_COLUMNS
+        if ANGLE_COLUMN.fullmatch(normalized_name) or is_cxcywh_angle:
+            angle_columns.append(column)
+        elif SECOND_BOX_COLUMN.fullmatch(normalized_name) and column not in box_columns:
+            second_box_columns.append(column)
+
+    _reject_nonzero_columns(
+        files,
+        rows,
+        angle_columns,
+        problem="may rotate the boxes, and units and pivots differ between tools",
+        remedy="Write each rotated box as its four corners, in the columns x1, y1 to x4, y4.",
+    )
+    _reject_nonzero_columns(
+        files,
+        rows,
+        second_box_columns,
+        problem="may be a second box",
+        remedy="Give each box its own row.",
+    )
+
+
+def _reject_nonzero_columns(
+    files: AnnotationFiles, rows: Rows, columns: list[str], problem: str, remedy: str
+) -> None:
+    """Report one error that names those of the columns that hold any nonzero number."""
+    nonzero_columns = [
+        column
+        for column in dict.fromkeys(columns)  # A column may match under two normalized names.
+        if any(map(is_nonzero, rows.column(column).tolist()))
+    ]
+    if nonzero_columns:
+        cause = f"its column(s) {some(nonzero_columns)} {problem}."
+        files.leftovers.refuse(",".join(nonzero_columns), cause, rows.tables[0].path, remedy)
 
 
 FORMAT = AnnotationFormat(

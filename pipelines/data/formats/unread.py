@@ -1,4 +1,4 @@
-"""Files that no reader claimed, and that hold annotations all the same."""
+"""Detecting annotation files that no reader claimed, so that none is silently ignored."""
 
 import os
 import re
@@ -11,29 +11,34 @@ from pipelines.data.formats.files import AnnotationFiles
 from pipelines.data.formats.packed import PackedImage
 from pipelines.data.lookup import stem_of
 
-START_BYTES = 1 << 16  # by which a file is recognized; JSON may list its shapes last
-MOST_BYTES = 1 << 26  # that are searched in JSON, or for the names of images
-FILES_TRIED = 200
-CONVERT = "Convert it to COCO's JSON or to YOLO's text files."
-# Quantifiers are possessive, so that a search takes linear time.
+HEAD_BYTES = 1 << 16  # Most formats are recognized from this many of a file's first bytes.
+# This many bytes are searched for image names, and in JSON, which may list its shapes last.
+MAX_SEARCHED_BYTES = 1 << 26
+MAX_SAMPLED_FILES = 200
+UTF8_BOM = b"\xef\xbb\xbf"
+
+# The quantifiers are possessive, so that a search takes linear time.
 NUMBER = rb"-?+\d++(?:\.\d++)?+(?:e-?+\d++)?+"
-SPACED, COMMAS = rb"(?:%s[ \t]++)" % NUMBER, rb"(?:%s, ?+)" % NUMBER
+NUMBER_AND_SPACE = rb"(?:%s[ \t]++)" % NUMBER
+NUMBER_AND_COMMA = rb"(?:%s, ?+)" % NUMBER
 WORD = rb"[A-Za-z][^\s,]*+"
 GEOMETRY_COLUMNS = (
     rb"x_?min|x_?1|left|l,t,r,b|x,y|c_?x|x_?center|b?box|polygon|points|rle|encoded_?pixels"
     rb"|region_shape_attributes"
 )
-# A model's answers have scores. These formats have none otherwise.
-MAY_BE_PREDICTIONS = ("COCO's JSON", "a JSON file of boxes", "a table of boxes")
-SCORES = re.compile(rb'(?i)"(score|conf|confidence)"\s*:|\A[^\n]*\b(score|conf|confidence)\b')
-# A format's name, and the patterns that must all be in a file. SIGNATURES has them by ending.
+# A file in one of these formats has scores only if it holds a model's predictions.
+PREDICTION_FORMATS = ("COCO's JSON", "a JSON file of boxes", "a table of boxes")
+SCORE_FIELD = re.compile(rb'(?i)"(score|conf|confidence)"\s*:|\A[^\n]*\b(score|conf|confidence)\b')
+
+# A signature is a format's title, with the patterns that must all occur in a file of that format.
 OTHER_TEXT_FORMATS = {
-    "DOTA's text": [rb"^%s{8}%s" % (SPACED, WORD)],
-    "KITTI's text": [rb"^%s %s{13}%s" % (WORD, SPACED, NUMBER)],
+    "DOTA's text": [rb"^%s{8}%s" % (NUMBER_AND_SPACE, WORD)],
+    "KITTI's text": [rb"^%s %s{13}%s" % (WORD, NUMBER_AND_SPACE, NUMBER)],
     "VisDrone's text": [rb"^(?:-?+\d++,){7}\d++,?+\r?$"],
-    "ICDAR's or MOT's text": [rb"^%s{8}" % COMMAS],
-    "WIDER FACE's text": [rb"\.jpg\r?\n\d++\r?\n%s{4}" % SPACED],
+    "ICDAR's or MOT's text": [rb"^%s{8}" % NUMBER_AND_COMMA],
+    "WIDER FACE's text": [rb"\.jpg\r?\n\d++\r?\n%s{4}" % NUMBER_AND_SPACE],
 }
+# The signatures for each file extension. The first one that matches wins.
 SIGNATURES: dict[str, Mapping[str, Sequence[bytes]]] = {
     ".txt": {
         **OTHER_TEXT_FORMATS,
@@ -64,130 +69,181 @@ SIGNATURES: dict[str, Mapping[str, Sequence[bytes]]] = {
             rb"(?i)\A(?:[^\n]*?[,;\t])??\"?+(?:%s)\"?+(?:[,;\t\r]|$)" % GEOMETRY_COLUMNS
         ],
         "a table of boxes with no header": [
-            rb"\A[^\n,]++,(?:[^\n,]++,)?%s{3}%s" % (COMMAS, NUMBER)
+            rb"\A[^\n,]++,(?:[^\n,]++,)?%s{3}%s" % (NUMBER_AND_COMMA, NUMBER)
         ],
     },
 }
 SIGNATURES |= {".jsonl": SIGNATURES[".json"], ".tsv": SIGNATURES[".csv"]}
-NAME = re.compile(r"""[^"'/\\<>,;\t\r\n]++""")
+POSSIBLE_FILE_NAME = re.compile(r"""[^"'/\\<>,;\t\r\n]++""")
 
 
-def recognize(path: Path) -> str | None:
-    """Return the name of the annotation format that a file seems to have, or None."""
-    signatures = SIGNATURES.get(path.suffix.lower())
+def recognize_format(path: Path) -> str | None:
+    """Return the title of the annotation format that a file seems to have, or None.
+
+    Sample submissions and a model's predictions do not count as annotations.
+    """
+    extension = path.suffix.lower()
+    signatures = SIGNATURES.get(extension)
     if not signatures or "submission" in path.name.lower() or not path.is_file():
         return None
+
+    byte_count = MAX_SEARCHED_BYTES if extension == ".json" else HEAD_BYTES
     with path.open("rb") as file:
-        start = file.read(
-            MOST_BYTES if path.suffix.lower() == ".json" else START_BYTES
-        ).removeprefix(b"\xef\xbb\xbf")
+        head = file.read(byte_count).removeprefix(UTF8_BOM)
+
     for title, patterns in signatures.items():
-        if all(re.search(pattern, start, re.M) for pattern in patterns):
-            return None if title in MAY_BE_PREDICTIONS and SCORES.search(start) else title
+        if all(re.search(pattern, head, re.M) for pattern in patterns):
+            holds_predictions = title in PREDICTION_FORMATS and SCORE_FIELD.search(head)
+            return None if holds_predictions else title
     return None
 
 
 def describe_first(root: Path, names: Iterable[str]) -> str:
-    """Return a sentence about the first file with annotations that are not read, or ""."""
+    """Return advice about the first of these files that looks like annotations, or ""."""
     candidates = [name for name in names if name.lower().endswith(tuple(SIGNATURES))]
-    for name in candidates[:: len(candidates) // FILES_TRIED + 1]:
-        if title := recognize(root / name):
-            return f"{name} looks like {title}, which is not read here. {CONVERT}"
+    for name in _sample_evenly(candidates):
+        if title := recognize_format(root / name):
+            return (
+                f"{name} looks like {title}, which is not read here. Convert it to COCO's JSON or "
+                "to YOLO's text files."
+            )
     return ""
 
 
-def account_for_other_files(files: AnnotationFiles, images: Sequence[PackedImage]) -> None:
-    """Stop at an unclaimed file that annotates an image which the format's files do not."""
-    index, leftovers, root = files.index, files.leftovers, files.root
-    for chosen, names in files.chosen.items():
-        if not any(map(index.is_claimed, names)):
-            about = describe_first(root, names) or "Leave it out, or correct dataset.format."
-            raise UserError(f"dataset.annotations: nothing in {chosen} is read. {about}")
-    groups = defaultdict(list)  # by format and folder
-    for name, title in _recognize_unclaimed(files):
-        groups[title, os.path.dirname(name)].append(name)
-    if not groups:
+def check_unclaimed_files(files: AnnotationFiles, images: Sequence[PackedImage]) -> None:
+    """Report an error for an unclaimed file that annotates an image which the read files do not.
+
+    Other unclaimed annotation files get a warning, or are counted as left out by the settings.
+    """
+    _require_selected_files_read(files)
+
+    names_by_format_and_folder = defaultdict(list)
+    for name, title in _recognize_unclaimed_files(files):
+        names_by_format_and_folder[title, os.path.dirname(name)].append(name)
+    if not names_by_format_and_folder:
         return
-    chosen_names = set(files.names if files.chosen else ())
-    is_chosen = files.settings.format or files.chosen
-    annotated = {image.path for image in images if image.where}
-    with_shapes = {image.path for image in images if image.has_shapes}
-    for (title, _), names in groups.items():
-        if is_chosen and chosen_names.isdisjoint(names):
-            leftovers.count("file(s)", "by dataset.format or annotations", names[0], len(names))
+
+    selected_names = set(files.names) if files.selected_files else set()
+    has_selection = bool(files.settings.format or files.selected_files)
+    annotated_paths = {image.path for image in images if image.where}
+    paths_with_shapes = {image.path for image in images if image.has_shapes}
+    for (title, _), names in names_by_format_and_folder.items():
+        if has_selection and selected_names.isdisjoint(names):
+            reason = "by dataset.format or annotations"
+            files.leftovers.count("file(s)", reason, names[0], len(names))
             continue
-        # A file for one image is recognized by a shape in it. One for many may name empty images.
-        missed = (
-            (name, image)
-            for name in names
-            # GeoJSON that names many images is an index of tiles.
-            if title != "GeoJSON" or files.images.has_stem_of(name)
-            for image in _images_in(
-                files, name, with_shapes if files.images.has_stem_of(name) else annotated
-            )
-        )
-        if first := next(missed, None):
-            cause = f"it looks like {title}, which is not read here, and it annotates {first[1]}."
-            leftovers.refuse(
-                _pattern_for(files, names),
-                cause,
-                root / first[0],
-                "Convert it to the format of the others.",
-            )
-        elif is_chosen or any(_names_in(files, name) for name in names[:FILES_TRIED]):
+
+        missed = _find_missed_annotation(files, title, names, annotated_paths, paths_with_shapes)
+        if missed:
+            name, image_name = missed
+            cause = f"it looks like {title}, which is not read here, and it annotates {image_name}."
+            remedy = "Convert it to the format of the other annotation files."
+            pattern = _build_leave_out_pattern(files, names)
+            files.leftovers.refuse(pattern, cause, files.root / name, remedy)
+        elif has_selection or any(
+            _find_image_names(files, name) for name in names[:MAX_SAMPLED_FILES]
+        ):
             cause = f"not used: {len(names):,} file(s) like this look like {title}."
-            warn(cause, kind="unused file", where=root / names[0])
+            warn(cause, kind="unused file", where=files.root / names[0])
 
 
-def _recognize_unclaimed(files: AnnotationFiles) -> Iterator[tuple[str, str]]:
-    """Yield each unclaimed annotation file with its format. A sample can clear a large folder."""
-    alike = defaultdict(list)
+def _sample_evenly(names: list[str]) -> list[str]:
+    """Return at most `MAX_SAMPLED_FILES` of the names, evenly spaced."""
+    step = len(names) // MAX_SAMPLED_FILES + 1
+    return names[::step]
+
+
+def _require_selected_files_read(files: AnnotationFiles) -> None:
+    """Raise a `UserError` if an entry of dataset.annotations has no file that a reader claimed."""
+    for selected_path, names in files.selected_files.items():
+        if not any(files.index.is_claimed(name) for name in names):
+            advice = describe_first(files.root, names) or "Leave it out, or correct dataset.format."
+            raise UserError(f"dataset.annotations: nothing in {selected_path} is read. {advice}")
+
+
+def _recognize_unclaimed_files(files: AnnotationFiles) -> Iterator[tuple[str, str]]:
+    """Yield the name and the format's title of each unclaimed file that looks like annotations.
+
+    If a sample of a folder's files all give one result, the rest are not opened.
+    """
+    names_by_folder_and_extension = defaultdict(list)
     for name in dict.fromkeys([*files.names, *files.index.others]):
         if not files.index.is_claimed(name):
-            alike[os.path.dirname(name), os.path.splitext(name)[1]].append(name)
-    for names in alike.values():
-        sample = names[:: len(names) // FILES_TRIED + 1]
-        titles = {name: recognize(files.root / name) for name in sample}
-        if len(formats := set(titles.values())) > 1:
-            titles = {name: titles.get(name) or recognize(files.root / name) for name in names}
+            key = os.path.dirname(name), os.path.splitext(name)[1]
+            names_by_folder_and_extension[key].append(name)
+
+    for names in names_by_folder_and_extension.values():
+        sampled = {name: recognize_format(files.root / name) for name in _sample_evenly(names)}
+        if len(set(sampled.values())) == 1:
+            titles = dict.fromkeys(names, sampled[names[0]])
         else:
-            titles = dict.fromkeys(names, *formats)
-        yield from ((name, title) for name, title in titles.items() if title)
+            titles = {
+                name: sampled.get(name) or recognize_format(files.root / name) for name in names
+            }
+        for name, title in titles.items():
+            if title:
+                yield name, title
 
 
-def _names_in(files: AnnotationFiles, name: str) -> list[str]:
-    """Return the names of the root's images that a file is named after, or else mentions."""
+def _find_missed_annotation(
+    files: AnnotationFiles,
+    title: str,
+    names: list[str],
+    annotated_paths: set[str],
+    paths_with_shapes: set[str],
+) -> tuple[str, str] | None:
+    """Return the first of these files that annotates an image which the read files do not.
+
+    The result is the file's name with its name for the image, or None if there is no such file.
+    """
+    for name in names:
+        is_for_one_image = files.images.has_stem_of(name)
+        if title == "GeoJSON" and not is_for_one_image:
+            continue  # GeoJSON that names many images is an index of tiles.
+
+        # A file for one image was recognized by a shape in it, so its image must have shapes.
+        # A file for many images may also name empty ones.
+        covered_paths = paths_with_shapes if is_for_one_image else annotated_paths
+        for image_name in _find_image_names(files, name):
+            if covered_paths.isdisjoint(files.images.named(image_name)):
+                return name, image_name
+    return None
+
+
+def _find_image_names(files: AnnotationFiles, name: str) -> list[str]:
+    """Return the name of the image that a file is named after, or else of those it mentions."""
     for stem in (stem_of(name), stem_of(name).removeprefix("gt_")):
         if files.images.knows(stem):
             return [stem]
+
     with (files.root / name).open("rb") as file:
-        text = file.read(MOST_BYTES).decode(errors="replace")
-    words = dict.fromkeys(word.strip() for word in NAME.findall(text))
-    words |= dict.fromkeys(word.split()[0] for word in words if " " in word)
-    # A bare number is more likely a coordinate than an image's stem.
-    words = {word: None for word in words if re.search("[a-df-zA-Z_]", word)}
-    # Label Studio puts eight characters and a dash before an upload's name.
-    return [
-        known
-        for word in words
-        for known in (word, word[9:] if word[8:9] == "-" else "")
-        if known and files.images.knows(known)
-    ]
+        text = file.read(MAX_SEARCHED_BYTES).decode(errors="replace")
+    tokens = dict.fromkeys(token.strip() for token in POSSIBLE_FILE_NAME.findall(text))
+    tokens |= dict.fromkeys(token.split()[0] for token in tokens if " " in token)
+
+    image_names = []
+    for token in tokens:
+        # A bare number, even with an exponent, is more likely a coordinate than an image's stem.
+        if not re.search("[a-df-zA-Z_]", token):
+            continue
+        if files.images.knows(token):
+            image_names.append(token)
+        # Label Studio puts eight characters and a dash before an upload's name.
+        if len(token) > 9 and token[8] == "-" and files.images.knows(token[9:]):
+            image_names.append(token[9:])
+    return image_names
 
 
-def _images_in(files: AnnotationFiles, name: str, covered: set[str]) -> Iterable[str]:
-    """Yield the names in a file for which no image is among the `covered` ones."""
-    return (word for word in _names_in(files, name) if covered.isdisjoint(files.images.named(word)))
-
-
-def _pattern_for(files: AnnotationFiles, names: list[str]) -> str:
-    """Return a value for dataset.leave_out that matches these files, and no claimed one."""
-    folder, ending = os.path.dirname(names[0]), os.path.splitext(names[0])[1]
+def _build_leave_out_pattern(files: AnnotationFiles, names: list[str]) -> str:
+    """Return a value for dataset.leave_out that matches these files, and no claimed file."""
+    folder = os.path.dirname(names[0])
+    extension = os.path.splitext(names[0])[1]
     prefix = f"{folder}/" if folder else ""
-    is_shared = any(
-        name.startswith(prefix) and name.endswith(ending) and files.index.is_claimed(name)
+    would_match_claimed_file = any(
+        name.startswith(prefix) and name.endswith(extension) and files.index.is_claimed(name)
         for name in files.index.others
     )
-    if len(names) == 1 or is_shared or re.search(r"[][*?]", folder):
-        return ",".join(names[:FILES_TRIED])
-    return f"{prefix}*{ending}"
+    folder_has_wildcards = re.search(r"[][*?]", folder)
+    if len(names) == 1 or would_match_claimed_file or folder_has_wildcards:
+        return ",".join(names[:MAX_SAMPLED_FILES])
+    return f"{prefix}*{extension}"

@@ -1,4 +1,4 @@
-"""Pascal VOC's XML: a file for each image, with the same stem."""
+"""The reader of Pascal VOC's XML: a file for each image, with the same stem as the image."""
 
 import math
 from collections.abc import Iterator
@@ -12,120 +12,152 @@ from pipelines.data.formats.base import (
     Box,
     Reading,
     Shape,
-    around,
-    bad,
-    corners,
-    errors_of,
+    compute_bounding_box,
+    compute_corners,
+    is_flag_set,
     is_nonzero,
-    is_set,
+    make_annotation_error,
     numbers,
-    stated_side,
+    parse_image_dimension,
+    record_parsing_errors,
     to_box,
 )
 from pipelines.data.formats.files import AnnotationFiles
 from pipelines.data.lookup import stem_of
 
 ROTATION_TAGS = ("angle", "rotation", "theta")
+CVAT_ROTATION = "attributes/attribute[name='rotation']/value"  # in degrees
 
 
 def find_files(files: AnnotationFiles) -> list[str]:
-    """GDAL and scanners keep other XML files beside images."""
+    """Return the XML files that have an <annotation>, with any broken ones named after an image.
 
-    def is_annotation(name: str) -> bool:
-        start = (files.root / name).read_bytes()[:4096].replace(b"\0", b"").lower()
-        return b"<annotation>" in start or b"<annotation " in start
+    The tag is required because GDAL and scanners store other XML files beside images.
+    """
 
-    def is_damaged(name: str) -> bool:
-        """Such a file must be reported, and not pass for an image with no annotation."""
-        return files.images.has_stem_of(name) and isinstance(
-            caught(_parse, files.root / name), DataError
-        )
+    def has_annotation_tag(name: str) -> bool:
+        head = (files.root / name).read_bytes()[:4096].replace(b"\0", b"").lower()
+        return b"<annotation>" in head or b"<annotation " in head
+
+    def is_broken_annotation(name: str) -> bool:
+        if not files.images.has_stem_of(name):
+            return False
+        return isinstance(caught(_parse_xml, files.root / name), DataError)
 
     names = files.ending_in(".xml")
-    if not (annotations := set(filter(is_annotation, names))):
+    tagged_files = {name for name in names if has_annotation_tag(name)}
+    if not tagged_files:
         return []
-    return [name for name in names if name in annotations or is_damaged(name)]
+    # A broken file must be reported. Otherwise its image would seem to have no annotation.
+    return [name for name in names if name in tagged_files or is_broken_annotation(name)]
 
 
 def read(files: AnnotationFiles, names: list[str]) -> Reading:
+    """Read Pascal VOC files into annotated images, one file at a time."""
     return Reading(_read_image(files, name) for name in names)
 
 
-def _parse(path: object) -> Element:
+def _parse_xml(path: object) -> Element:
+    """Return an XML file's top element, or raise a `DataError` if the file is not valid XML."""
     try:
         return ElementTree.parse(str(path)).getroot()
     except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise bad(f"it is not XML in UTF-8 ({error}).").at(path) from error
+        raise make_annotation_error(f"it is not XML in UTF-8 ({error}).").at(path) from error
 
 
 def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
-    """`filename` is often wrong, so the file's stem comes first."""
-    path, stem = str(files.root / name), stem_of(name)
-    if isinstance(top := caught(_parse, path), DataError):
-        image = files.annotated_image(stem, name, path)
-        image.errors = [top]
+    """Return one file's image and shapes.
+
+    <filename> is often wrong, so it is used only if no image has the file's stem.
+    """
+    path = str(files.root / name)
+    stem = stem_of(name)
+    try:
+        document = _parse_xml(path)
+    except DataError as error:
+        image = files.find_image(stem, name, path)
+        image.errors = [error]
         return image
-    is_named_alike = files.images.has_stem_of(name) or files.images.has_stem_of(stem)
-    image_name = stem if is_named_alike else _text(top, "filename") or stem
-    image = files.annotated_image(image_name, name, path)
-    with errors_of(image, path):
-        sides = (_text(top, f"size/{side}") for side in ("width", "height"))
-        width, height = map(stated_side, sides)
+
+    if files.images.has_stem_of(name) or files.images.has_stem_of(stem):
+        image_name = stem
+    else:
+        image_name = _get_text(document, "filename") or stem
+    image = files.find_image(image_name, name, path)
+
+    with record_parsing_errors(image, path):
+        width = parse_image_dimension(_get_text(document, "size/width"))
+        height = parse_image_dimension(_get_text(document, "size/height"))
         image.size = width, height
-        for element in top.iter():
-            if element.tag == "object" and is_set(_text(element, "deleted")):
-                files.leftovers.count("object(s)", "as they are marked deleted", path)
+        for element in document.iter():
+            if element.tag == "object" and is_flag_set(_get_text(element, "deleted")):
+                files.leftovers.count("object(s)", "because they are marked as deleted", path)
             elif element.tag == "object":
                 image.shapes += _read_object(files, element, path)
             elif element.tag == "part":
-                files.leftovers.count("part(s)", "as they belong to an object", path)
+                files.leftovers.count("part(s)", "because they belong to an object", path)
             elif element.find("bndbox") is not None:
                 cause = f"it has a box in <{element.tag}>, and only <object> is read."
-                files.leftovers.refuse(element.tag, cause, path, "Rename the tag.")
+                files.leftovers.refuse(element.tag, cause, path, "Rename the tag to <object>.")
     return image
 
 
 def _read_object(files: AnnotationFiles, element: Element, path: str) -> Iterator[Shape]:
-    """Corners are taken as written: the paper counts pixels from 1, but most tools from 0."""
-    if not (label := _text(element, "name")):
-        raise bad("an object has no name.")
-    polygons = list(filter(None, map(_read_polygon, element.iterfind("polygon"))))
+    """Yield a `Shape` for each <bndbox> of an <object>, or one for its polygons if it has no box.
+
+    Corners are used as written: the VOC paper counts pixels from 1, but most tools count from 0.
+    """
+    label = _get_text(element, "name")
+    if not label:
+        raise make_annotation_error("an object has no name.")
+
+    polygons = [points for points in map(_read_polygon, element.iterfind("polygon")) if points]
     boxes: list[Box] = []
     for bndbox in element.iterfind("bndbox"):
-        sides = [_text(bndbox, side) for side in ("xmin", "ymin", "xmax", "ymax")]
-        boxes.append(to_box(sides, files.settings.box_format or "xyxy"))
+        values = [_get_text(bndbox, tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
+        boxes.append(to_box(values, files.settings.box_format or "xyxy"))
     if not boxes:
-        polygons += map(_read_rotated_box, element.iterfind("robndbox"))
+        polygons += [_read_rotated_box(robndbox) for robndbox in element.iterfind("robndbox")]
         if not polygons:
-            raise bad(f"the object {label} has no bndbox.")
-        boxes.append(around([value for polygon in polygons for value in polygon]))
-    if degrees := numbers([_text(element, "attributes/attribute[name='rotation']/value") or 0])[0]:
-        boxes = [around(corners(box, degrees)) for box in boxes]
+            raise make_annotation_error(f"the object {label} has no bndbox.")
+        boxes.append(compute_bounding_box([value for polygon in polygons for value in polygon]))
+
+    [degrees] = numbers([_get_text(element, CVAT_ROTATION) or 0])
+    if degrees:
+        boxes = [compute_bounding_box(compute_corners(box, degrees)) for box in boxes]
     for tag in ROTATION_TAGS:
-        if is_nonzero(_text(element, tag) or _text(element, f"bndbox/{tag}")):
+        if is_nonzero(_get_text(element, tag) or _get_text(element, f"bndbox/{tag}")):
             cause = f"its boxes have the tag <{tag}>, whose unit and pivot differ between tools."
-            files.leftovers.refuse(tag, cause, path, "Write the upright box around each.")
+            remedy = "Replace each rotated box with the upright box around it."
+            files.leftovers.refuse(tag, cause, path, remedy)
+
+    is_difficult = is_flag_set(_get_text(element, "difficult"))
     for box in boxes:
-        yield Shape(label, box, is_set(_text(element, "difficult")), polygons or None)
+        yield Shape(label, box, is_difficult, polygons or None)
 
 
 def _read_polygon(polygon: Element) -> list[float]:
-    """Roboflow writes <x1>, <y1> and so on, and others a <pt> with <x> and <y> for each point."""
-    xs, ys = (
-        [child.text for child in polygon.iter() if child.tag.rstrip("0123456789") == axis]
-        for axis in "xy"
-    )
-    return numbers([text for point in zip(xs, ys, strict=True) for text in point]) if xs[2:] else []
+    """Return a <polygon>'s vertices as x0 y0 x1 y1 ..., or [] if it has fewer than three.
+
+    Roboflow writes <x1>, <y1> and so on. Other tools write a <pt> with <x> and <y> for each vertex.
+    """
+    xs = [child.text for child in polygon.iter() if child.tag.rstrip("0123456789") == "x"]
+    ys = [child.text for child in polygon.iter() if child.tag.rstrip("0123456789") == "y"]
+    if len(xs) < 3:
+        return []
+    return numbers([text for vertex in zip(xs, ys, strict=True) for text in vertex])
 
 
 def _read_rotated_box(robndbox: Element) -> list[float]:
-    """Return the corners of roLabelImg's box, whose angle is in radians."""
-    box = to_box([_text(robndbox, tag) for tag in ("cx", "cy", "w", "h")], "cxcywh")
-    return corners(box, math.degrees(*numbers([_text(robndbox, "angle") or 0])))
+    """Return the four corners of roLabelImg's rotated box, whose angle is in radians."""
+    box = to_box([_get_text(robndbox, tag) for tag in ("cx", "cy", "w", "h")], "cxcywh")
+    [radians] = numbers([_get_text(robndbox, "angle") or 0])
+    return compute_corners(box, math.degrees(radians))
 
 
-def _text(element: Element, path: str) -> str:
-    return element.findtext(path, "").strip()
+def _get_text(element: Element, xpath: str) -> str:
+    """Return the stripped text of the first child that matches `xpath`, or "" if none does."""
+    return element.findtext(xpath, "").strip()
 
 
 FORMAT = AnnotationFormat(

@@ -1,4 +1,7 @@
-"""YOLO's text files: one for each image, with a line for each object. data.yaml names classes."""
+"""The reader of YOLO's text files: a file for each image, with a line for each object.
+
+An "export" is a set of label files with the data.yaml that names their classes and splits.
+"""
 
 import os
 import re
@@ -6,6 +9,7 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import cache
 from itertools import islice
+from typing import NamedTuple
 
 from pipelines.core import report, warn
 from pipelines.core.errors import collecting
@@ -17,165 +21,244 @@ from pipelines.data.formats.base import (
     BoxFormat,
     Reading,
     Shape,
-    bad,
-    faults_at,
+    make_annotation_error,
+    report_parsing_errors,
 )
-from pipelines.data.formats.files import AnnotationFiles, nearest
+from pipelines.data.formats.files import AnnotationFiles, find_nearest_paths
 from pipelines.data.splits.folders import UNUSED, split_in_path
 from pipelines.io.text import read_lines
 
-NORMALIZED_LINE = re.compile(rb"^\W{0,3}\d++(?:[ \t]++[01]?+\.\d++){4}", re.M)
-PREDICTIONS = re.compile(r"(^|/)(runs|pred\w*|results?)(/|$)", re.I)  # in a folder's path
+NORMALIZED_BOX_LINE = re.compile(rb"^\W{0,3}\d++(?:[ \t]++[01]?+\.\d++){4}", re.M)
+PREDICTIONS_FOLDER = re.compile(r"(^|/)(runs|pred\w*|results?)(/|$)", re.I)
+
+
+class LabelCandidate(NamedTuple):
+    """An image with the shapes of one label file. Several label files may match one image."""
+
+    image: AnnotatedImage
+    # Whether the label file is beside the image, or in the labels/ that matches its images/.
+    is_in_standard_folder: bool
 
 
 def find_files(files: AnnotationFiles) -> list[str]:
-    """Return the files named as an image is, those in a labels/, and others with the same lines."""
+    """Return YOLO's label files, or [] if the root has none.
+
+    These are the text files that have an image's stem or are in a labels/ folder, and any others
+    with lines of normalized boxes.
+    """
 
     def has_line(name: str, pattern: re.Pattern[bytes]) -> bool:
-        return bool(pattern.search((files.root / name).read_bytes().replace(b"\r", b"\n")))
+        content = (files.root / name).read_bytes().replace(b"\r", b"\n")
+        return bool(pattern.search(content))
 
-    names = files.ending_in(".txt")
-    names = [name for name in names if os.path.basename(name) not in yolo_settings.NAME_FILES]
-    usual = {
-        name for name in names if files.images.has_stem_of(name) or "labels" in name.split("/")[:-1]
-    }
-    if not any(has_line(name, yolo_lines.LINE) for name in names if name in usual):
-        return []
-    # DOTA, KITTI and VisDrone keep their own text files in the same places.
-    names = [
+    def is_other_format(name: str) -> bool:
+        return unread.recognize_format(files.root / name) in unread.OTHER_TEXT_FORMATS
+
+    text_files = [
         name
-        for name in names
-        if has_line(name, NORMALIZED_LINE)
-        or (name in usual and unread.recognize(files.root / name) not in unread.OTHER_TEXT_FORMATS)
+        for name in files.ending_in(".txt")
+        if os.path.basename(name) not in yolo_settings.CLASS_NAME_FILES
     ]
-    return names if any(has_line(name, yolo_lines.LINE) for name in names if name in usual) else []
+    likely_files = {
+        name
+        for name in text_files
+        if files.images.has_stem_of(name) or "labels" in name.split("/")[:-1]
+    }
+
+    def has_yolo_labels(names: list[str]) -> bool:
+        return any(has_line(name, yolo_lines.LABEL_LINE) for name in names if name in likely_files)
+
+    if not has_yolo_labels(text_files):
+        return []
+    # DOTA, KITTI and VisDrone store their own text files in the same folders.
+    label_files = [
+        name
+        for name in text_files
+        if has_line(name, NORMALIZED_BOX_LINE)
+        or (name in likely_files and not is_other_format(name))
+    ]
+    return label_files if has_yolo_labels(label_files) else []
 
 
 def read(files: AnnotationFiles, names: list[str]) -> Reading:
-    """Several exports may lie side by side, each with its own numbers for its classes."""
-    sources, exports = yolo_settings.find_yaml_files(files), defaultdict(list)
+    """Read YOLO label files into annotated images, each with the data.yaml that is nearest to it.
+
+    A root may hold several exports, and each has its own class indices.
+    """
+    yaml_files = yolo_settings.find_yaml_files(files)
+    label_files_by_yaml = defaultdict(list)
     for name in names:
-        exports[next(iter(nearest(name, sources)), "")].append(name)
-    parts = [_read_export(files, source, label_files) for source, label_files in exports.items()]
-    classes = list(dict.fromkeys(name for part in parts for name in part.classes))
-    return Reading(
-        [image for part in parts for image in part.images], classes, parts[0].description
-    )
+        nearest_yaml_files = find_nearest_paths(name, yaml_files)
+        yaml_file = nearest_yaml_files[0] if nearest_yaml_files else ""
+        label_files_by_yaml[yaml_file].append(name)
+
+    exports = [
+        _read_export(files, yaml_file, label_files)
+        for yaml_file, label_files in label_files_by_yaml.items()
+    ]
+    images = [image for export in exports for image in export.images]
+    classes = list(dict.fromkeys(name for export in exports for name in export.classes))
+    return Reading(images, classes, exports[0].description)
 
 
-def _read_export(files: AnnotationFiles, source: str, names: list[str]) -> Reading:
-    """Read the label files that share one data.yaml. `source` is its path, or empty."""
-    files.index.claim([source])
-    settings = yolo_settings.read_yaml(files, source) if source else {}
-    box_format = files.settings.box_format or ("cxcywh" if "kpt_shape" in settings else None)
-    classes_in = cache(lambda folder: yolo_settings.read_class_names(files, settings, folder))
-    listed = yolo_settings.images_by_split(files, source, settings)
-    listed_folders = {os.path.dirname(image) for images in listed.values() for image in images}
-    candidates, lost = [], []
-    for name in names:
-        class_names = classes_in(os.path.dirname(name))
+def _read_export(files: AnnotationFiles, yaml_file: str, label_files: list[str]) -> Reading:
+    """Read the label files that share one data.yaml. `yaml_file` is "" if they have none."""
+    files.index.claim([yaml_file])
+    config = yolo_settings.read_yaml(files, yaml_file) if yaml_file else {}
+    box_format = files.settings.box_format
+    if not box_format and "kpt_shape" in config:
+        box_format = "cxcywh"
+
+    @cache
+    def get_class_names(folder: str) -> dict[int, str]:
+        return yolo_settings.read_class_names(files, config, folder)
+
+    images_by_split = yolo_settings.list_images_by_split(files, yaml_file, config)
+    listed_folders = {os.path.dirname(path) for paths in images_by_split.values() for path in paths}
+
+    candidates = []
+    missing_images = []
+    for name in label_files:
+        class_names = get_class_names(os.path.dirname(name))
         with collecting() as errors:
             shapes = _read_shapes(files, name, class_names, box_format)
         if not (shapes or errors or files.images.has_stem_of(name)):
             continue
-        expected = re.sub(r"(^|/)labels/(?!.*/labels/)", r"\1images/", name.rpartition(".")[0])
-        usual_folders = {os.path.dirname(expected), os.path.dirname(name)}
-        image = files.annotated_image(expected, name, str(files.root / name))
+
+        # YOLO finds an image by replacing the last labels/ in its label file's path with images/.
+        expected_image = re.sub(
+            r"(^|/)labels/(?!.*/labels/)", r"\1images/", name.rpartition(".")[0]
+        )
+        standard_folders = {os.path.dirname(expected_image), os.path.dirname(name)}
+        image = files.find_image(expected_image, name, str(files.root / name))
         image.is_normalized = True
         if not image.errors:
-            image.shapes, image.errors = shapes, errors
-            candidates.append((os.path.dirname(image.path) in usual_folders, image))
-        elif not listed or usual_folders & listed_folders:
-            lost.append(replace(image, errors=errors or image.errors))
+            image.shapes = shapes
+            image.errors = errors
+            candidates.append(
+                LabelCandidate(image, os.path.dirname(image.path) in standard_folders)
+            )
+        elif not images_by_split or standard_folders & listed_folders:
+            missing_images.append(replace(image, errors=errors or image.errors))
         else:
             files.leftovers.count("label file(s) with no image", "by data.yaml", name)
-    images = _with_stated_splits(_true_labels(files, candidates), listed)
+
+    images = _assign_splits(_choose_ground_truth(files, candidates), images_by_split)
     if not box_format:
         _require_no_key_points(images)
-    folders = dict.fromkeys(map(os.path.dirname, names))
-    classes = dict.fromkeys(name for folder in folders for name in classes_in(folder).values())
-    return Reading(images + lost, list(classes), f", with {source}" if source else "")
+
+    folders = dict.fromkeys(map(os.path.dirname, label_files))
+    classes = dict.fromkeys(name for folder in folders for name in get_class_names(folder).values())
+    description = f", with {yaml_file}" if yaml_file else ""
+    return Reading(images + missing_images, list(classes), description)
 
 
 def _read_shapes(
     files: AnnotationFiles, name: str, class_names: dict[int, str], box_format: BoxFormat | None
 ) -> list[Shape]:
-    shapes, path = [], files.root / name
-    for number, line in read_lines(path):
+    """Return the shapes in one label file, and report each line that cannot be parsed."""
+    path = files.root / name
+    shapes = []
+    for line_number, line in read_lines(path):
         if not line.startswith("#"):
-            with faults_at(f"{path}, line {number}"):
-                shapes.append(
-                    yolo_lines.parse_line(line, class_names, box_format, files.leftovers, name)
-                )
+            with report_parsing_errors(f"{path}, line {line_number}"):
+                shape = yolo_lines.parse_line(line, class_names, box_format, files.leftovers, name)
+                shapes.append(shape)
     return shapes
 
 
 def _require_no_key_points(images: list[AnnotatedImage]) -> None:
-    """Judge each folder's polygons together, since one line alone may fit either reading."""
-    by_folder = defaultdict(list)
+    """Report an error for each folder whose polygons may really be boxes with key points.
+
+    A folder's lines are judged together, because a single line may fit either meaning.
+    """
+    images_by_folder = defaultdict(list)
     for image in images:
         if image.split != UNUSED and any(shape.outline for shape in image.shapes):
-            by_folder[os.path.dirname(image.where)].append(image)
-    for outlined in by_folder.values():
+            images_by_folder[os.path.dirname(image.where)].append(image)
+
+    for folder_images in images_by_folder.values():
         polygons = (
-            shape.outline[0] for image in outlined for shape in image.shapes if shape.outline
+            shape.outline[0] for image in folder_images for shape in image.shapes if shape.outline
         )
-        if yolo_lines.may_be_key_points(list(islice(polygons, yolo_lines.LINES_EXAMINED))):
-            cause = "its lines may be polygons, or boxes with key points after them."
-            remedy = f"For key points, add kpt_shape to data.yaml or {yolo_lines.BOX_FIRST}"
-            other = "For polygons, set dataset.box_format=polygon."
-            report(bad(f"{cause} {remedy} {other}").at(outlined[0].where))
+        if yolo_lines.may_be_key_points(list(islice(polygons, yolo_lines.MAX_EXAMINED_LINES))):
+            cause = (
+                "its lines may be polygons, or boxes with key points after them. For key points, "
+                f"add kpt_shape to data.yaml or {yolo_lines.BOX_ONLY_REMEDY} For polygons, set "
+                "dataset.box_format=polygon."
+            )
+            report(make_annotation_error(cause).at(folder_images[0].where))
 
 
-def _with_stated_splits(
-    annotated: dict[str, AnnotatedImage], listed: dict[str, set[str]]
+def _assign_splits(
+    images_by_path: dict[str, AnnotatedImage], images_by_split: dict[str, set[str]]
 ) -> list[AnnotatedImage]:
-    """Return the images with the splits that data.yaml gives them. It leaves out all others."""
-    if not listed:
-        return list(annotated.values())
-    images = [
-        replace(annotated.get(path, AnnotatedImage(path, "")), split=split)
-        for split, paths in listed.items()
-        if not paths.isdisjoint(annotated)
-        for path in sorted(paths)
-    ]
-    # A split whose path leads nowhere is found by its folder, as val/ is for valid/images.
-    unresolved = {split for split, paths in listed.items() if not paths}
-    for path in annotated.keys() - {image.path for image in images}:
-        by_folder = split_in_path(os.path.dirname(path))
-        split = by_folder if by_folder in unresolved else UNUSED
-        images.append(replace(annotated[path], split=split))
+    """Return the images with the splits that data.yaml gives them, and `UNUSED` for all others.
+
+    A listed image with no label file is added with no shapes, unless its split has no labels.
+    """
+    if not images_by_split:
+        return list(images_by_path.values())
+
+    images = []
+    for split, paths in images_by_split.items():
+        if paths.isdisjoint(images_by_path):
+            continue
+        for path in sorted(paths):
+            image = images_by_path.get(path, AnnotatedImage(path, ""))
+            images.append(replace(image, split=split))
+
+    # If a split's path has no images, folder names decide: val/ then stands in for valid/images.
+    unresolved_splits = {split for split, paths in images_by_split.items() if not paths}
+    for path in images_by_path.keys() - {image.path for image in images}:
+        folder_split = split_in_path(os.path.dirname(path))
+        split = folder_split if folder_split in unresolved_splits else UNUSED
+        images.append(replace(images_by_path[path], split=split))
     return images
 
 
-def _true_labels(
-    files: AnnotationFiles, candidates: list[tuple[bool, AnnotatedImage]]
+def _choose_ground_truth(
+    files: AnnotationFiles, candidates: list[LabelCandidate]
 ) -> dict[str, AnnotatedImage]:
-    """Return each image's labels. A candidate says whether its file lies in the usual place."""
-    has_usual = {image.path for is_usual, image in candidates if is_usual}
-    served = set(map(os.path.dirname, has_usual))
-    chosen, passed = dict[str, AnnotatedImage](), set()
-    for is_usual, image in candidates:
-        folder = os.path.dirname(relative(image.where, files.root))
-        if not is_usual and os.path.dirname(image.path) in served:
-            is_prediction = PREDICTIONS.search(folder) and not files.chosen
-            if image.path in has_usual or is_prediction or not image.shapes:
-                passed.add(folder)
+    """Return one annotation for each image path, preferring label files in the standard folder.
+
+    Label files elsewhere are skipped with a warning if they are predictions, empty, or for images
+    that already have labels. Any others must be selected by dataset.annotations.
+    """
+    standard_paths = {image.path for image, is_standard in candidates if is_standard}
+    labelled_image_folders = {os.path.dirname(path) for path in standard_paths}
+
+    images_by_path: dict[str, AnnotatedImage] = {}
+    skipped_folders = set()
+    for image, is_standard in candidates:
+        label_folder = os.path.dirname(relative(image.where, files.root))
+        if not is_standard and os.path.dirname(image.path) in labelled_image_folders:
+            is_prediction = PREDICTIONS_FOLDER.search(label_folder) and not files.selected_files
+            if image.path in standard_paths or is_prediction or not image.shapes:
+                skipped_folders.add(label_folder)
                 continue
-            if not files.chosen:
-                cause = (
-                    f"it is in a second folder of labels, and {image.path} has none in the first."
-                )
-                remedy = "To read both, name them in dataset.annotations=[FOLDER,FOLDER]."
-                pattern = os.path.join(folder, "*.txt") if folder else os.path.basename(image.where)
-                files.leftovers.refuse(pattern, cause, image.where, remedy)
-        if (other := chosen.setdefault(image.path, image)) is not image:
-            remedy = "Choose with dataset.annotations=FOLDER."
-            raise bad(f"{other.where} annotates {image.path} too. {remedy}").at(image.where)
-    for folder in sorted(passed):
+            if not files.selected_files:
+                _reject_second_label_folder(files, image, label_folder)
+
+        first_image = images_by_path.setdefault(image.path, image)
+        if first_image is not image:
+            raise make_annotation_error(
+                f"{first_image.where} annotates {image.path} too. Choose with "
+                "dataset.annotations=FOLDER."
+            ).at(image.where)
+
+    for folder in sorted(skipped_folders):
         cause = "not used: these are predictions, or their images have labels of their own."
         warn(cause, kind="unused file", where=files.root / folder)
-    return chosen
+    return images_by_path
+
+
+def _reject_second_label_folder(files: AnnotationFiles, image: AnnotatedImage, folder: str) -> None:
+    """Report an error for an image whose only label file is outside the standard label folder."""
+    cause = f"it is in a second folder of labels, and {image.path} has no label file in the first."
+    remedy = "To read both, name them in dataset.annotations=[FOLDER,FOLDER]."
+    pattern = os.path.join(folder, "*.txt") if folder else os.path.basename(image.where)
+    files.leftovers.refuse(pattern, cause, image.where, remedy)
 
 
 FORMAT = AnnotationFormat(

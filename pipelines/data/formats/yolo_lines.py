@@ -1,18 +1,26 @@
-"""The lines of YOLO's label files, and what the numbers after a line's first four may mean."""
+"""Parsing the lines of YOLO's label files, and telling polygons from boxes with key points."""
 
 import re
 
 import numpy as np
 
-from pipelines.data.formats.base import BoxFormat, Shape, around, bad, numbers, to_box
+from pipelines.data.formats.base import (
+    BoxFormat,
+    Shape,
+    compute_bounding_box,
+    make_annotation_error,
+    numbers,
+    to_box,
+)
 from pipelines.data.leftovers import Leftovers
 
-# Possessive quantifiers never give back what they matched, so a search takes linear time.
-LINE = re.compile(rb"^[^\w\n]*+\d++(?:\.0*+)?+(?:[ \t,]++[-+.\deE]++){4,}+[ \t,]*+$", re.M)
-FURTHEST = 1.5  # A coordinate past this is in pixels.
-BOX_FIRST = "set dataset.box_format=cxcywh, which reads the box and leaves out the rest."
-LINES_EXAMINED, MANY_LINES = 500, 10
-MOST_KEY_POINTS = 200
+# A class index and four or more numbers. Possessive quantifiers keep the search in linear time.
+LABEL_LINE = re.compile(rb"^[^\w\n]*+\d++(?:\.0*+)?+(?:[ \t,]++[-+.\deE]++){4,}+[ \t,]*+$", re.M)
+MAX_NORMALIZED_COORDINATE = 1.5  # A larger coordinate must be in pixels.
+BOX_ONLY_REMEDY = "set dataset.box_format=cxcywh, which reads the box and leaves out the rest."
+MAX_EXAMINED_LINES = 500  # of one folder, in the search for key points
+MIN_DISTINCT_TRIANGLES = 10  # With fewer, a set of only triangles is not suspicious.
+MAX_KEY_POINTS = 200
 
 
 def parse_line(
@@ -22,82 +30,124 @@ def parse_line(
     leftovers: Leftovers,
     path: str,
 ) -> Shape:
-    """Return a line's shape. With no `box_format`, a line of over five values is a polygon."""
-    number, *values = numbers(line.split())
-    if number != int(number) or number < 0 or (class_names and number not in class_names):
-        highest = max(class_names, default="N")
-        raise bad(f"{number:g} is not the number of a class, from 0 to {highest}.")
-    label = class_names.get(int(number), str(int(number)))
+    """Parse one line of a label file into a `Shape`, or raise a `DataError`.
+
+    Unless `box_format` says that it is a box, a line with more than five values after its class is
+    a polygon. Values that are dropped, such as a score, are counted in `leftovers`.
+    """
+    class_index, *values = numbers(line.split())
+    is_whole_number = class_index == int(class_index) and class_index >= 0
+    if not is_whole_number or (class_names and class_index not in class_names):
+        max_index = max(class_names, default="N")
+        raise make_annotation_error(f"{class_index:g} is not a class index from 0 to {max_index}.")
+    label = class_names.get(int(class_index), str(int(class_index)))
+
     if len(values) < 4:
-        raise bad("a line is a class, and then a box's centre, width and height, or a polygon.")
+        raise make_annotation_error(
+            "the line is too short. It needs a class index, and then either a box's centre, width "
+            "and height, or a polygon."
+        )
     if len(values) > 4 and box_format not in (None, "polygon"):
-        leftovers.count("line end(s)", "by kpt_shape or dataset.box_format", path)
+        leftovers.count("set(s) of numbers after a box", "by kpt_shape or dataset.box_format", path)
         values = values[:4]
     elif len(values) == 5:
-        if not 0 <= values[4] <= 1:
-            cause = f"the {values[4]:g} after its box is no score. It may be an angle or an id."
-            raise bad(f"{cause} Write a rotated box as its four corners, or {BOX_FIRST}")
-        leftovers.count("score(s) after a box", "as every line counts as true", path)
+        score = values[4]
+        if not 0 <= score <= 1:
+            raise make_annotation_error(
+                f"the {score:g} after its box is not a score. It may be an angle or an id. Write a "
+                f"rotated box as its four corners, or {BOX_ONLY_REMEDY}"
+            )
+        leftovers.count("score(s) after a box", "because every line counts as ground truth", path)
         values = values[:4]
-    is_far = max(map(abs, values)) > FURTHEST
-    if len(values) > 4 and (is_far or len(values) % 2):
-        cause = "its numbers are pixels, or key points with no kpt_shape in data.yaml."
-        raise bad(f"{cause} A polygon is pairs of normalized x and y. For key points, {BOX_FIRST}")
-    if is_far:
-        raise bad("its numbers are pixels. Divide them by the image's width and height.")
+
+    is_in_pixels = max(map(abs, values)) > MAX_NORMALIZED_COORDINATE
     if len(values) > 4:
-        return Shape(label, around(values), outline=[values])
-    return Shape(label, to_box(values, "cxcywh" if box_format in (None, "polygon") else box_format))
+        if is_in_pixels or len(values) % 2:
+            raise make_annotation_error(
+                "its numbers are pixels, or key points with no kpt_shape in data.yaml. A polygon "
+                f"is pairs of normalized x and y. For key points, {BOX_ONLY_REMEDY}"
+            )
+        return Shape(label, compute_bounding_box(values), outline=[values])
+
+    if is_in_pixels:
+        raise make_annotation_error(
+            "its numbers are pixels. Divide them by the image's width and height."
+        )
+    if box_format in (None, "polygon"):
+        return Shape(label, to_box(values, "cxcywh"))
+    return Shape(label, to_box(values, box_format))
 
 
 def may_be_key_points(polygons: list[list[float]]) -> bool:
     """Return whether lines that were read as polygons could well be boxes with key points.
 
-    They could if most have their other points inside the box that their first four numbers
-    would be. A small polygon often has that too, so many must also be odd as polygons.
+    For that, most lines must have their other points inside the box that their first four numbers
+    would be. That is often true of a small polygon too, so many must also be unlikely as polygons.
     """
-    has_equal_counts = len(set(map(len, polygons))) == 1
-    # One key point makes a triangle, which cannot cross itself. But few sets have only triangles.
-    are_all_triangles = {len(polygon) for polygon in polygons} == {6}
-    are_all_triangles &= len(set(map(tuple, polygons))) >= MANY_LINES
-    fitting = odd = 0
+    lengths = {len(polygon) for polygon in polygons}
+    have_equal_lengths = len(lengths) == 1
+
+    fitting_count = 0
+    unlikely_polygon_count = 0
     for polygon in polygons:
         values = np.array(polygon)
-        if len(values) > 4 + 3 * MOST_KEY_POINTS:
-            continue
-        centre, size, rest = values[:2], values[2:4], values[4:]
-        readings = [rest.reshape(-1, 2)]
-        has_flags = len(rest) % 3 == 0 and np.isin(rest[2::3], (0, 1)).all()
-        if len(rest) % 3 == 0:  # Each point may have a visibility or a score.
-            triples = rest.reshape(-1, 3)
-            readings.append(triples[triples[:, 2] > 0, :2])
-        # A missing point is written as zeros or as -1.
-        present = [points[(points > 0).any(axis=1)] for points in readings]
-        if any(_is_inside(points, centre, size) for points in present):
-            fitting += 1
-            has_spike = not _is_inside(size[None], centre, size)  # The size would be a vertex.
-            is_tangled = has_equal_counts and _crosses_itself(values.reshape(-1, 2))
-            odd += bool(has_spike or is_tangled or has_flags or (rest == -1).any())
-    if are_all_triangles and fitting > 0.9 * len(polygons):
+        if len(values) <= 4 + 3 * MAX_KEY_POINTS and _has_key_points_inside_box(values):
+            fitting_count += 1
+            if _is_unlikely_polygon(values, check_crossing=have_equal_lengths):
+                unlikely_polygon_count += 1
+
+    # One key point makes a triangle, which cannot cross itself. But few sets have only triangles.
+    are_all_triangles = lengths == {6} and len(set(map(tuple, polygons))) >= MIN_DISTINCT_TRIANGLES
+    if are_all_triangles and fitting_count > 0.9 * len(polygons):
         return True
-    return fitting > 0.5 * len(polygons) and odd > 0.3 * len(polygons)
+    return fitting_count > 0.5 * len(polygons) and unlikely_polygon_count > 0.3 * len(polygons)
 
 
-def _is_inside(points: np.ndarray, centre: np.ndarray, size: np.ndarray) -> bool:
-    """Return whether nine in ten of [count, 2] points lie in a box, or just beside it."""
+def _has_key_points_inside_box(values: np.ndarray) -> bool:
+    """Return whether a line's values, read as a cxcywh box and key points, have them in the box."""
+    centre, size, key_point_values = values[:2], values[2:4], values[4:]
+    interpretations = [key_point_values.reshape(-1, 2)]
+    if len(key_point_values) % 3 == 0:  # Each point may also have a visibility or a score.
+        triples = key_point_values.reshape(-1, 3)
+        is_visible = triples[:, 2] > 0
+        interpretations.append(triples[is_visible, :2])
+
+    for points in interpretations:
+        is_present = (points > 0).any(axis=1)  # A missing point is written as zeros or as -1.
+        if _is_inside_box(points[is_present], centre, size):
+            return True
+    return False
+
+
+def _is_unlikely_polygon(values: np.ndarray, check_crossing: bool) -> bool:
+    """Return whether a line's values have a spike, crossing edges, or the marks of key points."""
+    centre, size, key_point_values = values[:2], values[2:4], values[4:]
+    # In a polygon, the box's size would be the second vertex.
+    has_spike = not _is_inside_box(size[None], centre, size)
+    has_crossing = check_crossing and _is_self_intersecting(values.reshape(-1, 2))
+    has_visibility_flags = (
+        len(key_point_values) % 3 == 0 and np.isin(key_point_values[2::3], (0, 1)).all()
+    )
+    has_missing_points = (key_point_values == -1).any()
+    return bool(has_spike or has_crossing or has_visibility_flags or has_missing_points)
+
+
+def _is_inside_box(points: np.ndarray, centre: np.ndarray, size: np.ndarray) -> bool:
+    """Return whether at least 90% of [count, 2] points are inside a box, or just outside it."""
     is_near = (np.abs(points - centre) <= 0.6 * size).all(axis=1)
     return bool((size > 0).all() and is_near.sum() >= 0.9 * len(points))
 
 
-def _crosses_itself(vertices: np.ndarray) -> bool:
-    """Return whether any two edges of a polygon of [count, 2] vertices cross."""
-    ends = np.roll(vertices, -1, axis=0)
-    directions = (ends - vertices)[:, None]
+def _is_self_intersecting(vertices: np.ndarray) -> bool:
+    """Return whether any two edges of a polygon with [count, 2] vertices cross."""
+    next_vertices = np.roll(vertices, -1, axis=0)
+    directions = (next_vertices - vertices)[:, None]
 
-    def sides(points: np.ndarray) -> np.ndarray:
-        """[edges, points]: positive on an edge's one side, and negative on its other."""
+    def compute_cross_products(points: np.ndarray) -> np.ndarray:
+        """Return [edges, points] values, whose sign tells which side of an edge a point is on."""
         offsets = points[None] - vertices[:, None]
         return directions[..., 0] * offsets[..., 1] - directions[..., 1] * offsets[..., 0]
 
-    straddles = sides(vertices) * sides(ends) < -1e-14
+    # Two edges cross if each has its two ends on opposite sides of the other.
+    straddles = compute_cross_products(vertices) * compute_cross_products(next_vertices) < -1e-14
     return bool((straddles & straddles.T).any())

@@ -1,1 +1,1 @@
-"""From the cells of lists and tables to classes, tags, values and points."""
+"""Parsing the cells of lists and tables into classes, tags, values and points."""

@@ -1,4 +1,4 @@
-"""The one label parser: from the cells of a list or a table to classes, tags or values."""
+"""The label parser, which converts the cells of a list or a table to classes, tags or values."""
 
 import re
 import unicodedata
@@ -9,12 +9,13 @@ import numpy as np
 from pipelines.core import DataError, UserError, report
 from pipelines.core.names import some
 from pipelines.data.examples import texts
-from pipelines.data.labels.classes import is_number, ordered_classes, seem_several_each
-from pipelines.data.labels.items import WRAPPED, items_in
+from pipelines.data.labels.classes import is_likely_multilabel, is_number, ordered_classes
+from pipelines.data.labels.items import BRACKETED, parse_list_cell
 from pipelines.data.layouts.rows import Rows
 from pipelines.io.cells import NUMBER
 from pipelines.io.tables import ITEM_SEPARATOR
 
+# Column names that usually hold the label, and names that never do.
 LABEL_NAME = re.compile(
     r"(labels?|class(es)?|category|targets?|tags?|species|breed|diagnosis)"
     r"([ _.-]?(id|idx|index|name))?",
@@ -25,166 +26,234 @@ NO_LABEL_NAME = re.compile(
     r"|file[ _]?(name|path|size)?|k?fold|split|usage|is_valid",
     re.I,
 )
-MOST_TAG_CELLS = 1 << 30
+YES = {"1", "+1", "true", "yes", "y"}
+NO = {"0", "-1", "false", "no", "n"}
+MISSING_MARKS = {"nan", "#n/a", "<na>"}
+MISSING_MARKS_AMONG_NUMBERS = {*MISSING_MARKS, "na", "n/a", "null", "none", "?", "-", "."}
+UNREADABLE_LABEL = ""  # replaces a class whose cell was reported, so that `check` can continue
+MAX_TAG_MATRIX_SIZE = 1 << 30  # rows times tags
+MAX_ROUNDING_STEP = 1e-4  # of a target in float32, as a fraction of its standard deviation
+
 LabelField = Literal["label", "tags", "value"]
-Labels = tuple[np.ndarray, tuple[str, ...]]  # with their names, where the table orders them
-YES, NO = {"1", "+1", "true", "yes", "y"}, {"0", "-1", "false", "no", "n"}
-MISSING = {"nan", "#n/a", "<na>"}
-MISSING_AMONG_NUMBERS = {*MISSING, "na", "n/a", "null", "none", "?", "-", "."}
-UNREADABLE = ""  # stands in for a class whose cell was reported, while `check` goes on
-FINEST = 1e-4  # of a deviation
+# Each row's label, and the names of the classes, tags or values if the table gives them an order.
+ParsedLabels = tuple[np.ndarray, tuple[str, ...]]
 
 
-class Options(NamedTuple):
-    tag_separator: str | None
-    mixed_labels: bool
-    has_row_per_tag: bool
+class LabelOptions(NamedTuple):
+    """How label cells are parsed."""
+
+    tag_separator: str | None  # None detects it, and "none" never splits a cell.
+    mixed_labels: bool  # whether cells that look like missing labels are classes too
+    has_row_per_tag: bool  # whether an image is repeated, with one of its tags in each row
 
 
 def label_columns(
-    rows: Rows, candidates: list[str], field: LabelField, train: np.ndarray
+    rows: Rows, candidates: list[str], field: LabelField, train_rows: np.ndarray
 ) -> list[str]:
-    """Empty where the table has nothing but images."""
-    left = [name for name in candidates if not NO_LABEL_NAME.fullmatch(name)]
-    cells = {name: set(rows.distinct(name, train)[0]) for name in left}
-    left = [name for name in left if cells[name] != {""}]
-    flags = [
-        name for name in left if {plain_label(cell).lower() for cell in cells[name]} <= YES | NO
-    ]
+    """Return the candidate columns that hold the labels, or [] if the table has only images.
+
+    Raises a `UserError` if the user must choose.
+    """
+    columns = [name for name in candidates if not NO_LABEL_NAME.fullmatch(name)]
+    cells = {name: set(rows.distinct(name, train_rows)[0]) for name in columns}
+    columns = [name for name in columns if cells[name] != {""}]
+    flag_columns = [name for name in columns if _are_flags(cells[name])]
+
     if field == "value":
-        left = [n for n in left if all(NUMBER.fullmatch(cell) for cell in cells[n] if cell)] or left
-    elif flags[1:] and flags == left:
-        are_one_hot = field == "label" and (_flags(rows, flags, train).sum(axis=1) == 1).all()
-        if field == "tags" or are_one_hot:
-            return flags
-    usual = [name for name in left if LABEL_NAME.fullmatch(name)]
-    if len(usual or left) > 1 or (candidates and not left and field != "label"):
-        several = " For several classes an image, add task=multilabel." if flags == left else ""
-        mend = "Set dataset.label_column=NAME, or [NAME,NAME]."
-        raise UserError(f"{rows.listing} Which of them is to be learned? {mend}{several}")
-    return usual or left
+        numeric_columns = [
+            name for name in columns if all(NUMBER.fullmatch(cell) for cell in cells[name] if cell)
+        ]
+        if numeric_columns:
+            columns = numeric_columns
+    elif len(flag_columns) > 1 and flag_columns == columns:
+        if field == "tags":
+            return flag_columns
+        is_one_hot = (_parse_flags(rows, flag_columns, train_rows).sum(axis=1) == 1).all()
+        if is_one_hot:
+            return flag_columns
+
+    likely_columns = [name for name in columns if LABEL_NAME.fullmatch(name)] or columns
+    are_all_ruled_out = bool(candidates) and not columns
+    if len(likely_columns) > 1 or (are_all_ruled_out and field != "label"):
+        remedy = "Set dataset.label_column=NAME, or [NAME,NAME]."
+        if flag_columns == columns:
+            remedy += " For several classes per image, add task=multilabel."
+        raise UserError(f"{rows.listing} Which of them is to be learned? {remedy}")
+    return likely_columns
 
 
-def classes(rows: Rows, columns: list[str], chosen: np.ndarray, options: Options) -> Labels:
-    """Return each row's class name, from one column of names or from one-hot columns."""
+def parse_classes(
+    rows: Rows, columns: list[str], row_indices: np.ndarray, options: LabelOptions
+) -> ParsedLabels:
+    """Return each row's class name, from one column of names or from several one-hot columns."""
     if len(columns) > 1:
-        flags = _flags(rows, columns, chosen)
-        for at in np.flatnonzero(flags.sum(axis=1) != 1)[:1]:
-            cause = f"{flags[at].sum():.0f} of the label columns are set, and a class needs one."
-            raise rows.fault(chosen[at], f"{cause} For any number, use task=multilabel.")
-        return np.array(columns, object)[flags.argmax(axis=1)], tuple(columns)
+        return _parse_one_hot_classes(rows, columns, row_indices)
+
     [column] = columns
     heading = "label" if rows.heading(column).startswith("column_") else rows.heading(column)
-    stated = rows.tables[0].class_names.get(column, [])
-    multilabel = "task=multilabel"
-    if rows.unit == "line":  # It is a list, whose dataset has only classes.
-        multilabel = "dataset=image_table task=multilabel dataset.train_list=FILE"
-    is_one_name = options.tag_separator == "none"
-    missing = _missing_among(
-        [plain_label(cell) for cell in rows.distinct(column, chosen)[0]], options
-    )
-    spellings: dict[int, str] = {}  # 7 and 007 are one class, under the spelling that comes first
+    declared_names = rows.tables[0].class_names.get(column, [])
+    multilabel_override = "task=multilabel"
+    if rows.unit == "line":  # The file is a list, and that dataset has only classes.
+        multilabel_override = "dataset=image_table task=multilabel dataset.train_list=FILE"
+    never_split = options.tag_separator == "none"
+    cells, _ = rows.distinct(column, row_indices)
+    missing_marks = _find_missing_marks([normalize_label(cell) for cell in cells], options)
+    spellings: dict[int, str] = {}  # 7 and 007 are one class, under the spelling that comes first.
 
-    def parse(cell: str) -> str:
-        items = None if is_one_name and ITEM_SEPARATOR not in cell else items_in(cell)
-        if items and items[1:]:
-            raise ValueError(f"it has several labels, {some(items)}. Use {multilabel}.")
-        label = plain_label(cell if items is None else "".join(items))
-        if not label or (stated and label == "-1"):
+    def parse_class(cell: str) -> str:
+        items = None if never_split and ITEM_SEPARATOR not in cell else parse_list_cell(cell)
+        if items and len(items) > 1:
+            raise ValueError(f"it has several labels, {some(items)}. Use {multilabel_override}.")
+
+        label = normalize_label(cell if items is None else "".join(items))
+        if not label or (declared_names and label == "-1"):
             raise ValueError(f"it has no {heading}.")
-        if label in missing:
-            raise _no_class(label)
+        if label in missing_marks:
+            raise _make_missing_label_error(label)
         if NUMBER.fullmatch(label) and not is_number(label.removeprefix("-")):
             raise ValueError(
-                f"{label} is no class: it is not plainly a whole number. To predict numbers, use "
-                "dataset=image_table task=regress, and for points dataset=landmarks."
+                f"{label} is not a class, because it is not clearly a whole number. To predict "
+                "numbers, use dataset=image_table task=regress, and for points dataset=landmarks."
             )
+
         if not is_number(label):
             return label
-        return _stated(label, stated) if stated else spellings.setdefault(int(label), label)
+        if declared_names:
+            return _get_declared_name(label, declared_names)
+        return spellings.setdefault(int(label), label)
 
-    names, positions = rows.parsed(column, chosen, parse, UNREADABLE)
-    if not (stated or is_one_name) and seem_several_each(set(names) - {UNREADABLE}):
+    names, positions = rows.parsed(column, row_indices, parse_class, UNREADABLE_LABEL)
+    may_hold_lists = not declared_names and not never_split
+    if may_hold_lists and is_likely_multilabel(set(names) - {UNREADABLE_LABEL}):
         cause = f"its cells seem to hold several labels each, such as {max(names, key=len)!r}."
-        remedy = f"Use {multilabel}, or set dataset.tag_separator=none if each is one class."
+        remedy = (
+            f"Use {multilabel_override}, or set dataset.tag_separator=none if each is one class."
+        )
         report(DataError(f"{cause} {remedy}", kind="bad line", where=rows.tables[0].path))
-    return texts(names)[positions], tuple(stated)
+    return texts(names)[positions], tuple(declared_names)
 
 
-def tags(rows: Rows, columns: list[str], chosen: np.ndarray, options: Options) -> Labels:
-    cells, places = rows.distinct(columns[0], chosen)
-    stated = rows.tables[0].class_names.get(columns[0], [])
-    if len(columns) > 1 or (
-        {plain_label(cell).lower() for cell in cells} <= YES | NO and not stated
-    ):
-        return _flags(rows, columns, chosen), tuple(columns)
-    if not stated and (by_place := _by_place(cells)) is not None:
-        return by_place[places], tuple(map(str, range(by_place.shape[1])))
-    separator, missing = tag_separator(cells, options), _missing_among(_unlisted(cells), options)
+def _parse_one_hot_classes(rows: Rows, columns: list[str], row_indices: np.ndarray) -> ParsedLabels:
+    """Return the name of each row's one set column. Raise a `DataError` for any other count."""
+    flags = _parse_flags(rows, columns, row_indices)
+    bad_positions = np.flatnonzero(flags.sum(axis=1) != 1)
+    if len(bad_positions):
+        position = bad_positions[0]
+        cause = (
+            f"{flags[position].sum():.0f} of the label columns are set, and a class needs exactly "
+            "one. For any number of labels, use task=multilabel."
+        )
+        raise rows.fault(row_indices[position], cause)
+    return np.array(columns, object)[flags.argmax(axis=1)], tuple(columns)
 
-    def names_in(cell: str) -> set[str]:
-        if cell in missing:
-            raise _no_class(cell)
-        if (items := items_in(cell)) is None:
+
+def parse_tags(
+    rows: Rows, columns: list[str], row_indices: np.ndarray, options: LabelOptions
+) -> ParsedLabels:
+    """Return multi-hot float32 [rows, tags] labels, and the tags' names.
+
+    The table may have a flag column for each tag, a vector of flags in one cell, or names in one.
+    """
+    column = columns[0]
+    cells, positions = rows.distinct(column, row_indices)
+    declared_names = rows.tables[0].class_names.get(column, [])
+    if len(columns) > 1 or (_are_flags(cells) and not declared_names):
+        return _parse_flags(rows, columns, row_indices), tuple(columns)
+    if not declared_names:
+        flag_vectors = _parse_flag_vectors(cells)
+        if flag_vectors is not None:
+            return flag_vectors[positions], tuple(map(str, range(flag_vectors.shape[1])))
+
+    separator = choose_tag_separator(cells, options)
+    missing_marks = _find_missing_marks(_drop_list_cells(cells), options)
+
+    def parse_tag_names(cell: str) -> set[str]:
+        if cell in missing_marks:
+            raise _make_missing_label_error(cell)
+        items = parse_list_cell(cell)
+        if items is None:
             items = [cell] if separator == "none" else cell.split(separator)
-        names = {plain_label(item.strip()) for item in items} - {""}
-        return {_stated(name, stated) for name in names} if stated else names
+        names = {normalize_label(item.strip()) for item in items} - {""}
+        if declared_names:
+            return {_get_declared_name(name, declared_names) for name in names}
+        return names
 
-    sets, places = rows.parsed(columns[0], chosen, names_in, set[str]())
-    names = stated or ordered_classes(set().union(*sets), None)
-    if len(chosen) * len(names) > MOST_TAG_CELLS:
-        cause = f"{len(names):,} tags are too many for its rows. Is {columns[0]} free text?"
+    tag_sets, positions = rows.parsed(column, row_indices, parse_tag_names, set[str]())
+    names = declared_names or ordered_classes(set().union(*tag_sets), None)
+    if len(row_indices) * len(names) > MAX_TAG_MATRIX_SIZE:
+        cause = f"{len(names):,} tags are too many for its rows. Is {column} free text?"
         raise DataError(cause, kind="over a limit", where=rows.tables[0].path)
-    slots = {name: slot for slot, name in enumerate(names)}
-    vectors = np.zeros((len(sets), len(names)), np.float32)
-    for vector, own in zip(vectors, sets, strict=True):
-        vector[[slots[name] for name in own]] = 1
-    return vectors[places], tuple(names)
+
+    tag_indices = {name: index for index, name in enumerate(names)}
+    vectors = np.zeros((len(tag_sets), len(names)), np.float32)
+    for vector, tag_set in zip(vectors, tag_sets, strict=True):
+        vector[[tag_indices[name] for name in tag_set]] = 1
+    return vectors[positions], tuple(names)
 
 
-def tag_separator(cells: list[str], options: Options) -> str:
-    plain = _unlisted(cells)
-    # Beside lists, or where an image has a row for each tag, a space is part of a name.
-    usual = " " if len(plain) == len(cells) and not options.has_row_per_tag else "none"
-    return options.tag_separator or next(filter("".join(plain).__contains__, "|;,"), usual)
+def choose_tag_separator(cells: list[str], options: LabelOptions) -> str:
+    """Return what separates the tags in a cell: the setting, one of | ; , or a space, or "none"."""
+    if options.tag_separator:
+        return options.tag_separator
+
+    plain_cells = _drop_list_cells(cells)
+    text = "".join(plain_cells)
+    for separator in "|;,":
+        if separator in text:
+            return separator
+    # If other cells are lists, or an image has a row for each tag, a space is part of a name.
+    has_list_cells = len(plain_cells) < len(cells)
+    return "none" if has_list_cells or options.has_row_per_tag else " "
 
 
-def _unlisted(cells: list[str]) -> list[str]:
-    return [cell for cell in cells if ITEM_SEPARATOR not in cell and not WRAPPED.fullmatch(cell)]
+def _drop_list_cells(cells: list[str]) -> list[str]:
+    """Return the cells that are not written as lists."""
+    return [cell for cell in cells if ITEM_SEPARATOR not in cell and not BRACKETED.fullmatch(cell)]
 
 
-def values(rows: Rows, columns: list[str], chosen: np.ndarray, options: Options) -> Labels:
-    def numbers(column: str) -> np.ndarray:
-        cells = rows.distinct(column, chosen)[0]
-        # 1,234 could be either, unless another cell shows that commas are decimal marks.
-        decimal = any(re.search(r",(?!\d{3}$)\d|^-?(0|\d{4,}),", cell) for cell in cells)
-        decimal &= not any("." in cell for cell in cells)
+def parse_values(
+    rows: Rows, columns: list[str], row_indices: np.ndarray, options: LabelOptions
+) -> ParsedLabels:
+    """Return [rows, columns] regression targets, as float32 unless they need float64."""
+    values = np.stack([_parse_number_column(rows, name, row_indices) for name in columns], axis=1)
+    if not offset_of(values):
+        values = values.astype(np.float32)
+    return values, tuple(columns)
 
-        def number(cell: str) -> float:
-            cell = cell.replace("\N{MINUS SIGN}", "-")
-            if not NUMBER.fullmatch(cell) or ("," in cell and not decimal):
-                raise ValueError(f"{column} is {cell!r}, not plainly a number such as 1234.5.")
-            return float(cell.replace(",", "."))
 
-        found, places = rows.parsed(column, chosen, number, 0.0)
-        return np.array(found)[places]
+def _parse_number_column(rows: Rows, column: str, row_indices: np.ndarray) -> np.ndarray:
+    """Return a column's cells as float64, and report each cell that is not clearly a number."""
+    cells, _ = rows.distinct(column, row_indices)
+    # The comma in 1,234 may separate thousands, unless another cell shows a decimal comma.
+    has_clear_comma = any(re.search(r",(?!\d{3}$)\d|^-?(0|\d{4,}),", cell) for cell in cells)
+    has_decimal_commas = has_clear_comma and not any("." in cell for cell in cells)
 
-    exact = np.stack(list(map(numbers, columns)), axis=1)
-    return exact if offset_of(exact) else exact.astype(np.float32), tuple(columns)
+    def parse_number(cell: str) -> float:
+        cell = cell.replace("\N{MINUS SIGN}", "-")
+        if not NUMBER.fullmatch(cell) or ("," in cell and not has_decimal_commas):
+            raise ValueError(f"{column} is {cell!r}, which is not clearly a number such as 1234.5.")
+        return float(cell.replace(",", "."))
+
+    values, positions = rows.parsed(column, row_indices, parse_number, 0.0)
+    return np.array(values)[positions]
 
 
 def offset_of(values: np.ndarray) -> tuple[float, ...]:
-    """Each column's mean, where float32 would blur a column's differences, as for timestamps."""
-    spread, steps = values.std(axis=0), np.spacing(np.abs(values).max(axis=0), dtype=np.float32)
-    is_blurred = (np.ptp(values, axis=0) > 0) & (steps > FINEST * spread)
-    return tuple(values.mean(axis=0).tolist()) if is_blurred.any() else ()
+    """Return the column means to subtract from [rows, columns] targets, or () if none are needed.
+
+    They are needed if float32 would round away a column's differences, as with timestamps.
+    """
+    std = values.std(axis=0)
+    rounding_steps = np.spacing(np.abs(values).max(axis=0), dtype=np.float32)
+    loses_precision = (np.ptp(values, axis=0) > 0) & (rounding_steps > MAX_ROUNDING_STEP * std)
+    return tuple(values.mean(axis=0).tolist()) if loses_precision.any() else ()
 
 
-READERS = {"label": classes, "tags": tags, "value": values}
+PARSERS = {"label": parse_classes, "tags": parse_tags, "value": parse_values}
 
 
 def has_label(rows: Rows, columns: list[str]) -> np.ndarray:
-    """Return whether each row is labelled. A test table's cells are often empty, or -1."""
+    """Return whether each row has a label in any column. A test table's are often empty or -1."""
     is_labelled = np.zeros(len(rows), bool)
     for name in columns:
         cells, positions = rows.distinct(name, np.arange(len(rows)))
@@ -192,68 +261,89 @@ def has_label(rows: Rows, columns: list[str]) -> np.ndarray:
     return is_labelled
 
 
-def _by_place(cells: list[str]) -> np.ndarray | None:
-    """Where every cell is a 0 or a 1 for each tag."""
-    rows = []
+def _are_flags(cells: list[str] | set[str]) -> bool:
+    """Return whether every cell means true or false, as 1, 0, yes and no do."""
+    return {normalize_label(cell).lower() for cell in cells} <= YES | NO
+
+
+def _parse_flag_vectors(cells: list[str]) -> np.ndarray | None:
+    """Return [cells, tags] flags if all cells are equally long lists of 0 and 1, or else None."""
+    vectors = []
     for cell in cells:
         if not re.fullmatch(r"\W*[01](\.0*)?([\s,;|\x1f]+[01](\.0*)?)+\W*", cell):
             return None
-        rows.append(re.findall(r"[01](?:\.0*)?", cell))
-    return np.array(rows, np.float32) if len(set(map(len, rows))) == 1 else None
+        vectors.append(re.findall(r"[01](?:\.0*)?", cell))
+    lengths = {len(vector) for vector in vectors}
+    return np.array(vectors, np.float32) if len(lengths) == 1 else None
 
 
-def _missing_among(cells: list[str], options: Options) -> set[str]:
-    """Return the cells that stand for a missing label, and the few words among many numbers."""
+def _find_missing_marks(cells: list[str], options: LabelOptions) -> set[str]:
+    """Return the cells that mean a missing label, such as NaN or a few words among numbers."""
     if options.mixed_labels:
         return set()
+
     words = {cell for cell in cells if cell and not NUMBER.fullmatch(cell)}
-    numbers = set(cells) - words - {""}
+    numeric_cells = set(cells) - words - {""}
     has_lists = any(re.search(r"\d[\s,;|]+\d|[])}]", word) for word in words)
-    if len(words) < len(numbers) and not has_lists:
-        missing = words
+    if len(words) < len(numeric_cells) and not has_lists:
+        missing_marks = words
     else:
-        marks = MISSING_AMONG_NUMBERS if numbers else MISSING
-        missing = {word for word in words if word.lower() in marks}
-    # Beside classes that count from 0, -1 marks an example that has no label.
-    if "0" in numbers and {number for number in numbers if number.startswith("-")} == {"-1"}:
-        return missing | {"-1"}
-    return missing
+        known_marks = MISSING_MARKS_AMONG_NUMBERS if numeric_cells else MISSING_MARKS
+        missing_marks = {word for word in words if word.lower() in known_marks}
+
+    # Among classes that count from 0, -1 marks an example that has no label.
+    negative_cells = {cell for cell in numeric_cells if cell.startswith("-")}
+    if "0" in numeric_cells and negative_cells == {"-1"}:
+        return missing_marks | {"-1"}
+    return missing_marks
 
 
-def _no_class(cell: str) -> ValueError:
-    mend = "Mend the row or, if it is one, set dataset.mixed_labels=true."
-    return ValueError(f"{cell} looks like a missing label, and no class. {mend}")
+def _make_missing_label_error(cell: str) -> ValueError:
+    """Return the error for a cell that seems to mean a missing label."""
+    return ValueError(
+        f"{cell} looks like a missing label, not a class. Fix the row or, if it is a class, set "
+        "dataset.mixed_labels=true."
+    )
 
 
-def _flags(rows: Rows, columns: list[str], chosen: np.ndarray) -> np.ndarray:
-    def flags(column: str) -> np.ndarray:
-        cells = {plain_label(cell) for cell in rows.distinct(column, chosen)[0]}
-
-        def flag(cell: str) -> bool:
-            word = plain_label(cell).lower()
-            if word not in YES | NO or (word == "-1" and "0" in cells):
-                raise ValueError(f"{column} is {cell!r}. Its labels are 0 and 1, or -1 and 1.")
-            return word in YES
-
-        found, places = rows.parsed(column, chosen, flag, False)
-        return np.array(found, np.float32)[places]
-
-    return np.stack(list(map(flags, columns)), axis=1)
+def _parse_flags(rows: Rows, columns: list[str], row_indices: np.ndarray) -> np.ndarray:
+    """Return true-or-false columns as float32 [rows, columns] of 0 and 1."""
+    return np.stack([_parse_flag_column(rows, name, row_indices) for name in columns], axis=1)
 
 
-def _stated(number: str, names: list[str]) -> str:
-    if not is_number(number) or int(number) >= len(names):
-        raise ValueError(f"{number} is not among the file's {len(names)} classes.")
-    return names[int(number)]
+def _parse_flag_column(rows: Rows, column: str, row_indices: np.ndarray) -> np.ndarray:
+    """Return one true-or-false column as float32, and report other cells, or -1 mixed with 0."""
+    cells, _ = rows.distinct(column, row_indices)
+    has_zero = "0" in {normalize_label(cell) for cell in cells}
+
+    def parse_flag(cell: str) -> bool:
+        word = normalize_label(cell).lower()
+        if word not in YES | NO or (word == "-1" and has_zero):
+            raise ValueError(f"{column} is {cell!r}. Its labels must be 0 and 1, or -1 and 1.")
+        return word in YES
+
+    flags, positions = rows.parsed(column, row_indices, parse_flag, False)
+    return np.array(flags, np.float32)[positions]
 
 
-def plain_label(cell: str) -> str:
-    """Return a label in one spelling. A spreadsheet writes 3 as 3.0, and NumPy as 3.000000e+00."""
+def _get_declared_name(label: str, declared_names: list[str]) -> str:
+    """Return the name that the file declares for a class index, or raise a `ValueError`."""
+    if not is_number(label) or int(label) >= len(declared_names):
+        raise ValueError(f"{label} is not among the file's {len(declared_names)} classes.")
+    return declared_names[int(label)]
+
+
+def normalize_label(cell: str) -> str:
+    """Return a label in Unicode NFC, with a whole number written without decimals or an exponent.
+
+    A spreadsheet writes 3 as 3.0, and NumPy writes it as 3.000000e+00.
+    """
     label = unicodedata.normalize("NFC", cell)
-    if whole := re.fullmatch(r"(-?\d+)([.,]0{1,2})?", label):
-        return whole[1]
-    # 1,000 and 1.000 could be one or a thousand.
+    if whole_number := re.fullmatch(r"(-?\d+)([.,]0{1,2})?", label):
+        return whole_number[1]
+    # 1,000 and 1.000 could mean one or a thousand, so they stay as they are.
     if NUMBER.fullmatch(label) and not re.search(r"[1-9][.,]000$", label):
         number = float(label.replace(",", "."))
-        return str(int(number)) if number.is_integer() else label
+        if number.is_integer():
+            return str(int(number))
     return label
