@@ -1,4 +1,4 @@
-"""One set of boxes, written as each annotation tool writes it."""
+"""Test helpers that write one set of boxes in each annotation tool's format."""
 
 import contextlib
 import json
@@ -31,7 +31,7 @@ def images(root, pattern):
 
 
 def coco(root):
-    """As Roboflow's: ids from 0, and a first category that is unused and has a real one's name."""
+    """Write COCO files as Roboflow does: ids start at 0, with an unused duplicate category."""
     images(root, "{split}/{name}.png")
     for split in ("train", "val"):
         own = [(name, *rest) for name, (at, *rest) in TRUTH.items() if at == split]
@@ -99,7 +99,7 @@ def voc_beside(root):
 
 
 def labelme(root):
-    """Each rectangle was dragged from its top right corner."""
+    """Write LabelMe files in which each rectangle was dragged from its top right corner."""
     images(root, "{split}/{name}.png")
     for name, (split, width, height, boxes) in TRUTH.items():
         shapes = [
@@ -126,7 +126,7 @@ FORMATS = [coco, yolo, voc, voc_beside, labelme, table]
 
 
 def by_pycocotools(true, found):
-    """Rows of an image's number, a box, a label, and whether it is a crowd or else its score."""
+    """Return pycocotools' mAP. Each row is: image index, box, label, and crowd flag or score."""
 
     def listed(rows, last):
         return [

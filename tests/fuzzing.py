@@ -1,8 +1,8 @@
-"""Damaged copies of every text format that this project parses, under a cap on time and memory.
+"""A fuzzer that loads damaged files of every text format, with limits on time and memory.
 
     ./dev python -m tests.fuzzing FOLDER ROUNDS [FIRST_SEED]
 
-Each input must load, or be refused with a message. It prints those that do neither.
+Each input must load, or raise a `UserError`. The fuzzer prints the inputs that do neither.
 """
 
 import base64
@@ -25,7 +25,7 @@ from pipelines.config.composing import compose
 from pipelines.core import UserError
 from pipelines.runs.experiment import Experiment
 
-# These tell a hang or an explosion from a sound parser, which needs a hundredth of them.
+# These limits catch a hang or runaway memory. A correct parser needs a hundredth of them.
 CPU_SECONDS, EXTRA_BYTES = 10, 2 << 30
 REPEATED_BYTES = 100_000
 ODD_VALUES = [
@@ -115,7 +115,7 @@ def load_all(experiment):
 
 def cap_resources():
     def give_up(*_):
-        raise KeyboardInterrupt  # No parser takes this for bad input.
+        raise KeyboardInterrupt  # No parser catches this as if it were bad input.
 
     signal.signal(signal.SIGVTALRM, give_up)
     used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()

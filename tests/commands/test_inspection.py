@@ -1,3 +1,5 @@
+"""Tests of the commands that inspect a dataset: `check`, `preview` and `sample`."""
+
 import json
 import shutil
 
@@ -28,7 +30,7 @@ def checked(capsys, dataset, root, *overrides):
     )
 
 
-def test_ten_kinds_of_fault_are_found_in_one_run(tmp_path, capsys):
+def test_check_finds_ten_kinds_of_error_in_one_run(tmp_path, capsys):
     root = making.image_list(tmp_path, count=14)
     (root / "1.png").unlink()
     (root / "2.png").write_text("<html>")
@@ -58,7 +60,7 @@ def test_ten_kinds_of_fault_are_found_in_one_run(tmp_path, capsys):
     ]
 
 
-def test_the_faults_of_other_formats(tmp_path, capsys):
+def test_check_finds_errors_in_pairs_landmarks_and_tfrecords(tmp_path, capsys):
     root, whole = making.image_list(tmp_path), "dataset.val_fraction=0"
     (root / "train_pair.lst").write_text("0.png 0.png\n0.png 1.png")
     assert checked(capsys, "edof_pairs", root, whole) == [
@@ -84,7 +86,7 @@ def test_the_faults_of_other_formats(tmp_path, capsys):
     ]
 
 
-def test_statistics(tmp_path):
+def test_check_reports_class_counts_sizes_and_channel_statistics(tmp_path):
     images = [making.noise(*size, 3) // (1, 2, 4) for size in ((4, 9), (6, 5), (8, 7))]
     for name, image in zip(("a/0.png", "a/1.png", "b/0.png"), images, strict=True):
         making.save(tmp_path / "data" / name, image.astype(np.uint8))
@@ -103,7 +105,7 @@ def test_statistics(tmp_path):
 @pytest.mark.parametrize(
     "dataset", ["cifar", "anime_faces", "fonts", "edof_pairs", "landmarks", "image_list"]
 )
-def test_the_real_sets_have_no_errors(real_data, tmp_path, capsys, dataset):
+def test_check_finds_no_errors_in_the_real_datasets(real_data, tmp_path, capsys, dataset):
     data = [f"dataset={dataset}", f"dataset.root={real_data / dataset}"]
     data += ["dataset.val_list=[]"] * (dataset == "image_list")  # its two lists are one
     command("check", *data, f"output={tmp_path}")
@@ -131,7 +133,7 @@ def test_preview_draws_before_beside_after_and_lists_the_steps(tmp_path, capsys)
     assert steps == ["read", "load", "frame", "aug.flip", "normalize", "Written"]
 
 
-def test_near_duplicates_across_splits(tmp_path):
+def test_check_finds_near_duplicates_across_splits(tmp_path):
     names = ("astronaut", "chelsea", "coffee", "rocket")
     photographs = [Image.fromarray(getattr(skimage.data, name)()) for name in names]
     for name, photograph in zip(names[:3], photographs, strict=False):
@@ -144,7 +146,7 @@ def test_near_duplicates_across_splits(tmp_path):
     assert (problem["where"][-8:], problem["cause"][-11:]) == ("copy.jpg", "chelsea.png")
 
 
-def test_a_copied_sample_serves_as_a_root(tmp_path, capsys):
+def test_a_copied_sample_loads_like_the_built_in_one(tmp_path, capsys):
     command("sample", "dataset=image_masks", f"output={tmp_path / 'copy'}")
     copied = pipelines.load("dataset=image_masks", f"dataset.root={tmp_path / 'copy'}")
     built_in = pipelines.load("dataset=image_masks")
@@ -153,7 +155,7 @@ def test_a_copied_sample_serves_as_a_root(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_a_masks_shares_are_of_all_its_pixels_as_is_the_baseline(tmp_path):
+def test_class_fractions_and_the_baseline_count_all_mask_pixels(tmp_path):
     mask = np.ones((40, 40), np.uint8)
     mask[14:26, 14:26], mask[0] = 0, 255  # the rare class fills the centre
     for name in ("train/{}/a.png", "val/{}/b.png"):

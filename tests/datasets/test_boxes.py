@@ -1,3 +1,5 @@
+"""Tests of dataset=image_boxes in every annotation format, and of polygons read as masks."""
+
 import json
 import shutil
 
@@ -13,7 +15,7 @@ from tests.making import noise, save, save_apart
 
 
 def read(root, *overrides):
-    """As TRUTH has it, from the examples as they are loaded."""
+    """Load every example, and return the splits, sizes and boxes in the form of TRUTH."""
     pipe, found = load("image_boxes", root, "dataset.size=128", *overrides), {}
     for row, (path, split) in enumerate(
         zip(pipe.data.table.names, pipe.data.table.splits, strict=True)
@@ -55,7 +57,7 @@ def test_every_format_gives_the_same_boxes_and_splits(tmp_path, write):
         ("cx,cy,w,h", lambda a, b, c, d: f"{(a + c) / 2},{(b + d) / 2},{c - a},{d - b}", "null"),
     ],
 )
-def test_a_tables_columns_say_how_to_read_it_or_it_asks(tmp_path, columns, cells, setting):
+def test_box_format_is_inferred_from_columns_or_must_be_set(tmp_path, columns, cells, setting):
     root = boxes.table(tmp_path, columns, cells)
     assert read(root, f"dataset.box_format={setting}") == TRUTH
     if setting != "null":
@@ -63,7 +65,7 @@ def test_a_tables_columns_say_how_to_read_it_or_it_asks(tmp_path, columns, cells
             read(root)
 
 
-def test_batches_keep_proportions_and_every_box(tmp_path):
+def test_batches_keep_the_aspect_ratio_and_every_box(tmp_path):
     root = boxes.voc(tmp_path)
     text(root / "Annotations/a.xml", boxes.xml([("cat", x / 8, 0, 63, 9) for x in range(400)]))
     pipe = load("image_boxes", root, "aug=none", "batch_size=3", "dataset.size=64")
@@ -84,7 +86,7 @@ def test_the_frame_is_as_large_as_the_boxes_need(tmp_path, side, size):
     assert load("image_boxes", tmp_path, "dataset.val_fraction=0").schema.size == size
 
 
-def test_crowds_and_difficult_boxes_are_kept_apart(tmp_path):
+def test_crowds_and_difficult_boxes_go_to_crowd_labels(tmp_path):
     text(boxes.voc(tmp_path / "voc") / "Annotations/é.xml", boxes.xml(TRUTH["é"][3], [2]))
     path = boxes.coco(tmp_path / "coco") / "val/_annotations.coco.json"
     changed(path, lambda content: content["annotations"][2].update(iscrowd=1))
@@ -94,7 +96,7 @@ def test_crowds_and_difficult_boxes_are_kept_apart(tmp_path):
         assert val["crowd_labels"].tolist() == [[-1, -1, 1]]
 
 
-def test_boxes_are_on_the_upright_image(tmp_path):
+def test_boxes_refer_to_the_image_after_exif_orientation(tmp_path):
     upright, exif = np.zeros((32, 64, 3), np.uint8), Image.Exif()
     upright[4:12, 40:60], exif[274] = 255, 6
     for split in ("train", "val"):
@@ -105,7 +107,7 @@ def test_boxes_are_on_the_upright_image(tmp_path):
     np.testing.assert_allclose(val["boxes"][0, 0] * [64, 32, 64, 32], [40, 4, 60, 12])
 
 
-def test_polygons_turned_boxes_and_rounding(tmp_path):
+def test_polygons_rotated_boxes_and_rounding_errors_give_upright_boxes(tmp_path):
     lines = "0 0.25 0.25 0.5 0.25 0.375 0.75\n1 0.7502 0.5 0.5004 0.5"
     text(boxes.yolo(tmp_path / "yolo") / "labels/val/é.txt", lines)
     val = joined(load("image_boxes", tmp_path / "yolo").batches("val"))
@@ -129,7 +131,12 @@ def first_annotation(**values):
         (boxes.voc, "Annotations/é.xml", "", "it is not XML"),
         (boxes.voc, "Annotations/é.xml", boxes.xml([("", 1, 1, 2, 2)]), "has no name"),
         (boxes.voc, "Annotations/é.xml", boxes.xml([("cat", 200, 1, 300, 9)]), "lies outside"),
-        (boxes.table, "boxes.csv", "file,a,b,c,d\na.png,1,1,2,2", "has the columns .* Name a box"),
+        (
+            boxes.table,
+            "boxes.csv",
+            "file,a,b,c,d\na.png,1,1,2,2",
+            "has the columns .* Name the box",
+        ),
         (boxes.table, "boxes.csv", "im,x,y,w,h,set\na,1,1,2,2,val\nb,1,1,2,2,x", "set must be"),
         (boxes.labelme, "val/é.json", '{"shapes": [{"lab', "it is not JSON"),
         (boxes.labelme, "val/é.json", lambda k: k.update(imageWidth=9), "annotated at 9x64"),
@@ -138,13 +145,13 @@ def first_annotation(**values):
         (boxes.coco, "val/_annotations.coco.json", first_annotation(bbox=[1]), "not 4 numbers"),
     ],
 )
-def test_a_bad_annotation_is_refused_with_its_file(tmp_path, write, file, damage, cause):
+def test_a_bad_annotation_raises_an_error_that_names_its_file(tmp_path, write, file, damage, cause):
     (changed if callable(damage) else text)(write(tmp_path) / file, damage)
     with pytest.raises(pipelines.UserError, match=f"{file}.*{cause}"):
         load("image_boxes", tmp_path).data.load(3)
 
 
-def test_what_is_ambiguous_has_a_remedy_that_works(tmp_path):
+def test_errors_about_ambiguous_data_suggest_settings_that_work(tmp_path):
     root = boxes.voc_beside(boxes.labelme(tmp_path))
     with pytest.raises(pipelines.UserError, match=r"dataset\.format=voc or labelme"):
         read(root)
@@ -160,7 +167,7 @@ def test_what_is_ambiguous_has_a_remedy_that_works(tmp_path):
     assert read(root, "dataset.format=voc", "dataset.similar_classes=merge")["b"][3][0][0] == "cat"
 
 
-def test_a_models_labels_and_a_namesake_never_stand_in(tmp_path):
+def test_predictions_and_same_named_images_in_other_splits_are_not_used(tmp_path):
     root = boxes.yolo(tmp_path / "yolo")
     for name in ("é", "b"):
         text(root / f"runs/detect/labels/{name}.txt", "1 0.5 0.5 0.1 0.1")
@@ -173,7 +180,7 @@ def test_a_models_labels_and_a_namesake_never_stand_in(tmp_path):
 
 
 @pytest.mark.parametrize("file", ["data.yaml", "labels/classes.txt"])
-def test_each_export_has_its_own_numbers_for_classes(tmp_path, file):
+def test_each_yolo_export_has_its_own_class_indices(tmp_path, file):
     for day, names in (("one", CLASSES), ("two", CLASSES[::-1])):
         save(tmp_path / f"{day}/images/{day}.png", noise(32, 32, 3))
         text(tmp_path / f"{day}/labels/{day}.txt", "0 0.5 0.5 0.5 0.5")
@@ -182,7 +189,7 @@ def test_each_export_has_its_own_numbers_for_classes(tmp_path, file):
     assert [found[day][3][0][0] for day in ("one", "two")] == CLASSES
 
 
-def test_cocos_files_join_their_classes_by_name_whatever_the_ids(tmp_path):
+def test_classes_of_coco_files_are_joined_by_name_not_id(tmp_path):
     def swap(content):
         content["categories"] = [{"id": 3, "name": "dog"}, {"id": 6, "name": "cat"}]
         for each in content["annotations"]:
@@ -193,7 +200,7 @@ def test_cocos_files_join_their_classes_by_name_whatever_the_ids(tmp_path):
     assert load("image_boxes", tmp_path).schema.output_names == tuple(CLASSES)
 
 
-def test_darknets_lists_and_one_split_of_an_export(tmp_path):
+def test_darknet_lists_and_a_single_split_of_an_export_are_read(tmp_path):
     for at, split in enumerate(["train", "val", "val"]):
         save(tmp_path / f"a/images/{at}.png", noise(32, 32, 3, seed=at))
         text(tmp_path / f"a/labels/{at}.txt", "1 0.5 0.5 0.5 0.5")
@@ -207,7 +214,7 @@ def test_darknets_lists_and_one_split_of_an_export(tmp_path):
 
 
 @pytest.mark.parametrize("write", [boxes.coco, boxes.labelme, boxes.table])
-def test_an_image_that_was_resized_since_asks(tmp_path, write):
+def test_an_image_resized_after_annotation_needs_stated_size(tmp_path, write):
     [path] = write(tmp_path).rglob("é.png")
     save(path, noise(128, 256, 3))
     with pytest.raises(pipelines.UserError, match=r"dataset\.stated_size=scale"):
@@ -216,7 +223,7 @@ def test_an_image_that_was_resized_since_asks(tmp_path, write):
     assert read(tmp_path, "dataset.stated_size=ignore")["é"][3] == TRUTH["é"][3]
 
 
-def test_a_column_that_may_be_the_class_is_asked_about(tmp_path):
+def test_an_unrecognized_class_column_needs_label_column(tmp_path):
     path = boxes.table(tmp_path) / "boxes.csv"
     text(path, path.read_text().replace("class", "animal"))
     with pytest.raises(pipelines.UserError, match=r"dataset\.label_column=animal, or none"):
@@ -225,7 +232,7 @@ def test_a_column_that_may_be_the_class_is_asked_about(tmp_path):
     assert read(tmp_path, "dataset.label_column=none")["é"][3][0][0] == "object"
 
 
-def test_roboflows_copies_of_a_photograph_stay_on_one_side(tmp_path):
+def test_roboflow_duplicates_of_a_photograph_stay_in_one_split(tmp_path):
     for at in range(30):
         save(tmp_path / f"train/p{at // 3}_jpg.rf.{at}.png", noise(8, 8, 3, seed=at))
         text(tmp_path / f"train/p{at // 3}_jpg.rf.{at}.xml", boxes.xml([("cat", 1, 1, 5, 5)]))
@@ -234,17 +241,17 @@ def test_roboflows_copies_of_a_photograph_stay_on_one_side(tmp_path):
 
 
 @pytest.mark.parametrize("write", boxes.FORMATS)
-def test_another_dataset_names_this_one(tmp_path, write):
+def test_other_datasets_suggest_image_boxes_for_a_root_of_boxes(tmp_path, write):
     for dataset in ("image_folder", "image_masks"):
         with pytest.raises(pipelines.UserError, match="dataset=image_boxes"):
             load(dataset, write(tmp_path))
 
 
 @pytest.mark.parametrize("write", [boxes.coco, boxes.yolo, boxes.labelme])
-def test_polygons_serve_as_masks(tmp_path, write):
+def test_polygons_are_read_as_masks(tmp_path, write):
     corners = [(16, 8), (64, 8), (64, 24), (32, 24), (32, 48), (16, 48)]
     write(tmp_path)
-    # Train needs a polygon too: with only bare boxes, it has nothing to learn and is refused.
+    # Train needs a polygon too: with only bare boxes, it has nothing to learn and is rejected.
     if write is boxes.coco:
         triangle = first_annotation(segmentation=[[0, 4, 20, 4, 20, 30]])
         changed(tmp_path / "train/_annotations.coco.json", triangle)
@@ -268,7 +275,7 @@ def test_polygons_serve_as_masks(tmp_path, write):
     np.testing.assert_array_equal(joined(pipe.batches("val"))["mask"][0], expected)
 
 
-def test_check_counts_boxes_and_finds_the_doubtful(tmp_path):
+def test_check_counts_boxes_and_warns_of_suspicious_ones(tmp_path):
     doubtful = [(5, 5, 5, 20), (50, 5, 80, 20), (9, 9, 29, 29), (9, 9, 29, 29), (1, 1, 3, 9)]
     root = boxes.voc(tmp_path / "data")
     text(root / "Annotations/a.xml", boxes.xml([("cat", *box) for box in doubtful]))
@@ -282,7 +289,7 @@ def test_check_counts_boxes_and_finds_the_doubtful(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_zip_with_folds_by_group_loads_alike_in_workers(tmp_path, capsys):
+def test_a_zip_with_grouped_folds_gives_the_same_batches_in_workers(tmp_path, capsys):
     for at in range(12):
         save(tmp_path / f"data/p{at // 3}_{at}.png", noise(32, 48, 3, seed=at))
         text(tmp_path / f"data/p{at // 3}_{at}.xml", boxes.xml([("cat", at, 3, 30, 20)]))

@@ -1,4 +1,4 @@
-"""Data from which nothing right can be learned stops the load."""
+"""Tests that data which would train a wrong model is rejected, and similar valid data is not."""
 
 import re
 import sys
@@ -18,13 +18,13 @@ from tests.making import noise, save, tiff
 WHOLE = "dataset.val_fraction=0"
 
 
-def test_only_crowds(tmp_path):
+def test_a_dataset_with_only_crowds_is_rejected(tmp_path):
     root = one_image(tmp_path, a_json=coco_of(iscrowd=1))
     assert re.search("crowd.*dataset.leave_out=iscrowd", refused(root))
     assert boxes_of(root, "dataset.leave_out=iscrowd") == [("car", 10, 10, 30, 30)]
 
 
-def test_only_empty_masks_in_train(tmp_path):
+def test_a_train_split_with_only_empty_masks_is_rejected(tmp_path):
     for level, split in enumerate(["train", "val"]):
         save(tmp_path / f"{split}/images/a.png", noise(8, 8, 3, seed=level))
         save(tmp_path / f"{split}/masks/a.png", level * np.eye(8, dtype=np.uint8))
@@ -34,13 +34,13 @@ def test_only_empty_masks_in_train(tmp_path):
 @pytest.mark.parametrize(
     "files", [{"a_json": coco_of(bbox=[0.25, 0.25, 0.5, 0.5])}, {"a_txt": "0 .005 .005 .002 .002"}]
 )
-def test_boxes_that_are_all_under_a_pixel(tmp_path, files):
+def test_boxes_that_are_all_under_a_pixel_are_rejected(tmp_path, files):
     assert re.search(
         "no box in train is over a pixel.*normalized", refused(one_image(tmp_path, **files))
     )
 
 
-def test_many_inverted_boxes_stop_and_a_few_are_put_in_order(tmp_path):
+def test_many_inverted_boxes_are_rejected_and_a_few_are_corrected(tmp_path):
     def table(inverted):
         rows = ["a.png,car,60,40,30,10"] * inverted + ["a.png,car,30,10,60,40"] * (10 - inverted)
         return one_image(tmp_path, t_csv="\n".join(["file,label,xmin,ymin,xmax,ymax", *rows]))
@@ -51,7 +51,7 @@ def test_many_inverted_boxes_stop_and_a_few_are_put_in_order(tmp_path):
     assert boxes_of(tmp_path, "dataset.box_format=polygon") == expected
 
 
-def test_a_stated_size_that_is_the_image_on_its_side(tmp_path):
+def test_a_stated_size_with_height_and_width_swapped_is_rejected(tmp_path):
     exif, document = Image.Exif(), coco_of()
     exif[274], document["images"][0]["height"] = 6, 50
     save(tmp_path / "a.png", noise(50, 100, 3), exif=exif)
@@ -63,7 +63,7 @@ def test_a_stated_size_that_is_the_image_on_its_side(tmp_path):
 
 
 @pytest.mark.parametrize("counts", [[10, 20], [10, 20, 10_000], [10_010, -10], ":d0", "", "é"])
-def test_run_lengths_that_do_not_fill_their_image(tmp_path, counts):
+def test_run_lengths_that_do_not_fill_their_image_are_rejected(tmp_path, counts):
     document = coco_of(segmentation={"size": [100, 100], "counts": counts})
     assert "run lengths" in refused(one_image(tmp_path, a_json=document), dataset="image_masks")
 
@@ -100,7 +100,7 @@ def test_a_window_paints_only_the_polygons_that_touch_it(monkeypatch):
     assert len(calls) == 1
 
 
-def test_run_lengths_along_the_rows_of_square_images_are_asked_about(tmp_path):
+def test_row_major_run_lengths_of_square_images_need_run_order(tmp_path):
     mask, lines = np.zeros((32, 32), np.uint8), ["id,rle"]
     mask[4:10, 16:28] = 1
     for number in range(4):
@@ -112,7 +112,7 @@ def test_run_lengths_along_the_rows_of_square_images_are_asked_about(tmp_path):
 
 
 def numbered(root, counts):
-    """Each object is a block with a number of its own, from 1 in each image."""
+    """Write and return instance masks, whose objects are blocks numbered from 1 in each image."""
     masks = []
     for number, count in enumerate(counts):
         ids = np.where(np.arange(400) <= count, np.arange(400), 0).reshape(20, 20)
@@ -123,7 +123,7 @@ def numbered(root, counts):
 
 
 @pytest.mark.parametrize("counts", [(300, 300), (120, 120), (3, 9, 5, 7), (30, 30)])
-def test_object_numbers_are_no_classes_and_a_threshold_keeps_them_all(tmp_path, counts):
+def test_instance_masks_are_rejected_and_a_threshold_keeps_every_object(tmp_path, counts):
     masks = numbered(tmp_path, counts)
     assert re.search("instance.*mask_threshold=1", refused(tmp_path, dataset="image_masks"))
     np.testing.assert_array_equal(mask_of(tmp_path, "dataset.mask_threshold=1"), masks[0] > 0)
@@ -132,12 +132,12 @@ def test_object_numbers_are_no_classes_and_a_threshold_keeps_them_all(tmp_path, 
         np.testing.assert_array_equal(named, masks[0])
 
 
-def test_nested_classes_are_not_taken_for_object_numbers(tmp_path):
+def test_nested_classes_are_not_mistaken_for_instances(tmp_path):
     numbered(tmp_path, (1, 2, 3, 3))
     assert len(load("image_masks", tmp_path).schema.classes) == 4
 
 
-def test_layers_are_not_taken_for_object_numbers(tmp_path):
+def test_layers_are_not_mistaken_for_instances(tmp_path):
     for count in (3, 4, 5, 6):
         save(tmp_path / f"images/{count}.png", noise(8, 8, 3, seed=count))
         save(tmp_path / f"masks/{count}.png", np.indices((8, 8), np.uint8)[0].clip(0, count))
@@ -145,7 +145,7 @@ def test_layers_are_not_taken_for_object_numbers(tmp_path):
 
 
 @pytest.mark.parametrize(("void", "dtype"), [(255, np.uint8), (65535, np.uint16)])
-def test_ignore_index_holds_beside_a_threshold(tmp_path, void, dtype):
+def test_ignore_index_applies_together_with_a_threshold(tmp_path, void, dtype):
     save(tmp_path / "images/a.png", noise(2, 2, 3))
     save(tmp_path / "masks/a.png", dtype([[0, 1], [void, 7]]))
     settings = "dataset.mask_threshold=1", f"dataset.ignore_index={void}"
@@ -157,7 +157,7 @@ def test_normalized_polygons_are_not_painted_as_pixels(tmp_path):
     assert "normalized" in refused(one_image(tmp_path, a_json=document), dataset="image_masks")
 
 
-def test_a_no_data_level_in_a_mask_is_asked_about(tmp_path):
+def test_a_nodata_level_in_a_mask_needs_ignore_index(tmp_path):
     save(tmp_path / "images/a.png", noise(2, 2, 3))
     tiff(tmp_path / "masks/a.tif", np.int16([[0, 1], [-9999, 1]]))
     assert "dataset.ignore_index=-9999" in refused(tmp_path, dataset="image_masks")
@@ -170,7 +170,7 @@ def test_a_threshold_of_one_keeps_the_darkest_colours(tmp_path):
     np.testing.assert_array_equal(mask_of(tmp_path, "dataset.mask_threshold=1"), np.eye(8))
 
 
-def test_a_parquet_column_of_bytes_that_is_not_used_stops_nothing(tmp_path):
+def test_an_unused_parquet_column_of_bytes_is_accepted(tmp_path):
     one_image(tmp_path)
     columns = {
         "image": ["a.png"],
@@ -191,6 +191,6 @@ def test_yaml_aliases_cannot_fill_the_memory(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="The cap on memory needs Linux.")
-def test_every_damaged_text_file_gives_a_result_or_a_refusal(tmp_path):
+def test_every_damaged_text_file_loads_or_raises_a_user_error(tmp_path):
     done = process(sys.executable, "-m", "tests.fuzzing", tmp_path, 460, cwd=PROJECT)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,4 +1,4 @@
-"""Whatever could carry an annotation is read rightly, or stops the load with a working remedy."""
+"""Tests that every possible annotation is read correctly, or rejected with a working remedy."""
 
 import base64
 import json
@@ -36,7 +36,7 @@ def leave_out_in(message):
 
 
 def one_image(root, **files):
-    """A 100x100 image called a, with files whose names have _ for the dot."""
+    """Write a 100x100 a.png, and a file for each keyword, in whose name _ stands for a dot."""
     save(root / "a.png", noise(100, 100, 3))
     for name, content in files.items():
         text(root / name.replace("_", "."), content)
@@ -63,7 +63,7 @@ def mask_of(root, *overrides, row=0):
         "37.5",
     ],
 )
-def test_numbers_after_a_yolo_box_are_never_taken_for_a_polygon(tmp_path, rest):
+def test_numbers_after_a_yolo_box_are_not_mistaken_for_a_polygon(tmp_path, rest):
     root = one_image(tmp_path, a_txt=f"0 0.75 0.5 0.1 0.2 {rest}")
     assert re.search(r"a\.txt.*dataset\.box_format=cxcywh", refused(root))
     assert boxes_of(root, "dataset.box_format=cxcywh") == [("0", 70, 40, 80, 60)]
@@ -72,7 +72,7 @@ def test_numbers_after_a_yolo_box_are_never_taken_for_a_polygon(tmp_path, rest):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_small_rotated_boxes_are_not_taken_for_key_points(tmp_path, seed):
+def test_small_rotated_boxes_are_not_mistaken_for_key_points(tmp_path, seed):
     random = np.random.default_rng(seed)
     angles = random.uniform(0, 7, (50, 1)) + np.arange(4) * np.pi / 2
     offsets = np.stack([np.cos(angles), np.sin(angles)], -1) * random.uniform(0.02, 0.1, (50, 1, 1))
@@ -121,7 +121,7 @@ def test_a_label_file_beside_the_images_needs_its_image(tmp_path):
         ("xmin,ymin,xmax,ymax,sun_angle,rectangle_id", "5,6,70,80,30,1", (5, 6, 70, 80)),
     ],
 )
-def test_a_tables_further_columns_are_read_rightly(tmp_path, header, cells, box):
+def test_extra_table_columns_are_read_correctly(tmp_path, header, cells, box):
     root = one_image(tmp_path, t_csv=f"file,label,{header}\na.png,car,{cells}")
     assert boxes_of(root) == [("car", *box)]
 
@@ -159,7 +159,7 @@ SQUARE_XML = boxes.xml([("car", 10, 10, 30, 30)])
         ),
     ],
 )
-def test_what_is_not_read_stops_the_load_until_it_is_left_out(tmp_path, files, named, caplog):
+def test_unsupported_geometry_is_rejected_until_it_is_left_out(tmp_path, files, named, caplog):
     message = refused(one_image(tmp_path, **files))
     assert next(iter(files)).replace("_", ".") in message
     assert leave_out_in(message) == f"dataset.leave_out=[{named}]"
@@ -175,7 +175,7 @@ def test_a_run_from_before_leave_out_can_resume_with_it():
     assert saved.continued(before, wanted, []) == wanted
 
 
-def test_labelmes_key_points_and_ignored_regions_are_no_classes(tmp_path):
+def test_labelme_key_points_and_ignored_regions_are_not_classes(tmp_path):
     nose = {"label": "nose", "shape_type": "point", "points": [[20, 20]], "group_id": 1}
     void = {"label": "__ignore__", "shape_type": "rectangle", "points": [[50, 50], [90, 90]]}
     root = one_image(tmp_path, a_json=labelme_of(nose, void))
@@ -187,7 +187,7 @@ def test_labelmes_key_points_and_ignored_regions_are_no_classes(tmp_path):
     ]
 
 
-def test_a_labelme_shapes_own_mask_is_painted(tmp_path):
+def test_a_mask_embedded_in_a_labelme_shape_is_painted(tmp_path):
     patch, expected = np.tri(20, 12, dtype=np.uint8), np.zeros((100, 100))
     crack = {"label": "crack", "shape_type": "mask", "points": [[90, 40], [101, 59]]}
     crack["mask"] = base64.b64encode(encoded(patch)).decode()
@@ -195,7 +195,7 @@ def test_a_labelme_shapes_own_mask_is_painted(tmp_path):
     np.testing.assert_array_equal(mask_of(one_image(tmp_path, a_json=labelme_of(crack))), expected)
 
 
-def test_vocs_rotated_boxes_polygons_and_nested_objects_are_read(tmp_path):
+def test_voc_rotated_boxes_polygons_and_nested_objects_are_read(tmp_path):
     rotated = (
         f"<robndbox><cx>50</cx><cy>50</cy><w>40</w><h>20</h><angle>{np.pi / 2}</angle></robndbox>"
     )
@@ -206,7 +206,7 @@ def test_vocs_rotated_boxes_polygons_and_nested_objects_are_read(tmp_path):
     assert mask_of(root)[20:].sum() == 20 * 40
 
 
-def test_what_was_painted_in_cvat_is_an_object_and_no_crowd(tmp_path):
+def test_a_cvat_brush_mask_is_an_object_not_a_crowd(tmp_path):
     runs = {"size": [100, 100], "counts": [1010, 20, 8970]}
     painted = coco_of(iscrowd=1, segmentation=runs, attributes={"occluded": False})
     assert boxes_of(one_image(tmp_path, a_json=painted)) == [("car", 10, 10, 30, 30)]
@@ -228,7 +228,7 @@ def test_what_was_painted_in_cvat_is_an_object_and_no_crowd(tmp_path):
         ("a table of boxes", "more.csv", "b.png,1,1,9,9,cat"),
     ],
 )
-def test_a_format_that_is_not_read_is_named(tmp_path, name, file, content):
+def test_an_unsupported_format_is_named_in_the_error(tmp_path, name, file, content):
     save(tmp_path / "b.png", noise(100, 100, 3, seed=1))
     text(tmp_path / file, content)
     for dataset in ("image_boxes", "image_masks"):
@@ -239,7 +239,7 @@ def test_a_format_that_is_not_read_is_named(tmp_path, name, file, content):
 
 
 @pytest.mark.parametrize("write", boxes.FORMATS)
-def test_the_usual_side_files_stop_nothing(tmp_path, write, caplog):
+def test_common_extra_files_cause_no_error_or_warning(tmp_path, write, caplog):
     side_files = {
         "README.roboflow.txt": "The dataset includes 4 images.\n* Resize to 640x640 (Stretch)\n",
         "README.dataset.txt": "# Pets > 2024-01-01 1:00pm\nLicense: CC BY 4.0\n",
@@ -269,7 +269,7 @@ def test_a_second_folder_of_yolo_labels_is_read_or_left_out_with_its_images(tmp_
     assert read(tmp_path, whole, both) == {"a": example, "b": example}
 
 
-def test_a_second_column_of_run_lengths_or_folder_of_masks_is_not_passed_over(tmp_path):
+def test_a_second_run_length_column_or_mask_folder_is_not_ignored(tmp_path):
     root = one_image(tmp_path / "runs", t_csv="id,rle_liver,rle_kidney\na,1 3,10 5")
     assert mask_of(root, leave_out_in(refused(root, dataset="image_masks"))).sum() == 3
     assert mask_of(root, "dataset.leave_out=rle_liver").sum() == 5
@@ -279,13 +279,13 @@ def test_a_second_column_of_run_lengths_or_folder_of_masks_is_not_passed_over(tm
     assert mask_of(tmp_path / "files", "dataset.mask_dir=masks").sum() == 8
 
 
-def test_one_key_point_on_large_objects_is_no_triangle(tmp_path):
+def test_a_box_with_one_key_point_is_not_mistaken_for_a_triangle(tmp_path):
     rows = np.random.default_rng(0).uniform(0.45, 0.55, (12, 6))
     lines = "\n".join(" ".join(map(str, [0, *row])) for row in rows)
     assert "key points" in refused(one_image(tmp_path, a_txt=lines))
 
 
-def test_a_second_table_of_labels_is_not_passed_over(tmp_path):
+def test_a_second_table_of_labels_is_not_ignored(tmp_path):
     for number in range(6):
         save(tmp_path / f"images/{number}.png", noise(8, 8, 3, seed=number))
     text(tmp_path / "train.csv", "id,label\n0,a\n1,b\n2,a\n3,b")
@@ -302,7 +302,7 @@ def test_a_second_table_of_labels_is_not_passed_over(tmp_path):
 
 
 @pytest.mark.parametrize("write", boxes.FORMATS)
-def test_an_image_that_is_gone_can_be_skipped_in_every_format(tmp_path, write):
+def test_a_missing_image_can_be_skipped_in_every_format(tmp_path, write):
     [path] = write(tmp_path).rglob("a.png")
     path.unlink()
     assert "loader.on_bad_file=skip" in refused(tmp_path)
@@ -326,7 +326,7 @@ def test_skipping_a_bad_annotation_drops_its_whole_image(tmp_path, write, file, 
 
 
 @pytest.mark.parametrize("write", [boxes.coco, boxes.voc_beside, boxes.labelme, boxes.table])
-def test_an_image_with_no_annotation_is_left_out_unless_it_is_said_to_be_empty(tmp_path, write):
+def test_an_unannotated_image_is_left_out_unless_declared_empty(tmp_path, write):
     [beside] = write(tmp_path).rglob("a.png")
     save(beside.with_name("new.png"), noise(32, 32, 3, seed=9))
     assert read(tmp_path) == TRUTH
@@ -372,14 +372,14 @@ def test_box_format_applies_beyond_tables(tmp_path, files, box_format):
         (boxes.voc, "annotations=[Annotations,JPEGImages]"),
     ],
 )
-def test_a_setting_that_cannot_apply_is_refused(tmp_path, write, setting):
+def test_a_setting_that_cannot_apply_is_rejected(tmp_path, write, setting):
     assert f"dataset.{setting.partition('=')[0]}" in refused(write(tmp_path), f"dataset.{setting}")
 
 
 def test_the_listing_is_cached_until_a_file_changes(tmp_path, monkeypatch, caplog):
-    root, parse, calls = boxes.coco(tmp_path), parsing._parse, []
+    root, parse, calls = boxes.coco(tmp_path), parsing._parse_files, []
     changed(root / VAL_JSON, first_annotation(keypoints=[1, 2, 2]))
-    monkeypatch.setattr(parsing, "_parse", lambda files: calls.append(1) or parse(files))
+    monkeypatch.setattr(parsing, "_parse_files", lambda files: calls.append(1) or parse(files))
     with caplog.at_level(logging.INFO, "pipelines"):
         assert read(root, "loader.cache=false") == read(root, "loader.cache=false") == TRUTH
     assert (len(calls), caplog.text.count("1 set(s) of key points are left out")) == (1, 2)
@@ -389,13 +389,13 @@ def test_the_listing_is_cached_until_a_file_changes(tmp_path, monkeypatch, caplo
     assert "has no image b.png" in refused(root)
 
 
-def test_boxes_need_no_polygon_parsed_and_take_json_as_python_writes_it(tmp_path, monkeypatch):
+def test_boxes_skip_polygon_parsing_and_accept_nan_and_a_byte_order_mark(tmp_path, monkeypatch):
     content = json.dumps(coco_of(segmentation=[[1, 1, 5, 1, 5, 5]], area=float("nan")))
     monkeypatch.setattr(coco, "_read_outline", None)
     assert boxes_of(one_image(tmp_path, a_json="\ufeff" + content)) == [("car", 10, 10, 30, 30)]
 
 
-def test_a_crowded_image_does_not_swell_the_others_in_the_cache(tmp_path):
+def test_an_image_with_many_boxes_does_not_pad_the_others_in_the_cache(tmp_path):
     for number in range(20):
         save(tmp_path / f"{number}.png", noise(32, 32, 3, seed=number))
         lines = [
@@ -410,7 +410,7 @@ def test_a_crowded_image_does_not_swell_the_others_in_the_cache(tmp_path):
             np.testing.assert_array_equal(cache.stored.field(slot, name), pipe.data.load(row)[name])
 
 
-def test_an_unread_shape_among_polygons_does_not_send_masks_to_image_boxes(tmp_path):
+def test_an_unsupported_shape_among_polygons_does_not_suggest_image_boxes(tmp_path):
     line = {"label": "x", "shape_type": "line", "points": [[50, 50], [60, 60]]}
     polygon = {"label": "car", "points": [[70, 70], [90, 70], [90, 90]]}
     root = one_image(tmp_path, a_json=labelme_of(line, polygon))

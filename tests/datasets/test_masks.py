@@ -1,4 +1,4 @@
-"""Masks as people save them give the ids that were meant, or are named."""
+"""Tests that mask files in common forms give the intended classes, or an error that names them."""
 
 import shutil
 
@@ -49,7 +49,7 @@ def validated(root, *overrides):
         (Image.fromarray(np.uint8([0, 1, 255])[IDS]), np.uint8([0, 1, 255])[IDS]),
     ],
 )
-def test_each_way_to_save_a_mask(tmp_path, mask, expected):
+def test_every_mask_encoding_gives_the_right_class_indices(tmp_path, mask, expected):
     batch, _ = validated(write(tmp_path, mask))
     np.testing.assert_array_equal(batch["mask"][0, ..., 0], expected)
     np.testing.assert_array_equal(batch["image"][0], making.noise(12, 20, 3))
@@ -64,7 +64,7 @@ def test_each_way_to_save_a_mask(tmp_path, mask, expected):
         ("labelmap.txt", "# label:color_rgb:parts:actions\n", "{}:{},{},{}::"),
     ],
 )
-def test_colours_go_through_their_table(tmp_path, name, header, line):
+def test_colours_are_mapped_by_the_class_file(tmp_path, name, header, line):
     write(tmp_path, Image.fromarray(COLOURS[IDS]))
     names = ("sky", "traffic light", "Void")
     lines = (line.format(each, *colour) for each, colour in zip(names, COLOURS, strict=True))
@@ -87,13 +87,13 @@ def test_colours_go_through_their_table(tmp_path, name, header, line):
         ("data/{}/img/city/a_left.png", "data/{}/gt/city/a_ids.png"),
     ],
 )
-def test_layouts(tmp_path, image, mask):
+def test_masks_are_matched_to_images_in_every_layout(tmp_path, image, mask):
     batch, _ = validated(write(tmp_path, with_palette(IDS), image, mask))
     np.testing.assert_array_equal(batch["mask"][..., 0], [IDS])
     assert batch["path"][0].decode().endswith(image.format("val").removeprefix("data/"))
 
 
-def test_pascal_voc(tmp_path):
+def test_pascal_voc_uses_its_class_masks_and_split_lists(tmp_path):
     write(tmp_path, with_palette(IDS), "JPEGImages/{}1.jpg", "SegmentationClass/{}1.png")
     write(tmp_path, with_palette(0 * IDS), "JPEGImages/other{}.jpg", "SegmentationObject/{}1.png")
     (tmp_path / "ImageSets/Segmentation").mkdir(parents=True)
@@ -105,7 +105,7 @@ def test_pascal_voc(tmp_path):
 
 
 @pytest.mark.parametrize("orientation", [3, 6])
-def test_a_mask_turns_with_its_image(tmp_path, orientation):
+def test_a_mask_follows_the_exif_orientation_of_its_image(tmp_path, orientation):
     exif = Image.Exif()
     exif[274] = orientation
     write(tmp_path, with_palette(IDS))
@@ -117,7 +117,7 @@ def test_a_mask_turns_with_its_image(tmp_path, orientation):
     np.testing.assert_array_equal(batch["mask"], batch["image"][..., :1])
 
 
-def test_resizing_takes_the_nearest_and_padding_is_ignored(tmp_path):
+def test_masks_are_resized_by_nearest_neighbour_and_padding_is_ignored(tmp_path):
     write(tmp_path, with_palette(IDS))
     batch, _ = validated(tmp_path, "dataset.shorter_side=24")
     np.testing.assert_array_equal(batch["mask"][0, ..., 0], IDS.repeat(2, 0).repeat(2, 1))
@@ -135,7 +135,7 @@ def test_resizing_takes_the_nearest_and_padding_is_ignored(tmp_path):
         ("a.jpg", IDS % 2 * 255, r"a\.jpg.*a JPEG blurs"),
     ],
 )
-def test_faults_are_named_in_loading_and_by_check(tmp_path, capsys, name, pixels, cause):
+def test_loading_and_check_both_name_a_bad_mask(tmp_path, capsys, name, pixels, cause):
     write(tmp_path, with_palette(IDS))
     (tmp_path / "classes.txt").write_text("a\nb\nc")
     if name == "a.jpg":
@@ -156,13 +156,13 @@ def test_a_threshold_reads_black_and_white_jpegs(tmp_path):
     assert classes == ("background", "foreground")
 
 
-def test_a_gifs_levels_count_and_not_its_indices(tmp_path):
+def test_a_gif_is_read_by_grey_level_not_by_palette_index(tmp_path):
     write(tmp_path, Image.fromarray(IDS), name="{}/masks/a.gif")
     making.save(tmp_path / "val/masks/a.gif", IDS // 2 * 2)
     np.testing.assert_array_equal(validated(tmp_path)[0]["mask"][0, ..., 0], IDS // 2 * 2)
 
 
-def test_a_threshold_is_on_brightness_and_must_be_reached(tmp_path):
+def test_a_threshold_applies_to_brightness_and_must_be_reached(tmp_path):
     write(tmp_path, with_palette(IDS))
     batch, _ = validated(tmp_path, "dataset.mask_threshold=60")
     np.testing.assert_array_equal(batch["mask"][0, ..., 0], IDS == 2)
@@ -170,7 +170,7 @@ def test_a_threshold_is_on_brightness_and_must_be_reached(tmp_path):
         validated(tmp_path, "dataset.mask_threshold=128")
 
 
-def test_black_and_white_is_never_taken_for_void_or_for_many_classes(tmp_path):
+def test_black_and_white_is_not_mistaken_for_ignored_pixels_or_many_classes(tmp_path):
     write(tmp_path, Image.fromarray(np.uint8(IDS > 0) * 255))
     making.save(tmp_path / "val/masks/a.png", IDS % 2)
     with pytest.raises(UserError, match="mask_threshold=1"):
@@ -182,13 +182,13 @@ def test_black_and_white_is_never_taken_for_void_or_for_many_classes(tmp_path):
         validated(tmp_path)
 
 
-def test_a_table_marks_a_palettes_void_and_may_not_contradict_it(tmp_path):
+def test_a_class_file_can_ignore_a_palette_entry_but_not_contradict_it(tmp_path):
     write(tmp_path, with_palette(IDS))
     (tmp_path / "classes.txt").write_text("void 9 9 9\na 128 0 0\nb 0 128 64")
     batch, _ = validated(tmp_path)
     np.testing.assert_array_equal(batch["mask"][0, ..., 0], np.uint8([255, 1, 2])[IDS])
     (tmp_path / "classes.txt").write_text("a 128 0 0\nc 9 9 9\nb 0 128 64")
-    with pytest.raises(UserError, match="which the table has as 1"):
+    with pytest.raises(UserError, match="the class file has that colour as 1"):
         validated(tmp_path)
 
 
@@ -204,7 +204,7 @@ def test_a_table_marks_a_palettes_void_and_may_not_contradict_it(tmp_path):
         "0 bg 0 0 0\n2 sea lion 0 255 0\n1 cat 255 0 0",
     ],
 )
-def test_each_way_to_name_the_ids(tmp_path, text):
+def test_every_class_file_syntax_names_the_classes(tmp_path, text):
     (write(tmp_path, Image.fromarray(IDS)) / "classes.txt").write_text(text)
     assert validated(tmp_path)[1] == ("bg", "cat", "sea lion")
 
@@ -216,7 +216,7 @@ def test_each_way_to_name_the_ids(tmp_path, text):
         ("images", "masks", "val/images", "val/masks"),
     ],
 )
-def test_the_users_validation_part_is_found(tmp_path, folders):
+def test_a_predefined_validation_split_is_found(tmp_path, folders):
     for folder in folders:
         making.save_apart(tmp_path / folder / "a.png", IDS)
     assert validated(tmp_path)[0]["path"].tolist() == [f"{folders[2]}/a.png".encode()]

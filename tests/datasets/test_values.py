@@ -1,4 +1,4 @@
-"""Each dataset's batches against a few lines of NumPy and Pillow."""
+"""Tests that compare each dataset's batches with a short reference in NumPy and Pillow."""
 
 import io
 
@@ -50,7 +50,7 @@ def records(path):
     return [tf.train.Example.FromString(record).features.feature for record in found]
 
 
-def test_cifar(real_data):
+def test_cifar_matches_its_binary_file(real_data):
     raw = np.fromfile(real_data / "cifar/test_batch.bin", np.uint8).reshape(-1, 3073)
     pipe = load("cifar", real_data / "cifar")
     found = joined(pipe.batches("val"))
@@ -60,7 +60,7 @@ def test_cifar(real_data):
     assert (pipe.count("train"), pipe.schema.classes[0]) == (10_000, "airplane")
 
 
-def test_cifar_100_in_its_own_folder(tmp_path):
+def test_cifar_100_gives_fine_or_coarse_labels_from_its_own_folder(tmp_path):
     (tmp_path / "cifar-100-binary").mkdir()
     for name, level in (("train.bin", 254), ("test.bin", 255)):
         (tmp_path / "cifar-100-binary" / name).write_bytes(bytes([19, 99]) + bytes([level] * 3072))
@@ -82,7 +82,7 @@ def test_cifar_100_in_its_own_folder(tmp_path):
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_anime_faces(real_data, channels):
+def test_anime_faces_match_their_records(real_data, channels):
     root = real_data / "anime_faces"
     found = first(
         "anime_faces", root, f"dataset.channels={channels}", "dataset.val_fraction=0", split="train"
@@ -117,7 +117,7 @@ def test_anime_tags_pads_crops_resizes_and_recovers(tmp_path):
     assert len(pipe.bad_examples.repaired) == 1
 
 
-def test_fonts(real_data):
+def test_fonts_match_their_records(real_data):
     found = first("fonts", real_data / "fonts", "dataset.fine_tune_styles=2")
     for number, record in enumerate(records(min(real_data.glob("fonts/test-*/test-*")))):
         strip = pixels(record["image/encoded"].bytes_list.value[0], "L")
@@ -131,7 +131,7 @@ def test_fonts(real_data):
         assert found["character"][number] == record["image/character_label"].int64_list.value[0]
 
 
-def test_fonts_last_panel_takes_the_remainder_and_the_last_style_has_a_slot(tmp_path):
+def test_fonts_last_panel_takes_the_remainder_and_the_last_style_has_an_index(tmp_path):
     png = making.encoded(np.tile(np.array([0, 0, 90, 90, 30, 60, 90, 120], np.uint8), (2, 1)))
     examples = [
         making.example(image__encoded=png, image__style_label=s, image__character_label=0)
@@ -146,7 +146,7 @@ def test_fonts_last_panel_takes_the_remainder_and_the_last_style_has_a_slot(tmp_
         load("fonts", tmp_path, "dataset.scale_size=100")
 
 
-def test_edof_pairs(real_data):
+def test_edof_pairs_match_centre_crops_of_their_files(real_data):
     root = real_data / "edof_pairs"
     found = first("edof_pairs", root)
     for number, line in enumerate((root / "val_pair.lst").read_text().splitlines()[:4]):
@@ -155,7 +155,7 @@ def test_edof_pairs(real_data):
             np.testing.assert_allclose(found[name][number], expected, atol=1e-4)
 
 
-def test_an_unequal_pair_is_refused_or_centred_and_padded_with_black(tmp_path):
+def test_an_unequal_pair_is_rejected_or_centred_and_padded_with_black(tmp_path):
     making.save(tmp_path / "a.png", np.full((2, 2), 9, np.uint8))
     making.save(tmp_path / "b.png", making.noise(6, 8))
     (tmp_path / "train_pair_tf.lst").write_text(f"a.png {tmp_path / 'b.png'}")
@@ -167,7 +167,7 @@ def test_an_unequal_pair_is_refused_or_centred_and_padded_with_black(tmp_path):
     np.testing.assert_array_equal(found["target"][0, ..., 0], making.noise(6, 8)[1:5, 2:6])
 
 
-def test_image_list(real_data):
+def test_image_list_matches_a_reference_resize_and_crop(real_data):
     root = real_data / "image_list"
     with pytest.raises(
         UserError, match=r"all of train.*dataset\.val_list=\[\]"
@@ -185,7 +185,7 @@ def test_image_list(real_data):
         assert (found["path"][number].decode(), found["label"][number]) == (path, int(label))
 
 
-def test_tf1_compatibility_is_within_a_level_of_the_old_ops(tmp_path):
+def test_tf1_compatibility_is_within_one_grey_level_of_the_old_ops(tmp_path):
     path = making.save(tmp_path / "a.jpg", making.noise(300, 200, 3))
     making.save(tmp_path / "b.jpg", making.noise(300, 200, 3, seed=1))
     (tmp_path / "train.txt").write_text("b.jpg 0")
@@ -199,7 +199,7 @@ def test_tf1_compatibility_is_within_a_level_of_the_old_ops(tmp_path):
     assert np.abs(first("image_list", tmp_path, raw)["image"] - old).max() > 20
 
 
-def test_landmarks(real_data):
+def test_landmarks_match_their_list_and_images(real_data):
     root = real_data / "landmarks"
     found = first("landmarks", root)
     for number, line in enumerate((root / "val.txt").read_text().splitlines()[:4]):
@@ -212,7 +212,7 @@ def test_landmarks(real_data):
         )
 
 
-def test_landmarks_in_pixels_from_several_lists_with_another_count_of_points(tmp_path, caplog):
+def test_landmarks_in_pixels_load_from_several_lists_and_can_be_flipped(tmp_path, caplog):
     making.save(tmp_path / "a.png", making.noise(20, 40))
     (tmp_path / "one.txt").write_text("a.png 10 5 30 10")
     (tmp_path / "two.txt").write_text("a.png 20 15 40 20")
@@ -241,7 +241,7 @@ def test_landmarks_in_pixels_from_several_lists_with_another_count_of_points(tmp
         (["dataset.resize=none"], lambda x: centre(x, 16)),
     ],
 )
-def test_image_folder_and_read_image(tmp_path, overrides, reference):
+def test_image_folder_and_read_image_match_a_reference_resize(tmp_path, overrides, reference):
     path = making.save(tmp_path / "a.png", making.noise(30, 50, 3))
     overrides = ["dataset.size=16", *overrides]
     found = first("image_folder", tmp_path, *overrides, split="train")
@@ -267,7 +267,7 @@ def test_uncropped_batches_are_padded_after_normalization(tmp_path, normalizatio
         load("image_folder", tmp_path, *whole)
 
 
-def test_a_random_crop_as_the_datasets_own_never_reaches_validation(tmp_path):
+def test_a_random_dataset_crop_is_not_applied_to_validation(tmp_path):
     for split in ("train", "val"):
         making.save_apart(tmp_path / split / "a.png", making.noise(8, 40, 3))
     options = ("dataset.crop=random", "dataset.size=8", "dataset.normalization=raw")
