@@ -1,1 +1,1 @@
-"""Layouts find the examples under a root: in folders, lists, tables or shards."""
+"""Layouts: the code that finds the examples under a root, in folders, lists, tables or shards."""

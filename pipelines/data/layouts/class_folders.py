@@ -1,4 +1,8 @@
-"""Class folders, as archives unpack: perhaps wrapped, doubled, or in a folder for each split."""
+"""The layout with a folder for each class, as in torchvision's ImageFolder.
+
+As in unpacked archives, the class folders may be inside wrapper folders, a doubled folder such as
+train/train, or a folder for each split.
+"""
 
 import re
 import unicodedata
@@ -14,186 +18,266 @@ from pipelines.data.labels.classes import is_number
 from pipelines.data.splits.stated import Listing
 from pipelines.io.text import read_lines
 
-MOST_BESIDE_SPLITS = 3
+# With more other folders than this beside it, a folder called train may be a class.
+MAX_FOLDERS_BESIDE_SPLITS = 3
 TINY_IMAGENET_LABELS = "val_annotations.txt"
 
 
 @dataclass(frozen=True)
 class ClassTree:
-    """One folder of class folders, or a flat folder of images."""
+    """The images and labels under one folder, which holds class folders or only images."""
 
     folder: Path
     paths: list[str]  # relative to the folder
-    labels: list[str]  # empty where the folder is flat
+    labels: list[str]  # one for each path, or empty if there are no class folders
 
 
 def list_class_folders(index: FileIndex) -> Listing:
-    """Return a row for each image, with its class spelled as the first tree spells it."""
-    first_top, *other_tops = _find_tops(index)
-    first = _read_tree(index, unwrap(index, first_top))
-    if not first.paths:
-        raise UserError(f"{first.folder} has no images. Mend dataset.root.")
-    trees = {first_top: first}
-    for top in other_tops:
-        if tree := _read_other_tree(index, top, first):
-            trees[top] = tree
+    """List every image with its class, spelling the classes of val and test as train does."""
+    train_folder, *other_folders = _find_split_folders(index)
+    train_tree = _read_tree(index, unwrap(index, train_folder))
+    if not train_tree.paths:
+        raise UserError(f"{train_tree.folder} has no images. Correct dataset.root.")
+
+    trees = {train_folder: train_tree}
+    for folder in other_folders:
+        tree = _read_val_or_test_tree(index, folder, train_tree)
+        if tree:
+            trees[folder] = tree
+
     prefixes = [relative(f"{tree.folder}/", index.root) for tree in trees.values()]
-    parts = list(zip(prefixes, trees.values(), strict=True))
-    names = texts([prefix + path for prefix, tree in parts for path in tree.paths])
+    paths = []
+    for prefix, tree in zip(prefixes, trees.values(), strict=True):
+        paths += [prefix + path for path in tree.paths]
+    names = texts(paths)
+
     columns = {"path": text_column(names)}
-    if first.labels:
+    layout = "images with no classes"
+    if train_tree.labels:
         columns["label"] = texts([label for tree in trees.values() for label in tree.labels])
-    layout = "class folders" if first.labels else "images with no classes"
+        layout = "class folders"
     if any(prefixes):
         layout += f" in {', '.join(prefixes)}"
     examples = Examples(
         root=index.root, layout=layout, names=names, files=(names,), columns=columns
     )
-    # The splitter sees only the tops, since a class may be called train or test.
+
+    # The splitter sees only the split folders, because a class may be called train or test.
     counts = [len(tree.paths) for tree in trees.values()]
-    return Listing(examples, folders=repeated([top.name for top in trees], counts))
+    return Listing(examples, folders=repeated([folder.name for folder in trees], counts))
 
 
-def unwrap(index: FileIndex, folder: Path, classes: set[str] | None = None) -> Path:
-    """Go down through folders that hold nothing but one other, unless that one is a class."""
-    while not index.contents(folder).images and len(inner := _with_images(index, folder)) == 1:
-        [child] = inner
-        grandchildren = _with_images(index, child)
-        is_doubled = child.name == folder.name and split_in(folder.name)
-        holds_folders = grandchildren and not index.contents(child).images
-        if _plain(child.name) in (classes or ()) or not (is_doubled or holds_folders):
+def unwrap(index: FileIndex, folder: Path, class_names: set[str] | None = None) -> Path:
+    """Descend through wrapper folders, whose images are all in one subfolder, and return the last.
+
+    The descent never enters a class or a single split. `class_names` are the normalized names of
+    the classes, if they are known.
+    """
+    while not index.contents(folder).images:
+        children = _list_folders_with_images(index, folder)
+        if len(children) != 1 or not _should_descend(index, folder, children[0], class_names):
             break
-        if split_in(child.name) and not split_in(folder.name):
-            break  # It is a lone split, which an empty val/ may lie beside.
-        if (
-            classes is None
-            and len(grandchildren) == 1
-            and not _with_images(index, grandchildren[0])
-        ):
-            break  # It is a lone class with its images in a folder.
-        folder = child
+        folder = children[0]
     return folder
 
 
-def _find_tops(index: FileIndex) -> list[Path]:
-    """Return the folders that hold class folders: the root, or train's and those beside it."""
+def _should_descend(
+    index: FileIndex, folder: Path, child: Path, class_names: set[str] | None
+) -> bool:
+    """Return whether `folder` merely wraps `child`, its only subfolder with images."""
+    grandchildren = _list_folders_with_images(index, child)
+    if class_names and _normalize_label(child.name) in class_names:
+        return False
+
+    is_doubled_split = child.name == folder.name and split_in(folder.name) is not None
+    holds_only_folders = bool(grandchildren) and not index.contents(child).images
+    if not is_doubled_split and not holds_only_folders:
+        return False
+
+    # The child is the only split with images, and there may be an empty val/ beside it.
+    if split_in(child.name) and not split_in(folder.name):
+        return False
+
+    # The child may also be the only class, with its images in a subfolder.
+    if class_names is None and len(grandchildren) == 1:
+        return bool(_list_folders_with_images(index, grandchildren[0]))
+    return True
+
+
+def _find_split_folders(index: FileIndex) -> list[Path]:
+    """Return each split's folder, train's first, or only the root if it holds the classes itself.
+
+    A warning names each folder beside the splits that is not used.
+    """
     root = unwrap(index, index.root)
-    by_split: dict[str | None, list[Path]] = defaultdict(list)
-    for folder in index.subfolders(root):
-        if (split := split_in(folder.name)) or index.has_images(folder):
+    by_split: dict[str, list[Path]] = defaultdict(list)
+    other_folders = []
+    for folder in index.list_subfolders(root):
+        split = split_in(folder.name)
+        if split:
             by_split[split].append(folder)
-    others = by_split.pop(None, [])
-    if not _hold_classes(index, by_split, others):
+        elif index.has_images(folder):
+            other_folders.append(folder)
+
+    if not _are_split_folders(index, by_split, other_folders):
         return [root]
-    tops = []
+
+    split_folders = []
     for split in sorted(by_split, key=lambda split: split != "train"):
         names = {folder: folder.name for folder in by_split[split]}
-        tops += closest_named(names, str(split), "Rename or move one.")
-        others += [folder for folder in by_split[split] if folder not in tops]
-    for folder in others:
+        split_folders += closest_named(names, split, "Rename or move one.")
+        other_folders += [folder for folder in by_split[split] if folder not in split_folders]
+
+    for folder in other_folders:
         warn("not used: it is neither train, val nor test.", kind="unused folder", where=folder)
-    return tops
+    return split_folders
 
 
-def _hold_classes(
-    index: FileIndex, by_split: dict[str | None, list[Path]], others: list[Path]
+def _are_split_folders(
+    index: FileIndex, by_split: dict[str, list[Path]], other_folders: list[Path]
 ) -> bool:
-    """Return whether the folders with splits' names hold the classes, rather than being classes.
+    """Return whether the folders whose names contain a split's word are splits and not classes.
 
-    A train/ among other classes is the class of trains, as is a bullet_train/.
+    Among other classes, train/ is the class of trains, and so is bullet_train/.
     """
     if "train" not in by_split:
         return False
-    named = {split_named(folder.name) for folders in by_split.values() for folder in folders}
-    if not others or ("train" in named and named & {"val", "test"}):
+    if not other_folders:
+        return True
+
+    exact_splits = {split_named(folder.name) for folders in by_split.values() for folder in folders}
+    if "train" in exact_splits and ("val" in exact_splits or "test" in exact_splits):
         return True
 
     def has_classes(folder: Path) -> bool:
-        return len(_with_images(index, unwrap(index, folder))) > 1
+        return len(_list_folders_with_images(index, unwrap(index, folder))) > 1
 
-    if not has_classes(by_split["train"][0]) or len(others) > MOST_BESIDE_SPLITS:
+    if not has_classes(by_split["train"][0]) or len(other_folders) > MAX_FOLDERS_BESIDE_SPLITS:
         return False
-    return len(by_split) > 1 or not any(map(has_classes, others))
+    return len(by_split) > 1 or not any(has_classes(folder) for folder in other_folders)
 
 
 def _read_tree(index: FileIndex, folder: Path) -> ClassTree:
+    """List the images under a folder, each labelled with the name of its top-level subfolder.
+
+    An image that is directly beside the class folders is reported as an error.
+    """
     paths = index.images_under(folder)
-    if TINY_IMAGENET_LABELS in index.contents(folder).others:
+    contents = index.contents(folder)
+    if TINY_IMAGENET_LABELS in contents.others:
         index.claim([folder / TINY_IMAGENET_LABELS])
         return _read_tiny_imagenet(folder, paths)
-    in_classes = [path for path in paths if "/" in path]
-    if not in_classes:
+
+    labelled_paths = [path for path in paths if "/" in path]
+    if not labelled_paths:
         return ClassTree(folder, paths, [])
-    _refuse_splits_as_classes(folder, in_classes)
-    for name in sorted(index.contents(folder).images):
-        cause = "this image lies beside the class folders. Move it into one, or away."
+
+    _check_classes_are_not_splits(folder, labelled_paths)
+    for name in sorted(contents.images):
+        cause = "this image is beside the class folders. Move it into one of them, or remove it."
         report(DataError(cause, kind="no class", where=folder / name))
-    classes = [path.partition("/")[0] for path in in_classes]
-    for empty in sorted(set(index.contents(folder).folders) - set(classes)):
-        warn("no class: it has no images.", kind="unused folder", where=folder / empty)
-    # macOS and Linux spell accents differently, and the classes must match.
-    return ClassTree(folder, in_classes, [unicodedata.normalize("NFC", name) for name in classes])
+
+    labels = [path.partition("/")[0] for path in labelled_paths]
+    for name in sorted(set(contents.folders) - set(labels)):
+        warn("not used as a class: it has no images.", kind="unused folder", where=folder / name)
+
+    # macOS and Linux encode accents differently, and the class names must be the same on both.
+    labels = [unicodedata.normalize("NFC", label) for label in labels]
+    return ClassTree(folder, labelled_paths, labels)
 
 
-def _read_other_tree(index: FileIndex, top: Path, train: ClassTree) -> ClassTree | None:
-    """Return a tree with its classes spelled as train's are, or None if it does not suit train."""
-    spellings = defaultdict(list)
-    for label in set(train.labels):
-        spellings[_plain(label)].append(label)
-    tree = _read_tree(index, unwrap(index, top, set(spellings)))
-    in_train = {label: spellings.get(_plain(label), []) for label in set(tree.labels)}
-    shares_a_class = any(in_train.values())
-    if len(in_train) > 1 and train.labels and not shares_a_class:
+def _read_val_or_test_tree(
+    index: FileIndex, split_folder: Path, train_tree: ClassTree
+) -> ClassTree | None:
+    """List a val or test folder, with its classes spelled as in train.
+
+    If the folder does not suit train, warn and return None. Raise an error if it has several
+    classes and train has none of them.
+    """
+    train_spellings = defaultdict(list)
+    for label in set(train_tree.labels):
+        train_spellings[_normalize_label(label)].append(label)
+
+    tree = _read_tree(index, unwrap(index, split_folder, set(train_spellings)))
+    matches = {
+        label: train_spellings.get(_normalize_label(label), []) for label in set(tree.labels)
+    }
+    shares_a_class = any(matches.values())
+    if len(matches) > 1 and train_tree.labels and not shares_a_class:
         raise UserError(
-            f"{tree.folder} has no class of {train.folder}: it has "
-            f"{', '.join(sorted(in_train)[:5])}. Name the class folders alike, or move it away."
+            f"{tree.folder} has no class of {train_tree.folder}: it has "
+            f"{', '.join(sorted(matches)[:5])}. Give the class folders the same names, or move "
+            "it away."
         )
-    if reason := _why_unused(tree, train, shares_a_class):
-        warn(f"not used as {split_in(top.name)}: {reason}", kind="unused folder", where=tree.folder)
+
+    reason = _explain_unusable_tree(tree, train_tree, shares_a_class)
+    if reason:
+        cause = f"not used as {split_in(split_folder.name)}: {reason}"
+        warn(cause, kind="unused folder", where=tree.folder)
         return None
-    labels = [in_train[label][0] if len(in_train[label]) == 1 else label for label in tree.labels]
+
+    labels = [matches[label][0] if len(matches[label]) == 1 else label for label in tree.labels]
     return replace(tree, labels=labels)
 
 
 def _read_tiny_imagenet(folder: Path, paths: list[str]) -> ClassTree:
-    table = folder / TINY_IMAGENET_LABELS
-    labels = {cells[0]: cells[1] for _, line in read_lines(table) if len(cells := line.split()) > 1}
+    """Label the images of Tiny ImageNet's val folder from its val_annotations.txt."""
+    labels_path = folder / TINY_IMAGENET_LABELS
+    label_by_name = {}
+    for _, line in read_lines(labels_path):
+        cells = line.split()
+        if len(cells) > 1:
+            label_by_name[cells[0]] = cells[1]
+
     names = [path.rpartition("/")[2] for path in paths]
-    if missing := [name for name in names if name not in labels]:
-        raise DataError(f"no line gives the class of {missing[0]}.", kind="no class", where=table)
-    return ClassTree(folder, paths, [labels[name] for name in names])
+    for name in names:
+        if name not in label_by_name:
+            cause = f"no line gives the class of {name}."
+            raise DataError(cause, kind="no class", where=labels_path)
+    return ClassTree(folder, paths, [label_by_name[name] for name in names])
 
 
-def _why_unused(tree: ClassTree, train: ClassTree, shares_a_class: bool) -> str | None:
+def _explain_unusable_tree(
+    tree: ClassTree, train_tree: ClassTree, shares_a_class: bool
+) -> str | None:
+    """Return why a val or test folder cannot be used together with train, or None if it can."""
     if not tree.paths:
         return "it has no images."
-    if tree.labels and not train.labels:
+    if tree.labels and not train_tree.labels:
         return "it has class folders, and train has none."
-    if train.labels and not shares_a_class:
+    if train_tree.labels and not shares_a_class:
         remedy = "Sort its images into class folders, or list them for dataset=image_table."
         if tree.labels:
-            return f"{tree.folder.name}/{tree.labels[0]} is no class of train. {remedy}"
+            return f"{tree.folder.name}/{tree.labels[0]} is not a class of train. {remedy}"
         return remedy
     return None
 
 
-def _refuse_splits_as_classes(folder: Path, paths: list[str]) -> None:
-    inner = defaultdict(set)
-    for top, *rest in (path.split("/", 2) for path in paths):
-        inner[top].add(rest[0] if len(rest) > 1 else None)
-    shared = set.intersection(*inner.values())
-    is_split = any("train" in top.lower() or split_in(top) for top in inner)
-    if len(inner) > 1 and len(shared - {None}) > 1 and is_split:
+def _check_classes_are_not_splits(folder: Path, paths: list[str]) -> None:
+    """Raise an error if the supposed class folders look like splits that hold the same classes."""
+    subfolders_by_class: dict[str, set[str]] = {}
+    for path in paths:
+        parts = path.split("/", 2)
+        subfolders = subfolders_by_class.setdefault(parts[0], set())
+        if len(parts) > 2:
+            subfolders.add(parts[1])
+
+    shared_subfolders = set.intersection(*subfolders_by_class.values())
+    has_split_name = any("train" in name.lower() or split_in(name) for name in subfolders_by_class)
+    if len(subfolders_by_class) > 1 and len(shared_subfolders) > 1 and has_split_name:
         raise UserError(
-            f"{folder} has {', '.join(inner)}, which look like splits with the same classes. "
-            "Name them train, val and test, or point dataset.root at one."
+            f"{folder} has {', '.join(subfolders_by_class)}, which look like splits with the same "
+            "classes. Name them train, val and test, or point dataset.root at one."
         )
 
 
-def _plain(label: str) -> str:
-    words = re.sub(r"[\s_-]+", " ", label).strip().casefold()
-    return str(int(label)) if is_number(label) else words
+def _normalize_label(label: str) -> str:
+    """Return a class name in a form for comparing, without case, separators or leading zeros."""
+    if is_number(label):
+        return str(int(label))
+    return re.sub(r"[\s_-]+", " ", label).strip().casefold()
 
 
-def _with_images(index: FileIndex, folder: Path) -> list[Path]:
-    return list(filter(index.has_images, index.subfolders(folder)))
+def _list_folders_with_images(index: FileIndex, folder: Path) -> list[Path]:
+    """Return a folder's direct subfolders that have an image at any depth."""
+    return [subfolder for subfolder in index.list_subfolders(folder) if index.has_images(subfolder)]

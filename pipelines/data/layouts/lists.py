@@ -1,4 +1,4 @@
-"""Lists: text files in which each line starts with the path of an image."""
+"""The layout of lists: text files in which each line starts with the path of an image."""
 
 import glob
 from collections.abc import Callable, Sequence
@@ -22,13 +22,16 @@ from pipelines.io.folders import EXTENSIONS, one_level_down
 from pipelines.io.tables import Table
 from pipelines.io.text import MAX_LINE_LENGTH
 
-Lists = str | list[str] | None
+Lists = str | list[str] | None  # one or several file names, each of which may contain *
 NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ListSettings(DatasetSettings):
-    """What lists and tables share. conf/dataset/_lists.yaml explains the settings."""
+    """The settings of datasets that are read from lists or tables.
+
+    conf/dataset/_lists.yaml explains them.
+    """
 
     train_list: Lists = None
     val_list: Lists = None
@@ -39,44 +42,54 @@ class ListSettings(DatasetSettings):
     max_line_length: PositiveInt = MAX_LINE_LENGTH
 
 
-def syntax_of(settings: ListSettings) -> Syntax:
+def build_syntax(settings: ListSettings) -> Syntax:
+    """Return the syntax for parsing lines with dataset.delimiter, which may be a name like tab."""
     return Syntax(delimiter=NAMED_DELIMITERS.get(settings.delimiter or "", settings.delimiter))
 
 
-def without_prefix(names: Sequence[str] | np.ndarray, settings: ListSettings) -> np.ndarray:
-    """Cut dataset.strip_prefix from the front of each name."""
+def remove_path_prefix(names: Sequence[str] | np.ndarray, settings: ListSettings) -> np.ndarray:
+    """Return the names as an array, with dataset.strip_prefix removed from the front of each."""
     if not settings.strip_prefix:
         return names if isinstance(names, np.ndarray) else texts(names)
     prefix = settings.strip_prefix.replace("\\", "/").rstrip("/") + "/"
     return texts([name.replace("\\", "/").removeprefix(prefix) for name in names])
 
 
-def named_lists(root: Path, settings: ListSettings) -> dict[str, list[Path]]:
-    """Return the files that dataset.train_list and the like name, for the splits that have one."""
+def find_configured_lists(root: Path, settings: ListSettings) -> dict[str, list[Path]]:
+    """Return the files that dataset.train_list, val_list and test_list name, for those set."""
     lists = {}
     for split in SPLITS:
         setting = getattr(settings, f"{split}_list")
         if setting is not None:
             names = [setting] if isinstance(setting, str) else setting
-            lists[split] = [path for name in names for path in _expand(root, name)]
+            lists[split] = [path for name in names for path in _expand_pattern(root, name)]
     return lists
 
 
 def find_lists(
     index: FileIndex, settings: ListSettings, endings: tuple[str, ...] = (".txt",)
 ) -> TablesBySplit:
-    """Return each split's lists. A usual name is the split's name and then one of the endings."""
-    named = named_lists(index.root, settings)
-    free = [path for path in index.other_files(index.root) if path not in named.get("train", [])]
-    lists: dict[str | None, list[Path]] = {
-        split: named[split] if split in named else _usual_list(free, split, endings)
-        for split in SPLITS
-    }
+    """Return each split's list files. Raise an error if train has none.
+
+    A split with no setting uses the file in the root that has its name and one of the `endings`.
+    """
+    configured = find_configured_lists(index.root, settings)
+    train_lists = configured.get("train", [])
+    candidates = [path for path in index.other_files(index.root) if path not in train_lists]
+
+    lists: dict[str | None, list[Path]] = {}
+    for split in SPLITS:
+        if split in configured:
+            lists[split] = configured[split]
+        else:
+            lists[split] = _find_default_list(candidates, split, endings)
+
     if not lists["train"]:
-        usual = f"train{endings[0]}"
+        default_name = f"train{endings[0]}"
+        hint = one_level_down(index.root, default_name)
         raise UserError(
-            f"{index.root} has no {usual}. Mend dataset.root, or set dataset.train_list."
-            + one_level_down(index.root, usual)
+            f"{index.root} has no {default_name}. Correct dataset.root, or set "
+            f"dataset.train_list.{hint}"
         )
     return lists
 
@@ -90,77 +103,131 @@ def read_lists(
     ends_with_a_name: bool = False,
     is_lenient: bool = False,
 ) -> tuple[Listing, Rows]:
-    """Return a row for each line with its first `paths` files, and all the lines' cells."""
-    root, lookup = index.root, index.lookup
-    files = [path for split_lists in lists.values() for path in split_lists]
-    index.claim(files)
-    image_root = roots.local_folder(root / (settings.image_root or "."), EXTENSIONS)
-    # Without dataset.image_root, a list's paths may also start at its own folder.
-    list_folders = [image_root if settings.image_root else path.parent for path in files]
+    """Read list files, and return a listing with a row for each line, and all the lines' cells.
 
-    def exists(cell: str) -> bool:
-        [name] = without_prefix([cell.strip("\"'")], settings)
-        return any(lookup.is_in_folder(folder, name) for folder in {image_root, *list_folders})
+    Each line starts with the given number of file paths. `check_header` may reject a list's header
+    with a `DataError`. `ends_with_a_name` means that spaces in the last cell may be part of it.
+    """
+    list_files = [path for split_lists in lists.values() for path in split_lists]
+    index.claim(list_files)
+    image_root = roots.local_folder(index.root / (settings.image_root or "."), EXTENSIONS)
+    # Without dataset.image_root, a list's paths may also be relative to the list's own folder.
+    list_folders = [image_root if settings.image_root else path.parent for path in list_files]
+
+    def is_existing_image(cell: str) -> bool:
+        [name] = remove_path_prefix([cell.strip("\"'")], settings)
+        return any(
+            index.lookup.is_in_folder(folder, name) for folder in {image_root, *list_folders}
+        )
 
     syntax = replace(
-        syntax_of(settings), paths=paths, exists=exists, ends_with_a_name=ends_with_a_name
+        build_syntax(settings),
+        paths=paths,
+        exists=is_existing_image,
+        ends_with_a_name=ends_with_a_name,
     )
     rows = Rows(lists, syntax, settings.max_line_length)
-    for table in rows.tables:
-        try:
-            if table.header:
-                check_header(table.header)
-        except DataError as error:
-            report(error.at(f"{table.path}, line {table.header_row}"))
-    columns = (rows.column(f"column_{position + 1}") for position in range(paths))
-    written = [texts([cell.replace("\\", "/") for cell in column]) for column in columns]
-    names = [without_prefix(column, settings) for column in written]
-    folders = [image_root] * len(files)
-    for number, first_row in zip(*np.unique(rows.owners, return_index=True), strict=True):
-        name, beside = names[0][first_row], list_folders[number]
-        if lookup.is_in_folder(beside, name) and not lookup.is_in_folder(image_root, name):
-            folders[number] = beside
-    located = tuple(_locate(index, rows, column, folders) for column in names)
-    if set(folders) != {image_root}:  # Each list may have a 0.jpg of its own.
-        written[0] = names[0] = located[0]
+    _check_headers(rows, check_header)
+
+    raw_columns = [
+        texts([cell.replace("\\", "/") for cell in rows.column(f"column_{position + 1}")])
+        for position in range(paths)
+    ]
+    path_columns = [remove_path_prefix(column, settings) for column in raw_columns]
+    base_folders = _choose_base_folders(index, rows, path_columns[0], image_root, list_folders)
+    files = tuple(_resolve_paths(index, rows, column, base_folders) for column in path_columns)
+
+    if set(base_folders) == {image_root}:
+        # Names keep any prefix, so that setting dataset.strip_prefix keeps the held-out part.
+        names = raw_columns[0]
+        displayed_paths = path_columns[0]
+    else:
+        # Each list's folder may have its own 0.jpg, so names must include the folder.
+        names = displayed_paths = files[0]
+
+    descriptions = [_describe_list(table, index.root) for table in rows.tables]
     examples = Examples(
-        root=root,
-        layout=f"the list(s) {some([_describe(table, root) for table in rows.tables])}",
-        names=written[0],  # These keep any prefix, so that stripping it keeps the held-out part.
-        files=located,
-        columns={"path": names[0]},
+        root=index.root,
+        layout=f"the list(s) {some(descriptions)}",
+        names=names,
+        files=files,
+        columns={"path": displayed_paths},
         places=rows.places,
     )
-    stated = stated_by_tables(rows, find_split_column(rows, rows.names[paths:]), is_lenient)
-    return Listing(examples, stated=stated), rows
+    split_column = find_split_column(rows, rows.names[paths:])
+    return Listing(examples, stated=stated_by_tables(rows, split_column, is_lenient)), rows
 
 
-def _expand(root: Path, name: str) -> list[Path]:
+def _check_headers(rows: Rows, check_header: Callable[[list[str]], None]) -> None:
+    """Call `check_header` on each list's header, and report its error with the file and line."""
+    for table in rows.tables:
+        if not table.header:
+            continue
+        try:
+            check_header(table.header)
+        except DataError as error:
+            report(error.at(f"{table.path}, line {table.header_row}"))
+
+
+def _choose_base_folders(
+    index: FileIndex, rows: Rows, names: np.ndarray, image_root: Path, list_folders: list[Path]
+) -> list[Path]:
+    """Return the folder that each list's paths are relative to.
+
+    That is `image_root`, unless the list's first image exists only in the list's own folder.
+    """
+    base_folders = [image_root] * len(list_folders)
+    list_indices, first_rows = np.unique(rows.owners, return_index=True)
+    for list_index, first_row in zip(list_indices, first_rows, strict=True):
+        name = names[first_row]
+        list_folder = list_folders[list_index]
+        is_beside_list = index.lookup.is_in_folder(list_folder, name)
+        if is_beside_list and not index.lookup.is_in_folder(image_root, name):
+            base_folders[list_index] = list_folder
+    return base_folders
+
+
+def _expand_pattern(root: Path, name: str) -> list[Path]:
+    """Return the files that match a name with *, or else the name's own path under the root."""
     path = root / Path(name).expanduser()
-    pattern = glob.escape(str(path)).replace("[*]", "*")
-    matches = sorted(glob.glob(pattern, recursive=True)) if "*" in name else []
-    return list(map(Path, matches)) or [path]
+    if "*" in name:
+        pattern = glob.escape(str(path)).replace("[*]", "*")  # Only * is a wildcard.
+        matches = sorted(glob.glob(pattern, recursive=True))
+        if matches:
+            return [Path(match) for match in matches]
+    return [path]
 
 
-def _usual_list(files: list[Path], split: str, endings: tuple[str, ...]) -> list[Path]:
+def _find_default_list(files: list[Path], split: str, endings: tuple[str, ...]) -> list[Path]:
+    """Return the one file that is named after a split, or none. Earlier endings are preferred."""
     for ending in endings:
-        stems = {p: p.name[: -len(ending)] for p in files if p.name.lower().endswith(ending)}
-        if matching := {path: stem for path, stem in stems.items() if split_named(stem) == split}:
-            return closest_named(matching, split, f"Choose with dataset.{split}_list.")
+        stems = {}
+        for path in files:
+            stem = path.name[: -len(ending)]
+            if path.name.lower().endswith(ending) and split_named(stem) == split:
+                stems[path] = stem
+        if stems:
+            return closest_named(stems, split, f"Choose with dataset.{split}_list.")
     return []
 
 
-def _locate(index: FileIndex, rows: Rows, names: np.ndarray, folders: list[Path]) -> np.ndarray:
-    """Return the path of each name, which starts at the folder of its list."""
-    parts = []
-    for folder, end, count in zip(folders, np.cumsum(rows.counts), rows.counts, strict=True):
-        own_rows = np.arange(end - count, end)
-        report_doubt = rows.reporter(own_rows)
-        own_names = names if count == len(names) else names[own_rows]
-        parts.append(index.lookup.all_in_folder(folder, own_names, index.root, report_doubt))
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+def _resolve_paths(
+    index: FileIndex, rows: Rows, names: np.ndarray, base_folders: list[Path]
+) -> np.ndarray:
+    """Return the path for each row's name, which is relative to the base folder of its list."""
+    paths_by_list = []
+    for folder, end, count in zip(base_folders, np.cumsum(rows.counts), rows.counts, strict=True):
+        list_rows = np.arange(end - count, end)
+        # A single list may have millions of rows, so it is not copied.
+        list_names = names if count == len(names) else names[list_rows]
+        on_error = rows.make_error_reporter(list_rows)
+        paths_by_list.append(index.lookup.resolve_names(folder, list_names, index.root, on_error))
+    return paths_by_list[0] if len(paths_by_list) == 1 else np.concatenate(paths_by_list)
 
 
-def _describe(table: Table, root: Path) -> str:
-    header = f" (headed by line {table.header_row})" if table.header_row else ""
-    return relative(table.path, root) + header
+def _describe_list(table: Table, root: Path) -> str:
+    """Return a list's path for the log, with the line of its header if it has one."""
+    path = relative(table.path, root)
+    if table.header_row:
+        return f"{path} (header on line {table.header_row})"
+    return path

@@ -1,4 +1,8 @@
-"""Images beside mask files: in parallel folders, in one folder, by band, or as Pascal VOC."""
+"""The layout of images with mask files.
+
+Images and masks may be in parallel folders, in one folder, in a folder for each band, or laid out
+as in Pascal VOC.
+"""
 
 import re
 from dataclasses import replace
@@ -7,10 +11,10 @@ from pathlib import Path
 from pipelines.core import UserError
 from pipelines.core.names import split_in
 from pipelines.data.index import FileIndex
-from pipelines.data.layouts.matching import Files, Match, match_files, only_pairs
-from pipelines.data.layouts.pairs import Half, files_in, find_sides, list_pairs
+from pipelines.data.layouts.matching import Files, Match, keep_complete_pairs, match_files
+from pipelines.data.layouts.pairs import Half, find_sides, list_images_with_stems, list_pairs
 from pipelines.data.layouts.table_images import folders_in
-from pipelines.data.splits.folders import without_split
+from pipelines.data.splits.folders import remove_split_word
 from pipelines.data.splits.stated import Listing
 
 IMAGE_WORDS = re.compile(r"image|img|frame|photo|rgb|input", re.I)
@@ -18,80 +22,116 @@ MASK_WORDS = re.compile(
     r"mask|label|annot|trimap|truth|manual|(^|[^a-z])gt|seg(?!mentationobject)", re.I
 )
 MASK_ENDINGS = (".png", ".gif", ".bmp", ".tif", ".tiff")
-CITYSCAPES = ("_labelTrainIds", "_labelIds")  # beside _color and _instanceIds
-IMAGE_SETS = ("Segmentation", "Main")  # the folders of Pascal VOC's lists that suit masks
-REMEDIES = (
+# Cityscapes' masks of classes, best first. Its _color and _instanceIds files are beside them.
+CITYSCAPES_SUFFIXES = ("_labelTrainIds", "_labelIds")
+# The folders of Pascal VOC's ImageSets/ whose lists suit masks, best first.
+IMAGE_SETS = ("Segmentation", "Main")
+UNMATCHED_FILE_HINT = (
     " If each image has several masks, choose with dataset.mask_suffix."
     " For images with no mask, set dataset.unannotated=empty or skip."
 )
 
 
 def list_mask_files(
-    index: FileIndex, image_dirs: list[Path], masks: Half, unannotated: str | None
+    index: FileIndex, image_dirs: list[Path], mask_role: Half, unannotated: str | None
 ) -> Listing:
-    """Return a row for each image. Its files are its first band, its mask, and any other bands."""
-    matches = _match_masks(index, image_dirs[0] if image_dirs else None, masks)
-    for folder in image_dirs[1:]:
-        by_mask = {band.files[1]: band for band in _match_masks(index, folder, masks)}
-        matches = [_with_band(match, by_mask.get(match.files[1]), folder) for match in matches]
+    """List each image with its mask. A row's files are the first band, the mask, and other bands.
+
+    `image_dirs` has a folder for each band, or is empty if the images' folder is to be detected.
+    """
+    first_dir = image_dirs[0] if image_dirs else None
+    matches = _match_masks(index, first_dir, mask_role)
+    for band_dir in image_dirs[1:]:
+        band_by_mask = {band.files[1]: band for band in _match_masks(index, band_dir, mask_role)}
+        matches = [
+            _add_band(match, band_by_mask.get(match.files[1]), band_dir) for match in matches
+        ]
+
     if unannotated:
-        matches = _settle_unannotated(index, matches, unannotated)
+        matches = _handle_unannotated(index, matches, unannotated)
+
     listing = list_pairs(index, matches)
     input_parts = (0, *range(2, len(image_dirs) + 1))
     examples = replace(listing.examples, input_parts=input_parts)
     return replace(listing, examples=examples, image_sets=IMAGE_SETS)
 
 
-def band_files(place: Path, names: list[Path]) -> list[tuple[Path, ...]]:
-    """Return each image's band files for `predict`, from the folders so named, if there are any."""
-    index = FileIndex(place)
+def band_files(root: Path, band_dirs: list[Path]) -> list[tuple[Path, ...]]:
+    """Return each image's band files for `predict`, from folders named like those of training.
 
-    def folder_for(name: Path) -> Path | None:
-        wanted = without_split(name.name)
-        alike = [f for f in folders_in(index, place)[1:] if without_split(f.name) == wanted]
-        splits = {folder: split_in(" ".join(folder.relative_to(place).parts)) for folder in alike}
-        # Test comes first, and train last.
-        return min(alike, key=lambda f: (splits[f] != "test", splits[f] == "train"), default=None)
-
-    folders = list(map(folder_for, names))
+    The result is empty if `root` has none of the folders. If it has only some, an error is raised.
+    """
+    index = FileIndex(root)
+    folders = [_find_band_folder(index, band_dir) for band_dir in band_dirs]
     if not any(folders):
         return []
     if None in folders:
-        raise UserError(f"{place} has no folder for the band {names[folders.index(None)]}.")
-    first, *others = (files_in(index, folder) for folder in folders if folder)
-    partners = [dict(only_pairs(match_files(first, band))) for band in others]
-    return [(path, *(band[path] for band in partners)) for _, path in first]
+        raise UserError(f"{root} has no folder for the band {band_dirs[folders.index(None)]}.")
+
+    first_band, *other_bands = [
+        list_images_with_stems(index, folder) for folder in folders if folder
+    ]
+    partners_by_band = [
+        dict(keep_complete_pairs(match_files(first_band, band))) for band in other_bands
+    ]
+    return [(path, *(partners[path] for partners in partners_by_band)) for _, path in first_band]
 
 
-def _match_masks(index: FileIndex, image_dir: Path | None, masks: Half) -> list[Match]:
-    groups = find_sides(index, Half("image", IMAGE_WORDS, image_dir), masks)
-    return [match for a, b in groups for match in match_files(a, _of_one_kind(b), REMEDIES)]
+def _find_band_folder(index: FileIndex, band_dir: Path) -> Path | None:
+    """Return the folder with a band's name in any split, such as test_red for train_red, or None.
+
+    A folder of test is preferred, and one of train is the last choice.
+    """
+    band_name = remove_split_word(band_dir.name)
+    subfolders = folders_in(index, index.root)[1:]
+    candidates = [folder for folder in subfolders if remove_split_word(folder.name) == band_name]
+
+    def rank(folder: Path) -> tuple[bool, bool]:
+        split = split_in(" ".join(folder.relative_to(index.root).parts))
+        return split != "test", split == "train"
+
+    return min(candidates, key=rank, default=None)
 
 
-def _settle_unannotated(index: FileIndex, matches: list[Match], setting: str) -> list[Match]:
-    """Take the images that have no mask as empty, or leave them out."""
-    kept = []
+def _match_masks(index: FileIndex, image_dir: Path | None, mask_role: Half) -> list[Match]:
+    """Find the images and the masks under the root, and match them by name."""
+    matches = []
+    for images, masks in find_sides(index, Half("image", IMAGE_WORDS, image_dir), mask_role):
+        matches += match_files(images, _select_cityscapes_masks(masks), UNMATCHED_FILE_HINT)
+    return matches
+
+
+def _handle_unannotated(index: FileIndex, matches: list[Match], unannotated: str) -> list[Match]:
+    """Apply dataset.unannotated: drop the images that have no mask, or accept them as empty."""
+    results = []
     for match in matches:
-        image, mask, *bands = match.files
+        image, mask, *other_bands = match.files
         if mask is not None:
-            kept.append(match)
-        elif setting == "skip":
+            results.append(match)
+        elif unannotated == "skip":
             index.leftovers.count("image(s)", "by dataset.unannotated", image)
-        elif bands:
+        elif other_bands:
             raise UserError("With a folder for each band, dataset.unannotated can only be skip.")
         else:
-            kept.append(Match(match.files))
-    return kept
+            results.append(Match(match.files, error=None))
+    return results
 
 
-def _with_band(match: Match, band: Match | None, folder: Path) -> Match:
+def _add_band(match: Match, band_match: Match | None, band_dir: Path) -> Match:
+    """Return a match extended by one more band's file, which `band_match` pairs with its mask."""
     if match.error:
         return Match((*match.files, None), match.error)
-    if band is None:
-        raise UserError(f"dataset.image_dir: {match.files[0]} has no folder for the band {folder}.")
-    return Match((*match.files, band.files[0]), band.error)
+    if band_match is None:
+        raise UserError(
+            f"dataset.image_dir: {match.files[0]} has no folder for the band {band_dir}."
+        )
+    return Match((*match.files, band_match.files[0]), band_match.error)
 
 
-def _of_one_kind(masks: Files) -> Files:
-    kinds = ([mask for mask in masks if mask[0].endswith(suffix)] for suffix in CITYSCAPES)
-    return next(filter(None, kinds), masks)
+def _select_cityscapes_masks(masks: Files) -> Files:
+    """Return only Cityscapes' best kind of class mask if there is any, and otherwise all masks."""
+    for suffix in CITYSCAPES_SUFFIXES:
+        selected_masks = [(stem, path) for stem, path in masks if stem.endswith(suffix)]
+        if selected_masks:
+            return selected_masks
+    return masks

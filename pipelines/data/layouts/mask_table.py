@@ -1,4 +1,8 @@
-"""A competition's table of masks as run lengths, with a row for each image, class or object."""
+"""The layout of a table of run-length encoded (RLE) masks, as in Kaggle competitions.
+
+The table may have a row for each image, for each class of an image, or for each object. A *run* is
+a stretch of consecutive pixels of one class.
+"""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -29,30 +33,37 @@ from pipelines.io.cells import INDEX_NAME, Syntax
 from pipelines.io.decoding import Decoder
 from pipelines.io.stored import Stored
 
-MEASURED = 16  # images
+NUM_PROBE_MASKS = 16  # examined to tell whether runs go down the columns or along the rows
+NUM_PROBE_CELLS = 100  # examined to tell whether a column holds run lengths
+MAX_CLASSES = 254  # A mask is 8-bit, with 0 for the background and 255 for ignored pixels.
+
+# The table rows of each image, by the image's split and path.
+RowsByImage = dict[tuple[str | None, str], list[int]]
 
 
-def find_mask_tables(index: FileIndex, chosen: Path | None) -> TablesBySplit:
-    """Return the tables with run lengths in them, by split. It is empty if none can be train."""
-    if chosen:
-        return {None: [index.root / chosen.expanduser()]}
-    paths = []
-    for path in index.other_files(index.root):
-        if path.suffix.lower() in (".csv", ".tsv") and "submission" not in path.name.lower():
-            with suppress(UserError), collecting():
-                if _runs_columns(_rows({None: [path]})):
-                    paths.append(path)
+def find_mask_tables(index: FileIndex, mask_table: Path | None) -> TablesBySplit:
+    """Return the root's tables of run lengths by split, or only `mask_table` if that is set.
+
+    The result is empty if no table can serve as train.
+    """
+    if mask_table:
+        return {None: [index.root / mask_table.expanduser()]}
+
+    paths = [path for path in index.other_files(index.root) if _is_mask_table(path)]
     groups = group_by_split(paths, index.root)
     if "train" in groups:
         groups.pop(None, None)
     elif None not in groups:
         return {}
-    remedy = "Choose with dataset.mask_table."
-    return {
-        split: closest_named({path: path.stem for path in groups[split]}, split or "train", remedy)
-        for split in (None, *SPLITS)
-        if split in groups
-    }
+
+    tables = {}
+    for split in (None, *SPLITS):
+        if split in groups:
+            stems = {path: path.stem for path in groups[split]}
+            tables[split] = closest_named(
+                stems, split or "train", "Choose with dataset.mask_table."
+            )
+    return tables
 
 
 def list_mask_table(
@@ -63,165 +74,318 @@ def list_mask_table(
     is_lenient: bool,
     unannotated: str | None,
 ) -> tuple[Listing, Rows, list[str]]:
-    """Return a row for each image with all of its runs, the tables' rows, and the columns used."""
-    root, rows = index.root, _rows(tables)
+    """List each image of the tables with all of its runs as its mask.
+
+    Return the listing, the tables' rows, and the names of the image and run-length columns.
+    `by_rows` means that runs go along the rows of an image, and not down its columns.
+    """
+    rows = _read_rows(tables)
     index.claim(table.path for table in rows.tables)
-    for name in list(filter(index.leftovers.is_left_out, rows.names)):
-        rows.names.remove(name)
-        index.leftovers.count("column(s)", BY_SETTING, name)
-    if not (runs_columns := _runs_columns(rows)):
-        raise UserError(f"{rows.listing} None has run lengths, such as `1 3 10 5`.")
-    runs_column, *other_columns = runs_columns
-    if other_columns:
-        cause = f"it has run lengths in {some(other_columns)}, and only {runs_column} is read."
-        remedy = "Give each class a row, with a column called class."
-        index.leftovers.refuse(",".join(other_columns), cause, rows.tables[0].path, remedy)
-    free = [name for name in rows.names if name != runs_column and not INDEX_NAME.fullmatch(name)]
-    class_column = next(filter(run_lengths.CLASS_COLUMN.fullmatch, free), None)
-    split_column = find_split_column(rows, free)
-    free = [name for name in free if name not in (class_column, split_column)]
-    folders = [root / image_dir.expanduser()] if image_dir else table_images.folders_in(index, root)
-    remedy = "Leave only that one in it."
-    image_column = table_images.find_image_column(
-        index, rows, free, folders, ListSettings(), remedy
+    _remove_left_out_columns(index, rows)
+    rle_column = _choose_rle_column(index, rows)
+
+    if image_dir:
+        folders = [index.root / image_dir.expanduser()]
+    else:
+        folders = table_images.folders_in(index, index.root)
+    image_column, class_column, split_column = _choose_other_columns(
+        index, rows, rle_column, folders
     )
-    runs, class_names, errors = _read_runs(rows, runs_column, image_column, class_column)
-    stated = stated_by_tables(rows, split_column, is_lenient)
-    # A table that has no empty mask lists only the images with something in them.
-    omits_empty = len(set(stated)) == 1 and all(map(len, runs))
-    rows_of: dict[tuple[str | None, str], list[int]] = defaultdict(list)  # by split and image
-    folders_of = {}
-    for split in dict.fromkeys(stated):
-        own = np.flatnonzero(stated == split)
-        names = table_images.sample_names(rows, image_column, own, ListSettings())
-        folder = table_images.find_image_folder(
-            index, names, split or "train", folders, "image_dir"
-        )
-        cells = rows.column(image_column)[own]
-        paths = index.lookup.all_in_folder(folder, cells, root, rows.reporter(own))
-        for row, path in zip(own.tolist(), paths, strict=True):
-            rows_of[split, path].append(row)
-        folders_of[split] = folder
-    listed = {path for _, path in rows_of}
-    for split, folder in folders_of.items():
-        there = (relative(folder / name, root) for name in sorted(index.contents(folder).images))
-        others = [path for path in there if path not in listed]
-        listed.update(others)
-        if unannotated == "empty" or (omits_empty and not unannotated and _is_train(root, folder)):
-            rows_of |= {(split, path): [] for path in others}
-        elif omits_empty and others and not unannotated:  # The test images may lie there too.
-            cause = f"not used: {len(others):,} image(s) have no row."
-            remedy = "If they are empty, give each one, or set dataset.unannotated=empty."
-            warn(f"{cause} {remedy}", kind="unlabelled", where=folder)
-        else:
-            index.leftovers.count("image(s)", "as they have no row", some(others[:3]), len(others))
+    runs_by_row, class_names, row_errors = _read_runs(rows, rle_column, image_column, class_column)
+    row_splits = stated_by_tables(rows, split_column, is_lenient)
+
+    rows_by_image, folder_by_split = _group_rows_by_image(
+        index, rows, image_column, row_splits, folders
+    )
+    # A table without a single empty mask lists only the images that contain something.
+    omits_empty = len(set(row_splits)) == 1 and all(len(runs) > 0 for runs in runs_by_row)
+    _add_unlisted_images(index, rows_by_image, folder_by_split, omits_empty, unannotated)
+
     no_runs = np.zeros((0, 3), np.int64)
-    masks = [np.vstack([no_runs, *(runs[row] for row in own)]) for own in rows_of.values()]
-    if overlapping := sum(map(_classes_overlap, masks)):
-        cause = f"classes overlap in {overlapping:,} image(s). A pixel has one, so the later "
-        cause += "class wins."
-        warn(cause, kind="overlapping classes", where=rows.tables[0].path)
-    layout = f"the run lengths in {relative(rows.tables[0].path, root)}, column {runs_column}"
-    if unlisted := sum(not own for own in rows_of.values()):
-        layout += f", and {unlisted:,} images that it leaves out, as empty"
-    places = [
-        rows.fault(own[0], "").where if own else str(root / path)
-        for (_, path), own in rows_of.items()
+    masks = [
+        np.vstack([no_runs, *(runs_by_row[row] for row in image_rows)])
+        for image_rows in rows_by_image.values()
+    ]
+    _warn_of_overlapping_classes(masks, rows.tables[0].path)
+
+    layout = _describe_layout(index.root, rows, rle_column, rows_by_image)
+    locations = [
+        rows.get_location(image_rows[0]) if image_rows else str(index.root / path)
+        for (_, path), image_rows in rows_by_image.items()
     ]
     examples = replace(
-        from_files(root, layout, [[path] for _, path in rows_of]),
+        from_files(index.root, layout, [[path] for _, path in rows_by_image]),
         annotations=MaskRunLengths(texts(masks), by_rows),
         classes={"mask": ("background", *(name or "foreground" for name in class_names))},
         wording={"image_column": image_column, "id_column": image_column},
-        places=(texts(places), texts([""] * len(places))),
+        places=(texts(locations), texts([""] * len(locations))),
     )
-    image_errors = ([errors[row] for row in own if row in errors] for own in rows_of.values())
     listing = Listing(
         examples,
-        stated=texts([split for split, _ in rows_of]),
+        stated=texts([split for split, _ in rows_by_image]),
         image_sets=IMAGE_SETS,
-        errors={row: errors for row, errors in enumerate(image_errors) if errors},
+        errors=_group_errors_by_image(rows_by_image, row_errors),
     )
-    return listing, rows, [image_column, runs_column]
+    return listing, rows, [image_column, rle_column]
 
 
 def require_columns(table: Examples, decoder: Decoder) -> None:
-    """Refuse runs that seem to go along the rows, and not down the columns."""
+    """Raise an error if the runs seem to go along the images' rows, and not down their columns."""
     assert table.annotations is not None
-    masks, fits, contrasts = table.annotations.values, np.zeros(2), []
-    for row in islice((row for row in range(len(table)) if len(masks[row])), MEASURED):
+    masks = table.annotations.values
+    non_empty_rows = (row for row in range(len(table)) if len(masks[row]))
+
+    # In the right order, most runs continue in the next column or row, and so form whole shapes.
+    continued_by_columns = 0
+    continued_by_rows = 0
+    # In a square image both orders give whole shapes, and only the image's edges can tell.
+    edges_follow_rows = []
+    for row in islice(non_empty_rows, NUM_PROBE_MASKS):
         with suppress(DataError):
-            height, width = decoder.sides_of(opened := decoder.open(table.path(row)))
-            fits += [run_lengths.continued(masks[row], side) for side in (height, width)]
+            image = decoder.open(table.path(row))
+            height, width = decoder.sides_of(image)
+            continued_by_columns += run_lengths.continued(masks[row], height)
+            continued_by_rows += run_lengths.continued(masks[row], width)
             if 1 < height == width and height * width <= VAST:
-                pixels = (
-                    opened.pixels[:, :] if isinstance(opened, Stored) else decoder.decode(opened)
-                )
-                mask = np.asarray(run_lengths.painted(masks[row], height, width, by_rows=False))
-                contrasts.append([_edge_contrast(pixels, m) for m in (mask, mask.swapaxes(0, 1))])
-    # In a square image both orders give whole shapes, and only the picture's edges tell.
-    follows_rows = [by_rows > 1.5 * by_columns for by_columns, by_rows in contrasts]
-    if fits[1] > 1.05 * fits[0] + 5 or sum(follows_rows) > max(2, 0.6 * len(contrasts)):
+                pixels = image.pixels[:, :] if isinstance(image, Stored) else decoder.decode(image)
+                edges_follow_rows.append(_fits_edges_better_by_rows(pixels, masks[row], height))
+
+    shapes_suggest_rows = continued_by_rows > 1.05 * continued_by_columns + 5
+    edges_suggest_rows = sum(edges_follow_rows) > max(2, 0.6 * len(edges_follow_rows))
+    if shapes_suggest_rows or edges_suggest_rows:
         raise UserError(
             f"The run lengths in {table.root} seem to go along the rows, and not down the columns. "
             "Set dataset.run_order=rows, or else columns."
         )
 
 
-def _edge_contrast(pixels: np.ndarray, mask: np.ndarray) -> float:
+def _fits_edges_better_by_rows(pixels: np.ndarray, runs: np.ndarray, side: int) -> bool:
+    """Return whether a square image's edges match its mask clearly better if runs go along rows."""
+    mask = np.asarray(run_lengths.painted(runs, side, side, by_rows=False))
+    contrast_by_columns = _compute_edge_contrast(pixels, mask)
+    contrast_by_rows = _compute_edge_contrast(pixels, mask.swapaxes(0, 1))
+    return contrast_by_rows > 1.5 * contrast_by_columns
+
+
+def _compute_edge_contrast(pixels: np.ndarray, mask: np.ndarray) -> float:
     """Return an image's mean gradient along a mask's outlines. Both are [height, width, bands]."""
-    gradients = [
-        np.abs(np.gradient(a.mean(axis=2, dtype=float))).sum(axis=0) for a in (pixels, mask)
-    ]
-    on_outlines = np.nan_to_num(gradients[0][gradients[1] > 0])
-    return float(on_outlines.sum() / max(on_outlines.size, 1))
+    is_outline = _compute_gradient(mask) > 0
+    outline_gradients = np.nan_to_num(_compute_gradient(pixels)[is_outline])
+    return float(outline_gradients.sum() / max(outline_gradients.size, 1))
 
 
-def _read_runs(
-    rows: Rows, runs_column: str, image_column: str, class_column: str | None
-) -> tuple[list[np.ndarray], list[str], dict[int, DataError]]:
-    """Return each row's [runs, 3] starts, ends and classes from 1; the names; the errors."""
-    labels = rows.column(class_column or image_column).tolist()
-    labels = [(cell if class_column else class_in_id(cell)).removesuffix(".0") for cell in labels]
-    every_row, spans, errors = np.arange(len(rows)), [], {}
-    for row, cell in enumerate(rows.column(runs_column).tolist()):
-        try:
-            spans.append(run_lengths.parsed(cell))
-        except ValueError as error:
-            spans.append(run_lengths.parsed(""))
-            errors[row] = rows.fault(row, str(error))
-    names = ordered_classes((labels[row] for row in every_row if len(spans[row])), None)
-    if "" in names and len(names) > 1:
-        row = next(row for row in every_row.tolist() if not labels[row] and len(spans[row]))
-        raise rows.fault(row, "it has run lengths and no class.")
-    if len(names) > 254:
-        raise UserError(f"{rows.tables[0].path} has {len(names):,} classes, and 254 is the most.")
-    indices = {name: index for index, name in enumerate(names, 1)}
-    runs = [
-        np.column_stack([own, np.full(len(own), indices.get(label, 0))])
-        for own, label in zip(spans, labels, strict=True)
-    ]
-    return runs, names, errors
+def _compute_gradient(image: np.ndarray) -> np.ndarray:
+    """Return the [height, width] L1 norm of the gradient of an image's mean over its bands."""
+    gradient: np.ndarray = np.abs(np.gradient(image.mean(axis=2, dtype=float))).sum(axis=0)
+    return gradient
 
 
-def _rows(tables: TablesBySplit) -> Rows:
+def _is_mask_table(path: Path) -> bool:
+    """Return whether a file is a readable CSV or TSV with run lengths, and not a submission."""
+    if path.suffix.lower() not in (".csv", ".tsv") or "submission" in path.name.lower():
+        return False
+    with suppress(UserError), collecting():
+        return bool(_find_rle_columns(_read_rows({None: [path]})))
+    return False
+
+
+def _read_rows(tables: TablesBySplit) -> Rows:
+    """Read tables whose lines may be as long as the run lengths of a very large mask."""
     return Rows(tables, Syntax(), LONGEST_LINE)
 
 
-def _runs_columns(rows: Rows) -> list[str]:
-    def has_runs(name: str) -> bool:
-        cells = [each for each in rows.column(name) if each.lower() not in run_lengths.EMPTY][:100]
-        return 2 * sum(bool(run_lengths.CELL.fullmatch(each)) for each in cells) > len(cells)
-
-    is_unnamed = not rows.tables[0].header
-    named = (name for name in rows.names if is_unnamed or run_lengths.COLUMN.search(name))
-    return list(filter(has_runs, named))
+def _remove_left_out_columns(index: FileIndex, rows: Rows) -> None:
+    """Remove the columns that dataset.leave_out names from `rows.names`, and count them."""
+    left_out_columns = [name for name in rows.names if index.leftovers.is_left_out(name)]
+    for name in left_out_columns:
+        rows.names.remove(name)
+        index.leftovers.count("column(s)", BY_SETTING, name)
 
 
-def _is_train(root: Path, folder: Path) -> bool:
-    return "train" in map(split_in, Path(relative(f"{folder}/", root)).parts)
+def _find_rle_columns(rows: Rows) -> list[str]:
+    """Return the columns in which most cells are run lengths.
+
+    If the table has a header, only columns with a name such as EncodedPixels or rle count.
+    """
+
+    def has_run_lengths(name: str) -> bool:
+        cells = [cell for cell in rows.column(name) if cell.lower() not in run_lengths.EMPTY]
+        sample = cells[:NUM_PROBE_CELLS]
+        return 2 * sum(bool(run_lengths.CELL.fullmatch(cell)) for cell in sample) > len(sample)
+
+    candidates = rows.names
+    if rows.tables[0].header:
+        candidates = [name for name in candidates if run_lengths.COLUMN.search(name)]
+    return [name for name in candidates if has_run_lengths(name)]
 
 
-def _classes_overlap(runs: np.ndarray) -> bool:
-    starts, ends, levels = runs[runs[:, 0].argsort()].T
-    return bool(((starts[1:] < ends[:-1]) & (levels[1:] != levels[:-1])).any())
+def _choose_rle_column(index: FileIndex, rows: Rows) -> str:
+    """Return the column of run lengths. It is an error if there is none, or more than one."""
+    rle_columns = _find_rle_columns(rows)
+    if not rle_columns:
+        raise UserError(f"{rows.listing} None has run lengths, such as `1 3 10 5`.")
+
+    rle_column, *unread_columns = rle_columns
+    if unread_columns:
+        cause = f"it has run lengths in {some(unread_columns)}, and only {rle_column} is read."
+        remedy = "Give each class a row, with a column called class."
+        index.leftovers.refuse(",".join(unread_columns), cause, rows.tables[0].path, remedy)
+    return rle_column
+
+
+def _choose_other_columns(
+    index: FileIndex, rows: Rows, rle_column: str, folders: list[Path]
+) -> tuple[str, str | None, str | None]:
+    """Return the column of images, and the columns of classes and of splits if there are any."""
+    candidates = [
+        name for name in rows.names if name != rle_column and not INDEX_NAME.fullmatch(name)
+    ]
+    class_column = next(filter(run_lengths.CLASS_COLUMN.fullmatch, candidates), None)
+    split_column = find_split_column(rows, candidates)
+
+    candidates = [name for name in candidates if name not in (class_column, split_column)]
+    remedy = "Keep that column, and remove the others that could name them."
+    image_column = table_images.find_image_column(
+        index, rows, candidates, folders, ListSettings(), remedy
+    )
+    return image_column, class_column, split_column
+
+
+def _read_runs(
+    rows: Rows, rle_column: str, image_column: str, class_column: str | None
+) -> tuple[list[np.ndarray], list[str], dict[int, DataError]]:
+    """Parse the table's runs. Return them for each row, the class names, and the errors by row.
+
+    A row's runs are [runs, 3], as start, end and class index. Index 0 is left for the background.
+    Without a class column, the class comes from an id such as a.jpg_1, or else is "".
+    """
+    if class_column:
+        labels = rows.column(class_column).tolist()
+    else:
+        labels = [class_in_id(cell) for cell in rows.column(image_column).tolist()]
+    labels = [label.removesuffix(".0") for label in labels]
+
+    spans_by_row = []
+    errors = {}
+    for row, cell in enumerate(rows.column(rle_column).tolist()):
+        try:
+            spans_by_row.append(run_lengths.parsed(cell))
+        except ValueError as error:
+            spans_by_row.append(run_lengths.parsed(""))
+            errors[row] = rows.fault(row, str(error))
+
+    non_empty_rows = [row for row, spans in enumerate(spans_by_row) if len(spans)]
+    class_names = ordered_classes((labels[row] for row in non_empty_rows), None)
+    if "" in class_names and len(class_names) > 1:
+        bad_row = next(row for row in non_empty_rows if not labels[row])
+        raise rows.fault(bad_row, "it has run lengths and no class.")
+    if len(class_names) > MAX_CLASSES:
+        raise UserError(
+            f"{rows.tables[0].path} has {len(class_names):,} classes, and a mask can have at most "
+            f"{MAX_CLASSES}."
+        )
+
+    class_indices = {name: class_index for class_index, name in enumerate(class_names, 1)}
+    runs_by_row = [
+        np.column_stack([spans, np.full(len(spans), class_indices.get(label, 0))])
+        for spans, label in zip(spans_by_row, labels, strict=True)
+    ]
+    return runs_by_row, class_names, errors
+
+
+def _group_rows_by_image(
+    index: FileIndex, rows: Rows, image_column: str, row_splits: np.ndarray, folders: list[Path]
+) -> tuple[RowsByImage, dict[str | None, Path]]:
+    """Return the table rows of each image, and which of `folders` holds each split's images."""
+    rows_by_image: RowsByImage = defaultdict(list)
+    folder_by_split = {}
+    for split in dict.fromkeys(row_splits):
+        split_rows = np.flatnonzero(row_splits == split)
+        sample = table_images.sample_names(rows, image_column, split_rows, ListSettings())
+        folder = table_images.find_image_folder(
+            index, sample, split or "train", folders, "image_dir"
+        )
+        folder_by_split[split] = folder
+
+        names = rows.column(image_column)[split_rows]
+        on_error = rows.make_error_reporter(split_rows)
+        paths = index.lookup.resolve_names(folder, names, index.root, on_error)
+        for row, path in zip(split_rows.tolist(), paths, strict=True):
+            rows_by_image[split, path].append(row)
+    return rows_by_image, folder_by_split
+
+
+def _add_unlisted_images(
+    index: FileIndex,
+    rows_by_image: RowsByImage,
+    folder_by_split: dict[str | None, Path],
+    omits_empty: bool,
+    unannotated: str | None,
+) -> None:
+    """Add the images that have no table row to `rows_by_image` as empty, or log them as unused.
+
+    They are empty with dataset.unannotated=empty, or by default if the table omits empty masks
+    and their folder is named train.
+    """
+    may_be_empty = omits_empty and not unannotated
+    seen_paths = {path for _, path in rows_by_image}
+    for split, folder in folder_by_split.items():
+        names = sorted(index.contents(folder).images)
+        paths = [relative(folder / name, index.root) for name in names]
+        unlisted = [path for path in paths if path not in seen_paths]
+        seen_paths.update(unlisted)
+
+        if unannotated == "empty" or (may_be_empty and _is_train_folder(index.root, folder)):
+            for path in unlisted:
+                rows_by_image[split, path] = []
+        elif may_be_empty and unlisted:  # The folder may hold the test images too.
+            cause = f"not used: {len(unlisted):,} image(s) have no row."
+            remedy = "If they are empty, give each a row, or set dataset.unannotated=empty."
+            warn(f"{cause} {remedy}", kind="unlabelled", where=folder)
+        else:
+            first_paths = some(unlisted[:3])
+            index.leftovers.count("image(s)", "as they have no row", first_paths, len(unlisted))
+
+
+def _is_train_folder(root: Path, folder: Path) -> bool:
+    """Return whether any folder on the path from the root to this one is named as train."""
+    parts = Path(relative(f"{folder}/", root)).parts
+    return any(split_in(part) == "train" for part in parts)
+
+
+def _warn_of_overlapping_classes(masks: list[np.ndarray], table_path: Path) -> None:
+    """Warn if any mask gives some pixels two classes."""
+    count = sum(_has_overlapping_classes(runs) for runs in masks)
+    if count:
+        cause = (
+            f"classes overlap in {count:,} image(s). A pixel can have only one class, so the later "
+            "class wins."
+        )
+        warn(cause, kind="overlapping classes", where=table_path)
+
+
+def _has_overlapping_classes(runs: np.ndarray) -> bool:
+    """Return whether any of [runs, 3] starts inside the previous run and has another class."""
+    starts, ends, class_indices = runs[runs[:, 0].argsort()].T
+    return bool(((starts[1:] < ends[:-1]) & (class_indices[1:] != class_indices[:-1])).any())
+
+
+def _describe_layout(root: Path, rows: Rows, rle_column: str, rows_by_image: RowsByImage) -> str:
+    """Return the words for the log that say which table and column the masks come from."""
+    layout = f"the run lengths in {relative(rows.tables[0].path, root)}, column {rle_column}"
+    unlisted_count = sum(not image_rows for image_rows in rows_by_image.values())
+    if unlisted_count:
+        layout += f", and {unlisted_count:,} images that it leaves out, as empty"
+    return layout
+
+
+def _group_errors_by_image(
+    rows_by_image: RowsByImage, row_errors: dict[int, DataError]
+) -> dict[int, list[DataError]]:
+    """Return the errors of each image that has any, by the image's position in the listing."""
+    errors_by_image = {}
+    for position, image_rows in enumerate(rows_by_image.values()):
+        errors = [row_errors[row] for row in image_rows if row in row_errors]
+        if errors:
+            errors_by_image[position] = errors
+    return errors_by_image

@@ -1,4 +1,4 @@
-"""Matching the files of two sides by their stems."""
+"""Matches two sets of files by their stems, such as images with masks or inputs with targets."""
 
 import re
 from collections import Counter
@@ -9,63 +9,79 @@ from typing import NamedTuple
 
 from pipelines.core import DataError, report
 
-Files = Sequence[tuple[str, Path]]  # each with its stem, which may start with folders
+Files = Sequence[tuple[str, Path]]  # each file's stem, which may start with folders, and its path
+
 SUFFIX_START = re.compile(r"[_ .-]|x\d$")
 PREFIX_END = re.compile(r"[_ .-]|[A-Za-z](?=\d)")
+MAX_SAMPLED_NAMES = 1000  # in which common prefixes and suffixes are looked for
+MAX_PREFIXES = 4
 
 
 class Match(NamedTuple):
-    """A file of each side. Where one has no partner, the other is None and there is an error."""
+    """The files that belong to one example. If one is missing, it is None and there is an error."""
 
     files: tuple[Path | None, ...]
     error: DataError | None = None
 
 
-def match_files(first: Files, second: Files, remedy: str = "") -> list[Match]:
-    """Match two sides by stem. Either may have a usual prefix and suffix, such as _mask or x2."""
-    sides = (first, second)
-    readings = [{own: set(_bare(side, *own)) for own in _usual_affixes(side)} for side in sides]
-    affixes = max(product(*readings), key=lambda k: len(readings[0][k[0]] & readings[1][k[1]]))
-    by_stem: list[dict[str, Path]] = [{}, {}]
+class Affixes(NamedTuple):
+    """A prefix and a suffix that the names of a set of files have in common. Either may be ""."""
+
+    prefix: str
+    suffix: str
+
+
+def match_files(first_files: Files, second_files: Files, hint: str = "") -> list[Match]:
+    """Match two sets of files by stem, ignoring a common prefix and suffix such as _mask or x2.
+
+    The complete pairs come first. Each remaining file follows with an error that ends in `hint`.
+    """
+    first_affixes, second_affixes = _choose_affixes(first_files, second_files)
+    first_by_stem = _index_by_stem(first_files, first_affixes)
+    second_by_stem = _index_by_stem(second_files, second_affixes)
+
+    def make_error(stem: str, path: Path, partner_affixes: Affixes) -> DataError:
+        partner = partner_affixes.prefix + stem.rpartition("/")[2] + partner_affixes.suffix
+        cause = f"it has no matching file named {partner}. Add that file, or remove this one.{hint}"
+        return DataError(cause, kind="unmatched file", where=path)
+
+    pairs = []
     unmatched = []
-
-    def add_unmatched(side: int, path: Path, cause: str) -> None:
-        error = DataError(cause, kind="unmatched file", where=path)
-        unmatched.append(Match((None, path) if side else (path, None), error))
-
-    for side, files in enumerate(sides):
-        for stem, (_, path) in zip(_bare(files, *affixes[side]), files, strict=True):
-            if (earlier := by_stem[side].setdefault(stem, path)) != path:
-                cause = f"{earlier.name} has the same stem. Remove one."
-                report(DataError(cause, kind="unmatched file", where=path))
-    for side, other in ((0, 1), (1, 0)):
-        for stem, path in by_stem[side].items():
-            if stem not in by_stem[other]:
-                partner = stem.rpartition("/")[2].join(affixes[other])
-                cause = f"it has no partner named {partner}. Add that, or remove this.{remedy}"
-                add_unmatched(side, path, cause)
-    firsts, seconds = by_stem
-    pairs = [Match((path, seconds[stem])) for stem, path in firsts.items() if stem in seconds]
+    for stem, path in first_by_stem.items():
+        if stem in second_by_stem:
+            pairs.append(Match((path, second_by_stem[stem])))
+        else:
+            unmatched.append(Match((path, None), make_error(stem, path, second_affixes)))
+    for stem, path in second_by_stem.items():
+        if stem not in first_by_stem:
+            unmatched.append(Match((None, path), make_error(stem, path, first_affixes)))
     return pairs + unmatched
 
 
 def match_to_targets(inputs: Files, targets: Files) -> list[Match]:
-    """As `match_files`, or where several inputs begin with one target's stem, as 1_0.9 with 1."""
-    by_stem = dict(targets)
+    """Match inputs with targets by stem, allowing several inputs for one target.
 
-    def target_of(stem: str) -> Path | None:
-        starts = [stem[: separator.start()] for separator in re.finditer("[_ -]", stem)]
-        return next((by_stem[start] for start in reversed(starts) if start in by_stem), None)
+    Inputs share a target if all their stems extend a target's stem, as 1_0.8 and 1_0.9 extend 1.
+    """
+    target_by_stem = dict(targets)
 
-    if len(inputs) > len(targets) and by_stem.keys().isdisjoint(dict(inputs)):
-        pairs = [Match((path, target)) for stem, path in inputs if (target := target_of(stem))]
-        if len(pairs) == len(inputs):
-            return pairs
+    def find_target(stem: str) -> Path | None:
+        """Return the target with the longest stem that this stem extends after a separator."""
+        prefixes = [stem[: separator.start()] for separator in re.finditer("[_ -]", stem)]
+        for prefix in reversed(prefixes):
+            if prefix in target_by_stem:
+                return target_by_stem[prefix]
+        return None
+
+    if len(inputs) > len(targets) and not any(stem in target_by_stem for stem, _ in inputs):
+        matches = [Match((path, find_target(stem))) for stem, path in inputs]
+        if all(match.files[1] is not None for match in matches):
+            return matches
     return match_files(inputs, targets)
 
 
-def only_pairs(matches: list[Match]) -> list[tuple[Path, Path]]:
-    """Return the matched files, and report each file that has no partner."""
+def keep_complete_pairs(matches: list[Match]) -> list[tuple[Path, Path]]:
+    """Return the pairs that have both files, and report the error of each file that is alone."""
     pairs = []
     for (first, second), error in matches:
         if first and second:
@@ -75,16 +91,62 @@ def only_pairs(matches: list[Match]) -> list[tuple[Path, Path]]:
     return pairs
 
 
-def _bare(files: Files, prefix: str, suffix: str) -> list[str]:
-    parts = (stem.rpartition("/") for stem, _ in files)
-    return [a + b + name.removeprefix(prefix).removesuffix(suffix) for a, b, name in parts]
+def _choose_affixes(first_files: Files, second_files: Files) -> tuple[Affixes, Affixes]:
+    """Return the shortest affixes for each set whose removal makes the most stems match."""
+    first_stems = {
+        affixes: set(_strip_affixes(first_files, affixes))
+        for affixes in _find_common_affixes(first_files)
+    }
+    second_stems = {
+        affixes: set(_strip_affixes(second_files, affixes))
+        for affixes in _find_common_affixes(second_files)
+    }
+
+    def count_matches(choice: tuple[Affixes, Affixes]) -> int:
+        return len(first_stems[choice[0]] & second_stems[choice[1]])
+
+    return max(product(first_stems, second_stems), key=count_matches)
 
 
-def _usual_affixes(files: Files) -> list[tuple[str, str]]:
-    """Shortest first, from none."""
-    names = [stem.rpartition("/")[2] for stem, _ in files[:: len(files) // 1000 + 1]]
-    starts = Counter(name[: m.end()] for name in names for m in PREFIX_END.finditer(name))
-    ends = Counter(name[m.start() :] for name in names for m in SUFFIX_START.finditer(name, 1))
-    usual = ([k for k, count in each.items() if 2 * count >= len(names)] for each in (starts, ends))
-    prefixes, suffixes = (["", *sorted(each, key=len)] for each in usual)
-    return list(product(prefixes[:4], suffixes))
+def _index_by_stem(files: Files, affixes: Affixes) -> dict[str, Path]:
+    """Return the files by their stems without the affixes. Report an error for a repeated stem."""
+    by_stem: dict[str, Path] = {}
+    for stem, (_, path) in zip(_strip_affixes(files, affixes), files, strict=True):
+        earlier_path = by_stem.setdefault(stem, path)
+        if earlier_path != path:
+            cause = f"{earlier_path.name} has the same stem. Remove one."
+            report(DataError(cause, kind="unmatched file", where=path))
+    return by_stem
+
+
+def _strip_affixes(files: Files, affixes: Affixes) -> list[str]:
+    """Return each file's stem, with the affixes removed from its name and its folders kept."""
+    prefix, suffix = affixes
+    stems = []
+    for stem, _ in files:
+        folder, slash, name = stem.rpartition("/")
+        stems.append(folder + slash + name.removeprefix(prefix).removesuffix(suffix))
+    return stems
+
+
+def _find_common_affixes(files: Files) -> list[Affixes]:
+    """Return the combinations of a prefix and a suffix that at least half of the names have.
+
+    The shortest come first, starting with no prefix and no suffix.
+    """
+    step = len(files) // MAX_SAMPLED_NAMES + 1
+    names = [stem.rpartition("/")[2] for stem, _ in files[::step]]
+    prefix_counts = Counter(
+        name[: match.end()] for name in names for match in PREFIX_END.finditer(name)
+    )
+    suffix_counts = Counter(
+        name[match.start() :] for name in names for match in SUFFIX_START.finditer(name, 1)
+    )
+
+    def select_common(counts: Counter[str]) -> list[str]:
+        common = [affix for affix, count in counts.items() if 2 * count >= len(names)]
+        return ["", *sorted(common, key=len)]
+
+    prefixes = select_common(prefix_counts)[:MAX_PREFIXES]
+    suffixes = select_common(suffix_counts)
+    return [Affixes(prefix, suffix) for prefix, suffix in product(prefixes, suffixes)]

@@ -1,4 +1,4 @@
-"""Tables beside those that were read, with labels for further images."""
+"""Checks for unread tables, beside the ones that were read, that label more training images."""
 
 import os
 from collections.abc import Sequence
@@ -13,9 +13,11 @@ from pipelines.data.layouts.rows import TABLE_ENDINGS, Rows
 from pipelines.data.splits.folders import split_in_path
 from pipelines.io.cells import Syntax
 
-LONGEST_LINE = 1 << 28  # A whole slide's mask is one cell.
-NAMES_TRIED = 20
-FOLDERS_TRIED = 20
+LONGEST_LINE = 1 << 28  # The run lengths of a whole-slide image's mask are a single cell.
+MAX_NAMES_TRIED = 20
+MAX_PARENTS_TRIED = 20
+MAX_FOLDERS_TRIED = 40
+MAX_SAMPLED_FILES = 100
 
 
 def account_for_other_tables(
@@ -23,13 +25,14 @@ def account_for_other_tables(
     rows: Rows,
     columns: Sequence[str],
     examples: Examples,
-    chosen_by: str | None,
+    table_setting: str | None,
     remedy: str,
 ) -> None:
-    """Stop at an unread table that has the same columns, and labels other training images.
+    """Report an error for each unread table with the same columns that labels new training images.
 
-    `columns` are that of the images and then those of the labels. `chosen_by` is the setting with
-    which the user named the tables, if there is one.
+    Other unread tables are only counted in the log. `columns` are the image column and then the
+    label columns. `table_setting` is the setting with which the user named the tables, if any.
+    In `remedy`, the word OTHER is replaced with the unread table's path.
     """
     folders = {table.path.parent for table in rows.tables if table.path.is_relative_to(index.root)}
     paths = [path for folder in sorted(folders) for path in index.other_files(folder)]
@@ -37,39 +40,69 @@ def account_for_other_tables(
         is_table = path.suffix.lower() in TABLE_ENDINGS and "submission" not in path.name.lower()
         if not is_table or index.is_claimed(path):
             continue
+
         name = relative(path, index.root)
-        if chosen_by:
-            index.leftovers.count("table(s)", f"by {chosen_by}", name)
-        elif image := _first_new_image(index, path, rows, columns, examples):
-            cause = f"this table is not read, and it labels images that no other does, as {image}."
+        if table_setting:
+            index.leftovers.count("table(s)", f"by {table_setting}", name)
+            continue
+
+        image = _find_new_image(index, path, rows, columns, examples)
+        if image:
+            cause = (
+                "this table is not read, and it labels images that no other table does, "
+                f"such as {image}."
+            )
             index.leftovers.refuse(name, cause, path, remedy.replace("OTHER", name))
         else:
             index.leftovers.count("table(s)", "as they label no further training image", name)
 
 
-def _first_new_image(
+def _find_new_image(
     index: FileIndex, path: Path, rows: Rows, columns: Sequence[str], examples: Examples
 ) -> str | None:
-    with suppress(UserError), collecting():  # It may be any kind of table.
-        other = Rows({None: [path]}, Syntax(), LONGEST_LINE)
-        names, *labels = (other.column(other.named(name, "")).tolist() for name in columns)
-        known = set(rows.column(columns[0]).tolist())
-        labelled = (name for name, *cells in zip(names, *labels, strict=True) if any(cells))
-        new = [name for name in labelled if name not in known][:NAMES_TRIED]
-        files = examples.files[0][examples.rows_of("train")]
-        parents = {
-            parent for file in files[:: len(files) // 100 + 1] for parent in Path(file).parents
-        }
-        # A second batch often has a folder of its own.
-        folders = [index.root / parent for parent in sorted(parents)[:FOLDERS_TRIED]]
-        folders += [
-            folder for folder in index.subfolders(index.root) if split_in(folder.name) != "test"
-        ]
-        for folder in folders[: 2 * FOLDERS_TRIED]:
-            for name in new:
-                is_there = index.lookup.is_in_folder(folder, name)
-                if is_there and split_in_path(os.path.dirname(name)) != "test":
-                    file = relative(folder / index.lookup.in_folder(folder, name)[0], index.root)
-                    if file not in examples.files[0]:
-                        return name
+    """Return an existing image outside test that only the table at `path` labels, or None."""
+    # The table may be of any kind, so an error only means that it labels nothing.
+    with suppress(UserError), collecting():
+        names = _read_new_names(path, rows, columns)
+        for folder in _list_likely_image_folders(index, examples):
+            for name in names:
+                if not index.lookup.is_in_folder(folder, name):
+                    continue
+                if split_in_path(os.path.dirname(name)) == "test":
+                    continue
+                file = relative(folder / index.lookup.in_folder(folder, name)[0], index.root)
+                if file not in examples.files[0]:
+                    return name
     return None
+
+
+def _read_new_names(path: Path, rows: Rows, columns: Sequence[str]) -> list[str]:
+    """Return the first few image names that have a label in a table and are not in `rows`.
+
+    Raise a `UserError` if the table lacks one of the columns.
+    """
+    unread_rows = Rows({None: [path]}, Syntax(), LONGEST_LINE)
+    names, *label_columns = [
+        unread_rows.column(unread_rows.resolve_column(column, "")).tolist() for column in columns
+    ]
+    known_names = set(rows.column(columns[0]).tolist())
+    new_names = [
+        name
+        for name, *labels in zip(names, *label_columns, strict=True)
+        if any(labels) and name not in known_names
+    ]
+    return new_names[:MAX_NAMES_TRIED]
+
+
+def _list_likely_image_folders(index: FileIndex, examples: Examples) -> list[Path]:
+    """Return the folders that may hold more training images, starting with train's own."""
+    train_files = examples.files[0][examples.rows_of("train")]
+    sampled_files = train_files[:: len(train_files) // MAX_SAMPLED_FILES + 1]
+    parents = {parent for file in sampled_files for parent in Path(file).parents}
+    folders = [index.root / parent for parent in sorted(parents)[:MAX_PARENTS_TRIED]]
+
+    # Images that were collected later often have a folder of their own.
+    for folder in index.list_subfolders(index.root):
+        if split_in(folder.name) != "test":
+            folders.append(folder)
+    return folders[:MAX_FOLDERS_TRIED]

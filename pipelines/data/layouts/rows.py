@@ -1,4 +1,4 @@
-"""The rows of a dataset's lists or tables, as one."""
+"""`Rows`, which presents all of a dataset's lists or tables as one table of text cells."""
 
 import importlib.util
 from collections.abc import Callable, Mapping, Sequence
@@ -23,116 +23,172 @@ from pipelines.io.tables import TEXT, Table, read_delimited, read_json_lines
 
 Value = TypeVar("Value")
 TABLE_ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
-TablesBySplit = Mapping[str | None, Sequence[Path]]  # None is for tables whose names state no split
+# The key None is for tables whose file names do not name a split.
+TablesBySplit = Mapping[str | None, Sequence[Path]]
 
 
-def read_table(path: Path, syntax: Syntax, max_length: int) -> Table:
-    ending = "" if syntax.paths else path.suffix.lower()
-    if not syntax.paths and not path.is_file():
+def read_table(path: Path, syntax: Syntax, max_line_length: int) -> Table:
+    """Read a list or a table. A table's extension selects delimited text, JSON Lines or Parquet."""
+    if syntax.paths:  # A list is delimited text, whatever its extension.
+        return read_delimited(path, syntax, max_line_length)
+    if not path.is_file():
         raise DataError("no such file.", kind="missing file", where=path)
-    if ending in (".jsonl", ".ndjson", ".json"):
-        return read_json_lines(path, max_length)
-    if ending not in (".parquet", ".pq"):
-        return read_delimited(path, syntax, max_length)
-    if not importlib.util.find_spec("pyarrow"):
-        raise UserError(missing_extra("Parquet", "tables"))
-    from pipelines.io.parquet import read_parquet
 
-    return read_parquet(path)
+    extension = path.suffix.lower()
+    if extension in (".jsonl", ".ndjson", ".json"):
+        return read_json_lines(path, max_line_length)
+    if extension in (".parquet", ".pq"):
+        if not importlib.util.find_spec("pyarrow"):
+            raise UserError(missing_extra("Parquet", "tables"))
+        from pipelines.io.parquet import read_parquet
+
+        return read_parquet(path)
+    return read_delimited(path, syntax, max_line_length)
 
 
 class Rows:
-    """The first table gives the columns. Another may lack some, or spell them in another case.
+    """The rows of several lists or tables, concatenated. Every cell is text.
 
-    A list's columns go by their places, as do those of a table with no header.
+    The first table defines the columns. Later tables may lack some, or spell them in another case.
+    The columns of a list, or of a table with no header, are called column_1, column_2 and so on.
     """
 
-    def __init__(self, paths: TablesBySplit, syntax: Syntax, max_length: int) -> None:
-        self.unit = syntax.unit
-        self.tables = [read_table(p, syntax, max_length) for each in paths.values() for p in each]
+    def __init__(self, paths: TablesBySplit, syntax: Syntax, max_line_length: int) -> None:
+        self.unit = syntax.unit  # "line" for lists, and "row" for tables
+        self.tables = [
+            read_table(path, syntax, max_line_length)
+            for split_paths in paths.values()
+            for path in split_paths
+        ]
         self.counts = [len(table.rows) for table in self.tables]
-        self.splits = repeated([split for split, each in paths.items() for _ in each], self.counts)
+
+        # For each row: the split in its table's file name or None, and its table's index.
+        table_splits = [split for split, split_paths in paths.items() for _ in split_paths]
+        self.splits = repeated(table_splits, self.counts)
         self.owners = np.repeat(np.arange(len(self.counts), dtype=np.int32), self.counts)
-        self._columns = [self._by_name(table) for table in self.tables]
-        self._spellings = [{key.casefold(): key for key in keys} for keys in self._columns]
-        self.names = max(map(list, self._columns if syntax.paths else self._columns[:1]), key=len)
-        self._distinct: dict[str, tuple[list[str], np.ndarray]] = {}
+
+        # For each table: its columns by name, and those names by their case-folded form.
+        self._columns = [self._name_columns(table) for table in self.tables]
+        self._spellings = [{name.casefold(): name for name in names} for names in self._columns]
+
+        # The column names. Lists have as many columns as the widest of them.
+        names_by_table = [list(columns) for columns in self._columns]
+        self.names = max(names_by_table, key=len) if syntax.paths else names_by_table[0]
+        self._distinct_cache: dict[str, tuple[list[str], np.ndarray]] = {}
 
     def __len__(self) -> int:
         return len(self.owners)
 
     def column(self, name: str) -> np.ndarray:
-        def of(columns: dict[str, np.ndarray], spellings: dict[str, str], count: int) -> np.ndarray:
+        """Return a column's cells in all rows, with "" for the rows of a table that lacks it."""
+        parts = []
+        for columns, spellings, count in zip(
+            self._columns, self._spellings, self.counts, strict=True
+        ):
             if name in columns:
-                return columns[name]
-            spelled = spellings.get(name.casefold(), "")
-            return columns.get(spelled, np.zeros(count, TEXT))
-
-        parts = list(map(of, self._columns, self._spellings, self.counts))
+                parts.append(columns[name])
+            elif name.casefold() in spellings:
+                parts.append(columns[spellings[name.casefold()]])
+            else:
+                parts.append(np.zeros(count, TEXT))
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def heading(self, name: str) -> str:
-        """Return what the first table's header calls a column, which a list names by position."""
+        """Return a column's title in the first file's header, which for a list is not its name."""
         header = self.tables[0].header
         if self.unit == "line" and name in self.names[: len(header)]:
             return header[self.names.index(name)]
         return name
 
-    def distinct(self, name: str, chosen: np.ndarray) -> tuple[list[str], np.ndarray]:
-        """The different cells of these rows, and each row's place among them."""
-        if name not in self._distinct:
-            seen: dict[str, int] = {}
-            found = (seen.setdefault(cell, len(seen)) for cell in self.column(name))
-            places = np.fromiter(found, np.int32, len(self))
-            self._distinct[name] = list(seen), places
-        cells, places = self._distinct[name]
-        is_used = np.bincount(places[chosen], minlength=len(cells)) > 0
-        used = [cells[at] for at in np.flatnonzero(is_used).tolist()]
-        return used, (np.cumsum(is_used) - 1)[places[chosen]]
+    def distinct(self, name: str, row_indices: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """Return a column's distinct cells in these rows, and each row's index among them."""
+        if name not in self._distinct_cache:
+            index_by_cell: dict[str, int] = {}
+            indices = (
+                index_by_cell.setdefault(cell, len(index_by_cell)) for cell in self.column(name)
+            )
+            all_indices = np.fromiter(indices, np.int32, len(self))
+            self._distinct_cache[name] = list(index_by_cell), all_indices
+        all_cells, all_indices = self._distinct_cache[name]
+
+        cell_indices = all_indices[row_indices]
+        is_used = np.bincount(cell_indices, minlength=len(all_cells)) > 0
+        used_cells = [all_cells[index] for index in np.flatnonzero(is_used).tolist()]
+        new_indices = np.cumsum(is_used) - 1
+        return used_cells, new_indices[cell_indices]
 
     def parsed(
-        self, name: str, chosen: np.ndarray, parse: Callable[[str], Value], stand_in: Value
+        self, name: str, row_indices: np.ndarray, parse: Callable[[str], Value], fallback: Value
     ) -> tuple[list[Value], np.ndarray]:
-        """As `distinct`. A cell that `parse` refuses with a ValueError is reported by its rows."""
-        cells, places = self.distinct(name, chosen)
-        found, causes = [], {}
-        for place, cell in enumerate(cells):
-            try:
-                found.append(parse(cell))
-            except ValueError as error:
-                found.append(stand_in)
-                causes[place] = str(error)
-        for at in np.flatnonzero(np.isin(places, list(causes)))[:MOST_REPORTED]:
-            report(self.fault(chosen[at], causes[places[at]]))
-        return found, places
+        """Parse a column's distinct cells in these rows. Return the values and each row's index.
 
-    def named(self, given: str, key: str) -> str:
-        spelled = {name.casefold(): name for name in self.names}.get(given.casefold())
-        if given not in self.names and spelled is None:
-            hint = suggestion(given, self.names)
-            raise UserError(f"dataset.{key}: there is no column {given}.{hint} {self.listing}")
-        return given if given in self.names else str(spelled)
+        If `parse` raises a `ValueError`, each row with that cell is reported and gets `fallback`.
+        """
+        cells, cell_indices = self.distinct(name, row_indices)
+        values = []
+        causes = {}
+        for cell_index, cell in enumerate(cells):
+            try:
+                values.append(parse(cell))
+            except ValueError as error:
+                values.append(fallback)
+                causes[cell_index] = str(error)
+
+        bad_positions = np.flatnonzero(np.isin(cell_indices, list(causes)))
+        for position in bad_positions[:MOST_REPORTED]:
+            report(self.fault(row_indices[position], causes[cell_indices[position]]))
+        return values, cell_indices
+
+    def resolve_column(self, name: str, setting: str) -> str:
+        """Return the column with this name in any case, or raise an error about `setting`."""
+        if name in self.names:
+            return name
+        spellings = {column.casefold(): column for column in self.names}
+        if name.casefold() in spellings:
+            return spellings[name.casefold()]
+        hint = suggestion(name, self.names)
+        raise UserError(f"dataset.{setting}: there is no column {name}.{hint} {self.listing}")
 
     @cached_property
     def places(self) -> tuple[np.ndarray, np.ndarray]:
-        starts = [f"{table.path}, {self.unit} " for table in self.tables]
-        return repeated(starts, self.counts), np.concatenate([each.rows for each in self.tables])
+        """Each row's location for messages, in two parts such as "train.csv, row " and 7."""
+        prefixes = [f"{table.path}, {self.unit} " for table in self.tables]
+        numbers = np.concatenate([table.rows for table in self.tables])
+        return repeated(prefixes, self.counts), numbers
+
+    def get_location(self, row: int) -> str:
+        """Return a row's location for a message, such as "train.csv, row 7"."""
+        prefixes, numbers = self.places
+        return str(prefixes[row]) + str(numbers[row])
 
     def fault(self, row: int, cause: str) -> DataError:
-        return bad_line(cause).at("".join(str(each[row]) for each in self.places))
+        """Return a `DataError` with a row's file and line, for the caller to raise or report."""
+        return bad_line(cause).at(self.get_location(row))
 
-    def reporter(self, chosen: np.ndarray) -> Callable[[int, str], None]:
-        """Return a function that reports an error in a row, by its position among the chosen."""
-        return lambda position, cause: report(self.fault(chosen[position], cause))
+    def make_error_reporter(self, row_indices: np.ndarray) -> Callable[[int, str], None]:
+        """Return a function that reports a row's error, given its position in `row_indices`."""
+
+        def report_error(position: int, cause: str) -> None:
+            report(self.fault(row_indices[position], cause))
+
+        return report_error
 
     @property
     def listing(self) -> str:
+        """A sentence for error messages that lists the first table's columns."""
         return f"{self.tables[0].path} has the columns {some(self.names, 40)}."
 
-    def _by_name(self, table: Table) -> dict[str, np.ndarray]:
-        names = table.header if self.unit == "row" else []
-        names = names or [f"column_{place + 1}" for place in range(len(table.columns))]
-        named = [pair for pair in zip(names, table.columns, strict=True) if pair[0]]
-        if len(dict(named)) < len(named):
-            raise bad_line("two columns have one name.").at(table.path)
-        return dict(named)
+    def _name_columns(self, table: Table) -> dict[str, np.ndarray]:
+        """Return a table's columns by name, without unnamed ones. A repeated name is an error."""
+        if self.unit == "row" and table.header:
+            names = table.header
+        else:
+            names = [f"column_{position + 1}" for position in range(len(table.columns))]
+
+        columns = {}
+        for name, column in zip(names, table.columns, strict=True):
+            if name in columns:
+                raise bad_line("two columns have the same name.").at(table.path)
+            if name:
+                columns[name] = column
+        return columns

@@ -1,7 +1,7 @@
-"""Which column of a table names the images, and which folder they lie in."""
+"""Detects which column of a table names the images, and which folder holds them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,35 +9,40 @@ import numpy as np
 from pipelines.core import UserError
 from pipelines.core.names import split_in
 from pipelines.data.index import FileIndex
-from pipelines.data.layouts.lists import ListSettings, without_prefix
+from pipelines.data.layouts.lists import ListSettings, remove_path_prefix
 from pipelines.data.layouts.rows import Rows
 from pipelines.io.folders import EXTENSIONS
 
-USUAL_NAME = re.compile(
+IMAGE_COLUMN_NAME = re.compile(
     r"(image|img|file|photo|picture|f|)[ _-]?(path|name|id|file|filename|)s?", re.I
 )
-CELLS_TRIED = 20
-MOST_FOLDERS_TRIED = 50
+NUM_SAMPLED_CELLS = 20
+MAX_FOLDER_DEPTH = 2
+MAX_FOLDERS_PER_LEVEL = 50
 
 
-def sample_names(rows: Rows, column: str, chosen: np.ndarray, settings: ListSettings) -> list[str]:
-    """Return a few cells from all over these rows."""
-    cells = rows.column(column)[chosen[:: max(1, len(chosen) // CELLS_TRIED)]]
-    return list(without_prefix(cells, settings))
+def sample_names(
+    rows: Rows, column: str, row_indices: np.ndarray, settings: ListSettings
+) -> list[str]:
+    """Return a few evenly spaced cells of a column in these rows, without dataset.strip_prefix."""
+    step = max(1, len(row_indices) // NUM_SAMPLED_CELLS)
+    cells = rows.column(column)[row_indices[::step]]
+    return list(remove_path_prefix(cells, settings))
 
 
 def holds_most(index: FileIndex, folder: Path, names: Sequence[str]) -> bool:
-    """Return whether half or more of the names are files in the folder."""
-    present = sum(index.lookup.is_in_folder(folder, name) for name in names)
-    return 2 * present >= max(len(names), 1)
+    """Return whether at least half of these image names, and at least one, are in the folder."""
+    present_count = sum(index.lookup.is_in_folder(folder, name) for name in names)
+    return 2 * present_count >= max(len(names), 1)
 
 
-def folders_in(index: FileIndex, top: Path) -> list[Path]:
-    """Return a folder, and those up to two levels below it unless they are very many."""
-    folders, level = [top], [top]
-    for _ in range(2):
-        level = [inner for folder in level for inner in index.subfolders(folder)]
-        if len(level) > MOST_FOLDERS_TRIED:
+def folders_in(index: FileIndex, top_folder: Path) -> list[Path]:
+    """Return a folder and its subfolders down to two levels, stopping at a level with very many."""
+    folders = [top_folder]
+    level = [top_folder]
+    for _ in range(MAX_FOLDER_DEPTH):
+        level = [subfolder for folder in level for subfolder in index.list_subfolders(folder)]
+        if len(level) > MAX_FOLDERS_PER_LEVEL:
             break
         folders += level
     return folders
@@ -51,41 +56,71 @@ def find_image_column(
     settings: ListSettings,
     remedy: str = "Set dataset.image_column.",
 ) -> str:
-    """Return the one column that is left after the strongest clues that any column has."""
-    first_table = np.arange(rows.counts[0])
-    cells = {name: sample_names(rows, name, first_table, settings) for name in candidates}
+    """Return the candidate column that names the images. Raise an error if that is ambiguous.
 
-    def names_files(name: str) -> bool:
-        is_varied = 2 * len(set(cells[name])) > len(cells[name])  # unlike classes called 0 and 1
-        return is_varied and any(holds_most(index, folder, cells[name]) for folder in folders)
+    Tests are applied from the strongest to the weakest, until exactly one column passes.
+    """
+    first_table_rows = np.arange(rows.counts[0])
+    samples = {name: sample_names(rows, name, first_table_rows, settings) for name in candidates}
 
-    clues = (
-        rows.tables[0].embedded.__contains__,
-        lambda name: any(cell.lower().endswith(EXTENSIONS) for cell in cells[name]),
-        names_files,
-        USUAL_NAME.fullmatch,
-    )
-    remaining = list(candidates)
-    for clue in clues:
-        matching = list(filter(clue, remaining))
-        if len(matching) == 1:
-            return matching[0]
-        remaining = matching or remaining
+    def has_embedded_images(column: str) -> bool:
+        return column in rows.tables[0].embedded
+
+    def has_image_extensions(column: str) -> bool:
+        return any(cell.lower().endswith(EXTENSIONS) for cell in samples[column])
+
+    def has_existing_files(column: str) -> bool:
+        cells = samples[column]
+        # Classes called 0 and 1 repeat, and must not be mistaken for the files 0.jpg and 1.jpg.
+        is_varied = 2 * len(set(cells)) > len(cells)
+        return is_varied and any(holds_most(index, folder, cells) for folder in folders)
+
+    def has_typical_name(column: str) -> bool:
+        return IMAGE_COLUMN_NAME.fullmatch(column) is not None
+
+    tests: list[Callable[[str], bool]] = [
+        has_embedded_images,
+        has_image_extensions,
+        has_existing_files,
+        has_typical_name,
+    ]
+    remaining = candidates
+    for test in tests:
+        passing = [column for column in remaining if test(column)]
+        if len(passing) == 1:
+            return passing[0]
+        if passing:
+            remaining = passing
     raise UserError(f"{rows.listing} Which names the images? {remedy}")
 
 
 def find_image_folder(
     index: FileIndex, names: list[str], split: str, folders: list[Path], setting: str = "image_root"
 ) -> Path:
-    """Return the folder that holds a split's images. The first of `folders` is above the rest."""
-    if len(folders) == 1 or holds_most(index, folders[0], names):
-        return folders[0]
-    holders = [folder for folder in folders if holds_most(index, folder, names)]
-    named = [f for f in holders if split in map(split_in, f.relative_to(folders[0]).parts)]
-    best = named or holders
-    if len(best) == 1:
-        return best[0]
-    place = f"not in {folders[0]} or a folder in it"
-    if best:
-        place = "in " + " and in ".join(map(str, best))
-    raise UserError(f"The {split} images, such as {names[0]}, are {place}. Set dataset.{setting}.")
+    """Return which of `folders` holds a split's images, given a sample of their names.
+
+    The first folder contains the others, and is preferred. Next is a folder named after the split.
+    If there is none, or a tie, an error tells the user to set `setting`.
+    """
+    top_folder = folders[0]
+    if len(folders) == 1 or holds_most(index, top_folder, names):
+        return top_folder
+
+    candidates = [folder for folder in folders if holds_most(index, folder, names)]
+    named_after_split = [
+        folder
+        for folder in candidates
+        if any(split_in(part) == split for part in folder.relative_to(top_folder).parts)
+    ]
+    if named_after_split:
+        candidates = named_after_split
+    if len(candidates) == 1:
+        return candidates[0]
+
+    if candidates:
+        location = " and ".join(f"in {folder}" for folder in candidates)
+    else:
+        location = f"not in {top_folder} or a folder in it"
+    raise UserError(
+        f"The {split} images, such as {names[0]}, are {location}. Set dataset.{setting}."
+    )

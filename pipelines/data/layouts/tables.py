@@ -1,4 +1,4 @@
-"""Tables: which files, which columns and which images make the rows."""
+"""The layout of tables, such as a CSV or Parquet file with a row for each image."""
 
 import re
 from dataclasses import dataclass, replace
@@ -13,21 +13,29 @@ from pipelines.core.names import SPLITS, some
 from pipelines.data.examples import Examples, relative, text_column, texts
 from pipelines.data.index import FileIndex
 from pipelines.data.layouts import table_images
-from pipelines.data.layouts.lists import ListSettings, named_lists, syntax_of, without_prefix
+from pipelines.data.layouts.lists import (
+    ListSettings,
+    build_syntax,
+    find_configured_lists,
+    remove_path_prefix,
+)
 from pipelines.data.layouts.rows import TABLE_ENDINGS, Rows, TablesBySplit
-from pipelines.data.splits.files import are_one_table, choose_tables
+from pipelines.data.splits.files import are_shards_of_one_table, choose_tables
 from pipelines.data.splits.stated import Listing, find_split_column, stated_by_tables
 from pipelines.io import roots
 from pipelines.io.cells import INDEX_NAME, SUMMARY, summary_row
 from pipelines.io.folders import EXTENSIONS
 
 ID_COLUMN = re.compile(r"((image|img|photo|row|sample)[ _-]?)?id", re.I)
-LAST_ROWS = 5  # in which a total is looked for
+NUM_SUMMARY_ROWS = 5  # This many rows at the end of a table are checked for a row of totals.
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableSettings(ListSettings):
-    """conf/dataset/image_table.yaml explains the settings."""
+    """The settings that choose a table's columns and its images' folders.
+
+    conf/dataset/image_table.yaml explains them.
+    """
 
     image_root: Path | list[Path] | dict[Literal["train", "val", "test"], Path] | None = None
     image_column: str | None = None
@@ -35,184 +43,280 @@ class TableSettings(ListSettings):
     split_column: str | None = None
 
 
-def tables_in(index: FileIndex, settled: list[str]) -> dict[str | None, list[Path]]:
-    """Return the tables in the root, or else those one level down, by the split in their names."""
-    paths: list[Path] = []
-    for folders in ([index.root], index.subfolders(index.root)):
-        files = (path for folder in folders for path in index.other_files(folder))
-        tables = (path for path in files if path.suffix.lower() in TABLE_ENDINGS)
-        if paths := [path for path in tables if "submission" not in path.name.lower()]:
-            break
-    return choose_tables(paths, index.root, "Choose with dataset.{}_list.".format, settled)
+def tables_in(index: FileIndex, configured_splits: list[str]) -> dict[str | None, list[Path]]:
+    """Return the tables in the root, or else those one level down, by the split in their names.
+
+    Several tables for one split are an error, unless the split is in `configured_splits`.
+    """
+    subfolders = index.list_subfolders(index.root)
+    paths = _list_table_files(index, [index.root])
+    if not paths:
+        paths = _list_table_files(index, subfolders)
+    return choose_tables(paths, index.root, configured_splits)
+
+
+def _list_table_files(index: FileIndex, folders: list[Path]) -> list[Path]:
+    """Return the table files directly inside these folders, except for sample submissions."""
+    return [
+        path
+        for folder in folders
+        for path in index.other_files(folder)
+        if path.suffix.lower() in TABLE_ENDINGS and "submission" not in path.name.lower()
+    ]
 
 
 def find_tables(index: FileIndex, settings: TableSettings) -> TablesBySplit:
-    """Return the tables to read. Where none is named train, a lone other table serves."""
-    named = named_lists(index.root, settings)
-    usual = tables_in(index, settled=list(named))
+    """Return the tables to read for each split, from the settings or else from their file names.
+
+    If none is named train, a single table that names no split is used. Otherwise that is an error.
+    """
+    configured = find_configured_lists(index.root, settings)
+    detected = tables_in(index, list(configured))
+
     tables: dict[str | None, list[Path]] = {}
-    if "train" not in named and "train" not in usual:
-        taken = [path for paths in named.values() for path in paths]
-        unnamed = [path for path in usual.get(None, []) if path not in taken]
-        if not are_one_table(unnamed):
-            others = ", ".join(path.name for path in unnamed)
-            remedy = f"Which of {others} is it? Set" if others else "Mend dataset.root, or set"
-            raise UserError(f"{index.root} has no table named train. {remedy} dataset.train_list.")
-        tables[None] = unnamed
+    if "train" not in configured and "train" not in detected:
+        configured_paths = [path for paths in configured.values() for path in paths]
+        candidates = [path for path in detected.get(None, []) if path not in configured_paths]
+        if not are_shards_of_one_table(candidates):
+            remedy = "Correct dataset.root, or set dataset.train_list."
+            if candidates:
+                names = ", ".join(path.name for path in candidates)
+                remedy = f"Which of {names} is it? Set dataset.train_list."
+            raise UserError(f"{index.root} has no table named train. {remedy}")
+        tables[None] = candidates
+
+    configured_train = configured.get("train", [])
     for split in SPLITS:
-        unclaimed = [path for path in usual.get(split, []) if path not in named.get("train", [])]
-        tables[split] = named.get(split, unclaimed)
+        if split in configured:
+            tables[split] = configured[split]
+        else:
+            tables[split] = [
+                path for path in detected.get(split, []) if path not in configured_train
+            ]
+
     if not tables.get(None) and not tables["train"]:
         raise UserError("dataset.train_list names no table.")
     return tables
 
 
 class TableLayout:
-    """Reads the tables, and settles which column is which. `free` are the columns left over."""
+    """Reads a dataset's tables, and decides which columns hold its images, ids, groups and splits.
+
+    `group_column` and `split_column` are "" if there is no such column.
+    """
 
     def __init__(self, index: FileIndex, tables: TablesBySplit, settings: TableSettings) -> None:
-        self.index, self.root, self.settings = index, index.root, settings
-        syntax = syntax_of(settings)
-        if len(syntax.delimiter or ",") > 1:
+        self.index = index
+        self.root = index.root
+        self.settings = settings
+
+        syntax = build_syntax(settings)
+        if syntax.delimiter and len(syntax.delimiter) > 1:
             raise UserError("A table's dataset.delimiter must be one character, or its name.")
         self.rows = Rows(tables, syntax, settings.max_line_length)
         index.claim(table.path for table in self.rows.tables)
         if not self.rows.counts[0]:
             raise UserError(f"{self.rows.tables[0].path} has no rows.")
+
+        # The columns that hold the images' bytes, as in Hugging Face's Parquet files.
         self.embedded = self.rows.tables[0].embedded
+        # The columns that have no purpose yet, and so may hold labels.
         self.free = [name for name in self.rows.names if not INDEX_NAME.fullmatch(name)]
-        labels = settings.label_column
-        labels = [labels] if isinstance(labels, str) else labels or []
-        self.label_columns = [self._claim(name, "label_column") for name in labels]
-        self.group_column = self._claim(settings.group_column, "group_column")
-        self.split_column = self._claim(settings.split_column, "split_column")
-        image_column = settings.image_column or table_images.find_image_column(
-            index, self.rows, self.free, self._folders(self.rows.splits[0]), settings
-        )
-        self.image_column = self._claim(image_column, "image_column")
+
+        label_names = settings.label_column or []
+        if isinstance(settings.label_column, str):
+            label_names = [settings.label_column]
+        self.label_columns = [self._claim_column(name, "label_column") for name in label_names]
+        self.group_column = self._claim_column(settings.group_column, "group_column")
+        self.split_column = self._claim_column(settings.split_column, "split_column")
+
+        image_column = settings.image_column
+        if not image_column:
+            folders = self._list_image_folders(self.rows.splits[0])
+            image_column = table_images.find_image_column(
+                index, self.rows, self.free, folders, settings
+            )
+        self.image_column = self._claim_column(image_column, "image_column")
         self.id_column = next(filter(ID_COLUMN.fullmatch, self.free), self.image_column)
 
     def stated_splits(self, is_lenient: bool) -> np.ndarray:
-        """Return each row's split by its table's name and the split column, or None."""
-        self._refuse_summaries()
-        column = self.split_column or self._claim(
-            find_split_column(self.rows, self.free), "split_column"
-        )
-        self.split_column = column
-        return stated_by_tables(self.rows, column or None, is_lenient)
+        """Return each row's split from its table's name and the split column, or None.
 
-    def listing(self, stated: np.ndarray, chosen: np.ndarray) -> Listing:
-        """Return the chosen rows with their images and groups, and with no labels."""
+        This detects `split_column` if it is not set, and raises an error for a row of totals.
+        """
+        self._check_no_summary_rows()
+        if not self.split_column:
+            detected_column = find_split_column(self.rows, self.free)
+            self.split_column = self._claim_column(detected_column, "split_column")
+        return stated_by_tables(self.rows, self.split_column or None, is_lenient)
+
+    def listing(self, splits: np.ndarray, row_indices: np.ndarray) -> Listing:
+        """List these rows with their images and groups, but no labels. `splits` covers all rows."""
         rows = self.rows
-        tables = some([relative(table.path, self.root) for table in rows.tables])
+        table_names = some([relative(table.path, self.root) for table in rows.tables])
         examples = Examples(
             root=self.root,
-            layout=f"the table(s) {tables}.\nColumns: images from {self.image_column}",
+            layout=f"the table(s) {table_names}.\nColumns: images from {self.image_column}",
             names=texts([]),
             files=(),
-            ids=rows.column(self.id_column)[chosen],
-            places=(rows.places[0][chosen], rows.places[1][chosen]),
+            ids=rows.column(self.id_column)[row_indices],
+            places=(rows.places[0][row_indices], rows.places[1][row_indices]),
             wording={"image_column": self.image_column, "id_column": self.id_column},
         )
+
+        row_splits = splits[row_indices]
         if self.image_column in self.embedded:
-            examples = self._with_embedded_images(examples, chosen, stated[chosen])
+            examples = self._add_embedded_images(examples, row_indices, row_splits)
         else:
-            examples = self._with_image_files(examples, chosen, stated[chosen])
+            examples = self._add_image_files(examples, row_indices, row_splits)
+
         if self.group_column:
-            cells, positions = rows.distinct(self.group_column, chosen)
-            examples = replace(examples, groups=texts(cells)[positions])
+            groups, group_indices = rows.distinct(self.group_column, row_indices)
+            examples = replace(examples, groups=texts(groups)[group_indices])
         examples = examples.with_columns(path=text_column(examples.names))
-        return Listing(examples, stated=stated[chosen])
+        return Listing(examples, stated=row_splits)
 
     def all_images(self) -> Examples:
-        """Return every row with its image, for `predict`."""
+        """List every row of the tables with its image, for `predict`."""
         return self.listing(self.rows.splits, np.arange(len(self.rows))).examples
 
-    def _with_image_files(
-        self, examples: Examples, chosen: np.ndarray, splits: np.ndarray
+    def _add_image_files(
+        self, examples: Examples, row_indices: np.ndarray, splits: np.ndarray
     ) -> Examples:
+        """Return the examples with the name and path of each row's image file.
+
+        The images' folder is found separately for each split and for each folder of tables.
+        """
         rows = self.rows
-        names = files = np.empty(len(chosen), object)
-        parents = [table.path.parent for table in rows.tables]
-        for split, parent in product(dict.fromkeys(splits), dict.fromkeys(parents)):
-            is_beside = np.array([other == parent for other in parents])[rows.owners[chosen]]
-            is_own = (splits == split) & is_beside
-            if not is_own.any():
+        names = np.empty(len(row_indices), object)
+        # The paths share the names' array, to save memory, until an image is outside the root.
+        files = names
+
+        table_folders = [table.path.parent for table in rows.tables]
+        for split, table_folder in product(dict.fromkeys(splits), dict.fromkeys(table_folders)):
+            is_table_in_folder = np.array([folder == table_folder for folder in table_folders])
+            is_selected = (splits == split) & is_table_in_folder[rows.owners[row_indices]]
+            if not is_selected.any():
                 continue
-            folder = self._image_folder(chosen[is_own], split, parent)
-            # Names are those that image_folder would give, and the same wherever the data lies.
+
+            selected_rows = row_indices[is_selected]
+            folder = self._find_image_folder(selected_rows, split, table_folder)
+            # Names are those that image_folder would give, and do not change if the data moves.
             base = self.root if folder.is_relative_to(self.root) else folder
-            cells = without_prefix(rows.column(self.image_column)[chosen[is_own]], self.settings)
-            report_doubt = rows.reporter(chosen[is_own])
-            names[is_own] = self.index.lookup.all_in_folder(folder, cells, base, report_doubt)
+            cells = remove_path_prefix(rows.column(self.image_column)[selected_rows], self.settings)
+            on_error = rows.make_error_reporter(selected_rows)
+            names[is_selected] = self.index.lookup.resolve_names(folder, cells, base, on_error)
+
             if base != self.root or files is not names:
                 files = files.copy()
-                files[is_own] = [relative(base / name, self.root) for name in names[is_own]]
+                files[is_selected] = [
+                    relative(base / name, self.root) for name in names[is_selected]
+                ]
         return replace(examples, names=names, files=(files,))
 
-    def _image_folder(self, chosen: np.ndarray, split: str | None, parent: Path) -> Path:
-        """A table's own folder comes first, as each folder may have a table and a 0.jpg."""
-        names = table_images.sample_names(self.rows, self.image_column, chosen, self.settings)
-        folders = self._folders(split)
-        if len(folders) > 1 and self.root in parent.parents:
-            inner = table_images.folders_in(self.index, parent)
-            folders = [f for f in inner if table_images.holds_most(self.index, f, names)] or folders
+    def _find_image_folder(
+        self, row_indices: np.ndarray, split: str | None, table_folder: Path
+    ) -> Path:
+        """Return the folder that holds these rows' images.
+
+        The table's own folder is preferred, because each folder may have a table and a 0.jpg.
+        """
+        names = table_images.sample_names(self.rows, self.image_column, row_indices, self.settings)
+        folders = self._list_image_folders(split)
+        if len(folders) > 1 and self.root in table_folder.parents:
+            nearby_folders = [
+                folder
+                for folder in table_images.folders_in(self.index, table_folder)
+                if table_images.holds_most(self.index, folder, names)
+            ]
+            if nearby_folders:
+                folders = nearby_folders
         return table_images.find_image_folder(self.index, names, split or "train", folders)
 
-    def _with_embedded_images(
-        self, examples: Examples, chosen: np.ndarray, splits: np.ndarray
+    def _add_embedded_images(
+        self, examples: Examples, row_indices: np.ndarray, splits: np.ndarray
     ) -> Examples:
+        """Return the examples with each row's image as a record in its Parquet file."""
         from pipelines.io.parquet import embedded_images
 
-        rows, limit, owners = self.rows, self.settings.max_record_bytes, self.rows.owners[chosen]
-        records, paths = rows.places[1][chosen] - 1, [table.path for table in rows.tables]
-        shards = {at: embedded_images(paths[at], self.image_column, limit) for at in set(owners)}
-        cells = zip(rows.column(self.image_column)[chosen], owners, records, strict=True)
-        names = texts([cell or f"{paths[at].name}#{number}" for cell, at, number in cells])
-        files = texts([relative(path, self.root) for path in paths])[owners]
-        for row, (owner, record) in enumerate(zip(owners, records, strict=True)):
-            if shards[owner].is_empty(record):  # The row only names its image.
-                folder = self._folders(splits[row])[0]
-                files[row], records[row] = relative(folder / names[row], self.root), -1
+        rows = self.rows
+        table_paths = [table.path for table in rows.tables]
+        table_indices = rows.owners[row_indices]
+        records = rows.places[1][row_indices] - 1  # Row numbers count from 1.
+        max_bytes = self.settings.max_record_bytes
+        shards = {
+            table_index: embedded_images(table_paths[table_index], self.image_column, max_bytes)
+            for table_index in set(table_indices)
+        }
+
+        cells = rows.column(self.image_column)[row_indices]
+        names = texts(
+            [
+                cell or f"{table_paths[table_index].name}#{record}"
+                for cell, table_index, record in zip(cells, table_indices, records, strict=True)
+            ]
+        )
+        table_files = [relative(path, self.root) for path in table_paths]
+        files = texts(table_files)[table_indices]
+        for row, (table_index, record) in enumerate(zip(table_indices, records, strict=True)):
+            if shards[table_index].is_empty(record):  # The row has only the name of an image file.
+                folder = self._list_image_folders(splits[row])[0]
+                files[row] = relative(folder / names[row], self.root)
+                records[row] = -1
+
         return replace(
             examples,
             names=names,
             files=(files,),
             records=records,
-            containers={relative(paths[at], self.root): shard for at, shard in shards.items()},
+            containers={table_files[table_index]: shard for table_index, shard in shards.items()},
             image_key=self.image_column,
         )
 
-    def _refuse_summaries(self) -> None:
-        """Refuse a row of totals at a table's end, before its cells are taken for labels."""
+    def _check_no_summary_rows(self) -> None:
+        """Raise an error for a row of totals at a table's end, which could pass for labels."""
         if self.image_column in self.embedded:
             return
-        rows = self.rows
-        last = np.unique((np.cumsum(rows.counts)[:, None] - np.arange(1, LAST_ROWS + 1)).clip(0))
-        images, first_cells = (
-            rows.column(name)[last] for name in (self.image_column, rows.names[0])
-        )
-        for row, image, first_cell in zip(last, images, first_cells, strict=True):
-            if SUMMARY.fullmatch(image or first_cell):
-                folders = self._folders(rows.splits[row])
-                if not any(self.index.lookup.is_in_folder(folder, image) for folder in folders):
-                    raise rows.fault(row, summary_row(image or first_cell))
 
-    def _folders(self, split: str | None) -> list[Path]:
-        """Return the folders in which a split's images may lie."""
-        image_root = self.settings.image_root
-        if isinstance(image_root, list):
-            image_root = dict(zip(SPLITS, image_root, strict=False)).get(split or "train")
-        elif isinstance(image_root, dict):
-            image_root = cast(dict[str, Path], image_root).get(split or "train")
+        rows = self.rows
+        table_ends = np.cumsum(rows.counts)
+        last_rows = np.unique((table_ends[:, None] - np.arange(1, NUM_SUMMARY_ROWS + 1)).clip(0))
+        image_cells = rows.column(self.image_column)[last_rows]
+        first_cells = rows.column(rows.names[0])[last_rows]
+        for row, image, first_cell in zip(last_rows, image_cells, first_cells, strict=True):
+            title = image or first_cell
+            if not SUMMARY.fullmatch(title):
+                continue
+            # An image may really be called "total".
+            folders = self._list_image_folders(rows.splits[row])
+            if not any(self.index.lookup.is_in_folder(folder, image) for folder in folders):
+                raise rows.fault(row, summary_row(title))
+
+    def _list_image_folders(self, split: str | None) -> list[Path]:
+        """Return the folders that may hold a split's images: dataset.image_root, or likely ones."""
+        image_root = self._get_image_root(split or "train")
         if image_root:
             return [roots.local_folder(self.root / image_root.expanduser(), EXTENSIONS)]
-        beside = {t.path.parent for t in self.rows.tables if t.path.is_relative_to(self.root)}
-        return list(
-            dict.fromkeys([*table_images.folders_in(self.index, self.root), *sorted(beside)])
-        )
 
-    def _claim(self, given: str | None, setting: str) -> str:
-        name = self.rows.named(given, setting) if given else ""
-        self.free = [other for other in self.free if other != name]
-        return name
+        table_folders = {
+            table.path.parent for table in self.rows.tables if table.path.is_relative_to(self.root)
+        }
+        folders = [*table_images.folders_in(self.index, self.root), *sorted(table_folders)]
+        return list(dict.fromkeys(folders))
+
+    def _get_image_root(self, split: str) -> Path | None:
+        """Return a split's dataset.image_root, which may be one path, a list or a dict by split."""
+        image_root = self.settings.image_root
+        if isinstance(image_root, list):
+            return dict(zip(SPLITS, image_root, strict=False)).get(split)
+        if isinstance(image_root, dict):
+            return cast(dict[str, Path], image_root).get(split)
+        return image_root
+
+    def _claim_column(self, name: str | None, setting: str) -> str:
+        """Mark the column that a setting names as used, and return its exact name or ""."""
+        if not name:
+            return ""
+        column = self.rows.resolve_column(name, setting)
+        self.free = [other_column for other_column in self.free if other_column != column]
+        return column
