@@ -1,1 +1,1 @@
-"""Which split each example is in, and which examples must stay in the same one."""
+"""Decides which split each example is in, and which examples must stay in the same split."""

@@ -1,4 +1,4 @@
-"""Finding input images that have identical bytes, under whatever names."""
+"""Finds duplicates: input images that have identical bytes, whatever their names."""
 
 import os
 from collections import defaultdict
@@ -15,115 +15,145 @@ from pipelines.data.examples import Examples
 from pipelines.data.reader import Reader
 from pipelines.io import archives, cache_folder, storage
 
-SAMPLE_BYTES = 2048  # from a file's start, and as many from its middle
-# With more files than this, the cached result is checked against their folders' dates and not
-# against each file's, which would take seconds in every command.
-MOST_FILES_STAMPED = 100_000
+SAMPLE_BYTES = 2048  # read from a file's start, and again from its middle
+READ_BLOCK_BYTES = 1 << 20
+# With more files than this, the cached result is checked against the timestamps of their folders.
+# Checking each file would take seconds in every command.
+MAX_STAMPED_FILES = 100_000
 
 
 def find_originals(table: Examples, rows: np.ndarray, parts: DatasetParts) -> np.ndarray:
-    """Return, for each of the rows, the position among them of the first with the same image.
+    """Return, for each of `rows`, the position in `rows` of the first one with identical bytes.
 
-    The rows must have different files or records. The result is cached.
+    No two of the rows may refer to the same file or record. The result is cached on disk.
     """
 
-    def compare() -> np.ndarray:
+    def compute_originals() -> np.ndarray:
         originals = np.arange(len(rows))
-        for positions in _find_copies(table, rows, parts):
+        for positions in _find_duplicate_groups(table, rows, parts):
             originals[positions] = positions[0]
         return originals
 
+    def write_cache(folder: Path) -> None:
+        np.save(folder / "copies", compute_originals())
+
     if not cache_folder.is_writable():
-        return compare()
-    key = _cache_key(table, rows, parts.reader)
-    folder = cache_folder.cached("indexes", key, lambda new: np.save(new / "copies", compare()))
-    return np.load(folder / "copies.npy")
+        return compute_originals()
+    key = _make_cache_key(table, rows, parts.reader)
+    return np.load(cache_folder.cached("indexes", key, write_cache) / "copies.npy")
 
 
-def _find_copies(table: Examples, rows: np.ndarray, parts: DatasetParts) -> list[list[int]]:
-    """Return groups of positions. Each comparison is made only where the cheaper ones all tie."""
-    reader, decoder = parts.reader, parts.images.decoder
-    max_bytes = parts.settings.max_record_bytes
+def _find_duplicate_groups(
+    table: Examples, rows: np.ndarray, parts: DatasetParts
+) -> list[list[int]]:
+    """Return the groups of positions in `rows` whose input images have identical bytes.
 
-    def paths(position: int) -> list[str]:
+    Files are compared by size, then by a sample, then in full, each time only if they still tie.
+    """
+    decoder = parts.images.decoder
+
+    def list_paths(position: int) -> list[str]:
         return [table.path(rows[position], part) for part in table.input_parts]
 
-    def sizes(position: int) -> Hashable:
-        byte_counts = tuple(map(archives.size_of, paths(position)))
-        # Empty and oversized files are errors, unless they are scenes, which are read by window.
-        is_valid = min(byte_counts) > 0 and (
-            max(byte_counts) <= max_bytes or table.corners is not None
-        )
-        return byte_counts if is_valid else None
+    def read_sizes(position: int) -> Hashable:
+        sizes = tuple(map(archives.size_of, list_paths(position)))
+        # Empty and oversized files are errors. A scene is read by window, and has no limit.
+        is_oversized = max(sizes) > parts.settings.max_record_bytes and table.corners is None
+        if min(sizes) == 0 or is_oversized:
+            return None
+        return sizes
+
+    def hash_samples(position: int) -> Hashable:
+        return tuple(map(_hash_sample, list_paths(position)))
+
+    def hash_whole_files(position: int) -> Hashable:
+        return tuple(map(_hash_whole, list_paths(position)))
 
     def is_image(position: int) -> bool:
-        """Failed downloads are often identical, and each is to be reported as a bad file."""
         try:
             decoder.sides_of(decoder.open(table.file(rows[position])))
         except DataError as error:
             return error.kind != "undecodable image"
         return True
 
-    def record_hash(position: int) -> Hashable:
-        image = reader.encoded_image(table, rows[position])
+    def hash_record(position: int) -> Hashable:
+        image = parts.reader.encoded_image(table, rows[position])
         return xxh3_128_intdigest(image) if isinstance(image, bytes) and image else None
 
     is_record = np.zeros(len(rows), bool)
     if table.containers and table.records is not None:
         is_record = table.records[rows] >= 0
-    groups = _refine([np.flatnonzero(~is_record).tolist()], sizes, in_threads=False)
-    groups = _refine(groups, lambda position: tuple(map(_hash_sample, paths(position))))
-    groups = _refine(groups, lambda position: tuple(map(_hash_whole, paths(position))))
-    groups = [group for group in groups if is_image(group[0])]
-    # A record's size includes its label and its name, so it says nothing about its image.
-    return groups + _refine([np.flatnonzero(is_record).tolist()], record_hash)
+
+    file_groups = _split_groups([np.flatnonzero(~is_record).tolist()], read_sizes, in_threads=False)
+    file_groups = _split_groups(file_groups, hash_samples)
+    file_groups = _split_groups(file_groups, hash_whole_files)
+    # Failed downloads are often identical, but each of them must be reported as a bad file.
+    file_groups = [group for group in file_groups if is_image(group[0])]
+
+    # A record's size includes its label and its name, so records cannot be compared by size.
+    record_groups = _split_groups([np.flatnonzero(is_record).tolist()], hash_record)
+    return file_groups + record_groups
 
 
-def _refine(
-    groups: list[list[int]], key_of: Callable[[int], Hashable], in_threads: bool = True
+def _split_groups(
+    groups: list[list[int]], compute_key: Callable[[int], Hashable], in_threads: bool = True
 ) -> list[list[int]]:
-    """Divide each group by a key, and drop whatever is then alone or has no key."""
+    """Split each group of positions by a key, and return the parts that have several members.
 
-    def key_or_none(position: int) -> Hashable:
-        with suppress(OSError, DataError):  # Loading reports it.
-            return key_of(position)
+    A position is dropped if its key is None or its file cannot be read.
+    """
+
+    def try_compute_key(position: int) -> Hashable:
+        with suppress(OSError, DataError):  # Loading reports the error.
+            return compute_key(position)
         return None
 
-    numbers = [number for number, group in enumerate(groups) for _ in group]
+    group_indices = [group_index for group_index, group in enumerate(groups) for _ in group]
     positions = [position for group in groups for position in group]
-    keys: Iterable[Hashable] = map(key_or_none, positions)
+    keys: Iterable[Hashable]
     if in_threads and positions:
-        keys = parallel.each(key_or_none, positions, "Looking for copies")
-    refined = defaultdict(list)
-    for number, position, key in zip(numbers, positions, keys, strict=True):
+        keys = parallel.each(try_compute_key, positions, "Looking for duplicates")
+    else:
+        keys = map(try_compute_key, positions)
+
+    subgroups = defaultdict(list)
+    for group_index, position, key in zip(group_indices, positions, keys, strict=True):
         if key is not None:
-            refined[number, key].append(position)
-    return [group for group in refined.values() if len(group) > 1]
+            subgroups[group_index, key].append(position)
+    return [group for group in subgroups.values() if len(group) > 1]
 
 
 def _hash_sample(path: str) -> int:
+    """Hash a few bytes from the start of a file and a few from its middle."""
     with archives.open_file(path) as file:
         start = file.read(SAMPLE_BYTES)
-        file.seek(archives.size_of(path) // 2)  # Uncompressed formats start with the same header.
+        # The start alone is not enough, because uncompressed files begin with the same header.
+        file.seek(archives.size_of(path) // 2)
         return xxh3_128_intdigest(start + file.read(SAMPLE_BYTES))
 
 
 def _hash_whole(path: str) -> int:
-    total = xxh3_128()
+    """Hash all bytes of a file."""
+    hasher = xxh3_128()
     with archives.open_file(path) as file:
-        while block := file.read(1 << 20):
-            total.update(block)
-    return total.intdigest()
+        while block := file.read(READ_BLOCK_BYTES):
+            hasher.update(block)
+    return hasher.intdigest()
 
 
-def _cache_key(table: Examples, rows: np.ndarray, reader: Reader) -> str:
+def _make_cache_key(table: Examples, rows: np.ndarray, reader: Reader) -> str:
+    """Return a cache key that changes with the rows' files, their timestamps and the settings."""
     paths: Sequence[str] = [path for part in table.input_parts for path in table.files[part][rows]]
-    listing = "\0".join(paths).encode(errors="surrogateescape")
+    joined_paths = "\0".join(paths).encode(errors="surrogateescape")
     records = b"" if table.records is None else table.records[rows].tobytes()
-    stamped: Iterable[str | Path] = dict.fromkeys(paths)
-    if len(paths) > MOST_FILES_STAMPED:
+
+    stamped_paths: Iterable[str]
+    if len(paths) <= MAX_STAMPED_FILES:
+        stamped_paths = dict.fromkeys(paths)
+    else:
         folders = {path.rpartition("/")[0] for path in paths}
-        stamped = sorted(folders | table.containers.keys())
-    stamps = storage.digest(storage.stamp(os.path.join(table.root, path)) for path in stamped)
+        stamped_paths = sorted(folders | table.containers.keys())
+    stamps = storage.digest(storage.stamp(os.path.join(table.root, path)) for path in stamped_paths)
+
     settings = reader.dataset.max_record_bytes, table.corners is None, table.image_key
-    return storage.digest(["copies", type(reader), settings, listing, records, stamps])
+    return storage.digest(["copies", type(reader), settings, joined_paths, records, stamps])

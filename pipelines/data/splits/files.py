@@ -1,38 +1,42 @@
-"""Choosing the lists, tables or shards of each split by their file names."""
+"""Assigns lists, tables and shards to splits by their file names."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from pipelines.core.names import closest_named, split_in
 
+# The parts that differ between the shards of one table, as in train-00001-of-00004-3f9a.parquet.
+SHARD_NUMBERING = re.compile(r"(-of-\d+-\w+|\d+)")
+
 
 def group_by_split(paths: Iterable[Path], root: Path) -> dict[str | None, list[Path]]:
-    """Group files by the split in their name, or else in their folder's. None is for neither."""
+    """Group files by the split in their name, or else in their folder's name, or else as None."""
     groups = defaultdict(list)
     for path in paths:
-        by_folder = split_in(path.parent.name) if path.parent != root else None
-        groups[split_in(path.name) or split_in(path.stem) or by_folder].append(path)
+        split = split_in(path.name) or split_in(path.stem)
+        if split is None and path.parent != root:
+            split = split_in(path.parent.name)
+        groups[split].append(path)
     return dict(groups)
 
 
 def choose_tables(
-    paths: Iterable[Path], root: Path, remedy: Callable[[str], str], settled: Container[str] = ()
+    paths: Iterable[Path], root: Path, configured_splits: Container[str] = ()
 ) -> dict[str | None, list[Path]]:
-    """Group tables by split, and keep the closest name where several could be one split's.
+    """Group tables by split, and keep the best-named one where several could be the same split.
 
-    `remedy` gives the advice for a split that stays in doubt. The `settled` ones are not chosen.
+    A tie raises an error. No choice is made for `configured_splits`, whose tables a setting names.
     """
     groups = group_by_split(paths, root)
     for split, tables in groups.items():
-        if split and split not in settled and not are_one_table(tables):
-            groups[split] = closest_named(
-                {path: path.stem for path in tables}, split, remedy(split)
-            )
+        if split and split not in configured_splits and not are_shards_of_one_table(tables):
+            stems = {path: path.stem for path in tables}
+            groups[split] = closest_named(stems, split, f"Choose with dataset.{split}_list.")
     return groups
 
 
-def are_one_table(paths: list[Path]) -> bool:
-    """Return whether the names differ only in their numbers, as those of shards do."""
-    return len({re.sub(r"(-of-\d+-\w+|\d+)", "", path.name) for path in paths}) == 1
+def are_shards_of_one_table(paths: list[Path]) -> bool:
+    """Return whether there is at least one file, and all names differ only in their numbers."""
+    return len({SHARD_NUMBERING.sub("", path.name) for path in paths}) == 1

@@ -1,103 +1,147 @@
-"""Which split the folders on an example's path name."""
+"""Detects an example's split from the names of the folders on its path.
+
+A name is *plain* if it says nothing but its split, as val2017 and train_images do. A name such as
+bullet_train contains a split's word, but is not plain.
+"""
 
 import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from pipelines.core.names import SPLIT_WORD, shared_length, split_in, split_named, words_of
 
-UNUSED = "unused"  # in place of a split, for an example that the data leaves out
+UNUSED = "unused"  # takes the place of a split for an example that the data leaves out
 
 
-def splits_by_folder(folders: Collection[str]) -> dict[str, str | None]:
-    """Return each folder's split, `UNUSED` or None. The folders are relative to the root.
+class FolderSplit(NamedTuple):
+    """The split that a folder's name contains, and whether the name is plain."""
+
+    split: str
+    is_plain: bool
+
+
+def detect_folder_splits(folders: Collection[str]) -> dict[str, str | None]:
+    """Return each folder's split, `UNUSED`, or None. The folders are relative to the root.
 
     The outermost folder that names a split decides, so train/test_rig is train. Folders that all
-    paths share say nothing, and nor does one that itself holds train beside val or test.
+    paths share are ignored, and so is a folder that itself holds train beside val or test.
     """
-    paths = {folder: _parts(folder) for folder in folders}
+    paths = {folder: _to_parts(folder) for folder in folders}
     shared_depth = shared_length(list(paths.values()))
+
     children: dict[tuple[str, ...], set[str]] = defaultdict(set)
     for path in paths.values():
         for depth in range(shared_depth, len(path)):
             children[path[:depth]].add(path[depth])
-    named = {parent: _name_splits(names) for parent, names in children.items()}
+    child_splits = {parent: _detect_sibling_splits(names) for parent, names in children.items()}
 
-    def split_of(path: tuple[str, ...], needs_plain_name: bool) -> str | None:
+    def find_outermost_split(path: tuple[str, ...], require_plain: bool) -> str | None:
         for depth in range(shared_depth, len(path)):
             name = path[depth]
-            split, is_plain = named[path[:depth]].get(name, (None, False))
-            holds_splits = _holds_splits(name, named.get(path[: depth + 1], {}))
-            if split and (is_plain or not needs_plain_name) and not holds_splits:
-                return split
+            folder_split = child_splits[path[:depth]].get(name)
+            if folder_split is None or (require_plain and not folder_split.is_plain):
+                continue
+            if not _contains_splits(name, child_splits.get(path[: depth + 1], {})):
+                return folder_split.split
         return None
 
-    splits = {folder: split_of(path, False) for folder, path in paths.items()}
+    splits = {
+        folder: find_outermost_split(path, require_plain=False) for folder, path in paths.items()
+    }
     if None not in splits.values():
         return splits
+
     # Beside folders that name no split, bullet_train and test_tube are classes or scenes.
-    splits = {folder: split_of(path, True) for folder, path in paths.items()}
-    if _are_train_and_another(splits.values()):
+    splits = {
+        folder: find_outermost_split(path, require_plain=True) for folder, path in paths.items()
+    }
+    if _has_train_and_another(splits.values()):
         return {folder: split or UNUSED for folder, split in splits.items()}
     return splits
 
 
 def split_in_path(folder: str) -> str | None:
-    """Return the split that one path names, whatever lies beside it. A plain name comes first."""
-    names = _parts(folder)
-    plain = (split_in(name) for name in names if _is_plain(name))
-    return next(filter(None, [*plain, *map(split_in, names)]), None)
+    """Return the split that a relative folder path names, without looking at other folders.
+
+    The outermost plain name decides, or else the outermost name that contains a split's word.
+    """
+    names = _to_parts(folder)
+    plain_names = [name for name in names if _is_plain(name)]
+    for name in (*plain_names, *names):
+        split = split_in(name)
+        if split:
+            return split
+    return None
 
 
 def split_of_file(path: str) -> str | None:
-    """Return the split that an annotation file's name states, or else that of its folders."""
+    """Return the split in an annotation file's name, or else in its folders' names, or None."""
     folder, name = os.path.split(path)
     return split_in(os.path.splitext(name)[0]) or split_in_path(folder)
 
 
 def are_counterparts(name: str, train_name: str, split: str) -> bool:
-    """Return whether a folder is to a split what the other is to train, as valannot, trainannot."""
+    """Return whether `name` is a split's version of `train_name`, as valannot is of trainannot."""
     if split_in(train_name) == "train":
-        return split_in(name) == split and without_split(name) == without_split(train_name)
+        return split_in(name) == split and remove_split_word(name) == remove_split_word(train_name)
     return "train" in train_name and name == train_name.replace("train", split)
 
 
-def without_split(name: str) -> str:
+def remove_split_word(name: str) -> str:
+    """Return a name in lower case without its split's word, such as "_red" for train_red."""
     return "" if split_named(name) else SPLIT_WORD.sub("", words_of(name))
 
 
-def _parts(folder: str) -> tuple[str, ...]:
-    """Folders above the root say nothing."""
-    return () if not folder or os.path.isabs(folder) else tuple(folder.split("/"))
+def _to_parts(folder: str) -> tuple[str, ...]:
+    """Return the names on a relative path. An absolute path is outside the root, and has none."""
+    if not folder or os.path.isabs(folder):
+        return ()
+    return tuple(folder.split("/"))
 
 
-def _name_splits(names: set[str]) -> dict[str, tuple[str, bool]]:
-    """Return the split of each sibling folder that names one, and whether it does so plainly."""
-    named = {name: (split, _is_plain(name)) for name in names if (split := split_in(name))}
-    # A name is plain too if it has a counterpart, as site_train has in site_val.
-    train_names = {without_split(name): name for name in named if named[name][0] == "train"}
-    for name, (split, _) in list(named.items()):
-        if split != "train" and (train_name := train_names.get(without_split(name))):
-            named |= {name: (split, True), train_name: ("train", True)}
-    for name in names - named.keys():
+def _detect_sibling_splits(names: set[str]) -> dict[str, FolderSplit]:
+    """Return the split of each of these sibling folders whose name contains one."""
+    splits = {}
+    for name in names:
+        split = split_in(name)
+        if split:
+            splits[name] = FolderSplit(split, _is_plain(name))
+
+    # A name also counts as plain if it has a counterpart, as site_train has in site_val.
+    train_names = {
+        remove_split_word(name): name for name in splits if splits[name].split == "train"
+    }
+    for name, (split, _) in list(splits.items()):
+        train_name = train_names.get(remove_split_word(name))
+        if split != "train" and train_name:
+            splits[name] = FolderSplit(split, is_plain=True)
+            splits[train_name] = FolderSplit("train", is_plain=True)
+
+    # With a counterpart, the split need not be a separate word, as in valannot and trainannot.
+    for name in names - splits.keys():
         for split in ("val", "test"):
-            if split in name and name.replace(split, "train") in names:
-                named |= {name: (split, True), name.replace(split, "train"): ("train", True)}
-    return named
+            train_name = name.replace(split, "train")
+            if split in name and train_name in names:
+                splits[name] = FolderSplit(split, is_plain=True)
+                splits[train_name] = FolderSplit("train", is_plain=True)
+    return splits
 
 
 def _is_plain(name: str) -> bool:
-    """Return whether a name says no more than its split, as val2017 and train_images do."""
+    """Return whether a name says nothing but its split, as val2017 and train_images do."""
     return bool(split_named(re.sub(r"[\W\d_]+", "", name)))
 
 
-def _holds_splits(name: str, inner: dict[str, tuple[str, bool]]) -> bool:
+def _contains_splits(name: str, child_splits: dict[str, FolderSplit]) -> bool:
+    """Return whether a folder's subfolders are themselves train and another split."""
     if split_named(name):  # train/train_rig and train/test_rig are both train.
-        return _are_train_and_another(map(split_named, inner))
-    return _are_train_and_another(split for split, _ in inner.values())
+        return _has_train_and_another(split_named(child) for child in child_splits)
+    return _has_train_and_another(child.split for child in child_splits.values())
 
 
-def _are_train_and_another(splits: Iterable[str | None]) -> bool:
-    named = set(splits) - {None}
-    return "train" in named and len(named) > 1
+def _has_train_and_another(splits: Iterable[str | None]) -> bool:
+    """Return whether these splits include train and at least one other split."""
+    distinct_splits = set(splits) - {None}
+    return "train" in distinct_splits and len(distinct_splits) > 1

@@ -1,6 +1,7 @@
-"""Holding out a validation part, and keeping related examples on one side.
+"""Holds out a part of train for validation, and keeps related examples in the same split.
 
-Examples are chosen by a hash of their names, so the choice is the same at any seed.
+Examples are chosen by a hash of their names, so the choice does not depend on the seed. A *unit* is
+a set of related examples, which is held out whole or not at all.
 """
 
 import hashlib
@@ -16,40 +17,55 @@ from pipelines.data.examples import Examples
 from pipelines.data.splits import related
 from pipelines.data.splits.related import Links
 
-MOST_WARNINGS = 3
+MAX_DUPLICATE_WARNINGS = 3
 
 
 @dataclass(frozen=True)
 class Division:
-    rows: dict[str, np.ndarray]  # of train, val and test
-    val_from: str | None  # which of the data's own splits val is, or is a part of
-    how: str  # in words, to follow the counts
+    """The rows of a table that are used as train, val and test, and where val came from."""
+
+    rows: dict[str, np.ndarray]  # by split
+    val_from: str | None  # the predefined split that val is, or is held out from
+    how: str  # follows the split sizes in the log, such as "; val is 0.1 of train"
 
 
-def divide(table: Examples, labels: np.ndarray, dataset: Dataset) -> Division:
-    """Return the rows of each split. No file, group or copy of an image is left on two sides."""
-    train, has_others = table.rows_of("train"), len(table.rows_of("val", "test")) > 0
-    holds_out = dataset.folds or _fraction(table, dataset)
+def assign_splits(table: Examples, labels: np.ndarray, dataset: Dataset) -> Division:
+    """Return the rows of train, val and test, so that train shares no file, group or duplicate.
+
+    Training rows that duplicate an image of val or test are dropped. Those that share a file or a
+    group with val or test are an error, unless dataset.on_overlap=drop.
+    """
+    train_rows = table.rows_of("train")
+    has_val_or_test = len(table.rows_of("val", "test")) > 0
+    holds_out = bool(dataset.folds or _choose_val_fraction(table, dataset))
+
     groups = None
     if dataset.group_column or table.groups is not None:
-        needed = train if holds_out else table.rows_of("train", "val")
-        groups = related.groups_of(table, dataset.group_column or "", needed)
-    if not holds_out and not has_others:
-        return cut(table, labels, dataset, train, train, groups)
-    by_file = related.by_file(table)
-    by_group = None if groups is None else related.by_group(groups)
-    links, kept = related.by_copy(table, by_file, dataset.adapted), train
-    if has_others:
-        kept = _without_overlap(table, kept, by_file, "file", dataset)
-        if by_group:
-            kept = _without_overlap(table, kept, by_group, "group", dataset)
-        kept = _without_copies(table, kept, links, by_file)
-    if by_group:
-        links |= by_group
-    units = links.among(kept).units() if holds_out else train
-    division = cut(table, labels, dataset, kept, units, groups)
-    if left_out := len(train) - len(kept):
-        return replace(division, how=f"{division.how}; {left_out:,} that overlap are left out")
+        required_rows = train_rows if holds_out else table.rows_of("train", "val")
+        groups = related.groups_of(table, dataset.group_column or "", required_rows)
+
+    if not holds_out and not has_val_or_test:
+        return cut(table, labels, dataset, train_rows, train_rows, groups)
+
+    file_links = related.by_file(table)
+    group_links = None if groups is None else related.by_group(groups)
+    links = related.by_copy(table, file_links, dataset.adapted)
+
+    remaining_rows = train_rows
+    if has_val_or_test:
+        remaining_rows = _remove_overlap(table, remaining_rows, file_links, "file", dataset)
+        if group_links:
+            remaining_rows = _remove_overlap(table, remaining_rows, group_links, "group", dataset)
+        remaining_rows = _remove_duplicates(table, remaining_rows, links, file_links)
+
+    if group_links:
+        links |= group_links
+    units = links.select_rows(remaining_rows).find_units() if holds_out else train_rows
+    division = cut(table, labels, dataset, remaining_rows, units, groups)
+
+    removed_count = len(train_rows) - len(remaining_rows)
+    if removed_count:
+        return replace(division, how=f"{division.how}; {removed_count:,} that overlap are left out")
     return division
 
 
@@ -57,142 +73,252 @@ def cut(
     table: Examples,
     labels: np.ndarray,
     dataset: Dataset,
-    train: np.ndarray,
+    train_rows: np.ndarray,
     units: np.ndarray,
     groups: np.ndarray | None,
 ) -> Division:
-    """As the settings ask. Rows of the table that have one number in `units` stay together."""
-    val, test, val_from, how = table.rows_of("val"), table.rows_of("test"), "val", ""
-    if dataset.validates_on_test and len(test):
-        val, val_from, how = test, "test", "; val is the test files, so the last checkpoint counts"
-    if (fraction := _fraction(table, dataset)) or dataset.folds:
-        units = np.unique(units[train], return_inverse=True)[1]
+    """Hold out val from `train_rows` and apply dataset.limit, as the settings ask.
+
+    `labels`, `units` and `groups` have an entry for each row of the table. Rows with the same
+    number in `units` stay in the same split. `units` is read only if a part is held out.
+    """
+    val_rows = table.rows_of("val")
+    test_rows = table.rows_of("test")
+    val_from = "val"
+    description = ""
+    if dataset.validates_on_test and len(test_rows):
+        val_rows = test_rows
+        val_from = "test"
+        description = "; val is the test files, so the last checkpoint counts"
+
+    fraction = _choose_val_fraction(table, dataset)
+    if fraction or dataset.folds:
+        _, train_units = np.unique(units[train_rows], return_inverse=True)
+        train_labels = labels[train_rows]
         if groups is None:
-            held = _held_by_name(table.names[train], labels[train], units, dataset, fraction)
+            names = table.names[train_rows]
+            is_held_out = _hold_out_by_name(names, train_labels, train_units, dataset, fraction)
         else:
-            held = _held_by_group(groups[train], labels[train], units, dataset, fraction)
-        train, val, test, val_from = train[~held], train[held], test if len(test) else val, "train"
-        part = f"fold {dataset.fold} of {dataset.folds}" if dataset.folds else f"{fraction:g}"
-        how = f"; val is {part} of train{' by group' * (groups is not None)}" * bool(len(val))
+            names = groups[train_rows]
+            is_held_out = _hold_out_by_group(names, train_labels, train_units, dataset, fraction)
+
+        if not len(test_rows):
+            test_rows = val_rows  # The predefined val is no longer needed for validation.
+        val_rows = train_rows[is_held_out]
+        train_rows = train_rows[~is_held_out]
+        val_from = "train"
+        description = ""
+        if len(val_rows):
+            description = _describe_holdout(dataset, fraction, has_groups=groups is not None)
+
     if dataset.limit:
-        quantiles = np.zeros(len(train))
-        for rows in _ranked_by_class(table.names[train], labels[train], b"limit"):
-            quantiles[rows] = (np.arange(len(rows)) + 0.5) / len(rows)
-        train = train[np.sort(np.argsort(quantiles, kind="stable")[: dataset.limit])]
-    return Division({"train": train, "val": val, "test": test}, val_from, how)
+        subset = _choose_subset(table.names[train_rows], labels[train_rows], dataset.limit)
+        train_rows = train_rows[subset]
+
+    rows = {"train": train_rows, "val": val_rows, "test": test_rows}
+    return Division(rows, val_from, description)
 
 
 def hold_out(names: np.ndarray, labels: np.ndarray, fraction: float) -> np.ndarray:
-    """Whether each is held out. Adding a name moves at most one other."""
-    held = np.zeros(len(names), bool)
-    for rows in _ranked_by_class(names, labels, b"val"):
-        # Each class is on both sides if it has two examples.
-        held[rows[: min(max(1, round(fraction * len(rows))), len(rows) - 1)]] = True
-    return held
+    """Return whether each example is held out, taking this fraction of every class.
+
+    Adding one example moves at most one other example between the splits.
+    """
+    is_held_out = np.zeros(len(names), bool)
+    for rows in _rank_within_classes(names, labels, b"val"):
+        # A class with two or more examples gets at least one in each split.
+        count = min(max(1, round(fraction * len(rows))), len(rows) - 1)
+        is_held_out[rows[:count]] = True
+    return is_held_out
 
 
-def _fraction(table: Examples, dataset: Dataset) -> float:
+def _describe_holdout(dataset: Dataset, fraction: float, has_groups: bool) -> str:
+    """Return the words for the log that say which part of train is held out."""
+    part = f"fold {dataset.fold} of {dataset.folds}" if dataset.folds else f"{fraction:g}"
+    if has_groups:
+        return f"; val is {part} of train by group"
+    return f"; val is {part} of train"
+
+
+def _choose_subset(names: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """Return the sorted positions of up to `count` examples, keeping the classes' proportions."""
+    quantiles = np.zeros(len(names))
+    for rows in _rank_within_classes(names, labels, b"limit"):
+        quantiles[rows] = (np.arange(len(rows)) + 0.5) / len(rows)
+    return np.sort(np.argsort(quantiles, kind="stable")[:count])
+
+
+def _choose_val_fraction(table: Examples, dataset: Dataset) -> float:
+    """Return dataset.val_fraction, or its default, which is 0 if the data has a validation split.
+
+    Raise an error if dataset.fold, dataset.folds and dataset.val_fraction conflict.
+    """
     if dataset.fold >= (dataset.folds or 1) or (dataset.folds and dataset.val_fraction):
-        raise UserError("dataset.fold must be under dataset.folds, and excludes val_fraction.")
+        raise UserError(
+            "dataset.fold must be under dataset.folds, and folds cannot be combined with "
+            "dataset.val_fraction."
+        )
     if dataset.val_fraction is not None:
         return dataset.val_fraction
-    has_val = len(table.rows_of("val", *["test"] * dataset.validates_on_test))
-    return 0 if has_val else DEFAULT_VAL_FRACTION
+
+    val_splits = ("val", "test") if dataset.validates_on_test else ("val",)
+    return 0 if len(table.rows_of(*val_splits)) else DEFAULT_VAL_FRACTION
 
 
-def _without_overlap(
-    table: Examples, train: np.ndarray, links: Links, thing: str, dataset: Dataset
+def _remove_overlap(
+    table: Examples, train_rows: np.ndarray, links: Links, link_kind: str, dataset: Dataset
 ) -> np.ndarray:
-    """Report training rows that share a file or a group with val or test, or drop them if asked."""
-    overlapping, partners = links.shared(train, table.rows_of("val", "test"))
-    rest = np.setdiff1d(train, overlapping, assume_unique=True)
-    if dataset.on_overlap == "drop" and len(rest):
-        return rest
-    remedy = "Mend the splits, or set dataset.on_overlap=drop to leave them out of train."
-    if not len(rest):
+    """Return the training rows that share no file, or no group, with val or test.
+
+    The others are reported as errors, unless dataset.on_overlap=drop. If all of train overlaps,
+    that is always an error, and no row is removed. `link_kind` is "file" or "group".
+    """
+    overlapping_rows, partners = links.shared(train_rows, table.rows_of("val", "test"))
+    remaining_rows = np.setdiff1d(train_rows, overlapping_rows, assume_unique=True)
+    if dataset.on_overlap == "drop" and len(remaining_rows):
+        return remaining_rows
+
+    if len(remaining_rows):
+        remedy = "Fix the splits, or set dataset.on_overlap=drop to leave them out of train."
+    else:
         remedy = "That is all of train. Leave the other split out, as dataset.val_list=[] does."
-    for row, partner in zip(overlapping[:MOST_REPORTED], partners, strict=False):
+    for row, partner in zip(overlapping_rows[:MOST_REPORTED], partners, strict=False):
         split = table.splits[partner]
-        cause = f"it shares a {thing} with {table.where(partner)}, which is in {split}."
-        count = f"{len(overlapping):,} training example(s) overlap so. {remedy}"
-        report(table.fault(row, f"{cause} {count}", f"one {thing} in train and {split}"))
-    return rest if len(rest) else train
+        cause = (
+            f"it shares a {link_kind} with {table.where(partner)}, which is in {split}. "
+            f"{len(overlapping_rows):,} training example(s) overlap in this way. {remedy}"
+        )
+        report(table.fault(row, cause, f"one {link_kind} in train and {split}"))
+    return remaining_rows if len(remaining_rows) else train_rows
 
 
-def _without_copies(table: Examples, train: np.ndarray, links: Links, by_file: Links) -> np.ndarray:
-    """Leave out of train the copies of images in val or test, and say so."""
-    others = table.rows_of("val", "test")
-    copies, originals = links.shared(train, others)
-    if len(copies) == len(train):
-        if len(by_file.shared(train, others)[0]):  # `check` has reported that, and goes on.
-            return train
-        cause = f"it is a copy of {table.where(originals[0])}, and so is all the rest of train."
-        remedy = f"Remove the {table.splits[originals[0]]} split, and a part of train is held out."
-        report(table.fault(copies[0], f"{cause} {remedy}", "only copies in train"))
-        return train
-    for row, original in zip(copies[:MOST_WARNINGS], originals, strict=False):
+def _remove_duplicates(
+    table: Examples, train_rows: np.ndarray, links: Links, file_links: Links
+) -> np.ndarray:
+    """Return the training rows that are not duplicates of val or test images. Warn of the others.
+
+    If all of train consists of duplicates, an error is reported and no row is removed.
+    """
+    evaluation_rows = table.rows_of("val", "test")
+    duplicates, originals = links.shared(train_rows, evaluation_rows)
+
+    if len(duplicates) == len(train_rows):
+        rows_sharing_files, _ = file_links.shared(train_rows, evaluation_rows)
+        # Shared files have been reported already. Only `check` continues past that error.
+        if not len(rows_sharing_files):
+            cause = (
+                f"it is a duplicate of {table.where(originals[0])}, and all the rest of train are "
+                f"duplicates too. Remove the {table.splits[originals[0]]} split, and a part of "
+                "train will be held out."
+            )
+            report(table.fault(duplicates[0], cause, "only copies in train"))
+        return train_rows
+
+    for row, original in zip(duplicates[:MAX_DUPLICATE_WARNINGS], originals, strict=False):
         split = table.splits[original]
-        cause = f"it is a copy of {table.where(original)}, which is in {split}, so it is left out "
-        cause += f"of train ({len(copies):,} in all)."
+        cause = (
+            f"it is a duplicate of {table.where(original)}, which is in {split}, so it is left "
+            f"out of train ({len(duplicates):,} in all)."
+        )
         warn(cause, kind=f"in both train and {split}", where=table.where(row))
-    return np.setdiff1d(train, copies, assume_unique=True)
+    return np.setdiff1d(train_rows, duplicates, assume_unique=True)
 
 
-def _held_by_name(
+def _hold_out_by_name(
     names: np.ndarray, labels: np.ndarray, units: np.ndarray, dataset: Dataset, fraction: float
 ) -> np.ndarray:
-    leaders = _leaders(names, units)
+    """Return whether each example is held out, choosing whole units by class and by name hash.
+
+    `units` numbers each example's unit, from 0 with no gaps.
+    """
+    representatives = _find_representatives(names, units)
+    unit_names = names[representatives]
+    unit_labels = labels[representatives]
     if not dataset.folds:
-        return hold_out(names[leaders], labels[leaders], fraction)[units]
-    if len(leaders) < dataset.folds:
-        there = f"there are {len(leaders)} that share no file and are no copies of each other"
-        raise UserError(f"dataset.folds={dataset.folds} needs as many examples, and {there}.")
-    ranked = np.concatenate(list(_ranked_by_class(names[leaders], labels[leaders], b"fold")))
-    return np.isin(units, ranked[dataset.fold :: dataset.folds])
+        return hold_out(unit_names, unit_labels, fraction)[units]
+
+    if len(representatives) < dataset.folds:
+        raise UserError(
+            f"dataset.folds={dataset.folds} needs as many examples, and there are only "
+            f"{len(representatives)} that share no file and are not duplicates of each other."
+        )
+    ranked_units = np.concatenate(list(_rank_within_classes(unit_names, unit_labels, b"fold")))
+    return np.isin(units, ranked_units[dataset.fold :: dataset.folds])
 
 
-def _held_by_group(
+def _hold_out_by_group(
     groups: np.ndarray, labels: np.ndarray, units: np.ndarray, dataset: Dataset, fraction: float
 ) -> np.ndarray:
-    """Group by group, each goes to the part that is furthest short of its classes."""
-    shares = [1 / dataset.folds] * dataset.folds if dataset.folds else [1 - fraction, fraction]
-    names, sizes = np.frompyfunc(str, 1, 1)(groups), np.bincount(units)
-    if len(sizes) < len(shares):
-        raise UserError(f"dataset.group_column finds {len(sizes)} group(s), too few to divide.")
-    members = np.split(np.argsort(units, kind="stable"), np.cumsum(sizes)[:-1])
-    order = np.argsort(_hashes(names[_leaders(names, units)], b"group"))
-    if len(set(shares)) == 1:  # equal parts come out more even if the large groups go first
-        order = order[np.argsort(-sizes[order], kind="stable")]
-    filled, parts = np.zeros((len(shares), labels.max() + 1)), np.empty(len(units), int)
-    empty = list(range(len(shares)))
-    for left, group in zip(range(len(order), 0, -1), order, strict=True):
-        classes, counts = np.unique(labels[members[group]], return_counts=True)
-        fullness = (filled[:, classes] + counts / 2) @ counts / shares
-        part = empty[0] if left == len(empty) else np.lexsort((filled.sum(axis=1), fullness))[0]
-        filled[part, classes] += counts
-        parts[members[group]] = part
-        empty = [other for other in empty if other != part]
-    return parts == (dataset.fold if dataset.folds else 1)
+    """Return whether each example is held out, choosing whole groups and balancing the classes.
+
+    The parts are the folds, or else train and val. Each unit in turn goes to the part that has
+    the fewest examples of the unit's classes, relative to the part's intended size.
+    """
+    if dataset.folds:
+        part_fractions = [1 / dataset.folds] * dataset.folds
+        val_part = dataset.fold
+    else:
+        part_fractions = [1 - fraction, fraction]
+        val_part = 1
+
+    unit_sizes = np.bincount(units)
+    if len(unit_sizes) < len(part_fractions):
+        raise UserError(
+            f"dataset.group_column finds {len(unit_sizes)} group(s), too few to divide into "
+            f"{len(part_fractions)} parts."
+        )
+    rows_by_unit = np.split(np.argsort(units, kind="stable"), np.cumsum(unit_sizes)[:-1])
+
+    group_names = np.frompyfunc(str, 1, 1)(groups)
+    unit_names = group_names[_find_representatives(group_names, units)]
+    unit_order = np.argsort(_hash_names(unit_names, b"group"))
+    # Parts of equal size come out more even if the largest units are placed first.
+    if len(set(part_fractions)) == 1:
+        unit_order = unit_order[np.argsort(-unit_sizes[unit_order], kind="stable")]
+
+    class_counts = np.zeros((len(part_fractions), labels.max() + 1))  # [parts, classes]
+    part_by_row = np.empty(len(units), int)
+    empty_parts = list(range(len(part_fractions)))
+    for placed_count, unit in enumerate(unit_order):
+        rows = rows_by_unit[unit]
+        classes, counts = np.unique(labels[rows], return_counts=True)
+        if len(unit_order) - placed_count == len(empty_parts):
+            part = empty_parts[0]  # Each unit that is left must go to an empty part.
+        else:
+            fullness = (class_counts[:, classes] + counts / 2) @ counts / part_fractions
+            part = np.lexsort((class_counts.sum(axis=1), fullness))[0]
+
+        class_counts[part, classes] += counts
+        part_by_row[rows] = part
+        if part in empty_parts:
+            empty_parts.remove(part)
+    return part_by_row == val_part
 
 
-def _leaders(names: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """The row that stands for each unit: the first by name, so the table's order does not count."""
-    leaders = np.unique(units, return_index=True)[1]
-    if len(leaders) < len(units):
-        for row in np.flatnonzero(names < names[leaders][units]).tolist():
-            if names[row] < names[leaders[units[row]]]:
-                leaders[units[row]] = row
-    return leaders
+def _find_representatives(names: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Return each unit's row whose name sorts first, which does not depend on the rows' order."""
+    _, representatives = np.unique(units, return_index=True)
+    if len(representatives) < len(units):
+        for row in np.flatnonzero(names < names[representatives][units]).tolist():
+            if names[row] < names[representatives[units[row]]]:
+                representatives[units[row]] = row
+    return representatives
 
 
-def _ranked_by_class(names: np.ndarray, labels: np.ndarray, salt: bytes) -> Iterator[np.ndarray]:
-    order = np.lexsort((_hashes(names, salt), labels))
-    yield from np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+def _rank_within_classes(
+    names: np.ndarray, labels: np.ndarray, salt: bytes
+) -> Iterator[np.ndarray]:
+    """Yield the positions of each class's examples, ordered by a salted hash of their names."""
+    order = np.lexsort((_hash_names(names, salt), labels))
+    class_starts = np.flatnonzero(np.diff(labels[order])) + 1
+    yield from np.split(order, class_starts)
 
 
-def _hashes(names: np.ndarray, salt: bytes) -> np.ndarray:
-    def hashed(name: str) -> int:
+def _hash_names(names: np.ndarray, salt: bytes) -> np.ndarray:
+    """Return a salted 64-bit hash of each name, which is the same on every machine."""
+
+    def hash_name(name: str) -> int:
         encoded = name.encode(errors="surrogateescape")
         return int.from_bytes(hashlib.blake2b(encoded, digest_size=8, salt=salt).digest())
 
-    return np.fromiter(map(hashed, names), np.uint64)
+    return np.fromiter(map(hash_name, names), np.uint64)

@@ -1,4 +1,4 @@
-"""Examples that share a file, a group or an image, and so must lie on one side of any split."""
+"""Finds related examples, which share a file, a group or an image and so must share a split."""
 
 import re
 import unicodedata
@@ -16,132 +16,193 @@ from pipelines.data.splits.copies import find_originals
 from pipelines.io.folders import file_numbers
 
 NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?(e[-+]?\d{1,2})?", re.ASCII)
-ROBOFLOW_MARK = ".rf."  # as in IMG_1_jpg.rf.3f9a.jpg, between the photograph's name and a hash
+DECIMAL_PRECISION = 28  # `Decimal` rounds a number with more digits than this.
+# Roboflow puts this between a photograph's name and a hash, as in IMG_1_jpg.rf.3f9a.jpg.
+ROBOFLOW_MARK = ".rf."
 
 
 @dataclass(frozen=True)
 class Links:
-    """Pairs of a row and a thing that it has, such as a file or a group."""
+    """Pairs of a table row and a key, which is a number for a file, a group or a photograph.
 
-    count: int  # of the table's rows
-    rows: np.ndarray
-    things: np.ndarray
+    A row may have several keys. Rows that share a key are related.
+    """
 
-    def units(self) -> np.ndarray:
-        """For each row, a number that it shares with every row that is linked to it."""
-        order = np.argsort(self.things, kind="stable")
-        shared = np.flatnonzero(np.diff(self.things[order]) == 0)
-        if not len(shared):
-            return np.arange(self.count)
+    num_rows: int  # in the whole table
+    rows: np.ndarray  # [links]
+    keys: np.ndarray  # [links]
+
+    def find_units(self) -> np.ndarray:
+        """Return a unit number for each row. Rows related even through other rows share one."""
+        order = np.argsort(self.keys, kind="stable")
+        repeats = np.flatnonzero(np.diff(self.keys[order]) == 0)
+        if not len(repeats):
+            return np.arange(self.num_rows)
+
         from scipy.sparse import coo_array, csgraph
 
-        ends = self.rows[order[shared]], self.rows[order[shared + 1]]
-        graph = coo_array((np.ones(len(shared), bool), ends), (self.count, self.count))
-        return np.asarray(csgraph.connected_components(graph, directed=False)[1])
+        edges = self.rows[order[repeats]], self.rows[order[repeats + 1]]
+        graph = coo_array((np.ones(len(repeats), bool), edges), (self.num_rows, self.num_rows))
+        _, components = csgraph.connected_components(graph, directed=False)
+        return np.asarray(components)
 
-    def among(self, rows: np.ndarray) -> "Links":
-        kept = self._has(rows)
-        return Links(self.count, self.rows[kept], self.things[kept])
+    def select_rows(self, rows: np.ndarray) -> "Links":
+        """Return only the links of these rows."""
+        is_row_selected = np.zeros(self.num_rows, bool)
+        is_row_selected[rows] = True
+        is_link_selected = is_row_selected[self.rows]
+        return Links(self.num_rows, self.rows[is_link_selected], self.keys[is_link_selected])
 
-    def shared(self, rows: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Those of the rows that share something with the others, each with such another."""
-        ours, theirs = self.among(rows), self.among(others)
-        found = np.flatnonzero(np.isin(ours.things, theirs.things))
-        order = np.argsort(theirs.things, kind="stable")
-        partners = theirs.rows[order[np.searchsorted(theirs.things[order], ours.things[found])]]
-        linked, firsts = np.unique(ours.rows[found], return_index=True)
-        return linked, partners[firsts]
+    def shared(self, rows: np.ndarray, other_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return those of `rows` that share a key with `other_rows`, and a partner for each."""
+        links = self.select_rows(rows)
+        other_links = self.select_rows(other_rows)
+        matches = np.flatnonzero(np.isin(links.keys, other_links.keys))
+
+        order = np.argsort(other_links.keys, kind="stable")
+        positions = np.searchsorted(other_links.keys[order], links.keys[matches])
+        partners = other_links.rows[order[positions]]
+
+        matching_rows, first_matches = np.unique(links.rows[matches], return_index=True)
+        return matching_rows, partners[first_matches]
 
     def __or__(self, other: "Links") -> "Links":
-        rows, things = (self.rows, other.rows), (self.things, other.things)
-        return Links(self.count, np.concatenate(rows), np.concatenate(things))
-
-    def _has(self, rows: np.ndarray) -> np.ndarray:
-        chosen = np.zeros(self.count, bool)
-        chosen[rows] = True
-        return chosen[self.rows]
+        rows = np.concatenate([self.rows, other.rows])
+        keys = np.concatenate([self.keys, other.keys])
+        return Links(self.num_rows, rows, keys)
 
 
 def by_file(table: Examples) -> Links:
-    """The records of one file are as many things."""
+    """Link each row to its files, column by column. Each record of a container counts as a file."""
     paths = np.concatenate([texts([]), *table.files])
-    kept = np.flatnonzero(paths != "")
-    things = file_numbers(table.root, paths if len(kept) == len(paths) else paths[kept])
-    rows = kept % max(len(table), 1)
+    positions = np.flatnonzero(paths != "")
+    if len(positions) < len(paths):
+        paths = paths[positions]
+
+    keys = file_numbers(table.root, paths)
+    rows = positions % max(len(table), 1)
     if table.containers and table.records is not None:
-        things = things + table.records[rows]
-    return Links(len(table), rows, things)
+        keys = keys + table.records[rows]
+    return Links(len(table), rows, keys)
 
 
-def by_copy(table: Examples, files: Links, parts: DatasetParts) -> Links:
-    """Return the links by file, in which copies of an input image count as one file.
+def by_copy(table: Examples, file_links: Links, parts: DatasetParts) -> Links:
+    """Return the links by file, changed so that duplicates of an input image count as one file.
 
-    Copies have identical bytes, or are Roboflow's augmented versions of one photograph.
+    Duplicates have identical bytes, or are Roboflow's augmented versions of one photograph.
     """
-    # The links start with the first file of each row that has one.
-    count = int(np.count_nonzero(table.files[0] != "")) if table.files else 0
-    if not count:
-        return files
-    inputs, firsts, positions = np.unique(
-        files.things[:count], return_index=True, return_inverse=True
+    # `file_links` starts with the input file of each row that has one.
+    input_count = int(np.count_nonzero(table.files[0] != "")) if table.files else 0
+    if not input_count:
+        return file_links
+
+    input_keys, first_links, input_indices = np.unique(
+        file_links.keys[:input_count], return_index=True, return_inverse=True
     )
-    order = np.argsort(firsts)  # The files' numbers differ between processes, and rows do not.
-    originals = inputs.copy()
-    originals[order] = inputs[order][find_originals(table, files.rows[firsts[order]], parts)]
-    copies = np.flatnonzero((originals != inputs)[positions])
-    # A copy is linked to its original. It stays linked to its own file only where that file may
-    # be another row's target.
-    things = files.things.copy()
-    things[copies] = originals[positions[copies]]
-    links = Links(files.count, files.rows, things)
+    # The inputs are compared in row order, because their keys differ between processes.
+    order = np.argsort(first_links)
+    original_positions = find_originals(table, file_links.rows[first_links[order]], parts)
+    original_keys = input_keys.copy()
+    original_keys[order] = input_keys[order][original_positions]
+    duplicate_links = np.flatnonzero((original_keys != input_keys)[input_indices])
+
+    # A duplicate takes the key of its original.
+    keys = file_links.keys.copy()
+    keys[duplicate_links] = original_keys[input_indices[duplicate_links]]
+    links = Links(file_links.num_rows, file_links.rows, keys)
+    # It keeps its own key too if its file may be another row's target.
     if len(table.files) > 1:
-        links |= Links(files.count, files.rows[copies], files.things[copies])
-    marked = [row for row, name in enumerate(table.names) if ROBOFLOW_MARK in name]
-    marked = [row for row in marked if roboflow_original(table.names[row])]
-    if not marked:
+        links |= Links(
+            file_links.num_rows, file_links.rows[duplicate_links], file_links.keys[duplicate_links]
+        )
+    return _add_roboflow_links(table, links)
+
+
+def _add_roboflow_links(table: Examples, links: Links) -> Links:
+    """Return the links, with each Roboflow file also linked to the photograph it was made from."""
+    # The first test is a quick filter for tables with millions of rows.
+    rows = [
+        row
+        for row, name in enumerate(table.names)
+        if ROBOFLOW_MARK in name and roboflow_original(name)
+    ]
+    if not rows:
         return links
-    photographs = [hash(("photograph", roboflow_original(table.names[row]))) for row in marked]
-    return links | Links(files.count, np.array(marked), np.array(photographs))
+    keys = [hash(("photograph", roboflow_original(table.names[row]))) for row in rows]
+    return links | Links(links.num_rows, np.array(rows), np.array(keys))
 
 
 def roboflow_original(name: str) -> str | None:
-    """Return the photograph of which a file is Roboflow's copy, or None for any other name.
+    """Return the name of the photograph that a Roboflow file came from, or None for other files.
 
-    Its folders count, but for those of a split: cat/1_jpg and dog/1_jpg are two photographs.
+    Folders are kept, except those of splits: cat/1_jpg and dog/1_jpg are two photographs.
     """
     *folders, file = name.split("/")
     if ROBOFLOW_MARK not in file:
         return None
-    kept = [folder for folder in folders if not split_in(folder)]
-    return "/".join([*kept, file.partition(ROBOFLOW_MARK)[0]])
+    non_split_folders = [folder for folder in folders if not split_in(folder)]
+    return "/".join([*non_split_folders, file.partition(ROBOFLOW_MARK)[0]])
 
 
 def by_group(groups: np.ndarray) -> Links:
-    numbers = {group: hash(("group", _spelled_plainly(str(group)))) for group in set(groups)}
+    """Link each row to its group, if it has one. Spellings such as 7 and 007 are one group."""
+    key_by_group = {group: hash(("group", _normalize_group(str(group)))) for group in set(groups)}
     rows = np.flatnonzero(groups != "")
-    return Links(len(groups), rows, np.fromiter(map(numbers.get, groups[rows]), np.int64))
+    return Links(len(groups), rows, np.fromiter(map(key_by_group.get, groups[rows]), np.int64))
 
 
-def groups_of(table: Examples, pattern: str, needed: np.ndarray) -> np.ndarray:
-    """A table's column, or what the pattern finds in each name. The `needed` rows must have one."""
-    if (groups := table.groups) is None:
-        try:
-            matches = map(re.compile(pattern).search, table.names)
-        except re.error as error:
-            told = f"dataset.group_column={pattern} is no regular expression: {error}."
-            raise UserError(told) from error
-        groups = texts([("/".join(filter(None, m.groups())) or m[0]) if m else "" for m in matches])
-    for row in needed[groups[needed] == ""][:1]:
+def groups_of(table: Examples, group_column: str, required_rows: np.ndarray) -> np.ndarray:
+    """Return each row's group, or "" if it has none. Raise an error if a required row has none.
+
+    The groups are the table's own, or else what `group_column` matches in each name as a regex.
+    """
+    groups = table.groups
+    if groups is None:
+        groups = _match_groups(table.names, group_column)
+
+    rows_without_group = required_rows[groups[required_rows] == ""]
+    if len(rows_without_group):
+        row = rows_without_group[0]
         if table.groups is not None:
-            raise table.fault(row, f"it has no {pattern}.")
-        raise UserError(f"The pattern dataset.group_column={pattern} is not in {table.names[row]}.")
+            raise table.fault(row, f"it has no {group_column}.")
+        raise UserError(
+            f"The pattern dataset.group_column={group_column} is not in {table.names[row]}."
+        )
     return groups
 
 
-def _spelled_plainly(group: str) -> Hashable:
-    """7, 007 and 7.0 are one patient, as are P-7 and p07. Joining too many leaks nothing."""
+def _match_groups(names: np.ndarray, pattern: str) -> np.ndarray:
+    """Return what a regex captures in each name, or its whole match, or "" if it does not match."""
+    try:
+        regex = re.compile(pattern)
+    except re.error as error:
+        message = f"dataset.group_column={pattern} is not a valid regular expression: {error}."
+        raise UserError(message) from error
+
+    groups = []
+    for name in names:
+        match = regex.search(name)
+        if match:
+            captured = "/".join(filter(None, match.groups()))
+            groups.append(captured or match[0])
+        else:
+            groups.append("")
+    return texts(groups)
+
+
+def _normalize_group(group: str) -> Hashable:
+    """Return a key that is equal for spellings of one group: 7, 007 and 7.0, or P-7 and p07.
+
+    Merging too many groups is safe, because it cannot leak examples between splits.
+    """
     text = unicodedata.normalize("NFKC", group).casefold().strip().strip("'\"")
     if NUMBER.fullmatch(text):
-        return f"{Decimal(text.replace(',', '.')).normalize():f}" if len(text) < 28 else text
-    words = re.findall(r"\d+|[^\d\s_\-.,/\\]+", re.sub(r"(?<=\d)\.0+$", "", text))
-    return tuple(word.lstrip("0") if word.isdigit() else word for word in words) or text
+        if len(text) >= DECIMAL_PRECISION:
+            return text
+        return f"{Decimal(text.replace(',', '.')).normalize():f}"
+
+    without_decimal_zeros = re.sub(r"(?<=\d)\.0+$", "", text)
+    words = re.findall(r"\d+|[^\d\s_\-.,/\\]+", without_decimal_zeros)
+    if not words:
+        return text
+    return tuple(word.lstrip("0") if word.isdigit() else word for word in words)

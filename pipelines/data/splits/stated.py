@@ -1,17 +1,16 @@
-"""The one splitter, which gives a layout's rows the splits that the data states.
+"""`Splitter`, which gives each example its predefined split: the one that the data itself defines.
 
-The first of these that says anything about an example decides:
+The first of these sources that says anything about an example decides:
 
 1. Its annotation: the name or folder of its list, table, JSON file or shard, or data.yaml.
 2. A split column of its table. This also divides a table that is named train.
 3. Split lists, such as train.txt and val.txt.
 4. The folders on its path.
 
-If none does, it is train. docs/datasets.md states the same order for users.
+If none does, the example is in train. docs/datasets.md gives users the same order.
 """
 
 import re
-from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import NamedTuple
@@ -25,189 +24,264 @@ from pipelines.data.examples import Examples, texts
 from pipelines.data.index import FileIndex
 from pipelines.data.labels.cells import NO, YES
 from pipelines.data.layouts.rows import Rows
-from pipelines.data.splits.folders import UNUSED, splits_by_folder
+from pipelines.data.splits.folders import UNUSED, detect_folder_splits
 from pipelines.data.splits.lists import SplitLists
 
 SPLIT_COLUMN = re.compile(r"(data[ _]?)?(split|set|subset|partition)|usage|is_valid", re.I)
-MOST_WARNINGS = 10
+MAX_FOLDER_WARNINGS = 10
 
 
 @dataclass(frozen=True)
 class Listing:
-    """What a layout finds: rows without splits, and what it saw that may state their splits."""
+    """What a layout finds: examples without splits, and the evidence for deciding their splits."""
 
     examples: Examples
     _: KW_ONLY
-    # Steps 1 and 2: each row's split, `UNUSED`, or None where its annotation does not say.
+    # Sources 1 and 2 above: each row's split, `UNUSED`, or None if its annotation does not say.
     stated: np.ndarray | None = None
-    # Each row's folder, relative to the root. By default it is that of its first file.
+    # Each row's folder, relative to the root. The default is the folder of its first file.
     folders: np.ndarray | None = None
     # The folders of Pascal VOC's ImageSets/ whose lists suit this data, best first.
     image_sets: Sequence[str] = ("Main",)
-    # Whether each row has an annotation, where some may have none.
+    # Whether each row has an annotation. None means that all have.
     is_labelled: np.ndarray | None = None
-    # The rows that the layout knows and leaves out, whatever their split.
+    # Whether the layout leaves each row out, whatever its split.
     is_left_out: np.ndarray | None = None
-    # By row. They are reported only if the row is used, and the row is then left out.
+    # Errors by row. They are reported only if the row is in a split, and it is then left out.
     errors: Mapping[int, Sequence[DataError]] = field(default_factory=dict)
 
 
 class SplitRows(NamedTuple):
-    examples: Examples  # with their splits
-    rows: np.ndarray  # each one's row in the listing
+    """The examples that are in a split, and where each of them was in the `Listing`."""
+
+    examples: Examples  # with `splits` filled in
+    rows: np.ndarray  # each example's row in the listing
 
 
 @dataclass(frozen=True)
 class Splitter:
+    """Decides the predefined split of each example that a layout has listed."""
+
     index: FileIndex
-    # For a run that was saved under earlier rules: the names of its examples. Those that today's
-    # rules leave out stay in the table as `UNUSED`, and errors in split lists stop nothing.
+    # The example names of a run that was saved under earlier splitting rules. Those that the
+    # current rules leave out stay in the table as `UNUSED`, and errors in split lists are ignored.
     saved_names: Container[str] | None = None
 
     def split(self, listing: Listing) -> SplitRows:
-        """Return the rows that are in a split. A row that two lists name is returned twice."""
-        examples, count = listing.examples, len(listing.examples)
-        splits = np.full(count, None, object) if listing.stated is None else listing.stated
-        rows = np.arange(count)
-        stated = set(splits)
-        if UNUSED in stated:
-            self._log_left_out(examples, np.flatnonzero(splits == UNUSED), "data.yaml")
-        if None in stated:
-            rows, splits = self._fill_in(listing, splits)
-        splits = self._settle(listing, rows, splits)
-        is_kept = splits != UNUSED
-        if listing.errors:
-            has_error = np.isin(rows, list(listing.errors))
-            for row in dict.fromkeys(rows[is_kept & has_error].tolist()):
-                for error in listing.errors[row]:
-                    self.index.leftovers.report_bad_example(examples.names[row], error)
-        if self.saved_names is not None:
-            for position in np.flatnonzero(~is_kept):
-                is_kept[position] = examples.names[rows[position]] in self.saved_names
-        if listing.errors:
-            is_kept &= ~has_error
-        if len(rows) != count or not is_kept.all():
-            rows, splits = rows[is_kept], splits[is_kept]
+        """Return the listed examples that are in a split, with their splits.
+
+        Examples with errors are reported and left out. One that two lists name is returned twice.
+        """
+        examples = listing.examples
+        rows = np.arange(len(examples))
+        splits = listing.stated
+        if splits is None:
+            splits = np.full(len(examples), None, object)
+
+        annotated_splits = set(splits)
+        if UNUSED in annotated_splits:
+            self._count_left_out(examples, np.flatnonzero(splits == UNUSED), "data.yaml")
+        if None in annotated_splits:
+            rows, splits = self._fill_missing_splits(listing, splits)
+        splits = self._finalize_splits(listing, rows, splits)
+
+        is_kept = self._choose_rows_to_keep(listing, rows, splits)
+        if len(rows) != len(examples) or not is_kept.all():
+            rows = rows[is_kept]
+            splits = splits[is_kept]
             examples = examples.take(rows)
         return SplitRows(replace(examples, splits=splits), rows)
 
     @property
     def is_lenient(self) -> bool:
+        """Whether errors in split lists and columns are ignored, as they are for an old run."""
         return self.saved_names is not None
 
-    def _fill_in(self, listing: Listing, stated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return rows and their splits, where lists or else folders decide what is not stated."""
+    def _choose_rows_to_keep(
+        self, listing: Listing, rows: np.ndarray, splits: np.ndarray
+    ) -> np.ndarray:
+        """Return whether each of `rows` stays in the table, and report the used rows' errors."""
+        names = listing.examples.names
+        is_in_split = splits != UNUSED
+
+        is_kept = is_in_split.copy()
+        if self.saved_names is not None:
+            for position in np.flatnonzero(~is_in_split):
+                is_kept[position] = names[rows[position]] in self.saved_names
+
+        if listing.errors:
+            has_error = np.isin(rows, list(listing.errors))
+            for row in dict.fromkeys(rows[is_in_split & has_error].tolist()):
+                for error in listing.errors[row]:
+                    self.index.leftovers.report_bad_example(names[row], error)
+            is_kept &= ~has_error
+        return is_kept
+
+    def _fill_missing_splits(
+        self, listing: Listing, annotated_splits: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return rows and their splits, using split lists and then folders where a split is None.
+
+        A row occurs once for each split whose list names it.
+        """
         examples = listing.examples
         images = examples.names if examples.containers else examples.files[0]
         folders = listing.folders
         if folders is None:
             folders = texts([image.rpartition("/")[0] for image in images])
-        by_folder = splits_by_folder(set(folders))
-        # Lists name files. Beside shards, a train.txt is what they were made from.
-        listed = {} if examples.containers else self._read_lists(listing, images)
-        if not listed and not any(by_folder.values()):
-            return np.arange(len(examples)), np.where(stated.astype(bool), stated, "train")
-        rows, splits, unlisted, unused_folders = [], [], [], Counter[str]()
+        split_by_folder = detect_folder_splits(set(folders))
+
+        # Lists name image files. Beside shards, a train.txt is only what the shards were made from.
+        lists = {} if examples.containers else self._read_lists(listing, images)
+        if not lists and not any(split_by_folder.values()):
+            has_split = annotated_splits.astype(bool)
+            return np.arange(len(examples)), np.where(has_split, annotated_splits, "train")
+
+        # If train has a list, an unlisted image is used only if its folder is an unlisted split.
+        splits_that_need_listing = (None, UNUSED, *lists) if "train" in lists else ()
+        rows = []
+        splits = []
+        unlisted_rows = []
+        unused_folders = set()
         for row, (image, folder) in enumerate(zip(images, folders, strict=True)):
-            own = [stated[row]] if stated[row] else [s for s in listed if image in listed[s]]
-            if not own and "train" in listed and by_folder[folder] in (None, UNUSED, *listed):
-                own = [UNUSED]
-                unlisted.append(row)
-            elif not own:
-                own = [by_folder[folder] or "train"]
-                unused_folders[folder] += own == [UNUSED]
-            rows += [row] * len(own)
-            splits += own
-        self._log_left_out(examples, unlisted, "the split lists")
-        for folder in sorted(+unused_folders)[:MOST_WARNINGS]:
+            if annotated_splits[row]:
+                row_splits = [annotated_splits[row]]
+            else:
+                row_splits = [split for split in lists if image in lists[split]]
+
+            if not row_splits:
+                folder_split = split_by_folder[folder]
+                if folder_split in splits_that_need_listing:
+                    row_splits = [UNUSED]
+                    unlisted_rows.append(row)
+                else:
+                    row_splits = [folder_split or "train"]
+                    if folder_split == UNUSED:
+                        unused_folders.add(folder)
+
+            for split in row_splits:
+                rows.append(row)
+                splits.append(split)
+
+        self._count_left_out(examples, unlisted_rows, "the split lists")
+        for folder in sorted(unused_folders)[:MAX_FOLDER_WARNINGS]:
             cause = "not used: it is neither train, val nor test."
             warn(cause, kind="unused folder", where=examples.root / folder)
         return np.array(rows, int), texts(splits)
 
     def _read_lists(self, listing: Listing, images: np.ndarray) -> dict[str, set[str]]:
+        """Return the images of each split that has a split list under the root."""
         other_files = [file for column in listing.examples.files[1:] for file in column]
         lists = SplitLists(self.index, images.tolist(), other_files)
         if not self.is_lenient:
             return lists.read_all(listing.image_sets)
-        with collecting():
+        with collecting():  # The collected errors are discarded.
             return lists.read_all(listing.image_sets)
 
-    def _settle(self, listing: Listing, rows: np.ndarray, splits: np.ndarray) -> np.ndarray:
-        """Leave out a split that is not labelled as train is, and make a lone split train."""
+    def _finalize_splits(
+        self, listing: Listing, rows: np.ndarray, splits: np.ndarray
+    ) -> np.ndarray:
+        """Return the splits with unusable rows marked `UNUSED`, and a single split renamed train.
+
+        A row is unusable if the layout leaves it out, or if only one of train and its split has
+        labels.
+        """
         if listing.is_labelled is not None:
-            kept = without_unlabelled(
-                splits, listing.is_labelled[rows], lambda at: listing.examples.where(rows[at])
+            usable_positions = without_unlabelled(
+                splits,
+                listing.is_labelled[rows],
+                lambda position: listing.examples.where(rows[position]),
             )
-            if len(kept) < len(splits):
-                splits = np.where(np.isin(np.arange(len(splits)), kept), splits, UNUSED)
+            if len(usable_positions) < len(splits):
+                is_usable = np.isin(np.arange(len(splits)), usable_positions)
+                splits = np.where(is_usable, splits, UNUSED)
+
         if listing.is_left_out is not None:
             splits = np.where(listing.is_left_out[rows], UNUSED, splits)
-        present = set(splits) - {UNUSED}
-        if len(present) == 1 and present != {"train"}:
+
+        present_splits = set(splits) - {UNUSED}
+        if len(present_splits) == 1 and present_splits != {"train"}:
             return np.where(splits == UNUSED, splits, "train")
         return splits
 
-    def _log_left_out(self, examples: Examples, rows: Sequence[int] | np.ndarray, by: str) -> None:
-        names = some(examples.names[rows[:3]].tolist())
-        self.index.leftovers.count("image(s)", f"by {by}", names, len(rows))
+    def _count_left_out(
+        self, examples: Examples, rows: Sequence[int] | np.ndarray, source: str
+    ) -> None:
+        """Record for the log that these rows are left out by a source such as data.yaml."""
+        first_names = some(examples.names[rows[:3]].tolist())
+        self.index.leftovers.count("image(s)", f"by {source}", first_names, len(rows))
 
 
 def without_unlabelled(
-    splits: np.ndarray, is_labelled: np.ndarray, place_of: Callable[[int], str]
+    splits: np.ndarray, is_labelled: np.ndarray, locate_row: Callable[[int], str]
 ) -> np.ndarray:
-    """Return the rows, less val or test if only one of it and train has labels, with a warning."""
-    present = set(splits) - {UNUSED}
-    if len(present) == 1 or is_labelled.all():
+    """Return the rows to keep, dropping val or test if only one of it and train has labels.
+
+    A warning names each dropped split, with the location that `locate_row` gives for its first row.
+    """
+    present_splits = set(splits) - {UNUSED}
+    if len(present_splits) == 1 or is_labelled.all():
         return np.arange(len(splits))
-    labelled = set(splits[is_labelled]) - {UNUSED}
-    train = present - {"val", "test"}  # It is None where no annotation states the split.
-    has_labels = bool(labelled & (train or present))
+
+    labelled_splits = set(splits[is_labelled]) - {UNUSED}
+    # Training rows have the split None if no annotation names their split.
+    train_splits = present_splits - {"val", "test"}
+    train_has_labels = bool(labelled_splits & (train_splits or present_splits))
+
     is_kept = np.ones(len(splits), bool)
     for split in ("val", "test"):
-        if split in present and (split in labelled) != has_labels:
-            cause = "it has no labels. `predict` takes it" if has_labels else "train has no labels"
-            where = place_of(int(np.argmax(splits == split)))
-            warn(f"{split} is not used: {cause}.", kind="unlabelled", where=where)
+        if split in present_splits and (split in labelled_splits) != train_has_labels:
+            if train_has_labels:
+                cause = f"{split} is not used: it has no labels. You can run `predict` on it."
+            else:
+                cause = f"{split} is not used: train has no labels."
+            first_row = int(np.argmax(splits == split))
+            warn(cause, kind="unlabelled", where=locate_row(first_row))
             is_kept &= splits != split
     return np.flatnonzero(is_kept)
 
 
 def stated_by_tables(rows: Rows, column: str | None, is_lenient: bool = False) -> np.ndarray:
-    """Return each row's split by its table's name and then by a column, or None.
+    """Return each row's split, from its table's file name and from the split column, or None.
 
-    With `is_lenient`, a column in which some cells name no split is ignored.
+    The column does not apply to tables that are named val or test. A cell that names no split
+    raises an error, or with `is_lenient` causes the whole column to be ignored.
     """
     if column is None:
         return rows.splits
-    stated, undivided = rows.splits.copy(), _undivided_rows(rows)
-    cells, positions = rows.distinct(column, undivided)
-    by_cell = _splits_in_cells(rows.heading(column), cells)
-    if None not in by_cell:
-        stated[undivided] = texts(by_cell)[positions]
+
+    splits = rows.splits.copy()
+    divisible_rows = _find_divisible_rows(rows)
+    cells, cell_indices = rows.distinct(column, divisible_rows)
+    cell_splits = _parse_split_cells(rows.heading(column), cells)
+    if None not in cell_splits:
+        splits[divisible_rows] = texts(cell_splits)[cell_indices]
     elif not is_lenient:
-        row = undivided[np.argmax(positions == by_cell.index(None))]
+        bad_row = divisible_rows[np.argmax(cell_indices == cell_splits.index(None))]
         cause = f"{rows.heading(column)} must be train, val or test."
-        raise rows.fault(row, f"{cause} If that column holds no splits, rename it.")
-    return stated
+        raise rows.fault(bad_row, f"{cause} If that column holds no splits, rename it.")
+    return splits
 
 
 def find_split_column(rows: Rows, candidates: Sequence[str]) -> str | None:
-    """Return the column that has a usual name for splits, if any of its cells names one."""
+    """Return the first column with a name like `split` in which a cell names a split, or None."""
     for name in candidates:
         heading = rows.heading(name)
         if SPLIT_COLUMN.fullmatch(heading):
-            cells, _ = rows.distinct(name, _undivided_rows(rows))
-            if any(_splits_in_cells(heading, cells)):
+            cells, _ = rows.distinct(name, _find_divisible_rows(rows))
+            if any(_parse_split_cells(heading, cells)):
                 return name
     return None
 
 
-def _undivided_rows(rows: Rows) -> np.ndarray:
+def _find_divisible_rows(rows: Rows) -> np.ndarray:
+    """Return the rows that a split column applies to: those not in a table named val or test."""
     return np.flatnonzero((rows.splits != "val") & (rows.splits != "test"))
 
 
-def _splits_in_cells(heading: str, cells: Sequence[str]) -> list[str | None]:
-    flags = {}
-    if split_in(heading) == "val":  # such as is_valid
-        flags = dict.fromkeys(YES, "val") | dict.fromkeys(NO, "train")
-    return [split_in(cell) or flags.get(cell.lower()) for cell in cells]
+def _parse_split_cells(heading: str, cells: Sequence[str]) -> list[str | None]:
+    """Return the split that each cell names, or None. A column like is_valid may hold yes or no."""
+    split_by_flag = {}
+    if split_in(heading) == "val":
+        split_by_flag = dict.fromkeys(YES, "val") | dict.fromkeys(NO, "train")
+    return [split_in(cell) or split_by_flag.get(cell.lower()) for cell in cells]
