@@ -1,1 +1,1 @@
-"""The machinery that datasets share: from the files under a root to a table of examples."""
+"""The code that all datasets share. It turns the files under a root into a table of examples."""

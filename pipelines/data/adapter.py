@@ -1,4 +1,7 @@
-"""From a `Dataset` to its four parts. Only this module looks at what a user's subclass defines."""
+"""Builds the parts of a `Dataset`: its settings, reader, decoder and geometry.
+
+This is the only module that looks at which methods a user's subclass defines.
+"""
 
 import dataclasses
 from dataclasses import dataclass, replace
@@ -15,60 +18,73 @@ from pipelines.io.decoding import Decoder
 if TYPE_CHECKING:
     from pipelines.data.dataset import Dataset
 
-# A user's subclass may have its own settings by these names.
+# A user's subclass may define settings with these names and give them its own meaning.
 REUSABLE_NAMES = ("bands", "window", "nodata", "leave_out")
 
 
 @dataclass(frozen=True)
 class DatasetParts:
+    """The parts of a dataset, which the rest of the code uses in place of its methods."""
+
     settings: DatasetSettings
     reader: Reader
-    images: ImageLoader  # the decoder and the geometry
+    images: ImageLoader  # holds the decoder and the geometry
 
 
-def adapt(dataset: "Dataset") -> DatasetParts:
-    """Build the parts, with a user's own `read`, `fit` and `frame` in their places."""
-    settings, user_defined = standard_settings(dataset), _user_defined_names(type(dataset))
+def build_parts(dataset: "Dataset") -> DatasetParts:
+    """Build a dataset's parts, using the `read`, `fit` and `frame` of a user's subclass."""
+    settings = get_standard_settings(dataset)
+    user_defined = _find_user_defined_names(type(dataset))
+
     reader = SourceReader(dataset) if "read" in user_defined else dataset.build_reader()
-    geometry = _with_user_methods(dataset.build_geometry(), dataset, user_defined)
+    geometry = _apply_user_methods(dataset.build_geometry(), dataset, user_defined)
+
     specs = {}
     for name, declared in dataset.fields.items():
         spec = FieldSpec(declared) if isinstance(declared, Kind) else declared
         specs[name] = spec.with_defaults(dataset.channels, dataset.normalization, dataset.raster)
+
     return DatasetParts(settings, reader, ImageLoader(specs, _build_decoder(settings), geometry))
 
 
-def standard_settings(dataset: "Dataset") -> DatasetSettings:
-    """Return the common settings, without those to which a user's class gives its own meaning."""
+def get_standard_settings(dataset: "Dataset") -> DatasetSettings:
+    """Return a dataset's common settings, with None for those that a user's class redefines."""
     values = {
         field.name: getattr(dataset, field.name) for field in dataclasses.fields(DatasetSettings)
     }
-    # In a subclass of a dataset that cuts its frame from the centre, `size` is a new default.
-    reusable = {*REUSABLE_NAMES, "size"} if dataset.anchor == "whole" else {*REUSABLE_NAMES}
-    for name in reusable & _user_defined_names(type(dataset)):
+
+    reusable_names = set(REUSABLE_NAMES)
+    # If the frame is a centre crop, a subclass that defines `size` only changes the default.
+    if dataset.anchor == "whole":
+        reusable_names.add("size")
+
+    for name in reusable_names & _find_user_defined_names(type(dataset)):
         values[name] = None
     return DatasetSettings(**values)
 
 
 def user_classes(cls: type) -> list[type]:
-    """Return the class and its bases, without those of this package and without `object`."""
+    """Return a class and its base classes, except for `object` and the classes of this package."""
     return [base for base in cls.__mro__[:-1] if not base.__module__.startswith("pipelines.")]
 
 
-def _user_defined_names(cls: type) -> set[str]:
-    names = set()
+def _find_user_defined_names(cls: type) -> set[str]:
+    """Return the names of the methods and settings that user code defines in a dataset class."""
+    names: set[str] = set()
     for base in user_classes(cls):
-        names |= vars(base).keys() | vars(base).get("__annotations__", {}).keys()
+        names.update(vars(base))
+        names.update(vars(base).get("__annotations__", {}))
     return names
 
 
-def _with_user_methods(geometry: Geometry, dataset: "Dataset", user_defined: set[str]) -> Geometry:
+def _apply_user_methods(geometry: Geometry, dataset: "Dataset", user_defined: set[str]) -> Geometry:
+    """Return the geometry with a user's `fit`, and without the shortcuts that user code forbids."""
     if "fit" in user_defined:
         geometry = replace(geometry, custom_fit=dataset.fit)
     if "size" not in user_defined:
         geometry = replace(geometry, required_size=dataset.requested_size)
-    # A user's `read` has one `load` for every split, and its `fit` expects whole images.
-    if user_defined & {"read", "fit"}:
+    # A user's `read` has one `load` for all splits, and a user's `fit` expects full-size images.
+    if "read" in user_defined or "fit" in user_defined:
         geometry = replace(geometry, may_decode_reduced=False)
     # A user's frame may depend on the size of the resized image.
     if "frame" in user_defined:
@@ -77,9 +93,18 @@ def _with_user_methods(geometry: Geometry, dataset: "Dataset", user_defined: set
 
 
 def _build_decoder(settings: DatasetSettings) -> Decoder:
-    chooses_bands = settings.bands is not None or settings.window is not None
-    if chooses_bands and (settings.white_level or settings.compat):
-        raise UserError("dataset.white_level and compat exclude dataset.bands and window.")
+    """Build the image decoder that the settings describe. Raise an error if they conflict."""
+    selects_bands = settings.bands is not None or settings.window is not None
+    if selects_bands and (settings.white_level or settings.compat):
+        raise UserError(
+            "dataset.white_level and dataset.compat cannot be combined with dataset.bands or "
+            "dataset.window. Use only one of the two groups."
+        )
+
+    white_level = settings.white_level
+    if not white_level:
+        white_level = 65535 if settings.compat else None
+
     return Decoder(
         channels=settings.channels,
         exif=settings.exif,
@@ -87,8 +112,8 @@ def _build_decoder(settings: DatasetSettings) -> Decoder:
         max_pixels=settings.max_pixels,
         max_bytes=settings.max_record_bytes,
         tf1=settings.compat == "tf1",
-        white_level=settings.white_level or (65535 if settings.compat else None),
+        white_level=white_level,
         raster=settings.raster,
-        takes_pictures=not chooses_bands,
+        takes_pictures=not selects_bands,
         nodata=settings.nodata,
     )

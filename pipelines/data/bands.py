@@ -1,10 +1,13 @@
-"""Whether a set's images are pictures or rasters, and the statistics of a raster's bands."""
+"""Detects whether a dataset has 8-bit images or rasters, and measures the bands of rasters.
+
+A raster is any image that is not 8-bit grey or RGB, such as a 16-bit or multispectral TIFF.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,146 +24,239 @@ from pipelines.io.tiff import ENDINGS
 if TYPE_CHECKING:
     from pipelines.data.dataset import Dataset
 
-VOTERS = 9
-MOST_MEASURED = 1024  # examples
-MOST_VALUES = 1 << 28
-SAMPLED = 1 << 17  # pixels, for the percentiles
-STRETCH = (1, 99)
-Load = Callable[[int], Pixels]
+# This many images are loaded to detect the band count and bit depth, and to estimate image sizes.
+NUM_PROBE_IMAGES = 9
+# The statistics use as many images as hold MAX_MEASURED_VALUES, within these limits.
+MIN_MEASURED_IMAGES = 32
+MAX_MEASURED_IMAGES = 1024
+MAX_MEASURED_VALUES = 1 << 28
+# The percentiles that are displayed as black and white come from a random sample of pixels.
+NUM_SAMPLED_PIXELS = 1 << 17
+DISPLAY_PERCENTILES = (1, 99)
+
+PixelLoader = Callable[[int], Pixels]  # returns the image with an index
 
 
 class Moments(NamedTuple):
-    """Of each band's values that are not missing."""
+    """The statistics of each band's valid values, which excludes NaN. Each array is [bands]."""
 
-    values: np.ndarray
+    values: np.ndarray  # the number of valid values
     mean: np.ndarray
-    squares: np.ndarray  # about the mean, which keeps the digits of values far from 0
-    lowest: np.ndarray
-    highest: np.ndarray
+    # The sum of squared differences from the mean, which stays precise for values far from 0.
+    squared_deviations: np.ndarray
+    minimum: np.ndarray
+    maximum: np.ndarray
 
     @classmethod
     def of(cls, pixels: np.ndarray) -> "Moments":
-        planes = (plane[~np.isnan(plane)].astype(float) for plane in np.moveaxis(pixels, 2, 0))
-        rows = [
-            (v.size, v.mean(), v.var() * v.size, v.min(), v.max())
-            if v.size
-            else (0, 0, 0, np.inf, -np.inf)
-            for v in planes
-        ]
+        """Compute the statistics of each band of one [height, width, bands] image."""
+        rows = []
+        for plane in np.moveaxis(pixels, 2, 0):
+            valid = plane[~np.isnan(plane)].astype(float)
+            if valid.size:
+                squared_deviations = valid.var() * valid.size
+                rows.append(
+                    (valid.size, valid.mean(), squared_deviations, valid.min(), valid.max())
+                )
+            else:
+                rows.append((0, 0, 0, np.inf, -np.inf))
         return cls(*np.array(rows, float).T)
 
     @property
     def deviation(self) -> np.ndarray:
-        return np.sqrt(self.squares / self.values.clip(1))
+        """The standard deviation of each band."""
+        return np.sqrt(self.squared_deviations / self.values.clip(1))
 
-    def joined(self, other: "Moments") -> "Moments":
-        count, gap = self.values + other.values, other.mean - self.mean
-        share = other.values / count.clip(1)
-        squares = self.squares + other.squares + gap**2 * self.values * share
-        ends = np.minimum(self.lowest, other.lowest), np.maximum(self.highest, other.highest)
-        return Moments(count, self.mean + gap * share, squares, *ends)
+    def merge(self, other: "Moments") -> "Moments":
+        """Return the statistics of this set of pixels and another set, taken together."""
+        counts = self.values + other.values
+        mean_difference = other.mean - self.mean
+        other_fraction = other.values / counts.clip(1)
+        squared_deviations = (
+            self.squared_deviations
+            + other.squared_deviations
+            + mean_difference**2 * self.values * other_fraction
+        )
+        return Moments(
+            counts,
+            self.mean + mean_difference * other_fraction,
+            squared_deviations,
+            np.minimum(self.minimum, other.minimum),
+            np.maximum(self.maximum, other.maximum),
+        )
+
+
+class ImageMeasurement(NamedTuple):
+    """The band statistics of one image, and a random sample of its pixels."""
+
+    moments: Moments
+    sampled_pixels: np.ndarray  # [count, bands]
 
 
 def choose_bands(settings: DatasetSettings, form: Form, nodata: float | None = None) -> Raster:
-    """Return the raster that these settings make of files with this form."""
+    """Return the `Raster` that the settings select from files with this band count and dtype.
+
+    `nodata` is the value that the files declare, which a number in dataset.nodata overrides.
+    Settings that do not suit the files raise an error.
+    """
     all_bands = tuple(range(1, form.bands + 1))
-    bands, window = settings.bands or all_bands, settings.window
+    bands = settings.bands or all_bands
     if not set(bands) <= set(all_bands) or len(set(bands)) < len(bands):
-        raise UserError(f"dataset.bands must name each once, from 1. The images have {form}.")
+        raise UserError(
+            "dataset.bands must list existing bands, counted from 1, and each only once. "
+            f"The images have {form}."
+        )
+
+    window = settings.window
     if window and window[0] >= window[1]:
-        raise UserError("dataset.window is [LOW,HIGH], not a level and a width.")
-    usual = USUAL_COLOURS.get(form.bands, ())
-    if settings.colour_bands:
-        colours: tuple[int, ...] = settings.colour_bands
-    elif len(bands) > 3 and usual and set(usual) <= set(bands):
-        colours = usual
-    else:
-        colours = bands[:3] if len(bands) > 2 else (bands[0], bands[-1], bands[-1])
+        raise UserError(
+            "dataset.window must be [LOW,HIGH] with LOW below HIGH, not a level and a width."
+        )
+
+    colours = settings.colour_bands or _choose_default_colours(bands, form)
     if not set(colours) <= set(bands):
         raise UserError(f"dataset.colour_bands must be among the bands {some(bands, 20)}.")
+
     if isinstance(settings.nodata, float | int):
         nodata = settings.nodata
     return Raster(form=form, bands=bands, colours=colours, window=window, nodata=nodata)
 
 
-def raster_of(
+def _choose_default_colours(bands: tuple[int, ...], form: Form) -> tuple[int, ...]:
+    """Return the three selected bands to display as red, green and blue, if none are set."""
+    conventional = USUAL_COLOURS.get(form.bands, ())
+    if len(bands) > 3 and conventional and set(conventional) <= set(bands):
+        return conventional
+    if len(bands) > 2:
+        return bands[:3]
+    return bands[0], bands[-1], bands[-1]
+
+
+def detect_raster(
     settings: DatasetSettings, load: Callable[[int], object], names: np.ndarray
 ) -> Raster | None:
-    """By what most of a few examples turn out to be, when they are loaded as pictures."""
+    """Return the `Raster` that most of a few images are, or None if most are 8-bit images.
+
+    `load` decodes the image with an index into `names` as an 8-bit image. On a raster it raises a
+    `DataError` that carries the file's band count, dtype and nodata value.
+    """
     if settings.white_level or settings.compat:
         return None
-    votes: list[Any] = []  # None for a picture
-    for at in spread(len(names), VOTERS):
-        fault = caught(load, at)
-        if not isinstance(fault, DataError):
+
+    votes: list[Any] = []  # what each error carries, or None for an 8-bit image
+    for index in pick_spread_indices(len(names), NUM_PROBE_IMAGES):
+        result = caught(load, index)
+        if not isinstance(result, DataError):
             votes.append(None)
-            # A TIFF's near infrared can pass for alpha where it is blank.
-            if len(votes) == 1 and not names[at].lower().endswith(ENDINGS):
+            # One 8-bit image decides, unless it is a TIFF: a blank near-infrared band can be
+            # mistaken for alpha.
+            if len(votes) == 1 and not names[index].lower().endswith(ENDINGS):
                 break
-        elif fault.found:
-            votes.append(fault.found)
-    forms = Counter(each and each.form for each in votes).most_common(1)
-    alike = [each for each in votes if each and each.form == forms[0][0]]
-    marks = (each.nodata for each in alike if each.nodata is not None)
-    return (
-        choose_bands(settings, alike[0].form, next(filter(math.isfinite, marks), None))
-        if alike
-        else None
-    )
+        elif result.found:
+            votes.append(result.found)
+    if not votes:
+        return None
+
+    form_counts = Counter(vote.form if vote else None for vote in votes)
+    [(majority_form, _)] = form_counts.most_common(1)
+    if majority_form is None:
+        return None
+
+    declared = [vote.nodata for vote in votes if vote and vote.form == majority_form]
+    nodata = next((value for value in declared if value is not None and math.isfinite(value)), None)
+    return choose_bands(settings, majority_form, nodata)
 
 
-def measured(raster: Raster, load: Load, count: int) -> Raster:
-    """From all of `count` examples, or else from an even spread of them."""
+def measure_bands(raster: Raster, load: PixelLoader, count: int) -> Raster:
+    """Return the raster with each band's mean, standard deviation and display range filled in.
 
-    def measure(at: int) -> tuple[Moments, np.ndarray] | None:
-        try:
-            parts = list(in_parts(load(at)))
-        except DataError:  # which loading reports
-            return None
-        pixels = parts[0].reshape(-1, len(raster.bands))
-        picked = np.random.RandomState(at).randint(len(pixels), size=SAMPLED // len(chosen))
-        return total(map(Moments.of, parts)), pixels[picked]
+    The statistics come from all `count` images, or from an evenly spread subset if they are many.
+    An error is raised if no image loads, or if a band has no valid value.
+    """
+    num_bands = len(raster.bands)
+    indices = pick_spread_indices(count, _choose_sample_size(load, count, num_bands))
+    measure = partial(_measure_image, load, num_bands, len(indices))
+    results = parallel.each(measure, indices, "Measuring the bands")
+    measurements = [result for result in results if result is not None]
+    if not measurements:
+        load(0)  # The first image's own error says more than the message below.
+        raise UserError("No training example can be loaded. Run `pipelines check` to see why.")
 
-    chosen = spread(count, VOTERS)
-    sizes = [each[0].values.sum() for each in map(measure, chosen) if each]
-    most = int(np.clip(MOST_VALUES / max([*sizes, 1]), 32, MOST_MEASURED))
-    chosen = spread(count, most)
-    if not (found := list(filter(None, parallel.each(measure, chosen, "Measuring the bands")))):
-        load(0)
-        raise UserError("No training example loads. Run `pipelines check`.")
-    moments, sample = total(each for each, _ in found), np.concatenate([each for _, each in found])
+    moments = total(measurement.moments for measurement in measurements)
+    sample = np.concatenate([measurement.sampled_pixels for measurement in measurements])
     if not moments.values.all():
-        empty = raster.bands[int(moments.values.argmin())]
-        raise UserError(f"Band {empty} has no data in train. Choose the others with dataset.bands.")
-    ends = np.nanpercentile(np.vstack([sample, moments.mean]), STRETCH, axis=0)
-    ends = np.where(ends[0] < ends[1], ends, [moments.lowest, moments.highest])
+        empty_band = raster.bands[int(moments.values.argmin())]
+        raise UserError(
+            f"Band {empty_band} has no data in train. Choose the other bands with dataset.bands."
+        )
+
+    low, high = np.nanpercentile(np.vstack([sample, moments.mean]), DISPLAY_PERCENTILES, axis=0)
+    black, white = np.where(low < high, [low, high], [moments.minimum, moments.maximum])
+    std = np.where(moments.minimum < moments.maximum, moments.deviation, 1)
     return replace(
         raster,
         mean=tuple(moments.mean.tolist()),
-        deviation=tuple(np.where(moments.lowest < moments.highest, moments.deviation, 1).tolist()),
-        black=tuple(ends[0].tolist()),
-        white=tuple(ends[1].tolist()),
-        limits=raster.window or (float(moments.lowest.min()), float(moments.highest.max())),
+        deviation=tuple(std.tolist()),
+        black=tuple(black.tolist()),
+        white=tuple(white.tolist()),
+        limits=raster.window or (float(moments.minimum.min()), float(moments.maximum.max())),
     )
 
 
+def _choose_sample_size(load: PixelLoader, count: int, num_bands: int) -> int:
+    """Return how many images to measure at most, from the size of the largest of a few."""
+    indices = pick_spread_indices(count, NUM_PROBE_IMAGES)
+    max_value_count = 1
+    for index in indices:
+        measurement = _measure_image(load, num_bands, len(indices), index)
+        if measurement is not None:
+            max_value_count = max(max_value_count, measurement.moments.values.sum())
+
+    affordable_count = MAX_MEASURED_VALUES / max_value_count
+    return int(np.clip(affordable_count, MIN_MEASURED_IMAGES, MAX_MEASURED_IMAGES))
+
+
+def _measure_image(
+    load: PixelLoader, num_bands: int, num_images: int, index: int
+) -> ImageMeasurement | None:
+    """Measure one of `num_images` images. Return None for a bad file, which loading reports."""
+    try:
+        parts = list(in_parts(load(index)))
+    except DataError:
+        return None
+
+    pixels = parts[0].reshape(-1, num_bands)
+    sample_size = NUM_SAMPLED_PIXELS // num_images
+    positions = np.random.RandomState(index).randint(len(pixels), size=sample_size)
+    return ImageMeasurement(total(Moments.of(part) for part in parts), pixels[positions])
+
+
 def for_files(dataset: "Dataset", files: Sequence[Any]) -> "Dataset":
-    """For images that belong to no run. Each is a file, or a function that gives one."""
+    """Return the dataset, set up to decode these images when no trained run describes them.
 
-    def load(at: int) -> np.ndarray:
-        return dataset.adapted.images.decoder.decode(
-            files[at]() if callable(files[at]) else files[at]
-        )
+    If the images are rasters, their bands are detected and measured. Each item of `files` is a
+    file, or a function that returns one.
+    """
 
-    if not (raster := raster_of(dataset.adapted.settings, load, texts(list(map(str, files))))):
+    def decode(decoding_dataset: "Dataset", index: int) -> np.ndarray:
+        file = files[index]() if callable(files[index]) else files[index]
+        return decoding_dataset.adapted.images.decoder.decode(file)
+
+    names = texts([str(file) for file in files])
+    raster = detect_raster(dataset.adapted.settings, partial(decode, dataset), names)
+    if raster is None:
         return dataset
-    dataset = replace(dataset, raster=raster)
-    return replace(dataset, raster=measured(raster, load, len(files)))
+
+    raster_dataset = replace(dataset, raster=raster)
+    measured_raster = measure_bands(raster, partial(decode, raster_dataset), len(files))
+    return replace(raster_dataset, raster=measured_raster)
 
 
 def total(moments: Iterable[Moments]) -> Moments:
-    return reduce(Moments.joined, moments)
+    """Merge the band statistics of several images into those of all their pixels."""
+    return reduce(Moments.merge, moments)
 
 
-def spread(count: int, most: int) -> list[int]:
-    return sorted(spread_order(count)[:most].tolist())
+def pick_spread_indices(count: int, max_count: int) -> list[int]:
+    """Return up to `max_count` sorted indices that are spread evenly over `range(count)`."""
+    return sorted(spread_order(count)[:max_count].tolist())

@@ -1,4 +1,4 @@
-"""A dataset that has been opened: its table, the rows of each split, and its batches' schema."""
+"""`Data`, an opened dataset: its table of examples, the rows of each split, and its schema."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -22,56 +22,75 @@ from pipelines.io.folders import entries, is_output
 
 @dataclass(frozen=True, kw_only=True)
 class Data:
+    """A dataset whose root has been read. It loads examples by their row in `table`."""
+
     dataset: Dataset
     table: Examples
-    images: ImageLoader  # the dataset's own, or a variant of it for one use
+    images: ImageLoader  # the dataset's loader, or a variant for training or for evaluation
     schema: Schema
     frame: Frame | None = None
-    splits: dict[str, np.ndarray] = field(default_factory=dict)  # each one's rows
-    val_from: str | None = None  # which of the data's own splits val is, or is a part of
-    skipped: tuple[str, ...] = ()  # the places of the bad examples that were left out of the table
-    is_tuned_on: bool = False  # whether a run fits thresholds and the like to what is scored
+    splits: dict[str, np.ndarray] = field(default_factory=dict)  # the table's rows in each split
+    val_from: str | None = None  # the predefined split that val is, or is held out from
+    skipped: tuple[str, ...] = ()  # the locations of the bad examples that the table omits
+    # Whether a run tunes values such as thresholds on the same examples that are scored.
+    is_tuned_on: bool = False
 
     @property
     def root(self) -> Path:
+        """The folder that the examples were read from."""
         return self.table.root
 
     @property
     def reader(self) -> Reader:
+        """The dataset's reader, which lists and loads its examples."""
         return self.dataset.adapted.reader
 
     @property
     def geometry(self) -> Geometry:
+        """The load steps and the frame that take a decoded image to the model's input size."""
         return self.images.geometry
 
     @property
     def val_is_test(self) -> bool:
+        """Whether the dataset's predefined test split is used for validation."""
         return self.val_from == "test"
 
     @property
     def labels(self) -> np.ndarray:
-        """Each row's class, or zeros."""
-        name = self.schema.class_field
-        return self.table.columns[name] if name else np.zeros(len(self.table), int)
+        """The class index of each row, or zeros if the examples have no class label."""
+        class_field = self.schema.class_field
+        if not class_field:
+            return np.zeros(len(self.table), int)
+        return self.table.columns[class_field]
 
     @property
     def groups(self) -> np.ndarray:
-        """Each row's group, or else its own number."""
-        pattern, rows = self.dataset.group_column, np.arange(len(self.table))
-        return groups_of(self.table, pattern, rows[:0]) if pattern else rows
+        """The group of each row, or the row's own index if dataset.group_column is not set."""
+        rows = np.arange(len(self.table))
+        if not self.dataset.group_column:
+            return rows
+        return groups_of(self.table, self.dataset.group_column, required_rows=rows[:0])
 
     def balanced_by(self) -> np.ndarray:
-        """Each training example's class, or its rarest tag. Having no tag is a kind of its own."""
+        """Return the class by which each training example is counted in balanced sampling.
+
+        With tags, that is the index of the example's rarest tag, or -1 if it has no tag.
+        """
         if self.schema.class_field:
             return self.labels[self.splits["train"]]
-        has = self.column("train", "tags") > 0.5
-        return np.where(has.any(axis=1), np.where(has, has.sum(axis=0), np.inf).argmin(axis=1), -1)
+
+        has_tag = self.column("train", "tags") > 0.5  # [examples, tags]
+        tag_counts = np.where(has_tag, has_tag.sum(axis=0), np.inf)
+        return np.where(has_tag.any(axis=1), tag_counts.argmin(axis=1), -1)
 
     def load(self, row: int) -> Example:
-        """Return one example, checked against the schema, with its input's original size."""
+        """Load one example with its input image's original size, and check it against the schema.
+
+        A bad example raises a `DataError` that names its file or line.
+        """
         try:
             example = self.reader.load(self.table, row, self.images)
-            if ORIGINAL_SIZE not in example:  # A user's `load` gave pixels that it made itself.
+            if ORIGINAL_SIZE not in example:  # A user's `load` made the pixels itself.
                 size = np.shape(example.get(self.schema.images[0], ()))[:2]
                 example = example | {ORIGINAL_SIZE: np.array(size)}
             if EXTENT in self.schema.loaded:
@@ -81,45 +100,88 @@ class Data:
             raise error.at(self.table.where(row)) from error
 
     def column(self, split: str, name: str) -> np.ndarray:
+        """Return the values of one table column for the examples of a split."""
         return self.table.columns[name][self.splits[split]]
 
     def for_training(self) -> "Data":
-        return self._with_geometry(self._for_tiles(self.geometry, "patches"))
+        """Return the data set up for training, in which a scene's tiles are loaded for patches."""
+        return self._with_geometry(self._with_tile_use(self.geometry, "patches"))
 
     def for_evaluation(self) -> "Data":
-        """Return the data that loads images as `predict` does. It is itself if it already does."""
-        return self._with_geometry(self._for_tiles(self.geometry.for_evaluation(), "scoring"))
+        """Return the data set up to load images as `predict` does, or `self` if it already is."""
+        return self._with_geometry(self._with_tile_use(self.geometry.for_evaluation(), "scoring"))
 
-    def _for_tiles(self, geometry: Geometry, use: TileUse) -> Geometry:
-        return geometry if self.table.corners is None else replace(geometry, tile_use=use)
+    def _with_tile_use(self, geometry: Geometry, tile_use: TileUse) -> Geometry:
+        """Return the geometry with this use of tiles, or unchanged if the table has no tiles."""
+        if self.table.corners is None:
+            return geometry
+        return replace(geometry, tile_use=tile_use)
 
     def _with_geometry(self, geometry: Geometry) -> "Data":
+        """Return a copy that loads images with this geometry, or `self` if it already does."""
         if geometry is self.geometry:
             return self
         return replace(self, images=replace(self.images, geometry=geometry))
 
-    def has_any(self, split: str, ids: Sequence[int]) -> np.ndarray:
-        """Whether each example's mask is known to have one of these ids."""
-        counts, rows = self.table.pixel_counts, self.splits[split]
-        return np.zeros(len(rows), bool) if counts is None else counts[rows][:, ids].any(axis=1)
+    def has_any(self, split: str, class_ids: Sequence[int]) -> np.ndarray:
+        """Return whether each mask of a split is known to contain any of these classes."""
+        pixel_counts = self.table.pixel_counts
+        rows = self.splits[split]
+        if pixel_counts is None:
+            return np.zeros(len(rows), bool)
+        return pixel_counts[rows][:, class_ids].any(axis=1)
 
     def frame_of(self, split: str) -> Frame | None:
-        return self.frame and self.geometry.frame_for(split, self.frame)
+        """Return the frame of a split's batches, or None if they hold whole images."""
+        if self.frame is None:
+            return None
+        return self.geometry.get_split_frame(split, self.frame)
 
     def divided(self, division: Division) -> "Data":
-        """It says how it read the root."""
+        """Return a copy with these splits and train's class counts, and log a summary of it."""
         splits = {name: rows for name, rows in division.rows.items() if len(rows)}
-        slots = self.labels[division.rows["train"]][: None if self.schema.class_field else 0]
-        counts = np.bincount(slots[slots != classes.UNKNOWN], minlength=len(self.schema.classes))
-        schema = replace(self.schema, class_counts=tuple(counts.tolist()))
-        ours = [f"{each.name}/" for each in entries(self.root) if each.is_dir() and is_output(each)]
-        left_out = f" Left out, as a command wrote it: {some(ours)}." if ours else ""
-        log.info("Read %s as %s.%s", self.root, self.table.layout, left_out)
-        names = schema.output_names
-        found = ", ".join(f"{len(rows):,} {name}" for name, rows in splits.items())
-        learned = f" {len(names):,} to learn: {some(names)}." if names else ""
-        log.info("%s%s.%s", found, division.how, learned)
+        schema = replace(self.schema, class_counts=self._count_classes(division.rows["train"]))
+
+        self._log_layout()
+        _log_splits(splits, division.how, schema)
         runtime.return_freed_memory()
+
         val_from = division.val_from if "val" in splits else None
-        data = replace(self, splits=splits, val_from=val_from, schema=schema)
-        return replace(data, is_tuned_on=val_from not in (None, "test"))
+        return replace(
+            self,
+            splits=splits,
+            val_from=val_from,
+            schema=schema,
+            is_tuned_on=val_from not in (None, "test"),
+        )
+
+    def _count_classes(self, rows: np.ndarray) -> tuple[int, ...]:
+        """Return how many of these rows have each class as their label."""
+        if not self.schema.class_field:
+            return (0,) * len(self.schema.classes)
+        labels = self.labels[rows]
+        counts = np.bincount(labels[labels != classes.UNKNOWN], minlength=len(self.schema.classes))
+        return tuple(counts.tolist())
+
+    def _log_layout(self) -> None:
+        """Log the layout in which the root was read, and any output folders that were ignored."""
+        output_folders = [
+            f"{entry.name}/" for entry in entries(self.root) if entry.is_dir() and is_output(entry)
+        ]
+        note = ""
+        if output_folders:
+            note = f" Left out, because a pipelines command wrote it: {some(output_folders)}."
+        log.info("Read %s as %s.%s", self.root, self.table.layout, note)
+
+
+def _log_splits(splits: dict[str, np.ndarray], description: str, schema: Schema) -> None:
+    """Log the size of each split, how val was chosen, and the names of the classes or targets."""
+    sizes = ", ".join(f"{len(rows):,} {name}" for name, rows in splits.items())
+
+    names = schema.output_names
+    outputs = ""
+    if names:
+        has_classes = bool(schema.classes) or any(spec.holds_ids for spec in schema.fields.values())
+        singular, plural = ("class", "classes") if has_classes else ("target", "targets")
+        outputs = f" {len(names):,} {singular if len(names) == 1 else plural}: {some(names)}."
+    log.info("%s%s.%s", sizes, description, outputs)

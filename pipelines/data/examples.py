@@ -1,4 +1,4 @@
-"""The table of examples. A reader makes it once, and every later stage reads it."""
+"""`Examples`, the table of a dataset's examples. A reader builds it, and later stages read it."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -16,109 +16,149 @@ if TYPE_CHECKING:
     from pipelines.data.source import Source
 
 Value = TypeVar("Value")
-# Keys that a loaded example may have beside its fields.
-ORIGINAL_SIZE = "original_size"  # the input's upright height and width, before the load steps
-REPAIRED = "repaired"  # its file was damaged but usable
-REDUCED = "reduced"  # it was decoded at a smaller scale, which only training may do
-BOX = "real_box"  # the part of a frame that is no padding: top, left, bottom, right
-ORIGINAL = "original"  # its resize is left to the frame: an images.Original
+
+# Keys that a loaded example may have in addition to its fields.
+# The input image's height and width, after EXIF orientation and before the load steps.
+ORIGINAL_SIZE = "original_size"
+# The image file was damaged, but usable.
+REPAIRED = "repaired"
+# The image was decoded at a reduced scale, which only training may do.
+REDUCED = "reduced"
+# The part of the frame that is not padding, as top, left, bottom, right.
+BOX = "real_box"
+# An `io.images.Original`, which is present if the image's resize is left to the crop.
+ORIGINAL = "original"
+
+MAX_READ_ATTEMPTS = 100  # training examples tried in the search for one that is valid
 
 
 class Records(Protocol):
-    """A file that holds many images."""
+    """A container: a file such as a TFRecord or a tar, with a record of bytes for each image."""
 
     def __len__(self) -> int: ...
-    def __getitem__(self, number: int) -> bytes: ...
+    def __getitem__(self, index: int, /) -> bytes: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class Examples:
-    """Plain data, which pickles. Every array has a row for each example."""
+    """A table with a row for each example: where its files are, its labels, and its split.
+
+    The table holds no pixels, and can be pickled. Every array has one entry for each row.
+    """
 
     root: Path
-    layout: str  # how the root was read, in words
-    # These are the same wherever the root is, so the held-out part is chosen by them.
+    # A description of how the root was read, for the log.
+    layout: str
+    # Names do not change when the root moves, so the held-out examples are chosen by name.
     names: np.ndarray
-    # The split that the data states for each. It is empty until the splitter has seen the rows.
+    # Each row's predefined split. The array is empty until the splitter has seen the rows.
     splits: np.ndarray = field(default_factory=lambda: texts([]))
-    # What loading reads: a column of paths for each file, relative to the root or absolute.
+
+    # A column of paths for each file that an example reads, relative to the root or absolute.
     files: tuple[np.ndarray, ...]
-    input_parts: tuple[int, ...] = (0,)  # the columns of `files` that make up the input image
-    records: np.ndarray | None = None  # each one's number in its container or source, or -1
-    containers: Mapping[str, Records] = field(default_factory=dict)  # by their paths
-    image_key: str | None = None  # the part of a record that is its image, where there is a choice
-    sources: Mapping[str, "Source"] = field(default_factory=dict)  # a user's, by split
-    common_files: tuple[str, ...] = ()  # what loading reads for many examples at once
+    # The columns of `files` that make up the input image. There are several for one file per band.
+    input_parts: tuple[int, ...] = (0,)
+    # Each row's index within its container or its `Source`, or -1.
+    records: np.ndarray | None = None
+    # The files that hold many images, by path.
+    containers: Mapping[str, Records] = field(default_factory=dict)
+    # The key of the image within a record, if records have several keys.
+    image_key: str | None = None
+    # What a user's `read` returned, by split.
+    sources: Mapping[str, "Source"] = field(default_factory=dict)
+    # The files that many examples read, such as a table or an archive.
+    common_files: tuple[str, ...] = ()
     annotations: AnnotationColumn | None = None
-    corners: np.ndarray | None = None  # the top and the left of each tile of a scene, or -1
-    # The fields that are known without loading. Classes are names, until they get their indices.
+    # [rows, 2]: the top and left of each tile of a scene, or -1 for a row that is a whole image.
+    corners: np.ndarray | None = None
+
+    # The fields that are known without loading. Labels are class names at first, then indices.
     columns: dict[str, np.ndarray] = field(default_factory=dict)
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of loaded points and vectors
-    # Where the data states them: a label's classes in order, or the names of a vector's entries.
+    # The shapes of the loaded fields that are points or vectors.
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    # By field, if the data defines them: the class names in order, or a vector's entry names.
     classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    groups: np.ndarray | None = None  # where a table has a column of them
-    ids: np.ndarray | None = None  # what a table calls each one, as it is written there
-    # How a table was written, for a submission: image_column, id_column, labels, tag_separator.
+    # Each row's group, if a table has a column of groups.
+    groups: np.ndarray | None = None
+    # Each row's id, exactly as its table spells it.
+    ids: np.ndarray | None = None
+    # How the table was written, so that a submission can match it. The keys are image_column,
+    # id_column, labels and tag_separator.
     wording: dict[str, Any] = field(default_factory=dict)
-    # For messages, such as "train.csv, row " and 7. The first file serves where there are none.
+    # Each row's location for messages, in two parts such as "train.csv, row " and 7. Without
+    # them, messages name the row's first file.
     places: tuple[np.ndarray, np.ndarray] | None = None
 
     @property
     def pixel_counts(self) -> np.ndarray | None:
-        """[examples, classes]: the pixels of each class, where the annotations are masks."""
+        """The [rows, classes] number of pixels of each class, or None if there are no masks."""
         return None if self.annotations is None else self.annotations.pixel_counts
 
     def __len__(self) -> int:
         return len(self.names)
 
     def rows_of(self, *splits: str) -> np.ndarray:
+        """Return the indices of the rows that are in any of these predefined splits."""
         return np.flatnonzero(np.any([self.splits == split for split in splits], axis=0))
 
     def path(self, row: int, part: int = 0) -> str:
+        """Return the full path of one of a row's files. `part` is the column of `files`."""
         return os.path.join(self.root, self.files[part][row])
 
     def record(self, row: int) -> int:
-        return int(self.records[row]) if self.containers and self.records is not None else -1
+        """Return the index of a row's record in its container, or -1 if it is not in one."""
+        if not self.containers or self.records is None:
+            return -1
+        return int(self.records[row])
 
     def file(self, row: int) -> File:
-        """Return a row's input image: a path, a path for each band, or a record's bytes."""
-        if (record := self.record(row)) >= 0:
-            return self.containers[self.files[0][row]][record]
+        """Return a row's input image as a path, a path for each band, or a record's bytes."""
+        record_index = self.record(row)
+        if record_index >= 0:
+            return self.containers[self.files[0][row]][record_index]
         if len(self.input_parts) > 1:
             return tuple(self.path(row, part) for part in self.input_parts)
         return self.path(row)
 
     def where(self, row: int) -> str:
-        return "".join(str(each[row]) for each in self.places) if self.places else self.path(row)
+        """Return a row's location for a message, such as "train.csv, row 7" or its image's path."""
+        if not self.places:
+            return self.path(row)
+        prefixes, numbers = self.places
+        return str(prefixes[row]) + str(numbers[row])
 
     def fault(self, row: int, cause: str, kind: str = "bad line") -> DataError:
+        """Return a `DataError` that names a row's location, for the caller to raise or report."""
         return DataError(cause, kind=kind, where=self.where(row))
 
     def take(self, rows: np.ndarray) -> "Examples":
+        """Return a table with only these rows, in the order given."""
         return replace(self, **self.cells(rows))
 
     def cells(self, rows: np.ndarray) -> dict[str, Any]:
-        """Return these rows of all that differs from row to row, by this class's field names."""
-        cells: dict[str, Any] = {
+        """Return these rows of every per-row attribute, as keyword arguments for `replace`."""
+        values: dict[str, Any] = {
             "splits": self.splits[rows] if len(self.splits) else self.splits,
             "files": tuple(column[rows] for column in self.files),
             "columns": {name: column[rows] for name, column in self.columns.items()},
         }
         for name in ("names", "records", "corners", "groups", "ids"):
-            if (column := getattr(self, name)) is not None:
-                cells[name] = column[rows]
+            column = getattr(self, name)
+            if column is not None:
+                values[name] = column[rows]
         if self.places is not None:
-            cells["places"] = self.places[0][rows], self.places[1][rows]
+            values["places"] = self.places[0][rows], self.places[1][rows]
         if self.annotations is not None:
-            cells["annotations"] = self.annotations.take(rows)
-        return cells
+            values["annotations"] = self.annotations.take(rows)
+        return values
 
     def with_columns(self, **columns: np.ndarray) -> "Examples":
+        """Return a copy of the table with these columns added or replaced."""
         return replace(self, columns=self.columns | columns)
 
 
 def from_files(root: Path, layout: str, rows: Sequence[Sequence[str | Path]]) -> Examples:
-    """Return a table in which each row is the files of one example, with its image first."""
+    """Build a table of examples. Each item of `rows` has one example's paths, the image first."""
     columns = zip(*rows, strict=True) if rows else [()]
     files = tuple(texts([relative(path, root) for path in column]) for column in columns)
     table = Examples(root=root, layout=layout, names=files[0], files=files)
@@ -126,30 +166,45 @@ def from_files(root: Path, layout: str, rows: Sequence[Sequence[str | Path]]) ->
 
 
 def first_readable(table: Examples, read: Callable[[int], Value]) -> Value:
-    """For what must be learned from a training example, though the first may be bad."""
-    faults = []
-    for row in table.rows_of("train")[:100]:
-        if not isinstance(found := caught(read, row), DataError):
-            return found
-        faults.append(found.at(table.where(row)))
-    raise faults[0] if faults else UserError(f"{table.root} has no training examples.")
+    """Return `read(row)` for the first training row on which it raises no `DataError`.
+
+    If every row that is tried fails, the first error is raised.
+    """
+    errors = []
+    for row in table.rows_of("train")[:MAX_READ_ATTEMPTS]:
+        result = caught(read, row)
+        if not isinstance(result, DataError):
+            return result
+        errors.append(result.at(table.where(row)))
+
+    if errors:
+        raise errors[0]
+    raise UserError(f"{table.root} has no training examples.")
 
 
 def relative(path: str | Path, root: Path) -> str:
+    """Return a path relative to the root, or unchanged if it is outside the root."""
     return str(path).removeprefix(f"{root}/")
 
 
 def texts(values: Sequence[object]) -> np.ndarray:
-    """As objects: NumPy's own text type gives every row the room of the longest."""
+    """Return the values as a one-dimensional array of Python objects.
+
+    NumPy's own string type would give every entry as much memory as the longest needs.
+    """
     return np.fromiter(values, object, len(values))
 
 
 def repeated(values: Sequence[object], counts: Sequence[int]) -> np.ndarray:
+    """Return an array of objects in which each value is repeated as often as its count says."""
     return np.repeat(texts(values), counts)
 
 
 def text_column(names: np.ndarray) -> np.ndarray:
-    """A file name that is not UTF-8 still opens, but cannot be a tensor as it is."""
+    """Return file names as valid UTF-8, with "?" for each byte that is not.
+
+    A file with such bytes in its name can be opened, but a tensor cannot hold the name.
+    """
     if all(map(str.isascii, names)):
         return names
     return texts([name.encode(errors="replace").decode() for name in names])

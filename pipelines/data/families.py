@@ -1,4 +1,4 @@
-"""Base classes for datasets whose images get to the frame in the same way."""
+"""Base classes for datasets that resize and crop their images in the same way."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from pipelines.io.images import MAX_PIXELS
 
 @dataclass(frozen=True, kw_only=True)
 class PatchDataset(Dataset):
-    """For dense prediction: it trains on patches, and validates on whole images."""
+    """A dataset for dense prediction, which trains on patches and validates on whole images."""
 
     anchor = "centre"
 
@@ -31,7 +31,7 @@ class PatchDataset(Dataset):
 
 @dataclass(frozen=True, kw_only=True)
 class Photographs(Dataset):
-    """An example has one image, of which training decodes only the detail that it needs."""
+    """A dataset with one image per example, which training may decode at a reduced scale."""
 
     def build_geometry(self) -> Geometry:
         return replace(super().build_geometry(), may_decode_reduced=True)
@@ -39,7 +39,10 @@ class Photographs(Dataset):
 
 @dataclass(frozen=True, kw_only=True)
 class CroppedPhotographs(Photographs):
-    """conf/dataset/_photographs.yaml explains the settings."""
+    """A dataset of photographs of any size, which are resized and then cropped.
+
+    conf/dataset/_photographs.yaml explains the settings.
+    """
 
     normalization: NormalizationName = "vgg"
     size: Side = 224
@@ -48,12 +51,12 @@ class CroppedPhotographs(Photographs):
     crop: Literal["centre", "center", "top_left", "random", "none"] | None = "centre"
 
     def preprocessing(self) -> list[LoadStep]:
-        # A limit that was lowered to keep large files out should not stop enlarging small ones.
-        limit = max(self.max_pixels, MAX_PIXELS)
+        # A user who lowers the limit to reject large files may still want small ones enlarged.
+        max_pixels = max(self.max_pixels, MAX_PIXELS)
         if self.scale:
-            return [ResizeKeepingAspect("both", self.scale, self.resize_method, limit)]
+            return [ResizeKeepingAspect("both", self.scale, self.resize_method, max_pixels)]
         if self.resize in ("shorter", "longer"):
-            return [ResizeKeepingAspect(self.resize, self.size, self.resize_method, limit)]
+            return [ResizeKeepingAspect(self.resize, self.size, self.resize_method, max_pixels)]
         return []
 
     def frame(self, first_size: Callable[[], Size]) -> Frame | None:

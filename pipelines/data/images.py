@@ -1,4 +1,4 @@
-"""Loading one image: a dataset's decoder, and then its geometry."""
+"""`ImageLoader`, which decodes one image and applies a dataset's load steps to it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,9 +16,12 @@ from pipelines.io.stored import Stored
 
 @dataclass(frozen=True)
 class ImageLoader:
-    """Wherever a method takes a field's name, the default is the model's input."""
+    """Loads the images of a dataset with its decoder and its geometry.
 
-    specs: dict[str, FieldSpec]  # of all the dataset's fields
+    In every method that takes a field's name, the default is the model's input.
+    """
+
+    specs: dict[str, FieldSpec]  # for all of the dataset's fields, by name
     decoder: Decoder
     geometry: Geometry
 
@@ -29,49 +32,59 @@ class ImageLoader:
 
     @property
     def input_spec(self) -> FieldSpec:
+        """The spec of the model's input field."""
         return self.specs[self.input_field]
 
     def load(self, image: File | Stored | np.ndarray) -> Example:
-        """Return the start of an example: the model's input, and its original size."""
+        """Return an example with the input image after the load steps, and its original size."""
         if self.geometry.reducible_resize and not isinstance(image, np.ndarray):
             return self._load_reduced(image)
         pixels = self.decode(image)
         return {self.input_field: self.fit(pixels), ORIGINAL_SIZE: np.array(pixels.shape[:2])}
 
     def decode(self, image: File | Stored | np.ndarray, field: str = "") -> np.ndarray:
-        """Return [height, width, channels] pixels. An array is returned as it is."""
-        return image if isinstance(image, np.ndarray) else self.decoder_for(field).decode(image)
+        """Decode an image to [height, width, channels] pixels. An array is returned unchanged."""
+        if isinstance(image, np.ndarray):
+            return image
+        return self.decoder_for(field).decode(image)
 
     def fit(self, pixels: np.ndarray, field: str = "") -> np.ndarray:
-        """Apply the load steps to decoded pixels."""
+        """Apply the load steps, or a user's `fit`, to [height, width, channels] pixels."""
         return np.asarray(self.geometry.fit(pixels, self.specs[field or self.input_field]))
 
     def decoder_for(self, field: str = "") -> Decoder:
-        spec, decoder = self.specs[field or self.input_field], self.decoder
-        if spec.kind is Kind.MASK:  # A mask is an 8-bit picture, even beside rasters.
+        """Return the decoder for one image field, set to that field's number of channels."""
+        spec = self.specs[field or self.input_field]
+        if spec.kind is Kind.MASK:  # A mask is an 8-bit image, even if the inputs are rasters.
             return replace(
-                decoder,
+                self.decoder,
                 channels=spec.channels or 1,
-                white_level=decoder.white_level or 65535,
+                white_level=self.decoder.white_level or 65535,
                 raster=None,
                 takes_pictures=True,
             )
-        if spec.raster or spec.channels == decoder.channels:
-            return decoder
-        return replace(decoder, channels=spec.channels or 1)
+        if spec.raster or spec.channels == self.decoder.channels:
+            return self.decoder
+        return replace(self.decoder, channels=spec.channels or 1)
 
     def _load_reduced(self, file: File | Stored) -> Example:
-        """The whole file is decoded, since neither an error nor the cache may depend on a crop."""
+        """Load the input image, decoding it at a reduced scale if it is large enough.
+
+        The whole image is decoded, because neither errors nor the cache may depend on the crop.
+        """
         pixels, original = self.decoder.reduced(file, self.geometry.reduction)
-        size = np.array([original.height, original.width])
-        example = {ORIGINAL_SIZE: size}
+        original_size = np.array([original.height, original.width])
+        example = {ORIGINAL_SIZE: original_size}
         if original.reduction > 1:
             example[REDUCED] = np.array(True)
+
         if self.geometry.deferred_resize:
             return example | {self.input_field: pixels, ORIGINAL: np.array(original)}
         if original.reduction == 1:
             return example | {self.input_field: self.fit(pixels)}
+
         assert self.geometry.reducible_resize is not None
-        box = np.array([original.top, original.left, *size]) / original.reduction
-        height, width = self.geometry.reducible_resize.size_for(size).tolist()
+        # The image's top, left, height and width within the reduced pixels.
+        box = np.array([original.top, original.left, *original_size]) / original.reduction
+        height, width = self.geometry.reducible_resize.size_for(original_size).tolist()
         return example | {self.input_field: resampled(pixels, box.tolist(), (height, width))}

@@ -1,4 +1,4 @@
-"""The file index: every file under a root, listed once, and which of them no reader claimed."""
+"""`FileIndex`, which lists the files under a root once and tracks which of them were used."""
 
 import os
 from collections import Counter
@@ -14,11 +14,14 @@ from pipelines.io import folders
 from pipelines.io.folders import FolderContents
 from pipelines.io.geotiff import SIDECAR_ENDINGS
 
+MAX_REPORTED_EXTENSIONS = 20
+
 
 class FileIndex:
-    """A folder is listed when it is first asked about, so a long table never walks the tree.
+    """The files under a dataset's root, and which of them a reader has claimed by using them.
 
-    Methods take and give full paths. `images` and `others` are relative to the root.
+    A folder is listed on first use, so reading a long table never walks the whole tree. Paths are
+    full paths, unless a method says that they are relative.
     """
 
     def __init__(self, root: Path, leftovers: Leftovers | None = None) -> None:
@@ -26,72 +29,81 @@ class FileIndex:
         self.leftovers = leftovers or Leftovers()
         self.claimed: set[str] = set()
         self._contents: dict[str, FolderContents] = {}
-        self._searched: set[str] = set()  # the folders whose images were asked for
+        self._image_folders: set[str] = set()  # the folders in which a search has found images
 
     def contents(self, folder: str | Path) -> FolderContents:
-        """Return the names in one folder, which may lie outside the root or not exist."""
+        """Return the names of a folder's images, subfolders and other files, and cache them.
+
+        The folder may be outside the root, or missing. Files in dataset.leave_out are omitted.
+        """
         key = os.fspath(folder)
         if key not in self._contents:
             contents = folders.list_folder(key) if os.path.isdir(key) else folders.EMPTY
             if self.leftovers.leave_out:
                 prefix = f"{key}/".removeprefix(f"{self.root}/")
-                kept = [
+                visible_names = [
                     name for name in contents.others if not self.leftovers.hides_file(prefix + name)
                 ]
-                contents = contents._replace(others=kept)
+                contents = contents._replace(others=visible_names)
             self._contents[key] = contents
         return self._contents[key]
 
-    def names_in(self, folder: str) -> list[str]:
-        """Return all names in one folder, without keeping them: a table may have millions."""
+    def list_names(self, folder: str) -> list[str]:
+        """Return all names in a folder without caching them, because there may be millions."""
         if folder in self._contents:
             return list(chain.from_iterable(self._contents[folder]))
         return os.listdir(folder) if os.path.isdir(folder) else []
 
-    def subfolders(self, folder: Path) -> list[Path]:
+    def list_subfolders(self, folder: Path) -> list[Path]:
+        """Return the sorted paths of the folders directly inside a folder."""
         return [folder / name for name in sorted(self.contents(folder).folders)]
 
     def other_files(self, folder: Path) -> list[Path]:
-        """Return the files in one folder that are not images."""
+        """Return the sorted paths of the files directly inside a folder that are not images."""
         return [folder / name for name in sorted(self.contents(folder).others)]
 
     def images_under(self, folder: Path) -> list[str]:
         """Return the sorted paths of the images at any depth, relative to the folder."""
         tree = list(folders.walk_folders(folder, self.contents))
-        with_images = (prefix for prefix, contents in tree if contents.images)
-        self._searched.update(os.path.normpath(folder / prefix) for prefix in with_images)
+        for prefix, contents in tree:
+            if contents.images:
+                self._image_folders.add(os.path.normpath(folder / prefix))
         return sorted(prefix + name for prefix, contents in tree for name in contents.images)
 
     def others_under(self, folder: Path) -> list[str]:
-        """Return the sorted paths of all other files at any depth, relative to the folder."""
+        """Return the sorted paths of the non-image files at any depth, relative to the folder."""
         tree = folders.walk_folders(folder, self.contents)
         return sorted(prefix + name for prefix, contents in tree for name in contents.others)
 
     def has_images(self, folder: Path) -> bool:
+        """Return whether a folder has an image at any depth."""
         return any(contents.images for _, contents in folders.walk_folders(folder, self.contents))
 
     @cached_property
     def images(self) -> list[str]:
+        """The sorted paths of all images under the root, relative to the root."""
         return self.images_under(self.root)
 
     @cached_property
     def others(self) -> list[str]:
+        """The sorted paths of all non-image files under the root, relative to the root."""
         return self.others_under(self.root)
 
     @cached_property
     def lookup(self) -> ImageLookup:
-        """Finds an image by the name that a list, a table or an annotation has for it."""
+        """The object that finds an image by its name in a list, a table or an annotation."""
         return ImageLookup(self)
 
     def claim(self, files: Iterable[str | Path]) -> None:
-        """Note that a reader has used these files. Paths are full, or relative to the root."""
+        """Record that a reader has used these files. Paths are full, or relative to the root."""
         self.claimed.update(os.path.join(self.root, file) for file in files)
 
     def is_claimed(self, file: str | Path) -> bool:
+        """Return whether a reader has used a file. The path is full, or relative to the root."""
         return os.path.join(self.root, file) in self.claimed
 
-    def unclaimed(self) -> list[str]:
-        """Return the files that are not images and that nobody claimed, in the listed folders."""
+    def find_unclaimed(self) -> list[str]:
+        """Return the non-image files that no reader has used, in the folders listed so far."""
         paths = (
             os.path.join(folder, name)
             for folder, contents in self._contents.items()
@@ -100,28 +112,39 @@ class FileIndex:
         return sorted(path for path in paths if path not in self.claimed)
 
     def log_leftovers(self) -> None:
-        """Log what was left out, and count the unclaimed files among images: they may be images."""
+        """Log what was left out, and warn of unused files in the folders of images.
+
+        Those files may be images in a format that is not supported.
+        """
         self.leftovers.log_counts()
         paths = [
             path
-            for path in self.unclaimed()
-            if os.path.normpath(os.path.dirname(path)) in self._searched
+            for path in self.find_unclaimed()
+            if os.path.normpath(os.path.dirname(path)) in self._image_folders
             and not path.lower().endswith(SIDECAR_ENDINGS)
         ]
-        _warn_of_other_files(paths, self.root)
+        _warn_of_ignored_files(paths, self.root)
 
 
 def input_images(folder: Path) -> list[str]:
-    """Return the images of a command's input folder, as sorted paths relative to it."""
+    """Return the sorted paths of the images in a command's input folder, relative to that folder.
+
+    Raise an error if there is no image, and warn of the files that are not images.
+    """
     index = FileIndex(folders.existing_folder(folder))
     if not index.images:
         raise UserError(f"{folder} has no images.")
-    _warn_of_other_files(index.others, folder)
+    _warn_of_ignored_files(index.others, folder)
     return index.images
 
 
-def _warn_of_other_files(paths: list[str], folder: Path) -> None:
-    endings = Counter(os.path.splitext(path)[1].lower() or "without an extension" for path in paths)
-    if endings:
-        counts = ", ".join(f"{count:,} {ending}" for ending, count in endings.most_common(20))
-        warn(f"passed over, as no images: {counts}.", kind="passed over", where=folder)
+def _warn_of_ignored_files(paths: list[str], folder: Path) -> None:
+    """Warn that these files, if any, are not read as images, with a count for each extension."""
+    if not paths:
+        return
+    counts = Counter(os.path.splitext(path)[1].lower() or "without an extension" for path in paths)
+    summary = ", ".join(
+        f"{count:,} {extension}" for extension, count in counts.most_common(MAX_REPORTED_EXTENSIONS)
+    )
+    cause = f"ignored files that are not in a supported image format: {summary}."
+    warn(cause, kind="passed over", where=folder)

@@ -1,4 +1,4 @@
-"""The fixed steps between decoding and the frame. Each takes an array or, to export, a tensor."""
+"""Load steps: the fixed resizes and padding that are applied to an image right after decoding."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -11,20 +11,28 @@ from pipelines.core.arrays import Array, numpy_for, sides_of
 from pipelines.core.geometry import Method, Size
 from pipelines.core.resizing import resize
 
+# The class names, attributes and `str` of these steps are written into an export's signature.
+
 
 class LoadStep(ABC):
+    """An operation with no randomness that is applied to every image after decoding."""
+
     @abstractmethod
-    def __call__(self, image: Array, spec: FieldSpec) -> Array: ...
+    def __call__(self, image: Array, spec: FieldSpec) -> Array:
+        """Apply the step to a [height, width, channels] array, or to a tensor during export."""
 
 
 class Resizing(LoadStep):
+    """A load step that resizes an image to a size that depends only on the image's own size."""
+
     method: Method
 
     @abstractmethod
-    def size_for(self, sides: Array) -> Array:
-        """From [..., 2] heights and widths."""
+    def size_for(self, sizes: Array) -> Array:
+        """Return the size after the resize for each of [..., 2] heights and widths."""
 
     def __call__(self, image: Array, spec: FieldSpec) -> Array:
+        # A field such as a super-resolution target stays `spec.scale` times the input's size.
         size = self.size_for(sides_of(image) // spec.scale) * spec.scale
         if isinstance(image, np.ndarray) and tuple(size.tolist()) == image.shape[:2]:
             return image
@@ -33,12 +41,14 @@ class Resizing(LoadStep):
 
 @dataclass(frozen=True)
 class Resize(Resizing):
+    """A load step that resizes every image to one height and width, whatever its aspect ratio."""
+
     size: Size
     method: Method = "antialias"
 
-    def size_for(self, sides: Array) -> Array:
-        # Not a tensor of the sides' own, so that a user's `fit` knows the shape in a graph.
-        return np.full(tuple(sides.shape), self.size, np.int32)
+    def size_for(self, sizes: Array) -> Array:
+        # The result is NumPy even for a tensor, so that a user's `fit` has a static shape.
+        return np.full(tuple(sizes.shape), self.size, np.int32)
 
     def __str__(self) -> str:
         return f"{self.method} resize to {self.size[0]}x{self.size[1]}"
@@ -46,9 +56,10 @@ class Resize(Resizing):
 
 @dataclass(frozen=True)
 class ResizeKeepingAspect(Resizing):
-    """One side to `amount` pixels, or both by that factor.
+    """A load step that resizes one side to `amount` pixels, or scales both sides by `amount`.
 
-    Against a height and a width, the shorter side is the one that falls further short of its own.
+    If `amount` is a height and a width, "shorter" makes the image cover that size, and "longer"
+    makes it fit within that size. An array that would exceed `max_pixels` raises a `DataError`.
     """
 
     side: Literal["shorter", "longer", "both"]
@@ -56,43 +67,56 @@ class ResizeKeepingAspect(Resizing):
     method: Method
     max_pixels: int
 
-    def size_for(self, sides: Array) -> Array:
-        ops = numpy_for(sides)
+    def size_for(self, sizes: Array) -> Array:
+        ops = numpy_for(sizes)
         if self.side == "both":
-            sides = ops.asarray(ops.asarray(sides, np.float64) * self.amount, sides.dtype.name)
+            scaled = ops.asarray(sizes, np.float64) * self.amount
+            new_sizes = ops.asarray(scaled, sizes.dtype.name)
         else:
-            height, width = np.broadcast_to(self.amount, 2).tolist()
-            by_each = sides * height // sides[..., :1], sides * width // sides[..., 1:]
-            sides = (ops.maximum if self.side == "shorter" else ops.minimum)(*by_each)
-        return ops.maximum(sides, np.int32(1))
+            target_height, target_width = np.broadcast_to(self.amount, 2).tolist()
+            matching_height = sizes * target_height // sizes[..., :1]
+            matching_width = sizes * target_width // sizes[..., 1:]
+            if self.side == "shorter":
+                new_sizes = ops.maximum(matching_height, matching_width)
+            else:
+                new_sizes = ops.minimum(matching_height, matching_width)
+        return ops.maximum(new_sizes, np.int32(1))
 
     def __call__(self, image: Array, spec: FieldSpec) -> Array:
         is_array = isinstance(image, np.ndarray)
         if is_array and self.size_for(sides_of(image)).prod() > self.max_pixels:
-            cause = f"resized, it is over {self.max_pixels:,} pixels (dataset.max_pixels)."
+            cause = (
+                f"after resizing, the image would be over {self.max_pixels:,} pixels "
+                "(dataset.max_pixels)."
+            )
             raise DataError(cause, kind="over a limit")
         return super().__call__(image, spec)
 
     def __str__(self) -> str:
         if isinstance(self.amount, tuple):
-            how = "cover" if self.side == "shorter" else "fit within"
-            return "{} resize to {} {}x{}".format(self.method, how, *self.amount)
-        what = "both sides by" if self.side == "both" else f"the {self.side} side to"
-        return f"{self.method} resize of {what} {self.amount}"
+            height, width = self.amount
+            verb = "cover" if self.side == "shorter" else "fit within"
+            return f"{self.method} resize to {verb} {height}x{width}"
+        if self.side == "both":
+            return f"{self.method} resize of both sides by {self.amount}"
+        return f"{self.method} resize of the {self.side} side to {self.amount}"
 
 
 @dataclass(frozen=True)
 class Pad(LoadStep):
-    """Equally at both ends, so an odd shortfall gives one pixel more."""
+    """A load step that pads the height and width to at least `side`, with the value `level`.
+
+    Opposite edges get equal padding, so the result may be one pixel larger than `side`.
+    """
 
     side: int
     level: int
 
     def __call__(self, image: Array, spec: FieldSpec) -> Array:
         ops = numpy_for(image)
-        ends = ops.maximum((self.side - sides_of(image) + 1) // 2, np.int32(0))
-        borders = [(ends[0], ends[0]), (ends[1], ends[1]), (0, 0)]
-        return ops.pad(image, borders, "constant", constant_values=self.level)
+        margins = ops.maximum((self.side - sides_of(image) + 1) // 2, np.int32(0))
+        padding = [(margins[0], margins[0]), (margins[1], margins[1]), (0, 0)]
+        return ops.pad(image, padding, "constant", constant_values=self.level)
 
     def __str__(self) -> str:
         return f"pad to at least {self.side}"

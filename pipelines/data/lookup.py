@@ -1,4 +1,4 @@
-"""Finding the image that a list, a table or an annotation names."""
+"""Finds the image file that a name in a list, a table or an annotation refers to."""
 
 import os
 import re
@@ -22,26 +22,32 @@ from pipelines.io.folders import EXTENSIONS, as_on_disk
 if TYPE_CHECKING:
     from pipelines.data.index import FileIndex
 
-# Folders with these words in their names hold masks or drawings, under the photographs' names.
+# A folder with one of these words in its name holds masks or drawings named after the images.
 DERIVED_FOLDER = re.compile(r"mask|segmentation|overlay|visuali[sz]", re.I)
 # Competitions write a mask's image and class as one id, such as a.jpg_1.
 ID_WITH_CLASS = re.compile(rf"(?i).*(?:{'|'.join(map(re.escape, EXTENSIONS))})_([^/.]+)")
-USUAL_ENDINGS = (".jpg", ".JPEG", ".png", ".jpeg", ".JPG")
-FEW_CANDIDATES = 16  # More images with one stem than this are first narrowed down by folder.
-_split_of_file = lru_cache(maxsize=16)(split_of_file)  # One file may name many images.
+COMMON_EXTENSIONS = (".jpg", ".JPEG", ".png", ".jpeg", ".JPG")
+# If more images than this share a stem, they are narrowed down by folder before they are ranked.
+MAX_RANKED_CANDIDATES = 16
+# A folder's main extension is the most frequent one among this many of its images.
+NUM_SAMPLED_NAMES = 100
+NAMES_PER_CHUNK = 1 << 16
+
+# One annotation file may name many images, so its split is cached.
+_detect_file_split_cached = lru_cache(maxsize=16)(split_of_file)
 
 
 class FolderStems(NamedTuple):
-    """Completes an id to a file name, with no memory for the names that end in the usual way."""
+    """The file name for each stem in a folder. Only the unusual ones are stored, to save memory."""
 
-    usual_ending: str
-    exceptions: dict[str, list[str]]
+    main_extension: str
+    exceptions: dict[str, list[str]]  # by stem, the files that are not just stem + main_extension
 
 
 class ImageLookup:
-    """There are two questions: which file a name means in one folder, or anywhere in the root.
+    """Finds the file that an image's name refers to, in a given folder or anywhere in the root.
 
-    A name may have backslashes and either Unicode spelling of an accent, and may lack its ending.
+    A name may use backslashes and either Unicode form of an accent, and may lack its extension.
     """
 
     def __init__(self, index: "FileIndex") -> None:
@@ -49,214 +55,277 @@ class ImageLookup:
         self._folder_stems: dict[tuple[str, str], FolderStems] = {}
 
     def in_folder(self, folder: str | Path, name: str) -> Sequence[str]:
-        """Return the paths that a name could mean, relative to the folder. They need not exist."""
+        """Return the paths that a name could mean, relative to the folder.
+
+        There is always at least one path, but its file need not exist.
+        """
         name = name.replace("\\", "/").removeprefix("./")
         if "." in name and name.lower().endswith(EXTENSIONS):
             if name.isascii():
                 return (name,)
             return (as_on_disk(os.path.join(folder, name)).removeprefix(f"{folder}/"),)
-        inner, slash, stem = name.rpartition("/")
-        ending, exceptions = self._stems_in(str(folder), inner)
-        if files := exceptions.get(unicodedata.normalize("NFC", stem)):
-            return [inner + slash + file for file in files]
-        if (label := class_in_id(name)) and not os.path.lexists(f"{folder}/{name}{ending}"):
-            return self.in_folder(folder, name.removesuffix(f"_{label}"))
-        return (name + ending,)
+
+        subfolder, slash, stem = name.rpartition("/")
+        extension, exceptions = self._get_stems(str(folder), subfolder)
+        files = exceptions.get(unicodedata.normalize("NFC", stem))
+        if files:
+            return [subfolder + slash + file for file in files]
+
+        class_name = class_in_id(name)
+        if class_name and not os.path.lexists(f"{folder}/{name}{extension}"):
+            return self.in_folder(folder, name.removesuffix(f"_{class_name}"))
+        return (name + extension,)
 
     def is_in_folder(self, folder: str | Path, name: str) -> bool:
+        """Return whether an image's name refers to a file that exists in the folder."""
         path = as_on_disk(os.path.join(folder, self.in_folder(folder, name)[0]))
         return bool(name) and os.path.lexists(path) and not os.path.isdir(path)
 
-    def all_in_folder(
-        self, folder: Path, names: np.ndarray, base: Path, on_doubt: Callable[[int, str], None]
+    def resolve_names(
+        self, folder: Path, names: np.ndarray, base: Path, on_error: Callable[[int, str], None]
     ) -> np.ndarray:
-        """Return the path for each of many names, relative to `base` where it lies in that.
+        """Return the path of each named image in a folder, relative to `base` if it is under it.
 
-        `on_doubt` gets the position and the cause for a name that is empty or ambiguous.
+        `on_error` is called with the position and the cause for each empty or ambiguous name.
         """
         if folder == base and _are_plain_paths(names):
             return names
-        prefix, place = f"{folder}/".removeprefix(f"{base}/"), str(folder)
-        endings: dict[str, str] = {}  # of the folders in which an id needs only its ending
 
-        def find(position: int, name: str) -> str:
-            inner, _, stem = name.rpartition("/")
-            is_id = stem and "." not in stem and "\\" not in stem
-            if is_id and inner in endings:
-                return f"{prefix}{name}{endings[inner]}"
-            path, *others = self.in_folder(place, name)
-            if is_id and path.startswith(name) and name[0] != "/":
-                ending, exceptions = self._stems_in(place, inner)
+        prefix = f"{folder}/".removeprefix(f"{base}/")
+        folder_path = str(folder)
+        # By subfolder, the extension that completes every id. It is a shortcut for long tables.
+        extensions: dict[str, str] = {}
+
+        def resolve(position: int, name: str) -> str:
+            subfolder, _, stem = name.rpartition("/")
+            is_id = stem != "" and "." not in stem and "\\" not in stem
+            if is_id and subfolder in extensions:
+                return f"{prefix}{name}{extensions[subfolder]}"
+
+            path, *alternatives = self.in_folder(folder_path, name)
+            if is_id and path.startswith(name) and not name.startswith("/"):
+                extension, exceptions = self._get_stems(folder_path, subfolder)
                 if not exceptions:
-                    endings[inner] = ending
+                    extensions[subfolder] = extension
+
             if not name:
-                on_doubt(position, "it names no image.")
-            elif others:
-                on_doubt(position, f"{name} could be {' or '.join([path, *others])}.")
+                on_error(position, "it names no image.")
+            elif alternatives:
+                on_error(position, f"{name} could be {' or '.join([path, *alternatives])}.")
             return path.removeprefix(f"{base}/") if path[:1] == "/" else prefix + path
 
-        return np.fromiter(map(find, range(len(names)), names), object, len(names))
+        return np.fromiter(map(resolve, range(len(names)), names), object, len(names))
 
     @cached_property
     def anywhere(self) -> "ImageSearch":
+        """A search over all images under the root, for names whose folder is not known."""
         return ImageSearch(self._index.root, self._index.images)
 
-    def _stems_in(self, folder: str, inner: str) -> FolderStems:
-        if (folder, inner) not in self._folder_stems:
-            path = os.path.normpath(as_on_disk(os.path.join(folder, inner)))
-            self._folder_stems[folder, inner] = _index_stems(self._index.names_in(path))
-        return self._folder_stems[folder, inner]
+    def _get_stems(self, folder: str, subfolder: str) -> FolderStems:
+        """Return the stems of the files in `folder/subfolder`, which is listed on first use."""
+        key = folder, subfolder
+        if key not in self._folder_stems:
+            path = os.path.normpath(as_on_disk(os.path.join(folder, subfolder)))
+            self._folder_stems[key] = _index_stems(self._index.list_names(path))
+        return self._folder_stems[key]
 
 
 class ImageSearch:
-    """Finds one of some images by a path from any machine, by its file name or by its stem."""
+    """Finds an image among `images` by its file name, its stem, or a path from another machine.
+
+    `images` are relative to the root. Those in `preferred` rank higher if a name is ambiguous.
+    """
 
     def __init__(self, root: Path, images: Iterable[str], preferred: Container[str] = ()) -> None:
-        self._root, self._preferred = root, preferred
+        self._root = root
+        self._preferred = preferred
         self._by_stem: dict[str, list[str]] = defaultdict(list)
-        self._by_stem_and_folder: dict[str, defaultdict[str, list[str]]] = {}
+        self._by_stem_and_folder: dict[str, dict[str, list[str]]] = {}
+
         folders = set()
         for image in images:
             folder, _, file = image.rpartition("/")
-            self._by_stem[_comparable(file.rpartition(".")[0] or file)].append(image)
+            self._by_stem[_normalize_name(file.rpartition(".")[0] or file)].append(image)
             folders.add(folder)
-        self._split_of_folder = {folder: split_in_path(folder) for folder in folders}
-        self._splits = set(self._split_of_folder.values()) - {None}
+        self._split_by_folder = {folder: split_in_path(folder) for folder in folders}
+        self._splits = set(self._split_by_folder.values()) - {None}
 
     def has_stem_of(self, path: str) -> bool:
-        """Return whether an image has the same stem as this file, such as a label file."""
-        return _comparable(stem_of(path)) in self._by_stem
+        """Return whether any image has the same stem as this file, such as a label file."""
+        return _normalize_name(stem_of(path)) in self._by_stem
 
     def knows(self, name: str) -> bool:
-        """Return whether `find` has any candidate for this name."""
-        return _named_stem(name) in self._by_stem
+        """Return whether any image has the stem of this name, which may lack its extension."""
+        return _to_search_key(name) in self._by_stem
 
     def named(self, name: str) -> Sequence[str]:
-        """Return all the images that a name could mean."""
-        return self._by_stem.get(_named_stem(name), ())
+        """Return all images that have the stem of this name, in whichever folder."""
+        return self._by_stem.get(_to_search_key(name), ())
 
-    def find(self, name: str, near: str) -> str:
-        """Return the image that the file `near` calls `name`. Both are relative to the root.
+    def find(self, name: str, referring_file: str) -> str:
+        """Return the image that an annotation file or a list refers to by `name`.
 
-        Of several with that stem, it is the one whose path ends most alike, and then the nearest.
+        Both that file and the result are relative to the root. If several images have the stem,
+        the one whose folders best match the name's wins, and then the one nearest to the file.
+        Raise a `DataError` if there is no image, a tie, or only an image of another split.
         """
-        candidates = self._by_stem.get(_named_stem(name))
+        candidates = self._by_stem.get(_to_search_key(name))
         if not candidates:
-            cause = f"{self._root} has no image {name}. Add it, or remove what names it."
+            cause = f"{self._root} has no image {name}. Add it, or remove the entry that names it."
             raise DataError(cause, kind="missing file")
-        wanted_split = _split_of_file(near)
-        name_folder = name.replace("\\", "/").rpartition("/")[0]
-        best = candidates[0] if len(candidates) == 1 else self._choose(name, near, wanted_split)
-        # Where the wanted split has images, one from another split only shares the name.
-        best_split = self._split_of_folder[best.rpartition("/")[0]]
-        is_in_another = wanted_split in self._splits and best_split not in (None, wanted_split)
-        if is_in_another and best_split != split_in_path(name_folder.lstrip("/")):
-            cause = f"{wanted_split} has no image {name}, though {best_split} has."
-            raise DataError(f"{cause} Add it, or give its folder.", kind="missing file")
-        return best
 
-    def _choose(self, name: str, near: str, wanted_split: str | None) -> str:
-        *name_folders, name_file = _comparable(name.replace("\\", "/")).split("/")
-        near_folders = set(near.split("/")[:-1])
-        beside_near = os.path.join(os.path.dirname(near), *name_folders, name_file)
-        beside_near = _comparable(os.path.normpath(beside_near))
+        expected_split = _detect_file_split_cached(referring_file)
+        if len(candidates) == 1:
+            image = candidates[0]
+        else:
+            image = self._choose_best(name, referring_file, expected_split)
 
-        def likeness(image: str) -> tuple[object, ...]:
-            *folder_path, file = _comparable(image).split("/")
+        # If the expected split has images, an image of another split merely has the same name.
+        image_split = self._split_by_folder[image.rpartition("/")[0]]
+        if expected_split in self._splits and image_split not in (None, expected_split):
+            name_folder = name.replace("\\", "/").rpartition("/")[0]
+            if image_split != split_in_path(name_folder.lstrip("/")):
+                cause = (
+                    f"{expected_split} has no image {name}, though {image_split} has. "
+                    "Add it, or write its folder before its name."
+                )
+                raise DataError(cause, kind="missing file")
+        return image
+
+    def _choose_best(self, name: str, referring_file: str, expected_split: str | None) -> str:
+        """Return the best match among several images with the name's stem. Raise on a tie."""
+        *name_folders, name_file = _normalize_name(name.replace("\\", "/")).split("/")
+        referring_folders = set(referring_file.split("/")[:-1])
+        # The path that the name means if it is relative to the referring file's folder.
+        literal_path = os.path.join(os.path.dirname(referring_file), *name_folders, name_file)
+        literal_path = _normalize_name(os.path.normpath(literal_path))
+
+        def rank(image: str) -> tuple[object, ...]:
+            """Return the signs that the name means this image, the strongest first."""
+            normalized_path = _normalize_name(image)
+            *normalized_folders, normalized_file = normalized_path.split("/")
             folders = set(image.split("/")[:-1])
             is_preferred = image in self._preferred
-            is_derived = any(map(DERIVED_FOLDER.search, folders - near_folders))
+            is_derived = any(map(DERIVED_FOLDER.search, folders - referring_folders))
+            matching_depth = shared_length([normalized_folders[::-1], name_folders[::-1]])
             return (
-                _comparable(image) == beside_near,
+                normalized_path == literal_path,
                 is_preferred or not is_derived,
-                shared_length([folder_path[::-1], name_folders[::-1]]),
+                matching_depth,
                 is_preferred,
-                self._split_of_folder[os.path.dirname(image)] == wanted_split,
-                len(folders & near_folders),
-                folders <= near_folders,
-                file == name_file,
+                self._split_by_folder[os.path.dirname(image)] == expected_split,
+                len(folders & referring_folders),
+                folders <= referring_folders,
+                normalized_file == name_file,
                 stem_of(image) == stem_of(name),
             )
 
-        candidates = self._narrow(_named_stem(name), name_folders, near_folders)
-        best, *others = sorted(candidates, key=likeness, reverse=True)
-        if others and likeness(others[0]) == likeness(best):
-            cause = f"{name} could be {best} or {others[0]}. Move one away."
+        candidates = self._narrow_candidates(_to_search_key(name), name_folders, referring_folders)
+        best, *runners_up = sorted(candidates, key=rank, reverse=True)
+        if runners_up and rank(runners_up[0]) == rank(best):
+            cause = f"{name} could be {best} or {runners_up[0]}. Move one away."
             raise DataError(cause, kind="unmatched file")
         return best
 
-    def _narrow(self, stem: str, *folder_sets: Iterable[str]) -> list[str]:
-        """Return the images with this stem that lie in the rarest folder of each set.
+    def _narrow_candidates(self, stem: str, *folder_sets: Iterable[str]) -> list[str]:
+        """Return the images with this stem. If many, keep those in each set's rarest folder.
 
-        Thousands of clips may each have a 000001.jpg, and comparing all would take quadratic time.
+        Thousands of clips may each have a 000001.jpg, and ranking all would take quadratic time.
         """
         candidates = self._by_stem[stem]
-        if len(candidates) <= FEW_CANDIDATES:
+        if len(candidates) <= MAX_RANKED_CANDIDATES:
             return candidates
+
         if stem not in self._by_stem_and_folder:
-            by_folder = self._by_stem_and_folder[stem] = defaultdict(list)
-            for image in candidates:
-                for folder in set(_comparable(image).split("/")[:-1]):
-                    by_folder[folder].append(image)
+            self._by_stem_and_folder[stem] = _group_by_folder_name(candidates)
         by_folder = self._by_stem_and_folder[stem]
-        rarest = []
+
+        rarest_groups = []
         for folders in folder_sets:
-            lists = [by_folder[key] for key in map(_comparable, folders) if key in by_folder]
-            if lists:
-                rarest.append(min(lists, key=len))
-        short_lists = [images for images in rarest if len(images) <= FEW_CANDIDATES]
-        return sorted({image for images in short_lists or rarest for image in images}) or candidates
+            groups = [by_folder[key] for key in map(_normalize_name, folders) if key in by_folder]
+            if groups:
+                rarest_groups.append(min(groups, key=len))
+        if not rarest_groups:
+            return candidates
+
+        small_groups = [group for group in rarest_groups if len(group) <= MAX_RANKED_CANDIDATES]
+        return sorted({image for group in small_groups or rarest_groups for image in group})
 
 
 def stem_of(path: str) -> str:
+    """Return a file's name without its folders and its extension."""
     return os.path.splitext(os.path.basename(path))[0]
 
 
 def class_in_id(name: str) -> str:
-    """Return the class in a competition's id such as a.jpg_1, or "" for any other name."""
+    """Return the class in a competition's id, such as "1" in a.jpg_1, or "" for any other name."""
     match = ID_WITH_CLASS.fullmatch(name)
     return match[1] if match else ""
 
 
-def _named_stem(name: str) -> str:
-    file = _comparable(name.replace("\\", "/").rpartition("/")[2])
+def _group_by_folder_name(images: Iterable[str]) -> dict[str, list[str]]:
+    """Return the images under each normalized folder name that occurs anywhere in their paths."""
+    by_folder = defaultdict(list)
+    for image in images:
+        for folder in set(_normalize_name(image).split("/")[:-1]):
+            by_folder[folder].append(image)
+    return by_folder
+
+
+def _to_search_key(name: str) -> str:
+    """Return an image's normalized stem. Only an image extension is removed, as ids have dots."""
+    file = _normalize_name(name.replace("\\", "/").rpartition("/")[2])
     return file.rpartition(".")[0] if file.endswith(EXTENSIONS) else file
 
 
-def _comparable(name: str) -> str:
-    """Label Studio and other servers URL-encode names."""
+def _normalize_name(name: str) -> str:
+    """Return a name in a form for comparing: URL-decoded, in Unicode NFC, and case-folded.
+
+    Label Studio and other servers URL-encode file names.
+    """
     return unicodedata.normalize("NFC", unquote(name)).casefold()
 
 
 def _are_plain_paths(names: np.ndarray) -> bool:
-    """Return whether every name is already its path. This is the fast path for long lists."""
-    if names.dtype != object or not all(map(methodcaller("endswith", USUAL_ENDINGS), names)):
+    """Return whether all names are already clean relative paths, which long lists usually are."""
+    if names.dtype != object or not all(map(methodcaller("endswith", COMMON_EXTENSIONS), names)):
         return False
-    for start in range(0, len(names), 1 << 16):
-        lines = "\n" + "\n".join(names[start : start + (1 << 16)])
-        if not lines.isascii() or "\\" in lines or "\n./" in lines or "\n/" in lines:
+
+    # Searching one joined text is much faster than testing each name.
+    for start in range(0, len(names), NAMES_PER_CHUNK):
+        text = "\n" + "\n".join(names[start : start + NAMES_PER_CHUNK])
+        if not text.isascii() or "\\" in text or "\n./" in text or "\n/" in text:
             return False
     return True
 
 
 def _index_stems(names: list[str]) -> FolderStems:
-    images = (name for name in names if name.lower().endswith(EXTENSIONS))
-    endings = Counter(name[name.rfind(".") :] for name in islice(images, 100))
-    usual = endings.most_common(1)[0][0] if endings else ""
-    unusual = [name for name in names if not (usual and name.endswith(usual) and name.isascii())]
-    known = set(names) if unusual else set()
-    exceptions: dict[str, list[str]] = defaultdict(list)
-    other_files = []
-    for name in unusual:
+    """Return the main extension of a folder's file names, and the files that differ from it."""
+    image_names = (name for name in names if name.lower().endswith(EXTENSIONS))
+    counts = Counter(name[name.rfind(".") :] for name in islice(image_names, NUM_SAMPLED_NAMES))
+    if counts:
+        extension = counts.most_common(1)[0][0]
+        unusual_names = [
+            name for name in names if not (name.endswith(extension) and name.isascii())
+        ]
+    else:
+        extension = ""
+        unusual_names = names
+    if not unusual_names:
+        return FolderStems(extension, {})
+
+    all_names = set(names)
+    images_by_stem = defaultdict(list)
+    exceptions = {}
+    for name in unusual_names:
         if name.lower().endswith(EXTENSIONS):
-            exceptions[unicodedata.normalize("NFC", name.rpartition(".")[0])].append(name)
-        else:
-            other_files.append(name)
-    for stem, files in exceptions.items():
-        if stem.isascii() and stem + usual in known:
-            files.append(stem + usual)
-    # An image may also have no ending, or one that is not an image's.
-    as_named = {name: [name] for name in other_files if name + usual not in known}
-    return FolderStems(
-        usual, as_named | {stem: sorted(files) for stem, files in exceptions.items()}
-    )
+            images_by_stem[unicodedata.normalize("NFC", name.rpartition(".")[0])].append(name)
+        elif name + extension not in all_names:
+            # An image may have no extension, or one that is not an image extension.
+            exceptions[name] = [name]
+
+    for stem, files in images_by_stem.items():
+        if stem.isascii() and stem + extension in all_names:
+            files.append(stem + extension)
+        exceptions[stem] = sorted(files)
+    return FolderStems(extension, exceptions)

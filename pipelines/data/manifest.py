@@ -1,4 +1,4 @@
-"""Each example's fingerprint, by which it is known after a move, an edit or a new label."""
+"""The manifest: hashes that identify each example after it is moved, edited or relabelled."""
 
 import functools
 import math
@@ -20,147 +20,239 @@ from pipelines.data.examples import Examples, texts
 from pipelines.io import archives
 from pipelines.io.spreadsheet import inert
 
-MOST_READ = 100_000  # examples; the others go by their files' names and sizes
-MOST_LOADED = 2_000  # of those that have no file of their own
-MOST_BYTES = 1 << 30
-BLOCK = 1 << 14
-# An example is its first image's bytes, and never its label or its path.
-IS_READ, IMAGE, LABELS, FILES = range(4)
-Sampling = tuple[int, int]  # one example in so many is read, and so many bytes of each file
+# The contents of about this many examples are hashed. The rest go by file name and size.
+MAX_READ_EXAMPLES = 100_000
+# The same limit for examples that have no file, and must therefore be loaded.
+MAX_LOADED_EXAMPLES = 2_000
+MAX_READ_BYTES = 1 << 30
+BLOCK_BYTES = 1 << 14
+
+# The columns of `Manifest.hashes`. An example is identified by IMAGE, the hash of its first
+# image's bytes, and never by its label or its path.
+IS_READ = 0  # whether the example's contents were read
+IMAGE = 1
+LABELS = 2
+FILES = 3  # the first of the columns that have a hash or a size for each file
+
+# A step and a byte limit: one example in every `step` is read, up to that many bytes of each file.
+Sampling = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Manifest:
-    names: np.ndarray  # as a CSV file has them
-    hashes: np.ndarray  # a row an example: the columns above, then one for each of its files
-    common: dict[str, int]  # of the files that examples have in common
+    """The names and hashes of a set of examples, which a run saves to notice changes later."""
+
+    names: np.ndarray  # escaped as they are in a CSV file
+    hashes: np.ndarray  # [examples, FILES + files of an example], with the columns above
+    common: dict[str, int]  # the hash of each file that many examples read, by path
     sampling: Sampling
 
     def take(self, rows: np.ndarray) -> "Manifest":
+        """Return a manifest with only these rows."""
         return replace(self, names=self.names[rows], hashes=self.hashes[rows])
 
-    def equals(self, other: "Manifest", compared: np.ndarray) -> bool:
-        """Whether it gives the same batches. Only the `compared` rows were used."""
-        ours, theirs = self.hashes[:, LABELS:], other.hashes[:, LABELS:]
-        is_alike = ours.shape == theirs.shape and np.array_equal(ours[compared], theirs[compared])
-        return is_alike and list(self.common.values()) == list(other.common.values())
+    def equals(self, other: "Manifest", compared_rows: np.ndarray) -> bool:
+        """Return whether two manifests have the same labels and files, and so the same batches.
+
+        `compared_rows` selects the rows that the run used. The others may differ.
+        """
+        hashes = self.hashes[:, LABELS:]
+        other_hashes = other.hashes[:, LABELS:]
+        return (
+            hashes.shape == other_hashes.shape
+            and np.array_equal(hashes[compared_rows], other_hashes[compared_rows])
+            and list(self.common.values()) == list(other.common.values())
+        )
 
 
 def sampling_for(table: Examples, count: int) -> Sampling:
-    in_records = sum(size_or_zero(os.path.join(table.root, name)) for name in table.containers)
-    most = MOST_READ if table.files else MOST_LOADED
-    step = math.ceil(max(count / most, in_records * count / len(table) / MOST_BYTES))
-    return step, max(BLOCK, MOST_BYTES * step // count // max(len(table.files), 1))
+    """Choose how sparsely to read `count` of a table's examples, so that hashing stays quick."""
+    container_bytes = sum(size_or_zero(os.path.join(table.root, name)) for name in table.containers)
+    max_examples = MAX_READ_EXAMPLES if table.files else MAX_LOADED_EXAMPLES
+    step_for_count = count / max_examples
+    step_for_bytes = container_bytes * count / len(table) / MAX_READ_BYTES
+    step = math.ceil(max(step_for_count, step_for_bytes))
+
+    bytes_per_file = MAX_READ_BYTES * step // count // max(len(table.files), 1)
+    return step, max(BLOCK_BYTES, bytes_per_file)
 
 
-def manifest_of(data: Data, rows: np.ndarray, used: np.ndarray, sampling: Sampling) -> Manifest:
-    """Of these rows of the table. Those that are not `used` only have their names."""
-    table, limit, (step, most_bytes) = data.table, data.dataset.max_record_bytes, sampling
-    size_of = functools.lru_cache(maxsize=4096)(size_or_zero)
+def manifest_of(data: Data, rows: np.ndarray, is_used: np.ndarray, sampling: Sampling) -> Manifest:
+    """Hash these rows of the table. Where `is_used` is false, a row's files are not hashed."""
+    table = data.table
+    step, max_read_bytes = sampling
+    max_file_size = data.dataset.max_record_bytes
+    get_cached_size = functools.lru_cache(maxsize=4096)(size_or_zero)
 
-    def hashes_of(row: int) -> list[int]:
-        key, is_record = _key(table, row), table.record(row) >= 0
-        paths = [table.path(row, at) if own[row] else "" for at, own in enumerate(table.files)]
-        files = list(map(size_of, paths))
-        image, is_read = _hash((key, files[:1])), _hash(key) % step == 0
-        with suppress(DataError):  # loading reports it
-            if is_read and is_record:
-                files[0] = _hash(table.file(row))
-                image = _hash(data.reader.encoded_image(table, row))
-            elif is_read and any(paths):
-                files = [_of_file(path, most_bytes, limit) for path in paths]
-                image = files[0] or image
-            elif is_read:
-                image = _hash(data.load(row)[data.schema.images[0]].tobytes())
-        return [is_read, image, 0, *files]
+    def hash_row(row: int) -> list[int]:
+        """Return one row of `Manifest.hashes`, with 0 in place of its LABELS hash."""
+        key = _make_example_key(table, row)
+        paths = [
+            table.path(row, part) if column[row] else "" for part, column in enumerate(table.files)
+        ]
+        # Names and sizes stand in for the contents of an example that is not read.
+        file_hashes = [get_cached_size(path) for path in paths]
+        image_hash = _hash((key, file_hashes[:1]))
+
+        is_read = _hash(key) % step == 0
+        if is_read:
+            with suppress(DataError):  # Loading reports the error.
+                if table.record(row) >= 0:
+                    file_hashes[0] = _hash(table.file(row))
+                    image_hash = _hash(data.reader.encoded_image(table, row))
+                elif any(paths):
+                    file_hashes = [
+                        _hash_file(path, max_read_bytes, max_file_size) for path in paths
+                    ]
+                    image_hash = file_hashes[0] or image_hash
+                else:
+                    image_hash = _hash(data.load(row)[data.schema.images[0]].tobytes())
+        return [is_read, image_hash, 0, *file_hashes]
 
     hashes = np.zeros((len(rows), FILES + len(table.files)), np.uint64)
-    found = parallel.each(hashes_of, rows[used].tolist(), "Noting the examples")
-    hashes[used] = np.fromiter(found, (np.uint64, hashes.shape[1]))
-    hash_label = _hash if table.corners is None else functools.lru_cache(maxsize=1)(_hash)
-    hashes[:, LABELS] = np.fromiter(map(hash_label, _labels(data, rows)), np.uint64)
-    most = MOST_BYTES // max(len(table.common_files), 1)
-    common = {k: _of_file(os.path.join(table.root, k), most, math.inf) for k in table.common_files}
-    return Manifest(texts(list(map(inert, table.names[rows]))), hashes, common, sampling)
+    row_hashes = parallel.each(hash_row, rows[is_used].tolist(), "Hashing the examples")
+    hashes[is_used] = np.fromiter(row_hashes, (np.uint64, hashes.shape[1]))
+
+    # Consecutive tiles of a scene have the same labels, which may be large.
+    hash_labels = _hash if table.corners is None else functools.lru_cache(maxsize=1)(_hash)
+    hashes[:, LABELS] = np.fromiter(map(hash_labels, _iterate_labels(data, rows)), np.uint64)
+
+    names = texts([inert(name) for name in table.names[rows]])
+    return Manifest(names, hashes, _hash_common_files(table), sampling)
 
 
-def changes(then: Manifest, now: Manifest, compared: np.ndarray, table: Examples) -> str:
-    """In words. `table` has the examples of `now`, and `compared` is of `then`."""
-    before = {name: at for at, name in enumerate(then.names)}
-    changed = [name for name, own in now.common.items() if then.common.get(name) != own]
+def changes(saved: Manifest, current: Manifest, is_compared: np.ndarray, table: Examples) -> str:
+    """Return a message that lists the examples added, removed, changed or relabelled.
+
+    `is_compared` has an entry for each row of `saved`, and `table` has the rows of `current`.
+    """
+    changed_files = [
+        name for name, file_hash in current.common.items() if saved.common.get(name) != file_hash
+    ]
     relabelled = []
-    for row, name in enumerate(now.names):
-        if (at := before.get(name)) is None or not compared[at]:
+    saved_rows = {name: row for row, name in enumerate(saved.names)}
+    for row, name in enumerate(current.names):
+        saved_row = saved_rows.get(name)
+        if saved_row is None or not is_compared[saved_row]:
             continue
-        ours, theirs = now.hashes[row], then.hashes[at]
-        if ours[LABELS] != theirs[LABELS]:
+        current_hashes = current.hashes[row]
+        saved_hashes = saved.hashes[saved_row]
+        if current_hashes[LABELS] != saved_hashes[LABELS]:
             relabelled.append(name)
-        for part in (part for part, own in enumerate(ours[FILES:]) if own not in theirs[FILES:]):
-            changed.append(table.where(row) if table.containers else table.files[part][row])
-    counts = Counter(now.names)
-    counts.subtract(then.names)
-    found = {
-        "Added": [name for name, count in counts.items() if count > 0],
-        "Removed": [name for name, count in counts.items() if count < 0],
-        "Changed": list(dict.fromkeys(changed)),
-        "Labelled otherwise": list(dict.fromkeys(relabelled)),
+        for part, file_hash in enumerate(current_hashes[FILES:]):
+            if file_hash not in saved_hashes[FILES:]:
+                file = table.where(row) if table.containers else table.files[part][row]
+                changed_files.append(file)
+
+    count_changes = Counter(current.names)
+    count_changes.subtract(saved.names)
+    names_by_change = {
+        "Added": [name for name, count in count_changes.items() if count > 0],
+        "Removed": [name for name, count in count_changes.items() if count < 0],
+        "Changed": list(dict.fromkeys(changed_files)),
+        "Relabelled": list(dict.fromkeys(relabelled)),
     }
-    told = " ".join(f"{what}: {some(names)}." for what, names in found.items() if names)
-    return told or "Its examples are in another order."
+    sentences = [f"{change}: {some(names)}." for change, names in names_by_change.items() if names]
+    if not sentences:
+        return "Its examples are in another order."
+    return " ".join(sentences)
 
 
-def _key(table: Examples, row: int) -> str:
-    """What stays the same when a file moves to another class's folder."""
+def _make_example_key(table: Examples, row: int) -> str:
+    """Return a name for a row that stays the same when its file moves to another class folder."""
+    path = table.files[0][row] if table.files else ""
+    file_name: str = os.path.basename(path)
     if table.record(row) >= 0:
-        return f"{os.path.basename(table.files[0][row])}#{table.record(row)}"
-    own = table.files[0][row] if table.files else ""
-    return os.path.basename(own) or f"{table.splits[row]} {table.names[row]} {table.root}"
+        return f"{file_name}#{table.record(row)}"
+    if file_name:
+        return file_name
+    return f"{table.splits[row]} {table.names[row]} {table.root}"
 
 
-def _labels(data: Data, rows: np.ndarray) -> Iterator[object]:
-    """By name, so that a new class leaves the other examples' as they were."""
-    table, schema = data.table, data.schema
-
-    def values(name: str) -> Iterator[object]:
-        column, names = table.columns[name][rows], getattr(schema.fields.get(name), "classes", ())
-        if name == schema.class_field:
-            return map(names.__getitem__, column.tolist())
-        if names and column.ndim == 2:
-            return ([(names[at], float(own[at])) for at in np.flatnonzero(own)] for own in column)
-        return (own.tobytes() for own in column)
-
-    numbers = [values(k) for k, column in table.columns.items() if column.dtype.kind in "iufb"]
-    annotations = table.annotations
-    return zip(_fingerprints(annotations, rows), *numbers, strict=True)
+def _iterate_labels(data: Data, rows: np.ndarray) -> Iterator[object]:
+    """Return, for each row, a tuple of its annotation's fingerprint and its numeric columns."""
+    numeric_columns = [
+        _iterate_column(data, name, rows)
+        for name, column in data.table.columns.items()
+        if column.dtype.kind in "iufb"
+    ]
+    return zip(_iterate_fingerprints(data.table.annotations, rows), *numeric_columns, strict=True)
 
 
-def _fingerprints(annotations: AnnotationColumn | None, rows: np.ndarray) -> Iterator[bytes]:
-    """The tiles of a scene share one value, which may be large, so they share its bytes too."""
-    previous, fingerprint = None, b""
+def _iterate_column(data: Data, name: str, rows: np.ndarray) -> Iterator[object]:
+    """Return each row's value in a numeric column, in the form in which it is hashed.
+
+    Classes and tags are given by name, so that a new class does not change the other rows' hashes.
+    """
+    column = data.table.columns[name][rows]
+    class_names = getattr(data.schema.fields.get(name), "classes", ())
+    if name == data.schema.class_field:
+        return (class_names[class_index] for class_index in column.tolist())
+    if class_names and column.ndim == 2:
+        return (
+            [(class_names[index], float(vector[index])) for index in np.flatnonzero(vector)]
+            for vector in column
+        )
+    return (value.tobytes() for value in column)
+
+
+def _iterate_fingerprints(
+    annotations: AnnotationColumn | None, rows: np.ndarray
+) -> Iterator[bytes]:
+    """Yield the fingerprint of each row's annotation, or empty bytes if there are no annotations.
+
+    The tiles of a scene share one annotation, which may be large, so its fingerprint is reused.
+    """
+    previous_value = None
+    fingerprint = b""
     for row in rows.tolist():
-        if annotations and annotations.values[row] is not previous:
-            previous, fingerprint = annotations.values[row], annotations.fingerprint(row)
+        if annotations and annotations.values[row] is not previous_value:
+            previous_value = annotations.values[row]
+            fingerprint = annotations.fingerprint(row)
         yield fingerprint
 
 
-def _of_file(path: str, most_bytes: int, limit: float) -> int:
-    """Of evenly spread blocks, if it is large. One that is over the limit is never opened."""
-    total = xxh3_64(b"%d" % (size := size_or_zero(path)))
-    stride = BLOCK * math.ceil(size / most_bytes)
-    for block in blocks_of(path, BLOCK, stride, size if size <= limit else 0):
-        total.update(block)
-    return total.intdigest() if size else 0
+def _hash_common_files(table: Examples) -> dict[str, int]:
+    """Return the hash of each file that many examples read, by path."""
+    max_read_bytes = MAX_READ_BYTES // max(len(table.common_files), 1)
+    return {
+        file: _hash_file(os.path.join(table.root, file), max_read_bytes, math.inf)
+        for file in table.common_files
+    }
+
+
+def _hash_file(path: str, max_read_bytes: int, max_file_size: float) -> int:
+    """Hash a file's size and up to `max_read_bytes` of it, in evenly spread blocks.
+
+    A file over `max_file_size` is never opened. An empty or missing file gives 0.
+    """
+    size = size_or_zero(path)
+    if not size:
+        return 0
+
+    hasher = xxh3_64(b"%d" % size)
+    if size <= max_file_size:
+        stride = BLOCK_BYTES * math.ceil(size / max_read_bytes)
+        for block in blocks_of(path, BLOCK_BYTES, stride, size):
+            hasher.update(block)
+    return hasher.intdigest()
 
 
 def blocks_of(path: str, length: int, stride: int, size: int) -> Iterator[bytes]:
-    if size:
-        with suppress(OSError, DataError), archives.open_file(path) as file:  # loading reports it
-            for start in range(0, size, stride):
-                file.seek(start)
-                yield file.read(length)
+    """Yield `length` bytes at every `stride` bytes of a file whose size is `size`.
+
+    A read error ends the blocks silently, because loading reports it.
+    """
+    if not size:
+        return
+    with suppress(OSError, DataError), archives.open_file(path) as file:
+        for start in range(0, size, stride):
+            file.seek(start)
+            yield file.read(length)
 
 
 def size_or_zero(path: str) -> int:
+    """Return a file's size in bytes, or 0 for a folder or a file that cannot be accessed."""
     try:
         return 0 if os.path.isdir(path) else archives.size_of(path)
     except OSError:
@@ -168,4 +260,5 @@ def size_or_zero(path: str) -> int:
 
 
 def _hash(value: Any) -> int:
+    """Return a 64-bit hash of bytes, or of the ASCII repr of any other value."""
     return xxh3_64_intdigest(value if isinstance(value, bytes) else ascii(value).encode())

@@ -1,4 +1,4 @@
-"""Opening a dataset: from its root to a table with classes, a frame and splits."""
+"""Opens a dataset: reads its root into a table, and finds its classes, its frame and its splits."""
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
@@ -23,52 +23,81 @@ from pipelines.data.index import FileIndex
 from pipelines.data.labels import classes
 from pipelines.data.labels.cells import offset_of
 from pipelines.data.leftovers import Leftovers
-from pipelines.data.splits.holdout import divide
+from pipelines.data.splits.holdout import assign_splits
 from pipelines.data.splits.stated import Splitter
 
-EXAMPLES_TRIED = 20
+NUM_TRIAL_LOADS = 20  # examples loaded before the annotations are reported as empty
 
 
 def open_data(
     dataset: Dataset,
     root: Path,
-    inherited: Sequence[str] = (),
+    inherited_classes: Sequence[str] = (),
     uses_labels: bool = True,
     has_relative_crop: bool = False,
     loader: LoaderSettings | None = None,
 ) -> Data:
-    """Return a new run's data, divided as the settings ask. `inherited` classes come first."""
-    index, earlier_errors = open_index(dataset, root, loader), faults_so_far()
-    # A root of boxes fails as other data, or seems to have one class. The user must learn why.
-    takes_boxes, takes_masks = "boxes" in dataset.fields, "mask" in dataset.fields
+    """Read a root for a new run, and split it into train, val and test as the settings ask.
+
+    `inherited_classes` are those of an earlier run, which keep the first class indices.
+    """
+    index = open_index(dataset, root, loader)
+    earlier_error_count = faults_so_far()
     try:
-        data = list_data(dataset, index, inherited=inherited, has_relative_crop=has_relative_crop)
+        data = list_data(
+            dataset, index, inherited_classes=inherited_classes, has_relative_crop=has_relative_crop
+        )
     except UserError as error:
-        # Masks may be drawn from annotation files, so an error in one needs no such hint.
-        is_in_annotation = isinstance(error, DataError) and error.kind.endswith(" annotation")
-        if takes_boxes or (takes_masks and is_in_annotation):
-            raise
-        if "image_boxes" not in str(error) and (hint := boxes_hint(index)):
-            raise UserError(f"{hint} As it is: {error}") from error
-        is_about_files = takes_masks and not isinstance(error, DataError)
-        if is_about_files and (hint := unread.describe_first(root, map(str, index.unclaimed()))):
-            raise UserError(f"{error} {hint}") from error
+        message = _add_annotation_hint(error, dataset, index)
+        if message:
+            raise UserError(message) from error
         raise
+
+    # A detection dataset that is read as another kind may also seem to have a single class.
     has_no_classes = uses_labels and "label" in dataset.fields and len(data.schema.classes) < 2
-    is_suspect = has_no_classes or faults_so_far() > earlier_errors
-    if not (takes_boxes or takes_masks) and is_suspect and (hint := boxes_hint(index)):
-        report(DataError(hint, kind="boxes"))
-    del index  # It may hold a million names.
-    data = data.divided(divide(data.table, data.labels, data.dataset))
+    has_new_errors = faults_so_far() > earlier_error_count
+    reads_annotations = "boxes" in dataset.fields or "mask" in dataset.fields
+    if not reads_annotations and (has_no_classes or has_new_errors):
+        hint = boxes_hint(index)
+        if hint:
+            report(DataError(hint, kind="boxes"))
+    del index  # The index may hold a million names.
+
+    data = data.divided(assign_splits(data.table, data.labels, data.dataset))
     _warn_of_absent_classes(data)
-    _require_something_to_learn(data)
-    return _with_band_statistics(data)
+    _check_training_annotations(data)
+    return _add_band_statistics(data)
+
+
+def _add_annotation_hint(error: UserError, dataset: Dataset, index: FileIndex) -> str | None:
+    """Return a listing error's message with a hint about unread annotations, or None if no hint.
+
+    A detection dataset fails in confusing ways when it is read as another kind of dataset.
+    """
+    has_masks = "mask" in dataset.fields
+    # Masks may be drawn from annotation files, so an error in such a file needs no hint.
+    is_annotation_error = isinstance(error, DataError) and error.kind.endswith(" annotation")
+    if "boxes" in dataset.fields or (has_masks and is_annotation_error):
+        return None
+
+    if "image_boxes" not in str(error):
+        hint = boxes_hint(index)
+        if hint:
+            return f"{hint} With the current dataset, the error is: {error}"
+
+    if has_masks and not isinstance(error, DataError):
+        description = unread.describe_first(index.root, index.find_unclaimed())
+        if description:
+            return f"{error} {description}"
+    return None
 
 
 def open_index(dataset: Dataset, root: Path, loader: LoaderSettings | None) -> FileIndex:
-    """Return the root's index, which knows what the settings leave out and skip."""
-    names, loader = dataset.adapted.settings.leave_out or (), loader or LoaderSettings()
-    leftovers = Leftovers((names,) if isinstance(names, str) else names)
+    """Return a file index for the root that obeys dataset.leave_out and loader.on_bad_file."""
+    leave_out = dataset.adapted.settings.leave_out or ()
+    leftovers = Leftovers((leave_out,) if isinstance(leave_out, str) else leave_out)
+
+    loader = loader or LoaderSettings()
     if loader.on_bad_file == "skip":
         leftovers.max_bad_share = loader.max_bad_share
     return FileIndex(root, leftovers)
@@ -77,156 +106,245 @@ def open_index(dataset: Dataset, root: Path, loader: LoaderSettings | None) -> F
 def list_data(
     dataset: Dataset,
     index: FileIndex,
-    trained: Schema | None = None,
-    inherited: Sequence[str] = (),
+    trained_schema: Schema | None = None,
+    inherited_classes: Sequence[str] = (),
     has_relative_crop: bool = False,
     saved_names: Container[str] | None = None,
 ) -> Data:
-    """Return the data with the splits that it states itself, and with nothing held out.
+    """Read a root into a `Data` whose table has the predefined splits, with nothing held out.
 
-    `trained` holds it to a run's size and classes. The `Splitter` explains `saved_names`.
+    With `trained_schema`, the data takes a trained run's image size, bands and classes.
+    `saved_names` is passed to the `Splitter`, which explains it.
     """
-    dataset = dataset.as_trained(trained) if trained else dataset
+    if trained_schema:
+        dataset = dataset.as_trained(trained_schema)
     splitter = Splitter(index, saved_names)
     table = dataset.adapted.reader.list_examples(index, splitter)
+
     index.log_leftovers()
     skipped = index.leftovers.log_skipped(len(table))
-    if not trained:  # A run's settings need not all apply to other data that it is scored on.
+    # A run's settings need not all apply to other data on which it is scored.
+    if not trained_schema:
         index.leftovers.require_settings_used()
     if not len(table.rows_of("train")):
         raise UserError(f"{index.root} has no training examples.")
-    if size := dataset.adapted.reader.choose_size(table, dataset.adapted.images):
+
+    size = dataset.adapted.reader.choose_size(table, dataset.adapted.images)
+    if size:
         dataset = replace(dataset, size=size)
-    if not trained and (raster := _detect_raster(dataset, table)):
-        dataset = replace(dataset, raster=raster)
-        if table.sources:  # Their functions belong to the dataset that decodes only pictures.
-            table = dataset.adapted.reader.list_examples(index, splitter)
-    has_nodata = dataset.adapted.settings.nodata not in (None, "none")
-    if has_nodata and not (trained or dataset.raster or isinstance(table.annotations, MaskColumn)):
-        raise UserError(
-            "dataset.nodata does not apply to 8-bit pictures with no masks. Leave it out."
-        )
-    table, schema = _with_schema(dataset, table, trained, inherited)
-    images = _image_loader(dataset, has_relative_crop)
+
+    if not trained_schema:
+        raster = _detect_training_raster(dataset, table)
+        if raster:
+            dataset = replace(dataset, raster=raster)
+            # The functions of a user's sources still use the dataset that decodes 8-bit images.
+            if table.sources:
+                table = dataset.adapted.reader.list_examples(index, splitter)
+        _check_nodata_applies(dataset, table)
+
+    table, schema = _build_schema(dataset, table, trained_schema, inherited_classes)
+    images = _build_image_loader(dataset, has_relative_crop)
     data = Data(dataset=dataset, table=table, images=images, schema=schema, skipped=skipped)
-
-    def first_size() -> Size:
-        return trained.fixed_size if trained else schema.size_of(first_readable(table, data.load))
-
-    frame = images.geometry.choose_frame(first_size)
-    if frame and images.geometry.required_size not in (None, frame.size):
-        raise UserError(f"dataset.size is set, but {type(dataset).__name__}.frame does not use it.")
-    sized = dataset.update_schema(replace(schema, size=frame.size if frame else None))
-    return replace(data, frame=frame, schema=sized)
+    return _add_frame(data, trained_schema)
 
 
-def _image_loader(dataset: Dataset, has_relative_crop: bool) -> ImageLoader:
+def _check_nodata_applies(dataset: Dataset, table: Examples) -> None:
+    """Raise an error if dataset.nodata is set, but the data has neither rasters nor masks."""
+    has_nodata = dataset.adapted.settings.nodata not in (None, "none")
+    if has_nodata and not dataset.raster and not isinstance(table.annotations, MaskColumn):
+        raise UserError(
+            "dataset.nodata does not apply to 8-bit images with no masks. Leave it out."
+        )
+
+
+def _add_frame(data: Data, trained_schema: Schema | None) -> Data:
+    """Return the data with its frame, and with the frame's size in its final schema."""
+
+    def find_first_size() -> Size:
+        if trained_schema:
+            return trained_schema.fixed_size
+        return data.schema.size_of(first_readable(data.table, data.load))
+
+    frame = data.geometry.choose_frame(find_first_size)
+    if frame and data.geometry.required_size not in (None, frame.size):
+        class_name = type(data.dataset).__name__
+        raise UserError(f"dataset.size is set, but {class_name}.frame does not use it.")
+
+    schema = replace(data.schema, size=frame.size if frame else None)
+    return replace(data, frame=frame, schema=data.dataset.update_schema(schema))
+
+
+def _build_image_loader(dataset: Dataset, has_relative_crop: bool) -> ImageLoader:
+    """Return the dataset's image loader, set for whether training has a relative crop."""
     images = dataset.adapted.images
     return replace(images, geometry=replace(images.geometry, has_relative_crop=has_relative_crop))
 
 
-def _detect_raster(dataset: Dataset, table: Examples) -> Raster | None:
-    parts, train = dataset.adapted, table.rows_of("train")
-    names = (table.files[0] if table.files else table.names)[train]
-    return bands.raster_of(
-        parts.settings, lambda number: parts.reader.load(table, train[number], parts.images), names
-    )
+def _detect_training_raster(dataset: Dataset, table: Examples) -> Raster | None:
+    """Return the `Raster` that most of a few training images are, or None for 8-bit images."""
+    parts = dataset.adapted
+    train_rows = table.rows_of("train")
+    names = table.files[0] if table.files else table.names
+
+    def load(index: int) -> object:
+        return parts.reader.load(table, train_rows[index], parts.images)
+
+    return bands.detect_raster(parts.settings, load, names[train_rows])
 
 
 def _warn_of_absent_classes(data: Data) -> None:
-    used = set(np.unique(data.labels[np.concatenate(list(data.splits.values()))]).tolist())
-    counts = enumerate(zip(data.schema.classes, data.schema.class_counts, strict=True))
-    if absent := [name for index, (name, count) in counts if index in used and not count]:
-        cause = f"train has no example of {some(absent, 10)}, which val or test has."
+    """Warn if val or test has classes of which train has no example."""
+    all_rows = np.concatenate(list(data.splits.values()))
+    present_indices = set(np.unique(data.labels[all_rows]).tolist())
+    train_counts = zip(data.schema.classes, data.schema.class_counts, strict=True)
+    absent_names = [
+        name
+        for class_index, (name, count) in enumerate(train_counts)
+        if class_index in present_indices and count == 0
+    ]
+    if absent_names:
+        cause = f"train has no example of {some(absent_names, 10)}, which val or test has."
         warn(f"{cause} Add some, or remove the class.", kind="absent class", where=data.root)
 
 
-def _require_something_to_learn(data: Data) -> None:
+def _check_training_annotations(data: Data) -> None:
+    """Report an error if train's annotations give nothing to learn, as when all masks are empty."""
     annotations = data.table.annotations
-    # A small dataset.limit is for a quick try, in which the examples may happen to be empty.
+    if not annotations:
+        return
+
+    # A small dataset.limit is for a quick trial, whose examples may happen to be empty.
     rows = data.table.rows_of("train") if data.dataset.limit else data.splits["train"]
-    if annotations and (cause := annotations.why_nothing_to_learn(rows)):
-        for row in rows[:EXAMPLES_TRIED]:  # Examples that do not load are the likelier cause.
+    cause = annotations.why_nothing_to_learn(rows)
+    if cause:
+        # Examples that fail to load are the likelier cause, so their errors come first.
+        for row in rows[:NUM_TRIAL_LOADS]:
             data.load(row)
         report(DataError(cause, kind="nothing to learn", where=data.root))
 
 
-def _with_band_statistics(data: Data) -> Data:
-    """Measure a raster's bands on train alone, and put the statistics into the fields' specs."""
-    if not (raster := data.dataset.raster):
+def _add_band_statistics(data: Data) -> Data:
+    """Measure a raster's bands on train alone, and return the data with them in its field specs."""
+    if not data.dataset.raster:
         return data
-    rows, field = data.splits["train"], data.schema.images[0]
-    raster = bands.measured(raster, lambda number: data.load(rows[number])[field], len(rows))
-    window = ", clipped from {:g} to {:g}".format(*raster.window) if raster.window else ""
-    used = f"bands {some(raster.bands, 20)} of {raster.form}{window}"
-    log.info("The images are %s; shown as %s.", used, some(raster.colours))
+
+    train_rows = data.splits["train"]
+    input_field = data.schema.images[0]
+    raster = bands.measure_bands(
+        data.dataset.raster,
+        lambda index: data.load(train_rows[index])[input_field],
+        len(train_rows),
+    )
+    _log_bands(raster)
+
     dataset = replace(data.dataset, raster=raster)
-    fields = data.schema.fields.items()
-    specs = {name: replace(spec, raster=spec.raster and raster) for name, spec in fields}
-    images = _image_loader(dataset, data.geometry.has_relative_crop)
+    specs = {
+        name: replace(spec, raster=raster if spec.raster else None)
+        for name, spec in data.schema.fields.items()
+    }
+    images = _build_image_loader(dataset, data.geometry.has_relative_crop)
     return replace(data, dataset=dataset, images=images, schema=replace(data.schema, fields=specs))
 
 
-def _with_schema(
-    dataset: Dataset, table: Examples, trained: Schema | None, inherited: Sequence[str]
+def _log_bands(raster: Raster) -> None:
+    """Log which bands are read, how they are clipped, and which are displayed as RGB."""
+    description = f"bands {some(raster.bands, 20)} of {raster.form}"
+    if raster.window:
+        low, high = raster.window
+        description += f", clipped from {low:g} to {high:g}"
+    log.info("The images are %s; shown as %s.", description, some(raster.colours))
+
+
+def _build_schema(
+    dataset: Dataset,
+    table: Examples,
+    trained_schema: Schema | None,
+    inherited_classes: Sequence[str],
 ) -> tuple[Examples, Schema]:
-    """Number the classes, with one map for all splits. A flat folder has no label field."""
+    """Return the table with class indices in place of names, and the schema without its size.
+
+    All splits share one list of classes. Data without labels, as in a flat folder, gets no label
+    field.
+    """
     specs = {
         name: replace(spec, classes=table.classes.get(name, spec.classes))
         for name, spec in dataset.adapted.images.specs.items()
         if spec.kind not in (Kind.LABEL, Kind.ONE_HOT) or name in table.columns
     }
-    names: tuple[str, ...] = ()
-    spare = 0
-    if label := Schema(fields=specs, size=None).class_field:
-        if not table.classes.get(label):
-            table = classes.spelled_alike(table, label, dataset.similar_classes)
-        own = (trained and trained.classes) or table.classes.get(label)
-        own = own or tuple(classes.ordered_classes(table.columns[label], dataset.num_classes))
-        names = tuple(dict.fromkeys([*inherited, *own]))
-        table = classes.with_slots(table, label, names)
-        specs[label] = replace(specs[label], classes=names)
-        spare = max(0, (dataset.num_classes or 0) - len(names))
-    if trained:
-        table, specs = _renumber_as_trained(table, specs, trained)
-        pixel_counts = trained.pixel_counts
+
+    class_names: tuple[str, ...] = ()
+    spare_classes = 0
+    class_field = Schema(fields=specs, size=None).class_field
+    if class_field:
+        if not table.classes.get(class_field):
+            table = classes.spelled_alike(table, class_field, dataset.similar_classes)
+        data_classes = _find_class_names(dataset, table, class_field, trained_schema)
+        class_names = tuple(dict.fromkeys([*inherited_classes, *data_classes]))
+        table = classes.with_slots(table, class_field, class_names)
+        specs[class_field] = replace(specs[class_field], classes=class_names)
+        spare_classes = max(0, (dataset.num_classes or 0) - len(class_names))
+
+    if trained_schema:
+        table, specs = _renumber_as_trained(table, specs, trained_schema)
+        pixel_counts = trained_schema.pixel_counts
     else:
-        specs, pixel_counts = _with_offsets(table, specs), _count_training_pixels(table)
-    return table, Schema(
+        specs = _add_value_offsets(table, specs)
+        pixel_counts = _count_training_pixels(table)
+
+    schema = Schema(
         fields=specs,
         size=None,
         shapes=table.shapes,
-        classes=names,
-        spare_classes=spare,
+        classes=class_names,
+        spare_classes=spare_classes,
         pixel_counts=pixel_counts,
     )
+    return table, schema
+
+
+def _find_class_names(
+    dataset: Dataset, table: Examples, class_field: str, trained_schema: Schema | None
+) -> Sequence[str]:
+    """Return the ordered class names: a trained run's, the data's own list, or the labels found."""
+    if trained_schema and trained_schema.classes:
+        return trained_schema.classes
+    if table.classes.get(class_field):
+        return table.classes[class_field]
+    return classes.ordered_classes(table.columns[class_field], dataset.num_classes)
 
 
 def _renumber_as_trained(
-    table: Examples, specs: dict[str, FieldSpec], trained: Schema
+    table: Examples, specs: dict[str, FieldSpec], trained_schema: Schema
 ) -> tuple[Examples, dict[str, FieldSpec]]:
-    """Put tags, values and the classes of masks and boxes in the order that a run learned them."""
-    specs = dict(specs)
+    """Put tags, values and the classes of masks and boxes in the order that a run learned them.
+
+    Raise an error if the classes differ from the run's and cannot be renumbered.
+    """
+    new_specs = dict(specs)
     for name, spec in specs.items():
         if spec.kind is Kind.VALUE and name in table.classes:
-            specs[name] = trained.fields[name]
-            table = classes.with_entries(table, name, specs[name].classes, may_lack=name == "tags")
+            trained_spec = trained_schema.fields[name]
+            new_specs[name] = trained_spec
+            table = classes.with_entries(table, name, trained_spec.classes, may_lack=name == "tags")
         elif spec.holds_ids and spec.kind is not Kind.LABEL:
-            trained_names = trained.fields[name].classes
-            specs[name] = replace(spec, classes=trained_names)
-            renumbered = None
+            trained_names = trained_schema.fields[name].classes
+            new_specs[name] = replace(spec, classes=trained_names)
+
+            annotations = None
             if table.annotations and name in table.classes:
-                renumbered = table.annotations.renumber(spec.classes, trained_names)
-            if renumbered:
-                table = replace(table, annotations=renumbered)
+                annotations = table.annotations.renumber(spec.classes, trained_names)
+            if annotations:
+                table = replace(table, annotations=annotations)
             elif spec.classes != trained_names[: len(spec.classes)]:
-                both = f"{some(spec.classes)}; the run, {some(trained_names)}"
-                raise UserError(f"This {name} has the classes {both}.")
-    return table, specs
+                raise UserError(
+                    f"This data's {name} field has the classes {some(spec.classes)}, but the run "
+                    f"was trained on {some(trained_names)}."
+                )
+    return table, new_specs
 
 
-def _with_offsets(table: Examples, specs: dict[str, FieldSpec]) -> dict[str, FieldSpec]:
-    """Give an offset to each column of values that float32 could not hold."""
+def _add_value_offsets(table: Examples, specs: dict[str, FieldSpec]) -> dict[str, FieldSpec]:
+    """Return the specs with an offset for each regression target that is too large for float32."""
     specs = dict(specs)
     for name, column in table.columns.items():
         if name in specs and specs[name].kind is Kind.VALUE and column.dtype == np.float64:
@@ -235,7 +353,11 @@ def _with_offsets(table: Examples, specs: dict[str, FieldSpec]) -> dict[str, Fie
 
 
 def _count_training_pixels(table: Examples) -> tuple[int, ...]:
-    """The held-out part counts too, so that all folds have one objective."""
+    """Return the number of mask pixels of each class in the predefined train split.
+
+    The held-out part counts too, so that all folds have the same objective.
+    """
     if table.pixel_counts is None:
         return ()
-    return tuple(table.pixel_counts[table.rows_of("train")].sum(axis=0, dtype=np.int64).tolist())
+    counts = table.pixel_counts[table.rows_of("train")].sum(axis=0, dtype=np.int64)
+    return tuple(counts.tolist())

@@ -1,4 +1,4 @@
-"""What a reader is."""
+"""`Reader`, the base class of the code that lists and loads a dataset's examples."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -15,30 +15,32 @@ from pipelines.io.decoding import File
 
 @dataclass(frozen=True)
 class Reader(ABC):
-    """Lists a dataset's examples, and loads one of them.
+    """Lists a dataset's examples, and loads them one at a time.
 
-    A subclass writes `list_examples` in three steps:
+    A subclass implements `list_examples` in three steps:
 
-    1. Call a layout, which finds the rows in the index.
-    2. Pass its `Listing` to `splitter.split`, which gives the rows their splits.
+    1. Call a layout, which finds the examples in the index and returns a `Listing`.
+    2. Pass the `Listing` to `splitter.split`, which gives each row its split.
     3. Add the labels as columns, or the annotations as an `AnnotationColumn`.
 
     The default `load` suits an example that is one image with its annotation.
     """
 
-    # Whether it opens files only through the decoder, which reads a zip's members in place.
+    # Whether files are opened only through the decoder, which reads a zip without extracting it.
     reads_inside_zips: ClassVar[bool] = True
 
     dataset: DatasetSettings
 
     @abstractmethod
-    def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples: ...
+    def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        """Return the table of all examples under the index's root, with their predefined splits."""
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
-        """Return the fields that are not columns of the table, and the input's original size."""
+        """Load one row's fields that are not table columns, and its input's original size."""
         example = images.load(self.encoded_image(examples, row))
         if examples.annotations is None:
             return example
+
         height, width = example[ORIGINAL_SIZE].tolist()
         try:
             return example | examples.annotations.load(row, (height, width))
@@ -46,9 +48,9 @@ class Reader(ABC):
             raise error.at(examples.path(row)) from error
 
     def encoded_image(self, examples: Examples, row: int) -> File:
-        """Return an example's input image, without any label that shares its record."""
+        """Return a row's input image as a path or as bytes, without any label in its record."""
         return examples.file(row)
 
     def choose_size(self, examples: Examples, images: ImageLoader) -> Size | None:
-        """Return a value for dataset.size, if that is left to the data."""
+        """Return a value for dataset.size that suits the data, or None to keep the setting."""
         return None

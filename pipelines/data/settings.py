@@ -1,4 +1,4 @@
-"""The settings that every dataset takes."""
+"""The settings that all datasets have in common."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +11,13 @@ from pipelines.core.fields import NormalizationName
 from pipelines.core.raster import Raster
 from pipelines.io.images import MAX_PIXELS, MAX_RECORD_BYTES
 
-Level = Annotated[int, Field(ge=0, le=255)]
-Side = PositiveInt | tuple[PositiveInt, PositiveInt]
+Level = Annotated[int, Field(ge=0, le=255)]  # an 8-bit pixel value
+Side = PositiveInt | tuple[PositiveInt, PositiveInt]  # the side of a square, or height and width
 
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetSettings:
-    """The settings of every dataset, which conf/dataset/_common.yaml explains."""
+    """The settings that all datasets have. conf/dataset/_common.yaml explains each of them."""
 
     root: Path | None = None
     size: Side | None = None
@@ -43,9 +43,9 @@ class DatasetSettings:
     white_level: PositiveInt | None = None
     max_pixels: PositiveInt = MAX_PIXELS
     max_record_bytes: PositiveInt = MAX_RECORD_BYTES
-    raster: Raster | None = None  # This is found in the data or comes from a run. Nobody sets it.
+    raster: Raster | None = None  # Not a user setting: it is detected, or comes from a run.
 
 
-def as_size(side: int | Size) -> Size:
-    """Return a height and a width, from one side or from both."""
-    return (side, side) if isinstance(side, int) else side
+def as_size(size: int | Size) -> Size:
+    """Return a size as a height and a width. A single number is the side of a square."""
+    return (size, size) if isinstance(size, int) else size

@@ -1,4 +1,4 @@
-"""A user's `read` gives a `Source` for each split. This module converts to and from a table."""
+"""`Source`, which a user's `read` returns for a split, and its conversion to and from a table."""
 
 import os
 from collections import Counter
@@ -26,35 +26,40 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """One split of a dataset. Every function takes an example's number."""
+    """One split of a user's dataset: the number of examples, and how to load and name each one.
+
+    Every function takes an example's index, from 0 to `count - 1`.
+    """
 
     count: int
-    # uint8 [height, width, channels] images, and the float32 fields of `shapes`.
+    # Returns uint8 [height, width, channels] images, and the float32 fields listed in `shapes`.
     load: Callable[[int], Example]
-    # The same wherever the root is; the held-out part is chosen by it.
+    # The name must not change when the root moves, because it decides what is held out.
     name: Callable[[int], str]
-    # What `load` reads, so that a change is noticed.
+    # The files that `load` reads, so that a change to them is noticed.
     files: Callable[[int], Sequence[str | Path]]
-    # Whatever else `load` depends on, such as points that came from a list.
+    # Anything else that `load` depends on, such as points that came from a list.
     given: Callable[[int], bytes] = lambda number: b""
-    # For messages; the name by default.
+    # The example's location for messages. The default is its name.
     where: Callable[[int], str] | None = None
-    # The fields known without loading, one row an example. Classes are given as found.
+    # The fields known without loading, with a row for each example. Labels are as in the data.
     columns: dict[str, np.ndarray] = field(default_factory=dict)
+    # The shapes of the loaded fields that are points or vectors.
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    # Where the data states them: a label's classes in order, or the names of a vector's entries.
+    # By field, if the data defines them: the class names in order, or a vector's entry names.
     classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    # Each example's group, where dataset.group_column names a column rather than a pattern.
+    # Each example's group, if dataset.group_column names a column and not a pattern.
     groups: np.ndarray | None = None
 
 
 class FittedImage(np.ndarray):
-    """An array that knows its size before the load steps, since a user's `load` gives no size."""
+    """An image array that carries its size before the load steps out of a user's `load`."""
 
     original_size: Size | None
 
     @classmethod
-    def of(cls, pixels: np.ndarray, original_size: Sequence[int]) -> "FittedImage":
+    def from_pixels(cls, pixels: np.ndarray, original_size: Sequence[int]) -> "FittedImage":
+        """Return a view of the pixels that carries this original height and width."""
         image = pixels.view(cls)
         image.original_size = original_size[0], original_size[1]
         return image
@@ -63,38 +68,45 @@ class FittedImage(np.ndarray):
         self.original_size = getattr(parent, "original_size", None)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        # Without this, a sum or a maximum would be an array with no axes, and not a number.
+        # Without this, a sum or a maximum would be a zero-dimensional array and not a number.
         return array[()] if return_scalar else super().__array_wrap__(array, context)
 
 
 class SourceKeys(AnnotationColumn):
-    """Each value is the bytes that a `Source` gave as `given`. Its `load` knows their meaning."""
+    """A column of the bytes from `Source.given`, which are only compared to notice changes."""
 
 
 @dataclass(frozen=True)
 class SourceReader(Reader):
-    """Reads through a user's own `read` method."""
+    """A reader that lists and loads examples through a user's own `read` method."""
 
     reads_inside_zips = False
 
     dataset: "Dataset"
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
-        returned = self.dataset.read(index.root)
-        if "train" not in returned:
-            splits = ", ".join(returned)
+        all_sources = self.dataset.read(index.root)
+        if "train" not in all_sources:
+            splits = ", ".join(all_sources)
             raise UserError(f"A dataset's `read` must give train, and it gave {splits}.")
-        sources = {split: returned[split] for split in SPLITS if split in returned}
-        sources = {split: source for split, source in sources.items() if source.count}
+
+        sources = {
+            split: all_sources[split]
+            for split in SPLITS
+            if split in all_sources and all_sources[split].count
+        }
         if "train" not in sources:
             raise UserError(f"{index.root} has no training examples.")
+
         examples = _to_examples(sources, index.root, f"{type(self.dataset).__name__}.read does")
-        stated = repeated(list(sources), [source.count for source in sources.values()])
-        return splitter.split(Listing(examples, stated=stated)).examples
+        row_splits = repeated(list(sources), [source.count for source in sources.values()])
+        return splitter.split(Listing(examples, stated=row_splits)).examples
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
         assert examples.records is not None
-        example = examples.sources[examples.splits[row]].load(int(examples.records[row]))
+        source = examples.sources[examples.splits[row]]
+        example = source.load(int(examples.records[row]))
+
         image = example.get(images.input_field)
         if isinstance(image, FittedImage) and image.original_size:
             return example | {ORIGINAL_SIZE: np.array(image.original_size)}
@@ -102,22 +114,29 @@ class SourceReader(Reader):
 
 
 def to_sources(examples: Examples, reader: Reader, images: ImageLoader) -> dict[str, Source]:
-    """Convert a built-in dataset's table, for a subclass whose `read` starts from its parent's."""
-    splits = [split for split in SPLITS if split in examples.splits]
+    """Convert a built-in dataset's table to a `Source` for each split, for `super().read`."""
     return {
-        split: to_source(examples.take(examples.rows_of(split)), reader, images) for split in splits
+        split: to_source(examples.take(examples.rows_of(split)), reader, images)
+        for split in SPLITS
+        if split in examples.splits
     }
 
 
 def to_source(examples: Examples, reader: Reader, images: ImageLoader) -> Source:
+    """Convert a table to one `Source`, which loads each row through the reader."""
+
     def load(row: int) -> Example:
         example = reader.load(examples, row, images)
-        size, image = example.pop(ORIGINAL_SIZE).tolist(), example[images.input_field]
-        if isinstance(image, np.ndarray):  # A scene's tile is read later.
-            example[images.input_field] = FittedImage.of(image, size)
+        original_size = example.pop(ORIGINAL_SIZE).tolist()
+        image = example[images.input_field]
+        if isinstance(image, np.ndarray):  # A scene's tile is not an array until it is read.
+            example[images.input_field] = FittedImage.from_pixels(image, original_size)
         return example
 
-    def key(row: int) -> bytes:
+    def list_files(row: int) -> list[str]:
+        return [examples.path(row, part) for part in range(len(examples.files))]
+
+    def get_annotation_key(row: int) -> bytes:
         if examples.annotations is None or examples.containers:
             return b""
         return examples.annotations.source_key(row)
@@ -126,8 +145,8 @@ def to_source(examples: Examples, reader: Reader, images: ImageLoader) -> Source
         count=len(examples),
         load=load,
         name=examples.names.__getitem__,
-        files=lambda row: [examples.path(row, part) for part in range(len(examples.files))],
-        given=key,
+        files=list_files,
+        given=get_annotation_key,
         where=examples.where,
         columns=examples.columns,
         shapes=examples.shapes,
@@ -137,49 +156,68 @@ def to_source(examples: Examples, reader: Reader, images: ImageLoader) -> Source
 
 
 def _to_examples(sources: dict[str, Source], root: Path, layout: str) -> Examples:
+    """Join the sources of all splits into one table. Each must have the columns of train."""
     train = sources["train"]
     for split, source in sources.items():
-        if missing := train.columns.keys() - source.columns.keys():
-            raise UserError(f"The {split} Source lacks train's column {missing.pop()}.")
-    rows = [(source, number) for source in sources.values() for number in range(source.count)]
-    names = texts([source.name(number) for source, number in rows])
-    files = [
-        [relative(os.path.abspath(file), root) for file in source.files(number)]
-        for source, number in rows
+        missing_columns = train.columns.keys() - source.columns.keys()
+        if missing_columns:
+            raise UserError(f"The {split} Source lacks train's column {missing_columns.pop()}.")
+
+    rows = [(source, index) for source in sources.values() for index in range(source.count)]
+    names = texts([source.name(index) for source, index in rows])
+
+    files_by_row = [
+        [relative(os.path.abspath(file), root) for file in source.files(index)]
+        for source, index in rows
     ]
-    common_files = _find_common_files(names, files)
-    own_files = ([file for file in row if file not in common_files] for row in files)
-    places = texts([(source.where or source.name)(number) for source, number in rows])
-    groups = [
-        np.full(source.count, "") if source.groups is None else source.groups
-        for source in sources.values()
+    common_files = _find_common_files(names, files_by_row)
+    exclusive_files = [
+        [file for file in files if file not in common_files] for files in files_by_row
     ]
+    file_columns = tuple(texts(column) for column in zip_longest(*exclusive_files, fillvalue=""))
+
+    locations = texts([(source.where or source.name)(index) for source, index in rows])
     return Examples(
         root=root,
         layout=layout,
         names=names,
-        files=tuple(map(texts, zip_longest(*own_files, fillvalue=""))),
+        files=file_columns,
         common_files=tuple(sorted(common_files)),
-        records=np.array([number for _, number in rows], int),
+        records=np.array([index for _, index in rows], int),
         sources=sources,
-        annotations=SourceKeys(texts([source.given(number) for source, number in rows])),
+        annotations=SourceKeys(texts([source.given(index) for source, index in rows])),
         columns={
             name: np.concatenate([source.columns[name] for source in sources.values()])
             for name in train.columns
         },
         shapes=train.shapes,
         classes=train.classes,
-        groups=None if train.groups is None else np.concatenate(groups, dtype=object),
-        places=(places, repeated([""], [len(rows)])),
+        groups=_concatenate_groups(sources),
+        places=(locations, repeated([""], [len(rows)])),
     )
 
 
-def _find_common_files(names: np.ndarray, files: list[list[str]]) -> set[str]:
-    """Return the tables and archives that hold many examples, which sharing does not relate."""
-    pairs = {(name, file) for name, row in zip(names, files, strict=True) for file in row}
-    readers, example_count = Counter(file for _, file in pairs), len(set(names))
+def _concatenate_groups(sources: dict[str, Source]) -> np.ndarray | None:
+    """Return each example's group, with "" for a split that has none, or None if train has none."""
+    if sources["train"].groups is None:
+        return None
+    groups = [
+        np.full(source.count, "") if source.groups is None else source.groups
+        for source in sources.values()
+    ]
+    return np.concatenate(groups, dtype=object)
+
+
+def _find_common_files(names: np.ndarray, files_by_row: list[list[str]]) -> set[str]:
+    """Return the files that hold many examples, such as tables and archives.
+
+    Examples that share such a file are not related, unlike examples that share an image.
+    """
+    uses = {(name, file) for name, files in zip(names, files_by_row, strict=True) for file in files}
+    use_counts = Counter(file for _, file in uses)
+    example_count = len(set(names))
     return {
         file
-        for file, count in readers.items()
+        for file, count in use_counts.items()
         if count > 1 and (count == example_count or not file.lower().endswith(EXTENSIONS))
     }
