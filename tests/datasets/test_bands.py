@@ -1,3 +1,5 @@
+"""Rasters: detecting, selecting and standardizing bands, and handling missing pixels."""
+
 import json
 import zipfile
 
@@ -76,7 +78,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_twelve_bits_of_colour_in_any_file_or_in_a_zip(tmp_path, name):
+def test_12_bit_colour_is_read_from_every_format_and_from_a_zip(tmp_path, name):
     (tmp_path / "data").mkdir()
     WRITERS[name](tmp_path / "data" / name, pixels := cube(24, 40, 3))
     with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
@@ -85,7 +87,7 @@ def test_twelve_bits_of_colour_in_any_file_or_in_a_zip(tmp_path, name):
         np.testing.assert_array_equal(stored(tmp_path / root), pixels)
 
 
-def test_bands_are_standardized_by_train_alone(tmp_path):
+def test_bands_are_standardized_with_statistics_of_train_only(tmp_path):
     train = np.stack([cube(24, 40, 13, seed=at) + 30_000 for at in range(5)])
     for at, pixels in enumerate(train):
         tiff(tmp_path / f"train/{at}.tif", pixels)
@@ -106,19 +108,19 @@ def test_bands_are_standardized_by_train_alone(tmp_path):
     )
 
 
-def test_a_held_out_part_is_no_part_of_the_statistics(tmp_path):
+def test_held_out_images_are_excluded_from_band_statistics(tmp_path):
     for at in range(6):
         tiff(tmp_path / f"{at}.tif", np.full((8, 8), 10**at, np.float32))
     data = load("image_folder", tmp_path, "dataset.folds=3", "dataset.size=8").data
     assert data.schema.raster.mean == pytest.approx([np.mean(10.0 ** data.splits["train"])])
 
 
-def test_bands_of_a_picture_can_be_chosen(tmp_path):
+def test_bands_can_be_selected_from_an_8_bit_image(tmp_path):
     save(tmp_path / "a.png", pixels := noise(24, 40, 3))
     np.testing.assert_array_equal(stored(tmp_path, "dataset.bands=[3,1]"), pixels[..., [2, 0]])
 
 
-def test_near_infrared_is_told_from_alpha_by_the_whole_set(tmp_path):
+def test_near_infrared_is_distinguished_from_alpha_by_majority(tmp_path):
     pixels = np.stack([noise(24, 40, 4, seed=at) for at in range(3)])
     pixels[0, ..., 3] = 0
     for at in range(3):
@@ -130,7 +132,7 @@ def test_near_infrared_is_told_from_alpha_by_the_whole_set(tmp_path):
     np.testing.assert_array_equal(images(tmp_path / "alpha", RAW), on_white)
 
 
-def test_white_is_zero_and_orientation_reach_deep_images(tmp_path):
+def test_min_is_white_and_orientation_tags_apply_to_16_bit_images(tmp_path):
     pixels = cube(40, 24, 1)
     tiff(tmp_path / "a.tif", pixels, photometric="miniswhite", extratags=[(274, "H", 1, 6)])
     np.testing.assert_array_equal(stored(tmp_path), np.rot90(65535 - pixels, 3))
@@ -146,7 +148,7 @@ def test_white_is_zero_and_orientation_reach_deep_images(tmp_path):
         ("float32", np.finfo("f4").min, "-3.40282e+38"),
     ],
 )
-def test_what_is_missing_reaches_neither_statistics_nor_the_mask(tmp_path, dtype, mark, tag):
+def test_nodata_is_excluded_from_statistics_and_ignored_in_the_mask(tmp_path, dtype, mark, tag):
     pixels = cube(24, 40, 2, dtype=dtype)
     known = pixels.astype(float)
     pixels[:5], pixels[9, 9, 0], known[:5], known[9, 9, 0] = mark, mark, np.nan, np.nan
@@ -161,7 +163,7 @@ def test_what_is_missing_reaches_neither_statistics_nor_the_mask(tmp_path, dtype
 
 
 @pytest.mark.parametrize("side", [40, 2100])
-def test_a_pictures_no_data_is_ignored_only_where_every_band_has_it(tmp_path, side):
+def test_8_bit_nodata_is_ignored_only_where_every_band_has_it(tmp_path, side):
     pixels, mask = np.full((side, side, 3), 9, np.uint8), np.eye(side, dtype=np.uint8)
     pixels[:5], pixels[9, 9, 0] = 0, 0
     tiff(tmp_path / "images/a.tif", pixels, 0, photometric="rgb", compression="zlib")
@@ -172,7 +174,7 @@ def test_a_pictures_no_data_is_ignored_only_where_every_band_has_it(tmp_path, si
     np.testing.assert_array_equal(example["image"][:40, :40], pixels[:40, :40], strict=True)
 
 
-def test_shrinking_is_pillows_and_passes_over_dead_pixels(tmp_path):
+def test_downscaling_matches_pillow_and_skips_missing_pixels(tmp_path):
     tiff(tmp_path / "whole/a.tif", pixels := cube(96, 160, 2, dtype="float32"))
     planes = [Image.fromarray(pixels[..., at]).resize((40, 24), Image.BILINEAR) for at in (0, 1)]
     np.testing.assert_allclose(images(tmp_path / "whole", RAW)[0], np.dstack(planes), rtol=1e-5)
@@ -181,7 +183,7 @@ def test_shrinking_is_pillows_and_passes_over_dead_pixels(tmp_path):
     np.testing.assert_allclose(images(tmp_path / "dead", RAW)[0, :, :18], 7, rtol=1e-5)
 
 
-def test_a_warp_of_bands_is_scipys():
+def test_warping_a_raster_matches_scipy():
     pixels, matrix = (
         cube(20, 30, 5, dtype="float32"),
         np.float32([[0.9, 0.2, 1.5], [-0.1, 1.1, -2]]),
@@ -202,7 +204,7 @@ def test_a_warp_of_bands_is_scipys():
 
 @pytest.mark.parametrize("preset", [*PRESETS[3:], "turn", "alternating"])
 @pytest.mark.slow
-def test_presets_move_every_band_with_its_mask(tmp_path, caplog, preset):
+def test_augmentation_presets_keep_every_band_aligned_with_the_mask(tmp_path, caplog, preset):
     for at in range(4):
         ids = np.kron(noise(4, 4, seed=at) % 2, np.ones((10, 10), np.uint8))
         save(tmp_path / f"masks/{at}.png", ids)
@@ -224,7 +226,7 @@ def test_presets_move_every_band_with_its_mask(tmp_path, caplog, preset):
     assert said.get(preset, "") in caplog.text
 
 
-def test_the_cache_and_workers_change_no_batch(tmp_path):
+def test_cache_and_workers_do_not_change_raster_batches(tmp_path):
     for at in range(6):
         tiff(tmp_path / f"{at % 2}/{at}.tif", cube(20 + at, 30, 4, seed=at), nodata=7)
     ways = [("loader.cache=false", "loader.workers=0"), ("loader.cache=true", "loader.workers=1")]
@@ -246,7 +248,7 @@ def test_the_cache_and_workers_change_no_batch(tmp_path):
         (lambda path: path.write_bytes(tiff(path, cube(24, 40, 3)).read_bytes()[:-900]), "damaged"),
     ],
 )
-def test_the_odd_file_is_refused_by_name(tmp_path, write, told):
+def test_a_file_unlike_the_others_is_rejected_by_name(tmp_path, write, told):
     for name in "bcd":
         tiff(tmp_path / f"{name}.tif", cube(24, 40, 3))
     write(tmp_path / "a.tif")
@@ -254,7 +256,7 @@ def test_the_odd_file_is_refused_by_name(tmp_path, write, told):
         images(tmp_path)
 
 
-def test_a_white_level_makes_pictures_of_a_mixed_set(tmp_path):
+def test_white_level_converts_mixed_bit_depths_to_8_bit(tmp_path):
     save(tmp_path / "a.png", pixels := noise(24, 40))
     save(tmp_path / "b.png", pixels * np.uint16(257))
     with pytest.raises(UserError, match=r"b\.png: .*8-bit pictures.*white_level=65535"):
@@ -266,13 +268,13 @@ def test_a_white_level_makes_pictures_of_a_mixed_set(tmp_path):
 @pytest.mark.parametrize(
     "setting", ["bands=[0]", "bands=[4]", "bands=[1,1]", "window=[400,40]", "colour_bands=[1,2,4]"]
 )
-def test_impossible_settings_are_named(tmp_path, setting):
+def test_invalid_band_settings_are_named_in_the_error(tmp_path, setting):
     tiff(tmp_path / "a.tif", cube(24, 40, 3))
     with pytest.raises(UserError, match=f"dataset.{setting.partition('=')[0]}"):
         images(tmp_path, f"dataset.{setting}")
 
 
-def test_a_folder_of_dicom_is_refused_and_arrays_beside_pictures_are_passed_over(photos):
+def test_dicom_is_rejected_and_npy_files_beside_8_bit_images_are_ignored(photos):
     np.save(photos / "mean.npy", np.zeros(3))
     np.save(photos / "a/0.npy", np.zeros(3))
     assert len(images(photos)) == 6
@@ -282,7 +284,7 @@ def test_a_folder_of_dicom_is_refused_and_arrays_beside_pictures_are_passed_over
         images(photos.parent / "scans")
 
 
-def test_a_folder_for_each_band(tmp_path):
+def test_bands_in_separate_folders_are_stacked(tmp_path):
     pixels = np.stack([cube(24, 40, 3, seed=at) for at in range(3)])
     for at in range(3):
         tiff(tmp_path / f"train_gt/gt_patch_{at}.TIF", np.full((24, 40), at, np.uint8))
@@ -295,11 +297,11 @@ def test_a_folder_for_each_band(tmp_path):
         images(tmp_path, RAW, folders, dataset="image_masks"), pixels[..., [2, 0, 1]]
     )
     (tmp_path / "train_red/red_patch_1.TIF").unlink()
-    with pytest.raises(UserError, match="no partner named red_patch_1"):
+    with pytest.raises(UserError, match="no matching file named red_patch_1"):
         load("image_masks", tmp_path, folders)
 
 
-def test_real_clouds(real_data):
+def test_real_cloud_dataset_stacks_its_band_folders(real_data):
     names = ["red", "green", "blue", "nir"]
     folders = ",".join(f"train_{name}" for name in names)
     data = load("image_masks", real_data / "clouds", f"dataset.image_dir=[{folders}]").data
@@ -308,7 +310,7 @@ def test_real_clouds(real_data):
         np.testing.assert_array_equal(data.load(row)["image"], np.dstack(bands))
 
 
-def test_check_gives_each_bands_range(tmp_path, capsys):
+def test_check_reports_the_range_of_each_band(tmp_path, capsys):
     pixels = cube(24, 40, 3, dtype="int16")
     pixels[:6, :, 1] = -9999
     tiff(tmp_path / "data/a.tif", pixels, -9999)

@@ -1,4 +1,4 @@
-"""Folders as archives unpack: the right splits and classes, or a message with the mend."""
+"""Class folders as archives unpack them give the right splits and classes, or a helpful error."""
 
 import json
 
@@ -42,14 +42,16 @@ def found(root, *overrides):
         ("train/a train/b extra", {"train": "a b"}, "extra: not used"),
         ("train/01 train/02 val/1 val/2", {"train": "01 02", "val": "01 02"}, ""),
         ("train/Big_cat train/dog val/big-cat", {"train": "Big_cat dog", "val": "Big_cat"}, ""),
-        ("train/a/images train/b/images val/images", {"train": "a b"}, "val/images is no class"),
+        ("train/a/images train/b/images val/images", {"train": "a b"}, "val/images is not a class"),
         ("train/a train/b val/a/x val/a/y", {"train": "a b", "val": "a a"}, ""),
         ("train/a train/b val/b val/c", {"train": "a b", "val": "b c"}, "no example of c"),
         ("bus bullet_train test_tube", {"train": "bullet_train bus test_tube"}, ""),
         ("bus/x bus/y train/p train/q", {"train": "bus bus train train"}, ""),
     ],
 )
-def test_layouts(tmp_path, caplog, folders, expected, told):
+def test_folder_layouts_give_the_expected_splits_and_classes(
+    tmp_path, caplog, folders, expected, told
+):
     assert found(tree(tmp_path, folders)) == expected
     assert told in caplog.text
     assert bool(told) == ("WARNING" in caplog.text)
@@ -63,12 +65,12 @@ def test_layouts(tmp_path, caplog, folders, expected, told):
         ("val/a val/b test/a test/b", "look like splits"),
     ],
 )
-def test_doubtful_layouts_are_refused(tmp_path, folders, cause):
+def test_ambiguous_layouts_are_rejected(tmp_path, folders, cause):
     with pytest.raises(UserError, match=cause):
         found(tree(tmp_path, folders))
 
 
-def test_tiny_imagenets_validation_labels(tmp_path):
+def test_tiny_imagenet_val_labels_are_read_from_its_annotations_file(tmp_path):
     tree(tmp_path, "train/n01/images train/n02/images val/images val/images test/images")
     (tmp_path / "val/val_annotations.txt").write_text(
         "2.png\tn02\t0\t0\t9\t9\n3.png\tn01\t0\t0\t9\t9"
@@ -76,7 +78,7 @@ def test_tiny_imagenets_validation_labels(tmp_path):
     assert found(tmp_path) == {"train": "n01 n02", "val": "n02 n01"}
 
 
-def test_what_is_passed_over_is_counted_in_the_log_and_by_check(tmp_path, caplog):
+def test_ignored_files_and_folders_are_reported_in_the_log_and_by_check(tmp_path, caplog):
     root = tree(tmp_path / "data", "train/a train/a train/b train/b")
     for name in ("train/a/x.CR2", "train/b/y.cr2", "train/b/z.mp4", "val/.keep", "train/c/.keep"):
         (root / name).parent.mkdir(exist_ok=True)
@@ -87,7 +89,7 @@ def test_what_is_passed_over_is_counted_in_the_log_and_by_check(tmp_path, caplog
     for told in (
         "2 .cr2, 1 .mp4",
         "not used as val: it has no images",
-        "no class: it has no images",
+        "not used as a class: it has no images",
     ):
         assert told in caplog.text
         assert told in checked

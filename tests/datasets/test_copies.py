@@ -1,4 +1,4 @@
-"""Copies of one photograph never lie on two sides, in any dataset, with nothing set."""
+"""Duplicates of one photograph never end up in two splits, in any dataset, by default."""
 
 import shutil
 
@@ -44,14 +44,14 @@ def write_with_copies(root, write):
 
 
 @pytest.mark.parametrize(("dataset", "write"), FOLDER_DATASETS)
-def test_identical_files(tmp_path, dataset, write):
-    """The masks here are all alike, and that joins nothing."""
+def test_identical_files_stay_in_one_split(tmp_path, dataset, write):
+    """The masks here are identical too, which must not relate their examples."""
     write_with_copies(tmp_path, write)
     assert_kept_together(dataset, tmp_path)
 
 
 @pytest.mark.parametrize(("dataset", "write"), FOLDER_DATASETS)
-def test_roboflows_copies(tmp_path, dataset, write):
+def test_roboflow_augmentations_stay_in_one_split(tmp_path, dataset, write):
     for number in range(2 * PHOTOGRAPHS):
         write(tmp_path, number)
         for path in list(tmp_path.rglob(f"img{number}.*")):
@@ -61,7 +61,7 @@ def test_roboflows_copies(tmp_path, dataset, write):
 
 @pytest.mark.parametrize("layout", TABLE_DATASETS + LIST_DATASETS, ids=lambda layout: layout[0])
 @pytest.mark.parametrize("is_roboflow", [False, True])
-def test_copies_in_rows(tmp_path, layout, is_roboflow):
+def test_duplicates_in_lists_and_tables_stay_in_one_split(tmp_path, layout, is_roboflow):
     dataset, name, header, cells = layout
     lines = [header]
     for number in range(2 * PHOTOGRAPHS):
@@ -75,7 +75,7 @@ def test_copies_in_rows(tmp_path, layout, is_roboflow):
     assert_kept_together(dataset, tmp_path)
 
 
-def test_records_with_one_image_and_different_labels(tmp_path):
+def test_records_with_one_image_and_different_labels_stay_in_one_split(tmp_path):
     images = [making.encoded(np.full((8, 8, 3), level, np.uint8)) for level in range(PHOTOGRAPHS)]
     records = (
         making.example(image__encoded=image, image__class__label=label)
@@ -89,7 +89,7 @@ def test_records_with_one_image_and_different_labels(tmp_path):
 
 
 @pytest.mark.parametrize(("dataset", "write"), FOLDER_DATASETS)
-def test_a_copy_of_val_or_test_is_left_out_of_train(tmp_path, dataset, write, caplog):
+def test_a_duplicate_of_a_val_or_test_image_is_left_out_of_train(tmp_path, dataset, write, caplog):
     splits = ["train"] * 4 + ["val", "val", "test"]
     paths = [write(tmp_path / split, number) for number, split in enumerate(splits)]
     shutil.copy(paths[4], paths[0])
@@ -100,14 +100,14 @@ def test_a_copy_of_val_or_test_is_left_out_of_train(tmp_path, dataset, write, ca
     assert "left out of train (2 in all)" in caplog.text
 
 
-def test_a_train_of_nothing_but_copies_is_refused(tmp_path):
+def test_a_train_split_of_only_duplicates_is_rejected(tmp_path):
     for split in ("train", "val"):
         photo(tmp_path / f"{split}/a/img0.png", 0)
-    with pytest.raises(UserError, match="copy"):
+    with pytest.raises(UserError, match="is a duplicate of"):
         opened("image_folder", tmp_path)
 
 
-def test_files_are_read_only_as_far_as_they_tie_and_only_once(tmp_path, monkeypatch, own_cache):
+def test_files_are_hashed_only_while_they_tie_and_only_once(tmp_path, monkeypatch, own_cache):
     pixels = making.noise(64, 64, 3)
     for number, level in enumerate([0, 0, 1]):  # The third differs only in its last bytes.
         pixels[0, -1] = level
@@ -128,7 +128,7 @@ def test_files_are_read_only_as_far_as_they_tie_and_only_once(tmp_path, monkeypa
     assert [sorted(paths) for paths in read.values()] == [[0, 1, 2, 3], [0, 1, 2]]
 
 
-def test_a_file_that_becomes_a_copy_is_noticed(tmp_path):
+def test_a_file_that_becomes_a_duplicate_is_noticed(tmp_path):
     train = [photo(tmp_path / f"train/a/img{number}.bmp", number) for number in range(3)]
     val = photo(tmp_path / "val/a/img3.bmp", 3)
     assert numbers_by_split(opened("image_folder", tmp_path))["train"] == [0, 1, 2]

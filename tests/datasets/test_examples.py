@@ -1,4 +1,4 @@
-"""What holds for every dataset: its table is plain data, it takes any size, and it says so."""
+"""What holds for every dataset: its table pickles, it takes any size, and it logs its layout."""
 
 import logging
 import pickle
@@ -27,7 +27,7 @@ for name in sys.argv[1:]:
 
 
 @pytest.mark.parametrize("dataset", DATASETS)
-def test_the_table_pickles_and_the_load_says_how_it_read_the_root(dataset, caplog):
+def test_the_table_pickles_and_the_layout_is_logged(dataset, caplog):
     with caplog.at_level(logging.INFO, "pipelines"):
         data = Experiment(compose([f"dataset={dataset}"])).data()
     told = "\n".join(each.message for each in caplog.records if each.levelno == logging.INFO)
@@ -65,7 +65,7 @@ def test_check_needs_no_tensorflow(tmp_path):
 
 
 @pytest.mark.parametrize("word", ["val", "valid", "Validation", "dev", "eval"])
-def test_one_word_for_val_serves_folders_lists_tables_and_columns(tmp_path, word):
+def test_names_for_val_work_in_folders_lists_tables_and_columns(tmp_path, word):
     names = {"train": ["train/a/0.png", "train/b/1.png"], word: [f"{word}/a/2.png"]}
     for split, files in names.items():
         for file in files:
@@ -86,7 +86,7 @@ def test_one_word_for_val_serves_folders_lists_tables_and_columns(tmp_path, word
 
 
 @pytest.mark.slow
-def test_a_member_past_the_limit_is_never_inflated(tmp_path, monkeypatch):
+def test_a_zip_member_over_the_size_limit_is_never_decompressed(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "data.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for number in range(12):
             image = making.encoded(making.noise(8, 8, 3, seed=number))

@@ -1,4 +1,4 @@
-"""Tables in every format give image_folder's batches."""
+"""Tables in every file format give the same batches as image_folder."""
 
 import io
 import json
@@ -61,7 +61,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("name", [*FORMS, "paths.parquet"])
-def test_every_form_gives_the_folders_batches(root, name):
+def test_every_table_format_gives_the_batches_of_image_folder(root, name):
     expected = whole(root, dataset="image_folder")
     if name in FORMS:
         (root / name).write_bytes(FORMS[name].encode())
@@ -86,7 +86,7 @@ def hub_file(path, images, labels, names=("zebra", "ant")):
     return path
 
 
-def test_a_hub_dataset_holds_its_images_and_its_classes(tmp_path, caplog):
+def test_hugging_face_parquet_gives_its_embedded_images_and_classes(tmp_path, caplog):
     images = [making.noise(8, 8, 3, seed=seed) for seed in range(5)]
     paths = [
         hub_file(tmp_path / "data/train-00000-of-00002.parquet", images[:3], [1, 0, 1]),
@@ -136,13 +136,13 @@ def tabled(root, header, cells, *overrides):
         ("id,haze,road,water", ["1,-1,1", "1,-1,-1", "-1,-1,-1", "-1,1,1"]),
     ],
 )
-def test_tags(numbered, header, cells):
+def test_tags_are_read_from_each_column_style(numbered, header, cells):
     pipe, found = tabled(numbered, header, cells, "task=multilabel")
     assert found["tags"].tolist() == [[1, 0, 1], [1, 0, 0], [0, 0, 0], [0, 1, 1]]
     assert pipe.schema.fields["tags"].classes == ("haze", "road", "water")
 
 
-def test_values_and_the_choice_is_logged(numbered, caplog):
+def test_regression_values_are_parsed_and_their_column_is_logged(numbered, caplog):
     caplog.set_level(logging.INFO)
     cells = ['"1,5",x', "-2,x", '"0,125",x', "1e3,x"]
     assert tabled(numbered, "id,age,note", cells, "task=regress")[1]["value"].ravel().tolist() == [
@@ -177,12 +177,12 @@ def test_values_and_the_choice_is_logged(numbered, caplog):
         ),
     ],
 )
-def test_doubtful_tables_are_refused_by_row(numbered, header, cells, overrides, cause):
+def test_ambiguous_tables_are_rejected_with_their_row(numbered, header, cells, overrides, cause):
     with pytest.raises(UserError, match=cause):
         tabled(numbered, header, cells, *overrides)
 
 
-def test_a_split_column_and_a_root_for_each_split(numbered):
+def test_split_column_and_an_image_root_for_each_split_are_obeyed(numbered):
     pipe, _ = tabled(numbered, "id,label,split", ["a,train", "b,Training", "a,valid", "b,test"])
     assert [pipe.count(split) for split in ("train", "val", "test")] == [2, 1, 1]
     with zipfile.ZipFile(numbered / "other one.zip", "w") as archive:
@@ -196,7 +196,7 @@ def test_a_split_column_and_a_root_for_each_split(numbered):
     assert (np.unique(val["image"]), val["label"]) == ([7], [1])
 
 
-def test_a_cut_json_line_and_another_encoding_are_named(numbered):
+def test_truncated_json_lines_and_wrong_encodings_are_reported(numbered):
     (numbered / "a.jsonl").write_text('{"id": 0, "label": "a"}\n{"id": 1, "lab')
     with pytest.raises(UserError, match=r"a\.jsonl, row 2"):
         whole(numbered)

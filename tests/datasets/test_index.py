@@ -1,4 +1,4 @@
-"""The file index, and the one parser of labels."""
+"""The file index, and the label parser that lists and tables share."""
 
 from collections import Counter
 
@@ -26,20 +26,20 @@ def test_each_folder_is_listed_once(tmp_path, monkeypatch, dataset, write):
     assert set(listed.values()) == {1}
 
 
-def test_it_knows_the_files_that_no_reader_claimed(tmp_path):
+def test_the_index_lists_the_files_that_no_reader_claimed(tmp_path):
     photo(tmp_path / "images/a.png", 0)
     used, other = (text(tmp_path / f"labels/{name}.txt", "") for name in "ab")
     index = FileIndex(tmp_path)
     assert (index.images, index.others) == (["images/a.png"], ["labels/a.txt", "labels/b.txt"])
     index.claim([used])
-    assert index.unclaimed() == [str(other)]
+    assert index.find_unclaimed() == [str(other)]
 
 
 def test_unknown_files_among_the_images_are_counted_and_split_lists_are_not(tmp_path, caplog):
     by_lists(tmp_path, lambda root, number: photo(root / f"img{number}.png", number))
     text(tmp_path / "scan.dng", "")
     opened("degraded", tmp_path)
-    assert "passed over, as no images: 1 .dng." in caplog.text
+    assert "ignored files that are not in a supported image format: 1 .dng." in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_file_has_the_same_labels_as_a_list_and_as_a_table(tmp_path, labels, c
     assert list(as_list.column("train", "label")) == list(as_table.column("train", "label"))
 
 
-def test_a_list_whose_header_puts_the_label_first_is_sent_to_image_table(tmp_path):
+def test_a_list_with_the_label_first_gets_an_error_that_suggests_image_table(tmp_path):
     photo(tmp_path / "0.png", 0)
     table = text(tmp_path / "train.csv", "label,image\ncat,0.png")
     with pytest.raises(

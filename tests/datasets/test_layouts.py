@@ -1,4 +1,4 @@
-"""Pairs, masks and tables as published sets and annotation tools lay them out."""
+"""Pairs, masks and tables in the layouts of published datasets and annotation tools."""
 
 import json
 
@@ -24,7 +24,7 @@ from tests.driving import column, load, read_whole
 
 
 def numbered(root, patterns, splits=("train", "val")):
-    """Each file's level tells its kind, its split and its number. Later kinds are decoys."""
+    """Write images whose grey level encodes kind, split and index. Later kinds are decoys."""
     for kind, pattern in enumerate(patterns.split()):
         for place, split in enumerate(splits):
             for at in (1, 2, 3):
@@ -53,14 +53,14 @@ def levels(pipe, split, *fields):
         "lr/{s}/{n}.png hr/{s}/{n}.png lr/{s}_extra/{n}.png hr/{s}_extra/{n}.png",
     ],
 )
-def test_pairs(tmp_path, patterns):
+def test_inputs_are_matched_with_targets_in_published_layouts(tmp_path, patterns):
     numbered(tmp_path, patterns)
     pipe = load("image_pairs", tmp_path, *PLAIN)
     assert levels(pipe, "train", "input", "target") == [[1, 2, 3], [11, 12, 13]]
     assert levels(pipe, "val", "input", "target") == [[4, 5, 6], [14, 15, 16]]
 
 
-def test_inputs_that_share_a_target(tmp_path):
+def test_several_inputs_can_share_a_target(tmp_path):
     numbered(tmp_path, "{s}/hazy/{n}_1_0.91.png {s}/clear/{n}.png {s}/hazy/{n}_2_0.8.png")
     found = levels(load("image_pairs", tmp_path, *PLAIN), "val", "input", "target")
     assert found == [[4, 24, 5, 25, 6, 26], [14, 14, 15, 15, 16, 16]]
@@ -82,7 +82,9 @@ def test_inputs_that_share_a_target(tmp_path):
         ),
     ],
 )
-def test_a_second_kind_of_file_is_asked_about(tmp_path, dataset, patterns, setting):
+def test_a_second_kind_of_file_gets_an_error_that_names_the_setting(
+    tmp_path, dataset, patterns, setting
+):
     numbered(tmp_path, patterns)
     with pytest.raises(UserError, match=setting.partition("=")[0]):
         load(dataset, tmp_path, *PLAIN)
@@ -106,7 +108,7 @@ def test_a_second_kind_of_file_is_asked_about(tmp_path, dataset, patterns, setti
         ("id,description,by\n2.0,c,x\n0,a,y\n1,b,z", np.uint8([0, 1, 2]), [*"abc"]),
     ],
 )
-def test_class_files(tmp_path, text, stored, expected):
+def test_class_files_name_the_mask_values(tmp_path, text, stored, expected):
     masks(stored[STRIPES])(tmp_path)
     (tmp_path / "class_dict.csv").write_text(text)
     assert mask_rows(load("image_masks", tmp_path, *PLAIN))[0][:3] == expected
@@ -116,12 +118,12 @@ def test_class_files(tmp_path, text, stored, expected):
     "cells",
     [("[0, 1, 1]", "[1, 0, 0]"), ("0 1.0 1", "1 0 0"), ("(1, 2)", "(0,)"), ("c(1, 2)", "{0}")],
 )
-def test_numbered_tags(tmp_path, cells):
+def test_tags_can_be_multi_hot_vectors_or_indices(tmp_path, cells):
     table(*(f'"{cell}"' for cell in cells))(tmp_path)
     assert tags(load("image_table", tmp_path, *PLAIN, "task=multilabel")) == [["1", "2"], ["0"]]
 
 
-def test_lols_own_test_part_is_val(tmp_path):
+def test_the_eval_folder_of_the_lol_dataset_is_val(tmp_path):
     numbered(tmp_path, "{s}/low/{n}.png {s}/high/{n}.png", ("our485", "eval15"))
     pipe = load("image_pairs", tmp_path, *PLAIN)
     assert levels(pipe, "train", "target") + levels(pipe, "val", "input") == [
@@ -145,7 +147,7 @@ def test_lols_own_test_part_is_val(tmp_path):
         "gtFine/{s}/ulm/ulm_{n}_gtFine_color.png gtFine/{s}/ulm/ulm_{n}_gtFine_instanceIds.png",
     ],
 )
-def test_masks(tmp_path, patterns):
+def test_images_are_matched_with_masks_in_published_layouts(tmp_path, patterns):
     numbered(tmp_path, patterns)
     assert levels(load("image_masks", tmp_path, *PLAIN), "val", "image", "mask") == [
         [4, 5, 6],
@@ -161,18 +163,18 @@ def test_masks(tmp_path, patterns):
         "{s}/img_{n}_LR.png {s}/img_{n}_HR.png",
     ],
 )
-def test_degraded_takes_only_the_clean_side(tmp_path, patterns):
+def test_degraded_uses_only_the_clean_images_of_pairs(tmp_path, patterns):
     numbered(tmp_path, patterns)
     assert levels(load("degraded", tmp_path, *PLAIN), "train", "target") == [[11, 12, 13]]
 
 
-def test_degraded_keeps_photographs_whose_names_only_sound_like_a_side(tmp_path):
+def test_degraded_keeps_photographs_whose_names_only_resemble_a_pair(tmp_path):
     numbered(tmp_path, "{s}/sharp_{n}.png {s}/spoon_{n}.png")
     assert load("degraded", tmp_path, *PLAIN).count("train") == 6
 
 
 @pytest.mark.parametrize("line", ["{}", "{}.jpg", "JPEGImages\\{0}.jpg SegmentationClass\\{0}.png"])
-def test_an_annotation_tools_split_lists(tmp_path, line):
+def test_split_lists_from_annotation_tools_are_obeyed(tmp_path, line):
     masks(*[STRIPES] * 4, names="JPEGImages/a{0}.jpg SegmentationClass/a{0}.png")(tmp_path)
     (lists := tmp_path / "ImageSets/Segmentation").mkdir(parents=True)
     for name, numbers in (
@@ -191,7 +193,7 @@ def test_an_annotation_tools_split_lists(tmp_path, line):
     assert found == [["0", "3"], ["1"], ["2"]]
 
 
-def test_class_names_in_each_split(tmp_path):
+def test_class_files_in_each_split_must_agree(tmp_path):
     for split in ("train", "valid"):
         masks(STRIPES, names=f"{split}/{{0}}.jpg {split}/{{0}}_mask.png")(tmp_path)
         (tmp_path / split / "_classes.csv").write_text(
@@ -218,7 +220,7 @@ def test_class_names_in_each_split(tmp_path):
         (np.uint8([0, 1, 2]), "void\nsky\nroad", [], [None, "sky", "road"], 3),
     ],
 )
-def test_levels_become_classes(tmp_path, stored, names, settings, expected, classes):
+def test_mask_values_become_classes(tmp_path, stored, names, settings, expected, classes):
     making.save(tmp_path / "images/a.png", making.noise(8, 8, 3))
     (tmp_path / "masks").mkdir()
     tifffile.imwrite(tmp_path / "masks/a.tif", stored[STRIPES])
@@ -228,7 +230,7 @@ def test_levels_become_classes(tmp_path, stored, names, settings, expected, clas
 
 
 @pytest.mark.parametrize("orientation", [3, 6])
-def test_tiffs_that_both_have_a_turn(tmp_path, orientation):
+def test_tiff_orientation_applies_to_both_image_and_mask(tmp_path, orientation):
     for folder in ("images", "masks"):
         (tmp_path / folder).mkdir()
         tifffile.imwrite(
@@ -241,7 +243,7 @@ def test_tiffs_that_both_have_a_turn(tmp_path, orientation):
         )
 
 
-def test_a_row_for_each_tag(tmp_path):
+def test_a_table_may_have_a_row_for_each_tag(tmp_path):
     table("sea lion", "sun", "sun", "rain", files="0011")(tmp_path)
     pipe = load("image_table", tmp_path, *PLAIN, "task=multilabel")
     assert tags(pipe) == [["sea lion", "sun"], ["rain", "sun"]]
@@ -262,7 +264,7 @@ def test_a_row_for_each_tag(tmp_path):
         lambda names: "c(" + json.dumps(names, ensure_ascii=False)[1:-1] + ")",
     ],
 )
-def test_a_list_in_a_cell(tmp_path, form):
+def test_a_cell_may_hold_a_list_of_tags(tmp_path, form):
     def write(*lists):
         table(*('"' + form(each).replace('"', '""') + '"' for each in lists))(tmp_path)
 
@@ -275,7 +277,7 @@ def test_a_list_in_a_cell(tmp_path, form):
 
 
 @pytest.mark.parametrize("cell", ['[{"x": 1, "labels": ["a"]}]', '{"a": true}', "{'a': 1, 'b': 0}"])
-def test_other_json_is_refused(tmp_path, cell):
+def test_json_cells_that_are_not_tag_lists_are_rejected(tmp_path, cell):
     table('"' + cell.replace('"', '""') + '"', "b")(tmp_path)
     with pytest.raises(UserError, match=r"row 2: .* is JSON"):
         load("image_table", tmp_path, *PLAIN)
@@ -289,7 +291,7 @@ def test_other_json_is_refused(tmp_path, cell):
         ("image_list", "list.txt", ["dataset.train_list=day*/list.txt"]),
     ],
 )
-def test_a_table_in_each_folder(tmp_path, dataset, name, settings):
+def test_a_table_in_each_folder_refers_to_its_own_images(tmp_path, dataset, name, settings):
     for day in (1, 2):
         making.save(tmp_path / f"day{day}/0.png", np.full((8, 8), day, np.uint8))
         (tmp_path / f"day{day}/{name}").write_text(f"file_name,label\n0.png,{day}\n")
@@ -308,7 +310,9 @@ def test_a_table_in_each_folder(tmp_path, dataset, name, settings):
         ),
     ],
 )
-def test_a_hub_sets_classes_stand_and_its_other_columns_do_no_harm(tmp_path, stated, expected):
+def test_hugging_face_class_names_are_kept_and_other_columns_are_ignored(
+    tmp_path, stated, expected
+):
     columns = {
         "image": [{"bytes": making.encoded(making.noise(8, 8, 3)), "path": "a.png"}] * 4,
         "label": [0, 1, 2, 3],

@@ -1,4 +1,4 @@
-"""No file and no group lies on two sides, and the cache never changes a batch."""
+"""No file and no group is in two splits, and the cache never changes a batch."""
 
 import os
 import tracemalloc
@@ -23,7 +23,7 @@ def opened(dataset, root, *overrides):
 
 
 def flat(path, level):
-    """Its level tells which image it is."""
+    """Write an image of one grey level, by which a test can identify it."""
     return making.save(path, np.full((4, 4, 3), level, np.uint8))
 
 
@@ -35,7 +35,7 @@ def levels(data, split, field="image"):
     "spelling",
     ["{}.png", "./{}.png", "in/../{}.png", "{root}/{}.png", "soft/{}.png", "hard/{}.png"],
 )
-def test_a_file_stays_on_one_side_however_it_is_named(tmp_path, spelling):
+def test_a_file_stays_in_one_split_however_it_is_named(tmp_path, spelling):
     for folder in ("in", "soft", "hard"):
         (tmp_path / folder).mkdir()
     for number in range(12):
@@ -79,7 +79,7 @@ def test_pairs_that_are_chained_by_their_files_stay_together(tmp_path):
     ("first", "second"),
     [("{}", "{}.0"), ("{}", "00{}"), ("{}", '"{},0"'), ("P-{}", "p0{}"), ("é{}", "E\u0301 {}")],
 )
-def test_a_group_stays_on_one_side_however_it_is_spelled(tmp_path, first, second):
+def test_a_group_stays_in_one_split_however_it_is_spelled(tmp_path, first, second):
     rows = (
         f"{n}.jpg,{'ab'[n % 2]},{(first, second)[n % 4 > 1].format(n // 4)}\n" for n in range(48)
     )
@@ -96,7 +96,7 @@ def test_a_group_stays_on_one_side_however_it_is_spelled(tmp_path, first, second
         assert (train & val, len(val)) == (set(), 4)
 
 
-def test_a_split_column_and_linked_folders_are_the_users_own_splits(tmp_path):
+def test_a_file_in_two_splits_by_symlink_or_split_column_is_rejected(tmp_path):
     for name in ("train/a/0.png", "train/a/1.png", "train/b/2.png"):
         flat(tmp_path / "folders" / name, 0)
     (tmp_path / "folders/test/a").mkdir(parents=True)
@@ -108,7 +108,7 @@ def test_a_split_column_and_linked_folders_are_the_users_own_splits(tmp_path):
         opened("image_table", tmp_path, "dataset.image_root=folders/train/a")
 
 
-def test_one_long_group_costs_only_itself(tmp_path):
+def test_one_long_group_name_does_not_inflate_memory(tmp_path):
     rows = (f"{n}.jpg,{n % 2},{'x' * 8000 if n == 5 else n // 9}\n" for n in range(20_000))
     (tmp_path / "train.csv").write_text("file,label,patient\n" + "".join(rows))
     tracemalloc.start()
@@ -119,7 +119,7 @@ def test_one_long_group_costs_only_itself(tmp_path):
     assert peak < 60e6  # 8,000 characters in each row would be 640 MB
 
 
-def test_five_folds_take_the_room_of_one(tmp_path, own_cache):
+def test_five_folds_share_one_cache(tmp_path, own_cache):
     root = making.image_list(tmp_path / "data", count=15)
     (root / "val.txt").unlink()
     for fold in range(5):
@@ -183,7 +183,7 @@ class Root:
     "dataset", ["image_list", "image_table", "edof_pairs", "landmarks", "image_shards"]
 )
 @pytest.mark.slow
-def test_through_any_edits_and_folds_the_cache_is_true_and_nothing_leaks(tmp_path, dataset):
+def test_random_edits_and_folds_keep_the_cache_correct_and_leak_nothing(tmp_path, dataset):
     root = Root(dataset, tmp_path, np.random.default_rng(list(dataset.encode())))
     settings = (f"dataset={dataset}", f"dataset.root={tmp_path}", "dataset.size=4", "aug=none")
     settings += ("dataset.repeated_images=keep",) * (dataset in ("image_list", "image_table"))

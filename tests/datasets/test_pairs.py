@@ -1,4 +1,4 @@
-"""Parallel folders, and inputs that are made from clean images."""
+"""Inputs and targets in parallel folders, and inputs that are made by degrading clean images."""
 
 import numpy as np
 import pytest
@@ -29,7 +29,7 @@ def clean(tmp_path):
         ("{}/b/0001.bmp", "{}/a/0001.png", ["dataset.input_dir=b", "dataset.target_dir=a"]),
     ],
 )
-def test_layouts(tmp_path, small, large, settings):
+def test_low_and_high_resolution_folders_are_paired(tmp_path, small, large, settings):
     for split in ("train", "valid"):
         making.save_apart(tmp_path / small.format(split), CLEAN[:-1:2, :-1:2])
         making.save(tmp_path / large.format(split), CLEAN)
@@ -38,7 +38,7 @@ def test_layouts(tmp_path, small, large, settings):
     np.testing.assert_array_equal(batch["target"], [CLEAN[:-1, :-1]])
 
 
-def test_a_larger_target_is_told_its_scale(tmp_path):
+def test_a_larger_target_gets_an_error_that_gives_its_scale(tmp_path):
     making.save(tmp_path / "lr/a.png", CLEAN[:10, :12])
     making.save(tmp_path / "hr/a.png", CLEAN[:30, :36])
     (tmp_path / "train_pair.lst").write_text("lr/a.png hr/a.png")
@@ -47,7 +47,7 @@ def test_a_larger_target_is_told_its_scale(tmp_path):
             load(dataset, tmp_path, *RAW).data.load(0)
 
 
-def test_shrinking_is_pillows_and_blur_is_scipys(clean):
+def test_downscaling_matches_pillow_and_blur_matches_scipy(clean):
     batch = joined(load("degraded", clean, *RAW, "dataset.scale=3").batches("val"))
     shrunk = Image.fromarray(CLEAN[:39]).resize((21, 13), Image.Resampling.BICUBIC)
     np.testing.assert_array_equal(batch["input"][0], shrunk)

@@ -1,4 +1,4 @@
-"""A doubtful input is refused, and each setting that the message offers gives what it says."""
+"""Ambiguous data is rejected, and each setting that the error suggests does what it promises."""
 
 import re
 
@@ -214,7 +214,7 @@ def refusal(root, dataset, *settings):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_each_offered_setting_gives_what_it_says(tmp_path, name):
+def test_each_suggested_setting_gives_the_promised_result(tmp_path, name):
     dataset, make, look, remedies = CASES[name]
     make(tmp_path)
     message, (dataset, *more) = refusal(tmp_path, dataset), dataset.split()
@@ -235,7 +235,7 @@ def test_each_offered_setting_gives_what_it_says(tmp_path, name):
         (("a_1.png", "a_2.png"), ("target_suffix=_2",)),
     ],
 )
-def test_sides_that_no_name_gives_away(tmp_path, top, names, settings):
+def test_pairs_with_unclear_names_load_with_the_suggested_settings(tmp_path, top, names, settings):
     files(*(top + name for name in names))(tmp_path)
     message = refusal(tmp_path, "image_pairs")
     assert all(f"dataset.{each.partition('=')[0]}" in message for each in settings)
@@ -243,7 +243,7 @@ def test_sides_that_no_name_gives_away(tmp_path, top, names, settings):
     assert first_pair(pipe) == [0, 1]
 
 
-def test_several_masks_an_image(tmp_path):
+def test_mask_suffix_chooses_among_several_masks_of_an_image(tmp_path):
     for kind, mask in (("things", STRIPES), ("edges", 0 * STRIPES), ("depth", 0 * STRIPES)):
         masks(mask, mask, names=f"images/{{0}}.jpg masks/{{0}}_{kind}.png")(tmp_path)
     assert "dataset.mask_suffix" in refusal(tmp_path, "image_masks")
@@ -252,7 +252,7 @@ def test_several_masks_an_image(tmp_path):
 
 
 @pytest.mark.parametrize("levels", [(0, 128, 255), (3, 5, 9)])
-def test_naming_the_levels_works(tmp_path, levels):
+def test_naming_mask_values_in_classes_txt_works_as_suggested(tmp_path, levels):
     masks(np.uint8(levels)[STRIPES])(tmp_path)
     (tmp_path / "classes.txt").write_text("a\nb\nc")
     assert "in classes.txt, as `ID NAME`" in refusal(tmp_path, "image_masks")
@@ -260,7 +260,7 @@ def test_naming_the_levels_works(tmp_path, levels):
     assert mask_rows(load("image_masks", tmp_path, *PLAIN)) == [[*"abcc"]]
 
 
-def test_the_other_dataset_that_a_list_is_sent_to_reads_it(tmp_path):
+def test_a_multilabel_list_loads_with_the_suggested_dataset(tmp_path):
     listed("train.txt", "", "a|b", "a", "b", "a")(tmp_path)
     assert "dataset=image_table task=multilabel dataset.train_list=" in refusal(
         tmp_path, "image_list"

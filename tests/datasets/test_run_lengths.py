@@ -1,3 +1,5 @@
+"""Tables of run-length encoded (RLE) masks, as in Kaggle competitions."""
+
 import itertools
 
 import numpy as np
@@ -12,7 +14,7 @@ MASKS = {"a": noise(6, 9) % 3, "b": np.zeros((6, 9), np.uint8), "007": noise(5, 
 
 
 def as_runs(inside):
-    """Pixel by pixel, down each column."""
+    """Encode a mask pixel by pixel, down each column, as a reference."""
     words, at = [], 1
     for value, run in itertools.groupby(row[x] for x in range(len(inside[0])) for row in inside):
         length = len(list(run))
@@ -53,19 +55,19 @@ BY_CLASS = [(stem, at, as_runs(mask == at)) for stem, mask in MASKS.items() for 
     ],
     ids=["only flaws", "joined ids", "pandas", "excel"],
 )
-def test_each_competitions_form_gives_the_masks(tmp_path, lines):
+def test_each_competition_table_format_gives_the_same_masks(tmp_path, lines):
     expected = {stem: mask.tolist() for stem, mask in MASKS.items()}
     assert masks_of(written(tmp_path, lines)) == (("background", "1", "2"), expected)
 
 
-def test_a_row_for_each_object_with_no_class(tmp_path):
+def test_object_rows_without_a_class_become_foreground(tmp_path):
     lines = ["img,rle_mask", *(f"{k}.png,{runs}" for k, _, runs in BY_CLASS)]
     expected = {stem: (mask > 0).astype(int).tolist() for stem, mask in MASKS.items()}
     found = masks_of(written(tmp_path, lines, "train", "train_masks.csv"))
     assert found == (("background", "foreground"), expected)
 
 
-def test_images_with_no_row_are_not_taken_for_empty_where_they_may_be_test(tmp_path, caplog):
+def test_unlisted_images_that_may_be_test_are_not_treated_as_empty(tmp_path, caplog):
     _, masks = masks_of(written(tmp_path, ["id,rle", "a,1 2"], "images"))
     assert list(masks) == ["a"]
     assert "2 image(s) have no row" in caplog.text
@@ -80,20 +82,20 @@ def test_images_with_no_row_are_not_taken_for_empty_where_they_may_be_test(tmp_p
         ("50 6", "pixel 55, and the image is 9x6"),
     ],
 )
-def test_bad_runs_are_named_by_their_row(tmp_path, runs, told):
+def test_invalid_run_lengths_are_reported_with_their_row(tmp_path, runs, told):
     lines = ["id,rle", "b,1 2", f"a,{runs}", "007,3 4"]
     with pytest.raises(UserError, match=rf"train\.csv, row 3: .*{told}"):
         masks_of(written(tmp_path, lines))
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (7, 3), (2, 1100)])
-def test_writing_agrees_across_strips(shape):
+def test_encoding_is_correct_across_strip_boundaries(shape):
     for mask in (noise(*shape) // 200, noise(*shape) // 200 ^ 1, np.ones(shape), np.zeros(shape)):
         assert run_lengths.encoded(mask[..., None], 1, False) == as_runs(mask == 1)
         assert run_lengths.encoded(mask.T[..., None], 1, True) == as_runs(mask == 1)
 
 
-def test_runs_along_the_rows_are_noticed(tmp_path):
+def test_row_major_run_lengths_are_detected(tmp_path):
     mask = np.zeros((64, 96), int)
     mask[10:40, 20:50] = 1
     save(tmp_path / "train_images/a.png", noise(64, 96, 3))

@@ -1,3 +1,5 @@
+"""Holding out validation examples by fraction, fold and group, and numbering the classes."""
+
 import numpy as np
 import pytest
 
@@ -14,7 +16,7 @@ def listed(root, labels, val=None):
     return root
 
 
-def test_the_held_out_part_is_by_class_the_same_at_any_seed_and_stable(tmp_path):
+def test_holdout_is_stratified_independent_of_the_seed_and_stable(tmp_path):
     labels = [0] * 100 + [1] * 30 + [2] * 2
     pipe = load("image_list", listed(tmp_path, labels))
     held = set(column(pipe, "val", "path"))
@@ -44,12 +46,12 @@ def test_cifars_test_file_is_val_until_a_fraction_is_held_out(tmp_path):
         (["7", "a"], ["a"], ["dataset.mixed_labels=true"], ("7", "a"), [1]),
     ],
 )
-def test_one_class_map_serves_all_splits(tmp_path, train, val, overrides, classes, slots):
+def test_all_splits_share_the_same_class_indices(tmp_path, train, val, overrides, classes, slots):
     pipe = load("image_list", listed(tmp_path, train, val), *overrides)
     assert (pipe.schema.classes, column(pipe, "val", "label")) == (classes, slots)
 
 
-def test_doubtful_labels_are_refused_by_line(tmp_path):
+def test_invalid_labels_are_rejected_with_their_line(tmp_path):
     with pytest.raises(UserError, match=r"train\.txt, line 3: the label 3 is not one of the 3"):
         load("image_list", listed(tmp_path, [0, 1, 3]), "dataset.num_classes=3")
     with pytest.raises(UserError, match=r"train\.txt, line 2: 1O .*mixed_labels"):
@@ -58,7 +60,7 @@ def test_doubtful_labels_are_refused_by_line(tmp_path):
         load("image_list", listed(tmp_path, [0, 1]), "dataset.val_list=gone.txt")
 
 
-def test_untidy_folders(tmp_path):
+def test_folders_with_symlinks_hidden_files_and_mixed_extensions_load(tmp_path):
     root, image = tmp_path / "my [1] data", making.noise(4, 4, 3)
     for name in ("train/cat/b.JPG", "train/cat/deep/a.png", "val/dog/c.Jpeg", "train/.git/x.png"):
         making.save_apart(root / name, image)
@@ -101,7 +103,7 @@ def test_splits_under_other_names_do_not_become_the_classes(tmp_path):
     assert load("image_folder", tmp_path).schema.classes == ("cat", "dog")
 
 
-def test_rerooting_a_list_keeps_its_held_out_part(tmp_path):
+def test_strip_prefix_does_not_change_the_held_out_examples(tmp_path):
     (tmp_path / "train.txt").write_text("".join(f"/old/{i}.jpg 0\n" for i in range(50)))
     there, here = (
         load("image_list", tmp_path, f"dataset.strip_prefix={p}") for p in ("null", "/old")
@@ -118,7 +120,7 @@ def held_out(root, folds, *overrides):
     return pipes
 
 
-def test_folds_cover_train_once_and_are_even_by_class(tmp_path):
+def test_folds_cover_train_once_and_are_stratified(tmp_path):
     pipes = held_out(listed(tmp_path, [0] * 50 + [1] * 11 + [2] * 2, val=[0]), 5)
     assert sorted(p for pipe in pipes for p in column(pipe, "val", "path")) == sorted(
         f"{i}.jpg" for i in range(63)
@@ -135,7 +137,7 @@ def test_folds_cover_train_once_and_are_even_by_class(tmp_path):
             load("image_list", tmp_path, *wrong)
 
 
-def test_a_group_stays_on_one_side(tmp_path):
+def test_a_group_stays_in_one_split(tmp_path):
     frames = np.random.default_rng(0).integers(1, 12, 60)
     lines = [f"video{v}_{f}.jpg {v % 3}\n" for v, count in enumerate(frames) for f in range(count)]
     (tmp_path / "train.txt").write_text("".join(lines))
@@ -156,7 +158,7 @@ def test_a_group_stays_on_one_side(tmp_path):
         load("image_list", tmp_path, "dataset.group_column=patient")
 
 
-def test_a_tables_group_column_and_a_group_that_the_datas_own_splits_share(tmp_path):
+def test_a_group_column_is_obeyed_and_a_group_in_two_splits_is_rejected(tmp_path):
     rows = [f"{n}.jpg,{'ab'[n % 2]},p{n // 10}\n" for n in range(40)]
     (tmp_path / "train.csv").write_text("file,label,patient\n" + "".join(rows))
     grouped = ("dataset.group_column=patient", "dataset.image_root=.")

@@ -1,4 +1,4 @@
-"""Every dataset obeys every way in which its layout can state a split."""
+"""Every dataset obeys every way in which its layout can predefine a split."""
 
 import itertools
 import re
@@ -12,7 +12,7 @@ from pipelines.runs.experiment import Experiment
 from tests import making
 from tests.boxes import text, xml
 
-# Image n is called img{n}. The splits are neither in order nor of one size.
+# Image n is called img{n}. The splits are interleaved, and differ in size.
 SPLIT_OF = dict(enumerate(["val", "train", "test", "train", "train", "val", "train"]))
 EXPECTED = {"train": [1, 3, 4, 6], "val": [0, 5], "test": [2]}
 
@@ -120,7 +120,7 @@ def by_lists_against_folders(root, write):
         by_lists_against_folders,
     ],
 )
-def test_datasets_of_files(tmp_path, dataset, write, way):
+def test_datasets_of_image_files_obey_predefined_splits(tmp_path, dataset, write, way):
     way(tmp_path, write)
     name, *overrides = dataset.split()
     assert numbers_by_split(opened(name, tmp_path, *overrides)) == EXPECTED
@@ -180,7 +180,7 @@ ROW_CASES = [
 @pytest.mark.parametrize(
     ("layout", "way"), ROW_CASES, ids=[f"{case[0]}-{way.__name__}" for case, way in ROW_CASES]
 )
-def test_datasets_of_rows(tmp_path, layout, way):
+def test_lists_and_tables_obey_predefined_splits(tmp_path, layout, way):
     dataset, name, header, cells = layout
 
     def row(n, folder):
@@ -206,7 +206,7 @@ def coco(numbers, folder=""):
 
 @pytest.mark.parametrize("dataset", ["image_boxes", "image_masks"])
 @pytest.mark.parametrize("way", ["name", "folder", "lists"])
-def test_cocos_json(tmp_path, dataset, way):
+def test_coco_json_obeys_predefined_splits(tmp_path, dataset, way):
     for split, numbers in EXPECTED.items():
         folder = split if way == "folder" else "images"
         for n in numbers:
@@ -240,7 +240,7 @@ def test_data_yaml_comes_before_folders_and_what_it_leaves_out_is_not_used(
 
 
 @pytest.mark.parametrize(("dataset", "write"), FOLDER_DATASETS[2:])
-def test_the_outermost_folder_decides(tmp_path, dataset, write):
+def test_the_outermost_folder_decides_the_split(tmp_path, dataset, write):
     for n, folder in enumerate(["train/line", "train/test_rig", "val/line", "val/train_station"]):
         if write in (with_target, with_mask):  # These have their scenes below their own folders.
             split, scene = folder.split("/")
@@ -257,7 +257,7 @@ def test_the_outermost_folder_decides(tmp_path, dataset, write):
 @pytest.mark.parametrize(
     ("dataset", "key"), [("image_shards", "image__encoded"), ("anime_faces", "file_bytes")]
 )
-def test_datasets_of_records(tmp_path, dataset, key, pattern):
+def test_shards_obey_predefined_splits(tmp_path, dataset, key, pattern):
     for split, numbers in EXPECTED.items():
         images = (making.encoded(np.full((8, 8, 3), n, np.uint8)) for n in numbers)
         records = (making.example(**{key: image}, image__class__label=0) for image in images)
@@ -271,7 +271,7 @@ def test_datasets_of_records(tmp_path, dataset, key, pattern):
 
 
 @pytest.mark.parametrize(("dataset", "write"), FOLDER_DATASETS)
-def test_an_image_in_two_lists_is_refused(tmp_path, dataset, write):
+def test_an_image_in_two_split_lists_is_rejected(tmp_path, dataset, write):
     by_lists(tmp_path, write, lambda path: path.name)
     text(tmp_path / "val.txt", "img0.png\nimg1.png")
     name, *overrides = dataset.split()
