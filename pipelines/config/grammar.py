@@ -1,4 +1,4 @@
-"""Between what users type and Hydra's override grammar."""
+"""Converts between the overrides that users type and Hydra's override grammar."""
 
 import os
 import re
@@ -11,8 +11,11 @@ from hydra.errors import HydraException
 
 from pipelines.core import UserError
 
-FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")  # where ${...} keeps Hydra's meaning
+# In the values of these keys, ${...} is still an interpolation.
+FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+# These keys take one string, or a list of strings such as [a,b].
 LIST_KEYS = re.compile(r"dataset\.((train|val|test)_list|label_column|image_root|leave_out)")
+# The values of these keys are paths or free text, so they are quoted for the user.
 TEXT_KEYS = re.compile(
     rf"{LIST_KEYS.pattern}|resume|init_from|hydra\.(run|sweep)\.dir|logger\.(project|name|group)"
     r"|dataset\.(root|url|strip_prefix|delimiter|(image|split|group)_column|tag_separator|\w+_suffix)"
@@ -21,57 +24,92 @@ TEXT_KEYS = re.compile(
 
 
 def key_of(override: str) -> str:
+    """Return the key of an override, without its value and without a leading + or ~."""
     return override.partition("=")[0].lstrip("+~")
 
 
-def value_of(key: str, overrides: Sequence[str]) -> str:
-    """The last that is given, as typed; or else null."""
-    given = [each.partition("=")[2] for each in overrides if key_of(each) == key]
-    return given[-1].strip("'\"") if given else "null"
+def find_value(key: str, overrides: Sequence[str]) -> str:
+    """Return the text of the last value that the overrides give a key, or "null" if none does."""
+    values = [override.partition("=")[2] for override in overrides if key_of(override) == key]
+    return values[-1].strip("'\"") if values else "null"
 
 
-def quoted(override: str, sweeping: bool = False) -> str:
-    """The grammar refuses ordinary paths unless they are quoted, so quote them for the user."""
-    key, equals, value = override.partition("=")
-    name = key_of(override)
-    refuse_secrets(value if name == "dataset.root" else "")
-    is_settled = value in ("", "null") or value.startswith(("'", '"', "${oc.env:"))
-    if is_settled or not TEXT_KEYS.fullmatch(name):
+def quote_override(override: str, is_sweep: bool = False) -> str:
+    """Return an override with its path or text value quoted, so that Hydra can parse it.
+
+    Hydra's grammar rejects many ordinary paths unless they are quoted. In a sweep, commas still
+    separate the values. Raise UserError if dataset.root holds a password or a signed query.
+    """
+    prefixed_key, equals, value = override.partition("=")
+    key = key_of(override)
+    if key == "dataset.root":
+        check_no_secrets(value)
+
+    needs_no_quotes = value in ("", "null") or value.startswith(("'", '"', "${oc.env:"))
+    if needs_no_quotes or not TEXT_KEYS.fullmatch(key):
         return override
-    if name in FOLDER_KEYS:
-        return f"{key}={QuotedString(os.path.expanduser(value), Quote.single).with_quotes()}"
-    if LIST_KEYS.fullmatch(name) and (items := as_list(value)) != [value]:
-        return f"{key}=[{','.join(map(literal, items))}]"
-    if name == "dataset.image_root" and re.fullmatch(r"\{\s*(train|val|test)\s*:.*\}", value):
-        pairs = (item.partition(":") for item in as_list(f"[{value[1:-1]}]"))
-        return f"{key}={{{','.join(f'{k.strip()}:{literal(_bare(v))}' for k, _, v in pairs)}}}"
-    is_one = value == "," or (name == "dataset.group_column" and "{" in value)
-    if sweeping and not is_one and not os.path.exists(os.path.expanduser(value)):
-        return f"{key}={','.join(v if v == 'null' else literal(v) for v in value.split(','))}"
-    return f"{key}{equals}{literal(value)}"
+    return f"{prefixed_key}{equals}{_quote_value(key, value, is_sweep)}"
+
+
+def _quote_value(key: str, value: str, is_sweep: bool) -> str:
+    """Return the value of one of the TEXT_KEYS with each of its strings quoted."""
+    if key in FOLDER_KEYS:
+        return QuotedString(os.path.expanduser(value), Quote.single).with_quotes()
+
+    if LIST_KEYS.fullmatch(key):
+        items = as_list(value)
+        if items != [value]:
+            return "[" + ",".join(_quote_text(item) for item in items) + "]"
+
+    if key == "dataset.image_root" and re.fullmatch(r"\{\s*(train|val|test)\s*:.*\}", value):
+        return _quote_folders_by_split(value)
+
+    if is_sweep and not _is_single_value(key, value):
+        return ",".join(item if item == "null" else _quote_text(item) for item in value.split(","))
+    return _quote_text(value)
+
+
+def _quote_folders_by_split(value: str) -> str:
+    """Return a mapping such as {train:A,val:B} with each of its folders quoted."""
+    entries = []
+    for item in as_list(f"[{value[1:-1]}]"):
+        split, _, folder = item.partition(":")
+        entries.append(f"{split.strip()}:{_quote_text(_strip_quotes(folder))}")
+    return "{" + ",".join(entries) + "}"
+
+
+def _is_single_value(key: str, value: str) -> bool:
+    """Return whether a value's commas are part of it, and do not separate a sweep's values."""
+    is_regex_with_count = key == "dataset.group_column" and "{" in value  # such as \d{2,3}
+    return value == "," or is_regex_with_count or os.path.exists(os.path.expanduser(value))
 
 
 def as_list(value: str) -> list[str]:
-    """[a,b] is two values, and anything else is one."""
+    """Return the items of a text such as [a,b]. Other text, or an existing path, is one item."""
     if value.startswith("[") and value.endswith("]") and not os.path.exists(value):
-        return [_bare(item) for item in value[1:-1].split(",") if item.strip()]
+        return [_strip_quotes(item) for item in value[1:-1].split(",") if item.strip()]
     return [value]
 
 
-def _bare(item: str) -> str:
+def _strip_quotes(item: str) -> str:
+    """Return a text without the spaces and the quotes around it."""
     return item.strip().strip("'\"")
 
 
-def refuse_secrets(address: str) -> None:
-    """Before anything records it, and without repeating it."""
-    if re.search(r"://[^/@]*:[^@]*@|://.*\?.*=", address):
+def check_no_secrets(url: str) -> None:
+    """Raise UserError if a URL holds a password or a signed query.
+
+    Call this before anything records the URL. The message does not repeat the URL.
+    """
+    if re.search(r"://[^/@]*:[^@]*@|://.*\?.*=", url):
         raise UserError(
-            "The address holds a password or a signed query, which a run would save and log. "
-            "Give keys as the store's own tools take them, such as AWS_ACCESS_KEY_ID."
+            "The URL holds a password or a signed query, which a run would save and log. Pass "
+            "credentials as you do for the object store's own tools, such as in AWS_ACCESS_KEY_ID."
         )
 
 
-def parsed(override: str) -> Override:
+def parse_override(override: str) -> Override:
+    """Parse one override with Hydra's grammar. Raise UserError if its syntax is invalid."""
     try:
         return OverridesParser.create().parse_overrides([override])[0]
     except HydraException as error:
@@ -81,24 +119,32 @@ def parsed(override: str) -> Override:
         ) from error
 
 
-def escaped(value: Any) -> Any:
-    """Text that OmegaConf will read back as it is."""
+def escape_interpolations(value: Any) -> Any:
+    """Return a config value with each ${ escaped, so that OmegaConf reads it back unchanged."""
     if isinstance(value, dict):
-        return {key: escaped(inner) for key, inner in value.items()}
+        return {key: escape_interpolations(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [escaped(inner) for inner in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+        return [escape_interpolations(item) for item in value]
+    if isinstance(value, str):
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    return value
 
 
-def literal(text: str) -> str:
-    return QuotedString(escaped(text), Quote.single).with_quotes()
+def _quote_text(text: str) -> str:
+    """Return a text as a quoted string of Hydra's grammar, in which nothing is interpolated."""
+    return QuotedString(escape_interpolations(text), Quote.single).with_quotes()
 
 
-def written(value: Any) -> str:
-    """A config's value, as an override spells it."""
+def format_value(value: Any) -> str:
+    """Return a config value as it is written after the = of an override."""
     if isinstance(value, dict):
-        keys = (re.sub(r"([\\()\[\]{}:=, \t])", r"\\\1", str(key)) for key in value)
-        return "{" + ",".join(map("{}:{}".format, keys, map(written, value.values()))) + "}"
+        entries = []
+        for key, item in value.items():
+            escaped_key = re.sub(r"([\\()\[\]{}:=, \t])", r"\\\1", str(key))
+            entries.append(f"{escaped_key}:{format_value(item)}")
+        return "{" + ",".join(entries) + "}"
     if isinstance(value, list):
-        return f"[{','.join(map(written, value))}]"
-    return literal(value) if isinstance(value, str) else "null" if value is None else repr(value)
+        return "[" + ",".join(format_value(item) for item in value) + "]"
+    if isinstance(value, str):
+        return _quote_text(value)
+    return "null" if value is None else repr(value)

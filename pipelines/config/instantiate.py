@@ -1,4 +1,4 @@
-"""From config nodes to objects, with each value checked against its annotation."""
+"""Builds objects from config nodes, and validates each value against its type annotation."""
 
 import inspect
 import pkgutil
@@ -10,51 +10,76 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from pipelines.core import UserError, suggestion
 
-Built = TypeVar("Built")
-LENIENT = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+ReturnT = TypeVar("ReturnT")
+VALIDATION_CONFIG = ConfigDict(
+    arbitrary_types_allowed=True, coerce_numbers_to_str=True, allow_inf_nan=False
+)
 
 
-def instantiate(node: Any, key: str, **given: Any) -> Any:
-    """The object that a node's `_target_` names."""
+def instantiate(node: Any, key: str, **extra_arguments: Any) -> Any:
+    """Build the object that a config node's `_target_` names, from the node's other values.
+
+    Nested nodes that have a `_target_` are built first. `key` is the node's dotted key, for error
+    messages. `extra_arguments` are passed on without validation.
+    """
     target = target_of(node, key)
     values = {
         name: instantiate(value, f"{key}.{name}") if _has_target(value) else value
         for name, value in node.items()
         if name != "_target_"
     }
-    return call(target, values, f"{key}.", **given)
+    return call(target, values, f"{key}.", **extra_arguments)
 
 
 def target_of(node: Any, key: str) -> Any:
-    if not isinstance(node, dict) or "_target_" not in node:
-        raise UserError(f"{key} must be a config with a _target_, and it is {node!r}.")
+    """Import and return what a config node's `_target_` names, or raise UserError."""
+    if not _has_target(node):
+        raise UserError(f"{key} must be a config with a _target_, but it is {node!r}.")
     try:
         return pkgutil.resolve_name(node["_target_"])
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(
-            f"{key}._target_: cannot import {node['_target_']} ({error}). Your own modules are "
-            "looked for beside the --config-dir folder, and on PYTHONPATH."
+            f"{key}._target_: cannot import {node['_target_']} ({error}). Put your own module "
+            "beside the --config-dir folder, or on PYTHONPATH."
         ) from error
 
 
 def call(
-    target: Callable[..., Built], values: Mapping[str, Any], prefix: str = "", **given: Any
-) -> Built:
+    target: Callable[..., ReturnT],
+    values: Mapping[str, Any],
+    prefix: str = "",
+    **extra_arguments: Any,
+) -> ReturnT:
+    """Call a function or a class with settings, after converting each to its annotated type.
+
+    Raise UserError if a setting is unknown, missing or invalid. Messages put `prefix`, such as
+    "trainer.", before a setting's name. `extra_arguments` are passed on without validation.
+    """
     parameters = inspect.signature(target).parameters
     hints = annotations(target)
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+    accepts_any_keyword = any(
+        parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()
+    )
     for name in values:
-        if name not in parameters and not takes_any:
+        if name not in parameters and not accepts_any_keyword:
             raise UserError(f"There is no setting {prefix}{name}.{suggestion(name, parameters)}")
-    for name, each in parameters.items():
-        is_required = each.default is each.empty and each.kind is each.KEYWORD_ONLY
-        if is_required and name not in values and name not in given:
+
+    for name, parameter in parameters.items():
+        has_default = parameter.default is not parameter.empty
+        is_required = parameter.kind is parameter.KEYWORD_ONLY and not has_default
+        if is_required and name not in values and name not in extra_arguments:
             raise UserError(f"{prefix}{name}=... is missing.")
-    checked = {k: _checked(v, hints.get(k, Any), prefix + k) for k, v in values.items()}
-    return target(**checked, **given)
+
+    validated = {
+        name: _validate_value(value, hints.get(name, Any), prefix + name)
+        for name, value in values.items()
+    }
+    return target(**validated, **extra_arguments)
 
 
 def annotations(target: Callable[..., Any]) -> dict[str, Any]:
+    """Return the type hints of a function, or of a class and its `__init__`, by name."""
     sources = [target, target.__init__] if inspect.isclass(target) else [target]
     hints: dict[str, Any] = {}
     for source in sources:
@@ -63,17 +88,23 @@ def annotations(target: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _has_target(value: Any) -> bool:
+    """Return whether a config value is a node with a `_target_` key."""
     return isinstance(value, dict) and "_target_" in value
 
 
-def _checked(value: Any, hint: Any, key: str) -> Any:
+def _validate_value(value: Any, hint: Any, key: str) -> Any:
+    """Return a setting's value converted to the type `hint`. Raise UserError if it cannot be."""
+    # A float is validated even if it has the right type, because it may be NaN or infinite.
     if inspect.isclass(hint) and type(value) is hint and hint is not float:
         return value
+
     try:
-        # Within a tuple, as pydantic takes no config for a bare dataclass.
-        return TypeAdapter(tuple[hint], config=LENIENT).validate_python((value,))[0]
+        # The value is wrapped in a tuple, because pydantic accepts no config for a bare dataclass.
+        return TypeAdapter(tuple[hint], config=VALIDATION_CONFIG).validate_python((value,))[0]
     except ValidationError as error:
-        messages = (each["msg"].partition(", unable to ")[0] for each in error.errors())
-        wishes = dict.fromkeys(message.removeprefix("Input should be ") for message in messages)
-        shown = "null" if value is None else value
-        raise UserError(f"{key}={shown} is not valid. Expected: {'; or '.join(wishes)}.") from error
+        messages = [detail["msg"].partition(", unable to ")[0] for detail in error.errors()]
+        expected = dict.fromkeys(message.removeprefix("Input should be ") for message in messages)
+        value_text = "null" if value is None else value
+        raise UserError(
+            f"{key}={value_text} is not valid. Expected: {'; or '.join(expected)}."
+        ) from error

@@ -1,4 +1,4 @@
-"""Running jobs through Hydra: its command line, its sweepers and its launchers."""
+"""Runs training jobs through Hydra's command line, sweepers and launchers."""
 
 import os
 import re
@@ -20,27 +20,52 @@ from pipelines.config.command_line import CommandLine
 from pipelines.core import UserError
 from pipelines.io import storage
 
-Job = Callable[[Path, Config, Origin], float | None]
-LONGEST_NAME = 120
+# Trains one run in the given folder, and returns the value of its objective for a sweeper.
+JobFunction = Callable[[Path, Config, Origin], float | None]
+
+MAX_FOLDER_NAME_LENGTH = 120
 HYDRA_FLAGS = (
-    *("help", "hydra-help", "version", "cfg", "resolve", "package", "run", "multirun", "info"),
-    *("shell-completion", "config-path", "config-name", "config-dir", "experimental-rerun"),
+    "help",
+    "hydra-help",
+    "version",
+    "cfg",
+    "resolve",
+    "package",
+    "run",
+    "multirun",
+    "info",
+    "shell-completion",
+    "config-path",
+    "config-name",
+    "config-dir",
+    "experimental-rerun",
 )
+# With one of these flags, Hydra prints something and runs no job.
+PRINT_ONLY_FLAGS = {"--cfg", "-c", "--info", "-i", "--help"}
 
 
-def folder_name(swept: object) -> str:
-    """A job's folder, from the overrides that differ, whatever their order."""
-    text = str(swept).replace("'", "")
-    name = re.sub(r"[^\w.,=+-]+", "_", text)[:LONGEST_NAME]
-    return (name if name == text else f"{name}-{storage.digest([text])[:8]}") or "run"
+def make_job_folder_name(swept_overrides: object) -> str:
+    """Return a safe folder name for a sweep's job, from the overrides that differ between jobs.
+
+    Hydra sorts those overrides, so their order does not matter. A name that had to be changed or
+    shortened ends in a hash, which keeps it unique.
+    """
+    text = str(swept_overrides).replace("'", "")
+    if not text:
+        return "run"
+
+    name = re.sub(r"[^\w.,=+-]+", "_", text)[:MAX_FOLDER_NAME_LENGTH]
+    if name == text:
+        return name
+    return f"{name}-{storage.digest([text])[:8]}"
 
 
-OmegaConf.register_new_resolver("folder_name", folder_name, replace=True)
+OmegaConf.register_new_resolver("folder_name", make_job_folder_name, replace=True)
 OmegaConf.register_new_resolver("conf_folder", lambda: str(composing.CONF), replace=True)
 
 
 class SweepFolder(Callback):
-    """Hydra tells only its callbacks where a sweep went."""
+    """A callback that records the latest sweep's folder, which Hydra gives only to callbacks."""
 
     latest: ClassVar[Path | None] = None
 
@@ -50,78 +75,124 @@ class SweepFolder(Callback):
 
 @dataclass(frozen=True)
 class HydraTask:
-    """An object rather than a closure, so that launchers can send it to other processes."""
+    """The task function that Hydra calls for each job.
 
-    job: Job
+    It is an object and not a closure, so that launchers can send it to other processes.
+    """
+
+    job: JobFunction
     import_path: list[str]
 
     def __call__(self, composed: DictConfig) -> float | None:
-        settings = HydraConfig.get()
-        sweeping = settings.mode == RunMode.MULTIRUN
-        folder = Path(settings.runtime.output_dir)
+        """Run the job in Hydra's output folder, and return the value of its objective."""
+        hydra_config = HydraConfig.get()
+        is_sweep = hydra_config.mode == RunMode.MULTIRUN
+        folder = Path(hydra_config.runtime.output_dir)
         origin = replace(
-            composing.origin_of(settings, self.import_path),
-            sweep=folder.parent.name if sweeping else None,
-            searches=sweeping and not settings.sweeper["_target_"].endswith(".BasicSweeper"),
-            hydra=OmegaConf.to_yaml({"hydra": OmegaConf.to_container(settings)}),
-            names_folder=sweeping or "%f" not in OmegaConf.to_yaml(settings.run),
+            composing.build_origin(hydra_config, self.import_path),
+            sweep=folder.parent.name if is_sweep else None,
+            searches=is_sweep and not hydra_config.sweeper["_target_"].endswith(".BasicSweeper"),
+            hydra=OmegaConf.to_yaml({"hydra": OmegaConf.to_container(hydra_config)}),
+            # The default folder's name is a timestamp with microseconds (%f).
+            names_folder=is_sweep or "%f" not in OmegaConf.to_yaml(hydra_config.run),
         )
+
         try:
-            return self.job(folder, composing.resolved(composed), origin)
+            return self.job(folder, composing.resolve_config(composed), origin)
         finally:
-            if not origin.names_folder and not any(folder.iterdir()):  # as after a typo
+            # A job that fails at once, as after a typo, should leave no empty folder in outputs/.
+            if not origin.names_folder and not any(folder.iterdir()):
                 folder.rmdir()
 
 
-def launch(line: CommandLine, job: Job) -> Path | None:
-    """Returns the sweep's folder, if it was a sweep."""
-    sweeping = line.multirun or any(grammar.key_of(each) == "sweep" for each in line.settings)
-    overrides = [grammar.quoted(each, sweeping) for each in line.settings]
-    others = line.other_flags + ["--help"] * line.help
-    others += ["--config-name", line.config_name] if line.config_name else []
-    for flag in (each.partition("=")[0] for each in others if each.startswith("--")):
-        if not any(known.startswith(flag[2:]) for known in HYDRA_FLAGS):
-            key = composing.nearest_key(flag[2:].replace("-", "_")) or "KEY"
-            raise UserError(f"There is no flag {flag}. Write {key}=VALUE.")
-    fixed = [grammar.key_of(o) for o in overrides if not grammar.parsed(o).is_sweep_override()]
-    if len(fixed) < len(overrides) and not sweeping:
-        raise UserError("Several values for one key make a sweep. Add -m, or quote the value.")
-    if sweeping and not {"--cfg", "-c", "--info", "-i", "--help"} & set(others):
-        others.append("--multirun")
-        listed = ",".join(f"'{key}'" for key in fixed)
-        overrides.append(f"hydra.job.config.override_dirname.exclude_keys=[{listed}]")
-    import_path, searched_first = [], line.config_path or str(composing.CONF)
+def launch(line: CommandLine, job: JobFunction) -> Path | None:
+    """Run a command line's job or sweep through Hydra. Return a sweep's folder, or else None."""
+    is_sweep = line.multirun or any(grammar.key_of(text) == "sweep" for text in line.settings)
+    overrides, flags = _build_hydra_arguments(line, is_sweep)
+
+    import_path: list[str] = []
+    config_path = line.config_path or str(composing.CONF)
     if line.config_dir:
-        import_path = composing.use_config_dir(line.config_dir)
-        others += ["--config-dir", searched_first]
-        searched_first = str(line.config_dir.absolute())
+        import_path = composing.check_config_dir(line.config_dir)
+        # Hydra searches config_path before --config-dir, so swap them to put the user's first.
+        flags += ["--config-dir", config_path]
+        config_path = str(line.config_dir.absolute())
+
     task = HydraTask(job, import_path)
-    mistakes: list[UserError | OSError] = []
+    errors: list[UserError | OSError] = []
 
     def train(composed: DictConfig) -> float | None:
         try:
             return task(composed)
-        except (UserError, OSError) as mistake:
-            if sweeping:
+        except (UserError, OSError) as error:
+            if is_sweep:
                 raise
-            mistakes.append(mistake)  # past Hydra, which would put a line of its own first
+            # The error is raised after Hydra returns, or Hydra would print its own line before it.
+            errors.append(error)
             return None
 
     SweepFolder.latest = None
-    with composing.explained(overrides), composing.hydra_set_aside(), _as_argv(overrides + others):
-        hydra.main(searched_first, "config", version_base="1.3")(train)()
-    if mistakes:
-        raise mistakes[0]
+    with (
+        composing.explain_config_errors(overrides),
+        composing.isolate_hydra_state(),
+        _replace_argv(overrides + flags),
+    ):
+        hydra.main(config_path, "config", version_base="1.3")(train)()
+    if errors:
+        raise errors[0]
     return SweepFolder.latest
 
 
+def _build_hydra_arguments(line: CommandLine, is_sweep: bool) -> tuple[list[str], list[str]]:
+    """Return the quoted overrides and the flags to pass to Hydra. Raise UserError for bad ones."""
+    overrides = [grammar.quote_override(override, is_sweep) for override in line.settings]
+
+    flags = list(line.other_flags)
+    if line.help:
+        flags.append("--help")
+    if line.config_name:
+        flags += ["--config-name", line.config_name]
+    _check_flags(flags)
+
+    single_value_keys = [
+        grammar.key_of(override)
+        for override in overrides
+        if not grammar.parse_override(override).is_sweep_override()
+    ]
+    if len(single_value_keys) < len(overrides) and not is_sweep:
+        raise UserError("Several values for one key make a sweep. Add -m, or quote the value.")
+
+    if is_sweep and PRINT_ONLY_FLAGS.isdisjoint(flags):
+        flags.append("--multirun")
+        # Only the keys that differ between jobs belong in the name of a job's folder.
+        excluded_keys = ",".join(f"'{key}'" for key in single_value_keys)
+        overrides.append(f"hydra.job.config.override_dirname.exclude_keys=[{excluded_keys}]")
+    return overrides, flags
+
+
+def _check_flags(arguments: list[str]) -> None:
+    """Raise UserError for a --flag that Hydra does not have, and suggest a setting instead."""
+    for argument in arguments:
+        if not argument.startswith("--"):
+            continue
+        flag = argument.partition("=")[0]
+        name = flag.removeprefix("--")
+        # Hydra accepts abbreviated flags.
+        if not any(hydra_flag.startswith(name) for hydra_flag in HYDRA_FLAGS):
+            key = composing.find_closest_key(name.replace("-", "_")) or "KEY"
+            raise UserError(f"There is no flag {flag}. Write {key}=VALUE.")
+
+
 @contextmanager
-def _as_argv(arguments: list[str]) -> Iterator[None]:
-    """hydra.main reads sys.argv, and prints errors itself unless the variable is set."""
-    original = sys.argv
+def _replace_argv(arguments: list[str]) -> Iterator[None]:
+    """Put the arguments in `sys.argv` for a block, because `hydra.main` reads them from there.
+
+    This also sets HYDRA_FULL_ERROR, without which Hydra prints errors instead of raising them.
+    """
+    original_argv = sys.argv
     sys.argv = ["pipelines train", *arguments]
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
         yield
     finally:
-        sys.argv = original
+        sys.argv = original_argv

@@ -1,7 +1,12 @@
-"""repeat=RUN_FOLDER: the command line that gives a saved config again, with changes on top.
+"""Expands repeat=RUN_FOLDER into the overrides that reproduce that run's saved config.
 
-It is the run's own command, then whatever else the saved config differs by, then the changes. So
-groups, sweeps and interpolations work as they would have, had that command been edited.
+The expanded overrides are, in order:
+
+1. The overrides of the run's original command.
+2. The corrections: overrides for whatever else differs in the saved config.
+3. The changes: the user's new overrides.
+
+So config groups, sweeps and interpolations work as if the original command had been edited.
 """
 
 import itertools
@@ -18,121 +23,221 @@ from pipelines.core.runtime import Numerics
 from pipelines.core.settings import DEFAULT_VAL_FRACTION
 from pipelines.tracking.run_folder import RunFolder
 
-NOT_REPEATED = ("resume", "repeat", "sweep")
+KEYS_NOT_REPEATED = ("resume", "repeat", "sweep")
 
 
 def expanded_line(line: CommandLine) -> tuple[CommandLine, str | None]:
-    """And the run that it repeats. Hydra's own way is --config-path RUN/.hydra."""
-    file = Path(line.config_path or "", line.config_name or "config").expanduser()
-    file = file.with_suffix(".yaml").absolute()
-    folder = repeated_folder(line.settings)
-    if line.config_path and file.is_file() and _is_saved_config(file):
-        settings, config_dir = _expanded(file, line.settings, line.config_dir)
-        line, folder = replace(line, config_path=None, config_name=None), str(file.parents[1])
+    """Return the command line with repeat= expanded, and the repeated run's folder or None.
+
+    Hydra's own way to repeat a run, --config-path RUN_FOLDER/.hydra, is expanded too.
+    """
+    config_file = Path(line.config_path or "", line.config_name or "config").expanduser()
+    config_file = config_file.with_suffix(".yaml").absolute()
+    run_folder = repeated_folder(line.settings)
+
+    if line.config_path and config_file.is_file() and _is_saved_config(config_file):
+        overrides, config_dir = _build_overrides(config_file, line.settings, line.config_dir)
+        line = replace(line, config_path=None, config_name=None)
+        run_folder = str(config_file.parents[1])
     else:
-        settings, config_dir = expanded(line.settings, line.config_dir)
-    return replace(line, settings=settings, config_dir=config_dir), folder
+        overrides, config_dir = expanded(line.settings, line.config_dir)
+    return replace(line, settings=overrides, config_dir=config_dir), run_folder
 
 
 def repeated_folder(overrides: Sequence[str]) -> str | None:
-    if not (folder := grammar.value_of("repeat", overrides)):
+    """Return the run folder that repeat= names, or None. Raise UserError if it holds no run."""
+    folder = grammar.find_value("repeat", overrides)
+    if not folder:
         raise UserError("repeat is empty. Is a shell variable unset?")
-    return None if folder == "null" else str(RunFolder.existing(folder).path)
+    if folder == "null":
+        return None
+    return str(RunFolder.existing(folder).path)
 
 
 def expanded(overrides: Sequence[str], config_dir: Path | None) -> tuple[list[str], Path | None]:
-    """The overrides without repeat=, and the folder of configs that they need."""
-    if (folder := repeated_folder(overrides)) is None:
+    """Return the overrides with repeat= expanded, and the user's config folder that they need."""
+    run_folder = repeated_folder(overrides)
+    if run_folder is None:
         return list(overrides), config_dir
-    changes = [each for each in overrides if grammar.key_of(each) != "repeat"]
-    return _expanded(RunFolder(Path(folder)).config, changes, config_dir)
+
+    changes = [override for override in overrides if grammar.key_of(override) != "repeat"]
+    return _build_overrides(RunFolder(Path(run_folder)).config, changes, config_dir)
 
 
-def _is_saved_config(file: Path) -> bool:
-    with composing.explained(()):
-        return "defaults" not in (yaml.safe_load(file.read_bytes()) or {})
+def _is_saved_config(config_file: Path) -> bool:
+    """Return whether a YAML file is a run's saved config, which has no defaults list."""
+    with composing.explain_config_errors(()):
+        return "defaults" not in (yaml.safe_load(config_file.read_bytes()) or {})
 
 
-def _expanded(
-    file: Path, changes: Sequence[str], config_dir: Path | None
+def _build_overrides(
+    config_file: Path, changes: Sequence[str], config_dir: Path | None
 ) -> tuple[list[str], Path | None]:
-    config, record = saved.read_file(file), RunFolder(file.parents[1]).record()
-    origin = record.get("origin", {})
-    gone = (*NOT_REPEATED, *(f"dataset.{key}" for key in migration.REMOVED))
-    earlier = [each for each in origin.get("overrides", []) if grammar.key_of(each) not in gone]
+    """Return the overrides that give a saved config with `changes`, and their config folder."""
+    saved_config = saved.read_config_file(config_file)
+    record = RunFolder(config_file.parents[1]).record()
+    _restore_search_holdout(saved_config, record)
+    if not config_dir:
+        config_dir = _find_original_config_dir(record)
+
+    # Compose the original command as it works today, to see what else must be overridden.
+    original = _get_original_overrides(record)
+    if not _can_compose(original, config_dir):  # The user's own configs may have moved.
+        original = []
+    _, composed_config, composed_origin = composing.compose_run(original, config_dir)
+
+    # A sweep over config groups has several combinations of options. Any other command has one.
+    combinations = [
+        [*_select_group_overrides(original), *combination]
+        for combination in _expand_sweep(_select_group_overrides(changes))
+    ]
+    changed_groups = _find_changed_groups(composed_origin.choices, combinations, config_dir)
+
+    # In a group that now has another option, only the settings that the user typed carry over.
+    typed_keys = {grammar.key_of(override) for override in original}
+    corrections = []
+    for correction in _generate_corrections(composed_config, saved_config):
+        key = grammar.key_of(correction)
+        if key in typed_keys or key.partition(".")[0] not in changed_groups:
+            corrections.append(correction)
+
+    overrides = _drop_superseded(original, corrections) + corrections
+    overrides += _build_thread_overrides(saved_config, record, changes)
+    overrides = _drop_superseded(overrides, changes)
+    if changed_groups:
+        overrides = _drop_inapplicable(overrides, combinations, config_dir)
+    return [*overrides, *changes], config_dir
+
+
+def _restore_search_holdout(config: Config, record: Config) -> None:
+    """Set dataset.val_fraction in place, if the run held out part of train as a search's trial."""
+    is_search_trial = record.get("origin", {}).get("searches")
+    if not is_search_trial or record.get("data", {}).get("val_from") != "train":
+        return
+
     dataset = config["dataset"]
-    if origin.get("searches") and record.get("data", {}).get("val_from") == "train":
-        is_chosen = dataset.get("folds") or dataset.get("val_fraction") is not None
-        dataset |= {} if is_chosen else {"val_fraction": DEFAULT_VAL_FRACTION}
-    # The import path is the config folder's parent, that folder, and the working folder.
-    if not config_dir and len(places := origin.get("import_path", [])) == 3:
-        config_dir = Path(places[1]) if Path(places[1]).is_dir() else None
-    if not _composes(earlier, config_dir):  # as when the user's own configs are elsewhere
-        earlier = []
-    _, now, before = composing.compose_run(earlier, config_dir)
-    groups = [[*_groups_in(earlier), *chosen] for chosen in _each_choice(_groups_in(changes))]
-    choices = [composing.compose_run(each, config_dir)[2].choices for each in groups]
-    changed = {k for each in choices for k in each if each[k] != before.choices.get(k)}
-    typed = set(map(grammar.key_of, earlier))
-    keyed = ((pin, grammar.key_of(pin)) for pin in _pins(now, config))
-    pins = [pin for pin, key in keyed if key in typed or key.partition(".")[0] not in changed]
-    kept = _without(_without(earlier, pins) + pins + _threads(config, record, changes), changes)
-    if changed:  # a setting of the old model, say, is none of the new one's
-        fitting: list[str] = []
-        for each in (each for each in kept if each not in _groups_in(kept)):
-            if all(_composes([*chosen, *fitting, each], config_dir) for chosen in groups):
-                fitting.append(each)
-        kept = _groups_in(kept) + fitting
-    return [*kept, *changes], config_dir
+    if not dataset.get("folds") and dataset.get("val_fraction") is None:
+        dataset["val_fraction"] = DEFAULT_VAL_FRACTION
 
 
-def _pins(now: Config, wanted: Config, prefix: str = "") -> Iterator[str]:
-    """Overrides that turn one into the other. A key that the run lacks is from a later release."""
-    for name in wanted | now:
-        key, old, new = f"{prefix}{name}", now.get(name), wanted.get(name)
-        if key in NOT_REPEATED or (old == new and (name in now or not prefix)):
+def _find_original_config_dir(record: Config) -> Path | None:
+    """Return the --config-dir that a run was started with, or None if it had none or it is gone."""
+    # With --config-dir, the import path is its parent, the folder itself and the working directory.
+    import_path = record.get("origin", {}).get("import_path", [])
+    if len(import_path) == 3 and Path(import_path[1]).is_dir():
+        return Path(import_path[1])
+    return None
+
+
+def _get_original_overrides(record: Config) -> list[str]:
+    """Return the overrides that a run was started with, except those that cannot be repeated."""
+    removed_keys = [f"dataset.{key}" for key in migration.REMOVED_DATASET_KEYS]
+    dropped_keys = {*KEYS_NOT_REPEATED, *removed_keys}
+    overrides = record.get("origin", {}).get("overrides", [])
+    return [override for override in overrides if grammar.key_of(override) not in dropped_keys]
+
+
+def _find_changed_groups(
+    original_choices: dict[str, str | None], combinations: list[list[str]], config_dir: Path | None
+) -> set[str]:
+    """Return the config groups for which any combination of overrides chooses another option."""
+    changed_groups = set()
+    for combination in combinations:
+        _, _, origin = composing.compose_run(combination, config_dir)
+        for group, option in origin.choices.items():
+            if option != original_choices.get(group):
+                changed_groups.add(group)
+    return changed_groups
+
+
+def _generate_corrections(current: Config, target: Config, prefix: str = "") -> Iterator[str]:
+    """Yield the overrides that turn the `current` config into the `target` config.
+
+    A key that the target lacks was added by a later release, and is removed unless it is null.
+    """
+    for name in target | current:
+        key = f"{prefix}{name}"
+        current_value = current.get(name)
+        target_value = target.get(name)
+        # A nested key that only the target has is added even if its value is null.
+        is_equal = current_value == target_value and (name in current or not prefix)
+        if key in KEYS_NOT_REPEATED or is_equal:
             continue
-        if isinstance(new, dict) and isinstance(old, dict):
-            yield from _pins(old, new, f"{key}.")
+
+        if isinstance(target_value, dict) and isinstance(current_value, dict):
+            yield from _generate_corrections(current_value, target_value, f"{key}.")
         elif key == "logger":
-            yield "logger=wandb" if new else "logger=none"
-        elif name not in wanted:
+            yield "logger=wandb" if target_value else "logger=none"
+        elif name not in target:
             yield f"~{key}"
+        elif name not in current:
+            yield f"+{key}={grammar.format_value(target_value)}"
         else:
-            yield f"{'+' * (name not in now)}{key}={grammar.written(new)}"
+            yield f"{key}={grammar.format_value(target_value)}"
 
 
-def _threads(config: Config, record: Config, changes: Sequence[str]) -> list[str]:
-    """The bits depend on the count, so a run that is otherwise the same gets the same."""
+def _build_thread_overrides(config: Config, record: Config, changes: Sequence[str]) -> list[str]:
+    """Return the override that restores a run's thread count in a list, or [] if none is needed.
+
+    Results depend on the thread count in their last bits, so an otherwise unchanged run keeps it.
+    """
     threads = record.get("numerics", {}).get("threads")
-    is_same = all(grammar.key_of(each).startswith(("hydra.", "logger")) for each in changes)
-    differs = threads and threads != Numerics.choose(config["trainer"].get("threads")).threads
-    return [f"trainer.threads={threads}"] if is_same and differs else []
+    is_same_run = all(grammar.key_of(change).startswith(("hydra.", "logger")) for change in changes)
+    would_differ = threads and threads != Numerics.choose(config["trainer"].get("threads")).threads
+    if is_same_run and would_differ:
+        return [f"trainer.threads={threads}"]
+    return []
 
 
-def _without(overrides: list[str], later: Sequence[str]) -> list[str]:
-    """One that adds its key stays, unless the later one does that too."""
-    replaced = {each.partition("=")[0] for each in later}
-    replaced |= {f"~{grammar.key_of(each)}" for each in later}
-    return [each for each in overrides if each.partition("=")[0] not in replaced]
+def _drop_superseded(overrides: list[str], later_overrides: Sequence[str]) -> list[str]:
+    """Return the overrides that no later override replaces.
+
+    +KEY=VALUE stays unless the later override has a + too, because a later KEY=VALUE needs the key.
+    """
+    superseded = {override.partition("=")[0] for override in later_overrides}
+    superseded |= {f"~{grammar.key_of(override)}" for override in later_overrides}
+    return [override for override in overrides if override.partition("=")[0] not in superseded]
 
 
-def _groups_in(overrides: Sequence[str]) -> list[str]:
+def _drop_inapplicable(
+    overrides: list[str], combinations: list[list[str]], config_dir: Path | None
+) -> list[str]:
+    """Return the overrides without those that fail with any of the combinations of group options.
+
+    For example, a setting of the old model may not exist in the new model.
+    """
+    group_overrides = _select_group_overrides(overrides)
+    applicable: list[str] = []
+    for override in overrides:
+        if override in group_overrides:
+            continue
+        commands = ([*combination, *applicable, override] for combination in combinations)
+        if all(_can_compose(command, config_dir) for command in commands):
+            applicable.append(override)
+    return group_overrides + applicable
+
+
+def _select_group_overrides(overrides: Sequence[str]) -> list[str]:
+    """Return the overrides that choose a group's option, such as model=unet, except sweep=."""
     groups = set(composing.GROUPS) - {"sweep"}
-    return [each for each in overrides if grammar.key_of(each) in groups]
+    return [override for override in overrides if grammar.key_of(override) in groups]
 
 
-def _each_choice(groups: list[str]) -> Iterator[tuple[str, ...]]:
-    def values(text: str) -> list[str]:
-        override = grammar.parsed(text)
-        if not override.is_sweep_override():
-            return [text]
-        return [f"{override.key_or_group}={each}" for each in override.sweep_string_iterator()]
+def _expand_sweep(overrides: list[str]) -> Iterator[tuple[str, ...]]:
+    """Return each combination of single-valued overrides that these overrides sweep over."""
+    alternatives = []
+    for text in overrides:
+        override = grammar.parse_override(text)
+        if override.is_sweep_override():
+            key = override.key_or_group
+            alternatives.append([f"{key}={value}" for value in override.sweep_string_iterator()])
+        else:
+            alternatives.append([text])
+    return itertools.product(*alternatives)
 
-    return itertools.product(*map(values, groups))
 
-
-def _composes(overrides: list[str], config_dir: Path | None) -> bool:
+def _can_compose(overrides: list[str], config_dir: Path | None) -> bool:
+    """Return whether the overrides compose to a config without an error."""
     try:
         composing.compose(overrides, config_dir)
     except UserError:

@@ -1,8 +1,6 @@
-"""A run's saved config, and overrides on top of it."""
+"""Writes and reads a run's saved config, and applies overrides to it, such as for a resume."""
 
 import copy
-import functools
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,148 +14,243 @@ from pipelines.core.errors import UserError, warn_once
 from pipelines.io import storage
 from pipelines.tracking.run_folder import RunFolder
 
-# Most of a YAML file that is cut short is still YAML.
+# A truncated YAML file is usually still valid YAML, so a last line marks the file as complete.
 FIRST_LINE = "# The run's config. Keep its last line, which shows that it is whole.\n"
 LAST_LINE = "# end\n"
-LENGTH = ("trainer.epochs", "trainer.max_steps", "trainer.patience")
-# These leave the batches and the updates as they were. The run's examples guard the data's place.
-HARMLESS = (
-    *("logger", "resume", "loader.cache", "loader.workers", "loader.val_batch_size"),
-    *("loader.on_bad_file", "loader.max_bad_share", "loader.keep_on_device"),
-    *("dataset.root", "dataset.image_root", "dataset.strip_prefix", "dataset.download"),
-    *("dataset.format", "dataset.annotations", "dataset.box_format", "dataset.unannotated"),
-    *("dataset.stated_size", "dataset.leave_out", "dataset.mask_dir", "dataset.run_order"),
-    *("trainer.log_every", "trainer.checkpoint_every", "trainer.steps_per_call"),
-    *("trainer.pictures", "trainer.pictures_every", "trainer.profile"),
-    *("trainer.strategy", "trainer.cpu_devices"),
+
+# These settings decide how long a run trains. A resume may change them.
+RUN_LENGTH_KEYS = ("trainer.epochs", "trainer.max_steps", "trainer.patience")
+# A resume may change these too, because they affect neither the batches nor the weight updates.
+# The dataset's keys only say where and how the data is found. The run's saved list of examples
+# is used to check that it is still the same data.
+CHANGEABLE_KEYS = (
+    "logger",
+    "resume",
+    "loader.cache",
+    "loader.workers",
+    "loader.val_batch_size",
+    "loader.on_bad_file",
+    "loader.max_bad_share",
+    "loader.keep_on_device",
+    "dataset.root",
+    "dataset.image_root",
+    "dataset.strip_prefix",
+    "dataset.download",
+    "dataset.format",
+    "dataset.annotations",
+    "dataset.box_format",
+    "dataset.unannotated",
+    "dataset.stated_size",
+    "dataset.leave_out",
+    "dataset.mask_dir",
+    "dataset.run_order",
+    "trainer.log_every",
+    "trainer.checkpoint_every",
+    "trainer.steps_per_call",
+    "trainer.pictures",
+    "trainer.pictures_every",
+    "trainer.profile",
+    "trainer.strategy",
+    "trainer.cpu_devices",
 )
+MAX_REPORTED_CHANGES = 4
 
 
 def write_config(run: RunFolder, config: Config, origin: Origin) -> None:
+    """Write a run's config, its overrides and Hydra's own config to its .hydra/ folder."""
     folder = run.config.parent
     storage.write_text(folder / "overrides.yaml", OmegaConf.to_yaml(origin.overrides))
     if origin.hydra:
         storage.write_text(folder / "hydra.yaml", origin.hydra)
-    text = OmegaConf.to_yaml(grammar.escaped(config | {"resume": None}))
+
+    text = OmegaConf.to_yaml(grammar.escape_interpolations(config | {"resume": None}))
     storage.write_text(run.config, FIRST_LINE + text + LAST_LINE)
 
 
-def read_file(path: Path) -> Config:
+def read_config_file(path: Path) -> Config:
+    """Return the config in a run's .hydra/config.yaml, migrated if an earlier release wrote it.
+
+    Raise UserError if the file is truncated or is not a valid config.
+    """
     try:
         text = path.read_text(encoding="utf-8")
         if text.startswith(FIRST_LINE) and LAST_LINE.strip() not in text.splitlines():
             raise ValueError
-        config = OmegaConf.create(text)
-        found = composing.resolved(config if isinstance(config, DictConfig) else DictConfig({}))
+        content = OmegaConf.create(text)
+        if not isinstance(content, DictConfig):
+            raise ValueError
+        config = composing.resolve_config(content)
     except (UserError, ValueError, AttributeError, AssertionError, yaml.YAMLError) as error:
-        raise storage.Damaged(path, "it is no whole config") from error
-    record = RunFolder(path.parents[1]).record()
-    found = migration.with_no_nodata_question(found, record)
+        raise storage.Damaged(path, "it is not a complete config") from error
+
+    run_folder = path.parents[1]
+    record = RunFolder(run_folder).record()
+    config = migration.migrate_nodata(config, record)
     if record.get("format") == 2:
-        return migration.with_learned_labels_allowed(found, record)
-    if record.get("format") != 1:
-        return found
-    found, pixels_differ = migration.migrated(found, record)
-    if pixels_differ:
-        warn_once("%s: %s", path.parents[1], migration.PIXELS_DIFFER)
-    return found
+        config = migration.migrate_mixed_labels(config, record)
+    elif record.get("format") == 1:
+        config, pixels_differ = migration.migrate_format_1(config, record)
+        if pixels_differ:
+            warn_once("%s: %s", run_folder, migration.ANTIALIASING_WARNING)
+    return config
 
 
 def read_config(
     run: RunFolder, overrides: Sequence[str] = (), choices: Mapping[str, Any] | None = None
 ) -> Config:
-    config = OmegaConf.create(grammar.escaped(read_file(run.config)))
-    with composing.explained(overrides):
-        for text in overrides:
-            override = grammar.parsed(grammar.quoted(text))
-            key, value = override.key_or_group, override.value()
-            if key == "logger":
-                value = grammar.escaped(composing.compose([text])["logger"])
-            elif key in composing.GROUPS:
-                chosen = (choices or {}).get(key)
-                if value == chosen:
-                    continue
-                raise UserError(f"{text} would change the run, which has {key}={chosen}.")
-            elif override.is_sweep_override() or override.is_delete():
-                raise UserError(f"{text}: over a saved run, only KEY=VALUE works.")
-            elif (
-                text[0] != "+"
-                and key not in HARMLESS
-                and OmegaConf.select(config, key, default=...) is ...
-            ):
-                known = composing.flattened(composing.resolved(config))
-                raise composing.unknown_key(key, list(known))
-            OmegaConf.update(config, key, value, merge=False)
-        return composing.resolved(config)
+    """Return a run's saved config with KEY=VALUE overrides applied.
+
+    `choices` has the run's option for each config group. Raise UserError if an override chooses
+    another option, in any group except logger.
+    """
+    config = OmegaConf.create(grammar.escape_interpolations(read_config_file(run.config)))
+    with composing.explain_config_errors(overrides):
+        for override in overrides:
+            _apply_override(config, override, choices or {})
+        return composing.resolve_config(config)
+
+
+def _apply_override(config: DictConfig, text: str, choices: Mapping[str, Any]) -> None:
+    """Apply one override to a saved config in place, or raise UserError if it is not allowed."""
+    override = grammar.parse_override(grammar.quote_override(text))
+    key = override.key_or_group
+    value = override.value()
+
+    if key == "logger":
+        value = grammar.escape_interpolations(composing.compose([text])["logger"])
+    elif key in composing.GROUPS:
+        if value == choices.get(key):
+            return
+        raise UserError(f"{text} would change the run, which has {key}={choices.get(key)}.")
+    elif override.is_sweep_override() or override.is_delete():
+        raise UserError(f"{text}: a saved run accepts only KEY=VALUE, with a single value.")
+    elif not text.startswith("+") and key not in CHANGEABLE_KEYS and not _has_key(config, key):
+        known_keys = list(composing.flattened(composing.resolve_config(config)))
+        raise composing.make_unknown_key_error(key, known_keys)
+    OmegaConf.update(config, key, value, merge=False)
+
+
+def _has_key(config: DictConfig, key: str) -> bool:
+    """Return whether a config has a dotted key, even if its value is null."""
+    return OmegaConf.select(config, key, default=...) is not ...
 
 
 def resumed_folder(overrides: Sequence[str]) -> str | None:
-    folder = grammar.value_of("resume", overrides)
+    """Return the folder in a resume=RUN_FOLDER override, or None for resume=auto or no resume."""
+    folder = grammar.find_value("resume", overrides)
     return None if folder in ("auto", "null") else folder
 
 
 def resumed(overrides: Sequence[str]) -> tuple[Path, Config, Origin]:
-    """The run that resume=FOLDER names, with the other overrides on top."""
+    """Return the folder, the config and the origin of the run that resume=RUN_FOLDER names.
+
+    The other overrides are applied to its config. Raise UserError if a resume cannot allow one.
+    """
     folder = resumed_folder(overrides)
-    overrides = [each for each in overrides if grammar.key_of(each) != "resume"]
-    if not folder or any(each.startswith(("-", "hydra.")) for each in overrides):
+    changes = [override for override in overrides if grammar.key_of(override) != "resume"]
+    if not folder or any(change.startswith(("-", "hydra.")) for change in changes):
         raise UserError(
             "resume=RUN_FOLDER takes a folder, and only KEY=VALUE overrides. To resume a "
             "sweep, repeat its command with hydra.sweep.dir=FOLDER resume=auto."
         )
+
     run = RunFolder.existing(folder)
-    earlier = Origin(**run.record().get("origin", {}))
-    config = continued(read_config(run), read_config(run, overrides, earlier.choices), overrides)
-    added = [each for each in overrides if grammar.key_of(each) in LENGTH]
-    origin = replace(earlier, overrides=earlier.overrides + added)
+    saved_origin = Origin(**run.record().get("origin", {}))
+    config = continued(read_config(run), read_config(run, changes, saved_origin.choices), changes)
+
+    length_changes = [change for change in changes if grammar.key_of(change) in RUN_LENGTH_KEYS]
+    origin = replace(saved_origin, overrides=saved_origin.overrides + length_changes)
     return run.path, config | {"resume": "auto"}, origin
 
 
-def continued(saved: Config, wanted: Config, overrides: Sequence[str]) -> Config:
-    """The saved config with the wanted changes, if they leave it the same run."""
+def continued(saved: Config, requested: Config, overrides: Sequence[str]) -> Config:
+    """Return a copy of the saved config with the requested changes that a resume allows.
+
+    Raise UserError if any other setting differs, since that would make it a different run.
+    `overrides` are those that the user typed to get the requested config.
+    """
     config = copy.deepcopy(saved)
-    named = set(map(grammar.key_of, overrides))
-    refused = []
-    for key, old, new in _differences(saved, wanted, named):
-        if not any(key == free or key.startswith(f"{free}.") for free in LENGTH + HARMLESS):
-            if new != "auto" or key in named:  # which leaves the choice to the run
-                refused.append(f"{key} ({_brief(old)} to {_brief(new)})")
-            continue
-        *parents, name = key.split(".")
-        functools.reduce(operator.getitem, parents, config)[name] = new
-    if refused:
+    typed_keys = {grammar.key_of(override) for override in overrides}
+    rejected = []
+    for key, old, new in _find_differences(saved, requested, typed_keys):
+        if _can_change_on_resume(key):
+            _set_nested_value(config, key, new)
+        # A default of auto is no change, because it accepts whatever the run chose.
+        elif new != "auto" or key in typed_keys:
+            rejected.append(f"{key} ({_describe_value(old)} to {_describe_value(new)})")
+
+    if rejected:
         raise UserError(
-            f"Resuming would change {', '.join(refused[:4])}. That would be another run: "
-            "start it with init_from=RUN_FOLDER."
+            f"Resuming would change {', '.join(rejected[:MAX_REPORTED_CHANGES])}. That would be a "
+            "different run. To start it from this run's weights, use init_from=RUN_FOLDER."
         )
     if config["trainer"]["max_steps"] and config["trainer"]["epochs"] != saved["trainer"]["epochs"]:
-        raise UserError("This run's length is set by trainer.max_steps. Change that instead.")
+        raise UserError(
+            "This run's length is set by trainer.max_steps. Change that instead of trainer.epochs."
+        )
     return config
 
 
-def same_length(one: Config, other: Config) -> bool:
-    flat, other_flat = composing.flattened(one), composing.flattened(other)
-    return all(flat.get(key) == other_flat.get(key) for key in LENGTH)
+def _can_change_on_resume(key: str) -> bool:
+    """Return whether a resume may change the setting with this dotted key."""
+    allowed_keys = RUN_LENGTH_KEYS + CHANGEABLE_KEYS
+    return any(key == allowed or key.startswith(f"{allowed}.") for allowed in allowed_keys)
 
 
-def _differences(
-    saved: Config, wanted: Config, named: set[str], prefix: str = ""
+def _set_nested_value(config: Config, key: str, value: Any) -> None:
+    """Set the value of a dotted key in a nested config, in place."""
+    *parents, name = key.split(".")
+    node = config
+    for parent in parents:
+        node = node[parent]
+    node[name] = value
+
+
+def same_length(first: Config, second: Config) -> bool:
+    """Return whether two configs have the same trainer.epochs, max_steps and patience."""
+    first_values = composing.flattened(first)
+    second_values = composing.flattened(second)
+    return all(first_values.get(key) == second_values.get(key) for key in RUN_LENGTH_KEYS)
+
+
+def _find_differences(
+    saved: Config, requested: Config, typed_keys: set[str], prefix: str = ""
 ) -> list[tuple[str, Any, Any]]:
-    found = []
-    for name in saved | wanted:
-        key, old, new = f"{prefix}{name}", saved.get(name), wanted.get(name)
-        is_newer_than_the_run = name not in saved and key not in named and not isinstance(new, dict)
-        is_newer_than_the_run &= key not in HARMLESS or new is None
-        is_newer_than_the_run |= key in migration.ASKED and key not in named and not new
-        is_newer_than_the_run |= (old, new) == migration.SUCCEEDED and key not in named
+    """Return (dotted key, saved value, requested value) for each setting that differs.
+
+    A default that is newer than the run is no difference, unless the user typed its key.
+    """
+    differences = []
+    for name in saved | requested:
+        key = f"{prefix}{name}"
+        old = saved.get(name)
+        new = requested.get(name)
         if isinstance(old, dict) and isinstance(new, dict):
-            found += _differences(old, new, named, f"{key}.")
-        elif old != new and not is_newer_than_the_run:
-            found.append((key, old, new))
-    return found
+            differences += _find_differences(old, new, typed_keys, f"{key}.")
+            continue
+
+        is_ignored = key not in typed_keys and _is_newer_default(key, old, new, name in saved)
+        if old != new and not is_ignored:
+            differences.append((key, old, new))
+    return differences
 
 
-def _brief(value: Any) -> str:
+def _is_newer_default(key: str, old: Any, new: Any, is_saved: bool) -> bool:
+    """Return whether a setting differs only because a later release added or changed its default.
+
+    `is_saved` says whether the run's saved config has the key at all.
+    """
+    is_added_setting = not is_saved and not isinstance(new, dict)
+    if is_added_setting and (key not in CHANGEABLE_KEYS or new is None):
+        return True
+    # The migration of an old run fills in these settings, whose current default is unset.
+    if key in migration.AMBIGUITY_KEYS and not new:
+        return True
+    return (old, new) == migration.CHANGED_DEFAULT
+
+
+def _describe_value(value: Any) -> str:
+    """Return a short text for a config value in a message. A node is shown as its class name."""
     if isinstance(value, dict):
         return str(value.get("_target_", "a config")).rpartition(".")[2]
     return "null" if value is None else str(value)

@@ -1,3 +1,5 @@
+"""Composing configs: config groups, a user's own configs, and saved configs."""
+
 import dataclasses
 import shutil
 from collections import defaultdict
@@ -10,7 +12,7 @@ import pipelines
 from pipelines.config import Origin, saved
 from pipelines.config.composing import CONF, compose
 from pipelines.config.instantiate import annotations, target_of
-from pipelines.config.launching import folder_name
+from pipelines.config.launching import make_job_folder_name
 from pipelines.tracking.run_folder import RunFolder
 from tests.driving import command
 
@@ -34,7 +36,7 @@ def test_the_dataset_picks_the_task_and_the_task_the_model(overrides, task, mode
     assert [config[key]["_target_"].split(".")[-1] for key in ("task", "model")] == [task, model]
 
 
-def test_a_users_file_beats_a_built_in_of_the_same_name(tmp_path, capsys):
+def test_user_config_overrides_built_in_config_of_the_same_name(tmp_path, capsys):
     folder = tmp_path / "my conf, é"
     (folder / "schedule").mkdir(parents=True)
     (folder / "schedule/linear.yaml").write_text("_target_: mine.Linear")
@@ -44,7 +46,7 @@ def test_a_users_file_beats_a_built_in_of_the_same_name(tmp_path, capsys):
     assert "mine.Linear" in capsys.readouterr().out
 
 
-def test_a_copy_of_conf_and_a_users_folder_work_together(tmp_path, capsys):
+def test_config_path_and_config_dir_work_together(tmp_path, capsys):
     copy = shutil.copytree(CONF, tmp_path / "copy")
     (copy / "optimizer/copied.yaml").write_text("_target_: copied.Optimizer")
     (tmp_path / "own/schedule").mkdir(parents=True)
@@ -56,7 +58,7 @@ def test_a_copy_of_conf_and_a_users_folder_work_together(tmp_path, capsys):
     assert "own.Schedule" in printed
 
 
-def test_presets_keep_drop_or_add_to_the_recipe():
+def test_aug_presets_keep_drop_or_extend_the_dataset_recipe():
     recipe = compose(["aug=standard"])["aug"]["recipe"]
     assert list(recipe) == ["shift", "flip"]
     assert compose(["aug=none"])["aug"] == {"recipe": None}
@@ -73,27 +75,29 @@ def test_load_works_inside_another_hydra_app(tmp_path):
 
 
 @pytest.mark.parametrize("text", ["${seed}", "\\${a}\\", "it's, [é] = <b>", "1e3", "a: #b"])
-def test_text_stays_text_in_a_saved_config(tmp_path, text):
+def test_special_characters_survive_saving_and_reading_a_config(tmp_path, text):
     config = compose([f"logger.name={text}"])
     saved.write_config(RunFolder(tmp_path), config, Origin())
     assert saved.read_config(RunFolder(tmp_path)) == config
     assert config["logger"]["name"] == text
 
 
-def test_a_run_that_lacks_a_newer_setting_still_goes_on():
+def test_run_saved_without_a_newer_setting_can_resume():
     old, new = compose([]), compose(["trainer.epochs=20"])
     del old["trainer"]["accumulate"]
     assert saved.continued(old, new, ["trainer.epochs=20"])["trainer"]["epochs"] == 20
 
 
-def test_jobs_with_paths_get_plain_and_distinct_folders():
-    names = {folder_name(f"dataset.root={root}") for root in ("a/b", "a_b", "a b", "x" * 300)}
+def test_sweep_jobs_with_path_values_get_safe_and_unique_folder_names():
+    names = {
+        make_job_folder_name(f"dataset.root={root}") for root in ("a/b", "a_b", "a b", "x" * 300)
+    }
     assert len(names) == 4
     assert all("/" not in name and len(name) < 200 for name in names)
 
 
 @pytest.mark.slow
-def test_every_experiment_composes_and_gives_way_to_the_command_line():
+def test_every_experiment_composes_and_can_be_overridden():
     for path in CONF.glob("experiment/*.yaml"):
         assert compose([f"experiment={path.stem}"]) != compose([])
         assert compose([f"experiment={path.stem}", "aug=none"])["aug"] == {"recipe": None}
@@ -105,8 +109,8 @@ def test_the_direction_follows_the_objective():
 
 
 @pytest.mark.slow
-def test_a_classs_defaults_are_those_of_its_own_file():
-    """Where several files name one class, one of them has its defaults."""
+def test_class_defaults_match_the_yaml_defaults():
+    """If several YAML files name the same class, at least one must match its defaults."""
     differences = defaultdict(list)
     for group in ("dataset", "model", "task", "optimizer", "schedule"):
         for path in CONF.glob(f"{group}/[!_]*.yaml"):

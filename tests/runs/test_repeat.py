@@ -1,4 +1,4 @@
-"""repeat=RUN_FOLDER, against the command that a user would otherwise have typed."""
+"""repeat=RUN_FOLDER gives the same run as the command that a user would otherwise have typed."""
 
 import shutil
 
@@ -27,7 +27,7 @@ def config_of(run, *changes):
     return compose(*repeating.expanded([f"repeat={run}", *changes], None))
 
 
-def test_with_no_change_it_gives_the_same_bits(run, tmp_path, monkeypatch):
+def test_repeat_without_changes_gives_identical_weights(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command("train", f"repeat={run}", "hydra.run.dir=ours")
     shutil.copytree(run, "copy")
@@ -49,13 +49,13 @@ def test_with_no_change_it_gives_the_same_bits(run, tmp_path, monkeypatch):
         (["task=gan"], (*TINY[:2], "model.dropout=0.2")),
     ],
 )
-def test_changes_act_as_in_the_first_command(run, changes, lost):
+def test_overrides_act_as_if_added_to_the_original_command(run, changes, lost):
     first = [f"dataset.root={run.parent / 'a, ${b} é'}", "logger=none", "trainer.pictures=0"]
     kept = [each for each in (*TINY, *SETTINGS) if each not in lost]
     assert config_of(run, *changes) == compose([*first, *kept, *changes])
 
 
-def test_the_saved_config_beats_the_command_that_made_it(run, tmp_path):
+def test_saved_config_takes_precedence_over_the_original_command(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
     command("train", f"resume={copy}", "trainer.max_steps=4", "trainer.log_every=2")
     saved = copy / ".hydra/config.yaml"
@@ -65,7 +65,7 @@ def test_the_saved_config_beats_the_command_that_made_it(run, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["image_folder", "anime_tags", "pretrained"])
-def test_a_released_run_gains_no_newer_default(name):
+def test_repeat_of_an_old_release_run_gets_no_newer_defaults(name):
     def stated(config):
         return {
             k: stated(v) if isinstance(v, dict) else v for k, v in config.items() if v is not None
@@ -76,7 +76,7 @@ def test_a_released_run_gains_no_newer_default(name):
 
 
 @pytest.mark.release
-def test_it_can_be_swept(run, tmp_path, capsys):
+def test_repeat_works_in_a_sweep(run, tmp_path, capsys):
     command("train", "-m", f"repeat={run}", "aug=choice(none)", f"hydra.sweep.dir={tmp_path}")
     assert [path.parent.name for path in tmp_path.glob("*/run.json")] == ["aug=none"]
     assert "not a run folder" in refusal(capsys, "train", f"repeat={tmp_path}")
