@@ -1,1 +1,1 @@
-"""From a dataset to batches: a pure function of the data, the config, the seed and the step."""
+"""Makes a dataset's batches. Each depends only on the data, the config, the seed and the step."""

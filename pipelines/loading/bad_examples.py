@@ -1,4 +1,4 @@
-"""What becomes of examples that do not load."""
+"""Handles the examples that fail to load: raises an error, or logs and counts them."""
 
 import threading
 
@@ -8,30 +8,39 @@ from pipelines.data.leftovers import SKIP_HINT, require_few_bad
 
 
 class BadExamples:
-    """Each bad or repaired example, noted once by where it is."""
+    """A thread-safe record of the examples that were skipped or repaired. Each is logged once."""
 
-    def __init__(self, settings: LoaderSettings, counts: dict[str, int]) -> None:
+    def __init__(self, settings: LoaderSettings, split_sizes: dict[str, int]) -> None:
         self.settings = settings
-        self.counts = counts  # of each split
+        self.split_sizes = split_sizes
+        # These hold keys such as "train 4". A resumed run adds the keys from its checkpoint.
         self.skipped: set[str] = set()
         self.repaired: set[str] = set()
-        self._met: dict[str, set[object]] = {split: set() for split in counts}
+        # Only the bad examples that this process has met count towards loader.max_bad_share.
+        self._bad_by_split: dict[str, set[object]] = {split: set() for split in split_sizes}
         self._lock = threading.Lock()
 
-    def skip(self, split: str, example: object, fault: DataError) -> None:
-        """Raises unless the settings allow one more."""
-        if self.settings.on_bad_file == "error":
-            raise UserError(f"{fault}\n{SKIP_HINT}") from fault
-        with self._lock:
-            if f"{split} {example}" not in self.skipped:
-                self.skipped.add(f"{split} {example}")
-                log.warning("Skipping %s", fault)
-            self._met[split].add(example)
-        bad, share = len(self._met[split]), self.settings.max_bad_share
-        require_few_bad(bad, self.counts[split], split, share, fault)
+    def skip(self, split: str, example_id: object, error: DataError) -> None:
+        """Record and log a bad example. `example_id` is its index in the split, or its name.
 
-    def repair(self, key: str, place: str) -> None:
+        Raise UserError if loader.on_bad_file is error, or if the split now has too many bad ones.
+        """
+        if self.settings.on_bad_file == "error":
+            raise UserError(f"{error}\n{SKIP_HINT}") from error
+
+        key = f"{split} {example_id}"
+        with self._lock:
+            if key not in self.skipped:
+                self.skipped.add(key)
+                log.warning("Skipping %s", error)
+            self._bad_by_split[split].add(example_id)
+
+        num_bad = len(self._bad_by_split[split])
+        require_few_bad(num_bad, self.split_sizes[split], split, self.settings.max_bad_share, error)
+
+    def record_repair(self, key: str, location: str) -> None:
+        """Record that a truncated image was recovered, and log its location the first time."""
         with self._lock:
             if key not in self.repaired:
                 self.repaired.add(key)
-                log.warning("Using what is left of a truncated image: %s", place)
+                log.warning("Using the readable part of a truncated image: %s", location)

@@ -1,10 +1,14 @@
-"""Loaded examples in memory-mapped files, which runs share.
+"""A disk cache of loaded examples, in memory-mapped files that runs share.
 
-An entry is keyed on what was read, and not on how it was divided, so all folds use one. It has
-FIELD.bin for each loaded field, every example's bytes one after another, and table.npz: each
-example's size at the frame's scale, whether it was repaired or reduced, and its original if its
-resize is left to the frame. A bad example has height 0. Padded fields, such as boxes, are stored
-without their padding, and table.npz has their counts of rows.
+A cache entry is keyed on the examples that were read, and not on how they were split into train and
+val, so all folds use the same entry. An entry is a folder with these files:
+
+- FIELD.bin for each loaded field: the bytes of every example, one after another. A padded field,
+  such as boxes, is stored without its padding.
+- table.npz: the array `table`, with a row for each example and the columns that are named below.
+  For each padded field it also has the array `FIELD rows`, with each example's number of rows.
+
+An example's *position* is its index within the entry.
 """
 
 import dataclasses
@@ -45,255 +49,429 @@ from pipelines.io import (
     tiff,
 )
 from pipelines.io.cache_folder import CheckedFile
-from pipelines.loading.workers import Job, Workers
+from pipelines.loading.workers import WorkerJob, Workers
 
-FORMAT = 5
-SECTION = "decoded"
-SPARE_BYTES = 2 << 30
-MOST_ROW_COUNTS = 1 << 23  # that the searches of masks keep, at 8 bytes each
-FEW_ROWS = 64  # Padding to so many costs little, and lets a batch be gathered in one call.
-SHORT_WAIT = 5  # seconds
-# These choose the examples or act after the cache. The key holds the examples themselves.
-NOT_IN_KEY = {
-    *("root", "normalization", "num_classes", "limit", "raster", "colour_bands"),
-    *("val_fraction", "folds", "fold", "group_column", "on_overlap", "similar_classes"),
+FORMAT_VERSION = 5
+CACHE_SUBFOLDER = "decoded"
+
+# The columns of `table` in table.npz.
+HEIGHT = 0  # A bad example has a height of 0.
+WIDTH = 1
+SIZE_COLUMNS = slice(0, 2)  # The height and the width, at the frame's scale.
+IS_REPAIRED = 2  # The file was damaged but usable.
+IS_REDUCED = 3  # The image was decoded at a smaller scale.
+ORIGINAL_COLUMNS = slice(4, None)  # An images.Original if the resize is left to the crop, else 0.
+
+# With loader.cache=auto, this much disk space must be free beyond twice the entry's size.
+MIN_SPARE_BYTES = 2 << 30
+# The cost of filling the cache is estimated from this many examples.
+NUM_ESTIMATE_EXAMPLES = 32
+# The user is warned if filling the cache will take longer than this.
+SLOW_FILL_SECONDS = 5
+# The mask searches that stay in memory hold at most this many pixel counts, of 8 bytes each.
+MAX_MASK_SEARCH_COUNTS = 1 << 23
+# A field with up to this many rows is stored with its padding. That costs little space, and lets
+# a batch be gathered in one call.
+MAX_ROWS_WITH_PADDING = 64
+
+# These settings choose the examples, which the key covers anyway, or apply after the cache.
+SETTINGS_NOT_IN_KEY = {
+    "root",
+    "normalization",
+    "num_classes",
+    "limit",
+    "raster",
+    "colour_bands",
+    "val_fraction",
+    "folds",
+    "fold",
+    "group_column",
+    "on_overlap",
+    "similar_classes",
 }
-LOADING_CODE = [
-    module.__file__
-    for module in (
-        *(decoding, images, jpeg, tiff, geotiff, place, deep_formats, masks, outlines),
-        *(raster, resizing, load_steps, geometry, mask_loading),
-    )
-]
-OnFault = Callable[[int, DataError], None]
-Entry = Callable[[int], Path]  # gives the folder, filled anew if it has this inode
-Loaded = Iterator[Example | DataError]
-Wish = bool | Literal["auto", "if_filled"]
+# The source code of these modules is part of the key, because it decides what is loaded.
+LOADING_MODULES = (
+    decoding,
+    images,
+    jpeg,
+    tiff,
+    geotiff,
+    place,
+    deep_formats,
+    masks,
+    outlines,
+    raster,
+    resizing,
+    load_steps,
+    geometry,
+    mask_loading,
+)
+
+# Is called with the table row of an example that fails to load, and with the error.
+BadRowHandler = Callable[[int, DataError], None]
+# Returns an entry's folder, after filling it if it is missing or has the given (damaged) inode.
+CacheEntryOpener = Callable[[int], Path]
+# The values of loader.cache, and "if_filled", which uses an existing entry but creates none.
+CacheMode = bool | Literal["auto", "if_filled"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Stored:
-    """Where some examples' bytes lie. It is small enough to send to a worker."""
+class CachedExamples:
+    """Reads examples from a cache entry's files. It is small enough to send to a worker process."""
 
     fields: Mapping[str, Field]
     files: Mapping[str, CheckedFile]
-    starts: Mapping[str, np.ndarray]
-    sizes: np.ndarray
-    originals: np.ndarray | None
-    row_counts: Mapping[str, np.ndarray]  # of the padded fields
-    _searches: dict[int, MaskSearch] = dataclasses.field(default_factory=dict)
+    offsets: Mapping[str, np.ndarray]  # For each field, the first byte of each example.
+    sizes: np.ndarray  # [count, 2], as height and width.
+    originals: np.ndarray | None  # Each example's images.Original, if the resize is deferred.
+    row_counts: Mapping[str, np.ndarray]  # For each padded field, the rows of each example.
+    _mask_searches: dict[int, MaskSearch] = dataclasses.field(default_factory=dict)
 
-    def take(self, slots: np.ndarray) -> "Stored":
-        starts = {name: each[slots] for name, each in self.starts.items()}
-        originals = None if self.originals is None else self.originals[slots]
-        row_counts = {name: counts[slots] for name, counts in self.row_counts.items()}
-        return Stored(self.fields, self.files, starts, self.sizes[slots], originals, row_counts)
+    def take(self, positions: np.ndarray) -> "CachedExamples":
+        """Return the subset of the examples at these positions. No pixels are copied."""
+        return CachedExamples(
+            fields=self.fields,
+            files=self.files,
+            offsets={name: offsets[positions] for name, offsets in self.offsets.items()},
+            sizes=self.sizes[positions],
+            originals=None if self.originals is None else self.originals[positions],
+            row_counts={name: counts[positions] for name, counts in self.row_counts.items()},
+        )
 
-    def get(self, slot: int, loader: ImageLoader) -> Example | None:
-        if self.sizes[slot, 0] == 0:
+    def read_example(self, position: int, loader: ImageLoader) -> Example | None:
+        """Return one example as `loader` would load it, or None if it is a bad example."""
+        if self.sizes[position, HEIGHT] == 0:
             return None
-        example = {name: self.field(slot, name) for name in self.fields}
+
+        example = {name: self.field(position, name) for name in self.fields}
         if self.originals is None:
             return example
         if loader.geometry.deferred_resize:
-            return example | {ORIGINAL: self.originals[slot]}
-        # This is train's entry, which evaluation resizes for itself.
+            return example | {ORIGINAL: self.originals[position]}
+        # The entry was filled for training, which defers the resize. Evaluation resizes here.
         return example | {loader.input_field: loader.fit(example[loader.input_field])}
 
-    def field(self, slot: int, name: str) -> np.ndarray:
-        field, start = self.fields[name], int(self.starts[name][slot])
-        shape = field.shape(self.sizes[slot].tolist())
+    def field(self, position: int, name: str) -> np.ndarray:
+        """Return one field of one example: a view of the file, or a copy with padding restored."""
+        field = self.fields[name]
+        offset = int(self.offsets[name][position])
+        shape = field.shape(self.sizes[position].tolist())
         if name not in self.row_counts:
-            return np.ndarray(shape, field.stored_type, self.files[name].bytes, start)
+            return np.ndarray(shape, field.stored_type, self.files[name].bytes, offset)
+
         padded: np.ndarray = np.full(shape, field.row_padding, field.stored_type)
-        rows = padded[: self.row_counts[name][slot]]
-        rows[:] = np.ndarray(rows.shape, rows.dtype, self.files[name].bytes, start)
+        rows = padded[: self.row_counts[name][position]]
+        rows[:] = np.ndarray(rows.shape, rows.dtype, self.files[name].bytes, offset)
         return padded
 
-    def mask_search(self, slot: int, ids: Sequence[int]) -> MaskSearch:
-        """Return a search of an example's mask, which is kept for later epochs if there is room."""
-        if (search := self._searches.get(slot)) is None:
-            search = MaskSearch(self.field(slot, "mask"), ids)
-            if len(self._searches) * len(search.mask) * len(ids) < MOST_ROW_COUNTS:
-                self._searches[slot] = search
+    def get_mask_search(self, position: int, class_ids: Sequence[int]) -> MaskSearch:
+        """Return a search for these classes' pixels in an example's mask.
+
+        The search is kept for later epochs, up to a limit on memory.
+        """
+        search = self._mask_searches.get(position)
+        if search is None:
+            search = MaskSearch(self.field(position, "mask"), class_ids)
+            num_counts = len(self._mask_searches) * len(search.mask) * len(class_ids)
+            if num_counts < MAX_MASK_SEARCH_COUNTS:
+                self._mask_searches[position] = search
         return search
 
-    def patches(self, slots: np.ndarray, name: str, corners: np.ndarray, size: Size) -> np.ndarray:
-        """Return one patch of an image field from each slot. `corners` is [count, 2]: top, left."""
-        field, source = self.fields[name], self.files[name].bytes
-        batch = aligned_array((len(slots), *field.shape(size)), field.stored_type)
-        _, row_bytes, pixel_bytes, _ = batch.strides
+    def read_patches(
+        self, positions: np.ndarray, name: str, corners: np.ndarray, size: Size
+    ) -> np.ndarray:
+        """Return a patch of an image field from each example: [count, height, width, channels].
+
+        `corners` is [count, 2], as top and left. Each patch must be inside its image.
+        """
+        field = self.fields[name]
+        file_bytes = self.files[name].bytes
+        batch = aligned_array((len(positions), *field.shape(size)), field.stored_type)
+        _, patch_row_bytes, pixel_bytes, _ = batch.strides
+
+        # Find the byte offset of each row of each patch, as [count, height].
         tops, lefts = corners.T * field.spec.scale
-        strides = self.sizes[slots, 1] * field.spec.scale * pixel_bytes
-        firsts = self.starts[name][slots] + tops * strides + lefts * pixel_bytes
-        starts = firsts[:, None] + strides[:, None] * np.arange(batch.shape[1])
-        # An item of this view is a patch's row, and one starts at every byte of the file.
-        rows = np.ndarray(len(source) - row_bytes + 1, f"V{row_bytes}", source, strides=[1])
-        batch[:] = rows[starts.ravel()].view(batch.dtype).reshape(batch.shape)
+        image_row_bytes = self.sizes[positions, WIDTH] * field.spec.scale * pixel_bytes
+        patch_offsets = self.offsets[name][positions] + tops * image_row_bytes + lefts * pixel_bytes
+        row_offsets = patch_offsets[:, None] + image_row_bytes[:, None] * np.arange(batch.shape[1])
+
+        # In this view of the file, item i is the patch row that starts at byte i. So one indexing
+        # operation copies all rows.
+        num_items = len(file_bytes) - patch_row_bytes + 1
+        rows = np.ndarray(num_items, f"V{patch_row_bytes}", file_bytes, strides=[1])
+        batch[:] = rows[row_offsets.ravel()].view(batch.dtype).reshape(batch.shape)
         return batch
 
 
 class Cache:
-    """An example's slot is its place among the table's `rows` that it holds."""
+    """An open cache entry. The example at position i is row `rows[i]` of the table of examples."""
 
-    def __init__(self, entry: Entry, schema: Schema, rows: np.ndarray, damaged: int = 0) -> None:
-        folder = entry(damaged)
-        self.entry, self.schema, self.rows, self.inode = entry, schema, rows, folder.stat().st_ino
+    def __init__(
+        self, open_entry: CacheEntryOpener, schema: Schema, rows: np.ndarray, damaged_inode: int = 0
+    ) -> None:
+        """Open the entry, after filling it if it is missing or its folder has `damaged_inode`."""
+        folder = open_entry(damaged_inode)
+        self.open_entry = open_entry
+        self.schema = schema
+        self.rows = rows
+        self.inode = folder.stat().st_ino
+
         with np.load(folder / "table.npz") as arrays:
             table = arrays["table"]
-            row_counts = {name: arrays[f"{name} rows"] for name in _padded_fields(schema)}
-        sizes, originals = table[:, :2], table[:, 4:] if table[:, 4:].any() else None
-        self.is_repaired, self.is_reduced = table[:, 2:4].T > 0
+            row_counts = {name: arrays[f"{name} rows"] for name in _list_padded_fields(schema)}
+        sizes = table[:, SIZE_COLUMNS]
+        originals = table[:, ORIGINAL_COLUMNS] if table[:, ORIGINAL_COLUMNS].any() else None
+        self.is_repaired = table[:, IS_REPAIRED] > 0
+        self.is_reduced = table[:, IS_REDUCED] > 0
+
         self.files = {name: CheckedFile(folder / f"{name}.bin") for name in schema.loaded}
-        self.starts, self.dense = {}, {}
-        # Examples that already have their final size are gathered in one call.
+        self.offsets = {
+            name: _compute_offsets(field, sizes, row_counts.get(name))
+            for name, field in schema.loaded.items()
+        }
+        self.stored = CachedExamples(
+            schema.loaded, self.files, self.offsets, sizes, originals, row_counts
+        )
+
+        # If all examples already have their final size, each field is one [count, ...] array, from
+        # which a batch is gathered in one call. Otherwise this stays empty.
+        self.dense_arrays: dict[str, np.ndarray] = {}
         is_dense = originals is None and not row_counts and (sizes == schema.size).all()
-        for name, field in schema.loaded.items():
-            shape = field.shape(sizes.T)
-            if name in row_counts:
-                shape = row_counts[name], *shape[1:]
-            lengths = math.prod(shape) * np.dtype(field.stored_type).itemsize
-            self.starts[name] = np.append(0, np.cumsum(lengths * (sizes[:, 0] > 0)))
-            if schema.size and is_dense:
+        if schema.size and is_dense:
+            for name, field in schema.loaded.items():
                 values: np.ndarray = self.files[name].bytes.view(field.stored_type)
-                self.dense[name] = values.reshape(-1, *field.shape(schema.size))
-        self.stored = Stored(schema.loaded, self.files, self.starts, sizes, originals, row_counts)
+                self.dense_arrays[name] = values.reshape(-1, *field.shape(schema.size))
 
-    def is_intact(self, slots: np.ndarray) -> bool:
-        return all(file.is_intact(self.starts[k], slots) for k, file in self.files.items())
+    def is_intact(self, positions: np.ndarray) -> bool:
+        """Return whether the files are unchanged, and these examples match their checksums."""
+        return all(
+            file.is_intact(self.offsets[name], positions) for name, file in self.files.items()
+        )
 
-    def reopened(self) -> "Cache":
-        """Rebuilt, unless the files were only touched or another run has mended them."""
+    def reopen(self) -> "Cache":
+        """Return the entry opened again, after rebuilding it if it is corrupt.
+
+        It is not rebuilt if its files were only touched, or if another run has already rebuilt it.
+        """
         is_corrupt = any(file.is_corrupt for file in self.files.values())
-        return Cache(self.entry, self.schema, self.rows, self.inode * is_corrupt)
+        damaged_inode = self.inode if is_corrupt else 0
+        return Cache(self.open_entry, self.schema, self.rows, damaged_inode)
+
+
+def _compute_offsets(field: Field, sizes: np.ndarray, row_counts: np.ndarray | None) -> np.ndarray:
+    """Return each example's byte offset in a field's file, followed by the file's length.
+
+    `sizes` is [count, 2]. `row_counts` is [count] for a field that is stored without its padding.
+    """
+    heights, widths = sizes.T
+    shape = field.shape((heights, widths))
+    if row_counts is not None:
+        shape = (row_counts, *shape[1:])
+    num_bytes = math.prod(shape) * np.dtype(field.stored_type).itemsize
+    is_stored = sizes[:, HEIGHT] > 0
+    return np.append(0, np.cumsum(np.where(is_stored, num_bytes, 0)))
 
 
 def open_cache(
-    data: Data, rows: np.ndarray, wish: Wish, on_fault: OnFault, workers: Workers
+    data: Data, rows: np.ndarray, mode: CacheMode, on_bad_row: BadRowHandler, workers: Workers
 ) -> Cache | None:
-    """Filled if need be. With "auto", None if that is unsafe or would fill the disk."""
-    title = " and ".join(dict.fromkeys(data.table.splits[rows]))
-    if data.table.corners is not None:  # scenes are read by window instead
+    """Return the cache entry for these rows of the table, after filling it if it does not exist.
+
+    Return None for scenes. Unless `mode` is True, also return None if the entry could become stale
+    unnoticed, or if the disk has too little space for it.
+    """
+    split_names = " and ".join(dict.fromkeys(data.table.splits[rows]))
+    if data.table.corners is not None:  # Scenes are read by window instead.
         return None
-    if wish is not True and not all(map(_file_of, _classes_of(data))):
-        log.info("Not caching %s: a change to a class with no file would go unnoticed.", title)
+
+    is_forced = mode is True
+    if not is_forced and not all(_find_source_file(cls) for cls in _list_loading_classes(data)):
+        log.info(
+            "Not caching %s: the dataset uses a class that has no source file, as in a notebook, "
+            "so a change to it would go unnoticed. Set loader.cache=true to cache anyway.",
+            split_names,
+        )
         return None
-    key = _key(data, rows)
-    if wish is not True and not (cache_folder.cache_dir() / SECTION / key).exists():
-        if wish == "if_filled":
+
+    key = _compute_key(data, rows)
+    if not is_forced and not (cache_folder.cache_dir() / CACHE_SUBFOLDER / key).exists():
+        if mode == "if_filled":
             return None
-        size, seconds = _estimated_cost(data, rows)
-        wanted, free = 2 * size + SPARE_BYTES, cache_folder.free_bytes()
-        if wanted > free:
-            message = "Not caching %s: %s has %.1f GB free, and a safe margin needs %.1f."
-            log.info(message, title, cache_folder.cache_dir(), free / 1e9, wanted / 1e9)
+        if not _decide_whether_to_fill(data, rows, split_names):
             return None
-        if seconds > SHORT_WAIT:
-            message = "Caching %s takes about %s and %.1f GB, once. loader.cache=false starts now."
-            log.warning(message, title, tqdm.format_interval(seconds), size / 1e9)
-    fill = partial(_fill, data, rows, partial(_loaded, data, rows, title, workers), on_fault)
-    return Cache(partial(cache_folder.cached, SECTION, key, fill), data.schema, rows)
+
+    load_examples = partial(_load_examples, data, rows, split_names, workers)
+    fill_entry = partial(_fill_entry, data, rows, load_examples, on_bad_row)
+    open_entry = partial(cache_folder.cached, CACHE_SUBFOLDER, key, fill_entry)
+    return Cache(open_entry, data.schema, rows)
 
 
-def _key(data: Data, rows: np.ndarray) -> str:
+def _decide_whether_to_fill(data: Data, rows: np.ndarray, split_names: str) -> bool:
+    """Return whether the disk has space to cache these rows. Log if not, or if it will be slow."""
+    entry_bytes, seconds = _estimate_fill_cost(data, rows)
+    required_bytes = 2 * entry_bytes + MIN_SPARE_BYTES
+    free_bytes = cache_folder.free_bytes()
+    if required_bytes > free_bytes:
+        log.info(
+            "Not caching %s: %s has %.1f GB free, and caching with a safe margin needs %.1f GB. "
+            "Free some disk space, or set PIPELINES_CACHE_DIR to a folder on another disk.",
+            split_names,
+            cache_folder.cache_dir(),
+            free_bytes / 1e9,
+            required_bytes / 1e9,
+        )
+        return False
+
+    if seconds > SLOW_FILL_SECONDS:
+        log.warning(
+            "Caching %s takes about %s and %.1f GB, and is done only once. "
+            "To start at once without the cache, set loader.cache=false.",
+            split_names,
+            tqdm.format_interval(seconds),
+            entry_bytes / 1e9,
+        )
+    return True
+
+
+def _compute_key(data: Data, rows: np.ndarray) -> str:
+    """Return a hash of the examples, files, settings and code that decide these rows' contents."""
     table = data.table.take(rows)
-    settings = {k: v for k, v in dataclasses.asdict(data.dataset).items() if k not in NOT_IN_KEY}
+    settings = {
+        name: value
+        for name, value in dataclasses.asdict(data.dataset).items()
+        if name not in SETTINGS_NOT_IN_KEY
+    }
+
     columns = (*table.files, table.names, table.splits, table.records)
-    examples = [storage.digest([each.tolist()]) for each in columns if each is not None]
-    if annotations := table.annotations:
-        examples.append(storage.digest(map(annotations.fingerprint, range(len(table)))))
-        examples.append(repr(annotations.take(np.arange(0))))  # what all rows share
-    files = dict.fromkeys([*table.common_files, *(name for each in table.files for name in each)])
-    paths = (os.path.join(table.root, name) for name in files if name)
-    stamps = storage.digest(decoding.stamps_of_all(paths))
-    code = [*map(_file_of, _classes_of(data)), *LOADING_CODE]
-    versions = [Path(path).read_bytes() for path in code if path]
-    kind = [FORMAT, type(data.dataset), list(data.schema.loaded), table.shapes]
-    kind += [data.geometry.reducible_resize, data.geometry.deferred_resize]
-    kind.append(data.schema.raster and data.schema.raster.form)
-    return storage.digest([*kind, *versions, settings, table.root, examples, stamps])
+    example_hashes = [storage.digest([column.tolist()]) for column in columns if column is not None]
+    annotations = table.annotations
+    if annotations:
+        example_hashes.append(storage.digest(map(annotations.fingerprint, range(len(table)))))
+        # With no rows, the repr shows only what all rows have in common.
+        example_hashes.append(repr(annotations.take(np.arange(0))))
 
+    example_files = (name for column in table.files for name in column)
+    file_names = dict.fromkeys([*table.common_files, *example_files])
+    paths = (os.path.join(table.root, name) for name in file_names if name)
+    file_stamps = storage.digest(decoding.stamps_of_all(paths))
 
-def _classes_of(data: Data) -> list[type]:
-    """Return the classes whose code decides what is loaded."""
-    classes: list[type] = [cls for cls in type(data.dataset).__mro__ if issubclass(cls, Dataset)]
-    classes += [type(data.reader), ImageLoader]
-    return [*classes, type(data.table.annotations)] if data.table.annotations else classes
+    source_files = [_find_source_file(cls) for cls in _list_loading_classes(data)]
+    source_files += [module.__file__ for module in LOADING_MODULES]
+    source_code = [Path(path).read_bytes() for path in source_files if path]
 
-
-def _file_of(kind: type) -> str | None:
-    """None for a class from a notebook."""
-    path = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    return path if path and Path(path).is_file() else None
-
-
-def _loaded(data: Data, rows: np.ndarray, title: str, workers: Workers) -> Loaded:
-    job = Job(data)
-
-    def load(some: np.ndarray) -> list[Example | DataError]:
-        with workers.timed():
-            clean = workers.run(job, some) or [None] * len(some)
-            return [
-                each or caught(data.load, row)
-                for each, row in zip(clean, some.tolist(), strict=True)
-            ]
-
-    return parallel.in_chunks(
-        load, rows, f"Caching {title}", max(parallel.cores(), 2 * workers.most)
+    entry_layout = [
+        FORMAT_VERSION,
+        type(data.dataset),
+        list(data.schema.loaded),
+        table.shapes,
+        data.geometry.reducible_resize,
+        data.geometry.deferred_resize,
+        data.schema.raster.form if data.schema.raster else None,
+    ]
+    return storage.digest(
+        [*entry_layout, *source_code, settings, table.root, example_hashes, file_stamps]
     )
 
 
-def _fill(
-    data: Data, rows: np.ndarray, loaded: Callable[[], Loaded], on_fault: OnFault, folder: Path
+def _list_loading_classes(data: Data) -> list[type]:
+    """Return the classes whose code decides what is loaded."""
+    classes: list[type] = [cls for cls in type(data.dataset).__mro__ if issubclass(cls, Dataset)]
+    classes += [type(data.reader), ImageLoader]
+    if data.table.annotations:
+        classes.append(type(data.table.annotations))
+    return classes
+
+
+def _find_source_file(cls: type) -> str | None:
+    """Return the path of the file that defines a class, or None for a class from a notebook."""
+    path = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return path if path and Path(path).is_file() else None
+
+
+def _load_examples(
+    data: Data, rows: np.ndarray, split_names: str, workers: Workers
+) -> Iterator[Example | DataError]:
+    """Load these rows in parallel with a progress bar, and yield each example or error in order."""
+    job = WorkerJob(data)
+
+    def load_chunk(chunk_rows: np.ndarray) -> list[Example | DataError]:
+        with workers.measure_load():
+            worker_examples = workers.run(job, chunk_rows)
+            if not worker_examples:
+                worker_examples = [None] * len(chunk_rows)
+
+            # This process loads whatever no worker has loaded, and so sees any error itself.
+            return [
+                example if example else caught(data.load, row)
+                for example, row in zip(worker_examples, chunk_rows.tolist(), strict=True)
+            ]
+
+    num_threads = max(parallel.cores(), 2 * workers.max_count)
+    return parallel.in_chunks(load_chunk, rows, f"Caching {split_names}", num_threads)
+
+
+def _fill_entry(
+    data: Data,
+    rows: np.ndarray,
+    load_examples: Callable[[], Iterator[Example | DataError]],
+    on_bad_row: BadRowHandler,
+    folder: Path,
 ) -> None:
-    table = np.zeros((len(rows), 4 + len(images.Original._fields)), np.int64)
+    """Write a cache entry's files to `folder`, and call `on_bad_row` for each bad example."""
+    table = np.zeros((len(rows), ORIGINAL_COLUMNS.start + len(images.Original._fields)), np.int64)
     fields = data.schema.loaded
-    row_counts = {name: np.zeros(len(rows), np.int64) for name in _padded_fields(data.schema)}
+    row_counts = {name: np.zeros(len(rows), np.int64) for name in _list_padded_fields(data.schema)}
+
     with ExitStack() as stack:
         files = {name: stack.enter_context((folder / f"{name}.bin").open("wb")) for name in fields}
-        for slot, example in enumerate(loaded()):
+        for position, example in enumerate(load_examples()):
             if isinstance(example, DataError):
-                on_fault(rows[slot], example)
+                on_bad_row(rows[position], example)
                 continue
-            table[slot, :4] = (
-                *data.schema.size_of(example),
-                REPAIRED in example,
-                REDUCED in example,
-            )
-            table[slot, 4:] = example.get(ORIGINAL, 0)
+
+            table[position, SIZE_COLUMNS] = data.schema.size_of(example)
+            table[position, IS_REPAIRED] = REPAIRED in example
+            table[position, IS_REDUCED] = REDUCED in example
+            table[position, ORIGINAL_COLUMNS] = example.get(ORIGINAL, 0)
+
             for name, field in fields.items():
                 values: np.ndarray = np.ascontiguousarray(example[name], field.stored_type)
                 if name in row_counts:
-                    values = _without_padding(values, field)
-                    row_counts[name][slot] = len(values)
+                    values = _strip_padding(values, field)
+                    row_counts[name][position] = len(values)
                 files[name].write(values.ravel().data)
+
     arrays: dict[str, Any] = {f"{name} rows": counts for name, counts in row_counts.items()}
     np.savez_compressed(folder / "table.npz", table=table, **arrays)
 
 
-def _padded_fields(schema: Schema) -> list[str]:
-    """Return the fields whose padding would take a large part of the cache."""
-    fields = schema.loaded.items()
+def _list_padded_fields(schema: Schema) -> list[str]:
+    """Return the names of the fields whose padding would take a large part of the cache."""
     return [
         name
-        for name, field in fields
-        if field.row_padding is not None and field.fixed_shape[0] > FEW_ROWS
+        for name, field in schema.loaded.items()
+        if field.row_padding is not None and field.fixed_shape[0] > MAX_ROWS_WITH_PADDING
     ]
 
 
-def _without_padding(values: np.ndarray, field: Field) -> np.ndarray:
+def _strip_padding(values: np.ndarray, field: Field) -> np.ndarray:
+    """Return one example's [rows, ...] values without the padding rows at their end."""
     is_used = (values != field.row_padding).reshape(len(values), -1).any(axis=1)
-    return values[: np.flatnonzero(is_used).max(initial=-1) + 1]
+    last_used_row = np.flatnonzero(is_used).max(initial=-1)
+    return values[: last_used_row + 1]
 
 
-def _estimated_cost(data: Data, rows: np.ndarray) -> tuple[float, float]:
-    """Of filling the cache, in bytes and seconds."""
+def _estimate_fill_cost(data: Data, rows: np.ndarray) -> tuple[float, float]:
+    """Return the estimated bytes and seconds needed to cache these rows, by loading a few."""
 
-    def cost(row: int) -> tuple[float, float]:
-        started, example = time.perf_counter(), caught(data.load, row)
-        size = sum(each.nbytes for each in example.values()) if isinstance(example, dict) else 0
-        return size, time.perf_counter() - started
+    def measure_row(row: int) -> tuple[float, float]:
+        start_time = time.perf_counter()
+        example = caught(data.load, row)
+        num_bytes = 0
+        if isinstance(example, dict):
+            num_bytes = sum(values.nbytes for values in example.values())
+        return num_bytes, time.perf_counter() - start_time
 
-    tried = rows[:: math.ceil(len(rows) / 32)].tolist()
-    sizes, seconds = np.transpose(parallel.spread(cost, tried, parallel.cores()))
-    return sizes.mean() * len(rows), np.median(seconds) * len(rows) / parallel.cores()
+    sample_rows = rows[:: math.ceil(len(rows) / NUM_ESTIMATE_EXAMPLES)].tolist()
+    byte_counts, seconds = np.transpose(parallel.spread(measure_row, sample_rows, parallel.cores()))
+    return byte_counts.mean() * len(rows), np.median(seconds) * len(rows) / parallel.cores()

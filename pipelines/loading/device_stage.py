@@ -1,4 +1,4 @@
-"""The part of making a training batch that is left to the step, on the device."""
+"""Splits augmentation between the host and the device, where it runs inside the training step."""
 
 import tensorflow as tf
 
@@ -8,41 +8,70 @@ from pipelines.transforms.base import Stage
 from pipelines.transforms.chain import Chain
 from pipelines.transforms.draw import CompiledDraw, Draw
 
-DRAWN = "drawn"  # the key under which a batch carries its transforms' parameters
-MOST_BYTES_KEPT = 1 << 30  # unless asked for more
+DRAWN = "drawn"  # The key under which a batch carries its transforms' random parameters.
+MAX_AUTO_BYTES_ON_DEVICE = 1 << 30  # The limit for loader.keep_on_device=auto.
 
 
 class DeviceStage:
-    def __init__(self, chain: Chain, reader: SplitReader, keep: str | bool) -> None:
+    """A chain of transforms, split into a part for the host and a part for the device.
+
+    The input pipeline calls `start` on each batch, and the training step calls `finish`.
+    """
+
+    def __init__(self, chain: Chain, reader: SplitReader, keep_on_device: str | bool) -> None:
         # A user's transform may not compile, so it stays on the host with all that precedes it.
+        num_host_steps = 0
+        for count, step in enumerate(chain.steps.values(), start=1):
+            if not type(step).__module__.startswith("pipelines."):
+                num_host_steps = count
         names = list(chain.steps)
-        is_ours = [type(step).__module__.startswith("pipelines.") for step in chain.steps.values()]
-        cut = max((at for at, own in enumerate(is_ours, 1) if not own), default=0)
-        self.on_host, self.on_device = chain.only(names[:cut]), chain.only(names[cut:])
-        # Noise is as large as the images, so it is drawn where it is used.
-        noisy = [name for name in names[cut:] if chain.steps[name].stage is Stage.NOISE]
-        self._drawn_late = chain.only(noisy)
-        self._drawn_early = chain.only(name for name in names[cut:] if name not in noisy)
-        self.kept = self._whole_set(chain, reader, keep)
+        device_names = names[num_host_steps:]
+        self.on_host = chain.only(names[:num_host_steps])
+        self.device_chain = chain.only(device_names)
+
+        # Noise is as large as the images, so it is drawn on the device and never transferred.
+        noise_names = [name for name in device_names if chain.steps[name].stage is Stage.NOISE]
+        self._drawn_on_device = chain.only(noise_names)
+        self._drawn_on_host = chain.only(name for name in device_names if name not in noise_names)
+
+        # The whole training set if it is to stay on the device, and otherwise empty.
+        self.kept = self._read_set_for_device(chain, reader, keep_on_device)
 
     def start(self, batch: Batch, draw: Draw) -> Batch:
-        """On the host: what is sent."""
-        return self.on_host(batch, draw) | {DRAWN: self._drawn_early.parameters(draw)}
+        """Apply the host's transforms to a batch, and add the parameters for the device's."""
+        return self.on_host(batch, draw) | {DRAWN: self._drawn_on_host.parameters(draw)}
 
-    def finish(self, sent: Batch, kept: Batch, draw: CompiledDraw) -> Batch:
-        """`kept` is this device's copy of the whole set, if there is one."""
-        batch = {name: tf.gather(rows, sent["index"]) for name, rows in kept.items()} | sent
-        drawn = batch.pop(DRAWN) | self._drawn_late.parameters(draw)
-        return batch | self.on_device.apply(batch, drawn, in_step=True)
+    def finish(self, host_batch: Batch, device_set: Batch, draw: CompiledDraw) -> Batch:
+        """Apply the device's transforms to a batch from `start`, and return the finished batch.
 
-    def _whole_set(self, chain: Chain, reader: SplitReader, keep: str | bool) -> Batch:
-        if not keep:
+        `device_set` is this device's copy of the whole training set, from which the batch's pixels
+        are then gathered. It is empty if the host sends the pixels.
+        """
+        batch = {name: tf.gather(rows, host_batch["index"]) for name, rows in device_set.items()}
+        batch |= host_batch
+        parameters = batch.pop(DRAWN) | self._drawn_on_device.parameters(draw)
+        return batch | self.device_chain.apply(batch, parameters, in_step=True)
+
+    def _read_set_for_device(
+        self, chain: Chain, reader: SplitReader, keep_on_device: str | bool
+    ) -> Batch:
+        """Return the whole training set as one batch, or {} if it is not to stay on the device.
+
+        Raise UserError if loader.keep_on_device=true, and the set cannot stay there.
+        """
+        if not keep_on_device:
             return {}
-        most = None if keep is True else MOST_BYTES_KEPT
-        whole = {} if chain.crop or self.on_host.steps else reader.whole(most)
-        if keep is True and not whole:
+
+        is_required = keep_on_device is True
+        training_set: Batch = {}
+        if not chain.crop and not self.on_host.steps:
+            max_bytes = None if is_required else MAX_AUTO_BYTES_ON_DEVICE
+            training_set = reader.read_whole_split(max_bytes)
+
+        if is_required and not training_set:
             raise UserError(
-                "loader.keep_on_device=true needs cached examples that all load and have their "
-                "final size, with no crop and no transform of your own. Use auto."
+                "loader.keep_on_device=true needs cached examples that all load and already have "
+                "their final size, with no crop and no transform of your own. "
+                "Set loader.keep_on_device=auto."
             )
-        return whole
+        return training_set

@@ -1,7 +1,7 @@
-"""Keeps tf.data's threads out of Python once the interpreter begins to exit.
+"""Stops tf.data's threads from calling Python once the interpreter starts to exit.
 
-A thread that asks for the interpreter lock after that never returns, and an iterator's
-destructor would wait for it for ever.
+A thread that asks for the global interpreter lock (GIL) after that point never returns, and an
+iterator's destructor would wait for that thread forever.
 """
 
 import atexit
@@ -14,37 +14,48 @@ import tensorflow as tf
 
 from pipelines.core.runtime import on_host
 
-PAUSE = 0.05  # seconds, in which a thread that is past the gate reaches Python
+PAUSE_SECONDS = 0.05  # Long enough for a thread that has passed the gate to reach Python.
 
 
 class ExitGate:
+    """A replacement for `tf.numpy_function` whose calls fail once Python starts to exit."""
+
     def __init__(self) -> None:
         with on_host():
             self.is_open = tf.Variable(True, trainable=False)
-        self.inside: list[None] = []
+        # A list serves as the counter, because its append and pop are atomic.
+        self._active_calls: list[None] = []
         atexit.register(self.close)
 
     def call(self, function: Callable[..., Any], inputs: list[tf.Tensor], types: list[Any]) -> Any:
-        """As tf.numpy_function."""
+        """Wrap a Python function as a TensorFlow op that fails if the gate is closed.
 
-        def counted(*arrays: Any) -> Any:
-            self.inside.append(None)
+        The arguments and the result are those of `tf.numpy_function`.
+        """
+
+        def call_and_count(*arrays: Any) -> Any:
+            self._active_calls.append(None)
             try:
                 return function(*arrays)
             finally:
-                self.inside.pop()
+                self._active_calls.pop()
 
         with tf.control_dependencies(inputs):
-            passed = tf.raw_ops.Assert(condition=self.is_open, data=["Python is exiting."])
-        with tf.control_dependencies([passed]):
-            return tf.numpy_function(counted, inputs, types, stateful=False)
+            assert_open = tf.raw_ops.Assert(condition=self.is_open, data=["Python is exiting."])
+        with tf.control_dependencies([assert_open]):
+            return tf.numpy_function(call_and_count, inputs, types, stateful=False)
 
     def close(self) -> None:
+        """Make new calls fail, and wait until the active calls have returned."""
         self.is_open.assign(False)
-        time.sleep(PAUSE)
-        while self.inside:
-            time.sleep(PAUSE)
-        time.sleep(PAUSE)  # the last one's results are converted with the lock held
+        time.sleep(PAUSE_SECONDS)
+        while self._active_calls:
+            time.sleep(PAUSE_SECONDS)
+        # TensorFlow still needs the GIL to convert the results of the last call.
+        time.sleep(PAUSE_SECONDS)
 
 
-exit_gate = functools.cache(ExitGate)
+@functools.cache
+def exit_gate() -> ExitGate:
+    """Return the process's one ExitGate, which the first call creates."""
+    return ExitGate()

@@ -1,4 +1,4 @@
-"""The tf.data pipeline: it maps over step numbers, and builds a whole batch in each call."""
+"""The tf.data input pipeline. It maps over step numbers, and builds a whole batch in each call."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,7 @@ from pipelines.core.runtime import on_host
 from pipelines.core.settings import LoaderSettings
 from pipelines.data.data import Data
 from pipelines.loading.bad_examples import BadExamples
-from pipelines.loading.cache import Cache, Wish, open_cache
+from pipelines.loading.cache import Cache, CacheMode, open_cache
 from pipelines.loading.device_stage import DeviceStage
 from pipelines.loading.exit_gate import exit_gate
 from pipelines.loading.reader import SplitReader
@@ -25,59 +25,70 @@ from pipelines.transforms.base import Transform
 from pipelines.transforms.chain import Chain
 from pipelines.transforms.draw import Draw
 
-MOST_LOOKED_AT = 4096
-FEW_WITH_RARE = 1 / 3  # of the examples; those are then drawn as often as all the others
-ENDLESS = 1 << 62
-MOST_BATCHES_AT_ONCE = 16  # which bounds the memory; further cores share each batch's loads
+ENDLESS = 1 << 62  # The length of a training stream that has no end, in examples.
+# At most this many examples are loaded to collect the values of one field.
+MAX_EXAMPLES_FOR_VALUES = 4096
+# If a smaller fraction of the examples has a rare class, they are drawn as often as all others.
+OVERSAMPLING_THRESHOLD = 1 / 3
+# This bounds the memory use. With more cores, each batch's loading is split among several threads.
+MAX_PARALLEL_BATCHES = 16
 
 
 @dataclass(eq=False, repr=False)
 class Pipeline:
+    """An input pipeline, which loads, augments and batches the examples of each split."""
+
     data: Data
     transforms: Mapping[str, Transform | Crop]
     batch_size: int
     seed: int
     settings: LoaderSettings
-    fills_cache: bool = True  # or else it uses only what is filled already
+    fills_cache: bool = True  # If false, loader.cache=auto uses only entries that already exist.
 
     def __post_init__(self) -> None:
-        data, counts = self.data, {name: len(rows) for name, rows in self.data.splits.items()}
+        data = self.data
         self.schema = as_the_task_sees_it(data.schema, self.settings)
-        transforms = data.dataset.degradations() | dict(self.transforms)
-        self.augmented = Chain(transforms, self._schema_of("train"))
-        self.augmented.crop = self.augmented.crop or data.geometry.training_crop
-        for name, reason in self.augmented.dropped.items():
-            log.warning("%s is left out: %s.", name, reason)
-        for name, step in self.augmented.steps.items():
-            if part := step.left_out(self.schema):
-                log.warning("%s leaves out %s.", name, part)
-        self.bad_examples = BadExamples(self.settings, counts)
+        self.augmented = self._build_train_chain()
+
+        split_sizes = {split: len(rows) for split, rows in data.splits.items()}
+        self.bad_examples = BadExamples(self.settings, split_sizes)
         self.bad_examples.skipped.update(data.skipped)
         if self.settings.balance and not (self.schema.class_field or "tags" in data.table.columns):
             raise UserError("loader.balance=true needs data with classes or tags.")
-        self._gate = exit_gate()  # first, so that it closes after the workers
+
+        # Exit handlers run in reverse order, and the gate must close after the workers.
+        self._gate = exit_gate()
         self.workers = Workers(self.settings.workers)
-        # Two for each worker, so that none waits while its last batch is augmented.
-        self._at_once = min(max(cores() + 1, 2 * self.workers.most), MOST_BATCHES_AT_ONCE)
-        self._of_train: list[Cache | None] = []  # once it has been opened
+        # With two batches for each worker, no worker waits while its last batch is augmented.
+        useful_batches = max(cores() + 1, 2 * self.workers.max_count)
+        self._num_parallel_batches = min(useful_batches, MAX_PARALLEL_BATCHES)
+
+        self._train_cache: Cache | None = None
+        self._has_tried_train_cache = False
         self._readers: dict[str, SplitReader] = {}
-        self._failure: UserError | None = None
-        # Traced once: each new dataset takes a second, and a megabyte that is never returned.
-        self._batch_at = tf.function(
+        self._first_error: UserError | None = None
+        # This is traced only once, because each new tf.data.Dataset takes a second to build and
+        # leaks a megabyte.
+        self._traced_batch_at_step = tf.function(
             lambda step: next(iter(self.batches("train", start_step=step))), autograph=False
         )
 
     def count(self, split: str) -> int:
-        if split not in (splits := self.data.splits):
+        """Return the number of examples in a split. Raise UserError if there is no such split."""
+        splits = self.data.splits
+        if split not in splits:
             raise UserError(f"This data has no {split!r} split, only {', '.join(splits)}.")
         return len(splits[split])
 
     def size_of(self, split: str) -> int:
-        """Of its batches."""
-        return (split != "train" and self.settings.val_batch_size) or self.batch_size
+        """Return a split's batch size. Outside train, that is loader.val_batch_size if set."""
+        if split != "train" and self.settings.val_batch_size:
+            return self.settings.val_batch_size
+        return self.batch_size
 
     @property
     def steps_per_epoch(self) -> int:
+        """The number of training examples divided by the batch size, rounded up."""
         return math.ceil(self.count("train") / self.batch_size)
 
     def batches(
@@ -92,193 +103,306 @@ class Pipeline:
         stage: DeviceStage | None = None,
         only: np.ndarray | None = None,
     ) -> tf.data.Dataset:
-        """Training batches are endless unless `epochs` is given; other splits are one pass.
+        """Return a split's batches as a tf.data.Dataset of dicts, from batch `start_step` on.
 
-        With shard=(i, n), worker i of n gets its slice of each training batch, or every nth
-        batch of another split. `boxes` adds what scoring needs of the frame. With a
-        `stage`, the batches are left for it to finish. `only` picks examples by their numbers.
+        Train repeats forever unless `epochs` is given, and is augmented unless `augment` is false.
+        Any other split is one pass, in order and without augmentation.
+
+        With `shard=(i, n)`, machine i of n gets its slice of each training batch, or every nth
+        batch of another split. `boxes` adds the fields that scoring needs, such as the part of
+        each image that is not padding. With a `stage`, augmentation is left for it to finish on
+        the device. `only` selects examples by their indices in the split.
         """
-        training = split == "train"
-        count = self.count(split) if only is None else len(only)
-        worker, workers = shard
-        size = self.size_of(split)
-        end = ENDLESS if training and epochs is None else count * (1 if epochs is None else epochs)
-        own = self.data.dataset.degradations() if training else {}
-        chain = self.augmented if training and augment else Chain(own, self._schema_of(split))
-        if training:
-            share = self._share_of_batch(workers, chain)
-            firsts = tf.data.Dataset.range(start_step * size + worker * share, end, size)
+        is_train = split == "train"
+        num_examples = self.count(split) if only is None else len(only)
+        if epochs is not None:
+            stream_end = num_examples * epochs
+        elif is_train:
+            stream_end = ENDLESS
         else:
-            share = size
-            firsts = tf.data.Dataset.range((start_step + worker) * size, end, size * workers)
+            stream_end = num_examples
+
+        if is_train and augment:
+            chain = self.augmented
+        else:
+            degradations = self.data.dataset.degradations() if is_train else {}
+            chain = Chain(degradations, self._build_split_schema(split))
+
+        # Each item of `start_positions` is the stream position of a batch's first example.
+        shard_index, num_shards = shard
+        batch_size = self.size_of(split)
+        if is_train:
+            local_batch_size = self._compute_local_batch_size(num_shards, chain)
+            first_position = start_step * batch_size + shard_index * local_batch_size
+            stride = batch_size
+        else:
+            local_batch_size = batch_size
+            first_position = (start_step + shard_index) * batch_size
+            stride = batch_size * num_shards
+        start_positions = tf.data.Dataset.range(first_position, stream_end, stride)
+
         reader = self.reader(split)
-        # A device that holds the whole set is sent no pixels.
-        empty = reader.columns(np.zeros(0, int)) if stage and stage.kept else reader.empty(boxes)
+        if stage and stage.kept:  # A device that holds the whole training set is sent no pixels.
+            template = reader.read_columns(np.zeros(0, int))
+        else:
+            template = reader.make_empty_batch(boxes)
         sampler = self.sampler(split, only)
 
         @tf.autograph.experimental.do_not_convert
-        def make(first: tf.Tensor) -> Batch:
+        def make_batch(start: tf.Tensor) -> Batch:
             with on_host():
-                rows = share if end == ENDLESS else None
-                taken = tf.constant(rows, tf.int64) if rows else tf.minimum(end - first, share)
-                draw = Draw(self.seed, first, taken, epoch_size=count)
-                batch = self._read(reader, sampler, chain.crop, draw, rows, empty)
+                # Only an endless stream has no short last batch, and so a static batch size.
+                if stream_end == ENDLESS:
+                    static_size = local_batch_size
+                    size = tf.constant(local_batch_size, tf.int64)
+                else:
+                    static_size = None
+                    size = tf.minimum(stream_end - start, local_batch_size)
+
+                draw = Draw(self.seed, start, size, epoch_size=num_examples)
+                batch = self._read_batch(reader, sampler, chain.crop, draw, static_size, template)
                 for name in self.schema.named(Kind.ONE_HOT):
                     batch[name] = tf.one_hot(batch[name], self.schema.class_slots)
                 return stage.start(batch, draw) if stage else chain(batch, draw)
 
-        batches = firsts.map(make, self._at_once, deterministic=True)
-        if not training and self.settings.on_bad_file == "skip":
+        batches = start_positions.map(make_batch, self._num_parallel_batches, deterministic=True)
+        if not is_train and self.settings.on_bad_file == "skip":
             batches = batches.filter(lambda batch: tf.size(batch["index"]) > 0)
-        options = tf.data.Options()
-        # Batches run side by side instead, so no sum's order depends on the thread count.
-        options.threading.max_intra_op_parallelism = 1
-        # Reading calls Python, which must not wait for a thread that the model holds.
-        threads = self._at_once if self.workers.most else min(cores(), self._at_once)
-        options.threading.private_threadpool_size = threads
-        # There is nothing to tune, and the tuner's thread can take a minute to stop.
-        options.autotune.enabled = False
-        return batches.prefetch(2).with_options(options)
+        return batches.prefetch(2).with_options(self._build_tf_data_options())
 
     def sampler(self, split: str, only: np.ndarray | None = None) -> Sampler:
-        settings, training = self.settings, split == "train"
-        labels = self.data.balanced_by() if training and settings.balance else None
-        if training and settings.shuffle and isinstance(self.augmented.crop, RareClassCrop):
-            has_rare = self.data.has_any(split, self.schema.rare_ids)
-            labels = has_rare if labels is None and 0 < has_rare.mean() < FEW_WITH_RARE else labels
-        return Sampler(self.count(split), self.seed, training and settings.shuffle, labels, only)
+        """Return a sampler for a split: in order, or for train shuffled and balanced as configured.
+
+        With `only`, the sampler gives exactly those example indices.
+        """
+        is_train = split == "train"
+        shuffle = is_train and self.settings.shuffle
+        labels = self.data.balanced_by() if is_train and self.settings.balance else None
+
+        if shuffle and labels is None and isinstance(self.augmented.crop, RareClassCrop):
+            has_rare_class = self.data.has_any(split, self.schema.rare_ids)
+            if 0 < has_rare_class.mean() < OVERSAMPLING_THRESHOLD:
+                labels = has_rare_class
+        return Sampler(self.count(split), self.seed, shuffle, labels, only)
 
     def batch_at(self, step: int) -> Batch:
-        """One augmented training batch."""
-        self.reader("train")  # a cache cannot be filled while a function is traced
-        return dict(self._batch_at(tf.constant(step, tf.int64)))
+        """Return the augmented training batch of one step."""
+        # Open the cache first, because it cannot be filled while a function is being traced.
+        self.reader("train")
+        return dict(self._traced_batch_at_step(tf.constant(step, tf.int64)))
 
     def first_examples(self, field: str, count: int, augment: bool = False) -> np.ndarray:
-        """One field of the training stream's first examples."""
-        batches = self.batches("train", augment=augment).take(math.ceil(count / self.batch_size))
+        """Return one field of the first `count` examples of the training stream, as one array."""
+        num_batches = math.ceil(count / self.batch_size)
+        batches = self.batches("train", augment=augment).take(num_batches)
         return np.concatenate([batch[field] for batch in batches])[:count]
 
     def training_values(self, field: str) -> np.ndarray:
-        """Of every example where they are known without loading, and else of the first ones."""
+        """Return a field of all training examples, or of the first ones if it must be loaded."""
         if field in self.data.table.columns:
             return self.data.column("train", field)
-        return self.first_examples(field, min(MOST_LOOKED_AT, self.count("train")))
+        return self.first_examples(field, min(MAX_EXAMPLES_FOR_VALUES, self.count("train")))
 
     def reader(self, split: str) -> SplitReader:
-        """The first call for a split fills its cache."""
+        """Return a split's reader. The first call for a split creates it and fills its cache."""
         rows = self.data.splits[split]
-        split = next(name for name, other in self.data.splits.items() if other is rows)
+        # Two names for the same rows, as when the test files serve as val, share one reader.
+        split = next(name for name, split_rows in self.data.splits.items() if split_rows is rows)
         if split not in self._readers:
-            finishes = split != "train" and self.data.dataset.degradations()
-            finish = self._degrade if finishes else None
-            is_train = split == "train"
-            data = self.data.for_training() if is_train else self.data.for_evaluation()
-            cache = self._cache_for(data, rows) if self.settings.cache else None
-            helpers = self.bad_examples, self.workers
-            self._readers[split] = SplitReader(data, split, cache, *helpers, finish)
+            self._readers[split] = self._build_reader(split, rows)
         return self._readers[split]
 
     def close(self) -> None:
-        """Ends the worker processes now, as a minute's idleness would."""
+        """Stop the worker processes now. They would otherwise exit after a minute without work."""
         self.workers.close()
 
     @contextmanager
     def plain_errors(self) -> Iterator[None]:
-        """tf.data wraps what a reader raises in its own error, traceback and all."""
+        """Raise a reader's own UserError in place of the OpError that tf.data wraps it in."""
         try:
             yield
         except tf.errors.OpError:
-            if self._failure is None:
+            if self._first_error is None:
                 raise
-            raise self._failure from None
+            raise self._first_error from None
 
-    def _cache_for(self, data: Data, rows: np.ndarray) -> Cache | None:
-        """Train's entry holds its held-out part too, which uses it unless that is reduced there."""
-        table, used = data.table, np.concatenate(list(data.splits.values()))
+    def _build_train_chain(self) -> Chain:
+        """Return the chain of training transforms, and warn of any that do not suit the data."""
+        transforms = self.data.dataset.degradations() | dict(self.transforms)
+        chain = Chain(transforms, self._build_split_schema("train"))
+        if not chain.crop:
+            chain.crop = self.data.geometry.training_crop
+
+        for name, reason in chain.dropped.items():
+            log.warning("%s is left out: %s.", name, reason)
+        for name, step in chain.steps.items():
+            skipped_ops = step.left_out(self.schema)
+            if skipped_ops:
+                log.warning("%s leaves out %s.", name, skipped_ops)
+        return chain
+
+    def _build_reader(self, split: str, rows: np.ndarray) -> SplitReader:
+        """Return a new reader for a split, after opening or filling its cache."""
+        degrade = None
+        if split == "train":
+            data = self.data.for_training()
+        else:
+            # Training degrades whole batches in its chain. Other splits degrade each example.
+            if self.data.dataset.degradations():
+                degrade = self._degrade_example
+            data = self.data.for_evaluation()
+
+        cache = self._choose_cache(data, rows) if self.settings.cache else None
+        return SplitReader(data, split, cache, self.bad_examples, self.workers, degrade)
+
+    def _build_tf_data_options(self) -> tf.data.Options:
+        """Return the threading options under which batches do not depend on the thread count."""
+        options = tf.data.Options()
+        # Whole batches run in parallel instead, so no sum's order depends on the thread count.
+        options.threading.max_intra_op_parallelism = 1
+
+        # Reading calls Python, which must not wait for a thread that the model holds.
+        num_threads = self._num_parallel_batches
+        if not self.workers.max_count:
+            num_threads = min(cores(), num_threads)
+        options.threading.private_threadpool_size = num_threads
+
+        # There is nothing to tune, and the tuner's thread can take a minute to stop.
+        options.autotune.enabled = False
+        return options
+
+    def _choose_cache(self, data: Data, rows: np.ndarray) -> Cache | None:
+        """Return the cache entry to read these table rows from, or None if they are not cached.
+
+        One entry holds all of the data's own train split, including any part that is held out.
+        That part gets a separate entry only if one of its images was decoded at a smaller scale.
+        """
+        table = data.table
         if set(table.splits[rows]) != {"train"}:
-            return self._opened(data, rows)
-        if not self._of_train:
-            held = np.intersect1d(table.rows_of("train"), used)
-            self._of_train.append(self._opened(self.data, held))
-        [cache] = self._of_train
+            return self._open_cache(data, rows)
+
+        if not self._has_tried_train_cache:
+            used_rows = np.concatenate(list(data.splits.values()))
+            train_rows = np.intersect1d(table.rows_of("train"), used_rows)
+            self._train_cache = self._open_cache(self.data, train_rows)
+            self._has_tried_train_cache = True
+
+        cache = self._train_cache
         if data is self.data or not cache:
             return cache
-        is_reduced = cache.is_reduced[np.isin(cache.rows, rows)].any()
-        return self._opened(data, rows) if is_reduced else cache
+        if cache.is_reduced[np.isin(cache.rows, rows)].any():
+            return self._open_cache(data, rows)
+        return cache
 
-    def _opened(self, data: Data, rows: np.ndarray) -> Cache | None:
-        def on_fault(row: int, fault: DataError) -> None:
-            split, own = next(pair for pair in data.splits.items() if row in pair[1])
-            self.bad_examples.skip(split, int(np.argmax(own == row)), fault)
+    def _open_cache(self, data: Data, rows: np.ndarray) -> Cache | None:
+        """Open or fill the cache entry of exactly these rows. Return None if they get none."""
 
-        wish: Wish = self.settings.cache
-        wish = "if_filled" if wish == "auto" and not self.fills_cache else wish
-        return open_cache(data, np.sort(rows), wish, on_fault, self.workers)
+        def skip_bad_row(row: int, error: DataError) -> None:
+            split = next(name for name, split_rows in data.splits.items() if row in split_rows)
+            index = int(np.argmax(data.splits[split] == row))
+            self.bad_examples.skip(split, index, error)
 
-    def _degrade(self, example: Example, name: str) -> Example:
-        """Drawn by the example's name, so that it is the same in every evaluation."""
+        mode: CacheMode = self.settings.cache
+        if mode == "auto" and not self.fills_cache:
+            mode = "if_filled"
+        return open_cache(data, np.sort(rows), mode, skip_bad_row, self.workers)
+
+    def _degrade_example(self, example: Example, example_name: str) -> Example:
+        """Return an example with the dataset's degradations, such as blur and noise, applied.
+
+        The random numbers are seeded by the example's name, so every evaluation gets the same.
+        """
         schema = replace(self.schema, size=self.schema.size_of(example))
         for transform in self.data.dataset.degradations().values():
             with on_host():
-                drawn = transform.parameters(Draw(0, 0, 1, name), schema)
+                parameters = transform.parameters(Draw(0, 0, 1, example_name), schema)
                 batch = {name: example[name][None] for name in schema.loaded}
-                changed = transform.apply(batch, drawn, schema)
-            example = example | {k: np.asarray(v[0], example[k].dtype) for k, v in changed.items()}
+                changed_fields = transform.apply(batch, parameters, schema)
+            example = example | {
+                name: np.asarray(values[0], example[name].dtype)
+                for name, values in changed_fields.items()
+            }
         return example
 
-    def _schema_of(self, split: str) -> Schema:
+    def _build_split_schema(self, split: str) -> Schema:
+        """Return the schema of a split's batches, whose `size` is None if the size varies."""
         frame = self.data.frame_of(split)
         return replace(self.schema, size=frame.size if frame else None)
 
-    def _share_of_batch(self, workers: int, chain: Chain) -> int:
-        group = chain.group if workers > 1 else 1
-        if self.batch_size % (group * workers):
-            whole = f" in whole {'pairs' if group == 2 else 'fours'}, as mixing needs"
-            among = f"{workers} workers{whole * (group > 1)}"
-            raise UserError(f"batch_size={self.batch_size} does not divide among {among}.")
-        return self.batch_size // workers
+    def _compute_local_batch_size(self, num_shards: int, chain: Chain) -> int:
+        """Return each machine's part of a training batch. Raise UserError if it does not divide."""
+        # Mixing and mosaics combine neighbours in a batch, which must stay on the same machine.
+        group_size = chain.group if num_shards > 1 else 1
+        if self.batch_size % (group_size * num_shards):
+            message = f"batch_size={self.batch_size} does not divide among {num_shards} workers"
+            if group_size > 1:
+                message += f" in whole groups of {group_size} examples, which mixing needs"
+            raise UserError(f"{message}. Use a multiple of {group_size * num_shards}.")
+        return self.batch_size // num_shards
 
-    def _read(
+    def _read_batch(
         self,
         reader: SplitReader,
         sampler: Sampler,
         crop: Crop | None,
         draw: Draw,
-        rows: int | None,
-        empty: Batch,
+        static_size: int | None,
+        template: Batch,
     ) -> Batch:
-        """The fields that `empty` has."""
-        usable = cores()
+        """Return tensors that read the batch at the stream positions that `draw` covers.
 
-        def read(first: int, count: int, uniform: np.ndarray) -> list[np.ndarray]:
-            def substitute(slot: int, attempt: int) -> int:
-                return sampler.substitute(int(first) + slot, attempt)
+        `template` is a batch of zero examples with the fields to return. `static_size` is the batch
+        size if it is known while tracing.
+        """
+        num_cores = cores()
 
-            numbers = sampler.indices(int(first), int(count))
-            if self.schema.images[0] not in empty:
-                return list(reader.columns(numbers).values())
-            threads = math.ceil((2 * self.workers.count or usable) / MOST_BATCHES_AT_ONCE)
+        def read_arrays(start: int, count: int, crop_draws: np.ndarray) -> list[np.ndarray]:
+            def choose_substitute(batch_position: int, attempt: int) -> int:
+                return sampler.choose_substitute(int(start) + batch_position, attempt)
+
+            indices = sampler.indices(int(start), int(count))
+            if self.schema.images[0] not in template:  # The pixels are already on the device.
+                return list(reader.read_columns(indices).values())
+
+            total_threads = 2 * self.workers.count if self.workers.count else num_cores
+            num_threads = math.ceil(total_threads / MAX_PARALLEL_BATCHES)
             try:
-                batch = reader.read(numbers, crop, uniform, substitute, threads)
-            except UserError as failure:
-                self._failure = self._failure or failure
+                batch = reader.read(indices, crop, crop_draws, choose_substitute, num_threads)
+            except UserError as error:
+                if self._first_error is None:
+                    self._first_error = error
                 raise
-            return [batch[name] for name in empty]
+            return [batch[name] for name in template]
 
-        uniform = tf.zeros([draw.count, 0])
         if crop:
-            uniform = draw.fork("crop").uniform(shape=[crop.uniforms])
-        types = [tf.string if v.dtype.kind in "OU" else v.dtype for v in empty.values()]
-        values = self._gate.call(read, [draw.first, draw.count, uniform], types)
-        return {
-            name: tf.ensure_shape(value, [rows, *(side or None for side in like.shape[1:])])
-            for (name, like), value in zip(empty.items(), values, strict=True)
-        }
+            crop_draws = draw.fork("crop").uniform(shape=[crop.uniforms])
+        else:
+            crop_draws = tf.zeros([draw.count, 0])
+        dtypes = [
+            tf.string if array.dtype.kind in "OU" else array.dtype for array in template.values()
+        ]
+        tensors = self._gate.call(read_arrays, [draw.first, draw.count, crop_draws], dtypes)
+
+        batch = {}
+        for (name, array), tensor in zip(template.items(), tensors, strict=True):
+            # In the template, a dimension of 0 stands for one that varies from batch to batch.
+            example_shape = [length or None for length in array.shape[1:]]
+            batch[name] = tf.ensure_shape(tensor, [static_size, *example_shape])
+        return batch
 
 
 def as_the_task_sees_it(schema: Schema, settings: LoaderSettings) -> Schema:
-    targets = schema.named(Kind.INPUT) if settings.images_are_targets else []
-    changed = {name: replace(schema.fields[name], kind=Kind.TARGET) for name in targets}
-    of_masks = (spec.classes for spec in schema.fields.values() if spec.holds_ids)
-    classes = schema.classes or next(of_masks, ())
-    return replace(schema, fields=schema.fields | changed, classes=classes)
+    """Return the dataset's schema, adjusted for the transforms and the task.
+
+    With loader.images_are_targets, input images become targets. A dataset that has no classes of
+    its own takes those of its mask.
+    """
+    fields = dict(schema.fields)
+    if settings.images_are_targets:
+        for name in schema.named(Kind.INPUT):
+            fields[name] = replace(fields[name], kind=Kind.TARGET)
+
+    classes = schema.classes
+    if not classes:
+        classes = next((spec.classes for spec in schema.fields.values() if spec.holds_ids), ())
+    return replace(schema, fields=fields, classes=classes)

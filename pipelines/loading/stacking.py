@@ -1,4 +1,8 @@
-"""Loaded examples, cut to the frame and stacked. The same code runs here and in workers."""
+"""Crops loaded examples to the frame and stacks them into a batch.
+
+The same code runs in the main process and in worker processes. `crop_draws` is always
+[examples, crop.uniforms]: the uniform random numbers from which a crop places its windows.
+"""
 
 import numpy as np
 
@@ -8,77 +12,123 @@ from pipelines.core.geometry import View, padded_view
 from pipelines.core.mask_search import MaskSearch
 from pipelines.data.data import Data
 from pipelines.data.examples import BOX, ORIGINAL
-from pipelines.loading.cache import Stored
+from pipelines.loading.cache import CachedExamples
 
-Part = tuple[np.ndarray, Batch]  # some places of a batch, and their fields
+# Some positions in a batch, and the stacked fields of the examples at those positions.
+PartialBatch = tuple[np.ndarray, Batch]
 
 
-def stacked(
+def stack_examples(
     data: Data,
     examples: list[Example | None],
     frame: Frame | None,
     crop: Crop | None,
-    uniform: np.ndarray,
-) -> Part:
-    """Of the examples that are there. `uniform` has the crop's draws for all."""
-    places, kept = np.flatnonzero(list(map(bool, examples))), list(filter(None, examples))
-    if not kept:
-        return places, {}
-    view, fields = _view(data, kept, frame, crop, uniform[places]), data.schema.loaded.items()
-    batch = {name: own.batched([each[name] for each in kept], view) for name, own in fields}
-    batch.setdefault(BOX, view.real_boxes().astype(np.float32))
-    return places, batch if frame else batch | {"size": view.sizes.astype(np.int32)}
+    crop_draws: np.ndarray,
+) -> PartialBatch:
+    """Crop and stack the examples that are not None. Return their positions and their batch.
 
-
-def cut_patches(
-    data: Data, stored: Stored, slots: np.ndarray, frame: Frame, crop: Crop, uniform: np.ndarray
-) -> Batch | None:
-    """Return what `stacked` would, if every field is a plain patch of a cached image, or None.
-
-    This copies a whole field in one call, and so leaves the interpreter lock to other threads.
+    `crop_draws` has a row for every item of `examples`. Without a frame, the images are padded to
+    the largest one, and the batch has each image's height and width as `size`.
     """
-    if stored.originals is not None or stored.fields.keys() != data.schema.image_fields.keys():
-        return None
-    sizes = stored.sizes[slots]
-    windows = crop.windows(uniform, sizes, frame)
-    corners, extents = windows[:, :2], windows[:, 2:]
-    if ((extents != frame.size) | (corners < 0) | (corners + extents > sizes)).any():
-        return None
+    positions = np.flatnonzero([bool(example) for example in examples])
+    valid_examples = [example for example in examples if example]
+    if not valid_examples:
+        return positions, {}
+
+    view = _choose_view(data, valid_examples, frame, crop, crop_draws[positions])
+    batch = {
+        name: field.batched([example[name] for example in valid_examples], view)
+        for name, field in data.schema.loaded.items()
+    }
+    batch.setdefault(BOX, view.real_boxes().astype(np.float32))
+    if not frame:
+        batch["size"] = view.sizes.astype(np.int32)
+    return positions, batch
+
+
+def crop_from_cache(
+    data: Data,
+    cached: CachedExamples,
+    cache_positions: np.ndarray,
+    frame: Frame,
+    crop: Crop,
+    crop_draws: np.ndarray,
+) -> Batch | None:
+    """Return the batch that `stack_examples` would, by copying patches straight from the cache.
+
+    Return None if a field is not an image, or if a patch needs resizing or padding. This is faster,
+    because it copies a whole field in one call, during which other threads can hold the GIL.
+    """
     schema = data.schema
-    crop.aim(windows, uniform, lambda row: stored.mask_search(slots[row], schema.rare_ids), schema)
-    batch = {name: stored.patches(slots, name, corners, frame.size) for name in stored.fields}
-    return batch | {BOX: np.full((len(slots), 4), [0, 0, *frame.size], np.float32)}
+    if cached.originals is not None or cached.fields.keys() != schema.image_fields.keys():
+        return None
 
+    sizes = cached.sizes[cache_positions]
+    windows = crop.windows(crop_draws, sizes, frame)
+    corners = windows[:, :2]  # This is a view, so it follows when `aim` moves the windows.
+    extents = windows[:, 2:]
+    needs_resizing = (extents != frame.size).any()
+    needs_padding = ((corners < 0) | (corners + extents > sizes)).any()
+    if needs_resizing or needs_padding:
+        return None
 
-def joined(parts: list[Part]) -> Batch:
-    """In the order of their places."""
-    if len(parts) == 1:
-        return parts[0][1]
-    order, batch = np.sort(np.concatenate([places for places, _ in parts])), {}
-    for name, like in parts[0][1].items():
-        batch[name] = aligned_array((len(order), *like.shape[1:]), like.dtype)
-        for places, part in parts:
-            batch[name][np.searchsorted(order, places)] = part[name]
+    def get_mask_search(position: int) -> MaskSearch:
+        return cached.get_mask_search(cache_positions[position], schema.rare_ids)
+
+    crop.aim(windows, crop_draws, get_mask_search, schema)
+    batch = {
+        name: cached.read_patches(cache_positions, name, corners, frame.size)
+        for name in cached.fields
+    }
+    batch[BOX] = np.full((len(cache_positions), 4), [0, 0, *frame.size], np.float32)
     return batch
 
 
-def _view(
-    data: Data, examples: list[Example], frame: Frame | None, crop: Crop | None, uniform: np.ndarray
+def merge_partial_batches(parts: list[PartialBatch]) -> Batch:
+    """Return one batch with the examples of all the parts, in the order of their positions."""
+    _, first_batch = parts[0]
+    if len(parts) == 1:
+        return first_batch
+
+    all_positions = np.sort(np.concatenate([positions for positions, _ in parts]))
+    batch = {}
+    for name, template in first_batch.items():
+        batch[name] = aligned_array((len(all_positions), *template.shape[1:]), template.dtype)
+        for positions, part in parts:
+            batch[name][np.searchsorted(all_positions, positions)] = part[name]
+    return batch
+
+
+def _choose_view(
+    data: Data,
+    examples: list[Example],
+    frame: Frame | None,
+    crop: Crop | None,
+    crop_draws: np.ndarray,
 ) -> View:
+    """Return the window to take from each example: the crop's, or else the frame's fixed one."""
     originals = None
-    if deferred := data.geometry.deferred_resize:
+    deferred_resize = data.geometry.deferred_resize
+    if deferred_resize:
         originals = np.array([example[ORIGINAL] for example in examples])
         sizes = originals[:, :2]
-        sizes = sizes if crop and crop.is_relative else deferred.size_for(sizes)
+        # A crop that is relative to the image's size works on the original. Any other works in the
+        # pixels of the resized image.
+        if not (crop and crop.is_relative):
+            sizes = deferred_resize.size_for(sizes)
     else:
-        sizes = np.array(list(map(data.schema.size_of, examples)))
+        sizes = np.array([data.schema.size_of(example) for example in examples])
+
     if frame is None:
         return padded_view(sizes)
+
     windows = None
     if crop:
-        windows = crop.windows(uniform, sizes, frame)
+        windows = crop.windows(crop_draws, sizes, frame)
         rare_ids = data.schema.rare_ids
-        crop.aim(
-            windows, uniform, lambda row: MaskSearch(examples[row]["mask"], rare_ids), data.schema
-        )
+
+        def build_mask_search(position: int) -> MaskSearch:
+            return MaskSearch(examples[position]["mask"], rare_ids)
+
+        crop.aim(windows, crop_draws, build_mask_search, data.schema)
     return frame.view(sizes, windows)._replace(originals=originals)

@@ -1,3 +1,5 @@
+"""Examples that fail to load: stopping, skipping, substituting, and limits on image size."""
+
 import re
 
 import numpy as np
@@ -36,13 +38,13 @@ def test_skipping_replaces_only_the_bad_examples(root, tmp_path, caplog):
     assert caplog.text.count("train.txt, line 5") == 2  # once for each pipeline
 
 
-def test_validation_leaves_them_out_even_where_that_empties_a_batch(root):
+def test_validation_omits_bad_examples_and_drops_empty_batches(root):
     pipe = load("image_list", root, *SIZES, *SKIP, "loader.val_batch_size=1")
     found = [int(batch["index"][0]) for batch in pipe.batches("val")]
     assert found == [0, 1, 2, 3, 5, 6, 7, 8, 10, 11]
 
 
-def test_a_bad_record_does_not_cost_its_shard(tmp_path):
+def test_rest_of_a_shard_is_read_after_a_bad_record(tmp_path):
     faces = [
         making.example(file_bytes=making.encoded(making.noise(8, 8, 3, seed=i))) for i in range(8)
     ]
@@ -57,7 +59,9 @@ def test_a_bad_record_does_not_cost_its_shard(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("cache", ["true", "false"])
-def test_a_run_stops_by_default_or_counts_them(root, tmp_path, capfd, cache):
+def test_run_stops_on_a_bad_example_by_default_and_counts_skipped_ones(
+    root, tmp_path, capfd, cache
+):
     run = (
         "dataset=image_list",
         f"dataset.root={root}",
@@ -73,7 +77,7 @@ def test_a_run_stops_by_default_or_counts_them(root, tmp_path, capfd, cache):
     assert results(train(tmp_path / "run", *run, *SKIP, "trainer.epochs=1"))["bad_examples"] == 4
 
 
-def test_a_sliver_is_refused_before_it_is_enlarged(tmp_path):
+def test_very_thin_image_is_rejected_before_resizing_makes_it_huge(tmp_path):
     making.save(tmp_path / "spacer.png", making.noise(1, 60_000, 3))
     with pytest.raises(UserError, match=r"spacer\.png: resized, it is over"):
         load("image_folder", tmp_path, "dataset.val_fraction=0", "dataset.compat=tf1").batches(
@@ -81,7 +85,7 @@ def test_a_sliver_is_refused_before_it_is_enlarged(tmp_path):
         )
 
 
-def test_a_lowered_limit_lets_small_images_be_enlarged(tmp_path):
+def test_low_max_pixels_still_allows_enlarging_small_images(tmp_path):
     making.save(tmp_path / "a.png", making.noise(8, 8, 3))
     pipe = load("image_folder", tmp_path, "dataset.val_fraction=0", "dataset.max_pixels=100")
     assert joined(pipe.batches("train", epochs=1))["image"].shape == (1, 224, 224, 3)

@@ -1,3 +1,5 @@
+"""The disk cache of loaded examples: sharing, invalidation, and recovery from damage."""
+
 import os
 import shutil
 import subprocess
@@ -40,7 +42,7 @@ def test_the_cache_gives_the_same_batches(dataset):
         assert_same(*(joined(pipe.batches(split).take(3)) for pipe in pipes))
 
 
-def test_runs_share_it_until_a_file_or_a_setting_changes(tmp_path, own_cache, capsys):
+def test_runs_share_a_cache_entry_until_a_file_or_a_setting_changes(tmp_path, own_cache, capsys):
     root = making.image_list(tmp_path / "data")
     before = stream(root)
     stream(root, "seed=1", "aug=flip", "batch_size=3")
@@ -73,15 +75,15 @@ class Inverted(ImageList):
 
 
 @pytest.mark.parametrize("cached", ["true", "false"])
-def test_a_fit_may_give_a_tensor(tmp_path, own_cache, cached):
+def test_custom_fit_may_return_a_tensor(tmp_path, own_cache, cached):
     plain = (making.image_list(tmp_path / "data"), *SIZES, "dataset.normalization=raw")
     own = (f"dataset._target_={__name__}.Inverted", f"loader.cache={cached}")
     found, usual = (joined(load("image_list", *plain, *more).batches("val")) for more in (own, ()))
     np.testing.assert_array_equal(found["image"], 255 - usual["image"])
 
 
-def test_auto_leaves_room_on_the_disk(tmp_path, own_cache, monkeypatch):
-    monkeypatch.setattr(cache, "SPARE_BYTES", shutil.disk_usage(tmp_path).total)
+def test_auto_does_not_cache_when_disk_space_is_low(tmp_path, own_cache, monkeypatch):
+    monkeypatch.setattr(cache, "MIN_SPARE_BYTES", shutil.disk_usage(tmp_path).total)
     without = stream(making.image_list(tmp_path / "data"))
     assert entries(own_cache) == []
     assert_same(stream(tmp_path / "data", "loader.cache=true"), without)
@@ -89,7 +91,7 @@ def test_auto_leaves_room_on_the_disk(tmp_path, own_cache, monkeypatch):
 
 
 @pytest.mark.slow
-def test_it_survives_a_kill_and_two_builders(tmp_path, own_cache):
+def test_cache_survives_a_killed_writer_and_two_concurrent_writers(tmp_path, own_cache):
     root = making.image_list(tmp_path / "data")
     (root / "train.txt").write_text((root / "train.txt").read_text() * 100)
     overrides = ["dataset=image_list", f"dataset.root={root}", *SIZES]
@@ -138,7 +140,7 @@ def test_damaged_pixels_are_rebuilt(
 
 
 @pytest.mark.slow
-def test_any_file_in_the_cache_may_be_damaged(own_cache):
+def test_batches_are_unchanged_after_any_cache_file_is_damaged(own_cache):
     def batch():
         return joined(pipelines.load("dataset=fonts", *SMALL["fonts"]).batches("val"))
 

@@ -1,4 +1,4 @@
-"""Patches that are cut straight from the cache, and the search for a rare class's pixel."""
+"""Cropping patches straight from the cache, and sampling a pixel of a rare class."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from tests import making
 from tests.driving import assert_same, joined, load
 
 
-def test_a_draw_picks_each_pixel_of_a_class_equally_often():
+def test_mask_search_samples_the_pixels_of_a_class_uniformly():
     mask = making.noise(9, 13, 1) % 5
     mask[[0, 4, 8]] = 0
     search = MaskSearch(mask, [1, 3, 7])
@@ -35,11 +35,15 @@ def pairs(root, number, size):
     ("dataset", "write", "overrides"),
     [("image_masks", masks, []), ("image_pairs", pairs, ["dataset.scale=2"])],
 )
-def test_the_cache_gives_the_patches_of_the_files(tmp_path, monkeypatch, dataset, write, overrides):
+def test_patches_from_the_cache_equal_patches_from_the_files(
+    tmp_path, monkeypatch, dataset, write, overrides
+):
     for number, size in enumerate([(20, 31), (16, 16), (40, 17), (25, 25), (12, 30), (33, 18)]):
         write(tmp_path, number, size)
-    calls, patches = [], cache.Stored.patches
-    monkeypatch.setattr(cache.Stored, "patches", lambda *args: calls.append(1) or patches(*args))
+    calls, patches = [], cache.CachedExamples.read_patches
+    monkeypatch.setattr(
+        cache.CachedExamples, "read_patches", lambda *args: calls.append(1) or patches(*args)
+    )
     settings = "dataset.size=16", "batch_size=2", "dataset.val_fraction=0", *overrides
     pipes = (load(dataset, tmp_path, *settings, f"loader.cache={on}") for on in ("true", "false"))
     assert_same(*(joined(pipe.batches("train", epochs=4)) for pipe in pipes))

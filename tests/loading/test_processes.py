@@ -1,4 +1,4 @@
-"""The loader's worker processes."""
+"""The loader's worker processes: identical batches, crashes, fallback to threads, and cleanup."""
 
 import os
 import pickle
@@ -87,7 +87,7 @@ time.sleep(1000)
 
 @dataclass(frozen=True, kw_only=True)
 class Numbered(Dataset):
-    """Each image is filled with its number."""
+    """A dataset in which each image is filled with its own index."""
 
     fields = {"image": Kind.INPUT}  # noqa: RUF012
 
@@ -155,12 +155,12 @@ def loaded_here(monkeypatch):
 
 
 @pytest.mark.parametrize("case", before_a_release(CASES, but=list(CASES)[:5]))
-def test_batches_are_the_same_bits_for_any_count_and_from_any_step(case, loaded_here, monkeypatch):
+def test_batches_are_identical_for_any_worker_count_and_start_step(case, loaded_here, monkeypatch):
     threads = pipelines.load(*CASES[case], "loader.workers=0")
     expected = [*threads.batches("train").skip(3).take(4), *threads.batches("val")]
     assert not pids_of(threads)
-    # So many that each batch is split among them.
-    monkeypatch.setattr("pipelines.loading.pipeline.MOST_BATCHES_AT_ONCE", 2)
+    # With this low limit, each batch is split among several workers.
+    monkeypatch.setattr("pipelines.loading.pipeline.MAX_PARALLEL_BATCHES", 2)
     with closing(pipelines.load(*CASES[case], "loader.workers=3")) as pipe:
         loaded_here.clear()
         found = [*pipe.batches("train", start_step=3).take(4), *pipe.batches("val")]
@@ -184,7 +184,7 @@ def test_workers_fill_the_cache_from_a_zip(tmp_path, own_cache, loaded_here):
 
 
 @pytest.mark.parametrize("cache", ["true", "false"])
-def test_a_bad_example_is_skipped_alike_or_named(tmp_path, cache, caplog):
+def test_bad_examples_are_skipped_or_reported_as_without_workers(tmp_path, cache, caplog):
     root = making.image_list(tmp_path / "data")
     for number in (4, 16):
         (root / f"{number}.png").write_text("not an image")
@@ -214,7 +214,9 @@ def test_killed_workers_are_replaced(tmp_path):
     pipe.close()
 
 
-def test_idle_workers_end_and_others_start_when_needed(tmp_path, monkeypatch, caplog, loaded_here):
+def test_idle_workers_exit_and_new_ones_start_when_needed(
+    tmp_path, monkeypatch, caplog, loaded_here
+):
     monkeypatch.setattr(processes, "IDLE_SECONDS", 3)
     root = making.image_list(tmp_path / "data")
     with closing(load("image_list", root, *SIZES, UNCACHED, "loader.workers=1")) as pipe:
@@ -225,24 +227,24 @@ def test_idle_workers_end_and_others_start_when_needed(tmp_path, monkeypatch, ca
     assert (loaded_here, "died" in caplog.text) == ([], False)
 
 
-def test_an_answer_that_waited_past_its_workers_end_is_not_believed(monkeypatch):
-    """As when a run is suspended for minutes."""
+def test_result_read_after_its_worker_exited_is_discarded(monkeypatch):
+    """This happens when a run is suspended for minutes."""
     monkeypatch.setattr(processes, "IDLE_SECONDS", 0.2)
-    process = processes.Process()
+    process = processes.WorkerProcess()
     receive = process._socket.recv
     monkeypatch.setattr(process._socket, "recv", lambda: (process.child.wait(30), receive())[1])
-    with pytest.raises(processes.Died, match="exit code 0"):
+    with pytest.raises(processes.WorkerDiedError, match="exit code 0"):
         process.call(pickle.dumps(np.full), 1000, 9)
     process.close()
 
 
-def test_an_example_that_kills_its_worker_is_named(tmp_path, caplog):
+def test_error_names_the_example_that_crashes_a_worker(tmp_path, caplog):
     with pytest.raises(UserError, match=r"7\.raw: a worker died while it loaded this \(SIGSEGV\)"):
         numbers_from(Crashes, tmp_path)
     assert "A worker died (SIGSEGV), and is replaced." in caplog.text
 
 
-def test_a_bug_in_a_users_load_is_raised_as_it_is(tmp_path):
+def test_exception_in_a_custom_load_keeps_its_traceback(tmp_path):
     with pytest.raises(tf.errors.OpError, match=r"(?s)ZeroDivisionError.*number != 7"):
         numbers_from(HasABug, tmp_path)
 
@@ -251,7 +253,7 @@ def test_a_bug_in_a_users_load_is_raised_as_it_is(tmp_path):
     ("kind", "told"),
     [(Numbered, ""), (NeedsTensorFlow, "imports tensorflow"), (HoldsALock, "cannot be pickled")],
 )
-def test_a_users_dataset_loads_in_workers_or_else_in_threads(kind, told, tmp_path, caplog):
+def test_custom_dataset_loads_in_workers_or_falls_back_to_threads(kind, told, tmp_path, caplog):
     assert numbers_from(kind, tmp_path) == list(range(12))
     assert ("Loading in threads" in caplog.text, told in caplog.text) == (bool(told), True)
 
@@ -259,7 +261,7 @@ def test_a_users_dataset_loads_in_workers_or_else_in_threads(kind, told, tmp_pat
 @pytest.mark.parametrize(
     "number", before_a_release([signal.SIGKILL, signal.SIGINT], but=[signal.SIGKILL])
 )
-def test_a_script_needs_no_main_guard_and_leaves_nothing_behind(tmp_path, number):
+def test_script_needs_no_main_guard_and_leaves_no_workers_or_shared_memory(tmp_path, number):
     (tmp_path / "script.py").write_text(SCRIPT)
     before = set(os.listdir("/dev/shm"))
     arguments = [sys.executable, tmp_path / "script.py", own_config(tmp_path, "__main__.Mine")]
@@ -277,11 +279,11 @@ def test_a_script_needs_no_main_guard_and_leaves_nothing_behind(tmp_path, number
     wait_for(lambda: not any(is_running(each.stem) for each in stuck), 10)
 
 
-def test_a_run_resumes_exactly_with_another_count(tmp_path, monkeypatch):
+def test_run_resumes_exactly_with_another_worker_count(tmp_path, monkeypatch):
     run = (*CASES["photographs"], "schedule=constant", "trainer.evaluate_every=2")
     whole = train(tmp_path / "whole", *run, "trainer.max_steps=4")
-    started, usual = [], workers.Process
-    monkeypatch.setattr(workers, "Process", lambda: started.append(usual()) or started[-1])
+    started, usual = [], workers.WorkerProcess
+    monkeypatch.setattr(workers, "WorkerProcess", lambda: started.append(usual()) or started[-1])
     part = train(tmp_path / "part", *run, "trainer.max_steps=2", "loader.workers=1")
     command("train", f"resume={part}", "trainer.max_steps=4", "loader.workers=2")
     assert_same(arrays(part), arrays(whole))
@@ -293,13 +295,15 @@ def test_a_run_resumes_exactly_with_another_count(tmp_path, monkeypatch):
     ("cores", "at_once", "share", "expected"),
     [(16, 16, 1, 16), (16, 3, 1, 6), (16, 1, 0.2, 0), (2, 3, 1, 0)],
 )
-def test_auto_goes_by_the_cores_and_the_work(monkeypatch, cores, at_once, share, expected):
+def test_auto_worker_count_follows_the_cores_and_the_load(
+    monkeypatch, cores, at_once, share, expected
+):
     now = [0.0]
     monkeypatch.setattr(workers, "cores", lambda: cores)
     monkeypatch.setattr(workers.time, "perf_counter", lambda: now[0])
     pool = workers.Workers("auto")
     for tick in range(80):
-        now[0], loads = tick / 8, [pool.timed() for _ in range(at_once)]
+        now[0], loads = tick / 8, [pool.measure_load() for _ in range(at_once)]
         for each in loads:
             each.__enter__()
         now[0] += share / 8
@@ -318,7 +322,7 @@ def test_auto_goes_by_the_cores_and_the_work(monkeypatch, cores, at_once, share,
         ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 96),
     ],
 )
-def test_cores_heed_a_containers_quota(tmp_path, monkeypatch, files, expected):
+def test_core_count_respects_a_container_cpu_quota(tmp_path, monkeypatch, files, expected):
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)

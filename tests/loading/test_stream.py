@@ -1,3 +1,5 @@
+"""The stream of batches: shuffling, balancing, sharding and reproducibility."""
+
 import hashlib
 import os
 import re
@@ -22,12 +24,12 @@ def test_each_epoch_is_a_permutation(count):
         np.testing.assert_array_equal(np.sort(epoch), np.arange(count))
 
 
-def test_sorted_classes_are_mixed_as_by_chance():
+def test_shuffling_mixes_sorted_classes_at_random():
     classes = Sampler(50_000, 0, shuffle=True).indices(0, 50_000) // 5000
     assert np.mean(classes[1:] == classes[:-1]) == pytest.approx(0.1, abs=0.005)
 
 
-def test_epochs_cover_everything_once_and_differ_as_seeds_do(root):
+def test_each_epoch_covers_all_examples_and_differs_by_epoch_and_seed(root):
     pipe = load("cifar", root, "batch_size=16")
     assert pipe.steps_per_epoch == 4
     assert [len(b["index"]) for b in pipe.batches("train", epochs=2)] == [16] * 6 + [4]
@@ -41,7 +43,7 @@ def test_epochs_cover_everything_once_and_differ_as_seeds_do(root):
     assert (other["index"] != first).mean() > 0.8
 
 
-def test_validation_is_one_plain_pass_in_file_order(root):
+def test_validation_is_one_unaugmented_pass_in_file_order(root):
     pipe = load("cifar", root, "aug=mix", "loader.val_batch_size=5", "seed=3")
     assert [b["index"].numpy().tolist() for b in pipe.batches("val")][1:] == [
         [5, 6, 7, 8, 9],
@@ -51,7 +53,7 @@ def test_validation_is_one_plain_pass_in_file_order(root):
 
 
 @pytest.mark.slow
-def test_a_batch_depends_on_its_step_alone(root):
+def test_batch_is_the_same_for_any_start_step_and_sharding(root):
     pipe = load("cifar", root, "aug=mix", "batch_size=8")
     # Reaching this step by iterating would take years.
     far = 10**12
@@ -94,7 +96,7 @@ def test_batches_are_the_same_in_another_process_with_other_threads(capsys):
     assert all(map(ours.match, there.stderr.splitlines())), there.stderr
 
 
-def test_balanced_sampling_is_even_and_depends_on_the_step_alone(tmp_path):
+def test_balanced_sampling_is_even_and_independent_of_the_start_step(tmp_path):
     labels = np.array([0] * 50 + [1] * 8 + [2] * 2)
     drawn = Sampler(60, 0, True, labels).indices(0, 600)
     assert np.bincount(labels[drawn[:60]]).tolist() == [20, 20, 20]
