@@ -1,4 +1,4 @@
-"""The datasets that users choose, in a file each. `pipelines.data` has the machinery."""
+"""The built-in datasets, one in each file. The code that they share is in `pipelines.data`."""
 
 from pipelines.data.dataset import Dataset
 from pipelines.data.load_steps import Resize

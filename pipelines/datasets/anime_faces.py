@@ -1,4 +1,4 @@
-"""Faces of one size in TFRecords."""
+"""The anime_faces dataset: unlabelled face images in TFRecords."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -19,6 +19,8 @@ from pipelines.data.splits.stated import Splitter
 
 @dataclass(frozen=True, kw_only=True)
 class AnimeFaces(Dataset):
+    """Unlabelled face images from *.tfrecords files, resized to `size`."""
+
     fields: ClassVar = {"image": Kind.INPUT}
     anchor = "centre"
 
@@ -32,14 +34,19 @@ class AnimeFaces(Dataset):
 
 
 class FacesReader(Reader):
+    """Reads TFRecords that hold an encoded image in the feature `file_bytes`."""
+
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
-        return splitter.split(list_tfrecords(index, self.dataset.max_record_bytes)).examples
+        listing = list_tfrecords(index, self.dataset.max_record_bytes)
+        return splitter.split(listing).examples
 
     def encoded_image(self, examples: Examples, row: int) -> bytes:
         return features_of(examples, row).blob("file_bytes")
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
-        pixels = replace(images.decoder, channels=3).decode(self.encoded_image(examples, row))
-        if self.dataset.channels == 1 and not self.dataset.raster:  # Its grey is the plain mean.
+        """Load one face. With dataset.channels=1, grey is the unweighted mean of R, G and B."""
+        rgb_decoder = replace(images.decoder, channels=3)
+        pixels = rgb_decoder.decode(self.encoded_image(examples, row))
+        if self.dataset.channels == 1 and not self.dataset.raster:
             pixels = np.rint(pixels.mean(axis=-1, keepdims=True)).astype(np.uint8)
         return images.load(pixels)

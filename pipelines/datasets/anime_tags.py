@@ -1,4 +1,4 @@
-"""JPEGs of any size in TFRecords, with a vector of tags each."""
+"""The anime_tags dataset: JPEG images of any size in TFRecords, each with a vector of tags."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -24,6 +24,8 @@ MID_GREY = 128
 
 @dataclass(frozen=True, kw_only=True)
 class AnimeTags(Dataset):
+    """Tagged images from *.tfrecords files, cropped to `crop_size` and then resized to `size`."""
+
     fields: ClassVar = {"image": Kind.INPUT, "tags": Kind.VALUE}
 
     crop_size: PositiveInt = 96
@@ -37,53 +39,68 @@ class AnimeTags(Dataset):
         return [Pad(self.crop_size, MID_GREY)]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
+        """Return a frame whose crop has the aspect ratio of `size` and fits in `crop_size`."""
         size = as_size(self.size)
-        height, width = (max(1, self.crop_size * side // max(size)) for side in size)
-        return Frame(size=size, window=(height, width), method="area")
+        crop_height, crop_width = (max(1, self.crop_size * length // max(size)) for length in size)
+        return Frame(size=size, window=(crop_height, crop_width), method="area")
 
 
 class TagCounts(AnnotationColumn):
-    """Each value is the count of tags that a record must have. The tags are in the record."""
+    """A column with the number of tags that each record must have. The tags stay in the record."""
 
     def fingerprint(self, row: int) -> bytes:
-        return b""  # The record itself is hashed.
+        return b""  # The record itself is hashed, and that covers its tags.
 
 
 @dataclass(frozen=True)
 class TagsReader(Reader):
+    """Reads TFRecords that hold a JPEG in the feature `file_bytes`, and float tags in `label`."""
+
     dataset: AnimeTags
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
-        table = splitter.split(list_tfrecords(index, self.dataset.max_record_bytes)).examples
-        stored = first_readable(table, lambda row: len(features_of(table, row).floats("label")))
-        kept = self.dataset.num_tags or stored
-        if kept > stored:
+        """List the records. The first readable one decides how many tags all must have."""
+        examples = splitter.split(list_tfrecords(index, self.dataset.max_record_bytes)).examples
+
+        def count_tags(row: int) -> int:
+            return len(features_of(examples, row).floats("label"))
+
+        num_stored_tags = first_readable(examples, count_tags)
+        num_tags = self.dataset.num_tags or num_stored_tags
+        if num_tags > num_stored_tags:
             raise UserError(
-                f"dataset.num_tags is {kept}, and the records in {index.root} have {stored}."
+                f"dataset.num_tags is {num_tags}, but the records in {index.root} have only "
+                f"{num_stored_tags} tags. Lower it, or set it to null to use all tags."
             )
-        counts = TagCounts(np.full(len(table), stored, np.int32))
-        return replace(table, shapes={"tags": (kept,)}, annotations=counts)
+
+        tag_counts = TagCounts(np.full(len(examples), num_stored_tags, np.int32))
+        return replace(examples, shapes={"tags": (num_tags,)}, annotations=tag_counts)
 
     def encoded_image(self, examples: Examples, row: int) -> bytes:
         return features_of(examples, row).blob("file_bytes")
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
+        """Load one image with its tags. Raise DataError if it has the wrong number of tags."""
         assert examples.annotations is not None
         features = features_of(examples, row)
-        tags, expected = features.floats("label"), examples.annotations.values[row]
-        if len(tags) != expected:
-            cause = f"it has {len(tags)} tags, and the first record has {expected}."
+        tags = features.floats("label")
+        expected_count = examples.annotations.values[row]
+        if len(tags) != expected_count:
+            cause = f"it has {len(tags)} tags, but the first record has {expected_count}."
             raise DataError(cause, kind="bad record")
+
         example = _load_or_repair(features.blob("file_bytes"), images)
         return example | {"tags": tags[: self.dataset.num_tags]}
 
 
 def _load_or_repair(jpeg: bytes, images: ImageLoader) -> Example:
-    """Load an image, or what is left of a truncated one."""
+    """Load a JPEG. If it is truncated, load its readable part and mark the example as repaired."""
     try:
         return images.load(jpeg)
     except DataError as error:
-        pixels = images.decoder.recover(jpeg) if "truncated" in error.cause else None
+        if "truncated" not in error.cause:
+            raise
+        pixels = images.decoder.recover(jpeg)
         if pixels is None:
             raise
         return images.load(pixels) | {REPAIRED: np.array(True)}

@@ -1,4 +1,4 @@
-"""CIFAR-10 and CIFAR-100, in their binary format."""
+"""The cifar dataset: CIFAR-10 and CIFAR-100, in their binary format."""
 
 import re
 import tarfile
@@ -25,14 +25,18 @@ from pipelines.io.folders import entries, one_level_down
 from pipelines.io.images import with_channels
 from pipelines.io.text import read_lines
 
-FOLDERS = (".", "cifar", "cifar-10-batches-bin", "cifar-100-binary")
-FILES = {"train": r"(data_batch_.*|train)\.bin", "test": r"(test_batch|test)\.bin"}
+# The .bin files are searched for in these folders of the root, in this order.
+DATA_FOLDERS = (".", "cifar", "cifar-10-batches-bin", "cifar-100-binary")
+FILE_PATTERNS = {"train": r"(data_batch_.*|train)\.bin", "test": r"(test_batch|test)\.bin"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cifar(Dataset):
+    """CIFAR-10, or CIFAR-100 with `label_bytes=2`, from the binary version's .bin files."""
+
     fields: ClassVar = {"image": Kind.INPUT, "label": Kind.LABEL}
-    validates_on_test, anchor = True, "centre"
+    validates_on_test = True
+    anchor = "centre"
 
     size: Side = 32
     label_bytes: Literal[1, 2] = 1
@@ -42,12 +46,15 @@ class Cifar(Dataset):
     checksum: str = "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
 
     def locate(self) -> Path | None:
+        """Return the root. With dataset.download=true, first download the data if it is missing."""
         if not self.download:
             return self.root
+
         root = self.root or cache_folder.cache_dir() / "downloads" / "cifar"
-        if _folder_in(root) is None:
+        if _find_data_folder(root) is None:
             with storage.locked(root / ".cifar.lock"):
-                if _folder_in(root) is None:
+                # Another process may have downloaded the data while this one waited for the lock.
+                if _find_data_folder(root) is None:
                     self._download(root)
         return root
 
@@ -58,64 +65,93 @@ class Cifar(Dataset):
         return [Resize(as_size(self.size), "area" if self.size == 32 else self.resize_method)]
 
     def _download(self, root: Path) -> None:
+        """Download the archive to the cache, verify its checksum, and extract it to root/cifar."""
         try:
             downloads = cache_folder.cache_dir() / "downloads"
-            archive = pooch.retrieve(self.url, self.checksum, path=downloads, progressbar=True)
+            archive_path = pooch.retrieve(self.url, self.checksum, path=downloads, progressbar=True)
         except (OSError, ValueError) as error:
             raise UserError(f"Could not download {self.url}: {error}") from error
-        if any((root / "cifar").glob("*")):
-            raise UserError(f"{root / 'cifar'} holds other files. Name another dataset.root.")
-        with storage.atomic_folder(root / "cifar") as folder, tarfile.open(archive) as members:
-            for member in members:
-                if content := members.extractfile(member):
-                    (folder / Path(member.name).name).write_bytes(content.read())
+
+        destination = root / "cifar"
+        if any(destination.glob("*")):
+            raise UserError(
+                f"Cannot extract CIFAR into {destination}, because it holds other files. "
+                "Set dataset.root to another folder."
+            )
+        with storage.atomic_folder(destination) as folder, tarfile.open(archive_path) as archive:
+            for member in archive:
+                member_file = archive.extractfile(member)
+                if member_file:
+                    (folder / Path(member.name).name).write_bytes(member_file.read())
 
 
 @dataclass(frozen=True)
 class CifarReader(Reader):
+    """Reads CIFAR's .bin files, in which each record is one or two label bytes and an image."""
+
     dataset: Cifar
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
-        folder, label_bytes = _folder_in(index.root), self.dataset.label_bytes
+        folder = _find_data_folder(index.root)
         if folder is None:
             raise UserError(
-                f"{index.root} has no data_batch_*.bin, and nor has its cifar/ or "
+                f"{index.root} has no data_batch_*.bin, either directly or in cifar/ or "
                 "cifar-10-batches-bin/. Point dataset.root at the binary version of CIFAR, or add "
                 "dataset.download=true." + one_level_down(index.root, "data_batch_*.bin")
             )
-        files: ShardsBySplit = {split: _files(folder, split) for split in FILES}
-        listing = list_shards(index, files, lambda path: CifarFile(path, label_bytes))
-        table, rows = splitter.split(listing)
-        names, byte = (
-            self._class_names(folder),
-            0 if self.dataset.coarse_labels else label_bytes - 1,
-        )
-        labels = [cast(CifarFile, file).labels(byte) for file in table.containers.values()]
-        name_of_byte = texts([*names, *map(str, range(len(names), 256))])
-        table = table.with_columns(label=name_of_byte[np.concatenate(labels)[rows]])
-        return replace(table, classes={"label": tuple(names)})
+
+        label_bytes = self.dataset.label_bytes
+        paths: ShardsBySplit = {split: _find_split_files(folder, split) for split in FILE_PATTERNS}
+        listing = list_shards(index, paths, lambda path: CifarFile(path, label_bytes))
+        examples, rows = splitter.split(listing)
+        class_names = self._read_class_names(folder)
+
+        # In CIFAR-100, the first label byte is the coarse label, and the second is the fine one.
+        label_offset = 0 if self.dataset.coarse_labels else label_bytes - 1
+        files = [cast(CifarFile, file) for file in examples.containers.values()]
+        labels = np.concatenate([file.labels(label_offset) for file in files])[rows]
+
+        # A label that is out of range keeps its number as its name, and is reported later.
+        unnamed_labels = [str(label) for label in range(len(class_names), 256)]
+        names_by_label = texts([*class_names, *unnamed_labels])
+        examples = examples.with_columns(label=names_by_label[labels])
+        return replace(examples, classes={"label": tuple(class_names)})
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
         pixels = image_of(cast(bytes, examples.file(row)))
         return images.load(with_channels(pixels, self.dataset.channels))
 
-    def _class_names(self, folder: Path) -> list[str]:
-        file, usual_count = "batches.meta.txt", 10
-        if self.dataset.label_bytes == 2:
-            level, usual_count = ("coarse", 20) if self.dataset.coarse_labels else ("fine", 100)
-            file = f"{level}_label_names.txt"
-        path = folder / file
+    def _read_class_names(self, folder: Path) -> list[str]:
+        """Return the class names from CIFAR's names file. A class with no name gets its number."""
+        if self.dataset.label_bytes == 1:
+            path = folder / "batches.meta.txt"
+            default_num_classes = 10
+        elif self.dataset.coarse_labels:
+            path = folder / "coarse_label_names.txt"
+            default_num_classes = 20
+        else:
+            path = folder / "fine_label_names.txt"
+            default_num_classes = 100
+
         names = [name for _, name in read_lines(path)] if path.exists() else []
         if len(set(names)) < len(names):
-            raise DataError("a class is named twice.", kind="bad line", where=path)
-        count = self.dataset.num_classes or len(names) or usual_count
-        return names[:count] + [str(label) for label in range(len(names), count)]
+            cause = "two classes have the same name. Give each its own."
+            raise DataError(cause, kind="bad line", where=path)
+
+        num_classes = self.dataset.num_classes or len(names) or default_num_classes
+        return names[:num_classes] + [str(label) for label in range(len(names), num_classes)]
 
 
-def _files(folder: Path, split: str) -> list[Path]:
-    return [path for path in entries(folder) if re.fullmatch(FILES[split], path.name.lower())]
+def _find_split_files(folder: Path, split: str) -> list[Path]:
+    """Return the paths of a folder's .bin files for the split "train" or "test"."""
+    pattern = FILE_PATTERNS[split]
+    return [path for path in entries(folder) if re.fullmatch(pattern, path.name.lower())]
 
 
-def _folder_in(root: Path) -> Path | None:
-    folders = (root / name for name in FOLDERS)
-    return next((folder for folder in folders if folder.is_dir() and _files(folder, "train")), None)
+def _find_data_folder(root: Path) -> Path | None:
+    """Return the root or the subfolder that holds CIFAR's training files, or None if none does."""
+    for name in DATA_FOLDERS:
+        folder = root / name
+        if folder.is_dir() and _find_split_files(folder, "train"):
+            return folder
+    return None

@@ -1,4 +1,4 @@
-"""Clean photographs, from which the inputs are made by shrinking, blur or noise."""
+"""The degraded dataset: clean images, from which inputs are made by shrinking, blur or noise."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,79 +20,127 @@ from pipelines.data.layouts.matching import match_to_targets
 from pipelines.data.layouts.pairs import Half, find_sides
 from pipelines.data.reader import Reader
 from pipelines.data.splits.stated import Listing, Splitter
-from pipelines.datasets.image_pairs import INPUT_WORDS, TARGET_WORDS, ScaledPairs, at_scale
+from pipelines.datasets.image_pairs import (
+    INPUT_WORDS,
+    TARGET_WORDS,
+    ScaledPairs,
+    select_inputs_for_scale,
+)
 
 if TYPE_CHECKING:
     from pipelines.transforms import Transform
 
-Amount = NonNegativeFloat | tuple[NonNegativeFloat, NonNegativeFloat]
-USUAL_NOISE = 25.0
+# A standard deviation, or the (low, high) range from which one is drawn for each example.
+StdOrRange = NonNegativeFloat | tuple[NonNegativeFloat, NonNegativeFloat]
+DEFAULT_NOISE_STD = 25.0  # On the scale from 0 to 255.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Degraded(ScaledPairs):
-    blur: Amount = 0.0
-    noise: Amount | None = None
+    """Pairs for restoration, made from clean images by shrinking, blurring and adding noise."""
+
+    blur: StdOrRange = 0.0
+    noise: StdOrRange | None = None
 
     def build_reader(self) -> Reader:
         return DegradedReader(self)
 
     def degradations(self) -> dict[str, "Transform"]:
+        """Return the transform that adds blur and noise, or {} if both are 0."""
+        # This imports TensorFlow, which listing and loading must work without.
         from pipelines.transforms.corruption import Degrade
 
         noise = self.noise
         if noise is None:  # Without any degradation there would be nothing to learn.
-            noise = USUAL_NOISE if self.scale == 1 and not self.blur else 0.0
-        blurs, noises = (a if isinstance(a, tuple) else (a, a) for a in (self.blur, noise))
-        return {"degrade": Degrade(blur=blurs, noise=noises)} if max(*blurs, *noises) else {}
+            noise = DEFAULT_NOISE_STD if self.scale == 1 and not self.blur else 0.0
+
+        blur_range = _to_range(self.blur)
+        noise_range = _to_range(noise)
+        if max(*blur_range, *noise_range) == 0:
+            return {}
+        return {"degrade": Degrade(blur=blur_range, noise=noise_range)}
 
 
 @dataclass(frozen=True)
 class DegradedReader(Reader):
+    """Reads each clean image as a target, and shrinks it to make the input."""
+
     dataset: Degraded
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
-        if not self.dataset.target_dir and (paths := _targets_of_pairs(index)):
-            layout = f"the clean side of pairs, as {paths[0]}"
+        """List the clean images. If the root holds pairs of images, list only their targets."""
+        paths = [] if self.dataset.target_dir else _find_pair_targets(index)
+        if paths:
+            layout = f"the targets of image pairs, such as {paths[0]}"
         else:
-            layout, paths = "clean images", self._clean_images(index)
+            layout = "clean images"
+            paths = self._find_clean_images(index)
+
         examples = from_files(index.root, layout, [[path] for path in paths])
         return splitter.split(Listing(examples)).examples
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
-        decoded, scale = images.decode(examples.file(row)), self.dataset.scale
+        """Load one target, and shrink it by dataset.scale. Blur and noise are added later."""
+        scale = self.dataset.scale
+        decoded = images.decode(examples.file(row))
         clean = images.fit(decoded)
-        height, width = (side // scale for side in clean.shape[:2])
-        if not height * width:
-            raise DataError(f"too small to shrink by {scale}.", kind="undecodable image")
-        target = clean[: height * scale, : width * scale]
+
+        input_height = clean.shape[0] // scale
+        input_width = clean.shape[1] // scale
+        if input_height == 0 or input_width == 0:
+            cause = f"it is too small to shrink by a factor of {scale} (dataset.scale)."
+            raise DataError(cause, kind="undecodable image")
+
+        target = clean[: input_height * scale, : input_width * scale]
         return {
-            "input": resize(target, (height, width), "bicubic"),
+            "input": resize(target, (input_height, input_width), "bicubic"),
             "target": target,
             ORIGINAL_SIZE: np.array(decoded.shape[:2]),
         }
 
-    def _clean_images(self, index: FileIndex) -> list[Path]:
-        top, chosen = unwrap(index, index.root), str(self.dataset.target_dir or ".")
-        names = index.images_under(top)
-        folders = {part for name in names for part in name.split("/")[:-1]}
-        inner = sorted(folder for folder in folders if not split_named(folder))
-        suspects = list(filter(INPUT_WORDS.search, inner))
-        if not self.dataset.target_dir and len(inner) > 1 and suspects:
-            raise UserError(
-                f"{top} has {some(inner, 20)}, and {suspects[0]} sounds degraded. Name the clean "
-                "folder with dataset.target_dir, or set dataset.target_dir=. if all are clean."
-            )
-        return [top / name for name in names if chosen == "." or f"/{chosen}/" in f"{top}/{name}"]
+    def _find_clean_images(self, index: FileIndex) -> list[Path]:
+        """Return the paths of the images in dataset.target_dir, or of all images if it is not set.
+
+        Raise UserError if it is not set, and one of several folders has a name such as "noisy".
+        """
+        top_folder = unwrap(index, index.root)
+        names = index.images_under(top_folder)
+
+        if not self.dataset.target_dir:
+            all_folders = {part for name in names for part in name.split("/")[:-1]}
+            folders = sorted(folder for folder in all_folders if not split_named(folder))
+            degraded_folders = [folder for folder in folders if INPUT_WORDS.search(folder)]
+            if len(folders) > 1 and degraded_folders:
+                raise UserError(
+                    f"{top_folder} has {some(folders, 20)}, and the name {degraded_folders[0]} "
+                    "suggests degraded images. Name the clean folder with dataset.target_dir, or "
+                    "set dataset.target_dir=. if all are clean."
+                )
+
+        target_dir = str(self.dataset.target_dir or ".")
+        if target_dir != ".":
+            names = [name for name in names if f"/{target_dir}/" in f"{top_folder}/{name}"]
+        return [top_folder / name for name in names]
 
 
-def _targets_of_pairs(index: FileIndex) -> list[Path]:
-    """Return the targets if the root holds inputs beside them, as LR/ beside HR/, or else []."""
-    halves = Half("input", INPUT_WORDS), Half("target", TARGET_WORDS)
+def _to_range(value: StdOrRange) -> tuple[float, float]:
+    """Return a (low, high) range. A single number is both its low and its high end."""
+    return value if isinstance(value, tuple) else (value, value)
+
+
+def _find_pair_targets(index: FileIndex) -> list[Path]:
+    """Return the targets' paths if the root holds pairs, such as LR/ beside HR/, or else [].
+
+    The root holds pairs if, in its largest group of targets, more than half have a matching input.
+    """
+    input_naming = Half("input", INPUT_WORDS)
+    target_naming = Half("target", TARGET_WORDS)
+    # An error here only means that the root holds no pairs.
     with suppress(UserError), collecting():
-        groups = find_sides(index, *halves, needs_both=True)
-        inputs, targets = max(groups, key=lambda sides: len(sides[1]))
-        matches = match_to_targets(at_scale(inputs, None), targets)
-        if 2 * sum(not match.error for match in matches) > len(targets):
-            return [path for _, targets in groups for _, path in targets]
+        groups = find_sides(index, input_naming, target_naming, needs_both=True)
+        inputs, targets = max(groups, key=lambda inputs_and_targets: len(inputs_and_targets[1]))
+        matches = match_to_targets(select_inputs_for_scale(inputs, None), targets)
+        num_matched = sum(not match.error for match in matches)
+        if 2 * num_matched > len(targets):
+            return [path for _, group_targets in groups for _, path in group_targets]
     return []

@@ -1,4 +1,4 @@
-"""Glyph triplets in TFRecords: the source glyph, the target glyph and the target's skeleton."""
+"""The fonts dataset: TFRecords of a source glyph, a target glyph and the target's skeleton."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,12 +22,16 @@ from pipelines.data.splits.stated import Splitter
 from pipelines.io.tf_example import Features
 from pipelines.io.tfrecords import RecordFile
 
+# A record's image has these panels side by side, from left to right.
 PANELS = ("source", "target", "skeleton")
-SOURCE_FONT = "source.font"  # `prepare` keeps a copy here, so that `predict` can set new text
+# `prepare` copies the source font to this file in the root, so that `predict` can draw new text.
+SOURCE_FONT = "source.font"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fonts(Dataset):
+    """Glyphs for font style transfer: each in a source font, in a target font and as a skeleton."""
+
     fields: ClassVar = {
         "source": Kind.INPUT,
         "target": Kind.TARGET,
@@ -47,58 +51,83 @@ class Fonts(Dataset):
 
     def __post_init__(self) -> None:
         if self.scale_size < self.crop_size:
-            raise UserError("dataset.scale_size is under dataset.crop_size. Raise it.")
+            raise UserError(
+                "dataset.scale_size is smaller than dataset.crop_size. "
+                "Increase dataset.scale_size, or decrease dataset.crop_size."
+            )
 
     def build_reader(self) -> Reader:
         return FontsReader(self)
 
     def preprocessing(self) -> list[LoadStep]:
-        loaded, cropped = as_size(self.scale_size), as_size(self.crop_size)
-        return [Resize(load_size_for(self.requested_size or cropped, loaded, cropped), "area")]
+        """Return a resize to `scale_size`, which changes in proportion if dataset.size is set."""
+        scale_size = as_size(self.scale_size)
+        crop_size = as_size(self.crop_size)
+        load_size = load_size_for(self.requested_size or crop_size, scale_size, crop_size)
+        return [Resize(load_size, "area")]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
         return Frame(size=self.requested_size or as_size(self.crop_size), method=self.resize_method)
 
     def update_schema(self, schema: Schema) -> Schema:
-        spare = schema.spare_classes + self.fine_tune_styles
-        return replace(schema, may_mirror=False, spare_classes=spare)
+        """Forbid flips, and reserve class indices for the styles that fine-tuning will add."""
+        spare_classes = schema.spare_classes + self.fine_tune_styles
+        return replace(schema, may_mirror=False, spare_classes=spare_classes)
 
 
 class FontsReader(Reader):
+    """Reads the TFRecords in train-tfrecords-output/ and test-tfrecords-output/."""
+
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
-        paths: shards.ShardsBySplit = {s: _shard_paths(index, s) for s in ("train", "test")}
-        if not paths["train"]:
-            wanted = "train-tfrecords-output"
-            raise shards.none_in(index.root, f"{wanted}/train-*", wanted)
-        limit = self.dataset.max_record_bytes
-        listing = shards.list_shards(index, paths, lambda path: RecordFile(path, limit))
-        table, rows = splitter.split(listing)
-        files = (cast(RecordFile, file) for file in table.containers.values())
-        scans = [shards.scanned(file, "glyphs", _labels_in, 3) for file in files]
-        style, character, path = np.hstack(scans)[:, rows]
-        character = np.where(character == "", "0", character).astype(np.int32)
-        style = shards.without_gaps(style, "unreadable")
-        return table.with_columns(style=style, character=character, path=path)
+        shard_paths: shards.ShardsBySplit = {
+            split: _find_shard_paths(index, split) for split in ("train", "test")
+        }
+        if not shard_paths["train"]:
+            train_folder = "train-tfrecords-output"
+            raise shards.none_in(index.root, f"{train_folder}/train-*", train_folder)
+
+        max_bytes = self.dataset.max_record_bytes
+        listing = shards.list_shards(index, shard_paths, lambda path: RecordFile(path, max_bytes))
+        examples, rows = splitter.split(listing)
+
+        # Each file gives a [3, records] array of strings, which are empty for a bad record.
+        labels_by_file = [
+            shards.scanned(cast(RecordFile, file), "glyphs", _read_labels, 3)
+            for file in examples.containers.values()
+        ]
+        styles, characters, paths = np.hstack(labels_by_file)[:, rows]
+        character_ids = np.where(characters == "", "0", characters).astype(np.int32)
+        styles = shards.without_gaps(styles, "unreadable")
+        return examples.with_columns(style=styles, character=character_ids, path=paths)
 
     def encoded_image(self, examples: Examples, row: int) -> bytes:
         features = shards.features_of(examples, row)
-        _labels_in(features)  # A record without them is bad, whatever its image.
+        _read_labels(features)  # A record without labels is bad, even if its image is valid.
         return features.blob("image/encoded")
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
+        """Load a record's image and cut it into three panels. The last takes any extra columns."""
         strip = images.decoder.decode(self.encoded_image(examples, row))
-        if (width := strip.shape[1] // len(PANELS)) == 0:
+        height = strip.shape[0]
+        panel_width = strip.shape[1] // len(PANELS)
+        if panel_width == 0:
             raise DataError("its image is too narrow for three panels.", kind="bad record")
-        panels = zip(PANELS, np.split(strip, [width, 2 * width], axis=1), strict=True)
-        example = {name: images.fit(panel, name) for name, panel in panels}
-        return example | {ORIGINAL_SIZE: np.array([len(strip), width])}
+
+        panels = np.split(strip, [panel_width, 2 * panel_width], axis=1)
+        example = {
+            name: images.fit(panel, name) for name, panel in zip(PANELS, panels, strict=True)
+        }
+        return example | {ORIGINAL_SIZE: np.array([height, panel_width])}
 
 
-def _shard_paths(index: FileIndex, split: str) -> list[Path]:
-    files = index.other_files(index.root / f"{split}-tfrecords-output")
-    return [path for path in files if path.name.startswith(f"{split}-")]
+def _find_shard_paths(index: FileIndex, split: str) -> list[Path]:
+    """Return the paths of a split's TFRecord files, SPLIT-tfrecords-output/SPLIT-*."""
+    paths = index.other_files(index.root / f"{split}-tfrecords-output")
+    return [path for path in paths if path.name.startswith(f"{split}-")]
 
 
-def _labels_in(features: Features) -> tuple[str, str, str]:
+def _read_labels(features: Features) -> tuple[str, str, str]:
+    """Return a record's style (its name, or else its id), character id and path, as strings."""
     style = features.text("image/style_name") or str(features.integer("image/style_label"))
-    return style, str(features.integer("image/character_label")), features.text("image/path")
+    character_id = str(features.integer("image/character_label"))
+    return style, character_id, features.text("image/path")

@@ -1,4 +1,4 @@
-"""Images with boxes around their objects, in any of the usual formats."""
+"""The image_boxes dataset: images with bounding boxes, for object detection."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import PositiveInt
 
-from pipelines.core import DataError, Frame, Kind, Schema, Size, UserError, caught, report
+from pipelines.core import DataError, Frame, Kind, Schema, Size, UserError, report
 from pipelines.core.arrays import spread_order
 from pipelines.core.fields.boxes import area
 from pipelines.core.names import SPLITS
@@ -22,17 +22,27 @@ from pipelines.data.index import FileIndex
 from pipelines.data.load_steps import LoadStep, ResizeKeepingAspect
 from pipelines.data.reader import Reader
 from pipelines.data.splits.stated import Splitter
+from pipelines.io.decoding import File
 from pipelines.io.images import MAX_PIXELS
 
-SHORTEST, LONGEST = 320, 512  # of the longer side, for a frame that follows the data
-# That frame gives all but this fraction of the boxes so many pixels.
-SMALL_FRACTION, ENOUGH_PIXELS = 0.03, 20
-GRID = 32
-IMAGES_MEASURED = 64  # for the frame's proportions
+# When the frame's size is chosen from the data, all but SMALL_BOX_FRACTION of the boxes should be
+# at least MIN_BOX_PIXELS across. The longer side that this requires is kept within these limits.
+SMALL_BOX_FRACTION = 0.03
+MIN_BOX_PIXELS = 20
+MIN_LONGER_SIDE = 320
+MAX_LONGER_SIDE = 512
+# The frame's height and width are this quantile of the resized images' heights and widths, rounded
+# up to a multiple of SIZE_MULTIPLE.
+SIZE_QUANTILE = 0.7
+SIZE_MULTIPLE = 32
+# At most this many image files are opened to read their sizes.
+MAX_IMAGES_MEASURED = 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageBoxes(Photographs, AnnotationSettings):
+    """Images with bounding boxes, from COCO, YOLO, Pascal VOC or LabelMe files, or from a table."""
+
     fields: ClassVar = {
         "image": Kind.INPUT,
         "boxes": Kind.BOXES,
@@ -47,93 +57,143 @@ class ImageBoxes(Photographs, AnnotationSettings):
         return BoxesReader(self)
 
     def as_trained(self, schema: Schema) -> Self:
+        """Return a copy that decodes as a trained run did, and has the size that the run chose."""
         return replace(super().as_trained(schema), size=self.size or schema.size)
 
     def preprocessing(self) -> list[LoadStep]:
         size = self.requested_size
-        return [ResizeKeepingAspect("longer", size, self.resize_method, MAX_PIXELS)] if size else []
+        if not size:
+            return []
+        return [ResizeKeepingAspect("longer", size, self.resize_method, MAX_PIXELS)]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
-        """The image is letterboxed: it keeps its proportions, and is padded right or below."""
+        """Return a letterbox frame: images keep their aspect ratio, padded right or below."""
         size = self.requested_size or first_size()
         return Frame(size=size, anchor="top_left", method=self.resize_method)
 
 
 @dataclass(frozen=True)
 class BoxesReader(Reader):
+    """Reads the boxes of any supported annotation format, and chooses a frame that suits them."""
+
     dataset: ImageBoxes
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
-        if not (annotated := read_annotations(index, splitter, self.dataset)):
+        annotated = read_annotations(index, splitter, self.dataset)
+        if not annotated:
             raise no_annotations_error(index, self.dataset)
-        examples, images, shapes, format = annotated
-        boxes, classes = BoxColumn.from_shapes(images, shapes, format.has_true_sizes)
-        if not (count := boxes.max_boxes):
+
+        examples, images, shapes, annotation_format = annotated
+        boxes, class_names = BoxColumn.from_shapes(images, shapes, annotation_format.has_true_sizes)
+        max_boxes = boxes.max_boxes
+        if not max_boxes:
             raise UserError(f"No image in {index.root} has a box.")
         for split in SPLITS:
             _require_visible_boxes(examples, boxes, split, self.dataset.adapted.images)
+
+        field_shapes: dict[str, tuple[int, ...]] = {
+            "boxes": (max_boxes, 4),
+            "box_labels": (max_boxes,),
+            "crowd_labels": (max_boxes,),
+        }
         return replace(
-            examples,
-            annotations=boxes,
-            shapes={"boxes": (count, 4), "box_labels": (count,), "crowd_labels": (count,)},
-            classes={"box_labels": classes},
+            examples, annotations=boxes, shapes=field_shapes, classes={"box_labels": class_names}
         )
 
     def choose_size(self, examples: Examples, images: ImageLoader) -> Size | None:
-        """The frame has most images' proportions, and is no larger than their boxes need."""
+        """Return a frame size with most images' aspect ratio, and no larger than the boxes need.
+
+        Return None if dataset.size is set.
+        """
         if self.dataset.size:
             return None
-        sizes, box_fractions = _measure(examples, images)
-        longer_sides = sizes.max(axis=1, keepdims=True)
-        needed = ENOUGH_PIXELS / np.quantile(box_fractions or 1e-3, SMALL_FRACTION)
-        needed = np.clip(np.ceil(needed / GRID) * GRID, SHORTEST, LONGEST)
-        longer_side = self.dataset.longer_side or min(np.median(longer_sides), needed)
-        usual = np.quantile(sizes / longer_sides * longer_side, 0.7, axis=0, method="lower")
-        height, width = (np.ceil(usual.round().clip(1) / GRID) * GRID).astype(int).tolist()
+
+        image_sizes, relative_box_sizes = _measure_images_and_boxes(examples, images)
+        image_longer_sides = image_sizes.max(axis=1, keepdims=True)
+        longer_side = self.dataset.longer_side or min(
+            np.median(image_longer_sides), _compute_required_side(relative_box_sizes)
+        )
+
+        resized_sizes = image_sizes / image_longer_sides * longer_side
+        typical_size = np.quantile(resized_sizes, SIZE_QUANTILE, axis=0, method="lower")
+        frame_size = np.ceil(typical_size.round().clip(1) / SIZE_MULTIPLE) * SIZE_MULTIPLE
+        height, width = frame_size.astype(int).tolist()
         return height, width
+
+
+def _compute_required_side(relative_box_sizes: list[float]) -> float:
+    """Return the frame's longer side at which nearly all boxes are MIN_BOX_PIXELS across."""
+    if not relative_box_sizes:
+        return MAX_LONGER_SIDE
+
+    small_box_size = np.quantile(relative_box_sizes, SMALL_BOX_FRACTION)
+    longer_side = np.ceil(MIN_BOX_PIXELS / small_box_size / SIZE_MULTIPLE) * SIZE_MULTIPLE
+    return float(np.clip(longer_side, MIN_LONGER_SIDE, MAX_LONGER_SIDE))
 
 
 def _require_visible_boxes(
     examples: Examples, boxes: BoxColumn, split: str, images: ImageLoader
 ) -> None:
-    """Refuse a split in which no box is over a pixel across, as its unit must be another."""
-    tiny, measured = [], 0
+    """Report an error if no box in a split is over a pixel across, which suggests a wrong unit."""
+    rows_with_tiny_boxes = []
+    num_measured = 0
     for row in examples.rows_of(split):
         stored: StoredBoxes = boxes.values[row]
         if not len(stored.boxes):
             continue
-        sides = stored.boxes[:, 2:4] - stored.boxes[:, :2]
-        if stored.is_normalized:  # Only the image can say how large these are.
-            size = caught(
-                lambda file: images.decoder.sides_of(images.decoder.open(file)), examples.file(row)
-            )
-            if isinstance(size, DataError):  # Loading reports it.
+
+        box_sizes = stored.boxes[:, 2:4] - stored.boxes[:, :2]  # From x0 y0 x1 y1 to width, height.
+        if stored.is_normalized:  # Their size in pixels depends on the size of the image.
+            file = examples.file(row)
+            try:
+                height, width = _read_image_size(file, images)
+            except DataError:  # Loading reports this error later.
                 return
-            sides, measured = sides * size[::-1], measured + 1
-        if sides.max() > 1:
+            box_sizes = box_sizes * (width, height)
+            num_measured += 1
+
+        if box_sizes.max() > 1:
             return
-        tiny.append(row)
-        if measured == IMAGES_MEASURED:
+        rows_with_tiny_boxes.append(row)
+        if num_measured == MAX_IMAGES_MEASURED:
             break
-    if tiny:
+
+    if not rows_with_tiny_boxes:
+        return
+    if num_measured:
+        remedy = "Their normalized coordinates may have been divided by the image size twice."
+    else:
         remedy = "This format takes pixels: multiply normalized coordinates by the image's size."
-        if measured:
-            remedy = "Their normalized coordinates may have been divided by the size twice."
-        report(
-            examples.fault(
-                tiny[0], f"no box in {split} is over a pixel across. {remedy}", "bad annotation"
-            )
-        )
+    cause = f"no box in {split} is over a pixel across. {remedy}"
+    report(examples.fault(rows_with_tiny_boxes[0], cause, "bad annotation"))
 
 
-def _measure(examples: Examples, images: ImageLoader) -> tuple[np.ndarray, list[float]]:
-    """Return some images' [count, 2] sizes, and their boxes' sides over the image's longer one."""
+def _measure_images_and_boxes(
+    examples: Examples, images: ImageLoader
+) -> tuple[np.ndarray, list[float]]:
+    """Return the sizes of a sample of training images, and the relative sizes of their boxes.
+
+    The image sizes are [count, 2], as height and width. A box's relative size is the square root of
+    its area, divided by the longer side of its image.
+    """
     assert isinstance(examples.annotations, BoxColumn)
-    sizes, fractions, train = [], list[float](), examples.rows_of("train")
-    for row in train[spread_order(len(train))[:IMAGES_MEASURED]]:
-        with suppress(DataError):  # Loading reports it.
-            size = images.decoder.sides_of(images.decoder.open(examples.file(row)))
-            areas = area(examples.annotations.normalized_corners(row, size)) * np.prod(size)
-            fractions += (np.sqrt(areas) / max(size)).tolist()
-            sizes.append(size)
-    return np.array(sizes or [(LONGEST, LONGEST)]), fractions
+    train_rows = examples.rows_of("train")
+    sample_rows = train_rows[spread_order(len(train_rows))[:MAX_IMAGES_MEASURED]]
+
+    image_sizes = []
+    relative_box_sizes: list[float] = []
+    for row in sample_rows:
+        with suppress(DataError):  # Loading reports this error later.
+            size = _read_image_size(examples.file(row), images)
+            box_areas = area(examples.annotations.normalized_corners(row, size)) * np.prod(size)
+            relative_box_sizes += (np.sqrt(box_areas) / max(size)).tolist()
+            image_sizes.append(size)
+
+    if not image_sizes:
+        image_sizes = [(MAX_LONGER_SIDE, MAX_LONGER_SIDE)]
+    return np.array(image_sizes), relative_box_sizes
+
+
+def _read_image_size(file: File, images: ImageLoader) -> Size:
+    """Return the height and the width of an image file. Raise DataError if it cannot be opened."""
+    return images.decoder.sides_of(images.decoder.open(file))

@@ -1,4 +1,4 @@
-"""A flat folder of images, class folders, or train/ beside val/ and test/."""
+"""The image_folder dataset: a folder of images, or a folder for each class."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -14,6 +14,8 @@ from pipelines.data.splits.stated import Splitter
 
 @dataclass(frozen=True, kw_only=True)
 class ImageFolder(CroppedPhotographs):
+    """Images in one folder or in class folders, optionally under train/, val/ and test/."""
+
     fields: ClassVar = {"image": Kind.INPUT, "label": Kind.LABEL, "path": Kind.TEXT}
 
     def build_reader(self) -> Reader:
@@ -21,5 +23,7 @@ class ImageFolder(CroppedPhotographs):
 
 
 class FolderReader(Reader):
+    """Reads image files, and takes each one's class, if any, from the name of its folder."""
+
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
         return splitter.split(list_class_folders(index)).examples

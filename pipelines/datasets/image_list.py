@@ -1,4 +1,4 @@
-"""Lists of a path and a class."""
+"""The image_list dataset: list files in which each line has an image's path and its class."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -23,12 +23,15 @@ from pipelines.data.settings import Side, as_size
 from pipelines.data.splits.stated import Splitter
 from pipelines.io.cells import bad_line
 
-LABEL_COLUMNS = ["column_2"]
-FLAGS = {"0", "1", "-1", "0.0", "1.0", "-1.0"}
+LABEL_COLUMNS = ["column_2"]  # A list's columns are named by their position, counted from 1.
+# The values that a one-hot or multi-hot column can hold.
+INDICATOR_VALUES = {"0", "1", "-1", "0.0", "1.0", "-1.0"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageList(Photographs, ListSettings, LabelSettings):
+    """Images with classes from list files, resized to `load_size` and cropped to `crop_size`."""
+
     fields: ClassVar = {"image": Kind.INPUT, "label": Kind.LABEL, "path": Kind.TEXT}
 
     normalization: NormalizationName = "standardize"
@@ -41,8 +44,9 @@ class ImageList(Photographs, ListSettings, LabelSettings):
         return ListReader(self)
 
     def preprocessing(self) -> list[LoadStep]:
-        loaded, cropped = as_size(self.load_size), as_size(self.crop_size)
-        size = load_size_for(self.requested_size or cropped, loaded, cropped)
+        """Return a resize to `load_size`, which changes in proportion if dataset.size is set."""
+        crop_size = as_size(self.crop_size)
+        size = load_size_for(self.requested_size or crop_size, as_size(self.load_size), crop_size)
         return [Resize(size, self.resize_method)]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
@@ -51,44 +55,67 @@ class ImageList(Photographs, ListSettings, LabelSettings):
 
 @dataclass(frozen=True)
 class ListReader(Reader):
-    """A list is a table whose first column names the image and whose second is the label."""
+    """Reads each list as a table with the image's path in column 1 and its label in column 2."""
 
     dataset: ImageList
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
-        lists = find_lists(index, self.dataset)
         listing, rows = read_lists(
             index,
-            lists,
+            find_lists(index, self.dataset),
             self.dataset,
-            _check_header,
+            _check_label_is_second,
             ends_with_a_name=True,
             is_lenient=splitter.is_lenient,
         )
-        _refuse_flags(rows)
+        _check_not_one_hot(rows)
+
         is_labelled = has_label(rows, LABEL_COLUMNS)
         if len(rows) and not is_labelled.any():
-            cause = "it has no label after its path, and nor has any other line."
+            cause = "it has no label after its path, and neither does any other line."
             raise rows.fault(0, f"{cause} For columns in another order, use dataset=image_table.")
+
         listing = replace(listing, is_labelled=is_labelled)
         return with_labels(splitter.split(listing), rows, LABEL_COLUMNS, "label", self.dataset)
 
 
-def _check_header(header: list[str]) -> None:
-    named = [at for at, name in enumerate(header) if at and LABEL_NAME.fullmatch(name)]
-    if 1 not in named and (named or (header[2:] and NO_LABEL_NAME.fullmatch(header[1]))):
-        cause = f"column 2 is {header[1]}, and a list has its label there."
-        raise bad_line(f"{cause} dataset=image_table chooses columns by their names.")
-
-
-def _refuse_flags(rows: Rows) -> None:
-    """Later columns are ignored, unless there is a column of 0 and 1 for each class."""
-    table = rows.tables[0]
-    is_label = [bool(LABEL_NAME.fullmatch(name)) for name in table.header[1:]]
-    if len(table.columns) < 3 or (is_label[:1] == [True] and sum(is_label) == 1):
+def _check_label_is_second(header: list[str]) -> None:
+    """Raise DataError if a list's header suggests that its label is not in the second column."""
+    if len(header) <= 2 or LABEL_NAME.fullmatch(header[1]):
         return
-    if all(set(column) <= FLAGS for column in table.columns[1:]):
-        sums = sum(np.strings.startswith(column, "1") for column in table.columns[1:])
-        if len(table.columns) > 3 or np.all(sums == 1):
-            cause = "it has a column of 0 and 1 for each class. dataset=image_table reads those"
-            report(bad_line(f"{cause}, under a header.").at(table.path))
+
+    has_later_label = any(LABEL_NAME.fullmatch(name) for name in header[2:])
+    if has_later_label or NO_LABEL_NAME.fullmatch(header[1]):
+        raise bad_line(
+            f"column 2 is {header[1]}, but a list must have its label there. "
+            "Use dataset=image_table, which chooses columns by their names."
+        )
+
+
+def _check_not_one_hot(rows: Rows) -> None:
+    """Report an error if the first list seems to have a column of 0 and 1 for each class.
+
+    A list's columns after the second are ignored, so such labels would silently be misread.
+    """
+    table = rows.tables[0]
+    value_columns = table.columns[1:]
+    if len(value_columns) < 2:
+        return
+
+    # If the header names only the second column as a label, the later columns are something else.
+    label_positions = [
+        position for position, name in enumerate(table.header[1:]) if LABEL_NAME.fullmatch(name)
+    ]
+    if label_positions == [0]:
+        return
+    if not all(set(column) <= INDICATOR_VALUES for column in value_columns):
+        return
+
+    # Two such columns may also be a binary label and some flag, unless each row has exactly one 1.
+    ones_per_row = sum(np.strings.startswith(column, "1") for column in value_columns)
+    if len(value_columns) > 2 or np.all(ones_per_row == 1):
+        error = bad_line(
+            "it has a column of 0 and 1 for each class. "
+            "Use dataset=image_table, which reads such columns if they have a header."
+        )
+        report(error.at(table.path))

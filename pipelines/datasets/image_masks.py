@@ -1,4 +1,8 @@
-"""Images with masks of ids, from files, run lengths or polygons. A vast scene is cut in tiles."""
+"""The image_masks dataset: images with segmentation masks.
+
+The masks come from mask files, from a table of run lengths (RLE) or from polygons. A scene (a very
+large image) is cut into tiles.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,7 +32,7 @@ from pipelines.data.settings import Side, as_size
 from pipelines.data.splits.stated import Splitter
 from pipelines.io.images import MAX_PIXELS
 
-# The settings that apply to only one source of masks.
+# Each of these settings applies to only one source of masks.
 POLYGON_KEYS = ("box_format", "stated_size", "label_column")
 TABLE_KEYS = ("mask_table", "run_order")
 FILE_KEYS = ("mask_dir", "mask_suffix", "mask_values", "mask_threshold")
@@ -36,6 +40,8 @@ FILE_KEYS = ("mask_dir", "mask_suffix", "mask_values", "mask_threshold")
 
 @dataclass(frozen=True, kw_only=True)
 class ImageMasks(PatchDataset, AnnotationSettings, mask_counting.MaskSettings):
+    """Images with masks of class indices, from mask files, run lengths (RLE) or polygons."""
+
     size: Side = 128
     image_dir: Path | list[Path] | None = None
     mask_dir: Path | None = None
@@ -46,13 +52,15 @@ class ImageMasks(PatchDataset, AnnotationSettings, mask_counting.MaskSettings):
 
     @property
     def fields(self) -> Fields:
-        mask = FieldSpec(Kind.MASK, dtype="int32", fill=fill_for(self.ignore_index))
-        return {"image": Kind.INPUT, "mask": mask, "path": Kind.TEXT}
+        mask_spec = FieldSpec(Kind.MASK, dtype="int32", fill=fill_for(self.ignore_index))
+        return {"image": Kind.INPUT, "mask": mask_spec, "path": Kind.TEXT}
 
     @property
     def image_dirs(self) -> list[Path]:
-        folders = self.image_dir or []
-        return folders if isinstance(folders, list) else [folders]
+        """The setting dataset.image_dir as a list: empty, one folder, or a folder for each band."""
+        if isinstance(self.image_dir, list):
+            return self.image_dir
+        return [self.image_dir] if self.image_dir else []
 
     def build_reader(self) -> Reader:
         return MasksReader(self)
@@ -65,67 +73,89 @@ class ImageMasks(PatchDataset, AnnotationSettings, mask_counting.MaskSettings):
 
 @dataclass(frozen=True)
 class MasksReader(Reader):
+    """Reads images with their masks, from whichever source of masks the root has."""
+
     dataset: ImageMasks
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
-        dataset, images = self.dataset, self.dataset.adapted.images
-        masks = Half("mask", MASK_WORDS, dataset.mask_dir, dataset.mask_suffix, MASK_ENDINGS)
-        names_files = dataset.mask_dir or dataset.mask_suffix or len(dataset.image_dirs) > 1
-        has_files = names_files or masks.candidates(index, index.root)
-        names_polygons = dataset.format or dataset.annotations
-        tries_table = dataset.mask_table or not has_files
-        if (
-            tries_table
-            and not names_polygons
-            and (painted := self._list_run_lengths(index, splitter))
-        ):
-            self._note_unused(index, (*POLYGON_KEYS, *FILE_KEYS), "a table of run lengths")
-            return mask_counting.count_painted(painted, dataset, images)
-        tries_polygons = names_polygons or not (has_files or _has_mask_names(index))
-        if tries_polygons and (
-            annotated := read_annotations(index, splitter, dataset, IMAGE_SETS, True)
-        ):
-            self._note_unused(index, ("image_dir", *TABLE_KEYS, *FILE_KEYS), annotated.format.title)
-            return mask_counting.count_painted(_with_polygons(annotated), dataset, images)
-        if names_polygons and not splitter.is_lenient:
-            others = "For mask files or run lengths, set dataset.mask_dir or mask_table instead."
-            raise UserError(f"{no_annotations_error(index, dataset)} {others}")
-        self._note_unused(index, (*POLYGON_KEYS, *TABLE_KEYS), "mask files")
-        listing = list_mask_files(index, dataset.image_dirs, masks, dataset.unannotated)
+        """List the examples, and count the pixels of each class in their masks.
+
+        A source of masks that a setting names is used. Without one, a folder of masks is preferred,
+        then a table of run lengths, then polygons, and last any other layout of mask files.
+        """
+        dataset = self.dataset
+        images = dataset.adapted.images
+        mask_naming = Half("mask", MASK_WORDS, dataset.mask_dir, dataset.mask_suffix, MASK_ENDINGS)
+        requests_files = dataset.mask_dir or dataset.mask_suffix or len(dataset.image_dirs) > 1
+        requests_polygons = dataset.format or dataset.annotations
+        has_mask_files = requests_files or mask_naming.candidates(index, index.root)
+
+        if not requests_polygons and (dataset.mask_table or not has_mask_files):
+            examples = self._list_run_length_examples(index, splitter)
+            if examples:
+                self._note_unused_settings(
+                    index, (*POLYGON_KEYS, *FILE_KEYS), "a table of run lengths"
+                )
+                return mask_counting.count_painted(examples, dataset, images)
+
+        if requests_polygons or not (has_mask_files or _has_mask_names(index)):
+            annotated = read_annotations(index, splitter, dataset, IMAGE_SETS, True)
+            if annotated:
+                unused_keys = ("image_dir", *TABLE_KEYS, *FILE_KEYS)
+                self._note_unused_settings(index, unused_keys, annotated.format.title)
+                return mask_counting.count_painted(_add_polygon_masks(annotated), dataset, images)
+
+        if requests_polygons and not splitter.is_lenient:
+            raise UserError(
+                f"{no_annotations_error(index, dataset)} For mask files or run lengths, set "
+                "dataset.mask_dir or dataset.mask_table instead."
+            )
+
+        self._note_unused_settings(index, (*POLYGON_KEYS, *TABLE_KEYS), "mask files")
+        listing = list_mask_files(index, dataset.image_dirs, mask_naming, dataset.unannotated)
         examples = splitter.split(listing).examples
         return mask_counting.count_files(examples, index, dataset, images, splitter.is_lenient)
-
-    def _note_unused(self, index: FileIndex, keys: tuple[str, ...], layout: str) -> None:
-        index.leftovers.note_unused_settings(self.dataset, keys, layout)
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
         return load_with_mask(examples, row, images, as_size(self.dataset.size))
 
-    def _list_run_lengths(self, index: FileIndex, splitter: Splitter) -> Examples | None:
+    def _note_unused_settings(self, index: FileIndex, keys: tuple[str, ...], layout: str) -> None:
+        """Record, for a later error, which of these settings are set but unused by `layout`."""
+        index.leftovers.note_unused_settings(self.dataset, keys, layout)
+
+    def _list_run_length_examples(self, index: FileIndex, splitter: Splitter) -> Examples | None:
+        """Return the examples in the root's tables of run lengths, or None if it has none."""
         dataset = self.dataset
-        if not (tables := find_mask_tables(index, dataset.mask_table)):
+        tables = find_mask_tables(index, dataset.mask_table)
+        if not tables:
             return None
-        image_dir, by_rows = next(iter(dataset.image_dirs), None), dataset.run_order == "rows"
+
+        image_dir = dataset.image_dirs[0] if dataset.image_dirs else None
+        is_row_major = dataset.run_order == "rows"
         listing, rows, columns = list_mask_table(
-            index, tables, image_dir, by_rows, splitter.is_lenient, dataset.unannotated
+            index, tables, image_dir, is_row_major, splitter.is_lenient, dataset.unannotated
         )
         examples = splitter.split(listing).examples
-        chosen_by = "dataset.mask_table" if dataset.mask_table else None
-        account_for_other_tables(index, rows, columns, examples, chosen_by, "Join the tables.")
+
+        table_setting = "dataset.mask_table" if dataset.mask_table else None
+        account_for_other_tables(index, rows, columns, examples, table_setting, "Join the tables.")
         if not dataset.run_order:
+            # Column-major order was only assumed, so check that the masks agree with it.
             require_columns(examples, dataset.adapted.images.decoder)
         return examples
 
 
-def _with_polygons(annotated: AnnotatedExamples) -> Examples:
-    examples, images, shapes, format = annotated
+def _add_polygon_masks(annotated: AnnotatedExamples) -> Examples:
+    """Return the examples with their polygons as masks. Raise UserError if there are only boxes."""
+    examples, images, shapes, annotation_format = annotated
     if not any(shapes.outlines):
         raise UserError(f"{examples.root} holds boxes, and no polygons. Use dataset=image_boxes.")
-    column, names = MaskPolygons.from_shapes(images, shapes, format)
-    return replace(examples, annotations=column, classes={"mask": names})
+
+    polygons, class_names = MaskPolygons.from_shapes(images, shapes, annotation_format)
+    return replace(examples, annotations=polygons, classes={"mask": class_names})
 
 
 def _has_mask_names(index: FileIndex) -> bool:
-    """Return whether about half of the images are named as masks are, in any of their layouts."""
-    named = sum(bool(MASK_WORDS.search(name)) for name in index.images)
-    return 0.2 * len(index.images) < named < 0.9 * len(index.images)
+    """Return whether roughly half of the root's images have a word such as "mask" in their path."""
+    num_masks = sum(bool(MASK_WORDS.search(name)) for name in index.images)
+    return 0.2 * len(index.images) < num_masks < 0.9 * len(index.images)

@@ -1,4 +1,4 @@
-"""Inputs and targets in two parallel folders. A target may be a whole multiple of its input."""
+"""The image_pairs dataset: input images and their targets, for restoration and upscaling."""
 
 import re
 from dataclasses import dataclass
@@ -17,29 +17,35 @@ from pipelines.data.layouts.pairs import Half, find_sides, list_pairs
 from pipelines.data.reader import Reader
 from pipelines.data.splits.stated import Splitter
 
-WORD = r"(?i)(^|[^a-z])"
-# high_res is the better side, but high_iso the worse.
-LEVEL = r"(?<!iso.)(?<!noise.){}(?![ _-]?(?!res|qual|light|dose|expos|train|val|test)[a-z])"
-TARGETS = "hq|hr|gt|ground.?truth|reference|output|sharp|clean|clear|normal|target|norain"
-INPUTS = "lq|lr|noisy|blur|input|degraded|hazy|rain"
-TARGET_WORDS = re.compile(f"{WORD}({TARGETS}|{LEVEL.format('high')})")
-INPUT_WORDS = re.compile(f"{WORD}({INPUTS}|{LEVEL.format('low')})")
-SCALE_FOLDER = re.compile(r"[xX](\d)/")
+# These patterns recognize the names of folders and files that hold inputs or targets.
+WORD_START = r"(?i)(^|[^a-z])"
+# "high" and "low" count only if they describe quality: high_res is a target, high_iso is not.
+QUALITY_LEVEL = r"(?<!iso.)(?<!noise.){}(?![ _-]?(?!res|qual|light|dose|expos|train|val|test)[a-z])"
+TARGET_NAMES = "hq|hr|gt|ground.?truth|reference|output|sharp|clean|clear|normal|target|norain"
+INPUT_NAMES = "lq|lr|noisy|blur|input|degraded|hazy|rain"
+TARGET_WORDS = re.compile(f"{WORD_START}({TARGET_NAMES}|{QUALITY_LEVEL.format('high')})")
+INPUT_WORDS = re.compile(f"{WORD_START}({INPUT_NAMES}|{QUALITY_LEVEL.format('low')})")
+
+SCALE_FOLDER = re.compile(r"[xX](\d)/")  # Such as X2/.
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScaledPairs(PatchDataset):
+    """The base of datasets whose target is `scale` times as high and as wide as its input."""
+
     scale: PositiveInt = 1
     target_dir: Path | None = None
 
     @property
     def fields(self) -> Fields:
-        target = FieldSpec(Kind.TARGET, scale=self.scale)
-        return {"input": Kind.INPUT, "target": target, "path": Kind.TEXT}
+        target_spec = FieldSpec(Kind.TARGET, scale=self.scale)
+        return {"input": Kind.INPUT, "target": target_spec, "path": Kind.TEXT}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImagePairs(ScaledPairs):
+    """Input and target images that are matched by file name, such as those in LR/ and HR/."""
+
     input_dir: Path | None = None
     target_suffix: str | None = None
 
@@ -49,40 +55,72 @@ class ImagePairs(ScaledPairs):
 
 @dataclass(frozen=True)
 class PairsReader(Reader):
+    """Finds the input and the target files in the root, and pairs them by name."""
+
     dataset: ImagePairs
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
-        dataset, matches = self.dataset, []
-        first = Half("input", INPUT_WORDS, dataset.input_dir)
-        second = Half("target", TARGET_WORDS, dataset.target_dir, dataset.target_suffix)
-        for inputs, targets in find_sides(index, first, second):
-            matches += match_to_targets(at_scale(inputs, dataset.scale), targets)
+        dataset = self.dataset
+        input_naming = Half("input", INPUT_WORDS, dataset.input_dir)
+        target_naming = Half("target", TARGET_WORDS, dataset.target_dir, dataset.target_suffix)
+
+        matches = []
+        for inputs, targets in find_sides(index, input_naming, target_naming):
+            matches += match_to_targets(select_inputs_for_scale(inputs, dataset.scale), targets)
         return splitter.split(list_pairs(index, matches)).examples
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
+        """Load one pair. Raise DataError unless the target is dataset.scale times as large."""
+        scale = self.dataset.scale
         example = images.load(examples.path(row))
-        target_file, scale = examples.path(row, 1), self.dataset.scale
-        target = images.fit(images.decode(target_file, "target"), "target")
-        (height, width, _), (target_height, target_width, _) = example["input"].shape, target.shape
-        # Shrinking drops what is left of a side beyond a whole multiple.
-        if (target_height // scale, target_width // scale) != (height, width):
-            fitting = whole_multiple((height, width), (target_height, target_width))
-            remedy = f"Set dataset.scale={fitting}." if fitting else f"dataset.scale is {scale}."
-            cause = f"it is {width}x{height} and {target_file} is {target_width}x{target_height}."
-            raise DataError(f"{cause} {remedy}", kind="unequal pair")
-        return example | {"target": target[: height * scale, : width * scale]}
+        target_path = examples.path(row, 1)
+        target = images.fit(images.decode(target_path, "target"), "target")
+
+        # Shrinking rounds down, so a target may have a few extra rows and columns to cut off.
+        height, width, _ = example["input"].shape
+        target_height, target_width, _ = target.shape
+        if (target_height // scale, target_width // scale) == (height, width):
+            return example | {"target": target[: height * scale, : width * scale]}
+
+        cause = f"it is {width}x{height} and {target_path} is {target_width}x{target_height}."
+        actual_scale = find_integer_scale((height, width), (target_height, target_width))
+        if actual_scale:
+            remedy = f"Set dataset.scale={actual_scale}."
+        else:
+            remedy = f"A target's size must be its input's times dataset.scale, which is {scale}."
+        raise DataError(f"{cause} {remedy}", kind="unequal pair")
 
 
-def at_scale(inputs: Files, scale: int | None) -> Files:
-    """DIV2K keeps its inputs in X2, X3 and X4. None takes the first."""
-    if not (scales := {int(found[1]) for stem, _ in inputs if (found := SCALE_FOLDER.match(stem))}):
+def select_inputs_for_scale(inputs: Files, scale: int | None) -> Files:
+    """Return the inputs of one scale if they are in folders such as DIV2K's X2/, X3/ and X4/.
+
+    That folder is removed from their stems. A `scale` of None selects the smallest. If there are no
+    such folders, return all inputs. Raise UserError if there are some, but none for `scale`.
+    """
+    matches = (SCALE_FOLDER.match(stem) for stem, _ in inputs)
+    available_scales = {int(match[1]) for match in matches if match}
+    if not available_scales:
         return inputs
-    if scale not in (None, *scales):
-        there = ", ".join(f"x{each}" for each in sorted(scales))
-        raise UserError(f"{inputs[0][1].parents[1]} has {there}. Choose one with dataset.scale.")
-    return [(stem[3:], p) for stem, p in inputs if stem[1:3] == f"{scale or min(scales)}/"]
+
+    if scale is None:
+        scale = min(available_scales)
+    elif scale not in available_scales:
+        _, first_path = inputs[0]
+        folder_names = ", ".join(f"x{available}" for available in sorted(available_scales))
+        raise UserError(
+            f"{first_path.parents[1]} has {folder_names}. Choose one with dataset.scale."
+        )
+
+    # A stem is a letter, a digit and a slash, followed by the name: X2/0001.
+    return [(stem[3:], path) for stem, path in inputs if stem[1:3] == f"{scale}/"]
 
 
-def whole_multiple(small: Size, large: Size) -> int | None:
-    scale = int(large[0] // small[0])
-    return scale if scale and tuple(side // scale for side in large) == tuple(small) else None
+def find_integer_scale(input_size: Size, target_size: Size) -> int | None:
+    """Return the integer by which the target's size divides to the input's, or None if none does.
+
+    The division rounds down, as shrinking an image does.
+    """
+    scale = int(target_size[0] // input_size[0])
+    if scale and tuple(length // scale for length in target_size) == tuple(input_size):
+        return scale
+    return None

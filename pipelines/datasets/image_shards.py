@@ -1,4 +1,4 @@
-"""Photographs and classes in ImageNet-style TFRecords or WebDataset tars."""
+"""The image_shards dataset: images and classes in ImageNet-style TFRecords or WebDataset tars."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,12 +23,18 @@ from pipelines.io.text import read_lines
 from pipelines.io.tf_example import Features
 from pipelines.io.tfrecords import RecordFile
 
-IMAGE_KEY, LABEL_KEY, NAME_KEY = "image/encoded", "image/class/label", "image/filename"
-CLASS_NAMES = "classes.txt"
+# The default feature names in a TFRecord.
+IMAGE_KEY = "image/encoded"
+LABEL_KEY = "image/class/label"
+NAME_KEY = "image/filename"
+
+CLASS_NAMES = "classes.txt"  # An optional file in the root, with one class name on each line.
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageShards(CroppedPhotographs):
+    """Images with classes, from ImageNet-style TFRecords or WebDataset tar files."""
+
     fields: ClassVar = {"image": Kind.INPUT, "label": Kind.LABEL, "path": Kind.TEXT}
 
     image_key: str | None = None
@@ -39,76 +45,109 @@ class ImageShards(CroppedPhotographs):
 
 
 class MissingLabels(AnnotationColumn):
-    """Each value is whether a record lacks its label, which makes it a bad record."""
+    """A column that says whether each record lacks its label, which makes it a bad record."""
 
 
 @dataclass(frozen=True)
 class ShardsReader(Reader):
+    """Reads the records of TFRecord files and WebDataset tar files, in any order."""
+
     dataset: ImageShards
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
-        paths = shards.find_shards(index)
-        if not paths.keys() & {"train", None}:
+        shard_paths = shards.find_shards(index)
+        # The key None holds the shards whose names give no split.
+        if "train" not in shard_paths and None not in shard_paths:
             raise shards.none_in(index.root, "train-* records and no .tar", "train-*")
-        listing = shards.list_shards(index, paths, self._opened)
-        table = listing.examples
-        names, labels = np.hstack(list(map(self._names_and_labels, table.containers.values())))
-        names = np.where(names == "", table.names, names)
-        table = replace(table, names=names, image_key=self.dataset.image_key)
-        table = table.with_columns(path=text_column(names))
+
+        listing = shards.list_shards(index, shard_paths, self._open_shard)
+        examples = listing.examples
+        names, labels = np.hstack(
+            [self._read_names_and_labels(shard) for shard in examples.containers.values()]
+        )
+        names = np.where(names == "", examples.names, names)
+        examples = replace(examples, names=names, image_key=self.dataset.image_key)
+        examples = examples.with_columns(path=text_column(names))
+
         is_labelled = (labels != "") & (labels != "-1")
-        table, rows = splitter.split(replace(listing, examples=table, is_labelled=is_labelled))
+        listing = replace(listing, examples=examples, is_labelled=is_labelled)
+        examples, rows = splitter.split(listing)
+
         has_labels = is_labelled[rows].any()
         if has_labels or self.dataset.label_key:
-            table = replace(table, annotations=MissingLabels(labels[rows] == ""))
-        if has_labels:
-            index.claim([CLASS_NAMES])
-            labels = shards.without_gaps(labels[rows])
-            return _with_class_names(table, labels, index.root / CLASS_NAMES)
-        first_readable(table, partial(self.encoded_image, table))  # This names a wrong key now.
-        return table
+            examples = replace(examples, annotations=MissingLabels(labels[rows] == ""))
+        if not has_labels:
+            # Read one record now, so that a wrong image_key or label_key is reported at once.
+            first_readable(examples, partial(self.encoded_image, examples))
+            return examples
+
+        index.claim([CLASS_NAMES])
+        return _add_labels(examples, shards.without_gaps(labels[rows]), index.root / CLASS_NAMES)
 
     def encoded_image(self, examples: Examples, row: int) -> File:
+        """Return a record's encoded image. Raise DataError if the record lacks a label it needs."""
         content = examples.file(row)
         lacks_label = examples.annotations and examples.annotations.values[row]
-        if isinstance(examples.containers[examples.files[0][row]], RecordFile):
+
+        shard = examples.containers[examples.files[0][row]]
+        if isinstance(shard, RecordFile):
             features = Features(cast(bytes, content))
             content = features.blob(self.dataset.image_key or IMAGE_KEY)
-            if lacks_label and not features.label(self.dataset.label_key or LABEL_KEY):
+            label_key = self.dataset.label_key or LABEL_KEY
+            if lacks_label and not features.label(label_key):
                 features.integer(
-                    self.dataset.label_key or LABEL_KEY
-                )  # which says what it has instead
+                    label_key
+                )  # This raises an error that lists the record's features.
+
         if lacks_label:
-            raise DataError("it has no label. See dataset.label_key.", kind="bad record")
+            raise DataError("it has no label. Check dataset.label_key.", kind="bad record")
         return content
 
-    def _opened(self, path: Path) -> Records:
+    def _open_shard(self, path: Path) -> Records:
+        """Open a shard as a WebDataset tar or as a TFRecord file, depending on its extension."""
+        dataset = self.dataset
         if path.name.lower().endswith(webdataset.ENDINGS):
             return webdataset.TarShard(
-                path, self.dataset.image_key, self.dataset.label_key, self.dataset.max_record_bytes
+                path, dataset.image_key, dataset.label_key, dataset.max_record_bytes
             )
-        return RecordFile(path, self.dataset.max_record_bytes)
+        return RecordFile(path, dataset.max_record_bytes)
 
-    def _names_and_labels(self, shard: Records) -> np.ndarray:
+    def _read_names_and_labels(self, shard: Records) -> np.ndarray:
+        """Return a [2, records] array of a shard's file names and labels. A missing one is ""."""
         if isinstance(shard, webdataset.TarShard):
             return np.stack([shard.names, shard.labels])
-        image, label = self.dataset.image_key or IMAGE_KEY, self.dataset.label_key or LABEL_KEY
 
-        def read(features: Features) -> tuple[str, str]:
-            features.blob(image)
-            return features.text(NAME_KEY), features.label(label)
+        image_key = self.dataset.image_key or IMAGE_KEY
+        label_key = self.dataset.label_key or LABEL_KEY
 
-        return shards.scanned(cast(RecordFile, shard), (image, label), read, 2)
+        def read_name_and_label(features: Features) -> tuple[str, str]:
+            features.blob(image_key)  # A record without an image is bad, so its label is not used.
+            return features.text(NAME_KEY), features.label(label_key)
+
+        record_file = cast(RecordFile, shard)
+        return shards.scanned(record_file, (image_key, label_key), read_name_and_label, 2)
 
 
-def _with_class_names(table: Examples, labels: np.ndarray, path: Path) -> Examples:
-    """Line 1 of the file names the class 0, or the class 1 where they count from there."""
-    if not path.exists() or not all(map(is_number, set(labels))):
-        return table.with_columns(label=labels)
-    names, numbers = [name for _, name in read_lines(path)], labels.astype(int)
-    first = int(0 not in numbers and len(names) in numbers)
-    if numbers.max() - first >= len(names := numbered_apart(names, first)):
-        cause = f"its {len(names)} names do not cover the labels up to {numbers.max()}."
-        raise DataError(cause, kind="label out of range", where=path)
-    named = table.with_columns(label=texts(names)[numbers - first])
-    return replace(named, classes={"label": tuple(names)})
+def _add_labels(examples: Examples, labels: np.ndarray, names_path: Path) -> Examples:
+    """Return the examples with a label column, in which a names file replaces numbers by names.
+
+    The file's first line names label 0, or label 1 if the labels count from 1. Raise DataError if
+    the file has too few names.
+    """
+    if not names_path.exists() or not all(is_number(label) for label in set(labels)):
+        return examples.with_columns(label=labels)
+
+    listed_names = [name for _, name in read_lines(names_path)]
+    label_ids = labels.astype(int)
+    counts_from_one = 0 not in label_ids and len(listed_names) in label_ids
+    first_id = 1 if counts_from_one else 0
+    class_names = numbered_apart(listed_names, first_id)
+    if label_ids.max() - first_id >= len(class_names):
+        cause = (
+            f"its {len(class_names)} names do not cover the labels up to {label_ids.max()}. "
+            "Add a line for each missing class."
+        )
+        raise DataError(cause, kind="label out of range", where=names_path)
+
+    examples = examples.with_columns(label=texts(class_names)[label_ids - first_id])
+    return replace(examples, classes={"label": tuple(class_names)})

@@ -1,4 +1,4 @@
-"""A table that names or holds the images, with their classes, tags or values."""
+"""The image_table dataset: a table that names or holds images, with classes, tags or values."""
 
 from dataclasses import dataclass, replace
 
@@ -20,14 +20,17 @@ from pipelines.data.splits.stated import SplitRows, Splitter, without_unlabelled
 
 @dataclass(frozen=True, kw_only=True)
 class ImageTable(CroppedPhotographs, TableSettings, LabelSettings):
-    """conf/dataset/image_table.yaml explains the settings."""
+    """Images with classes, tags or values, from a CSV, TSV, JSON Lines or Parquet table.
+
+    conf/dataset/image_table.yaml explains the settings.
+    """
 
     label_field: cells.LabelField = "label"
 
     @property
     def fields(self) -> Fields:
-        kind = Kind.LABEL if self.label_field == "label" else Kind.VALUE
-        return {"image": Kind.INPUT, self.label_field: kind, "path": Kind.TEXT}
+        label_kind = Kind.LABEL if self.label_field == "label" else Kind.VALUE
+        return {"image": Kind.INPUT, self.label_field: label_kind, "path": Kind.TEXT}
 
     def build_reader(self) -> Reader:
         return TableReader(self)
@@ -35,42 +38,64 @@ class ImageTable(CroppedPhotographs, TableSettings, LabelSettings):
 
 @dataclass(frozen=True)
 class TableReader(Reader):
+    """Reads the root's tables, and finds the image, label and split columns that are not set."""
+
     dataset: ImageTable
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
-        dataset, field = self.dataset, self.dataset.label_field
+        dataset = self.dataset
         table = TableLayout(index, find_tables(index, dataset), dataset)
-        stated = table.stated_splits(splitter.is_lenient)
-        columns = self._label_columns(table, stated)
-        is_labelled = cells.has_label(table.rows, columns)
-        # An unlabelled test table is left out first, as its images may not even be there.
-        chosen = without_unlabelled(
-            stated, is_labelled, lambda row: table.rows.fault(row, "").where
-        )
-        listing = replace(table.listing(stated, chosen), is_labelled=is_labelled[chosen])
-        examples, rows = splitter.split(listing)
-        layout = f"{examples.layout}; {field} from {some(columns, 10) or 'none'}"
-        if table.split_column:
-            layout += f"; splits from {table.split_column}"
-        examples = replace(examples, layout=layout)
-        if not columns:
-            return examples
-        first = relative(table.rows.tables[0].path, index.root)
-        remedy = f"To read both, set 'dataset.train_list=[{first},OTHER]'."
-        chosen_by = "dataset.train_list" if dataset.train_list else None
-        used = [table.image_column, *columns]
-        account_for_other_tables(index, table.rows, used, examples, chosen_by, remedy)
-        return with_labels(SplitRows(examples, chosen[rows]), table.rows, columns, field, dataset)
+        predefined_splits = table.stated_splits(splitter.is_lenient)
+        label_columns = self._choose_label_columns(table, predefined_splits)
+        is_labelled = cells.has_label(table.rows, label_columns)
 
-    def _label_columns(self, table: TableLayout, stated: np.ndarray) -> list[str]:
-        """Return the columns to learn, which may be none for classes."""
-        rows, field, columns = table.rows, self.dataset.label_field, table.label_columns
-        train = np.flatnonzero((stated != "val") & (stated != "test"))
-        if not len(train):
-            raise UserError(f"No row of {rows.tables[0].path} is in train.")
+        # An unlabelled test table is left out first, because its images may not even exist.
+        used_rows = without_unlabelled(
+            predefined_splits, is_labelled, lambda row: table.rows.fault(row, "").where
+        )
+        listing = table.listing(predefined_splits, used_rows)
+        examples, rows = splitter.split(replace(listing, is_labelled=is_labelled[used_rows]))
+
+        # The log shows which columns were used.
+        column_names = some(label_columns, 10) or "none"
+        description = f"{examples.layout}; {dataset.label_field} from {column_names}"
+        if table.split_column:
+            description += f"; splits from {table.split_column}"
+        examples = replace(examples, layout=description)
+        if not label_columns:
+            return examples
+
+        self._check_other_tables(index, table, label_columns, examples)
+        split_rows = SplitRows(examples, used_rows[rows])
+        return with_labels(split_rows, table.rows, label_columns, dataset.label_field, dataset)
+
+    def _choose_label_columns(self, table: TableLayout, predefined_splits: np.ndarray) -> list[str]:
+        """Return the names of the label columns: those in dataset.label_column, or detected ones.
+
+        With none, the images are unlabelled. Raise UserError then if the task needs tags or values.
+        """
+        rows = table.rows
+        label_field = self.dataset.label_field
+        label_columns = table.label_columns
+        train_rows = np.flatnonzero((predefined_splits != "val") & (predefined_splits != "test"))
+        if not len(train_rows):
+            raise UserError(f"No row of {rows.tables[0].path} is in the train split.")
+
         if self.dataset.label_column is None:
             candidates = [name for name in table.free if name not in table.embedded]
-            columns = cells.label_columns(rows, candidates, field, train)
-        if not columns and field != "label":
-            raise UserError(f"{rows.listing} None is left to learn. Set dataset.label_column.")
-        return columns
+            label_columns = cells.label_columns(rows, candidates, label_field, train_rows)
+        if not label_columns and label_field != "label":
+            raise UserError(
+                f"{rows.listing} No column is left to use as the label. Set dataset.label_column."
+            )
+        return label_columns
+
+    def _check_other_tables(
+        self, index: FileIndex, table: TableLayout, label_columns: list[str], examples: Examples
+    ) -> None:
+        """Report any other table in the root that has the same columns and labels more images."""
+        first_table = relative(table.rows.tables[0].path, index.root)
+        remedy = f"To read both, set 'dataset.train_list=[{first_table},OTHER]'."
+        table_setting = "dataset.train_list" if self.dataset.train_list else None
+        used_columns = [table.image_column, *label_columns]
+        account_for_other_tables(index, table.rows, used_columns, examples, table_setting, remedy)

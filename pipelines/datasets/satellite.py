@@ -1,4 +1,4 @@
-"""`image_masks`, with a built-in sample of GeoTIFFs."""
+"""The satellite dataset: image_masks with a built-in sample of GeoTIFFs."""
 
 from pipelines.datasets.image_masks import ImageMasks
 

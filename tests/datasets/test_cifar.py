@@ -1,3 +1,5 @@
+"""The cifar dataset: damaged files, finding the root, and downloading."""
+
 import functools
 import hashlib
 import http.server
@@ -20,14 +22,14 @@ from tests.driving import load
         (lambda data: data[:3073] + b"\x09" + data[3074:], "record 1: the label 9"),
     ],
 )
-def test_a_damaged_file_is_named(tmp_path, damage, cause):
+def test_error_names_the_damaged_file(tmp_path, damage, cause):
     path = making.cifar(tmp_path) / "data_batch_1.bin"
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(UserError, match=rf"data_batch_1\.bin.*{cause}"):
         load("cifar", tmp_path)
 
 
-def test_a_wrong_root_is_never_the_sample(tmp_path):
+def test_wrong_root_raises_instead_of_using_the_sample(tmp_path):
     with pytest.raises(UserError, match="gone does not exist"):
         load("cifar", tmp_path / "gone")
     with pytest.raises(UserError, match="has no data_batch"):
@@ -37,7 +39,7 @@ def test_a_wrong_root_is_never_the_sample(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["my données [1], (x)", "it's ${seed} = \\${a}", "123"])
-def test_any_root_just_works(tmp_path, monkeypatch, name):
+def test_root_with_special_characters_needs_no_quoting(tmp_path, monkeypatch, name):
     making.cifar(tmp_path / name / "cifar-10-batches-bin")
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
@@ -63,7 +65,9 @@ def served(tmp_path):
         server.shutdown()
 
 
-def test_download_is_asked_for_checked_and_done_once(served, own_cache, tmp_path, capsys):
+def test_download_is_opt_in_verifies_the_checksum_and_happens_once(
+    served, own_cache, tmp_path, capsys
+):
     source, requests = served
     assert pipelines.load(*source).count("train") == 1200
     assert requests == []

@@ -1,4 +1,4 @@
-"""Shards as TensorFlow and WebDataset write and read them."""
+"""The image_shards dataset, checked against TensorFlow's and WebDataset's writers and readers."""
 
 import gzip
 
@@ -33,7 +33,7 @@ def write_tar(path, label=lambda number: {"cls": number % 3}):
 
 
 @pytest.mark.parametrize(("compression", "first"), [("", 0), ("GZIP", 1), ("ZLIB", 1)])
-def test_tfrecords(tmp_path, compression, first):
+def test_tfrecords_give_the_written_images_labels_and_class_names(tmp_path, compression, first):
     records = [
         making.example(image__encoded=making.encoded(image), image__class__label=number % 3 + first)
         for number, image in enumerate(IMAGES)
@@ -55,7 +55,7 @@ def test_tfrecords(tmp_path, compression, first):
     assert (joined(pipe.batches("val"))["label"], pipe.schema.classes) == ([2], ("c", "b", "a"))
 
 
-def test_other_keys_are_settings_and_a_wrong_one_shows_the_records_own(tmp_path):
+def test_feature_keys_can_be_set_and_a_wrong_key_lists_the_available_ones(tmp_path):
     records = [making.example(png=making.encoded(IMAGES[0]), kind=name) for name in (b"b", b"a")]
     making.tfrecords(tmp_path / "train.tfrecord", records)
     with pytest.raises(UserError, match=r"record 0: it has no image/encoded.*kind"):
@@ -74,7 +74,7 @@ def test_other_keys_are_settings_and_a_wrong_one_shows_the_records_own(tmp_path)
         ("a.tar", lambda number: {"txt": str(number % 3), "cls": 0}, ["dataset.label_key=txt"]),
     ],
 )
-def test_webdataset(tmp_path, name, label, overrides):
+def test_webdataset_tars_give_the_written_images_and_labels(tmp_path, name, label, overrides):
     path = write_tar(tmp_path / name, label)
     assert name.endswith(".tar") or gzip.decompress(path.read_bytes())
     found = whole(tmp_path, *overrides)
@@ -82,7 +82,7 @@ def test_webdataset(tmp_path, name, label, overrides):
     assert (found["label"].tolist(), found["path"][1]) == ([0, 1, 2] * 2, b"in/1.png")
 
 
-def test_any_cut_or_damaged_header_of_a_tar_is_named(tmp_path):
+def test_error_names_where_a_tar_is_truncated_or_damaged(tmp_path):
     path = write_tar(tmp_path / "train.tar")
     content = path.read_bytes()
     header = content.rindex(b"in/3.png")
@@ -98,7 +98,7 @@ def test_any_cut_or_damaged_header_of_a_tar_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["tfrecord", "tar"])
-def test_prepared_shards_hold_the_files_and_give_the_folders_batches(tmp_path, kind):
+def test_prepared_shards_keep_the_file_bytes_and_match_the_source_batches(tmp_path, kind):
     for number, image in enumerate(IMAGES):
         making.save(tmp_path / f"in/{'ab'[number > 2]}/{number}.v1.jpg", image)
     command(
@@ -121,7 +121,7 @@ def test_prepared_shards_hold_the_files_and_give_the_folders_batches(tmp_path, k
     assert_same(found, expected | ({"path": found["path"]} if kind == "tar" else {}))
 
 
-def test_prepare_takes_any_dataset_with_classes(tmp_path):
+def test_prepare_converts_another_classification_dataset_to_shards(tmp_path):
     root = making.cifar(tmp_path / "in")
     command(
         "prepare", "dataset=image_shards", "source=cifar", f"input={root}", f"output={tmp_path}/out"

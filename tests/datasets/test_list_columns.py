@@ -1,4 +1,4 @@
-"""Lists whose columns are not the expected ones give the right values, or say so."""
+"""List files with unexpected columns are either read correctly or rejected with a clear error."""
 
 import unicodedata
 
@@ -35,7 +35,9 @@ def listed(root, dataset, header, cells, *overrides):
         ("path,label,is_checked", ["{},0,1", "{},1,0"]),
     ],
 )
-def test_right_labels(tmp_path, header, cells):
+def test_labels_are_correct_despite_index_columns_extra_columns_and_odd_names(
+    tmp_path, header, cells
+):
     assert listed(tmp_path, "image_list", header, cells)["label"].tolist() == [0, 1, 0, 1]
 
 
@@ -56,7 +58,7 @@ def test_right_labels(tmp_path, header, cells):
         ("edof_pairs", "original,noisy", ["{0},{0}"], "has original first"),
     ],
 )
-def test_other_columns_are_refused(tmp_path, dataset, header, cells, cause):
+def test_ambiguous_or_unsupported_columns_are_rejected(tmp_path, dataset, header, cells, cause):
     with pytest.raises(UserError, match=cause):
         listed(tmp_path, dataset, header, cells)
 
@@ -71,7 +73,7 @@ def test_a_missing_point_stays_missing_through_a_flip_and_a_warp(tmp_path):
 
 
 @pytest.mark.parametrize(("on_disk", "written"), [("NFD", "NFC"), ("NFC", "NFD")])
-def test_accents_match_in_either_spelling(tmp_path, on_disk, written):
+def test_accented_paths_match_across_nfc_and_nfd(tmp_path, on_disk, written):
     making.save(tmp_path / unicodedata.normalize(on_disk, "é/café.png"), making.noise(4, 4, 3))
     line = unicodedata.normalize(written, "é/café.png 0")
     assert len(listed(tmp_path, "image_list", line, ["{} 1"])["label"]) == 5

@@ -1,4 +1,4 @@
-"""A list as people save it gives the clean list's batches."""
+"""List files give the same batches whatever their delimiters, quotes, headers and line endings."""
 
 import pytest
 
@@ -54,7 +54,7 @@ def forms(header, rows):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dataset", KINDS)
-def test_every_form(tmp_path, dataset):
+def test_every_list_syntax_gives_the_same_batches(tmp_path, dataset):
     file, header, values, sizes = KINDS[dataset]
     for seed, name in enumerate(NAMES):
         making.save(tmp_path / name, making.noise(9, 9, 3, seed=seed))
