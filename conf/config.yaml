@@ -1,5 +1,5 @@
-# Later groups beat earlier ones, and the command line beats them all:
-# the dataset picks the task, and the task picks the model.
+# Later config groups override earlier ones, and the command line overrides them all.
+# The dataset chooses the task, and the task chooses the model.
 defaults:
   - _self_
   - loader: default
@@ -16,21 +16,21 @@ defaults:
   - debug: null
   - override hydra/job_logging: none
 
-seed: 0 # decides the order, every augmentation, the first weights and dropout
-batch_size: 64 # the global batch, over all devices and workers
-resume: null # a run folder to go on in, or auto: start, go on or do nothing, as the folder needs
-repeat: null # a run folder whose config a new run starts from, with your other overrides on top
-init_from: null # a run folder whose weights a new run starts from
-init_checkpoint: null # which of its checkpoints, best or last; null is the best if it has one
+seed: 0 # random seed of the example order, the augmentations, the initial weights and dropout
+batch_size: 64 # examples in a training batch, in total over all devices and machines
+resume: null # a run folder to resume; auto starts, resumes or skips the run in hydra.run.dir; null starts a new run
+repeat: null # a run folder whose config a new run reuses, with your other overrides applied; null reuses none
+init_from: null # a run folder whose weights a new run starts from; null uses the model's own initial weights
+init_checkpoint: null # which checkpoint of init_from to use: best or last; null is best if there is one, else last
 
 hydra:
-  # The microseconds keep runs that start in one second apart.
+  # The microseconds give separate folders to runs that start in the same second.
   run:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
   sweep:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}_sweep
     subdir: ${folder_name:${hydra.job.override_dirname}}
-  output_subdir: null # the run writes .hydra/ itself, as Hydra would overwrite one that resumes
+  output_subdir: null # the run writes .hydra/ itself, because Hydra would overwrite that of a resumed run
   job:
     name: train
   callbacks:
@@ -41,14 +41,15 @@ hydra:
       Usage: pipelines train [KEY=VALUE ...]        or: python train.py [KEY=VALUE ...]
 
         pipelines train dataset=cifar aug=strong dataset.root=~/data/cifar
-        pipelines train -m aug=none,strong seed=0,1      a sweep
-        pipelines train resume=RUN_FOLDER                go on with a run
-        pipelines train repeat=RUN_FOLDER aug=strong     a run again, with a change
-        pipelines train dataset=fonts --cfg job          show the config, and stop
+        pipelines train -m aug=none,strong seed=0,1      run a sweep over all combinations
+        pipelines train resume=RUN_FOLDER                resume a run
+        pipelines train repeat=RUN_FOLDER aug=strong     repeat a run with a change
+        pipelines train dataset=fonts --cfg job          print the config and exit
         pipelines train --config-dir conf dataset=mine   add your own configs
 
-      Groups, chosen as GROUP=NAME (names that start with _ are shared parts):
+      Choose from each config group with GROUP=NAME. Names that start with _ are shared base
+      files, and are not meant to be chosen.
 
       $APP_CONFIG_GROUPS
-      Settings are changed as trainer.epochs=20. --cfg job lists them, and the files in
-      ${conf_folder:} explain each one.
+      Change a setting with KEY=VALUE, such as trainer.epochs=20. --cfg job lists all settings,
+      and the files in ${conf_folder:} explain each one.

@@ -1,4 +1,4 @@
 defaults: [none, _self_]
 flip:
   _target_: pipelines.transforms.Flip
-  probability: 0.5 # share of the examples mirrored
+  probability: 0.5 # fraction of the examples that are flipped horizontally

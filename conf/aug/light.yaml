@@ -1,5 +1,5 @@
-# For a few epochs, in which more would only slow the learning.
+# For runs of a few epochs, in which stronger augmentation would only slow learning.
 defaults: [flip, _self_]
 shift:
   _target_: pipelines.transforms.Shift
-  padding: 2 # pixels, either way
+  padding: 2 # maximum shift in pixels, in each direction

@@ -1,1 +1,1 @@
-recipe: null # not even the dataset's own
+recipe: null # no augmentation, not even the dataset's default recipe

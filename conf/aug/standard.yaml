@@ -1,2 +1,2 @@
-# The dataset's own recipe, which its file sets as aug.recipe.
+# The dataset's default augmentations, which its file in conf/dataset/ sets as aug.recipe.
 {}

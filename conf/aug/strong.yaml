@@ -3,6 +3,6 @@ policy:
   _target_: pipelines.transforms.TrivialAugment
 erase:
   _target_: pipelines.transforms.Erase
-  probability: 0.25 # share of the examples that lose a box
-  area: [0.02, 0.33] # the box's share of the image
-  aspect: [0.3, 3.3] # its height over its width
+  probability: 0.25 # fraction of the examples in which a random rectangle is erased
+  area: [0.02, 0.33] # range of the rectangle's area, as a fraction of the image
+  aspect: [0.3, 3.3] # range of the rectangle's aspect ratio (height / width)

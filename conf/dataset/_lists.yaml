@@ -1,11 +1,11 @@
 # @package _global_
-# What every dataset that comes as lists takes.
+# Settings of every dataset that is read from list files, with one example on each line.
 defaults: [_common, _self_]
 dataset:
-  train_list: null # a file in the root, a pattern with *, or [several]; null is the usual name
-  val_list: null # likewise
-  test_list: null # likewise
-  image_root: null # what the listed paths are relative to; null is the root
-  strip_prefix: null # cut this from the front of paths that were listed on another machine
-  delimiter: null # settles a doubt: tab, space, comma, semicolon or any text
-  max_line_length: 1_000_000 # a longer line is refused
+  train_list: null # the training list: a file in the root, a pattern with *, or [several]; null finds a name such as train.txt
+  val_list: null # the validation list, given in the same way; null finds a name such as val.txt
+  test_list: null # the test list, given in the same way; null finds a name such as test.txt
+  image_root: null # the folder that the listed paths are relative to; null is the root, or else the list's folder
+  strip_prefix: null # a prefix to remove from the listed paths, if they are from another machine; null removes none
+  delimiter: null # the column separator: tab, space, comma, semicolon or any text; null detects it
+  max_line_length: 1_000_000 # a line with more characters is an error

@@ -5,7 +5,7 @@ defaults:
   - override /task: gan
 dataset:
   _target_: pipelines.datasets.AnimeFaces
-  size: 64 # faces of another size are resized to it
+  size: 64 # the input size in pixels, to which every face is resized
 aug:
   recipe:
-    flip: {_target_: pipelines.transforms.Flip, probability: 0.5} # share of the examples mirrored
+    flip: {_target_: pipelines.transforms.Flip, probability: 0.5} # fraction of the examples that are flipped horizontally

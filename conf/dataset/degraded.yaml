@@ -7,9 +7,10 @@ defaults:
 dataset:
   _target_: pipelines.datasets.Degraded
   size: 32
-  target_dir: null # the folder of clean images, if there are others; . is all, and null asks in doubt
-  scale: 1 # shrink by this whole factor, with Pillow's bicubic
-  blur: 0 # then blur by a Gaussian of this deviation in pixels, or one from [low, high]
-  noise: null # then add noise, likewise, out of 255; null is 25 where nothing else degrades
+  target_dir: null # the folder of clean images, or . for all; null detects it, or stops and asks
+  scale: 1 # to make the input, first shrink the image by this integer factor, with Pillow's bicubic
+  blur: 0 # then apply a Gaussian blur with this standard deviation in pixels, or with one drawn from [low, high]
+  # With noise null, it is 25 if scale is 1 and blur is 0, and otherwise 0.
+  noise: null # then add Gaussian noise with this standard deviation on the 0-255 scale, or one from [low, high]
 trainer: {epochs: 200, evaluate_every: 200}
 optimizer: {learning_rate: 0.003, weight_decay: 0.0}

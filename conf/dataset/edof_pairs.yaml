@@ -6,15 +6,15 @@ defaults:
 dataset:
   _target_: pipelines.datasets.EdofPairs
   normalization: vgg
-  size: 224 # both images are cropped or padded to this side, or to [height, width]
-  train_size: null # smaller crops for training only; null is size
-  whole_images: false # validate on whole images, rather than on their centres at size
-  unequal_pairs: error # or centre: crop or pad each image on its own
-  first_column: null # input or target; null is input, and asks if the names say otherwise
+  size: 224 # both images are cropped or padded to this size in pixels: one number, or [height, width]
+  train_size: null # a smaller crop size in pixels, for training only; null is dataset.size
+  whole_images: false # validate on whole images; false validates on a centre crop of dataset.size
+  unequal_pairs: error # if a pair's sizes differ: error, or centre, which crops or pads each image around its centre
+  first_column: null # what a list's first column holds: input or target; null is input, but stops and asks if names suggest otherwise
 aug:
   recipe:
-    crop: {_target_: pipelines.transforms.RandomCrop} # the frame, at a random place
-    flip: {_target_: pipelines.transforms.Flip, probability: 0.5} # share of the examples mirrored
+    crop: {_target_: pipelines.transforms.RandomCrop} # a crop of the input size, at a random position
+    flip: {_target_: pipelines.transforms.Flip, probability: 0.5} # fraction of the examples that are flipped horizontally
 batch_size: 2
 trainer:
   epochs: 100

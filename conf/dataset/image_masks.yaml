@@ -7,16 +7,16 @@ defaults:
 dataset:
   _target_: pipelines.datasets.ImageMasks
   size: 128
-  image_dir: null # in the root or in its train/; null finds images or the like; or [one a band]
-  mask_dir: null # likewise: masks, labels, annotations, SegmentationClass
-  mask_suffix: null # how the masks' stems end, where an image has several or they share its folder
-  mask_table: null # a CSV file of run lengths; null finds one if there is no folder of masks
-  run_order: null # whether those run along rows or columns; null is columns, and asks in doubt
-  mask_values: null # of a palette, the indices or the colours; null is indices, and asks in doubt
-  ignore_index: null # the id that is left out of the loss and the metrics; null is 255, 65535 and -1
-  mask_threshold: null # for black and white masks with grey edges: the level from which it is white
-  shorter_side: null # first resize every image so that its shorter side is this
+  image_dir: null # the image folder in the root or in train/, or [a folder for each band]; null finds a name such as images
+  mask_dir: null # the mask folder in the root or in train/; null finds masks, labels, annotations or SegmentationClass
+  mask_suffix: null # the end of a mask's file stem, such as _mask, if masks are beside the images or each has several; null detects it
+  mask_table: null # a CSV file of run-length encoded (RLE) masks; null finds one if there is no mask folder
+  run_order: null # whether the run lengths go along rows or columns; null is columns, but stops and asks if that looks wrong
+  mask_values: null # what gives a mask's classes: palette indices, or colours; null is indices, but stops and asks if unclear
+  ignore_index: null # the mask value that the loss and the metrics ignore; null ignores 255, 65535 and -1
+  mask_threshold: null # make masks binary, with values from this one up as foreground (128 for grey edges); null does not
+  shorter_side: null # first resize every image so that its shorter side has this many pixels; null does not resize
 aug:
   recipe:
-    crop: {_target_: pipelines.transforms.RareClassCrop} # a patch, which often holds a rare class
+    crop: {_target_: pipelines.transforms.RareClassCrop} # a random patch, which is often placed to include a rare class
 trainer: {epochs: 20}

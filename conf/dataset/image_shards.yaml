@@ -5,5 +5,5 @@ defaults:
   - override /task: classify
 dataset:
   _target_: pipelines.datasets.ImageShards
-  image_key: null # a record's feature, or a tar member's ending; null is image/encoded, or any image
-  label_key: null # likewise; null is image/class/label, or cls, or json:label
+  image_key: null # the image's TFRecord feature, or its extension in a tar; null is image/encoded, or any image extension
+  label_key: null # the label's TFRecord feature, or its extension in a tar; null is image/class/label, or cls or json:label

@@ -1,22 +1,23 @@
 # @package _global_
-# Parquet needs the `tables` extra. What is null is found where it is obvious, and asked for otherwise.
+# Parquet needs the `tables` extra. A table, folder or column that is null is detected if the choice
+# is obvious. Otherwise the load stops, and the message asks for that setting.
 defaults:
   - _photographs
   - _self_
   - override /task: classify
 dataset:
   _target_: pipelines.datasets.ImageTable
-  train_list: null # a CSV, TSV, JSON Lines or Parquet file, a pattern with *, or [several]
-  val_list: null # likewise
-  test_list: null # likewise
-  image_root: null # a folder or a zip in the root, or one a split: {train:A,val:B}
-  strip_prefix: null # cut this from the front of paths that were listed on another machine
-  delimiter: null # tab, space, comma, semicolon or any one character
-  max_line_length: 1_000_000 # a longer line is refused
-  image_column: null # paths, ids without their extension, or a Parquet file's images
-  label_column: null # a name, [several], or [] for none
-  split_column: null # a column of train, val and test in the training table
-  tag_separator: null # between the names in one cell; none says that a cell is one name
-  mixed_labels: false # nan is a class, as are NA and None among numbers
-  repeated_images: null # keep: rows that give one image different labels are examples of their own
-  label_field: ${oc.select:task.label_field,label} # the task chooses: label, tags or value
+  train_list: null # the training table: a CSV, TSV, JSON Lines or Parquet file, a pattern with *, or [several]
+  val_list: null # the validation table, given in the same way
+  test_list: null # the test table, given in the same way
+  image_root: null # the images' folder or zip file in the root, or one for each split, as {train:A,val:B}
+  strip_prefix: null # a prefix to remove from the listed paths, if they are from another machine; null removes none
+  delimiter: null # the column separator: tab, space, comma, semicolon or any one character; null detects it
+  max_line_length: 1_000_000 # a line with more characters is an error
+  image_column: null # the column with image paths, with ids (file names without extension), or with Parquet's embedded images
+  label_column: null # the label column's name, [several names], or [] for no labels
+  split_column: null # a column of the training table that says train, val or test for each row
+  tag_separator: null # the text between the tags in one cell; none reads each cell as one name; null detects it
+  mixed_labels: false # read nan as a class name, and also words such as NA and None among class numbers
+  repeated_images: null # if rows give one image different labels: keep makes each row an example; null is an error
+  label_field: ${oc.select:task.label_field,label} # what the labels are, which the task chooses: label (a class), tags or value

@@ -1,5 +1,5 @@
 # @package _global_
-# A few steps in plain Python, where print and breakpoint() work inside the task.
+# Runs a few steps eagerly, so that print() and breakpoint() work inside the task.
 defaults:
   - _self_
   - override /logger: none

@@ -1,5 +1,5 @@
 # @package _global_
-# If the loss does not fall to nearly nothing on one batch, the model or the loss is wrong.
+# Trains on one batch. If the loss does not fall to nearly 0, the model or the loss has a bug.
 defaults:
   - _self_
   - override /logger: none

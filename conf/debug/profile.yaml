@@ -1,5 +1,5 @@
 # @package _global_
-# Writes a trace to profile/ in the run folder, for XProf or TensorBoard.
+# Writes a profiler trace to profile/ in the run folder, for XProf or TensorBoard.
 defaults:
   - _self_
   - override /logger: none

@@ -1,5 +1,5 @@
 # @package _global_
-# Generating faces, at half the usual side. Give dataset.root.
+# A GAN that generates faces, at half the default image size. Set dataset.root.
 defaults:
   - _self_
   - override /dataset: anime_faces

@@ -1,5 +1,6 @@
 # @package _global_
-# Street scenes, with a decoder over DINOv2. Needs the `pretrained` extra. Give dataset.root.
+# Segments street scenes with a decoder on a frozen DINOv2. Needs the `pretrained` extra.
+# Set dataset.root.
 defaults:
   - _self_
   - override /dataset: image_masks

@@ -1,5 +1,6 @@
 # @package _global_
-# 90% on the full CIFAR-10, in few minutes on a CPU. Give dataset.root, or dataset.download=true.
+# Reaches 90% accuracy on the full CIFAR-10 in a few minutes on a CPU.
+# Set dataset.root, or dataset.download=true.
 defaults:
   - _self_
   - override /dataset: cifar

@@ -1,5 +1,5 @@
 # @package _global_
-# The full CIFAR-10 by airbench's recipe. Give dataset.root, or dataset.download=true.
+# Trains on the full CIFAR-10 with the airbench recipe. Set dataset.root, or dataset.download=true.
 defaults:
   - _self_
   - override /dataset: cifar

@@ -1,5 +1,5 @@
 # @package _global_
-# Undoing a disc blur, learned on small crops. Give dataset.root.
+# Removes a disc (defocus) blur, training on small crops. Set dataset.root.
 defaults:
   - _self_
   - override /dataset: edof_pairs

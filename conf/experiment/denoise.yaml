@@ -1,5 +1,6 @@
 # @package _global_
-# Removing Gaussian noise of deviation 25. Give dataset.root: clean photographs.
+# Removes Gaussian noise with a standard deviation of 25, on the 0-255 scale.
+# Set dataset.root to a folder of clean photographs.
 defaults:
   - _self_
   - override /dataset: degraded

@@ -1,5 +1,6 @@
 # @package _global_
-# A detector over a pretrained network, for any boxes. Needs the `pretrained` extra. Give dataset.root.
+# An object detector on a pretrained backbone, for any dataset with boxes.
+# Needs the `pretrained` extra. Set dataset.root.
 defaults:
   - _self_
   - override /dataset: image_boxes

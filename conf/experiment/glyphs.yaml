@@ -1,5 +1,5 @@
 # @package _global_
-# Redrawing glyphs in each style, at a quarter of the usual side. Give dataset.root.
+# Redraws glyphs in each font style, at a quarter of the default image size. Set dataset.root.
 defaults:
   - _self_
   - override /dataset: fonts

@@ -1,5 +1,5 @@
 # @package _global_
-# 68 landmarks on LFPW's faces. Give dataset.root.
+# Predicts 68 facial landmarks on the LFPW dataset. Set dataset.root.
 defaults:
   - _self_
   - override /dataset: landmarks

@@ -1,5 +1,6 @@
 # @package _global_
-# A U-Net over a pretrained network, for any masks. Needs the `pretrained` extra. Give dataset.root.
+# A U-Net on a pretrained backbone, for any dataset with masks.
+# Needs the `pretrained` extra. Set dataset.root.
 defaults:
   - _self_
   - override /dataset: image_masks

@@ -1,5 +1,6 @@
 # @package _global_
-# Doubling an image's size, scored as the papers do. Give dataset.root: clean photographs.
+# 2x super-resolution, scored as in the papers: on the luma, without a 2-pixel border.
+# Set dataset.root to a folder of clean photographs.
 defaults:
   - _self_
   - override /dataset: degraded

@@ -1,2 +1,2 @@
 # @package _global_
-logger: null # the run folder still has every number and picture
+logger: null # no external logger; the run folder still gets every metric and picture

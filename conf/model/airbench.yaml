@@ -1,4 +1,5 @@
-# quick_net with GELU, quick batch-norm statistics and small logits, for optimizer=muon_sgd.
+# model=quick_net with GELU, fast-moving batch norm statistics and small logits.
+# It is meant for optimizer=muon_sgd.
 _target_: pipelines.models.Airbench
-widths: [64, 256, 256] # of each stage, which halves the image
-dropout: 0.0 # before the head
+widths: [64, 256, 256] # channels of each stage; each stage halves the height and the width
+dropout: 0.0 # dropout rate before the head (the task's last layers)

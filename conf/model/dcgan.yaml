@@ -1,3 +1,3 @@
 _target_: pipelines.models.DCGAN
-width: 24 # features at the finest level; each coarser one doubles them, up to 8 times
-noise: 128 # length of the generator's input
+width: 24 # channels at the finest level; each coarser level doubles them, up to 8 times this
+noise: 128 # length of the generator's input noise vector

@@ -1,10 +1,10 @@
 # @package _global_
 model:
   _target_: pipelines.models.Pretrained
-  name: hf://timm/resnet18.a1_in1k # on Hugging Face, in a folder, or in keras.applications
-  weights: imagenet # for keras.applications also a file; null starts at random
-  size: null # resize the images to this side first
-  pooling: trained # as the network was trained, or average for the mean of its last map
-  dropout: 0.0 # before the head
+  name: hf://timm/resnet18.a1_in1k # a Hugging Face model as hf://OWNER/NAME, a local folder, or a name in keras.applications
+  weights: imagenet # imagenet loads the pretrained weights; null is random weights; keras.applications also takes a file
+  size: null # first resize the images to this size in pixels; null does not resize
+  pooling: trained # trained pools as the network did in pretraining; average takes the mean of its last feature map
+  dropout: 0.0 # dropout rate before the head (the task's last layers)
 loader:
-  normalization: signed # the model turns this into the scaling that it was trained with
+  normalization: signed # the model converts from this range to the normalization that it was trained with

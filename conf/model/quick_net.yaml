@@ -1,4 +1,4 @@
-# For task=classify alone: it ends by pooling over the whole image.
+# Only for task=classify, because it ends by pooling over the whole image.
 _target_: pipelines.models.QuickNet
-widths: [32, 96, 128] # of each stage, which halves the image
-dropout: 0.0 # before the head
+widths: [32, 96, 128] # channels of each stage; each stage halves the height and the width
+dropout: 0.0 # dropout rate before the head (the task's last layers)

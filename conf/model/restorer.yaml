@@ -1,3 +1,3 @@
 _target_: pipelines.models.Restorer
-width: 32 # features in every layer
-blocks: 3 # residual blocks of two convolutions
+width: 32 # channels in every layer
+blocks: 3 # number of residual blocks, each with two convolutions

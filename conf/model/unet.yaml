@@ -1,3 +1,3 @@
 _target_: pipelines.models.StyleUNet
-width: 8 # features at the finest level; each coarser one doubles them, up to 8 times
-embedding: 32 # length of a style's code
+width: 8 # channels at the finest level; each coarser level doubles them, up to 8 times this
+embedding: 32 # length of each style's embedding vector

@@ -1,3 +1,3 @@
 _target_: pipelines.models.Upscaler
-width: 24 # features in every layer
-blocks: 6 # residual blocks of two convolutions
+width: 24 # channels in every layer
+blocks: 6 # number of residual blocks, each with two convolutions

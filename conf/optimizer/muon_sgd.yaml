@@ -1,7 +1,7 @@
-# For model=airbench and batches of 2,000: Muon for the kernels, and SGD for the rest.
+# For model=airbench and batches of 2,000: Muon for the convolution kernels, and SGD for the rest.
 _target_: pipelines.training.MuonSGD
-learning_rate: 0.24 # the schedule's peak: about the share of its norm that a kernel moves a step
-momentum: 0.6 # decay of the kernels' velocity
-bias_share: 440.0 # batch norm's biases learn at this multiple of the rate
-head_share: 22.0 # and the other variables at this one
-weight_decay: 0.0167 # added to their gradients, after those multiples
+learning_rate: 0.24 # the schedule's peak; roughly the fraction of its norm by which a kernel moves in a step
+momentum: 0.6 # momentum of the convolution kernels
+bias_share: 440.0 # learning rate multiplier for batch norm's biases
+head_share: 22.0 # learning rate multiplier for the other SGD variables, such as the head's weights
+weight_decay: 0.0167 # L2 decay of the SGD variables, added to their gradients after those multipliers

@@ -1,5 +1,5 @@
 _target_: pipelines.training.SGD
-learning_rate: 0.1 # the schedule's peak
-weight_decay: 0.005 # times the rate, each step, outside the momentum: like 0.0005 inside it
-momentum: 0.9 # decay of the velocity
-nesterov: true # look ahead along the velocity
+learning_rate: 0.1 # the peak of the learning rate schedule
+weight_decay: 0.005 # decoupled, times the learning rate in each step; with momentum 0.9, 0.005 is like an L2 decay of 0.0005
+momentum: 0.9 # momentum factor: the decay of the velocity in each step
+nesterov: true # use Nesterov momentum

@@ -1,3 +1,3 @@
 _target_: pipelines.training.Schedule
-decay: none # so a longer run begins exactly as a shorter one
-warmup: 0.0 # share of the run in which the rate climbs to its peak
+decay: none # the learning rate stays at its peak, so a longer run starts exactly like a shorter one
+warmup: 0.0 # fraction of the run in which the learning rate rises linearly to its peak

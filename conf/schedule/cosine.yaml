@@ -1,4 +1,4 @@
 _target_: pipelines.training.Schedule
-decay: cosine # or linear, none
-warmup: 0.15 # share of the run in which the rate climbs to its peak
-final: 0.0 # the last rate, as a share of the peak
+decay: cosine # how the learning rate falls after the warm-up: cosine, linear or none
+warmup: 0.15 # fraction of the run in which the learning rate rises linearly to its peak
+final: 0.0 # the learning rate at the end, as a fraction of the peak

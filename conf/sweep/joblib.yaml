@@ -1,8 +1,8 @@
 # @package _global_
-# Needs the `joblib` extra. Runs jobs side by side; set trainer.threads to share the cores.
+# Runs a sweep's jobs in parallel. Needs the `joblib` extra. Set trainer.threads to divide the cores.
 defaults:
   - _self_
   - override /hydra/launcher: joblib
 hydra:
   launcher:
-    n_jobs: 2 # jobs at a time
+    n_jobs: 2 # number of jobs that run at the same time

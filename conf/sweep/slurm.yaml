@@ -1,12 +1,13 @@
 # @package _global_
-# Needs the `slurm` extra. Add your own, such as hydra.launcher.partition=gpu.
+# Submits a sweep's jobs to Slurm. Needs the `slurm` extra. Add your cluster's settings, such as
+# hydra.launcher.partition=gpu.
 defaults:
   - _self_
   - override /hydra/launcher: submitit_slurm
 hydra:
   launcher:
-    timeout_min: 240 # for each turn in the queue
-    max_num_timeout: 20 # a job that runs out of time saves, is requeued and resumes
-    cpus_per_task: 8 # for the loader
-    gpus_per_node: 1 # with more, set trainer.strategy=mirrored
-    mem_gb: 32 # for each job
+    timeout_min: 240 # time limit in minutes, for each time that a job is scheduled
+    max_num_timeout: 20 # how often a job that runs out of time may save, be requeued and resume
+    cpus_per_task: 8 # CPU cores for each job, which the loader uses
+    gpus_per_node: 1 # GPUs for each job; with more than one, set trainer.strategy=mirrored
+    mem_gb: 32 # memory for each job, in GB

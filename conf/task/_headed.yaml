@@ -1,7 +1,7 @@
 # @package _global_
 task:
-  backbone_rate: 1.0 # the backbone's share of the learning rate; 0 freezes it, batch norm too
-  freeze_batch_norm: false # keep the backbone's batch norm as it is while the rest learns
-  frozen_through: null # freeze the backbone up to the end of stem, stage1, stage2, stage3 or stage4
-  frozen_share: 0.0 # or freeze this share of its layers, from the input on
-  cached_views: 0 # with backbone_rate=0, compute this many augmented views' features once
+  backbone_rate: 1.0 # learning rate multiplier for the backbone; 0 freezes it, including its batch norm
+  freeze_batch_norm: false # freeze the backbone's batch norm layers while its other layers train
+  frozen_through: null # freeze the backbone up to and including stem, stage1, stage2, stage3 or stage4; null freezes no stage
+  frozen_share: 0.0 # alternatively, freeze this fraction of the backbone's layers, counted from the input
+  cached_views: 0 # with backbone_rate=0, precompute the features of this many augmented views of each image; 0 does not

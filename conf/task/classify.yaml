@@ -5,8 +5,8 @@ defaults:
   - override /model: small_resnet
 task:
   _target_: pipelines.tasks.Classify
-  objective: val/accuracy # picks the best checkpoint, stops early and ranks a sweep
-  direction: ${direction_of:${task.objective}} # or maximize, minimize
-  label_smoothing: 0.1 # share of each label spread over all classes
-  class_weights: null # balanced, a list, or weights by name such as {cat: 2}
-  tta: false # average over views when not training: flip, or true for flips and small shifts
+  objective: val/accuracy # the metric that picks the best checkpoint, stops training early and ranks a sweep
+  direction: ${direction_of:${task.objective}} # maximize or minimize; by default it follows from the objective
+  label_smoothing: 0.1 # fraction of each label's probability that is spread evenly over all classes
+  class_weights: null # loss weights: balanced, a list, or by class name as {cat: 2}; null weights all classes equally
+  tta: false # test-time augmentation: false, flip, or true for flips and small shifts

@@ -5,12 +5,12 @@ defaults:
   - override /model: plain_encoder
 task:
   _target_: pipelines.tasks.Detect
-  objective: val/map # picks the best checkpoint, stops early and ranks a sweep
-  direction: ${direction_of:${task.objective}} # or maximize, minimize
-  decoder_width: 24 # the head has twice as many features at the stride 8
-  finest_stride: 8 # pixels from one cell to the next; 4 suits tiny objects
-  coarsest_stride: 32 # the backbone's deeper stages are left out
-  threshold: null # the score that a box needs; null is the one with the best F1 on validation
-  nms_iou: 0.5 # a box that overlaps a better one of its class by more is dropped
-  max_detections: 300 # in one image or tile
-  tta: false # average with the mirror image when not training, in twice the time
+  objective: val/map # the metric that picks the best checkpoint, stops training early and ranks a sweep
+  direction: ${direction_of:${task.objective}} # maximize or minimize; by default it follows from the objective
+  decoder_width: 24 # base number of decoder channels; at stride 8, the decoder and the head have twice as many
+  finest_stride: 8 # stride of the prediction grid in pixels: 4, 8 or 16; 4 suits tiny objects
+  coarsest_stride: 32 # stride in pixels of the deepest backbone feature map that is used; deeper stages are left out
+  threshold: null # minimum score of a predicted box; null uses the one with the best F1 on validation
+  nms_iou: 0.5 # IoU threshold of non-maximum suppression (NMS): a box that overlaps a better one of its class by more is dropped
+  max_detections: 300 # maximum number of predicted boxes in one image or tile
+  tta: false # test-time augmentation: average with the horizontally flipped image, which takes twice as long

@@ -5,14 +5,15 @@ defaults:
   - override /model: plain_encoder
 task:
   _target_: pipelines.tasks.Segment
-  objective: auto # val/foreground_iou where one class has 80% of the pixels, else val/miou
-  direction: ${direction_of:${task.objective}} # or maximize, minimize
-  decoder_width: 16 # features at half the image's size; coarser levels have more
-  coarsest_stride: 32 # the backbone's deeper stages are left out
-  zoom: 1 # enlarge the images 2 or 4 times for the backbone
-  detail_width: 0 # features learned from the image itself, for a backbone whose maps are coarse
-  dice: 1.0 # weight of the Dice loss, beside the cross-entropy's 1
-  class_weights: null # balanced, a list, or weights by name such as {car: 2}
-  tta: false # average over views when not training: flip, or true for flips and a small shift
-  threshold: null # the probability of not being background that a pixel needs; null takes the likeliest
-  probabilities: false # predict and exports also give each class's probability
+  # auto is val/foreground_iou if one class has over 80% of the pixels, and otherwise val/miou.
+  objective: auto # the metric that picks the best checkpoint, stops training early and ranks a sweep
+  direction: ${direction_of:${task.objective}} # maximize or minimize; by default it follows from the objective
+  decoder_width: 16 # decoder channels at stride 2 (half the image size); coarser levels have more
+  coarsest_stride: 32 # stride in pixels of the deepest backbone feature map that is used; deeper stages are left out
+  zoom: 1 # factor by which images are enlarged for the backbone: 1, 2 or 4
+  detail_width: 0 # channels of a fine feature map learned from the image, for a backbone with only coarse ones; 0 adds none
+  dice: 1.0 # weight of the Dice loss; the cross-entropy has a weight of 1
+  class_weights: null # loss weights: balanced, a list, or by class name as {car: 2}; null weights all classes equally
+  tta: false # test-time augmentation: false, flip, or true for flips and a small shift
+  threshold: null # a pixel is foreground if its probability of not being background reaches this; null takes the likeliest class
+  probabilities: false # make predict and exports also return each class's probability

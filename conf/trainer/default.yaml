@@ -1,22 +1,22 @@
-epochs: 10 # the run's length and the schedule's
-max_steps: null # where set, the length in steps instead
-log_every: 50 # steps between lines of training metrics
+epochs: 10 # length of the run and of the learning rate schedule, in epochs
+max_steps: null # length of the run in steps, which overrides epochs; null uses epochs
+log_every: 50 # steps between logs of the training metrics
 evaluate_every: null # steps between evaluations; null is one epoch
-checkpoint_every: null # steps between saves; null is each evaluation
-pictures: 16 # examples in each picture; 0 draws none
-pictures_every: null # evaluations between pictures; null is about five times a run
-patience: null # stop after this many evaluations with no better task.objective
-clip_norm: null # limit on the global norm of each network's gradient
-accumulate: 1 # take each batch in this many parts, to save memory; still one update a batch
-average_decay: null # evaluate and export a moving average of the weights, such as 0.999
-precision: auto # float32, mixed_float16, mixed_bfloat16; auto is mixed on a GPU that gains from it
-xla: auto # compile the step: true, false, or auto, which does on a GPU if sizes are fixed
-deterministic: false # repeat and resume bit for bit on a GPU too, which is slower
-steps_per_call: null # steps run without returning to Python; null is 10 on a GPU, else 1
-strategy: single # or mirrored (this machine's devices), multi_worker (TF_CONFIG or Slurm)
-sync_batch_norm: false # take batch norm's statistics over all devices, not each one's share
-cpu_devices: 1 # split the CPU into logical devices, to try mirrored without GPUs
-threads: null # CPU threads for one op; null is every core
-overfit: false # train on the first batch over and over
-eager: false # run the task as plain Python, for breakpoints
-profile: false # write a profiler trace of a few steps to profile/
+checkpoint_every: null # steps between checkpoints; null saves one at each evaluation
+pictures: 16 # number of examples in each logged picture; 0 draws no pictures
+pictures_every: null # evaluations between pictures; null draws them about five times in a run
+patience: null # stop early after this many evaluations without a better task.objective; null never stops early
+clip_norm: null # clip each network's gradient to this global norm; null does not clip
+accumulate: 1 # gradient accumulation: process each batch in this many parts to save memory, with one update for the batch
+average_decay: null # decay of a moving average (EMA) of the weights, such as 0.999, to evaluate and export; null keeps none
+precision: auto # float32, mixed_float16, mixed_bfloat16, or auto, which is mixed on a GPU that benefits from it
+xla: auto # compile the step with XLA: true, false, or auto, which compiles on a GPU if the image size is fixed
+deterministic: false # use deterministic GPU kernels, which are slower, so that a repeat or a resume matches bit for bit
+steps_per_call: null # steps to run without returning to Python; null is 10 on a GPU, else 1
+strategy: single # single (one device), mirrored (all of this machine's), or multi_worker (machines from TF_CONFIG or Slurm)
+sync_batch_norm: false # compute batch norm statistics over all devices; false computes them on each device
+cpu_devices: 1 # split the CPU into this many logical devices, to try strategy=mirrored without GPUs
+threads: null # CPU threads for one TensorFlow op; null uses every core
+overfit: false # train on the first batch again and again, for debugging
+eager: false # run the task eagerly, as plain Python, so that breakpoints work
+profile: false # write a profiler trace of a few steps to profile/ in the run folder
