@@ -1,1 +1,1 @@
-"""Drawing batches, predictions and charts as Pillow images."""
+"""Drawing examples, predictions and charts as Pillow images."""

@@ -1,4 +1,4 @@
-"""Boxes on their images."""
+"""Drawing bounding boxes and their captions on an image."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -10,46 +10,73 @@ from pipelines.core import Batch
 from pipelines.core.fields.mask import COLOURS
 from pipelines.pictures.fonts import with_font
 
-Colour = tuple[int, ...]
-CROWD = (170, 170, 170)
+RgbColour = tuple[int, ...]
+CROWD_COLOUR = (170, 170, 170)
+MAX_CAPTION_LENGTH = 60
+LUMA_WEIGHTS = (3, 6, 1)  # of red, green and blue, in tenths
+MAX_DARK_LUMA = 1100  # with those weights, so white is 2550
 
 
-class Drawn(NamedTuple):
-    box: np.ndarray  # in the picture's pixels
-    colour: Colour
-    text: str = ""
+class BoxToDraw(NamedTuple):
+    """A box with the colour and the caption that it is drawn with."""
+
+    box: np.ndarray  # x0 y0 x1 y1, in the picture's pixels
+    colour: RgbColour
+    caption: str = ""
 
 
-def colour_of(label: float) -> Colour:
+def get_class_colour(label: float) -> RgbColour:
+    """Return the colour in which the boxes with this class index are drawn."""
     return tuple(COLOURS[1 + int(label) % 255].tolist())
 
 
-def true_boxes(example: Batch, size: tuple[int, int]) -> list[Drawn]:
-    """Crowds are grey."""
-    pairs = zip(example["boxes"], example["box_labels"], strict=True)
-    return [
-        Drawn(box * (size * 2), colour_of(k) if k >= 0 else CROWD) for box, k in pairs if box.any()
-    ]
+def list_ground_truth_boxes(example: Batch, size: tuple[int, int]) -> list[BoxToDraw]:
+    """Return an example's boxes, scaled to a picture of this (width, height). Crowds are grey."""
+    width, height = size
+    boxes = []
+    for box, label in zip(example["boxes"], example["box_labels"], strict=True):
+        if box.any():  # A box of zeros is padding.
+            colour = get_class_colour(label) if label >= 0 else CROWD_COLOUR
+            boxes.append(BoxToDraw(box * (width, height, width, height), colour))
+    return boxes
 
 
-def legend_of(labels: Iterable[float], names: Sequence[str]) -> dict[str, Colour]:
-    return {names[at]: colour_of(at) for at in sorted({int(each) for each in labels if each >= 0})}
+def build_box_legend(labels: Iterable[float], class_names: Sequence[str]) -> dict[str, RgbColour]:
+    """Return the colour of each class among the labels, by name. Negative labels are ignored."""
+    present_labels = sorted({int(label) for label in labels if label >= 0})
+    return {class_names[label]: get_class_colour(label) for label in present_labels}
 
 
-def with_boxes(picture: Image.Image, boxes: Iterable[Drawn], zoom: float = 1) -> Image.Image:
+def with_boxes(picture: Image.Image, boxes: Iterable[BoxToDraw], zoom: float = 1) -> Image.Image:
+    """Return a copy of the picture with the boxes drawn on it. `zoom` scales lines and captions."""
     picture = picture.copy()
-    draw, line = ImageDraw.Draw(picture), max(1, round(1.5 * zoom))
-    for box, colour, text in boxes:
+    canvas = ImageDraw.Draw(picture)
+    line_width = max(1, round(1.5 * zoom))
+    for box, colour, caption in boxes:
         x0, y0, x1, y1 = box.tolist()
-        draw.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), None, colour, line)
-        if text:
-            text, file = with_font(text[:60])
-            font = ImageFont.truetype(file, round(10 * zoom))
-            width, height = font.getlength(text) + 2, 12 * zoom
-            x = min(x0, picture.width - width) if x1 <= picture.width else x0
-            y = y0 - height if y0 >= height or y0 < 0 else y0
-            draw.rectangle((x, y, x + width, y + height), colour)
-            draw.text(
-                (x + 1, y), text, "black" if np.dot(colour, (3, 6, 1)) > 1100 else "white", font
-            )
+        outline = x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)
+        canvas.rectangle(outline, outline=colour, width=line_width)
+        if caption:
+            _draw_caption(canvas, BoxToDraw(box, colour, caption), picture.width, zoom)
     return picture
+
+
+def _draw_caption(
+    canvas: ImageDraw.ImageDraw, captioned_box: BoxToDraw, picture_width: int, zoom: float
+) -> None:
+    """Draw a box's caption above its top left corner, or inside the box at the picture's top."""
+    box, colour, caption = captioned_box
+    x0, y0, x1, _ = box.tolist()
+    text, font_file = with_font(caption[:MAX_CAPTION_LENGTH])
+    font = ImageFont.truetype(font_file, round(10 * zoom))
+    width = font.getlength(text) + 2
+    height = 12 * zoom
+
+    # The caption is moved to fit in the picture, unless the box itself passes that edge, as it may
+    # in a window of a scene.
+    x = min(x0, picture_width - width) if x1 <= picture_width else x0
+    y = y0 if 0 <= y0 < height else y0 - height
+    canvas.rectangle((x, y, x + width, y + height), fill=colour)
+
+    text_colour = "black" if np.dot(colour, LUMA_WEIGHTS) > MAX_DARK_LUMA else "white"
+    canvas.text((x + 1, y), text, text_colour, font)

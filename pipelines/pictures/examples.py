@@ -1,4 +1,4 @@
-"""Drawing one example, whatever its fields."""
+"""Drawing one example with its annotations and a caption, whatever fields it has."""
 
 import math
 from collections.abc import Sequence
@@ -9,71 +9,127 @@ from PIL import Image, ImageOps
 from pipelines.core import Batch, Kind, Schema
 from pipelines.core.fields.mask import COLOURS
 from pipelines.core.names import printable
-from pipelines.pictures import boxes
+from pipelines.pictures.boxes import (
+    RgbColour,
+    build_box_legend,
+    list_ground_truth_boxes,
+    with_boxes,
+)
 from pipelines.pictures.grid import Tile, side_by_side, with_legend
 from pipelines.transforms.normalization import as_stored
 
-SHOWN_SIDE = 96
-SHOWN_SIDE_WITH_POINTS = 192
-LARGEST_SIDE = 512
+# The limits on a picture's longer side, in pixels.
+MIN_PICTURE_SIZE = 96
+MIN_PICTURE_SIZE_WITH_POINTS_OR_BOXES = 192
+MAX_PICTURE_SIZE = 512
+MAX_CAPTION_VALUES = 4
+MIN_UNMIXED_WEIGHT = 0.995  # A label's weight from here on would be shown as 100%.
 
 
 def examples_of(batch: Batch) -> list[Batch]:
+    """Split a batch into its examples, each a dict of NumPy values."""
     arrays = {name: np.asarray(values) for name, values in batch.items()}
     return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
 
 
 def to_picture(image: np.ndarray, schema: Schema, field: str = "") -> Image.Image:
-    """An image of that field, or of the first. Small ones are enlarged by whole pixels."""
-    own = schema.image_fields[field or schema.images[0]]
-    picture = own.picture(np.asarray(as_stored(image[None], own.spec)[0]))
-    wanted = SHOWN_SIDE_WITH_POINTS if schema.named(Kind.POINTS, Kind.BOXES) else SHOWN_SIDE
-    zoom = math.ceil(wanted / max(picture.size))
+    """Convert a normalized [height, width, channels] image to a picture of a size fit for viewing.
+
+    `field` names the image's field, which is by default the first image field. A small image is
+    enlarged by a whole factor, and a large one is shrunk.
+    """
+    image_field = schema.image_fields[field or schema.images[0]]
+    pixels = np.asarray(as_stored(image[None], image_field.spec)[0])
+    picture = image_field.picture(pixels)
+
+    if schema.named(Kind.POINTS, Kind.BOXES):
+        min_size = MIN_PICTURE_SIZE_WITH_POINTS_OR_BOXES
+    else:
+        min_size = MIN_PICTURE_SIZE
+    zoom = math.ceil(min_size / max(picture.size))
     picture = ImageOps.scale(picture, zoom, Image.Resampling.NEAREST)
-    picture.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
+    picture.thumbnail((MAX_PICTURE_SIZE, MAX_PICTURE_SIZE))
     return picture
 
 
-def class_name(value: np.ndarray, schema: Schema) -> str:
-    """From a slot, or a vector over the slots."""
-    slot = int(value.argmax() if value.ndim else value)
-    return printable(schema.classes[slot]) if slot < len(schema.classes) else f"spare {slot}"
+def format_class(label: np.ndarray, schema: Schema) -> str:
+    """Return the printable name of a class, given its index or a vector with a score per class."""
+    index = int(label.argmax() if label.ndim else label)
+    if index < len(schema.classes):
+        return printable(schema.classes[index])
+    return f"spare {index}"
 
 
-def tag_names(vector: np.ndarray, names: Sequence[str]) -> str:
-    return "; ".join(name for name, value in zip(names, vector, strict=True) if value > 0.5)
+def format_tags(vector: np.ndarray, tag_names: Sequence[str]) -> str:
+    """Return the names of the tags whose values are above 0.5, joined by semicolons."""
+    return "; ".join(name for name, value in zip(tag_names, vector, strict=True) if value > 0.5)
 
 
-def number(value: np.floating, digits: int = 4) -> str:
-    """A value is float64 only where its later digits matter."""
-    return f"{value:.{12 if value.dtype == np.float64 else digits}g}"
+def format_number(value: np.floating, digits: int = 4) -> str:
+    """Return a number as text with this many significant digits, or with 12 if it is a float64.
+
+    Values are float64 only where their later digits matter.
+    """
+    if value.dtype == np.float64:
+        digits = 12
+    return f"{value:.{digits}g}"
 
 
-def legend_of(masks: Sequence[np.ndarray], schema: Schema) -> dict[str, tuple[int, ...]]:
-    """The classes in these masks, but for the first, which gets no colour."""
-    spec = next((each for each in schema.fields.values() if each.holds_ids and each.channels), None)
-    ids = sorted({at for mask in masks for at in np.unique(mask).tolist()})
-    shown = (at for at in ids if spec and 0 < at < len(spec.classes) and at != spec.fill)
-    return {printable(spec.classes[at]): tuple(COLOURS[at].tolist()) for at in shown if spec}
+def get_file_name(example: Batch) -> str:
+    """Return the last part of an example's path, or "" if it has no path."""
+    return example.get("path", b"").decode().rpartition("/")[2]
+
+
+def build_mask_legend(masks: Sequence[np.ndarray], schema: Schema) -> dict[str, RgbColour]:
+    """Return the colour of each class in the masks, by name, except class 0, which has none."""
+    mask_specs = [spec for spec in schema.fields.values() if spec.holds_ids and spec.channels]
+    if not mask_specs:
+        return {}
+
+    spec = mask_specs[0]
+    labels = sorted({label for mask in masks for label in np.unique(mask).tolist()})
+    return {
+        printable(spec.classes[label]): tuple(COLOURS[label].tolist())
+        for label in labels
+        if 0 < label < len(spec.classes) and label != spec.fill
+    }
 
 
 def tile_of(example: Batch, schema: Schema) -> Tile:
+    """Draw an example's images side by side, with its annotations, a legend and a caption."""
     panels = [to_picture(example[name], schema, name) for name in schema.images]
-    # Fields of other scales are shown at one size.
-    largest = max(panel.size for panel in panels)
-    panels = [panel.resize(largest, Image.Resampling.NEAREST) for panel in panels]
-    for name, own in schema.spatial.items():
-        own.draw_on(panels[0], example[name])
-    caption = class_name(example[schema.class_field], schema) if schema.class_field else ""
-    for name in (name for name in schema.named(Kind.VALUE) if schema.fields[name].classes):
-        numbers = " ".join(map(number, example[name][:4]))
-        caption = tag_names(example[name], schema.entries_of(name)) if name == "tags" else numbers
-    if (weight := example.get("label_weight", 1)) < 0.995:
-        partner = class_name(example["partner_label"], schema)
-        caption = f"{weight:.0%} {caption}\n{1 - weight:.0%} {partner}"
+    # Fields may have different scales, and are all shown at the same size.
+    panel_size = max(panel.size for panel in panels)
+    panels = [panel.resize(panel_size, Image.Resampling.NEAREST) for panel in panels]
+    for name, field in schema.spatial.items():
+        field.draw_on(panels[0], example[name])
+
+    caption = _build_caption(example, schema)
     masks = [example[name] for name in schema.images if schema.fields[name].holds_ids]
-    legend = legend_of(masks, schema)
+    legend = build_mask_legend(masks, schema)
     if "box_labels" in example:
-        panels[0] = boxes.with_boxes(panels[0], boxes.true_boxes(example, largest))
-        legend |= boxes.legend_of(example["box_labels"], schema.output_names)
+        panels[0] = with_boxes(panels[0], list_ground_truth_boxes(example, panel_size))
+        legend |= build_box_legend(example["box_labels"], schema.output_names)
     return Tile(with_legend(side_by_side(panels), legend), caption)
+
+
+def _build_caption(example: Batch, schema: Schema) -> str:
+    """Return an example's class, tags or values. After MixUp or CutMix, give both classes."""
+    caption = ""
+    if schema.class_field:
+        caption = format_class(example[schema.class_field], schema)
+
+    for name in schema.named(Kind.VALUE):
+        if not schema.fields[name].classes:
+            continue
+        if name == "tags":
+            caption = format_tags(example[name], schema.entries_of(name))
+        else:
+            values = example[name][:MAX_CAPTION_VALUES]
+            caption = " ".join(format_number(value) for value in values)
+
+    weight = example.get("label_weight", 1)
+    if weight < MIN_UNMIXED_WEIGHT:
+        partner_class = format_class(example["partner_label"], schema)
+        caption = f"{weight:.0%} {caption}\n{1 - weight:.0%} {partner_class}"
+    return caption

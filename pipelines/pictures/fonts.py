@@ -1,4 +1,4 @@
-"""A font that has a caption's characters, or else a caption that the usual font can show."""
+"""Choosing a font that has all the characters of a caption."""
 
 from contextlib import suppress
 from functools import cache
@@ -16,32 +16,45 @@ USUAL = str(FONTS / "DejaVuSans.ttf")
 
 
 def with_font(text: str) -> tuple[str, str]:
-    """Return the text to draw, which is one line, and the font's file."""
+    """Return the text as one drawable line, and the path of a font that has its characters.
+
+    If no installed font has them all, warn once, and return the default font. The characters that
+    it lacks are then replaced by their escape codes.
+    """
     text = LINE_BREAK.sub(" ", printable(text))
-    wanted = {ord(each) for each in text if each.isprintable()}
-    if wanted <= _characters(USUAL):
+    needed_code_points = {ord(character) for character in text if character.isprintable()}
+    default_code_points = _read_code_points(USUAL)
+    if needed_code_points <= default_code_points:
         return text, USUAL
-    if font := next((each for each in _installed() if wanted <= _characters(each)), None):
-        return text, font
+
+    for font_file in _installed():
+        if needed_code_points <= _read_code_points(font_file):
+            return text, font_file
+
     warn_once(
         "No installed font has all the characters of your names, so pictures show their codes. "
         "For Chinese, Japanese and Korean, install Noto Sans CJK (apt install fonts-noto-cjk)."
     )
-    known = _characters(USUAL)
-    return "".join(c if ord(c) in known else ascii(c)[1:-1] for c in text), USUAL
+    escaped_text = "".join(
+        character if ord(character) in default_code_points else ascii(character)[1:-1]
+        for character in text
+    )
+    return escaped_text, USUAL
 
 
 @cache
 def _installed() -> list[str]:
-    """Plain ones first."""
-    return sorted(
-        font_manager.findSystemFonts(), key=lambda f: ("Regular" not in f, "Sans" not in f, f)
-    )
+    """Return the paths of the system's fonts, with the regular and sans-serif ones first."""
+    font_files = font_manager.findSystemFonts()
+    return sorted(font_files, key=lambda path: ("Regular" not in path, "Sans" not in path, path))
 
 
 @cache
-def _characters(path: str) -> frozenset[int]:
+def _read_code_points(font_file: str) -> frozenset[int]:
+    """Return the code points that a font can draw, or none if it is unreadable or unsuitable."""
     with suppress(OSError, RuntimeError):
-        if (font := FT2Font(path)).scalable and "LastResort" not in path:
+        font = FT2Font(font_file)
+        # The LastResort font lists every character, but draws only placeholders.
+        if font.scalable and "LastResort" not in font_file:
             return frozenset(font.get_charmap())
     return frozenset()

@@ -1,4 +1,4 @@
-"""Masks as layers over their images, for a logger."""
+"""Attaching masks to a picture, so that a logger can show them as layers."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,25 +7,31 @@ from PIL import Image
 
 from pipelines.pictures.grid import side_by_side
 
-MOST_LAYERED = 4
+MAX_IMAGES = 4
 
 
-def layered(
+def build_mask_overlay(
     images: Sequence[Image.Image],
-    masks: Mapping[str, Sequence[np.ndarray]],
-    names: Sequence[str],
-    ignored: int,
+    masks_by_layer: Mapping[str, Sequence[np.ndarray]],
+    class_names: Sequence[str],
+    ignore_index: int,
 ) -> Image.Image:
-    """A row of the images, with the masks in its `info` as W&B takes them."""
-    images = images[:MOST_LAYERED]
+    """Return the first few images in a row, with their masks in its `info` in W&B's format.
+
+    Each layer, such as "predicted", has one [height, width, 1] mask of class indices per image.
+    """
+    images = images[:MAX_IMAGES]
     row = side_by_side(images, gap=0)
+
     row.info["masks"] = {}
-    for layer, each in masks.items():
-        sheet, left = Image.new("L", row.size, ignored), 0
-        for image, ids in zip(images, each, strict=False):
-            own = Image.fromarray(ids[..., 0].astype(np.uint8))
-            sheet.paste(own.resize(image.size, Image.Resampling.NEAREST), (left, 0))
+    for layer_name, masks in masks_by_layer.items():
+        layer = Image.new("L", row.size, ignore_index)
+        left = 0
+        for image, mask in zip(images, masks, strict=False):
+            mask_image = Image.fromarray(mask[..., 0].astype(np.uint8))
+            layer.paste(mask_image.resize(image.size, Image.Resampling.NEAREST), (left, 0))
             left += image.width
-        labels = dict(enumerate(names)) | {ignored: "ignored"}
-        row.info["masks"][layer] = {"mask_data": np.asarray(sheet), "class_labels": labels}
+
+        labels = dict(enumerate(class_names)) | {ignore_index: "ignored"}
+        row.info["masks"][layer_name] = {"mask_data": np.asarray(layer), "class_labels": labels}
     return row
