@@ -1,8 +1,8 @@
-"""Outputs with a value for each pixel: images and masks."""
+"""The output types that have a value for each pixel: images and segmentation masks."""
 
 import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,49 +11,69 @@ from pipelines.core import Batch, FieldSpec, Kind, UserError
 from pipelines.core.arrays import Array
 from pipelines.core.fields.mask import PALETTE, Mask, with_palette
 from pipelines.core.geometry import Method
-from pipelines.core.scenes import Pixels, Scene, Window, tiles_of
+from pipelines.core.scenes import Pixels, Scene, Tile, Window, tiles_of
 from pipelines.core.settings import PredictOptions
 from pipelines.core.terminal import tracked
 from pipelines.io import cache_folder
 from pipelines.io.place import Place
 from pipelines.io.tiff import Tiff
-from pipelines.output_types.base import AGREEING, InputImage, OutputType, ServeImage
+from pipelines.output_types.base import MIN_MATCHING_FRACTION, InputImage, OutputType, ServeImageFn
 from pipelines.output_types.mask_submission import MaskSubmission
 from pipelines.output_types.submission import Submission, SubmissionRequest
 
 
-class Images(OutputType):
-    """`image` is [height, width, channels]: uint8, or a raster's float32 values."""
+class ImagesOutput(OutputType):
+    """A predicted image. `image` is [height, width, channels]: uint8, or float32 for a raster."""
 
     def cells_of(
         self, name: str, value: Array, image: InputImage, options: PredictOptions
     ) -> Batch:
-        is_map = len(value.shape) == 3
-        # A PNG can hold no floats, no scene and no place on the map.
-        if isinstance(value, Scene) or (is_map and (value.dtype.kind == "f" or image.place)):
-            return {name: Tiff(value, _place_of(value, image))}
+        """Return one output's cells, with a TIFF for any image that a PNG cannot hold.
+
+        A PNG can hold no scene, no floats and no georeference.
+        """
+        is_image = len(value.shape) == 3
+        needs_tiff = isinstance(value, Scene) or (
+            is_image and (value.dtype.kind == "f" or bool(image.georeference))
+        )
+        if needs_tiff:
+            return {name: Tiff(value, _compute_georeference(value, image))}
         return super().cells_of(name, value, image, options)
 
-    def merge_tiles(self, serve: ServeImage, image: Pixels, side: int, margin: int) -> Batch:
-        """Cut off each tile's margin. A scene's outputs are scenes too, which lie on the disk."""
-        merged: Batch = {}
+    def merge_tiles(self, serve: ServeImageFn, image: Pixels, tile_size: int, margin: int) -> Batch:
+        """Predict an image tile by tile, and join the tiles' outputs without their margins.
+
+        The outputs for a scene are scenes too, which are stored in temporary files.
+        """
         is_scene = isinstance(image, Scene)
-        tiles = list(tiles_of(image.shape, margin, side))
-        for tile in tracked(tiles, "Going through the tiles", len(tiles)) if is_scene else tiles:
+        allocate = _DiskArray if is_scene else np.empty
+        all_tiles = list(tiles_of(image.shape, margin, tile_size))
+        tiles: Iterable[Tile] = all_tiles
+        if is_scene:
+            tiles = tracked(all_tiles, "Going through the tiles", len(all_tiles))
+
+        merged: Batch = {}
+        for tile in tiles:
             pixels = image[tile.outer]
             for name, output in serve(pixels).items():
                 scale = len(output) // len(pixels)
                 if name not in merged:
                     shape = image.shape[0] * scale, image.shape[1] * scale, output.shape[2]
-                    merged[name] = (_OnDisk if is_scene else np.empty)(shape, output.dtype)
-                merged[name][_scaled(tile.core, scale)] = output[_scaled(tile.inner, scale)]
+                    merged[name] = allocate(shape, output.dtype)
+                without_margin = output[_scale_window(tile.inner, scale)]
+                merged[name][_scale_window(tile.core, scale)] = without_margin
+
         if is_scene:
             return {name: Scene(array.shape, array.__getitem__) for name, array in merged.items()}
         return merged
 
 
-class Masks(Images):
-    """`mask` is uint8 [height, width, 1] class indices. `probabilities` has a band for each."""
+class MasksOutput(ImagesOutput):
+    """A predicted segmentation mask.
+
+    `mask` is [height, width, 1] and holds uint8 class indices. `probabilities`, if the task returns
+    it, is [height, width, classes].
+    """
 
     can_draw = True
     resize_methods: ClassVar[Mapping[str, Method]] = {
@@ -64,53 +84,73 @@ class Masks(Images):
     def cells_of(
         self, name: str, value: Array, image: InputImage, options: PredictOptions
     ) -> Batch:
+        """Return one output's cells. A mask becomes a PNG or a TIFF with a colour palette."""
         if name != "mask":
             return super().cells_of(name, value, image, options)
-        if image.place is None and not isinstance(value, Scene):
+        if image.georeference is None and not isinstance(value, Scene):
             return {name: with_palette(value)}
-        nodata = self._spec.fill if self.schema.raster and "mask" in self.schema.fields else None
-        return {name: Tiff(value, _place_of(value, image), nodata, PALETTE)}
+
+        nodata = None
+        if self.schema.raster and "mask" in self.schema.fields:
+            nodata = self._mask_spec.fill
+        return {name: Tiff(value, _compute_georeference(value, image), nodata, PALETTE)}
 
     def submission(self, request: SubmissionRequest) -> Submission:
         return MaskSubmission(request, self)
 
     def draw(self, colour: Pixels, outputs: Batch) -> Pixels:
-        field, mask = Mask("mask", self._spec), outputs["mask"]
+        field = Mask("mask", self._mask_spec)
+        mask = outputs["mask"]
         if isinstance(colour, Scene):
             return Scene(colour.shape, lambda window: field.over(colour[window], mask[window]))
         return field.over(colour, mask)
 
-    def agree(self, name: str, exported: np.ndarray, expected: np.ndarray) -> bool:
-        if name == "mask" and exported.shape == expected.shape:  # The next index is another class.
-            return bool(np.mean(exported == expected) >= AGREEING)
-        return super().agree(name, exported, expected)
+    def is_close(self, name: str, exported: np.ndarray, expected: np.ndarray) -> bool:
+        # Unlike a pixel's level, a class index that is off by 1 is a different prediction.
+        if name == "mask" and exported.shape == expected.shape:
+            return bool(np.mean(exported == expected) >= MIN_MATCHING_FRACTION)
+        return super().is_close(name, exported, expected)
 
     @property
-    def _spec(self) -> FieldSpec:
+    def _mask_spec(self) -> FieldSpec:
+        """The spec of the data's `mask` field, or a default one if the data has no such field."""
         return self.schema.fields.get("mask", FieldSpec(Kind.MASK, fill=255))
 
 
-def _place_of(output: Pixels, image: InputImage) -> Place | None:
-    """Return the place of an output, which covers the same ground as its input at any size."""
-    if not image.place:
+def _compute_georeference(output: Pixels, image: InputImage) -> Place | None:
+    """Return the georeference of an output, which covers its input's ground area at any size."""
+    if not image.georeference:
         return None
-    return image.place.resized((image.size[0], image.size[1]), (output.shape[0], output.shape[1]))
+    input_size = image.size[0], image.size[1]
+    output_size = output.shape[0], output.shape[1]
+    return image.georeference.resized(input_size, output_size)
 
 
-def _scaled(window: Window, scale: int) -> tuple[slice, ...]:
+def _scale_window(window: Window, scale: int) -> tuple[slice, ...]:
+    """Return the same window in an image that is `scale` times as large."""
     return tuple(slice(span.start * scale, span.stop * scale) for span in window)
 
 
-class _OnDisk:
-    """Mapped anew each time, as the pages that a map has touched count as the process's memory."""
+class _DiskArray:
+    """An array in a temporary file in the cache folder, which is read and written by window.
+
+    The file is memory-mapped again for each access, because the pages that a mapping has touched
+    count as the process's memory.
+    """
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.shape, self.dtype = shape, dtype
-        if (size := math.prod(shape) * dtype.itemsize) > cache_folder.free_bytes():
-            told = f"This answer needs {size / 1e9:.1f} GB in {cache_folder.cache_dir()}."
-            raise UserError(f"{told} {cache_folder.MAKE_ROOM}")
+        """Create the file, or raise UserError if the disk has too little free space."""
+        self.shape = shape
+        self.dtype = dtype
+        byte_count = math.prod(shape) * dtype.itemsize
+        if byte_count > cache_folder.free_bytes():
+            raise UserError(
+                f"This prediction needs {byte_count / 1e9:.1f} GB of disk space in "
+                f"{cache_folder.cache_dir()}. {cache_folder.MAKE_ROOM}"
+            )
+
         self.file = tempfile.TemporaryFile(dir=cache_folder.cache_dir())  # noqa: SIM115
-        self.file.truncate(size)
+        self.file.truncate(byte_count)
 
     def __getitem__(self, window: Any) -> np.ndarray:
         return np.array(np.memmap(self.file, self.dtype, "r", shape=self.shape)[window])
@@ -119,5 +159,5 @@ class _OnDisk:
         np.memmap(self.file, self.dtype, "r+", shape=self.shape)[window] = values
 
     def __del__(self) -> None:
-        if hasattr(self, "file"):
+        if hasattr(self, "file"):  # There is no file if `__init__` raised an error.
             self.file.close()

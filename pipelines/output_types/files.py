@@ -1,4 +1,4 @@
-"""Where the images among predictions are saved."""
+"""Saving predicted images, masks and overlays in the output folder of `predict`."""
 
 from pathlib import Path, PurePosixPath
 
@@ -6,23 +6,32 @@ from PIL import Image
 
 from pipelines.io.tiff import Tiff
 
-IMAGE_FILE = Image.Image | Tiff
-# Any other column's images lie in the output folder itself.
-FOLDER_OF_COLUMN = {"overlay": "overlays", "heatmap": "heatmaps", "probabilities": "probabilities"}
+SAVEABLE_IMAGE = Image.Image | Tiff
+# The images of any other column are saved in the output folder itself.
+SUBFOLDER_BY_COLUMN = {
+    "overlay": "overlays",
+    "heatmap": "heatmaps",
+    "probabilities": "probabilities",
+}
 
 
-def save_image(folder: Path, name: str, column: str, image: Image.Image | Tiff) -> str:
-    """Save an image under its input's path, and return that path relative to the folder.
+def save_image(folder: Path, input_name: str, column: str, image: Image.Image | Tiff) -> str:
+    """Save an image under its input's path, and return the file's path relative to the folder.
 
-    It stays inside the folder, and never replaces the image of another input with the same stem.
+    The file is always inside the folder. If another input has the same stem, a number is added to
+    the name, so that no image is overwritten.
     """
-    parts = [part for part in PurePosixPath(name).parts if part not in ("/", "..")]
-    ending = ".tif" if isinstance(image, Tiff) else ".png"
-    path = first = folder.joinpath(FOLDER_OF_COLUMN.get(column, ""), *parts).with_suffix(ending)
-    copies = 1
+    parts = [part for part in PurePosixPath(input_name).parts if part not in ("/", "..")]
+    subfolder = SUBFOLDER_BY_COLUMN.get(column, "")
+    suffix = ".tif" if isinstance(image, Tiff) else ".png"
+    preferred_path = folder.joinpath(subfolder, *parts).with_suffix(suffix)
+
+    path = preferred_path
+    attempt = 1
     while path.exists():
-        copies += 1
-        path = first.with_stem(f"{first.stem}-{copies}")
+        attempt += 1
+        path = preferred_path.with_stem(f"{preferred_path.stem}-{attempt}")
+
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path)
     return path.relative_to(folder).as_posix()

@@ -1,4 +1,4 @@
-"""A competition's submission.csv of masks, as run lengths: a row for each image, or each class."""
+"""A competition's submission.csv of masks, in run-length encoding (RLE)."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -13,70 +13,115 @@ from pipelines.output_types.submission import NamedInputs, Submission
 
 
 class MaskSubmission(Submission):
+    """A submission of run-length encoded masks, with a row for each image, or image and class."""
+
     def plan_columns(self) -> list[int]:
-        named = [position for position, name in enumerate(self.header) if name]
-        of_classes = (at for at in named if run_lengths.CLASS_COLUMN.fullmatch(self.header[at]))
-        self.class_column = next(of_classes, None)
-        rest = [position for position in named if position != self.class_column]
-        if len(rest) != 2 or not len(self.sample.rows):
+        """Find the columns of ids, run lengths and classes, and return the id column's position.
+
+        Raise UserError if the sample has no rows, or has other columns than those.
+        """
+        named_columns = self.find_named_columns()
+        class_columns = [
+            position
+            for position in named_columns
+            if run_lengths.CLASS_COLUMN.fullmatch(self.header[position])
+        ]
+        self.class_column = class_columns[0] if class_columns else None
+
+        other_columns = [position for position in named_columns if position != self.class_column]
+        if len(other_columns) != 2 or not len(self.sample.rows):
             raise UserError(
                 f"{self.sample.path} has the columns {some(self.sample.header, 10)}. For masks it "
-                "needs rows with an id, run lengths, and at most a class."
+                "needs some rows, a column of ids, a column of run lengths (RLE), and optionally "
+                "a column of classes."
             )
-        first_has_runs, second_has_runs = (
-            run_lengths.COLUMN.search(self.header[at]) for at in rest
-        )
-        if first_has_runs and not second_has_runs:
-            rest.reverse()
-        self.id_column, self.runs_column = rest
+
+        first, second = other_columns
+        is_first_rle = run_lengths.COLUMN.search(self.header[first])
+        is_second_rle = run_lengths.COLUMN.search(self.header[second])
+        if is_first_rle and not is_second_rle:
+            self.id_column, self.rle_column = second, first
+        else:
+            self.id_column, self.rle_column = first, second
         return [self.id_column]
 
     def inputs_to_predict(self, inputs: NamedInputs) -> NamedInputs:
-        """Return each image once, however many rows it has."""
-        self.rows: list[list[str]] = []
-        self.rows_of: dict[str, list[list[str]]] = defaultdict(list)
-        # A sample with one row an image has only a stand-in for its class.
-        has_one_row_each = max(Counter(name for name, _ in inputs).values()) == 1
-        needs_more_rows = (
-            has_one_row_each and not self.request.options.label and len(self.names) > 2
-        )
-        sample_rows = map(list, zip(*self.sample.columns, strict=True))
-        for (name, _), row in zip(inputs, sample_rows, strict=True):
-            rows = [row]
-            if (column := self.class_column) is not None and needs_more_rows:
-                rows = [[*row[:column], label, *row[column + 1 :]] for label in self.names[1:]]
-            self.rows += rows
-            self.rows_of[name] += rows
-        for row in self.rows:  # An unknown class is refused before any work.
-            self._class_of(row)
-        order = "along the rows" if self.request.runs_go_by_rows else "down the columns"
-        log.info("In the submission, masks are run lengths: from 1, and %s.", order)
+        """Plan the submission's rows, and return each image once, however many rows it has.
+
+        Raise UserError if a row's class is unknown.
+        """
+        self._plan_rows(inputs)
+        # An unknown class is rejected now, before any time is spent on predicting.
+        for row in self.rows:
+            self._find_row_class(row)
+
+        order = "along the rows" if self.request.is_rle_row_major else "down the columns"
+        log.info("In the submission, masks are run lengths (RLE) that count from 1, %s.", order)
         return list(dict(inputs).items())
 
     def write_rows(
-        self, predictions: Iterator[Prediction], write: Callable[[list[Any]], object]
+        self, predictions: Iterator[Prediction], write_row: Callable[[list[Any]], object]
     ) -> Iterator[Prediction]:
-        by_rows = self.request.runs_go_by_rows
+        """Encode each prediction's mask and yield the prediction. Write all the rows at the end."""
+        is_row_major = self.request.is_rle_row_major
         for prediction in predictions:
             if prediction.outputs:
                 mask = prediction.outputs["mask"]
-                for row in self.rows_of[prediction.name]:
-                    row[self.runs_column] = run_lengths.encoded(mask, self._class_of(row), by_rows)
+                for row in self.rows_by_image[prediction.name]:
+                    label = self._find_row_class(row)
+                    row[self.rle_column] = run_lengths.encoded(mask, label, is_row_major)
             else:
-                log.warning("%s keeps the sample's answer.", prediction.name)
+                self.warn_about_skipped_input(prediction)
             yield prediction
-        for row in self.rows:
-            write(row)
 
-    def _class_of(self, row: list[str]) -> int:
-        if label := self.request.options.label:
-            return class_index("label", label, self.names)
+        for row in self.rows:
+            write_row(row)
+
+    def _plan_rows(self, inputs: NamedInputs) -> None:
+        """Set `rows` and `rows_by_image` from the sample's rows and the input of each.
+
+        If a sample has one row for each image, the class in that row is only a placeholder. With
+        several foreground classes and no label= option, the row is then repeated for each class.
+        """
+        self.rows: list[list[str]] = []
+        self.rows_by_image: dict[str, list[list[str]]] = defaultdict(list)
+        has_one_row_per_image = max(Counter(name for name, _ in inputs).values()) == 1
+        foreground_classes = self.output_names[1:]
+        needs_row_per_class = (
+            has_one_row_per_image and not self.request.options.label and len(foreground_classes) > 1
+        )
+
         column = self.class_column
-        name = class_in_id(row[self.id_column]) if column is None else row[column]
-        if name in self.names[1:]:
-            return self.names.index(name)
-        if len(self.names) == 2 and (not name or len(self.rows) == len(self.rows_of)):
+        for (name, _), row in zip(inputs, self.iterate_sample_rows(), strict=True):
+            if column is not None and needs_row_per_class:
+                rows = [[*row[:column], label, *row[column + 1 :]] for label in foreground_classes]
+            else:
+                rows = [row]
+            self.rows += rows
+            self.rows_by_image[name] += rows
+
+    def _find_row_class(self, row: list[str]) -> int:
+        """Return the index of the class whose mask goes in a row, or raise UserError."""
+        if self.request.options.label:
+            return class_index("label", self.request.options.label, self.output_names)
+
+        if self.class_column is None:
+            class_name = class_in_id(row[self.id_column])
+        else:
+            class_name = row[self.class_column]
+        foreground_classes = self.output_names[1:]
+        if class_name in foreground_classes:
+            return self.output_names.index(class_name)
+
+        has_one_row_per_image = len(self.rows) == len(self.rows_by_image)
+        if len(foreground_classes) == 1 and (not class_name or has_one_row_per_image):
             return 1
-        asked = f"asks for the class {name}" if name else "does not say which class a row is of"
-        known = some(self.names[1:], 10)
-        raise UserError(f"{self.sample.path} {asked}, and the run has {known}. Give label=NAME.")
+
+        if class_name:
+            problem = f"asks for the class {class_name}"
+        else:
+            problem = "does not say which class each row is for"
+        raise UserError(
+            f"{self.sample.path} {problem}, and the run has {some(foreground_classes, 10)}. "
+            "Give label=NAME."
+        )

@@ -1,4 +1,4 @@
-"""Points on an image."""
+"""The output type of landmark regression: points on an image."""
 
 import numpy as np
 from PIL import ImageDraw
@@ -12,24 +12,32 @@ from pipelines.io.images import to_pillow
 from pipelines.output_types.base import InputImage, OutputType
 
 
-class Points(OutputType):
-    """`points` is [count, 2]: x and y, in the upright original's pixels."""
+class PointsOutput(OutputType):
+    """Predicted points.
+
+    `points` is [count, 2], as x y in the pixels of the original image after its EXIF orientation
+    is applied.
+    """
 
     can_draw = True
 
     def cells_of(
         self, name: str, value: Array, image: InputImage, options: PredictOptions
     ) -> Batch:
+        """Return one output's cells. The points become the columns x0, y0, x1, y1 and so on."""
         if name != "points":
             return super().cells_of(name, value, image, options)
+
         cells: Batch = {}
-        for number, (x, y) in enumerate(value):
-            cells |= {f"x{number}": x, f"y{number}": y}
+        for index, (x, y) in enumerate(value):
+            cells[f"x{index}"] = x
+            cells[f"y{index}"] = y
         return cells
 
     def draw(self, colour: Pixels, outputs: Batch) -> Pixels:
         picture = to_pillow(np.asarray(colour))
-        draw, radius = ImageDraw.Draw(picture), max(1, min(picture.size) / 150)
+        canvas = ImageDraw.Draw(picture)
+        radius = max(1, min(picture.size) / 150)
         for x, y in outputs["points"]:
-            draw.circle((x, y), radius, PREDICTED)
+            canvas.circle((x, y), radius, PREDICTED)
         return np.asarray(picture)

@@ -1,6 +1,6 @@
-"""Scores: a probability for each class, or for each tag."""
+"""The output types of classification: a probability for each class, or for each tag."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 
 import numpy as np
 
@@ -12,14 +12,20 @@ from pipelines.data.labels.cells import YES
 from pipelines.data.labels.classes import is_number
 from pipelines.io.cells import NUMBER
 from pipelines.output_types.base import InputImage, OutputType, Prediction
-from pipelines.output_types.submission import Fill, NamedSubmission, Submission, SubmissionRequest
-from pipelines.pictures.examples import tag_names
+from pipelines.output_types.submission import (
+    ColumnFiller,
+    NamedSubmission,
+    Submission,
+    SubmissionRequest,
+)
+from pipelines.pictures.examples import format_tags
 
+# What may separate the names in a cell of a sample submission, in the order they are tried.
 SEPARATORS = ("; ", ", ", "|", ";", ",", " ")
 
 
-class Scores(OutputType):
-    """`probabilities` has one for each class, and they add up to 1."""
+class ScoresOutput(OutputType):
+    """Class probabilities. `probabilities` has one for each class, and they add up to 1."""
 
     def likeliest_class(self, outputs: Batch) -> int:
         return int(np.argmax(outputs["probabilities"]))
@@ -27,11 +33,14 @@ class Scores(OutputType):
     def cells_of(
         self, name: str, value: Array, image: InputImage, options: PredictOptions
     ) -> Batch:
+        """Return one output's cells. The `top_k` best classes get a name and a probability each."""
         if name != "probabilities":
             return super().cells_of(name, value, image, options)
-        classes, cells = self.schema.classes, {}
-        best = np.argsort(-value[: len(classes)], kind="stable")[: options.top_k]
-        for rank, index in enumerate(best, 1):
+
+        classes = self.schema.classes
+        top_indices = np.argsort(-value[: len(classes)], kind="stable")[: options.top_k]
+        cells = {}
+        for rank, index in enumerate(top_indices, 1):
             cells[f"class_{rank}"] = printable(classes[index])
             cells[f"probability_{rank}"] = value[index]
         return cells
@@ -40,21 +49,26 @@ class Scores(OutputType):
         return ClassSubmission(request, self)
 
 
-class TagScores(Scores):
-    """`probabilities` has one for each tag, and `tags` is 1 for those that are given."""
+class TagScoresOutput(ScoresOutput):
+    """Tag probabilities. `probabilities` has one per tag. `tags` is 1 for each predicted tag."""
 
     def cells_of(
         self, name: str, value: Array, image: InputImage, options: PredictOptions
     ) -> Batch:
-        names = self.schema.entries_of("tags")
+        """Return one output's cells: the predicted tags in one, or a probability for each tag."""
+        tags = self.schema.entries_of("tags")
         if name == "tags":
-            return {"tags": tag_names(value, names)}
+            return {"tags": format_tags(value, tags)}
         if name == "probabilities":
-            return {f"probability_{tag}": p for tag, p in zip(names, value, strict=True)}
+            return {
+                f"probability_{tag}": probability
+                for tag, probability in zip(tags, value, strict=True)
+            }
         return super().cells_of(name, value, image, options)
 
-    def cells(self, prediction: Prediction, options: PredictOptions) -> Batch:
-        row = super().cells(prediction, options)
+    def build_row(self, prediction: Prediction, options: PredictOptions) -> Batch:
+        """Return a prediction's row of predictions.csv, with the column `tags` first."""
+        row = super().build_row(prediction, options)
         return {"tags": row["tags"]} | row
 
     def submission(self, request: SubmissionRequest) -> Submission:
@@ -62,63 +76,104 @@ class TagScores(Scores):
 
 
 class ScoreSubmission(NamedSubmission):
-    def fill_with_entry(self, index: int) -> Fill:
-        meaning = f"the probability of {self.names[index]}"
-        return Fill(meaning, lambda outputs: outputs["probabilities"][index])
+    """A submission whose columns hold probabilities, or the names of classes or tags."""
 
-    def holds_answers(self, cells: Set[str]) -> bool:
-        return bool(cells) and all(map(self.names_in, cells))
+    def build_entry_filler(self, index: int) -> ColumnFiller:
+        description = f"the probability of {self.output_names[index]}"
+        return ColumnFiller(description, lambda outputs: outputs["probabilities"][index])
 
-    def names_in(self, cell: str) -> tuple[int, str] | None:
-        """Return how many names a cell has and their separator, if half or more are the run's."""
+    def is_prediction_column(self, sample_cells: Set[str]) -> bool:
+        return bool(sample_cells) and all(self.parse_name_list(cell) for cell in sample_cells)
+
+    def parse_name_list(self, cell: str) -> tuple[int, str] | None:
+        """Return the number of class or tag names in a cell, and the separator between them.
+
+        Return None if the run knows fewer than half of the names, whichever separator is tried.
+        """
         for separator in ("", *SEPARATORS):
-            words = cell.split(separator) if separator else [cell]
-            if 2 * sum(word in self.names for word in words) >= len(words):
-                return len(words), separator
+            names = cell.split(separator) if separator else [cell]
+            known_count = sum(name in self.output_names for name in names)
+            if 2 * known_count >= len(names):
+                return len(names), separator
         return None
 
-    def longest_list(self, cells: Set[str]) -> tuple[int, str]:
-        return max(filter(None, map(self.names_in, cells)), default=(1, ""))
+    def find_longest_name_list(self, sample_cells: Set[str]) -> tuple[int, str]:
+        """Return the largest number of names in any cell, and their separator, or else (1, "")."""
+        name_lists = (self.parse_name_list(cell) for cell in sample_cells)
+        return max(filter(None, name_lists), default=(1, ""))
 
 
 class ClassSubmission(ScoreSubmission):
-    def fill_with_answer(self, column: str, cells: Set[str]) -> Fill:
-        names = self.names
-        positive = [name for name in names if name.lower() in YES and len(names) == 2]
-        numbers = [cell for cell in cells if NUMBER.fullmatch(cell) and cell not in names]
-        are_whole = all(is_number(cell.removeprefix("-")) for cell in numbers)
-        if numbers and not (are_whole and all(map(NUMBER.fullmatch, names))):
-            if len(positive) == 1:
-                return self.fill_with_entry(names.index(positive[0]))
-            remedy = "For a class's probability, give label=NAME. For its name, empty that column."
-            raise self.refusal(column, f"It holds {numbers[0]}, which is no class. {remedy}")
-        count, separator = self.longest_list(cells)
+    """A submission for a task that predicts one class for each image."""
 
-        def likeliest(outputs: Batch) -> str:
-            order = np.argsort(-outputs["probabilities"][: len(names)], kind="stable")
-            return separator.join(names[index] for index in order[:count])
+    def build_prediction_filler(self, column: str, sample_cells: Set[str]) -> ColumnFiller:
+        """Return a filler that writes as many of the best classes as the sample's cells list.
 
-        meaning = f"the {count} likeliest classes" if count > 1 else "the likeliest class"
-        meaning += "".join(f" (label={name} gives its probability)" for name in positive)
-        return Fill(meaning, likeliest)
+        If the cells hold numbers that cannot be classes, it writes the probability of a binary
+        task's positive class. Raise UserError if there is no such class.
+        """
+        classes = self.output_names
+        positive_classes = []
+        if len(classes) == 2:
+            positive_classes = [name for name in classes if name.lower() in YES]
+
+        numbers = [cell for cell in sample_cells if NUMBER.fullmatch(cell) and cell not in classes]
+        are_integers = all(is_number(cell.removeprefix("-")) for cell in numbers)
+        could_be_classes = are_integers and all(NUMBER.fullmatch(name) for name in classes)
+        if numbers and not could_be_classes:
+            if len(positive_classes) == 1:
+                return self.build_entry_filler(classes.index(positive_classes[0]))
+            raise self.build_column_error(
+                column,
+                f"It holds {numbers[0]}, which is not a class. For a class's probability, give "
+                "label=NAME. For the predicted class's name, empty that column.",
+            )
+
+        count, separator = self.find_longest_name_list(sample_cells)
+
+        def format_top_classes(outputs: Batch) -> str:
+            order = np.argsort(-outputs["probabilities"][: len(classes)], kind="stable")
+            return separator.join(classes[index] for index in order[:count])
+
+        description = f"the {count} likeliest classes" if count > 1 else "the likeliest class"
+        for name in positive_classes:
+            description += f" (label={name} gives its probability)"
+        return ColumnFiller(description, format_top_classes)
 
 
 class TagSubmission(ScoreSubmission):
-    def fill_with_answer(self, column: str, cells: Set[str]) -> Fill:
-        unknown = [cell for cell in cells if not self.names_in(cell)]
-        for cell in unknown:
+    """A submission for a task that predicts any number of tags for each image."""
+
+    def build_prediction_filler(self, column: str, sample_cells: Set[str]) -> ColumnFiller:
+        """Return a filler that lists the predicted tags. Raise UserError for a column of floats."""
+        unknown_cells = [cell for cell in sample_cells if not self.parse_name_list(cell)]
+        for cell in unknown_cells:
             if NUMBER.fullmatch(cell) and not is_number(cell):
-                remedy = "For a tag's probability, give label=NAME."
-                raise self.refusal(column, f"It holds {cell}. {remedy}")
-        _, separator = self.longest_list(cells)
-        # A sample's tags may be made up, such as `tag1 tag2`, and still show their separator.
-        marks = (s for s in SEPARATORS if s in "".join(unknown) and s not in "".join(self.names))
-        separator = (
-            separator or next(marks, "") or self.request.wording.get("tag_separator", "none")
-        )
-        if separator == "none":
-            separator = ";" if " " in "".join(self.names) else " "
-        meaning = f"the tags, joined by {separator!r}"
-        return Fill(
-            meaning, lambda outputs: separator.join(np.compress(outputs["tags"], self.names))
-        )
+                raise self.build_column_error(
+                    column, f"It holds {cell}. For a tag's probability, give label=NAME."
+                )
+
+        separator = self._choose_separator(sample_cells, unknown_cells)
+
+        def join_tags(outputs: Batch) -> str:
+            return separator.join(np.compress(outputs["tags"], self.output_names))
+
+        return ColumnFiller(f"the tags, joined by {separator!r}", join_tags)
+
+    def _choose_separator(self, sample_cells: Set[str], unknown_cells: Sequence[str]) -> str:
+        """Return the separator for tags: the sample's, or the training table's, or a default."""
+        _, separator = self.find_longest_name_list(sample_cells)
+        if separator:
+            return separator
+
+        # A sample's tags may be placeholders, such as `tag1 tag2`, and still show the separator.
+        placeholder_text = "".join(unknown_cells)
+        tag_text = "".join(self.output_names)
+        for separator in SEPARATORS:
+            if separator in placeholder_text and separator not in tag_text:
+                return separator
+
+        separator = self.request.table_conventions.get("tag_separator", "none")
+        if separator != "none":
+            return separator
+        return ";" if " " in tag_text else " "

@@ -1,4 +1,4 @@
-"""Values: one number for each of the data's columns."""
+"""The output type of regression: one number for each of the data's label columns."""
 
 from collections.abc import Set
 
@@ -6,15 +6,21 @@ from pipelines.core import Batch
 from pipelines.core.arrays import Array
 from pipelines.core.settings import PredictOptions
 from pipelines.output_types.base import InputImage, OutputType
-from pipelines.output_types.submission import Fill, NamedSubmission, Submission, SubmissionRequest
+from pipelines.output_types.submission import (
+    ColumnFiller,
+    NamedSubmission,
+    Submission,
+    SubmissionRequest,
+)
 
 
-class Values(OutputType):
-    """`value` has a number for each entry of the field with that name."""
+class ValuesOutput(OutputType):
+    """Predicted numbers. `value` has one for each entry of the data's field `value`."""
 
     def cells_of(
         self, name: str, value: Array, image: InputImage, options: PredictOptions
     ) -> Batch:
+        """Return one output's cells. Each number gets the name of its column in the data."""
         if name != "value":
             return super().cells_of(name, value, image, options)
         return dict(zip(self.schema.entries_of("value"), value, strict=True))
@@ -24,8 +30,14 @@ class Values(OutputType):
 
 
 class ValueSubmission(NamedSubmission):
-    def fill_with_entry(self, index: int) -> Fill:
-        return Fill(f"the value {self.names[index]}", lambda outputs: outputs["value"][index])
+    """A submission whose columns hold predicted numbers."""
 
-    def fill_with_answer(self, column: str, cells: Set[str]) -> Fill | None:
-        return self.fill_with_entry(0) if len(self.names) == 1 else None
+    def build_entry_filler(self, index: int) -> ColumnFiller:
+        description = f"the value {self.output_names[index]}"
+        return ColumnFiller(description, lambda outputs: outputs["value"][index])
+
+    def build_prediction_filler(self, column: str, sample_cells: Set[str]) -> ColumnFiller | None:
+        """Return a filler that writes the run's only value, or None if it predicts several."""
+        if len(self.output_names) != 1:
+            return None
+        return self.build_entry_filler(0)

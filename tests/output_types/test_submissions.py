@@ -1,11 +1,11 @@
-"""submission.csv has the sample's ids, order, columns and separators. No model is needed."""
+"""submission.csv keeps the sample's ids, order, columns and separators. No model is trained."""
 
 import numpy as np
 import pytest
 
 from pipelines import FieldSpec, Kind, Schema, UserError
 from pipelines.core.settings import PredictOptions
-from pipelines.output_types import Scores, TagScores, Values
+from pipelines.output_types import ScoresOutput, TagScoresOutput, ValuesOutput
 from pipelines.output_types.base import Prediction
 from pipelines.output_types.submission import SubmissionRequest
 
@@ -22,14 +22,14 @@ def with_vector(name, entries):
 # By the training table's column: the output type, and its outputs for all the ids.
 MADE_UP = {
     "kind": (
-        Scores(Schema(fields={}, size=None, classes=COLOURS)),
+        ScoresOutput(Schema(fields={}, size=None, classes=COLOURS)),
         {"probabilities": PROBABILITIES},
     ),
     "tags": (
-        TagScores(with_vector("tags", COLOURS)),
+        TagScoresOutput(with_vector("tags", COLOURS)),
         {"probabilities": PROBABILITIES, "tags": PROBABILITIES > 0.25},
     ),
-    "level": (Values(with_vector("value", ("level",))), {"value": np.float32([[1.5], [-2]])}),
+    "level": (ValuesOutput(with_vector("value", ("level",))), {"value": np.float32([[1.5], [-2]])}),
 }
 
 
@@ -54,7 +54,7 @@ def submitted(column, folder, header, answer, between=",", **options):
     ("header", "answer", "between"),
     [("id,kind", "red", ","), ("Id;Category", "", ";"), ("name\tguess", "blue", "\t")],
 )
-def test_classes(tmp_path, header, answer, between):
+def test_a_class_column_gets_the_predicted_class(tmp_path, header, answer, between):
     assert submitted("kind", tmp_path, header, answer, between) == ["red", "blue"]
 
 
@@ -62,24 +62,26 @@ def test_classes(tmp_path, header, answer, between):
     ("header", "options", "indices"),
     [("id,red,Blue,class_green", {}, [2, 0, 1]), ("id,target", {"label": "green"}, [1])],
 )
-def test_probabilities(tmp_path, header, options, indices):
+def test_a_column_for_one_class_gets_its_probability(tmp_path, header, options, indices):
     rows = submitted("kind", tmp_path, header, ",".join(["0.3"] * len(indices)), **options)
     written = np.loadtxt(rows, delimiter=",", ndmin=2)
     np.testing.assert_allclose(written, PROBABILITIES[:, indices], rtol=1e-5)
 
 
-def test_as_many_guesses_as_the_sample_has(tmp_path):
+def test_each_cell_lists_as_many_classes_as_the_sample_does(tmp_path):
     assert submitted("kind", tmp_path, "id,kind", "red new_kind") == ["red green", "blue red"]
 
 
 @pytest.mark.parametrize(
     ("answer", "separator"), [("red", "|"), ("", "|"), ("red blue", " "), ("a;b", ";")]
 )
-def test_tags(tmp_path, answer, separator):
+def test_tags_are_joined_by_the_separator_of_the_sample_or_the_training_table(
+    tmp_path, answer, separator
+):
     assert submitted("tags", tmp_path, "id,tags", answer) == ["red", f"blue{separator}red"]
 
 
-def test_values(tmp_path):
+def test_a_value_column_gets_the_predicted_number(tmp_path):
     assert submitted("level", tmp_path, "id,level", "0") == ["1.5", "-2.0"]
 
 
@@ -91,10 +93,10 @@ def test_values(tmp_path):
         ("kind", "id,label", "0.5", "give label=NAME"),
         ("kind", "id,kind,Usage", "red,Public", "a column Usage"),
         ("tags", "id,tags", "0.5", "give label=NAME"),
-        ("level", "id,price", "0", "a column price, .* It predicts level"),
+        ("level", "id,price", "0", "a column price, .* The run predicts level"),
     ],
 )
-def test_what_it_cannot_fill_is_refused(tmp_path, column, header, answer, message):
+def test_a_column_that_the_run_cannot_fill_is_rejected(tmp_path, column, header, answer, message):
     with pytest.raises(UserError, match=message):
         submitted(column, tmp_path, header, answer)
     assert not (tmp_path / "submission.csv").exists()
