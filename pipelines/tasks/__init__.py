@@ -1,4 +1,4 @@
-"""A task is its networks, losses, metrics and pictures. The loop knows none by name."""
+"""The tasks, each with its networks, losses, metrics and pictures. One loop trains them all."""
 
 from pipelines.pictures.grid import Tile
 from pipelines.tasks.base import Task

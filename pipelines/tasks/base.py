@@ -1,4 +1,4 @@
-"""What a task is."""
+"""The base class of all tasks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -26,31 +26,50 @@ from pipelines.tasks.mistakes import Mistakes
 from pipelines.transforms import Draw, Transform
 from pipelines.transforms.normalization import as_stored
 
-Predictions = Iterator[tuple[str, Batch]]  # each with its name
+NamedOutputs = Iterator[tuple[str, Batch]]  # each prediction's name and outputs
 PredictFn = Callable[[Batch], Batch]
-Transforms = Mapping[str, Transform | Crop]
-Table = Sequence[Sequence[object]]
+NamedTransforms = Mapping[str, Transform | Crop]
+TableRows = Sequence[Sequence[object]]  # The first row is the header.
+
+# With more classes or tags than this, no metric is reported for each one.
+MAX_PER_CLASS_METRICS = 100
 
 
-def example_key(scores: Scores) -> str:
+def get_id_column(scores: Scores) -> str:
+    """Return the name of the column that identifies each example: `path`, or else `index`."""
     return "path" if "path" in scores else "index"
 
 
 @dataclass(kw_only=True)
 class Task(ABC):
-    needs: ClassVar[tuple[str, ...]] = ()  # fields of the batch
-    # What `serve` gives. If a task leaves this as it is, the type follows the outputs' names.
+    """What is learned from the data: the networks, their losses, and how they are scored.
+
+    A subclass writes four methods, and the trainer does the rest:
+
+    1. `build` makes the Keras networks.
+    2. `losses` returns the numbers to minimize on a training batch.
+    3. `predict` returns the outputs for a batch.
+    4. `score` says how good each example's outputs are.
+    """
+
+    needs: ClassVar[tuple[str, ...]] = ()  # the fields that a batch must have
+    # The type of what `serve` returns. If a task keeps this default, the names of the outputs
+    # decide the type.
     output_type: ClassVar[type[OutputType]] = OutputType
-    # Its answer is about the whole image, so runs with different frames can be averaged.
+    # Whether the prediction is about the whole image, so that runs with different frames can be
+    # averaged.
     averages_across_frames: ClassVar[bool] = False
-    takes_any_size: ClassVar[bool] = False  # padded batches, and training at another size
-    # It gives a value for each pixel. So it is never scored on padding, and serves whole images.
+    # Whether the task accepts padded batches of varying size, and training at another size.
+    takes_any_size: ClassVar[bool] = False
+    # Whether the task predicts a value for each pixel. If so, it is never scored on padding, and
+    # it serves whole images.
     is_dense: ClassVar[bool] = False
-    takes_rasters: ClassVar[bool] = True  # and not only 8-bit pictures
+    takes_rasters: ClassVar[bool] = True  # False if it accepts only 8-bit images
+    # The name in the log, and the title, of the grid of tiles that `picture` draws.
     picture_name: ClassVar[str] = "predictions"
     picture_title: ClassVar[str] = ""
 
-    stride = 1  # A dense network takes images whose sides are multiples of this.
+    stride = 1  # A dense network needs images whose height and width are multiples of this.
 
     schema: Schema
     objective: str
@@ -59,179 +78,208 @@ class Task(ABC):
     tuned: dict[str, Any] = field(init=False, default_factory=dict)  # JSON, kept in checkpoints
 
     def __post_init__(self) -> None:
-        name = type(self).__name__.lower()
-        if missing := [field for field in self.needs if field not in self.schema.fields]:
-            in_table = missing in (["tags"], ["value"])
-            mend = "dataset=image_table gives that." if in_table else "Leave task out."
-            unlabelled = missing == ["label"] and not {"points", "boxes"} & {*self.schema.fields}
-            raise UserError(
-                f"task={name} needs batches with {', '.join(missing)}, and this data has "
-                f"{', '.join(self.schema.fields)}. "
-                + ("For images without classes, use task=gan." if unlabelled else mend)
-            )
-        if self.schema.size is None and not self.takes_any_size:
-            raise UserError(f"task={name} needs images of one size. Set dataset.crop=centre.")
-        if not self.takes_rasters and (raster := self.schema.raster):
-            raise UserError(
-                f"task={name} draws 8-bit pictures, and these images have {raster.form}. To make "
-                "pictures of 1 or 3 bands, give the value of white: dataset.white_level=65535."
-            )
+        self._check_schema()
         self.networks = self.build()
-        self.direction = self._direction()
+        self.direction = self._resolve_direction()
 
     @property
     def output_stride(self) -> int | None:
-        """The pixels to a cell of its estimate, where that is a grid of cells."""
+        """The size in pixels of one cell, if `estimate` returns a grid of cells, or else None."""
         return None
 
     @property
     def network(self) -> keras.Model:
-        """The first: the one that is averaged, evaluated and exported."""
+        """The first network, which is the one that is averaged, evaluated and exported."""
         return next(iter(self.networks.values()))
 
     @abstractmethod
-    def build(self) -> dict[str, keras.Model]: ...
+    def build(self) -> dict[str, keras.Model]:
+        """Build the networks, and return them by name. The first is evaluated and exported."""
 
     @abstractmethod
     def losses(self, batch: Batch, draw: Draw) -> Batch:
-        """Scalar means over the batch, all logged.
+        """Return the losses on a training batch by name, as scalar means. All are logged.
 
-        The first network minimizes `loss`, and each other one `NAME_loss`.
+        The first network minimizes `loss`. Any other network, called NAME, minimizes `NAME_loss`.
         """
 
     @abstractmethod
-    def predict(self, batch: Batch) -> Batch: ...
+    def predict(self, batch: Batch) -> Batch:
+        """Return the model's outputs for a batch by name, with one row for each example."""
 
     @abstractmethod
     def score(self, batch: Batch, outputs: Batch) -> Batch:
-        """One row for each example."""
+        """Return the scores of the outputs of `predict` by name, with one row for each example."""
 
     def decided(self, scores: Scores, groups: np.ndarray) -> Scores:
-        """With what only the whole split's scores can tell. A group's examples are related."""
+        """Add the scores that need the whole split, such as which detections match a true box.
+
+        `groups` has a group id for each example. Examples with the same id are related.
+        """
         return scores
 
     def tune(self, scores: Scores) -> None:  # noqa: B027
-        """Sets `tuned`, from validation."""
+        """Fit values such as thresholds to the validation scores, and store them in `tuned`."""
 
     def estimate(self, batch: Batch) -> Batch:
-        """What several runs average."""
+        """Return the float outputs, such as probabilities, that an ensemble of runs averages."""
         return self.predict(batch)
 
-    def concluded(self, estimate: Batch) -> Batch:
-        """What `predict` gives, from that mean."""
+    def postprocess(self, estimate: Batch) -> Batch:
+        """Convert the outputs of `estimate`, or their mean over several runs, to `predict`'s."""
         return estimate
 
     def build_metrics(self) -> list[Metric]:
+        """Return the metrics to compute from the scores. The default is each score's mean."""
         return [MeanOfEach(but={"index", *self.schema.fields})]
 
     def summarize(self, scores: Scores) -> dict[str, float]:
-        """The metrics of all scores at once. Names without a slash get the split's in front."""
+        """Return the metrics' values, computed from the scores of all examples at once.
+
+        A name with no slash is logged with the split's name in front, as in `val/accuracy`.
+        """
         metrics = self.build_metrics()
         return computed(metrics, [metric.measure(scores) for metric in metrics])
 
     def load_pretrained(self) -> None:
-        """Called for a new run only, so that a saved one needs no download."""
+        """Load pretrained weights. Only a new run calls this, so a saved run needs no download."""
         for network in self.networks.values():
             load_pretrained_bodies(network)
 
     def warm_start_value(
-        self, name: str, fresh: np.ndarray, saved: np.ndarray, same_classes: bool
+        self, name: str, initial: np.ndarray, saved: np.ndarray, same_classes: bool
     ) -> np.ndarray:
-        """What init_from gives one variable."""
-        is_head = name.split("/")[-2].startswith(HEAD) if "/" in name else False
-        if not is_head or (same_classes and fresh.shape == saved.shape):
-            return saved
-        log.info("init_from: %s starts afresh, as the data's classes or size differ.", name)
-        return fresh
+        """Return the value that one variable starts from with init_from.
 
-    def share_augmentation(self, transforms: Transforms) -> Transforms:
-        """Those that the loader is to apply. The task may keep others for `losses`."""
+        That is the saved value, except for a head whose classes or shape differ from the saved
+        run's. Such a head keeps its initial value, and this is logged.
+        """
+        is_head = "/" in name and name.split("/")[-2].startswith(HEAD)
+        if not is_head or (same_classes and initial.shape == saved.shape):
+            return saved
+
+        log.info("init_from: %s starts from scratch, as the data's classes or size differ.", name)
+        return initial
+
+    def share_augmentation(self, transforms: NamedTransforms) -> NamedTransforms:
+        """Return the transforms for the loader to apply. A task may keep the rest for `losses`."""
         return transforms
 
     def prepare_to_train(self) -> None:  # noqa: B027
-        """Make what only `losses` needs."""
+        """Build whatever only `losses` needs, such as the network of a perceptual loss."""
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:  # noqa: B027
-        """A look at the data before training or evaluating, and before saved weights load."""
+        """Set up whatever depends on the data, such as class weights or an initial bias.
+
+        This is called before training or evaluation, and before any saved weights are loaded.
+        """
 
     def baselines(self) -> dict[str, PredictFn]:
-        """Trivial stand-ins for `predict`, by the prefix of their metrics."""
+        """Return trivial replacements for `predict`, keyed by the prefix of their metrics."""
         return {}
 
     def rate_scale(self, variable: keras.Variable) -> float:
-        """This variable's share of the learning rate."""
+        """Return the factor by which the learning rate is multiplied for one variable."""
         return 1.0
 
     def picture(self, example: Batch, output: Batch) -> Tile:
+        """Draw one example with the model's output for it. The default draws only the example."""
         return tile_of(example, self.schema)
 
     def charts(self, scores: Scores) -> dict[str, Image.Image]:
+        """Return charts of a split's scores by name, such as a confusion matrix."""
         return {}
 
-    def overlays(self, shown: Sequence[tuple[Batch, Batch]]) -> dict[str, Image.Image]:
-        """Pictures with masks in their `info`, which a logger can show as layers."""
+    def overlays(self, examples: Sequence[tuple[Batch, Batch]]) -> dict[str, Image.Image]:
+        """Return pictures with masks in their `info`, which a logger can show as layers.
+
+        `examples` has pairs of an example and the model's output for it.
+        """
         return {}
 
-    def tables(self, scores: Scores) -> dict[str, Table]:
-        """By default, each example's scores."""
-        key = example_key(scores)
-        names = [key, *(k for k, v in scores.items() if v.ndim == 1 and k not in ("index", key))]
-        rows = zip(*(scores[name] for name in names), strict=True)
-        return {"predictions": [names, *rows]} if len(names) > 1 else {}
+    def tables(self, scores: Scores) -> dict[str, TableRows]:
+        """Return the tables to save for a split, by name. The default has each example's scores."""
+        id_column = get_id_column(scores)
+        score_columns = [
+            name
+            for name, values in scores.items()
+            if values.ndim == 1 and name not in ("index", id_column)
+        ]
+        if not score_columns:
+            return {}
+
+        header = [id_column, *score_columns]
+        rows = zip(*(scores[name] for name in header), strict=True)
+        return {"predictions": [header, *rows]}
 
     def mistakes(self, scores: Scores) -> Mistakes | None:
-        """By default from the objective's own score, or else the loss. None without a truth."""
+        """Return how wrong the model is on each example, or None if no score measures that.
+
+        The default uses the score with the objective's name, or else `loss`, or else the first
+        score that is known to be better when higher or when lower.
+        """
         objective = name_in(self.objective)
-        directions = {each.name: each.direction for each in (*BUILT_IN, *self.build_metrics())}
+        metrics = (*BUILT_IN, *self.build_metrics())
+        directions = {metric.name: metric.direction for metric in metrics}
         directions[objective] = self.direction
+
         for name in (objective, "loss", *scores):
             if name in scores and scores[name].ndim == 1 and directions.get(name):
                 score = scores[name].astype(np.float32)
-                badness = -score if directions[name] == "maximize" else score
-                return Mistakes(name, score, badness=[badness])
+                severity = -score if directions[name] == "maximize" else score
+                return Mistakes(name, score, sort_keys=[severity])
         return None
 
     def serving_inputs(self) -> dict[str, tf.TensorSpec]:
-        """`images` is preprocessed, and reaches `serve` as the first image field."""
+        """Return the specs of the inputs that `predict` and an exported model take, by name.
+
+        The input `images` is preprocessed, and reaches `serve` as the first image field.
+        """
         spec = self.schema.fields[self.schema.images[0]]
         return {"images": tf.TensorSpec([None, None, None, spec.channels], spec.pixel_type)}
 
     def serve(self, batch: Batch) -> Batch:
-        """What predict and export give.
+        """Return the outputs that `pipelines predict` and exported models give for a batch.
 
-        The batch also has the inputs as they came, and `to_source`: the matrix from the frame to
-        each image's own pixels.
+        The batch also has the inputs as they were before preprocessing, and `to_source`: the matrix
+        from the frame (the model's input) to each original image's pixels.
         """
         return self.predict(batch)
 
     def build_output_type(self, output_names: Collection[str]) -> OutputType:
-        """Return the type of what `serve` gives. A user's task may leave it to these names."""
-        chosen = self.output_type
-        if chosen is OutputType:
-            if "mask" in output_names:
-                chosen = output_types.Masks
-            elif self.is_dense:
-                chosen = output_types.Images
-            elif "points" in output_names:
-                chosen = output_types.Points
-            elif "probabilities" in output_names:
-                chosen = output_types.Scores
-        return chosen(self.schema)
+        """Return the task's output type, or else one inferred from `serve`'s output names."""
+        if self.output_type is not OutputType:
+            return self.output_type(self.schema)
+        if "mask" in output_names:
+            return output_types.MasksOutput(self.schema)
+        if self.is_dense:
+            return output_types.ImagesOutput(self.schema)
+        if "points" in output_names:
+            return output_types.PointsOutput(self.schema)
+        if "probabilities" in output_names:
+            return output_types.ScoresOutput(self.schema)
+        return OutputType(self.schema)
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
-        """What `predict` gives, but by an exported model, which takes and gives as `serve` does."""
-        first = self.schema.images[0]
-        pixels, raster = as_stored(batch[first], self.schema.fields[first]), self.schema.raster
-        return serve(images=tf.gather(pixels, raster.places_in_file, axis=3) if raster else pixels)
+        """Return the same outputs as `predict`, but computed by the exported model `serve`.
+
+        The batch is converted to the export's inputs, and the export's outputs are converted back.
+        """
+        image_field = self.schema.images[0]
+        pixels = as_stored(batch[image_field], self.schema.fields[image_field])
+        raster = self.schema.raster
+        if raster:
+            pixels = tf.gather(pixels, raster.places_in_file, axis=3)
+        return serve(images=pixels)
 
     def predict_conditions(self, options: PredictOptions) -> Batch:
-        """The serving inputs that go with each image."""
+        """Return the serving inputs, such as a style, that the options add to every image."""
         return {}
 
     def predict_without_input(
         self, serve: Serve, options: PredictOptions, has_input: bool
-    ) -> Predictions | None:
-        """What the options alone ask for, if anything."""
+    ) -> NamedOutputs | None:
+        """Return predictions made from the options alone, or None if input images are needed."""
         return None
 
     @property
@@ -244,14 +292,56 @@ class Task(ABC):
         return None
 
     def heatmap_function(self, on_cpu: bool) -> HeatmapFunction:
+        """Return a function that computes an image's heatmap. Raise UserError if there is none."""
         raise UserError("heatmap=true explains classes, tags and numbers, and this run has none.")
 
-    def _direction(self) -> Direction:
-        """A config can know only the built-in metrics, so a task's own metric has the say."""
-        name = name_in(self.objective)
-        own = next((each.direction for each in self.build_metrics() if each.name == name), None)
-        is_built_in = any(each.name == name for each in BUILT_IN)
-        direction = (self.direction or own) if is_built_in else (own or self.direction)
+    def _check_schema(self) -> None:
+        """Raise UserError if the data lacks a field, or has images that the task cannot take."""
+        task_name = type(self).__name__.lower()
+        missing_fields = [name for name in self.needs if name not in self.schema.fields]
+        if missing_fields:
+            raise UserError(
+                f"task={task_name} needs batches with {', '.join(missing_fields)}, and this data "
+                f"has {', '.join(self.schema.fields)}. {self._suggest_remedy(missing_fields)}"
+            )
+
+        if self.schema.size is None and not self.takes_any_size:
+            raise UserError(f"task={task_name} needs images of one size. Set dataset.crop=centre.")
+
+        if not self.takes_rasters and self.schema.raster:
+            raise UserError(
+                f"task={task_name} generates 8-bit images, and these images have "
+                f"{self.schema.raster.form}. To convert images of 1 or 3 bands to 8 bits, give the "
+                "value of white: dataset.white_level=65535."
+            )
+
+    def _suggest_remedy(self, missing_fields: list[str]) -> str:
+        """Return a sentence that says what to do about fields that the data lacks."""
+        has_annotations = "points" in self.schema.fields or "boxes" in self.schema.fields
+        if missing_fields == ["label"] and not has_annotations:
+            return "For images without classes, use task=gan."
+        if missing_fields in (["tags"], ["value"]):
+            return "dataset=image_table provides that field."
+        return "Leave task= out, so that the dataset chooses the task."
+
+    def _resolve_direction(self) -> Direction:
+        """Return whether the objective is minimized or maximized. Raise UserError if unknown.
+
+        A config knows only the built-in metrics. So for any other objective, the direction of the
+        task's own metric overrides the config's.
+        """
+        objective = name_in(self.objective)
+        metric_direction = next(
+            (metric.direction for metric in self.build_metrics() if metric.name == objective), None
+        )
+        if any(metric.name == objective for metric in BUILT_IN):
+            direction = self.direction or metric_direction
+        else:
+            direction = metric_direction or self.direction
+
         if direction is None:
-            raise UserError(f"{self.objective} is no Metric of this task, so give task.direction.")
+            raise UserError(
+                f"The objective {self.objective} is not one of this task's metrics, so its "
+                "direction is unknown. Set task.direction to minimize or maximize."
+            )
         return direction

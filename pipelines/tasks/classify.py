@@ -1,4 +1,4 @@
-"""Classification."""
+"""The classification task, which predicts one class for each image."""
 
 from dataclasses import dataclass
 
@@ -15,129 +15,172 @@ from pipelines.metrics.classification import Accuracy, BalancedAccuracy, ClassAc
 from pipelines.models.backbones import Outputs
 from pipelines.output_types.base import Serve
 from pipelines.pictures import charts
-from pipelines.pictures.examples import class_name, to_picture
-from pipelines.pictures.grid import BAD, GOOD, Tile
-from pipelines.tasks.base import PredictFn, Table, example_key
-from pipelines.tasks.class_weights import Weights, weights_of
+from pipelines.pictures.examples import format_class, to_picture
+from pipelines.pictures.grid import BAD, CORRECT_COLOUR, Tile
+from pipelines.tasks.base import MAX_PER_CLASS_METRICS, PredictFn, TableRows, get_id_column
+from pipelines.tasks.class_weights import Weights, compute_class_weights
 from pipelines.tasks.headed import PooledTask, Views
-from pipelines.tasks.mistakes import Mistakes
+from pipelines.tasks.mistakes import Mistakes, list_confused_pairs
 from pipelines.transforms import Draw
-
-MOST_CLASS_METRICS = 100
 
 
 @dataclass(kw_only=True)
 class Classify(PooledTask):
+    """Predict one class for each image, with a softmax cross-entropy loss."""
+
     needs = ("image", "label")
-    output_type = output_types.Scores
+    output_type = output_types.ScoresOutput
     ends_in_softmax = True
     picture_title = "predicted class, and the true one where it differs"
 
     label_smoothing: Fraction = 0.1
     class_weights: Weights | None = None
     tta: Views = False
-    is_a_fold = False  # which keeps every class's probability, as others need not find room for
+    # Only the run of a fold scores every class's probability. Other runs save that memory.
+    keeps_all_probabilities = False
 
     def __post_init__(self) -> None:
-        self.names = [class_name(np.array(i), self.schema) for i in range(self.schema.class_slots)]
+        self.class_names = [
+            format_class(np.array(index), self.schema) for index in range(self.schema.class_slots)
+        ]
         super().__post_init__()
         if self.schema.class_slots < 2:
             raise UserError(
                 f"The data has one class, {self.schema.classes[0]}. Point dataset.root at the "
                 "folder that holds the class folders, or use task=gan."
             )
-        self.weights = weights_of(self.class_weights, self.names, self.schema.class_counts)
+        self.weights = compute_class_weights(
+            self.class_weights, self.class_names, self.schema.class_counts
+        )
 
     def head(self, features: Outputs) -> KerasTensor:
-        return self.linear(features, self.schema.class_slots)
+        return self.build_linear_head(features, self.schema.class_slots)
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
-        self.is_a_fold = bool(pipeline.data.dataset.folds)
+        self.keeps_all_probabilities = bool(pipeline.data.dataset.folds)
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
+        """Return the weighted cross-entropy with label smoothing, and the batch's accuracy."""
         logits = self.forward(batch, training=True)
         log_probabilities = tf.nn.log_softmax(logits)
 
-        def loss_for(labels: tf.Tensor) -> tf.Tensor:
+        def compute_cross_entropy(labels: tf.Tensor) -> tf.Tensor:
             targets = tf.one_hot(labels, self.schema.class_slots)
             targets += self.label_smoothing * (1 / self.schema.class_slots - targets)
-            return -tf.reduce_sum(targets * log_probabilities, 1) * tf.gather(self.weights, labels)
+            cross_entropy = -tf.reduce_sum(targets * log_probabilities, 1)
+            return cross_entropy * tf.gather(self.weights, labels)
 
-        loss = loss_for(batch["label"])
-        if "label_weight" in batch:
-            own = batch["label_weight"]
-            loss = own * loss + (1 - own) * loss_for(batch["partner_label"])
-        right = tf.cast(tf.argmax(logits, 1, tf.int32) == batch["label"], tf.float32)
-        return {"loss": tf.reduce_mean(loss), "accuracy": tf.reduce_mean(right)}
+        loss = compute_cross_entropy(batch["label"])
+        if "label_weight" in batch:  # MixUp or CutMix has mixed each example with a partner.
+            weight = batch["label_weight"]
+            loss = weight * loss + (1 - weight) * compute_cross_entropy(batch["partner_label"])
+
+        is_correct = tf.cast(tf.argmax(logits, 1, tf.int32) == batch["label"], tf.float32)
+        return {"loss": tf.reduce_mean(loss), "accuracy": tf.reduce_mean(is_correct)}
 
     def predict(self, batch: Batch) -> Batch:
-        return {"logits": self.forward(batch, views=self.tta)}
+        return {"logits": self.forward(batch, tta=self.tta)}
 
     def estimate(self, batch: Batch) -> Batch:
         return {"probabilities": tf.nn.softmax(self.predict(batch)["logits"])}
 
-    def concluded(self, estimate: Batch) -> Batch:
+    def postprocess(self, estimate: Batch) -> Batch:
         return {"logits": tf.math.log(estimate["probabilities"] + 1e-30)}
 
     def baselines(self) -> dict[str, PredictFn]:
+        """Return a baseline that always predicts the class frequencies of the training split."""
         counts = np.pad(self.schema.class_counts, (0, self.schema.spare_classes))
-        prior = np.log(counts + 1, dtype=np.float32)[None]
-        return {"": lambda batch: {"logits": tf.tile(prior, [tf.size(batch["label"]), 1])}}
+        prior_logits = np.log(counts + 1, dtype=np.float32)[None]
+
+        def predict_prior(batch: Batch) -> Batch:
+            return {"logits": tf.tile(prior_logits, [tf.size(batch["label"]), 1])}
+
+        return {"": predict_prior}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
-        labels, logits = batch["label"], outputs["logits"]
-        top = tf.math.top_k(logits, min(5, self.schema.class_slots)).indices
-        return {
+        labels = batch["label"]
+        logits = outputs["logits"]
+        top_classes = tf.math.top_k(logits, min(5, self.schema.class_slots)).indices
+        scores = {
             "label": labels,
-            "predicted": top[:, 0],
+            "predicted": top_classes[:, 0],
             "probability": tf.reduce_max(tf.nn.softmax(logits), 1),
-            "in_top5": tf.reduce_any(top == labels[:, None], 1),
+            "in_top5": tf.reduce_any(top_classes == labels[:, None], 1),
             "loss": tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits),
-        } | ({"probabilities": tf.nn.softmax(logits)} if self.is_a_fold else {})
+        }
+        if self.keeps_all_probabilities:
+            scores["probabilities"] = tf.nn.softmax(logits)
+        return scores
 
     def build_metrics(self) -> list[Metric]:
-        by_class = [ClassAccuracy(self.names)] * (len(self.names) <= MOST_CLASS_METRICS)
-        top5 = [metrics.TOP5] * (len(self.names) > 5 or self.objective == "val/top5_accuracy")
-        balanced = [BalancedAccuracy(self.names), MacroF1(self.names)]
-        return [Accuracy(), *top5, *balanced, metrics.LOSS, *by_class]
+        task_metrics: list[Metric] = [Accuracy()]
+        if len(self.class_names) > 5 or self.objective == "val/top5_accuracy":
+            task_metrics.append(metrics.TOP5)
+        task_metrics += [BalancedAccuracy(self.class_names), MacroF1(self.class_names)]
+        task_metrics.append(metrics.LOSS)
+        if len(self.class_names) <= MAX_PER_CLASS_METRICS:
+            task_metrics.append(ClassAccuracy(self.class_names))
+        return task_metrics
 
     def picture(self, example: Batch, output: Batch) -> Tile:
-        true, predicted = self.names[example["label"]], self.names[output["logits"].argmax()]
-        caption = f"{predicted} {float(tf.reduce_max(tf.nn.softmax(output['logits']))):.0%}"
+        true_class = self.class_names[example["label"]]
+        predicted_class = self.class_names[output["logits"].argmax()]
+        probability = float(tf.reduce_max(tf.nn.softmax(output["logits"])))
+        caption = f"{predicted_class} {probability:.0%}"
+
         image = to_picture(example["image"], self.schema, "image")
-        if predicted == true:
-            return Tile(image, caption, GOOD)
-        return Tile(image, f"{caption}\ntrue: {true}", BAD)
+        if predicted_class == true_class:
+            return Tile(image, caption, CORRECT_COLOUR)
+        return Tile(image, f"{caption}\ntrue: {true_class}", BAD)
 
     def charts(self, scores: Scores) -> dict[str, Image.Image]:
-        by_class = ClassAccuracy(self.names)
+        metric = ClassAccuracy(self.class_names)
         return {
-            "confusion": charts.confusion_matrix(scores["label"], scores["predicted"], self.names),
-            "class_accuracy": charts.bars(by_class.by_class(by_class.measure(scores)), "accuracy"),
+            "confusion": charts.plot_confusion_matrix(
+                scores["label"], scores["predicted"], self.class_names
+            ),
+            "class_accuracy": charts.bars(metric.by_class(metric.measure(scores)), "accuracy"),
         }
 
-    def tables(self, scores: Scores) -> dict[str, Table]:
-        key = example_key(scores)
-        names = np.array(self.names, object)
-        labels, predicted = names[scores["label"]], names[scores["predicted"]]
-        each = zip(self.names, scores.get("probabilities", np.zeros(0)).T, strict=False)
-        columns = {key: scores[key], "label": labels, "predicted": predicted}
-        columns |= {"probability": scores["probability"]}
-        columns |= {f"probability_{name}": values for name, values in each}
-        return {"predictions": [list(columns), *zip(*columns.values(), strict=True)]}
+    def tables(self, scores: Scores) -> dict[str, TableRows]:
+        id_column = get_id_column(scores)
+        class_names = np.array(self.class_names, object)
+        columns = {
+            id_column: scores[id_column],
+            "label": class_names[scores["label"]],
+            "predicted": class_names[scores["predicted"]],
+            "probability": scores["probability"],
+        }
+        if "probabilities" in scores:
+            for name, values in zip(self.class_names, scores["probabilities"].T, strict=False):
+                columns[f"probability_{name}"] = values
+
+        rows = zip(*columns.values(), strict=True)
+        return {"predictions": [list(columns), *rows]}
 
     def mistakes(self, scores: Scores) -> Mistakes:
-        """A model that is sure of another class is the best sign of a wrong label."""
-        names = np.array(self.names, object)
-        truth, answer = names[scores["label"]].tolist(), names[scores["predicted"]].tolist()
+        """Rank the examples by how much more probable the predicted class is than the true one.
+
+        A model that is confident of another class is the best sign of a wrong label.
+        """
+        class_names = np.array(self.class_names, object)
+        targets = class_names[scores["label"]].tolist()
+        predictions = class_names[scores["predicted"]].tolist()
+
         is_wrong = scores["label"] != scores["predicted"]
-        margin = np.where(is_wrong, scores["probability"] - np.exp(-scores["loss"]), 0).clip(0)
-        confused = [[pair] * (pair[0] != pair[1]) for pair in zip(truth, answer, strict=True)]
-        meaning, ties = "the answer's probability less the truth's", (is_wrong, scores["loss"])
-        return Mistakes(meaning, margin, truth, answer, confused, (margin, *ties))
+        true_class_probability = np.exp(-scores["loss"])
+        margin = np.where(is_wrong, scores["probability"] - true_class_probability, 0).clip(0)
+        return Mistakes(
+            "the predicted class's probability minus the true class's",
+            margin,
+            targets,
+            predictions,
+            list_confused_pairs(targets, predictions),
+            sort_keys=(margin, is_wrong, scores["loss"]),
+        )
 
     def serve(self, batch: Batch) -> Batch:
         return self.estimate(batch)
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
-        return self.concluded(super().predict_through(serve, batch))
+        return self.postprocess(super().predict_through(serve, batch))

@@ -1,4 +1,4 @@
-"""Several trained tasks as one."""
+"""Combining several trained tasks into one task that averages their predictions."""
 
 import copy
 from collections.abc import Sequence
@@ -15,50 +15,69 @@ from pipelines.transforms.normalization import from_pixels, to_pixels
 
 
 class Member(NamedTuple):
+    """One trained task of an ensemble, and the field of the batch that has its input."""
+
     task: Task
-    view: str  # the field that has the image as this one frames and normalizes it
+    image_field: str  # holds the images as this task frames and normalizes them
 
 
-def joined(members: Sequence[Member], counts_for: np.ndarray | None = None) -> Task:
-    """The first task, whose `predict` now averages them all. Their weights must be loaded.
+def joined(members: Sequence[Member], ensemble_weights: np.ndarray | None = None) -> Task:
+    """Return a copy of the first member's task whose `predict` averages all the members.
 
-    `counts_for` is [members, examples], and says which of them has a say on each `index`.
+    The members' networks must already be loaded. `ensemble_weights` is [members, examples], and is
+    looked up by each example's `index`. A single member's task is returned as it is.
     """
-    lead = members[0].task
+    first_task = members[0].task
     if len(members) == 1:
-        return lead
-    backbones = list(map(_frozen_backbone, members))
+        return first_task
+    backbone_hashes = [_hash_frozen_backbone(member) for member in members]
 
     def predict(batch: Batch) -> Batch:
-        estimates, features = [], {}
-        for (task, view), key in zip(members, backbones, strict=True):
-            images = batch[view]
-            if task.schema.raster != lead.schema.raster:  # each fold has statistics of its own
-                images = _normalized_anew(images, lead.schema, task.schema)
-            own = batch | {lead.schema.images[0]: images}
-            if key and isinstance(task, PooledTask):  # folds of a linear probe share it
-                if key not in features:
-                    features[key] = task.backbone(images, training=False)["pooled"]
-                own["features"] = features[key]
-            estimates.append(task.estimate(own))
-        weights = None if counts_for is None else tf.gather(counts_for, batch["index"], axis=1)
-        return lead.concluded(lead.output_type(lead.schema).average(estimates, weights))
+        estimates = []
+        features_by_backbone = {}
+        for (task, image_field), backbone_hash in zip(members, backbone_hashes, strict=True):
+            images = batch[image_field]
+            # Each fold normalizes a raster with statistics of its own.
+            if task.schema.raster != first_task.schema.raster:
+                images = _renormalize(images, first_task.schema, task.schema)
+            member_batch = batch | {first_task.schema.images[0]: images}
 
-    joint = copy.copy(lead)
-    vars(joint)["predict"] = predict
-    return joint
+            # The folds of a linear probe have the same frozen backbone, which is run only once.
+            if backbone_hash and isinstance(task, PooledTask):
+                if backbone_hash not in features_by_backbone:
+                    pooled = task.backbone(images, training=False)["pooled"]
+                    features_by_backbone[backbone_hash] = pooled
+                member_batch["features"] = features_by_backbone[backbone_hash]
+            estimates.append(task.estimate(member_batch))
+
+        weights = None
+        if ensemble_weights is not None:
+            weights = tf.gather(ensemble_weights, batch["index"], axis=1)
+        output_type = first_task.output_type(first_task.schema)
+        return first_task.postprocess(output_type.average(estimates, weights))
+
+    ensemble = copy.copy(first_task)
+    vars(ensemble)["predict"] = predict
+    return ensemble
 
 
-def _normalized_anew(images: tf.Tensor, before: Schema, after: Schema) -> tf.Tensor:
-    ours, theirs = (each.fields[each.images[0]] for each in (before, after))
-    is_missing = images == from_pixels(np.full((1, 1, 1, before.channels), np.nan), ours)
-    return from_pixels(tf.where(is_missing, np.nan, to_pixels(images, ours)), theirs)
+def _renormalize(images: tf.Tensor, old_schema: Schema, new_schema: Schema) -> tf.Tensor:
+    """Convert rasters from one schema's normalization to another's. Missing values stay missing."""
+    old_spec = old_schema.fields[old_schema.images[0]]
+    new_spec = new_schema.fields[new_schema.images[0]]
+    normalized_nan = from_pixels(np.full((1, 1, 1, old_schema.channels), np.nan), old_spec)
+    is_missing = images == normalized_nan
+    pixels = tf.where(is_missing, np.nan, to_pixels(images, old_spec))
+    return from_pixels(pixels, new_spec)
 
 
-def _frozen_backbone(member: Member) -> str | None:
-    task, view = member
-    if not (isinstance(task, PooledTask) and task.takes_features):
+def _hash_frozen_backbone(member: Member) -> str | None:
+    """Return a hash that is equal for members whose frozen backbones give the same features.
+
+    Return None if the member's task cannot use precomputed features.
+    """
+    task, image_field = member
+    if not (isinstance(task, PooledTask) and task.accepts_precomputed_features):
         return None
-    return storage.digest(
-        [view, task.model, *(each.tobytes() for each in task.backbone.get_weights())]
-    )
+    weight_bytes = [weights.tobytes() for weights in task.backbone.get_weights()]
+    return storage.digest([image_field, task.model, *weight_bytes])

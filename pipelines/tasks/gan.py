@@ -1,4 +1,4 @@
-"""Generating images, optionally for given tags or a given class."""
+"""The GAN task, which generates images from noise, optionally for given tags or a given class."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,25 +18,28 @@ from pipelines.metrics.patches import laplacian_pyramid, patches
 from pipelines.metrics.swd import SlicedWasserstein
 from pipelines.models import DCGAN, Pretrained
 from pipelines.output_types.base import Serve, class_index
-from pipelines.pictures.examples import class_name, to_picture
+from pipelines.pictures.examples import format_class, to_picture
 from pipelines.pictures.grid import Tile
 from pipelines.tasks.adversarial import discriminator_loss, generator_loss
-from pipelines.tasks.base import PredictFn, Predictions, Task, Transforms
+from pipelines.tasks.base import NamedOutputs, NamedTransforms, PredictFn, Task
 from pipelines.transforms import Draw, Flip, Transform
 from pipelines.transforms.differentiable import Differentiable
 from pipelines.transforms.draw import CompiledDraw
 from pipelines.transforms.normalization import from_pixels, to_pixels
 from pipelines.transforms.pixels import rounded
 
-PATCHES_IN_ALL = 16384
-MOST_PATCHES_AN_IMAGE = 128
-MOST_FOR_BASELINE = 1024
+# The patches for the sliced Wasserstein distance, at each level of the Laplacian pyramid.
+PATCHES_PER_SPLIT = 16384
+MAX_PATCHES_PER_IMAGE = 128
+MAX_BASELINE_IMAGES = 1024
 
 
 @dataclass(kw_only=True)
 class Gan(Task):
+    """Generate images from noise with a GAN, optionally conditioned on tags or on a class."""
+
     needs = ("image",)
-    output_type = output_types.Images
+    output_type = output_types.ImagesOutput
     takes_rasters = False
     picture_name = "samples"
 
@@ -51,68 +54,103 @@ class Gan(Task):
         self.augment = Differentiable({}, self.schema, "image")
 
     def build(self) -> dict[str, keras.Model]:
-        self.spec = self.schema.fields["image"]
-        if self.spec.normalization != "signed":
+        self.image_spec = self.schema.fields["image"]
+        if self.image_spec.normalization != "signed":
             raise UserError("task=gan makes images in [-1, 1]. Set loader.normalization=signed.")
-        has_tags = "tags" in self.schema.fields
-        self.condition: str | None = None
-        if self.conditional or (has_tags and self.conditional is None):
-            if not (has_tags or "label" in self.schema.fields):
-                raise UserError("task.conditional=true needs data with tags or classes.")
-            self.condition = "tags" if has_tags else "label"
-        width = len(self.schema.entries_of("tags")) if has_tags else self.schema.class_slots
-        size, channels = self.schema.shape_of("image")[:2], self.spec.channels or 1
-        shape = size, channels, width if self.condition else 0
-        generator = self.model.generator(*shape)
-        return {"generator": generator, "discriminator": self.model.discriminator(*shape)}
 
-    def share_augmentation(self, transforms: Transforms) -> Transforms:
-        """Crops and flips give more of the same data. The generator would learn any others."""
-        if not self.augment_both or type(self).losses is not Gan.losses:
+        self.condition_field = self._choose_condition_field()
+        if self.condition_field == "tags":
+            condition_size = len(self.schema.entries_of("tags"))
+        elif self.condition_field == "label":
+            condition_size = self.schema.class_slots
+        else:
+            condition_size = 0
+
+        size = self.schema.shape_of("image")[:2]
+        channels = self.image_spec.channels or 1
+        generator = self.model.generator(size, channels, condition_size)
+        discriminator = self.model.discriminator(size, channels, condition_size)
+        return {"generator": generator, "discriminator": discriminator}
+
+    def share_augmentation(self, transforms: NamedTransforms) -> NamedTransforms:
+        """Leave crops and flips to the loader, and keep the other transforms for `losses`.
+
+        Crops and flips give more of the same data. The generator would learn to imitate any other
+        transform, unless it is applied to real and generated images alike.
+        """
+        has_custom_losses = type(self).losses is not Gan.losses
+        if not self.augment_both or has_custom_losses:
             return transforms
-        others = ((name, each) for name, each in transforms.items() if not isinstance(each, Flip))
-        own = {name: each for name, each in others if isinstance(each, Transform)}
-        self.augment = Differentiable(own, self.schema, "image")
-        return {name: each for name, each in transforms.items() if name not in own}
+
+        for_losses = {
+            name: transform
+            for name, transform in transforms.items()
+            if isinstance(transform, Transform) and not isinstance(transform, Flip)
+        }
+        self.augment = Differentiable(for_losses, self.schema, "image")
+        return {name: transform for name, transform in transforms.items() if name not in for_losses}
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
-        judged = pipeline.count("val") if "val" in pipeline.data.splits else 1
-        self.patches = int(np.clip(PATCHES_IN_ALL // judged, 1, MOST_PATCHES_AN_IMAGE))
-        self.real_images = pipeline.first_examples("image", min(judged, MOST_FOR_BASELINE))
+        """Choose the number of patches, and load the baseline's images and any feature network."""
+        val_count = pipeline.count("val") if "val" in pipeline.data.splits else 1
+        patch_count = np.clip(PATCHES_PER_SPLIT // val_count, 1, MAX_PATCHES_PER_IMAGE)
+        self.patches_per_image = int(patch_count)
+        self.baseline_images = pipeline.first_examples("image", min(val_count, MAX_BASELINE_IMAGES))
+
         if self.features:
             model = Pretrained(name=self.features, size=self.feature_size)
             self.feature_network = model.network(self.schema.image_shape)
             model.load_pretrained(self.feature_network)
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
-        condition = self._condition(batch)
-        images = self.network({"noise": draw.normal([self.model.noise])} | condition, training=True)
-        judged = ({"image": self.augment(x, draw)} | condition for x in (batch["image"], images))
-        real, fake = (self.networks["discriminator"](each, training=True) for each in judged)
-        return {"loss": generator_loss(fake), "discriminator_loss": discriminator_loss(real, fake)}
+        condition = self._encode_condition(batch)
+        noise = draw.normal([self.model.noise])
+        fake_images = self.network({"noise": noise} | condition, training=True)
+
+        def discriminate(images: tf.Tensor) -> tf.Tensor:
+            inputs = {"image": self.augment(images, draw)} | condition
+            return self.networks["discriminator"](inputs, training=True)
+
+        real_logits = discriminate(batch["image"])
+        fake_logits = discriminate(fake_images)
+        return {
+            "loss": generator_loss(fake_logits),
+            "discriminator_loss": discriminator_loss(real_logits, fake_logits),
+        }
 
     def predict(self, batch: Batch) -> Batch:
-        return self._generate(batch | self._noise_for(batch))
+        return self._generate(batch | {"noise": self._draw_fixed_noise(batch)})
 
     def baselines(self) -> dict[str, PredictFn]:
-        def training_images(batch: Batch) -> Batch:
-            return {"image": tf.gather(real, batch["index"] % len(self.real_images))}
+        """Return two baselines: real training images, and the generator before it is trained."""
+        real_images = tf.constant(self.baseline_images)
 
-        real = tf.constant(self.real_images)
-        return {"": training_images, "untrained_": self.predict}
+        def return_training_images(batch: Batch) -> Batch:
+            return {"image": tf.gather(real_images, batch["index"] % len(self.baseline_images))}
+
+        return {"": return_training_images, "untrained_": self.predict}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
-        real, fake = (laplacian_pyramid(x) for x in (batch["image"], outputs["image"]))
+        """Return patches of the real and the generated images, and features if `features` is set.
 
-        def on_each_level(draw: Draw) -> tf.Tensor:
-            return tf.stack([draw.uniform(shape=[self.patches, 2]) for _ in real], 1)
+        The patches come from each level of a Laplacian pyramid, at the same positions in both.
+        """
+        real_pyramid = laplacian_pyramid(batch["image"])
+        fake_pyramid = laplacian_pyramid(outputs["image"])
 
-        places = tf.unstack(_drawn_by_index(batch["index"], "patches", on_each_level), axis=1)
-        pyramids = {"real": real, "fake": fake}
-        scores = {k: tf.stack(list(map(patches, v, places)), axis=1) for k, v in pyramids.items()}
-        for name, each in (("real", batch), ("fake", outputs)) if self.features else ():
-            maps = tf.cast(self.feature_network(each["image"], training=False), tf.float32)
-            scores[f"{name}_features"] = tf.reduce_mean(maps, [1, 2])
+        def draw_positions(draw: Draw) -> tf.Tensor:
+            shape = [self.patches_per_image, 2]
+            return tf.stack([draw.uniform(shape=shape) for _ in real_pyramid], 1)
+
+        positions = _draw_per_example(batch["index"], "patches", draw_positions)
+        positions_per_level = tf.unstack(positions, axis=1)
+        scores = {
+            "real": tf.stack(list(map(patches, real_pyramid, positions_per_level)), axis=1),
+            "fake": tf.stack(list(map(patches, fake_pyramid, positions_per_level)), axis=1),
+        }
+        if self.features:
+            scores["real_features"] = self._extract_pooled_features(batch["image"])
+            scores["fake_features"] = self._extract_pooled_features(outputs["image"])
         return scores
 
     def build_metrics(self) -> list[Metric]:
@@ -122,68 +160,114 @@ class Gan(Task):
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         caption = ""
-        if self.condition == "label":
-            caption = class_name(example["label"], self.schema)
-        elif self.condition == "tags":
-            caption = "tags " + " ".join(map(str, np.flatnonzero(example["tags"] > 0.5)))
+        if self.condition_field == "label":
+            caption = format_class(example["label"], self.schema)
+        elif self.condition_field == "tags":
+            tag_indices = np.flatnonzero(example["tags"] > 0.5)
+            caption = "tags " + " ".join(map(str, tag_indices))
         return Tile(to_picture(output["image"], self.schema), caption)
 
     def serving_inputs(self) -> dict[str, tf.TensorSpec]:
         inputs = {"noise": tf.TensorSpec([None, self.model.noise])}
-        if self.condition == "tags":
+        if self.condition_field == "tags":
             inputs["tags"] = tf.TensorSpec([None, len(self.schema.entries_of("tags"))])
-        elif self.condition == "label":
+        elif self.condition_field == "label":
             inputs["label"] = tf.TensorSpec([None], tf.int32)
         return inputs
 
     def serve(self, batch: Batch) -> Batch:
-        return {"image": rounded(to_pixels(self._generate(batch)["image"], self.spec))}
+        return {"image": rounded(to_pixels(self._generate(batch)["image"], self.image_spec))}
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
-        condition = {self.condition: batch[self.condition]} if self.condition else {}
-        images = serve(**self._noise_for(batch), **condition)["image"]
-        return {"image": from_pixels(images, self.spec)}
+        inputs = {"noise": self._draw_fixed_noise(batch)}
+        if self.condition_field:
+            inputs[self.condition_field] = batch[self.condition_field]
+        return {"image": from_pixels(serve(**inputs)["image"], self.image_spec)}
 
     def predict_without_input(
         self, serve: Serve, options: PredictOptions, has_input: bool
-    ) -> Predictions:
+    ) -> NamedOutputs:
+        """Generate `count` samples lazily. Raise UserError for an input or an unknown condition."""
         if has_input:
             raise UserError("This run makes samples from noise, and takes no input.")
-        if any(getattr(options, name) and self.condition != name for name in ("tags", "label")):
-            raise UserError("This generator was not trained with that condition.")
-        noise = Draw(options.seed, 0, options.count, "samples").normal([self.model.noise]).numpy()
+        if options.tags and self.condition_field != "tags":
+            raise UserError("This generator is not conditioned on tags. Leave tags= out.")
+        if options.label and self.condition_field != "label":
+            raise UserError("This generator is not conditioned on a class. Leave label= out.")
+
+        draw = Draw(options.seed, 0, options.count, "samples")
+        noise_vectors = draw.normal([self.model.noise]).numpy()
         return (
-            (f"sample-{number:04d}", serve(noise=each, **self._asked_for(number, options)))
-            for number, each in enumerate(noise)
+            (f"sample-{index:04d}", serve(noise=noise, **self._choose_condition(index, options)))
+            for index, noise in enumerate(noise_vectors)
         )
 
-    def _asked_for(self, number: int, options: PredictOptions) -> Batch:
-        if self.condition == "tags":
-            length = len(self.schema.entries_of("tags"))
-            if max(options.tags, default=0) >= length:
-                raise UserError(f"tags are numbered from 0 to {length - 1}.")
-            return {"tags": np.isin(np.arange(length), options.tags).astype(np.float32)}
+    def _choose_condition_field(self) -> str | None:
+        """Return the field that the GAN is conditioned on: "tags", "label" or None.
+
+        Raise UserError if task.conditional=true and the data has neither field.
+        """
+        has_tags = "tags" in self.schema.fields
+        is_conditional = has_tags if self.conditional is None else self.conditional
+        if not is_conditional:
+            return None
+        if has_tags:
+            return "tags"
+        if "label" in self.schema.fields:
+            return "label"
+        raise UserError("task.conditional=true needs data with tags or classes.")
+
+    def _choose_condition(self, sample_index: int, options: PredictOptions) -> Batch:
+        """Return one sample's tags or label as a serving input. Raise UserError if it is unknown.
+
+        Without the option label=, the samples go through the classes in turn.
+        """
+        if self.condition_field == "tags":
+            tag_count = len(self.schema.entries_of("tags"))
+            if max(options.tags, default=0) >= tag_count:
+                raise UserError(f"tags= takes tag indices from 0 to {tag_count - 1}.")
+            return {"tags": np.isin(np.arange(tag_count), options.tags).astype(np.float32)}
         if options.label:
             return {"label": class_index("label", options.label, self.schema.classes)}
-        return {"label": number % len(self.schema.classes)} if self.condition else {}
+        if self.condition_field == "label":
+            return {"label": sample_index % len(self.schema.classes)}
+        return {}
 
-    def _noise_for(self, batch: Batch) -> Batch:
-        shape = [self.model.noise]
-        return {"noise": _drawn_by_index(batch["index"], "noise", lambda draw: draw.normal(shape))}
+    def _draw_fixed_noise(self, batch: Batch) -> tf.Tensor:
+        """Return a noise vector for each example, which depends only on the example's index."""
+
+        def draw_noise(draw: Draw) -> tf.Tensor:
+            return draw.normal([self.model.noise])
+
+        return _draw_per_example(batch["index"], "noise", draw_noise)
 
     def _generate(self, batch: Batch) -> Batch:
-        return {"image": self.network({"noise": batch["noise"]} | self._condition(batch))}
+        """Return the generator's normalized `image` for a batch's `noise` and condition."""
+        return {"image": self.network({"noise": batch["noise"]} | self._encode_condition(batch))}
 
-    def _condition(self, batch: Batch) -> Batch:
-        if self.condition == "label":
+    def _encode_condition(self, batch: Batch) -> Batch:
+        """Return the networks' input `condition`: the tags or a one-hot label, if there is one."""
+        if self.condition_field == "label":
             return {"condition": tf.one_hot(batch["label"], self.schema.class_slots)}
-        return {"condition": batch["tags"]} if self.condition else {}
+        if self.condition_field == "tags":
+            return {"condition": batch["tags"]}
+        return {}
+
+    def _extract_pooled_features(self, images: tf.Tensor) -> tf.Tensor:
+        """Return the feature network's [batch, channels] features, averaged over each image."""
+        feature_maps = tf.cast(self.feature_network(images, training=False), tf.float32)
+        return tf.reduce_mean(feature_maps, [1, 2])
 
 
-def _drawn_by_index(index: tf.Tensor, name: str, values: Callable[[Draw], tf.Tensor]) -> tf.Tensor:
-    """The same numbers for a validation example in every evaluation, compiled or not."""
+def _draw_per_example(
+    indices: tf.Tensor, stream_name: str, draw_values: Callable[[Draw], tf.Tensor]
+) -> tf.Tensor:
+    """Return random values for each example that depend only on its index and the stream's name.
 
-    def of_one(number: tf.Tensor) -> tf.Tensor:
-        return values(CompiledDraw(0, number, 1, name))[0]
+    A validation example thus gets the same values in every evaluation, with or without XLA.
+    """
 
-    return tf.map_fn(of_one, index, fn_output_signature=tf.float32)
+    def draw_for_example(index: tf.Tensor) -> tf.Tensor:
+        return draw_values(CompiledDraw(0, index, 1, stream_name))[0]
+
+    return tf.map_fn(draw_for_example, indices, fn_output_signature=tf.float32)

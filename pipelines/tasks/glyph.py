@@ -1,4 +1,4 @@
-"""Redrawing a source glyph in a chosen style."""
+"""The glyph task, which redraws a character from a source font in the style of another font."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -19,21 +19,23 @@ from pipelines.metrics.fidelity import ssim
 from pipelines.models import StyleUNet
 from pipelines.models.unet import PER_STYLE
 from pipelines.output_types.base import Serve, class_index
-from pipelines.pictures.examples import class_name, to_picture
+from pipelines.pictures.examples import format_class, to_picture
 from pipelines.pictures.grid import Tile, side_by_side
 from pipelines.tasks.adversarial import discriminator_loss, generator_loss
-from pipelines.tasks.base import PredictFn, Predictions, Task
+from pipelines.tasks.base import NamedOutputs, PredictFn, Task
 from pipelines.transforms import Draw
 from pipelines.transforms.normalization import from_pixels, normalization_of, to_pixels
 from pipelines.transforms.pixels import rounded
 
-GLYPH_SIDE = 256
+SOURCE_GLYPH_SIZE = 256  # the height and width at which the characters of text= are rendered
 
 
 @dataclass(kw_only=True)
 class Glyph(Task):
+    """Redraw a glyph from the source font in a chosen style, and predict its skeleton too."""
+
     needs = ("source", "target", "skeleton", "style")
-    output_type = output_types.Images
+    output_type = output_types.ImagesOutput
     takes_rasters = False
     picture_title = "source, predicted skeleton, output, target"
 
@@ -42,35 +44,48 @@ class Glyph(Task):
     adversarial: NonNegativeFloat = 0.0
 
     def build(self) -> dict[str, keras.Model]:
-        self.spec = self.schema.fields["target"]
-        shape = (self.schema.fixed_size, self.schema.channels, self.schema.class_slots)
-        black = normalization_of(self.spec).normalized(tf.zeros((1, 1, 1, 1)))
-        networks = {"generator": self.model.generator(*shape, float(tf.squeeze(black)))}
+        self.target_spec = self.schema.fields["target"]
+        size = self.schema.fixed_size
+        channels = self.schema.channels
+        style_count = self.schema.class_slots
+        black_pixel = normalization_of(self.target_spec).normalized(tf.zeros((1, 1, 1, 1)))
+        black_level = float(tf.squeeze(black_pixel))
+
+        networks = {"generator": self.model.generator(size, channels, style_count, black_level)}
         if self.adversarial:
-            networks["discriminator"] = self.model.discriminator(*shape)
+            networks["discriminator"] = self.model.discriminator(size, channels, style_count)
         return networks
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
-        outputs = self.network({name: batch[name] for name in ("source", "style")}, training=True)
-        glyph = tf.reduce_mean(tf.abs(outputs["glyph"] - batch["target"]))
-        # Squared: a skeleton is so thin that the least absolute error is a blank image.
-        skeleton = tf.reduce_mean(tf.square(outputs["skeleton"] - batch["skeleton"]))
-        losses = {"loss": glyph + self.skeleton * skeleton, "glyph": glyph, "skeleton": skeleton}
+        """Return the glyph's L1 loss, the skeleton's L2 loss, and any adversarial losses."""
+        outputs = self.network({"source": batch["source"], "style": batch["style"]}, training=True)
+        glyph_loss = tf.reduce_mean(tf.abs(outputs["glyph"] - batch["target"]))
+        # A skeleton is so thin that a blank image would have the lowest absolute error.
+        skeleton_loss = tf.reduce_mean(tf.square(outputs["skeleton"] - batch["skeleton"]))
+        losses = {
+            "loss": glyph_loss + self.skeleton * skeleton_loss,
+            "glyph": glyph_loss,
+            "skeleton": skeleton_loss,
+        }
+
         if self.adversarial:
-            real, real_style = self._judged(batch, batch["target"])
-            fake, fake_style = self._judged(batch, outputs["glyph"])
-            losses["loss"] += self.adversarial * (generator_loss(fake) + fake_style)
-            losses["discriminator_loss"] = discriminator_loss(real, fake) + real_style
+            real_logits, real_style_loss = self._discriminate(batch, batch["target"])
+            fake_logits, fake_style_loss = self._discriminate(batch, outputs["glyph"])
+            losses["loss"] += self.adversarial * (generator_loss(fake_logits) + fake_style_loss)
+            patch_loss = discriminator_loss(real_logits, fake_logits)
+            losses["discriminator_loss"] = patch_loss + real_style_loss
         return losses
 
     def predict(self, batch: Batch) -> Batch:
-        return dict(self.network({name: batch[name] for name in ("source", "style")}))
+        return dict(self.network({"source": batch["source"], "style": batch["style"]}))
 
     def baselines(self) -> dict[str, PredictFn]:
+        """Return a baseline that leaves the source glyph unchanged."""
         return {"": lambda batch: {"glyph": batch["source"]}}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
-        glyph, target = (to_pixels(x, self.spec) for x in (outputs["glyph"], batch["target"]))
+        glyph = to_pixels(outputs["glyph"], self.target_spec)
+        target = to_pixels(batch["target"], self.target_spec)
         l1 = tf.reduce_mean(tf.abs(glyph - target), [1, 2, 3]) / 255
         return {"l1": l1, "ssim": ssim(glyph, target)}
 
@@ -80,59 +95,86 @@ class Glyph(Task):
     def picture(self, example: Batch, output: Batch) -> Tile:
         panels = (example["source"], output["skeleton"], output["glyph"], example["target"])
         row = side_by_side([to_picture(panel, self.schema) for panel in panels])
-        return Tile(row, f"style {class_name(example['style'], self.schema)}")
+        return Tile(row, f"style {format_class(example['style'], self.schema)}")
 
     def serving_inputs(self) -> dict[str, tf.TensorSpec]:
         return super().serving_inputs() | {"style": tf.TensorSpec([None], tf.int32)}
 
     def serve(self, batch: Batch) -> Batch:
-        style = tf.one_hot(batch["style"], self.schema.class_slots)
-        outputs = self.predict(batch | {"style": style})
-        return {"image": rounded(to_pixels(outputs["glyph"], self.spec))}
+        one_hot_style = tf.one_hot(batch["style"], self.schema.class_slots)
+        outputs = self.predict(batch | {"style": one_hot_style})
+        return {"image": rounded(to_pixels(outputs["glyph"], self.target_spec))}
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
-        in_style = partial(serve, style=tf.argmax(batch["style"], 1, tf.int32))
-        return {"glyph": from_pixels(super().predict_through(in_style, batch)["image"], self.spec)}
+        serve_in_style = partial(serve, style=tf.argmax(batch["style"], 1, tf.int32))
+        pixels = super().predict_through(serve_in_style, batch)["image"]
+        return {"glyph": from_pixels(pixels, self.target_spec)}
 
     def predict_conditions(self, options: PredictOptions) -> Batch:
         return {"style": class_index("style", options.style, self.schema.classes)}
 
     def predict_without_input(
         self, serve: Serve, options: PredictOptions, has_input: bool
-    ) -> Predictions | None:
+    ) -> NamedOutputs | None:
+        """Return one image of the option text= in the chosen style, or None for input images.
+
+        Raise UserError if there is neither text nor input, or if the source font cannot be used.
+        """
         if not options.text:
             if has_input:
                 return None
             raise UserError("text=TEXT is missing.")
-        style, path = self.predict_conditions(options), options.font or options.assets / SOURCE_FONT
-        if not path.exists():
-            raise UserError(f"{path} does not exist. Give font=FILE, the data's source font.")
-        font, lines = Font(path), options.text.splitlines()
-        if lacking := sorted({c for c in options.text if not c.isspace() and not font.has(c)}):
-            raise UserError(f"The source font has no {', '.join(lacking)}.")
 
-        def glyph(character: str) -> np.ndarray:
+        conditions = self.predict_conditions(options)
+        font = _load_source_font(options, options.text)
+
+        def draw_character(character: str) -> np.ndarray:
             if character.isspace():
                 return np.zeros(self.schema.image_shape, np.uint8)
-            source = font.render(character, GLYPH_SIDE)[..., None]
-            return serve(images=with_channels(source, self.schema.channels), **style)["image"]
+            source = font.render(character, SOURCE_GLYPH_SIZE)[..., None]
+            return serve(images=with_channels(source, self.schema.channels), **conditions)["image"]
 
-        rows = [np.hstack([glyph(c) for c in line.ljust(max(map(len, lines)))]) for line in lines]
+        lines = options.text.splitlines()
+        line_length = max(len(line) for line in lines)
+        rows = []
+        for line in lines:
+            glyphs = [draw_character(character) for character in line.ljust(line_length)]
+            rows.append(np.hstack(glyphs))
         return iter([("text", {"image": np.vstack(rows)})])
 
     def warm_start_value(
-        self, name: str, fresh: np.ndarray, saved: np.ndarray, same_classes: bool
+        self, name: str, initial: np.ndarray, saved: np.ndarray, same_classes: bool
     ) -> np.ndarray:
-        """The old styles are kept, and new ones follow them."""
+        """Return a variable's value with init_from. Saved styles are kept, and new ones follow."""
         if not name.startswith(PER_STYLE):
-            return super().warm_start_value(name, fresh, saved, same_classes)
-        shared = tuple(map(slice, np.minimum(fresh.shape, saved.shape)))
-        fresh[shared] = saved[shared]
-        return fresh
+            return super().warm_start_value(name, initial, saved, same_classes)
 
-    def _judged(self, batch: Batch, glyphs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The patches' logits, and the style head's loss."""
+        common_shape = np.minimum(initial.shape, saved.shape)
+        common_part = tuple(slice(length) for length in common_shape)
+        initial[common_part] = saved[common_part]
+        return initial
+
+    def _discriminate(self, batch: Batch, glyphs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return the discriminator's logit for each patch of the glyphs, and its style loss."""
         pairs = tf.concat([batch["source"], glyphs], axis=-1)
-        verdict = self.networks["discriminator"](pairs, training=True)
-        style = tf.nn.softmax_cross_entropy_with_logits(batch["style"], verdict["style"])
-        return verdict["patches"], tf.reduce_mean(style)
+        logits = self.networks["discriminator"](pairs, training=True)
+        style_losses = tf.nn.softmax_cross_entropy_with_logits(batch["style"], logits["style"])
+        return logits["patches"], tf.reduce_mean(style_losses)
+
+
+def _load_source_font(options: PredictOptions, text: str) -> Font:
+    """Load the font from font= or from the run's assets.
+
+    Raise UserError if the file does not exist, or if the font lacks a character of the text.
+    """
+    path = options.font or options.assets / SOURCE_FONT
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Give font=FILE, the data's source font.")
+
+    font = Font(path)
+    missing_characters = {
+        character for character in text if not character.isspace() and not font.has(character)
+    }
+    if missing_characters:
+        raise UserError(f"The source font has no {', '.join(sorted(missing_characters))}.")
+    return font

@@ -1,4 +1,4 @@
-"""Tasks that put a head on a backbone."""
+"""The base classes of tasks that put a head on a backbone."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -17,14 +17,21 @@ from pipelines.models.backbones import Outputs
 from pipelines.models.blocks import HEAD, as_float32
 from pipelines.models.stages import STAGES, Stage, stages_of
 from pipelines.tasks.base import Task
-from pipelines.tasks.heatmaps import HeatmapFunction, build_heatmap_function
+from pipelines.tasks.heatmaps import HeatmapFunction, trace_heatmap_function
 
+# The setting for test-time augmentation (TTA): none, flips only, or True for flips and shifts.
 Views: TypeAlias = bool | Literal["flip"]
-USUAL_FEATURES = 384
+# A linear probe's features are scaled to the norm of this many features with a variance of 1.
+REFERENCE_FEATURE_COUNT = 384
 
 
 @dataclass(kw_only=True)
 class HeadedTask(Task):
+    """A task whose network is a backbone, which may be partly frozen, followed by a head.
+
+    A subclass writes `build_head` instead of `build`.
+    """
+
     model: Backbone
     backbone_rate: NonNegativeFloat = 1.0
     freeze_batch_norm: bool = False
@@ -33,134 +40,180 @@ class HeadedTask(Task):
     cached_views: NonNegativeInt = 0
 
     @abstractmethod
-    def head(self, features: Outputs) -> KerasTensor: ...
+    def head(self, features: Outputs) -> KerasTensor:
+        """Build the head's layers on the backbone's outputs, and return the network's output."""
 
     def build(self) -> dict[str, keras.Model]:
-        images = keras.Input(self.input_shape)
-        self.backbone = keras.Model(images, self.backbone_outputs(images), name="backbone")
-        for layer in self._frozen_layers():
+        backbone_input = keras.Input(self.input_shape)
+        self.backbone = keras.Model(
+            backbone_input, self.build_backbone(backbone_input), name="backbone"
+        )
+        for layer in self._find_layers_to_freeze():
             layer.trainable = False
-        self._backbone_variables = {id(variable) for variable in self.backbone.weights}
-        images = self.images = keras.Input(self.input_shape)
-        self.found = self.backbone(images)
-        return {"model": keras.Model(images, as_float32(self.head(self.found)))}
+        self._backbone_variable_ids = {id(variable) for variable in self.backbone.weights}
+
+        self.network_input = keras.Input(self.input_shape)
+        self.backbone_outputs = self.backbone(self.network_input)
+        output = as_float32(self.head(self.backbone_outputs))
+        return {"model": keras.Model(self.network_input, output)}
 
     @property
     def input_shape(self) -> tuple[int | None, ...]:
+        """The height, width and channels of the network's input. A dense task takes any size."""
         shape = self.schema.image_shape
         return (None, None, shape[-1]) if self.is_dense else shape
 
-    def backbone_outputs(self, images: KerasTensor) -> Outputs:
+    def build_backbone(self, images: KerasTensor) -> Outputs:
+        """Build the backbone's layers on the images, and return its outputs by name."""
         return self.model.outputs(images)
 
     def load_pretrained(self) -> None:
         self.model.load_pretrained(self.backbone)
 
     def pooling_backbone(self) -> keras.Model | None:
-        return self.backbone if "pooled" in self.found else None
+        return self.backbone if "pooled" in self.backbone_outputs else None
 
     def rate_scale(self, variable: keras.Variable) -> float:
-        return self.backbone_rate if id(variable) in self._backbone_variables else 1.0
+        return self.backbone_rate if id(variable) in self._backbone_variable_ids else 1.0
 
-    def _frozen_layers(self) -> list[keras.Layer]:
+    def _find_layers_to_freeze(self) -> list[keras.Layer]:
+        """Return the backbone's layers that the settings freeze. A layer may be listed twice."""
         if self.backbone_rate == 0:
             return [self.backbone]
-        weighted = _weighted_layers(self.backbone)
-        frozen = [
-            each for at, each in enumerate(weighted) if at < self.frozen_share * len(weighted)
-        ]
+
+        layers_with_weights = _list_layers_with_weights(self.backbone)
+        frozen_count = self.frozen_share * len(layers_with_weights)
+        frozen = [layer for index, layer in enumerate(layers_with_weights) if index < frozen_count]
+
         if self.frozen_through:
-            stages = stages_of(self.backbone, self.model.stage_starts(self.input_shape))
-            count = STAGES.index(self.frozen_through) + 1
-            frozen += [layer for stage in STAGES[:count] for layer in stages[stage]]
+            layers_by_stage = stages_of(self.backbone, self.model.stage_starts(self.input_shape))
+            for stage in STAGES[: STAGES.index(self.frozen_through) + 1]:
+                frozen += layers_by_stage[stage]
+
         if self.freeze_batch_norm:
-            every = self.backbone._flatten_layers()
-            frozen += [each for each in every if isinstance(each, layers.BatchNormalization)]
+            for layer in self.backbone._flatten_layers():
+                if isinstance(layer, layers.BatchNormalization):
+                    frozen.append(layer)
         return frozen
 
 
 @dataclass(kw_only=True)
 class PooledTask(HeadedTask):
-    """Its head sees only the pooled features, which a batch may bring as `features`."""
+    """A task whose head sees only the backbone's pooled features.
 
-    takes_any_size = averages_across_frames = True
-    ends_in_softmax: ClassVar[bool] = False
+    A batch may hold those features already computed, in its field `features`.
+    """
+
+    takes_any_size = True
+    averages_across_frames = True
+    ends_in_softmax: ClassVar[bool] = False  # whether the outputs are the logits of a softmax
 
     @cached_property
     def top(self) -> keras.Model:
-        """From pooled features to the network's output."""
-        return keras.Model(self.found["pooled"], self.network.output)
+        """The head alone, as a model from pooled features to the network's output."""
+        return keras.Model(self.backbone_outputs["pooled"], self.network.output)
 
-    def linear(self, features: Outputs, count: int, **options: Any) -> KerasTensor:
-        """A probe starts at zero: few examples would never undo a random start."""
-        x = features["pooled"]
+    def build_linear_head(self, features: Outputs, units: int, **dense_options: Any) -> KerasTensor:
+        """Build dropout and a dense layer on the pooled features, and return the layer's output.
+
+        A linear probe on cached features first standardizes them. Its kernel starts at zero,
+        because a few examples would never undo a random start.
+        """
+        pooled = features["pooled"]
         if self.cached_views:
-            name = f"{HEAD}_standardized"
-            self.scaling = layers.BatchNormalization(epsilon=1e-12, trainable=False, name=name)
-            x, options = self.scaling(x), options | {"kernel_initializer": "zeros"}
-        self.last = layers.Dense(count, name=HEAD, **options)
-        return self.last(layers.Dropout(self.model.dropout)(x))
+            self.standardization = layers.BatchNormalization(
+                epsilon=1e-12, trainable=False, name=f"{HEAD}_standardized"
+            )
+            pooled = self.standardization(pooled)
+            dense_options["kernel_initializer"] = "zeros"
+
+        self.output_layer = layers.Dense(units, name=HEAD, **dense_options)
+        return self.output_layer(layers.Dropout(self.model.dropout)(pooled))
 
     @property
     def caches_features(self) -> bool:
-        return bool(self.cached_views and self.schema.size and self.takes_features)
+        return bool(self.cached_views and self.schema.size and self.accepts_precomputed_features)
 
     @property
-    def takes_features(self) -> bool:
-        """In the place of a frozen backbone. A user's own head or losses may want more."""
-        is_ours = all(each.__module__.startswith("pipelines.") for each in (self.head, self.losses))
-        return self.backbone_rate == 0 and is_ours
+    def accepts_precomputed_features(self) -> bool:
+        """Whether a batch's pooled features can replace running the backbone.
+
+        The backbone must be frozen. A user's own head or losses may need more than those features,
+        so both must be the built-in ones.
+        """
+        methods = (self.head, self.losses)
+        is_built_in = all(method.__module__.startswith("pipelines.") for method in methods)
+        return self.backbone_rate == 0 and is_built_in
 
     def heatmap_function(self, on_cpu: bool) -> HeatmapFunction:
-        last_map = self.found.get("cam", self.found["map"])
-        return build_heatmap_function(
-            self.network, last_map, self.schema, self.ends_in_softmax, on_cpu
+        last_feature_map = self.backbone_outputs.get("cam", self.backbone_outputs["map"])
+        return trace_heatmap_function(
+            self.network, last_feature_map, self.schema, self.ends_in_softmax, on_cpu
         )
 
     def standardize(self, features: np.ndarray) -> None:
-        """So that one learning rate suits every backbone. A head that has learned is left alone."""
-        if not self.scaling.moving_mean.numpy().any():
-            self.scaling.moving_mean.assign(features.mean(axis=0, dtype=np.float64))
-            variances = features.var(axis=0, dtype=np.float64)
-            learned = len(variances) - (
-                self.found["bands"].shape[1] if "bands" in self.found else 0
-            )
-            # One scale for the network's, and the same length of vector however many there are.
-            variances[:learned] = variances[:learned].sum() / USUAL_FEATURES
-            # A raster's bands together weigh as much, or the few would be lost among the many.
-            variances[learned:] *= (len(variances) - learned) / USUAL_FEATURES
-            self.scaling.moving_variance.assign(np.where(variances > 1e-9, variances, 1))
+        """Fit the head's standardization to the training split's [examples, count] features.
 
-    def forward(self, batch: Batch, training: bool = False, views: Views = False) -> tf.Tensor:
-        if "features" in batch and not views:
+        One learning rate then suits every backbone. A head that is already fitted is not changed.
+        """
+        if self.standardization.moving_mean.numpy().any():
+            return
+
+        self.standardization.moving_mean.assign(features.mean(axis=0, dtype=np.float64))
+        variances = features.var(axis=0, dtype=np.float64)
+
+        # The features that the backbone has learned come first, and then any of a raster's bands.
+        band_count = 0
+        if "bands" in self.backbone_outputs:
+            band_count = self.backbone_outputs["bands"].shape[1]
+        learned_count = len(variances) - band_count
+        # The learned features share one scale, which gives the same norm however many there are.
+        variances[:learned_count] = variances[:learned_count].sum() / REFERENCE_FEATURE_COUNT
+        # The bands together get that norm too, or these few features would be lost among the many.
+        variances[learned_count:] *= band_count / REFERENCE_FEATURE_COUNT
+        self.standardization.moving_variance.assign(np.where(variances > 1e-9, variances, 1))
+
+    def forward(self, batch: Batch, training: bool = False, tta: Views = False) -> tf.Tensor:
+        """Return the network's output for a batch, from its precomputed features if possible."""
+        if "features" in batch and not tta:
             return self.top(batch["features"], training=training)
         if training:
             return self.network(batch["image"], training=True)
-        return logits_over_views(self.network, batch["image"], views, self.schema)
+        return _predict_with_tta(self.network, batch["image"], tta, self.schema)
 
 
-def _weighted_layers(model: keras.Model) -> list[keras.Layer]:
-    """From the input on, through nested models."""
-    nested = (
-        _weighted_layers(each) if isinstance(each, keras.Model) else [each] for each in model.layers
-    )
-    return [layer for found in nested for layer in found if layer.weights]
+def _list_layers_with_weights(model: keras.Model) -> list[keras.Layer]:
+    """Return a model's layers that have weights, from the input on, including nested models'."""
+    layers_with_weights = []
+    for layer in model.layers:
+        if isinstance(layer, keras.Model):
+            layers_with_weights += _list_layers_with_weights(layer)
+        elif layer.weights:
+            layers_with_weights.append(layer)
+    return layers_with_weights
 
 
-def logits_over_views(
-    network: keras.Model, images: tf.Tensor, views: Views, schema: Schema
+def _predict_with_tta(
+    network: keras.Model, images: tf.Tensor, tta: Views, schema: Schema
 ) -> tf.Tensor:
-    """Test-time augmentation: the mean over several views of each image."""
+    """Return the logits of [batch, height, width, channels] images, averaged over `tta`'s views."""
 
-    def both_sides(view: tf.Tensor) -> tf.Tensor:
+    def average_with_flip(view: tf.Tensor) -> tf.Tensor:
         logits = network(view, training=False)
-        if not (views and schema.may_mirror):
+        if not (tta and schema.may_mirror):
             return logits
-        return (logits + network(tf.reverse(view, [2]), training=False)) / 2
+        flipped_logits = network(tf.reverse(view, [2]), training=False)
+        return (logits + flipped_logits) / 2
 
-    if views is not True:
-        return both_sides(images)
-    shift = max(1, min(schema.size or [0]) // 32)
+    if tta is not True:
+        return average_with_flip(images)
+
+    shorter_side = min(schema.size) if schema.size else 0
+    shift = max(1, shorter_side // 32)
     padded = tf.pad(images, [[0, 0], [shift, shift], [shift, shift], [0, 0]], "SYMMETRIC")
-    up_left, down_right = padded[:, 2 * shift :, 2 * shift :], padded[:, : -2 * shift, : -2 * shift]
-    return both_sides(images) / 2 + (both_sides(up_left) + both_sides(down_right)) / 4
+    up_left = padded[:, 2 * shift :, 2 * shift :]
+    down_right = padded[:, : -2 * shift, : -2 * shift]
+    # The unshifted view counts as much as the two shifted ones together.
+    unshifted_part = average_with_flip(images) / 2
+    shifted_part = (average_with_flip(up_left) + average_with_flip(down_right)) / 4
+    return unshifted_part + shifted_part

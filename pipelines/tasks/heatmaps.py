@@ -1,4 +1,4 @@
-"""Heatmaps, which show where in an image an answer came from."""
+"""Computing heatmaps, which show the parts of an image that a prediction came from."""
 
 from collections.abc import Callable
 
@@ -11,56 +11,66 @@ from pipelines.models.cpu_convolutions import quick_shapes
 from pipelines.models.vit import recording_attention
 from pipelines.transforms.normalization import from_pixels
 
-# From framed pixels and the index of a class or a value to a [height, width] map.
+# Takes one framed image's pixels and the index of a class or a value. Returns [height, width] heat.
 HeatmapFunction = Callable[[np.ndarray, int], np.ndarray]
 
 
-def build_heatmap_function(
+def trace_heatmap_function(
     network: keras.Model,
-    last_map: keras.KerasTensor,
+    last_feature_map: keras.KerasTensor,
     schema: Schema,
     is_softmax: bool,
     on_cpu: bool,
 ) -> HeatmapFunction:
-    with_map, spec = keras.Model(network.input, [last_map, network.output]), schema.fields["image"]
+    """Return a traced function that computes the heatmap of one of the network's outputs.
 
-    def heatmap(pixels: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    The method is HiResCAM, or attention rollout for a transformer that predicts from its class
+    token. The heatmap has the size of the last feature map.
+    """
+    network_with_features = keras.Model(network.input, [last_feature_map, network.output])
+    spec = schema.fields["image"]
+
+    def compute_heatmap(pixels: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
         images = from_pixels(pixels[None], spec)
         with quick_shapes(on_cpu), recording_attention() as attention, tf.GradientTape() as tape:
             tape.watch(images)
-            activations, outputs = with_map(images, training=False)
-            answer = outputs[0, index]
-            if is_softmax:  # It heeds only how far a class leads the others.
-                answer -= tf.reduce_mean(outputs)
-        gradient, attention_gradients = tape.gradient(answer, [activations, attention])
+            activations, outputs = network_with_features(images, training=False)
+            explained_output = outputs[0, index]
+            if is_softmax:  # A softmax depends only on how far a logit is above the others.
+                explained_output -= tf.reduce_mean(outputs)
+        gradient, attention_gradients = tape.gradient(explained_output, [activations, attention])
+
         if gradient is not None:  # HiResCAM
             return tf.nn.relu(tf.reduce_sum(activations * gradient, -1)[0])
-        # The answer comes from a transformer's class token, and not from its last map.
+
+        # The output comes from a transformer's class token, and not from its last feature map.
         relevance = attention_rollout(attention, attention_gradients)
-        return _concentrate(tf.reshape(relevance, tf.shape(activations)[1:3]))
+        return _blur_and_square(tf.reshape(relevance, tf.shape(activations)[1:3]))
 
     signature = tf.TensorSpec(schema.image_shape, spec.pixel_type), tf.TensorSpec([], tf.int32)
-    traced = tf.function(heatmap).get_concrete_function(*signature)
+    traced = tf.function(compute_heatmap).get_concrete_function(*signature)
     return lambda pixels, index: traced(tf.constant(pixels), tf.constant(index)).numpy()
 
 
 def attention_rollout(attention: list[tf.Tensor], gradients: list[tf.Tensor]) -> tf.Tensor:
     """Return each patch's relevance to the class token (Chefer, Gur and Wolf, 2021).
 
-    Each block has [1, heads, tokens, tokens] weights, and the answer's gradient for them.
-    Relevance flows back through the attention that raises the answer, and through the skips.
+    `attention` has each block's [1, heads, tokens, tokens] weights, and `gradients` has the
+    output's gradient for them. Relevance flows back through the attention that raises the output,
+    and through the skip connections.
     """
-    relevance = tf.one_hot([0], tf.shape(attention[0])[-1])
+    relevance = tf.one_hot([0], tf.shape(attention[0])[-1])  # Token 0 is the class token.
     for weights, gradient in zip(attention[::-1], gradients[::-1], strict=True):
         flow = tf.reduce_mean(tf.nn.relu(weights * gradient)[0], axis=0)
         relevance += relevance @ flow
     return relevance[0, 1:]
 
 
-def _concentrate(heat: tf.Tensor) -> tf.Tensor:
-    """Blur and square a [height, width] map, so that an object outweighs a lone patch.
+def _blur_and_square(heatmap: tf.Tensor) -> tf.Tensor:
+    """Blur and square a [height, width] heatmap, so that an object outweighs a single patch.
 
-    Transformers keep notes in a few patches of plain background, which draw much attention.
+    Transformers store information in a few patches of plain background, which get much attention.
     """
     kernel = np.outer([1, 2, 1], [1, 2, 1]).astype(np.float32)[..., None, None]
-    return tf.nn.conv2d(heat[None, ..., None], kernel, 1, "SAME")[0, ..., 0] ** 2
+    blurred = tf.nn.conv2d(heatmap[None, ..., None], kernel, 1, "SAME")[0, ..., 0]
+    return blurred**2

@@ -1,4 +1,4 @@
-"""Regressing points."""
+"""The landmark task, which regresses a fixed number of points in each image."""
 
 from dataclasses import dataclass
 
@@ -24,103 +24,155 @@ from pipelines.tasks.headed import HeadedTask
 from pipelines.tasks.mistakes import Mistakes
 from pipelines.transforms import Draw
 
-IBUG_POINTS, IBUG_EYE_CORNERS = 68, (36, 45)
-OFFSET_SCALE = 0.02  # keeps the head's steps small beside the size of a face
+# The iBUG annotation of faces: its number of points, and the indices of the outer eye corners.
+IBUG_POINT_COUNT = 68
+IBUG_EYE_CORNERS = (36, 45)
+HEAD_INPUT_SCALE = 0.02  # This keeps the head's updates small compared with the size of a face.
 
 
 @dataclass(kw_only=True)
 class Landmarks(HeadedTask):
+    """Predict a fixed number of points in each image, with a normalized mean error (NME) loss."""
+
     needs = ("image", "points")
-    output_type = output_types.Points
+    output_type = output_types.PointsOutput
     picture_title = "green: true, red: predicted"
 
     eye_corners: tuple[NonNegativeInt, NonNegativeInt] | None = None
     failure_threshold: PositiveFloat = 0.08
 
     def head(self, features: Outputs) -> KerasTensor:
-        count = self.schema.shapes["points"][0]
-        if max(self.eye_corners or [0]) >= count:
-            raise UserError(f"task.eye_corners must be among the points 0 to {count - 1}.")
+        """Build the head, and return [batch, points, 2], as x y in normalized coordinates."""
+        point_count = self.schema.shapes["points"][0]
+        if max(self.eye_corners or [0]) >= point_count:
+            raise UserError(f"task.eye_corners must be among the points 0 to {point_count - 1}.")
         if isinstance(self.model, QuickNet):
-            raise UserError("model=quick_net pools away where things lie. Use model=small_resnet.")
-        # Flattened, not pooled: where a feature lies is the answer.
+            raise UserError(
+                "model=quick_net pools over the whole image, which loses the positions that "
+                "landmarks need. Use model=small_resnet."
+            )
+
+        # The feature map is flattened and not pooled, because the features' positions matter.
         flat = layers.Flatten()(conv_block(features["map"], "neck", 32, 1))
         flat = layers.Dropout(self.model.dropout)(flat)
-        self.last = layers.Dense(2 * count, kernel_initializer="zeros", name=HEAD, dtype="float32")
-        points = self.last(layers.Rescaling(OFFSET_SCALE)(flat))
-        return layers.Reshape((count, 2), dtype="float32")(points)
+        self.output_layer = layers.Dense(
+            2 * point_count, kernel_initializer="zeros", name=HEAD, dtype="float32"
+        )
+        coordinates = self.output_layer(layers.Rescaling(HEAD_INPUT_SCALE)(flat))
+        return layers.Reshape((point_count, 2), dtype="float32")(coordinates)
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
+        """Set the head's bias to the mean position of each point in the training split."""
         points = np.ma.masked_invalid(pipeline.training_values("points"))
-        self.mean_shape = points.mean(axis=0).filled(0.5).astype(np.float32)
-        self.last.bias.assign(self.mean_shape.ravel())
+        self.mean_points = points.mean(axis=0).filled(0.5).astype(np.float32)
+        self.output_layer.bias.assign(self.mean_points.ravel())
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
         points = self.network(batch["image"], training=True)
-        return {"loss": tf.reduce_mean(self._errors(points, batch))}
+        return {"loss": tf.reduce_mean(self._compute_nme(points, batch))}
 
     def predict(self, batch: Batch) -> Batch:
         return {"points": self.network(batch["image"], training=False)}
 
     def baselines(self) -> dict[str, PredictFn]:
-        return {"": lambda batch: {"points": tf.zeros_like(batch["points"]) + self.mean_shape}}
+        """Return a baseline that always predicts the training split's mean points."""
+        return {"": lambda batch: {"points": tf.zeros_like(batch["points"]) + self.mean_points}}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
-        both = tf.concat([batch["points"], outputs["points"]], -1)
-        gaps = tf.norm((outputs["points"] - batch["points"]) * self._extent(batch), axis=-1)
-        worst = tf.argmax(tf.where(tf.math.is_nan(gaps), -1.0, gaps), 1)
-        # Its number, then its true and its predicted x and y.
-        parts = [tf.cast(worst, tf.float32)[:, None], tf.gather(both, worst, batch_dims=1)]
-        errors = self._errors(outputs["points"], batch)
-        return {"nme": errors, "worst_point": tf.concat(parts, 1)}
+        """Return each example's `nme`, and its `worst_point`.
+
+        `worst_point` is [batch, 5]: the point's index, its true x y, and its predicted x y.
+        """
+        true_and_predicted = tf.concat([batch["points"], outputs["points"]], -1)
+        offsets = outputs["points"] - batch["points"]
+        distances = tf.norm(offsets * self._get_image_sizes(batch), axis=-1)
+        worst_index = tf.argmax(tf.where(tf.math.is_nan(distances), -1.0, distances), 1)
+
+        index_column = tf.cast(worst_index, tf.float32)[:, None]
+        worst_coordinates = tf.gather(true_and_predicted, worst_index, batch_dims=1)
+        return {
+            "nme": self._compute_nme(outputs["points"], batch),
+            "worst_point": tf.concat([index_column, worst_coordinates], 1),
+        }
 
     def build_metrics(self) -> list[Metric]:
-        others = MeanOfEach(but={"index", "worst_point", *self.schema.fields})
-        return [metrics.NME, FailureRate(self.failure_threshold), others]
+        other_means = MeanOfEach(but={"index", "worst_point", *self.schema.fields})
+        return [metrics.NME, FailureRate(self.failure_threshold), other_means]
 
     def mistakes(self, scores: Scores) -> Mistakes:
-        rows, place = scores["worst_point"], "point {:.0f} at {:.3f}, {:.3f}"
-        truth, answer = ([place.format(*row) for row in rows[:, [0, x, x + 1]]] for x in (1, 3))
-        return Mistakes("nme", scores["nme"], truth, answer)
+        """Rank the examples by their NME, and give the true and predicted worst point of each."""
+        targets = []
+        predictions = []
+        for index, true_x, true_y, predicted_x, predicted_y in scores["worst_point"]:
+            targets.append(f"point {index:.0f} at {true_x:.3f}, {true_y:.3f}")
+            predictions.append(f"point {index:.0f} at {predicted_x:.3f}, {predicted_y:.3f}")
+        return Mistakes("nme", scores["nme"], targets, predictions)
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         image = tile_of(example, self.schema).image
         self.schema.spatial["points"].draw_on(image, output["points"], PREDICTED)
-        one = {name: example[name][None] for name in example.keys() & {"points", EXTENT}}
-        error = float(self._errors(output["points"][None], one)[0])
-        return Tile(image, f"nme {error:.3f}", BAD if error > self.failure_threshold else INK)
+
+        batch = {name: example[name][None] for name in ("points", EXTENT) if name in example}
+        nme = float(self._compute_nme(output["points"][None], batch)[0])
+        return Tile(image, f"nme {nme:.3f}", BAD if nme > self.failure_threshold else INK)
 
     def serve(self, batch: Batch) -> Batch:
         return {"points": mapped(self.predict(batch)["points"], batch["to_source"])}
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
-        extent = tf.constant(self.schema.fixed_size[::-1], tf.float32)
-        return {"points": super().predict_through(serve, batch)["points"] / extent}
+        width_and_height = tf.constant(self.schema.fixed_size[::-1], tf.float32)
+        return {"points": super().predict_through(serve, batch)["points"] / width_and_height}
 
-    def _extent(self, batch: Batch) -> tf.Tensor:
-        """[examples, 1, 2] widths and heights: the original's, or in training the frame's."""
-        frame = tf.constant([self.schema.fixed_size], tf.float32)
-        return batch.get(EXTENT, frame)[:, None, ::-1]
+    def _get_image_sizes(self, batch: Batch) -> tf.Tensor:
+        """Return the [batch, 1, 2] widths and heights that turn normalized coordinates to pixels.
 
-    def _errors(self, predicted: tf.Tensor, batch: Batch) -> tf.Tensor:
-        """The mean distance, over that between the eye corners or else the points' diagonal.
-
-        A missing point is NaN, and is left out.
+        They are those of the original images, or in training those of the frame.
         """
-        true, extent = batch["points"], self._extent(batch)
+        frame_size = tf.constant([self.schema.fixed_size], tf.float32)
+        return batch.get(EXTENT, frame_size)[:, None, ::-1]
 
-        def length(vectors: tf.Tensor) -> tf.Tensor:
-            pixels = vectors * extent
-            return tf.sqrt(tf.reduce_sum(tf.square(pixels), -1) + 1e-12)
+    def _compute_nme(self, predicted_points: tf.Tensor, batch: Batch) -> tf.Tensor:
+        """Return each example's mean distance to its true points, divided by a reference length.
 
-        present = ~tf.math.is_nan(true)
-        count = tf.reduce_sum(tf.cast(present[..., 0], tf.float32), 1)
-        low = tf.reduce_min(tf.where(present, true, np.inf), 1)
-        unit = tf.reduce_max(tf.where(present, true, -np.inf), 1) - low
-        unit = tf.where(count[:, None] > 1, unit, 1.0)
-        corners = self.eye_corners or (IBUG_EYE_CORNERS if true.shape[1] == IBUG_POINTS else None)
-        if corners:
-            between = true[:, corners[0]] - true[:, corners[1]]
-            unit = tf.where(tf.math.is_nan(between), unit, between)
-        distances = length(tf.where(present, predicted - tf.where(present, true, 0.0), 0.0))
-        return tf.reduce_sum(distances, 1) / count / tf.maximum(length(unit[:, None])[:, 0], 1.0)
+        The reference is the distance between the eye corners, or else the diagonal of the true
+        points' bounding box. Points are [batch, points, 2]. A missing one is NaN, and is left out.
+        """
+        true_points = batch["points"]
+        image_sizes = self._get_image_sizes(batch)
+
+        def compute_pixel_lengths(vectors: tf.Tensor) -> tf.Tensor:
+            in_pixels = vectors * image_sizes
+            return tf.sqrt(tf.reduce_sum(tf.square(in_pixels), -1) + 1e-12)
+
+        is_present = ~tf.math.is_nan(true_points)
+        point_counts = tf.reduce_sum(tf.cast(is_present[..., 0], tf.float32), 1)
+        reference = self._compute_reference_vectors(true_points, is_present, point_counts)
+
+        # The NaNs are replaced before the subtraction, so that none reaches the gradient.
+        offsets = predicted_points - tf.where(is_present, true_points, 0.0)
+        distances = compute_pixel_lengths(tf.where(is_present, offsets, 0.0))
+        mean_distances = tf.reduce_sum(distances, 1) / point_counts
+        reference_lengths = compute_pixel_lengths(reference[:, None])[:, 0]
+        return mean_distances / tf.maximum(reference_lengths, 1.0)
+
+    def _compute_reference_vectors(
+        self, true_points: tf.Tensor, is_present: tf.Tensor, point_counts: tf.Tensor
+    ) -> tf.Tensor:
+        """Return the [batch, 2] vectors whose lengths normalize the error.
+
+        Each joins the eye corners if both are present. Otherwise it is the diagonal of the points'
+        bounding box, or of the whole image if there is only one point.
+        """
+        top_left = tf.reduce_min(tf.where(is_present, true_points, np.inf), 1)
+        bottom_right = tf.reduce_max(tf.where(is_present, true_points, -np.inf), 1)
+        diagonal = bottom_right - top_left
+        diagonal = tf.where(point_counts[:, None] > 1, diagonal, 1.0)
+
+        eye_corners = self.eye_corners
+        if not eye_corners and true_points.shape[1] == IBUG_POINT_COUNT:
+            eye_corners = IBUG_EYE_CORNERS
+        if not eye_corners:
+            return diagonal
+
+        between_eyes = true_points[:, eye_corners[0]] - true_points[:, eye_corners[1]]
+        return tf.where(tf.math.is_nan(between_eyes), diagonal, between_eyes)

@@ -1,26 +1,40 @@
-"""How wrong a model is about each example."""
+"""The record of how wrong a model is on each example, from which mistakes.csv is written."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-Pair = tuple[str, str]  # a true class, and the one that it was taken for
+Pair = tuple[str, str]  # a true class, and the class that was predicted instead
 
 
 @dataclass(frozen=True)
 class Mistakes:
-    """The lists have a row for each example of the scores, or are empty."""
+    """A score of how wrong a model is on each example, with the target and the prediction as text.
 
-    meaning: str  # of the score
+    Each sequence has an item for each example, in the order of the split's scores, or is empty.
+    The exception is `sort_keys`, each of whose arrays has a value for each example.
+    """
+
+    meaning: str  # what the score measures. It completes the sentence "The score is ..."
     score: np.ndarray
     truth: Sequence[str] = ()
     answer: Sequence[str] = ()
-    confused: Sequence[Sequence[Pair]] = ()  # an example with no pair is right
-    badness: Sequence[np.ndarray] = ()  # by default the score; each settles the ties before it
+    confused: Sequence[Sequence[Pair]] = ()  # An example with no pair is predicted correctly.
+    # Higher is worse, and each key breaks the ties of the one before it. The default is the score.
+    sort_keys: Sequence[np.ndarray] = ()
 
     @property
     def order(self) -> np.ndarray:
-        """The rows, worst first. What is no number is worst of all."""
-        keys = reversed(self.badness or [self.score])
-        return np.lexsort([-np.where(np.isnan(key), np.inf, key) for key in keys])
+        """The indices of the examples, worst first. NaN counts as the worst of all."""
+        sort_keys = self.sort_keys or [self.score]
+        descending_keys = [-np.where(np.isnan(key), np.inf, key) for key in sort_keys]
+        return np.lexsort(descending_keys[::-1])  # NumPy sorts by the last key first.
+
+
+def list_confused_pairs(targets: Sequence[str], predictions: Sequence[str]) -> list[list[Pair]]:
+    """Return a list for each example: its (target, prediction) pair, or empty if they match."""
+    return [
+        [(target, prediction)] if target != prediction else []
+        for target, prediction in zip(targets, predictions, strict=True)
+    ]

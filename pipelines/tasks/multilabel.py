@@ -1,7 +1,6 @@
-"""Any number of tags for each image."""
+"""The multi-label classification task, which predicts any number of tags for each image."""
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 from typing import Annotated, Literal
 
@@ -27,22 +26,26 @@ from pipelines.metrics.multilabel import (
 from pipelines.models.backbones import Outputs
 from pipelines.output_types.base import Serve
 from pipelines.pictures import charts
-from pipelines.pictures.examples import tag_names, to_picture
-from pipelines.pictures.grid import BAD, GOOD, Tile
-from pipelines.tasks.base import PredictFn, Table, example_key
-from pipelines.tasks.class_weights import Weights, weights_of
-from pipelines.tasks.classify import MOST_CLASS_METRICS
+from pipelines.pictures.examples import format_tags, to_picture
+from pipelines.pictures.grid import BAD, CORRECT_COLOUR, Tile
+from pipelines.tasks.base import MAX_PER_CLASS_METRICS, PredictFn, TableRows, get_id_column
+from pipelines.tasks.class_weights import Weights, compute_class_weights
 from pipelines.tasks.headed import PooledTask, Views
-from pipelines.tasks.mistakes import Mistakes
+from pipelines.tasks.mistakes import Mistakes, Pair
 from pipelines.transforms import Draw
 
-ALWAYS = 0.99  # where this share of train has a tag, every answer has one
+# If at least this fraction of the training examples has a tag, every prediction gets a tag too.
+ALWAYS_TAGGED_FRACTION = 0.99
+DEFAULT_THRESHOLD = 0.5  # for every tag, until thresholds are tuned on validation
+NO_TAG = "no tag"
 
 
 @dataclass(kw_only=True)
 class Multilabel(PooledTask):
+    """Predict any number of tags for each image, with a binary cross-entropy loss for each tag."""
+
     needs = ("image", "tags")
-    output_type = output_types.TagScores
+    output_type = output_types.TagScoresOutput
     picture_title = "predicted tags, and the true ones where they differ"
 
     label_field: Literal["tags"] = "tags"
@@ -51,108 +54,152 @@ class Multilabel(PooledTask):
     tta: Views = False
 
     def head(self, features: Outputs) -> KerasTensor:
-        self.names = self.schema.entries_of("tags")
-        return self.linear(features, len(self.names))
+        self.tag_names = self.schema.entries_of("tags")
+        return self.build_linear_head(features, len(self.tag_names))
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
-        """It starts at each tag's frequency, so that rare tags cost no first steps."""
+        """Set the head's bias, the tags' loss weights and the decision rule from the training tags.
+
+        The head starts at each tag's frequency, so that the first steps are not spent on learning
+        that rare tags are rare.
+        """
         tags = pipeline.training_values("tags").clip(0, 1)
-        share = (tags.sum(axis=0) + 0.5) / (len(tags) + 1)
-        self.prior = np.log(share / (1 - share), dtype=np.float32)
-        self.last.bias.assign(self.prior)
+        frequencies = (tags.sum(axis=0) + 0.5) / (len(tags) + 1)
+        self.prior_logits = np.log(frequencies / (1 - frequencies), dtype=np.float32)
+        self.output_layer.bias.assign(self.prior_logits)
+
         counts = np.count_nonzero(tags, axis=0).tolist()
-        self.weights = weights_of(self.class_weights, self.names, counts)
-        self.tuned = {"at_least_one": bool(tags.any(axis=1).mean() >= ALWAYS)}
-        self.scores_what_it_tunes_on = pipeline.data.is_tuned_on and not self.threshold
+        self.weights = compute_class_weights(self.class_weights, self.tag_names, counts)
+
+        tagged_fraction = tags.any(axis=1).mean()
+        self.tuned = {"at_least_one": bool(tagged_fraction >= ALWAYS_TAGGED_FRACTION)}
+        self.is_tuned_on_scored_split = pipeline.data.is_tuned_on and not self.threshold
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
-        """A tag's weight is on the examples that have it."""
+        """Return the binary cross-entropy. A tag's weight applies to the examples that have it."""
         logits = self.forward(batch, training=True)
-        each = tf.nn.weighted_cross_entropy_with_logits(batch["tags"], logits, self.weights)
-        return {"loss": tf.reduce_mean(each)}
+        tag_losses = tf.nn.weighted_cross_entropy_with_logits(batch["tags"], logits, self.weights)
+        return {"loss": tf.reduce_mean(tag_losses)}
 
     def predict(self, batch: Batch) -> Batch:
-        return {"logits": self.forward(batch, views=self.tta)}
+        return {"logits": self.forward(batch, tta=self.tta)}
 
     def estimate(self, batch: Batch) -> Batch:
         return {"probabilities": tf.sigmoid(self.predict(batch)["logits"])}
 
-    def concluded(self, estimate: Batch) -> Batch:
-        found = tf.clip_by_value(estimate["probabilities"], 1e-7, 1 - 1e-7)
-        return {"logits": tf.math.log(found / (1 - found))}
+    def postprocess(self, estimate: Batch) -> Batch:
+        probabilities = tf.clip_by_value(estimate["probabilities"], 1e-7, 1 - 1e-7)
+        return {"logits": tf.math.log(probabilities / (1 - probabilities))}
 
     def baselines(self) -> dict[str, PredictFn]:
-        return {"": lambda batch: {"logits": tf.zeros_like(batch["tags"]) + self.prior}}
+        """Return a baseline that always predicts the tag frequencies of the training split."""
+        return {"": lambda batch: {"logits": tf.zeros_like(batch["tags"]) + self.prior_logits}}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
-        tags, logits = batch["tags"], outputs["logits"]
+        tags = batch["tags"]
+        logits = outputs["logits"]
         loss = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(tags, logits), 1)
         return {"tags": tags, "probabilities": tf.sigmoid(logits), "loss": loss}
 
     def tune(self, scores: Scores) -> None:
-        found = thresholds.tuned(scores["tags"], scores["probabilities"])
-        self.tuned = self.tuned | {"thresholds": found.tolist()}
+        """Store a probability threshold for each tag, tuned for F1 on validation."""
+        tag_thresholds = thresholds.tuned(scores["tags"], scores["probabilities"])
+        self.tuned = self.tuned | {"thresholds": tag_thresholds.tolist()}
 
     @property
-    def rule(self) -> tuple[np.ndarray, bool]:
-        """The thresholds, and whether the nearest tag is given where none passes."""
-        found = self.threshold or self.tuned.get("thresholds", 0.5)
-        at_least_one = not self.threshold and self.tuned.get("at_least_one", False)
-        return np.full(len(self.names), found, np.float32), at_least_one
+    def tag_thresholds(self) -> np.ndarray:
+        """The probability that each tag needs: task.threshold if set, or else the tuned one."""
+        values = self.threshold or self.tuned.get("thresholds", DEFAULT_THRESHOLD)
+        return np.full(len(self.tag_names), values, np.float32)
+
+    @property
+    def predicts_at_least_one(self) -> bool:
+        """Whether an image on which no tag passes gets the tag that is nearest to its threshold."""
+        return not self.threshold and self.tuned.get("at_least_one", False)
 
     def decided(self, scores: Scores, groups: np.ndarray) -> Scores:
-        found, (least, at_least_one) = scores["probabilities"], self.rule
-        if self.scores_what_it_tunes_on:
-            predicted = thresholds.cross_fitted(scores["tags"], found, at_least_one, groups)
+        """Add `predicted`: a boolean [examples, tags] array of the tags that pass their thresholds.
+
+        On the split that thresholds are tuned on, each example gets thresholds that were tuned
+        without its group, so that the metrics are not too optimistic.
+        """
+        probabilities = scores["probabilities"]
+        at_least_one = self.predicts_at_least_one
+        if self.is_tuned_on_scored_split:
+            predicted = thresholds.cross_fitted(scores["tags"], probabilities, at_least_one, groups)
         else:
-            predicted = thresholds.tags_at(found, least, at_least_one)
+            predicted = thresholds.tags_at(probabilities, self.tag_thresholds, at_least_one)
         return scores | {"predicted": predicted}
 
     def build_metrics(self) -> list[Metric]:
-        by_tag = [TagF1(self.names), TagAveragePrecision(self.names)]
-        are_few = len(self.names) <= MOST_CLASS_METRICS
-        return [MeanAveragePrecision(), F1(), MicroF1(), metrics.LOSS, *by_tag * are_few]
+        task_metrics = [MeanAveragePrecision(), F1(), MicroF1(), metrics.LOSS]
+        if len(self.tag_names) <= MAX_PER_CLASS_METRICS:
+            task_metrics += [TagF1(self.tag_names), TagAveragePrecision(self.tag_names)]
+        return task_metrics
 
     def picture(self, example: Batch, output: Batch) -> Tile:
-        true, found = tag_names(example["tags"], self.names), expit(output["logits"][None])
-        predicted = tag_names(thresholds.tags_at(found, *self.rule)[0], self.names)
+        probabilities = expit(output["logits"][None])
+        is_predicted = thresholds.tags_at(
+            probabilities, self.tag_thresholds, self.predicts_at_least_one
+        )
+        true_tags = format_tags(example["tags"], self.tag_names)
+        predicted_tags = format_tags(is_predicted[0], self.tag_names)
+
         image = to_picture(example["image"], self.schema)
-        if predicted == true:
-            return Tile(image, predicted or "no tag", GOOD)
-        return Tile(image, f"{predicted or 'no tag'}\ntrue: {true or 'no tag'}", BAD)
+        caption = predicted_tags or NO_TAG
+        if predicted_tags == true_tags:
+            return Tile(image, caption, CORRECT_COLOUR)
+        return Tile(image, f"{caption}\ntrue: {true_tags or NO_TAG}", BAD)
 
     def charts(self, scores: Scores) -> dict[str, Image.Image]:
-        each = TagF1(self.names).by_tag(F1().measure(scores))
-        return {"tag_f1": charts.bars(each, "F1")} if each else {}
+        f1_by_tag = TagF1(self.tag_names).by_tag(F1().measure(scores))
+        if not f1_by_tag:
+            return {}
+        return {"tag_f1": charts.bars(f1_by_tag, "F1")}
 
-    def tables(self, scores: Scores) -> dict[str, Table]:
-        key = example_key(scores)
-        header = [key, "tags", "predicted", *(f"probability_{name}" for name in self.names)]
-        examples = zip(
-            *(scores[k] for k in (key, "tags", "predicted", "probabilities")), strict=True
-        )
-        named = partial(tag_names, names=self.names)
-        rows = ([name, named(true), named(found), *each] for name, true, found, each in examples)
-        return {"predictions": [header, *rows]}
+    def tables(self, scores: Scores) -> dict[str, TableRows]:
+        id_column = get_id_column(scores)
+        probability_columns = [f"probability_{name}" for name in self.tag_names]
+        rows = [[id_column, "tags", "predicted", *probability_columns]]
+
+        columns = [scores[name] for name in (id_column, "tags", "predicted", "probabilities")]
+        for example_id, tags, is_predicted, probabilities in zip(*columns, strict=True):
+            true_tags = format_tags(tags, self.tag_names)
+            predicted_tags = format_tags(is_predicted, self.tag_names)
+            rows.append([example_id, true_tags, predicted_tags, *probabilities])
+        return {"predictions": rows}
 
     def mistakes(self, scores: Scores) -> Mistakes:
-        """Each tag that was missed is paired with each that was added."""
-        true, found = scores["tags"] > 0.5, scores["predicted"]
+        """Rank the examples by their loss, and pair each missed tag with each wrongly added one."""
+        is_true = scores["tags"] > 0.5
+        is_predicted = scores["predicted"]
+        targets = [format_tags(row, self.tag_names) for row in is_true]
+        predictions = [format_tags(row, self.tag_names) for row in is_predicted]
 
-        def named(chosen: np.ndarray) -> list[str]:
-            return [self.names[at] for at in np.flatnonzero(chosen)] or ["no tag"]
-
-        truth, answer = ([tag_names(each, self.names) for each in side] for side in (true, found))
-        pairs = zip(true & ~found, found & ~true, strict=True)
-        confused = [list(product(named(t), named(f))) if (t | f).any() else [] for t, f in pairs]
-        return Mistakes("the loss", scores["loss"], truth, answer, confused)
+        errors = zip(is_true & ~is_predicted, is_predicted & ~is_true, strict=True)
+        confused_pairs = [self._pair_tags(is_missed, is_added) for is_missed, is_added in errors]
+        return Mistakes("the loss", scores["loss"], targets, predictions, confused_pairs)
 
     def serve(self, batch: Batch) -> Batch:
-        found, (least, at_least_one) = self.estimate(batch), self.rule
-        margins = found["probabilities"] / least
-        is_nearest = margins >= tf.reduce_max(margins, 1, keepdims=True)
-        tags = (margins > 1) | is_nearest if at_least_one else margins > 1
-        return found | {"tags": tf.cast(tags, tf.int32)}
+        """Return each tag's probability, and `tags`, which is 1 for each predicted tag."""
+        outputs = self.estimate(batch)
+        ratios = outputs["probabilities"] / self.tag_thresholds
+        is_predicted = ratios > 1
+        if self.predicts_at_least_one:
+            is_nearest = ratios >= tf.reduce_max(ratios, 1, keepdims=True)
+            is_predicted = is_predicted | is_nearest
+        return outputs | {"tags": tf.cast(is_predicted, tf.int32)}
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
-        return self.concluded(super().predict_through(serve, batch))
+        return self.postprocess(super().predict_through(serve, batch))
+
+    def _pair_tags(self, is_missed: np.ndarray, is_added: np.ndarray) -> list[Pair]:
+        """Return every pair of a missed tag and a wrongly added tag of one example, by name.
+
+        If tags were only missed, or only added, the other half of each pair is "no tag".
+        """
+        missed_tags = [self.tag_names[index] for index in np.flatnonzero(is_missed)]
+        added_tags = [self.tag_names[index] for index in np.flatnonzero(is_added)]
+        if not missed_tags and not added_tags:
+            return []
+        return list(product(missed_tags or [NO_TAG], added_tags or [NO_TAG]))

@@ -1,4 +1,4 @@
-"""A class for each pixel."""
+"""The semantic segmentation task, which predicts a class for each pixel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,25 +20,30 @@ from pipelines.models.backbones import Outputs
 from pipelines.models.blocks import HEAD
 from pipelines.models.pyramid import Enlarge, at_any_size, decoded, with_detail
 from pipelines.output_types.base import Serve
-from pipelines.pictures.examples import legend_of, to_picture
+from pipelines.pictures.examples import build_mask_legend, get_file_name, to_picture
 from pipelines.pictures.grid import Tile, side_by_side, with_legend
-from pipelines.pictures.overlays import layered
+from pipelines.pictures.overlays import build_mask_overlay
 from pipelines.tasks.base import PredictFn
-from pipelines.tasks.class_weights import Weights, weights_of
+from pipelines.tasks.class_weights import Weights, compute_class_weights
 from pipelines.tasks.headed import HeadedTask, Views
-from pipelines.tasks.mistakes import Mistakes
+from pipelines.tasks.mistakes import Mistakes, list_confused_pairs
 from pipelines.transforms import Draw
 from pipelines.transforms.normalization import where_there
 
-COUNTED = 256  # training patches, for the classes' shares
-FALSE_ALARM = 0.5  # how bad one is, beside an object that was missed
+CLASS_COUNT_PATCHES = 256  # how many training patches the classes' pixels are counted in
+# When mistakes are ranked, a predicted class that is not in the image counts this much, and a
+# missed class counts 1.
+FALSE_POSITIVE_WEIGHT = 0.5
 
 
 @dataclass(kw_only=True)
 class Segment(HeadedTask):
+    """Predict a class for each pixel with a U-Net, trained with cross-entropy and a Dice loss."""
+
     needs = ("image", "mask")
-    output_type = output_types.Masks
-    takes_any_size = is_dense = True
+    output_type = output_types.MasksOutput
+    takes_any_size = True
+    is_dense = True
     picture_title = "image, predicted, true"
 
     decoder_width: PositiveInt = 16
@@ -52,85 +57,113 @@ class Segment(HeadedTask):
     probabilities: bool = False
 
     def __post_init__(self) -> None:
-        self.background = self.schema.background
+        self.background_index = self.schema.background
         if self.objective == "auto":
-            self.objective = "val/miou" if self.background is None else "val/foreground_iou"
+            self.objective = "val/miou" if self.background_index is None else "val/foreground_iou"
         super().__post_init__()
 
-    def backbone_outputs(self, images: KerasTensor) -> Outputs:
+    def build_backbone(self, images: KerasTensor) -> Outputs:
         return self.model.pyramid(Enlarge(self.zoom)(images), self.coarsest_stride)
 
     def head(self, features: Outputs) -> KerasTensor:
+        """Build the decoder, and return full-size [batch, height, width, classes] logits."""
         spec = self.schema.fields["mask"]
         if not spec.holds_ids or len(spec.classes) < 2:
-            raise UserError("task=segment needs masks of ids, with two classes or more.")
-        self.names, self.ignored = spec.classes, spec.fill
-        self.stride = max(max(map(int, features)) // self.zoom, 1)
+            raise UserError("task=segment needs masks of class indices, with two classes or more.")
+        self.class_names = spec.classes
+        self.ignore_index = spec.fill
+
+        coarsest_stride = max(map(int, features))  # The feature maps are keyed by their strides.
+        self.stride = max(coarsest_stride // self.zoom, 1)
         if self.detail_width:
-            features = with_detail(features, self.images, self.detail_width, self.zoom)
-        x, stride = decoded(features, self.decoder_width, self.zoom)
-        logits = layers.Conv2D(len(self.names), 1, name=HEAD)(layers.Dropout(self.model.dropout)(x))
-        return Enlarge(stride // self.zoom)(logits)
+            features = with_detail(features, self.network_input, self.detail_width, self.zoom)
+        feature_map, feature_stride = decoded(features, self.decoder_width, self.zoom)
+
+        classifier = layers.Conv2D(len(self.class_names), 1, name=HEAD)
+        logits = classifier(layers.Dropout(self.model.dropout)(feature_map))
+        return Enlarge(feature_stride // self.zoom)(logits)
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
-        # Patches as training draws them: the centres alone would have other shares.
-        ids = pipeline.first_examples("mask", COUNTED, augment=True)
-        self.counts = np.bincount(ids[ids != self.ignored], minlength=len(self.names))
-        self.weights = weights_of(self.class_weights, self.names, self.counts.tolist())
+        """Count each class's pixels in some training patches, and compute the class weights."""
+        # Patches are sampled as in training, as centre crops would have other class frequencies.
+        masks = pipeline.first_examples("mask", CLASS_COUNT_PATCHES, augment=True)
+        labels = masks[masks != self.ignore_index]
+        self.pixel_counts = np.bincount(labels, minlength=len(self.class_names))
+        self.weights = compute_class_weights(
+            self.class_weights, self.class_names, self.pixel_counts.tolist()
+        )
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
+        """Return the class-weighted cross-entropy plus any Dice loss, over the valid pixels."""
         logits = at_any_size(self.network, batch["image"], self.stride, training=True)
-        true = self._one_hot(batch["mask"])
-        weighted = true * self.weights
-        total = -tf.reduce_sum(weighted * tf.nn.log_softmax(logits))
-        entropy = tf.math.divide_no_nan(total, tf.reduce_sum(weighted))
+        targets = self._to_one_hot(batch["mask"])
+        weighted_targets = targets * self.weights
+        total = -tf.reduce_sum(weighted_targets * tf.nn.log_softmax(logits))
+        cross_entropy = tf.math.divide_no_nan(total, tf.reduce_sum(weighted_targets))
         if not self.dice:
-            return {"loss": entropy}
-        predicted = tf.nn.softmax(logits) * tf.reduce_sum(true, -1, keepdims=True)
-        shared, both = (tf.reduce_sum(x, [0, 1, 2]) for x in (predicted * true, predicted + true))
-        dice = 1 - tf.reduce_mean((2 * shared + 1) / (both + 1))
-        return {"loss": entropy + self.dice * dice, "cross_entropy": entropy, "dice": dice}
+            return {"loss": cross_entropy}
 
-    def predict(self, batch: Batch) -> Batch:
-        return self.concluded(self.estimate(batch))
-
-    def estimate(self, batch: Batch) -> Batch:
-        logits = at_any_size(self._over_views, batch["image"], self.stride, training=False)
-        # The ignored id is never an answer.
+        dice_loss = _compute_dice_loss(logits, targets)
         return {
-            "probabilities": tf.nn.softmax(logits - 1e9 * tf.one_hot(self.ignored, len(self.names)))
+            "loss": cross_entropy + self.dice * dice_loss,
+            "cross_entropy": cross_entropy,
+            "dice": dice_loss,
         }
 
-    def concluded(self, estimate: Batch) -> Batch:
-        scores, first = estimate["probabilities"], self.background or 0
-        if self.threshold is not None:  # the background wins outright, or not at all
-            is_foreground = 1 - scores[..., first : first + 1] >= self.threshold
-            scores += tf.one_hot(first, len(self.names)) * tf.where(is_foreground, -2.0, 2.0)
-        mask = {"mask": tf.expand_dims(tf.argmax(scores, -1, tf.int32), -1)}
-        return mask | estimate if self.probabilities else mask
+    def predict(self, batch: Batch) -> Batch:
+        return self.postprocess(self.estimate(batch))
+
+    def estimate(self, batch: Batch) -> Batch:
+        logits = at_any_size(self._predict_with_tta, batch["image"], self.stride, training=False)
+        # The ignore index may be one of the classes' indices, and must never be predicted.
+        logits = logits - 1e9 * tf.one_hot(self.ignore_index, len(self.class_names))
+        return {"probabilities": tf.nn.softmax(logits)}
+
+    def postprocess(self, estimate: Batch) -> Batch:
+        """Return the `mask` of each pixel's best class, and `probabilities` if that is set."""
+        scores = estimate["probabilities"]
+        if self.threshold is not None:
+            # The threshold alone decides between background and foreground. A change of 2 makes the
+            # background's score the lowest or the highest of all.
+            background = self.background_index or 0
+            is_foreground = 1 - scores[..., background : background + 1] >= self.threshold
+            background_one_hot = tf.one_hot(background, len(self.class_names))
+            scores += background_one_hot * tf.where(is_foreground, -2.0, 2.0)
+
+        outputs = {"mask": tf.expand_dims(tf.argmax(scores, -1, tf.int32), -1)}
+        if self.probabilities:
+            return outputs | estimate
+        return outputs
 
     def baselines(self) -> dict[str, PredictFn]:
-        commonest = int(self.counts.argmax())
-        return {"": lambda batch: {"mask": tf.zeros_like(batch["mask"]) + commonest}}
+        """Return a baseline that predicts the most common class for every pixel."""
+        most_common_class = int(self.pixel_counts.argmax())
+        return {"": lambda batch: {"mask": tf.zeros_like(batch["mask"]) + most_common_class}}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
-        count, classes = tf.shape(batch["mask"])[0], len(self.names)
-        true, predicted = batch["mask"], outputs["mask"]
-        first, is_counted = classes * tf.range(count)[:, None, None, None], true != self.ignored
+        """Return each image's pixel counts, its pixel accuracy and its most confused classes.
 
-        def pixels(ids: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
-            places = tf.where(chosen & is_counted, first + ids, -1)
-            sums = tf.math.unsorted_segment_sum(tf.ones_like(ids), places, count * classes)
-            return tf.reshape(sums, [-1, classes])
+        `counts` is [batch, 3, classes]: each class's correct, true and predicted pixels. `confused`
+        is [batch, 2]: the true and the predicted class that the most wrong pixels have.
+        """
+        targets = batch["mask"]
+        predictions = outputs["mask"]
+        class_count = len(self.class_names)
+        is_valid = targets != self.ignore_index
 
-        right, seen = pixels(true, true == predicted), pixels(true, is_counted)
-        accuracy = tf.reduce_sum(right, 1) / tf.maximum(tf.reduce_sum(seen, 1), 1)
-        wrong = tf.where(is_counted & (true != predicted), (first + true) * classes + predicted, -1)
-        pairs = tf.math.unsorted_segment_sum(tf.ones_like(true), wrong, count * classes**2)
-        commonest = tf.argmax(tf.reshape(pairs, [-1, classes**2]), 1, tf.int32)
+        is_correct = (targets == predictions) & is_valid
+        correct_counts = _count_per_image(targets, is_correct, class_count)
+        true_counts = _count_per_image(targets, is_valid, class_count)
+        predicted_counts = _count_per_image(predictions, is_valid, class_count)
+        accuracy = tf.reduce_sum(correct_counts, 1) / tf.maximum(tf.reduce_sum(true_counts, 1), 1)
+
+        is_wrong = is_valid & (targets != predictions)
+        pair_indices = targets * class_count + predictions
+        pair_counts = _count_per_image(pair_indices, is_wrong, class_count**2)
+        worst_pair = tf.argmax(pair_counts, 1, tf.int32)
         return {
-            "confused": tf.stack([commonest // classes, commonest % classes], 1),
-            "counts": tf.stack([right, seen, pixels(predicted, is_counted)], 1),
+            "confused": tf.stack([worst_pair // class_count, worst_pair % class_count], 1),
+            "counts": tf.stack([correct_counts, true_counts, predicted_counts], 1),
             "pixel_accuracy": accuracy,
         }
 
@@ -138,60 +171,107 @@ class Segment(HeadedTask):
         return segmentation_metrics(self.schema)
 
     def mistakes(self, scores: Scores) -> Mistakes:
-        """The truth and the answer are those of most of an image's wrong pixels."""
+        """Rank the images by their wrong pixels, or with a background, by their worst class's IoU.
+
+        An image's target and prediction are the pair of classes that the most wrong pixels have.
+        """
         is_wrong = scores["confused"][:, 0] != scores["confused"][:, 1]
-        names = np.where(is_wrong[:, None], np.array(self.names, object)[scores["confused"]], "")
-        confused = [[(true, found)] * (true != found) for true, found in names]
-        truth, answer = names.T.tolist()
-        if self.background is None:
-            share = np.where(is_wrong, 1 - scores["pixel_accuracy"], 0).astype(np.float32)
-            return Mistakes("the share of wrong pixels", share, truth, answer, confused)
-        right, true, found = np.delete(scores["counts"], self.background, 2).swapaxes(0, 1)
-        union = true + found - right
-        lost = (union - right) / union.clip(1) * np.where(true, 1, FALSE_ALARM)
-        worst = lost.max(axis=1).astype(np.float32)
-        meaning = "1 - IoU of the worst class, halved for one that is not there"
-        badness = [worst, (true - right).sum(axis=1), union.sum(axis=1)]
-        return Mistakes(meaning, worst, truth, answer, confused, badness)
+        pair_names = np.array(self.class_names, object)[scores["confused"]]
+        targets, predictions = np.where(is_wrong[:, None], pair_names, "").T.tolist()
+        confused_pairs = list_confused_pairs(targets, predictions)
+
+        if self.background_index is None:
+            error_rates = np.where(is_wrong, 1 - scores["pixel_accuracy"], 0).astype(np.float32)
+            description = "the fraction of wrong pixels"
+            return Mistakes(description, error_rates, targets, predictions, confused_pairs)
+
+        foreground_counts = np.delete(scores["counts"], self.background_index, 2)
+        correct_counts, true_counts, predicted_counts = foreground_counts.swapaxes(0, 1)
+        unions = true_counts + predicted_counts - correct_counts
+        iou_losses = (unions - correct_counts) / unions.clip(1)
+        iou_losses = iou_losses * np.where(true_counts, 1, FALSE_POSITIVE_WEIGHT)
+        worst_loss = iou_losses.max(axis=1).astype(np.float32)
+        missed_pixels = (true_counts - correct_counts).sum(axis=1)
+        return Mistakes(
+            "1 - IoU of the worst class, halved for a class that is not in the true mask",
+            worst_loss,
+            targets,
+            predictions,
+            confused_pairs,
+            sort_keys=[worst_loss, missed_pixels, unions.sum(axis=1)],
+        )
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         image = to_picture(example["image"], self.schema)
-        own, masks = Mask("mask", self.schema.fields["mask"]), [output["mask"], example["mask"]]
-        drawn = (Image.fromarray(own.over(np.asarray(image), mask)) for mask in masks)
-        panels = with_legend(side_by_side([image, *drawn]), legend_of(masks, self.schema))
-        return Tile(panels, example.get("path", b"").decode().rpartition("/")[2])
+        mask_field = Mask("mask", self.schema.fields["mask"])
+        masks = [output["mask"], example["mask"]]
+        overlays = [Image.fromarray(mask_field.over(np.asarray(image), mask)) for mask in masks]
 
-    def overlays(self, shown: Sequence[tuple[Batch, Batch]]) -> dict[str, Image.Image]:
-        images = [to_picture(example["image"], self.schema) for example, _ in shown]
-        true, predicted = ([pair[side]["mask"] for pair in shown] for side in (0, 1))
-        masks = {"predicted": predicted, "true": true}
-        return {"masks": layered(images, masks, self.names, self.ignored)}
+        panels = side_by_side([image, *overlays])
+        legend = build_mask_legend(masks, self.schema)
+        return Tile(with_legend(panels, legend), get_file_name(example))
+
+    def overlays(self, examples: Sequence[tuple[Batch, Batch]]) -> dict[str, Image.Image]:
+        images = [to_picture(example["image"], self.schema) for example, _ in examples]
+        masks = {
+            "predicted": [output["mask"] for _, output in examples],
+            "true": [example["mask"] for example, _ in examples],
+        }
+        return {"masks": build_mask_overlay(images, masks, self.class_names, self.ignore_index)}
 
     def serve(self, batch: Batch) -> Batch:
-        """Where the image has no data, the mask has the ignored id."""
-        found = self.predict(batch)
+        """Return a uint8 `mask`, which has the ignore index wherever a raster has no data."""
+        outputs = self.predict(batch)
+        mask = outputs["mask"]
         if self.schema.raster:
-            found["mask"] = where_there(batch["images"], found["mask"], self.ignored)
-        return found | {"mask": tf.cast(found["mask"], tf.uint8)}
+            mask = where_there(batch["images"], mask, self.ignore_index)
+        return outputs | {"mask": tf.cast(mask, tf.uint8)}
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
         return {"mask": tf.cast(super().predict_through(serve, batch)["mask"], tf.int32)}
 
-    def _over_views(self, images: tf.Tensor, training: bool) -> tf.Tensor:
-        """Test-time augmentation, on images that are already padded to the network's grid."""
+    def _predict_with_tta(self, images: tf.Tensor, training: bool) -> tf.Tensor:
+        """Return the logits, averaged over `tta`'s views of images already padded to the stride."""
 
-        def both_sides(view: tf.Tensor) -> tf.Tensor:
+        def average_with_flip(view: tf.Tensor) -> tf.Tensor:
             logits = self.network(view, training=training)
             if not (self.tta and self.schema.may_mirror):
                 return logits
-            mirrored = self.network(tf.reverse(view, [2]), training=training)
-            return (logits + tf.reverse(mirrored, [2])) / 2
+            flipped_logits = self.network(tf.reverse(view, [2]), training=training)
+            return (logits + tf.reverse(flipped_logits, [2])) / 2
 
-        if self.tta is not True or not (half := self.stride // 2):
-            return both_sides(images)
-        shifted = tf.pad(images, [[0, 0], [half, half], [half, half], [0, 0]], "REFLECT")
-        return (both_sides(images) + both_sides(shifted)[:, half:-half, half:-half]) / 2
+        shift = self.stride // 2
+        if self.tta is not True or shift == 0:
+            return average_with_flip(images)
 
-    def _one_hot(self, ids: tf.Tensor) -> tf.Tensor:
-        """All zeros where a pixel is ignored."""
-        return tf.one_hot(tf.where(ids == self.ignored, -1, ids)[..., 0], len(self.names))
+        shifted = tf.pad(images, [[0, 0], [shift, shift], [shift, shift], [0, 0]], "REFLECT")
+        unshifted_logits = average_with_flip(images)
+        shifted_logits = average_with_flip(shifted)[:, shift:-shift, shift:-shift]
+        return (unshifted_logits + shifted_logits) / 2
+
+    def _to_one_hot(self, masks: tf.Tensor) -> tf.Tensor:
+        """Convert [batch, height, width, 1] masks to one-hot vectors, all 0 for ignored pixels."""
+        labels = tf.where(masks == self.ignore_index, -1, masks)[..., 0]
+        return tf.one_hot(labels, len(self.class_names))
+
+
+def _compute_dice_loss(logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """Return the soft Dice loss over a whole batch, averaged over the classes.
+
+    Both are [batch, height, width, classes]. A pixel whose one-hot target is all 0 is ignored.
+    """
+    probabilities = tf.nn.softmax(logits) * tf.reduce_sum(targets, -1, keepdims=True)
+    products = probabilities * targets
+    sums = probabilities + targets
+    intersections = tf.reduce_sum(products, [0, 1, 2])
+    totals = tf.reduce_sum(sums, [0, 1, 2])
+    return 1 - tf.reduce_mean((2 * intersections + 1) / (totals + 1))
+
+
+def _count_per_image(values: tf.Tensor, is_counted: tf.Tensor, bin_count: int) -> tf.Tensor:
+    """Return [batch, bin_count] histograms of the counted [batch, height, width, 1] integers."""
+    batch_size = tf.shape(values)[0]
+    image_offsets = bin_count * tf.range(batch_size)[:, None, None, None]
+    bins = tf.where(is_counted, image_offsets + values, -1)  # A negative bin is dropped.
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(values), bins, batch_size * bin_count)
+    return tf.reshape(counts, [-1, bin_count])

@@ -1,4 +1,4 @@
-"""The experiment's model and optimizer, through the trainer."""
+"""Training with the model and the optimizer of experiment=cifar90."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ def small(tmp_path):
 
 
 @pytest.mark.release
-def test_it_learns_and_resumes_bit_for_bit(small, tmp_path):
+def test_the_cifar90_experiment_learns_and_resumes_bit_for_bit(small, tmp_path):
     small += ("schedule=constant", "optimizer.learning_rate=0.05")
     whole = train(tmp_path / "whole", *small, "trainer.max_steps=60")
     assert results(whole)["metrics"]["val/accuracy"] > 0.7
@@ -26,7 +26,7 @@ def test_it_learns_and_resumes_bit_for_bit(small, tmp_path):
 
 
 @pytest.mark.release
-def test_kernels_keep_their_norm_on_two_devices_with_xla_and_a_lower_rate(small, tmp_path):
+def test_kernels_keep_their_norm_on_two_devices_with_xla_and_a_lower_backbone_rate(small, tmp_path):
     start = train(tmp_path / "start", *small, "trainer.max_steps=1", "optimizer.learning_rate=0")
     ways = ("trainer.strategy=mirrored", "trainer.cpu_devices=2", "trainer.xla=true")
     end = train(tmp_path / "end", *small, *ways, "task.backbone_rate=0.5", "trainer.max_steps=60")

@@ -1,4 +1,4 @@
-"""Each task beats its baseline on its sample."""
+"""Each task beats its baseline when it is trained on its built-in sample data."""
 
 import pytest
 
@@ -43,27 +43,27 @@ def small(dataset):
         ((*TABLE, "task=regress", "aug=flip"), 200, "r2", 0.6),
     ],
 )
-def test_it_gains_on_its_baseline(tmp_path, settings, steps, metric, gain):
+def test_dense_and_table_tasks_beat_their_baselines(tmp_path, settings, steps, metric, gain):
     found = trained(tmp_path, steps, *settings)
     assert found[f"val/{metric}"] > found[f"baseline/{metric}"] + gain
 
 
-def test_a_classifier(runs):
+def test_classification_beats_its_baseline(runs):
     found = results(runs("image_list"))["metrics"]
     assert found["val/accuracy"] > 2 * found["baseline/accuracy"]
 
 
-def test_landmarks(tmp_path):
+def test_landmark_regression_beats_its_baseline(tmp_path):
     found = trained(tmp_path, 300, *small("landmarks"), FAST, "model.widths=[8,16]")
     assert found["val/nme"] < 0.7 * found["baseline/nme"]
 
 
-def test_glyphs(tmp_path):
+def test_glyph_generation_beats_its_baseline(tmp_path):
     found = trained(tmp_path, 600, *small("fonts"), FAST, "model.width=8", "dataset.scale_size=16")
     assert found["val/l1"] < found["baseline/l1"]
 
 
-def test_a_gan(tmp_path):
+def test_a_trained_gan_beats_an_untrained_one(tmp_path):
     settings = (*small("anime_tags"), "optimizer.learning_rate=0.003", "model.width=8")
     found = trained(tmp_path, 300, *settings)
     assert found["baseline/swd"] < found["val/swd"] < 0.7 * found["baseline/untrained_swd"]

@@ -1,4 +1,4 @@
-"""Segmentation and restoration, from the samples to files, against independent scores."""
+"""Segmentation and restoration, from training to output files, checked against other libraries."""
 
 import numpy as np
 import pytest
@@ -29,7 +29,7 @@ MORE = {
 
 @pytest.fixture(scope="module")
 def dense(tmp_path_factory):
-    """These differ from the shared dense, to reach W&B's masks, luma and the other restorer."""
+    """Train runs that, unlike the shared ones, use W&B's masks, luma and the other restorer."""
     folder, steps = tmp_path_factory.mktemp("runs"), "trainer.max_steps=60"
     settings = {name: (f"dataset={name}", *SMALL[name], *MORE[name], steps) for name in SMALL}
     return {
@@ -47,13 +47,13 @@ def predicted(run, given, folder):
     return {path.name: Image.open(path) for path in sorted(folder.glob("*.png"))}
 
 
-def test_each_draws_and_evaluates_again(dense):
+def test_each_run_saves_pictures_and_evaluate_reproduces_its_metrics(dense):
     for run in dense.values():
         assert run.evaluate() == run.results["metrics"]
         assert any(run.path.glob("images/predictions-*"))
 
 
-def test_miou_is_scikit_learns_on_the_predicted_files(tmp_path, dense):
+def test_miou_matches_scikit_learn_on_the_predicted_files(tmp_path, dense):
     true = {}
     for number, path in enumerate(sorted(sample("image_masks").glob("val/images/*"))[:5]):
         part = np.s_[: 70 + 9 * number, 11 * number :]
@@ -80,7 +80,7 @@ def test_miou_is_scikit_learns_on_the_predicted_files(tmp_path, dense):
         dense["image_masks"].evaluate(f"dataset.root={tmp_path}/data")
 
 
-def test_psnr_and_ssim_are_scikit_images_on_the_predicted_files(tmp_path, dense):
+def test_psnr_and_ssim_match_scikit_image_on_the_predicted_files(tmp_path, dense):
     for number, path in enumerate(sample("degraded").glob("*/*.png")):
         target = np.asarray(Image.open(path))[: 60 + 6 * (number // 2), :99]
         making.save(tmp_path / f"data/hr/{number}.png", target)
@@ -102,7 +102,7 @@ def test_psnr_and_ssim_are_scikit_images_on_the_predicted_files(tmp_path, dense)
 
 
 @pytest.mark.parametrize("name", before_a_release(SMALL, but=["degraded"]))
-def test_tiles_and_the_export_give_the_whole_images_output(tmp_path, dense, name, monkeypatch):
+def test_tiled_prediction_matches_the_export_on_the_whole_image(tmp_path, dense, name, monkeypatch):
     pixels = np.asarray(Image.open(min(sample("degraded").glob("val/*"))))[:201, :275]
     monkeypatch.setattr(tiling, "TILE", 64)
     tiled = predicted(dense[name], making.save(tmp_path / "a.png", pixels), tmp_path / "out")[
@@ -130,7 +130,7 @@ def test_resume_is_exact(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", SMALL)
-def test_preview_and_check(tmp_path, name, capsys):
+def test_preview_and_check_work_on_dense_datasets(tmp_path, name, capsys):
     data = (f"dataset={name}", *(each for each in SMALL[name] if "dataset" in each))
     command("preview", *data, "aug=strong", f"output={tmp_path}/preview.png")
     assert np.std(Image.open(tmp_path / "preview.png")) > 10

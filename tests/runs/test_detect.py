@@ -1,3 +1,5 @@
+"""Object detection with a trained run: predictions, output files, tiles, exports and mistakes."""
+
 import json
 
 import numpy as np
@@ -44,7 +46,7 @@ def truth_of(paths):
             yield [at, *centre - sides / 2, *centre + sides / 2, label, 0]
 
 
-def test_predicts_boxes_in_the_originals_pixels_score_as_validation_did(run, paths):
+def test_predicted_boxes_in_original_pixels_get_the_same_map_as_validation(run, paths):
     found = pipelines.open_run(run.path, "task.threshold=0").predict(paths)
     rows = [
         [at, *box, label, score]
@@ -58,7 +60,7 @@ def test_predicts_boxes_in_the_originals_pixels_score_as_validation_did(run, pat
     )
 
 
-def test_the_files_agree_and_the_json_loads_as_a_dataset(run, paths, tmp_path):
+def test_the_csv_and_coco_files_match_predict_and_load_as_a_dataset(run, paths, tmp_path):
     given, output = (f"run={run.path}", f"input={paths[0].parent}"), tmp_path / "out"
     command("predict", *given, f"output={output}", "overlay=true")
     rows, arrays = rows_of(output / "predictions.csv"), run.predict(paths)
@@ -88,7 +90,7 @@ def test_tiles_find_each_object_of_a_large_image_once(run, paths):
     assert np.triu(iou(tiled["boxes"][:, None], tiled["boxes"]) * is_alike, 1).max() <= 0.6
 
 
-def test_with_tta_a_mirror_image_gives_the_mirrored_boxes(run, paths):
+def test_with_tta_a_flipped_image_gives_the_flipped_boxes(run, paths):
     image = np.asarray(Image.open(paths[0]).resize((64, 64)))
     for tta in (True, False):
         own = pipelines.open_run(run.path, f"task.tta={tta}", "task.threshold=0")
@@ -99,7 +101,7 @@ def test_with_tta_a_mirror_image_gives_the_mirrored_boxes(run, paths):
 
 @pytest.mark.parametrize("format", slow_but(["savedmodel", "onnx", "litert"], ["savedmodel"]))
 @pytest.mark.parametrize("tta", slow_but([False, True], [False]))
-def test_an_export_gives_predicts_boxes(run, paths, tmp_path, format, tta):
+def test_an_export_gives_the_same_boxes_as_predict(run, paths, tmp_path, format, tta):
     run = pipelines.open_run(run.path, f"task.tta={tta}")
     images = np.array([Image.open(path).resize((64, 48)) for path in paths[:6]])
     images = np.pad(images, [(0, 0), (0, 16), (0, 0), (0, 0)], "reflect")
@@ -132,7 +134,7 @@ def test_a_wrong_label_comes_first_among_the_mistakes(run, paths, tmp_path):
 
 
 @pytest.mark.slow
-def test_folds_with_a_compiled_mosaic_predict_as_one(paths, tmp_path, capsys):
+def test_folds_trained_with_a_compiled_mosaic_predict_as_an_ensemble(paths, tmp_path, capsys):
     settings = *EACH_TASK["detect"], f"dataset.root={paths[0].parents[2]}", "dataset.folds=2"
     settings += "aug=mosaic", "trainer.xla=true", "loader.augment_on=device"
     settings += (

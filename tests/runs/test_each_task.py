@@ -1,4 +1,4 @@
-"""A task's run folder serves on its own."""
+"""Each task's run folder is enough for evaluate, predict, export and init_from."""
 
 import json
 import resource
@@ -36,7 +36,7 @@ def sample(dataset):
 
 
 @pytest.mark.parametrize("name", EACH_TASK)
-def test_it_draws_its_pictures_and_evaluate_reproduces_it(runs, name):
+def test_each_task_saves_pictures_and_evaluate_reproduces_its_metrics(runs, name):
     drawn = {path.name.partition("-")[0] for path in (runs(name) / "images").iterdir()}
     assert drawn >= {"batch", "samples" if name == "gan" else "predictions"}
     command("evaluate", f"run={runs(name)}", "checkpoint=last")
@@ -44,7 +44,7 @@ def test_it_draws_its_pictures_and_evaluate_reproduces_it(runs, name):
     assert (found["checkpoint"], found["metrics"]) == ("last", results(runs(name))["metrics"])
 
 
-def test_evaluate_other_data_with_the_runs_classes(runs, tmp_path, capsys):
+def test_other_data_is_evaluated_with_the_classes_of_the_run(runs, tmp_path, capsys):
     root = shutil.copytree(sample("image_list"), tmp_path / "data")
     lines = (root / "val.txt").read_text().splitlines()
     (root / "val.txt").write_text("\n".join(lines[-8:]))
@@ -166,7 +166,7 @@ def test_exports_agree_with_predict_in_a_process_with_only_tensorflow(runs, tmp_
         assert np.abs(image[:, -served[name].shape[1] :].astype(int) - served[name]).max() <= 1
 
 
-def test_an_export_with_no_room_says_so_and_leaves_nothing(runs, tmp_path, capsys):
+def test_an_export_without_disk_space_reports_it_and_leaves_no_files(runs, tmp_path, capsys):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
@@ -182,7 +182,7 @@ STILL = ("optimizer.learning_rate=0", "trainer.max_steps=1")
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["landmarks", "restore", "gan"])
-def test_init_from_starts_at_the_runs_weights(runs, tmp_path, name):
+def test_init_from_starts_from_the_saved_weights(runs, tmp_path, name):
     train(
         tmp_path,
         *EACH_TASK[name],
@@ -198,7 +198,9 @@ def test_init_from_starts_at_the_runs_weights(runs, tmp_path, name):
 
 
 @pytest.mark.slow
-def test_other_classes_get_a_new_head_and_another_model_is_refused(runs, tmp_path, capsys):
+def test_init_from_resets_the_head_for_new_classes_and_rejects_another_model(
+    runs, tmp_path, capsys
+):
     start = (
         "dataset=image_folder",
         *SMALL["image_folder"],
@@ -219,7 +221,7 @@ def test_other_classes_get_a_new_head_and_another_model_is_refused(runs, tmp_pat
 
 
 @pytest.mark.slow
-def test_a_new_font_is_a_new_style(runs, tmp_path):
+def test_init_from_adds_a_new_font_as_a_style_and_keeps_the_old_styles(runs, tmp_path):
     (tmp_path / "characters.txt").write_text("abcdefghijkl")
     fonts = (f"source={FONTS / 'DejaVuSans.ttf'}", f"input={FONTS / 'cmtt10.ttf'}", "size=32")
     command(
@@ -249,7 +251,7 @@ def test_a_new_font_is_a_new_style(runs, tmp_path):
 
 
 @pytest.mark.slow
-def test_other_data_with_no_splits_is_scored_whole(tmp_path):
+def test_other_data_without_splits_is_scored_in_full(tmp_path):
     run = train(tmp_path / "run", "dataset=image_folder", *SMALL["image_folder"], *STILL)
     command(
         "evaluate", f"run={run}", f"dataset.root={sample('image_folder') / 'val'}", "split=test"

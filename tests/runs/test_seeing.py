@@ -1,4 +1,4 @@
-"""Heatmaps, embeddings, and the range of learning rates."""
+"""Heatmaps, embeddings and the learning rate finder."""
 
 import html
 import re
@@ -32,7 +32,7 @@ def spotted(tmp_path_factory):
 
 
 @pytest.mark.parametrize("network", before_a_release(NETWORKS, but=["own"]))
-def test_the_heat_lies_on_the_object(spotted, tmp_path, network):
+def test_the_heatmap_peaks_on_the_object(spotted, tmp_path, network):
     _, run = spotted
     if network != "own":
         making.spots(tmp_path / "data", side=96)
@@ -82,7 +82,7 @@ def test_embeddings_are_the_features_that_the_head_sees(spotted, tmp_path, monke
     np.testing.assert_allclose(alike[range(18), nearest], alike.max(axis=1), atol=1e-6)
 
 
-def test_a_pretrained_network_embeds_with_no_run(tmp_path):
+def test_a_pretrained_network_computes_embeddings_without_a_run(tmp_path):
     import keras_hub
 
     name, pixels = "hf://timm/resnet18.a1_in1k", making.smooth(64, 64)
@@ -99,7 +99,7 @@ def test_a_pretrained_network_embeds_with_no_run(tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "out/embeddings.npy"), expected, atol=1e-3)
 
 
-def test_like_images_lie_together_on_the_map():
+def test_similar_images_are_neighbours_on_the_embeddings_page():
     random = np.random.default_rng(0)
     groups = np.arange(90) % 3
     cells = embeddings_page._cells(random.normal(np.eye(3, 20)[groups], 0.1))
@@ -107,7 +107,7 @@ def test_like_images_lie_together_on_the_map():
     assert (groups[gaps.argmin(axis=1)] == groups).mean() > 0.9
 
 
-def test_what_has_no_pooled_features_is_refused(runs, photos, tmp_path, capsys):
+def test_embed_and_heatmap_reject_a_run_without_pooled_features(runs, photos, tmp_path, capsys):
     given = f"run={runs('segment')}", f"input={photos}", f"output={tmp_path}/out"
     assert "pools no features" in refusal(capsys, "embed", *given)
     assert "explains classes, tags and numbers" in refusal(
@@ -115,7 +115,7 @@ def test_what_has_no_pooled_features_is_refused(runs, photos, tmp_path, capsys):
     )
 
 
-def test_the_suggested_rate_learns(spotted, tmp_path, capsys):
+def test_training_succeeds_with_the_suggested_learning_rate(spotted, tmp_path, capsys):
     data = (f"dataset.root={spotted[0]}/data", *OWN)
     command("lr_find", *data, f"output={tmp_path}/rates.png")
     [setting] = re.findall(r"optimizer.learning_rate=\S+", capsys.readouterr().out)
@@ -124,7 +124,7 @@ def test_the_suggested_rate_learns(spotted, tmp_path, capsys):
     assert results(train(tmp_path / "run", *data, setting))["metrics"]["val/accuracy"] == 1
 
 
-def test_a_loss_that_never_falls_gives_no_rate():
+def test_a_learning_rate_is_suggested_only_where_the_loss_falls():
     rates = np.geomspace(1e-6, 10, 100)
     assert rate_finder.suggested(rates, rate_finder.smoothed(1 + rates)) is None
     valley = 1 - np.exp(-((np.log10(rates) + 2) ** 2)) / 2

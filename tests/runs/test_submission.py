@@ -1,4 +1,7 @@
-"""A run finds a sample's images and answers them. tests/output_types has the forms of samples."""
+"""A run finds the images of a sample submission, and fills in its predictions.
+
+tests/output_types covers the different forms that a sample may have.
+"""
 
 import functools
 import shutil
@@ -21,7 +24,7 @@ IDS = [f"{number:04d}" for number in (101, 90, 95, 91, 100, 92, 93)]
 
 @pytest.fixture(scope="module")
 def contest(tmp_path_factory):
-    """Its root, the true rows of the test images, and a run for each column."""
+    """Return a competition's root, its true rows by id, and a function that trains on a column."""
     place = tmp_path_factory.mktemp("contest")
     truth = {row[0]: row for row in making.competition(place / "data")}
 
@@ -55,7 +58,7 @@ def test_tags_are_joined_as_the_training_table_joins_them(contest, tmp_path):
     assert found == ["|".join(sorted(truth[each][1].split("|"))) for each in IDS]
 
 
-def test_numbers_through_the_command(contest, tmp_path):
+def test_the_predict_command_writes_a_regression_submission(contest, tmp_path):
     root, _, run_of = contest
     shutil.copytree(root / "test_images", tmp_path / "elsewhere")
     (tmp_path / "sample.csv").write_text("id,level\n" + "".join(f"{n}.png,0\n" for n in IDS))
@@ -65,7 +68,7 @@ def test_numbers_through_the_command(contest, tmp_path):
     np.testing.assert_allclose(found, predicted(run_of("level"), root, "value")[:, 0], rtol=1e-5)
 
 
-def test_ids_that_a_test_table_joins_to_files(contest, tmp_path):
+def test_ids_are_mapped_to_files_by_the_test_table(contest, tmp_path):
     root, truth, _ = contest
     shutil.copytree(root, tmp_path / "data")
     lines = (f"x{row['id']},{row['id']}.png,{row['kind']}\n" for row in rows_of(root / "train.csv"))
@@ -83,7 +86,7 @@ def test_ids_that_a_test_table_joins_to_files(contest, tmp_path):
     )
 
 
-def test_training_images_of_the_same_names_are_never_answered(contest, tmp_path):
+def test_training_images_with_the_same_names_are_never_predicted(contest, tmp_path):
     root, truth, _ = contest
     shutil.copytree(root / "train_images", tmp_path / "data/images")
     shutil.copy(root / "train.csv", tmp_path / "data")
@@ -107,7 +110,9 @@ def test_training_images_of_the_same_names_are_never_answered(contest, tmp_path)
         ("kind", "id,kind", "red", ["0001", "0002"], "Give input=FOLDER"),
     ],
 )
-def test_what_it_cannot_fill_is_refused(contest, tmp_path, column, header, answer, ids, message):
+def test_a_sample_that_the_run_cannot_fill_is_rejected(
+    contest, tmp_path, column, header, answer, ids, message
+):
     with pytest.raises(UserError, match=message):
         submitted(contest[2](column), tmp_path, header, answer, ids=ids)
     assert not (tmp_path / "out").exists()

@@ -1,4 +1,4 @@
-"""The tasks that tables bring, and runs over folds."""
+"""Multi-label classification and regression from a table, and reports over folds."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,9 @@ from tests.driving import TINY, command, rows_of, train
     ("task", "output", "column"),
     [("multilabel", "probabilities", "probability_black hair"), ("regress", "value", "saturation")],
 )
-def test_it_predicts_and_exports_what_it_validated(runs, tmp_path, task, output, column):
+def test_predict_and_the_export_match_the_validation_predictions(
+    runs, tmp_path, task, output, column
+):
     run = pipelines.open_run(runs(task))
     root = pipelines.load("dataset=image_table", f"task={task}").data.root
     validated = rows_of(run.path / "predictions.csv")[0]
@@ -33,7 +35,7 @@ def test_it_predicts_and_exports_what_it_validated(runs, tmp_path, task, output,
     np.testing.assert_allclose(serve(images=unresized[None])[output][0], expected[output], 1e-4)
 
 
-def test_other_data_gets_the_runs_tags(runs, tmp_path):
+def test_other_data_is_evaluated_with_the_tags_of_the_run(runs, tmp_path):
     run = pipelines.open_run(runs("multilabel"))
     making.save(tmp_path / "data/a.png", making.noise(8, 8, 3))
     (tmp_path / "data/train.csv").write_text("id,tags\na,smile|glasses")

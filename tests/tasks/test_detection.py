@@ -1,3 +1,5 @@
+"""The detector's average precision, NMS, target assignment and ranking of mistakes."""
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -20,7 +22,7 @@ def rows(values):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_average_precision_is_pycocotools_with_crowds_and_empty_images(seed):
+def test_average_precision_matches_pycocotools_with_crowds_and_empty_images(seed):
     random = np.random.default_rng(seed)
     labels = random.integers(-1, 2 + seed, (12, 9, 1))
     truths = np.concatenate(
@@ -43,7 +45,7 @@ def test_average_precision_is_pycocotools_with_crowds_and_empty_images(seed):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_suppression_keeps_what_tensorflows_own_does(compiled):
+def test_nms_keeps_the_same_boxes_as_the_tensorflow_op(compiled):
     random = np.random.default_rng(0)
     scores = random.random((2, 8, 10, 3), np.float32)
     boxes = random_boxes(random, 2, 80).astype(np.float32)
@@ -58,14 +60,14 @@ def test_suppression_keeps_what_tensorflows_own_does(compiled):
             assert np.isin(scored, own[kept]).any(axis=1).all()
 
 
-def test_a_box_is_the_mean_of_those_that_it_beat():
+def test_a_kept_box_is_averaged_with_the_boxes_that_it_suppressed():
     scores, boxes = np.float32([[[[0.8], [0.4]]]]), np.float32([[[0, 0, 8, 1], [0, 0, 10, 1]]])
     [best, other] = detection.suppressed(scores, boxes, 2, 0.5)[0]
     width = np.average([8, 10], weights=np.square([0.8, 0.4 * 0.8]))  # score times IoU
     np.testing.assert_allclose([best, other], [[0, 0, width, 1, 0.8, 0], NONE], atol=1e-5)
 
 
-def test_an_objects_second_class_has_half_its_score():
+def test_the_second_class_of_an_object_gets_half_its_score():
     scores, boxes = (
         np.float32([[[[0.8, 0.6], [0, 0.5]]]]),
         np.float32([[[0, 0, 1, 1], [2, 2, 3, 3]]]),
@@ -76,10 +78,11 @@ def test_an_objects_second_class_has_half_its_score():
 
 def assigned_with(small_box):
     true = np.float32([[[1, 1, 7, 5], small_box, [3, 2, 5, 4], [0, 0, 0, 0]]])
-    boxes, scores = detection.boxes_from(tf.zeros([1, 60, 4]), (6, 10)), tf.fill([1, 60, 2], 0.01)
+    boxes, scores = detection.decode_boxes(tf.zeros([1, 60, 4]), (6, 10)), tf.fill([1, 60, 2], 0.01)
     labels = np.int32([[0, 1, 1, -1]])
     return [
-        values[0].numpy() for values in detection.assigned(scores, boxes, true, labels, (6, 10))
+        values[0].numpy()
+        for values in detection.assign_targets(scores, boxes, true, labels, (6, 10))
     ]
 
 
@@ -92,12 +95,12 @@ def test_every_box_gets_a_cell_however_small_and_padding_gets_none():
     assert weight[28] == pytest.approx(10, rel=1e-3)
 
 
-def test_small_and_large_boxes_count_alike():
+def test_small_and_large_boxes_get_the_same_total_weight():
     owners, quality, weight = assigned_with([8.1, 2.1, 8.9, 2.9])
     assert np.ptp(np.bincount(owners, quality * weight)) < 1e-5
 
 
-def test_mistakes_are_told_apart_and_a_sure_one_ranks_first():
+def test_mistakes_are_classified_and_the_most_confident_ranks_first():
     box, far = [0.1, 0.1, 0.4, 0.4], [0.6, 0.6, 0.9, 0.9]
     truths = [[[*box, 0, 0], [*far, 1, 0]], *[[[*box, 0, 0], NONE]] * 3]
     found = [
@@ -107,7 +110,7 @@ def test_mistakes_are_told_apart_and_a_sure_one_ranks_first():
         [[*box, 0.4, 0], NONE],
     ]
     scores = {"detections": np.float32(found), "truths": np.float32(truths)}
-    ranked = box_review.mistakes(scores, ["cat", "dog"], 0.5)
+    ranked = box_review.rank_detection_mistakes(scores, ["cat", "dog"], 0.5)
     assert list(ranked.answer) == ["", "1 mislabelled dog", "1 false dog", "1 missed cat"]
     assert np.argsort(-ranked.score).tolist() == [1, 2, 3, 0]
     first_three = metrics.judged({name: each[[0, 2, 2]] for name, each in scores.items()})

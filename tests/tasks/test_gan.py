@@ -1,4 +1,4 @@
-"""What a GAN's discriminator is shown, and the distances between features."""
+"""The augmentation of a GAN's real and generated images, and the distances between features."""
 
 import numpy as np
 import pytest
@@ -25,7 +25,7 @@ def task_and_pipeline(*settings):
 
 
 @pytest.mark.slow
-def test_the_discriminator_sees_what_the_loader_would_have_made():
+def test_differentiable_augmentation_matches_the_augmentation_of_the_loader():
     settings = (*FACES, "aug=strong", "aug.erase=null", "batch_size=128")
     task, pipe = task_and_pipeline(*settings)
     assert list(pipe.augmented.steps) == ["aug.recipe.flip", "normalize"]
@@ -43,7 +43,7 @@ def test_the_discriminator_sees_what_the_loader_would_have_made():
 
 
 @pytest.mark.slow
-def test_real_and_generated_images_are_erased_alike(caplog):
+def test_real_and_generated_images_are_erased_in_the_same_places(caplog):
     task, pipe = task_and_pipeline(*FACES, "aug=mix", "aug.policy=null", "aug.erase.probability=1")
     task.network.call = lambda *_, **__: tf.fill([8, 16, 16, 3], 0.5)  # a new one gives 0s
     shown, judge = [], task.networks["discriminator"]
@@ -56,7 +56,7 @@ def test_real_and_generated_images_are_erased_alike(caplog):
 
 
 @pytest.mark.parametrize("count", [12, 1500])
-def test_the_distances_against_scipy_and_scikit_learn(count):
+def test_frechet_and_kernel_distances_match_scipy_and_scikit_learn(count):
     random = np.random.default_rng(0)
     real = random.normal(size=(count, 20)) @ random.normal(size=(20, 20))
     fake = random.normal(0.5, 2, (count, 20))
@@ -76,7 +76,7 @@ def test_the_distances_against_scipy_and_scikit_learn(count):
 
 @pytest.mark.slow
 @pytest.mark.release
-def test_a_named_network_tells_real_faces_from_untrained_ones(tmp_path):
+def test_feature_distances_separate_real_faces_from_those_of_an_untrained_gan(tmp_path):
     features = ("task.features=hf://timm/resnet18.a1_in1k", "task.feature_size=96")
     objective = "task.objective=val/kernel_resnet18.a1_in1k"
     found = results(train(tmp_path, *FACES, *features, objective, "trainer.max_steps=1"))["metrics"]

@@ -24,7 +24,7 @@ def test_the_logits_are_the_mean_over_the_views(views):
     np.testing.assert_allclose(task.predict({"image": images})["logits"], expected, atol=1e-6)
 
 
-def test_each_example_is_mirrored_in_every_other_epoch(tmp_path):
+def test_each_example_is_flipped_in_every_other_epoch(tmp_path):
     root = f"dataset.root={making.cifar(tmp_path)}"
     pipe = pipelines.load(root, "aug=alternating", "aug.shift=null", "batch_size=16")
     found, plain = (joined(pipe.batches("train", epochs=3, augment=each)) for each in (True, False))

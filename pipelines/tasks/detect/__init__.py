@@ -1,4 +1,4 @@
-"""Object detection: the task, the arithmetic of its cells, and the review of its boxes."""
+"""Object detection: the task, its tensor operations, and the review of its predictions."""
 
 from pipelines.tasks.detect.task import Detect
 

@@ -1,4 +1,8 @@
-"""A detector's validation, for the eye: its pictures, charts, table and mistakes."""
+"""Presenting a detector's validation results: its pictures, charts, table and ranked mistakes.
+
+Everything here works on pairings, each of which matches a true box with a detection at an IoU of
+0.5. Either may be absent, and its label is then -1.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,99 +14,197 @@ from pipelines.core import Batch, Schema
 from pipelines.metrics.base import Scores
 from pipelines.metrics.detection import RECALLS, Pairing, curves, pairings
 from pipelines.pictures import charts
-from pipelines.pictures.boxes import Drawn, colour_of, legend_of, true_boxes, with_boxes
-from pipelines.pictures.examples import to_picture
-from pipelines.pictures.grid import BAD, GOOD, Tile, side_by_side, with_legend
-from pipelines.tasks.base import Table, example_key
-from pipelines.tasks.mistakes import Mistakes
+from pipelines.pictures.boxes import (
+    BoxToDraw,
+    build_box_legend,
+    get_class_colour,
+    list_ground_truth_boxes,
+    with_boxes,
+)
+from pipelines.pictures.examples import get_file_name, to_picture
+from pipelines.pictures.grid import BAD, CORRECT_COLOUR, Tile, side_by_side, with_legend
+from pipelines.tasks.base import TableRows, get_id_column
+from pipelines.tasks.mistakes import Mistakes, Pair
 
-BACKGROUND = "background"
-KINDS = ("right", "missed", "false", "mislabelled")
+BACKGROUND = "background"  # This name comes after the classes' names, so the label -1 selects it.
 
-
-def mistakes(scores: Scores, names: Sequence[str], threshold: float) -> Mistakes:
-    """A sure answer that the labels deny is likely their fault, as is a box with no answer."""
-    every, named = _pairings(scores, threshold), [*names, BACKGROUND]
-    usual = np.median([k.score for own in every for k in own if _kind(k) == "right"] or [1])
-
-    def doubt(each: Pairing) -> float:
-        if _kind(each) == "missed":
-            return float(usual * max(0.01, 1 - each.score / max(threshold, 1e-6)))
-        return each.score / (2 if each.is_near and _kind(each) == "false" else 1)
-
-    wrong = [[each for each in own if _kind(each) != "right"] for own in every]
-    worst = np.array([max(map(doubt, own), default=0) for own in wrong], np.float32)
-    truth = [_counted(named[each.true] for each in own if each.true >= 0) for own in every]
-    answer = [
-        _counted(f"{_kind(k)} {named[k.true if k.found < 0 else k.found]}" for k in own)
-        for own in wrong
-    ]
-    confused = [[(named[each.true], named[each.found]) for each in own] for own in wrong]
-    return Mistakes("how sure it is of its worst mistake", worst, truth, answer, confused)
+# The outcomes of a pairing. These words are also columns of predictions.csv.
+CORRECT = "right"
+MISSED = "missed"  # a true box with no detection
+FALSE_POSITIVE = "false"  # a detection with no true box
+MISLABELLED = "mislabelled"  # a detection on a true box of another class
+OUTCOMES = (CORRECT, MISSED, FALSE_POSITIVE, MISLABELLED)
 
 
-def table(scores: Scores, names: Sequence[str], threshold: float) -> Table:
-    key, counts = (
-        example_key(scores),
-        (Counter(map(_kind, own)) for own in _pairings(scores, threshold)),
+def rank_detection_mistakes(
+    scores: Scores, class_names: Sequence[str], threshold: float
+) -> Mistakes:
+    """Rank the images by the model's confidence in its worst mistake on each.
+
+    A confident detection that the labels contradict is probably an error in the labels. So is a
+    true box for which the model has no detection at all.
+    """
+    pairings_per_image = _pair_boxes_per_image(scores, threshold)
+    names = [*class_names, BACKGROUND]
+    typical_score = _compute_median_correct_score(pairings_per_image)
+
+    worst_confidences = []
+    targets = []
+    predictions = []
+    confused_pairs: list[list[Pair]] = []
+    for image_pairings in pairings_per_image:
+        errors = [pairing for pairing in image_pairings if _classify_pairing(pairing) != CORRECT]
+        confidences = [_compute_confidence(error, typical_score, threshold) for error in errors]
+        worst_confidences.append(max(confidences, default=0))
+
+        true_classes = [names[pairing.true] for pairing in image_pairings if pairing.true >= 0]
+        targets.append(_format_counts(true_classes))
+        predictions.append(_format_counts(_describe_error(error, names) for error in errors))
+        confused_pairs.append([(names[error.true], names[error.found]) for error in errors])
+
+    return Mistakes(
+        "the model's confidence in its worst mistake",
+        np.array(worst_confidences, np.float32),
+        targets,
+        predictions,
+        confused_pairs,
     )
-    rows = (
-        [name, *(own[kind] for kind in KINDS)]
-        for name, own in zip(scores[key], counts, strict=True)
-    )
-    return [[key, *KINDS], *rows]
 
 
-def charts_of(scores: Scores, names: Sequence[str], threshold: float) -> dict[str, Image.Image]:
-    if not (found := {names[at]: each for at, each in curves(scores).items()}):
+def build_outcome_table(scores: Scores, threshold: float) -> TableRows:
+    """Return a table that counts each image's correct, missed, false and mislabelled boxes."""
+    id_column = get_id_column(scores)
+    pairings_per_image = _pair_boxes_per_image(scores, threshold)
+
+    rows: list[list[object]] = [[id_column, *OUTCOMES]]
+    for image_id, image_pairings in zip(scores[id_column], pairings_per_image, strict=True):
+        counts = Counter(_classify_pairing(pairing) for pairing in image_pairings)
+        rows.append([image_id, *(counts[outcome] for outcome in OUTCOMES)])
+    return rows
+
+
+def draw_detection_charts(
+    scores: Scores, class_names: Sequence[str], threshold: float
+) -> dict[str, Image.Image]:
+    """Return charts of each class's AP, of precision and recall, and of the confusion matrix.
+
+    Return no charts if the split has no true boxes.
+    """
+    # Each class's precisions are [IoU thresholds, recalls], and the first threshold is 0.5.
+    precisions = {class_names[label]: values for label, values in curves(scores).items()}
+    if not precisions:
         return {}
-    pairs = [each[:2] for own in _pairings(scores, threshold) for each in own]
-    true, answers = np.transpose(pairs) % (len(names) + 1)
+    average_precisions = {name: values.mean() for name, values in precisions.items()}
+    precisions_at_iou50 = {name: values[0] for name, values in precisions.items()}
+
+    label_pairs = [
+        (pairing.true, pairing.found)
+        for image_pairings in _pair_boxes_per_image(scores, threshold)
+        for pairing in image_pairings
+    ]
+    names = [*class_names, BACKGROUND]
+    # The modulo turns the label -1 into the background's index.
+    true_labels, predicted_labels = np.transpose(label_pairs) % len(names)
     return {
-        "class_ap": charts.bars({name: each.mean() for name, each in found.items()}, "AP"),
-        "precision_recall": charts.precision_by_recall(
-            RECALLS, {k: v[0] for k, v in found.items()}
-        ),
-        "confusion_matrix": charts.confusion_matrix(true, answers, [*names, BACKGROUND]),
+        "class_ap": charts.bars(average_precisions, "AP"),
+        "precision_recall": charts.plot_precision_recall(RECALLS, precisions_at_iou50),
+        "confusion_matrix": charts.plot_confusion_matrix(true_labels, predicted_labels, names),
     }
 
 
-def picture(
-    example: Batch, schema: Schema, found: np.ndarray, true: np.ndarray, threshold: float
+def draw_detections(
+    example: Batch, schema: Schema, detections: np.ndarray, truths: np.ndarray, threshold: float
 ) -> Tile:
-    image, names = to_picture(example["image"], schema), schema.output_names
-    left, right, own = true_boxes(example, image.size), [], list(pairings(found, true, threshold))
-    for each in own:
-        box, kind = each.box * (image.size * 2), _kind(each)
-        if kind == "missed":
-            left.append(Drawn(box, colour_of(each.true), "missed"))
+    """Draw an image twice: with its true boxes, and with its detections. Mistakes get captions.
+
+    `detections` and `truths` are one image's [count, 6] rows of the scores with those names.
+    """
+    image = to_picture(example["image"], schema)
+    width, height = image.size
+    class_names = schema.output_names
+    image_pairings = list(pairings(detections, truths, threshold))
+
+    true_boxes = list_ground_truth_boxes(example, image.size)
+    detected_boxes = []
+    for pairing in image_pairings:
+        box = pairing.box * (width, height, width, height)
+        if _classify_pairing(pairing) == MISSED:
+            true_boxes.append(BoxToDraw(box, get_class_colour(pairing.true), MISSED))
         else:
-            texts = {
-                "false": "false",
-                "mislabelled": f"{names[each.found]}, not {names[each.true]}",
-            }
-            text = f"{texts[kind]} {each.score:.2f}" if kind in texts else ""
-            right.append(Drawn(box, colour_of(each.found), text))
-    panels = side_by_side([with_boxes(image, left), with_boxes(image, right)])
-    legend = legend_of((label for each in own for label in each[:2]), names)
-    name, kinds = (
-        example.get("path", b"").decode().rpartition("/")[2],
-        sorted(map(_kind, own), key=KINDS.index),
-    )
-    colour = GOOD if {*kinds} <= {"right"} else BAD
-    return Tile(with_legend(panels, legend), f"{_counted(kinds) or 'no objects'}\n{name}", colour)
+            box_caption = _build_box_caption(pairing, class_names)
+            detected_boxes.append(BoxToDraw(box, get_class_colour(pairing.found), box_caption))
+
+    panels = side_by_side([with_boxes(image, true_boxes), with_boxes(image, detected_boxes)])
+    labels = [label for pairing in image_pairings for label in (pairing.true, pairing.found)]
+    legend = build_box_legend(labels, class_names)
+
+    outcomes = sorted(map(_classify_pairing, image_pairings), key=OUTCOMES.index)
+    summary = _format_counts(outcomes) or "no objects"
+    colour = CORRECT_COLOUR if all(outcome == CORRECT for outcome in outcomes) else BAD
+    return Tile(with_legend(panels, legend), f"{summary}\n{get_file_name(example)}", colour)
 
 
-def _pairings(scores: Scores, threshold: float) -> list[list[Pairing]]:
+def _pair_boxes_per_image(scores: Scores, threshold: float) -> list[list[Pairing]]:
+    """Return each image's pairings of true boxes with the detections that pass the threshold."""
     images = zip(scores["detections"], scores["truths"], strict=True)
-    return [list(pairings(found, true, threshold)) for found, true in images]
+    return [list(pairings(detections, truths, threshold)) for detections, truths in images]
 
 
-def _kind(each: Pairing) -> str:
-    if each.true == each.found:
-        return "right"
-    return "missed" if each.found < 0 else "false" if each.true < 0 else "mislabelled"
+def _classify_pairing(pairing: Pairing) -> str:
+    """Return which of the four OUTCOMES a pairing is."""
+    if pairing.true == pairing.found:
+        return CORRECT
+    if pairing.found < 0:
+        return MISSED
+    if pairing.true < 0:
+        return FALSE_POSITIVE
+    return MISLABELLED
 
 
-def _counted(words: Iterable[str]) -> str:
+def _compute_median_correct_score(pairings_per_image: list[list[Pairing]]) -> np.floating:
+    """Return the median score of the correct detections in all images, or 1 if there are none."""
+    correct_scores = [
+        pairing.score
+        for image_pairings in pairings_per_image
+        for pairing in image_pairings
+        if _classify_pairing(pairing) == CORRECT
+    ]
+    return np.median(correct_scores or [1])
+
+
+def _compute_confidence(error: Pairing, typical_score: np.floating, threshold: float) -> float:
+    """Return how confident the model is in one mistake, on the scale of a detection's score.
+
+    A missed box counts like a typical correct detection if nothing was detected there, and less as
+    its best detection nears the threshold. A false positive that overlaps a true box of its class
+    counts half.
+    """
+    outcome = _classify_pairing(error)
+    if outcome == MISSED:
+        shortfall = 1 - error.score / max(threshold, 1e-6)
+        return float(typical_score * max(0.01, shortfall))
+    if outcome == FALSE_POSITIVE and error.is_near:
+        return error.score / 2
+    return error.score
+
+
+def _describe_error(error: Pairing, class_names: Sequence[str]) -> str:
+    """Return a mistake's outcome and class, such as "missed cat" or "false dog"."""
+    outcome = _classify_pairing(error)
+    label = error.true if outcome == MISSED else error.found
+    return f"{outcome} {class_names[label]}"
+
+
+def _build_box_caption(pairing: Pairing, class_names: Sequence[str]) -> str:
+    """Return what is wrong with a detection and its score, or "" for a correct detection."""
+    outcome = _classify_pairing(pairing)
+    if outcome == FALSE_POSITIVE:
+        return f"{FALSE_POSITIVE} {pairing.score:.2f}"
+    if outcome == MISLABELLED:
+        return f"{class_names[pairing.found]}, not {class_names[pairing.true]} {pairing.score:.2f}"
+    return ""
+
+
+def _format_counts(words: Iterable[str]) -> str:
+    """Return how often each word occurs, as text such as "2 cat, 1 dog"."""
     return ", ".join(f"{count} {word}" for word, count in Counter(words).items())

@@ -1,4 +1,4 @@
-"""Boxes around objects, by one map of cells with no anchors."""
+"""The object detection task: an anchor-free detector with a single feature map."""
 
 import math
 from dataclasses import dataclass
@@ -22,23 +22,33 @@ from pipelines.models.backbones import Outputs
 from pipelines.models.blocks import HEAD, conv_block
 from pipelines.models.pyramid import completed, decoded, padded_for
 from pipelines.output_types.base import Serve
+from pipelines.output_types.boxes import (
+    BOTTOM_RIGHT,
+    COORDINATES,
+    LABEL,
+    SCORE,
+    SCORE_AND_LABEL,
+    TOP_LEFT,
+)
 from pipelines.pictures.grid import Tile
-from pipelines.tasks.base import Table
-from pipelines.tasks.classify import MOST_CLASS_METRICS
+from pipelines.tasks.base import MAX_PER_CLASS_METRICS, TableRows
 from pipelines.tasks.detect import cells, review
 from pipelines.tasks.headed import HeadedTask, Views
 from pipelines.tasks.mistakes import Mistakes
 from pipelines.transforms import Draw
 
-PRIOR = 0.005  # each cell's first score, so that the empty ones cost no first steps
-BOX_WEIGHT = 2.0
-UNTUNED = 0.3
+# Every cell's score starts this low, so that the first steps are not spent on the empty cells.
+INITIAL_SCORE = 0.005
+BOX_LOSS_WEIGHT = 2.0
+DEFAULT_THRESHOLD = 0.3  # the score threshold until one is tuned on validation
 
 
 @dataclass(kw_only=True)
 class Detect(HeadedTask):
+    """Predict a bounding box, a class and a score for each object, with an anchor-free detector."""
+
     needs = ("image", "boxes", "box_labels")
-    output_type = output_types.Boxes
+    output_type = output_types.BoxesOutput
     picture_title = "true, and predicted. Mistakes have captions"
 
     decoder_width: PositiveInt = 24
@@ -55,147 +65,228 @@ class Detect(HeadedTask):
 
     @property
     def output_stride(self) -> int:
-        return self.cell
+        return self.cell_size
 
-    def backbone_outputs(self, images: KerasTensor) -> Outputs:
+    def build_backbone(self, images: KerasTensor) -> Outputs:
         return self.model.pyramid(images, self.coarsest_stride)
 
     def head(self, features: Outputs) -> KerasTensor:
-        features = completed(features, self.images, self.decoder_width)
-        self.names, self.stride = self.schema.output_names, max(map(int, features))
-        x, self.cell = decoded(features, self.decoder_width, self.finest_stride)
-        height, width = (math.ceil(side / self.cell) for side in self.schema.fixed_size)
-        self.grid = height, width
-        self.extent = np.tile(self.schema.fixed_size[::-1], 2).astype(np.float32) / self.cell
+        """Build the decoder and the two branches, and return [batch, height, width, classes + 4].
 
-        def branch(name: str, last: str, count: int, bias: float) -> KerasTensor:
-            own = layers.Dropout(self.model.dropout)(conv_block(x, name, x.shape[-1]))
-            return layers.Conv2D(
-                count,
+        Each cell has its class logits first, and then the four outputs that encode its box.
+        """
+        features = completed(features, self.network_input, self.decoder_width)
+        self.class_names = self.schema.output_names
+        self.stride = max(map(int, features))  # The feature maps are keyed by their strides.
+        feature_map, self.cell_size = decoded(features, self.decoder_width, self.finest_stride)
+
+        height, width = self.schema.fixed_size
+        self.grid_size = math.ceil(height / self.cell_size), math.ceil(width / self.cell_size)
+        # A box in normalized coordinates is multiplied by this to be in units of cells.
+        self.frame_in_cells = np.array([width, height, width, height], np.float32) / self.cell_size
+
+        def build_branch(name: str, output_name: str, channels: int, bias: float) -> KerasTensor:
+            dropout = layers.Dropout(self.model.dropout)
+            hidden = dropout(conv_block(feature_map, name, feature_map.shape[-1]))
+            output_layer = layers.Conv2D(
+                channels,
                 1,
-                kernel_initializer=RandomNormal(stddev=0.07),  # no less, as Muon keeps its norm
+                # The kernel must not start smaller, because Muon keeps its norm.
+                kernel_initializer=RandomNormal(stddev=0.07),
                 bias_initializer=Constant(bias),
-                name=last,
+                name=output_name,
                 dtype="float32",
-            )(own)
+            )
+            return output_layer(hidden)
 
-        classes = branch("classes", HEAD, len(self.names), math.log(PRIOR))
-        return layers.Concatenate(dtype="float32")([classes, branch("boxes", "sides", 4, 0)])
+        class_logits = build_branch("classes", HEAD, len(self.class_names), math.log(INITIAL_SCORE))
+        concatenate = layers.Concatenate(dtype="float32")
+        box_logits = build_branch("boxes", "sides", 4, 0)
+        return concatenate([class_logits, box_logits])
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
-        """A cell's score learns how well its box fits, so that the best boxes rank first."""
-        logits, boxes = self._cells(batch["image"], training=True)
-        true, labels, scores = batch["boxes"] * self.extent, batch["box_labels"], tf.sigmoid(logits)
-        guesses = map(tf.stop_gradient, (scores, boxes))
-        owners, quality, weight = cells.assigned(*guesses, true, labels, self.grid)
-        target = tf.one_hot(tf.gather(labels, owners, batch_dims=1), len(self.names))
-        target *= quality[..., None]
-        # Li et al., 2020: what is nearly right already counts for little.
-        entropy = tf.nn.sigmoid_cross_entropy_with_logits(target, logits) * (scores - target) ** 2
-        entropy *= tf.where(target > 0, weight[..., None], 1.0)
-        is_crowded = cells.covered(true, _crowds(batch) >= 0, self.grid) & (quality <= 0)
-        misfit = 1 - cells.generalized_iou(boxes, tf.gather(true, owners, batch_dims=1))
-        total = tf.maximum(tf.reduce_sum(quality), 1.0)
-        classes = tf.reduce_sum(tf.where(is_crowded[..., None], 0.0, entropy)) / total
-        box = tf.reduce_sum(weight * quality * misfit) / total
-        return {"loss": classes + BOX_WEIGHT * box, "class_loss": classes, "box_loss": box}
+        """Return the quality focal loss on the classes, and the generalized IoU loss on the boxes.
+
+        A cell's score learns how well its box fits, so that the best boxes rank first.
+        """
+        logits, boxes = self._predict_cells(batch["image"], training=True)
+        true_boxes = batch["boxes"] * self.frame_in_cells
+        true_labels = batch["box_labels"]
+        scores = tf.sigmoid(logits)
+
+        box_indices, target_scores, weights = cells.assign_targets(
+            tf.stop_gradient(scores),
+            tf.stop_gradient(boxes),
+            true_boxes,
+            true_labels,
+            self.grid_size,
+        )
+        assigned_labels = tf.gather(true_labels, box_indices, batch_dims=1)
+        class_targets = tf.one_hot(assigned_labels, len(self.class_names))
+        class_targets *= target_scores[..., None]
+
+        # A score that is already near its target counts for little (Li et al., 2020).
+        cross_entropy = tf.nn.sigmoid_cross_entropy_with_logits(class_targets, logits)
+        focal_loss = cross_entropy * (scores - class_targets) ** 2
+        focal_loss *= tf.where(class_targets > 0, weights[..., None], 1.0)
+
+        # A cell in a crowd is not trained as background.
+        is_crowd = _get_crowd_labels(batch) >= 0
+        is_in_crowd = cells.find_covered_cells(true_boxes, is_crowd, self.grid_size)
+        is_ignored = is_in_crowd & (target_scores <= 0)
+
+        assigned_boxes = tf.gather(true_boxes, box_indices, batch_dims=1)
+        giou_loss = 1 - cells.compute_generalized_iou(boxes, assigned_boxes)
+
+        normalizer = tf.maximum(tf.reduce_sum(target_scores), 1.0)
+        class_loss = tf.reduce_sum(tf.where(is_ignored[..., None], 0.0, focal_loss)) / normalizer
+        box_loss = tf.reduce_sum(weights * target_scores * giou_loss) / normalizer
+        return {
+            "loss": class_loss + BOX_LOSS_WEIGHT * box_loss,
+            "class_loss": class_loss,
+            "box_loss": box_loss,
+        }
 
     def predict(self, batch: Batch) -> Batch:
-        return self.concluded(self.estimate(batch))
+        return self.postprocess(self.estimate(batch))
 
     def estimate(self, batch: Batch) -> Batch:
-        logits, boxes = self._cells(batch["image"], training=False)
-        return {"scores": tf.sigmoid(logits), "boxes": boxes / self.extent}
+        """Return each cell's class scores, and its box in normalized coordinates."""
+        logits, boxes = self._predict_cells(batch["image"], training=False)
+        return {"scores": tf.sigmoid(logits), "boxes": boxes / self.frame_in_cells}
 
-    def concluded(self, estimate: Batch) -> Batch:
-        scores = tf.reshape(estimate["scores"], [-1, *self.grid, len(self.names)])
-        how = self.max_detections, self.nms_iou
-        return {"detections": cells.suppressed(scores, estimate["boxes"], *how)}
+    def postprocess(self, estimate: Batch) -> Batch:
+        """Apply NMS to the cells' scores and boxes, and return [batch, count, 6] `detections`."""
+        scores = tf.reshape(estimate["scores"], [-1, *self.grid_size, len(self.class_names)])
+        detections = cells.suppressed(scores, estimate["boxes"], self.max_detections, self.nms_iou)
+        return {"detections": detections}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
-        ends = batch[BOX][:, :1:-1] / self.schema.fixed_size[::-1]
-        labels = (
-            tf.stack([_crowds(batch) >= 0], -1),
-            tf.maximum(batch["box_labels"], _crowds(batch))[..., None],
-        )
-        truths = tf.concat([batch["boxes"], *(tf.cast(each, tf.float32) for each in labels)], -1)
-        return {"detections": _within(outputs["detections"], ends[:, None]), "truths": truths}
+        """Return the `detections`, clipped to each image, and the ground truth as `truths`.
+
+        Both are [batch, count, 6]. A row of `truths` is a box, whether it is a crowd, and a label.
+        """
+        # The part of the frame that is not padding is given as top, left, bottom, right.
+        right_and_bottom = batch[BOX][:, :1:-1] / self.schema.fixed_size[::-1]
+        detections = _clip_to_image(outputs["detections"], right_and_bottom[:, None])
+
+        crowd_labels = _get_crowd_labels(batch)
+        is_crowd = tf.cast(tf.stack([crowd_labels >= 0], -1), tf.float32)
+        labels = tf.cast(tf.maximum(batch["box_labels"], crowd_labels)[..., None], tf.float32)
+        truths = tf.concat([batch["boxes"], is_crowd, labels], -1)
+        return {"detections": detections, "truths": truths}
 
     def decided(self, scores: Scores, groups: np.ndarray) -> Scores:
         return metrics.judged(scores)
 
     def build_metrics(self) -> list[Metric]:
-        return [metrics.BoxAveragePrecision(self.names * (len(self.names) <= MOST_CLASS_METRICS))]
+        if len(self.class_names) > MAX_PER_CLASS_METRICS:
+            return [metrics.BoxAveragePrecision()]
+        return [metrics.BoxAveragePrecision(self.class_names)]
 
     def tune(self, scores: Scores) -> None:
+        """Store the score threshold that has the best F1 on validation."""
         self.tuned = {"threshold": metrics.best_threshold(scores)}
 
     @property
-    def least_score(self) -> float:
-        return float(
-            self.tuned.get("threshold", UNTUNED) if self.threshold is None else self.threshold
-        )
+    def score_threshold(self) -> float:
+        """The score that a detection needs: task.threshold if it is set, or else the tuned one."""
+        if self.threshold is not None:
+            return float(self.threshold)
+        return float(self.tuned.get("threshold", DEFAULT_THRESHOLD))
 
     def mistakes(self, scores: Scores) -> Mistakes:
-        return review.mistakes(scores, self.names, self.least_score)
+        return review.rank_detection_mistakes(scores, self.class_names, self.score_threshold)
 
     def picture(self, example: Batch, output: Batch) -> Tile:
-        one, answer = (
-            {k: v[None] for k, v in each.items() if k != "path"} for each in (example, output)
+        scores = self.score(_to_batch(example), _to_batch(output))
+        detections = np.asarray(scores["detections"][0])
+        truths = np.asarray(scores["truths"][0])
+        return review.draw_detections(
+            example, self.schema, detections, truths, self.score_threshold
         )
-        found, true = (np.asarray(each[0]) for each in self.score(one, answer).values())
-        return review.picture(example, self.schema, found, true, self.least_score)
 
     def charts(self, scores: Scores) -> dict[str, Image.Image]:
-        return review.charts_of(scores, self.names, self.least_score)
+        return review.draw_detection_charts(scores, self.class_names, self.score_threshold)
 
-    def tables(self, scores: Scores) -> dict[str, Table]:
-        return {"predictions": review.table(scores, self.names, self.least_score)}
+    def tables(self, scores: Scores) -> dict[str, TableRows]:
+        return {"predictions": review.build_outcome_table(scores, self.score_threshold)}
 
     def serve(self, batch: Batch) -> Batch:
-        """In each image's pixels. `candidates` has those under the threshold too."""
-        found, sides = self.predict(batch)["detections"], tf.shape(batch["images"])
-        # A small frame has fewer cells than that, and an export's shape is to be the same.
-        if missing := self.max_detections - min(
-            self.max_detections, math.prod(self.grid) * len(self.names)
-        ):
-            found = tf.pad(found, [[0, 0], [0, missing], [0, 0]])
-        corners = (mapped(found[..., at : at + 2], batch["to_source"]) for at in (0, 2))
-        ends = tf.cast(tf.stack([sides[2], sides[1]]), tf.float32)
-        every = _within(tf.concat([*corners, found[..., 4:]], -1), ends)
-        kept = cells.only(every, every[..., 4] >= self.least_score)
-        labels = tf.cast(kept[..., 5], tf.int32)
+        """Return the `boxes`, `scores` and `labels` that pass the threshold, in image pixels.
+
+        `candidates` is [batch, max_detections, 6], and also has the detections under the threshold.
+        """
+        detections = self.predict(batch)["detections"]
+        input_shape = tf.shape(batch["images"])
+
+        # A small frame has fewer (cell, class) pairs than `max_detections`. The padding gives its
+        # export the same output shapes as any other.
+        missing_rows = self.max_detections - math.prod(self.grid_size) * len(self.class_names)
+        if missing_rows > 0:
+            detections = tf.pad(detections, [[0, 0], [0, missing_rows], [0, 0]])
+
+        width_and_height = tf.cast(tf.stack([input_shape[2], input_shape[1]]), tf.float32)
+        top_left = mapped(detections[..., TOP_LEFT], batch["to_source"])
+        bottom_right = mapped(detections[..., BOTTOM_RIGHT], batch["to_source"])
+        in_pixels = tf.concat([top_left, bottom_right, detections[..., SCORE_AND_LABEL]], -1)
+        candidates = _clip_to_image(in_pixels, width_and_height)
+
+        passed = cells.keep_detections(candidates, candidates[..., SCORE] >= self.score_threshold)
+        labels = tf.cast(passed[..., LABEL], tf.int32)
         return {
-            "boxes": kept[..., :4],
-            "scores": kept[..., 4],
+            "boxes": passed[..., COORDINATES],
+            "scores": passed[..., SCORE],
             "labels": labels,
-            "candidates": every,
+            "candidates": candidates,
         }
 
     def predict_through(self, serve: Serve, batch: Batch) -> Batch:
-        scale = np.append(self.extent * self.cell, np.ones(2, np.float32))
+        # The box is converted from pixels to normalized coordinates. The score and label stay.
+        scale = np.append(self.frame_in_cells * self.cell_size, np.ones(2, np.float32))
         return {"detections": super().predict_through(serve, batch)["candidates"] / scale}
 
-    def _cells(self, images: tf.Tensor, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each cell's logits, and its box in cells."""
+    def _predict_cells(self, images: tf.Tensor, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return [batch, cells, classes] logits, and [batch, cells, 4] boxes in units of cells."""
+        class_count = len(self.class_names)
         images = padded_for(images, self.stride)
-        maps = self.network(images, training=training)
+        outputs = self.network(images, training=training)
+
         if self.tta and self.schema.may_mirror and not training:
-            mirrored = tf.reverse(self.network(tf.reverse(images, [2]), training=False), [2])
-            logits, left, top, right, bottom = tf.split(mirrored, [len(self.names), 1, 1, 1, 1], 3)
-            maps = (maps + tf.concat([logits, right, top, left, bottom], 3)) / 2
-        maps = maps[:, : self.grid[0], : self.grid[1]]
-        rows = tf.reshape(maps, [-1, math.prod(self.grid), len(self.names) + 4])
-        return rows[..., :-4], cells.boxes_from(rows[..., -4:], self.grid)
+            flipped = tf.reverse(self.network(tf.reverse(images, [2]), training=False), [2])
+            # Flipping swaps the distances to a box's left and right edges.
+            logits, left, top, right, bottom = tf.split(flipped, [class_count, 1, 1, 1, 1], 3)
+            outputs = (outputs + tf.concat([logits, right, top, left, bottom], 3)) / 2
+
+        grid_height, grid_width = self.grid_size
+        outputs = outputs[:, :grid_height, :grid_width]
+        per_cell = tf.reshape(outputs, [-1, grid_height * grid_width, class_count + 4])
+        class_logits = per_cell[..., :-4]
+        box_logits = per_cell[..., -4:]
+        return class_logits, cells.decode_boxes(box_logits, self.grid_size)
 
 
-def _crowds(batch: Batch) -> tf.Tensor:
-    """A user's dataset need have none."""
-    return batch.get("crowd_labels", 0 * batch["box_labels"] + NO_BOX)
+def _get_crowd_labels(batch: Batch) -> tf.Tensor:
+    """Return [batch, boxes] labels for the crowd boxes, with -1 for every other box.
+
+    A user's dataset need not have the field `crowd_labels`, and then no box is a crowd.
+    """
+    if "crowd_labels" in batch:
+        return batch["crowd_labels"]
+    return 0 * batch["box_labels"] + NO_BOX
 
 
-def _within(detections: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-    """Cut to the image, which ends at this x and y. Those in its padding are gone."""
-    corners = (tf.minimum(tf.nn.relu(detections[..., at : at + 2]), ends) for at in (0, 2))
-    cut = tf.concat([*corners, detections[..., 4:]], -1)
-    return cells.only(cut, (area(cut) > 0) & (cut[..., 4] > 0))
+def _to_batch(example: Batch) -> Batch:
+    """Convert one example's arrays to a batch of one, leaving out its path."""
+    return {name: value[None] for name, value in example.items() if name != "path"}
+
+
+def _clip_to_image(detections: tf.Tensor, right_and_bottom: tf.Tensor) -> tf.Tensor:
+    """Clip [batch, count, 6] detections to an image that reaches from 0 to this x and y.
+
+    A detection that is outside the image, or has a score of 0, is replaced by padding.
+    """
+    top_left = tf.minimum(tf.nn.relu(detections[..., TOP_LEFT]), right_and_bottom)
+    bottom_right = tf.minimum(tf.nn.relu(detections[..., BOTTOM_RIGHT]), right_and_bottom)
+    clipped = tf.concat([top_left, bottom_right, detections[..., SCORE_AND_LABEL]], -1)
+    return cells.keep_detections(clipped, (area(clipped) > 0) & (clipped[..., SCORE] > 0))
