@@ -1,4 +1,4 @@
-"""Where a run's numbers and pictures go. Nothing here imports TensorFlow."""
+"""The run folder, loggers and reports. Nothing here imports TensorFlow."""
 
 from pipelines.tracking.logger import Logger, RunInfo
 from pipelines.tracking.wandb_logger import Wandb

@@ -1,57 +1,89 @@
-"""embeddings.html: a map on which like images lie together, and each one's nearest neighbours."""
+"""embeddings.html: a map that puts similar images together and shows their nearest neighbours."""
 
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from pipelines.tracking.pages import data_url, write_page
+from pipelines.tracking.pages import to_data_url, write_page
 
-MOST_SHOWN = 1500
-NEIGHBOURS = 8
-SIDE = 96
-CELLS_AN_IMAGE = 1.8  # the empty ones show where one cluster ends
+MAX_SHOWN_IMAGES = 1500
+NUM_NEIGHBOURS = 8
+THUMBNAIL_SIZE = 96
+CELLS_PER_IMAGE = 1.8  # The empty cells show where a cluster ends.
 
 
-def thumbnail(picture: Image.Image) -> str:
-    return data_url(ImageOps.fit(picture.convert("RGB"), (SIDE, SIDE)))
+class ShownImage(NamedTuple):
+    """An image that appears on the map."""
+
+    name: str
+    embedding: np.ndarray  # [features]
+    thumbnail: str  # a data URL
+
+
+def make_thumbnail(picture: Image.Image) -> str:
+    """Return a small, square centre crop of the picture as a data URL."""
+    return to_data_url(ImageOps.fit(picture.convert("RGB"), (THUMBNAIL_SIZE, THUMBNAIL_SIZE)))
 
 
 def write_embeddings_page(
-    folder: Path, title: str, shown: Sequence[tuple[str, np.ndarray, str]], count: int
+    folder: Path, title: str, images: Sequence[ShownImage], total_count: int
 ) -> None:
-    """Of each image: its name, its embedding and its thumbnail."""
-    names, vectors, images = zip(*shown, strict=True) if shown else ((), [[0]], ())
-    units = np.array(vectors) / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
-    similarity = units @ units.T
+    """Write embeddings.html, which shows `images` out of the `total_count` that were embedded."""
+    # With no images, a placeholder row keeps the arrays two-dimensional.
+    embeddings = np.array([image.embedding for image in images]) if images else np.zeros((1, 1))
+    unit_vectors = embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True).clip(1e-12)
+
+    similarity = unit_vectors @ unit_vectors.T
     np.fill_diagonal(similarity, -np.inf)
-    nearest = np.argsort(-similarity, kind="stable")[:, : min(NEIGHBOURS, len(units) - 1)]
+    num_neighbours = min(NUM_NEIGHBOURS, len(unit_vectors) - 1)
+    neighbours = np.argsort(-similarity, kind="stable")[:, :num_neighbours]
+
+    cells = _cells(unit_vectors)
     cards = [
-        {"name": name, "image": image, "cell": cell, "near": near, "alike": np.round(own[near], 3)}
-        for name, image, cell, near, own in zip(
-            names, images, _cells(units), nearest, similarity.astype(float), strict=False
-        )
+        {
+            "name": image.name,
+            "image": image.thumbnail,
+            "cell": cells[index],
+            "neighbours": neighbours[index],
+            "similarities": np.round(similarity[index, neighbours[index]].astype(float), 3),
+        }
+        for index, image in enumerate(images)
     ]
-    about = {"title": f"Embeddings by {title}", "count": count, "side": _side(len(units))}
-    write_page(folder / "embeddings.html", cards=cards, **about)
+    write_page(
+        folder / "embeddings.html",
+        title=f"Embeddings by {title}",
+        cards=cards,
+        count=total_count,
+        grid_size=_compute_grid_size(len(unit_vectors)),
+    )
 
 
-def _side(count: int) -> int:
-    return math.ceil(math.sqrt(CELLS_AN_IMAGE * count))
+def _compute_grid_size(num_images: int) -> int:
+    """Return the number of cells along each edge of the square map."""
+    return math.ceil(math.sqrt(CELLS_PER_IMAGE * num_images))
 
 
-def _cells(units: np.ndarray) -> np.ndarray:
-    """By t-SNE. Each image then takes a cell of a grid, so that none hides another."""
+def _cells(unit_vectors: np.ndarray) -> np.ndarray:
+    """Return each image's (row, column) on the map, given embeddings of [images, features].
+
+    t-SNE places the images. Each then takes a grid cell of its own, so that none hides another.
+    """
     from scipy.optimize import linear_sum_assignment
     from scipy.spatial.distance import cdist
     from sklearn.manifold import TSNE
 
-    side = _side(len(units))
-    grid = np.argwhere(np.ones((side, side)))
-    if len(np.unique(units, axis=0)) < 4 or units.shape[1] < 2:
-        return grid[: len(units)]
-    points = TSNE(perplexity=min(30, (len(units) - 1) / 3), random_state=0).fit_transform(units)
-    points = (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-12) * (side - 1)
-    return grid[linear_sum_assignment(cdist(points, grid, "sqeuclidean"))[1]]
+    num_images, num_features = unit_vectors.shape
+    grid_size = _compute_grid_size(num_images)
+    cells = np.argwhere(np.ones((grid_size, grid_size)))
+    if len(np.unique(unit_vectors, axis=0)) < 4 or num_features < 2:
+        return cells[:num_images]
+
+    tsne = TSNE(perplexity=min(30, (num_images - 1) / 3), random_state=0)
+    points = tsne.fit_transform(unit_vectors)
+    points = (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-12) * (grid_size - 1)
+    _, cell_indices = linear_sum_assignment(cdist(points, cells, "sqeuclidean"))
+    return cells[cell_indices]

@@ -1,4 +1,4 @@
-"""What a logger is. The run folder gets everything, whichever one is chosen."""
+"""The base class of loggers. The run folder gets everything, whichever logger is chosen."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -13,26 +13,31 @@ Pictures = Mapping[str, Image.Image]
 
 @dataclass(frozen=True, kw_only=True)
 class RunInfo:
+    """The description of a run that a logger gets when training starts."""
+
     folder: Path
-    id: str  # the same after a resume
+    id: str  # stays the same when the run is resumed
     name: str
-    group: str | None  # a sweep's name
+    group: str | None  # the name of the sweep that the run belongs to
     config: dict[str, Any]
-    note: str | None  # says so, where the data is the built-in sample
+    note: str | None  # a notice that the data is the built-in sample; None for other data
 
 
 class Logger(ABC):
+    """Sends a run's metrics and pictures to an experiment tracker. Only `log` is required."""
+
     def start(self, run: RunInfo) -> None:  # noqa: B027
-        """Before the first step, and again at each resume."""
+        """Prepare to log a run. Called before the first step, and again at each resume."""
 
     @abstractmethod
-    def log(self, step: int, metrics: Mapping[str, float], pictures: Pictures) -> None: ...
+    def log(self, step: int, metrics: Mapping[str, float], pictures: Pictures) -> None:
+        """Log the metrics and pictures of one training step. Both are keyed by name."""
 
     def log_mistakes(self, rows: Sequence[Mapping[str, Any]]) -> None:  # noqa: B027
-        """At a run's end: the first rows of mistakes.csv, each with its `picture`."""
+        """Log the first rows of mistakes.csv, each with a `picture`. Called at the end of a run."""
 
     def finish(self, results: Mapping[str, Any]) -> None:  # noqa: B027
-        """With results.json, however the run ended."""
+        """Close the log, given the contents of results.json. Called even if the run failed."""
 
     def __str__(self) -> str:
         return type(self).__name__

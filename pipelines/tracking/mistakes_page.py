@@ -1,4 +1,4 @@
-"""mistakes.csv, and mistakes.html: one file, with its pictures inside it."""
+"""mistakes.csv, and mistakes.html, which is a single file with its pictures embedded."""
 
 import html
 from collections import Counter
@@ -8,58 +8,106 @@ from typing import NamedTuple
 
 from pipelines.io.spreadsheet import write_csv
 from pipelines.pictures.grid import Tile
-from pipelines.tracking.pages import data_url, write_page
+from pipelines.tracking.pages import to_data_url, write_page
 
-TABLE = "mistakes.csv"
-COLUMNS = ("index", "path", "truth", "answer", "score")
-MOST_PICTURES = 1000
-MOST_BYTES = 8_000_000  # of the cards, which keeps the page under 10 MB
-MARKUP_BYTES = 400  # about each card
-MOST_CLASSES = 2000
-LARGEST = (600, 200)
+MISTAKES_FILE = "mistakes.csv"
+MISTAKES_COLUMNS = ("index", "path", "truth", "answer", "score")
+MAX_PICTURES = 1000
+MAX_CARDS_BYTES = 8_000_000  # for all cards together, which keeps the page under 10 MB
+MARKUP_BYTES_PER_CARD = 400
+MAX_FILTER_CLASSES = 2000
+MAX_PICTURE_SIZE = (600, 200)  # width, height
 
 
 class Row(NamedTuple):
-    number: int
+    """One example's row in mistakes.csv, with the classes that the model confused on it."""
+
+    number: int  # the example's index in its split
     path: str
-    truth: str
-    answer: str
+    ground_truth: str
+    prediction: str
     score: float
-    confused: Sequence[tuple[str, str]]
+    confused: Sequence[tuple[str, str]]  # pairs of a true class and a predicted class
 
     @property
     def cells(self) -> tuple[object, ...]:
-        return self[: len(COLUMNS)]
+        """The values that go into the CSV file, in the order of MISTAKES_COLUMNS."""
+        return self[: len(MISTAKES_COLUMNS)]
 
 
-def write_table(folder: Path, rows: Sequence[Row]) -> None:
-    write_csv(folder / TABLE, [COLUMNS, *(row.cells for row in rows)])
+def write_mistakes_table(folder: Path, rows: Sequence[Row]) -> None:
+    """Write the rows to mistakes.csv in the folder."""
+    write_csv(folder / MISTAKES_FILE, [MISTAKES_COLUMNS, *(row.cells for row in rows)])
 
 
 def write_mistakes_page(
     folder: Path,
-    about: Mapping[str, object],
-    wrong: Sequence[Row],
-    pairs: Sequence[tuple[tuple[str, str], int]],
+    heading: Mapping[str, object],
+    wrong_rows: Sequence[Row],
+    confused_pairs: Sequence[tuple[tuple[str, str], int]],
     pictures: Iterable[tuple[Row, Tile]],
 ) -> None:
-    """`wrong` is worst first. The pictures are taken in their own order while there is room."""
-    counts = Counter(name for row in wrong for name in {n for pair in row.confused for n in pair})
-    classes = sorted(counts.most_common(MOST_CLASSES))
-    # The filter goes by numbers, so that no user's text reaches the script.
-    keys: dict[object, int] = {key: at for at, (key, _) in enumerate([*classes, *pairs])}
-    ranks = {row.number: rank for rank, row in enumerate(wrong, 1)}
-    cards, size = {}, 0
+    """Write mistakes.html, which has a card for each picture and a filter by class.
+
+    `heading` has the template's values for the top of the page. `wrong_rows` is sorted worst
+    first. `confused_pairs` has each (true class, predicted class) with its count. Pictures are
+    taken in the order given, until the page reaches its size limit.
+    """
+    class_counts: Counter[str] = Counter()
+    for row in wrong_rows:
+        class_counts.update({name for pair in row.confused for name in pair})
+    classes = sorted(class_counts.most_common(MAX_FILTER_CLASSES))
+
+    # The filter works with numbers, so that no user's text reaches the script.
+    filter_ids: dict[object, int] = {
+        class_or_pair: index for index, (class_or_pair, _) in enumerate([*classes, *confused_pairs])
+    }
+    ranks = {row.number: rank for rank, row in enumerate(wrong_rows, 1)}
+
+    cards = {}
+    total_bytes = 0
     for row, tile in pictures:
-        (picture := tile.image).thumbnail(LARGEST)
-        own = {keys[key] for pair in row.confused for key in (pair, *pair) if key in keys}
-        card = {"row": row, "image": data_url(picture), "size": picture.size, "keys": sorted(own)}
-        caption = html.escape(row.path[-200:] + row.truth[:200] + row.answer[:200])
-        size += len(str(card["image"])) + len(caption.encode(errors="replace"))
-        size += 5 * len(own) + MARKUP_BYTES
-        if size > MOST_BYTES:
+        card, card_bytes = _make_card(row, tile, filter_ids)
+        total_bytes += card_bytes
+        if total_bytes > MAX_CARDS_BYTES:
             break
         cards[ranks[row.number]] = card
-    filters = {"classes": classes, "pairs": pairs, "keys": keys}
-    shown = sorted(cards.items())
-    write_page(folder / "mistakes.html", **about, **filters, wrong=len(wrong), cards=shown)
+
+    write_page(
+        folder / "mistakes.html",
+        **heading,
+        classes=classes,
+        pairs=confused_pairs,
+        filter_ids=filter_ids,
+        num_wrong=len(wrong_rows),
+        cards=sorted(cards.items()),
+    )
+
+
+def _make_card(
+    row: Row, tile: Tile, filter_ids: Mapping[object, int]
+) -> tuple[dict[str, object], int]:
+    """Return the template's values for one example, and about how many bytes they add to the page.
+
+    The tile's picture is shrunk in place.
+    """
+    picture = tile.image
+    picture.thumbnail(MAX_PICTURE_SIZE)
+    data_url = to_data_url(picture)
+    matching_ids = {
+        filter_ids[class_or_pair]
+        for pair in row.confused
+        for class_or_pair in (pair, *pair)
+        if class_or_pair in filter_ids
+    }
+    card = {
+        "row": row,
+        "index": row.number,
+        "image": data_url,
+        "size": picture.size,
+        "filter_ids": sorted(matching_ids),
+    }
+
+    caption = html.escape(row.path[-200:] + row.ground_truth[:200] + row.prediction[:200])
+    content_bytes = len(data_url) + len(caption.encode(errors="replace")) + 5 * len(matching_ids)
+    return card, content_bytes + MARKUP_BYTES_PER_CARD

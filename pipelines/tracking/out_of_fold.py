@@ -1,11 +1,12 @@
-"""Joining the predictions of runs over folds, in which each example is validated once."""
+"""Out-of-fold predictions and scores of cross-validation runs, which validate each example once."""
 
 import csv
 import io
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,80 +15,134 @@ from pipelines.core import UserError
 from pipelines.io import storage
 from pipelines.io.spreadsheet import inert, write_csv
 from pipelines.metrics.base import Scores
-from pipelines.tracking.ranking import Entry, Summary
+from pipelines.tracking.ranking import RankingEntry, RunSummary
 
-FILE = "out_of_fold.csv"
-
-
-def write_out_of_fold(folder: Path, runs: list[Summary]) -> bool:
-    """Returns whether any finished run was over a fold."""
-    rows = []
-    for run in filter(_is_a_fold, runs):
-        if (table := _table_of(run)).exists():
-            origin = {"settings": run.settings, "seed": run.varied.get("seed", "")}
-            origin["fold"] = run.varied["dataset.fold"]
-            if not (content := table.read_bytes()).endswith(b"\n"):
-                raise storage.Damaged(table, "it is cut short, and `evaluate` writes another")
-            scores = run.run.scores()
-            ids = dict(zip(map(inert, scores.get("path", ())), scores.get("id", ()), strict=False))
-            for row in csv.DictReader(io.StringIO(content.decode(errors="replace"), newline="")):
-                rows.append(origin | row | ({"id": ids.get(row.get("path"), "")} if ids else {}))
-    if header := list(dict.fromkeys(key for row in rows for key in row)):
-        write_csv(folder / FILE, [header, *(list(map(row.get, header)) for row in rows)])
-    return bool(rows)
+OUT_OF_FOLD_FILE = "out_of_fold.csv"
 
 
-def pooled_table(entries: list[Entry]) -> list[Sequence[object]]:
-    """A header, and a row for each setting that has folds. Or nothing."""
-    found = {entry.settings: scores for entry in entries if (scores := _pooled(entry))}
-    names = list(dict.fromkeys(name for scores in found.values() for name in scores))
-    rows = [[each, *(scores.get(name, "") for name in names)] for each, scores in found.items()]
-    return [["settings", *names], *rows] if rows else []
+def write_out_of_fold(folder: Path, runs: list[RunSummary]) -> bool:
+    """Join the finished folds' predictions in out_of_fold.csv. Return whether there were any."""
+    rows = [row for run in runs if _is_finished_fold(run) for row in _read_predictions(run)]
+    if not rows:
+        return False
+
+    header = list(dict.fromkeys(column for row in rows for column in row))
+    cells = [[row.get(column) for column in header] for row in rows]
+    write_csv(folder / OUT_OF_FOLD_FILE, [header, *cells])
+    return True
 
 
-def _pooled(entry: Entry) -> dict[str, float]:
-    """The metrics of all its folds' examples together, as a mean over seeds."""
-    by_seed = defaultdict(list)
-    for run in filter(_is_a_fold, entry.runs):
-        by_seed[run.varied.get("seed")].append(run.run.scores())
-    if not by_seed or not all(part for parts in by_seed.values() for part in parts):
+def build_pooled_table(entries: list[RankingEntry]) -> list[Sequence[object]]:
+    """Return a header and a row of out-of-fold metrics for each entry that has folds.
+
+    The list is empty if no entry has folds.
+    """
+    metrics_by_settings = {}
+    for entry in entries:
+        if pooled_metrics := _compute_pooled_metrics(entry):
+            metrics_by_settings[entry.settings] = pooled_metrics
+    if not metrics_by_settings:
+        return []
+
+    names = list(dict.fromkeys(name for values in metrics_by_settings.values() for name in values))
+    rows = [
+        [settings, *(values.get(name, "") for name in names)]
+        for settings, values in metrics_by_settings.items()
+    ]
+    return [["settings", *names], *rows]
+
+
+def average_scores(scores_by_run: Sequence[Scores]) -> Scores:
+    """Return each example's float scores, averaged over the runs that validated on it."""
+    if not scores_by_run:
         return {}
-    schema, found = next(filter(_is_a_fold, entry.runs)).run.schema(), []
-    for scores in map(_concatenated, by_seed.values()):
-        found.append({"examples": len(scores["index"])} | metrics.recognized(scores, schema))
-    return {name: statistics.mean(each[name] for each in found) for name in found[0]}
+
+    scores = _concatenate_scores(scores_by_run)
+    example_keys = scores.get("path", scores["index"])
+    _, example_indices, counts = np.unique(example_keys, return_inverse=True, return_counts=True)
+
+    means = {}
+    for name, values in scores.items():
+        if values.dtype.kind == "f":
+            sums = np.zeros((len(counts), *values.shape[1:]))
+            np.add.at(sums, example_indices, values)
+            means[name] = (sums.T / counts).T
+    return means
 
 
-def averaged(parts: Sequence[Scores]) -> Scores:
-    """Each example once, with the mean of the runs that validated on it."""
-    if not parts:
+def _compute_pooled_metrics(entry: RankingEntry) -> dict[str, float]:
+    """Return the metrics of all the folds' examples together, averaged over seeds.
+
+    The result is empty if the entry has no finished fold, or if a fold saved no scores.
+    """
+    folds = [run for run in entry.runs if _is_finished_fold(run)]
+    scores_by_seed = defaultdict(list)
+    for run in folds:
+        scores_by_seed[run.varied.get("seed")].append(run.folder.scores())
+    if not folds or not all(all(fold_scores) for fold_scores in scores_by_seed.values()):
         return {}
-    scores = _concatenated(parts)
-    _, places, counts = np.unique(
-        scores.get("path", scores["index"]), return_inverse=True, return_counts=True
-    )
-    found = {}
-    for name in (name for name, values in scores.items() if values.dtype.kind == "f"):
-        sums = np.zeros((len(counts), *scores[name].shape[1:]))
-        np.add.at(sums, places, scores[name])
-        found[name] = (sums.T / counts).T
-    return found
+
+    schema = folds[0].folder.read_schema()
+    metrics_by_seed = []
+    for fold_scores in scores_by_seed.values():
+        scores = _concatenate_scores(fold_scores)
+        count = {"examples": len(scores["index"])}
+        metrics_by_seed.append(count | metrics.recognized(scores, schema))
+    return {
+        name: statistics.mean(values[name] for values in metrics_by_seed)
+        for name in metrics_by_seed[0]
+    }
 
 
-def _is_a_fold(run: Summary) -> bool:
+def _is_finished_fold(run: RunSummary) -> bool:
+    """Return whether the run has finished, and is one of several folds."""
     return "dataset.fold" in run.varied and run.status == "finished"
 
 
-def _concatenated(parts: Sequence[Scores]) -> Scores:
-    shared = (name for name in parts[0] if all(name in part for part in parts))
-    return {name: np.concatenate([part[name] for part in parts]) for name in shared}
+def _concatenate_scores(parts: Sequence[Scores]) -> Scores:
+    """Concatenate several runs' per-example scores, keeping only the names that all have."""
+    common_names = [name for name in parts[0] if all(name in part for part in parts)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in common_names}
 
 
-def _table_of(run: Summary) -> Path:
-    """A run of format 1 wrote that of its last weights, where the ranking goes by its best."""
-    folder, best = run.run.path, run.results.get("best")
-    if run.run.record()["format"] > 1 or not best or best["step"] == run.results["step"]:
+def _read_predictions(run: RunSummary) -> Iterator[dict[str, Any]]:
+    """Yield the rows of a fold's predictions.csv, adding its settings, seed, fold and ids."""
+    path = _find_predictions_file(run)
+    if not path.exists():
+        return
+    content = path.read_bytes()
+    if not content.endswith(b"\n"):
+        raise storage.Damaged(path, "it is truncated; `pipelines evaluate` writes a new one")
+
+    run_columns = {
+        "settings": run.settings,
+        "seed": run.varied.get("seed", ""),
+        "fold": run.varied["dataset.fold"],
+    }
+    scores = run.folder.scores()
+    escaped_paths = map(inert, scores.get("path", ()))
+    id_by_path = dict(zip(escaped_paths, scores.get("id", ()), strict=False))
+    for row in csv.DictReader(io.StringIO(content.decode(errors="replace"), newline="")):
+        if id_by_path:
+            row["id"] = id_by_path.get(row.get("path"), "")
+        yield run_columns | row
+
+
+def _find_predictions_file(run: RunSummary) -> Path:
+    """Return the path of the validation predictions that the run's best checkpoint made.
+
+    A run of format 1 wrote those of its last checkpoint, but the ranking uses its best. Such a run
+    must have been evaluated again, or UserError is raised.
+    """
+    folder = run.folder.path
+    best = run.results.get("best")
+    if run.folder.record()["format"] > 1 or not best or best["step"] == run.results["step"]:
         return folder / "predictions.csv"
-    if not (table := folder / "evaluations/val-best/predictions.csv").exists():
-        raise UserError(f"To join {run.name} to {FILE}, first run: pipelines evaluate run={folder}")
-    return table
+
+    path = folder / "evaluations/val-best/predictions.csv"
+    if not path.exists():
+        raise UserError(
+            f"{OUT_OF_FOLD_FILE} needs the predictions of the best checkpoint of {run.name}. "
+            f"First run: pipelines evaluate run={folder}"
+        )
+    return path

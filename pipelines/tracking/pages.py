@@ -1,4 +1,4 @@
-"""Self-contained HTML pages, in which users' text stays text."""
+"""Rendering of self-contained HTML pages, with all text from users escaped."""
 
 import base64
 import io
@@ -12,7 +12,7 @@ from pipelines.io import storage
 
 
 def write_page(path: Path, **values: object) -> None:
-    """From the template of the same name."""
+    """Render the template that has the same file name as `path`, and write the page there."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pipelines.tracking"),
         autoescape=True,
@@ -20,15 +20,17 @@ def write_page(path: Path, **values: object) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["cell"] = _cell
+    environment.filters["format_cell"] = _format_cell
     storage.write_text(path, environment.get_template(path.name).render(**values))
 
 
-def data_url(picture: Image.Image, lossless: bool = False) -> str:
+def to_data_url(picture: Image.Image, lossless: bool = False) -> str:
+    """Return the picture as a WebP data URL, to embed in a page."""
     buffer = io.BytesIO()
     picture.save(buffer, "WEBP", quality=80, lossless=lossless)
     return f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _cell(value: object) -> object:
+def _format_cell(value: object) -> object:
+    """Return a float as text with four significant digits, and any other value unchanged."""
     return f"{value:.4g}" if isinstance(value, float | np.floating) else value

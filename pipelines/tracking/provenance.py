@@ -1,4 +1,4 @@
-"""What a run was made with."""
+"""The software that a run was made with: Python, the platform, the git commit and packages."""
 
 import functools
 import importlib.metadata
@@ -8,27 +8,34 @@ from pathlib import Path
 from typing import Any
 
 
-def provenance() -> dict[str, Any]:
+def collect_provenance() -> dict[str, Any]:
+    """Return this process's Python version, platform, git state and package versions."""
     return {
         "python": platform.python_version(),
         "platform": platform.platform(),
-        "git": _git_state(Path.cwd()) or _git_state(Path(__file__).parent),
-        "packages": _packages(),
+        "git": _read_git_state(Path.cwd()) or _read_git_state(Path(__file__).parent),
+        "packages": _list_package_versions(),
     }
 
 
 @functools.cache
-def _packages() -> dict[str, str]:
-    found = (each.metadata for each in importlib.metadata.distributions())
-    return dict(sorted((each["Name"], each["Version"]) for each in found if "Name" in each))
+def _list_package_versions() -> dict[str, str]:
+    """Return the version of every installed package, sorted by name."""
+    packages = (distribution.metadata for distribution in importlib.metadata.distributions())
+    versions = [(package["Name"], package["Version"]) for package in packages if "Name" in package]
+    return dict(sorted(versions))
 
 
-def _git_state(folder: Path) -> dict[str, Any] | None:
-    def git(*arguments: str) -> str:
+def _read_git_state(folder: Path) -> dict[str, Any] | None:
+    """Return the folder's git commit and whether tracked files differ, or None if git fails."""
+
+    def run_git(*arguments: str) -> str:
         command = ["git", "-C", str(folder), *arguments]
         return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
 
     try:
-        return {"commit": git("rev-parse", "HEAD"), "dirty": bool(git("status", "-s", "-uno"))}
+        commit = run_git("rev-parse", "HEAD")
+        changed_files = run_git("status", "-s", "-uno")
     except (OSError, subprocess.CalledProcessError):
         return None
+    return {"commit": commit, "dirty": bool(changed_files)}

@@ -1,4 +1,4 @@
-"""Comparing the runs in a folder."""
+"""The ranking of the runs in a folder, by the mean of their objective over seeds and folds."""
 
 import statistics
 import warnings
@@ -13,14 +13,23 @@ from pipelines.io.spreadsheet import write_csv
 from pipelines.io.storage import Damaged
 from pipelines.tracking.run_folder import RunFolder, find_runs
 
-NOT_SETTINGS = ("resume", "logger", "hydra", "sweep")
-REPEATS = ("seed", "dataset.fold")
-COLUMNS = ("rank", "settings", "mean", "deviation", "runs", "failed", "unfinished", "gap_to_best")
-CHANCE = 0.05  # a gap that chance gives more often than this is within noise
+IGNORED_KEY_PREFIXES = ("resume", "logger", "hydra", "sweep")  # These do not affect the result.
+REPETITION_KEYS = ("seed", "dataset.fold")  # Runs that differ only in these are ranked together.
+RANKING_COLUMNS = (
+    "rank",
+    "settings",
+    "mean",
+    "deviation",
+    "runs",
+    "failed",
+    "unfinished",
+    "gap_to_best",
+)
+SIGNIFICANCE_LEVEL = 0.05  # A gap with a higher p-value counts as within noise.
 
 
 class Leaderboard(NamedTuple):
-    """Runs are ranked against each other only where all of these agree."""
+    """The dataset, objective and direction that runs must share to be ranked against each other."""
 
     dataset: str
     objective: str
@@ -32,123 +41,172 @@ class Leaderboard(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Summary:
-    run: RunFolder
+class RunSummary:
+    """One run's results, and how its overrides differ from those of the runs beside it."""
+
+    folder: RunFolder
     name: str
     leaderboard: Leaderboard
-    varied: dict[str, str]  # the overrides in which the runs differ
+    varied: dict[str, str]  # this run's values of the overrides in which the runs differ
     results: dict[str, Any]
 
     @property
     def status(self) -> str:
+        """The status in results.json, or "failed" if there is none."""
         return str(self.results.get("status", "failed"))
 
     @property
-    def value(self) -> float | None:
-        best = self.results.get("best") if self.status == "finished" else None
-        return best["metrics"][self.leaderboard.objective] if best else None
+    def best_value(self) -> float | None:
+        """The best value of the objective, or None if the run has none or has not finished."""
+        best = self.results.get("best")
+        if self.status != "finished" or not best:
+            return None
+        return best["metrics"][self.leaderboard.objective]
 
     @property
     def settings(self) -> str:
-        shown = [f"{k}={v}" for k, v in self.varied.items() if k not in (*REPEATS, "dataset")]
-        return " ".join(shown) or "(nothing varied)"
+        """The varied overrides as text, without the seed, the fold and the dataset."""
+        hidden_keys = (*REPETITION_KEYS, "dataset")
+        overrides = [
+            f"{key}={value}" for key, value in self.varied.items() if key not in hidden_keys
+        ]
+        return " ".join(overrides) or "(nothing varied)"
 
 
 @dataclass(frozen=True)
-class Entry:
-    """The runs that differ only in their seed or fold."""
+class RankingEntry:
+    """One row of a ranking: the runs that differ only in their seed or fold."""
 
     settings: str
-    runs: list[Summary]
+    runs: list[RunSummary]
 
     @property
-    def values(self) -> list[float]:
-        return [run.value for run in self.runs if run.value is not None]
+    def best_values(self) -> list[float]:
+        """The best value of the objective in each finished run."""
+        return [run.best_value for run in self.runs if run.best_value is not None]
 
-    def row(self, rank: int, best: "Entry") -> list[object]:
-        values, statuses = self.values, [run.status for run in self.runs]
-        mean = statistics.fmean(values) if values else ""
-        deviation = statistics.stdev(values) if len(values) > 1 else ""
-        failed = statuses.count("failed")
-        unfinished = len(statuses) - failed - statuses.count("finished")
-        gap = self.gap_to(best) if values and self is not best else ""
-        counts = len(values), failed, unfinished
-        return [rank if values else "", self.settings, mean, deviation, *counts, gap]
+    def to_row(self, rank: int, best: "RankingEntry") -> list[object]:
+        """Return the entry's cells in the order of RANKING_COLUMNS. `best` is the top entry."""
+        values = self.best_values
+        statuses = [run.status for run in self.runs]
+        num_failed = statuses.count("failed")
+        num_unfinished = len(statuses) - num_failed - statuses.count("finished")
+        counts = [len(values), num_failed, num_unfinished]
+        if not values:
+            return ["", self.settings, "", "", *counts, ""]
 
-    def gap_to(self, best: "Entry") -> str:
-        """By Welch's t-test; or a paired one over the same folds, as some folds are just harder."""
+        std = statistics.stdev(values) if len(values) > 1 else ""
+        gap = "" if self is best else self.describe_gap(best)
+        return [rank, self.settings, statistics.fmean(values), std, *counts, gap]
+
+    def describe_gap(self, best: "RankingEntry") -> str:
+        """Return, in words, whether the gap to the best entry is statistically significant.
+
+        The test is Welch's t-test. Entries with the same folds get a paired t-test instead,
+        because some folds are simply harder than others.
+        """
         from scipy import stats
 
-        if min(len(self.values), len(best.values)) < 2:
+        if min(len(self.best_values), len(best.best_values)) < 2:
             return "needs more seeds"
-        ours, theirs = self._by_fold(), best._by_fold()
-        with warnings.catch_warnings(action="ignore"):  # about runs that all score alike
-            if len(ours) > 1 and ours.keys() == theirs.keys():
-                test = stats.ttest_rel(list(ours.values()), [theirs[fold] for fold in ours])
+
+        fold_means = self._average_by_fold()
+        best_fold_means = best._average_by_fold()
+        with warnings.catch_warnings(action="ignore"):  # SciPy warns if all scores are equal.
+            if len(fold_means) > 1 and fold_means.keys() == best_fold_means.keys():
+                paired_means = [best_fold_means[fold] for fold in fold_means]
+                test = stats.ttest_rel(list(fold_means.values()), paired_means)
             else:
-                test = stats.ttest_ind(self.values, best.values, equal_var=False)
-        return "beyond noise" if test.pvalue < CHANCE else "within noise"
+                test = stats.ttest_ind(self.best_values, best.best_values, equal_var=False)
+        return "beyond noise" if test.pvalue < SIGNIFICANCE_LEVEL else "within noise"
 
-    def _by_fold(self) -> dict[str | None, float]:
-        values = defaultdict(list)
+    def _average_by_fold(self) -> dict[str | None, float]:
+        """Return each fold's mean objective over seeds. Runs without a fold are under None."""
+        values_by_fold = defaultdict(list)
         for run in self.runs:
-            if run.value is not None:
-                values[run.varied.get("dataset.fold")].append(run.value)
-        return {fold: statistics.fmean(each) for fold, each in values.items()}
+            if run.best_value is not None:
+                values_by_fold[run.varied.get("dataset.fold")].append(run.best_value)
+        return {fold: statistics.fmean(values) for fold, values in values_by_fold.items()}
 
 
-def summaries(folder: Path) -> list[Summary]:
-    runs = list(filter(_is_readable, find_runs(folder.absolute())))
+def summarize_runs(folder: Path) -> list[RunSummary]:
+    """Return a summary of each readable run under the folder. Raise UserError if there is none."""
+    runs = [run for run in find_runs(folder.absolute()) if _is_readable(run)]
     if not runs:
         raise UserError(f"{folder} {'holds no runs' if folder.is_dir() else 'does not exist'}.")
+
     origins = [run.record()["origin"] for run in runs]
-    settings = [_settings(origin) for origin in origins]
-    keys = sorted({key for each in settings for key in each})
-    varied = [key for key in keys if len({each.get(key) for each in settings}) > 1]
-    found = []
-    # A run that ended before it saw the data has not chosen its objective.
-    chosen = next((k for run in runs if (k := run.results().get("objective")) != "auto"), "auto")
-    for run, origin, own in zip(runs, origins, settings, strict=True):
-        results = run.results()
+    settings_by_run = [_parse_overrides(origin["overrides"]) for origin in origins]
+    all_keys = sorted({key for settings in settings_by_run for key in settings})
+    varied_keys = [
+        key for key in all_keys if len({settings.get(key) for settings in settings_by_run}) > 1
+    ]
+
+    # A run that stopped before it saw the data still has the objective "auto", so it is listed
+    # under the objective of another run.
+    objectives = (run.read_results().get("objective") for run in runs)
+    fallback_objective = next((name for name in objectives if name != "auto"), "auto")
+
+    summaries = []
+    for run, origin, settings in zip(runs, origins, settings_by_run, strict=True):
+        results = run.read_results()
         dataset = origin["choices"].get("dataset") or "data"
-        dataset += " (built-in sample)" if results.get("data") == "sample" else ""
-        objective = chosen if results.get("objective") == "auto" else results.get("objective")
-        board = Leaderboard(dataset, objective or "", results.get("direction", ""))
+        if results.get("data") == "sample":
+            dataset += " (built-in sample)"
+        objective = results.get("objective")
+        if objective == "auto":
+            objective = fallback_objective
+        leaderboard = Leaderboard(dataset, objective or "", results.get("direction", ""))
+
         name = "/".join(run.path.relative_to(folder.absolute()).parts) or run.path.name
-        found.append(Summary(run, name, board, {k: own[k] for k in varied if k in own}, results))
-    return found
+        varied = {key: settings[key] for key in varied_keys if key in settings}
+        summaries.append(RunSummary(run, name, leaderboard, varied, results))
+    return summaries
 
 
-def ranked(runs: list[Summary]) -> dict[Leaderboard, list[Entry]]:
-    grouped: dict[Leaderboard, dict[str, list[Summary]]] = defaultdict(lambda: defaultdict(list))
+def rank_runs(runs: list[RunSummary]) -> dict[Leaderboard, list[RankingEntry]]:
+    """Return each leaderboard's entries, best first. Entries with no score come last."""
+    grouped: dict[Leaderboard, dict[str, list[RunSummary]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         grouped[run.leaderboard][run.settings].append(run)
+
     ranking = {}
-    for leaderboard, groups in grouped.items():
+    for leaderboard, runs_by_settings in grouped.items():
+        entries = [RankingEntry(settings, group) for settings, group in runs_by_settings.items()]
+        scored = [entry for entry in entries if entry.best_values]
+        unscored = [entry for entry in entries if not entry.best_values]
         sign = -1 if leaderboard.direction == "maximize" else 1
-        entries = [Entry(settings, members) for settings, members in groups.items()]
-        scored = [entry for entry in entries if entry.values]
-        scored.sort(key=lambda entry: sign * statistics.fmean(entry.values))
-        ranking[leaderboard] = scored + [entry for entry in entries if not entry.values]
+        scored.sort(key=lambda entry: sign * statistics.fmean(entry.best_values))
+        ranking[leaderboard] = scored + unscored
     return ranking
 
 
-def rows(entries: list[Entry]) -> list[list[object]]:
-    return [entry.row(rank, entries[0]) for rank, entry in enumerate(entries, 1)]
+def build_ranking_rows(entries: list[RankingEntry]) -> list[list[object]]:
+    """Return a table row for each entry. The entries must be sorted best first."""
+    return [entry.to_row(rank, entries[0]) for rank, entry in enumerate(entries, 1)]
 
 
-def print_ranking(runs: list[Summary]) -> None:
-    for leaderboard, entries in ranked(runs).items():
-        print_table(str(leaderboard), COLUMNS, rows(entries))
+def print_ranking(runs: list[RunSummary]) -> None:
+    """Rank the runs, and print a table for each leaderboard."""
+    for leaderboard, entries in rank_runs(runs).items():
+        print_table(str(leaderboard), RANKING_COLUMNS, build_ranking_rows(entries))
 
 
-def write_ranking(path: Path, runs: list[Summary]) -> None:
-    table = [[*board, *row] for board, entries in ranked(runs).items() for row in rows(entries)]
-    write_csv(path, [[*Leaderboard._fields, *COLUMNS], *table])
+def write_ranking(path: Path, runs: list[RunSummary]) -> None:
+    """Rank the runs, and write all leaderboards to one CSV file."""
+    rows = [
+        [*leaderboard, *row]
+        for leaderboard, entries in rank_runs(runs).items()
+        for row in build_ranking_rows(entries)
+    ]
+    write_csv(path, [[*Leaderboard._fields, *RANKING_COLUMNS], *rows])
 
 
 def _is_readable(run: RunFolder) -> bool:
-    """One damaged run must not cost the report on the others."""
+    """Return whether the run's run.json can be read, and log a warning if it is damaged.
+
+    One damaged run must not prevent the report on the others.
+    """
     try:
         run.record()
     except Damaged as error:
@@ -157,8 +215,14 @@ def _is_readable(run: RunFolder) -> bool:
     return True
 
 
-def _settings(origin: dict[str, Any]) -> dict[str, str]:
-    pairs = (override.partition("=") for override in origin["overrides"])
-    given = {key.lstrip("+"): value.strip("'") for key, _, value in pairs}
-    given = {"dataset.fold": "0"} | given if "dataset.folds" in given else given
-    return {key: value for key, value in given.items() if not key.startswith(NOT_SETTINGS)}
+def _parse_overrides(overrides: list[str]) -> dict[str, str]:
+    """Return a run's overrides by key, leaving out those that do not affect its result."""
+    settings = {}
+    for override in overrides:
+        key, _, value = override.partition("=")
+        settings[key.lstrip("+")] = value.strip("'")
+    if "dataset.folds" in settings:
+        settings = {"dataset.fold": "0"} | settings
+    return {
+        key: value for key, value in settings.items() if not key.startswith(IGNORED_KEY_PREFIXES)
+    }

@@ -1,4 +1,4 @@
-"""report.html: the ranking, curves, and each run's pictures and worst mistakes."""
+"""report.html: the ranking, training curves, and each run's pictures and worst mistakes."""
 
 import csv
 import itertools
@@ -13,74 +13,124 @@ from PIL import Image
 
 from pipelines.core import log
 from pipelines.pictures.charts import drawn, set_title
-from pipelines.tracking.mistakes_page import TABLE
-from pipelines.tracking.out_of_fold import pooled_table
-from pipelines.tracking.pages import data_url, write_page
-from pipelines.tracking.ranking import COLUMNS, Entry, Leaderboard, Summary, ranked, rows
-
-COLOURS = list(TABLEAU_COLORS.values())
-CURVES = (
-    *("val/loss", "train/loss", "train/learning_rate"),
-    *("speed/images_per_second", "speed/input_wait"),
+from pipelines.tracking.mistakes_page import MISTAKES_FILE
+from pipelines.tracking.out_of_fold import build_pooled_table
+from pipelines.tracking.pages import to_data_url, write_page
+from pipelines.tracking.ranking import (
+    RANKING_COLUMNS,
+    Leaderboard,
+    RankingEntry,
+    RunSummary,
+    build_ranking_rows,
+    rank_runs,
 )
-WORST_LISTED = 5
+
+CURVE_COLOURS = list(TABLEAU_COLORS.values())
+MAX_PLOTTED_ENTRIES = len(CURVE_COLOURS)
+PLOTTED_METRICS = (
+    "val/loss",
+    "train/loss",
+    "train/learning_rate",
+    "speed/images_per_second",
+    "speed/input_wait",
+)
+MAX_LISTED_MISTAKES = 5
 
 
-def write_report(folder: Path, title: str, runs: list[Summary], joined: str | None) -> None:
+def write_report(
+    folder: Path, title: str, runs: list[RunSummary], out_of_fold_file: str | None
+) -> None:
+    """Write report.html in the folder. The page mentions `out_of_fold_file` if one is named."""
     leaderboards = [
         {
             "title": str(leaderboard),
-            "rows": rows(entries),
-            "pooled": pooled_table(entries),
-            "curves": _curves(leaderboard, entries[: len(COLOURS)]),
-            "runs": [
-                _details(run, every_picture=rank < len(COLOURS) and not place)
-                for rank, entry in enumerate(entries)
-                for place, run in enumerate(sorted(entry.runs, key=lambda run: run.value is None))
-            ],
+            "rows": build_ranking_rows(entries),
+            "pooled": build_pooled_table(entries),
+            "curves": _plot_curves(leaderboard, entries[:MAX_PLOTTED_ENTRIES]),
+            "runs": _describe_runs(entries),
         }
-        for leaderboard, entries in ranked(runs).items()
+        for leaderboard, entries in rank_runs(runs).items()
     ]
-    parts = {"leaderboards": leaderboards, "runs": runs, "joined": joined}
-    write_page(folder / "report.html", title=title, columns=COLUMNS, colours=COLOURS, **parts)
+    write_page(
+        folder / "report.html",
+        title=title,
+        columns=RANKING_COLUMNS,
+        colours=CURVE_COLOURS,
+        leaderboards=leaderboards,
+        runs=runs,
+        out_of_fold_file=out_of_fold_file,
+    )
 
 
-def _curves(leaderboard: Leaderboard, entries: list[Entry]) -> dict[str, str]:
-    histories = [[line for run in entry.runs for line in run.run.history()] for entry in entries]
-    logged = {metric for history in histories for line in history for metric in line}
-    metrics = [each for each in (leaderboard.objective, *CURVES) if each in logged]
-    return {metric: data_url(_chart(metric, histories), lossless=True) for metric in metrics}
+def _plot_curves(leaderboard: Leaderboard, entries: list[RankingEntry]) -> dict[str, str]:
+    """Return a chart, as a data URL, of the objective and of each usual metric that was logged."""
+    histories = [
+        [line for run in entry.runs for line in run.folder.read_history()] for entry in entries
+    ]
+    logged_metrics = {metric for history in histories for line in history for metric in line}
+    return {
+        metric: to_data_url(_plot_metric(metric, histories), lossless=True)
+        for metric in (leaderboard.objective, *PLOTTED_METRICS)
+        if metric in logged_metrics
+    }
 
 
-def _chart(metric: str, histories: list[list[dict[str, Any]]]) -> Image.Image:
-    """Each line is the mean over seeds, in a band from the lowest to the highest."""
+def _plot_metric(metric: str, histories: list[list[dict[str, Any]]]) -> Image.Image:
+    """Return a chart of one metric against the step, with a curve for each history.
+
+    A history has the lines of several runs. Its curve is their mean, inside a band from the lowest
+    value to the highest.
+    """
     figure = Figure(figsize=(4, 2.8), dpi=160, layout="constrained")
     axes = figure.subplots()
-    for history, colour in zip(histories, COLOURS, strict=False):
-        at = defaultdict(list)
+    for history, colour in zip(histories, CURVE_COLOURS, strict=False):
+        values_by_step = defaultdict(list)
         for line in history:
             if line.get(metric) is not None:
-                at[line["step"]].append(line[metric])
-        steps = sorted(at)
-        low, mean, high = ([f(at[step]) for step in steps] for f in (min, np.mean, max))
-        axes.plot(steps, mean, marker=".", markersize=4, color=colour)
-        axes.fill_between(steps, low, high, alpha=0.2, color=colour, linewidth=0)
+                values_by_step[line["step"]].append(line[metric])
+
+        steps = sorted(values_by_step)
+        means = [np.mean(values_by_step[step]) for step in steps]
+        lows = [min(values_by_step[step]) for step in steps]
+        highs = [max(values_by_step[step]) for step in steps]
+        axes.plot(steps, means, marker=".", markersize=4, color=colour)
+        axes.fill_between(steps, lows, highs, alpha=0.2, color=colour, linewidth=0)
+
     set_title(axes, metric)
     axes.set_xlabel("step")
     axes.grid(alpha=0.3)
     return drawn(figure)
 
 
-def _details(run: Summary, every_picture: bool) -> dict[str, object]:
-    paths, images, worst = run.run.latest_pictures(), {}, []
+def _describe_runs(entries: list[RankingEntry]) -> list[dict[str, object]]:
+    """Return the template's values for each run. One run of each top entry shows all pictures."""
+    descriptions = []
+    for rank, entry in enumerate(entries):
+        scored_first = sorted(entry.runs, key=lambda run: run.best_value is None)
+        for position, run in enumerate(scored_first):
+            all_pictures = rank < MAX_PLOTTED_ENTRIES and position == 0
+            descriptions.append(_describe_run(run, all_pictures))
+    return descriptions
+
+
+def _describe_run(run: RunSummary, all_pictures: bool) -> dict[str, object]:
+    """Return a run's name, latest pictures and worst mistakes, for the template.
+
+    Without `all_pictures`, only the picture of the mistakes is included.
+    """
+    paths = run.folder.find_latest_pictures()
+    images = {}
     for name in sorted(paths, key=lambda name: name != "mistakes"):
-        try:
-            if every_picture or name == "mistakes":
+        if all_pictures or name == "mistakes":
+            try:
                 with Image.open(paths[name]) as picture:
-                    images[name] = data_url(picture)
-        except OSError as error:
-            log.warning("%s is damaged, and is left out (%s).", paths[name], error)
-    if (table := run.run.path / TABLE).exists():
-        with table.open(encoding="utf-8", errors="replace", newline="") as file:
-            worst = list(itertools.islice(csv.reader(file), 1 + WORST_LISTED))
-    return {"name": run.name, "images": images, "worst": worst}
+                    images[name] = to_data_url(picture)
+            except OSError as error:
+                log.warning("%s is damaged, and is left out (%s).", paths[name], error)
+
+    worst_rows = []
+    mistakes_path = run.folder.path / MISTAKES_FILE
+    if mistakes_path.exists():
+        with mistakes_path.open(encoding="utf-8", errors="replace", newline="") as file:
+            worst_rows = list(itertools.islice(csv.reader(file), 1 + MAX_LISTED_MISTAKES))
+    return {"name": run.name, "images": images, "worst": worst_rows}

@@ -1,4 +1,4 @@
-"""The files of one run."""
+"""The folder of one run: the paths of its files, and how they are read and written."""
 
 import json
 import math
@@ -18,230 +18,315 @@ from pipelines.core import FieldSpec, Schema, UserError, log
 from pipelines.io import storage
 from pipelines.io.spreadsheet import write_csv
 
-FORMAT = 3  # of run.json
-RESULTS_FORMAT = 1
-SCORES = "scores.npz"
-WRITTEN = (".hydra", "checkpoints", "images", "metrics.jsonl", "predictions.csv", "results.json")
+RECORD_FORMAT = 3  # the version of run.json
+RESULTS_FORMAT = 1  # the version of results.json
+SCORES_FILE = "scores.npz"
+# A new run would overwrite files or folders that have these names.
+RUN_OUTPUT_NAMES = (
+    ".hydra",
+    "checkpoints",
+    "images",
+    "metrics.jsonl",
+    "predictions.csv",
+    "results.json",
+)
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """Reads and writes the files of one run. The folder need not exist yet."""
+
     path: Path
 
     @classmethod
     def existing(cls, path: str | Path) -> "RunFolder":
+        """Return the run folder at a path. Raise UserError if there is no run there."""
         run = cls(Path(path).expanduser().absolute())
         if not run.path.is_dir():
             raise UserError(f"{run.path} does not exist.")
         if not run.is_run:
-            inside = next(find_runs(run.path), None)
-            hint = f" Name one of the runs in it, such as {inside.path}." if inside else ""
+            inner_run = next(find_runs(run.path), None)
+            hint = f" Name one of the runs in it, such as {inner_run.path}." if inner_run else ""
             raise UserError(f"{run.path} is not a run folder: it has no run.json.{hint}")
         return run
 
     @property
     def config(self) -> Path:
+        """The path of the run's saved config."""
         return self.path / ".hydra" / "config.yaml"
 
     @property
-    def is_run(self) -> bool:
-        return (self.path / "run.json").exists() and self.config.exists()
-
-    def require_own(self) -> None:
-        """A new run must not write over what something else put here."""
-        theirs = [name for name in WRITTEN if (self.path / name).exists()]
-        if theirs and not (self.path / "run.json").exists():
-            raise UserError(f"{self.path} has {theirs[0]} but is no run. Name another folder.")
-
-    @property
     def log(self) -> Path:
+        """The path of the run's text log."""
         return self.path / "train.log"
 
     @property
-    def metrics(self) -> Path:
+    def metrics_path(self) -> Path:
+        """The path of the file that has a line of JSON for each logged step."""
         return self.path / "metrics.jsonl"
 
     @property
-    def examples(self) -> Path:
+    def examples_path(self) -> Path:
+        """The path of the list of examples that the run trained and validated on."""
         return self.path / "examples.csv.gz"
 
-    def parent_examples(self, generation: int) -> Path:
-        """Return the examples file of an init_from ancestor. Generation 1 is the parent."""
-        return self.path / f"parent-{generation}-examples.csv.gz"
-
     @property
-    def keeps_best(self) -> bool:
-        return bool(self.record().get("keeps_best", True))
-
-    def checkpoint(self, name: str) -> Path:
-        return self.path / "checkpoints" / f"{name}.npz"
-
-    def chosen_checkpoint(self, name: str | None) -> Path:
-        """With no name: the best, or the last where nothing could choose one."""
-        names = [name] if name else ["best", "last"]
-        if not self.keeps_best and name in (None, "best"):
-            names = ["last"]
-        if found := [self.checkpoint(each) for each in names if self.checkpoint(each).exists()]:
-            return found[0]
-        raise UserError(f"{self.path} has no {' or '.join(names)} checkpoint.")
-
-    @property
-    def assets(self) -> Path:
+    def assets_dir(self) -> Path:
+        """The folder of dataset files that the run copies for `predict`, such as a font."""
         return self.path / "keepsakes"
 
     @property
-    def model_files(self) -> Path:
-        """The files that describe a pretrained network, without its weights."""
+    def model_files_dir(self) -> Path:
+        """The folder of files that describe a pretrained network, without its weights."""
         return self.path / "pretrained"
 
     @property
+    def is_run(self) -> bool:
+        """Whether the folder has both a run.json and a saved config."""
+        return (self.path / "run.json").exists() and self.config.exists()
+
+    @property
+    def keeps_best(self) -> bool:
+        """Whether the run saves a best checkpoint, chosen by its validation score."""
+        return bool(self.record().get("keeps_best", True))
+
+    @property
     def has_progress(self) -> bool:
-        """Whether it ever saved, even if the checkpoints are gone. Before that, nothing is lost."""
-        folder, results = self.path / "checkpoints", self.results() if self.is_run else {}
-        if any(folder.glob("[!.]*.npz*")) or results.get("step"):
+        """Whether the run ever saved a checkpoint, even if the checkpoints are now gone.
+
+        A run without progress can start again from scratch, and nothing is lost.
+        """
+        checkpoints = self.path / "checkpoints"
+        results = self.read_results() if self.is_run else {}
+        if any(checkpoints.glob("[!.]*.npz*")) or results.get("step"):
             return True
         was_killed = results.get("status") == "running"
-        return was_killed and folder.exists() and not any(folder.glob(".*.partial"))
+        return was_killed and checkpoints.exists() and not any(checkpoints.glob(".*.partial"))
+
+    def get_parent_examples_path(self, generation: int) -> Path:
+        """Return the path of an init_from ancestor's examples. Generation 1 is the parent."""
+        return self.path / f"parent-{generation}-examples.csv.gz"
+
+    def checkpoint(self, name: str) -> Path:
+        """Return the path of the checkpoint with this name, whether or not it exists."""
+        return self.path / "checkpoints" / f"{name}.npz"
+
+    def find_checkpoint(self, name: str | None) -> Path:
+        """Return the path of a saved checkpoint. Raise UserError if it does not exist.
+
+        With no name, return `best` if there is one, and otherwise `last`. In a run that keeps no
+        best checkpoint, `best` means `last` too.
+        """
+        names = [name] if name else ["best", "last"]
+        if not self.keeps_best and name in (None, "best"):
+            names = ["last"]
+        for candidate in names:
+            if self.checkpoint(candidate).exists():
+                return self.checkpoint(candidate)
+        raise UserError(f"{self.path} has no {' or '.join(names)} checkpoint.")
+
+    def check_safe_to_write(self) -> None:
+        """Raise UserError if a new run here would overwrite files that no run wrote."""
+        conflicts = [name for name in RUN_OUTPUT_NAMES if (self.path / name).exists()]
+        if conflicts and not (self.path / "run.json").exists():
+            raise UserError(
+                f"{self.path} is not a run folder, and a new run would overwrite its "
+                f"{conflicts[0]}. Name another folder."
+            )
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
+        """Create the folder and hold its lock. Raise UserError if another process has the lock."""
         self.path.mkdir(parents=True, exist_ok=True)
         with storage.locked(self.path / ".lock", f"Another process is training in {self.path}."):
             yield
 
-    def results(self) -> dict[str, Any]:
+    def read_results(self) -> dict[str, Any]:
+        """Return the contents of results.json, or {} if it is missing.
+
+        If the file is damaged, log a warning and return only the status "damaged".
+        """
         try:
-            return self._read("results.json", RESULTS_FORMAT)
-        except storage.Damaged:  # the checkpoint holds the same, so a resume writes it again
-            log.warning("%s is damaged. Resume the run to mend it.", self.path / "results.json")
+            return self._read_json("results.json", RESULTS_FORMAT)
+        except storage.Damaged:
+            # The checkpoint holds the same values, so resuming writes the file again.
+            log.warning("%s is damaged. Resume the run to repair it.", self.path / "results.json")
             return {"status": "damaged"}
 
     def write_results(self, results: Mapping[str, Any]) -> None:
-        stamped = {"format": RESULTS_FORMAT, **results}
-        storage.write_json(self.path / "results.json", _finite(stamped))
+        """Replace results.json with these results."""
+        content = {"format": RESULTS_FORMAT, **results}
+        storage.write_json(self.path / "results.json", _replace_non_finite(content))
 
     def update_results(self, **changes: Any) -> None:
-        self.write_results(self.results() | changes)
+        """Change some values in results.json, and keep the rest."""
+        self.write_results(self.read_results() | changes)
 
     def record(self) -> dict[str, Any]:
-        """run.json: where the run came from, and what using it without its data needs."""
-        return self._read("run.json", FORMAT)
+        """Return the contents of run.json, or {} if it is missing.
+
+        The record says how the run was started, and has what is needed to use it without its data.
+        """
+        return self._read_json("run.json", RECORD_FORMAT)
 
     def write_record(self, record: Mapping[str, Any]) -> None:
-        storage.write_json(self.path / "run.json", {**record, "format": FORMAT})
+        """Replace run.json with this record, marked with the current format."""
+        storage.write_json(self.path / "run.json", {**record, "format": RECORD_FORMAT})
 
-    def schema(self) -> Schema:
-        if "schema" not in (record := self.record()):
-            raise UserError(f"{self.path} never began to train. {self.log} may say why.")
+    def read_schema(self) -> Schema:
+        """Return the schema that the run trained with. Raise UserError if it never trained."""
+        record = self.record()
+        if "schema" not in record:
+            raise UserError(f"{self.path} never started training. {self.log} may say why.")
         schema = record["schema"]
-        if "kinds" in schema:  # format 1 kept each spec as it was declared
-            usual = schema["channels"], schema["normalization"]
-            schema["fields"] = {}
-            for name, kind in schema["kinds"].items():
-                spec = schema.get("specs", {}).get(name, {}) | {"kind": kind}
-                spec |= {"classes": schema["classes"]} if kind in ("label", "one_hot") else {}
-                declared = TypeAdapter(FieldSpec).validate_python(spec)
-                schema["fields"][name] = declared.with_defaults(*usual)
+        if "kinds" in schema:
+            schema["fields"] = _migrate_format_1_fields(schema)
         return TypeAdapter(Schema).validate_python(schema)
 
-    def history(self) -> list[dict[str, Any]]:
-        lines = self._metric_lines()
-        # A kill can leave the last line unfinished, which is no damage.
-        if lost := sum(found is None for _, found in lines[:-1]):
-            log.warning("%s has %d damaged line(s), which are left out.", self.metrics, lost)
-        return [found for _, found in lines if found]
+    def read_history(self) -> list[dict[str, Any]]:
+        """Return the parsed lines of metrics.jsonl. Damaged lines are left out, with a warning."""
+        lines = self._read_metric_lines()
+        # A killed process can leave the last line unfinished, which does not count as damage.
+        num_damaged = sum(values is None for _, values in lines[:-1])
+        if num_damaged:
+            log.warning(
+                "%s has %d damaged line(s), which are left out.", self.metrics_path, num_damaged
+            )
+        return [values for _, values in lines if values]
 
     def append_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
-        line = json.dumps(_finite({"step": step, **metrics}))
-        storage.append(self.metrics, f"{line}\n".encode())
+        """Add one step's metrics to the end of metrics.jsonl."""
+        line = json.dumps(_replace_non_finite({"step": step, **metrics}))
+        storage.append(self.metrics_path, f"{line}\n".encode())
 
     def rewind(self, step: int) -> None:
-        """Set aside what is damaged, and what came after the checkpoint, to happen again."""
-        kept, rest = list[bytes](), list[bytes]()
-        for text, found in self._metric_lines():
-            (kept if found and found["step"] <= step else rest).append(text.rstrip(b"\n") + b"\n")
-        if rest:
-            storage.append(self.path / "metrics.discarded.jsonl", b"".join(rest))
-        with storage.atomic_file(self.metrics) as file:
-            file.writelines(kept)
-        for _, drawn_at, path in self._pictures():
-            if drawn_at > step:
+        """Discard what was logged after a step, so that training can resume from that step.
+
+        Later lines of metrics, and damaged ones, move to metrics.discarded.jsonl. Later pictures
+        and half-written checkpoints are deleted.
+        """
+        kept_lines = []
+        discarded_lines = []
+        for text, values in self._read_metric_lines():
+            line = text.rstrip(b"\n") + b"\n"
+            if values and values["step"] <= step:
+                kept_lines.append(line)
+            else:
+                discarded_lines.append(line)
+        if discarded_lines:
+            storage.append(self.path / "metrics.discarded.jsonl", b"".join(discarded_lines))
+        with storage.atomic_file(self.metrics_path) as file:
+            file.writelines(kept_lines)
+
+        for _, picture_step, path in self._list_pictures():
+            if picture_step > step:
                 path.unlink()
-        for leftover in self.path.glob("checkpoints/.*.partial"):
-            leftover.unlink()
+        for partial_checkpoint in self.path.glob("checkpoints/.*.partial"):
+            partial_checkpoint.unlink()
 
     def write_picture(self, name: str, step: int, picture: Image.Image) -> None:
+        """Save a picture as images/NAME-STEP.png."""
         with storage.atomic_file(self.path / "images" / f"{name}-{step:07d}.png") as file:
             picture.save(file, "PNG", compress_level=3)
 
-    def latest_pictures(self) -> dict[str, Path]:
-        return {name: path for name, _, path in sorted(self._pictures())}
+    def find_latest_pictures(self) -> dict[str, Path]:
+        """Return the path of the most recent picture with each name."""
+        return {name: path for name, _, path in sorted(self._list_pictures())}
 
-    def pictures_at(self, step: int) -> dict[str, Image.Image]:
+    def read_pictures(self, step: int) -> dict[str, Image.Image]:
+        """Return the pictures that were saved at a step, by name."""
         paths = (self.path / "images").glob(f"[!.]*-{step:07d}.png")
         return {path.stem.rpartition("-")[0]: Image.open(path).copy() for path in paths}
 
     def write_tables(self, tables: Mapping[str, Iterable[Sequence[object]]]) -> None:
+        """Write the rows of each table to NAME.csv."""
         for name, rows in tables.items():
             write_csv(self.path / f"{name}.csv", rows)
 
     def write_scores(self, scores: Mapping[str, np.ndarray]) -> None:
-        """Each validation example's, by the weights that `predict` uses."""
-        # Text goes in as JSON: NumPy would pickle it, or give each name the room of the longest.
-        text = {
+        """Write scores.npz: each validation example's scores, from the weights `predict` uses."""
+        # Text is stored as JSON, because NumPy would pickle it or pad every string to the longest.
+        text_columns = {
             name: values.tolist() for name, values in scores.items() if values.dtype.kind in "OT"
         }
-        arrays: dict[str, Any] = {k: v for k, v in scores.items() if k not in text}
-        with storage.atomic_file(self.path / SCORES) as file:
-            np.savez(file, text=np.frombuffer(json.dumps(text).encode(), np.uint8), **arrays)
+        arrays: dict[str, Any] = {
+            name: values for name, values in scores.items() if name not in text_columns
+        }
+        encoded_text = np.frombuffer(json.dumps(text_columns).encode(), np.uint8)
+        with storage.atomic_file(self.path / SCORES_FILE) as file:
+            np.savez(file, text=encoded_text, **arrays)
 
     def scores(self) -> dict[str, np.ndarray]:
-        """Empty unless the run is a fold or tunes on them, and has finished."""
-        if not (path := self.path / SCORES).exists():
+        """Return each validation example's scores from scores.npz, or {} if it is missing.
+
+        A run has the file only once it has finished, and only if it is a fold or tunes on them.
+        """
+        path = self.path / SCORES_FILE
+        if not path.exists():
             return {}
         try:
             with np.load(path) as archive:
-                found = dict(archive)
-            text = json.loads(found.pop("text").tobytes())
-        except Exception as error:  # NumPy and zipfile raise many types on damaged files
+                arrays = dict(archive)
+            text_columns = json.loads(arrays.pop("text").tobytes())
+        except Exception as error:  # NumPy and zipfile raise many types on damaged files.
             raise storage.Damaged(path, error) from error
-        return found | {name: np.array(values, object) for name, values in text.items()}
+        return arrays | {name: np.array(values, object) for name, values in text_columns.items()}
 
-    def _metric_lines(self) -> list[tuple[bytes, dict[str, Any] | None]]:
-        """Each with its content, or None. A line that was cut runs on into the next."""
-        content = self.metrics.read_bytes() if self.metrics.exists() else b""
-        parts = re.split(rb'(?<=\n)|(?=\{"step":)', content)
-        return [(text, _parsed(text)) for text in parts if text.strip()]
+    def _read_metric_lines(self) -> list[tuple[bytes, dict[str, Any] | None]]:
+        """Return each line of metrics.jsonl with its parsed values, or with None if damaged."""
+        content = self.metrics_path.read_bytes() if self.metrics_path.exists() else b""
+        # A truncated line has no newline, so the start of the next record ends a line too.
+        lines = re.split(rb'(?<=\n)|(?=\{"step":)', content)
+        return [(line, _parse_metric_line(line)) for line in lines if line.strip()]
 
-    def _pictures(self) -> Iterator[tuple[str, int, Path]]:
+    def _list_pictures(self) -> Iterator[tuple[str, int, Path]]:
+        """Yield the name, step and path of each saved picture."""
         for path in list((self.path / "images").glob("[!.]*.png")):
             name, _, step = path.stem.rpartition("-")
             if step.isdigit():
                 yield name, int(step), path
 
-    def _read(self, name: str, newest: int) -> dict[str, Any]:
+    def _read_json(self, name: str, newest_format: int) -> dict[str, Any]:
+        """Return the contents of a versioned JSON file in the folder, or {} if it is missing."""
         path = self.path / name
-        return storage.read_versioned_json(path, newest) if path.exists() else {}
+        return storage.read_versioned_json(path, newest_format) if path.exists() else {}
 
 
 def find_runs(folder: Path) -> Iterator[RunFolder]:
-    for parent, folders, _ in os.walk(folder):
-        folders.sort()
-        if (run := RunFolder(Path(parent))).is_run:
-            folders.clear()
+    """Yield the runs at or under a folder, in sorted order, without searching inside a run."""
+    for parent, subfolders, _ in os.walk(folder):
+        subfolders.sort()
+        run = RunFolder(Path(parent))
+        if run.is_run:
+            subfolders.clear()
             yield run
 
 
-def _parsed(line: bytes) -> dict[str, Any] | None:
+def _migrate_format_1_fields(schema: dict[str, Any]) -> dict[str, FieldSpec]:
+    """Return the field specs of a format 1 schema, which stored them without their defaults."""
+    fields = {}
+    for name, kind in schema["kinds"].items():
+        spec = schema.get("specs", {}).get(name, {}) | {"kind": kind}
+        if kind in ("label", "one_hot"):
+            spec["classes"] = schema["classes"]
+        declared = TypeAdapter(FieldSpec).validate_python(spec)
+        fields[name] = declared.with_defaults(schema["channels"], schema["normalization"])
+    return fields
+
+
+def _parse_metric_line(line: bytes) -> dict[str, Any] | None:
+    """Return the values in a line of metrics.jsonl, or None if the line is damaged."""
     try:
-        found = json.loads(line)
-        return found if isinstance(found["step"], int) else None
+        values = json.loads(line)
+        return values if isinstance(values["step"], int) else None
     except (ValueError, KeyError, TypeError):
         return None
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
+def _replace_non_finite(value: Any) -> Any:
+    """Replace NaN and infinity, which JSON lacks, with None in a value or in nested dicts."""
     if isinstance(value, dict):
-        return {key: _finite(inner) for key, inner in value.items()}
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return {key: _replace_non_finite(item) for key, item in value.items()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value

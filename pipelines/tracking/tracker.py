@@ -1,4 +1,4 @@
-"""Logging to the run folder and to the logger alike."""
+"""The tracker, through which the trainer logs to both the run folder and the logger."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -6,44 +6,60 @@ from PIL import Image
 
 from pipelines.core import log
 from pipelines.tracking.logger import Logger, Pictures, RunInfo
-from pipelines.tracking.mistakes_page import COLUMNS, Row, write_table
+from pipelines.tracking.mistakes_page import MISTAKES_COLUMNS, Row, write_mistakes_table
 from pipelines.tracking.run_folder import RunFolder
 
 
 class Tracker:
+    """Writes metrics, pictures and mistakes to the run folder, and passes them to the logger."""
+
     def __init__(self, run: RunFolder) -> None:
         self.run = run
         self.logger: Logger | None = None
-        self.has_failed = False
+        self.has_logger_failed = False
 
     def start(self, logger: Logger | None, info: RunInfo) -> None:
+        """Start the logger, and use it from now on. With None, only the run folder is written."""
         self.logger = logger
-        self._tell(lambda logger: logger.start(info))
+        self._call_logger(lambda logger: logger.start(info))
 
     def log(self, step: int, metrics: Mapping[str, float], pictures: Pictures) -> None:
+        """Save one step's metrics and pictures in the run folder, and pass them to the logger."""
         self.run.append_metrics(step, metrics)
         for name, picture in pictures.items():
-            if "masks" not in picture.info:  # without its layers, it would show nothing
+            # A PNG file would lose the mask layers, and without them the picture shows nothing.
+            if "masks" not in picture.info:
                 self.run.write_picture(name, step, picture)
-        self._tell(lambda logger: logger.log(step, metrics, pictures))
+        self._call_logger(lambda logger: logger.log(step, metrics, pictures))
 
     def log_mistakes(self, rows: Sequence[Row], pictures: Mapping[int, Image.Image]) -> None:
-        """The pictures are of the worst few, by their numbers."""
-        write_table(self.run.path, rows)
-        drawn = ((row.cells, pictures[row.number]) for row in rows if row.number in pictures)
-        worst = [dict(zip(COLUMNS, cells, strict=True), picture=each) for cells, each in drawn]
-        if worst:
-            self._tell(lambda logger: logger.log_mistakes(worst))
+        """Write mistakes.csv, and pass the rows that have a picture to the logger.
+
+        `pictures` shows the worst few examples, and is keyed by the example's index.
+        """
+        write_mistakes_table(self.run.path, rows)
+        worst_rows = [
+            dict(zip(MISTAKES_COLUMNS, row.cells, strict=True), picture=pictures[row.number])
+            for row in rows
+            if row.number in pictures
+        ]
+        if worst_rows:
+            self._call_logger(lambda logger: logger.log_mistakes(worst_rows))
 
     def finish(self) -> None:
-        self._tell(lambda logger: logger.finish(self.run.results()))
+        """Close the logger, and give it the contents of results.json."""
+        self._call_logger(lambda logger: logger.finish(self.run.read_results()))
 
-    def _tell(self, call: Callable[[Logger], None]) -> None:
-        """Nothing that goes wrong in a logger costs the training."""
+    def _call_logger(self, call: Callable[[Logger], None]) -> None:
+        """Call a function with the logger, if there is one, and catch any error that it raises.
+
+        A failing logger must never stop the training. Only its first failure gets a warning.
+        """
+        if self.logger is None:
+            return
         try:
-            if self.logger is not None:
-                call(self.logger)
+            call(self.logger)
         except Exception as error:
-            if not self.has_failed:
+            if not self.has_logger_failed:
                 log.warning("%s failed; the run folder has everything: %s", self.logger, error)
-            self.has_failed = True
+            self.has_logger_failed = True

@@ -1,4 +1,4 @@
-"""Weights & Biases."""
+"""The logger for Weights & Biases (W&B)."""
 
 import json
 import os
@@ -23,7 +23,7 @@ from pipelines.tracking.run_folder import RunFolder
 
 @dataclass(frozen=True, kw_only=True)
 class Wandb(Logger):
-    """conf/logger/wandb.yaml explains the options."""
+    """Logs a run to Weights & Biases. conf/logger/wandb.yaml explains the options."""
 
     project: str | None = None
     entity: str | None = None
@@ -37,9 +37,14 @@ class Wandb(Logger):
 
     @property
     def project_name(self) -> str:
+        """The W&B project: `project` if it is set, else $WANDB_PROJECT, else the default."""
         return self.project or os.environ.get("WANDB_PROJECT") or "image-pipelines"
 
     def start(self, run: RunInfo) -> None:
+        """Start or resume the W&B run, and send it any logged steps that it has missed."""
+        tags = list(self.tags)
+        if run.note:
+            tags.append("sample-data")
         options = {
             "id": run.id,
             "dir": run.folder,
@@ -47,99 +52,127 @@ class Wandb(Logger):
             "entity": self.entity,
             "name": self.name or run.name,
             "group": self.group or run.group,
-            "tags": [*self.tags, *(["sample-data"] if run.note else [])],
+            "tags": tags,
             "notes": run.note,
             "config": run.config,
         }
-        started = self._start(options)
-        # After a kill, a run goes over steps again that W&B has already.
-        seen = _last_step_before(started) if started.offline else started.summary.get("step", 0)
-        self._active.update(run=started, info=run, folder=RunFolder(run.folder), seen=seen)
-        started.define_metric("step")
-        started.define_metric("*", step_metric="step")
-        # A sweep's agent sets a group such as `aug` to its name, and W&B keeps the agent's value.
-        groups = {key: value for key, value in run.config.items() if isinstance(value, dict)}
-        if lost := {k: v for k, v in groups.items() if isinstance(started.config.get(k), str)}:
-            started.config.update({"resolved": lost}, allow_val_change=True)
-        # And it may have missed steps, if its own process was killed first.
-        for line in (folder := self._active["folder"]).history():
-            if (step := line.pop("step")) > seen:
-                self.log(step, line, folder.pictures_at(step))
+        wandb_run = self._init_run(options)
+
+        # After it is killed, a run repeats steps that W&B already has.
+        if wandb_run.offline:
+            last_sent_step = _find_last_offline_step(wandb_run)
+        else:
+            last_sent_step = wandb_run.summary.get("step", 0)
+        folder = RunFolder(run.folder)
+        self._state.update(run=wandb_run, info=run, folder=folder, last_sent_step=last_sent_step)
+
+        wandb_run.define_metric("step")
+        wandb_run.define_metric("*", step_metric="step")
+        _log_resolved_groups(wandb_run, run.config)
+
+        # W&B may also have missed steps, if its own process was killed first.
+        for metrics in folder.read_history():
+            step = metrics.pop("step")
+            if step > last_sent_step:
+                self.log(step, metrics, folder.read_pictures(step))
 
     def log(self, step: int, metrics: Mapping[str, float], pictures: Pictures) -> None:
+        """Send one step's metrics and pictures, unless W&B had that step before the resume."""
         import wandb
 
-        if step <= self._active["seen"]:
+        if step <= self._state["last_sent_step"]:
             return
-        drawn = ((k, wandb.Image(v, masks=v.info.get("masks"))) for k, v in pictures.items())
-        images = {f"pictures/{name}": image for name, image in drawn}
-        self._active["run"].log({"step": step, **metrics, **images})
+        images = {
+            f"pictures/{name}": wandb.Image(picture, masks=picture.info.get("masks"))
+            for name, picture in pictures.items()
+        }
+        self._state["run"].log({"step": step, **metrics, **images})
 
     def log_mistakes(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Keep the rows as a W&B table, which `finish` sends after the results."""
         import wandb
 
         cells = [list({**row, "picture": wandb.Image(row["picture"])}.values()) for row in rows]
-        self._active["mistakes"] = wandb.Table(list(rows[0]), cells)  # sent after the results
+        self._state["mistakes"] = wandb.Table(list(rows[0]), cells)
 
     def finish(self, results: Mapping[str, Any]) -> None:
+        """Send the results and close the W&B run, restarting W&B's process if it has died."""
         import wandb
         from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
 
         try:
-            self._finish(results)
+            self._send_results_and_close(results)
         except (ConnectionError, HandleAbandonedError, MailboxClosedError):
-            # Slurm's SIGTERM ends wandb-core too. A new one takes what that had not sent.
+            # Slurm's SIGTERM stops wandb-core too. A new process sends what the old one did not.
             with suppress(Exception, SystemExit):
                 wandb.teardown()
             os.environ.pop("WANDB_SERVICE", None)
-            self.start(self._active["info"])
-            self._finish(results)
-
-    def _finish(self, results: Mapping[str, Any]) -> None:
-        run, status = self._active.pop("run"), results["status"]
-        unsent = "W&B is offline." if run.offline else None
-        command = f"wandb sync {shlex.quote(str(Path(run.dir).parent))}"
-        try:
-            best = (results.get("best") or {}).get("metrics", {})
-            run.summary.update({f"best/{k}": v for k, v in best.items() if k[:4] == "val/"})
-            if status == "interrupted":
-                run.mark_preempting()
-            if table := self._active.pop("mistakes", None):
-                send = partial(run.summary.update, {"mistakes": table})
-                self._send("the table of mistakes", send)
-            if self.log_model and status == "finished":
-                artifact = _model_artifact(run.id, self._active["folder"])
-                self._send("the model", partial(run.log_artifact, artifact, aliases=["best"]))
-        finally:
-            try:
-                run.finish(exit_code=int(status != "finished"))
-            except TimeoutError:
-                unsent = f"W&B did not take everything in {self.finish_timeout:g} s."
-        if unsent:
-            log.info("%s To upload this run: %s", unsent, command)
+            self.start(self._state["info"])
+            self._send_results_and_close(results)
 
     def __str__(self) -> str:
         return "W&B"
 
     @cached_property
-    def _active(self) -> dict[str, Any]:
-        """The settings are frozen, so the run lives here."""
+    def _state(self) -> dict[str, Any]:
+        """The state of the active run, which a frozen dataclass cannot keep in attributes."""
         return {}
 
-    def _send(self, what: str, send: Callable[[], object]) -> None:
-        """In a thread, as the client first asks the service, and would wait out an outage."""
+    def _send_results_and_close(self, results: Mapping[str, Any]) -> None:
+        """Send the best metrics, the mistakes and the model, and then close the W&B run.
+
+        If anything is left to upload, log the `wandb sync` command that does it.
+        """
+        wandb_run = self._state.pop("run")
+        status = results["status"]
+        unsent_reason = "W&B is offline." if wandb_run.offline else None
+        sync_command = f"wandb sync {shlex.quote(str(Path(wandb_run.dir).parent))}"
+        try:
+            best = results.get("best") or {}
+            summary = {
+                f"best/{name}": value
+                for name, value in best.get("metrics", {}).items()
+                if name.startswith("val/")
+            }
+            wandb_run.summary.update(summary)
+            if status == "interrupted":
+                wandb_run.mark_preempting()
+
+            if table := self._state.pop("mistakes", None):
+                send_table = partial(wandb_run.summary.update, {"mistakes": table})
+                self._send_with_timeout("the table of mistakes", send_table)
+            if self.log_model and status == "finished":
+                artifact = _build_model_artifact(wandb_run.id, self._state["folder"])
+                send_model = partial(wandb_run.log_artifact, artifact, aliases=["best"])
+                self._send_with_timeout("the model", send_model)
+        finally:
+            try:
+                wandb_run.finish(exit_code=0 if status == "finished" else 1)
+            except TimeoutError:
+                unsent_reason = f"W&B did not receive everything within {self.finish_timeout:g} s."
+        if unsent_reason:
+            log.info("%s To upload this run: %s", unsent_reason, sync_command)
+
+    def _send_with_timeout(self, description: str, send: Callable[[], object]) -> None:
+        """Call `send` in a thread, and log a warning if it does not succeed in time.
+
+        The client contacts the service first, and would otherwise wait for a whole outage.
+        """
         is_sent = threading.Event()
 
-        def attempt() -> None:
+        def try_to_send() -> None:
             with suppress(Exception):
                 send()
                 is_sent.set()
 
-        threading.Thread(target=attempt, daemon=True).start()
+        threading.Thread(target=try_to_send, daemon=True).start()
         if not is_sent.wait(self.finish_timeout / 4):
-            log.warning("W&B has not taken %s, which may be only in the run folder.", what)
+            log.warning(
+                "W&B has not received %s, which may be only in the run folder.", description
+            )
 
-    def _start(self, options: dict[str, Any]) -> Any:
+    def _init_run(self, options: dict[str, Any]) -> Any:
+        """Return a run from `wandb.init`, which is offline if it cannot be started online."""
         import wandb
 
         settings = wandb.Settings(
@@ -152,34 +185,20 @@ class Wandb(Logger):
         options |= {"reinit": "create_new", "resume": "allow", "settings": settings}
         if self.mode == "auto" and os.environ.get("WANDB_MODE") == "disabled":
             return wandb.init(mode="disabled", **options)
+
         if self.mode == "online" or (self.mode == "auto" and is_logged_in()):
             try:
-                run = wandb.init(mode="online", allow_val_change=True, **options)
-                log.info("W&B: %s", run.url)
-                return run
-            except Exception as error:  # the client has no one type for these
-                log.warning("This run is logged offline: %s", _cause(error))
-                options["id"] += "-offline"  # the client never frees the id of a failed start
+                wandb_run = wandb.init(mode="online", allow_val_change=True, **options)
+                log.info("W&B: %s", wandb_run.url)
+                return wandb_run
+            except Exception as error:  # The client's errors have no common type.
+                log.warning("This run is logged offline: %s", _describe_start_failure(error))
+                options["id"] += "-offline"  # The client never frees the id of a failed start.
         return wandb.init(mode="offline", **options)
 
 
-def _cause(error: Exception) -> str:
-    if refusal := re.search(r"\b40[13]\b", str(error)):
-        return f"W&B refused it ({refusal[0]}). Check `wandb login` and logger.entity."
-    return f"W&B cannot be reached. {str(error).partition(chr(10))[0][:300]}"
-
-
-def _last_step_before(offline: Any) -> int:
-    """By W&B's own reader, as a kill can cost its files their last rows."""
-    own, steps = Path(offline.dir).parent, [0]
-    for earlier in set(own.parent.glob("*run-*-*")) - {own}:
-        command = [sys.executable, "-m", "wandb", "leet", "summary", str(earlier)]
-        if shown := subprocess.run(command, capture_output=True).stdout:
-            steps.append(json.loads(shown).get("summary", {}).get("step", 0))
-    return max(steps)
-
-
 def is_logged_in() -> bool:
+    """Return whether W&B has an API key, and WANDB_MODE allows it to go online."""
     import wandb
 
     if os.environ.get("WANDB_MODE") in ("offline", "dryrun", "disabled"):
@@ -187,18 +206,65 @@ def is_logged_in() -> bool:
     return bool(wandb.login(prompt=False, verify=False))
 
 
-def _model_artifact(run_id: str, folder: RunFolder) -> Any:
-    """With the config and run.json, so that the download is a folder that `predict` takes."""
+def describe_login_state() -> str:
+    """Return a few words on whether runs will log to W&B online, for `pipelines doctor`."""
+    mode = os.environ.get("WANDB_MODE", "").replace("online", "")
+    if mode:
+        return f"WANDB_MODE={mode}"
+    if is_logged_in():
+        return "logged in"
+    return "not logged in, so runs log offline. To log in: wandb login"
+
+
+def _log_resolved_groups(wandb_run: Any, config: dict[str, Any]) -> None:
+    """Log, under `resolved`, the settings of each config group that W&B has only by name.
+
+    A sweep's agent sets a group such as `aug` to its name, and W&B keeps the agent's value.
+    """
+    resolved_groups = {
+        key: value
+        for key, value in config.items()
+        if isinstance(value, dict) and isinstance(wandb_run.config.get(key), str)
+    }
+    if resolved_groups:
+        wandb_run.config.update({"resolved": resolved_groups}, allow_val_change=True)
+
+
+def _describe_start_failure(error: Exception) -> str:
+    """Return a message that says why W&B could not start a run online."""
+    if http_status := re.search(r"\b40[13]\b", str(error)):
+        return f"W&B denied access ({http_status[0]}). Check `wandb login` and logger.entity."
+    first_line = str(error).partition("\n")[0]
+    return f"W&B cannot be reached. {first_line[:300]}"
+
+
+def _find_last_offline_step(offline_run: Any) -> int:
+    """Return the last step in the earlier W&B folders of this run, or 0 if there is none.
+
+    W&B's own reader is asked, because its files can lose their last rows when it is killed.
+    """
+    current_folder = Path(offline_run.dir).parent
+    steps = [0]
+    for earlier_folder in set(current_folder.parent.glob("*run-*-*")) - {current_folder}:
+        command = [sys.executable, "-m", "wandb", "leet", "summary", str(earlier_folder)]
+        output = subprocess.run(command, capture_output=True).stdout
+        if output:
+            steps.append(json.loads(output).get("summary", {}).get("step", 0))
+    return max(steps)
+
+
+def _build_model_artifact(run_id: str, folder: RunFolder) -> Any:
+    """Return a W&B artifact of the best checkpoint and the other files that `predict` needs."""
     import wandb
 
     artifact = wandb.Artifact(f"model-{run_id}", type="model")
-    kept = [folder.chosen_checkpoint(None), folder.config, folder.path / "run.json"]
-    for path in [*kept, folder.examples, *folder.assets.glob("*")]:
+    paths = [
+        folder.find_checkpoint(None),
+        folder.config,
+        folder.path / "run.json",
+        folder.examples_path,
+        *folder.assets_dir.glob("*"),
+    ]
+    for path in paths:
         artifact.add_file(str(path), path.relative_to(folder.path).as_posix())
     return artifact
-
-
-def login_state() -> str:
-    if mode := os.environ.get("WANDB_MODE", "").replace("online", ""):
-        return f"WANDB_MODE={mode}"
-    return "logged in" if is_logged_in() else "not logged in, so runs log offline: wandb login"

@@ -1,68 +1,92 @@
-"""A W&B workspace for a set of runs."""
+"""The W&B workspace that `pipelines dashboard` builds for a set of runs."""
 
 import re
-from collections.abc import Iterator
 
 import wandb
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
 from pipelines.core import UserError
-from pipelines.tracking.ranking import Summary
+from pipelines.tracking.ranking import RunSummary
 
 
-def build(runs: list[Summary], name: str, project: str, group: str | None) -> workspaces.Workspace:
-    logged = dict.fromkeys(key for run in runs for line in run.run.history() for key in line)
-    pictures = dict.fromkeys(picture for run in runs for picture in run.run.latest_pictures())
+def build_workspace(
+    runs: list[RunSummary], name: str, project: str, group: str | None
+) -> workspaces.Workspace:
+    """Return an unsaved workspace with a panel for each metric and picture that the runs logged.
 
-    def curves(section: str) -> list[panels.LinePlot]:
-        metrics = [key for key in logged if key.startswith(f"{section}/")]
-        return [panels.LinePlot(title=key, x="step", y=[key, *baseline(key)]) for key in metrics]
+    With a `group`, the workspace shows only the runs of that W&B group.
+    """
+    logged_metrics = dict.fromkeys(
+        metric for run in runs for line in run.folder.read_history() for metric in line
+    )
+    picture_names = dict.fromkeys(
+        picture_name for run in runs for picture_name in run.folder.find_latest_pictures()
+    )
 
-    def baseline(metric: str) -> list[str]:
-        twin = metric.replace("val/", "baseline/")
-        return [twin] if twin != metric and twin in logged else []
+    def build_line_plots(prefix: str) -> list[panels.LinePlot]:
+        """Return a plot of each metric with the prefix, together with its baseline if any."""
+        plots = []
+        for metric in logged_metrics:
+            if metric.startswith(prefix):
+                curves = [metric]
+                baseline = metric.replace("val/", "baseline/")
+                if baseline != metric and baseline in logged_metrics:
+                    curves.append(baseline)
+                plots.append(panels.LinePlot(title=metric, x="step", y=curves))
+        return plots
 
-    sections = {
-        "Sweep": _parallel_coordinates(runs),
-        "Validation": curves("val"),
-        "Pictures": [panels.MediaBrowser(media_keys=[f"pictures/{key}"]) for key in pictures],
-        "Training": curves("train"),
-        "Speed": curves("speed"),
+    panels_by_section = {
+        "Sweep": _build_parallel_coordinates(runs),
+        "Validation": build_line_plots("val/"),
+        "Pictures": [panels.MediaBrowser(media_keys=[f"pictures/{key}"]) for key in picture_names],
+        "Training": build_line_plots("train/"),
+        "Speed": build_line_plots("speed/"),
     }
-    shown = [workspaces.Section(name=k, panels=v, is_open=True) for k, v in sections.items() if v]
+    sections = [
+        workspaces.Section(name=title, panels=section_panels, is_open=True)
+        for title, section_panels in panels_by_section.items()
+        if section_panels
+    ]
     filters = [workspaces.Metric("Group") == group] if group else []
     return workspaces.Workspace(
         entity="",
         project=project,
-        name=re.sub(r"[^\w .,-]", " ", name),  # W&B takes any symbol for an emoji, and refuses it
-        sections=shown,
+        name=re.sub(r"[^\w .,-]", " ", name),  # W&B treats any symbol as an emoji, and rejects it.
+        sections=sections,
         settings=workspaces.WorkspaceSettings(x_axis="step"),
         runset_settings=workspaces.RunsetSettings(filters=filters),
     )
 
 
-def outline(view: workspaces.Workspace) -> Iterator[str]:
-    return (f"{section.name}: {len(section.panels)} panel(s)" for section in view.sections)
+def describe_sections(workspace: workspaces.Workspace) -> list[str]:
+    """Return a line for each section of the workspace, with its number of panels."""
+    return [f"{section.name}: {len(section.panels)} panel(s)" for section in workspace.sections]
 
 
-def save(view: workspaces.Workspace, entity: str | None) -> str:
-    """Returns its address."""
+def save_workspace(workspace: workspaces.Workspace, entity: str | None) -> str:
+    """Save the workspace to W&B, under the entity or the user's default one. Return its URL."""
     try:
-        view.entity = entity or wandb.Api().default_entity
-        return str(view.save().url)
-    except Exception as error:  # the client has no one type for these
+        workspace.entity = entity or wandb.Api().default_entity
+        return str(workspace.save().url)
+    except Exception as error:  # The client's errors have no common type.
         raise UserError(f"W&B did not save the workspace: {error}") from error
 
 
-def _parallel_coordinates(runs: list[Summary]) -> list[panels.ParallelCoordinatesPlot]:
-    groups = runs[0].run.record()["origin"]["choices"]
-    swept = dict.fromkeys(key for run in runs for key in run.varied)
-    # A config group is logged as its contents; its name is under `choices`.
-    settings = [panels.Config(f"choices.{key}" if key in groups else key) for key in swept]
+def _build_parallel_coordinates(runs: list[RunSummary]) -> list[panels.ParallelCoordinatesPlot]:
+    """Return a plot of the swept settings against each objective, or none if nothing was swept."""
+    config_groups = runs[0].folder.record()["origin"]["choices"]
+    swept_keys = dict.fromkeys(key for run in runs for key in run.varied)
+    if not swept_keys:
+        return []
+
+    # A config group is logged as its contents. Its name is under `choices`.
+    setting_axes = [
+        panels.Config(f"choices.{key}" if key in config_groups else key) for key in swept_keys
+    ]
     plots = []
-    for objective in dict.fromkeys(run.leaderboard.objective for run in runs if swept):
-        axes = [*settings, panels.SummaryMetric(f"best/{objective}")]
+    for objective in dict.fromkeys(run.leaderboard.objective for run in runs):
+        axes = [*setting_axes, panels.SummaryMetric(f"best/{objective}")]
         columns = [panels.ParallelCoordinatesPlotColumn(metric=axis) for axis in axes]
         plots.append(panels.ParallelCoordinatesPlot(title=objective, columns=columns))
     return plots

@@ -1,4 +1,4 @@
-"""Reading an offline W&B run back, with W&B's own reader."""
+"""Helpers that read an offline W&B run with W&B's own reader."""
 
 import json
 import subprocess

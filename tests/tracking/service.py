@@ -1,4 +1,4 @@
-"""A stand-in for the W&B service on loopback: as much of it as the real client needs."""
+"""A local mock of the W&B service, with as much of it as the real client needs."""
 
 import gzip
 import json
@@ -33,7 +33,7 @@ class StoredRun:
 
 
 class Service(ThreadingHTTPServer):
-    """`fault` is None, an HTTP status for every answer, or "silence"."""
+    """The mock server. `fault` is None, an HTTP status for every response, or "silence"."""
 
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -50,7 +50,7 @@ class Service(ThreadingHTTPServer):
         self.server_close()
 
     def handle_error(self, request, address):
-        """A client that hangs up is no fault here."""
+        """Ignore errors, since a client may hang up at any time."""
 
     def answer(self, operation, given):
         project = {

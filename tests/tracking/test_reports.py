@@ -1,3 +1,5 @@
+"""The ranking, report.html, mistakes.html and the W&B workspace."""
+
 import csv
 import json
 import re
@@ -11,7 +13,7 @@ from pipelines.config.saved import write_config
 from pipelines.pictures.grid import Tile
 from pipelines.tracking import workspace
 from pipelines.tracking.mistakes_page import Row, write_mistakes_page
-from pipelines.tracking.ranking import ranked, summaries
+from pipelines.tracking.ranking import rank_runs, summarize_runs
 from pipelines.tracking.run_folder import RunFolder
 from tests import making
 from tests.driving import command, refusal
@@ -41,7 +43,7 @@ def sweep(tmp_path_factory):
     return folder
 
 
-def test_the_ranking_is_by_the_mean_over_seeds_within_one_metric(sweep, capsys):
+def test_runs_are_ranked_by_their_mean_over_seeds_for_each_objective(sweep, capsys):
     command("report", f"run={sweep}")
     with (sweep / "ranking.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
@@ -64,7 +66,7 @@ def test_the_ranking_is_by_the_mean_over_seeds_within_one_metric(sweep, capsys):
 
 
 def gaps(folder, scores, repeated="seed"):
-    """What the ranking says of each preset after the best."""
+    """Write runs with these scores, and return each preset's gap to the best."""
     for aug, values in scores.items():
         for number, value in enumerate(values):
             run = RunFolder(folder / f"{aug}{number}")
@@ -77,12 +79,12 @@ def gaps(folder, scores, repeated="seed"):
             run.write_results(
                 {"status": "finished", "objective": "a", "direction": "maximize", "best": best}
             )
-    [entries] = ranked(summaries(folder)).values()
-    return [entry.gap_to(entries[0]) for entry in entries[1:]]
+    [entries] = rank_runs(summarize_runs(folder)).values()
+    return [entry.describe_gap(entries[0]) for entry in entries[1:]]
 
 
-def test_a_gap_is_weighed_against_the_noise(tmp_path):
-    # With deviations of 1 and 3 runs each, t is the gap times 1.22, and must pass 2.78.
+def test_the_gap_to_the_best_is_tested_for_significance(tmp_path):
+    # With standard deviations of 1 and 3 runs each, t is the gap times 1.22, and must pass 2.78.
     scores = {"a": (9, 10, 11), "b": (6.8, 7.8, 8.8), "c": (6.6, 7.6, 8.6), "d": (1,)}
     assert gaps(tmp_path / "seeds", scores) == ["within noise", "beyond noise", "needs more seeds"]
     steady = {"a": (5, 10, 15), "b": (4, 9.1, 13.9)}
@@ -108,8 +110,10 @@ def test_the_page_of_50000_mistakes_is_under_10_mb(tmp_path):
     assert 5e6 < (tmp_path / "mistakes.html").stat().st_size < 10e6
 
 
-def test_the_dashboard_is_built_offline_and_says_what_saving_needs(sweep, capsys):
-    view = workspace.build(summaries(sweep), "aug=a+b,seed=0 $|~🙂", "project", "mine")
+def test_the_dashboard_is_built_offline_and_saving_it_needs_a_login(sweep, capsys):
+    view = workspace.build_workspace(
+        summarize_runs(sweep), "aug=a+b,seed=0 $|~🙂", "project", "mine"
+    )
     sent = json.dumps(view._to_model().model_dump(mode="json"))
     for part in ("val/accuracy", "pictures/batch", "speed/input_wait", "best/val/nme", "mine"):
         assert part in sent

@@ -1,3 +1,5 @@
+"""The W&B logger in offline mode."""
+
 import json
 
 import numpy as np
@@ -15,7 +17,7 @@ pytestmark = pytest.mark.slow
 RUN = (*TINY, "trainer.max_steps=6", "trainer.evaluate_every=2", "trainer.pictures=3")
 
 
-def test_the_offline_run_holds_what_the_folder_does(tmp_path, capsys):
+def test_the_offline_wandb_run_matches_the_run_folder(tmp_path, capsys):
     settings = (
         "trainer.pictures_every=3",
         "logger.log_model=true",
@@ -79,7 +81,7 @@ def test_pictures_undo_the_normalization(tmp_path, normalization):
     )
 
 
-def test_a_run_that_wandb_drops_midway_still_finishes(tmp_path, monkeypatch, capsys):
+def test_training_finishes_when_wandb_fails_midway(tmp_path, monkeypatch, capsys):
     log = wandb.Run.log
 
     def log_and_close(run, row):

@@ -1,4 +1,4 @@
-"""The real client, online, against a stand-in for the service."""
+"""The real W&B client in online mode, against a local mock of the service."""
 
 import io
 import json
@@ -81,7 +81,7 @@ def test_the_service_gets_config_history_pictures_and_the_model(service, tmp_pat
 
 
 @pytest.mark.release
-def test_an_interrupted_run_is_preempted_and_resumes_as_the_same_run(service, tmp_path):
+def test_an_interrupted_run_is_marked_preempted_and_resumes_as_the_same_run(service, tmp_path):
     with subprocess.Popen([*TRAIN, f"hydra.run.dir={tmp_path}", *ENDLESS]) as job:
         wait_for(lambda: (tmp_path / "checkpoints/last.npz").exists() or job.poll() is not None)
         job.terminate()
@@ -92,7 +92,7 @@ def test_an_interrupted_run_is_preempted_and_resumes_as_the_same_run(service, tm
     assert steps(run.history) == steps(history(tmp_path))
 
 
-def test_an_agents_trial_whose_every_process_is_ended_resumes_in_its_folder(
+def test_an_agents_trial_resumes_in_its_folder_after_all_its_processes_are_terminated(
     service, monkeypatch, tmp_path
 ):
     monkeypatch.chdir(tmp_path)
@@ -143,7 +143,7 @@ def test_an_offline_run_that_was_killed_syncs_each_step_once(monkeypatch, tmp_pa
 
 
 @pytest.mark.parametrize("fault", before_a_release(["silence", 503], but=["silence"]))
-def test_an_outage_holds_up_neither_the_results_nor_the_exit(service, tmp_path, fault):
+def test_an_outage_delays_neither_the_results_nor_the_exit(service, tmp_path, fault):
     job = [*TRAIN, f"hydra.run.dir={tmp_path}", *RUN, "trainer.max_steps=60"]
     job += ["logger.log_model=true", "logger.finish_timeout=2"]
     with subprocess.Popen(job, stderr=subprocess.PIPE, text=True) as running:
@@ -157,8 +157,10 @@ def test_an_outage_holds_up_neither_the_results_nor_the_exit(service, tmp_path, 
     assert "Traceback" not in told
 
 
-@pytest.mark.parametrize(("fault", "told"), [(403, "refused it (403)"), (503, "cannot be reached")])
-def test_a_start_that_fails_is_logged_offline(service, tmp_path, capsys, fault, told):
+@pytest.mark.parametrize(
+    ("fault", "told"), [(403, "denied access (403)"), (503, "cannot be reached")]
+)
+def test_a_run_that_cannot_start_online_is_logged_offline(service, tmp_path, capsys, fault, told):
     service.fault = fault
     command("train", f"hydra.run.dir={tmp_path}", *RUN, "trainer.max_steps=2", "logger.timeout=2")
     assert told in capsys.readouterr().err
@@ -166,14 +168,14 @@ def test_a_start_that_fails_is_logged_offline(service, tmp_path, capsys, fault, 
     assert leet("summary", offline)["summary"]["step"] == 2
 
 
-def test_logged_out_it_is_offline(service, monkeypatch, tmp_path, capsys):
+def test_a_run_is_logged_offline_without_a_login(service, monkeypatch, tmp_path, capsys):
     monkeypatch.delenv("WANDB_API_KEY")
     command("train", f"hydra.run.dir={tmp_path}", *RUN, "trainer.max_steps=2")
     assert "W&B is offline. To upload" in capsys.readouterr().err
     assert not service.runs
 
 
-def test_a_self_signed_server_that_the_client_accepts(monkeypatch, tmp_path):
+def test_a_self_signed_server_works_if_the_client_accepts_it(monkeypatch, tmp_path):
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     trustme.CA().issue_cert("127.0.0.1").configure_cert(tls)
     monkeypatch.setenv("WANDB_INSECURE_DISABLE_SSL", "true")
@@ -182,7 +184,7 @@ def test_a_self_signed_server_that_the_client_accepts(monkeypatch, tmp_path):
     assert [run.state for run in service.runs.values()] == ["finished"]
 
 
-def test_an_agents_choice_of_preset_leaves_the_resolved_one(service, monkeypatch, tmp_path):
+def test_a_group_set_by_an_agent_is_also_logged_resolved(service, monkeypatch, tmp_path):
     (tmp_path / "chosen.yaml").write_text(json.dumps({"aug": {"value": "strong"}}))
     monkeypatch.setenv("WANDB_SWEEP_ID", "abc")
     monkeypatch.setenv("WANDB_SWEEP_PARAM_PATH", str(tmp_path / "chosen.yaml"))
