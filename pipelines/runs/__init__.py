@@ -1,1 +1,1 @@
-"""A training job in its folder, and a sweep of such jobs."""
+"""Training jobs and sweeps: from a config to objects, a run folder and a trained model."""

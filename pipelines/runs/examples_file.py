@@ -1,4 +1,4 @@
-"""The examples that a run trained and validated on, and those of the runs that it started from."""
+"""examples.csv.gz: the examples that a run, or an init_from ancestor, trained and validated on."""
 
 import csv
 import gzip
@@ -25,70 +25,83 @@ from pipelines.tracking.run_folder import RunFolder
 
 @dataclass(frozen=True)
 class RunExamples:
-    """It covers those of the data's own splits that train and val came from."""
+    """The name, hashes and split of each example that a run started with.
+
+    The list covers all of the predefined splits that the run's train and val were taken from, so
+    it may include examples that the run did not use.
+    """
 
     manifest: Manifest
-    sides: np.ndarray  # train, val or unused
+    splits: np.ndarray  # for each example: train, val or unused
     root: str
-    val_from: str | None
-    had_val: bool  # whether the data had a val of its own
-    # Up to 0.4.0 each layout found its own splits, so the same files may be split otherwise now.
+    val_from: str | None  # the predefined split that val was taken from
+    had_val: bool  # whether the data had a predefined val split
+    # Up to 0.4.0 each layout found its own splits, so the same files may be split differently now.
     predates_splitter: bool
 
     @classmethod
     def of(cls, data: Data, division: Division, predates_splitter: bool = False) -> "RunExamples":
-        sides = repeated([UNUSED], [len(data.table)])
-        for side in ("train", "val"):
-            sides[division.rows.get(side, [])] = side
-        val_from = division.val_from if "val" in sides else None
+        """Return the list of examples for a run that splits `data` as `division` says."""
+        splits = repeated([UNUSED], [len(data.table)])
+        for split in ("train", "val"):
+            splits[division.rows.get(split, [])] = split
+        val_from = division.val_from if "val" in splits else None
+
         rows = data.table.rows_of("train", val_from or "train")
-        used = sides[rows] != UNUSED
-        manifest = manifest_of(data, rows, used, sampling_for(data.table, int(used.sum())))
+        is_used = splits[rows] != UNUSED
+        manifest = manifest_of(data, rows, is_used, sampling_for(data.table, int(is_used.sum())))
         had_val = "val" in data.table.splits
-        return cls(manifest, sides[rows], str(data.root), val_from, had_val, predates_splitter)
+        return cls(manifest, splits[rows], str(data.root), val_from, had_val, predates_splitter)
 
     @classmethod
     def read(cls, run: RunFolder) -> "RunExamples":
-        return cls.read_file(run.examples, run.record()["data"])
+        """Read the list of examples that a run saved in its folder."""
+        return cls.read_file(run.examples_path, run.record()["data"])
 
     @classmethod
-    def read_file(cls, path: Path, about: dict[str, Any]) -> "RunExamples":
-        """`about` is what `write` returned."""
-        names, sides = [], []
+    def read_file(cls, path: Path, metadata: dict[str, Any]) -> "RunExamples":
+        """Read a file that `write` wrote, given the metadata that `write` returned."""
+        names = []
+        splits = []
 
-        def parse_hashes(row: list[str]) -> list[int]:
+        def parse_row(row: list[str]) -> list[int]:
+            """Collect the row's name and split, and return its hashes."""
             names.append(row[0])
-            sides.append(sys.intern(row[1]))
+            splits.append(sys.intern(row[1]))
             return [int(cell, 16) for cell in row[2:]]
 
         try:
             with gzip.open(path, "rt", encoding="utf-8", newline="") as file:
                 rows = csv.reader(file)
-                width = len(next(rows)) - 2
-                hashes = np.fromiter(map(parse_hashes, rows), (np.uint64, width))
+                header = next(rows)
+                num_hashes = len(header) - 2
+                hashes = np.fromiter(map(parse_row, rows), (np.uint64, num_hashes))
         except (OSError, EOFError, ValueError, StopIteration, zlib.error, csv.Error) as error:
             raise storage.Damaged(path, error) from error
         return cls(
-            Manifest(texts(names), hashes, about["common"], about["sampling"]),
-            texts(sides),
-            about["root"],
-            about["val_from"],
-            about["had_val"],
-            about.get("predates_splitter", True),
+            Manifest(texts(names), hashes, metadata["common"], metadata["sampling"]),
+            texts(splits),
+            metadata["root"],
+            metadata["val_from"],
+            metadata["had_val"],
+            metadata.get("predates_splitter", True),
         )
 
     def write(self, path: Path) -> dict[str, Any]:
-        """Write a row for each example, and return the rest, for run.json."""
+        """Write a CSV row for each example, and return the remaining metadata for run.json."""
         manifest = self.manifest
-        files = [f"file_{number + 1}" for number in range(manifest.hashes.shape[1] - FILES)]
-        rows = zip(manifest.names, self.sides, manifest.hashes, strict=True)
+        num_files = manifest.hashes.shape[1] - FILES
+        file_columns = [f"file_{index + 1}" for index in range(num_files)]
+        rows = zip(manifest.names, self.splits, manifest.hashes, strict=True)
         with (
             storage.atomic_file(path) as file,
-            gzip.open(file, "wt", 1, encoding="utf-8", newline="") as text,
+            gzip.open(file, "wt", compresslevel=1, encoding="utf-8", newline="") as text,
         ):
             writer = csv.writer(text)
-            writer.writerow(["name", "split", "read", "image", "labels", *files])
-            writer.writerows([name, side, *map(hex, row.tolist())] for name, side, row in rows)
+            writer.writerow(["name", "split", "read", "image", "labels", *file_columns])
+            writer.writerows(
+                [name, split, *map(hex, hashes.tolist())] for name, split, hashes in rows
+            )
         return {
             "root": self.root,
             "val_from": self.val_from,
@@ -99,51 +112,77 @@ class RunExamples:
         }
 
     @property
-    def used(self) -> np.ndarray:
-        return self.sides != UNUSED
+    def is_used(self) -> np.ndarray:
+        """For each example, whether the run trained or validated on it."""
+        return self.splits != UNUSED
 
-    def rows_in(self, table: Examples) -> np.ndarray:
+    def find_rows(self, table: Examples) -> np.ndarray:
         """Return the table's rows that correspond to these examples, if the data is unchanged."""
-        if self.predates_splitter and (rows := self._rows_by_name(table)) is not None:
-            return rows
+        if self.predates_splitter:
+            rows = self._find_rows_by_name(table)
+            if rows is not None:
+                return rows
         return table.rows_of("train", self.val_from or "train")
 
-    def manifest_now(self, data: Data, rows: np.ndarray) -> Manifest:
-        unused = set(self.manifest.names[~self.used]) - set(self.manifest.names[self.used])
-        used = np.array([name not in unused for name in data.table.names[rows]], bool)
-        return manifest_of(data, rows, used, self.manifest.sampling)
+    def compute_current_manifest(self, data: Data, rows: np.ndarray) -> Manifest:
+        """Return the names and hashes of these rows of `data`, computed as the run's own were."""
+        names = self.manifest.names
+        unused_names = set(names[~self.is_used]) - set(names[self.is_used])
+        is_used = np.array([name not in unused_names for name in data.table.names[rows]], bool)
+        return manifest_of(data, rows, is_used, self.manifest.sampling)
 
     def changes_in(self, data: Data) -> str:
-        """Return what has changed in words, or "" if the data would give the same batches."""
-        rows = self.rows_in(data.table)
-        if not self.manifest.equals(now := self.manifest_now(data, rows), self.used):
-            return changes(self.manifest, now, self.used, data.table.take(rows))
-        if others := len(np.setdiff1d(data.table.rows_of("train"), rows)):
-            log.warning("%d training example(s) that this run did not begin with stay out.", others)
+        """Describe how `data` differs from these examples. Return "" if the batches are the same.
+
+        Log a warning if the batches are the same but `data` has further training examples.
+        """
+        rows = self.find_rows(data.table)
+        current = self.compute_current_manifest(data, rows)
+        if not self.manifest.equals(current, self.is_used):
+            return changes(self.manifest, current, self.is_used, data.table.take(rows))
+
+        num_extra = len(np.setdiff1d(data.table.rows_of("train"), rows))
+        if num_extra:
+            log.warning(
+                "%d training example(s) are left out, because this run did not start with them.",
+                num_extra,
+            )
         return ""
 
-    def division_of(self, table: Examples) -> Division:
-        """Return the run's own train and val, in data that has not changed."""
-        own_rows = self.rows_in(table)
-        rows = {side: own_rows[self.sides == side] for side in ("train", "val")}
-        return Division(rows, self.val_from, ", as the run began")
+    def restore_division(self, table: Examples) -> Division:
+        """Return the run's original train and val rows, in a table whose data has not changed."""
+        rows = self.find_rows(table)
+        rows_by_split = {split: rows[self.splits == split] for split in ("train", "val")}
+        return Division(rows_by_split, self.val_from, ", as when the run started")
 
-    def _rows_by_name(self, table: Examples) -> np.ndarray | None:
-        """Return None if the table lacks one. A repeated name takes its rows in order."""
-        rows_of_name: dict[object, deque[int]] = defaultdict(deque)
+    def _find_rows_by_name(self, table: Examples) -> np.ndarray | None:
+        """Return the table's row for each example's name, or None if a name is missing.
+
+        A name that occurs several times takes its rows in order.
+        """
+        rows_by_name: dict[object, deque[int]] = defaultdict(deque)
         for row, name in enumerate(table.names):
-            rows_of_name[inert(name)].append(row)
+            rows_by_name[inert(name)].append(row)
         try:
-            return np.array([rows_of_name[name].popleft() for name in self.manifest.names], int)
+            return np.array([rows_by_name[name].popleft() for name in self.manifest.names], int)
         except IndexError:
             return None
 
 
 def write_parents(run: RunFolder, parents: Sequence[RunExamples]) -> list[dict[str, Any]]:
-    """Copy the parents' examples into a run, which then needs no other folder to know them."""
-    return [parent.write(run.parent_examples(number)) for number, parent in enumerate(parents, 1)]
+    """Copy the ancestors' lists of examples into a run, and return their metadata for run.json.
+
+    The run then knows what its ancestors trained on, even after their folders are deleted.
+    """
+    return [
+        parent.write(run.get_parent_examples_path(generation))
+        for generation, parent in enumerate(parents, 1)
+    ]
 
 
 def read_parents(run: RunFolder) -> list[RunExamples]:
-    parents = enumerate(run.record()["parents"], 1)
-    return [RunExamples.read_file(run.parent_examples(number), about) for number, about in parents]
+    """Read the run's copies of its init_from ancestors' lists of examples, the parent first."""
+    return [
+        RunExamples.read_file(run.get_parent_examples_path(generation), metadata)
+        for generation, metadata in enumerate(run.record()["parents"], 1)
+    ]

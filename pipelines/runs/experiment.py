@@ -1,4 +1,4 @@
-"""The objects that a config describes. TensorFlow is imported only by the methods that need it."""
+"""Building the objects that a config describes. Only methods that need TensorFlow import it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -27,11 +27,16 @@ if TYPE_CHECKING:
     from pipelines.tasks import Task
     from pipelines.training import Optimizer, Schedule
 
-CHOOSES_BY_TEST = "The test files serve as val, and patience or a search would choose by them."
+SELECTS_ON_TEST_MESSAGE = (
+    "The test files serve as val, so trainer.patience or a hyperparameter search would select "
+    "a model by its test score."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
+    """The validated top-level settings of a config. conf/config.yaml explains them."""
+
     seed: Annotated[int, Field(ge=0, lt=1 << 32)]
     batch_size: PositiveInt
     init_from: Path | None = None
@@ -39,90 +44,126 @@ class RunSettings:
 
 
 class Experiment:
+    """Builds the dataset, pipeline, task, optimizer and logger that a resolved config describes.
+
+    The top-level, loader and trainer settings are validated at once. Nothing else is cached: each
+    call builds a new object.
+    """
+
     def __init__(self, config: Config) -> None:
         self.config = config
-        own = {key: config[key] for key in RunSettings.__annotations__ if key in config}
-        self.settings = call(RunSettings, own)
+        top_level = {key: config[key] for key in RunSettings.__annotations__ if key in config}
+        self.settings = call(RunSettings, top_level)
         self.loader = call(LoaderSettings, config["loader"], "loader.")
         self.trainer = call(TrainerSettings, config["trainer"], "trainer.")
 
     @property
     def sample_note(self) -> str:
+        """The notice that a run uses the built-in sample, with how to use real data instead."""
         download = ", or dataset.download=true" if "download" in self.config["dataset"] else ""
         return f"This is the built-in sample. For real data, set dataset.root=FOLDER{download}."
 
-    def numerics(self) -> runtime.Numerics:
+    def choose_numerics(self) -> runtime.Numerics:
+        """Return the TensorFlow settings that affect exact results, such as the thread count."""
         return runtime.Numerics.choose(self.trainer.threads)
 
     def check_root(self) -> None:
+        """Raise UserError if dataset.root is set but does not exist, unless it is downloaded."""
         root = self.config["dataset"].get("root")
         if root and not self.config["dataset"].get("download"):
             roots.require(root)
 
-    def dataset(self) -> Dataset:
+    def build_dataset(self) -> Dataset:
+        """Return the configured Dataset object. No data is listed or read yet."""
         node = dict(self.config["dataset"])
-        # A user's class may have one of its own, whose default _common.yaml must not replace.
-        hints = annotations(target_of(node, "dataset"))
+
+        # A user's class may define one of these settings itself. The null in _common.yaml must
+        # not replace that class's default.
+        type_hints = annotations(target_of(node, "dataset"))
         for key in ("size", *REUSABLE_NAMES):
-            if node.get(key) is None and NoneType not in get_args(hints.get(key)):
+            if node.get(key) is None and NoneType not in get_args(type_hints.get(key)):
                 node.pop(key, None)
+
         if self.loader.normalization:
             node["normalization"] = self.loader.normalization
-        return _of_type(instantiate(node, "dataset"), Dataset, "dataset")
+        return _require_instance(instantiate(node, "dataset"), Dataset, "dataset")
 
-    def root(self, dataset: Dataset) -> Path:
+    def resolve_root(self, dataset: Dataset) -> Path:
+        """Return the local folder that has the data, fetching or unpacking it if necessary.
+
+        If the dataset has no root, return the folder of its built-in sample and log a warning.
+        """
         self.check_root()
-        given = self.config["dataset"].get("root")
-        if place := given if roots.is_address(given) else dataset.locate():
+        configured_root = self.config["dataset"].get("root")
+        location = configured_root if roots.is_address(configured_root) else dataset.locate()
+        if location:
             # A user's own `read` may open files in any way, so it gets an archive unpacked.
-            in_place = EXTENSIONS if dataset.adapted.reader.reads_inside_zips else ()
-            return roots.local_folder(place, in_place)
-        from pipelines.preparing.samples import sample_for  # which imports much
+            zipped_extensions = EXTENSIONS if dataset.adapted.reader.reads_inside_zips else ()
+            return roots.local_folder(location, zipped_extensions)
+
+        from pipelines.preparing.samples import sample_for  # This import is slow.
 
         root = sample_for(dataset)
         log.warning("%s", self.sample_note)
         return root
 
     def has_relative_crop(self, dataset: Dataset) -> bool:
-        """Return whether the preset's crop can use the detail that the dataset's resize loses."""
+        """Return whether the augmentation's crop can use detail that the dataset's resize loses."""
         if not dataset.adapted.images.geometry.reducible_resize:
-            return False  # This spares importing TensorFlow for the transforms.
-        transforms = self.transforms().values()
+            return False  # This avoids importing TensorFlow for the transforms.
+        transforms = self.build_transforms().values()
         return any(isinstance(crop, Crop) and crop.is_relative for crop in transforms)
 
-    def data(self, earlier_classes: Sequence[str] = (), searches: bool = False) -> Data:
-        """Divided as the settings ask. A run that chooses by val never gets the test files."""
-        dataset, chooses = self.dataset(), searches or self.trainer.patience
-        is_unsplit = dataset.val_fraction is None and not dataset.folds
-        if chooses and dataset.validates_on_test and is_unsplit:
+    def data(self, parent_classes: Sequence[str] = (), is_search: bool = False) -> Data:
+        """List the dataset's examples, and split them as the settings ask.
+
+        `parent_classes` are the classes of the init_from run. A run that selects by its val score,
+        through early stopping or a search, never gets the test files as val.
+        """
+        dataset = self.build_dataset()
+        selects_by_val = is_search or bool(self.trainer.patience)
+        has_no_holdout = dataset.val_fraction is None and not dataset.folds
+        if selects_by_val and dataset.validates_on_test and has_no_holdout:
             dataset = replace(dataset, val_fraction=DEFAULT_VAL_FRACTION)
-        inherited = earlier_classes if dataset.grows_classes else ()
+
+        inherited_classes = parent_classes if dataset.grows_classes else ()
         data = open_data(
             dataset,
-            self.root(dataset),
-            inherited,
+            self.resolve_root(dataset),
+            inherited_classes,
             uses_labels=not self.loader.images_are_targets,
             has_relative_crop=self.has_relative_crop(dataset),
             loader=self.loader,
         )
-        if chooses and data.val_is_test:
-            raise UserError(f"{CHOOSES_BY_TEST} Leave dataset.val_fraction out.")
+        if selects_by_val and data.val_is_test:
+            raise UserError(f"{SELECTS_ON_TEST_MESSAGE} Leave dataset.val_fraction unset.")
         return data
 
-    def transforms(self) -> dict[str, Any]:
+    def build_transforms(self) -> dict[str, Any]:
+        """Return the augmentation's transforms and crops by config key, such as `aug.erase`."""
         from pipelines.transforms.base import Transform
 
         return {
-            key: _of_type(instantiate(node, key), (Transform, Crop), key)
-            for key, node in _leaves(self.config["aug"], "aug")
+            key: _require_instance(instantiate(node, key), (Transform, Crop), key)
+            for key, node in _find_transform_nodes(self.config["aug"], "aug")
         }
 
-    def pipeline(self, data: Data, task: "Task | None" = None, fills: bool = True) -> "Pipeline":
+    def pipeline(
+        self, data: Data, task: "Task | None" = None, fills_cache: bool = True
+    ) -> "Pipeline":
+        """Return the input pipeline for the data. A task may take over some of the augmentation."""
         from pipelines.loading.pipeline import Pipeline
 
-        size, seed = self.settings.batch_size, self.settings.seed
-        transforms = task.share_augmentation(self.transforms()) if task else self.transforms()
-        return Pipeline(data, transforms, size, seed, self.loader, fills_cache=fills)
+        all_transforms = self.build_transforms()
+        loader_transforms = task.share_augmentation(all_transforms) if task else all_transforms
+        return Pipeline(
+            data,
+            loader_transforms,
+            self.settings.batch_size,
+            self.settings.seed,
+            self.loader,
+            fills_cache=fills_cache,
+        )
 
     def task(
         self,
@@ -131,60 +172,82 @@ class Experiment:
         precision: str = "float32",
         model_files: Path | None = None,
     ) -> "Task":
-        """With the weights that the seed gives. `model_files` are a run's, in place of a hub's."""
+        """Return the task and its network, with weights that are initialized from the seed.
+
+        This resets Keras's session, dtype policy and random seed. `model_files` is a run's copy of
+        a pretrained network's description, which is used instead of the files on the hub.
+        """
         import keras
 
         from pipelines.models import Backbone
         from pipelines.tasks import Task
 
-        # Layers without names are numbered from the start, whatever the process built before.
+        # Unnamed layers are then numbered from the start, whatever the process built before.
         keras.backend.clear_session()
         keras.config.set_dtype_policy(precision)
         keras.utils.set_random_seed(self.settings.seed)
+
         with strategy.scope() if strategy else nullcontext():
             model = instantiate(self.config["model"], "model")
             if isinstance(model, Backbone):
                 model = model.for_raster(schema.raster)
-                model = model.with_files(model_files) if model_files else model
-            _require_fit(model, target_of(self.config["task"], "task"))
+                if model_files:
+                    model = model.with_files(model_files)
+            _check_model_suits_task(model, target_of(self.config["task"], "task"))
             task = instantiate(self.config["task"], "task", schema=schema, model=model)
-        return _of_type(task, Task, "task")
+        return _require_instance(task, Task, "task")
 
-    def logger(self) -> Logger | None:
+    def build_logger(self) -> Logger | None:
+        """Return the configured logger, or None for logger=none."""
         node = self.config["logger"]
-        return _of_type(instantiate(node, "logger"), Logger, "logger") if node else None
+        if not node:
+            return None
+        return _require_instance(instantiate(node, "logger"), Logger, "logger")
 
     def optimization(self) -> tuple["Optimizer", "Schedule"]:
-        optimizer, schedule = (instantiate(self.config[k], k) for k in ("optimizer", "schedule"))
+        """Return the configured optimizer and learning rate schedule."""
+        optimizer = instantiate(self.config["optimizer"], "optimizer")
+        schedule = instantiate(self.config["schedule"], "schedule")
         return optimizer, schedule
 
 
 def uses_sample(config: Config) -> bool:
+    """Return whether the config trains on the built-in sample, having no root and no download."""
     return not (config["dataset"].get("root") or config["dataset"].get("download"))
 
 
-def _require_fit(model: object, task: type) -> None:
-    wanted = annotations(task).get("model")
-    if wanted is not Any and isinstance(wanted, type) and not isinstance(model, wanted):
-        nodes = {p.stem: compose([f"model={p.stem}"])["model"] for p in CONF.glob("model/*.yaml")}
-        fitting = sorted(k for k, v in nodes.items() if issubclass(target_of(v, "model"), wanted))
-        raise UserError(
-            f"task={task.__name__.lower()} cannot use a {type(model).__name__}. Leave model out, "
-            f"or choose a {wanted.__name__}: {', '.join(fitting) or 'one of your own'}."
-        )
+def _check_model_suits_task(model: object, task_class: type) -> None:
+    """Raise UserError, listing the models that would work, if the task cannot use this model."""
+    required_type = annotations(task_class).get("model")
+    if required_type is Any or not isinstance(required_type, type):
+        return
+    if isinstance(model, required_type):
+        return
+
+    model_names = [path.stem for path in CONF.glob("model/*.yaml")]
+    nodes = {name: compose([f"model={name}"])["model"] for name in model_names}
+    suitable_names = sorted(
+        name for name, node in nodes.items() if issubclass(target_of(node, "model"), required_type)
+    )
+    raise UserError(
+        f"task={task_class.__name__.lower()} cannot use a {type(model).__name__}. Leave model "
+        f"unset, or choose a {required_type.__name__}: "
+        f"{', '.join(suitable_names) or 'one of your own'}."
+    )
 
 
-def _leaves(node: Any, key: str) -> Iterator[tuple[str, Any]]:
-    """The transforms in a preset, by their keys. A null is one that was turned off."""
+def _find_transform_nodes(node: Any, key: str) -> Iterator[tuple[str, Any]]:
+    """Yield the dotted key and config of each transform under a node. Null ones are turned off."""
     if isinstance(node, dict) and "_target_" not in node:
-        for name, inner in node.items():
-            yield from _leaves(inner, f"{key}.{name}")
+        for name, child in node.items():
+            yield from _find_transform_nodes(child, f"{key}.{name}")
     elif node is not None:
         yield key, node
 
 
-def _of_type(value: Any, wanted: type | tuple[type, ...], key: str) -> Any:
-    if not isinstance(value, wanted):
-        base = wanted[0] if isinstance(wanted, tuple) else wanted
+def _require_instance(value: Any, expected: type | tuple[type, ...], key: str) -> Any:
+    """Return the value. Raise UserError, naming its config key, if it has another type."""
+    if not isinstance(value, expected):
+        base = expected[0] if isinstance(expected, tuple) else expected
         raise UserError(f"{key}: {type(value).__name__} must be a subclass of {base.__name__}.")
     return value

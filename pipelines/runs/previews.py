@@ -1,4 +1,4 @@
-"""A look at a config before a run: what its pipeline does, and how fast it goes."""
+"""Inspecting a config before training: what its pipeline does, and how fast it runs."""
 
 import itertools
 import tempfile
@@ -19,61 +19,90 @@ from pipelines.tracking.run_folder import RunFolder
 from pipelines.transforms.normalization import NORMALIZATIONS
 
 WARM_UP_CALLS = 2
-BUFFERED_BATCHES = 24  # more than the loader can have made ahead
+BUFFERED_BATCHES = 24  # more than the loader can have prefetched
 
 
-def before_and_after(pipeline: Pipeline, step: int, count: int) -> Image.Image:
-    def tiles(augment: bool) -> list[Tile]:
+def draw_before_and_after(pipeline: Pipeline, step: int, count: int) -> Image.Image:
+    """Draw `count` training examples, from `step` on, before and after augmentation."""
+
+    def draw_tiles(augment: bool) -> list[Tile]:
         batches = pipeline.batches("train", start_step=step, augment=augment)
         examples = itertools.chain.from_iterable(map(examples_of, batches))
-        return [tile_of(each, pipeline.schema) for each in itertools.islice(examples, count)]
+        return [tile_of(example, pipeline.schema) for example in itertools.islice(examples, count)]
 
     with pipeline.plain_errors():
-        pairs = list(zip(tiles(augment=False), tiles(augment=True), strict=True))
-    rows = [Tile(side_by_side([a.image, b.image], gap=6), b.caption) for a, b in pairs]
-    return grid(rows, f"{', '.join(pipeline.schema.images)}: before and after augmentation", gap=18)
+        pairs = list(zip(draw_tiles(augment=False), draw_tiles(augment=True), strict=True))
+    tiles = [
+        Tile(side_by_side([before.image, after.image], gap=6), after.caption)
+        for before, after in pairs
+    ]
+    title = f"{', '.join(pipeline.schema.images)}: before and after augmentation"
+    return grid(tiles, title, gap=18)
 
 
-def steps(pipeline: Pipeline) -> Iterator[str]:
-    data, chain, schema = pipeline.data, pipeline.augmented, pipeline.schema
-    counts = ", ".join(f"{len(rows):,} {name}" for name, rows in data.splits.items())
+def describe_steps(pipeline: Pipeline) -> list[str]:
+    """Return a line of text for each step of the training pipeline, from reading to normalizing."""
+    data = pipeline.data
+    chain = pipeline.augmented
+    counts = ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items())
     frame = data.frame_of("train")
-    loaded = ["its own fit"] if data.geometry.custom_fit else data.geometry.steps
-    lines = {
+    load_steps = ["the dataset's own fit"] if data.geometry.custom_fit else data.geometry.steps
+    load_text = ", ".join(str(step) for step in ["decode", *load_steps])
+
+    descriptions = {
         "read": f"{data.root} ({counts})",
-        "load": f"{', '.join(map(str, ['decode', *loaded]))}; {schema.image_shape[-1]} channel(s)",
+        "load": f"{load_text}; {pipeline.schema.image_shape[-1]} channel(s)",
         "frame": "pad each batch to its largest image",
     }
     if frame:
-        lines["frame"] = f"{frame.size[0]}x{frame.size[1]}, {chain.crop or frame.anchor}"
-    names = {id(each): name or "ids" for name, each in NORMALIZATIONS.items()}
+        height, width = frame.size
+        descriptions["frame"] = f"{height}x{width}, {chain.crop or frame.anchor}"
+
+    normalization_names = {
+        id(normalization): name or "ids" for name, normalization in NORMALIZATIONS.items()
+    }
     for name, transform in chain.steps.items():
-        lines[name] = names.get(id(transform)) or repr(transform)
-    lines |= {name: f"left out: {reason}" for name, reason in chain.dropped.items()}
-    return (f"{name:<24}{text}" for name, text in lines.items())
+        descriptions[name] = normalization_names.get(id(transform)) or repr(transform)
+    for name, reason in chain.dropped.items():
+        descriptions[name] = f"left out: {reason}"
+    return [f"{name:<24}{text}" for name, text in descriptions.items()]
 
 
-def images_per_second(experiment: Experiment, seconds: float) -> Iterator[tuple[str, float]]:
-    with tempfile.TemporaryDirectory() as folder, setup.plain_device_errors(experiment):
+def measure_throughput(experiment: Experiment, seconds: float) -> Iterator[tuple[str, float]]:
+    """Yield a name and the images per second for the loader alone, the step alone, and both."""
+    with tempfile.TemporaryDirectory() as folder, setup.explain_device_errors(experiment):
         trainer = setup.ready_trainer(experiment, RunFolder(Path(folder)), resuming=False).trainer
-        step, size = trainer.train_step, trainer.pipeline.batch_size
-        count = trainer.intervals.steps_per_call
+        train_step = trainer.train_step
+        batch_size = trainer.pipeline.batch_size
+        steps_per_call = trainer.intervals.steps_per_call
+
         with closing(trainer.pipeline), trainer.pipeline.plain_errors():
-            loading = partial(next, step.batches(0))
-            yield "loader alone", size * _calls_per_second(loading, seconds, BUFFERED_BATCHES)
-            del loading  # or it would go on filling its buffers
-            for name, repeat_first in (("step alone", True), ("both", False)):
-                step.feed(0, repeat_first)
-                call = partial(step.run, 0, count)
-                warm_up = WARM_UP_CALLS if repeat_first else BUFFERED_BATCHES // count
-                yield name, size * count * _calls_per_second(call, seconds, warm_up)
+            load_batch = partial(next, train_step.batches(0))
+            batch_rate = _measure_calls_per_second(load_batch, seconds, BUFFERED_BATCHES)
+            yield "loader alone", batch_size * batch_rate
+            del load_batch  # Otherwise the loader would keep filling its buffers.
+
+            for name, repeat_first_batch in (("step alone", True), ("both", False)):
+                train_step.feed(0, repeat_first_batch)
+                run_steps = partial(train_step.run, 0, steps_per_call)
+                if repeat_first_batch:
+                    warm_up_calls = WARM_UP_CALLS
+                else:
+                    warm_up_calls = BUFFERED_BATCHES // steps_per_call
+                call_rate = _measure_calls_per_second(run_steps, seconds, warm_up_calls)
+                yield name, batch_size * steps_per_call * call_rate
 
 
-def _calls_per_second(call: Callable[[], object], seconds: float, warm_up: int) -> float:
-    for _ in range(warm_up):
-        call()
-    started, calls = time.perf_counter(), 0
-    while not calls or time.perf_counter() - started < seconds:
-        call()
-        calls += 1
-    return calls / (time.perf_counter() - started)
+def _measure_calls_per_second(
+    function: Callable[[], object], seconds: float, warm_up_calls: int
+) -> float:
+    """Call a function repeatedly for `seconds`, and at least once. Return its calls per second."""
+    for _ in range(warm_up_calls):
+        function()
+
+    start_time = time.perf_counter()
+    num_calls = 0
+    while num_calls == 0 or time.perf_counter() - start_time < seconds:
+        function()
+        num_calls += 1
+    return num_calls / (time.perf_counter() - start_time)

@@ -1,4 +1,4 @@
-"""Smith's range test (2017): a short run in which the learning rate rises without end."""
+"""Smith's learning rate range test (2017): a short run in which the rate keeps rising."""
 
 import math
 import tempfile
@@ -17,56 +17,87 @@ from pipelines.runs.experiment import Experiment
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.training import Schedule
 
-LOWEST, HIGHEST = 1e-6, 10.0
-TAKE_OFF = 2  # times the first losses
-MARGIN = 3  # the loss is lowest just before training breaks down, so the rate to use lies below
-MOST_OF_THE_FALL = 0.9
-NO_FALL = "The loss fell at no rate. Try more steps=, or look at the data with `pipelines preview`."
+MIN_RATE = 1e-6
+MAX_RATE = 10.0
+INITIAL_STEPS = 10  # The initial loss is the mean over this many steps.
+DIVERGENCE_FACTOR = 2  # The test stops when the loss is this many times the initial loss.
+# The loss is lowest just before training diverges, so the rate to use is this many times smaller.
+SAFETY_FACTOR = 3
+SUFFICIENT_DROP = 0.9  # as a fraction of the whole drop in the loss
+NO_SUGGESTION_MESSAGE = (
+    "The loss did not fall at any learning rate. Try a larger steps=, or look at the data with "
+    "`pipelines preview`."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rising(Schedule):
+class RisingSchedule(Schedule):
+    """Raises the learning rate exponentially, from MIN_RATE to a peak of MAX_RATE."""
+
     def share(self, step: tf.Tensor, steps: int) -> tf.Tensor:
-        return (LOWEST / HIGHEST) ** (1 - step / (steps - 1))
+        return (MIN_RATE / MAX_RATE) ** (1 - step / (steps - 1))
 
 
-def losses_by_rate(experiment: Experiment, steps: int) -> tuple[np.ndarray, np.ndarray]:
+def run_range_test(experiment: Experiment, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Train with a rising learning rate until the loss diverges. Return the rates and losses."""
     config = experiment.config
-    experiment = Experiment(
-        config
-        | {"schedule": {"_target_": f"{__name__}.Rising"}}
-        | {"optimizer": config["optimizer"] | {"learning_rate": HIGHEST}}
-        | {"trainer": config["trainer"] | {"max_steps": steps}}
-    )
+    changes = {
+        "schedule": {"_target_": f"{__name__}.RisingSchedule"},
+        "optimizer": config["optimizer"] | {"learning_rate": MAX_RATE},
+        "trainer": config["trainer"] | {"max_steps": steps},
+    }
+    experiment = Experiment(config | changes)
+
     losses: list[float] = []
-    with tempfile.TemporaryDirectory() as folder, setup.plain_device_errors(experiment):
+    with tempfile.TemporaryDirectory() as folder, setup.explain_device_errors(experiment):
         trainer = setup.ready_trainer(experiment, RunFolder(Path(folder)), resuming=False).trainer
         if len(trainer.learners) > 1:
-            raise UserError("The loss of networks that compete says nothing about their rate.")
+            raise UserError(
+                "lr_find does not work for networks that compete, as in a GAN: their loss does "
+                "not show which learning rate is good."
+            )
         with closing(trainer.pipeline), trainer.pipeline.plain_errors():
             trainer.train_step.feed(0)
-            for step in tracked(range(steps), "Raising the rate", steps):
-                if not math.isfinite(loss := trainer.train_step.run(step, 1).losses[0]["loss"]):
+            for step in tracked(range(steps), "Raising the learning rate", steps):
+                loss = trainer.train_step.run(step, 1).losses[0]["loss"]
+                if not math.isfinite(loss):
                     break
                 losses.append(loss)
-                first = np.mean(losses[:10])
-                if step > 10 and min(losses[-3:]) > first + (TAKE_OFF - 1) * abs(first):
+                if step > INITIAL_STEPS and _has_diverged(losses):
                     break
+
     if not losses:
-        raise UserError("The loss is not finite before any step, so no rate can mend it.")
-    return np.array([trainer.rates(step) for step in range(len(losses))]), np.array(losses)
+        raise UserError("The loss is not finite before any step, so no learning rate can fix it.")
+    rates = [trainer.rates(step) for step in range(len(losses))]
+    return np.array(rates), np.array(losses)
 
 
 def smoothed(losses: np.ndarray) -> np.ndarray:
-    """The take-off is capped first, or it would spill back over the lowest losses."""
-    first = np.mean(losses[:10])
-    return gaussian_filter1d(losses.clip(None, first + abs(first) / 4), len(losses) / 30)
+    """Return the losses after Gaussian smoothing.
+
+    The diverging losses at the end are capped first, or they would hide the lowest ones.
+    """
+    initial_loss = np.mean(losses[:INITIAL_STEPS])
+    capped_losses = losses.clip(None, initial_loss + abs(initial_loss) / 4)
+    return gaussian_filter1d(capped_losses, len(losses) / 30)
 
 
-def suggested(rates: np.ndarray, smooth: np.ndarray) -> float | None:
-    """None where the loss is lowest among the first steps, whose rate moves nothing."""
-    lowest = int(np.argmin(smooth))
-    # On easy data the loss stays at its floor up to rates that would never have brought it there.
-    fallen = np.argmax(smooth[0] - smooth >= MOST_OF_THE_FALL * (smooth[0] - smooth[lowest]))
-    rate = min(rates[fallen], rates[lowest] / MARGIN)
-    return float(f"{rate:.1g}") if rates[lowest] > 10 * LOWEST else None
+def suggested(rates: np.ndarray, smoothed_losses: np.ndarray) -> float | None:
+    """Return a learning rate to train with, rounded to one significant digit.
+
+    Return None if the loss is lowest in the first steps, whose rate is too small to do anything.
+    """
+    lowest_step = int(np.argmin(smoothed_losses))
+
+    # On easy data the loss stays at its floor, even at rates that are too high to have brought it
+    # there. So the rate is at most the one at which most of the drop had happened.
+    drops = smoothed_losses[0] - smoothed_losses
+    sufficient_step = np.argmax(drops >= SUFFICIENT_DROP * drops[lowest_step])
+    rate = min(rates[sufficient_step], rates[lowest_step] / SAFETY_FACTOR)
+    return float(f"{rate:.1g}") if rates[lowest_step] > 10 * MIN_RATE else None
+
+
+def _has_diverged(losses: list[float]) -> bool:
+    """Return whether the last three losses are all far above the initial loss."""
+    initial_loss = np.mean(losses[:INITIAL_STEPS])
+    return bool(min(losses[-3:]) > initial_loss + (DIVERGENCE_FACTOR - 1) * abs(initial_loss))

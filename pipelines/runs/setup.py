@@ -1,4 +1,4 @@
-"""From an experiment to a trainer that stands at its first step, or at its checkpoint."""
+"""Building an experiment's trainer, either at its first step or restored from a checkpoint."""
 
 import re
 from collections.abc import Iterator
@@ -18,9 +18,9 @@ from pipelines.core.settings import Precision
 from pipelines.data.data import Data
 from pipelines.loading.pipeline import Pipeline, as_the_task_sees_it
 from pipelines.runs.examples_file import RunExamples
-from pipelines.runs.experiment import CHOOSES_BY_TEST, Experiment
-from pipelines.runs.migration import exact_examples, list_saved_data
-from pipelines.runs.unseen import lineage_of, without_learned
+from pipelines.runs.experiment import SELECTS_ON_TEST_MESSAGE, Experiment
+from pipelines.runs.migration import find_exact_examples, list_saved_data
+from pipelines.runs.unseen import find_lineage_examples, remove_seen_from_val
 from pipelines.tasks import Task
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.training import placement
@@ -28,166 +28,236 @@ from pipelines.training.checkpoints import Checkpoint, newest_sound, warm_start
 from pipelines.training.cluster import Cluster
 from pipelines.training.trainer import Trainer
 
-LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
+LOST_WORKER_ERRORS = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
-class ReadyTrainer(NamedTuple):
+class PreparedTrainer(NamedTuple):
+    """A trainer that is ready to train, with the lists of examples that its run must save."""
+
     trainer: Trainer
-    began_with: RunExamples | None  # the run's own examples, if it is resuming
-    parents: list[RunExamples]  # those of the runs that a new run starts from
+    resumed_examples: RunExamples | None  # the run's original examples, if it is resuming
+    parent_examples: list[RunExamples]  # the examples of a new run's init_from ancestors
 
 
 def ready_trainer(
-    experiment: Experiment, run: RunFolder, resuming: bool, searches: bool = False
-) -> ReadyTrainer:
+    experiment: Experiment, run: RunFolder, resuming: bool, is_search: bool = False
+) -> PreparedTrainer:
+    """Build the data, task and trainer of a run, and load the weights that it starts from.
+
+    Those are the run's newest valid checkpoint if it is resuming, else the checkpoint of its
+    init_from parent, else any pretrained weights. `is_search` says that a hyperparameter search
+    will select by the run's val score.
+    """
     cluster = Cluster.join(experiment.trainer.strategy)
     checkpoint = newest_sound(run, tidy=cluster.worker == 0) if resuming else None
-    optimization = experiment.optimization()
-    source = experiment.settings.init_from
-    earlier = RunFolder.existing(source) if source and not resuming else None
-    data, examples = _data_as_it_began(experiment, run) if resuming else (None, None)
-    data = data or experiment.data(earlier.schema().classes if earlier else (), searches)
-    parents = []
-    if earlier:
-        parents = lineage_of(earlier, data)
-        data = without_learned(data, parents, earlier)
-    # A checkpoint holds a loss scale or none, so a run keeps the precision that it began with.
-    began_with = run.record().get("precision") if resuming else None
+    optimizer, schedule = experiment.optimization()
+
+    parent = None
+    resumed_examples = None
+    parent_examples = []
+    saved_precision = None
+    model_files = None
+    if resuming:
+        data, resumed_examples = _restore_original_data(experiment, run)
+        # Whether a checkpoint has a loss scale depends on the precision, so that cannot change.
+        saved_precision = run.record().get("precision")
+        model_files = run.model_files_dir
+    elif experiment.settings.init_from:
+        parent = RunFolder.existing(experiment.settings.init_from)
+        data = experiment.data(parent.read_schema().classes, is_search)
+        parent_examples = find_lineage_examples(parent, data)
+        data = remove_seen_from_val(data, parent_examples, parent)
+    else:
+        data = experiment.data((), is_search)
+
     schema = as_the_task_sees_it(data.schema, experiment.loader)
-    precision = began_with or _precision(experiment, cluster, schema)
-    model_files = run.model_files if resuming else None
-    if earlier and saved.read_config(earlier)["model"].get("name") == experiment.config[
-        "model"
-    ].get("name"):
-        model_files = earlier.model_files
+    precision = saved_precision or _choose_precision(experiment, cluster, schema)
+    if parent and _has_same_model_name(parent, experiment):
+        model_files = parent.model_files_dir
     task = experiment.task(schema, cluster.strategy, precision, model_files)
     pipeline = experiment.pipeline(data, task)
-    if not resuming and not earlier:
+    if not resuming and not parent:
         with cluster.strategy.scope():
             task.load_pretrained()
-    _describe(pipeline, cluster, task, precision)
+    _log_overview(pipeline, cluster, task, precision)
+
     settings = replace(experiment.trainer, precision=precision)
     with pipeline.plain_errors():
         pipeline.reader("train")
-        trainer = Trainer(task, pipeline, *optimization, cluster, settings)
+        trainer = Trainer(task, pipeline, optimizer, schedule, cluster, settings)
         if checkpoint:
             trainer.restore(checkpoint)
         else:
             trainer.measure_baselines()
-    if earlier:
-        _start_from(earlier, task, experiment)
-    return ReadyTrainer(trainer, examples, parents)
+    if parent:
+        _load_parent_weights(parent, task, experiment)
+    return PreparedTrainer(trainer, resumed_examples, parent_examples)
 
 
-def _precision(experiment: Experiment, cluster: Cluster, schema: Schema) -> Precision:
-    """A user's own layers and losses may not be written for 16 bits, so they have to ask."""
-    if experiment.trainer.precision == "mixed_float16" and not placement.fits_float16(schema):
+def warn_if_data_changed(repeated_run: RunFolder, data: Data, config: Config) -> None:
+    """Log a warning if `data` differs from the data of the run that repeat= names.
+
+    There is no warning if `config` asks for another dataset or root on purpose.
+    """
+    original = saved.read_config(repeated_run)["dataset"]
+    if any(original.get(key) != config["dataset"].get(key) for key in ("_target_", "root")):
+        return
+    if "schema" not in repeated_run.record():
+        return
+
+    _, changes = _compare_with_saved_examples(repeated_run, data)
+    if changes:
+        log.warning("The data is not what %s started with. %s", repeated_run.path, changes)
+
+
+@contextmanager
+def explain_device_errors(experiment: Experiment) -> Iterator[None]:
+    """Turn known TensorFlow errors, such as running out of memory, into a UserError.
+
+    On exit, reset Keras's dtype policy to float32, since the process may be a user's notebook.
+    """
+    try:
+        yield
+    except tf.errors.OpError as error:
+        message = _describe_device_error(error, experiment)
+        if message:
+            raise UserError(message) from error
+        raise
+    finally:
+        keras.config.set_dtype_policy("float32")
+
+
+def _has_same_model_name(parent: RunFolder, experiment: Experiment) -> bool:
+    """Return whether the parent run has the same model.name as the experiment."""
+    parent_name = saved.read_config(parent)["model"].get("name")
+    return bool(parent_name == experiment.config["model"].get("name"))
+
+
+def _choose_precision(experiment: Experiment, cluster: Cluster, schema: Schema) -> Precision:
+    """Return trainer.precision, resolving `auto` to the fastest precision that is safe.
+
+    Raise UserError if mixed_float16 is asked for and the images' values may overflow it.
+    """
+    requested = experiment.trainer.precision
+    if requested == "mixed_float16" and not placement.fits_float16(schema):
         raise UserError(
             "With normalization=raw, these images' values may overflow float16. Choose another "
             "dataset.normalization, or set trainer.precision=float32."
         )
-    if experiment.trainer.precision != "auto":
-        return experiment.trainer.precision
-    best = placement.quickest_precision(cluster)
-    if best == "mixed_float16" and not placement.fits_float16(schema):
+    if requested != "auto":
+        return requested
+
+    fastest = placement.quickest_precision(cluster)
+    if fastest == "mixed_float16" and not placement.fits_float16(schema):
         log.info("Training in float32, as these images' raw values may overflow float16.")
         return "float32"
-    parts = (target_of(experiment.config[key], key) for key in ("task", "model"))
-    if best != "float32" and any(not each.__module__.startswith("pipelines.") for each in parts):
-        log.info("Your own task or model trains in float32. trainer.precision=%s is quicker.", best)
+
+    # A user's own layers and losses may not be written for 16 bits, so the user has to ask for it.
+    classes = (target_of(experiment.config[key], key) for key in ("task", "model"))
+    if fastest != "float32" and not all(cls.__module__.startswith("pipelines.") for cls in classes):
+        log.info(
+            "Your own task or model trains in float32. trainer.precision=%s is faster.", fastest
+        )
         return "float32"
-    return best
+    return fastest
 
 
-def _data_as_it_began(experiment: Experiment, run: RunFolder) -> tuple[Data, RunExamples]:
-    with collecting() as faults:  # a new class is a change like any other
-        data = list_saved_data(run, experiment, experiment.dataset())
-    examples, changes = _compared(run, data)
+def _restore_original_data(experiment: Experiment, run: RunFolder) -> tuple[Data, RunExamples]:
+    """Return the data of a resuming run, split as it was at the start, and the run's examples.
+
+    Raise UserError if the data has changed since then.
+    """
+    # Errors are held back, so that a new class is reported as a change like any other.
+    with collecting() as data_errors:
+        data = list_saved_data(run, experiment, experiment.build_dataset())
+    examples, changes = _compare_with_saved_examples(run, data)
     if changes or not examples:
         raise UserError(
-            f"The data in {data.root} is not what this run began with. {changes} Point "
+            f"The data in {data.root} is not what this run started with. {changes} Point "
             "dataset.root at the original, or start a new run with init_from=RUN_FOLDER."
         )
-    for fault in faults:
-        if not fault.is_warning:
-            raise fault
-        log.warning("%s", fault)
+    for error in data_errors:
+        if not error.is_warning:
+            raise error
+        log.warning("%s", error)
+
     had_patience = saved.read_config(run)["trainer"].get("patience")
     if examples.val_from == "test" and experiment.trainer.patience and not had_patience:
-        raise UserError(f"{CHOOSES_BY_TEST} Start a new run, which holds out a part of train.")
-    return data.divided(examples.division_of(data.table)), examples
+        raise UserError(
+            f"{SELECTS_ON_TEST_MESSAGE} Start a new run, which holds out a part of train."
+        )
+    return data.divided(examples.restore_division(data.table)), examples
 
 
-def tell_of_changes(repeated: RunFolder, data: Data, config: Config) -> None:
-    """For repeat=, unless it was asked for other data."""
-    first = saved.read_config(repeated)["dataset"]
-    if any(first.get(key) != config["dataset"].get(key) for key in ("_target_", "root")):
-        return
-    if "schema" in repeated.record() and (changes := _compared(repeated, data)[1]):
-        log.warning("The data is not what %s began with. %s", repeated.path, changes)
+def _compare_with_saved_examples(run: RunFolder, data: Data) -> tuple[RunExamples | None, str]:
+    """Return the run's examples, if known, and how `data` differs from them ("" if it does not)."""
+    examples = find_exact_examples(run, data)
+    if not examples:
+        return None, "The run kept no list of its files, so the changes cannot be named."
+    return examples, examples.changes_in(data)
 
 
-def _compared(run: RunFolder, data: Data) -> tuple[RunExamples | None, str]:
-    examples = exact_examples(run, data)
-    return examples, examples.changes_in(data) if examples else "It kept no list of its files."
-
-
-@contextmanager
-def plain_device_errors(experiment: Experiment) -> Iterator[None]:
-    try:
-        yield
-    except tf.errors.OpError as error:
-        if told := _explained(error, experiment):
-            raise UserError(told) from error
-        raise
-    finally:
-        keras.config.set_dtype_policy("float32")  # the process may be a user's notebook
-
-
-def _explained(error: tf.errors.OpError, experiment: Experiment) -> str | None:
-    size, settings = experiment.settings.batch_size, experiment.trainer
+def _describe_device_error(error: tf.errors.OpError, experiment: Experiment) -> str | None:
+    """Return a message for the user about a known TensorFlow error, or None for any other."""
+    settings = experiment.trainer
     if placement.is_out_of_memory(error):
         return (
-            f"Out of memory, with batch_size={size} and trainer.accumulate={settings.accumulate}. "
-            "Lower the first, or raise the second, which takes each batch in so many parts. If it "
-            "happened in an evaluation, lower loader.val_batch_size."
+            f"Out of memory, with batch_size={experiment.settings.batch_size} and "
+            f"trainer.accumulate={settings.accumulate}. Lower batch_size, or raise "
+            "trainer.accumulate, which splits each batch into that many parts. If it happened "
+            "during an evaluation, lower loader.val_batch_size."
         )
-    about_it = re.findall(r"(?im)^\S.*determinis.*", error.message)  # a traceback is indented
-    if settings.deterministic and about_it:
-        return f"trainer.deterministic=true cannot be met by this model. {about_it[-1]}"
-    if settings.strategy == "multi_worker" and isinstance(error, LOST_WORKER):
+
+    # The pattern skips indented lines, which belong to a traceback.
+    determinism_lines = re.findall(r"(?im)^\S.*determinis.*", error.message)
+    if settings.deterministic and determinism_lines:
+        return f"This model cannot run with trainer.deterministic=true. {determinism_lines[-1]}"
+
+    if settings.strategy == "multi_worker" and isinstance(error, LOST_WORKER_ERRORS):
         return "Lost contact with a worker. Start them all again to resume."
     return None
 
 
-def _classes(schema: Schema) -> list[object]:
+def _list_output_meanings(schema: Schema) -> list[object]:
+    """Return the class names and target offsets, which say what a network's outputs mean."""
     return [(spec.classes, spec.offset) for spec in schema.fields.values() if spec.classes]
 
 
-def _describe(pipeline: Pipeline, cluster: Cluster, task: Task, precision: str) -> None:
+def _log_overview(pipeline: Pipeline, cluster: Cluster, task: Task, precision: str) -> None:
+    """Log the example counts, the parameter count and the devices, and warn of likely mistakes."""
     data = pipeline.data
-    counts = [f"{len(rows):,} {name}" for name, rows in data.splits.items() if name != "test"]
-    workers = f" of each of {cluster.workers} workers" if cluster.workers > 1 else ""
-    devices = ", ".join(cluster.devices) + workers + f", in {precision}" * (precision != "float32")
-    parameters = f"{task.network.count_params():,}"
-    log.info("%s examples; %s parameters; on %s", ", ".join(counts), parameters, devices)
+    counts = [f"{len(rows):,} {split}" for split, rows in data.splits.items() if split != "test"]
+    devices = ", ".join(cluster.devices)
+    if cluster.workers > 1:
+        devices += f" of each of {cluster.workers} workers"
+    if precision != "float32":
+        devices += f", in {precision}"
+    num_parameters = f"{task.network.count_params():,}"
+    log.info("%s examples; %s parameters; on %s", ", ".join(counts), num_parameters, devices)
+
     if not cluster.has_gpu and (warning := unused_gpu_warning()):
         log.warning("%s", warning)
     if "val" not in data.splits:
         log.warning("There is no validation data, so there are no metrics and no best checkpoint.")
-    # A dense task takes another patch each time.
+    # A dense task takes a different patch each time that an example repeats, so it is exempt.
     if pipeline.batch_size > pipeline.count("train") and not task.is_dense:
         log.warning("batch_size is larger than the training set, so a batch repeats examples.")
 
 
-def _start_from(earlier: RunFolder, task: Task, experiment: Experiment) -> None:
-    checkpoint = Checkpoint(earlier.chosen_checkpoint(experiment.settings.init_checkpoint))
+def _load_parent_weights(parent: RunFolder, task: Task, experiment: Experiment) -> None:
+    """Load the init_from run's checkpoint into the task. Raise UserError if it does not fit."""
+    checkpoint = Checkpoint(parent.find_checkpoint(experiment.settings.init_checkpoint))
     try:
-        warm_start(task, checkpoint, _classes(earlier.schema()) == _classes(task.schema))
+        parent_outputs = _list_output_meanings(parent.read_schema())
+        warm_start(task, checkpoint, parent_outputs == _list_output_meanings(task.schema))
     except UserError as error:
-        mine = composing.flattened(experiment.config["model"], "model.")
-        settings = composing.flattened(saved.read_config(earlier)["model"], "model.").items()
-        differing = " ".join(f"{key}={value}" for key, value in settings if mine.get(key) != value)
-        told = f"init_from: {error} Use that run's task, model, channels and image size."
-        raise UserError(f"{told} That run has {differing}" if differing else told) from error
+        settings = composing.flattened(experiment.config["model"], "model.")
+        parent_settings = composing.flattened(saved.read_config(parent)["model"], "model.")
+        differences = [
+            f"{key}={value}" for key, value in parent_settings.items() if settings.get(key) != value
+        ]
+        message = f"init_from: {error} Use that run's task, model, channels and image size."
+        if differences:
+            message += f" That run has {' '.join(differences)}"
+        raise UserError(message) from error
     log.info("Starting from %s.", checkpoint.path)

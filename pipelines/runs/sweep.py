@@ -1,7 +1,7 @@
-"""A sweep's jobs, each in a process of its own.
+"""Running each job of a sweep in a process of its own.
 
-So a job has the bits of the same config run alone, returns all its memory, and cannot take
-the others down with it, whichever launcher started it.
+Whichever launcher started it, a job then gives exactly the results of the same config run alone,
+frees all its memory when it finishes, and cannot crash the other jobs.
 """
 
 import json
@@ -21,82 +21,114 @@ from pipelines.core import log, logs, signals
 from pipelines.runs.job import run_job
 from pipelines.tracking.run_folder import RunFolder, find_runs
 
-FAILED = ".failed"  # marks a job whose latest attempt failed, even if it was only refused
-LONGEST_GRACE_SECONDS = 3600
+# This file marks a job whose latest attempt failed, even if only its settings were rejected.
+FAILED_MARKER = ".failed"
+MAX_GRACE_SECONDS = 3600
 
 
-def run_in_process(folder: Path, config: Config, origin: Origin) -> float:
-    """The best value of the objective, for the sweeper. A failed job has the worst there is."""
-    folder = _earlier_folder(folder, origin)
-    request = [str(folder), config | {"resume": "auto"}, asdict(origin)]
-    (folder / FAILED).touch()
-    received: list[int] = []
-    command = [sys.executable, "-m", "pipelines.commands.sweep_job"]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, env=environment) as child:
+def run_in_subprocess(folder: Path, config: Config, origin: Origin) -> float:
+    """Run one job of a sweep in a child process, and return its best objective for the sweeper.
 
-        def pass_on(number: int) -> None:
-            received.append(number)
-            child.send_signal(number)
+    A failed job gets the worst possible value, which is plus or minus infinity.
+    """
+    folder = _reuse_earlier_folder(folder, origin)
+    (folder / FAILED_MARKER).touch()
+    exit_status = _run_child([str(folder), config | {"resume": "auto"}, asdict(origin)])
 
-        with signals.handling(pass_on):
-            print(json.dumps(request), file=child.stdin, flush=True)
-            status = child.wait()
-    if received:
-        _hand_back(received)
     run = RunFolder(folder)
-    if status == 0:
-        (folder / FAILED).unlink()
-    elif status < 0 and run.results().get("status") != "finished":
-        cause = f"The job was killed by {signal.Signals(-status).name}. Did memory run out?"
+    if exit_status == 0:
+        (folder / FAILED_MARKER).unlink()
+    elif exit_status < 0 and run.read_results().get("status") != "finished":
+        cause = f"The job was killed by {signal.Signals(-exit_status).name}. Did memory run out?"
         run.update_results(status="failed", error=cause)
         with logs.to_file(run.log):
             log.error("%s", cause)
-    task = config["task"]
-    direction = task.get("direction") or run.results().get("direction")
-    if status or not (best := run.results()["best"]):
-        return -math.inf if direction == "maximize" else math.inf
-    if (is_against := direction != run.results()["direction"]) and origin.searches:
-        log.info("The search is to %s, so it is given %s negated.", direction, task["objective"])
-    return float(best["metrics"][run.results()["objective"]]) * (-1 if is_against else 1)
 
+    task_config = config["task"]
+    direction = task_config.get("direction") or run.read_results().get("direction")
+    worst_value = -math.inf if direction == "maximize" else math.inf
+    if exit_status != 0:
+        return worst_value
+    results = run.read_results()
+    if not results["best"]:
+        return worst_value
 
-def _hand_back(received: list[int]) -> NoReturn:
-    """Now that the job has saved, it is the turn of whoever had the signals.
-
-    Slurm preempts with TERM, which submitit ignores, and then with USR2, on which it requeues.
-    """
-    for number in received:
-        if callable(signal.getsignal(number)):
-            signal.raise_signal(number)
-    if received[0] == signal.SIGTERM and callable(signal.getsignal(signal.SIGUSR2)):
-        time.sleep(LONGEST_GRACE_SECONDS)  # USR2 ends this wait, or else Slurm's KILL
-    raise signals.Interrupted(received[0])
-
-
-def _earlier_folder(folder: Path, origin: Origin) -> Path:
-    """Sweeping one more key renames every job, and those that have run must not run again."""
-    if any(folder.iterdir()):
-        return folder
-    wanted = {*origin.overrides, "resume=auto"}
-    for run in find_runs(folder.parent):
-        if {*run.record()["origin"]["overrides"], "resume=auto"} == wanted:
-            folder.rmdir()
-            return run.path
-    return folder
+    best_value = float(results["best"]["metrics"][results["objective"]])
+    if direction == results["direction"]:
+        return best_value
+    if origin.searches:
+        log.info(
+            "The search is set to %s, but %s improves in the other direction, so it is negated.",
+            direction,
+            task_config["objective"],
+        )
+    return -best_value
 
 
 def run_requested_job() -> None:
-    """The other end of run_in_process."""
+    """Read a job from stdin and run it. This is the child's side of `run_in_subprocess`."""
     folder, config, origin = json.loads(sys.stdin.readline())
 
     def stop_when_orphaned() -> None:
-        os.read(sys.stdin.fileno(), 1)
+        os.read(sys.stdin.fileno(), 1)  # This returns when the parent exits and the pipe closes.
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=stop_when_orphaned, daemon=True).start()
     run_job(Path(folder), config, Origin(**origin))
 
 
-def failed_jobs(sweep: Path) -> list[Path]:
-    return sorted(marker.parent for marker in sweep.glob(f"*/{FAILED}"))
+def find_failed_jobs(sweep_folder: Path) -> list[Path]:
+    """Return the folders of the sweep's jobs whose latest attempt failed."""
+    return sorted(marker.parent for marker in sweep_folder.glob(f"*/{FAILED_MARKER}"))
+
+
+def _run_child(request: list[object]) -> int:
+    """Send a job to a new child process, wait for the child, and return its exit status.
+
+    Stop signals are forwarded to the child, and raised again in this process once it has exited.
+    """
+    received_signals: list[int] = []
+    command = [sys.executable, "-m", "pipelines.commands.sweep_job"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, env=environment) as child:
+
+        def forward_signal(signal_number: int) -> None:
+            received_signals.append(signal_number)
+            child.send_signal(signal_number)
+
+        with signals.handling(forward_signal):
+            print(json.dumps(request), file=child.stdin, flush=True)
+            exit_status = child.wait()
+
+    if received_signals:
+        _reraise_signals(received_signals)
+    return exit_status
+
+
+def _reraise_signals(received_signals: list[int]) -> NoReturn:
+    """Pass the signals to their original handlers, now that the job has saved, and then stop.
+
+    Slurm preempts with TERM, which submitit ignores, and then with USR2, on which it requeues.
+    """
+    for signal_number in received_signals:
+        if callable(signal.getsignal(signal_number)):
+            signal.raise_signal(signal_number)
+    if received_signals[0] == signal.SIGTERM and callable(signal.getsignal(signal.SIGUSR2)):
+        time.sleep(MAX_GRACE_SECONDS)  # Either USR2 or Slurm's KILL ends this wait.
+    raise signals.Interrupted(received_signals[0])
+
+
+def _reuse_earlier_folder(folder: Path, origin: Origin) -> Path:
+    """Return the folder of an earlier job with the same overrides, or `folder` if there is none.
+
+    Sweeping one more key renames every job, and jobs that have run must not run again. Only an
+    empty `folder` is replaced, and it is then deleted.
+    """
+    if any(folder.iterdir()):
+        return folder
+    overrides = {*origin.overrides, "resume=auto"}
+    for run in find_runs(folder.parent):
+        if {*run.record()["origin"]["overrides"], "resume=auto"} == overrides:
+            folder.rmdir()
+            return run.path
+    return folder
