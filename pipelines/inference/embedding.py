@@ -1,4 +1,4 @@
-"""`embed`: each image's pooled features, from a trained run or a pretrained network."""
+"""`pipelines embed`: each image's pooled features, from a trained run or a pretrained network."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 from pipelines.core import FieldSpec, Frame, UserError, parallel
 from pipelines.data import bands
 from pipelines.datasets import Dataset
-from pipelines.inference.inputs import Inputs, named_inputs
+from pipelines.inference.inputs import InputReader, list_inputs
 from pipelines.inference.trained import TrainedModel
 from pipelines.io import storage
 from pipelines.io.images import to_pillow
@@ -23,89 +23,124 @@ from pipelines.loading.preprocessing import framed
 from pipelines.models import Backbone
 from pipelines.models.cpu_convolutions import quick_shapes
 from pipelines.runs.experiment import Experiment
-from pipelines.tracking.embeddings_page import MOST_SHOWN, thumbnail, write_embeddings_page
+from pipelines.tracking.embeddings_page import (
+    MAX_SHOWN_IMAGES,
+    ShownImage,
+    make_thumbnail,
+    write_embeddings_page,
+)
 from pipelines.transforms.normalization import from_pixels
 
-FILE = "embeddings.npy"
+EMBEDDINGS_FILE = "embeddings.npy"
 
 
 @dataclass
 class Embedder:
+    """Computes a backbone's pooled features for images, and writes them to files."""
+
     experiment: Experiment
-    backbone: keras.Model  # which gives `pooled`
-    spec: FieldSpec
+    backbone: keras.Model  # It has an output named `pooled`.
+    spec: FieldSpec  # of the input image
     frame: Frame | None
     title: str
     dataset: Dataset
 
     @classmethod
-    def of_run(cls, model: TrainedModel) -> "Embedder":
-        task, schema = model.build_task(), model.schema
-        if (backbone := task.pooling_backbone()) is None:
-            raise UserError("This run's network pools no features. Leave run out to use DINOv2.")
-        model.load_into(task)
+    def from_run(cls, model: TrainedModel) -> "Embedder":
+        """Return an embedder that uses a trained run's backbone. Raise UserError if it has none."""
+        task = model.build_task()
+        backbone = task.pooling_backbone()
+        if backbone is None:
+            raise UserError("This run's network pools no features. Omit run= to use DINOv2.")
+        model.load_weights(task)
+
+        schema = model.schema
         frame = model.dataset.frame(lambda: schema.fixed_size)
         spec = schema.fields[schema.images[0]]
         return cls(model.experiment, backbone, spec, frame, model.run.path.name, model.dataset)
 
     @classmethod
-    def of_network(cls, experiment: Experiment, model: Backbone, given: Any) -> "Embedder":
-        """With no run, a raster's statistics are those of the images themselves."""
-        dataset = experiment.dataset()
-        files = [file for _, file in named_inputs(given, dataset, ())]
+    def from_pretrained(cls, experiment: Experiment, model: Backbone, inputs: Any) -> "Embedder":
+        """Return an embedder that uses a pretrained network, with no run.
+
+        If the inputs are rasters, they are normalized with statistics of the inputs themselves.
+        """
+        dataset = experiment.build_dataset()
+        files = [file for _, file in list_inputs(inputs, dataset, ())]
         dataset = bands.for_files(dataset, files)
         model = model.for_raster(dataset.raster)
-        frame, spec = dataset.frame(lambda: (1, 1)), dataset.adapted.images.input_spec
-        images = keras.Input((*(frame.size if frame else (None, None)), spec.channels))
+        frame = dataset.frame(lambda: (1, 1))
+        spec = dataset.adapted.images.input_spec
+
+        height, width = frame.size if frame else (None, None)
+        images = keras.Input((height, width, spec.channels))
         backbone = keras.Model(images, model.outputs(images))
         model.load_pretrained(backbone)
         title = getattr(model, "name", type(model).__name__)
         return cls(experiment, backbone, spec, frame, title, dataset)
 
-    def write(self, folder: Path, given: Any, overrides: Sequence[str]) -> int:
-        """Rows go to the disk as they come. Returns how many there are."""
-        dataset, pooled = self.dataset, self._function()
-        named = named_inputs(given, dataset, overrides)
-        inputs = Inputs(named, dataset, self.experiment.loader)
-        every = math.ceil(len(named) / MOST_SHOWN)
+    def write(self, folder: Path, inputs: Any, overrides: Sequence[str]) -> int:
+        """Write embeddings.npy, embeddings.csv and embeddings.html. Return the number of rows.
 
-        def embedded(at: int) -> tuple[np.ndarray, str | None] | None:
-            if (given := inputs.read(*named[at])) is None:
+        Each row is written as soon as it is computed, so they need not all fit in memory.
+        """
+        dataset = self.dataset
+        compute_embedding = self._trace_backbone()
+        named_inputs = list_inputs(inputs, dataset, overrides)
+        reader = InputReader(named_inputs, dataset, self.experiment.loader)
+        thumbnail_every = math.ceil(len(named_inputs) / MAX_SHOWN_IMAGES)
+
+        def embed_input(index: int) -> tuple[np.ndarray, str | None] | None:
+            """Return an input's embedding and any thumbnail, or None if the input is skipped."""
+            decoded = reader.read(*named_inputs[index])
+            if decoded is None:
                 return None
-            pixels, _ = given
-            seen = dataset.raster.shown(pixels) if dataset.raster else pixels
-            shown = thumbnail(to_pillow(seen)) if at % every == 0 else None
-            return pooled(framed(pixels, dataset.adapted.images, self.frame)[0]), shown
+            pixels, _ = decoded
 
-        shown: list[tuple[str, np.ndarray, str]] = []
-        count, width = 0, self.backbone.output["pooled"].shape[-1]
+            thumbnail = None
+            if index % thumbnail_every == 0:
+                display_pixels = dataset.raster.shown(pixels) if dataset.raster else pixels
+                thumbnail = make_thumbnail(to_pillow(display_pixels))
+            framed_pixels, _ = framed(pixels, dataset.adapted.images, self.frame)
+            return compute_embedding(framed_pixels), thumbnail
 
-        def rows(file: Any) -> Iterator[Sequence[object]]:
+        shown_images: list[ShownImage] = []
+        count = 0
+
+        def write_embeddings(npy_file: Any) -> Iterator[Sequence[object]]:
+            """Append each embedding to the .npy file, and yield the rows of the CSV file."""
             nonlocal count
             yield "row", "path"
-            found = parallel.each(embedded, range(len(named)), "Embedding")
-            for (name, _), each in zip(named, found, strict=True):
-                if each:
-                    file.write(each[0].tobytes())
-                    shown.extend([(name, each[0], each[1])] if each[1] else [])
-                    yield count, name
-                    count += 1
+            results = parallel.each(embed_input, range(len(named_inputs)), "Embedding")
+            for (name, _), result in zip(named_inputs, results, strict=True):
+                if result is None:
+                    continue
+                embedding, thumbnail = result
+                npy_file.write(embedding.tobytes())
+                if thumbnail:
+                    shown_images.append(ShownImage(name, embedding, thumbnail))
+                yield count, name
+                count += 1
 
-        with storage.atomic_file(folder / FILE) as file:
-            header = {"descr": "<f4", "fortran_order": False}
-            npy.write_array_header_1_0(file, header | {"shape": (0, width)})
-            write_csv(folder / "embeddings.csv", rows(file))
-            file.seek(0)  # NumPy leaves room in a header for the first axis to grow
-            npy.write_array_header_1_0(file, header | {"shape": (count, width)})
-        write_embeddings_page(folder, self.title, shown, count)
+        num_features = self.backbone.output["pooled"].shape[-1]
+        header = {"descr": "<f4", "fortran_order": False}
+        with storage.atomic_file(folder / EMBEDDINGS_FILE) as file:
+            npy.write_array_header_1_0(file, header | {"shape": (0, num_features)})
+            write_csv(folder / "embeddings.csv", write_embeddings(file))
+            # NumPy pads a header so that the first axis can grow, so it can be rewritten in place.
+            file.seek(0)
+            npy.write_array_header_1_0(file, header | {"shape": (count, num_features)})
+        write_embeddings_page(folder, self.title, shown_images, count)
         return count
 
-    def _function(self) -> Callable[[np.ndarray], np.ndarray]:
-        def pooled(pixels: tf.Tensor) -> tf.Tensor:
+    def _trace_backbone(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Return a function from framed pixels of [height, width, channels] to their features."""
+
+        def compute_features(pixels: tf.Tensor) -> tf.Tensor:
             with quick_shapes(not tf.config.get_visible_devices("GPU")):
                 images = from_pixels(pixels[None], self.spec)
                 return self.backbone(images, training=False)["pooled"][0]
 
-        spec = tf.TensorSpec(self.backbone.input_shape[1:], self.spec.pixel_type)
-        traced = tf.function(pooled).get_concrete_function(spec)
+        pixels_spec = tf.TensorSpec(self.backbone.input_shape[1:], self.spec.pixel_type)
+        traced = tf.function(compute_features).get_concrete_function(pixels_spec)
         return lambda pixels: traced(tf.constant(pixels)).numpy()

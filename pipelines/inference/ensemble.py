@@ -1,4 +1,4 @@
-"""Which runs answer as one, and whether they can."""
+"""Ensembles: choosing the runs to average, checking that they are compatible, and joining them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,124 +11,171 @@ from pipelines.core.raster import Raster
 from pipelines.datasets import Dataset
 from pipelines.inference.trained import TrainedModel
 from pipelines.tracking import out_of_fold
-from pipelines.tracking.ranking import Entry, ranked, summaries
+from pipelines.tracking.ranking import RankingEntry, rank_runs, summarize_runs
 from pipelines.tracking.run_folder import RunFolder, find_runs
 
 if TYPE_CHECKING:
     from pipelines.tasks import Task
 
+# A run's folder, a folder that contains runs, or a list of either kind.
 Runs = str | Path | Sequence[str | Path]
 
 
-class View(NamedTuple):
-    """One way from an image to a network's input."""
+class InputView(NamedTuple):
+    """One way to preprocess an image into a network's input. Several models may share a view."""
 
     dataset: Dataset
-    frame: Frame | None  # None where the network takes any size
-    model: TrainedModel  # the first that sees it so
+    frame: Frame | None  # None if the network takes any size
+    model: TrainedModel  # the first model that uses this view
 
 
-def members_of(folders: Sequence[Path]) -> list[RunFolder]:
-    """Each is a run, or a folder of them."""
-    if not (found := {run.path.resolve(): run for folder in folders for run in _runs_in(folder)}):
+def find_members(folders: Sequence[Path]) -> list[RunFolder]:
+    """Return the runs to average, each once. Every folder is a run, or contains runs."""
+    runs_by_path = {run.path.resolve(): run for folder in folders for run in _select_runs(folder)}
+    if not runs_by_path:
         raise UserError("The list of runs is empty.")
-    return list(found.values())
+    return list(runs_by_path.values())
 
 
-def _runs_in(folder: Path) -> list[RunFolder]:
-    if RunFolder(folder).is_run or not any(find_runs(folder)):
-        return [RunFolder.existing(folder)]
-    (board, entries), *others = ranked(summaries(folder)).items()
-    # A setting that finished only its easy folds must not win by that.
-    best, name_them = max(entries, key=_folds_scored), "Name some, as in run=[ONE,OTHER]."
-    if others or (entries[1:] and not best.values):
-        raise UserError(f"The runs in {folder} have no score in common to choose by. {name_them}")
-    if not (runs := [each for each in best.runs if each.status == "finished"]):
-        raise UserError(f"No run in {folder} has finished. {name_them}")
-    for each in (each for each in best.runs if each not in runs):
-        log.warning("%s is left out, as it is %s.", each.name, each.status)
-    chosen = f", with the best {board.objective} of {len(entries)} settings: {best.settings}"
-    log.info("Using %d run(s) of %s%s.", len(runs), folder, chosen * (len(entries) > 1))
-    return [each.run for each in runs]
-
-
-def _folds_scored(entry: Entry) -> int:
-    return len({run.varied.get("dataset.fold") for run in entry.runs if run.value is not None})
-
-
-def views_of(
+def build_views(
     models: Sequence[TrainedModel], tasks: Sequence["Task"]
-) -> tuple[dict[str, View], list[str]]:
-    """By the names of their fields, the first model's first. Then each model's."""
-    _require_alike(models, tasks)
-    views: dict[str, View] = {}
-    names: dict[object, str] = {}
-    own = []
+) -> tuple[dict[str, InputView], list[str]]:
+    """Return the models' distinct views by field name, and the field name that each model reads.
+
+    The first model's view comes first. Raise UserError if the models cannot be averaged.
+    """
+    _check_compatible(models, tasks)
+
+    views: dict[str, InputView] = {}
+    field_by_preprocessing: dict[object, str] = {}
+    model_fields = []
     for model, task in zip(models, tasks, strict=True):
-        view, schema = _view_of(model, task), task.schema
-        key = *framing(view), schema.fields[schema.images[0]].normalization
-        own.append(names.setdefault(key, f"view_{len(names)}" if names else schema.images[0]))
-        views.setdefault(own[-1], view)
+        view = _build_view(model, task)
+        image_field = task.schema.images[0]
+        preprocessing = (*get_framing_key(view), task.schema.fields[image_field].normalization)
+        if preprocessing not in field_by_preprocessing:
+            field = f"view_{len(field_by_preprocessing)}" if views else image_field
+            field_by_preprocessing[preprocessing] = field
+            views.setdefault(field, view)
+        model_fields.append(field_by_preprocessing[preprocessing])
+
     may_differ = tasks[0].averages_across_frames and all(view.frame for view in views.values())
     if len(views) > 1 and not may_differ:
         raise UserError(
-            "These runs resize or normalize their images differently. Only those of classes, tags "
-            "or numbers, each at a fixed size, can then be averaged."
+            "These runs resize or normalize their images differently. Such runs can be averaged "
+            "only if they predict classes, tags or numbers, and each has a fixed input size."
         )
-    return views, own
+    return views, model_fields
 
 
-def framing(view: View) -> tuple[object, ...]:
+def get_framing_key(view: InputView) -> tuple[object, ...]:
+    """Return a key that is equal for views that resize and crop images in the same way."""
     geometry = view.dataset.adapted.images.geometry
-    return geometry.custom_fit and type(view.dataset).fit, repr(geometry.steps), view.frame
+    custom_fit = type(view.dataset).fit if geometry.custom_fit else None
+    return custom_fit, repr(geometry.steps), view.frame
 
 
-def _view_of(model: TrainedModel, task: "Task") -> View:
-    dataset = model.dataset
-    frame = None if task.is_dense else dataset.frame(lambda: task.schema.fixed_size)
-    return View(dataset, frame, model)
-
-
-def together(
+def load_ensemble(
     models: Sequence[TrainedModel],
     tasks: Sequence["Task"],
     fields: Sequence[str],
-    counts_for: np.ndarray | None = None,
+    ensemble_weights: np.ndarray | None = None,
 ) -> "Task":
-    """Loads their weights. What one run tunes on its validation, several tune on all of theirs."""
+    """Load each model's weights into its task, and return one task that averages them all.
+
+    `fields` names the field that each model reads. `ensemble_weights` is [models, examples], and
+    says which models count for each example. Values that a single run tunes on its validation
+    data, such as thresholds, are tuned again on the validation scores of all the runs.
+    """
     from pipelines.tasks.ensemble import Member, joined
 
     for model, task in zip(models, tasks, strict=True):
-        model.load_into(task)
-    joint = joined(list(map(Member, tasks, fields)), counts_for)
-    if models[1:] and joint.tuned:
-        usable = (each.run for each in models if each.run.keeps_best)  # not scored on test files
-        if scores := out_of_fold.averaged([found for run in usable if (found := run.scores())]):
-            joint.tune(scores)
-    return joint
+        model.load_weights(task)
+    members = [Member(task, field) for task, field in zip(tasks, fields, strict=True)]
+    ensemble_task = joined(members, ensemble_weights)
+
+    if len(models) > 1 and ensemble_task.tuned:
+        # A run that keeps no best checkpoint was scored on test files, so it must not be used.
+        saved_scores = [model.run.scores() for model in models if model.run.keeps_best]
+        mean_scores = out_of_fold.average_scores([scores for scores in saved_scores if scores])
+        if mean_scores:
+            ensemble_task.tune(mean_scores)
+    return ensemble_task
 
 
-def _reading(raster: Raster | None) -> object:
-    return raster and (raster.form, raster.bands, raster.window)
+def _select_runs(folder: Path) -> list[RunFolder]:
+    """Return the run at a folder, or the finished runs with the best settings among those in it."""
+    if RunFolder(folder).is_run or not any(find_runs(folder)):
+        return [RunFolder.existing(folder)]
+
+    rankings = rank_runs(summarize_runs(folder))
+    leaderboard, entries = next(iter(rankings.items()))
+    # Settings that finished only their easy folds must not win because of that. The entries are
+    # sorted best first, so this is the best of those that finished the most folds.
+    best = max(entries, key=_count_scored_folds)
+    remedy = "Name the runs to use, as in run=[FOLDER1,FOLDER2]."
+    if len(rankings) > 1 or (len(entries) > 1 and not best.best_values):
+        raise UserError(f"The runs in {folder} have no score in common to choose by. {remedy}")
+
+    finished_runs = [run.folder for run in best.runs if run.status == "finished"]
+    if not finished_runs:
+        raise UserError(f"No run in {folder} has finished. {remedy}")
+    for run in best.runs:
+        if run.status != "finished":
+            log.warning("%s is left out, because its status is %s.", run.name, run.status)
+
+    reason = ""
+    if len(entries) > 1:
+        reason = (
+            f", with the best {leaderboard.objective} of {len(entries)} settings: {best.settings}"
+        )
+    log.info("Using %d run(s) of %s%s.", len(finished_runs), folder, reason)
+    return finished_runs
 
 
-def _require_alike(models: Sequence[TrainedModel], tasks: Sequence["Task"]) -> None:
-    first = tasks[0]
+def _count_scored_folds(entry: RankingEntry) -> int:
+    """Return the number of different folds for which the entry has a finished run with a score."""
+    return len({run.varied.get("dataset.fold") for run in entry.runs if run.best_value is not None})
+
+
+def _build_view(model: TrainedModel, task: "Task") -> InputView:
+    """Return how a model preprocesses images. A dense task takes them whole, with no frame."""
+    dataset = model.dataset
+    frame = None if task.is_dense else dataset.frame(lambda: task.schema.fixed_size)
+    return InputView(dataset, frame, model)
+
+
+def _get_band_settings(raster: Raster | None) -> object:
+    """Return the settings that say how a raster's bands are read, or None for 8-bit images."""
+    if raster is None:
+        return None
+    return raster.form, raster.bands, raster.window
+
+
+def _check_compatible(models: Sequence[TrainedModel], tasks: Sequence["Task"]) -> None:
+    """Raise UserError if any model's inputs or outputs mean something else than the first's."""
+    first_model, first_task = models[0], tasks[0]
     for model, task in zip(models[1:], tasks[1:], strict=True):
         if list(task.serving_inputs()) != ["images"]:
-            raise UserError("Runs that draw images cannot be averaged. Name one of them.")
-        pairs: dict[str, tuple[object, object]] = {
-            "task": (type(first), type(task)),
-            "classes or columns": (first.schema.output_names, task.schema.output_names),
-            "channels": (first.schema.image_shape[-1], task.schema.image_shape[-1]),
-            "bands": (_reading(first.schema.raster), _reading(task.schema.raster)),
-            "outputs": (first.network.output_shape, task.network.output_shape),
-            "strides": (first.output_stride, task.output_stride),
+            raise UserError("Runs that generate images cannot be averaged. Name one of them.")
+
+        first_schema, schema = first_task.schema, task.schema
+        comparisons: dict[str, tuple[object, object]] = {
+            "task": (type(first_task), type(task)),
+            "classes or columns": (first_schema.output_names, schema.output_names),
+            "channels": (first_schema.image_shape[-1], schema.image_shape[-1]),
+            "bands": (_get_band_settings(first_schema.raster), _get_band_settings(schema.raster)),
+            "outputs": (first_task.network.output_shape, task.network.output_shape),
+            "strides": (first_task.output_stride, task.output_stride),
         }
-        columns = [
-            each.run.record().get("wording", {}).get("labels") for each in (models[0], model)
-        ]
-        pairs |= {"label columns": (columns[0], columns[1])} if all(columns) else {}
-        for what in (what for what, (one, other) in pairs.items() if one != other):
-            both = f"{models[0].run.path} and {model.run.path}"
-            raise UserError(f"{both} differ in their {what}, so they cannot be averaged.")
+        first_columns = first_model.run.record().get("wording", {}).get("labels")
+        columns = model.run.record().get("wording", {}).get("labels")
+        if first_columns and columns:
+            comparisons["label columns"] = (first_columns, columns)
+
+        for aspect, (first_value, value) in comparisons.items():
+            if first_value != value:
+                raise UserError(
+                    f"{first_model.run.path} and {model.run.path} differ in their {aspect}, so "
+                    "they cannot be averaged."
+                )

@@ -1,4 +1,4 @@
-"""Scoring a trained model again: its metrics, or its mistakes."""
+"""Evaluating trained models on a split, and writing their metrics or their mistakes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -10,95 +10,125 @@ import numpy as np
 
 from pipelines.core import Kind, UserError
 from pipelines.inference import ensemble
-from pipelines.inference.scored_data import data_for_all
-from pipelines.inference.trained import TrainedModel, metadata
+from pipelines.inference.scored_data import list_ensemble_data
+from pipelines.inference.trained import TrainedModel, build_output_metadata
 from pipelines.io import storage
 from pipelines.io.spreadsheet import write_csv
 from pipelines.loading.pipeline import Pipeline
-from pipelines.runs.setup import plain_device_errors
-from pipelines.tracking.mistakes_page import MOST_PICTURES, write_mistakes_page, write_table
+from pipelines.runs.setup import explain_device_errors
+from pipelines.tracking.mistakes_page import (
+    MAX_PICTURES,
+    write_mistakes_page,
+    write_mistakes_table,
+)
 from pipelines.training.cluster import Cluster
 from pipelines.training.evaluation import Evaluator
 from pipelines.training.review import review_of
 
-MARKER = "evaluation.json"
-Models = Sequence[TrainedModel]
+MARKER_FILE = "evaluation.json"
 
 
 @contextmanager
 def evaluating(
-    models: Models, split: str, eager: bool = False, baselines: bool = False
+    models: Sequence[TrainedModel], split: str, eager: bool = False, with_baselines: bool = False
 ) -> Iterator[tuple[Evaluator, dict[str, float]]]:
-    """Of several runs, each has a say only on the examples that it may be scored on alone.
+    """Yield an evaluator of the models on a split, and the baseline metrics if they are asked for.
 
-    The baselines come too, if asked for, since a GAN's needs the weights that it began with.
+    In an ensemble, each example is scored only by the runs that would be scored on it alone, which
+    for val and test leaves out those that trained on it. The baselines are measured here because a
+    GAN's baseline needs the initial weights, before the checkpoint is loaded.
     """
-    each_data, own_rows = data_for_all(models, split)
-    counts_for = np.array([np.isin(each_data[0].splits[split], own) for own in own_rows])
-    if split == "train":  # under another name it is one pass, with nothing random
+    data_by_model, rows_by_model = list_ensemble_data(models, split)
+    all_rows = data_by_model[0].splits[split]
+    ensemble_weights = np.array([np.isin(all_rows, rows) for rows in rows_by_model])
+    if split == "train":
+        # Under any other name, the pipeline reads a split once and with nothing random.
         split = "training"
-        splits = each_data[0].splits | {split: each_data[0].splits["train"].copy()}
-        each_data = [replace(data, splits=splits) for data in each_data]
-    cluster, first = Cluster.join("single"), models[0].experiment
+        splits = data_by_model[0].splits | {split: all_rows.copy()}
+        data_by_model = [replace(data, splits=splits) for data in data_by_model]
+
+    cluster = Cluster.join("single")
+    experiment = models[0].experiment
     tasks = [model.build_task(cluster.strategy) for model in models]
-    _, fields = ensemble.views_of(models, tasks)
-    pipeline = first.pipeline(each_data[0], tasks[0], fills=False)
-    # With the first's batches, but their own frames.
-    views: dict[str, Pipeline] = {}
-    for name, data in zip(fields, each_data, strict=True):
-        if name not in (fields[0], *views):
-            views[name] = replace(pipeline, data=data, transforms={})
-    with plain_device_errors(first), ExitStack() as stack:
-        for each in (pipeline, *views.values()):
-            stack.enter_context(closing(each))
-            stack.enter_context(each.plain_errors())
+    _, fields = ensemble.build_views(models, tasks)
+    pipeline = experiment.pipeline(data_by_model[0], tasks[0], fills_cache=False)
+
+    # Each further view reads the same batches of examples, but in its own frame.
+    view_pipelines: dict[str, Pipeline] = {}
+    for field, data in zip(fields, data_by_model, strict=True):
+        if field != fields[0] and field not in view_pipelines:
+            view_pipelines[field] = replace(pipeline, data=data, transforms={})
+
+    with explain_device_errors(experiment), ExitStack() as stack:
+        for open_pipeline in (pipeline, *view_pipelines.values()):
+            stack.enter_context(closing(open_pipeline))
+            stack.enter_context(open_pipeline.plain_errors())
         tasks[0].adapt_to_data(pipeline)
-        settings = replace(first.trainer, eager=eager)
-        alone = Evaluator(tasks[0], pipeline, cluster, split, settings, views)
-        trivial = alone.baselines() if baselines else {}
-        task = ensemble.together(models, tasks, fields, counts_for)
-        yield alone if task is alone.task else replace(alone, task=task), trivial
+        settings = replace(experiment.trainer, eager=eager)
+        evaluator = Evaluator(tasks[0], pipeline, cluster, split, settings, view_pipelines)
+        baselines = evaluator.baselines() if with_baselines else {}
+
+        task = ensemble.load_ensemble(models, tasks, fields, ensemble_weights)
+        if task is not evaluator.task:
+            evaluator = replace(evaluator, task=task)
+        yield evaluator, baselines
 
 
-def evaluate(models: Models, split: str, folder: Path | None) -> dict[str, float]:
-    with evaluating(models, split, baselines=True) as (evaluator, baselines):
-        evaluation = evaluator.run(evaluator.settings.pictures if folder else 0)
+def evaluate(models: Sequence[TrainedModel], split: str, folder: Path | None) -> dict[str, float]:
+    """Return the models' metrics and baselines on a split.
+
+    With a `folder`, also write the pictures, the task's tables and evaluation.json there.
+    """
+    with evaluating(models, split, with_baselines=True) as (evaluator, baselines):
+        num_pictures = evaluator.settings.pictures if folder else 0
+        evaluation = evaluator.run(num_pictures)
     metrics = evaluation.metrics | baselines
     if folder is None:
         return metrics
+
     for name, picture in evaluation.pictures().items():
-        if "masks" not in picture.info:
+        if "masks" not in picture.info:  # Only W&B can show a picture that has mask layers.
             picture.save(folder / f"{name}.png")
     for name, rows in evaluator.task.tables(evaluation.scores).items():
         write_csv(folder / f"{name}.csv", rows)
-    record = metadata(models) | {
+
+    record = build_output_metadata(models) | {
         "split": evaluator.split,
         "root": str(evaluator.pipeline.data.root),
         "examples": len(evaluation.scores["index"]),
         "metrics": metrics,
     }
-    storage.write_json(folder / MARKER, record)
+    storage.write_json(folder / MARKER_FILE, record)
     return metrics
 
 
-def write_mistakes(models: Models, split: str, folder: Path, name: str) -> dict[str, Any]:
-    """Returns their description."""
+def write_mistakes(
+    models: Sequence[TrainedModel], split: str, folder: Path, run_name: str
+) -> dict[str, Any]:
+    """Write mistakes.csv and mistakes.html for a split. Return the contents for mistakes.json."""
     with evaluating(models, split) as (evaluator, _):
         task = evaluator.task
-        if not (review := review_of(evaluator, evaluator.run().scores)):
+        review = review_of(evaluator, evaluator.run().scores)
+        if not review:
             raise UserError(
-                f"task={type(task).__name__.lower()} scores no example against a truth, so it has "
-                "no mistakes to list. `pipelines predict` shows what it makes."
+                f"task={type(task).__name__.lower()} has no ground truth to compare with, so it "
+                "has no mistakes to list. `pipelines predict` shows what it makes."
             )
-        write_table(folder, review.rows)
-        about = {"split": split, "examples": len(review.rows), "meaning": review.meaning}
-        about = metadata(models) | about
-        # Where a picture has no panels, the task's title only explains its own captions.
+        write_mistakes_table(folder, review.rows)
+        record = build_output_metadata(models) | {
+            "split": split,
+            "examples": len(review.rows),
+            "meaning": review.meaning,
+        }
+
+        # If a picture has no panels, the task's title only explains captions that the page omits.
         has_panels = (
-            task.is_dense or task.schema.images[1:] or task.schema.named(Kind.POINTS, Kind.BOXES)
+            task.is_dense
+            or len(task.schema.images) > 1
+            or bool(task.schema.named(Kind.POINTS, Kind.BOXES))
         )
         legend = task.picture_title if has_panels else ""
-        heading = about | {"title": f"Mistakes of {name}", "legend": legend}
-        drawn = review.drawn(review.worth_a_look(MOST_PICTURES))
-        write_mistakes_page(folder, heading, review.wrong, review.commonest_pairs(), drawn)
-    return about
+        heading = record | {"title": f"Mistakes of {run_name}", "legend": legend}
+        pictures = review.drawn(review.worth_a_look(MAX_PICTURES))
+        write_mistakes_page(folder, heading, review.wrong, review.commonest_pairs(), pictures)
+    return record

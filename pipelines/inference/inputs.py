@@ -1,4 +1,4 @@
-"""What `predict` is given: files, folders, lists and arrays."""
+"""Listing and decoding the inputs of `predict` and `embed`: files, folders, lists and arrays."""
 
 import os
 from collections.abc import Sequence
@@ -26,100 +26,135 @@ from pipelines.io.folders import EXTENSIONS
 from pipelines.loading.bad_examples import BadExamples
 from pipelines.output_types.base import InputImage
 
-LIST_ENDINGS = (".txt", ".lst", ".csv", ".tsv")
-# Each image's name, with its path or its pixels, or a function that gives what it holds.
-Named = list[tuple[str, Any]]
+LIST_EXTENSIONS = (".txt", ".lst", ".csv", ".tsv")
+# Each image's name and source. A source is a path, an array, or a function that returns the image.
+NamedInputs = list[tuple[str, Any]]
 
 
-class Inputs:
-    """Decodes them, and goes past bad ones if the loader's settings say so."""
+class InputReader:
+    """Decodes input images as the dataset would, and skips bad ones if the loader is set to."""
 
-    def __init__(self, named: Named, dataset: Dataset, settings: LoaderSettings) -> None:
+    def __init__(self, inputs: NamedInputs, dataset: Dataset, settings: LoaderSettings) -> None:
         self.decoder = dataset.adapted.images.decoder_for()
-        self.bad = BadExamples(settings, {"input": len(named)})
+        self.bad_examples = BadExamples(settings, {"input": len(inputs)})
 
-    def read(self, name: str, image: Any, by_window: bool = False) -> tuple[Any, InputImage] | None:
-        """The pixels are an array, or a scene."""
+    def read(
+        self, name: str, source: Any, by_window: bool = False
+    ) -> tuple[Any, InputImage] | None:
+        """Return an input's pixels and its description, or None if it is bad and is skipped.
+
+        The pixels are an array. With `by_window`, a very large image is a Scene instead.
+        """
         try:
-            image = image() if callable(image) else image
+            image = source() if callable(source) else source
             if isinstance(image, np.ndarray):
                 return image, InputImage(image.shape[:2])
-            pixels = (self.decoder.lazily if by_window else self.decoder.decode)(image)
-            file = Path(image).absolute() if isinstance(image, str | Path) else None
-            return pixels, InputImage(pixels.shape[:2], self.decoder.place_of(image), file)
-        except DataError as fault:
-            self.bad.skip("input", name, fault if fault.where else fault.at(name))
+            pixels = self.decoder.lazily(image) if by_window else self.decoder.decode(image)
+            path = Path(image).absolute() if isinstance(image, str | Path) else None
+            return pixels, InputImage(pixels.shape[:2], self.decoder.place_of(image), path)
+        except DataError as error:
+            self.bad_examples.skip("input", name, error if error.where else error.at(name))
             return None
 
-    def in_colour(self, image: Any, pixels: Pixels) -> Pixels:
-        """For the eye. A file is read again if the run takes it as grey."""
+    def read_for_display(self, source: Any, pixels: Pixels) -> Pixels:
+        """Return an input as RGB, to draw on. A file that the run reads as grey is read again."""
         if self.decoder.channels == 1 and not self.decoder.raster:
-            again = replace(self.decoder, channels=3)
-            if isinstance(image := image() if callable(image) else image, str | Path | bytes):
-                return again.lazily(image) if isinstance(pixels, Scene) else again.decode(image)
-        show = self.decoder.raster.shown if self.decoder.raster else _as_rgb
-        return pixels.mapped(show, 3) if isinstance(pixels, Scene) else show(pixels)
+            rgb_decoder = replace(self.decoder, channels=3)
+            image = source() if callable(source) else source
+            if isinstance(image, str | Path | bytes):
+                if isinstance(pixels, Scene):
+                    return rgb_decoder.lazily(image)
+                return rgb_decoder.decode(image)
+
+        to_rgb = self.decoder.raster.shown if self.decoder.raster else _to_rgb
+        return pixels.mapped(to_rgb, 3) if isinstance(pixels, Scene) else to_rgb(pixels)
 
 
-def _as_rgb(pixels: np.ndarray) -> np.ndarray:
+def list_inputs(inputs: Any, dataset: Dataset, overrides: Sequence[str]) -> NamedInputs:
+    """Return the name and source of every image in the inputs.
+
+    `inputs` is a path, a Pillow image or an array, or a sequence of those. A path may be an image,
+    a folder, an archive or a list of images.
+    """
+    is_single = isinstance(inputs, str | Path | Image.Image) or getattr(inputs, "ndim", 0) in (2, 3)
+    named_inputs: NamedInputs = []
+    for index, item in enumerate([inputs] if is_single else inputs):
+        if isinstance(item, str | Path):
+            path = roots.local_folder(os.path.expanduser(item), EXTENSIONS)
+            named_inputs += _list_images(path, dataset, overrides)
+        elif isinstance(item, Image.Image):
+            decoder = dataset.adapted.images.decoder_for()
+            named_inputs.append((f"input-{index}", partial(decoder.of_image, item)))
+        else:
+            named_inputs.append((f"input-{index}", _convert_array(item, index, dataset)))
+    return named_inputs
+
+
+def _to_rgb(pixels: np.ndarray) -> np.ndarray:
+    """Return the first three channels, or the first one repeated if there are fewer."""
     return pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., [0, 0, 0]]
 
 
-def named_inputs(inputs: Any, dataset: Dataset, overrides: Sequence[str]) -> Named:
-    is_one = isinstance(inputs, str | Path | Image.Image) or getattr(inputs, "ndim", 0) in (2, 3)
-    named: Named = []
-    for number, given in enumerate([inputs] if is_one else inputs):
-        if isinstance(given, str | Path):
-            named += _files(
-                roots.local_folder(os.path.expanduser(given), EXTENSIONS), dataset, overrides
-            )
-        elif isinstance(given, Image.Image):
-            decoder = dataset.adapted.images.decoder_for()
-            named.append((f"input-{number}", partial(decoder.of_image, given)))
-        else:
-            named.append((f"input-{number}", _pixels(given, number, dataset)))
-    return named
+def _convert_array(array: Any, index: int, dataset: Dataset) -> np.ndarray:
+    """Return a user's array as [height, width, channels], as the dataset would decode its file.
 
-
-def _pixels(given: Any, number: int, dataset: Dataset) -> np.ndarray:
-    pixels, channels = np.asarray(given), dataset.adapted.images.input_spec.channels
-    if raster := dataset.raster:
-        fits = pixels.ndim in (2, 3) and np.atleast_3d(pixels).shape[2] == raster.form.bands
-        if fits and (pixels.dtype.name == raster.form.dtype or pixels.dtype.kind == "f"):
+    Raise UserError, naming the input by its index, if its dtype or shape does not fit the run.
+    """
+    pixels = np.asarray(array)
+    channels = dataset.adapted.images.input_spec.channels
+    raster = dataset.raster
+    is_image = pixels.ndim in (2, 3)
+    if raster:
+        has_all_bands = is_image and np.atleast_3d(pixels).shape[2] == raster.form.bands
+        if has_all_bands and (pixels.dtype.name == raster.form.dtype or pixels.dtype.kind == "f"):
             return raster.values(np.atleast_3d(pixels), raster.nodata)
-    elif pixels.dtype == np.uint8 and pixels.size and pixels.ndim in (2, 3):
+    elif is_image and pixels.dtype == np.uint8 and pixels.size:
         pixels = np.atleast_3d(pixels)
         if pixels.shape[2] == channels:
             return pixels
         if pixels.shape[2] in (1, 3, 4) and channels in (1, 3):
             return replace(dataset.adapted.images.decoder, channels=channels).converted(pixels)
-    bands, dtype = raster.form if raster else ("channels", "uint8")
+
+    expected_bands, expected_dtype = raster.form if raster else ("channels", "uint8")
     raise UserError(
-        f"Input {number} is {pixels.dtype} {list(pixels.shape)}. "
-        f"Give a path, or {dtype} [height, width, {bands}]."
+        f"Input {index} is {pixels.dtype} {list(pixels.shape)}. "
+        f"Give a path, or an array of {expected_dtype} [height, width, {expected_bands}]."
     )
 
 
-def _files(given: Path, dataset: Dataset, overrides: Sequence[str]) -> Named:
-    if given.is_dir():
-        folders = dataset.image_dirs if isinstance(dataset, ImageMasks) else []
-        if folders[1:] and (bands := band_files(given, folders)):
-            return [(files[0].relative_to(given).as_posix(), files) for files in bands]
-        return [(name, given / name) for name in input_images(given)]
-    # The run's own settings were about its own lists.
-    asked = {key_of(each).removeprefix("dataset.") for each in overrides}
-    unset: dict[str, Any] = dict.fromkeys({"image_root", "delimiter", "strip_prefix"} - asked)
-    index = FileIndex(given.parent)
-    if isinstance(dataset, TableSettings) and given.suffix.lower() in TABLE_ENDINGS:
-        columns = {"label_column", "split_column", "group_column", "image_column"}
-        unset |= dict.fromkeys(columns - asked)
-        split = split_in(given.stem) or "test"
-        found = TableLayout(index, {split: [given]}, replace(dataset, **unset)).all_images()
-    elif given.suffix.lower() in LIST_ENDINGS:
+def _list_images(path: Path, dataset: Dataset, overrides: Sequence[str]) -> NamedInputs:
+    """Return the images in a folder, those that a list or table names, or a single image file."""
+    if path.is_dir():
+        return _list_folder(path, dataset)
+
+    # The run's saved settings describe its own lists, so they are cleared unless overridden now.
+    overridden_keys = {key_of(override).removeprefix("dataset.") for override in overrides}
+    list_keys = {"image_root", "delimiter", "strip_prefix"}
+    cleared_settings: dict[str, Any] = dict.fromkeys(list_keys - overridden_keys)
+
+    index = FileIndex(path.parent)
+    extension = path.suffix.lower()
+    if isinstance(dataset, TableSettings) and extension in TABLE_ENDINGS:
+        column_keys = {"label_column", "split_column", "group_column", "image_column"}
+        cleared_settings |= dict.fromkeys(column_keys - overridden_keys)
+        split = split_in(path.stem) or "test"
+        layout = TableLayout(index, {split: [path]}, replace(dataset, **cleared_settings))
+        examples = layout.all_images()
+    elif extension in LIST_EXTENSIONS:
         settings = ListSettings()
         if isinstance(dataset, ListSettings) and not isinstance(dataset, TableSettings):
-            settings = replace(dataset, **unset)
-        found = read_lists(index, {"test": [given]}, settings)[0].examples
+            settings = replace(dataset, **cleared_settings)
+        examples = read_lists(index, {"test": [path]}, settings)[0].examples
     else:
-        return [(given.name, given)]
-    return [(name, partial(found.file, row)) for row, name in enumerate(found.columns["path"])]
+        return [(path.name, path)]
+    names = examples.columns["path"]
+    return [(name, partial(examples.file, row)) for row, name in enumerate(names)]
+
+
+def _list_folder(folder: Path, dataset: Dataset) -> NamedInputs:
+    """Return the images under a folder. If each band has a subfolder, an image is several files."""
+    if isinstance(dataset, ImageMasks) and len(dataset.image_dirs) > 1:
+        files_by_image = band_files(folder, dataset.image_dirs)
+        if files_by_image:
+            return [(files[0].relative_to(folder).as_posix(), files) for files in files_by_image]
+    return [(name, folder / name) for name in input_images(folder)]

@@ -1,4 +1,4 @@
-"""`predict`: from files to answers, which the task's output type then draws and writes."""
+"""`pipelines predict`: from input images to predictions, which the output type draws and writes."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,8 +11,8 @@ from pipelines.core import Batch, UserError, parallel
 from pipelines.core.scenes import Pixels, Scene
 from pipelines.core.settings import PredictOptions
 from pipelines.core.terminal import tracked
-from pipelines.inference.inputs import Inputs, Named, named_inputs
-from pipelines.inference.sample_images import images_for
+from pipelines.inference.inputs import InputReader, NamedInputs, list_inputs
+from pipelines.inference.sample_images import find_submission_images
 from pipelines.inference.serving import Server
 from pipelines.output_types.base import Prediction, class_index
 from pipelines.output_types.submission import SubmissionRequest
@@ -20,86 +20,128 @@ from pipelines.pictures.heat import with_heat
 
 
 class Predictor:
+    """Runs a loaded model on a user's inputs, with the options of `pipelines predict`."""
+
     def __init__(self, server: Server, options: dict[str, Any]) -> None:
-        self.server, self.task, self.first = server, server.task, server.models[0]
+        self.server = server
+        self.task = server.task
+        self.first_model = server.models[0]
         self.output_type = server.output_type
-        self.options: PredictOptions = call(PredictOptions, options, assets=self.first.run.assets)
+        self.options: PredictOptions = call(
+            PredictOptions, options, assets=self.first_model.run.assets_dir
+        )
         if self.options.overlay and not self.output_type.can_draw:
             raise UserError(
-                "overlay=true draws masks, points and boxes, and this run predicts none."
+                "overlay=true draws masks, points and boxes, and this run predicts none of them."
             )
         if self.options.tile and not self.output_type.takes_tile_size:
             raise UserError(
-                "tile= is for boxes. Masks and images go through in tiles by themselves."
+                "tile= is only for runs that predict boxes. Runs that predict masks or images "
+                "split large inputs into tiles automatically."
             )
-        self.heatmaps = []
+
+        self.heatmap_functions = []
         if self.options.heatmap:
-            self.heatmaps = [task.heatmap_function(server.is_on_cpu) for task in server.tasks]
+            self.heatmap_functions = [
+                task.heatmap_function(server.is_on_cpu) for task in server.tasks
+            ]
 
-    def arrays(self, inputs: Any) -> Iterator[Batch]:
-        """Yield each input's outputs, with any scene read whole."""
+    def predict_arrays(self, inputs: Any) -> Iterator[Batch]:
+        """Yield each input's outputs as arrays. An output that is a scene is read whole."""
         for prediction in self._predict(inputs):
-            outputs = prediction.outputs.items()
-            yield {name: np.asarray(v) if isinstance(v, Scene) else v for name, v in outputs}
+            yield {
+                name: np.asarray(output) if isinstance(output, Scene) else output
+                for name, output in prediction.outputs.items()
+            }
 
-    def write(self, folder: Path, inputs: Any, sample: Path | None) -> int:
-        """Write the output type's files, and a submission for a sample. Return their count."""
-        predictions = self._submit(folder, inputs, sample) if sample else self._predict(inputs)
-        answered = (prediction for prediction in predictions if prediction.outputs)
-        return self.output_type.write(answered, folder, self.options)
+    def write(self, folder: Path, inputs: Any, sample_submission: Path | None) -> int:
+        """Write the predictions' files in the folder, and return the number of predictions.
 
-    def _submit(self, folder: Path, inputs: Any, sample: Path) -> Iterator[Prediction]:
-        wording = self.first.run.record().get("wording", {})
-        by_rows = self.first.experiment.config["dataset"].get("run_order") == "rows"
-        request = SubmissionRequest(sample, self.options, wording, by_rows)
+        With a sample submission, predict on the images that it names and write submission.csv too.
+        """
+        if sample_submission:
+            predictions = self._predict_submission(folder, inputs, sample_submission)
+        else:
+            predictions = self._predict(inputs)
+        not_skipped = (prediction for prediction in predictions if prediction.outputs)
+        return self.output_type.write(not_skipped, folder, self.options)
+
+    def _predict_submission(
+        self, folder: Path, inputs: Any, sample_path: Path
+    ) -> Iterator[Prediction]:
+        """Return the predictions for a sample submission. Consuming them writes submission.csv."""
+        model = self.first_model
+        wording = model.run.record().get("wording", {})
+        is_row_major = model.experiment.config["dataset"].get("run_order") == "rows"
+        request = SubmissionRequest(sample_path, self.options, wording, is_row_major)
         submission = self.output_type.submission(request)
-        named = images_for(submission.sample, submission.id_columns, inputs, self.first)
-        return submission.writing(self._predict_named(submission.inputs_to_predict(named)), folder)
+
+        images = find_submission_images(submission.sample, submission.id_columns, inputs, model)
+        predictions = self._predict_images(submission.inputs_to_predict(images))
+        return submission.writing(predictions, folder)
 
     def _predict(self, inputs: Any) -> Iterator[Prediction]:
-        if made := self.task.predict_without_input(self.server, self.options, inputs is not None):
-            return (Prediction(name, outputs) for name, outputs in made)
+        """Return the predictions for the inputs, or what a generator makes from the options."""
+        generated = self.task.predict_without_input(self.server, self.options, inputs is not None)
+        if generated:
+            return (Prediction(name, outputs) for name, outputs in generated)
         if inputs is None:
             raise UserError("input=FILE_FOLDER_OR_LIST is missing.")
-        return self._predict_named(named_inputs(inputs, self.server.dataset, self.first.overrides))
+        images = list_inputs(inputs, self.server.dataset, self.first_model.overrides)
+        return self._predict_images(images)
 
-    def _predict_named(self, named: Named) -> Iterator[Prediction]:
+    def _predict_images(self, images: NamedInputs) -> Iterator[Prediction]:
+        """Return a prediction for each image, in order. A skipped image's has no outputs."""
         conditions = self.task.predict_conditions(self.options)
-        inputs = Inputs(named, self.server.dataset, self.first.experiment.loader)
-        by_window = self.server.takes_scenes or bool(self.options.tile)
+        reader = InputReader(images, self.server.dataset, self.first_model.experiment.loader)
+        by_window = self.server.accepts_scenes or bool(self.options.tile)
 
-        def predict(named_input: tuple[str, Any]) -> Prediction:
-            name, file = named_input
-            if (decoded := inputs.read(name, file, by_window)) is None:
+        def predict_image(named_input: tuple[str, Any]) -> Prediction:
+            name, source = named_input
+            decoded = reader.read(name, source, by_window)
+            if decoded is None:
                 return Prediction(name, {})
-            pixels, image = decoded
-            outputs = self._answer(pixels, conditions)
-            if self.heatmaps:
-                outputs["heatmap"] = self._heatmap(pixels, inputs.in_colour(file, pixels), outputs)
+
+            pixels, input_image = decoded
+            outputs = self._run_model(pixels, conditions)
+            if self.heatmap_functions:
+                rgb_pixels = reader.read_for_display(source, pixels)
+                outputs["heatmap"] = self._draw_heatmap(pixels, rgb_pixels, outputs)
             elif self.options.overlay:
-                outputs["overlay"] = self.output_type.draw(inputs.in_colour(file, pixels), outputs)
-            return Prediction(name, outputs, image)
+                rgb_pixels = reader.read_for_display(source, pixels)
+                outputs["overlay"] = self.output_type.draw(rgb_pixels, outputs)
+            return Prediction(name, outputs, input_image)
 
-        if self.task.is_dense or self.heatmaps or by_window:  # Each may be vast, so one at a time.
-            return tracked(map(predict, named), "Predicting", len(named))
-        return parallel.each(predict, named, "Predicting")
+        if self.task.is_dense or self.heatmap_functions or by_window:
+            # Each result may be very large, so the images are processed one at a time.
+            return tracked(map(predict_image, images), "Predicting", len(images))
+        return parallel.each(predict_image, images, "Predicting")
 
-    def _answer(self, pixels: Pixels, conditions: Batch) -> Batch:
+    def _run_model(self, pixels: Pixels, conditions: Batch) -> Batch:
+        """Return the outputs for one image, which is split into tiles if it exceeds `tile`."""
+
         def serve(image: Pixels) -> Batch:
             return self.server(images=image, **conditions)
 
-        tile = self.options.tile
-        if tile and max(pixels.shape[:2]) > tile:
-            margin = tile // 4  # An object is then whole in some tile if it is at most half of one.
-            return self.output_type.merge_tiles(serve, pixels, tile - 2 * margin, margin)
-        return self.output_type.without_padding(serve(np.asarray(pixels) if tile else pixels))
+        tile_size = self.options.tile
+        if tile_size and max(pixels.shape[:2]) > tile_size:
+            # With this overlap, any object up to half of a tile's size is whole in some tile.
+            margin = tile_size // 4
+            return self.output_type.merge_tiles(serve, pixels, tile_size - 2 * margin, margin)
 
-    def _heatmap(self, pixels: np.ndarray, colour: Pixels, outputs: Batch) -> np.ndarray:
-        index = self.output_type.likeliest_class(outputs)
-        if label := self.options.label:
-            index = class_index("label", label, self.task.schema.output_names)
-        views, maps = self.server.framed(pixels), []
-        for heatmap, field in zip(self.heatmaps, self.server.fields, strict=True):
-            framed, to_source = views[field]
-            maps.append((heatmap(framed, index), np.asarray(to_source)))
-        return with_heat(np.asarray(colour), maps)
+        if tile_size:
+            pixels = np.asarray(pixels)  # It was opened by window, so it may be a scene.
+        return self.output_type.without_padding(serve(pixels))
+
+    def _draw_heatmap(self, pixels: np.ndarray, rgb_pixels: Pixels, outputs: Batch) -> np.ndarray:
+        """Return the image with a heatmap for the class `label`, or else for the likeliest one."""
+        target_index = self.output_type.likeliest_class(outputs)
+        if self.options.label:
+            target_index = class_index("label", self.options.label, self.task.schema.output_names)
+
+        views = self.server.preprocess(pixels)
+        heatmaps = []
+        for compute_heatmap, field in zip(self.heatmap_functions, self.server.fields, strict=True):
+            framed_pixels, to_source = views[field]
+            heatmaps.append((compute_heatmap(framed_pixels, target_index), np.asarray(to_source)))
+        return with_heat(np.asarray(rgb_pixels), heatmaps)

@@ -1,4 +1,4 @@
-"""A run folder, or several that answer as one, as the Python API hands them out."""
+"""`Run`: a trained run, or an ensemble of runs, as the Python API returns it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pipelines.config import saved
 from pipelines.core import Batch, UserError, logs
-from pipelines.inference.ensemble import Runs, members_of
-from pipelines.inference.exports.folder import Format, export, require_possible
-from pipelines.inference.trained import TrainedModel, metadata
+from pipelines.inference.ensemble import Runs, find_members
+from pipelines.inference.exports.folder import ExportFormat, check_export_options, export
+from pipelines.inference.trained import TrainedModel, build_output_metadata
 from pipelines.io import storage
 from pipelines.io.outputs import Overwrite, output_folder
 from pipelines.tracking.run_folder import RunFolder
@@ -19,73 +19,87 @@ if TYPE_CHECKING:
     from pipelines.inference.predictor import Predictor
     from pipelines.inference.serving import Server
 
-TASK_OPTIONS = ("threshold", "probabilities")  # of `predict`, which are short for task.NAME
+TASK_OPTIONS = ("threshold", "probabilities")  # These options of `predict` are short for task.NAME.
 
 
 class Run:
+    """A trained run, or several runs whose predictions are averaged (an ensemble).
+
+    `train` and `open_run` return one. `results`, `history`, `config` and `model` belong to a single
+    run, so for an ensemble, read them from one of its `runs`.
+    """
+
     def __init__(
         self, folder: Runs, overrides: Sequence[str] = (), checkpoint: str | None = None
     ) -> None:
-        given = [folder] if isinstance(folder, str | Path) else folder
-        self._places = [Path(each).expanduser().absolute() for each in given]
-        self.folders = members_of(self._places)
+        paths = [folder] if isinstance(folder, str | Path) else folder
+        self._paths = [Path(path).expanduser().absolute() for path in paths]
+        self.folders = find_members(self._paths)
         self._overrides = list(overrides)
         self._checkpoint = checkpoint
-        self._loaded: tuple[object, Server] | None = None
+        self._cached_server: Server | None = None
+        self._cached_server_key: object = None
 
     def __repr__(self) -> str:
-        if self.folders[1:]:
+        if len(self.folders) > 1:
             return f"<Run of {len(self.folders)}: {self.folders[0].path}, ...>"
         return f"<Run {self.path}: {self.results.get('status')}, step {self.results.get('step')}>"
 
     @property
     def path(self) -> Path:
-        """The run's folder, or the sweep's."""
-        if not self.folders[1:]:
+        """The run's folder, or the sweep's folder for an ensemble. A list of runs has no path."""
+        if len(self.folders) == 1:
             return self.folders[0].path
-        if self._places[1:]:
+        if len(self._paths) > 1:
             raise UserError("A list of runs has no folder of its own. Give output=FOLDER.")
-        return self._places[0]
+        return self._paths[0]
 
     @property
     def runs(self) -> list["Run"]:
-        """Each of those that are averaged, alone."""
-        return [Run(each.path, self._overrides, self._checkpoint) for each in self.folders]
+        """Each member of the ensemble as a Run of its own."""
+        return [Run(folder.path, self._overrides, self._checkpoint) for folder in self.folders]
 
     @property
     def folder(self) -> RunFolder:
-        if self.folders[1:]:
-            raise UserError(f"These are {len(self.folders)} runs. Take that from one of `runs`.")
+        """The files of a single run. For an ensemble, this raises UserError."""
+        if len(self.folders) > 1:
+            raise UserError(
+                f"This is an ensemble of {len(self.folders)} runs, and that property belongs to a "
+                "single run. Read it from one of `runs`."
+            )
         return self.folders[0]
 
     @property
     def results(self) -> dict[str, Any]:
-        """results.json"""
-        return self.folder.results()
+        """The contents of results.json: the status, the step, and the last and best metrics."""
+        return self.folder.read_results()
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        """The lines of metrics.jsonl."""
-        return self.folder.history()
+        """The lines of metrics.jsonl: a dict of metrics for each logged step."""
+        return self.folder.read_history()
 
     @property
     def config(self) -> dict[str, Any]:
+        """The resolved config that the run trained with."""
         return saved.read_config(self.folder)
 
     @property
     def checkpoint(self) -> str:
-        """The one in use: best or last."""
-        return min(each.chosen_checkpoint(self._checkpoint).stem for each in self.folders)
+        """The name of the checkpoint in use: "best" or "last"."""
+        # "best" sorts first, so an ensemble reports it if any member uses it.
+        return min(folder.find_checkpoint(self._checkpoint).stem for folder in self.folders)
 
     @property
     def classes(self) -> tuple[str, ...]:
         """The names of a prediction's probabilities or values, in their order."""
-        return self.folders[0].schema().output_names
+        return self.folders[0].read_schema().output_names
 
     @property
     def model(self) -> "keras.Model":
-        """The bare network, which takes finished batches."""
-        return self._server().tasks[self.folders.index(self.folder)].network
+        """The Keras network alone, which takes batches that are already resized and normalized."""
+        server = self._server()
+        return server.tasks[self.folders.index(self.folder)].network
 
     @logs.for_a_user()
     def evaluate(
@@ -95,41 +109,50 @@ class Run:
         output: str | Path | None = None,
         overwrite: Overwrite = False,
     ) -> dict[str, float]:
-        """The metrics on a split. With `output`, they are written there with the pictures."""
-        models = self._models(*overrides)
-        from pipelines.inference.evaluation import MARKER, evaluate
+        """Return the metrics on a split: "train", "val" or "test".
+
+        Overrides change the run's settings for this call, as in "dataset.root=FOLDER". With an
+        `output` folder, the metrics, pictures and predictions are also written there.
+        """
+        models = self._open_models(*overrides)
+        from pipelines.inference.evaluation import MARKER_FILE, evaluate
 
         if output is None:
             return evaluate(models, split, None)
-        with output_folder(Path(output), MARKER, overwrite) as folder:
+        with output_folder(Path(output), MARKER_FILE, overwrite) as folder:
             return evaluate(models, split, folder)
 
     @logs.for_a_user()
     def write_mistakes(
         self, output: str | Path, *, split: str = "val", overwrite: Overwrite = False
     ) -> Path:
-        """Writes mistakes.csv, worst first, and mistakes.html. Returns the page's path."""
-        models, name = self._models(), "several runs" if self._places[1:] else self.path.name
+        """Write a split's examples, worst first, to mistakes.csv and mistakes.html in `output`.
+
+        Return the path of mistakes.html.
+        """
+        models = self._open_models()
+        run_name = "several runs" if len(self._paths) > 1 else self.path.name
         from pipelines.inference.evaluation import write_mistakes
 
         with output_folder(Path(output), "mistakes.json", overwrite) as folder:
-            storage.write_json(
-                folder / "mistakes.json", write_mistakes(models, split, folder, name)
-            )
+            record = write_mistakes(models, split, folder, run_name)
+            storage.write_json(folder / "mistakes.json", record)
         return Path(output) / "mistakes.html"
 
-    def evaluation_folder(self, split: str) -> Path:
-        ending = f"-{storage.digest(self._overrides)[:6]}" if self._overrides else ""
-        return self.path / "evaluations" / f"{split}-{self.checkpoint}{ending}"
+    def get_evaluation_folder(self, split: str) -> Path:
+        """Return the default output folder for a split, given the checkpoint and overrides."""
+        suffix = f"-{storage.digest(self._overrides)[:6]}" if self._overrides else ""
+        return self.path / "evaluations" / f"{split}-{self.checkpoint}{suffix}"
 
     @logs.for_a_user()
     def predict(self, inputs: Any = None, **options: Any) -> list[Batch]:
-        """A dict of arrays for each input: a path or an array, or a list of those.
+        """Return a dict of predicted arrays for each input image.
 
-        A path may be a folder or a list file. The options are those of `pipelines predict`.
-        An input that loader.on_bad_file=skip passes over gets an empty dict.
+        `inputs` is a path, an array or a Pillow image, or a list of those. A path may also be a
+        folder or a list file. The options are those of `pipelines predict`. An image that
+        loader.on_bad_file=skip passes over gets an empty dict.
         """
-        return list(self._predictor(options).arrays(inputs))
+        return list(self._build_predictor(options).predict_arrays(inputs))
 
     @logs.for_a_user()
     def write_predictions(
@@ -141,17 +164,20 @@ class Run:
         overwrite: bool = False,
         **options: Any,
     ) -> int:
-        """As `predict`, but into predictions.csv and PNG files. Returns how many there are.
+        """Write predictions.csv and any predicted images to `output`. Return how many there are.
 
-        With a sample `submission`, the inputs are its ids, and submission.csv is written too.
+        `inputs` and the options are those of `predict`. If `submission` is the path of a sample
+        submission, the inputs are the images that its ids name, and submission.csv is written too.
         """
-        sample = Path(submission).expanduser().absolute() if submission else None
-        given = [Path(each) for each in (inputs, sample) if isinstance(each, str | Path)]
-        with output_folder(Path(output), "prediction.json", overwrite, given) as folder:
-            predictor = self._predictor(options)
-            count = predictor.write(folder, inputs, sample)
-            record = metadata(predictor.server.models) | predictor.task.tuned | {"count": count}
-            storage.write_json(folder / "prediction.json", record)
+        sample_submission = Path(submission).expanduser().absolute() if submission else None
+        input_paths = [
+            Path(path) for path in (inputs, sample_submission) if isinstance(path, str | Path)
+        ]
+        with output_folder(Path(output), "prediction.json", overwrite, input_paths) as folder:
+            predictor = self._build_predictor(options)
+            count = predictor.write(folder, inputs, sample_submission)
+            record = build_output_metadata(predictor.server.models) | predictor.task.tuned
+            storage.write_json(folder / "prediction.json", record | {"count": count})
         return count
 
     @logs.for_a_user()
@@ -159,34 +185,46 @@ class Run:
         self,
         output: str | Path | None = None,
         *,
-        format: Format = "savedmodel",
+        format: ExportFormat = "savedmodel",
         quantize: Literal["int8"] | None = None,
         overwrite: bool = False,
     ) -> Path:
-        """Writes the model, by default to export/ in the run folder, and returns that folder."""
-        require_possible(format, quantize)
-        place = Path(output or self.path / "export").expanduser()
-        export(self._server(), place, format, quantize, overwrite)
-        return place
+        """Export the model as "savedmodel", "onnx" or "litert", and return the export's folder.
 
-    def _models(self, *overrides: str) -> list[TrainedModel]:
-        settings = [*self._overrides, *overrides]
-        return [TrainedModel(each, self._checkpoint, settings) for each in self.folders]
+        The default folder is export/ in the run folder. Only "litert" can be quantized.
+        """
+        check_export_options(format, quantize)
+        folder = Path(output or self.path / "export").expanduser()
+        export(self._server(), folder, format, quantize, overwrite)
+        return folder
 
-    def _predictor(self, options: dict[str, Any]) -> "Predictor":
-        own = {key: value for key, value in options.items() if key in TASK_OPTIONS}
-        server = self._server(*(f"task.{key}={value}" for key, value in own.items()))
+    def _open_models(self, *overrides: str) -> list[TrainedModel]:
+        """Open each member's checkpoint and config, with these overrides added to the Run's own."""
+        all_overrides = [*self._overrides, *overrides]
+        return [TrainedModel(folder, self._checkpoint, all_overrides) for folder in self.folders]
+
+    def _build_predictor(self, options: dict[str, Any]) -> "Predictor":
+        """Return a predictor for these options. Those in TASK_OPTIONS become task overrides."""
+        task_overrides = [
+            f"task.{key}={value}" for key, value in options.items() if key in TASK_OPTIONS
+        ]
+        server = self._server(*task_overrides)
         from pipelines.inference.predictor import Predictor
 
-        return Predictor(server, {key: options[key] for key in options.keys() - own})
+        other_options = {key: value for key, value in options.items() if key not in TASK_OPTIONS}
+        return Predictor(server, other_options)
 
     @logs.for_a_user()
     def _server(self, *overrides: str) -> "Server":
-        """Loaded once, and again if a run has trained on."""
-        stamps = [storage.stamp(each.chosen_checkpoint(self._checkpoint)) for each in self.folders]
-        if self._loaded is None or self._loaded[0] != (stamps, overrides):
-            models = self._models(*overrides)
+        """Return the loaded model, which is cached until a checkpoint or the overrides change."""
+        stamps = [
+            storage.stamp(folder.find_checkpoint(self._checkpoint)) for folder in self.folders
+        ]
+        key = (stamps, overrides)
+        if self._cached_server is None or self._cached_server_key != key:
+            models = self._open_models(*overrides)
             from pipelines.inference.serving import Server
 
-            self._loaded = (stamps, overrides), Server(models)
-        return self._loaded[1]
+            self._cached_server = Server(models)
+            self._cached_server_key = key
+        return self._cached_server

@@ -1,4 +1,4 @@
-"""The images that a sample submission's ids stand for."""
+"""Finding the images that the ids in a competition's sample submission refer to."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,121 +15,182 @@ from pipelines.data.index import FileIndex
 from pipelines.data.layouts import table_images
 from pipelines.data.layouts.rows import TABLE_ENDINGS
 from pipelines.data.layouts.tables import TableLayout, TableSettings, tables_in
-from pipelines.inference.inputs import Named
+from pipelines.inference.inputs import NamedInputs
 from pipelines.inference.trained import TrainedModel
 from pipelines.io import roots
 from pipelines.io.folders import EXTENSIONS, entries
 from pipelines.io.tables import Table
 from pipelines.runs.examples_file import RunExamples
 
-MEND = "Give input=FOLDER."
+REMEDY = "Give input=FOLDER."
 
 
-def images_for(sample: Table, kept: list[int], given: object, model: TrainedModel) -> Named:
-    """In the sample's order. `kept` are its columns of ids, and `given` is a folder or a table."""
-    if not isinstance(given, str | Path | None):
-        raise UserError("With a submission, the input is one folder, archive or table.")
-    place = Path(given).expanduser().absolute() if given else None
-    is_table = place is not None and place.suffix.lower() in TABLE_ENDINGS
-    layout = _listing(sample, kept, place if is_table else None, model)
-    folder = None if is_table else place
+def find_submission_images(
+    sample: Table, id_columns: list[int], user_input: object, model: TrainedModel
+) -> NamedInputs:
+    """Return the image for each row of a sample submission, in the sample's order.
+
+    `id_columns` are the indices of the sample's columns of ids. `user_input` is the folder, archive
+    or table that input= names, or None to search for the images.
+    """
+    if not isinstance(user_input, str | Path | None):
+        raise UserError("With a submission, the input must be one folder, archive or table.")
+    input_table = None
+    input_folder = None
+    if user_input:
+        input_path = Path(user_input).expanduser().absolute()
+        if input_path.suffix.lower() in TABLE_ENDINGS:
+            input_table = input_path
+        else:
+            input_folder = input_path
+
+    layout = _open_image_table(sample, id_columns, input_table, model)
     if layout.image_column not in layout.embedded:
-        found = _folder_of(layout, folder, sample, model)
-        layout.settings = replace(layout.settings, image_root=found)
-        layout.root = layout.root if found.is_relative_to(layout.root) else found
-        log.info("The sample's images are in %s.", found)
+        image_folder = _find_image_folder(layout, input_folder, sample, model)
+        layout.settings = replace(layout.settings, image_root=image_folder)
+        if not image_folder.is_relative_to(layout.root):
+            layout.root = image_folder
+        log.info("The sample submission's images are in %s.", image_folder)
+
     examples = layout.all_images()
-    rows = list(range(len(examples)))
-    if (table := layout.rows.tables[0].path) != sample.path:
-        rows = _rows_for(sample, kept[0], examples, table)
+    table_path = layout.rows.tables[0].path
+    if table_path == sample.path:
+        rows = list(range(len(examples)))
+    else:
+        rows = _match_ids_to_rows(sample, id_columns[0], examples, table_path)
     return [(examples.columns["path"][row], partial(examples.file, row)) for row in rows]
 
 
-def _roots(sample: Table, model: TrainedModel) -> Iterator[Path]:
+def _list_search_roots(sample: Table, model: TrainedModel) -> Iterator[Path]:
+    """Yield the folders to search: the sample's folder, and then the root of the run's data."""
     yield sample.path.parent
-    with suppress(UserError):  # a run may have been parted from its data
-        yield model.experiment.root(model.experiment.dataset())
+    with suppress(UserError):  # The run's data may no longer be available.
+        yield model.experiment.resolve_root(model.experiment.build_dataset())
 
 
-def _listing(
-    sample: Table, kept: list[int], table: Path | None, model: TrainedModel
+def _open_image_table(
+    sample: Table, id_columns: list[int], input_table: Path | None, model: TrainedModel
 ) -> TableLayout:
-    """The test table where the sample has only ids that name no image, and else the sample."""
+    """Return the layout of the table that names the test images.
+
+    That is `input_table` if there is one. Otherwise it is the data's test table, if that is Parquet
+    or if the sample's ids are not image names. Otherwise it is the sample itself.
+    """
     wording = model.run.record().get("wording", {})
-    own = wording.get("image_column")
-    names = [sample.header[at] if sample.header else f"column_{at + 1}" for at in kept]
-    image = next((name for name in names if name.casefold() == (own or "").casefold()), None)
-    is_apart = wording.get("id_column") != own and not image
-    if table:
-        settings = TableSettings(image_column=own if is_apart else None)
-        return TableLayout(FileIndex(table.parent), {"test": [table]}, settings)
-    for index in map(FileIndex, _roots(sample, model)):
-        listed = tables_in(index, ["train", "val"]).get("test", [])
-        if listed and (is_apart or listed[0].suffix == ".parquet"):
-            return TableLayout(index, {"test": listed}, TableSettings(image_column=own))
-    settings = TableSettings(image_column=image or names[0])
+    train_image_column = wording.get("image_column")
+    id_names = [
+        sample.header[index] if sample.header else f"column_{index + 1}" for index in id_columns
+    ]
+    casefolded_name = (train_image_column or "").casefold()
+    sample_image_column = next(
+        (name for name in id_names if name.casefold() == casefolded_name), None
+    )
+    has_only_ids = wording.get("id_column") != train_image_column and not sample_image_column
+
+    if input_table:
+        settings = TableSettings(image_column=train_image_column if has_only_ids else None)
+        return TableLayout(FileIndex(input_table.parent), {"test": [input_table]}, settings)
+
+    for root in _list_search_roots(sample, model):
+        file_index = FileIndex(root)
+        test_tables = tables_in(file_index, ["train", "val"]).get("test", [])
+        if test_tables and (has_only_ids or test_tables[0].suffix == ".parquet"):
+            settings = TableSettings(image_column=train_image_column)
+            return TableLayout(file_index, {"test": test_tables}, settings)
+
+    settings = TableSettings(image_column=sample_image_column or id_names[0])
     return TableLayout(FileIndex(sample.path.parent), {"test": [sample.path]}, settings)
 
 
-def _folder_of(layout: TableLayout, given: Path | None, sample: Table, model: TrainedModel) -> Path:
-    """Train's and test's files often have the same names, so a folder for `test` comes first."""
-    index, every_row = layout.index, np.arange(len(layout.rows))
-    cells = table_images.sample_names(layout.rows, layout.image_column, every_row, layout.settings)
+def _find_image_folder(
+    layout: TableLayout, input_folder: Path | None, sample: Table, model: TrainedModel
+) -> Path:
+    """Return the folder that has the table's images. Raise UserError unless there is exactly one.
 
-    def among(folders: list[Path]) -> Path | None:
-        found = [each for each in folders if table_images.holds_most(index, each, cells)]
-        if found[1:]:
-            raise UserError(f"The sample's images may be in {found[0]} or {found[1]}. {MEND}")
-        return found[0] if found else None
+    Train and test files often have the same names, so folders named for `test` are tried first.
+    """
+    index = layout.index
+    all_rows = np.arange(len(layout.rows))
+    names = table_images.sample_names(layout.rows, layout.image_column, all_rows, layout.settings)
 
-    inner = roots.local_folder(given, EXTENSIONS) if given else None
-    if inner and among([inner]):
-        return inner
-    for root in [inner] if inner else _roots(sample, model):
-        if found := among(_for_test(index, root)):
-            return found
-    for root in [inner] if inner else _roots(sample, model):
-        if found := among(table_images.folders_in(index, root)):
-            if not given:
-                _refuse_own(layout, found.relative_to(root), root, cells, model)
-            return found
-    raise UserError(f"There is no image for {cells[0]} in {given or sample.path.parent}. {MEND}")
+    def choose_folder(candidates: list[Path]) -> Path | None:
+        """Return the only candidate that has most of the names, or None if none has."""
+        matches = [folder for folder in candidates if table_images.holds_most(index, folder, names)]
+        if len(matches) > 1:
+            raise UserError(
+                f"The sample submission's images may be in {matches[0]} or {matches[1]}. {REMEDY}"
+            )
+        return matches[0] if matches else None
 
+    local_input = roots.local_folder(input_folder, EXTENSIONS) if input_folder else None
+    if local_input and choose_folder([local_input]):
+        return local_input
 
-def _for_test(index: FileIndex, root: Path) -> list[Path]:
-    """Folders that say so; or where there are none, the zips that do."""
-    inside = table_images.folders_in(index, root)
-    if found := [each for each in inside if "test" in map(split_in, each.relative_to(root).parts)]:
-        return found
-    zips = (
-        each for each in entries(root) if each.suffix == ".zip" and split_in(each.stem) == "test"
+    for root in [local_input] if local_input else _list_search_roots(sample, model):
+        if folder := choose_folder(_list_test_folders(index, root)):
+            return folder
+    for root in [local_input] if local_input else _list_search_roots(sample, model):
+        if folder := choose_folder(table_images.folders_in(index, root)):
+            if not input_folder:
+                _reject_training_images(layout, folder.relative_to(root), root, names, model)
+            return folder
+    raise UserError(
+        f"There is no image for {names[0]} in {input_folder or sample.path.parent}. {REMEDY}"
     )
-    tops = (roots.local_folder(archive, EXTENSIONS) for archive in zips)
-    return [folder for top in tops for folder in table_images.folders_in(index, top)]
 
 
-def _refuse_own(
-    layout: TableLayout, inner: Path, root: Path, cells: list[str], model: TrainedModel
+def _list_test_folders(index: FileIndex, root: Path) -> list[Path]:
+    """Return the folders under a root that are named for `test`, or else those in such zips."""
+    test_folders = [
+        folder
+        for folder in table_images.folders_in(index, root)
+        if any(split_in(part) == "test" for part in folder.relative_to(root).parts)
+    ]
+    if test_folders:
+        return test_folders
+
+    for path in entries(root):
+        if path.suffix == ".zip" and split_in(path.stem) == "test":
+            test_folders += table_images.folders_in(index, roots.local_folder(path, EXTENSIONS))
+    return test_folders
+
+
+def _reject_training_images(
+    layout: TableLayout, subfolder: Path, root: Path, names: list[str], model: TrainedModel
 ) -> None:
-    names = {
-        (inner / layout.index.lookup.in_folder(root / inner, cell)[0]).as_posix() for cell in cells
+    """Raise UserError if the named images in `root / subfolder` are train or val images."""
+    lookup = layout.index.lookup
+    relative_paths = {
+        (subfolder / lookup.in_folder(root / subfolder, name)[0]).as_posix() for name in names
     }
-    own: set[str] = set()
-    if "data" in model.run.record():  # by its whole path, or by its name if the data has moved
+    paths = relative_paths | {f"{root}/{path}" for path in relative_paths}
+
+    # A run's example is recognized by its full path, or by its relative path if the data has moved.
+    run_paths: set[str] = set()
+    if "data" in model.run.record():
         examples = RunExamples.read(model.run)
-        own = {
-            each for name in examples.manifest.names for each in (name, f"{examples.root}/{name}")
-        }
-    names |= {f"{root}/{name}" for name in names}
-    if names & own or {"train", "val"} & set(map(split_in, inner.parts)):
+        run_paths.update(examples.manifest.names)
+        run_paths.update(f"{examples.root}/{name}" for name in examples.manifest.names)
+
+    is_named_for_training = any(split_in(part) in ("train", "val") for part in subfolder.parts)
+    if paths & run_paths or is_named_for_training:
         raise UserError(
-            f"The sample's ids name only the training images, in {root / inner}. {MEND}"
+            "The sample submission's ids match only the training images, in "
+            f"{root / subfolder}. {REMEDY}"
         )
 
 
-def _rows_for(sample: Table, column: int, examples: Examples, table: Path) -> list[int]:
+def _match_ids_to_rows(
+    sample: Table, id_column: int, examples: Examples, table_path: Path
+) -> list[int]:
+    """Return the test table's row for each id in the sample. Raise UserError if one is absent."""
     assert examples.ids is not None
-    rows = {each: row for row, each in enumerate(examples.ids)}
-    for missing in (each for each in sample.columns[column] if each not in rows):
-        raise UserError(f"{sample.path} has the id {missing}, and {table} has no such row.")
-    return [rows[each] for each in sample.columns[column]]
+    row_by_id = {example_id: row for row, example_id in enumerate(examples.ids)}
+    rows = []
+    for sample_id in sample.columns[id_column]:
+        if sample_id not in row_by_id:
+            raise UserError(
+                f"{sample.path} has the id {sample_id}, and {table_path} has no such row."
+            )
+        rows.append(row_by_id[sample_id])
+    return rows

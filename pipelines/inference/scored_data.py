@@ -1,4 +1,4 @@
-"""The examples on which a trained run is scored: never those that its weights learned from."""
+"""Choosing the examples to score a run on. Val and test never include those that it trained on."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,86 +13,136 @@ from pipelines.data.data import Data
 from pipelines.data.splits.holdout import Division
 from pipelines.inference.trained import TrainedModel
 from pipelines.runs.examples_file import RunExamples
-from pipelines.runs.migration import examples_of, list_saved_data
-from pipelines.runs.unseen import Usage, find_usage, parents_of, seen_by_any
+from pipelines.runs.migration import find_or_estimate_examples, list_saved_data
+from pipelines.runs.unseen import RowUsage, find_ancestor_examples, find_usage, mark_seen_rows
 
 
-def data_for_all(models: Sequence[TrainedModel], split: str) -> tuple[list[Data], list[np.ndarray]]:
-    """Return each run's data, whose split has the rows that any may score, and each run's rows."""
-    all_data = [data_to_score(model, split) for model in models]
-    for model, data in zip(models, all_data, strict=True):
+def list_ensemble_data(
+    models: Sequence[TrainedModel], split: str
+) -> tuple[list[Data], list[np.ndarray]]:
+    """Return each model's data, and the rows of the split that each model may be scored on.
+
+    In every returned Data, the split has the union of those rows. Raise UserError if the models'
+    data differs, or lacks the split.
+    """
+    data_by_model = [list_data_to_score(model, split) for model in models]
+    first_data = data_by_model[0]
+    for model, data in zip(models, data_by_model, strict=True):
         if split not in data.splits:
             raise UserError(f"This data has no {split!r} split, only {', '.join(data.splits)}.")
-        if not np.array_equal(data.table.names, all_data[0].table.names):
-            both = f"{models[0].run.path} and {model.run.path}"
-            raise UserError(f"{both} have different data. Name one for all with dataset.root.")
-    own_rows = [data.splits[split] for data in all_data]
-    all_rows = np.unique(np.concatenate(own_rows)) if len(models) > 1 else own_rows[0]
-    if any(len(rows) < len(all_rows) for rows in own_rows):
-        log.info("Each example is scored by the runs in whose %s it is.", split)
-    splits = all_data[0].splits | {split: all_rows}
-    is_tuned_on = any(data.is_tuned_on for data in all_data)
-    return [replace(data, splits=splits, is_tuned_on=is_tuned_on) for data in all_data], own_rows
+        if not np.array_equal(data.table.names, first_data.table.names):
+            raise UserError(
+                f"{models[0].run.path} and {model.run.path} have different data. Set dataset.root "
+                "to score them all on the same data."
+            )
+
+    rows_by_model = [data.splits[split] for data in data_by_model]
+    all_rows = np.unique(np.concatenate(rows_by_model)) if len(models) > 1 else rows_by_model[0]
+    if any(len(rows) < len(all_rows) for rows in rows_by_model):
+        log.info("Each example is scored only by the runs that have it in their %s split.", split)
+
+    splits = first_data.splits | {split: all_rows}
+    is_tuned_on = any(data.is_tuned_on for data in data_by_model)
+    merged_data = [replace(data, splits=splits, is_tuned_on=is_tuned_on) for data in data_by_model]
+    return merged_data, rows_by_model
 
 
-def data_to_score(trained: TrainedModel, split: str) -> Data:
-    """Return the run's own data, however it has changed, or other data.
+def list_data_to_score(model: TrainedModel, split: str) -> Data:
+    """Return the data that the model's config names, divided for scoring on a split.
 
-    Data with only one split is scored whole.
+    This may be the run's own data, however it has changed, or other data. Data with only one split
+    is scored whole. Examples that the run or its ancestors have seen are left out of val and test.
     """
-    data = _list_data(trained)
-    table, examples = data.table, examples_of(trained.run, data, trained.experiment.config)
-    none = np.zeros(len(table), bool)
-    usage = find_usage(examples, data) if examples else Usage(none, none, none, False)
+    data = _list_data(model)
+    table = data.table
+    examples = find_or_estimate_examples(model.run, data, model.experiment.config)
+    if examples:
+        usage = find_usage(examples, data)
+    else:
+        all_false = np.zeros(len(table), bool)
+        usage = RowUsage(all_false, all_false, all_false, is_original_data=False)
+
     rows = {name: table.rows_of(name) for name in SPLITS}
+    if usage.is_original_data and usage.is_trained.any():
+        rows["train"] = np.flatnonzero(usage.is_trained)
+
+    val_from = "val"
+    note = ""
     has_one_split = not len(table.rows_of("val", "test"))
-    how, val_from = "", "val"
-    if usage.is_own_data and usage.learned.any():
-        rows["train"] = np.flatnonzero(usage.learned)
-    if examples and _keeps_own_val(trained, examples, usage, rows["val"]):
+    if examples and _should_keep_original_val(model, examples, usage, rows["val"]):
         if examples.val_from == "train" and not len(rows["test"]):
             rows["test"] = rows["val"]
-        rows["val"] = np.flatnonzero(usage.validated)
-        val_from, how = examples.val_from or "train", "; val is the run's own"
+        rows["val"] = np.flatnonzero(usage.is_validated)
+        val_from = examples.val_from or "train"
+        note = "; val is the run's own"
     elif data.dataset.validates_on_test and len(rows["test"]):
-        rows["val"], val_from = rows["test"], "test"
+        rows["val"] = rows["test"]
+        val_from = "test"
     elif split in ("val", "test") and has_one_split:
         rows[split] = table.rows_of("train")
-    if split != "train" and len(asked := rows.get(split, ())):
-        seen = usage.seen | seen_by_any(parents_of(trained.run, data), data)
-        rows[split] = asked[(~seen | usage.validated)[asked]]
-        if not len(rows[split]):
-            raise UserError(
-                f"The run trained on all {len(asked):,} of these examples, so they cannot be its "
-                f"{split}. Name other data, or score them as split=train."
+
+    candidate_rows = rows.get(split)
+    if split != "train" and candidate_rows is not None and len(candidate_rows):
+        rows[split] = _remove_seen_rows(candidate_rows, model, data, usage, split)
+        num_left_out = len(candidate_rows) - len(rows[split])
+        if num_left_out:
+            note += (
+                f"; {num_left_out:,} that the run trained on, or related ones, are left out of "
+                f"{split}"
             )
-        if left_out := len(asked) - len(rows[split]):
-            how += f"; {left_out:,} that it trained on, or related ones, are left out of {split}"
-    is_tuned_on = split == "val"  # Without a list of the run's examples, any val may be its own.
+
     if examples:
-        has_own_val = bool(usage.validated[rows.get(split, [])].any())
-        is_tuned_on = has_own_val and examples.val_from != "test"
-    return replace(data.divided(Division(rows, val_from, how)), is_tuned_on=is_tuned_on)
+        has_original_val = bool(usage.is_validated[rows.get(split, [])].any())
+        is_tuned_on = has_original_val and examples.val_from != "test"
+    else:
+        is_tuned_on = (
+            split == "val"
+        )  # Without a list of its examples, any val may be the run's own.
+    return replace(data.divided(Division(rows, val_from, note)), is_tuned_on=is_tuned_on)
 
 
-def _keeps_own_val(
-    trained: TrainedModel, examples: RunExamples, usage: Usage, stated_val: np.ndarray
+def _remove_seen_rows(
+    rows: np.ndarray, model: TrainedModel, data: Data, usage: RowUsage, split: str
+) -> np.ndarray:
+    """Return the rows that the run validated on, or that it and its ancestors have not seen.
+
+    Raise UserError if there are none.
+    """
+    is_seen = usage.is_seen | mark_seen_rows(find_ancestor_examples(model.run, data), data)
+    may_be_scored = ~is_seen | usage.is_validated
+    unseen_rows = rows[may_be_scored[rows]]
+    if not len(unseen_rows):
+        raise UserError(
+            f"The run trained on all {len(rows):,} of these examples, so they cannot be its "
+            f"{split} split. Name other data, or score them as split=train."
+        )
+    return unseen_rows
+
+
+def _should_keep_original_val(
+    model: TrainedModel, examples: RunExamples, usage: RowUsage, predefined_val: np.ndarray
 ) -> bool:
-    """Return whether val is what the run validated on, rather than what the data now states."""
-    if not usage.is_own_data or "dataset.val_list" in map(key_of, trained.overrides):
+    """Return whether val should be what the run validated on, rather than the predefined val."""
+    overridden_keys = [key_of(override) for override in model.overrides]
+    if not usage.is_original_data or "dataset.val_list" in overridden_keys:
         return False
+
     if examples.predates_splitter and examples.val_from in ("train", "val"):
-        # Today's rules may read the same files otherwise, which is not new validation data.
-        lacks_own = usage.validated[stated_val].sum() < usage.validated.sum()
-        if usage.learned[stated_val].any() or (lacks_own and examples.val_from == "val"):
+        # Today's rules may split the same files differently, which is not new validation data.
+        has_trained_rows = usage.is_trained[predefined_val].any()
+        lacks_original_rows = usage.is_validated[predefined_val].sum() < usage.is_validated.sum()
+        if has_trained_rows or (lacks_original_rows and examples.val_from == "val"):
             return True
-    has_new_val = len(stated_val) > 0 and not examples.had_val
+
+    has_new_val = len(predefined_val) > 0 and not examples.had_val
     return examples.val_from == "train" and not has_new_val
 
 
-def _list_data(trained: TrainedModel) -> Data:
-    experiment, dataset = trained.experiment, trained.experiment.dataset()
+def _list_data(model: TrainedModel) -> Data:
+    """List the data that the model's config names, ignoring a group column that it lacks."""
+    experiment = model.experiment
+    dataset = experiment.build_dataset()
     if dataset.group_column:
         with suppress(UserError):  # Other data need not have the column.
-            return list_saved_data(trained.run, experiment, dataset)
-    return list_saved_data(trained.run, experiment, replace(dataset, group_column=None))
+            return list_saved_data(model.run, experiment, dataset)
+    return list_saved_data(model.run, experiment, replace(dataset, group_column=None))

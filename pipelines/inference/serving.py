@@ -1,4 +1,4 @@
-"""The function that predict calls and export saves: preprocessing, the networks, their output."""
+"""The function that `predict` calls and `export` saves: preprocessing, networks, postprocessing."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -20,161 +20,219 @@ from pipelines.loading.preprocessing import framed
 from pipelines.models.cpu_convolutions import quick_shapes
 from pipelines.transforms.normalization import from_pixels, values_of
 
-# For each view: the framed pixels, and the scale and the shift back to the image's.
-Framed = dict[str, tuple[Any, Any]]
+# For each view's field: the framed pixels, and `to_source`. That is [2, 2], with the scale and then
+# the shift that lead from the frame back to the source image's pixels.
+FramedViews = dict[str, tuple[Any, Any]]
 
 
 class Server:
+    """A loaded model or ensemble, as a function from decoded images to predictions.
+
+    Calling it predicts on one example. `serve` and `serve_framed` take batches, and are what the
+    exports save. The name is from TensorFlow's serving functions; it opens no network port.
+    """
+
     def __init__(self, models: Sequence[TrainedModel], on_cpu: bool = False) -> None:
         self.models = models
         self.tasks = [model.build_task() for model in models]
-        self.views, self.fields = ensemble.views_of(models, self.tasks)
-        self.task = ensemble.together(models, self.tasks, self.fields)
-        self.dataset, self.frame, _ = self.views[self.fields[0]]
-        self.loader = self.dataset.adapted.images
-        self.inputs = {
+        self.views, self.fields = ensemble.build_views(models, self.tasks)
+        self.task = ensemble.load_ensemble(models, self.tasks, self.fields)
+
+        first_view = self.views[self.fields[0]]
+        self.dataset = first_view.dataset
+        self.frame = first_view.frame
+        self.image_loader = self.dataset.adapted.images
+        self.input_specs = {
             name: tf.TensorSpec(spec.shape, spec.dtype, name)
             for name, spec in self.task.serving_inputs().items()
         }
-        if "images" not in self.inputs:
+        if "images" not in self.input_specs:
             self.views = {}
+
         self.is_on_cpu = on_cpu or not tf.config.get_visible_devices("GPU")
-        self.of_one = self._for_one_example()
-        self.output_type = self.task.build_output_type(self.of_one.structured_outputs)
+        self._example_function = self._trace_example_function()
+        self.output_type = self.task.build_output_type(self._example_function.structured_outputs)
 
     def on_cpu(self) -> "Server":
-        """A GPU multiplies in TF32, which moves probabilities by about 1e-3."""
-        with on_host():  # its weights too, which a grouped convolution cannot fetch from elsewhere
+        """Return this model on the CPU, loading it again if it is on a GPU.
+
+        A GPU multiplies in TF32, which changes probabilities by about 1e-3.
+        """
+        # The weights must be on the host too: a grouped convolution cannot read another device's.
+        with on_host():
             return self if self.is_on_cpu else Server(self.models, on_cpu=True)
 
     def __call__(self, **inputs: Any) -> Batch:
-        """On one example, whose image goes through the code that loads validation's."""
-        if isinstance(image := inputs.get("images"), Scene):
-            return self._in_tiles(inputs, image, MARGIN)
-        views = self.framed(image)
-        if not (self.task.is_dense and views):
-            return self._once(inputs, views)
-        [(pixels, _)], size = views.values(), inputs["images"].shape[:2]
-        if tiling.is_large(pixels) and self._margin:
-            outputs = self._in_tiles(inputs, pixels, self._margin)
+        """Return the outputs for one example, whose `images` is [height, width, channels].
+
+        The image is preprocessed by the same code as validation's images.
+        """
+        image = inputs.get("images")
+        if isinstance(image, Scene):
+            return self._predict_in_tiles(inputs, image, MARGIN)
+        views = self.preprocess(image)
+        if not self.task.is_dense or not views:
+            return self._predict_example(inputs, views)
+
+        [(pixels, _)] = views.values()  # A dense task has only one view.
+        if tiling.is_large(pixels) and self._tile_margin:
+            outputs = self._predict_in_tiles(inputs, pixels, self._tile_margin)
         else:
-            outputs = self._dense(inputs, pixels)
+            outputs = self._predict_dense(inputs, pixels)
+
+        source_size = inputs["images"].shape[:2]
         for name, method in self.output_type.resize_methods.items():
-            if name in outputs and pixels.shape[:2] != size:
-                outputs[name] = resize(outputs[name], size, method)
+            if name in outputs and pixels.shape[:2] != source_size:
+                outputs[name] = resize(outputs[name], source_size, method)
         return outputs
 
     @property
-    def takes_scenes(self) -> bool:
-        """Whether a vast image can go through by window."""
-        return self.task.is_dense and not self.loader.geometry.changes_pixels
+    def accepts_scenes(self) -> bool:
+        """Whether a very large image can be read and predicted one window at a time."""
+        return self.task.is_dense and not self.image_loader.geometry.changes_pixels
 
     @property
-    def exported_inputs(self) -> dict[str, tf.TensorSpec]:
-        """An export takes all the bands of a raster's file, and chooses among them itself."""
-        if not (raster := self.task.schema.raster):
-            return self.inputs
-        images = tf.TensorSpec([None, None, None, raster.form.bands], tf.float32, "images")
-        return self.inputs | {"images": images}
+    def exported_input_specs(self) -> dict[str, tf.TensorSpec]:
+        """An export's input specs. It takes all the bands of a raster, and selects them itself."""
+        raster = self.task.schema.raster
+        if not raster:
+            return self.input_specs
+        images_spec = tf.TensorSpec([None, None, None, raster.form.bands], tf.float32, "images")
+        return self.input_specs | {"images": images_spec}
 
-    def framed(self, image: Any) -> Framed:
-        views = self.views.items()
+    def preprocess(self, image: Any) -> FramedViews:
+        """Apply each view's load steps and frame to one image of [height, width, channels]."""
         return {
-            name: framed(image, view.dataset.adapted.images, view.frame) for name, view in views
+            field: framed(image, view.dataset.adapted.images, view.frame)
+            for field, view in self.views.items()
         }
 
     @cached_property
     def serve(self) -> Any:
-        """With every step inside, for a SavedModel."""
-        return tf.function(self._serve).get_concrete_function(**self.exported_inputs)
+        """The concrete function for a SavedModel, which includes every preprocessing step."""
+        return tf.function(self._serve).get_concrete_function(**self.exported_input_specs)
 
     def serve_framed(self, **inputs: tf.Tensor) -> Batch:
-        """For images that have been through the load steps and the frame."""
-        views: Framed = {}
-        inputs = self._decoded(inputs)
-        for name in self.views:
-            sides = tf.cast(tf.shape(inputs["images"])[1:3], tf.float32)
-            views[name] = inputs["images"], tf.stack([sides, tf.zeros(2)])[None]
-        return self._serve_loaded(inputs, views)
+        """Return the outputs for a batch whose images are already resized to the frame."""
+        inputs = self._convert_raster_values(inputs)
+        views: FramedViews = {}
+        for field in self.views:
+            size = tf.cast(tf.shape(inputs["images"])[1:3], tf.float32)
+            views[field] = inputs["images"], tf.stack([size, tf.zeros(2)])[None]
+        return self._run_task(inputs, views)
 
     @cached_property
-    def _margin(self) -> int:
-        """0 where tiles would give another answer than the whole image."""
+    def _tile_margin(self) -> int:
+        """The margin that tiles need, or 0 if tiles would not match the whole image's result."""
         schema = self.task.schema
         if schema.fields[schema.images[0]].normalization == "standardize":
             return 0
-        each = [tiling.margin_of(task.network, task.stride) for task in self.tasks]
-        return max(each) * all(each)
+        margins = [tiling.measure_margin(task.network, task.stride) for task in self.tasks]
+        return max(margins) if all(margins) else 0
 
-    def _framed_specs(self, batch: list[int]) -> Framed:
+    def _build_view_specs(self, batch_shape: list[int]) -> FramedViews:
+        """Return the specs of what `preprocess` returns, with `batch_shape` as the leading axes."""
         specs = {}
-        for name, (_, frame, model) in self.views.items():
-            shape = model.schema.image_shape if frame else self.inputs["images"].shape[1:]
-            specs[name] = (
-                tf.TensorSpec([*batch, *shape], self.inputs["images"].dtype),
-                tf.TensorSpec([*batch, 2, 2]),
+        for field, view in self.views.items():
+            images_spec = self.input_specs["images"]
+            shape = view.model.schema.image_shape if view.frame else images_spec.shape[1:]
+            specs[field] = (
+                tf.TensorSpec([*batch_shape, *shape], images_spec.dtype),
+                tf.TensorSpec([*batch_shape, 2, 2]),
             )
         return specs
 
-    def _for_one_example(self) -> Any:
-        def serve(inputs: Batch, views: Framed) -> Batch:
-            with quick_shapes(self.is_on_cpu), on_host() if self.is_on_cpu else nullcontext():
-                return self._serve_loaded(inputs, views)
+    def _trace_example_function(self) -> Any:
+        """Return `_run_task` as a concrete function for batches of one example."""
 
-        specs = {k: tf.TensorSpec([1, *v.shape[1:]], v.dtype) for k, v in self.inputs.items()}
-        return tf.function(serve).get_concrete_function(specs, self._framed_specs([1]))
+        def serve(inputs: Batch, views: FramedViews) -> Batch:
+            device = on_host() if self.is_on_cpu else nullcontext()
+            with quick_shapes(self.is_on_cpu), device:
+                return self._run_task(inputs, views)
 
-    def _decoded(self, inputs: Batch) -> Batch:
-        raster = self.task.schema.raster
-        return inputs | {"images": values_of(inputs["images"], raster)} if raster else inputs
-
-    def _in_tiles(self, inputs: Batch, image: Pixels, margin: int) -> Batch:
-        serve = partial(self._dense, inputs)
-        return self.output_type.merge_tiles(serve, image, tiling.side_for(margin), margin)
-
-    def _dense(self, inputs: Batch, pixels: np.ndarray) -> Batch:
-        back = np.array([pixels.shape[:2], (0, 0)], np.float32)
-        return self._once(inputs | {"images": pixels}, {self.fields[0]: (pixels, back)})
-
-    def _once(self, inputs: Batch, views: Framed) -> Batch:
-        batch = {
-            k: tf.constant(np.asarray(v)[None], self.inputs[k].dtype) for k, v in inputs.items()
+        specs = {
+            name: tf.TensorSpec([1, *spec.shape[1:]], spec.dtype)
+            for name, spec in self.input_specs.items()
         }
-        views = tf.nest.map_structure(lambda each: tf.constant(np.asarray(each)[None]), views)
-        return {name: value.numpy()[0] for name, value in self.of_one(batch, views).items()}
+        return tf.function(serve).get_concrete_function(specs, self._build_view_specs([1]))
 
-    def _serve_loaded(self, inputs: Batch, views: Framed) -> Batch:
+    def _convert_raster_values(self, inputs: Batch) -> Batch:
+        """Convert a raster's bands from its file's values to the model's. Leave 8-bit images."""
+        raster = self.task.schema.raster
+        if not raster:
+            return inputs
+        return inputs | {"images": values_of(inputs["images"], raster)}
+
+    def _predict_in_tiles(self, inputs: Batch, image: Pixels, margin: int) -> Batch:
+        """Return a dense task's outputs for one image, merged from overlapping tiles."""
+        predict_tile = partial(self._predict_dense, inputs)
+        tile_size = tiling.choose_tile_size(margin)
+        return self.output_type.merge_tiles(predict_tile, image, tile_size, margin)
+
+    def _predict_dense(self, inputs: Batch, pixels: np.ndarray) -> Batch:
+        """Return a dense task's outputs for preprocessed pixels, at the size of those pixels."""
+        to_source = np.array([pixels.shape[:2], (0, 0)], np.float32)
+        views = {self.fields[0]: (pixels, to_source)}
+        return self._predict_example(inputs | {"images": pixels}, views)
+
+    def _predict_example(self, inputs: Batch, views: FramedViews) -> Batch:
+        """Run the model on one preprocessed example. Inputs and outputs have no batch axis."""
+        batch = {
+            name: tf.constant(np.asarray(value)[None], self.input_specs[name].dtype)
+            for name, value in inputs.items()
+        }
+        batch_views = tf.nest.map_structure(lambda part: tf.constant(np.asarray(part)[None]), views)
+        outputs = self._example_function(batch, batch_views)
+        return {name: output.numpy()[0] for name, output in outputs.items()}
+
+    def _run_task(self, inputs: Batch, views: FramedViews) -> Batch:
+        """Normalize each view of a batch, and return the task's outputs for it."""
         batch = dict(inputs)
-        for name, (pixels, _) in views.items():
-            schema = self.tasks[self.fields.index(name)].schema
+        for field, (pixels, _) in views.items():
+            schema = self.tasks[self.fields.index(field)].schema
             spec = replace(schema.fields[schema.images[0]], raster=self.task.schema.raster)
-            batch[name] = from_pixels(pixels, spec)
+            batch[field] = from_pixels(pixels, spec)
+
         if views:
-            pixels, back = views[self.fields[0]]
-            batch |= {"images": pixels} if self.task.is_dense else {}
-            batch["to_source"] = Matrix(back[:, 0], back[:, 1])
+            pixels, to_source = views[self.fields[0]]
+            if self.task.is_dense:
+                batch["images"] = pixels
+            scale, shift = to_source[:, 0], to_source[:, 1]
+            batch["to_source"] = Matrix(scale, shift)
         return self.task.serve(batch)
 
     def _serve(self, **inputs: tf.Tensor) -> Batch:
-        """One example goes in twice: a SavedModel's batch has no known size for `quick_shapes`."""
-        count = tf.shape(next(iter(inputs.values())))[0]
-        rows = tf.minimum(tf.range(count + tf.cast(count == 1, tf.int32)), count - 1)
-        found = self._serve_whole({name: tf.gather(each, rows) for name, each in inputs.items()})
-        return {name: each[:count] for name, each in found.items()}
+        """Return the outputs for a batch of any size, running a batch of one as a batch of two.
 
-    def _serve_whole(self, inputs: Batch) -> Batch:
-        specs, inputs = self._framed_specs([]), self._decoded(inputs)
+        `quick_shapes` avoids slow CPU kernels for a batch of one, but it needs to know the batch's
+        size, which a SavedModel does not.
+        """
+        batch_size = tf.shape(next(iter(inputs.values())))[0]
+        padded_size = batch_size + tf.cast(batch_size == 1, tf.int32)
+        rows = tf.minimum(tf.range(padded_size), batch_size - 1)
+        padded_inputs = {name: tf.gather(value, rows) for name, value in inputs.items()}
+        outputs = self._preprocess_and_run(padded_inputs)
+        return {name: output[:batch_size] for name, output in outputs.items()}
 
-        def prepared(image: tf.Tensor) -> Framed:
-            def shaped(found: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
-                return tf.ensure_shape(found, spec.shape)
+    def _preprocess_and_run(self, inputs: Batch) -> Batch:
+        """Return the outputs for a batch of decoded images, using only TensorFlow ops."""
+        view_specs = self._build_view_specs([])
+        inputs = self._convert_raster_values(inputs)
 
-            return dict(tf.nest.map_structure(shaped, self.framed(image), specs))
+        def set_shape(tensor: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+            return tf.ensure_shape(tensor, spec.shape)
 
-        views = tf.map_fn(prepared, inputs["images"], fn_output_signature=specs) if specs else {}
-        found = self._serve_loaded(inputs, views)
+        def preprocess_image(image: tf.Tensor) -> FramedViews:
+            return dict(tf.nest.map_structure(set_shape, self.preprocess(image), view_specs))
+
+        views = {}
+        if view_specs:
+            views = tf.map_fn(preprocess_image, inputs["images"], fn_output_signature=view_specs)
+        outputs = self._run_task(inputs, views)
+
         for name, method in self.output_type.resize_methods.items():
-            if name in found and self.task.is_dense and views:
-                size, how = tf.shape(inputs["images"])[1:3], method.replace("antialias", "bilinear")
-                found[name] = tf.image.resize(found[name], size, how)
-        return found
+            if name in outputs and self.task.is_dense and views:
+                source_size = tf.shape(inputs["images"])[1:3]
+                tf_method = method.replace("antialias", "bilinear")
+                outputs[name] = tf.image.resize(outputs[name], source_size, tf_method)
+        return outputs

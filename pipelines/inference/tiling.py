@@ -1,33 +1,50 @@
-"""When a dense task goes through an image in tiles, and how far they must overlap."""
+"""Deciding when a dense task predicts an image in tiles, and how far the tiles must overlap."""
+
+import math
 
 import keras
 import numpy as np
 
 from pipelines.core.scenes import TILE
 
-GRID = 32
-FURTHEST = 1024  # a network that sees further is taken to see everything
+MARGIN_MULTIPLE = 32
+MAX_REACH = 1024  # A network that sees further, in pixels, is assumed to see the whole image.
 
 
 def is_large(image: np.ndarray) -> bool:
+    """Return whether an image has more pixels than two tiles."""
     return image.shape[0] * image.shape[1] > 2 * TILE**2
 
 
-def margin_of(network: keras.Model, stride: int) -> int:
-    """How far a change to an image reaches in the output, or 0 if there is no end to that."""
-    grid, random, reach = max(GRID, stride), np.random.default_rng(0), 0
-    strip = random.normal(size=(1, 2 * grid, 2 * FURTHEST + 4 * grid, network.input_shape[-1]))
-    band = np.arange(FURTHEST, FURTHEST + 4 * grid)
+def measure_margin(network: keras.Model, stride: int) -> int:
+    """Return the margin that a tile needs: the radius of the network's receptive field, rounded up.
+
+    The radius is measured by changing a band of a long random image, and finding how far away the
+    output changes. Return 0 if the receptive field seems to have no limit.
+    """
+    multiple = max(MARGIN_MULTIPLE, stride)
+    rng = np.random.default_rng(0)
+    length = 2 * MAX_REACH + 4 * multiple
+    strip = rng.normal(size=(1, 2 * multiple, length, network.input_shape[-1]))
+    band = np.arange(MAX_REACH, MAX_REACH + 4 * multiple)
     pair = np.concatenate([strip, strip], dtype=np.float32)
-    pair[1, :, band] = 1000 * random.normal(size=pair[1, :, band].shape)
-    for axes in ((0, 1, 2, 3), (0, 2, 1, 3)):
-        before, after = np.asarray(network(pair.transpose(axes), training=False)).transpose(axes)
-        differs = ~(np.abs(before - after).max(axis=(0, 2)) <= 1e-5 * before.std())
-        changed = np.flatnonzero(differs) * pair.shape[2] // len(differs)
-        reach = max(reach, *(band[0] - changed[:1]), *(changed[-1:] - band[-1]), 1)
-    return 0 if reach > FURTHEST - grid else int(-(-reach // grid) * grid)
+    pair[1, :, band] = 1000 * rng.normal(size=pair[1, :, band].shape)
+
+    reach = 1
+    for axes in ((0, 1, 2, 3), (0, 2, 1, 3)):  # The strip is first horizontal, then vertical.
+        outputs = np.asarray(network(pair.transpose(axes), training=False))
+        before, after = outputs.transpose(axes)
+        # The test is negated so that NaN counts as a change.
+        is_changed = ~(np.abs(before - after).max(axis=(0, 2)) <= 1e-5 * before.std())
+        changed_positions = np.flatnonzero(is_changed) * length // len(is_changed)
+        if len(changed_positions):
+            reach = max(reach, band[0] - changed_positions[0], changed_positions[-1] - band[-1])
+
+    if reach > MAX_REACH - multiple:
+        return 0
+    return math.ceil(reach / multiple) * multiple
 
 
-def side_for(margin: int) -> int:
-    """Return the side of a tile, which is never mostly margin."""
+def choose_tile_size(margin: int) -> int:
+    """Return the size of a tile without its margin, large enough that it is not mostly margin."""
     return max(TILE, 2 * margin)

@@ -1,4 +1,4 @@
-"""Trained models, from their run folders alone."""
+"""Rebuilding a trained model from its run folder alone, without its data."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,44 +16,55 @@ if TYPE_CHECKING:
 
 
 class TrainedModel:
-    """Opening it starts TensorFlow as the run had it, to get its bits."""
+    """One checkpoint of a run, with the run's config and any overrides on top.
+
+    Creating it starts TensorFlow with the run's numerics, so that results match bit for bit.
+    """
 
     def __init__(self, run: RunFolder, checkpoint: str | None, overrides: Sequence[str]) -> None:
-        self.run, self.schema, self.overrides = run, run.schema(), list(overrides)
-        path, record = run.chosen_checkpoint(checkpoint), run.record()
-        # The folder may have moved with its project, so the current one counts too.
-        composing.extend_import_path([*record["origin"]["import_path"], str(Path.cwd())])
-        self.experiment = Experiment(saved.read_config(run, overrides, record["origin"]["choices"]))
+        self.run = run
+        self.schema = run.read_schema()
+        self.overrides = list(overrides)
+        checkpoint_path = run.find_checkpoint(checkpoint)
+        record = run.record()
+        origin = record["origin"]
+
+        # The run may have moved together with its project, so the current folder is searched too.
+        composing.extend_import_path([*origin["import_path"], str(Path.cwd())])
+        self.experiment = Experiment(saved.read_config(run, overrides, origin["choices"]))
         runtime.start(runtime.Numerics(**record["numerics"]))
         from pipelines.training.checkpoints import Checkpoint
 
-        self.checkpoint = Checkpoint(path)
+        self.checkpoint = Checkpoint(checkpoint_path)
 
     @property
     def dataset(self) -> Dataset:
-        return self.experiment.dataset().as_trained(self.schema)
+        """The run's dataset, set to decode and resize images as it did in training."""
+        return self.experiment.build_dataset().as_trained(self.schema)
 
     def build_task(self, strategy: Any = None) -> "Task":
-        """Return its task, with no weights loaded yet."""
-        return self.experiment.task(self.schema, strategy, model_files=self.run.model_files)
+        """Return the run's task, with no trained weights loaded yet."""
+        return self.experiment.task(self.schema, strategy, model_files=self.run.model_files_dir)
 
-    def load_into(self, task: "Task") -> None:
+    def load_weights(self, task: "Task") -> None:
+        """Load the checkpoint's weights into a task, with its tuned values such as thresholds."""
         from pipelines.training.learner import by_name
 
-        weights = self.checkpoint.evaluated_weights(next(iter(task.networks)))
+        main_network_name = next(iter(task.networks))
+        weights = self.checkpoint.evaluated_weights(main_network_name)
         self.checkpoint.assign(by_name(task.network.weights), weights)
         task.tuned = self.checkpoint.state.tuned
 
 
-def metadata(models: Sequence[TrainedModel]) -> dict[str, Any]:
-    """What every output records of where it came from."""
-    first, *others = runs = [
+def build_output_metadata(models: Sequence[TrainedModel]) -> dict[str, Any]:
+    """Return what every output folder records about its source: runs, checkpoints and overrides."""
+    runs = [
         {
-            "run": str(each.run.path),
-            "checkpoint": each.checkpoint.path.stem,
-            "step": each.checkpoint.state.step,
+            "run": str(model.run.path),
+            "checkpoint": model.checkpoint.path.stem,
+            "step": model.checkpoint.state.step,
         }
-        for each in models
+        for model in models
     ]
-    origin = {"runs": runs} if others else first
-    return {"format": outputs.FORMAT, **origin, "overrides": models[0].overrides}
+    source = {"runs": runs} if len(runs) > 1 else runs[0]
+    return {"format": outputs.FORMAT, **source, "overrides": models[0].overrides}

@@ -59,7 +59,7 @@ def mistakes(run, folder, *options):
         ("glyph", "l1"),
     ],
 )
-def test_the_scores_are_worst_first_and_make_up_the_metric(runs, tmp_path, task, metric):
+def test_mistakes_are_sorted_worst_first_and_average_to_the_metric(runs, tmp_path, task, metric):
     rows, page = mistakes(runs(task), tmp_path)
     scores = [float(row["score"]) for row in rows]
     assert scores == sorted(scores, reverse=metric != "psnr")
@@ -70,7 +70,7 @@ def test_the_scores_are_worst_first_and_make_up_the_metric(runs, tmp_path, task,
     assert f"(index {rows[0]['index']})" in page.split("<figure")[1]
 
 
-def test_a_segmenters_mistake_is_its_commonest_wrong_pair(runs, tmp_path):
+def test_a_segmentation_mistake_names_the_most_confused_class_pair(runs, tmp_path):
     worst = mistakes(runs("segment"), tmp_path)[0][0]
     run, pipe = pipelines.open_run(runs("segment")), pipelines.load("dataset=image_masks")
     true = pipe.data.load(pipe.data.splits["val"][int(worst["index"])])["mask"]
@@ -82,7 +82,7 @@ def test_a_segmenters_mistake_is_its_commonest_wrong_pair(runs, tmp_path):
 
 
 @pytest.mark.slow
-def test_changed_labels_come_first_and_names_stay_text(tmp_path):
+def test_wrong_labels_rank_first_and_class_names_are_escaped(tmp_path):
     root = making.cifar(tmp_path / "data", train=400, test=400)
     (root / "batches.meta.txt").write_text('=1+1\n</script><b>\n"a" & b\nplain\n')
     records = np.fromfile(root / "test_batch.bin", np.uint8).reshape(400, -1)
@@ -105,13 +105,13 @@ def test_changed_labels_come_first_and_names_stay_text(tmp_path):
     assert len(mistakes(run, tmp_path / "train", "split=train")[0]) == 400
 
 
-def test_what_has_no_mistakes_or_overlay_says_so(runs, tmp_path, capsys):
+def test_a_gan_rejects_mistakes_and_overlays(runs, tmp_path, capsys):
     assert "no mistakes" in refusal(capsys, "mistakes", f"run={runs('gan')}")
     asked = (f"run={runs('gan')}", f"output={tmp_path}", "overlay=true")
     assert "predicts none" in refusal(capsys, "predict", *asked)
 
 
-def test_overlays_are_drawn_on_the_originals(runs, tmp_path):
+def test_overlays_are_drawn_on_the_original_images(runs, tmp_path):
     image = making.save(tmp_path / "in/a.png", np.full((90, 120, 3), (0, 0, 200), np.uint8))
     for task in ("landmarks", "segment"):
         command(
@@ -195,7 +195,7 @@ def test_every_task_runs_in_onnxruntime_and_litert_without_tensorflow(runs, tmp_
 
 @pytest.mark.parametrize("task", before_a_release(EACH_TASK, but=["classify", "landmarks"]))
 @pytest.mark.slow
-def test_int8_reports_the_change_in_the_runs_own_metric(runs, tmp_path, capsys, task):
+def test_int8_export_reports_the_change_in_the_objective(runs, tmp_path, capsys, task):
     command("export", f"run={runs(task)}", f"output={tmp_path}", "format=litert", "quantize=int8")
     found = json.loads((tmp_path / "export.json").read_text())["formats"]["litert"]["int8"]
     assert found["float32"] == pytest.approx(results(runs(task))["metrics"][found["metric"]], 0.01)
@@ -207,7 +207,7 @@ def test_int8_reports_the_change_in_the_runs_own_metric(runs, tmp_path, capsys, 
 
 @pytest.mark.release
 @pytest.mark.slow
-def test_int8_keeps_what_a_restorer_gains(tmp_path):
+def test_int8_export_keeps_most_of_a_restorers_psnr_gain(tmp_path):
     small = ("model.width=8", "model.blocks=1", "trainer.max_steps=150")
     run = train(tmp_path, "dataset=image_pairs", *small)
     command("export", f"run={run}", "format=litert", "quantize=int8")
@@ -236,7 +236,7 @@ def test_formats_share_a_folder_only_while_the_weights_are_the_same(runs, tmp_pa
 
 
 @pytest.mark.slow
-def test_an_export_that_disagrees_is_not_kept(runs, tmp_path, capsys, monkeypatch):
+def test_an_export_that_differs_from_predict_is_discarded(runs, tmp_path, capsys, monkeypatch):
     run = onnxruntime.InferenceSession.run
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *own: [0.99 * run(*own)[0]])
     asked = (f"run={runs('classify')}", f"output={tmp_path / 'out'}", "format=onnx")
@@ -254,7 +254,7 @@ def test_the_restorer_exports_to_litert(tmp_path):
 
 
 @pytest.mark.parametrize(("extra", "module"), [("onnx", "tf2onnx"), ("litert", "ai_edge_litert")])
-def test_a_missing_extra_is_named(runs, capsys, monkeypatch, extra, module):
+def test_export_names_the_missing_extra(runs, capsys, monkeypatch, extra, module):
     monkeypatch.setitem(sys.modules, module, None)
     message = refusal(capsys, "export", f"run={runs('classify')}", f"format={extra}")
     assert re.search(rf"pip install .*\[{extra}\]", message)

@@ -1,4 +1,4 @@
-"""What is validated is what ships: validation, `predict`, the tables and exports agree."""
+"""Validation, `predict`, the CSV files and the exports all give the same predictions."""
 
 import io
 import json
@@ -29,7 +29,7 @@ def photograph(height, width, seed=0):
 
 
 def hard_data(name, run, root):
-    """Returns the overrides that name it."""
+    """Write examples of awkward sizes for a task, and return the overrides that select them."""
     sizes = [(700, 811), *SIZES[1:]] if name == "segment" else SIZES
     for at, size in enumerate(sizes):
         making.save(root / f"images/{at}.jpg", photograph(*size, seed=at))
@@ -50,7 +50,7 @@ def hard_data(name, run, root):
 
 
 def served(name, data, example, output):
-    """An example's inputs as a user has them, and validation's answer in `predict`'s terms."""
+    """Return an example's inputs as a user has them, and validation's output as `predict`'s."""
     row, fields = data.splits["val"][example["index"]], data.schema.fields
     content = data.reader.encoded_image(data.table, row)
     file = Image.open(io.BytesIO(content) if isinstance(content, bytes) else content)
@@ -83,7 +83,7 @@ def assert_close(found, expected, tolerance):
 
 
 @pytest.mark.parametrize("name", [name for name in EACH_TASK if name != "detect"])
-def test_validation_predict_and_the_export_give_one_answer(runs, tmp_path, name):
+def test_validation_predict_and_the_export_give_the_same_prediction(runs, tmp_path, name):
     run = pipelines.open_run(runs("image_list" if name == "classify" else name))
     trained = TrainedModel(run.folder, None, hard_data(name, run, tmp_path / "data"))
     with evaluating([trained], "val") as (evaluator, _):
@@ -102,7 +102,7 @@ def test_validation_predict_and_the_export_give_one_answer(runs, tmp_path, name)
 
 @pytest.fixture(scope="module")
 def folds(tmp_path_factory):
-    """Images of many sizes, left whole, in classes that cannot be learned: the best comes early."""
+    """Train two folds on uncropped images with unlearnable classes, so the best step is early."""
     folder = tmp_path_factory.mktemp("folds")
     for at in range(16):
         size = [(24, 24), (72, 24), (240, 700)][at % 3]
@@ -122,7 +122,7 @@ def folds(tmp_path_factory):
     return folder
 
 
-def test_the_tables_are_of_the_weights_and_the_pixels_that_predict_uses(folds):
+def test_csv_files_match_predict_with_the_best_checkpoint(folds):
     command("report", f"run={folds}/runs")
     runs = [pipelines.open_run(folds / f"runs/{fold}") for fold in range(2)]
     assert any(run.results["best"]["step"] < 24 for run in runs)
@@ -135,7 +135,9 @@ def test_the_tables_are_of_the_weights_and_the_pixels_that_predict_uses(folds):
         assert ("-1", "1")[found["probabilities"].argmax()] == answers[row["path"]]
 
 
-def test_folds_of_an_earlier_release_are_joined_only_by_their_best_weights(folds, tmp_path, capsys):
+def test_format_1_folds_are_joined_only_with_their_best_checkpoints_predictions(
+    folds, tmp_path, capsys
+):
     runs = shutil.copytree(folds / "runs", tmp_path / "runs")
     early = next(
         run for run in runs.glob("?") if pipelines.open_run(run).results["best"]["step"] < 24
@@ -151,7 +153,7 @@ def test_folds_of_an_earlier_release_are_joined_only_by_their_best_weights(folds
     assert [row["probability"] for row in found] == [row["probability"] for row in expected]
 
 
-def test_a_pillow_image_predicts_as_its_file_does(folds, tmp_path):
+def test_a_pillow_image_gets_the_same_prediction_as_its_file(folds, tmp_path):
     run, exif = pipelines.open_run(folds / "runs/0"), Image.Exif()
     exif[274] = 6
     paths = [
@@ -167,7 +169,9 @@ def test_a_pillow_image_predicts_as_its_file_does(folds, tmp_path):
 
 @pytest.mark.parametrize("aug", ["none", "standard"])
 @pytest.mark.parametrize("dataset", ["image_folder", "image_list"])
-def test_a_held_out_photograph_has_all_its_pixels_with_or_without_the_cache(tmp_path, dataset, aug):
+def test_validation_photographs_are_decoded_at_full_size_with_or_without_the_cache(
+    tmp_path, dataset, aug
+):
     for at in range(6):
         making.save(
             tmp_path / f"{at}.jpg", photograph(*SIZES[at % 2 if aug == "none" else 2], seed=at)
@@ -194,9 +198,9 @@ def test_a_held_out_photograph_has_all_its_pixels_with_or_without_the_cache(tmp_
         np.testing.assert_allclose(image, expected, atol=1)
 
 
-def test_a_tiles_margin_is_how_far_the_network_sees():
+def test_the_tile_margin_covers_the_receptive_field():
     def margin(*layers):
-        return tiling.margin_of(keras.Sequential([keras.Input((None, None, 1)), *layers]), 1)
+        return tiling.measure_margin(keras.Sequential([keras.Input((None, None, 1)), *layers]), 1)
 
     def conv(**options):
         return keras.layers.Conv2D(2, 3, padding="same", **options)
@@ -207,7 +211,7 @@ def test_a_tiles_margin_is_how_far_the_network_sees():
     assert margin(conv(), keras.layers.GroupNormalization(1)) == 0
 
 
-def test_landmark_errors_are_in_the_originals_proportions(runs, tmp_path):
+def test_landmark_errors_use_the_original_aspect_ratio(runs, tmp_path):
     run = pipelines.open_run(runs("landmarks"))
     run.evaluate(*hard_data("landmarks", run, tmp_path / "data"), output=tmp_path / "out")
     for row, size in zip(rows_of(tmp_path / "out/predictions.csv"), SIZES, strict=True):
@@ -219,7 +223,7 @@ def test_landmark_errors_are_in_the_originals_proportions(runs, tmp_path):
         )
 
 
-def test_timestamps_keep_their_differences(tmp_path):
+def test_regression_on_timestamps_keeps_its_precision(tmp_path):
     times = 1_700_000_001 + 3 * np.arange(40)
     for at in range(40):
         making.save(tmp_path / f"data/{at}.png", np.full((8, 8), 6 * at, np.uint8))
@@ -250,5 +254,5 @@ def test_timestamps_keep_their_differences(tmp_path):
     np.testing.assert_allclose(answers, found[0], rtol=0, atol=1e-3)
     onnx = onnxruntime.InferenceSession(run.export(format="onnx") / "model.onnx")
     assert onnx.run(None, {"images": pixels[None]})[0][0, 0] == pytest.approx(found[0], abs=1e-3)
-    with pytest.raises(pipelines.UserError, match="LiteRT cannot hold"):
+    with pytest.raises(pipelines.UserError, match="LiteRT does not support"):
         run.export(format="litert")

@@ -1,3 +1,5 @@
+"""Training, predicting and exporting on rasters, scenes and run-length masks."""
+
 import json
 
 import numpy as np
@@ -34,7 +36,7 @@ def ponds(tmp_path_factory):
     return folder / "data/val", pipelines.open_run(folder / "run")
 
 
-def test_the_objective_is_the_foregrounds_and_its_values_are_numpys(ponds):
+def test_foreground_iou_is_the_objective_and_metrics_match_numpy(ponds):
     val, run = ponds
     found = np.array([each["mask"][..., 0] for each in run.predict(val / "images")])
     true = np.array([tifffile.imread(path) for path in sorted(val.glob("masks/*"))])
@@ -57,7 +59,7 @@ def test_the_objective_is_the_foregrounds_and_its_values_are_numpys(ponds):
     assert run.evaluate()["val/foreground_iou"] == pytest.approx(metrics["val/foreground_iou"])
 
 
-def test_a_mask_keeps_its_place_and_follows_its_probabilities(ponds, tmp_path):
+def test_a_predicted_mask_keeps_its_georeference_and_matches_its_probabilities(ponds, tmp_path):
     val, run = ponds
     options = "probabilities=true", "threshold=0.02", "overlay=true"
     command("predict", f"run={run.path}", f"input={val}/images", f"output={tmp_path}/out", *options)
@@ -78,7 +80,7 @@ def test_a_mask_keeps_its_place_and_follows_its_probabilities(ponds, tmp_path):
     np.testing.assert_array_equal(Image.open(tmp_path / "out/49.tif"), mask)
 
 
-def test_flips_at_test_time_are_the_mean_of_both_sides(ponds):
+def test_flip_tta_averages_the_image_and_its_flip(ponds):
     val, run = ponds
     image = tifffile.imread(val / "images/49.tif")
     one, other = (
@@ -92,7 +94,7 @@ def test_flips_at_test_time_are_the_mean_of_both_sides(ponds):
 
 
 @pytest.mark.parametrize("format", ["savedmodel", "onnx", "litert"])
-def test_an_export_takes_the_files_own_values(ponds, tmp_path, format):
+def test_a_raster_export_takes_the_values_stored_in_the_file(ponds, tmp_path, format):
     val, run = ponds
     paths = sorted(val.glob("images/*"))
     images = np.float32([tifffile.imread(path) for path in paths])
@@ -103,7 +105,9 @@ def test_an_export_takes_the_files_own_values(ponds, tmp_path, format):
     assert (np.asarray(found["mask"]) != expected).sum() < 5
 
 
-def test_a_vast_scene_gets_the_answer_of_the_whole_and_of_validation(ponds, tmp_path, monkeypatch):
+def test_a_scene_predicted_in_tiles_matches_the_whole_image_and_validation(
+    ponds, tmp_path, monkeypatch
+):
     val, run = ponds
     image = np.tile(tifffile.imread(val / "images/49.tif"), (4, 6, 1))[:700, :1100]
     true = np.tile(tifffile.imread(val / "masks/49.tif"), (4, 6))[:700, :1100]
@@ -122,7 +126,7 @@ def test_a_vast_scene_gets_the_answer_of_the_whole_and_of_validation(ponds, tmp_
     )
 
 
-def test_a_missed_flaw_ranks_first_and_pictures_show_it(ponds, tmp_path):
+def test_a_missed_small_object_ranks_first_among_mistakes(ponds, tmp_path):
     val, run = ponds
     for name in ("48", "49", "50"):
         for side in ("images", "masks"):
@@ -138,7 +142,7 @@ def test_a_missed_flaw_ranks_first_and_pictures_show_it(ponds, tmp_path):
     assert float(second["score"]) < 0.5
 
 
-def test_other_bands_are_refused_by_name(ponds, tmp_path, capsys):
+def test_inputs_with_different_bands_are_rejected(ponds, tmp_path, capsys):
     tiff(tmp_path / "in/a.tif", cube(32, 32, 3))
     given = f"run={ponds[1].path}", f"input={tmp_path}/in", f"output={tmp_path}/out"
     assert "a.tif: it has 3 bands of uint16" in refusal(capsys, "predict", *given)
@@ -159,7 +163,9 @@ def test_other_bands_are_refused_by_name(ponds, tmp_path, capsys):
         ("id,class,predicted\nb,2,\nb,1,", "b,2,{b2}\nb,1,{b1}"),
     ],
 )
-def test_a_submission_has_the_samples_form_and_the_masks_runs(contest, tmp_path, sample, expected):
+def test_a_submission_has_the_samples_form_and_run_length_masks(
+    contest, tmp_path, sample, expected
+):
     root, run = contest
     (root / "sample.csv").write_text(sample)
     options = {"label": "1"} if sample.startswith("ImageId,EncodedPixels\n") else {}
@@ -186,7 +192,7 @@ def contest(tmp_path_factory):
     return root, pipelines.open_run(folder)
 
 
-def test_folds_of_bands_answer_as_one_and_export(tmp_path):
+def test_an_ensemble_of_raster_folds_predicts_and_exports(tmp_path):
     """Only the last band tells the class, and the folds' statistics differ."""
     for at in range(24):
         pixels = cube(20, 28, 5, dtype="float32", seed=at) * (1 + at / 24)
@@ -214,7 +220,7 @@ def test_folds_of_bands_answer_as_one_and_export(tmp_path):
     assert np.isfinite(np.load(tmp_path / "embedded/embeddings.npy")).all()
 
 
-def test_a_probe_learns_from_a_band_that_its_frozen_network_never_sees(tmp_path):
+def test_a_linear_probe_learns_from_a_band_that_its_frozen_backbone_never_sees(tmp_path):
     for at in range(140):
         pixels = cube(32, 32, 5, seed=at)
         pixels[..., 4] += np.uint16(1500 * (at % 2))
@@ -230,7 +236,7 @@ def test_a_probe_learns_from_a_band_that_its_frozen_network_never_sees(tmp_path)
     assert np.load(tmp_path / "embedded/embeddings.npy").shape == (40, 512 + 2 * 5)
 
 
-def test_restoring_keeps_the_depth_and_scores_over_trains_range(tmp_path):
+def test_restoration_keeps_the_bit_depth_and_computes_psnr_over_the_training_range(tmp_path):
     clean = [np.kron(cube(4, 4, 2, seed=at), np.ones((8, 8, 1), np.uint16)) for at in range(5)]
     for at, pixels in enumerate(clean):
         split = "val" if at == 4 else "train"
@@ -256,7 +262,7 @@ def test_restoring_keeps_the_depth_and_scores_over_trains_range(tmp_path):
     )
 
 
-def test_a_gan_says_how_to_make_pictures_of_deep_images(tmp_path, capsys):
+def test_a_gan_on_16_bit_images_suggests_white_level(tmp_path, capsys):
     tiff(tmp_path / "data/a.tif", cube(16, 16, 3))
     settings = "dataset=image_folder", f"dataset.root={tmp_path}/data", "task=gan", "logger=none"
     assert "dataset.white_level" in refusal(

@@ -26,7 +26,7 @@ def run(tmp_path_factory):
     return pipelines.train(*RUN, folder=tmp_path_factory.mktemp("api") / "a, [é]")
 
 
-def test_it_gives_what_the_command_does_whatever_ran_before(run, tmp_path, monkeypatch):
+def test_train_matches_the_command_whatever_ran_before(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pipelines.train(*RUN, "seed=1", "trainer.precision=mixed_bfloat16", "trainer.max_steps=1")
     assert keras.config.dtype_policy().name == "float32"
@@ -39,7 +39,7 @@ def test_it_gives_what_the_command_does_whatever_ran_before(run, tmp_path, monke
     ] == [6, 7]
 
 
-def test_evaluate(run, tmp_path):
+def test_evaluate_reproduces_the_runs_metrics_and_writes_predictions(run, tmp_path):
     opened = pipelines.open_run(run.path)
     assert opened.evaluate() == run.results["metrics"]
     assert opened.evaluate("loader.val_batch_size=7") == pytest.approx(run.results["metrics"], 1e-5)
@@ -47,7 +47,7 @@ def test_evaluate(run, tmp_path):
     assert (tmp_path / "out/predictions.csv").exists()
 
 
-def test_predict_the_model_and_the_export_agree(run, tmp_path):
+def test_predict_the_keras_model_and_the_export_agree(run, tmp_path):
     pixels = making.noise(32, 32, 3)
     path, opaque = (
         making.save(tmp_path / "a.png", pixels),
@@ -70,7 +70,7 @@ def test_a_generator_predicts_from_options_alone(tmp_path):
     assert [each["image"].shape for each in run.predict(count=2)] == [(16, 16, 3)] * 2
 
 
-def test_mistakes_are_user_errors(run, tmp_path):
+def test_wrong_arguments_raise_user_errors(run, tmp_path):
     for mistake, cause in [
         (lambda: pipelines.train("dataset=cifra"), "Did you mean cifar"),
         (lambda: pipelines.train("seed=0,1"), "seed=0,1"),
@@ -87,7 +87,7 @@ def test_mistakes_are_user_errors(run, tmp_path):
             mistake()
 
 
-def test_a_mistyped_objective_is_refused_before_the_first_step(tmp_path):
+def test_a_mistyped_objective_is_rejected_before_the_first_step(tmp_path):
     with pytest.raises(UserError, match="class_accuracy/cat"):
         pipelines.train(
             *RUN, "task.objective=class_accuracy/cot", "trainer.log_every=1", folder=tmp_path
@@ -109,7 +109,7 @@ class Notes(Logger):
         self.file.write_text(json.dumps([*self.lines, results["status"]]))
 
 
-def test_a_users_logger(tmp_path):
+def test_a_custom_logger_gets_the_config_metrics_and_results(tmp_path):
     (tmp_path / "conf/logger").mkdir(parents=True)
     own = f"_target_: {__name__}.Notes\nfile: {tmp_path / 'notes.json'}"
     (tmp_path / "conf/logger/notes.yaml").write_text(own)
@@ -129,7 +129,7 @@ class Branches(Backbone):
         return keras.layers.Add()(branches)
 
 
-def test_checkpoints_go_by_name(tmp_path):
+def test_checkpoint_weights_are_matched_by_name(tmp_path):
     own = ("~model.widths", "~model.blocks", "~model.working_size", "+model.names=[a,b]")
     pipelines.train(
         *QUIET, f"model._target_={__name__}.Branches", *own, "trainer.max_steps=2", folder=tmp_path

@@ -1,4 +1,4 @@
-"""Several runs as one."""
+"""Ensembles: several runs whose predictions are averaged."""
 
 import json
 import shutil
@@ -37,7 +37,7 @@ def probabilities(runs, images):
     return np.array([each["probabilities"] for each in pipelines.open_run(runs).predict(images)])
 
 
-def test_a_sweep_averages_its_best_settings_and_says_so(place, tmp_path, capsys):
+def test_a_sweep_averages_the_runs_with_the_best_settings_and_logs_which(place, tmp_path, capsys):
     images = place / "data/test_images"
     alone = [probabilities(place / f"sweep/0.02-{fold}", images) for fold in range(2)]
     assert np.abs(alone[0] - alone[1]).max() > 0.01
@@ -75,13 +75,13 @@ def test_report_and_evaluate_score_each_example_out_of_fold(place, tmp_path, cap
     assert len(rows_of(tmp_path / "mistakes/mistakes.csv")) == 90
 
 
-def test_a_setting_cannot_win_on_fewer_folds(place, tmp_path):
+def test_settings_that_finished_fewer_folds_are_not_chosen(place, tmp_path):
     sweep = shutil.copytree(place / "sweep", tmp_path / "sweep")
     RunFolder(sweep / "0.02-1").update_results(status="failed")
     assert [each.path.name for each in pipelines.open_run(sweep).runs] == ["0-0", "0-1"]
 
 
-def test_a_fold_cannot_start_from_a_run_that_learned_it(place, tmp_path, capsys):
+def test_a_fold_cannot_start_from_a_run_that_trained_on_its_val(place, tmp_path, capsys):
     data = (*QUICK, f"dataset.root={place}/data", "dataset.label_column=kind", "dataset.fold=1")
     earlier = f"init_from={place}/sweep/0.02-0"
     words = ("train", *data, earlier, "logger=none", f"hydra.run.dir={tmp_path}/refused")
@@ -91,7 +91,7 @@ def test_a_fold_cannot_start_from_a_run_that_learned_it(place, tmp_path, capsys)
     assert set() < {row["path"] for row in found} < {row["path"] for row in unseen}
 
 
-def test_runs_of_other_sizes_and_scalings_each_get_their_own_view(place, tmp_path):
+def test_runs_with_different_sizes_and_normalizations_are_preprocessed_separately(place, tmp_path):
     data = (f"dataset.root={place}/data", "dataset.label_column=kind", "dataset.folds=2")
     other = ("dataset.size=12", "dataset.normalization=signed", "model.widths=[6]")
     runs = [place / "sweep/0.02-0", train(tmp_path / "run", *QUICK, *data, *other)]
@@ -106,11 +106,11 @@ def test_runs_of_other_sizes_and_scalings_each_get_their_own_view(place, tmp_pat
     serve = tf.saved_model.load(str(both.export(tmp_path / "out"))).signatures["serving_default"]
     served = serve(images=np.asarray(Image.open(images[0]))[None])["probabilities"]
     np.testing.assert_allclose(served[0], expected[0], atol=0.01)
-    with pytest.raises(UserError, match="frame their images differently"):
+    with pytest.raises(UserError, match="resize or crop their images differently"):
         both.export(tmp_path / "onnx", format="onnx")
 
 
-def test_folds_of_a_probe_share_a_backbone_and_tune_on_all_their_tags(place, tmp_path):
+def test_linear_probe_folds_share_a_backbone_and_tune_thresholds_together(place, tmp_path):
     data = (*QUICK, f"dataset.root={place}/data", "task=multilabel", "dataset.folds=2")
     probe = ("task.backbone_rate=0", "task.cached_views=1", "optimizer.learning_rate=0.003")
     for fold in range(2):
@@ -136,7 +136,7 @@ def test_folds_of_a_probe_share_a_backbone_and_tune_on_all_their_tags(place, tmp
 
 
 @pytest.mark.parametrize("task", ["regress", "landmarks", "restore", "segment"])
-def test_every_task_with_an_answer_averages(runs, tmp_path, task):
+def test_regression_landmark_and_dense_runs_can_be_averaged(runs, tmp_path, task):
     other = train(tmp_path / "other", *EACH_TASK[task], "seed=1", "trainer.max_steps=2")
     image = making.smooth(32, 48)
     [one], [two], [both] = (
@@ -152,11 +152,11 @@ def test_every_task_with_an_answer_averages(runs, tmp_path, task):
         assert np.median(gaps) <= (0.5 if task == "restore" else 1e-4)
 
 
-def test_runs_that_do_not_belong_together_are_refused(runs, place, tmp_path):
+def test_incompatible_runs_are_rejected(runs, place, tmp_path):
     with pytest.raises(UserError, match="differ in their classes"):
         pipelines.open_run([runs("classify"), place / "sweep/0-0"]).predict(making.noise(8, 8, 3))
     shutil.copytree(runs("gan"), tmp_path / "gan")
-    with pytest.raises(UserError, match="draw images cannot be averaged"):
+    with pytest.raises(UserError, match="generate images cannot be averaged"):
         pipelines.open_run([runs("gan"), tmp_path / "gan"]).predict()
     shutil.copytree(runs("classify"), tmp_path / "classify")
     with pytest.raises(UserError, match="no score in common"):

@@ -1,4 +1,4 @@
-"""A run knows the examples that it began with, whatever becomes of the data."""
+"""A run remembers the examples that it started with, however the data changes later."""
 
 import gzip
 import shutil
@@ -44,12 +44,12 @@ def truths(names):
     return {name[2:]: name[0] for name in names}
 
 
-def test_it_lists_both_sides(trained):
+def test_the_examples_file_lists_train_and_val(trained):
     assert side(trained, "val") == sorted(row["path"] for row in rows_of(trained / "mistakes.csv"))
     assert len({*side(trained, "train"), *side(trained, "val")}) == 40
 
 
-def test_val_stays_put_through_new_labels_edits_additions_and_overrides(trained, root, tmp_path):
+def test_val_stays_the_same_after_new_labels_edits_additions_and_overrides(trained, root, tmp_path):
     learned, validated = side(trained, "train"), side(trained, "val")
     for name in (learned[0], validated[0]):
         (root / name).rename(root / "b" / name[2:])
@@ -62,7 +62,9 @@ def test_val_stays_put_through_new_labels_edits_additions_and_overrides(trained,
         assert scored(trained, tmp_path / str(at), f"dataset.root={root}", override) == expected
 
 
-def test_other_data_is_scored_without_what_the_run_learned_from(trained, root, tmp_path, caplog):
+def test_other_data_is_scored_without_the_examples_that_the_run_trained_on(
+    trained, root, tmp_path, caplog
+):
     other, learned = tmp_path / "other", side(trained, "train")
     making.save(other / "b/new.png", making.noise(8, 8, 3, seed=100))
     (other / "a").mkdir()
@@ -74,7 +76,7 @@ def test_other_data_is_scored_without_what_the_run_learned_from(trained, root, t
         pipelines.open_run(trained).evaluate(f"dataset.root={other}")
 
 
-def test_a_refused_resume_names_the_files_that_changed(trained, root, tmp_path, capsys):
+def test_a_rejected_resume_names_the_files_that_changed(trained, root, tmp_path, capsys):
     run, names = shutil.copytree(trained, tmp_path / "run"), side(trained, "train")
     making.save(root / names[0], making.noise(8, 8, 3, seed=100))
     making.save(root / "c/new.png", making.noise(8, 8, 3, seed=101))
@@ -85,7 +87,7 @@ def test_a_refused_resume_names_the_files_that_changed(trained, root, tmp_path, 
     assert f"Added: c/new.png. Removed: {names[1]}. Changed: {names[0]}." in message
 
 
-def test_a_corrected_table_is_named_by_resume_and_repeat_and_keeps_its_val(tmp_path, capsys):
+def test_a_corrected_label_is_reported_by_resume_and_repeat_and_keeps_val(tmp_path, capsys):
     root = making.leaky_table(tmp_path / "data")
     run = train(
         tmp_path / "run", "dataset=image_table", f"dataset.root={root}", "dataset.size=8", *SHORT
@@ -102,7 +104,7 @@ def test_a_corrected_table_is_named_by_resume_and_repeat_and_keeps_its_val(tmp_p
     assert told in capsys.readouterr().err
 
 
-def test_a_run_inside_its_data_is_no_class_and_resumes(root, monkeypatch):
+def test_a_run_folder_inside_the_data_is_not_a_class_and_can_resume(root, monkeypatch):
     monkeypatch.chdir(root)
     data = ("dataset=image_folder", "dataset.root=.", "dataset.size=8", "logger=none", *SHORT)
     run = pipelines.train(*data)
@@ -111,7 +113,7 @@ def test_a_run_inside_its_data_is_no_class_and_resumes(root, monkeypatch):
     assert pipelines.train(f"resume={run.path}", "trainer.max_steps=3").classes == ("a", "b")
 
 
-def test_the_test_files_choose_nothing(tmp_path, capsys):
+def test_the_test_files_never_select_a_checkpoint(tmp_path, capsys):
     data = (f"dataset.root={making.cifar(tmp_path / 'data')}", *TINY, "trainer.evaluate_every=1")
     # With the loss to be raised, the first step is the best.
     data += ("task.objective=val/loss", "task.direction=maximize", "trainer.max_steps=4")

@@ -1,4 +1,4 @@
-"""What a run and its parents trained on is never scored, and its classes keep their meaning."""
+"""What a run or its ancestors trained on is never scored, and its classes keep their meaning."""
 
 import shutil
 
@@ -22,7 +22,7 @@ def scored(run, output, *overrides):
     return sorted(int(row["path"].split("/")[-1][:-4]) for row in rows_of(output / "mistakes.csv"))
 
 
-def test_what_any_ancestor_learned_is_never_scored(tmp_path):
+def test_examples_that_any_ancestor_trained_on_are_never_scored(tmp_path):
     def trained(name, *overrides):
         data = "dataset=image_folder", f"dataset.root={tmp_path / name}", *SMALL["image_folder"]
         return train(tmp_path / f"run-{name}", *data, *BRIEFLY, *overrides)
@@ -45,11 +45,11 @@ def test_what_any_ancestor_learned_is_never_scored(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_resume_with_swapped_class_names_is_refused(tmp_path, capsys):
+def test_a_resume_with_swapped_class_names_is_rejected(tmp_path, capsys):
     root = boxes.yolo(tmp_path / "data")
     run = train(tmp_path / "run", *EACH_TASK["detect"], f"dataset.root={root}", *BRIEFLY)
     names = root / "data.yaml"
     names.write_text(names.read_text().replace("{0: cat, 1: dog}", "{0: dog, 1: cat}"))
     message = refusal(capsys, "train", f"resume={run}", "trainer.max_steps=2")
-    assert "not what this run began with" in message
+    assert "not what this run started with" in message
     assert pipelines.open_run(run).results["step"] == 1

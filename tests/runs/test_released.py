@@ -1,4 +1,4 @@
-"""Runs that earlier releases saved, in tests/released, open whole."""
+"""Runs that earlier releases saved, in tests/released, still evaluate, resume and export."""
 
 import json
 import shutil
@@ -46,7 +46,7 @@ def paths(folder):
     "name",
     slow_but(RUNS, ["format_1/cifar", "format_2/own_patients", "format_3/own_copies"]),
 )
-def test_a_run_has_its_metrics_and_its_val_and_goes_on(name, tmp_path, capsys):
+def test_a_released_run_reproduces_its_metrics_keeps_its_val_and_resumes(name, tmp_path, capsys):
     saved, (run, data) = RELEASED / name, copied(name, tmp_path)
     if (saved / "outputs.json").exists():  # its images are antialiased now, so its scores differ
         model = pipelines.open_run(run).model
@@ -84,7 +84,7 @@ def test_a_released_export_agrees_with_what_its_run_predicts_now(name, format):
 
 
 def images_for(name):
-    """They have the size of the run's frame, so that no resize comes between the two."""
+    """Return images at the size of the run's frame, so that neither side has to resize them."""
     if name == "raster":
         root = pipelines.load("dataset=satellite").data.root
         paths = sorted(root.glob("val/images/*"))[:4]
@@ -96,7 +96,7 @@ def images_for(name):
 
 
 @pytest.mark.slow
-def test_a_released_export_takes_another_format_beside_its_own(tmp_path):
+def test_another_format_can_be_added_to_a_released_export(tmp_path):
     run, _ = copied("format_3/classifier", tmp_path)
     before = (run / "export/model.tflite").read_bytes()
     folder = pipelines.open_run(run).export(run / "export", format="onnx")
@@ -109,10 +109,10 @@ def test_a_released_run_does_not_resume_with_swapped_class_names(tmp_path, capsy
     run, data = copied("format_3/own_polygons", tmp_path)
     (tmp_path / "data/classes.txt").write_text("dog\ncat")
     message = refusal(capsys, "train", f"resume={run}", "trainer.max_steps=4", *data)
-    assert "not what this run began with" in message
+    assert "not what this run started with" in message
 
 
-def test_it_takes_a_newer_setting_and_keeps_its_precision_under_auto(tmp_path):
+def test_a_released_run_accepts_a_newer_setting_and_keeps_its_precision_under_auto(tmp_path):
     run = shutil.copytree(RELEASED / "format_2/own_patients", tmp_path / "run")
     folder = RunFolder(run)
     old, new = (
@@ -124,11 +124,11 @@ def test_it_takes_a_newer_setting_and_keeps_its_precision_under_auto(tmp_path):
     assert (continued["trainer"]["precision"], continued["loader"]["workers"]) == ("float32", 2)
 
 
-def test_it_keeps_its_val_when_a_label_is_corrected(tmp_path, capsys):
+def test_a_released_run_keeps_its_val_when_a_label_is_corrected(tmp_path, capsys):
     saved, root = RELEASED / "format_2/own_patients", making.leaky_table(tmp_path / "data")
     run = shutil.copytree(saved, tmp_path / "run")
     table = root / "train.csv"
     table.write_text(table.read_text().replace("20.bmp,a", "20.bmp,b"))
     assert scored(run, tmp_path / "out", f"dataset.root={root}") == paths(saved)
     longer = (f"resume={run}", "trainer.max_steps=4", f"dataset.root={root}")
-    assert "not what this run began with" in refusal(capsys, "train", *longer)
+    assert "not what this run started with" in refusal(capsys, "train", *longer)

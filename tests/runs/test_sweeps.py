@@ -1,4 +1,4 @@
-"""Sweeps as real processes, through each engine."""
+"""Sweeps, run as real processes with each sweeper and launcher."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 import pipelines
 from pipelines.config import Origin
-from pipelines.runs.sweep import run_in_process
+from pipelines.runs.sweep import run_in_subprocess
 from tests import making
 from tests.driving import (
     PROJECT,
@@ -49,7 +49,7 @@ def is_training(folder):
     return (folder / "checkpoints/last.npz").exists()
 
 
-def test_a_sweep_outlives_a_failure_and_an_interruption(job, tmp_path):
+def test_a_sweep_continues_after_a_failed_job_and_resumes_after_an_interruption(job, tmp_path):
     folder = tmp_path / "sweep"
     job = (*job, "trainer.max_steps=200", "trainer.evaluate_every=20")
     sweep = [*TRAIN, "-m", f"hydra.sweep.dir={folder}", "resume=auto"]
@@ -90,7 +90,7 @@ def test_a_sweep_outlives_a_failure_and_an_interruption(job, tmp_path):
     assert logged[0]["run_id"] != logged[1]["run_id"]
 
 
-def test_optuna_follows_the_tasks_direction_past_a_failed_trial(job, tmp_path):
+def test_optuna_follows_the_tasks_direction_despite_a_failed_trial(job, tmp_path):
     search = (
         "sweep=optuna",
         "hydra.sweeper.n_trials=3",
@@ -107,7 +107,7 @@ def test_optuna_follows_the_tasks_direction_past_a_failed_trial(job, tmp_path):
 
 
 @pytest.mark.release
-def test_joblib_in_the_default_folder(job, tmp_path):
+def test_a_joblib_sweep_uses_the_default_folder_and_reuses_finished_jobs(job, tmp_path):
     done = process(*TRAIN, *job, "trainer.max_steps=2", "sweep=joblib", "seed=0,1", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     [folder] = (tmp_path / "outputs").iterdir()
@@ -137,7 +137,7 @@ def test_a_requeued_submitit_job_resumes(job, tmp_path, preempted):
     assert log.index("Interrupted") < log.index("Resuming at step") < log.index("Finished")
 
 
-def test_the_slurm_config_requeues():
+def test_the_slurm_config_enables_requeueing():
     shown = process(*TRAIN, "sweep=slurm", "--cfg", "hydra", "-p", "hydra.launcher")
     launcher = yaml.safe_load(shown.stdout)
     assert launcher["_target_"].endswith("SlurmLauncher")
@@ -166,9 +166,9 @@ def test_the_command_that_a_wandb_agent_builds_trains(job, tmp_path):
     assert sweep["metric"]["name"] in results(tmp_path)["metrics"]
 
 
-def test_a_search_that_goes_against_the_metric_gets_it_negated(runs, tmp_path):
+def test_the_objective_is_negated_if_the_search_has_the_opposite_direction(runs, tmp_path):
     run = pipelines.open_run(shutil.copytree(runs("classify"), tmp_path / "run"))
     accuracy, origin = run.results["metrics"]["val/accuracy"], Origin(sweep="a", searches=True)
-    assert run_in_process(run.path, run.config, origin) == accuracy
+    assert run_in_subprocess(run.path, run.config, origin) == accuracy
     run.folder.update_results(direction="minimize")  # as a user's own metric may say
-    assert run_in_process(run.path, run.config, origin) == -accuracy
+    assert run_in_subprocess(run.path, run.config, origin) == -accuracy

@@ -1,4 +1,4 @@
-"""Damaged run folders, odd names, full disks and runs that diverge."""
+"""Damaged run folders, unusual names, full disks and runs that diverge."""
 
 import errno
 import json
@@ -62,14 +62,14 @@ def damage(path, share):
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
 
 
-def test_the_files_below_are_all_that_a_run_has(sound):
+def test_the_list_of_files_to_damage_covers_the_whole_run_folder(sound):
     found = {path.relative_to(sound).as_posix() for path in sound.rglob("*") if path.is_file()}
     assert {name for name in found if not name.startswith("images/")} == set(FILES)
 
 
 @pytest.mark.parametrize("share", [0, 0.93], ids=["emptied", "cut"])
 @pytest.mark.parametrize("name", [".hydra/config.yaml", "run.json"])
-def test_a_damaged_file_that_nothing_replaces_is_named(sound, tmp_path, capsys, name, share):
+def test_a_damaged_config_or_record_is_named_in_the_error(sound, tmp_path, capsys, name, share):
     run = shutil.copytree(sound, tmp_path / "run")
     damage(run / name, share)
     for words in (
@@ -84,9 +84,7 @@ def test_a_damaged_file_that_nothing_replaces_is_named(sound, tmp_path, capsys, 
 
 
 @pytest.mark.parametrize("share", [0, 0.9], ids=["emptied", "cut"])
-def test_a_damaged_list_of_examples_is_named_and_costs_no_prediction(
-    sound, tmp_path, capsys, share
-):
+def test_a_damaged_examples_file_is_named_and_predict_still_works(sound, tmp_path, capsys, share):
     run = shutil.copytree(sound, tmp_path / "run")
     damage(run / "examples.csv.gz", share)
     for words in (("train", f"resume={run}", "trainer.max_steps=5"), ("evaluate", f"run={run}")):
@@ -96,7 +94,7 @@ def test_a_damaged_list_of_examples_is_named_and_costs_no_prediction(
 
 @pytest.mark.parametrize("share", [0, 0.6], ids=["emptied", "cut"])
 @pytest.mark.parametrize("spared", ["last", "previous"])
-def test_a_run_outlives_damage_to_all_its_other_files(sound, tmp_path, spared, share):
+def test_a_run_resumes_despite_damage_to_all_inessential_files(sound, tmp_path, spared, share):
     run = shutil.copytree(sound, tmp_path / "run")
     kept = (".hydra/config.yaml", "run.json", "examples.csv.gz", f"checkpoints/{spared}.npz")
     for path in [*(run / name for name in FILES if name not in kept), *run.glob("images/*")]:
@@ -107,7 +105,7 @@ def test_a_run_outlives_damage_to_all_its_other_files(sound, tmp_path, spared, s
     assert pipelines.open_run(run).results["status"] == "finished"
 
 
-def test_a_damaged_line_of_metrics_costs_only_itself(sound, tmp_path, capsys):
+def test_only_the_damaged_lines_of_metrics_are_discarded(sound, tmp_path, capsys):
     run = shutil.copytree(sound, tmp_path / "run")
     lines = (run / "metrics.jsonl").read_bytes().splitlines(keepends=True)
     (run / "metrics.jsonl").write_bytes(
@@ -120,7 +118,7 @@ def test_a_damaged_line_of_metrics_costs_only_itself(sound, tmp_path, capsys):
     assert (run / "metrics.discarded.jsonl").read_bytes() == lines[1][:20] + b"\n\0\xff}\n"
 
 
-def test_odd_class_names_reach_every_output(tmp_path):
+def test_unusual_class_names_appear_in_every_output(tmp_path):
     for number, name in enumerate((os.fsdecode(b"caf\xe9"), "two\nlines", "猫")):
         for copy in range(4):
             making.save_apart(
@@ -174,7 +172,9 @@ def font_with_blocks(path, characters):
 
 
 @pytest.mark.parametrize("is_installed", [True, False])
-def test_chinese_japanese_and_korean_names_are_told_apart(tmp_path, monkeypatch, is_installed):
+def test_chinese_japanese_and_korean_names_are_drawn_distinctly(
+    tmp_path, monkeypatch, is_installed
+):
     font = font_with_blocks(tmp_path / "bars.ttf", "猫ね한")
     monkeypatch.setattr(fonts, "_installed", lambda: [font] * is_installed)
     assert fonts.with_font("猫") == (("猫", font) if is_installed else ("\\u732b", fonts.USUAL))
@@ -193,7 +193,7 @@ def files_of_at_most(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-def test_a_write_that_fails_names_its_path(sound, tmp_path, capsys, own_cache):
+def test_a_failed_write_names_its_path(sound, tmp_path, capsys, own_cache):
     run, root = shutil.copytree(sound, tmp_path / "run"), f"dataset.root={sound.parent / 'data'}"
     out, uncached = tmp_path / "out", "loader.cache=false"
     longer = (f"resume={run}", "trainer.max_steps=5", "trainer.pictures=0", uncached)
@@ -210,7 +210,7 @@ def test_a_write_that_fails_names_its_path(sound, tmp_path, capsys, own_cache):
 
 
 @pytest.mark.parametrize("rate", [1e3, 1e12])
-def test_what_a_diverged_run_keeps_evaluates_to_numbers(tmp_path, capsys, rate):
+def test_a_diverged_runs_checkpoints_have_finite_losses(tmp_path, capsys, rate):
     run = (*TINY, "optimizer=sgd", f"optimizer.learning_rate={rate}", "trainer.checkpoint_every=1")
     assert "not finite" in refusal(
         capsys, "train", f"hydra.run.dir={tmp_path}", "logger=none", *run
@@ -223,7 +223,7 @@ def test_what_a_diverged_run_keeps_evaluates_to_numbers(tmp_path, capsys, rate):
 
 @pytest.mark.parametrize("last", ["Total,12", "TOTAL:,12", "Grand total,", "Summe,12"])
 @pytest.mark.parametrize("dataset", ["image_list", "image_table"])
-def test_a_total_is_called_a_total(tmp_path, dataset, last):
+def test_a_totals_row_in_a_table_is_reported_as_a_total(tmp_path, dataset, last):
     rows = (making.image_list(tmp_path) / "train.txt").read_text().replace(" ", ",")
     (tmp_path / "train.csv").write_text(f"file,label\n{rows}{last}\n")
     settings = (f"dataset={dataset}", f"dataset.root={tmp_path}", "dataset.train_list=train.csv")

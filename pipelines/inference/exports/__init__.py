@@ -1,1 +1,1 @@
-"""Writing a trained model for use elsewhere: one file a format."""
+"""Exporting a trained model for use elsewhere. Each format has a module with a `write` function."""

@@ -1,70 +1,97 @@
-"""An export folder: one checkpoint, in as many formats as were asked for."""
+"""The export folder, which holds one checkpoint in as many formats as were asked for."""
 
 import importlib.util
 import shutil
+from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
+from pipelines.core import Schema
 from pipelines.core.errors import UserError, missing_extra
 from pipelines.core.names import on_one_line
-from pipelines.inference.trained import metadata
+from pipelines.inference.trained import TrainedModel, build_output_metadata
 from pipelines.io import outputs, storage
 
 if TYPE_CHECKING:
     from pipelines.inference.serving import Server
 
-Format = Literal["savedmodel", "onnx", "litert"]
-MARKER = "export.json"
-NEEDED = {"onnx": ("tf2onnx", "onnxruntime"), "litert": ("ai_edge_litert",)}
+ExportFormat = Literal["savedmodel", "onnx", "litert"]
+MARKER_FILE = "export.json"
+REQUIRED_MODULES = {"onnx": ("tf2onnx", "onnxruntime"), "litert": ("ai_edge_litert",)}
 
 
-def require_possible(format: str, quantize: str | None) -> None:
-    if format not in get_args(Format):
-        raise UserError(f"There is no format={format}. Give {', '.join(get_args(Format))}.")
-    if quantize and (quantize, format) != ("int8", "litert"):
+def check_export_options(format: str, quantize: str | None) -> None:
+    """Raise UserError if the format is unknown, cannot be quantized or lacks its packages."""
+    formats = get_args(ExportFormat)
+    if format not in formats:
+        raise UserError(f"There is no format={format}. Choose one of: {', '.join(formats)}.")
+    if quantize and (format != "litert" or quantize != "int8"):
         raise UserError("Only format=litert can be quantized, and only with quantize=int8.")
-    if not all(map(importlib.util.find_spec, NEEDED.get(format, ()))):
+    if not all(importlib.util.find_spec(module) for module in REQUIRED_MODULES.get(format, ())):
         raise UserError(missing_extra(f"format={format}", format))
 
 
 def export(
-    server: "Server", place: Path, format: str, quantize: str | None, overwrite: bool
+    server: "Server", output: Path, format: str, quantize: str | None, overwrite: bool
 ) -> None:
-    """A new format joins those that the folder has of the same weights."""
-    models, schema = server.models, server.task.schema
-    if quantize and models[1:]:
-        raise UserError("quantize=int8 takes one run: several have no unseen data in common.")
-    contents = (each.checkpoint.path.read_bytes() for each in models)
-    weights = storage.digest(chain(contents, [models[0].overrides]))
-    earlier: dict[str, Any] = {}
-    if (place / MARKER).exists():
-        earlier = storage.read_versioned_json(place / MARKER, outputs.FORMAT)
-    formats = earlier["formats"] if earlier.get("weights") == weights else {}
-    joins = bool(formats) and format not in formats
-    with outputs.output_folder(place, MARKER, overwrite or joins) as folder:
-        # What is there stays as it is, since the user may have edited it.
-        for name in outputs.written_files(place, MARKER, earlier) if formats else ():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(place / name, folder / name)
-        # Imported late, as it may lack its extra.
-        write = importlib.import_module(f"{__package__}.{format}").write
-        formats[format] = write(server, folder, **{"quantize": True} if quantize else {})
-        names = schema.output_names
-        if not (joins or models[1:]):
+    """Write the model to `output` in one format, with export.json, classes.txt and model.keras.
+
+    If the folder already has other formats of the same weights, the new format is added to them.
+    """
+    models = server.models
+    schema = server.task.schema
+    is_ensemble = len(models) > 1
+    if quantize and is_ensemble:
+        raise UserError(
+            "quantize=int8 takes a single run, because several runs have no unseen data in common."
+        )
+
+    weights_digest = _hash_weights(models)
+    earlier_record: dict[str, Any] = {}
+    if (output / MARKER_FILE).exists():
+        earlier_record = storage.read_versioned_json(output / MARKER_FILE, outputs.FORMAT)
+    formats = earlier_record["formats"] if earlier_record.get("weights") == weights_digest else {}
+    adds_format = bool(formats) and format not in formats
+
+    with outputs.output_folder(output, MARKER_FILE, overwrite or adds_format) as folder:
+        if formats:
+            # The existing files are copied unchanged, since the user may have edited them.
+            for name in outputs.written_files(output, MARKER_FILE, earlier_record):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(output / name, folder / name)
+
+        # The format's module is imported only now, because it may need an optional package.
+        format_module = importlib.import_module(f"{__package__}.{format}")
+        options = {"quantize": True} if quantize else {}
+        formats[format] = format_module.write(server, folder, **options)
+
+        if not adds_format and not is_ensemble:
             server.task.network.save(folder / "model.keras")
-        if names and not joins:
-            lines = (f"{on_one_line(name)}\n" for name in names)
+        if not adds_format and schema.output_names:
+            lines = [f"{on_one_line(name)}\n" for name in schema.output_names]
             storage.write_text(folder / "classes.txt", "".join(lines))
-        main = formats.get("savedmodel", formats[format])
-        normalization = schema.fields[schema.images[0]].normalization
-        about = {
-            **{key: main[key] for key in ("inputs", "outputs", "steps")},
-            "classes": names,
-            "keras_input": {"shape": schema.image_shape, "normalization": normalization},
-            **({"raster": asdict(schema.raster)} if schema.raster else {}),
-            "weights": weights,
-            "formats": formats,
-        }
-        storage.write_json(folder / MARKER, metadata(models) | server.task.tuned | about)
+
+        main_format = formats.get("savedmodel", formats[format])
+        record = build_output_metadata(models) | server.task.tuned
+        record |= _describe_model(schema, main_format)
+        record |= {"weights": weights_digest, "formats": formats}
+        storage.write_json(folder / MARKER_FILE, record)
+
+
+def _hash_weights(models: Sequence[TrainedModel]) -> str:
+    """Return a hash of the models' checkpoint files and overrides."""
+    checkpoints = (model.checkpoint.path.read_bytes() for model in models)
+    return storage.digest(chain(checkpoints, [models[0].overrides]))
+
+
+def _describe_model(schema: Schema, main_format: dict[str, Any]) -> dict[str, Any]:
+    """Return the part of export.json that describes the model's inputs, outputs and classes."""
+    normalization = schema.fields[schema.images[0]].normalization
+    description = {key: main_format[key] for key in ("inputs", "outputs", "steps")}
+    description["classes"] = schema.output_names
+    description["keras_input"] = {"shape": schema.image_shape, "normalization": normalization}
+    if schema.raster:
+        description["raster"] = asdict(schema.raster)
+    return description

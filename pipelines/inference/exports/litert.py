@@ -1,4 +1,4 @@
-"""LiteRT, once called TensorFlow Lite: in float32, or quantized to int8."""
+"""Export to LiteRT, formerly TensorFlow Lite, in float32 or quantized to int8."""
 
 import math
 import re
@@ -13,74 +13,100 @@ from ai_edge_litert.interpreter import Interpreter
 from pipelines.core import Batch, log
 from pipelines.inference.evaluation import evaluating
 from pipelines.inference.exports.signature import (
-    described,
-    framed_inputs,
-    steps_left_out,
-    with_weights,
+    build_framed_input_specs,
+    build_weights_module,
+    describe_preprocessing,
+    describe_signature,
 )
-from pipelines.inference.exports.verifying import converting, require_agreement
+from pipelines.inference.exports.verifying import check_matches_predict, explain_conversion_errors
 from pipelines.inference.serving import Server
 from pipelines.io import storage
 from pipelines.output_types.base import Serve
 
-FILE = "model.tflite"
+MODEL_FILE = "model.tflite"
 CALIBRATION_EXAMPLES = 256
 
 
 def write(server: Server, folder: Path, quantize: bool = False) -> dict[str, Any]:
-    function = tf.function(server.serve_framed).get_concrete_function(**framed_inputs(server))
-    about = described(function) | {"file": FILE, "steps": steps_left_out(server)}
-    weights = with_weights(function)
-    new_converter = partial(tf.lite.TFLiteConverter.from_concrete_functions, [function], weights)
-    with converting("LiteRT"):
-        model = new_converter().convert()
-    require_agreement(_loaded(model), server, "LiteRT")
+    """Write model.tflite, once it matches `predict`, and return its entry for export.json."""
+    input_specs = build_framed_input_specs(server)
+    function = tf.function(server.serve_framed).get_concrete_function(**input_specs)
+    description = describe_signature(function)
+    description |= {"file": MODEL_FILE, "steps": describe_preprocessing(server)}
+
+    weights = build_weights_module(function)
+    make_converter = partial(tf.lite.TFLiteConverter.from_concrete_functions, [function], weights)
+    with explain_conversion_errors("LiteRT"):
+        model = make_converter().convert()
+    check_matches_predict(_load_model(model), server, "LiteRT")
     if quantize:
-        model, about["int8"] = _quantized(new_converter(), model, server)
-    with storage.atomic_file(folder / FILE) as file:
+        model, description["int8"] = _quantize(make_converter(), model, server)
+
+    with storage.atomic_file(folder / MODEL_FILE) as file:
         file.write(model)
-    return about
+    return description
 
 
-def _loaded(model: bytes) -> Serve:
-    with converting("LiteRT"):
+def _load_model(model: bytes) -> Serve:
+    """Return a function that runs a serialized LiteRT model on a batch of named inputs."""
+    with explain_conversion_errors("LiteRT"):
         runner = Interpreter(model_content=model).get_signature_runner()
-    return lambda **inputs: runner(**{name: np.asarray(each) for name, each in inputs.items()})
+    return lambda **inputs: runner(**{name: np.asarray(value) for name, value in inputs.items()})
 
 
-def _quantized(converter: Any, exact: bytes, server: Server) -> tuple[bytes, dict[str, Any]]:
-    """Returns the objective before and after, too."""
-    scope = re.compile(rf"(^|;){re.escape(server.task.network.name)}(_\d+)?/")
-    in_float = _loaded(exact)
-    examples: list[Batch] = []
+def _quantize(converter: Any, float_model: bytes, server: Server) -> tuple[bytes, dict[str, Any]]:
+    """Return an int8 model calibrated on train, and the objective on val before and after."""
+    run_float_model = _load_model(float_model)
+    calibration_batches: list[Batch] = []
 
-    def recorded(**inputs: tf.Tensor) -> Batch:
-        examples.append({name: np.asarray(each) for name, each in inputs.items()})
-        return in_float(**inputs)
+    def record_and_run(**inputs: tf.Tensor) -> Batch:
+        calibration_batches.append({name: np.asarray(value) for name, value in inputs.items()})
+        return run_float_model(**inputs)
 
     with evaluating(server.models, "val", eager=True) as (evaluator, _):
-        task, pipeline = evaluator.task, evaluator.pipeline
-        # A dense task sees whole images, so patches from all over them, and not only centres.
+        task = evaluator.task
+        pipeline = evaluator.pipeline
+        # A dense task is used on whole images, so its patches must not all come from the centre.
         batches = pipeline.batches("train", augment=task.is_dense)
         for batch in batches.take(math.ceil(CALIBRATION_EXAMPLES / pipeline.batch_size)):
-            task.predict_through(recorded, batch)
+            task.predict_through(record_and_run, batch)
+
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        converter.representative_dataset = lambda: iter(examples)
-        # Only the network: 8 bits are too few for a variance, or for a position in pixels.
-        names = [each["name"] for each in Interpreter(model_content=exact).get_tensor_details()]
-        # Nor its last op, to which the converter would give the scale of a product after it.
-        quantized = set(list(filter(scope.search, names))[:-1])
-        outside = [name for name in names if name not in quantized]
-        with converting("LiteRT"):
-            options = tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=outside)
-            model = tf.lite.experimental.QuantizationDebugger(
-                converter=converter, debug_dataset=lambda: iter(examples), debug_options=options
-            ).get_nondebug_quantized_model()
-        name = task.objective.removeprefix("val/")
-        before, after = (
-            evaluator.metrics_of(partial(task.predict_through, serve))[name]
-            for serve in (in_float, _loaded(model))
-        )
-    told = "%s is %.4g in float32 and %.4g in int8: a change of %+.4g."
-    log.info(told, task.objective, before, after, after - before)
-    return model, {"metric": task.objective, "float32": before, "int8": after}
+        converter.representative_dataset = lambda: iter(calibration_batches)
+        float_nodes = _list_float_nodes(float_model, server.task.network.name)
+        with explain_conversion_errors("LiteRT"):
+            options = tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=float_nodes)
+            debugger = tf.lite.experimental.QuantizationDebugger(
+                converter=converter,
+                debug_dataset=lambda: iter(calibration_batches),
+                debug_options=options,
+            )
+            int8_model = debugger.get_nondebug_quantized_model()
+
+        run_int8_model = _load_model(int8_model)
+        metric = task.objective.removeprefix("val/")
+        float_score = evaluator.metrics_of(partial(task.predict_through, run_float_model))[metric]
+        int8_score = evaluator.metrics_of(partial(task.predict_through, run_int8_model))[metric]
+
+    log.info(
+        "%s is %.4g in float32 and %.4g in int8: a change of %+.4g.",
+        task.objective,
+        float_score,
+        int8_score,
+        int8_score - float_score,
+    )
+    return int8_model, {"metric": task.objective, "float32": float_score, "int8": int8_score}
+
+
+def _list_float_nodes(float_model: bytes, network_name: str) -> list[str]:
+    """Return the names of the nodes that must not be quantized.
+
+    Only the network is quantized: 8 bits are too few for a variance, or for a position in pixels.
+    Its last op stays in float too, as the converter would give it the scale of a product after it.
+    """
+    network_scope = re.compile(rf"(^|;){re.escape(network_name)}(_\d+)?/")
+    tensors = Interpreter(model_content=float_model).get_tensor_details()
+    names = [tensor["name"] for tensor in tensors]
+    network_names = [name for name in names if network_scope.search(name)]
+    quantized_names = set(network_names[:-1])
+    return [name for name in names if name not in quantized_names]

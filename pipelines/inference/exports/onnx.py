@@ -1,4 +1,4 @@
-"""ONNX, by way of tf2onnx."""
+"""Export to ONNX, through tf2onnx."""
 
 import logging
 from pathlib import Path
@@ -11,42 +11,55 @@ import tf2onnx
 from tf2onnx.handler import tf_op
 
 from pipelines.core import Batch
-from pipelines.inference.exports.signature import described, framed_inputs, steps_left_out
-from pipelines.inference.exports.verifying import converting, require_agreement
+from pipelines.inference.exports.signature import (
+    build_framed_input_specs,
+    describe_preprocessing,
+    describe_signature,
+)
+from pipelines.inference.exports.verifying import check_matches_predict, explain_conversion_errors
 from pipelines.inference.serving import Server
 from pipelines.io import storage
 
-FILE = "model.onnx"
+MODEL_FILE = "model.onnx"
 OPSET = 17
 
 
 @tf_op("Erfc")
 class Erfc:
-    """GELU is made of it, and ONNX has only Erf."""
+    """Converts TensorFlow's Erfc op, which GELU uses. ONNX has only Erf."""
 
     @classmethod
     def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
-        one = graph.make_const(tf2onnx.utils.make_name("one"), np.ones((), np.float32))
+        """Rewrite the node as 1 - erf(x). tf2onnx calls this for opset 9 and later."""
+        constant_one = graph.make_const(tf2onnx.utils.make_name("one"), np.ones((), np.float32))
         erf = graph.make_node("Erf", list(node.input))
         node.type = "Sub"
-        graph.replace_inputs(node, [one.output[0], erf.output[0]])
+        graph.replace_inputs(node, [constant_one.output[0], erf.output[0]])
 
 
 def write(server: Server, folder: Path) -> dict[str, Any]:
-    specs = framed_inputs(server)
-    serve = tf.function(lambda *own: server.serve_framed(**dict(zip(specs, own, strict=True))))
+    """Write model.onnx, check that it matches `predict`, and return its entry for export.json."""
+    input_specs = build_framed_input_specs(server)
+    # tf2onnx passes the inputs by position.
+    serve = tf.function(
+        lambda *inputs: server.serve_framed(**dict(zip(input_specs, inputs, strict=True)))
+    )
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
-    with converting("ONNX"):
-        model, _ = tf2onnx.convert.from_function(serve, list(specs.values()), OPSET)
-    with storage.atomic_file(folder / FILE) as file:
+    with explain_conversion_errors("ONNX"):
+        model, _ = tf2onnx.convert.from_function(serve, list(input_specs.values()), OPSET)
+    path = folder / MODEL_FILE
+    with storage.atomic_file(path) as file:
         file.write(model.SerializeToString())
-    with converting("ONNX"):
-        session = onnxruntime.InferenceSession(folder / FILE, providers=["CPUExecutionProvider"])
 
-    def run(**inputs: np.ndarray) -> Batch:
+    with explain_conversion_errors("ONNX"):
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+    def run_export(**inputs: np.ndarray) -> Batch:
         names = [output.name for output in session.get_outputs()]
         return dict(zip(names, session.run(names, inputs), strict=True))
 
-    require_agreement(run, server, "ONNX")
-    function = tf.function(server.serve_framed).get_concrete_function(**specs)
-    return described(function) | {"file": FILE, "steps": steps_left_out(server)}
+    check_matches_predict(run_export, server, "ONNX")
+
+    function = tf.function(server.serve_framed).get_concrete_function(**input_specs)
+    description = describe_signature(function)
+    return description | {"file": MODEL_FILE, "steps": describe_preprocessing(server)}

@@ -1,4 +1,4 @@
-"""A SavedModel, which holds every step from an image of any size to the answer."""
+"""Export to a SavedModel, which holds every step from an image of any size to the prediction."""
 
 from pathlib import Path
 from typing import Any
@@ -8,24 +8,30 @@ import tensorflow as tf
 
 from pipelines.core import Batch, UserError
 from pipelines.core.runtime import on_host
-from pipelines.inference.exports.signature import described, with_weights
-from pipelines.inference.exports.verifying import require_agreement
+from pipelines.inference.exports.signature import build_weights_module, describe_signature
+from pipelines.inference.exports.verifying import check_matches_predict
 from pipelines.inference.serving import Server
 
 
 def write(server: Server, folder: Path) -> dict[str, Any]:
+    """Write a SavedModel in the folder, and return its entry for export.json.
+
+    A model whose outputs are ranked rows, such as a detector, is also compared with `predict`.
+    """
     try:
-        tf.saved_model.save(with_weights(server.serve), str(folder), signatures=server.serve)
+        weights = build_weights_module(server.serve)
+        tf.saved_model.save(weights, str(folder), signatures=server.serve)
     except tf.errors.OpError as error:
         cause = error.message.rpartition("; ")[2].partition(" [Op:")[0]
         raise UserError(f"Cannot write the export in {folder.parent}: {cause}.") from error
+
     if server.output_type.has_ranked_rows:
         with on_host():
-            loaded = tf.saved_model.load(str(folder))
+            saved_model = tf.saved_model.load(str(folder))
 
-            def run(images: np.ndarray) -> Batch:
-                found = loaded.signatures["serving_default"](images=tf.constant(images))
-                return {name: each.numpy() for name, each in found.items()}
+            def run_export(images: np.ndarray) -> Batch:
+                outputs = saved_model.signatures["serving_default"](images=tf.constant(images))
+                return {name: output.numpy() for name, output in outputs.items()}
 
-            require_agreement(run, server, "a SavedModel")
-    return described(server.serve) | {"steps": []}
+            check_matches_predict(run_export, server, "a SavedModel")
+    return describe_signature(server.serve) | {"steps": []}

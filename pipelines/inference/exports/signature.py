@@ -1,60 +1,90 @@
-"""What an export takes and gives."""
+"""An export's inputs and outputs, and the preprocessing that it leaves to its caller."""
 
 from typing import Any
 
 import tensorflow as tf
 
 from pipelines.core import Batch, UserError
-from pipelines.inference.ensemble import framing
+from pipelines.inference.ensemble import get_framing_key
 from pipelines.inference.serving import Server
 
 
-def with_weights(function: Any) -> tf.Module:
+def build_weights_module(function: Any) -> tf.Module:
+    """Return a module that tracks a concrete function's variables, so that they are saved."""
     module = tf.Module()
     module.weights = list(function.variables)
     return module
 
 
-def framed_inputs(server: Server) -> dict[str, tf.TensorSpec]:
-    """For a format that has no antialiased resize: the images come at the frame's size."""
-    if len(set(map(framing, server.views.values()))) > 1:
-        raise UserError("These runs frame their images differently. Use format=savedmodel.")
-    shapes = {name: spec.shape for name, spec in server.exported_inputs.items()}
+def build_framed_input_specs(server: Server) -> dict[str, tf.TensorSpec]:
+    """Return the input specs of an export that takes images already at the frame's size.
+
+    This is for formats that have no antialiased resize. Raise UserError for an ensemble whose
+    members have different frames.
+    """
+    if len({get_framing_key(view) for view in server.views.values()}) > 1:
+        raise UserError(
+            "These runs resize or crop their images differently. Use format=savedmodel."
+        )
+
+    shapes = {name: spec.shape for name, spec in server.exported_input_specs.items()}
     if "images" in shapes and server.frame:
-        shapes["images"] = [None, *server.task.schema.image_shape[:2], shapes["images"][-1]]
-    return {k: tf.TensorSpec(shape, server.inputs[k].dtype, k) for k, shape in shapes.items()}
-
-
-def described(function: Any) -> dict[str, Any]:
-    def listed(specs: Batch) -> dict[str, Any]:
-        return {k: {"shape": v.shape.as_list(), "dtype": v.dtype.name} for k, v in specs.items()}
-
+        height, width = server.task.schema.image_shape[:2]
+        shapes["images"] = [None, height, width, shapes["images"][-1]]
     return {
-        "inputs": listed(function.structured_input_signature[1]),
-        "outputs": listed(function.structured_outputs),
+        name: tf.TensorSpec(shape, server.input_specs[name].dtype, name)
+        for name, shape in shapes.items()
     }
 
 
-def steps_left_out(server: Server) -> list[dict[str, Any]]:
-    """What the caller must do to a decoded image, in numbers and in words."""
-    if "images" not in server.inputs:
+def describe_signature(function: Any) -> dict[str, Any]:
+    """Return the shape and dtype of each input and output of a concrete function."""
+
+    def describe_specs(specs: Batch) -> dict[str, Any]:
+        return {
+            name: {"shape": spec.shape.as_list(), "dtype": spec.dtype.name}
+            for name, spec in specs.items()
+        }
+
+    _, keyword_inputs = function.structured_input_signature
+    return {
+        "inputs": describe_specs(keyword_inputs),
+        "outputs": describe_specs(function.structured_outputs),
+    }
+
+
+def describe_preprocessing(server: Server) -> list[dict[str, Any]]:
+    """Return the steps that a caller must apply to a decoded image, as settings and as text."""
+    if "images" not in server.input_specs:
         return []
-    dataset, frame = server.dataset, server.frame
-    steps = list(map(_described_step, server.loader.geometry.steps))
-    if server.loader.geometry.custom_fit:
-        steps = [{"step": "fit", "text": f"what {type(dataset).__name__}.fit does"}]
-    if frame and frame.anchor != "whole":
-        text = "cut {}x{} at the {}, padding with ".format(*frame.extent, frame.anchor)
-        text += "NaN" if dataset.raster else "black"
+
+    geometry = server.image_loader.geometry
+    steps = [_describe_load_step(step) for step in geometry.steps]
+    if geometry.custom_fit:
+        steps = [{"step": "fit", "text": f"what {type(server.dataset).__name__}.fit does"}]
+
+    frame = server.frame
+    if not frame:
+        return steps
+    if frame.anchor != "whole":
+        height, width = frame.extent
+        padding = "NaN" if server.dataset.raster else "black"
+        text = f"cut {height}x{width} at the {frame.anchor}, padding with {padding}"
         steps.append({"step": "Crop", "text": text, "size": frame.extent, "anchor": frame.anchor})
-    if frame and (frame.anchor == "whole" or frame.extent != frame.size):
-        text = "{} resize to {}x{}".format(frame.method, *frame.size)
-        if text not in (step["text"] for step in steps[-1:]):
-            steps += [{"step": "Resize", "text": text, "size": frame.size, "method": frame.method}]
+    if frame.anchor == "whole" or frame.extent != frame.size:
+        height, width = frame.size
+        text = f"{frame.method} resize to {height}x{width}"
+        if not steps or steps[-1]["text"] != text:
+            steps.append(
+                {"step": "Resize", "text": text, "size": frame.size, "method": frame.method}
+            )
     return steps
 
 
-def _described_step(step: Any) -> dict[str, Any]:
-    settings = {k: v for k, v in vars(step).items() if k != "max_pixels"}
-    is_ours = type(step).__module__.startswith("pipelines.")
-    return {"step": type(step).__name__, "text": str(step)} | (settings if is_ours else {})
+def _describe_load_step(step: Any) -> dict[str, Any]:
+    """Return a load step's name and text. A built-in step also gives its settings."""
+    settings = {name: value for name, value in vars(step).items() if name != "max_pixels"}
+    description = {"step": type(step).__name__, "text": str(step)}
+    if type(step).__module__.startswith("pipelines."):
+        return description | settings
+    return description

@@ -1,4 +1,4 @@
-"""An export counts as done only once its own runtime gives what `predict` does."""
+"""Checking an export: it is kept only if its own runtime gives the same outputs as `predict`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -12,59 +12,82 @@ from pipelines.inference.serving import Server
 from pipelines.loading.preprocessing import framed
 from pipelines.output_types.base import Serve
 
-ODD_SIZE = (67, 93)
+# The height and width of the test image for a model that takes any size. No stride divides them.
+ODD_IMAGE_SIZE = (67, 93)
 
 
 @contextmanager
-def converting(format_name: str) -> Iterator[None]:
+def explain_conversion_errors(format_name: str) -> Iterator[None]:
+    """Silence a converter's or runtime's output, and turn its errors into a UserError."""
     with held_stderr(), redirect_stdout(None):
         try:
             yield
             return
         except (UserError, OSError):
             raise
-        except Exception as error:  # converters and runtimes have no one type for these
+        except Exception as error:  # Converters' and runtimes' errors have no common type.
             failure = error
-    cause = str(failure).strip().partition("\n")[0].rpartition("error: ")[2][:400]
+
+    first_line = str(failure).strip().partition("\n")[0]
+    cause = first_line.rpartition("error: ")[2][:400]
     raise UserError(
-        f"{format_name} cannot hold this model ({cause}). format=savedmodel holds any."
+        f"{format_name} does not support this model ({cause}). "
+        "format=savedmodel supports any model."
     ) from failure
 
 
-def require_agreement(run: Serve, server: Server, format_name: str) -> None:
-    """On made-up inputs, as a run may have been parted from its data."""
-    examples = [_example(server, np.random.default_rng(seed)) for seed in range(2)]
-    batch = {name: np.stack([each[name] for each in examples]) for name in server.inputs}
+def check_matches_predict(run_export: Serve, server: Server, format_name: str) -> None:
+    """Raise UserError if an export's outputs differ from those of `predict`.
+
+    The inputs are random, because the run's data may no longer be available.
+    """
+    examples = [_make_random_example(server, np.random.default_rng(seed)) for seed in range(2)]
+    batch = {name: np.stack([example[name] for example in examples]) for name in server.input_specs}
     if "images" in batch:
-        how = server.loader, server.frame
-        batch["images"] = np.stack([framed(image, *how)[0] for image in batch["images"]])
+        batch["images"] = np.stack(
+            [framed(image, server.image_loader, server.frame)[0] for image in batch["images"]]
+        )
     if raster := server.task.schema.raster:
         batch["images"] = np.ascontiguousarray(batch["images"][..., raster.places_in_file])
-    with converting(format_name):
-        found = run(**batch)
-    reference = server.on_cpu()  # where the export has just run
-    for row, example in enumerate(examples):
-        exported = {name: output[row] for name, output in found.items()}
-        if name := server.output_type.differing_output(exported, reference(**example)):
+    with explain_conversion_errors(format_name):
+        batch_outputs = run_export(**batch)
+
+    reference = server.on_cpu()  # The export has just run on the CPU too.
+    for index, example in enumerate(examples):
+        outputs = {name: output[index] for name, output in batch_outputs.items()}
+        differing_name = server.output_type.differing_output(outputs, reference(**example))
+        if differing_name:
             raise UserError(
-                f"In {format_name}, this model's `{name}` differs from `predict`'s, so nothing is "
-                "exported. format=savedmodel holds any model as it is."
+                f"In {format_name}, this model's `{differing_name}` differs from `predict`'s, so "
+                "nothing is exported. format=savedmodel stores any model unchanged."
             )
 
 
-def _example(server: Server, random: np.random.Generator) -> Batch:
+def _make_random_example(server: Server, rng: np.random.Generator) -> Batch:
+    """Return one example's inputs: a random image, random floats, and zeros for any integers."""
     example: Batch = {}
-    for name, spec in ((k, v) for k, v in server.inputs.items() if k != "images"):
-        values = np.asarray(random.normal(size=spec.shape[1:]) * spec.dtype.is_floating)
-        example[name] = values.astype(spec.dtype.name)
-    if "images" in server.inputs:
-        # At the size that the export takes, since points and masks come at their image's.
-        height, width = server.frame.size if server.frame else ODD_SIZE
-        blobs = random.integers(0, 256, (server.inputs["images"].shape[-1], 6, 6), np.uint8)
-        planes = (Image.fromarray(each).resize((width, height)) for each in blobs)
-        image = np.dstack(list(map(np.asarray, planes)))
-        if raster := server.task.schema.raster:
-            values = raster.black + (image + 0.5) / 256 * np.subtract(raster.white, raster.black)
-            image = values.astype(np.float32)
-        example["images"] = server.loader.fit(image) if server.task.is_dense else image
+    for name, spec in server.input_specs.items():
+        if name != "images":
+            values = np.asarray(rng.normal(size=spec.shape[1:]))
+            if not spec.dtype.is_floating:
+                values = np.zeros_like(values)
+            example[name] = values.astype(spec.dtype.name)
+    if "images" in server.input_specs:
+        example["images"] = _make_random_image(server, rng)
     return example
+
+
+def _make_random_image(server: Server, rng: np.random.Generator) -> np.ndarray:
+    """Return an image of smooth random blobs, as [height, width, channels].
+
+    It has the size that the export takes, since points and masks are given in their image's pixels.
+    """
+    height, width = server.frame.size if server.frame else ODD_IMAGE_SIZE
+    num_channels = server.input_specs["images"].shape[-1]
+    small_planes = rng.integers(0, 256, (num_channels, 6, 6), np.uint8)
+    planes = [np.asarray(Image.fromarray(plane).resize((width, height))) for plane in small_planes]
+    image = np.dstack(planes)
+    if raster := server.task.schema.raster:
+        values = raster.black + (image + 0.5) / 256 * np.subtract(raster.white, raster.black)
+        image = values.astype(np.float32)
+    return server.image_loader.fit(image) if server.task.is_dense else image
