@@ -26,10 +26,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """The API is imported when it is first used, so that a loader's worker starts without it."""
+    """Import the API or a subpackage on first use, so that loader workers start without them."""
     if name in __all__:
         return getattr(importlib.import_module("pipelines.api"), name)
-    if name.isidentifier() and name[0] != "_" and importlib.util.find_spec(f"pipelines.{name}"):
+    is_public_name = name.isidentifier() and not name.startswith("_")
+    if is_public_name and importlib.util.find_spec(f"pipelines.{name}"):
         return importlib.import_module(f"pipelines.{name}")
     raise AttributeError(f"module 'pipelines' has no attribute {name!r}")
 

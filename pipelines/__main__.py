@@ -1,3 +1,5 @@
+"""The entry point of `python -m pipelines`."""
+
 from pipelines.commands import main
 
 main()

@@ -1,4 +1,4 @@
-"""The Python API, which the commands call too."""
+"""The Python API: `load`, `read_image`, `train` and `open_run`. The commands call it too."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 @logs.shown()
 @os_errors_explained()
 def load(*overrides: str, config_dir: str | Path | None = None) -> "Pipeline":
-    """The pipeline that training with these overrides would use."""
+    """Return the input pipeline that training with these overrides would use.
+
+    An override is a string such as "dataset=cifar". `config_dir` is a folder of your own configs.
+    """
     experiment = Experiment(compose(overrides, Path(config_dir) if config_dir else None))
     experiment.check_root()
     runtime.import_tensorflow()
@@ -32,44 +35,59 @@ def load(*overrides: str, config_dir: str | Path | None = None) -> "Pipeline":
 
 
 def read_image(path: str | Path, *overrides: str) -> "tf.Tensor":
-    """One file as dataset=image_folder would validate on it: float32 [height, width, channels]."""
+    """Return one image file as a float32 tensor of [height, width, channels].
+
+    It is resized, cropped and normalized as dataset=image_folder would do for validation.
+    Overrides such as "dataset.size=128" change how.
+    """
     experiment = Experiment(compose(["dataset=image_folder", *overrides]))
     runtime.import_tensorflow()
     from pipelines.loading.preprocessing import framed
     from pipelines.transforms.normalization import from_pixels
 
-    dataset = bands.for_files(experiment.dataset(), [path := Path(path).expanduser()])
-    loader = dataset.adapted.images
-    image = loader.decoder.decode(path)
-    pixels, _ = framed(image, loader, loader.geometry.choose_frame(lambda: image.shape[:2]))
-    return from_pixels(pixels[None], loader.input_spec)[0]
+    image_path = Path(path).expanduser()
+    dataset = bands.for_files(experiment.build_dataset(), [image_path])
+    image_loader = dataset.adapted.images
+    image = image_loader.decoder.decode(image_path)
+    frame = image_loader.geometry.choose_frame(lambda: image.shape[:2])
+    pixels, _ = framed(image, image_loader, frame)
+    return from_pixels(pixels[None], image_loader.input_spec)[0]
 
 
 @logs.for_a_user()
 def train(
     *overrides: str, folder: str | Path | None = None, config_dir: str | Path | None = None
 ) -> Run:
-    """Trains as the command would with these overrides, which may be resume= or repeat=FOLDER."""
+    """Train a model as `pipelines train` would with these overrides, and return its run.
+
+    The overrides may include "resume=FOLDER" or "repeat=FOLDER". A new run is written to `folder`,
+    by default a new one in outputs/. `config_dir` is a folder of your own configs.
+    """
     if saved.resumed_folder(overrides) is not None:
-        place, config, origin = saved.resumed(overrides)
+        run_path, config, origin = saved.resumed(overrides)
     else:
-        expanded = repeating.expanded(overrides, Path(config_dir) if config_dir else None)
-        place, config, origin = compose_run(*expanded)
+        compose_arguments = repeating.expanded(overrides, Path(config_dir) if config_dir else None)
+        configured_path, config, origin = compose_run(*compose_arguments)
         if origin.choices.get("sweep"):
-            raise UserError("A sweep runs from the command line: pipelines train sweep=NAME.")
-        is_named = bool(folder) or "hydra.run.dir" in map(key_of, overrides)
-        place, repeats = Path(folder or place), repeating.repeated_folder(overrides)
-        origin = replace(origin, names_folder=is_named, repeats=repeats)
-    return Run(run_job(place.expanduser().absolute(), config, origin))
+            raise UserError("A sweep runs only from the command line: pipelines train sweep=NAME.")
+
+        run_path = Path(folder or configured_path)
+        names_folder = bool(folder) or "hydra.run.dir" in map(key_of, overrides)
+        repeated_folder = repeating.repeated_folder(overrides)
+        origin = replace(origin, names_folder=names_folder, repeats=repeated_folder)
+    return Run(run_job(run_path.expanduser().absolute(), config, origin))
 
 
 @logs.for_a_user()
 def open_run(folder: Runs, *overrides: str, checkpoint: str | None = None) -> Run:
-    """A run folder, with its `best` or `last` checkpoint. The default is the best there is.
+    """Return the trained run in a folder, to evaluate, predict with or export.
 
-    A sweep's folder, or a list of folders, gives their average.
+    A sweep's folder, or a list of folders, gives an ensemble that averages the runs' predictions.
+    `checkpoint` is "best" or "last"; the default is "best" if the run has one. Overrides such as
+    "task.tta=true" change the run's settings while it is open, and not its files.
     """
     run = Run(folder, overrides, checkpoint)
-    for each in run.folders if checkpoint else ():
-        each.chosen_checkpoint(checkpoint)
+    if checkpoint:
+        for run_folder in run.folders:
+            run_folder.find_checkpoint(checkpoint)  # This raises an error if it is missing.
     return run

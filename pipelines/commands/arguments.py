@@ -1,4 +1,4 @@
-"""A verb's KEY=VALUE options are its function's arguments, and its help is the docstring."""
+"""Calling a command's function, with its KEY=VALUE options as keyword arguments."""
 
 import inspect
 import os
@@ -13,41 +13,79 @@ from pipelines.config.instantiate import annotations, call
 from pipelines.core import UserError
 
 
-def call_verb(verb: Callable[..., None], line: CommandLine) -> None:
+def call_command(function: Callable[..., None], line: CommandLine) -> None:
+    """Call a command's function with the options on a command line, or print its docstring as help.
+
+    Raise UserError for flags that only `pipelines train` takes.
+    """
     if line.help:
-        print(inspect.getdoc(verb))
+        print(inspect.getdoc(function))
         return
-    if line.other_flags or line.multirun or line.config_path or line.config_name:
-        flag = next(iter(line.other_flags), "-m" if line.multirun else "--config-path")
-        raise UserError(f"Cannot read {flag!r}. Write KEY=VALUE; --help lists the keys.")
-    folder = [f"config_dir={line.config_dir}"] if line.config_dir else []
-    call_with(verb, line.settings + folder)
+
+    unsupported_flag = None
+    if line.other_flags:
+        unsupported_flag = line.other_flags[0]
+    elif line.multirun:
+        unsupported_flag = "-m"
+    elif line.config_path or line.config_name:
+        unsupported_flag = "--config-path"
+    if unsupported_flag is not None:
+        raise UserError(
+            f"Cannot read {unsupported_flag!r}. Write KEY=VALUE; --help lists the keys."
+        )
+
+    arguments = list(line.settings)
+    if line.config_dir:
+        arguments.append(f"config_dir={line.config_dir}")
+    call_with_options(function, arguments)
 
 
-def call_with(function: Callable[..., None], settings: Sequence[str], **given: Any) -> None:
-    """What is no option of its own goes to its `overrides`, if it takes those."""
-    values, rest = options_in(function, settings)
+def call_with_options(
+    function: Callable[..., None], arguments: Sequence[str], **fixed_values: Any
+) -> None:
+    """Call a function with KEY=VALUE arguments, which are validated against its type hints.
+
+    Arguments that name none of its parameters go to its `overrides` parameter. If it has no such
+    parameter, they raise UserError. `fixed_values` are passed on unchanged.
+    """
+    options, other_arguments = parse_options(function, arguments)
     if "overrides" in inspect.signature(function).parameters:
-        call(function, values, overrides=rest, **given)
+        call(function, options, overrides=other_arguments, **fixed_values)
     else:
-        call(function, values | dict.fromkeys(map(grammar.key_of, rest)), **given)
+        # `call` rejects unknown keys, and suggests a similar one.
+        unknown_options = {grammar.key_of(argument): None for argument in other_arguments}
+        call(function, options | unknown_options, **fixed_values)
 
 
-def options_in(
-    function: Callable[..., Any], settings: Sequence[str]
+def parse_options(
+    function: Callable[..., Any], arguments: Sequence[str]
 ) -> tuple[dict[str, Any], list[str]]:
-    """Its own options, and what is left. Values are taken as typed, with no grammar."""
-    hints = annotations(function)
-    pairs = [each.partition("=")[::2] for each in settings]
-    values = {key: _value(key, text, hints[key]) for key, text in pairs if key in hints}
-    return values, [each for each in settings if each.partition("=")[0] not in hints]
+    """Return the values of the arguments that name a function's parameters, and all the others.
+
+    Values are taken as they were typed, and not parsed with Hydra's grammar.
+    """
+    type_hints = annotations(function)
+    options = {}
+    other_arguments = []
+    for argument in arguments:
+        key, _, text = argument.partition("=")
+        if key in type_hints:
+            options[key] = _parse_value(key, text, type_hints[key])
+        else:
+            other_arguments.append(argument)
+    return options, other_arguments
 
 
-def _value(key: str, text: str, hint: Any) -> Any:
+def _parse_value(key: str, text: str, type_hint: Any) -> Any:
+    """Return an option's text without its quotes. A list is split, and ~ is expanded in a path."""
     if not text:
         raise UserError(f"{key} is empty. Is a shell variable unset?")
-    if len(text) > 1 and text[0] == text[-1] == "'":  # quoted as Hydra would need
-        text = text[1:-1]
-    if typing.get_origin(hint) in (list, Sequence):
-        return [_value(key, item, typing.get_args(hint)[0]) for item in grammar.as_list(text)]
-    return os.path.expanduser(text) if Path in (hint, *typing.get_args(hint)) else text
+    if len(text) > 1 and text.startswith("'") and text.endswith("'"):
+        text = text[1:-1]  # The user quoted it, as Hydra would need.
+
+    inner_types = typing.get_args(type_hint)
+    if typing.get_origin(type_hint) in (list, Sequence):
+        return [_parse_value(key, item, inner_types[0]) for item in grammar.as_list(text)]
+    if Path in (type_hint, *inner_types):
+        return os.path.expanduser(text)
+    return text

@@ -1,15 +1,18 @@
+"""The `pipelines cache` command."""
+
 import re
 import shutil
 from pathlib import Path
 
 from pipelines.io import cache_folder
 
-OURS = re.compile(r"\.?[0-9a-f]{24}")  # PIPELINES_CACHE_DIR may hold other things
-SECTIONS = {
-    "decoded": "loaded images",
-    "indexes": "indexes of shards and tables, and inflated shards",
-    "archives": "opened archives",
-    "stores": "copies of object stores' files",
+# Only names like this are ours, since PIPELINES_CACHE_DIR may hold other files too.
+CACHE_ENTRY_NAME = re.compile(r"\.?[0-9a-f]{24}")
+SECTION_DESCRIPTIONS = {
+    "decoded": "decoded images",
+    "indexes": "indexes of shards and tables, and decompressed shards",
+    "archives": "unpacked or indexed archives",
+    "stores": "copies of files from object stores",
     "samples": "built-in samples",
     "downloads": "downloaded data, which clear=true keeps",
 }
@@ -18,19 +21,29 @@ SECTIONS = {
 def cache(*, clear: bool = False) -> None:
     """Usage: pipelines cache [clear=true]
 
-    Shows what the cache holds. What clear=true removes is rebuilt when it is next needed; do not
-    clear while runs are training. PIPELINES_CACHE_DIR sets the cache's place.
+    Prints the cache's folder and the size of each part of the cache. To use another folder, set
+    the environment variable PIPELINES_CACHE_DIR.
+
+      clear=true   delete everything except downloaded data; default: false. What is deleted is
+                   rebuilt when it is next needed. Do not clear the cache while runs are training.
     """
-    print(cache_folder.cache_dir())
-    for section, content in SECTIONS.items():
-        found = cache_folder.cache_dir().glob(f"{section}/*")
-        entries = [each for each in found if section == "downloads" or OURS.match(each.name)]
-        files = (path for entry in entries for path in (entry, *entry.rglob("*")))
-        size = sum(
-            path.stat().st_size for path in files if path.is_file() and not path.is_symlink()
-        )
+    cache_dir = cache_folder.cache_dir()
+    print(cache_dir)
+    for section, description in SECTION_DESCRIPTIONS.items():
+        entries = list(cache_dir.glob(f"{section}/*"))
+        if section != "downloads":
+            entries = [entry for entry in entries if CACHE_ENTRY_NAME.match(entry.name)]
+        total_bytes = sum(_count_bytes(entry) for entry in entries)
+
         if clear and section != "downloads":
-            for entry in filter(Path.is_dir, entries):
-                shutil.rmtree(entry)
-            content += ": cleared"
-        print(f"{size / 1e6:>12,.1f} MB  {content}")
+            for entry in entries:
+                if entry.is_dir():
+                    shutil.rmtree(entry)
+            description += ": cleared"
+        print(f"{total_bytes / 1e6:>12,.1f} MB  {description}")
+
+
+def _count_bytes(entry: Path) -> int:
+    """Return the size of a file, or of all files under a folder. Symbolic links do not count."""
+    paths = [entry, *entry.rglob("*")]
+    return sum(path.stat().st_size for path in paths if path.is_file() and not path.is_symlink())

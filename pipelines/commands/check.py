@@ -1,3 +1,5 @@
+"""The `pipelines check` command, and the tables that it prints."""
+
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,12 +13,14 @@ from pipelines.data.check.boxes import SIZES
 from pipelines.io import storage
 from pipelines.runs.experiment import Experiment
 
-SHOWN_OF_A_KIND = 5
-MOST_CLASSES_SHOWN = 20
-BESIDE = {
+MAX_PROBLEMS_SHOWN_PER_KIND = 5
+MAX_CLASSES_SHOWN = 20
+# The rows to add under a table of counts: each one's key in a split's statistics, and its label.
+EXTRA_COUNT_ROWS = {
     "tags": {"without_tags": "(no tag)"},
     "boxes": {"crowds": "(crowd or difficult)", "without_boxes": "(images with none)"},
 }
+StatsBySplit = dict[str, dict[str, Any]]
 
 
 def check(
@@ -25,80 +29,138 @@ def check(
     output: Path = Path("outputs/check.json"),
     config_dir: Path | None = None,
 ) -> None:
-    """Usage: pipelines check [output=FILE] [OVERRIDES]
+    """Usage: pipelines check [OPTIONS] [OVERRIDES]
 
-    Reads every example as training would, and reports all problems at once, with counts, class
-    balance, sizes and channel statistics. Exits with 1 if there are errors; warnings do not
-    count. Takes the overrides of `pipelines train`.
+    Reads every example as training would, and reports all problems at once. Also prints each
+    split's example count, class balance, image sizes and channel statistics. The exit status is 1
+    if there are errors; warnings do not change it.
 
-      output=FILE   the same as JSON; default: outputs/check.json
+      output=FILE           where to write the same report as JSON; default: outputs/check.json
+      --config-dir FOLDER   a folder of your own config files; default: none
+      OVERRIDES             the data to check, as for `pipelines train`; for example,
+                            dataset=image_folder dataset.root=FOLDER
     """
     experiment = Experiment(compose(overrides, config_dir))
-    if (dataset := experiment.dataset()).compat:
+    dataset = experiment.build_dataset()
+    if dataset.compat:
         runtime.import_tensorflow()
-    findings = audit(dataset, experiment.root(dataset), not experiment.loader.images_are_targets)
-    _show(findings)
-    output = output if output.suffix else output / "check.json"
+    uses_labels = not experiment.loader.images_are_targets
+    findings = audit(dataset, experiment.resolve_root(dataset), uses_labels)
+    _print_findings(findings)
+
+    if not output.suffix:
+        output = output / "check.json"
     storage.write_json(output, findings)
-    verdict = f"{findings['errors']} errors, {findings['warnings']} warnings. Written to {output}"
+    summary = f"{findings['errors']} errors, {findings['warnings']} warnings. Written to {output}"
     if findings["errors"]:
-        raise UserError(verdict)
-    print(verdict)
+        raise UserError(summary)
+    print(summary)
 
 
-def _show(findings: dict[str, Any]) -> None:
+def _print_findings(findings: dict[str, Any]) -> None:
+    """Print each table that applies to the data, and then the problems."""
     splits = findings["splits"]
     if splits:
-        header = ["split", "examples", "readable", "height", "width", "mean", "deviation"]
-        print_table(findings["root"], header, [_split_row(*each) for each in splits.items()])
-    for name, found in ((k, v) for k, v in splits.items() if "bands" in v):
-        keys = ["bands", "min", "max", "mean", "deviation", "missing"]
-        rows = [
-            [*("" if v is None else f"{v:.6g}" for v in values), f"{missing:.1%}"]
-            for *values, missing in zip(*map(found.get, keys), strict=True)
-        ]
-        print_table(f"The bands of {name}, in {found['dtype']}", ["band", *keys[1:]], rows)
-    for key, column in (("classes", "class"), ("tags", "tag"), ("boxes", "class")):
-        if counts := splits.get("train", {}).get(key):
-            names, title = list(counts), key.capitalize()
-            if len(names) > MOST_CLASSES_SHOWN:
-                names.sort(key=counts.get)
-                title = f"The rarest and the commonest of {len(names)} {key}"
-                names = names[:5] + names[-5:]
-            rows = [
-                [name, *(found.get(key, {}).get(name, "") for found in splits.values())]
-                for name in names
-            ]
-            for other, name in BESIDE.get(key, {}).items():
-                rows.append([name, *(found.get(other, "") for found in splits.values())])
-            print_table(title, [column, *splits], rows)
-    if sizes := {k: v["box_sizes"] for k, v in splits.items() if "box_sizes" in v}:
-        rows = [[name, *(each[name] for each in sizes.values())] for name in SIZES]
-        print_table("Boxes by size", ["pixels in the frame", *sizes], rows)
-    if shares := {k: v["pixel_shares"] for k, v in splits.items() if "pixel_shares" in v}:
-        first = next(iter(shares.values()))
-        rows = [[name, *(f"{each[name]:.1%}" for each in shares.values())] for name in first]
-        print_table("Shares of the pixels", ["class", *shares], rows)
+        header = ["split", "examples", "readable", "height", "width", "mean", "std"]
+        rows = [_build_split_row(split, stats) for split, stats in splits.items()]
+        print_table(findings["root"], header, rows)
+
+    for split, stats in splits.items():
+        if "bands" in stats:
+            _print_bands(split, stats)
+    _print_counts(splits, "classes", "class")
+    _print_counts(splits, "tags", "tag")
+    _print_counts(splits, "boxes", "class")
+    _print_box_sizes(splits)
+    _print_pixel_fractions(splits)
+
     if findings["problems"]:
-        print_table("Problems", ["", "kind", "where", "cause"], list(_problem_rows(findings)))
+        print_table("Problems", ["", "kind", "where", "cause"], list(_build_problem_rows(findings)))
 
 
-def _split_row(name: str, found: dict[str, Any]) -> list[object]:
-    sides = (found.get(side) for side in ("height", "width"))
-    ranges = [f"{side['min']} to {side['max']}" if side else "" for side in sides]
-    levels = [" ".join(f"{v:.1f}" for v in found.get(key, [])) for key in ("mean", "deviation")]
-    levels = ["see below"] * 2 if "bands" in found else levels
-    return [name, found["count"], found["readable"], *ranges, *levels]
+def _build_split_row(split: str, stats: dict[str, Any]) -> list[object]:
+    """Return a split's row of the overview: its counts, size ranges and channel statistics."""
+    row = [split, stats["count"], stats["readable"]]
+    for dimension in ("height", "width"):
+        size_range = stats.get(dimension)
+        row.append(f"{size_range['min']} to {size_range['max']}" if size_range else "")
+    for key in ("mean", "deviation"):
+        if "bands" in stats:
+            row.append("see below")
+        else:
+            row.append(" ".join(f"{value:.1f}" for value in stats.get(key, [])))
+    return row
 
 
-def _problem_rows(findings: dict[str, Any]) -> Iterator[list[str]]:
-    def short(text: str) -> str:
+def _print_bands(split: str, stats: dict[str, Any]) -> None:
+    """Print a table of the statistics of each band in a split of rasters."""
+    columns = [stats[key] for key in ("bands", "min", "max", "mean", "deviation", "missing")]
+    rows = []
+    for *values, missing_fraction in zip(*columns, strict=True):
+        cells = ["" if value is None else f"{value:.6g}" for value in values]
+        rows.append([*cells, f"{missing_fraction:.1%}"])
+    header = ["band", "min", "max", "mean", "std", "missing"]
+    print_table(f"The bands of {split}, in {stats['dtype']}", header, rows)
+
+
+def _print_counts(splits: StatsBySplit, key: str, first_column: str) -> None:
+    """Print how often each class or tag occurs in each split, if train has counts under `key`."""
+    train_counts = splits.get("train", {}).get(key)
+    if not train_counts:
+        return
+
+    names = list(train_counts)
+    title = key.capitalize()
+    if len(names) > MAX_CLASSES_SHOWN:
+        names.sort(key=train_counts.get)
+        title = f"The rarest and the most common of {len(names)} {key}"
+        names = names[:5] + names[-5:]
+
+    rows = [
+        [name, *(stats.get(key, {}).get(name, "") for stats in splits.values())] for name in names
+    ]
+    for extra_key, label in EXTRA_COUNT_ROWS.get(key, {}).items():
+        rows.append([label, *(stats.get(extra_key, "") for stats in splits.values())])
+    print_table(title, [first_column, *splits], rows)
+
+
+def _print_box_sizes(splits: StatsBySplit) -> None:
+    """Print how many boxes each split has in each size range, if the data has boxes."""
+    counts_by_split = {
+        split: stats["box_sizes"] for split, stats in splits.items() if "box_sizes" in stats
+    }
+    if counts_by_split:
+        rows = [[size, *(counts[size] for counts in counts_by_split.values())] for size in SIZES]
+        print_table("Boxes by size", ["pixels in the frame", *counts_by_split], rows)
+
+
+def _print_pixel_fractions(splits: StatsBySplit) -> None:
+    """Print the fraction of each split's pixels that each class covers, if the data has masks."""
+    fractions_by_split = {
+        split: stats["pixel_shares"] for split, stats in splits.items() if "pixel_shares" in stats
+    }
+    if fractions_by_split:
+        class_names = next(iter(fractions_by_split.values()))
+        rows = [
+            [name, *(f"{fractions[name]:.1%}" for fractions in fractions_by_split.values())]
+            for name in class_names
+        ]
+        print_table("Pixels by class", ["class", *fractions_by_split], rows)
+
+
+def _build_problem_rows(findings: dict[str, Any]) -> Iterator[list[str]]:
+    """Yield a row for the first few problems of each kind, and a row that counts the rest."""
+
+    def remove_root(text: str) -> str:
         return text.replace(findings["root"] + "/", "")
 
-    by_kind = itertools.groupby(findings["problems"], lambda p: (p["severity"], p["kind"]))
-    for (severity, kind), group in by_kind:
+    groups = itertools.groupby(
+        findings["problems"], lambda problem: (problem["severity"], problem["kind"])
+    )
+    for (severity, kind), group in groups:
         problems = list(group)
-        for problem in problems[:SHOWN_OF_A_KIND]:
-            yield [severity, kind, short(problem["where"]), short(problem["cause"])]
-        if len(problems) > SHOWN_OF_A_KIND:
-            yield [severity, kind, f"and {len(problems) - SHOWN_OF_A_KIND:,} more", ""]
+        for problem in problems[:MAX_PROBLEMS_SHOWN_PER_KIND]:
+            yield [severity, kind, remove_root(problem["where"]), remove_root(problem["cause"])]
+        num_hidden = len(problems) - MAX_PROBLEMS_SHOWN_PER_KIND
+        if num_hidden > 0:
+            yield [severity, kind, f"and {num_hidden:,} more", ""]

@@ -1,3 +1,5 @@
+"""The `pipelines doctor` command."""
+
 import shlex
 from pathlib import Path
 
@@ -8,47 +10,62 @@ from pipelines.core import gpus, runtime
 from pipelines.core.parallel import cores
 from pipelines.io import cache_folder
 from pipelines.runs.experiment import Experiment
-from pipelines.tracking.provenance import provenance
-from pipelines.tracking.wandb_logger import login_state
+from pipelines.tracking.provenance import collect_provenance
+from pipelines.tracking.wandb_logger import describe_login_state
 
-PACKAGES = ("image-pipelines", "tensorflow", "keras", "numpy", "hydra-core", "wandb")
+SHOWN_PACKAGES = ("image-pipelines", "tensorflow", "keras", "numpy", "hydra-core", "wandb")
 
 
 def doctor(
     *, overrides: list[str], seconds: PositiveFloat = 5, config_dir: Path | None = None
 ) -> None:
-    """Usage: pipelines doctor [seconds=5] [OVERRIDES]
+    """Usage: pipelines doctor [OPTIONS] [OVERRIDES]
 
-    Prints the versions, the devices, the cache and the W&B login. It then times the loader alone,
-    the step alone and both, for so many seconds each. Takes the overrides of `pipelines train`.
-    Paste all of it into a bug report; it holds no keys.
+    Prints the package versions, the devices, the cache's folder and whether W&B is logged in. Then
+    measures the images per second of data loading alone, of the training step alone, and of both,
+    and says which is the bottleneck. Paste all of it into a bug report; it holds no API keys.
+
+      seconds=NUMBER        how long each of the three measurements takes; default: 5
+      --config-dir FOLDER   a folder of your own config files; default: none
+      OVERRIDES             the data and model to measure, as for `pipelines train`; for example,
+                            dataset=image_folder batch_size=128
     """
-    made_with = provenance()
-    versions = (f"{name} {made_with['packages'].get(name, 'missing')}" for name in PACKAGES)
-    _show("system", f"Python {made_with['python']} on {made_with['platform']}, {cores()} cores")
-    _show("versions", ", ".join(versions))
-    _show("NVIDIA GPUs", "; ".join(gpus.nvidia_gpus()) or "none")
-    free = cache_folder.free_bytes()
-    room = f"{free / 1e9:.1f} GB free" if free else "cannot be written"
-    _show("cache", f"{cache_folder.cache_dir()}, {room}")
-    _show("W&B", login_state())
+    _print_environment()
+
     experiment = Experiment(compose(overrides, config_dir))
-    _show("overrides", shlex.join(overrides) or "none")
+    _print_line("overrides", shlex.join(overrides) or "none")
     experiment.check_root()
-    numerics = runtime.start(experiment.numerics(), experiment.trainer.cpu_devices)
+    numerics = runtime.start(experiment.choose_numerics(), experiment.trainer.cpu_devices)
     import tensorflow as tf
 
-    from pipelines.runs.previews import images_per_second
+    from pipelines.runs.previews import measure_throughput
 
-    found = ", ".join(each.name.partition(":")[2] for each in tf.config.get_visible_devices())
-    _show("devices", f"{found}; {numerics.threads} thread(s), oneDNN {numerics.onednn}")
+    devices = ", ".join(device.name.partition(":")[2] for device in tf.config.get_visible_devices())
+    _print_line("devices", f"{devices}; {numerics.threads} thread(s), oneDNN {numerics.onednn}")
+
     rates = {}
-    for name, rate in images_per_second(experiment, seconds):
+    for name, rate in measure_throughput(experiment, seconds):
         rates[name] = rate
-        _show(name, f"{rate:,.0f} images/s")
-    is_waiting = rates["loader alone"] < rates["step alone"]
-    _show("the limit is", "the loader" if is_waiting else "the step")
+        _print_line(name, f"{rate:,.0f} images/s")
+    is_loader_slower = rates["loader alone"] < rates["step alone"]
+    _print_line("bottleneck", "the loader" if is_loader_slower else "the step")
 
 
-def _show(name: str, text: str) -> None:
-    print(f"{name:<14}{text}", flush=True)
+def _print_environment() -> None:
+    """Print the facts that do not need TensorFlow: the system, versions, GPUs, cache and W&B."""
+    provenance = collect_provenance()
+    system = f"Python {provenance['python']} on {provenance['platform']}, {cores()} cores"
+    versions = [f"{name} {provenance['packages'].get(name, 'missing')}" for name in SHOWN_PACKAGES]
+    _print_line("system", system)
+    _print_line("versions", ", ".join(versions))
+    _print_line("NVIDIA GPUs", "; ".join(gpus.nvidia_gpus()) or "none")
+
+    free_bytes = cache_folder.free_bytes()
+    disk_space = f"{free_bytes / 1e9:.1f} GB free" if free_bytes else "cannot be written"
+    _print_line("cache", f"{cache_folder.cache_dir()}, {disk_space}")
+    _print_line("W&B", describe_login_state())
+
+
+def _print_line(label: str, text: str) -> None:
+    """Print a label and its text in two columns, at once, since the next line may take a while."""
+    print(f"{label:<14}{text}", flush=True)

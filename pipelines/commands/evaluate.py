@@ -1,8 +1,11 @@
+"""The `pipelines evaluate` command."""
+
 import json
 from pathlib import Path
 from typing import Literal
 
 from pipelines.api import open_run
+from pipelines.io.outputs import Overwrite
 
 
 def evaluate(
@@ -14,24 +17,37 @@ def evaluate(
     output: Path | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Usage: pipelines evaluate run=RUNS [OPTIONS] [OVERRIDES]
+    """Usage: pipelines evaluate run=FOLDER [OPTIONS] [OVERRIDES]
 
-    Measures a trained run, and writes its metrics, pictures and predictions. RUNS is as for
-    predict. Of several, only those that did not learn from an example have a say on it.
+    Computes and prints a trained run's metrics on one split of the data, and writes them to a
+    folder together with pictures and predictions.
 
-      checkpoint=best|last   default: best
-      split=val|test|train   default: val
-      output=FOLDER          default: under evaluations/ in the run folder
-      overwrite=true         replace an earlier output
-      dataset.root=FOLDER    other data, with the run's classes
+      run=FOLDER             a run's folder; required. A sweep's folder, or [FOLDER1,FOLDER2],
+                             averages several runs. Each val or test example is then scored only
+                             by the runs that did not train on it.
+      checkpoint=best|last   which of the run's checkpoints; default: best, if it has one
+      split=val|test|train   which split to score; default: val
+      output=FOLDER          where to write; default: a folder in the run's evaluations/
+      overwrite=true         replace an earlier output; default: false, which replaces only the
+                             default folder, and only if you have not edited its files
+
+    OVERRIDES change the run's settings for this command. For example:
+
+      dataset.root=FOLDER    score other data that has the run's classes; default: the run's data
     """
-    opened = open_run(run, *overrides, checkpoint=checkpoint)
-    place = output or opened.evaluation_folder(split)
-    opened.evaluate(split=split, output=place, overwrite=overwrite or (not output and "unedited"))
-    found = json.loads((place / "evaluation.json").read_bytes())
-    which = f"The {opened.checkpoint} checkpoint"
-    which += f"s of {len(found['runs'])} runs" if "runs" in found else f" (step {found['step']})"
-    print(f"{which}, on {found['examples']:,} {split} examples of {found['root']}:")
-    for metric, value in found["metrics"].items():
+    trained_run = open_run(run, *overrides, checkpoint=checkpoint)
+    folder = output or trained_run.get_evaluation_folder(split)
+    overwrite_mode: Overwrite = overwrite
+    if not output and not overwrite:
+        overwrite_mode = "unedited"
+    trained_run.evaluate(split=split, output=folder, overwrite=overwrite_mode)
+
+    record = json.loads((folder / "evaluation.json").read_bytes())
+    if "runs" in record:
+        source = f"The {trained_run.checkpoint} checkpoints of {len(record['runs'])} runs"
+    else:
+        source = f"The {trained_run.checkpoint} checkpoint (step {record['step']})"
+    print(f"{source}, on {record['examples']:,} {split} examples of {record['root']}:")
+    for metric, value in record["metrics"].items():
         print(f"  {metric:<32} {value:.4g}")
-    print(f"Written to {place}")
+    print(f"Written to {folder}")

@@ -1,8 +1,10 @@
+"""The `pipelines export` command."""
+
 from pathlib import Path
 from typing import Literal
 
 from pipelines.api import open_run
-from pipelines.inference.exports.folder import Format
+from pipelines.inference.exports.folder import ExportFormat
 
 
 def export(
@@ -10,25 +12,32 @@ def export(
     overrides: list[str],
     run: list[Path],
     checkpoint: Literal["best", "last"] | None = None,
-    format: Format = "savedmodel",
+    format: ExportFormat = "savedmodel",
     quantize: Literal["int8"] | None = None,
     output: Path | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Usage: pipelines export run=RUNS [OPTIONS]
+    """Usage: pipelines export run=FOLDER [OPTIONS] [OVERRIDES]
 
-    Writes a model that takes decoded images, with the normalization inside. Beside it are
-    model.keras, classes.txt and export.json. One folder can hold several formats.
-    RUNS is as for predict. Several become one model, with no model.keras.
+    Writes a trained run as a model to deploy. It takes decoded images, and normalizes them itself.
+    The folder also gets model.keras (the network alone), classes.txt and export.json, which
+    describes the inputs and outputs. One folder can hold several formats of the same checkpoint.
 
-      format=savedmodel      the default: for TensorFlow, and takes images of any size
-      format=onnx|litert     model.onnx or model.tflite, with the extra of that name;
-                             export.json states the steps that bring an image to its size
-      quantize=int8          litert: calibrate on train, and print the change in the metric
-      checkpoint=best|last   default: best
-      output=FOLDER          default: export/ in the run folder
-      overwrite=true         replace an earlier export
+      run=FOLDER             a run's folder; required. A sweep's folder, or [FOLDER1,FOLDER2],
+                             gives one model that averages several runs, and no model.keras.
+      format=savedmodel      a TensorFlow SavedModel, which takes images of any size; the default
+      format=onnx|litert     model.onnx or model.tflite; needs the extra of that name. export.json
+                             lists the steps that bring an image to the model's input size.
+      quantize=int8          with format=litert: quantize to 8 bits, calibrating on training images,
+                             and print how the validation metric changes; default: no quantization
+      checkpoint=best|last   which of the run's checkpoints; default: best, if it has one
+      output=FOLDER          where to write; default: export/ in the run folder
+      overwrite=true         replace an earlier export; default: false
+
+    OVERRIDES change the run's settings in the export. For example:
+
+      task.tta=true          include test-time augmentation; default: the run's own setting
     """
-    opened = open_run(run, *overrides, checkpoint=checkpoint)
-    place = opened.export(output, format=format, quantize=quantize, overwrite=overwrite)
-    print(f"The {opened.checkpoint} checkpoint is exported to {place}")
+    trained_run = open_run(run, *overrides, checkpoint=checkpoint)
+    folder = trained_run.export(output, format=format, quantize=quantize, overwrite=overwrite)
+    print(f"The {trained_run.checkpoint} checkpoint is exported to {folder}")

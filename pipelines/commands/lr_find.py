@@ -1,3 +1,5 @@
+"""The `pipelines lr_find` command."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -18,24 +20,32 @@ def lr_find(
 ) -> None:
     """Usage: pipelines lr_find [OPTIONS] [OVERRIDES]
 
-    Trains while the learning rate rises from 1e-6 to 10, until the loss takes off. Plots the loss
-    against the rate, and prints a rate to use. Takes the overrides of `pipelines train`, and
-    leaves no run.
+    Suggests a learning rate. Trains briefly while the rate rises from 1e-6 to 10, and stops when
+    the loss diverges. Then plots the loss against the rate, and prints a rate to try. No run
+    folder is written.
 
-      output=FILE   default: outputs/lr_find.png
-      steps=100     over which the rate rises
+      output=FILE           where to write the plot, as a PNG; default: outputs/lr_find.png
+      steps=NUMBER          how many training steps the rise takes, at least 20; default: 100
+      --config-dir FOLDER   a folder of your own config files; default: none
+      OVERRIDES             the data, model and optimizer, as for `pipelines train`; for example,
+                            dataset=image_folder optimizer=sgd
     """
     experiment = Experiment(compose(overrides, config_dir))
     experiment.check_root()
-    runtime.start(experiment.numerics(), experiment.trainer.cpu_devices)
+    runtime.start(experiment.choose_numerics(), experiment.trainer.cpu_devices)
     from pipelines.pictures import charts
     from pipelines.runs import rate_finder
 
-    rates, losses = rate_finder.losses_by_rate(experiment, steps)
-    smooth = rate_finder.smoothed(losses)
-    output = output if output.suffix else output / "lr_find.png"
-    rate = rate_finder.suggested(rates, smooth)
+    rates, losses = rate_finder.run_range_test(experiment, steps)
+    smoothed_losses = rate_finder.smoothed(losses)
+    suggested_rate = rate_finder.suggested(rates, smoothed_losses)
+
+    if not output.suffix:
+        output = output / "lr_find.png"
     with storage.atomic_file(output) as file:
-        charts.loss_by_rate(rates, losses, smooth, rate).save(file, "PNG")
+        charts.loss_by_rate(rates, losses, smoothed_losses, suggested_rate).save(file, "PNG")
     print(f"Written to {output}")
-    print(f"Try optimizer.learning_rate={rate:g}" if rate else rate_finder.NO_FALL)
+    if suggested_rate:
+        print(f"Try optimizer.learning_rate={suggested_rate:g}")
+    else:
+        print(rate_finder.NO_SUGGESTION_MESSAGE)

@@ -1,3 +1,5 @@
+"""The `pipelines mistakes` command."""
+
 from pathlib import Path
 from typing import Literal
 
@@ -14,20 +16,29 @@ def mistakes(
     output: Path | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Usage: pipelines mistakes run=RUNS [OPTIONS] [OVERRIDES]
+    """Usage: pipelines mistakes run=FOLDER [OPTIONS] [OVERRIDES]
 
-    Writes mistakes.csv, which lists every example, worst first, and mistakes.html, a page of
-    their pictures. For a classifier, the labels that are likely to be wrong come first.
-    RUNS is as for evaluate.
+    Finds the examples that a trained run gets most wrong. Writes mistakes.csv, which lists every
+    example of one split, worst first, and mistakes.html, a page with their pictures. For a
+    classifier, the examples whose labels are likely to be wrong come first.
 
-      checkpoint=best|last   default: best
-      split=val|test|train   default: val
-      output=FOLDER          default: under evaluations/ in the run folder
-      overwrite=true         replace an earlier output
-      dataset.root=FOLDER    other data, with the run's classes
+      run=FOLDER             a run's folder; required. A sweep's folder, or [FOLDER1,FOLDER2],
+                             averages several runs. Each val or test example is then scored only
+                             by the runs that did not train on it.
+      checkpoint=best|last   which of the run's checkpoints; default: best, if it has one
+      split=val|test|train   which split to score; default: val
+      output=FOLDER          where to write; default: a folder in the run's evaluations/
+      overwrite=true         replace an earlier output; default: false, which replaces only the
+                             default folder, and only if you have not edited its files
+
+    OVERRIDES change the run's settings for this command. For example:
+
+      dataset.root=FOLDER    score other data that has the run's classes; default: the run's data
     """
-    opened = open_run(run, *overrides, checkpoint=checkpoint)
-    place = output or Path(f"{opened.evaluation_folder(split)}-mistakes")
-    replaces: Overwrite = overwrite or (not output and "unedited")
-    page = opened.write_mistakes(place, split=split, overwrite=replaces)
+    trained_run = open_run(run, *overrides, checkpoint=checkpoint)
+    folder = output or Path(f"{trained_run.get_evaluation_folder(split)}-mistakes")
+    overwrite_mode: Overwrite = overwrite
+    if not output and not overwrite:
+        overwrite_mode = "unedited"
+    page = trained_run.write_mistakes(folder, split=split, overwrite=overwrite_mode)
     print(f"Written to {page} and {page.with_suffix('.csv')}")

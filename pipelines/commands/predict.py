@@ -1,8 +1,10 @@
+"""The `pipelines predict` command."""
+
 from pathlib import Path
 from typing import Literal
 
 from pipelines.api import open_run
-from pipelines.commands.arguments import options_in
+from pipelines.commands.arguments import parse_options
 from pipelines.core import UserError
 from pipelines.core.settings import PredictOptions
 
@@ -19,38 +21,65 @@ def predict(
     threshold: float | None = None,
     probabilities: bool | None = None,
 ) -> None:
-    """Usage: pipelines predict run=RUNS output=FOLDER [OPTIONS] [OVERRIDES]
+    """Usage: pipelines predict run=FOLDER input=PATH output=FOLDER [OPTIONS] [OVERRIDES]
 
-    Writes predictions.csv, and PNG or TIFF files where the predictions are images. Needs no labels.
-    RUNS is a run's folder; or a sweep's, or [ONE,OTHER], whose answers are averaged.
+    Runs a trained model on new images, which need no labels. Writes predictions.csv, and PNG or
+    TIFF files if the predictions are masks or images.
 
-      checkpoint=best|last      default: best
-      overwrite=true            replace an earlier output
-      input=FILE_FOLDER_OR_LIST the images; a list ends in .txt, .lst, .csv or .tsv
-      submission=SAMPLE_CSV     also write submission.csv in that form, for its ids' images
-      loader.on_bad_file=skip   go past images that do not load
-      top_k=5                   classify: how many classes for each image
-      heatmap=true              classes, tags, numbers: where each answer came from, in heatmaps/
-      label=NAME                the class that a heatmap or a submission's probability is of
-      overlay=true              masks, points, boxes: also draw them on the images, in overlays/
-      probabilities=true        segment: also write each class's, as TIFFs in probabilities/
-      threshold=0.3             masks, tags, boxes: the score from which one counts as found
-      tile=640                  detect: go through larger images in overlapping tiles of this side
-      task.tta=true             classes, tags, masks, boxes: average over several views
-      text=TEXT style=NAME      glyph: what to set, and in which style
-      font=FILE                 glyph: the source font, if the run has no copy of it
-      count=16 seed=0           gan: how many samples, and which
-      label=NAME, tags=[0,3]    gan: the condition
+      run=FOLDER             a run's folder; required. A sweep's folder, or [FOLDER1,FOLDER2],
+                             averages the predictions of several runs.
+      input=PATH             an image, a folder of images, or a list of them (.txt, .lst, .csv or
+                             .tsv); required, except with submission=, with text= or for a GAN
+      output=FOLDER          where to write; required
+      checkpoint=best|last   which of the run's checkpoints; default: best, if it has one
+      overwrite=true         replace an earlier output in that folder; default: false
+      submission=FILE        a competition's sample submission. Predicts on the images that its ids
+                             name, and also writes submission.csv in its form; default: none
+
+    Options that only some tasks take:
+
+      top_k=NUMBER           classify: how many classes to list for each image; default: 5
+      heatmap=true           classify, multilabel, regress: also draw which parts of each image led
+                             to the prediction, in heatmaps/; default: false
+      label=NAME             the class that a heatmap explains; default: the likeliest one. Also the
+                             class whose probability or mask goes into a submission.
+      overlay=true           segment, landmarks, detect: also draw the predictions on the images, in
+                             overlays/; default: false
+      probabilities=true     segment: also write each class's probabilities, as TIFF files in
+                             probabilities/; default: the run's task.probabilities, usually false
+      threshold=NUMBER       segment, multilabel, detect: the lowest score at which a pixel, tag or
+                             box is predicted; default: the run's task.threshold. If that is unset,
+                             tags and boxes use thresholds tuned on validation, and each pixel gets
+                             its likeliest class.
+      tile=PIXELS            detect: split larger images into overlapping square tiles of this size,
+                             at least 32; default: no tiles
+      text=TEXT              glyph: the text to draw, instead of input=; default: none
+      style=NAME             glyph: the style to draw in; required
+      font=FILE              glyph: the source font; default: the run's copy of it, if it has one
+      count=NUMBER           gan: how many images to generate; default: 16
+      seed=NUMBER            gan: the seed of the noise; default: 0
+      label=NAME             gan with classes: the class to generate; default: each class in turn
+      tags=[0,3]             gan with tags: the indices of the tags to turn on; default: none
+
+    OVERRIDES change the run's settings for this command. For example:
+
+      loader.on_bad_file=skip   skip images that cannot be read, instead of stopping with an error
+      task.tta=true             classify, multilabel, segment, detect: test-time augmentation, which
+                                averages the predictions for several views of each image
     """
-    for key, given in (("input", input), ("submission", submission)):
-        if given and not given.exists():
-            raise UserError(f"{key}={given} does not exist.")
-    options, overrides = options_in(PredictOptions, overrides)
-    own = {"threshold": threshold, "probabilities": probabilities}
-    options |= {key: value for key, value in own.items() if value is not None}
-    opened = open_run(run, *overrides, checkpoint=checkpoint)
-    count = opened.write_predictions(
+    for key, path in (("input", input), ("submission", submission)):
+        if path and not path.exists():
+            raise UserError(f"{key}={path} does not exist.")
+
+    options, config_overrides = parse_options(PredictOptions, overrides)
+    if threshold is not None:
+        options["threshold"] = threshold
+    if probabilities is not None:
+        options["probabilities"] = probabilities
+
+    trained_run = open_run(run, *config_overrides, checkpoint=checkpoint)
+    count = trained_run.write_predictions(
         output, input, submission=submission, overwrite=overwrite, **options
     )
     table = output / ("submission.csv" if submission else "predictions.csv")
-    print(f"{table} has {count:,} prediction(s), by {opened.checkpoint}.npz.")
+    print(f"{table} has {count:,} prediction(s), by {trained_run.checkpoint}.npz.")

@@ -1,3 +1,5 @@
+"""The `pipelines preview` command."""
+
 from pathlib import Path
 
 from pydantic import NonNegativeInt, PositiveInt
@@ -18,12 +20,15 @@ def preview(
 ) -> None:
     """Usage: pipelines preview [OPTIONS] [OVERRIDES]
 
-    Draws training examples before and after augmentation, and prints the pipeline's steps.
-    Takes the overrides of `pipelines train`.
+    Draws training examples before and after augmentation, and prints each step of the input
+    pipeline. Nothing is trained.
 
-      output=FILE   default: outputs/preview.png
-      count=16      how many examples
-      step=0        from which training step on
+      output=FILE           where to write the picture, as a PNG; default: outputs/preview.png
+      count=NUMBER          how many examples to draw; default: 16
+      step=NUMBER           the training step whose batch to start from; default: 0
+      --config-dir FOLDER   a folder of your own config files; default: none
+      OVERRIDES             the data and augmentation, as for `pipelines train`; for example,
+                            dataset=image_folder aug=strong
     """
     experiment = Experiment(compose([*overrides, "loader.cache=false"], config_dir))
     experiment.check_root()
@@ -31,7 +36,11 @@ def preview(
     from pipelines.runs import previews
 
     pipeline = experiment.pipeline(experiment.data())
-    picture = previews.before_and_after(pipeline, step, count)
-    with storage.atomic_file(output if output.suffix else output / "preview.png") as file:
+    picture = previews.draw_before_and_after(pipeline, step, count)
+    path = output if output.suffix else output / "preview.png"
+    with storage.atomic_file(path) as file:
         picture.save(file, "PNG")
-    print(*previews.steps(pipeline), f"Written to {output}", sep="\n")
+
+    for line in previews.describe_steps(pipeline):
+        print(line)
+    print(f"Written to {output}")

@@ -1,33 +1,44 @@
+"""The `pipelines report` command."""
+
 from pathlib import Path
 
 from pipelines.core.terminal import print_table
-from pipelines.tracking import out_of_fold
-from pipelines.tracking.ranking import print_ranking, ranked, summaries, write_ranking
+from pipelines.tracking.out_of_fold import OUT_OF_FOLD_FILE, build_pooled_table, write_out_of_fold
+from pipelines.tracking.ranking import print_ranking, rank_runs, summarize_runs, write_ranking
 
 
 def report(*, run: Path, output: Path | None = None) -> None:
-    """Usage: pipelines report run=RUN_OR_SWEEP_FOLDER [output=FOLDER]
+    """Usage: pipelines report run=FOLDER [output=FOLDER]
 
-    Ranks the runs in a folder, and writes ranking.csv and a self-contained report.html there,
-    or in `output`. Runs over folds also get their pooled score, and out_of_fold.csv.
-    Needs no account and no network.
+    Ranks the runs in a folder by their best validation score, and prints the ranking. Writes it to
+    ranking.csv, and to report.html, a single file that also has curves and pictures. For
+    cross-validation runs, also prints the score of all folds together, and writes their predictions
+    to out_of_fold.csv. Needs no account and no network.
+
+      run=FOLDER      a run's folder, or a folder of runs such as a sweep's; required
+      output=FOLDER   where to write the files; default: the folder that run= names
     """
     from pipelines.tracking.report_page import write_report
 
-    runs = summaries(run)
-    folder = output or run
+    runs = summarize_runs(run)
     print_ranking(runs)
-    for board, entries in ranked(runs).items():
-        if table := out_of_fold.pooled_table(entries):
-            print_table(
-                f"{board.dataset}: out of fold, pooled", list(map(str, table[0])), table[1:]
-            )
+    for leaderboard, entries in rank_runs(runs).items():
+        pooled_table = build_pooled_table(entries)
+        if pooled_table:
+            header, *rows = pooled_table
+            title = f"{leaderboard.dataset}: out of fold, pooled"
+            print_table(title, [str(name) for name in header], rows)
+
+    folder = output or run
     write_ranking(folder / "ranking.csv", runs)
-    joined = None
+    out_of_fold_file = None
     try:
-        joined = out_of_fold.FILE if out_of_fold.write_out_of_fold(folder, runs) else None
+        if write_out_of_fold(folder, runs):
+            out_of_fold_file = OUT_OF_FOLD_FILE
     finally:
-        write_report(folder, run.absolute().name, runs, joined)
+        # The report is written even if the folds' predictions cannot be joined.
+        write_report(folder, run.absolute().name, runs, out_of_fold_file)
+
     print(f"Written to {folder / 'report.html'} and {folder / 'ranking.csv'}")
-    if joined:
-        print(f"The folds' predictions are joined in {folder / joined}")
+    if out_of_fold_file:
+        print(f"The folds' predictions are joined in {folder / out_of_fold_file}")

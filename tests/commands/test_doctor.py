@@ -1,3 +1,5 @@
+"""`pipelines doctor`, and the warning about a GPU that TensorFlow cannot use."""
+
 import os
 import re
 
@@ -16,7 +18,7 @@ def with_a_driver(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_doctor_shows_the_machine_and_three_rates(with_a_driver, monkeypatch, capsys):
+def test_doctor_prints_the_environment_and_three_throughputs(with_a_driver, monkeypatch, capsys):
     monkeypatch.setenv("WANDB_API_KEY", "5" * 40)
     command("doctor", *TINY, "seconds=0.1")
     shown, told = capsys.readouterr()
@@ -30,7 +32,7 @@ def test_doctor_shows_the_machine_and_three_rates(with_a_driver, monkeypatch, ca
 
 
 @pytest.mark.slow
-def test_a_gpu_that_is_hidden_on_purpose_gets_no_warning(with_a_driver, monkeypatch, tmp_path):
+def test_a_gpu_hidden_on_purpose_gets_no_warning(with_a_driver, monkeypatch, tmp_path):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     run = train(tmp_path / "run", *TINY, "trainer.max_steps=1")
     assert "cannot use" not in (run / "train.log").read_text()

@@ -1,4 +1,4 @@
-"""A command's output folder has one writer, and replacing it loses nothing of the user's."""
+"""Only one process writes an output folder at a time, and overwriting keeps the user's files."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from tests.driving import TINY, command, refusal, train
 
 
 @pytest.mark.slow
-def test_of_two_prepares_one_wins_whole(tmp_path):
+def test_only_one_of_two_concurrent_prepares_writes_the_output(tmp_path):
     for number in range(300):
         making.save(tmp_path / f"in/{number}.png", making.noise(64, 64, 3, seed=number))
     words = ["prepare", "dataset=anime_faces", f"input={tmp_path}/in", f"output={tmp_path}/out"]
@@ -26,7 +26,7 @@ def test_of_two_prepares_one_wins_whole(tmp_path):
 
 
 @pytest.mark.slow
-def test_export_and_predict_are_refused_while_another_writes(tmp_path, capsys):
+def test_export_and_predict_reject_a_folder_that_another_process_is_writing(tmp_path, capsys):
     run = f"run={train(tmp_path / 'run', *TINY, 'trainer.max_steps=1')}"
     image = f"input={making.save(tmp_path / 'a.png', making.noise(8, 8, 3))}"
     with output_folder(tmp_path / "out", "theirs.json", overwrite=False) as theirs:
@@ -37,7 +37,7 @@ def test_export_and_predict_are_refused_while_another_writes(tmp_path, capsys):
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["theirs.json"]
 
 
-def test_overwriting_keeps_what_the_user_added_and_outlives_a_kill(tmp_path, capsys):
+def test_overwriting_keeps_added_files_and_recovers_from_a_killed_process(tmp_path, capsys):
     making.save(tmp_path / "in/a.png", making.noise(8, 8, 3))
     words = ("prepare", "dataset=anime_faces", f"input={tmp_path}/in", f"output={tmp_path}/out")
     command(*words)
@@ -60,7 +60,7 @@ def written(path, files, overwrite=True):
 
 
 @pytest.mark.parametrize("marker", [None, {"files": ["made.json", "sub"]}, {}], ids=str)
-def test_overwriting_keeps_files_added_at_any_depth_and_drops_its_own(tmp_path, marker):
+def test_overwriting_keeps_added_files_at_any_depth_and_deletes_stale_outputs(tmp_path, marker):
     out = tmp_path / "out"
     written(out, ["sub/a.png", "sub/stale.png"])
     if marker is not None:  # as earlier releases wrote it
@@ -73,7 +73,7 @@ def test_overwriting_keeps_files_added_at_any_depth_and_drops_its_own(tmp_path, 
     assert written(out, ["sub/a.png"]) == written(out, ["sub/a.png"]) == expected
 
 
-def test_a_users_file_gives_way_to_nothing_unasked(tmp_path):
+def test_edited_or_added_files_are_never_replaced_silently(tmp_path):
     out = tmp_path / "out"
     written(out, ["a.csv"])
     written(out, ["a.csv"], "unedited")

@@ -1,3 +1,5 @@
+"""A wrong command line gets a short error message, and leaves the user's files alone."""
+
 import sys
 import tomllib
 
@@ -63,7 +65,7 @@ AFTER_TENSORFLOW = [
 
 
 @pytest.mark.parametrize(("line", "cause"), QUICK + AFTER_TENSORFLOW)
-def test_a_mistake_gets_a_short_message(tmp_path, monkeypatch, capsys, line, cause):
+def test_a_wrong_command_line_gets_a_short_message(tmp_path, monkeypatch, capsys, line, cause):
     monkeypatch.chdir(tmp_path)
     message = refusal(capsys, *line.split())
     assert cause in message
@@ -71,7 +73,7 @@ def test_a_mistake_gets_a_short_message(tmp_path, monkeypatch, capsys, line, cau
 
 
 @pytest.mark.slow
-def test_help_config_and_quick_mistakes_do_not_import_tensorflow(tmp_path):
+def test_help_config_and_early_errors_do_not_import_tensorflow(tmp_path):
     lines = [f"{verb} --help" for verb in VERBS] + ["train --cfg job"] + [line for line, _ in QUICK]
     code = f"""
 import contextlib, sys
@@ -86,7 +88,7 @@ for line in {lines}:
     assert all(f"Usage: pipelines {verb}" in done.stdout for verb in VERBS)
 
 
-def test_a_typo_leaves_one_line_and_no_folder(tmp_path, monkeypatch, capsys):
+def test_a_typo_prints_one_line_and_leaves_no_run_folder(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(SystemExit):
         command("train", "batch_size=abc")
@@ -98,7 +100,7 @@ def test_a_typo_leaves_one_line_and_no_folder(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("name", ["cifar", "landmarks", "anime_faces", "fonts"])
-def test_a_root_one_level_too_high_names_the_folder(tmp_path, capsys, name):
+def test_a_root_one_level_too_high_suggests_the_subfolder(tmp_path, capsys, name):
     for file in ("data_batch_1.bin", "train.txt", "a.tfrecords", "train-tfrecords-output"):
         (tmp_path / "mine").mkdir(exist_ok=True)
         (tmp_path / "mine" / file).touch()
@@ -106,7 +108,7 @@ def test_a_root_one_level_too_high_names_the_folder(tmp_path, capsys, name):
     assert "Did you mean a folder in it: mine?" in message
 
 
-def test_version_and_where_the_settings_are(capsys):
+def test_version_and_help_print_the_version_and_the_config_folder(capsys):
     command("--version")
     with pytest.raises(SystemExit):
         command("train", "--help")
@@ -116,12 +118,12 @@ def test_version_and_where_the_settings_are(capsys):
     assert str(PROJECT / "conf") in printed
 
 
-def test_a_second_main_config_is_refused(tmp_path, capsys):
+def test_a_second_main_config_is_rejected(tmp_path, capsys):
     (tmp_path / "config.yaml").write_text("{}")
     assert "Move it into experiment/" in refusal(capsys, "train", "--config-dir", tmp_path)
 
 
-def test_a_full_disk_is_named(tmp_path, capsys):
+def test_a_full_disk_error_names_the_file(tmp_path, capsys):
     (tmp_path / "run.json").write_text("{}")
     (tmp_path / "metrics.discarded.jsonl").symlink_to("/dev/full")
     (tmp_path / "metrics.jsonl").write_text('{"step": 1}\n')
@@ -130,11 +132,13 @@ def test_a_full_disk_is_named(tmp_path, capsys):
     assert "discarded.jsonl: No space left on device. Free some" in capsys.readouterr().err
 
 
-def test_files_that_are_not_ours_are_left_alone(tmp_path, own_cache, capsys):
+def test_train_and_cache_clear_leave_unrelated_files_alone(tmp_path, own_cache, capsys):
     mine = [tmp_path / "project/images/cat-001.png", own_cache / "samples/mine/notes.txt"]
     for path in mine:
         path.parent.mkdir(parents=True)
         path.touch()
-    assert "is no run" in refusal(capsys, "train", f"hydra.run.dir={tmp_path / 'project'}")
+    assert "is not a run folder" in refusal(
+        capsys, "train", f"hydra.run.dir={tmp_path / 'project'}"
+    )
     command("cache", "clear=true")
     assert all(path.exists() for path in mine)
