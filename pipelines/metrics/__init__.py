@@ -1,4 +1,7 @@
-"""Metrics know their direction, and add up batch by batch. Importing this needs no TensorFlow."""
+"""Metrics, which are accumulated batch by batch and know whether higher or lower is better.
+
+Importing this package does not import TensorFlow.
+"""
 
 import numpy as np
 
@@ -27,46 +30,86 @@ from pipelines.metrics.swd import SlicedWasserstein
 
 __all__ = ["Mean", "Metric"]
 
-LOSS, L1, NME = (Mean(name, "minimize") for name in ("loss", "l1", "nme"))
-PSNR, SSIM = (Mean(name, "maximize") for name in ("psnr", "ssim"))
+LOSS = Mean("loss", "minimize")
+L1 = Mean("l1", "minimize")
+NME = Mean("nme", "minimize")  # the normalized mean error of landmarks
+PSNR = Mean("psnr", "maximize")
+SSIM = Mean("ssim", "maximize")
 TOP5 = Mean("top5_accuracy", "maximize", "in_top5")
+
+# This list is for looking up a metric's direction by its name, so a class serves as well as an
+# instance.
 BUILT_IN: list[Metric | type[Metric]] = [
-    *(LOSS, L1, NME, TOP5, PSNR, SSIM, Mean("map50", "maximize"), Mean("class_ap", "maximize")),
-    *(Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1, MeanAveragePrecision, F1, MicroF1),
-    *(TagAveragePrecision, TagF1, MeanAbsoluteError, R2, FailureRate, SlicedWasserstein),
-    *(ClassIoU, MeanIoU, PixelAccuracy, ForegroundIoU, ForegroundDice, ImageDice),
+    LOSS,
+    L1,
+    NME,
+    TOP5,
+    PSNR,
+    SSIM,
+    Mean("map50", "maximize"),
+    Mean("class_ap", "maximize"),
+    Accuracy,
+    BalancedAccuracy,
+    ClassAccuracy,
+    MacroF1,
+    MeanAveragePrecision,
+    F1,
+    MicroF1,
+    TagAveragePrecision,
+    TagF1,
+    MeanAbsoluteError,
+    R2,
+    FailureRate,
+    SlicedWasserstein,
+    ClassIoU,
+    MeanIoU,
+    PixelAccuracy,
+    ForegroundIoU,
+    ForegroundDice,
+    ImageDice,
 ]
 
 
 def recognized(scores: Scores, schema: Schema) -> dict[str, float]:
-    """The built-in metrics that these scores allow, for where there is no task to ask."""
-    names, metrics = schema.output_names, list[Metric]()
+    """Compute the built-in metrics that these scores allow, for callers that have no task."""
+    metrics = _choose_task_metrics(scores, schema)
+    metrics += [metric for metric in (LOSS, L1, NME, PSNR, SSIM) if metric.name in scores]
+    return computed(metrics, [metric.measure(scores) for metric in metrics])
+
+
+def _choose_task_metrics(scores: Scores, schema: Schema) -> list[Metric]:
+    """Guess the kind of task from the names of the scores, and return its overall metrics."""
+    output_names = schema.output_names
     if {"label", "predicted"} <= scores.keys():
-        slots = list(map(str, range(schema.class_slots)))
-        metrics = [Accuracy(), BalancedAccuracy(slots), MacroF1(slots)]
-    elif {"tags", "probabilities", "predicted"} <= scores.keys():
-        metrics = [MeanAveragePrecision(), F1(), MicroF1()]
-    elif {"value", "predicted"} <= scores.keys():
-        metrics = [MeanAbsoluteError(names), R2(names, np.mean(scores["value"], axis=0))]
-    elif "counts" in scores and "mask" in schema.fields:
-        metrics = [each for each in segmentation_metrics(schema) if type(each) is not ClassIoU]
-    elif "outcomes" in scores and "boxes" in schema.fields:
-        metrics = [BoxAveragePrecision()]
-    metrics += [each for each in (LOSS, L1, NME, PSNR, SSIM) if each.name in scores]
-    return computed(metrics, [each.measure(scores) for each in metrics])
+        classes = [str(index) for index in range(schema.class_slots)]
+        return [Accuracy(), BalancedAccuracy(classes), MacroF1(classes)]
+    if {"tags", "probabilities", "predicted"} <= scores.keys():
+        return [MeanAveragePrecision(), F1(), MicroF1()]
+    if {"value", "predicted"} <= scores.keys():
+        return [MeanAbsoluteError(output_names), R2(output_names, np.mean(scores["value"], axis=0))]
+    if "counts" in scores and "mask" in schema.fields:
+        return [metric for metric in segmentation_metrics(schema) if type(metric) is not ClassIoU]
+    if "outcomes" in scores and "boxes" in schema.fields:
+        return [BoxAveragePrecision()]
+    return []
 
 
 def name_in(objective: str) -> str:
+    """Return the name of an objective's metric: `class_iou` for `val/class_iou/road`."""
     return objective.removeprefix("val/").partition("/")[0]
 
 
 def direction_of(objective: str) -> Direction:
-    """For configs, which are resolved before any task is built.
+    """Infer from an objective's name whether to maximize or minimize it.
 
-    A user's variant of accuracy, PSNR or SSIM, such as val/my_accuracy, goes the same way.
+    Configs need this because they are resolved before any task is built. A user's variant of
+    accuracy, PSNR or SSIM, such as val/my_accuracy, is maximized. Other unknown names are
+    minimized.
     """
-    if objective == "auto":  # an IoU, which task=segment chooses by the data
+    if objective == "auto":  # task=segment then chooses an IoU that suits the data.
         return "maximize"
-    named = [each for each in BUILT_IN if each.name == name_in(objective)]
-    alike = named or [each for each in (Accuracy(), PSNR, SSIM) if each.name in objective]
-    return "maximize" if any(each.direction == "maximize" for each in alike) else "minimize"
+
+    matches = [metric for metric in BUILT_IN if metric.name == name_in(objective)]
+    if not matches:
+        matches = [metric for metric in (Accuracy(), PSNR, SSIM) if metric.name in objective]
+    return "maximize" if any(metric.direction == "maximize" for metric in matches) else "minimize"

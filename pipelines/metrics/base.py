@@ -1,4 +1,4 @@
-"""What a metric is."""
+"""The base class of all metrics, and the metrics that simply average a score."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
@@ -8,58 +8,85 @@ from typing import Any, Literal
 import numpy as np
 
 Direction = Literal["minimize", "maximize"]
-Scores = dict[str, np.ndarray]  # one row for each example, with `index` and the text fields
+# Arrays with one row for each example: what `Task.score` returns, `index` and the text fields.
+Scores = dict[str, np.ndarray]
 
 
 class Metric(ABC):
+    """Compute a number for a whole split from its examples' scores, one batch at a time.
+
+    To write a metric:
+
+    1. Set `name`, and set `direction` to "minimize" or "maximize".
+    2. Write `measure`, which reduces one batch to a state, such as [total, count].
+    3. Override `compute` if the value is not the total divided by the count.
+    """
+
     name: str
     direction: Direction | None
 
     @abstractmethod
     def measure(self, scores: Scores) -> Any:
-        """One batch's state. States are added with +, so it is an array of sums, or a list."""
+        """Reduce one batch's scores to a state.
+
+        The batches' states are added with +, so a state is an array of sums, or a list.
+        """
 
     def compute(self, state: Any) -> float | dict[str, float]:
-        """The value, or several by name. By default the state is a total and a count."""
+        """Return the metric's value, or several values by name, from the sum of all states.
+
+        By default the state is [total, count], and the value is their ratio.
+        """
         return float(state[0] / state[1])
 
 
 @dataclass(frozen=True)
 class Mean(Metric):
-    """Of one score, which by default has the metric's name."""
+    """Average the score named `score`, or by default the score with the metric's own name."""
 
     name: str
     direction: Direction
     score: str | None = None
 
     def measure(self, scores: Scores) -> np.ndarray:
-        return total_and_count(scores[self.score or self.name])
+        return sum_and_count(scores[self.score or self.name])
 
 
 @dataclass(frozen=True)
 class MeanOfEach(Metric):
-    """Of every score, for a task that declares no more."""
+    """Average every score that is not excluded. A task that declares no metrics gets this one."""
 
     name = "means"
     direction = None
 
-    but: Collection[str]
+    but: Collection[str]  # the names of the scores to exclude
 
     def measure(self, scores: Scores) -> list[Scores]:
-        return [{k: total_and_count(v) for k, v in scores.items() if k not in self.but}]
+        sums = {
+            name: sum_and_count(values) for name, values in scores.items() if name not in self.but
+        }
+        return [sums]
 
     def compute(self, state: list[Scores]) -> dict[str, float]:
-        sums = {name: np.sum([part[name] for part in state], axis=0) for name in state[0]}
-        return {name: float(total / count) for name, (total, count) in sums.items()}
+        means = {}
+        for name in state[0]:
+            total, count = np.sum([batch_sums[name] for batch_sums in state], axis=0)
+            means[name] = float(total / count)
+        return means
 
 
-def total_and_count(values: np.ndarray) -> np.ndarray:
+def sum_and_count(values: np.ndarray) -> np.ndarray:
+    """Return [total, count] of the values in float64, which is the state of a mean."""
     return np.array([values.sum(dtype=np.float64), values.size])
 
 
 def computed(metrics: Sequence[Metric], states: Iterable[Any]) -> dict[str, float]:
-    found: dict[str, float] = {}
+    """Compute each metric from its accumulated state, and return all the values by name."""
+    values: dict[str, float] = {}
     for metric, state in zip(metrics, states, strict=True):
-        value = metric.compute(state)
-        found |= value if isinstance(value, dict) else {metric.name: value}
-    return found
+        result = metric.compute(state)
+        if isinstance(result, dict):
+            values |= result
+        else:
+            values[metric.name] = result
+    return values

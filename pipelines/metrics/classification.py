@@ -1,43 +1,60 @@
-"""Metrics of a `label` and the class `predicted` for it."""
+"""Classification metrics. They read the scores `label` and `predicted`, both class indices."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pipelines.metrics.base import Metric, Scores, total_and_count
+from pipelines.metrics.base import Metric, Scores, sum_and_count
 
 
 class Accuracy(Metric):
-    name, direction = "accuracy", "maximize"
+    """Compute the fraction of examples whose predicted class is their label."""
+
+    name = "accuracy"
+    direction = "maximize"
 
     def measure(self, scores: Scores) -> np.ndarray:
-        return total_and_count(scores["label"] == scores["predicted"])
+        return sum_and_count(scores["label"] == scores["predicted"])
 
 
 @dataclass(frozen=True)
 class ClassAccuracy(Metric):
-    name, direction = "class_accuracy", "maximize"
+    """Compute the accuracy (recall) of each class that occurs, as `class_accuracy/NAME`."""
+
+    name = "class_accuracy"
+    direction = "maximize"
 
     classes: Sequence[str]
 
     def measure(self, scores: Scores) -> np.ndarray:
-        """For each class: how many were right, how many there are, and how many were predicted."""
-        true, predicted = scores["label"], scores["predicted"]
-        counted = (true[true == predicted], true, predicted)
-        return np.array([np.bincount(each, minlength=len(self.classes)) for each in counted])
+        """Count each class's correct predictions, labels and predictions, as [3, classes]."""
+        labels = scores["label"]
+        predicted = scores["predicted"]
+        correct = labels[labels == predicted]
+        return np.array(
+            [
+                np.bincount(indices, minlength=len(self.classes))
+                for indices in (correct, labels, predicted)
+            ]
+        )
 
     def compute(self, state: np.ndarray) -> float | dict[str, float]:
         return {f"{self.name}/{name}": value for name, value in self.by_class(state).items()}
 
     def by_class(self, state: np.ndarray) -> dict[str, float]:
-        right, seen, _ = state
-        return {k: float(right[at] / seen[at]) for at, k in enumerate(self.classes) if seen[at]}
+        """Return the accuracy of each class that occurs, by class name."""
+        correct_counts, label_counts, _ = state
+        return {
+            name: float(correct_counts[index] / label_counts[index])
+            for index, name in enumerate(self.classes)
+            if label_counts[index]
+        }
 
 
 @dataclass(frozen=True)
 class BalancedAccuracy(ClassAccuracy):
-    """The mean over the classes that occur."""
+    """Average the accuracies of the classes that occur."""
 
     name = "balanced_accuracy"
 
@@ -47,14 +64,23 @@ class BalancedAccuracy(ClassAccuracy):
 
 @dataclass(frozen=True)
 class MacroF1(ClassAccuracy):
-    """The mean over the classes that occur or are predicted."""
+    """Average the F1 scores of the classes that occur or are predicted."""
 
     name = "macro_f1"
 
     def compute(self, state: np.ndarray) -> float:
-        return mean_f1(*state)
+        return compute_mean_f1(*state)
 
 
-def mean_f1(right: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> float:
-    met = true + predicted > 0
-    return float(np.mean(2 * right[met] / (true + predicted)[met])) if met.any() else 0.0
+def compute_mean_f1(
+    correct_counts: np.ndarray, true_counts: np.ndarray, predicted_counts: np.ndarray
+) -> float:
+    """Return the mean F1 of the classes that occur or are predicted, or 0 if there are none.
+
+    Each argument has one count for each class.
+    """
+    totals = true_counts + predicted_counts
+    is_present = totals > 0
+    if not is_present.any():
+        return 0.0
+    return float(np.mean(2 * correct_counts[is_present] / totals[is_present]))

@@ -1,7 +1,11 @@
-"""COCO's average precision, and a detector's mistakes.
+"""COCO's average precision, and the matching of detections to ground-truth boxes.
 
-`detections` has rows of a box, a score and a label, best first. `truths` has rows of a box, whether
-it is a crowd, and a label. In both, a label of -1 is padding.
+Two arrays describe an image. In both, a row with the label -1 is padding.
+
+- `detections` is [count, 6], as x0 y0 x1 y1 score label, with the highest score first.
+- `truths` is [count, 6], as x0 y0 x1 y1 is_crowd label.
+
+The scores of a split hold both arrays, with a leading axis for the images.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,73 +17,145 @@ import numpy as np
 from pipelines.core.fields.boxes import NO_BOX, area, iou, shared_area
 from pipelines.metrics.base import Metric, Scores
 
-OVERLAPS = np.linspace(0.5, 0.95, 10)
+# The columns of `detections` and `truths`.
+BOX = slice(0, 4)
+SCORE = 4  # in `detections`
+IS_CROWD = 4  # in `truths`
+LABEL = 5
+
+IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+AT_IOU_50 = 0  # the index of 0.5 in IOU_THRESHOLDS
 RECALLS = np.linspace(0, 1, 101)
-MOST_COUNTED = 100  # of one class in one image
-RIGHT, FALSE = 1, 0  # an outcome of -1 is ignored
+MAX_DETECTIONS = 100  # of one class in one image, as in COCO
+
+# A detection's match is the index of a ground-truth box, or one of these.
+UNMATCHED = -1
+IGNORED = -2
+
+# The values of the score `outcomes`. A detection with the outcome -1 is ignored.
+TRUE_POSITIVE = 1
+FALSE_POSITIVE = 0
 
 
-def outcomes(detections: np.ndarray, truths: np.ndarray, by_class: bool = True) -> np.ndarray:
-    """Of one image: each detection's true box at each of OVERLAPS; -1 is none, -2 ignored."""
-    found, true = detections.astype(float)[:, None], truths[truths[:, 5] >= 0].astype(float)
-    is_crowd, matches = true[:, 4] > 0, np.full((len(found), len(OVERLAPS)), -1)
-    within = shared_area(found, true) / area(found).clip(1e-12)
-    is_alike = found[..., 5] == true[:, 5]
-    overlap = np.where(is_crowd, within * is_alike, iou(found, true) * (is_alike | (not by_class)))
-    is_free = np.tile(~is_crowd, (len(OVERLAPS), 1))
-    for at in np.flatnonzero((overlap >= OVERLAPS[0]).any(axis=1)):
-        is_enough = overlap[at] >= OVERLAPS[:, None]
-        offers = overlap[at] * (is_enough & is_free)
-        best, has = len(true) - 1 - offers[:, ::-1].argmax(axis=1), offers.any(axis=1)
-        matches[at] = np.where(has, best, -1 - (is_enough & is_crowd).any(axis=1))
-        is_free[has, best[has]] = False
-    matches[detections[:, 5] < 0] = -2
+def match_boxes(detections: np.ndarray, truths: np.ndarray, by_class: bool = True) -> np.ndarray:
+    """Match one image's detections to its ground-truth boxes greedily, as COCO does.
+
+    The result is [detections, IOU_THRESHOLDS]. Each entry is the index of a box among those that
+    are not padding, or UNMATCHED, or IGNORED for padding and for a detection inside a crowd.
+    With `by_class=False`, a detection may match a box of another class.
+    """
+    predictions = detections.astype(float)[:, None]
+    targets = truths[truths[:, LABEL] >= 0].astype(float)
+    is_crowd = targets[:, IS_CROWD] > 0
+    is_same_class = predictions[..., LABEL] == targets[:, LABEL]
+    may_match = is_same_class | (not by_class)
+
+    # The overlap with a crowd is the fraction of the detection that is inside the crowd.
+    fraction_inside = shared_area(predictions, targets) / area(predictions).clip(1e-12)
+    overlaps = np.where(
+        is_crowd, fraction_inside * is_same_class, iou(predictions, targets) * may_match
+    )
+
+    matches = np.full((len(predictions), len(IOU_THRESHOLDS)), UNMATCHED)
+    is_available = np.tile(~is_crowd, (len(IOU_THRESHOLDS), 1))  # [thresholds, targets]
+    for index in np.flatnonzero((overlaps >= IOU_THRESHOLDS[AT_IOU_50]).any(axis=1)):
+        reaches_threshold = overlaps[index] >= IOU_THRESHOLDS[:, None]
+        candidates = overlaps[index] * (reaches_threshold & is_available)
+        has_match = candidates.any(axis=1)
+        # The search runs backwards, so that the last box wins a tie.
+        best_target = len(targets) - 1 - candidates[:, ::-1].argmax(axis=1)
+        is_in_crowd = (reaches_threshold & is_crowd).any(axis=1)
+
+        matches[index] = np.where(has_match, best_target, np.where(is_in_crowd, IGNORED, UNMATCHED))
+        is_available[has_match, best_target[has_match]] = False
+
+    matches[detections[:, LABEL] < 0] = IGNORED
     return matches
 
 
 def judged(scores: Scores) -> Scores:
-    """With `outcomes`, and what a threshold is tuned on, as floats that several runs average."""
-    each = map(outcomes, scores["detections"], scores["truths"])
-    found = np.array([own.clip(-2, 0) + 1 for own in each], np.int8)
-    is_true = (scores["truths"][..., 5] >= 0) & (scores["truths"][..., 4] == 0)
-    counts = {
-        "right": found[..., 0] == RIGHT,
-        "false": found[..., 0] == FALSE,
-        "true": is_true.sum(1),
+    """Return the scores with each detection's outcome added, and the counts that tune a threshold.
+
+    `outcomes` is [images, detections, IOU_THRESHOLDS]. `right` and `false` mark the true and false
+    positives at an IoU of 0.5, and `true` counts each image's ground-truth boxes. These three are
+    floats, so that several runs can average them.
+    """
+    truths = scores["truths"]
+    image_matches = map(match_boxes, scores["detections"], truths)
+    # A box's index becomes TRUE_POSITIVE, UNMATCHED becomes FALSE_POSITIVE, and IGNORED becomes -1.
+    outcomes = np.array([matches.clip(IGNORED, 0) + 1 for matches in image_matches], np.int8)
+
+    return scores | {
+        "outcomes": outcomes,
+        "right": (outcomes[..., AT_IOU_50] == TRUE_POSITIVE).astype(np.float32),
+        "false": (outcomes[..., AT_IOU_50] == FALSE_POSITIVE).astype(np.float32),
+        "true": _is_single_object(truths).sum(1).astype(np.float32),
     }
-    return scores | {"outcomes": found} | {k: v.astype(np.float32) for k, v in counts.items()}
+
+
+def _is_single_object(truths: np.ndarray) -> np.ndarray:
+    """Return which ground-truth rows are neither padding nor a crowd."""
+    return (truths[..., LABEL] >= 0) & (truths[..., IS_CROWD] == 0)
 
 
 def best_threshold(scores: Scores) -> float:
-    """For F1 at an IoU of 0.5. It lies midway between two scores."""
-    order = np.argsort(-(values := scores["detections"][..., 4].ravel()), kind="stable")
-    right, false = (scores[name].ravel()[order].cumsum() for name in ("right", "false"))
-    last = int(np.argmax(right / (right + false + scores["true"].sum()).clip(1)))
-    return float(values[order[last : last + 2]].mean()) if right[-1] else 0.5
+    """Return the confidence threshold with the best F1 at an IoU of 0.5.
+
+    The threshold is midway between two detections' scores. With no true positive, it is 0.5.
+    """
+    confidences = scores["detections"][..., SCORE].ravel()
+    order = np.argsort(-confidences, kind="stable")
+    true_positives = scores["right"].ravel()[order].cumsum()
+    false_positives = scores["false"].ravel()[order].cumsum()
+
+    half_f1 = true_positives / (true_positives + false_positives + scores["true"].sum()).clip(1)
+    last_kept = int(np.argmax(half_f1))
+    if not true_positives[-1]:
+        return 0.5
+    return float(confidences[order[last_kept : last_kept + 2]].mean())
 
 
 def curves(scores: Scores) -> dict[int, np.ndarray]:
-    """For each class that occurs, the precision at each of OVERLAPS and RECALLS."""
-    found, truths, labels = {}, scores["truths"], scores["detections"][..., 5]
-    true = truths[..., 5][(truths[..., 5] >= 0) & (truths[..., 4] == 0)].astype(int)
-    for label, count in zip(*np.unique(true, return_counts=True), strict=True):
-        chosen = (labels == label) & ((labels == label).cumsum(axis=1) <= MOST_COUNTED)
-        order = np.argsort(-scores["detections"][..., 4][chosen], kind="stable")
-        right, false = (
-            (scores["outcomes"][chosen][order] == k).cumsum(0).T for k in (RIGHT, FALSE)
-        )
-        precision = np.pad(right / (right + false).clip(1), [(0, 0), (0, 1)])
-        best_after = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-        places = [np.searchsorted(own / count, RECALLS) for own in right]
-        found[int(label)] = np.take_along_axis(best_after, np.array(places), axis=1)
-    return found
+    """Return the interpolated precision of each class that occurs, as [IOU_THRESHOLDS, RECALLS]."""
+    detections = scores["detections"]
+    truths = scores["truths"]
+    true_labels = truths[..., LABEL][_is_single_object(truths)].astype(int)
+
+    precision_by_class = {}
+    for label, true_count in zip(*np.unique(true_labels, return_counts=True), strict=True):
+        is_of_class = detections[..., LABEL] == label
+        is_counted = is_of_class & (is_of_class.cumsum(axis=1) <= MAX_DETECTIONS)
+        order = np.argsort(-detections[..., SCORE][is_counted], kind="stable")
+        outcomes = scores["outcomes"][is_counted][order]
+        precision_by_class[int(label)] = _interpolate_precision(outcomes, true_count)
+    return precision_by_class
+
+
+def _interpolate_precision(outcomes: np.ndarray, true_count: int) -> np.ndarray:
+    """Return one class's best precision at or above each recall, as [IOU_THRESHOLDS, RECALLS].
+
+    `outcomes` is [detections, IOU_THRESHOLDS], with the highest score first.
+    """
+    true_positives = (outcomes == TRUE_POSITIVE).cumsum(0).T
+    false_positives = (outcomes == FALSE_POSITIVE).cumsum(0).T
+    precision = true_positives / (true_positives + false_positives).clip(1)
+    # A recall that is never reached reads this last column of zeros.
+    precision = np.pad(precision, [(0, 0), (0, 1)])
+
+    envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+    positions = [np.searchsorted(counts / true_count, RECALLS) for counts in true_positives]
+    return np.take_along_axis(envelope, np.array(positions), axis=1)
 
 
 @dataclass(frozen=True)
 class BoxAveragePrecision(Metric):
-    """`map` over IoUs from 0.5 to 0.95, `map50`, and that of each of the classes that are given."""
+    """Compute COCO's `map` over IoUs from 0.5 to 0.95, and `map50`.
 
-    name, direction = "map", "maximize"
+    If `classes` gives the class names, each class that occurs also gets `class_ap/NAME`.
+    """
+
+    name = "map"
+    direction = "maximize"
 
     classes: Sequence[str] = ()
 
@@ -87,39 +163,58 @@ class BoxAveragePrecision(Metric):
         return [{name: scores[name] for name in ("detections", "truths", "outcomes")}]
 
     def compute(self, state: list[Scores]) -> dict[str, float]:
-        found = curves({name: np.concatenate([part[name] for part in state]) for name in state[0]})
-        mean = np.mean(list(found.values()) or np.zeros((1, 1, 1)), axis=0)
-        each = {
-            f"class_ap/{self.classes[k]}": float(v.mean()) for k, v in found.items() if self.classes
+        scores = {name: np.concatenate([batch[name] for batch in state]) for name in state[0]}
+        precision_by_class = curves(scores)
+        if not precision_by_class:
+            return {"map": 0.0, "map50": 0.0}
+
+        mean_precision = np.mean(list(precision_by_class.values()), axis=0)
+        values = {
+            "map": float(mean_precision.mean()),
+            "map50": float(mean_precision[AT_IOU_50].mean()),
         }
-        return {"map": float(mean.mean()), "map50": float(mean[0].mean())} | each
+        if self.classes:
+            for label, precision in precision_by_class.items():
+                values[f"class_ap/{self.classes[label]}"] = float(precision.mean())
+        return values
 
 
 class Pairing(NamedTuple):
-    """A true box and its answer. The label of one that is lacking is -1."""
+    """A ground-truth box and its detection. If either is missing, its label is -1."""
 
-    true: int
-    found: int
-    box: np.ndarray  # the answer's, if there is one
-    score: float  # of a missed box, that of the best answer under the threshold
-    is_near: bool = False  # a false box that overlaps a true one of its class
+    true: int  # the ground-truth label
+    found: int  # the predicted label
+    box: np.ndarray  # the detection's box if there is one, or else the ground-truth box
+    score: float  # For a missed box, this is the best score of the detections that overlap it.
+    is_near: bool = False  # whether the detection overlaps a ground-truth box of its own class
 
 
 def pairings(detections: np.ndarray, truths: np.ndarray, threshold: float) -> Iterator[Pairing]:
-    """Of one image, at an IoU of 0.5. A box that finds none of its own class may find another's."""
-    found, true = (
-        detections[(detections[:, 4] >= threshold) & (detections[:, 5] >= 0)],
-        truths[truths[:, 5] >= 0],
-    )
-    matches = outcomes(found, true)[:, 0]
-    left = np.setdiff1d(np.flatnonzero(true[:, 4] == 0), matches)
-    others = outcomes(found[matches == -1], true[left], by_class=False)[:, 0]
-    matches[matches == -1] = np.append(left, -1)[others]
-    for own, at in zip(found[matches > -2], matches[matches > -2], strict=True):
-        is_near = bool((iou(own, true)[true[:, 5] == own[5]] > 0.1).any())
+    """Yield one image's detections, each with its ground-truth box, and then the missed boxes.
+
+    Only detections with a score of at least `threshold` count, and a match needs an IoU of 0.5.
+    A detection that matches no box of its own class may match a box of another class.
+    """
+    predictions = detections[(detections[:, SCORE] >= threshold) & (detections[:, LABEL] >= 0)]
+    targets = truths[truths[:, LABEL] >= 0]
+    matches = match_boxes(predictions, targets)[:, AT_IOU_50]
+
+    # What is left on both sides is matched again, this time across classes.
+    is_unmatched = matches == UNMATCHED
+    free_targets = np.setdiff1d(np.flatnonzero(targets[:, IS_CROWD] == 0), matches)
+    second_matches = match_boxes(predictions[is_unmatched], targets[free_targets], by_class=False)
+    # UNMATCHED is -1, so as an index it reads the entry that is appended here.
+    matches[is_unmatched] = np.append(free_targets, UNMATCHED)[second_matches[:, AT_IOU_50]]
+
+    is_counted = matches != IGNORED
+    for prediction, match in zip(predictions[is_counted], matches[is_counted], strict=True):
+        is_same_class = targets[:, LABEL] == prediction[LABEL]
+        is_near = bool((iou(prediction, targets)[is_same_class] > 0.1).any())
+        true_label = int(targets[match, LABEL]) if match >= 0 else NO_BOX
         yield Pairing(
-            int(true[at, 5]) if at >= 0 else NO_BOX, int(own[5]), own[:4], own[4], is_near
+            true_label, int(prediction[LABEL]), prediction[BOX], prediction[SCORE], is_near
         )
-    for own in true[np.setdiff1d(left, matches)]:
-        score = detections[iou(own, detections) > 0.3, 4].max(initial=0)
-        yield Pairing(int(own[5]), NO_BOX, own[:4], score)
+
+    for missed in targets[np.setdiff1d(free_targets, matches)]:
+        best_score = detections[iou(missed, detections) > 0.3, SCORE].max(initial=0)
+        yield Pairing(int(missed[LABEL]), NO_BOX, missed[BOX], best_score)

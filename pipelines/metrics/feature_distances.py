@@ -1,4 +1,4 @@
-"""Distances between the scores `real_features` and `fake_features`, as two sets of vectors."""
+"""Distances in the style of FID and KID, between the scores `real_features` and `fake_features`."""
 
 from abc import abstractmethod
 
@@ -6,59 +6,76 @@ import numpy as np
 
 from pipelines.metrics.base import Metric, Scores
 
-ROWS_AT_ONCE = 1024
+ROWS_PER_CHUNK = 1024  # This limits the memory that a kernel matrix takes.
 
 
 class FeatureDistance(Metric):
-    """Figures from different networks cannot be compared, so the name has the network's."""
+    """Compare the features of real and generated images, as two sets of vectors.
+
+    Values from different feature networks cannot be compared, so the metric's name includes the
+    network's name.
+    """
 
     direction = "minimize"
-    kind: str
+    kind: str  # the first part of the metric's name
 
     def __init__(self, network: str) -> None:
         self.name = f"{self.kind}_{network.rpartition('/')[2]}"
 
     @abstractmethod
-    def between(self, real: np.ndarray, fake: np.ndarray) -> float: ...
+    def compute_distance(self, real: np.ndarray, fake: np.ndarray) -> float:
+        """Return the distance between two sets of vectors, each [count, features]."""
 
     def measure(self, scores: Scores) -> list[np.ndarray]:
         return [np.stack([scores["real_features"], scores["fake_features"]])]
 
     def compute(self, state: list[np.ndarray]) -> float:
+        """Return the distance over all batches, or NaN if there are fewer than two examples."""
         real, fake = np.concatenate(state, axis=1, dtype=np.float64)
-        return self.between(real, fake) if len(real) > 1 else np.nan
+        return self.compute_distance(real, fake) if len(real) > 1 else np.nan
 
 
 class FrechetDistance(FeatureDistance):
-    """Squared, between two Gaussians fitted to the sets, as in FID (Heusel et al., 2017)."""
+    """Compute the squared Fréchet distance between Gaussians that are fitted to the two sets.
+
+    This is the distance of FID (Heusel et al., 2017).
+    """
 
     kind = "frechet"
 
-    def between(self, real: np.ndarray, fake: np.ndarray) -> float:
-        # From the covariances' triangular factors: no matrix root, so few examples do no harm.
-        one, other = (
-            np.linalg.qr(each - each.mean(axis=0), mode="r") / np.sqrt(len(each) - 1)
-            for each in (real, fake)
-        )
-        spread = np.sum(one**2) + np.sum(other**2) - 2 * np.linalg.norm(one @ other.T, "nuc")
-        return float(np.sum((real.mean(axis=0) - fake.mean(axis=0)) ** 2) + spread)
+    def compute_distance(self, real: np.ndarray, fake: np.ndarray) -> float:
+        # The covariances' factors need no matrix square root, so a small set does no harm.
+        real_factor = _factor_covariance(real)
+        fake_factor = _factor_covariance(fake)
+        cross_term = np.linalg.norm(real_factor @ fake_factor.T, "nuc")
+        covariance_term = np.sum(real_factor**2) + np.sum(fake_factor**2) - 2 * cross_term
+        mean_term = np.sum((real.mean(axis=0) - fake.mean(axis=0)) ** 2)
+        return float(mean_term + covariance_term)
 
 
 class KernelDistance(FeatureDistance):
-    """The unbiased squared MMD under a cubic kernel, as in KID (Binkowski et al., 2018)."""
+    """Compute the unbiased squared MMD under a cubic kernel, as in KID (Binkowski et al., 2018)."""
 
     kind = "kernel"
 
-    def between(self, real: np.ndarray, fake: np.ndarray) -> float:
-        across = _kernel_sum(real, fake) / len(real) / len(fake)
-        return _mean_within(real) + _mean_within(fake) - 2 * across
+    def compute_distance(self, real: np.ndarray, fake: np.ndarray) -> float:
+        mean_across = _sum_kernel(real, fake) / len(real) / len(fake)
+        return _average_kernel_within(real) + _average_kernel_within(fake) - 2 * mean_across
 
 
-def _mean_within(vectors: np.ndarray) -> float:
-    own = float(np.sum((np.mean(vectors**2, axis=1) + 1) ** 3))
-    return (_kernel_sum(vectors, vectors) - own) / len(vectors) / (len(vectors) - 1)
+def _factor_covariance(vectors: np.ndarray) -> np.ndarray:
+    """Return the triangular matrix R for which R.T @ R is the covariance of the vectors."""
+    return np.linalg.qr(vectors - vectors.mean(axis=0), mode="r") / np.sqrt(len(vectors) - 1)
 
 
-def _kernel_sum(one: np.ndarray, other: np.ndarray) -> float:
-    parts = np.split(one, range(ROWS_AT_ONCE, len(one), ROWS_AT_ONCE))
-    return float(sum(np.sum((part @ other.T / one.shape[1] + 1) ** 3) for part in parts))
+def _average_kernel_within(vectors: np.ndarray) -> float:
+    """Return the mean of the cubic kernel over all pairs of different vectors in one set."""
+    diagonal = float(np.sum((np.mean(vectors**2, axis=1) + 1) ** 3))
+    return (_sum_kernel(vectors, vectors) - diagonal) / len(vectors) / (len(vectors) - 1)
+
+
+def _sum_kernel(first: np.ndarray, second: np.ndarray) -> float:
+    """Return the sum of the cubic kernel over all pairs with one vector from each set."""
+    feature_count = first.shape[1]
+    chunks = np.split(first, range(ROWS_PER_CHUNK, len(first), ROWS_PER_CHUNK))
+    return float(sum(np.sum((chunk @ second.T / feature_count + 1) ** 3) for chunk in chunks))

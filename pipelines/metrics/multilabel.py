@@ -1,4 +1,8 @@
-"""Metrics of the true `tags`, their `probabilities`, and the tags that were `predicted`."""
+"""Multi-label metrics.
+
+They read the scores `tags` (the ground truth), `probabilities` and `predicted`, which are each
+[examples, tags].
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,60 +10,75 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipelines.metrics.base import Metric, Scores
-from pipelines.metrics.classification import mean_f1
+from pipelines.metrics.classification import compute_mean_f1
 
 
 class MeanAveragePrecision(Metric):
-    """Over the tags that occur."""
+    """Compute the mean average precision over the tags that occur."""
 
-    name, direction = "map", "maximize"
+    name = "map"
+    direction = "maximize"
 
     def measure(self, scores: Scores) -> list[np.ndarray]:
         return [np.stack([scores["tags"], scores["probabilities"]])]
 
     def compute(self, state: list[np.ndarray]) -> float | dict[str, float]:
-        found = list(self.by_slot(state).values())
-        return float(np.mean(found)) if found else 0.0
+        precisions = list(self.compute_by_index(state).values())
+        return float(np.mean(precisions)) if precisions else 0.0
 
-    def by_slot(self, state: list[np.ndarray]) -> dict[int, float]:
-        pairs = enumerate(zip(*np.concatenate(state, axis=1).transpose(0, 2, 1), strict=True))
-        return {at: _average_precision(t > 0.5, p) for at, (t, p) in pairs if t.max() > 0.5}
+    def compute_by_index(self, state: list[np.ndarray]) -> dict[int, float]:
+        """Return the average precision of each tag that occurs, by the tag's index."""
+        tags, probabilities = np.concatenate(state, axis=1)
+        precisions = {}
+        for index, targets in enumerate(tags.T):
+            if targets.max() > 0.5:
+                is_positive = targets > 0.5
+                precisions[index] = _compute_average_precision(is_positive, probabilities[:, index])
+        return precisions
 
 
 @dataclass(frozen=True)
 class TagAveragePrecision(MeanAveragePrecision):
+    """Compute the average precision of each tag that occurs, as `tag_ap/NAME`."""
+
     name = "tag_ap"
 
     tags: Sequence[str]
 
     def compute(self, state: list[np.ndarray]) -> dict[str, float]:
-        return {f"{self.name}/{self.tags[at]}": each for at, each in self.by_slot(state).items()}
+        precisions = self.compute_by_index(state)
+        return {f"{self.name}/{self.tags[index]}": value for index, value in precisions.items()}
 
 
 class F1(Metric):
-    """The mean over the tags that occur or are predicted."""
+    """Average the F1 scores of the tags that occur or are predicted."""
 
-    name, direction = "f1", "maximize"
+    name = "f1"
+    direction = "maximize"
 
     def measure(self, scores: Scores) -> np.ndarray:
-        true, predicted = scores["tags"] > 0.5, scores["predicted"]
-        return np.sum([true & predicted, true, predicted], axis=1)
+        """Count each tag's true positives, occurrences and predictions, as [3, tags]."""
+        is_true = scores["tags"] > 0.5
+        is_predicted = scores["predicted"]
+        return np.sum([is_true & is_predicted, is_true, is_predicted], axis=1)
 
     def compute(self, state: np.ndarray) -> float | dict[str, float]:
-        return mean_f1(*state)
+        return compute_mean_f1(*state)
 
 
 class MicroF1(F1):
-    """Of all tags' decisions together."""
+    """Compute one F1 score from the counts of all tags together."""
 
     name = "micro_f1"
 
     def compute(self, state: np.ndarray) -> float:
-        return mean_f1(*state.sum(axis=1, keepdims=True))
+        return compute_mean_f1(*state.sum(axis=1, keepdims=True))
 
 
 @dataclass(frozen=True)
 class TagF1(F1):
+    """Compute the F1 score of each tag that occurs or is predicted, as `tag_f1/NAME`."""
+
     name = "tag_f1"
 
     tags: Sequence[str]
@@ -68,12 +87,20 @@ class TagF1(F1):
         return {f"{self.name}/{tag}": value for tag, value in self.by_tag(state).items()}
 
     def by_tag(self, state: np.ndarray) -> dict[str, float]:
-        each = zip(self.tags, *state, strict=True)
-        return {tag: float(2 * right / (a + b)) for tag, right, a, b in each if a + b}
+        """Return the F1 score of each tag that occurs or is predicted, by tag name."""
+        f1_by_tag = {}
+        for tag, correct_count, true_count, predicted_count in zip(self.tags, *state, strict=True):
+            if true_count + predicted_count:
+                f1_by_tag[tag] = float(2 * correct_count / (true_count + predicted_count))
+        return f1_by_tag
 
 
-def _average_precision(true: np.ndarray, probabilities: np.ndarray) -> float:
-    """The mean precision at each true example's probability, so that ties count alike."""
-    own, every = np.sort(probabilities[true]), np.sort(probabilities)
-    right, taken = (len(each) - np.searchsorted(each, own) for each in (own, every))
-    return float(np.mean(right / taken))
+def _compute_average_precision(is_positive: np.ndarray, probabilities: np.ndarray) -> float:
+    """Return one tag's mean precision, with each positive example's probability as a threshold.
+
+    Examples with equal probabilities thus count alike, whatever their order.
+    """
+    thresholds = np.sort(probabilities[is_positive])
+    true_positives = len(thresholds) - np.searchsorted(thresholds, thresholds)
+    predicted_positives = len(probabilities) - np.searchsorted(np.sort(probabilities), thresholds)
+    return float(np.mean(true_positives / predicted_positives))

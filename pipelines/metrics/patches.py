@@ -1,33 +1,45 @@
-"""Patches from the levels of a Laplacian pyramid."""
+"""A Laplacian pyramid, and the patches from it that the sliced Wasserstein distance compares."""
 
 import numpy as np
 import tensorflow as tf
 
-PATCH = 7
-SMALLEST_LEVEL = 16
+PATCH_SIZE = 7
+MIN_LEVEL_SIZE = 16
 
 
 def laplacian_pyramid(images: tf.Tensor) -> list[tf.Tensor]:
+    """Return the Laplacian pyramid of [batch, height, width, channels] images, finest level first.
+
+    The last level is what remains of the images after all the halvings.
+    """
     levels = []
-    while min(images.shape[1:3]) >= 2 * SMALLEST_LEVEL:
-        smaller = _blurred(images)[:, ::2, ::2]
-        levels.append(images - tf.image.resize(smaller, images.shape[1:3]))
-        images = smaller
+    while min(images.shape[1:3]) >= 2 * MIN_LEVEL_SIZE:
+        halved = _blur(images)[:, ::2, ::2]
+        levels.append(images - tf.image.resize(halved, images.shape[1:3]))
+        images = halved
     return [*levels, images]
 
 
-def patches(images: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
-    """[count, patches, pixels, channels], at places [count, patches, 2] given from 0 to 1."""
+def patches(images: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+    """Cut square patches from the images, and return them as [batch, patches, pixels, channels].
+
+    `positions` is [batch, patches, 2]. It places each patch by y and x, from 0 to 1.
+    """
     _, height, width, channels = images.shape
-    side = min(PATCH, height, width)
-    corners = tf.cast(places * [height - side + 1, width - side + 1], tf.int32)
-    within = (np.arange(side)[:, None] * width + np.arange(side)).ravel()
-    pixels = corners[..., :1] * width + corners[..., 1:] + within
-    return tf.gather(tf.reshape(images, [-1, height * width, channels]), pixels, batch_dims=1)
+    size = min(PATCH_SIZE, height, width)
+    corners = tf.cast(positions * [height - size + 1, width - size + 1], tf.int32)
+    tops = corners[..., :1]
+    lefts = corners[..., 1:]
+
+    offsets_in_patch = (np.arange(size)[:, None] * width + np.arange(size)).ravel()
+    pixel_indices = tops * width + lefts + offsets_in_patch
+    flat_images = tf.reshape(images, [-1, height * width, channels])
+    return tf.gather(flat_images, pixel_indices, batch_dims=1)
 
 
-def _blurred(images: tf.Tensor) -> tf.Tensor:
-    taps = np.array([1, 4, 6, 4, 1], np.float32) / 16
-    kernel = np.tile(np.outer(taps, taps)[:, :, None, None], (1, 1, images.shape[-1], 1))
+def _blur(images: tf.Tensor) -> tf.Tensor:
+    """Blur the images with a 5x5 binomial kernel, and keep their size."""
+    weights = np.array([1, 4, 6, 4, 1], np.float32) / 16
+    kernel = np.tile(np.outer(weights, weights)[:, :, None, None], (1, 1, images.shape[-1], 1))
     padded = tf.pad(images, [[0, 0], [2, 2], [2, 2], [0, 0]], "REFLECT")
     return tf.nn.depthwise_conv2d(padded, kernel, [1, 1, 1, 1], "VALID")

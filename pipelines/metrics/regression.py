@@ -1,4 +1,8 @@
-"""Metrics of a `value` and the `predicted` one, in the data's units; and of landmarks' `nme`."""
+"""Regression metrics, and the failure rate of landmarks.
+
+The regression metrics read the scores `value` and `predicted`, which are [examples, columns] in
+the data's own units.
+"""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -6,57 +10,77 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipelines.metrics.base import Metric, Scores, total_and_count
+from pipelines.metrics.base import Metric, Scores, sum_and_count
 
 
 @dataclass(frozen=True)
-class ByColumn(Metric):
-    """The mean over the columns, and each one's own where there are several."""
+class ColumnMetric(Metric):
+    """Average a regression metric over the target columns.
+
+    If there are several columns, each one's value is also reported, as `METRIC/COLUMN`.
+    """
 
     columns: Sequence[str]
-    offset: np.ndarray | float = (
-        0.0  # is taken off first, or the sums of squares would be all offset
-    )
+    # This is subtracted from the targets, or a large mean would dominate their sum of squares.
+    offset: np.ndarray | float = 0.0
 
     @abstractmethod
-    def of_each(self, state: np.ndarray) -> np.ndarray: ...
+    def compute_by_column(self, state: np.ndarray) -> np.ndarray:
+        """Return the metric's value for each column."""
 
     def measure(self, scores: Scores) -> np.ndarray:
-        true = scores["value"].astype(np.float64)
-        errors, true = scores["predicted"] - true, true - self.offset
-        return np.sum([np.ones_like(true), np.abs(errors), errors**2, true, true**2], axis=1)
+        """Return each column's count and its sums of |error|, error², target and target²."""
+        targets = scores["value"].astype(np.float64)
+        errors = scores["predicted"] - targets
+        centred = targets - self.offset
+        terms = [np.ones_like(centred), np.abs(errors), errors**2, centred, centred**2]
+        return np.sum(terms, axis=1)
 
     def compute(self, state: np.ndarray) -> dict[str, float]:
-        values = self.of_each(state).tolist()
-        each = {f"{self.name}/{k}": v for k, v in zip(self.columns, values, strict=True)}
-        return {self.name: float(np.mean(values))} | (each if len(each) > 1 else {})
+        values = self.compute_by_column(state).tolist()
+        column_results = {
+            f"{self.name}/{column}": value
+            for column, value in zip(self.columns, values, strict=True)
+        }
+        results = {self.name: float(np.mean(values))}
+        if len(column_results) > 1:
+            results |= column_results
+        return results
 
 
-class MeanAbsoluteError(ByColumn):
-    name, direction = "mae", "minimize"
+class MeanAbsoluteError(ColumnMetric):
+    """Compute the mean absolute error, in the data's own units."""
 
-    def of_each(self, state: np.ndarray) -> np.ndarray:
-        return state[1] / state[0]
+    name = "mae"
+    direction = "minimize"
+
+    def compute_by_column(self, state: np.ndarray) -> np.ndarray:
+        count, absolute_errors, _, _, _ = state
+        return absolute_errors / count
 
 
-class R2(ByColumn):
-    """0 for a column that does not vary."""
+class R2(ColumnMetric):
+    """Compute the coefficient of determination, which is 0 for a column that does not vary."""
 
-    name, direction = "r2", "maximize"
+    name = "r2"
+    direction = "maximize"
 
-    def of_each(self, state: np.ndarray) -> np.ndarray:
-        count, _, squared_errors, total, squares = state
-        spread = squares - total**2 / count
-        return 1 - np.divide(
-            squared_errors, spread, np.ones_like(spread), where=spread > 1e-14 * squares
-        )
+    def compute_by_column(self, state: np.ndarray) -> np.ndarray:
+        count, _, squared_errors, target_sum, squared_targets = state
+        variation = squared_targets - target_sum**2 / count
+        varies = variation > 1e-14 * squared_targets
+        unexplained = np.divide(squared_errors, variation, np.ones_like(variation), where=varies)
+        return 1 - unexplained
 
 
 @dataclass(frozen=True)
 class FailureRate(Metric):
-    name, direction = "failure_rate", "minimize"
+    """Compute the fraction of examples whose normalized mean error (`nme`) exceeds a threshold."""
+
+    name = "failure_rate"
+    direction = "minimize"
 
     threshold: float
 
     def measure(self, scores: Scores) -> np.ndarray:
-        return total_and_count(scores["nme"] > self.threshold)
+        return sum_and_count(scores["nme"] > self.threshold)

@@ -1,6 +1,8 @@
-"""Metrics of `counts`: for each example and class, the pixels that are right, true and predicted.
+"""Segmentation metrics.
 
-Summed over all examples, those are one confusion matrix's diagonal, rows and columns.
+They read the score `counts`, which is [examples, 3, classes]. It counts each class's correct,
+ground-truth and predicted pixels. Summed over all examples, these are the diagonal, the row sums
+and the column sums of the confusion matrix.
 """
 
 from collections.abc import Mapping
@@ -9,71 +11,97 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipelines.core import Schema
-from pipelines.metrics.base import Metric, Scores, total_and_count
+from pipelines.metrics.base import Metric, Scores, sum_and_count
 
 
 @dataclass(frozen=True)
 class ClassIoU(Metric):
-    """Of the classes that occur or are predicted."""
+    """Compute the IoU of each class that occurs or is predicted, as `class_iou/NAME`."""
 
-    name, direction = "class_iou", "maximize"
+    name = "class_iou"
+    direction = "maximize"
 
-    classes: Mapping[int, str]  # without the ignored one
+    classes: Mapping[int, str]  # names by class index, without the ignored class
 
     def measure(self, scores: Scores) -> np.ndarray:
         return scores["counts"].sum(axis=0, dtype=np.int64)
 
     def compute(self, state: np.ndarray) -> float | dict[str, float]:
-        return {f"{self.name}/{name}": value for name, value in self.by_class(state).items()}
+        return {f"{self.name}/{name}": iou for name, iou in self.compute_by_class(state).items()}
 
-    def by_class(self, state: np.ndarray) -> dict[str, float]:
-        right, union = state[0], state[1] + state[2] - state[0]
-        return {k: float(right[at] / union[at]) for at, k in self.classes.items() if union[at]}
+    def compute_by_class(self, state: np.ndarray) -> dict[str, float]:
+        """Return the IoU of each class that occurs or is predicted, by class name."""
+        correct, true, predicted = state
+        union = true + predicted - correct
+        return {
+            name: float(correct[index] / union[index])
+            for index, name in self.classes.items()
+            if union[index]
+        }
 
 
 class MeanIoU(ClassIoU):
+    """Average the IoUs of the classes that occur or are predicted."""
+
     name = "miou"
 
     def compute(self, state: np.ndarray) -> float:
-        return float(np.mean(list(self.by_class(state).values()) or 0))
+        ious = list(self.compute_by_class(state).values())
+        return float(np.mean(ious)) if ious else 0.0
 
 
 class ForegroundIoU(MeanIoU):
-    """It is given the classes other than the background, as the next two are."""
+    """Average the IoUs of the foreground classes. Leave the background out of `classes`."""
 
     name = "foreground_iou"
 
 
 class ForegroundDice(ClassIoU):
+    """Average the Dice scores of the foreground classes. Leave the background out of `classes`."""
+
     name = "foreground_dice"
 
     def compute(self, state: np.ndarray) -> float:
-        return float(np.mean([2 * iou / (1 + iou) for iou in self.by_class(state).values()] or 0))
+        dice_scores = [2 * iou / (1 + iou) for iou in self.compute_by_class(state).values()]
+        return float(np.mean(dice_scores)) if dice_scores else 0.0
 
 
 class ImageDice(ClassIoU):
-    """The mean over each image's true classes, so that a small object counts as a large one."""
+    """Average the Dice score over each image and each class in that image's ground truth.
+
+    A small object thus counts as much as a large one. Leave the background out of `classes`.
+    """
 
     name = "image_dice"
 
     def measure(self, scores: Scores) -> np.ndarray:
-        right, true, predicted = scores["counts"][..., list(self.classes)].swapaxes(0, 1)
-        return total_and_count(2 * right[true > 0] / (true + predicted)[true > 0])
+        correct, true, predicted = scores["counts"][..., list(self.classes)].swapaxes(0, 1)
+        is_present = true > 0
+        return sum_and_count(2 * correct[is_present] / (true + predicted)[is_present])
 
     def compute(self, state: np.ndarray) -> float:
-        return float(state[0] / max(state[1], 1))
+        total, count = state
+        return float(total / max(count, 1))
 
 
 class PixelAccuracy(ClassIoU):
+    """Compute the fraction of labelled pixels whose class is predicted correctly."""
+
     name = "pixel_accuracy"
 
     def compute(self, state: np.ndarray) -> float:
-        return float(state[0].sum() / max(state[1].sum(), 1))
+        correct, true, _ = state
+        return float(correct.sum() / max(true.sum(), 1))
 
 
 def segmentation_metrics(schema: Schema) -> list[Metric]:
+    """Build the metrics for a schema's masks, with foreground ones if there is a background."""
     mask = schema.fields["mask"]
-    scored = {at: name for at, name in enumerate(mask.classes) if at != mask.fill}
-    rest = {at: name for at, name in scored.items() if at != schema.background}
-    first = [ForegroundIoU(rest), ForegroundDice(rest), ImageDice(rest)] * (rest != scored)
-    return [*first, MeanIoU(scored), PixelAccuracy(scored), ClassIoU(scored)]
+    classes = {index: name for index, name in enumerate(mask.classes) if index != mask.fill}
+    foreground = {index: name for index, name in classes.items() if index != schema.background}
+
+    metrics: list[Metric] = []
+    if foreground != classes:
+        metrics += [ForegroundIoU(foreground), ForegroundDice(foreground), ImageDice(foreground)]
+    metrics += [MeanIoU(classes), PixelAccuracy(classes), ClassIoU(classes)]
+    return metrics

@@ -4,33 +4,47 @@ import numpy as np
 
 from pipelines.metrics.base import Metric, Scores
 
-DIRECTIONS = 256
+PROJECTION_COUNT = 256
 
 
 class SlicedWasserstein(Metric):
-    """Between the scores `real` and `fake`: [count, levels, patches, pixels, channels]."""
+    """Compare real and generated patches on each pyramid level, and average, times 1,000.
 
-    name, direction = "swd", "minimize"
+    The scores `real` and `fake` are [examples, levels, patches, pixels, channels].
+    """
+
+    name = "swd"
+    direction = "minimize"
 
     def measure(self, scores: Scores) -> list[np.ndarray]:
         return [np.stack([scores["real"], scores["fake"]], axis=2)]
 
     def compute(self, state: list[np.ndarray]) -> float:
+        # This is [levels, real or fake, examples, patches, pixels, channels].
         levels = np.moveaxis(np.concatenate(state), 0, 2)
-        return 1000 * float(np.mean([distance(real, fake) for real, fake in levels]))
+        return 1000 * float(np.mean([compute_distance(real, fake) for real, fake in levels]))
 
 
-def distance(one: np.ndarray, other: np.ndarray) -> float:
-    """Between two equally large sets of patches, each standardized by channel."""
-    one, other = _standardized(one), _standardized(other)
-    # The legacy generator, whose values NumPy promises to keep.
-    directions = np.random.RandomState(0).randn(DIRECTIONS, one.shape[1]).astype(np.float32)
+def compute_distance(real: np.ndarray, fake: np.ndarray) -> float:
+    """Return the sliced Wasserstein distance between two equally large sets of patches.
+
+    Each set is [..., pixels, channels], and is first standardized by channel.
+    """
+    real_vectors = _standardize_patches(real)
+    fake_vectors = _standardize_patches(fake)
+
+    # This is the legacy generator, because NumPy promises to keep its values.
+    generator = np.random.RandomState(0)
+    directions = generator.randn(PROJECTION_COUNT, real_vectors.shape[1]).astype(np.float32)
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    gaps = np.sort(directions @ one.T) - np.sort(directions @ other.T)
-    return float(np.abs(gaps).mean(dtype=np.float64))
+
+    differences = np.sort(directions @ real_vectors.T) - np.sort(directions @ fake_vectors.T)
+    return float(np.abs(differences).mean(dtype=np.float64))
 
 
-def _standardized(found: np.ndarray) -> np.ndarray:
-    values = found.reshape(-1, found.shape[-1]).astype(np.float64)
+def _standardize_patches(patches: np.ndarray) -> np.ndarray:
+    """Standardize each channel over all patches, and return each patch as one flat vector."""
+    pixel_count, channels = patches.shape[-2:]
+    values = patches.reshape(-1, channels).astype(np.float64)
     values = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-8)
-    return values.reshape(-1, found.shape[-2] * found.shape[-1]).astype(np.float32)
+    return values.reshape(-1, pixel_count * channels).astype(np.float32)

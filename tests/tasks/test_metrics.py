@@ -1,3 +1,5 @@
+"""Metrics and losses, compared with scikit-learn, scikit-image, SciPy or NumPy."""
+
 import functools
 import operator
 
@@ -52,12 +54,12 @@ def test_swd_of_single_values_is_the_wasserstein_distance():
     random = np.random.default_rng(0)
     one, other = random.normal(size=500), random.exponential(size=500)
     expected = stats.wasserstein_distance(stats.zscore(one), stats.zscore(other))
-    assert swd.distance(one.reshape(-1, 1, 1), other.reshape(-1, 1, 1)) == pytest.approx(
+    assert swd.compute_distance(one.reshape(-1, 1, 1), other.reshape(-1, 1, 1)) == pytest.approx(
         expected, 1e-4
     )
 
 
-def test_the_pyramid_and_its_patches():
+def test_the_laplacian_pyramid_matches_scipy_and_patches_are_cut_in_place():
     image = noise(32, 34, 1).astype(np.float32)
     fine, coarse = patches.laplacian_pyramid(tf.constant(image[None]))
     taps = np.array([1, 4, 6, 4, 1]) / 16
@@ -70,7 +72,7 @@ def test_the_pyramid_and_its_patches():
 
 
 @pytest.mark.parametrize(("size", "levels"), [((32, 32), 3), ((64, 64), 4), ((21, 50), 2)])
-def test_the_gans_depth_follows_the_image(size, levels):
+def test_the_gan_depth_follows_the_image_size(size, levels):
     generator = models.DCGAN(width=2).generator(size, 3, 0)
     assert generator.output_shape == (None, *size, 3)
     assert (
@@ -78,7 +80,7 @@ def test_the_gans_depth_follows_the_image(size, levels):
     )
 
 
-def test_landmark_errors():
+def test_landmark_nme_and_failure_rate_have_the_expected_values():
     schema = pipelines.load("dataset=landmarks").schema
     task = tasks.Landmarks(schema=schema, model=models.SmallResNet(widths=(2,)), **GOAL)
     true = np.random.default_rng(0).random((2, 68, 2), np.float32)
@@ -88,7 +90,7 @@ def test_landmark_errors():
     assert task.summarize(scores) == pytest.approx({"nme": 0.08, "failure_rate": 0.5}, abs=1e-6)
 
 
-def test_class_weights():
+def test_class_weights_are_balanced_or_given_by_class_name():
     kinds = {"image": Kind.INPUT, "label": Kind.LABEL}
     schema = making.schema(kinds=kinds, size=(4, 4), classes=("a", "7"), class_counts=(30, 10))
 
@@ -105,7 +107,7 @@ def test_class_weights():
 
 
 @pytest.mark.slow
-def test_restores_optional_losses(tmp_path):
+def test_the_optional_restoration_losses_match_numpy(tmp_path):
     vgg = keras.applications.VGG19(include_top=False, weights=None)
     vgg.save_weights(tmp_path / "vgg.weights.h5")
     schema = making.schema(
@@ -140,7 +142,7 @@ def test_the_adversarial_losses_are_cross_entropies():
     )
 
 
-def test_metrics_added_up_over_uneven_batches_are_those_of_the_whole():
+def test_metrics_accumulated_over_uneven_batches_match_the_whole_split():
     kinds = {"image": Kind.INPUT, "label": Kind.LABEL}
     schema = making.schema(
         kinds=kinds, size=(4, 4), classes=("a", "b", "c"), class_counts=(1, 1, 1)
@@ -156,7 +158,7 @@ def test_metrics_added_up_over_uneven_batches_are_those_of_the_whole():
     assert found["class_accuracy/b"] == np.mean(predicted[true == 1] == 1)
 
 
-def test_a_metric_knows_its_direction():
+def test_the_direction_of_an_objective_comes_from_its_metric():
     higher = ["val/accuracy", "class_accuracy/loss", "val/psnr", "val/my_accuracy"]
     assert {direction_of(name) for name in higher} == {"maximize"}
     assert {direction_of(name) for name in ("val/loss", "val/nme", "val/swd")} == {"minimize"}

@@ -1,4 +1,4 @@
-"""Tags: their thresholds, their balance, and their counts."""
+"""Multi-label tags: tuned thresholds, class balancing, and the counts that `check` reports."""
 
 import json
 
@@ -13,7 +13,7 @@ from tests import making
 from tests.driving import EACH_TASK, TINY, arrays, command, results, rows_of, train
 
 
-def test_thresholds_come_near_the_best_of_all():
+def test_tuned_thresholds_come_close_to_the_best_possible_f1():
     random = np.random.default_rng(0)
     tags = random.random((4000, 3)) < [0.05, 0.3, 0.5]
     found = expit(random.normal(2 * tags + [-4, -1, 1]))
@@ -23,7 +23,7 @@ def test_thresholds_come_near_the_best_of_all():
         assert f1_score(true, own > threshold) > best - 0.04
 
 
-def test_a_groups_truth_has_no_say_on_its_own_answers():
+def test_cross_fitted_predictions_do_not_depend_on_the_labels_of_their_own_group():
     random, groups = np.random.default_rng(0), np.arange(20) // 2
     tags, found = random.random((20, 4)) < 0.3, random.random((20, 4))
     before, others_moved = thresholds.cross_fitted(tags, found, False, groups), False
@@ -34,7 +34,7 @@ def test_a_groups_truth_has_no_say_on_its_own_answers():
     assert others_moved
 
 
-def test_the_nearest_tag_is_given_where_none_passes():
+def test_at_least_one_predicts_the_nearest_tag_when_none_passes_its_threshold():
     found, least = np.array([[0.3, 0.15], [0.9, 0.3]]), np.array([0.8, 0.2])
     assert thresholds.tags_at(found, least, True).tolist() == [[False, True], [True, True]]
     assert thresholds.tags_at(found, least, False).tolist() == [[False, False], [True, True]]
@@ -58,13 +58,13 @@ def test_check_counts_tags(rare, tmp_path, capsys):
     assert "(no tag)" in capsys.readouterr().out
 
 
-def test_balance_draws_by_the_rarest_tag(rare):
+def test_balanced_sampling_follows_the_rarest_tag(rare):
     pipe = pipelines.load(*rare, "loader.balance=true")
     assert pipe.first_examples("tags", 40).sum(axis=0).tolist() == [40, 20]
 
 
 @pytest.mark.slow
-def test_a_weight_makes_a_tag_likelier(rare, tmp_path):
+def test_a_class_weight_raises_the_probability_of_its_tag(rare, tmp_path):
     probe = ("task.backbone_rate=0", "optimizer.learning_rate=0.2", "trainer.max_steps=150")
     run = train(tmp_path / "run", *rare, *TINY, *probe, "aug=none", "task.class_weights={rare:9}")
     found = pipelines.open_run(run).predict(tmp_path / "data")
@@ -72,7 +72,7 @@ def test_a_weight_makes_a_tag_likelier(rare, tmp_path):
 
 
 @pytest.mark.slow
-def test_thresholds_are_saved_and_used_and_flatter_no_score(runs, tmp_path):
+def test_thresholds_are_saved_and_used_and_do_not_inflate_validation_metrics(runs, tmp_path):
     run = pipelines.open_run(runs("multilabel"))
     saved = json.loads(str(arrays(run.path, "best", "state")["state"]))["tuned"]["thresholds"]
     scores = run.folder.scores()
