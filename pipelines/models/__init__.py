@@ -1,4 +1,4 @@
-"""Architectures: small dataclasses that build Keras layers."""
+"""Model architectures. Each is a small dataclass of settings that builds Keras layers."""
 
 from pipelines.models.backbones import Backbone, PlainEncoder, ResNet, SmallResNet
 from pipelines.models.dcgan import DCGAN

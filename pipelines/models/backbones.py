@@ -1,4 +1,4 @@
-"""What a backbone is, and residual nets that are trained from scratch."""
+"""The base classes of backbones, and the convolutional backbones that are trained from scratch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,194 +13,258 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from pipelines.core import Fraction
 from pipelines.core.raster import Raster
 from pipelines.models.blocks import batch_norm, conv, conv_block
-from pipelines.models.measuring import measure_maps
-from pipelines.models.pyramid import feature_pyramid
+from pipelines.models.measuring import measure_feature_maps
+from pipelines.models.pyramid import build_feature_pyramid
 
-USUAL_SIDE = 224  # assumed where batches vary in size
-SMALL_SIDE = 64  # up to which a ResNet's stem does not downsample
+DEFAULT_IMAGE_SIZE = 224  # This is assumed where batches vary in size.
+MAX_SMALL_IMAGE_SIZE = 64  # Up to this size, a ResNet's stem does not downsample.
 Outputs = dict[str, KerasTensor]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Backbone(ABC):
-    """The task adds a head to it, after `dropout`."""
+    """Turn images into features. The task applies `dropout` to them, and adds its own head.
+
+    A subclass writes `features`. To pool in another way than by the mean, it overrides `outputs`.
+    """
 
     dropout: Fraction = 0.0
 
     @abstractmethod
     def features(self, images: KerasTensor) -> KerasTensor:
-        """[batch, height, width, features]"""
+        """Build the layers, and return the last feature map as [batch, height, width, features]."""
 
     def outputs(self, images: KerasTensor) -> Outputs:
-        """The last `map`, and `pooled`, of [batch, features].
+        """Build the layers, and return the tensors that a head can use, by name.
 
-        Where that does not come from the map, `cam` is the last one that it does come from.
-        `bands` is the end of `pooled` that tells of a raster's own values, if any does.
+        - `map` is the last feature map.
+        - `pooled` is [batch, features], and by default the mean of `map`.
+        - `cam` is optional. If `pooled` is not computed from `map`, this is the last feature map
+          that it is computed from, for heatmaps.
+        - `bands` is optional. It is the end of `pooled`, which describes a raster's own values.
         """
-        return averaged(self.features(images))
+        return pool_by_average(self.features(images))
 
     def for_raster(self, raster: Raster | None) -> Self:
-        """One that takes these bands. A network that starts at random takes any."""
+        """Return a backbone that accepts this raster's bands. An untrained one accepts any."""
         return self
 
     def with_files(self, folder: Path) -> Self:
-        """Return one that is built from what `save_files` wrote, and so needs no hub."""
+        """Return a backbone that is built from what `save_files` wrote, and so needs no hub."""
         return self
 
     def save_files(self, folder: Path) -> dict[str, str | None] | None:
-        """Save what a run needs to build it again. Return its name and revision, if it has any."""
+        """Save the files that a run needs to build this backbone again.
+
+        Return the published model's name and revision, or None if there is nothing to save.
+        """
         return None
 
     def network(self, shape: tuple[int | None, ...]) -> keras.Model:
+        """Build a Keras model from images of [height, width, channels] to the last feature map."""
         images = keras.Input(shape)
         return keras.Model(images, self.features(images), name="backbone")
 
-    def pyramid(self, images: KerasTensor, coarsest: int) -> Outputs:
-        """Return the last map at each stride, for a decoder. By default they are measured."""
-        own = keras.Input(images.shape[1:])
-        body = keras.Model(own, self.features(own))
-        return feature_pyramid(*measure_maps(body), coarsest, "encoder")(images)
+    def pyramid(self, images: KerasTensor, coarsest_stride: int) -> Outputs:
+        """Build the layers, and return the last feature map at each stride, for a decoder.
+
+        The keys are the strides as text. By default the strides are measured with a probe image.
+        """
+        inputs = keras.Input(images.shape[1:])
+        body = keras.Model(inputs, self.features(inputs))
+        measured_inputs, feature_maps = measure_feature_maps(body)
+        encoder = build_feature_pyramid(measured_inputs, feature_maps, coarsest_stride, "encoder")
+        return encoder(images)
 
     def stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str] | None:
-        """Return how the name of the first layer with weights begins, after each halving.
+        """Return a pattern for the first layer with weights after each downsampling.
 
-        They are regular expressions. With None, the stages are measured.
+        A pattern is a regular expression for the start of the layer's name. If the result is None,
+        the stages are measured with a probe image.
         """
         return None
 
     def load_pretrained(self, network: keras.Model) -> None:
+        """Load the published weights, if any, into a network that contains this backbone."""
         load_pretrained_bodies(network)
 
 
 @dataclass(frozen=True, kw_only=True)
 class StagedBackbone(Backbone):
-    """A backbone that declares its maps and their strides as it builds them."""
+    """A backbone that declares its feature maps and their strides as it builds them."""
 
     @abstractmethod
-    def maps(self, images: KerasTensor) -> dict[int, KerasTensor]:
-        """Return the last map at each stride."""
+    def build_feature_maps(self, images: KerasTensor) -> dict[int, KerasTensor]:
+        """Build the layers, and return the last feature map at each stride."""
+
+    @abstractmethod
+    def declare_stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str]:
+        """Return a pattern for the first layer of each stage that `build_feature_maps` builds."""
 
     def features(self, images: KerasTensor) -> KerasTensor:
-        maps = self.maps(images)
-        return maps[max(maps)]
+        feature_maps = self.build_feature_maps(images)
+        return feature_maps[max(feature_maps)]
 
-    def pyramid(self, images: KerasTensor, coarsest: int) -> Outputs:
-        if self._has_other_features:
-            return super().pyramid(images, coarsest)
-        own = keras.Input(images.shape[1:])
-        return feature_pyramid(own, self.maps(own), coarsest, "encoder")(images)
+    def pyramid(self, images: KerasTensor, coarsest_stride: int) -> Outputs:
+        if self._overrides_features:
+            return super().pyramid(images, coarsest_stride)
+
+        inputs = keras.Input(images.shape[1:])
+        feature_maps = self.build_feature_maps(inputs)
+        encoder = build_feature_pyramid(inputs, feature_maps, coarsest_stride, "encoder")
+        return encoder(images)
 
     def stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str] | None:
-        return None if self._has_other_features else self.first_layers(shape)
-
-    @abstractmethod
-    def first_layers(self, shape: tuple[int | None, ...]) -> Sequence[str]:
-        """Return the `stage_starts` of the network that `maps` builds."""
+        return None if self._overrides_features else self.declare_stage_starts(shape)
 
     @property
-    def _has_other_features(self) -> bool:
-        """Whether a user's subclass builds another network than the one declared here."""
+    def _overrides_features(self) -> bool:
+        """Whether a user's subclass builds a different network from the one that is declared."""
         return type(self).features is not StagedBackbone.features
 
 
-def averaged(features: KerasTensor) -> Outputs:
-    return {"map": features, "pooled": layers.GlobalAveragePooling2D()(features)}
+def pool_by_average(feature_map: KerasTensor) -> Outputs:
+    """Return a backbone's outputs: the feature map as `map`, and its global average as `pooled`."""
+    return {"map": feature_map, "pooled": layers.GlobalAveragePooling2D()(feature_map)}
 
 
 def load_pretrained_bodies(network: keras.Layer) -> None:
-    """A pretrained body knows how to fetch its weights, wherever a task has put it."""
+    """Load the published weights of every pretrained body in the network, however deeply nested."""
     for layer in network._flatten_layers():
-        if load := getattr(layer, "load_pretrained_weights", None):
-            load()
+        load_weights = getattr(layer, "load_pretrained_weights", None)
+        if load_weights:
+            load_weights()
 
 
 @dataclass(frozen=True, kw_only=True)
 class SmallResNet(StagedBackbone):
-    """Each stage halves the image early, which is what makes it quick on a CPU."""
+    """A small residual network. Each stage downsamples early, which makes it fast on a CPU."""
 
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (16, 32, 64, 128)
     blocks: NonNegativeInt = 1
     working_size: PositiveInt = 48
 
-    def maps(self, images: KerasTensor) -> dict[int, KerasTensor]:
-        x, stride, maps = images, 1, {}
-        for level in range(self._stem_halvings(images.shape[1:])):
-            stride *= 2
-            x = maps[stride] = conv_block(x, f"stem{level}", self.widths[0], stride=2)
-        if x is images:
+    def build_feature_maps(self, images: KerasTensor) -> dict[int, KerasTensor]:
+        feature_maps = {}
+        x = images
+        stride = 1
+
+        stem_halvings = self._count_stem_halvings(images.shape[1:])
+        if stem_halvings == 0:
             x = conv_block(x, "stem0", self.widths[0])
+        for level in range(stem_halvings):
+            x = conv_block(x, f"stem{level}", self.widths[0], stride=2)
+            stride *= 2
+            feature_maps[stride] = x
+
         for stage, width in enumerate(self.widths[1:], 1):
-            maps[stride] = conv(x, f"stage{stage}", width)
-            pooled, stride = layers.MaxPooling2D(padding="same")(maps[stride]), 2 * stride
-            x = layers.ReLU()(batch_norm(pooled, f"stage{stage}"))
+            x = conv(x, f"stage{stage}", width)
+            feature_maps[stride] = x
+            x = layers.MaxPooling2D(padding="same")(x)
+            stride *= 2
+            x = layers.ReLU()(batch_norm(x, f"stage{stage}"))
             for block in range(self.blocks):
                 x = layers.Add()([x, conv_block(x, f"stage{stage}_block{block}", width)])
-        return maps | {stride: x}
 
-    def first_layers(self, shape: tuple[int | None, ...]) -> Sequence[str]:
-        stems = [f"stem{level}$" for level in range(self._stem_halvings(shape))]
-        return [*stems, *(f"stage{stage}_norm" for stage in range(1, len(self.widths)))]
+        feature_maps[stride] = x
+        return feature_maps
 
-    def _stem_halvings(self, shape: tuple[int | None, ...]) -> int:
+    def declare_stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str]:
+        stems = [f"stem{level}$" for level in range(self._count_stem_halvings(shape))]
+        stages = [f"stage{stage}_norm" for stage in range(1, len(self.widths))]
+        return stems + stages
+
+    def _count_stem_halvings(self, shape: tuple[int | None, ...]) -> int:
+        """Return how often an image is halved until its shorter side is at most `working_size`."""
+        size = _get_shorter_side(shape)
         count = 0
-        while _shorter_side(shape) >> count > self.working_size:
+        while size > self.working_size:
+            size //= 2
             count += 1
         return count
 
 
 @dataclass(frozen=True, kw_only=True)
 class PlainEncoder(StagedBackbone):
-    """U-Net's (Ronneberger et al., 2015): two convolutions a stage, with pooling in between."""
+    """The U-Net encoder (Ronneberger et al., 2015): two convolutions a stage, then max pooling."""
 
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (8, 16, 32, 64, 128)
 
-    def maps(self, images: KerasTensor) -> dict[int, KerasTensor]:
-        x, maps = images, {}
+    def build_feature_maps(self, images: KerasTensor) -> dict[int, KerasTensor]:
+        feature_maps = {}
+        x = images
         for stage, width in enumerate(self.widths):
-            x = layers.MaxPooling2D(padding="same")(x) if stage else x
-            x = conv_block(conv_block(x, f"stage{stage}a", width), f"stage{stage}b", width)
-            maps[1 << stage] = x
-        return maps
+            if stage > 0:
+                x = layers.MaxPooling2D(padding="same")(x)
+            x = conv_block(x, f"stage{stage}a", width)
+            x = conv_block(x, f"stage{stage}b", width)
+            feature_maps[2**stage] = x
+        return feature_maps
 
-    def first_layers(self, shape: tuple[int | None, ...]) -> Sequence[str]:
+    def declare_stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str]:
         return [f"stage{stage}a" for stage in range(1, len(self.widths))]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ResNet(StagedBackbone):
-    """He et al., 2016. Images of 64 pixels or less skip the stem's downsampling."""
+    """ResNet-18 or ResNet-50 (He et al., 2016).
+
+    For images with a shorter side of 64 pixels or less, the stem does not downsample.
+    """
 
     depth: Literal[18, 50] = 18
 
-    def maps(self, images: KerasTensor) -> dict[int, KerasTensor]:
-        if _shorter_side(images.shape[1:]) <= SMALL_SIDE:
-            x, stride, maps = conv_block(images, "stem", 64), 1, {}
+    def build_feature_maps(self, images: KerasTensor) -> dict[int, KerasTensor]:
+        feature_maps = {}
+        if _get_shorter_side(images.shape[1:]) <= MAX_SMALL_IMAGE_SIZE:
+            x = conv_block(images, "stem", 64)
+            stride = 1
         else:
-            stride, maps = 4, {2: conv_block(images, "stem", 64, 7, 2)}
-            x = layers.MaxPooling2D(3, 2, padding="same")(maps[2])
-        for stage, blocks in enumerate((2, 2, 2, 2) if self.depth == 18 else (3, 4, 6, 3)):
-            for block in range(blocks):
-                name, width, halves = f"stage{stage}_block{block}", 64 << stage, stage and not block
-                narrow = x if self.depth == 18 else conv_block(x, f"{name}_narrow", width, 1)
-                if halves:
-                    maps[stride], stride = narrow, 2 * stride
-                x = self._block(x, narrow, name, width, 2 if halves else 1)
-        return maps | {stride: x}
+            feature_maps[2] = conv_block(images, "stem", 64, kernel=7, stride=2)
+            x = layers.MaxPooling2D(3, 2, padding="same")(feature_maps[2])
+            stride = 4
 
-    def first_layers(self, shape: tuple[int | None, ...]) -> Sequence[str]:
-        halvings = [f"stage{stage}_block0_middle" for stage in (1, 2, 3)]
-        return halvings if _shorter_side(shape) <= SMALL_SIDE else ["stage0_", *halvings]
+        block_counts = (2, 2, 2, 2) if self.depth == 18 else (3, 4, 6, 3)
+        for stage, block_count in enumerate(block_counts):
+            width = 64 * 2**stage
+            for block in range(block_count):
+                name = f"stage{stage}_block{block}"
+                # A bottleneck block starts with a 1x1 convolution, before it downsamples.
+                branch = x if self.depth == 18 else conv_block(x, f"{name}_narrow", width, kernel=1)
+                block_stride = 2 if stage > 0 and block == 0 else 1
+                if block_stride == 2:
+                    feature_maps[stride] = branch
+                    stride *= 2
+                x = self._finish_block(x, branch, name, width, block_stride)
 
-    def _block(
-        self, x: KerasTensor, narrow: KerasTensor, name: str, width: int, stride: int
+        feature_maps[stride] = x
+        return feature_maps
+
+    def declare_stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str]:
+        strided_layers = [f"stage{stage}_block0_middle" for stage in (1, 2, 3)]
+        if _get_shorter_side(shape) <= MAX_SMALL_IMAGE_SIZE:
+            return strided_layers
+        return ["stage0_", *strided_layers]
+
+    def _finish_block(
+        self, shortcut: KerasTensor, branch: KerasTensor, name: str, width: int, stride: int
     ) -> KerasTensor:
-        branch = conv_block(narrow, f"{name}_middle", width, stride=stride)
-        branch = conv(branch, name, width) if self.depth == 18 else conv(branch, name, 4 * width, 1)
-        if stride > 1 or x.shape[-1] != branch.shape[-1]:
-            x = batch_norm(conv(x, f"{name}_skip", branch.shape[-1], 1, stride), f"{name}_skip")
-        # Each block starts as the identity.
-        return layers.ReLU()(layers.Add()([x, batch_norm(branch, name, gamma_initializer="zeros")]))
+        """Apply a residual block's last two convolutions to `branch`, and add the shortcut."""
+        branch = conv_block(branch, f"{name}_middle", width, stride=stride)
+        if self.depth == 18:
+            branch = conv(branch, name, width)
+        else:
+            branch = conv(branch, name, 4 * width, kernel=1)
+
+        if stride > 1 or shortcut.shape[-1] != branch.shape[-1]:
+            shortcut = conv(shortcut, f"{name}_skip", branch.shape[-1], kernel=1, stride=stride)
+            shortcut = batch_norm(shortcut, f"{name}_skip")
+
+        # With a gamma of zero, each block starts as the identity.
+        branch = batch_norm(branch, name, gamma_initializer="zeros")
+        return layers.ReLU()(layers.Add()([shortcut, branch]))
 
 
-def _shorter_side(shape: tuple[int | None, ...]) -> int:
-    return int(min(side or USUAL_SIDE for side in shape[:2]))
+def _get_shorter_side(shape: tuple[int | None, ...]) -> int:
+    """Return the smaller of height and width, with DEFAULT_IMAGE_SIZE for one that is unknown."""
+    return int(min(size or DEFAULT_IMAGE_SIZE for size in shape[:2]))

@@ -1,6 +1,7 @@
-"""Any bands, for a network that was trained on colours.
+"""Layers that let a network that was pretrained on RGB images take a raster with any bands.
 
-It sees a mix that starts as the red, green and blue ones. Every band also reaches the head itself.
+The network sees three channels that mix the bands, and that start as the red, green and blue ones.
+Every band also reaches the head directly.
 """
 
 import numpy as np
@@ -9,29 +10,36 @@ from keras import KerasTensor, layers, ops
 from pipelines.core.raster import Raster
 from pipelines.models.blocks import serializable
 
-DEVIATION = 0.45  # of ImageNet's photographs, on the scale from -1 to 1
+IMAGENET_STD = 0.45  # of ImageNet's pixels, on the scale from -1 to 1
 
 
-def as_colours(images: KerasTensor, raster: Raster) -> KerasTensor:
-    """From standardized bands to -1 to 1."""
-    mix = layers.Conv2D(3, 1, use_bias=False, trainable=len(raster.bands) > 3, name="band_mix")
-    colours, kernel = mix(images), np.eye(len(raster.bands))[:, raster.colour_places]
-    mix.set_weights([DEVIATION * kernel[None, None]])
-    return colours
+def mix_to_rgb(images: KerasTensor, raster: Raster) -> KerasTensor:
+    """Mix standardized bands into three channels on the scale from -1 to 1.
+
+    The mix is trained only if there are more than three bands.
+    """
+    band_count = len(raster.bands)
+    mix = layers.Conv2D(3, 1, use_bias=False, trainable=band_count > 3, name="band_mix")
+    rgb = mix(images)
+
+    kernel = np.eye(band_count)[:, raster.colour_places]
+    mix.set_weights([IMAGENET_STD * kernel[None, None]])
+    return rgb
 
 
-def beside_maps(maps: dict[str, KerasTensor], images: KerasTensor) -> dict[str, KerasTensor]:
-    """Each of a pyramid's maps, with the bands at its stride."""
-    pooled = {stride: layers.AveragePooling2D(int(stride))(images) for stride in maps}
-    return {stride: layers.Concatenate()([maps[stride], pooled[stride]]) for stride in maps}
+def append_bands(pyramid: dict[str, KerasTensor], images: KerasTensor) -> dict[str, KerasTensor]:
+    """Append the images' bands to each feature map of a pyramid, average-pooled to its stride."""
+    pooled = {stride: layers.AveragePooling2D(int(stride))(images) for stride in pyramid}
+    return {stride: layers.Concatenate()([pyramid[stride], pooled[stride]]) for stride in pyramid}
 
 
 @serializable
 class BandMoments(layers.Layer):
-    """Each band's mean in an image, and then its deviation."""
+    """Compute each image's band means, then its standard deviations, as [batch, 2 * bands]."""
 
     def call(self, images: KerasTensor) -> KerasTensor:
         values = ops.cast(images, "float32")
         mean = ops.mean(values, (1, 2))
         variance = ops.mean(ops.square(values - mean[:, None, None]), (1, 2))
-        return ops.cast(ops.concatenate([mean, ops.sqrt(variance + 1e-6)], -1), images.dtype)
+        std = ops.sqrt(variance + 1e-6)
+        return ops.cast(ops.concatenate([mean, std], -1), images.dtype)

@@ -1,4 +1,4 @@
-"""ConvNeXt (Liu et al., 2022), with timm's weights."""
+"""ConvNeXt (Liu et al., 2022), built in Keras to take timm's weights."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,8 +9,8 @@ from keras import KerasTensor, layers
 from pipelines.models import hub
 from pipelines.models.blocks import LayerScale
 
-# The first stage's width, and each stage's blocks.
-SIZES = {
+# Each variant has the width of its first stage, and the number of blocks in each stage.
+VARIANTS = {
     "convnext_atto": (40, (2, 2, 6, 2)),
     "convnext_femto": (48, (2, 2, 6, 2)),
     "convnext_pico": (64, (2, 2, 6, 2)),
@@ -20,44 +20,72 @@ SIZES = {
     "convnext_base": (128, (3, 3, 27, 3)),
     "convnext_large": (192, (3, 3, 27, 3)),
 }
+# The layers of a block, and timm's names for them.
+BLOCK_KEYS = {
+    "conv": "conv_dw",
+    "norm": "norm",
+    "up": "mlp.fc1",
+    "down": "mlp.fc2",
+    "scale": "gamma",
+}
 
 
-def body(files: hub.ModelFiles, config: dict[str, Any], shape: tuple[int | None, ...]) -> hub.Body:
-    width, depths = SIZES[config["architecture"]]
-    places: dict[str, str] = {}
-
-    def named(own: str, place: str) -> str:
-        places[own] = place
-        return own
-
-    def norm(own: str, place: str) -> keras.Layer:
-        return layers.LayerNormalization(epsilon=1e-6, name=named(own, place))
-
-    def block(x: KerasTensor, own: str, place: str) -> KerasTensor:
-        depth, spatial = x.shape[-1], named(f"{own}_conv", f"{place}.conv_dw")
-        branch = layers.DepthwiseConv2D(7, padding="same", name=spatial)(x)
-        branch = norm(f"{own}_norm", f"{place}.norm")(branch)
-        branch = layers.Dense(4 * depth, "gelu", name=named(f"{own}_up", f"{place}.mlp.fc1"))(
-            branch
-        )
-        branch = layers.Dense(depth, name=named(f"{own}_down", f"{place}.mlp.fc2"))(branch)
-        return layers.Add()([x, LayerScale(name=named(f"{own}_scale", f"{place}.gamma"))(branch)])
-
+def build_body(
+    files: hub.ModelFiles, config: dict[str, Any], shape: tuple[int | None, ...]
+) -> hub.PretrainedBody:
+    """Build the ConvNeXt that timm's config describes. Its weights are not loaded yet."""
+    width, block_counts = VARIANTS[config["architecture"]]
     images = keras.Input(shape)
-    x = layers.Conv2D(width, 4, 4, name=named("stem_conv", "stem.0"))(images)
-    x = norm("stem_norm", "stem.1")(x)
-    maps = {}
-    for stage, blocks in enumerate(depths):
-        own, place = f"stage{stage + 1}", f"stages.{stage}"
-        if stage:
-            x = norm(f"{own}_halving_norm", f"{place}.downsample.0")(x)
-            maps[2 << stage] = x
-            halving = named(f"{own}_halving", f"{place}.downsample.1")
-            x = layers.Conv2D(width << stage, 2, 2, name=halving)(x)
-        for number in range(blocks):
-            x = block(x, f"{own}_block{number}", f"{place}.blocks.{number}")
-    pooled = norm("stage4_norm", "head.norm")(layers.GlobalAveragePooling2D()(x))
+    x = layers.Conv2D(width, 4, 4, name="stem_conv")(images)
+    x = _apply_layer_norm(x, "stem_norm")
+
+    feature_maps = {}
+    stride = 4
+    for stage, block_count in enumerate(block_counts):
+        name = f"stage{stage + 1}"
+        if stage > 0:
+            x = _apply_layer_norm(x, f"{name}_halving_norm")
+            feature_maps[stride] = x
+            x = layers.Conv2D(width * 2**stage, 2, 2, name=f"{name}_halving")(x)
+            stride *= 2
+        for block in range(block_count):
+            x = _apply_block(x, f"{name}_block{block}")
+    feature_maps[stride] = x
+
+    pooled = _apply_layer_norm(layers.GlobalAveragePooling2D()(x), "stage4_norm")
     model = keras.Model(images, {"map": x, "pooled": pooled}, name="convnext")
-    about = config["pretrained_cfg"]
-    loadable = hub.body_of(files, model, places, about["mean"], about["std"])
-    return replace(loadable, maps=maps | {32: x})
+
+    preprocessing = config["pretrained_cfg"]
+    weight_keys = _list_weight_keys(block_counts)
+    body = hub.attach_weights(
+        files, model, weight_keys, preprocessing["mean"], preprocessing["std"]
+    )
+    return replace(body, feature_maps=feature_maps)
+
+
+def _apply_block(x: KerasTensor, name: str) -> KerasTensor:
+    """Apply a new ConvNeXt block: a depthwise convolution and an MLP, on a residual branch."""
+    width = x.shape[-1]
+    branch = layers.DepthwiseConv2D(7, padding="same", name=f"{name}_conv")(x)
+    branch = _apply_layer_norm(branch, f"{name}_norm")
+    branch = layers.Dense(4 * width, "gelu", name=f"{name}_up")(branch)
+    branch = layers.Dense(width, name=f"{name}_down")(branch)
+    return layers.Add()([x, LayerScale(name=f"{name}_scale")(branch)])
+
+
+def _apply_layer_norm(x: KerasTensor, name: str) -> KerasTensor:
+    return layers.LayerNormalization(epsilon=1e-6, name=name)(x)
+
+
+def _list_weight_keys(block_counts: tuple[int, ...]) -> dict[str, str]:
+    """Return each layer's key in timm's weights file, by the layer's name."""
+    keys = {"stem_conv": "stem.0", "stem_norm": "stem.1", "stage4_norm": "head.norm"}
+    for stage, block_count in enumerate(block_counts):
+        name = f"stage{stage + 1}"
+        if stage > 0:
+            keys[f"{name}_halving_norm"] = f"stages.{stage}.downsample.0"
+            keys[f"{name}_halving"] = f"stages.{stage}.downsample.1"
+        for block in range(block_count):
+            for part, key in BLOCK_KEYS.items():
+                keys[f"{name}_block{block}_{part}"] = f"stages.{stage}.blocks.{block}.{key}"
+    return keys

@@ -1,4 +1,4 @@
-"""A model's files, on Hugging Face or in a folder, and the layers that take its weights."""
+"""Fetching a published model's files, from Hugging Face or a folder, and loading its weights."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -14,91 +14,120 @@ from keras import KerasTensor, layers
 
 from pipelines.io import storage
 
-HUB = "hf://"
-CONFIG, ORIGIN = "config.json", "origin.json"
-DESCRIPTION = (CONFIG, "preprocessor_config.json", "metadata.json", "image_converter.json")
-# Each file of weights, with the index that stands for it where it is sharded.
-WEIGHTS = {
+HUB_PREFIX = "hf://"
+CONFIG_FILE = "config.json"
+ORIGIN_FILE = "origin.json"
+# These files describe how to build a network and how to scale its input.
+DESCRIPTION_FILES = (
+    CONFIG_FILE,
+    "preprocessor_config.json",
+    "metadata.json",
+    "image_converter.json",
+)
+# Each weights file, with the index file that replaces it when the weights are sharded.
+WEIGHTS_FILES = {
     "model.safetensors": "model.safetensors.index.json",
     "model.weights.h5": "model.weights.json",
 }
-Scaling = Callable[[np.ndarray], Any]  # from pixels of 0 to 255 to the network's input
-# From PyTorch's order of axes.
+# PyTorch's names for the variables that Keras names differently.
+TORCH_VARIABLE_NAMES = {"kernel": "weight", "gamma": "weight", "beta": "bias"}
+# How to transpose a kernel from PyTorch's order of axes. Other kernels have their axes reversed.
 KERNEL_AXES = {layers.Conv2D: (2, 3, 1, 0), layers.DepthwiseConv2D: (2, 3, 0, 1)}
+
+InputScaling = Callable[[np.ndarray], Any]  # from pixels of 0 to 255 to the network's input
 
 
 @dataclass(frozen=True)
-class Body:
-    """A published network without its head."""
+class PretrainedBody:
+    """A published network without its head, and the means to load its weights.
 
-    model: keras.Model  # gives a map, or a dict as Backbone.outputs does
-    scaling: Scaling
-    load: Callable[[], Scaling]  # the weights, which may bring another scaling
-    # The last map at each stride. With neither this nor a patch size, the maps are measured.
-    maps: Mapping[int, KerasTensor] | None = None
-    patch_size: int | None = None  # of a transformer, which has one stride
+    If it has neither `feature_maps` nor `patch_size`, its strides are measured with a probe image.
+    """
+
+    model: keras.Model  # It returns a feature map, or a dict as `Backbone.outputs` does.
+    scaling: InputScaling
+    load_weights: Callable[[], InputScaling]  # It returns the scaling that those weights need.
+    feature_maps: Mapping[int, KerasTensor] | None = None  # the last one at each stride
+    patch_size: int | None = None  # of a transformer, which has only one stride
 
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """The files of a model: on Hugging Face, in a folder, or in a KerasHub preset."""
+    """The files of a published model: on Hugging Face, in a folder, or in a KerasHub preset."""
 
-    name: str  # An address may end in @REVISION.
-    saved: Path | None = None  # A run's copy of the description, which then needs no hub.
+    name: str  # A Hugging Face address may end in @REVISION.
+    saved_folder: Path | None = None  # With a run's copy of the description, no hub is needed.
 
     @cached_property
     def revision(self) -> str | None:
-        """The commit that all files come from, for a model on Hugging Face."""
-        if self.saved:
-            return json.loads((self.saved / ORIGIN).read_bytes())["revision"]
-        if not self.name.startswith(HUB):
+        """The commit that all files come from, or None for a model that is not on Hugging Face."""
+        if self.saved_folder:
+            return json.loads((self.saved_folder / ORIGIN_FILE).read_bytes())["revision"]
+        if not self.name.startswith(HUB_PREFIX):
             return None
-        # The library keeps each commit's files in a folder that is named after it.
-        return self._download(CONFIG, self.name.partition("@")[2] or None).parent.name
 
-    def read_json(self, file: str = CONFIG) -> dict[str, Any]:
-        return json.loads((self.saved / file if self.saved else self._fetch(file)).read_bytes())
+        requested_revision = self.name.partition("@")[2] or None
+        # The library keeps each commit's files in a folder that is named after the commit.
+        return self._download(CONFIG_FILE, requested_revision).parent.name
 
-    def description(self) -> Path:
-        """Return a folder with the files that say how to build the network."""
-        if self.saved:
-            return self.saved
+    def read_json(self, file: str = CONFIG_FILE) -> dict[str, Any]:
+        """Read one of the model's JSON files, from the run's copy if there is one."""
+        path = self.saved_folder / file if self.saved_folder else self._fetch(file)
+        return json.loads(path.read_bytes())
+
+    def fetch_description(self) -> Path:
+        """Fetch the files that describe how to build the network, and return their folder."""
+        if self.saved_folder:
+            return self.saved_folder
+
         config = self.read_json()
-        if "registered_name" in config or "model_type" in config:  # timm's has only the one
-            for file in DESCRIPTION:
+        # Only KerasHub and `transformers` have more files than the config. timm does not.
+        if "registered_name" in config or "model_type" in config:
+            for file in DESCRIPTION_FILES:
                 self._fetch_if_present(file)
-        return self._fetch(CONFIG).parent
+        return self._fetch(CONFIG_FILE).parent
 
-    def weights(self) -> list[Path]:
-        """Return the files of the weights, which are several where they are sharded."""
-        for whole, index in WEIGHTS.items():
-            if path := self._fetch_if_present(whole):
-                return [path]
-            if path := self._fetch_if_present(index):
-                entries = json.loads(path.read_bytes())["weight_map"].values()
-                shards = {name for e in entries for name in ([e] if isinstance(e, str) else e)}
-                return [self._fetch(Path(shard).name) for shard in sorted(shards)]
-        return [self._fetch(next(iter(WEIGHTS)))]  # This raises the error that says why.
+    def fetch_weights(self) -> list[Path]:
+        """Fetch the weights, and return the path of their file, or the paths of their shards."""
+        for weights_file, index_file in WEIGHTS_FILES.items():
+            weights_path = self._fetch_if_present(weights_file)
+            if weights_path:
+                return [weights_path]
+
+            index_path = self._fetch_if_present(index_file)
+            if index_path:
+                return [self._fetch(Path(shard).name) for shard in _list_shards(index_path)]
+
+        # The model has no weights. Asking for the usual file leads to an error that says why.
+        return [self._fetch("model.safetensors")]
 
     def save_description(self, folder: Path) -> dict[str, str | None]:
         """Copy the description into a run's folder, and return the model's name and revision."""
-        source, origin = self.description(), {"name": self.name, "revision": self.revision}
-        for file in DESCRIPTION:
+        source = self.fetch_description()
+        origin = {"name": self.name, "revision": self.revision}
+        for file in DESCRIPTION_FILES:
             if (source / file).exists():
                 storage.copy(source / file, folder / file)
-        storage.write_json(folder / ORIGIN, origin)  # It comes last, and marks a whole copy.
+
+        # This file is written last, because it marks the copy as complete.
+        storage.write_json(folder / ORIGIN_FILE, origin)
         return origin
 
     def _fetch(self, file: str) -> Path:
-        if self.name.startswith(HUB):
+        """Return the local path of one of the model's files, and download it first if needed."""
+        if self.name.startswith(HUB_PREFIX):
             return self._download(file, self.revision)
-        if (folder := Path(self.name).expanduser()).is_dir():
+
+        folder = Path(self.name).expanduser()
+        if folder.is_dir():
             return folder / file
+
         from keras_hub.src.utils.preset_utils import get_file
 
         return Path(get_file(self.name, file))
 
     def _fetch_if_present(self, file: str) -> Path | None:
+        """Return the local path of one of the model's files, or None if it has no such file."""
         from huggingface_hub.errors import EntryNotFoundError
 
         with suppress(EntryNotFoundError, FileNotFoundError):
@@ -107,34 +136,69 @@ class ModelFiles:
         return None
 
     def _download(self, file: str, revision: str | None) -> Path:
+        """Download a file from Hugging Face into the library's cache, and return its path."""
         from huggingface_hub import hf_hub_download
 
-        repository = self.name.removeprefix(HUB).partition("@")[0]
+        repository = self.name.removeprefix(HUB_PREFIX).partition("@")[0]
         return Path(hf_hub_download(repository, file, revision=revision))
 
 
-def body_of(
-    files: ModelFiles, model: keras.Model, places: Mapping[str, str], mean: Any, deviation: Any
-) -> Body:
-    """`places` gives each layer's name in the file."""
+def _list_shards(index_path: Path) -> list[str]:
+    """Return the sorted names of the files that an index of sharded weights refers to."""
+    shards = set()
+    for entry in json.loads(index_path.read_bytes())["weight_map"].values():
+        if isinstance(entry, str):
+            shards.add(entry)
+        else:
+            shards.update(entry)
+    return sorted(shards)
 
-    def scaling(pixels: np.ndarray) -> np.ndarray:
-        return (pixels / 255 - mean) / deviation
 
-    def load() -> Scaling:
-        from safetensors.numpy import load_file
+def attach_weights(
+    files: ModelFiles, model: keras.Model, weight_keys: Mapping[str, str], mean: Any, std: Any
+) -> PretrainedBody:
+    """Return the model as a body that loads its weights from PyTorch safetensors when asked.
 
-        arrays = {k: v for shard in files.weights() for k, v in load_file(shard).items()}
-        # A model with a head keeps its body under a prefix.
-        arrays = {k.removeprefix("vit.").removeprefix("dinov2."): v for k, v in arrays.items()}
-        for layer in (each for each in model.layers if each.weights):
-            for weight in layer.weights:
-                own = {"kernel": "weight", "gamma": "weight", "beta": "bias"}.get(weight.name)
-                place = places[layer.name]
-                value = arrays[place if place in arrays else f"{place}.{own or weight.name}"]
-                if weight.name == "kernel":
-                    value = value.transpose(KERNEL_AXES.get(type(layer)))
-                weight.assign(value.reshape(weight.shape))
-        return scaling
+    `weight_keys` gives each layer's key in the file, by the layer's name. `mean` and `std`
+    normalize pixels from 0 to 1.
+    """
 
-    return Body(model, scaling, load)
+    def scale_pixels(pixels: np.ndarray) -> np.ndarray:
+        return (pixels / 255 - mean) / std
+
+    def load_weights() -> InputScaling:
+        arrays = _read_safetensors(files)
+        for layer in model.layers:
+            if layer.weights:
+                _assign_layer_weights(layer, weight_keys[layer.name], arrays)
+        return scale_pixels
+
+    return PretrainedBody(model, scale_pixels, load_weights)
+
+
+def _read_safetensors(files: ModelFiles) -> dict[str, np.ndarray]:
+    """Return the arrays of all of a model's weights files, by key."""
+    from safetensors.numpy import load_file
+
+    arrays: dict[str, np.ndarray] = {}
+    for shard in files.fetch_weights():
+        arrays |= load_file(shard)
+    # A model that was saved with a head keeps its body under a prefix.
+    return {
+        key.removeprefix("vit.").removeprefix("dinov2."): array for key, array in arrays.items()
+    }
+
+
+def _assign_layer_weights(
+    layer: keras.Layer, layer_key: str, arrays: Mapping[str, np.ndarray]
+) -> None:
+    """Assign a layer's variables from the PyTorch arrays that are stored under `layer_key`."""
+    for weight in layer.weights:
+        if layer_key in arrays:  # A bare parameter, such as a layer scale, has no suffix.
+            value = arrays[layer_key]
+        else:
+            value = arrays[f"{layer_key}.{TORCH_VARIABLE_NAMES.get(weight.name, weight.name)}"]
+
+        if weight.name == "kernel":
+            value = value.transpose(KERNEL_AXES.get(type(layer)))
+        weight.assign(value.reshape(weight.shape))

@@ -15,37 +15,44 @@ from pydantic import PositiveInt
 from pipelines.core.errors import UserError, missing_extra, suggestion
 from pipelines.core.raster import Raster
 from pipelines.models import applications, bands, convnext, hub, vit
-from pipelines.models.application_stages import family_of
-from pipelines.models.backbones import Backbone, Outputs, averaged
-from pipelines.models.batch_norm import adopt
-from pipelines.models.blocks import ungroup
-from pipelines.models.measuring import measure_maps
-from pipelines.models.pyramid import feature_pyramid, patch_pyramid
+from pipelines.models.application_stages import find_family
+from pipelines.models.backbones import Backbone, Outputs, pool_by_average
+from pipelines.models.batch_norm import use_fused_batch_norm
+from pipelines.models.blocks import replace_grouped_convolutions
+from pipelines.models.measuring import measure_feature_maps
+from pipelines.models.pyramid import build_feature_pyramid, build_transformer_pyramid
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pretrained(Backbone):
-    """Takes images in [-1, 1], and holds its own scaling as a fixed first layer."""
+    """A published network from Hugging Face, a folder or keras.applications.
+
+    The backbone takes images from -1 to 1. A fixed first layer converts them to the scaling that
+    the network was trained with.
+
+    `raster` and `saved_files` are not settings: the framework fills them in. With `raster`, the
+    images are that raster's standardized bands. `saved_files` is set by `with_files`.
+    """
 
     name: str
     weights: str | None = "imagenet"
     size: PositiveInt | None = None
     pooling: Literal["trained", "average"] = "trained"
-    raster: Raster | None = None  # no setting: the images are then its bands, standardized
-    saved_files: Path | None = field(default=None, repr=False)  # no setting: see `with_files`
+    raster: Raster | None = None
+    saved_files: Path | None = field(default=None, repr=False)
 
     def for_raster(self, raster: Raster | None) -> Self:
         return replace(self, raster=raster) if raster else self
 
     def with_files(self, folder: Path) -> Self:
-        if not (folder / hub.ORIGIN).exists():  # Earlier releases saved none.
+        if not (folder / hub.ORIGIN_FILE).exists():  # Earlier releases saved no files.
             return self
         return replace(self, saved_files=folder)
 
     def save_files(self, folder: Path) -> dict[str, str | None] | None:
         if self.name in applications.NETWORKS:
             return None
-        with self._explained():
+        with self._explain_errors():
             return self._files.save_description(folder)
 
     @cached_property
@@ -56,114 +63,141 @@ class Pretrained(Backbone):
         return self.outputs(images)["map"]
 
     def outputs(self, images: KerasTensor) -> Outputs:
-        found = self._outputs(images)
+        outputs = self._build_network_outputs(images)
         if self.raster:
-            found["bands"] = bands.BandMoments()(images)
-            found["pooled"] = layers.Concatenate()([found["pooled"], found["bands"]])
-        return found
-
-    def _outputs(self, images: KerasTensor) -> Outputs:
-        x = layers.Resizing(self.size, self.size)(images) if self.size else images
-        found = self._applied(x, lambda body: body.model)
-        if isinstance(found, dict):
-            return found if self.pooling == "trained" else averaged(found["map"])
-        is_sequence = len(found.shape) == 3  # from one of KerasHub's transformers
-        return averaged(layers.Reshape((-1, 1, found.shape[-1]))(found) if is_sequence else found)
-
-    def pyramid(self, images: KerasTensor, coarsest: int) -> Outputs:
-        if self.size:
-            raise UserError(
-                "Masks and boxes take no model.size. Use dataset.shorter_side or longer_side."
-            )
-
-        def tapped(body: hub.Body) -> keras.Model:
-            if body.patch_size:
-                return patch_pyramid(body.model, body.patch_size, coarsest)
-            own_input, maps = body.model.inputs[0], body.maps
-            if maps is None:
-                own_input, maps = measure_maps(body.model)
-            return feature_pyramid(own_input, maps, coarsest, body.model.name)
-
-        maps = self._applied(images, tapped)
-        return bands.beside_maps(maps, images) if self.raster else maps
-
-    def stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str] | None:
-        family = family_of(self.name)
-        return family.stage_starts if family else None
-
-    def _applied(
-        self, images: KerasTensor, tapped: Callable[[hub.Body], keras.Model]
-    ) -> KerasTensor:
-        with self._explained():
-            body = self._body((*images.shape[1:3], 3))
-        adopt(body.model)
-        ungroup(body.model)
-        images = bands.as_colours(images, self.raster) if self.raster else images
-        first = layers.Conv2D(3, 1, trainable=False, name="input_scaling")
-        model = tapped(body)
-        with self._explained():  # which may not take this size
-            outputs = model(first(images))
-        first.set_weights(_affine(body.scaling, images.shape[-1]))
-
-        def load() -> None:
-            with self._explained():
-                first.set_weights(_affine(body.load(), images.shape[-1]))
-
-        if self.weights is not None:
-            model.load_pretrained_weights = load
+            outputs["bands"] = bands.BandMoments()(images)
+            outputs["pooled"] = layers.Concatenate()([outputs["pooled"], outputs["bands"]])
         return outputs
 
-    def _body(self, shape: tuple[int | None, ...]) -> hub.Body:
+    def _build_network_outputs(self, images: KerasTensor) -> Outputs:
+        """Apply the published network, and return its last feature map and its pooled features."""
+        if self.size:
+            images = layers.Resizing(self.size, self.size)(images)
+        output = self._apply_body(images, lambda body: body.model)
+
+        if isinstance(output, dict):  # The network has its own pooling.
+            return output if self.pooling == "trained" else pool_by_average(output["map"])
+        if len(output.shape) == 3:  # KerasHub's transformers return a sequence of tokens.
+            output = layers.Reshape((-1, 1, output.shape[-1]))(output)
+        return pool_by_average(output)
+
+    def pyramid(self, images: KerasTensor, coarsest_stride: int) -> Outputs:
+        if self.size:
+            raise UserError(
+                "model.size cannot be used with masks or boxes. Remove it, and resize the images "
+                "with dataset.shorter_side or longer_side."
+            )
+
+        def build_extractor(body: hub.PretrainedBody) -> keras.Model:
+            if body.patch_size:
+                return build_transformer_pyramid(body.model, body.patch_size, coarsest_stride)
+
+            inputs = body.model.inputs[0]
+            feature_maps = body.feature_maps
+            if feature_maps is None:
+                inputs, feature_maps = measure_feature_maps(body.model)
+            return build_feature_pyramid(inputs, feature_maps, coarsest_stride, body.model.name)
+
+        levels = self._apply_body(images, build_extractor)
+        return bands.append_bands(levels, images) if self.raster else levels
+
+    def stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str] | None:
+        family = find_family(self.name)
+        return family.stage_starts if family else None
+
+    def _apply_body(
+        self, images: KerasTensor, build_extractor: Callable[[hub.PretrainedBody], keras.Model]
+    ) -> KerasTensor | Outputs:
+        """Build the published network, and apply it to the images after its input scaling.
+
+        `build_extractor` turns the body into the Keras model that gives the needed outputs. The
+        weights are not loaded here: that model gets a `load_pretrained_weights` function.
+        """
+        with self._explain_errors():
+            body = self._build_body((*images.shape[1:3], 3))
+        use_fused_batch_norm(body.model)
+        replace_grouped_convolutions(body.model)
+
+        if self.raster:
+            images = bands.mix_to_rgb(images, self.raster)
+        channels = images.shape[-1]
+        scaling_layer = layers.Conv2D(3, 1, trainable=False, name="input_scaling")
+        extractor = build_extractor(body)
+        with self._explain_errors():  # The network may not accept this image size.
+            outputs = extractor(scaling_layer(images))
+        scaling_layer.set_weights(_compute_scaling_weights(body.scaling, channels))
+
+        def load_weights() -> None:
+            with self._explain_errors():
+                scaling = body.load_weights()
+                scaling_layer.set_weights(_compute_scaling_weights(scaling, channels))
+
+        if self.weights is not None:
+            extractor.load_pretrained_weights = load_weights
+        return outputs
+
+    def _build_body(self, shape: tuple[int | None, ...]) -> hub.PretrainedBody:
+        """Build the network that `name` refers to, without its head or its weights."""
         if self.name in applications.NETWORKS:
-            return applications.body(self.name, self.weights, shape)
+            return applications.build_body(self.name, self.weights, shape)
+
         config = self._files.read_json()
-        if config.get("model_type") in vit.BLOCKS:
-            return vit.body(self._files, config, shape)
-        if config.get("architecture") in convnext.SIZES:
-            return convnext.body(self._files, config, shape)
-        return _preset(self._files)
+        if config.get("model_type") in vit.BLOCK_KEYS:
+            return vit.build_body(self._files, config, shape)
+        if config.get("architecture") in convnext.VARIANTS:
+            return convnext.build_body(self._files, config, shape)
+        return _build_keras_hub_body(self._files)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explain_errors(self) -> Iterator[None]:
+        """Turn any error in this context into a UserError that names the network and a remedy."""
         try:
             yield
-        except Exception as error:  # Keras reports a failed download as a bare Exception
-            known = applications.NETWORKS
+        except Exception as error:  # Keras reports a failed download as a bare Exception.
             cause = str(error).strip().partition("\n")[0].rstrip(".")
-            hint = "" if self.name in known else suggestion(self.name, known)
-            told = f"Could not load the network {self.name}: {cause}."
+            message = f"Could not load the network {self.name}: {cause}."
             if isinstance(error, ImportError):
-                told = f"{told} {missing_extra('A name outside keras.applications', 'pretrained')}"
-            raise UserError(
-                told + (hint or " docs/backbones.md lists the tested names.")
-            ) from error
+                message += " " + missing_extra("A name outside keras.applications", "pretrained")
+
+            hint = ""
+            if self.name not in applications.NETWORKS:
+                hint = suggestion(self.name, applications.NETWORKS)
+            if not hint:
+                hint = " docs/backbones.md lists the tested names."
+            raise UserError(message + hint) from error
 
 
-def _preset(files: hub.ModelFiles) -> hub.Body:
+def _build_keras_hub_body(files: hub.ModelFiles) -> hub.PretrainedBody:
+    """Build a network with KerasHub. Its weights are not loaded yet."""
     import keras_hub
 
-    description = str(files.description())
-    model = keras_hub.models.Backbone.from_preset(description, load_weights=False)
-    converter = keras_hub.layers.ImageConverter.from_preset(description)
+    description_folder = str(files.fetch_description())
+    model = keras_hub.models.Backbone.from_preset(description_folder, load_weights=False)
+    converter = keras_hub.layers.ImageConverter.from_preset(description_folder)
     if converter is None or isinstance(model.input, dict) or isinstance(model.output, dict):
-        raise UserError("It does not simply turn images into features")
+        raise UserError("It is not an image backbone with a single input and a single output")
 
-    def load() -> hub.Scaling:
-        folder = str(files.weights()[0].parent)
-        with redirect_stdout(None):  # some converters print a line for each layer
-            model.set_weights(keras_hub.models.Backbone.from_preset(folder).get_weights())
+    def load_weights() -> hub.InputScaling:
+        weights_folder = str(files.fetch_weights()[0].parent)
+        with redirect_stdout(None):  # Some weight converters print a line for each layer.
+            trained = keras_hub.models.Backbone.from_preset(weights_folder)
+            model.set_weights(trained.get_weights())
         return converter
 
-    return hub.Body(model, converter, load)
+    return hub.PretrainedBody(model, converter, load_weights)
 
 
-def _affine(scaling: hub.Scaling, channels: int) -> list[np.ndarray]:
-    """A 1x1 convolution's weights, from [-1, 1].
+def _compute_scaling_weights(scaling: hub.InputScaling, channels: int) -> list[np.ndarray]:
+    """Return the kernel and bias of a 1x1 convolution that applies `scaling` to images in [-1, 1].
 
-    Every family's scaling is affine, channel swaps included, so four colours determine it.
+    Every family's scaling is affine, even if it swaps channels. So four colours determine it:
+    black, red, green and blue.
     """
-    probes = 255 * np.vstack([np.zeros(3), np.eye(3)]).astype(np.float32).reshape(4, 1, 1, 3)
-    black, *primaries = np.asarray(scaling(probes), np.float32)[:, 0, 0]
+    colours = 255 * np.vstack([np.zeros(3), np.eye(3)]).astype(np.float32).reshape(4, 1, 1, 3)
+    black, *primaries = np.asarray(scaling(colours), np.float32)[:, 0, 0]
     matrix = (np.array(primaries) - black) / 2
+
+    # A grey image has the same value in all three colours.
     kernel = matrix.sum(axis=0, keepdims=True) if channels == 1 else matrix
-    return [kernel[None, None], black + matrix.sum(axis=0)]
+    bias = black + matrix.sum(axis=0)
+    return [kernel[None, None], bias]

@@ -1,4 +1,4 @@
-"""A classifier that learns small images in few epochs, after Jordan's airbench (2024)."""
+"""Backbones that learn to classify small images in few epochs, after Jordan's airbench (2024)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,86 +13,110 @@ from pipelines.core import UserError
 from pipelines.models.backbones import Backbone, Outputs
 from pipelines.models.blocks import batch_norm
 
-# Natural images are nearly uncorrelated in these bases: of neighbouring pixels, and of colours.
+# Natural images are nearly uncorrelated in these bases. The first is for two neighbouring pixels,
+# and the second is for the three colours.
 SUM_AND_DIFFERENCE = [[1, 1], [1, -1]]
 OPPONENT_COLOURS = [[1, 1, 1], [1, 0, -1], [1, -2, 1]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class QuickNet(Backbone):
-    """Whitened patches, then stages that each halve the image, then the strongest response."""
+    """A fast backbone for classifying small images.
+
+    A fixed layer whitens the image's patches, each stage halves the size, and global max pooling
+    comes last.
+    """
 
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (32, 96, 128)
 
     def features(self, images: KerasTensor) -> KerasTensor:
+        """Return the max-pooled features, as a feature map of one pixel."""
         return layers.Reshape((1, 1, -1))(self.outputs(images)["pooled"])
 
     def outputs(self, images: KerasTensor) -> Outputs:
-        if any(side and side <= 2 ** len(self.widths) for side in images.shape[1:3]):
+        total_stride = 2 ** len(self.widths)
+        if any(size and size <= total_stride for size in images.shape[1:3]):
             raise UserError(
                 f"model.widths has {len(self.widths)} stages, which need images larger than "
-                f"{2 ** len(self.widths)} pixels. Give fewer."
+                f"{total_stride} pixels. List fewer widths, or use larger images."
             )
-        x = self._stem(_whitened(images))
+
+        x = self._activate_stem(_whiten_patches(images))
         for stage, width in enumerate(self.widths):
-            x = layers.MaxPooling2D()(_conv(x, f"stage{stage}a", width))
-            x = self._activated(x, f"stage{stage}a")
-            x = self._activated(_conv(x, f"stage{stage}b", width), f"stage{stage}b")
-        return {"map": x, "pooled": self._scaled(layers.GlobalMaxPooling2D()(x))}
+            x = _apply_identity_conv(x, f"stage{stage}a", width)
+            x = layers.MaxPooling2D()(x)
+            x = self._normalize_and_activate(x, f"stage{stage}a")
+            x = _apply_identity_conv(x, f"stage{stage}b", width)
+            x = self._normalize_and_activate(x, f"stage{stage}b")
+
+        pooled = layers.GlobalMaxPooling2D()(x)
+        return {"map": x, "pooled": self._scale_pooled(pooled)}
 
     def stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str]:
         return [f"stage{stage}a_norm" for stage in range(len(self.widths))]
 
-    def _scaled(self, strongest: KerasTensor) -> KerasTensor:
-        return strongest
+    def _scale_pooled(self, pooled: KerasTensor) -> KerasTensor:
+        """Scale the pooled features for the head. QuickNet itself leaves them unchanged."""
+        return pooled
 
-    def _stem(self, patches: KerasTensor) -> KerasTensor:
+    def _activate_stem(self, patches: KerasTensor) -> KerasTensor:
+        """Apply batch norm and an activation to the whitened patches."""
         return layers.ReLU()(batch_norm(patches, "whiten", scale=False, center=False))
 
-    def _activated(self, x: KerasTensor, name: str) -> KerasTensor:
+    def _normalize_and_activate(self, x: KerasTensor, name: str) -> KerasTensor:
+        """Apply batch norm and the activation that follow each convolution."""
         return layers.Activation("silu")(batch_norm(x, name, scale=False))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Airbench(QuickNet):
-    """Nearer to airbench's own, for its few steps on large batches and its high rates."""
+    """A QuickNet that is closer to airbench's network, for few steps, large batches and high rates.
+
+    It has GELU, faster batch-norm statistics and smaller logits.
+    """
 
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (64, 256, 256)
 
-    def _scaled(self, strongest: KerasTensor) -> KerasTensor:
-        # Small logits at the start, or the biases' first steps would be far too long.
-        return layers.Rescaling(self.widths[-1] ** -0.5)(strongest)
+    def _scale_pooled(self, pooled: KerasTensor) -> KerasTensor:
+        # The logits must start small, or the first updates of the biases would be far too large.
+        return layers.Rescaling(self.widths[-1] ** -0.5)(pooled)
 
-    def _stem(self, patches: KerasTensor) -> KerasTensor:
-        # Patches that hold little but noise are not raised to the others' level.
-        return self._activated(patches, "whiten", epsilon=1.5e-3)
+    def _activate_stem(self, patches: KerasTensor) -> KerasTensor:
+        # With a large epsilon, filters that see mostly noise are not amplified like the others.
+        return self._normalize_and_activate(patches, "whiten", epsilon=1.5e-3)
 
-    def _activated(self, x: KerasTensor, name: str, epsilon: float = 1e-5) -> KerasTensor:
+    def _normalize_and_activate(
+        self, x: KerasTensor, name: str, epsilon: float = 1e-5
+    ) -> KerasTensor:
         normalized = batch_norm(x, name, scale=False, momentum=0.6, epsilon=epsilon)
         return layers.Activation("gelu")(normalized)
 
 
-def _whitened(images: KerasTensor) -> KerasTensor:
-    """Fixed filters decorrelate each 2x2 patch, and batch norm evens out their variances."""
+def _whiten_patches(images: KerasTensor) -> KerasTensor:
+    """Decorrelate each 2x2 patch with fixed filters. A later batch norm evens out the variances."""
     colours = OPPONENT_COLOURS if images.shape[-1] == 3 else [[1]]
     filters = np.einsum("ay,bx,cz->yxzabc", SUM_AND_DIFFERENCE, SUM_AND_DIFFERENCE, colours)
     filters = filters.reshape(2, 2, len(colours), -1)
-    filters = np.concatenate([filters, -filters], axis=-1)  # so that the ReLU loses nothing
-    fixed = layers.Conv2D(filters.shape[-1], 2, use_bias=False, trainable=False, name="whiten")
-    patches = fixed(images)
-    fixed.kernel.assign(filters)
+    # Each filter also appears negated, so that the ReLU loses no information.
+    filters = np.concatenate([filters, -filters], axis=-1)
+
+    whiten = layers.Conv2D(filters.shape[-1], 2, use_bias=False, trainable=False, name="whiten")
+    patches = whiten(images)
+    whiten.kernel.assign(filters)
     return patches
 
 
-def _conv(x: KerasTensor, name: str, width: int) -> KerasTensor:
-    """Its first filters start out passing their channel on."""
-    small = keras.initializers.VarianceScaling(1 / 3, distribution="uniform")
-    conv = layers.Conv2D(
-        width, 3, padding="same", use_bias=False, kernel_initializer=small, name=name
+def _apply_identity_conv(x: KerasTensor, name: str, width: int) -> KerasTensor:
+    """Apply a new 3x3 convolution whose first filters start as the identity (Dirac init)."""
+    initializer = keras.initializers.VarianceScaling(1 / 3, distribution="uniform")
+    layer = layers.Conv2D(
+        width, 3, padding="same", use_bias=False, kernel_initializer=initializer, name=name
     )
-    convolved, kept = conv(x), range(min(x.shape[-1], width))
-    kernel = conv.kernel.numpy()
-    kernel[..., kept] = 0
-    kernel[1, 1, kept, kept] = 1
-    conv.kernel.assign(kernel)
-    return convolved
+    output = layer(x)
+
+    identity_channels = range(min(x.shape[-1], width))
+    kernel = layer.kernel.numpy()
+    kernel[..., identity_channels] = 0
+    kernel[1, 1, identity_channels, identity_channels] = 1
+    layer.kernel.assign(kernel)
+    return output

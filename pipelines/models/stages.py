@@ -1,4 +1,4 @@
-"""A backbone's layers by stage, under the same names for every network."""
+"""Grouping a backbone's layers into stages, which have the same names in every network."""
 
 import re
 from collections.abc import Sequence
@@ -13,30 +13,43 @@ STAGES: tuple[str, ...] = get_args(Stage)
 
 
 def stages_of(
-    network: keras.Model, starts: Sequence[str] | None = None
+    network: keras.Model, start_patterns: Sequence[str] | None = None
 ) -> dict[str, list[keras.Layer]]:
-    """Return the layers with weights in each stage. `starts` are `Backbone.stage_starts`.
+    """Return the layers with weights in each stage of a backbone, by stage name.
 
-    A network may name each layer after its stage. Otherwise stage4 is the layers that give the
-    smallest maps, stage3 those that give maps twice as large, and so on.
+    If every layer's name starts with a stage's name, those names decide. Otherwise stage4 holds
+    the layers with the smallest feature maps, stage3 those with maps twice as large, and so on.
+    `start_patterns` match the first layer after each downsampling. Without them, it is measured.
     """
-    models = (layer for layer in network._flatten_layers() if isinstance(layer, keras.Model))
+    models = [layer for layer in network._flatten_layers() if isinstance(layer, keras.Model)]
     body = max(models, key=lambda model: len(model.layers))
-    weighted = [layer for layer in body.layers if layer.weights]
-    names = [layer.name.partition("_")[0] for layer in weighted]
-    if not set(names) <= set(STAGES):
-        if starts is None:
-            halvings = measure_halvings(body, weighted)
+    weighted_layers = [layer for layer in body.layers if layer.weights]
+
+    stage_names = [layer.name.partition("_")[0] for layer in weighted_layers]
+    if not set(stage_names) <= set(STAGES):
+        if start_patterns is None:
+            halvings = measure_halvings(body, weighted_layers)
         else:
-            halvings = _declared_halvings(weighted, starts)
-        names = [STAGES[max(len(STAGES) - 1 - count, 0)] for count in halvings]
-    pairs = list(zip(names, weighted, strict=True))
-    return {stage: [layer for name, layer in pairs if name == stage] for stage in STAGES}
+            halvings = _count_declared_halvings(weighted_layers, start_patterns)
+        stage_names = [STAGES[max(len(STAGES) - 1 - count, 0)] for count in halvings]
+
+    layers_by_stage: dict[str, list[keras.Layer]] = {stage: [] for stage in STAGES}
+    for stage, layer in zip(stage_names, weighted_layers, strict=True):
+        layers_by_stage[stage].append(layer)
+    return layers_by_stage
 
 
-def _declared_halvings(weighted: list[keras.Layer], starts: Sequence[str]) -> list[int]:
-    """Return how many stages begin after each layer. A network that was cut short has fewer."""
-    positions = []
-    for pattern in starts:
-        positions += [at for at, layer in enumerate(weighted) if re.match(pattern, layer.name)][:1]
-    return [sum(start > position for start in positions) for position in range(len(weighted))]
+def _count_declared_halvings(
+    weighted_layers: list[keras.Layer], start_patterns: Sequence[str]
+) -> list[int]:
+    """Return how many stages start after each layer.
+
+    A pattern that matches no layer is skipped, because the network may have been cut short.
+    """
+    starts = []
+    for pattern in start_patterns:
+        for position, layer in enumerate(weighted_layers):
+            if re.match(pattern, layer.name):
+                starts.append(position)
+                break
+    return [sum(start > position for start in starts) for position in range(len(weighted_layers))]

@@ -1,4 +1,4 @@
-"""A style-conditioned U-Net, and the PatchGAN that judges it."""
+"""A U-Net that is conditioned on a style, and its PatchGAN discriminator."""
 
 from dataclasses import dataclass
 
@@ -7,55 +7,86 @@ from keras import KerasTensor, layers
 from pydantic import PositiveInt
 
 from pipelines.core import Size
-from pipelines.models.blocks import as_float32, batch_norm, conv, conv_block, doubled, leaky_stages
+from pipelines.models.blocks import (
+    apply_discriminator_stages,
+    as_float32,
+    batch_norm,
+    conv,
+    conv_block,
+    upsample,
+)
 
-PER_STYLE = "per_style"  # layers named so have a row for each style
+PER_STYLE = "per_style"  # A layer whose name starts with this has weights for each style.
 
 
 @dataclass(frozen=True, kw_only=True)
 class StyleUNet:
+    """A U-Net that redraws a glyph in a chosen style, with a PatchGAN discriminator."""
+
     width: PositiveInt = 8
     embedding: PositiveInt = 32
 
-    def generator(self, size: Size, channels: int, styles: int, black: float) -> keras.Model:
+    def generator(self, size: Size, channels: int, style_count: int, black: float) -> keras.Model:
+        """Build the network from `source` and a one-hot `style` to `skeleton` and `glyph` images.
+
+        `black` is the value of a black pixel in the normalized images.
+        """
         source = keras.Input((*size, channels), name="source")
-        style = keras.Input((styles,), name="style")
-        code = layers.Dense(self.embedding, use_bias=False, name=f"{PER_STYLE}_embedding")(style)
-        skips = [conv_block(source, "down0", self.width, 4, stride=2)]
+        style = keras.Input((style_count,), name="style")
+        embed = layers.Dense(self.embedding, use_bias=False, name=f"{PER_STYLE}_embedding")
+        embedding = embed(style)
+
+        skips = [conv_block(source, "down0", self.width, kernel=4, stride=2)]
         while min(skips[-1].shape[1:3]) > 4:
-            width = self.width << min(len(skips), 3)
-            skips.append(conv_block(skips[-1], f"down{len(skips)}", width, 4, stride=2))
+            level = len(skips)
+            width = self.width * 2 ** min(level, 3)
+            skips.append(conv_block(skips[-1], f"down{level}", width, kernel=4, stride=2))
+
         x = skips.pop()
-        x = _styled(conv(x, "middle", x.shape[-1]), "middle", code)
+        x = conv(x, "middle", x.shape[-1])
+        x = _apply_style(x, "middle", embedding)
+
         for level, skip in reversed(list(enumerate(skips))):
-            up, merge, width = f"up{level}", f"merge{level}", skip.shape[-1]
-            x = _styled(doubled(x, up, width, skip.shape[1:3]), up, code)
-            x = _styled(conv(layers.Concatenate()([x, skip]), merge, width), merge, code)
-        # Both start as the blank page, which is most of the answer.
-        blank = {
+            width = skip.shape[-1]
+            x = upsample(x, f"up{level}", width, skip.shape[1:3])
+            x = _apply_style(x, f"up{level}", embedding)
+            x = conv(layers.Concatenate()([x, skip]), f"merge{level}", width)
+            x = _apply_style(x, f"merge{level}", embedding)
+
+        # Both outputs start as a blank image, which is already right for most pixels.
+        blank_initializers = {
             "kernel_initializer": "zeros",
             "bias_initializer": keras.initializers.Constant(black),
         }
         outputs = {
-            name: as_float32(doubled(x, name, channels, size, use_bias=True, **blank))
+            name: as_float32(upsample(x, name, channels, size, use_bias=True, **blank_initializers))
             for name in ("skeleton", "glyph")
         }
         return keras.Model({"source": source, "style": style}, outputs, name="generator")
 
-    def discriminator(self, size: Size, channels: int, styles: int) -> keras.Model:
-        pair = keras.Input((*size, 2 * channels))
-        x = leaky_stages(pair, [self.width << level for level in range(3)])
-        patches = layers.Conv2D(1, 4, padding="same", name="patches")(x)
-        style = layers.Dense(styles, name=f"{PER_STYLE}_head")(layers.GlobalAveragePooling2D()(x))
-        outputs = {"patches": as_float32(patches), "style": as_float32(style)}
-        return keras.Model(pair, outputs, name="discriminator")
+    def discriminator(self, size: Size, channels: int, style_count: int) -> keras.Model:
+        """Build the network from two images, joined along the channels, to two sets of logits.
+
+        `patches` says whether each patch is real, and `style` classifies the style.
+        """
+        image_pair = keras.Input((*size, 2 * channels))
+        x = apply_discriminator_stages(image_pair, [self.width, 2 * self.width, 4 * self.width])
+        patch_logits = layers.Conv2D(1, 4, padding="same", name="patches")(x)
+        pooled = layers.GlobalAveragePooling2D()(x)
+        style_logits = layers.Dense(style_count, name=f"{PER_STYLE}_head")(pooled)
+
+        outputs = {"patches": as_float32(patch_logits), "style": as_float32(style_logits)}
+        return keras.Model(image_pair, outputs, name="discriminator")
 
 
-def _styled(x: KerasTensor, name: str, code: KerasTensor) -> KerasTensor:
-    """The style scales and shifts each feature."""
+def _apply_style(x: KerasTensor, name: str, embedding: KerasTensor) -> KerasTensor:
+    """Apply batch norm, scale and shift each channel by the style's embedding, and apply ReLU."""
     width = x.shape[-1]
-    scale, shift = (
-        layers.Reshape((1, 1, width))(layers.Dense(width, bias_initializer=start, name=own)(code))
-        for own, start in ((f"{name}_scale", "ones"), (f"{name}_shift", "zeros"))
-    )
-    return layers.ReLU()(layers.Add()([layers.Multiply()([batch_norm(x, name), scale]), shift]))
+    scale = layers.Dense(width, bias_initializer="ones", name=f"{name}_scale")(embedding)
+    scale = layers.Reshape((1, 1, width))(scale)
+    shift = layers.Dense(width, bias_initializer="zeros", name=f"{name}_shift")(embedding)
+    shift = layers.Reshape((1, 1, width))(shift)
+
+    x = layers.Multiply()([batch_norm(x, name), scale])
+    x = layers.Add()([x, shift])
+    return layers.ReLU()(x)

@@ -1,3 +1,5 @@
+"""The backbones that are trained from scratch, and the fused batch norm."""
+
 import keras
 import numpy as np
 import pytest
@@ -25,7 +27,7 @@ def test_resnets_have_the_published_size_without_their_head(depth, parameters):
         (ResNet(), (71, 130, 3), (3, 5, 512)),
     ],
 )
-def test_backbones_take_any_size_and_see_every_corner(model, shape, expected):
+def test_backbones_accept_any_size_and_depend_on_every_corner(model, shape, expected):
     images = tf.constant(np.random.default_rng(0).normal(size=(2, *shape)), tf.float32)
     keras.utils.set_random_seed(0)
     network = model.network(shape)
@@ -51,7 +53,7 @@ def test_backbones_take_any_size_and_see_every_corner(model, shape, expected):
         ({"dtype": "mixed_bfloat16"}, 0.08),
     ],
 )
-def test_fused_batch_norm_is_keras_own(options, error):
+def test_fused_batch_norm_matches_keras(options, error):
     random = np.random.default_rng(0)
     images, wanted = tf.constant(random.normal(3, 2, (2, 2, 3, 3, 5)), tf.float32)
     found = []
@@ -83,7 +85,7 @@ def test_quick_net_whitens_a_photograph():
     assert not stem.trainable_variables
 
 
-def test_quick_net_names_the_smallest_image():
+def test_quick_net_rejects_a_small_image_and_states_the_minimum_size():
     assert QuickNet().network((9, 20, 1)).output_shape == (None, 1, 1, 128)
     with pytest.raises(UserError, match="larger than 8 pixels"):
         QuickNet().network((8, 20, 1))

@@ -1,3 +1,5 @@
+"""The workarounds for oneDNN's slow convolution kernel give the same values, and avoid it."""
+
 import os
 import re
 import sys
@@ -48,7 +50,7 @@ def with_gradients(kind, shape, is_quick):
 
 
 @pytest.mark.parametrize("kind", LAYERS)
-def test_values_and_gradients_are_keras_own(kind):
+def test_values_and_gradients_match_keras(kind):
     for shape in SHAPES:
         found, expected = (with_gradients(kind, shape, is_quick) for is_quick in (True, False))
         for ours, theirs in zip(found, expected, strict=True):
@@ -56,7 +58,7 @@ def test_values_and_gradients_are_keras_own(kind):
 
 
 @pytest.mark.slow
-def test_onednn_names_its_reference_kernel_for_no_such_shape():
+def test_onednn_never_uses_its_reference_kernel_with_the_workarounds():
     code = (
         "from tests.models.test_cpu_convolutions import *\n"
         "for is_quick in False, True:\n"

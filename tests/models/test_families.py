@@ -1,4 +1,4 @@
-"""Published networks: their features, their stages, and every use of them."""
+"""Each family of pretrained networks: features, stages, training and export."""
 
 import json
 
@@ -72,13 +72,13 @@ def with_outputs(model, shape):
 
 
 @pytest.mark.parametrize("name", before_a_release(THEIRS, but=["facebook/dinov2-small"]))
-def test_pooled_features_are_those_of_the_library_that_trained_them(name):
+def test_pooled_features_match_timm_and_transformers(name):
     found = with_outputs(Pretrained(name=f"hf://{name}"), (75, 101, 3))(waves())["pooled"][0]
     assert {at: float(found[at]) for at in THEIRS[name]} == pytest.approx(THEIRS[name], abs=5e-4)
 
 
 @pytest.mark.release
-def test_keras_convnext_is_pooled_as_its_own_classifier_does(tmp_path):
+def test_keras_convnext_is_pooled_as_in_its_own_classifier(tmp_path):
     original = keras.applications.ConvNeXtTiny(weights=None, input_shape=(75, 101, 3))
     body = keras.applications.ConvNeXtTiny(weights=None, include_top=False)
     body.set_weights(original.get_weights()[:-2])
@@ -98,7 +98,7 @@ def test_keras_convnext_is_pooled_as_its_own_classifier_does(tmp_path):
         if t not in ("landmarks", "bands") or f in TINY_CONFIGS
     ],
 )
-def test_each_trains_with_averaged_weights_and_exports(tmp_path, family, task):
+def test_each_family_trains_with_averaged_weights_and_exports(tmp_path, family, task):
     model = ("model=pretrained", f"model.name='{named(family, tmp_path)}'", "model.weights=null")
     briefly = ("batch_size=4", "trainer.max_steps=2", "trainer.average_decay=0.9")
     folder = train(tmp_path / "run", *TASKS[task], *model, *briefly, "task.frozen_through=stage2")
@@ -129,7 +129,7 @@ def test_stages_have_the_same_names_in_every_network(tmp_path):
     assert tiny["stage3"] == ("stage3_block2_norm1", "stage3_block2_down")
 
 
-def test_batch_norm_keeps_up_in_a_short_run():
+def test_batch_norm_statistics_converge_in_a_short_run():
     network = Pretrained(name="MobileNetV3Small", weights=None).network((32, 32, 3))
     layers = network._flatten_layers()
     norm = next(each for each in layers if isinstance(each, keras.layers.BatchNormalization))
@@ -147,7 +147,9 @@ def test_batch_norm_keeps_up_in_a_short_run():
         (TINY_CONFIGS["dinov2"], 32, "model.safetensors"),
     ],
 )
-def test_a_network_that_cannot_be_built_says_why(tmp_path, config, shape, message):
+def test_a_network_that_cannot_be_built_raises_an_error_with_the_cause(
+    tmp_path, config, shape, message
+):
     name = named("dinov2", tmp_path)
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(UserError, match=message):

@@ -1,3 +1,5 @@
+"""Pretrained backbones get their published weights and their own input scaling."""
+
 from dataclasses import dataclass
 
 import keras
@@ -27,7 +29,7 @@ def features(model, images):
 
 
 @pytest.mark.parametrize(("name", "family"), [("VGG16", "vgg16"), ("MobileNet", "mobilenet")])
-def test_an_application_gets_its_own_scaling(tmp_path, name, family):
+def test_a_keras_application_gets_its_own_input_scaling(tmp_path, name, family):
     original = getattr(keras.applications, name)(
         include_top=False, weights=None, input_shape=(64, 64, 3)
     )
@@ -76,7 +78,7 @@ class Own(Task):
         return outputs
 
 
-def test_a_users_task_gets_the_weights(tmp_path):
+def test_a_custom_task_gets_the_pretrained_weights(tmp_path):
     original = keras.applications.MobileNet(include_top=False, weights=None)
     original.save_weights(tmp_path / "own.weights.h5")
     (tmp_path / "task").mkdir()
