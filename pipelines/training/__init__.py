@@ -1,4 +1,4 @@
-"""One loop for every task. It knows no dataset and no task by name."""
+"""The training loop, validation and checkpoints, which are the same for every dataset and task."""
 
 from pipelines.training.optimizers import SGD, AdamW, Muon, MuonSGD, Optimizer, Schedule
 

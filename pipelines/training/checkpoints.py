@@ -1,8 +1,10 @@
-"""Checkpoints: one .npz file each, replaced whole.
+"""Saving and loading checkpoints. Each one is a single .npz file that is replaced atomically.
 
-Arrays are named NETWORK/PART/VARIABLE, where the part is weights, average or optimizer. Format 1
-has a variable's place in Keras's list for its name, so a released model must keep its layers'
-names and their order. `state` is JSON: the format, and TrainerState.
+An array's key is NETWORK/PART/VARIABLE, where PART is `weights`, `average` or `optimizer`. The key
+`state` holds JSON: the format number and the TrainerState.
+
+In format 1, VARIABLE is the variable's position in Keras's list, and not its name. So a released
+model must keep both the names and the order of its layers.
 """
 
 import json
@@ -27,22 +29,23 @@ FORMAT = 3
 
 @dataclass
 class TrainerState:
-    """All that a run has to remember besides its variables."""
+    """Everything that a run needs in order to resume, besides its variables."""
 
     step: int = 0
-    evaluated_at: int | None = None
-    evaluations: int = 0
-    since_best: int = 0
-    metrics: dict[str, float] = field(default_factory=dict)
+    evaluated_at: int | None = None  # the step of the last evaluation
+    evaluations: int = 0  # how many there have been
+    since_best: int = 0  # evaluations since the best one
+    metrics: dict[str, float] = field(default_factory=dict)  # of the last evaluation
     baselines: dict[str, float] = field(default_factory=dict)
-    best: dict[str, Any] | None = None
-    tuned: dict[str, Any] = field(default_factory=dict)  # the task's, since format 3
+    best: dict[str, Any] | None = None  # the `step` and `metrics` of the best evaluation
+    tuned: dict[str, Any] = field(default_factory=dict)  # `Task.tuned`, since format 3
     loss_sums: dict[str, float] = field(default_factory=dict)  # since the last logged line
-    summed_steps: int = 0
-    skipped: list[str] = field(default_factory=list)
-    repaired: list[str] = field(default_factory=list)
+    summed_steps: int = 0  # how many steps are in `loss_sums`
+    skipped: list[str] = field(default_factory=list)  # the bad examples that were skipped
+    repaired: list[str] = field(default_factory=list)  # the examples that were repaired
 
     def results(self) -> dict[str, Any]:
+        """Return the part of this state that goes into results.json."""
         return {
             "step": self.step,
             "metrics": self.metrics,
@@ -52,34 +55,41 @@ class TrainerState:
         }
 
 
-class Writer:
-    """Saves in the background, in order. A failure is raised by a later call."""
+class CheckpointWriter:
+    """Write checkpoints in order on a background thread. A later call raises any write error."""
 
     def __init__(self, run: RunFolder) -> None:
         self.run = run
-        self._thread = ThreadPoolExecutor(1)
-        self._pending = deque[Future[None]]()
+        self._executor = ThreadPoolExecutor(1)
+        self._pending: deque[Future[None]] = deque()
 
     def save(self, name: str, learners: Mapping[str, Learner], state: TrainerState) -> None:
-        self.wait(but=1)  # the best and the last often come together
-        arrays = {
-            f"{network}/{part}/{key}": variable.numpy()
-            for network, learner in learners.items()
-            for part, variables in learner.state().items()
-            for key, variable in variables.items()
-        }
-        self._pending.append(self._thread.submit(self._write, name, arrays, deepcopy(state)))
+        """Copy the variables and the state now, and queue them to be written as NAME.npz."""
+        # One write may stay in the queue, because `best` and `last` are often saved together.
+        self.wait(max_pending=1)
 
-    def wait(self, but: float = 0) -> None:
-        """Until no more than so many are left to write."""
-        while self._pending and (len(self._pending) > but or self._pending[0].done()):
+        arrays = {}
+        for network_name, learner in learners.items():
+            for part, variables in learner.collect_variables().items():
+                for variable_name, variable in variables.items():
+                    arrays[f"{network_name}/{part}/{variable_name}"] = variable.numpy()
+        self._pending.append(self._executor.submit(self._write, name, arrays, deepcopy(state)))
+
+    def wait(self, max_pending: float = 0) -> None:
+        """Wait until at most `max_pending` writes are left, and raise the error of a failed one."""
+        while self._pending and (len(self._pending) > max_pending or self._pending[0].done()):
             self._pending.popleft().result()
 
     def close(self) -> None:
-        with self._thread:
+        """Finish all writes, and stop the thread."""
+        with self._executor:
             self.wait()
 
     def _write(self, name: str, arrays: dict[str, Any], state: TrainerState) -> None:
+        """Write one checkpoint.
+
+        For `last`, also keep the old file as `previous`, and update results.json.
+        """
         backup = self.run.checkpoint("previous") if name == "last" else None
         with storage.atomic_file(self.run.checkpoint(name), backup) as file:
             np.savez(file, state=json.dumps({"format": FORMAT, **asdict(state)}), **arrays)
@@ -88,92 +98,143 @@ class Writer:
 
 
 class Checkpoint:
+    """A checkpoint file that has been read into memory, with its checksums verified."""
+
     def __init__(self, path: Path) -> None:
+        """Read the file. Raise an error if it is damaged, or comes from a later release."""
         self.path = path
         with path.open("rb") as file:
             try:
                 with np.load(file) as archive:
-                    if name := archive.zip.testzip():
-                        raise ValueError(f"{name} has a wrong checksum")
+                    damaged_member = archive.zip.testzip()
+                    if damaged_member:
+                        raise ValueError(f"{damaged_member} has a wrong checksum")
                     self.arrays = dict(archive)
                 state = json.loads(str(self.arrays.pop("state")))
-            except Exception as error:  # NumPy and zipfile raise many types on damaged files
+            except Exception as error:  # NumPy and zipfile raise many types for damaged files.
                 raise storage.Damaged(path, error) from error
+
         self.format = state.pop("format")
         storage.require_format(path, self.format, FORMAT)
         self.state = TrainerState(**state)
 
-    def part(self, network: str, part: str) -> dict[str, np.ndarray]:
-        prefix = f"{network}/{part}/"
-        found = {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
-        return {k: found[k] for k in sorted(found, key=int)} if self.format == 1 else found
+    def get_arrays(self, network_name: str, part: str) -> dict[str, np.ndarray]:
+        """Return a network's `weights`, `average` or `optimizer` arrays, by variable name."""
+        prefix = f"{network_name}/{part}/"
+        arrays = {
+            key.removeprefix(prefix): array
+            for key, array in self.arrays.items()
+            if key.startswith(prefix)
+        }
+        if self.format == 1:
+            return {position: arrays[position] for position in sorted(arrays, key=int)}
+        return arrays
 
-    def evaluated_weights(self, network: str) -> dict[str, np.ndarray]:
-        return self.part(network, "average") or self.part(network, "weights")
+    def evaluated_weights(self, network_name: str) -> dict[str, np.ndarray]:
+        """Return a network's weights for evaluation: their moving average, if the run kept one."""
+        average = self.get_arrays(network_name, "average")
+        if average:
+            return average
+        return self.get_arrays(network_name, "weights")
 
     def restore(self, learners: Mapping[str, Learner]) -> None:
-        for name, learner in learners.items():
-            for part, variables in learner.state().items():
-                self.assign(variables, self.part(name, part))
+        """Load each learner's weights, moving average and optimizer state."""
+        for network_name, learner in learners.items():
+            for part, variables in learner.collect_variables().items():
+                self.assign(variables, self.get_arrays(network_name, part))
 
     def assign(self, variables: Mapping[str, Any], saved: Mapping[str, np.ndarray]) -> None:
-        values = self.matched(variables, saved)
+        """Assign saved arrays to variables. Raise a UserError if their names or shapes differ."""
+        arrays = self.match_arrays(variables, saved)
         for name, variable in variables.items():
-            if tuple(variable.shape) != values[name].shape:
-                shapes = f"{name} is {values[name].shape} there and {tuple(variable.shape)} here"
-                raise UserError(f"{self.path} does not fit the model: {shapes}.")
-            variable.assign(values[name])
+            if tuple(variable.shape) != arrays[name].shape:
+                raise UserError(
+                    f"{self.path} does not fit the model: {name} has the shape "
+                    f"{arrays[name].shape} in the checkpoint and {tuple(variable.shape)} in the "
+                    "model."
+                )
+            variable.assign(arrays[name])
 
-    def matched(
+    def match_arrays(
         self, variables: Mapping[str, Any], saved: Mapping[str, np.ndarray]
     ) -> Mapping[str, np.ndarray]:
-        """By name, or in format 1 by order."""
+        """Return the saved array of each variable, matched by name, or by order in format 1.
+
+        Raise a UserError if a variable or an array has no match.
+        """
         if self.format == 1 and len(variables) == len(saved):
             return dict(zip(variables, saved.values(), strict=True))
         if variables.keys() == saved.keys():
             return saved
-        odd = next(name for name in (*variables, *saved) if (name in saved) != (name in variables))
-        lacking = "" if self.format == 1 else f", and only one has {odd}"
-        counts = f"it has {len(saved)} arrays, the model {len(variables)}{lacking}"
-        raise UserError(f"{self.path} does not fit the model: {counts}.")
+
+        difference = f"the checkpoint has {len(saved)} arrays and the model has {len(variables)}"
+        if self.format != 1:
+            unmatched = [name for name in variables if name not in saved]
+            unmatched += [name for name in saved if name not in variables]
+            difference += f", and only one has {unmatched[0]}"
+        raise UserError(f"{self.path} does not fit the model: {difference}.")
 
 
 def newest_sound(run: RunFolder, tidy: bool) -> Checkpoint:
-    """To resume from. With `tidy`, it becomes the last, and damaged ones are set aside."""
-    newest, damaged = None, []
-    for path in map(run.checkpoint, ("last", "previous", "best")):
+    """Return the run's valid checkpoint with the highest step, or raise a UserError if it has none.
+
+    With `repair`, also fix the folder: damaged files are set aside, and this checkpoint
+    becomes `last`.
+    """
+    newest = None
+    damaged_paths = []
+    for name in ("last", "previous", "best"):
+        path = run.checkpoint(name)
         try:
-            found = Checkpoint(path)
-            newest = found if newest is None or found.state.step > newest.state.step else newest
+            checkpoint = Checkpoint(path)
         except storage.Damaged:
             log.warning("%s is damaged.", path)
-            damaged.append(path)
+            damaged_paths.append(path)
+            continue
         except FileNotFoundError:
             continue
+        if newest is None or checkpoint.state.step > newest.state.step:
+            newest = checkpoint
+
     if newest is None:
         raise UserError(
-            f"{run.path} has no sound checkpoint to go on from, and is left as it is. "
+            f"{run.path} has no valid checkpoint to resume from, and is left unchanged. "
             "Put one back in checkpoints/, or start again in another folder."
         )
     log.info("Resuming at step %d, from %s.", newest.state.step, newest.path.name)
     if tidy:
-        for path in damaged:
-            path.replace(path.with_suffix(".npz.damaged"))
-        is_best = newest.state.best and newest.state.best["step"] == newest.state.step
-        if newest.path.stem != "last":
-            storage.copy(newest.path, run.checkpoint("last"))
-        if is_best and run.keeps_best and not run.checkpoint("best").exists():
-            storage.copy(newest.path, run.checkpoint("best"))
+        _repair_checkpoints(run, newest, damaged_paths)
     return newest
 
 
+def _repair_checkpoints(run: RunFolder, newest: Checkpoint, damaged_paths: list[Path]) -> None:
+    """Rename the damaged files, and copy the newest checkpoint to `last`.
+
+    If it is also the best one and `best` is missing, copy it there too.
+    """
+    for path in damaged_paths:
+        path.replace(path.with_suffix(".npz.damaged"))
+    if newest.path.stem != "last":
+        storage.copy(newest.path, run.checkpoint("last"))
+
+    is_best = newest.state.best and newest.state.best["step"] == newest.state.step
+    if is_best and run.keeps_best and not run.checkpoint("best").exists():
+        storage.copy(newest.path, run.checkpoint("best"))
+
+
 def warm_start(task: Task, checkpoint: Checkpoint, same_classes: bool) -> None:
-    for name, network in task.networks.items():
-        variables, saved = by_name(network.weights), checkpoint.evaluated_weights(name)
+    """Load another run's weights into the task's networks, for init_from.
+
+    The task decides for each variable whether to take the saved value, and may keep a new head.
+    """
+    for network_name, network in task.networks.items():
+        variables = by_name(network.weights)
+        saved = checkpoint.evaluated_weights(network_name)
         if not saved and network is not task.network:
-            log.info("init_from: that run has no %s, so it starts afresh.", name)
+            log.info("init_from: that run has no %s, so it is trained from scratch.", network_name)
             continue
-        values = dict(checkpoint.matched(variables, saved))
-        for key, variable in variables.items():
-            values[key] = task.warm_start_value(key, variable.numpy(), values[key], same_classes)
+
+        values = dict(checkpoint.match_arrays(variables, saved))
+        for name, variable in variables.items():
+            values[name] = task.warm_start_value(name, variable.numpy(), values[name], same_classes)
         checkpoint.assign(variables, values)

@@ -1,4 +1,7 @@
-"""The devices and workers that a run trains on."""
+"""The devices and workers that a run trains on.
+
+A *worker* is one process of a multi-worker run. A *replica* is the copy of the model on one device.
+"""
 
 import functools
 import pickle
@@ -14,90 +17,103 @@ import tensorflow as tf
 from pipelines.core import Batch
 from pipelines.core.workers import Workers
 
-Value = TypeVar("Value")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """A tf.distribute strategy, and this process's position among the workers."""
+
     strategy: tf.distribute.Strategy
-    worker: int = 0
-    workers: int = 1
+    worker: int = 0  # this worker's index, which is 0 for the chief
+    workers: int = 1  # how many workers there are
 
     @classmethod
     @functools.cache
-    def join(cls, kind: str) -> "Cluster":
-        """Once a process: a second strategy would reuse the first one's collective keys.
+    def join(cls, strategy_name: str) -> "Cluster":
+        """Return the cluster for a value of trainer.strategy, and create it on the first call.
 
-        A multi-worker cluster must be joined before TensorFlow runs anything.
+        It is created once in each process, because a second strategy would reuse the first one's
+        collective keys. A multi-worker cluster must be joined before TensorFlow runs anything.
         """
-        if kind == "multi_worker":
+        if strategy_name == "multi_worker":
             workers = Workers.from_environment()
-            return cls(_across(workers), workers.rank, len(workers.trainers))
-        found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-        devices = [device.name for device in found]
-        if kind == "mirrored" and len(devices) > 1:
-            return cls(tf.distribute.MirroredStrategy(devices))
-        return cls(tf.distribute.OneDeviceStrategy(devices[0]))
+            return cls(_create_multi_worker_strategy(workers), workers.rank, len(workers.trainers))
+
+        devices = tf.config.list_logical_devices("GPU")
+        if not devices:
+            devices = tf.config.list_logical_devices("CPU")
+        device_names = [device.name for device in devices]
+        if strategy_name == "mirrored" and len(device_names) > 1:
+            return cls(tf.distribute.MirroredStrategy(device_names))
+        return cls(tf.distribute.OneDeviceStrategy(device_names[0]))
 
     @property
     def devices(self) -> list[str]:
-        """This worker's."""
+        """The names of this worker's devices, such as `GPU:0`."""
         return [name.rpartition("device:")[2] for name in self.strategy.extended.worker_devices]
 
     @property
-    def replicas(self) -> int:
+    def replica_count(self) -> int:
+        """The number of devices on all workers together."""
         return int(self.strategy.num_replicas_in_sync)
 
     @property
     def has_gpu(self) -> bool:
         return self.devices[0].startswith("GPU")
 
-    def on_each_device(self, arrays: Batch) -> Batch:
-        """A copy of them on each of this worker's devices."""
+    def copy_to_devices(self, arrays: Batch) -> Batch:
+        """Copy the arrays to each of this worker's devices, and return a per-replica value."""
         copies = []
         for device in self.strategy.extended.worker_devices:
             with tf.device(device):
                 copies.append({name: tf.identity(array) for name, array in arrays.items()})
-        return self.spread(lambda device: copies[device])
+        return self.distribute(lambda device_index: copies[device_index])
 
-    def spread(self, value_on: Callable[[Any], Any]) -> Any:
-        """A value for each of this worker's devices, from its number."""
+    def distribute(self, make_value: Callable[[Any], Any]) -> Any:
+        """Return a per-replica value, by calling `make_value` with each local device's index."""
         return self.strategy.experimental_distribute_values_from_function(
-            lambda context: value_on(context.replica_id_in_sync_group % len(self.devices))
+            lambda context: make_value(context.replica_id_in_sync_group % len(self.devices))
         )
 
-    def gather(self, value: Value) -> list[Value]:
-        """Every worker's value, in order. All workers must call it."""
+    def gather(self, value: T) -> list[T]:
+        """Return every worker's picklable value, in worker order. All workers must call this."""
         if self.workers == 1:
             return [value]
-        # As a stream of pickles, padded to whole words, which every collective supports.
-        packed = pickle.dumps(value)
-        words = np.frombuffer(packed + bytes(-len(packed) % 8), np.int64)
-        local = len(self.devices)
 
-        def gathered(array: np.ndarray) -> np.ndarray:
-            return np.asarray(self.strategy.gather(self.spread(lambda _: tf.constant(array)), 0))
+        def concatenate_across_replicas(array: np.ndarray) -> np.ndarray:
+            per_replica = self.distribute(lambda _: tf.constant(array))
+            return np.asarray(self.strategy.gather(per_replica, 0))
 
-        ends = np.cumsum(gathered(np.array([len(words)], np.int64)))
-        return [pickle.loads(part.tobytes()) for part in np.split(gathered(words), ends)[:-1:local]]
+        # The pickle is padded and sent as int64, which every kind of collective supports.
+        pickled = pickle.dumps(value)
+        payload = np.frombuffer(pickled + bytes(-len(pickled) % 8), np.int64)
+        lengths = concatenate_across_replicas(np.array([len(payload)], np.int64))
+        payloads = np.split(concatenate_across_replicas(payload), np.cumsum(lengths))[:-1]
+
+        # All devices of a worker sent the same payload, so only the first of each is read.
+        return [pickle.loads(part.tobytes()) for part in payloads[:: len(self.devices)]]
 
 
-def _across(workers: Workers) -> tf.distribute.Strategy:
-    gpus = len(tf.config.list_physical_devices("GPU"))
+def _create_multi_worker_strategy(workers: Workers) -> tf.distribute.Strategy:
+    """Connect to the other workers, and return the strategy that trains across all of them."""
+    gpu_count = len(tf.config.list_physical_devices("GPU"))
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         tf.train.ClusterSpec(workers.addresses),
         task_type=workers.role,
         task_id=workers.index,
-        num_accelerators={"GPU": gpus},
+        num_accelerators={"GPU": gpu_count},
         rpc_layer="grpc",
     )
-    # Left to itself, TensorFlow takes its slower ring, even between GPUs.
-    ways = tf.distribute.experimental.CommunicationImplementation
+    # By default TensorFlow uses its slower ring all-reduce, even between GPUs.
+    implementations = tf.distribute.experimental.CommunicationImplementation
     options = tf.distribute.experimental.CommunicationOptions(
-        implementation=ways.NCCL if gpus else ways.RING
+        implementation=implementations.NCCL if gpu_count else implementations.RING
     )
     strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
-    # It takes SIGTERM for a notice of its own, on which a run would neither save nor stop.
+
+    # The strategy takes over SIGTERM, after which a run would neither save nor stop on that
+    # signal. So Python's handler is installed again.
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
     return strategy

@@ -1,10 +1,9 @@
-"""One pass over a split, in which every example counts exactly once."""
+"""Evaluation: one pass over a split, in which every example counts exactly once."""
 
-import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
-from itertools import chain, groupby
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -17,205 +16,350 @@ from pipelines.core.settings import TrainerSettings
 from pipelines.core.terminal import Progress
 from pipelines.data.examples import BOX
 from pipelines.loading.pipeline import Pipeline
-from pipelines.metrics.base import Scores, computed
+from pipelines.metrics.base import Metric, Scores, computed
 from pipelines.pictures.examples import examples_of
 from pipelines.pictures.grid import Tile, grid
 from pipelines.tasks.base import PredictFn, Task
 from pipelines.training import placement
 from pipelines.training.cluster import Cluster
-from pipelines.training.features import Features
+from pipelines.training.features import FeatureCache
 from pipelines.training.scoring import Scorer
 
-MOST_PIXELS_AT_ONCE = 1 << 20
-MOST_BYTES_HELD = 1 << 26
-MOST_VALUES_KEPT = 1024  # of one example's score
+MAX_PIXELS_PER_CALL = 1 << 20  # for images that are evaluated at their own size
+MAX_PENDING_BYTES = 1 << 26  # of the scores that wait on the device to be read
+MAX_VALUES_PER_SCORE = 1024  # A larger score of one example is dropped once it has been measured.
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The result of evaluating a task on one split."""
+
     task: Task
     split: str
-    scores: Scores
-    shown: list[tuple[Batch, Batch]]  # examples from all over the split, with their outputs
-    summary: dict[str, float]
+    scores: Scores  # in the order of the examples
+    shown: list[tuple[Batch, Batch]]  # examples from all over the split, each with its output
+    summary: dict[str, float]  # the metrics, without the split's name
 
     @property
     def metrics(self) -> dict[str, float]:
-        return {k if "/" in k else f"{self.split}/{k}": v for k, v in self.summary.items()}
+        """The metrics as they are logged. A name without a slash gets the split as its prefix."""
+        return {
+            name if "/" in name else f"{self.split}/{name}": value
+            for name, value in self.summary.items()
+        }
 
     def pictures(self) -> dict[str, Image.Image]:
+        """Draw the task's grid of predictions, its charts and its overlays, by name.
+
+        Nothing is drawn if no examples were kept for showing.
+        """
         if not self.shown:
             return {}
         tiles = [self.task.picture(example, output) for example, output in self.shown]
-        own = {self.task.picture_name: grid(tiles, self.task.picture_title)}
-        return own | self.task.charts(self.scores) | self.task.overlays(self.shown)
+        predictions = {self.task.picture_name: grid(tiles, self.task.picture_title)}
+        return predictions | self.task.charts(self.scores) | self.task.overlays(self.shown)
+
+
+@dataclass
+class PartialEvaluation:
+    """What one worker, or several together, have collected from their batches."""
+
+    batch_scores: list[Scores] = field(default_factory=list)
+    shown_examples: list[tuple[Batch, Batch]] = field(default_factory=list)
+    metric_states: list[Any] = field(default_factory=list)  # one for each metric, or none yet
+
+    def add_metric_states(self, states: list[Any]) -> None:
+        """Add a state to each metric's running total. An empty list adds nothing."""
+        if not self.metric_states:
+            self.metric_states = states
+        elif states:
+            pairs = zip(self.metric_states, states, strict=True)
+            self.metric_states = [total + state for total, state in pairs]
 
 
 @dataclass(eq=False)
 class Evaluator:
+    """Evaluate a task on one split. Each worker scores a part of it, and all get the result."""
+
     task: Task
     pipeline: Pipeline
     cluster: Cluster
     split: str
     settings: TrainerSettings
-    # For an ensemble: the same examples, framed otherwise. Each one's image becomes a field.
+    # An ensemble may need the same examples in other frames. The image of each of these pipelines
+    # becomes a field of the batch, under its key here.
     views: Mapping[str, Pipeline] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        shard = (self.cluster.worker, self.cluster.workers)
-        self.batches = self._batches(shard=shard)
-        self.cuts = self.task.is_dense or self.pipeline.data.frame_of(self.split) is None
-        xla = not self.cuts and placement.uses_xla(self.settings, self.pipeline, self.cluster)
-        self._of_images = self._scorer_of(self.task.predict, xla)
-        self._scorer: PredictFn = self._of_images
+        self.batches = self._load_batches(shard=(self.cluster.worker, self.cluster.workers))
+        # In these cases, each image is evaluated at its own size, without the batch's padding.
+        self.crops_padding = self.task.is_dense or self.pipeline.data.frame_of(self.split) is None
 
-    def use(self, features: Features) -> None:
-        """In the backbone's place, from now on."""
-        spec = tf.TensorSpec(features.task.top.input_shape)
-        scorer = replace(self._of_images, specs=self._of_images.specs | {"features": spec})
-        self._scorer = lambda each: scorer(
-            each | {"features": np.stack(features.of(each["image"]))}
-        )
+        xla = False
+        if not self.crops_padding:
+            xla = placement.should_use_xla(self.settings, self.pipeline, self.cluster)
+        self._image_scorer = self._build_scorer(self.task.predict, xla)
+        self._scorer: PredictFn = self._image_scorer
+
+    def use_cached_features(self, feature_cache: FeatureCache) -> None:
+        """From now on, take the features from this cache instead of running the backbone."""
+        features_spec = tf.TensorSpec(feature_cache.task.top.input_shape)
+        specs = self._image_scorer.specs | {"features": features_spec}
+        scorer = replace(self._image_scorer, specs=specs)
+
+        def score_with_features(batch: Batch) -> Batch:
+            features = np.stack(feature_cache.compute_features(batch["image"]))
+            return scorer(batch | {"features": features})
+
+        self._scorer = score_with_features
 
     def run(self, pictures: int = 0) -> Evaluation:
-        return self._pass(self._scorer, pictures)
+        """Evaluate the whole split, and keep `picture_count` examples for drawing."""
+        return self._evaluate(self._scorer, pictures)
 
     def metrics_of(self, predict: PredictFn) -> dict[str, float]:
-        """With a stand-in for the task's `predict`."""
-        return self._pass(self._scorer_of(predict), 0).summary
+        """Evaluate the split with another function as the task's `predict`, and return the metrics.
 
-    def not_finite(self) -> set[str]:
-        """The outputs and scores that are not, on the first batch."""
-        found = self._scorer(self._first_batch) if self._first_batch else {}
-        named = ((f"{k}/{name}", v) for k, part in found.items() for name, v in part.items())
-        return {
-            k for k, v in named if v.dtype.is_floating and not tf.reduce_all(tf.math.is_finite(v))
-        }
+        The metrics' names do not have the split as a prefix.
+        """
+        return self._evaluate(self._build_scorer(predict), picture_count=0).summary
+
+    def baselines(self) -> dict[str, float]:
+        """Evaluate the task's baselines, and return their overall metrics as `baseline/...`."""
+        metrics = {}
+        for prefix, predict in self.task.baselines().items():
+            for name, value in self.metrics_of(predict).items():
+                if "/" not in name:
+                    metrics[f"baseline/{prefix}{name}"] = value
+        return metrics
+
+    def find_non_finite(self) -> set[str]:
+        """Return the names of the outputs and scores that have NaN or infinity on the first batch.
+
+        They look like `outputs/NAME` and `scores/NAME`.
+        """
+        if not self._first_batch:
+            return set()
+
+        names = set()
+        for group, tensors in self._scorer(self._first_batch).items():
+            for name, values in tensors.items():
+                if values.dtype.is_floating and not tf.reduce_all(tf.math.is_finite(values)):
+                    names.add(f"{group}/{name}")
+        return names
 
     @cached_property
     def _first_batch(self) -> Batch:
-        return next(self._unpadded(self.batches.take(1)), {})
+        """This worker's first batch, which is empty if it has no examples."""
+        return next(self._remove_padding(self.batches.take(1)), {})
 
-    def tiles(self, numbers: np.ndarray) -> Iterator[tuple[int, Tile]]:
-        """The task's pictures of these examples, on this worker alone."""
-        chosen = self._batches(only=numbers)
-        for batch in self._unpadded(chosen):
+    def draw_examples(self, indices: np.ndarray) -> Iterator[tuple[int, Tile]]:
+        """Yield the index and the task's picture of each of these examples, on this worker only."""
+        for batch in self._remove_padding(self._load_batches(only=indices)):
             outputs = self._scorer(batch)["outputs"]
+            # The outputs may have padding rows after the batch's last example.
             for example, output in zip(examples_of(batch), examples_of(outputs), strict=False):
                 yield int(example["index"]), self.task.picture(example, output)
 
-    def baselines(self) -> dict[str, float]:
-        metrics: dict[str, float] = {}
-        for prefix, predictor in self.task.baselines().items():
-            found = self.metrics_of(predictor)
-            metrics |= {f"baseline/{prefix}{k}": v for k, v in found.items() if "/" not in k}
-        return metrics
+    def _load_batches(self, **selection: Any) -> tf.data.Dataset:
+        """Return the split's batches, with each view's image as an extra field.
 
-    def _batches(self, **which: Any) -> tf.data.Dataset:
-        own = self.pipeline.batches(self.split, boxes=True, **which)
+        `selection` is the `shard` or `only` argument of `Pipeline.batches`.
+        """
+        batches = self.pipeline.batches(self.split, boxes=True, **selection)
         if not self.views:
-            return own
-        others = {name: each.batches(self.split, **which) for name, each in self.views.items()}
-        return tf.data.Dataset.zip(own, others).map(
-            lambda batch, views: batch | {name: each["image"] for name, each in views.items()}
+            return batches
+
+        view_batches = {
+            name: pipeline.batches(self.split, **selection) for name, pipeline in self.views.items()
+        }
+        return tf.data.Dataset.zip(batches, view_batches).map(
+            lambda batch, views: batch | {name: view["image"] for name, view in views.items()}
         )
 
-    def _scorer_of(self, predict: PredictFn, xla: bool = False) -> Scorer:
+    def _build_scorer(self, predict: PredictFn, xla: bool = False) -> Scorer:
+        """Return a Scorer that runs `predict` on this split's batches."""
         pipeline = self.pipeline
         specs = pipeline.schema.without_text(self.batches.element_spec)
-        for name in pipeline.schema.images if self.cuts else ():
-            specs[name] = tf.TensorSpec([None] * 3 + [specs[name].shape[-1]], specs[name].dtype)
-        size = None if self.cuts else min(pipeline.size_of(self.split), pipeline.count(self.split))
-        return Scorer(self.task, predict, self.cluster, self.settings, specs, size, xla)
+        if self.crops_padding:
+            batch_size = None
+            for name in pipeline.schema.images:
+                channels = specs[name].shape[-1]
+                specs[name] = tf.TensorSpec([None, None, None, channels], specs[name].dtype)
+        else:
+            batch_size = min(pipeline.size_of(self.split), pipeline.count(self.split))
+        return Scorer(self.task, predict, self.cluster, self.settings, specs, batch_size, xla)
 
-    def _unpadded(self, batches: tf.data.Dataset) -> Iterator[Batch]:
-        """Neighbours of one size together, cut to their real pixels, as `predict` sees them."""
-        if not self.cuts:
+    def _remove_padding(self, batches: tf.data.Dataset) -> Iterator[Batch]:
+        """Yield the batches as `predict` would see them, without the padding around their images.
+
+        Where there is padding to remove, a batch is split into runs of examples of the same size.
+        """
+        if not self.crops_padding:
             yield from batches
             return
-        schema = self.pipeline.schema
+
         for batch in batches.as_numpy_iterator():
-            boxes = batch[BOX].astype(int).tolist()
-            for box, places in groupby(range(len(boxes)), boxes.__getitem__):
-                rows, (top, left, bottom, right) = np.array(list(places)), box
-                at_once = max(1, MOST_PIXELS_AT_ONCE // ((bottom - top) * (right - left)))
-                for part in np.split(rows, range(at_once, len(rows), at_once)):
-                    cut = {name: values[part] for name, values in batch.items()}
-                    for name in schema.images:
-                        y0, x0, y1, x1 = np.multiply(box, schema.fields[name].scale)
-                        cut[name] = cut[name][:, y0:y1, x0:x1]
-                    yield {name: tf.constant(values) for name, values in cut.items()}
+            content_boxes = batch[BOX].astype(int).tolist()
+            runs = groupby(range(len(content_boxes)), key=content_boxes.__getitem__)
+            for box, positions in runs:
+                rows = np.array(list(positions))
+                top, left, bottom, right = box
+                chunk_size = max(1, MAX_PIXELS_PER_CALL // ((bottom - top) * (right - left)))
+                for chunk in np.split(rows, range(chunk_size, len(rows), chunk_size)):
+                    yield self._crop_rows(batch, chunk, box)
 
-    def _scores(self, scorer: PredictFn, wanted: np.ndarray, shown: list[Any]) -> Iterator[Scores]:
-        """Of each batch. They gather on the device, since to read one is to wait for it.
+    def _crop_rows(self, batch: Batch, rows: np.ndarray, box: list[int]) -> Batch:
+        """Return some rows of a NumPy batch as tensors, with their images cropped to one box.
 
-        The `wanted` examples and their outputs are added to `shown`.
+        `box` is top, left, bottom and right, in the frame's pixels.
         """
-        held: list[tuple[Scores, Batch]] = []
-        size = 0
+        schema = self.pipeline.schema
+        cropped = {name: values[rows] for name, values in batch.items()}
+        for name in schema.images:
+            top, left, bottom, right = np.multiply(box, schema.fields[name].scale)
+            cropped[name] = cropped[name][:, top:bottom, left:right]
+        return {name: tf.constant(values) for name, values in cropped.items()}
 
-        def read() -> Iterator[Scores]:
-            for known, found in held:
-                yield {k: np.asarray(v)[: len(known["index"])] for k, v in found.items()} | known
-            held.clear()
+    def _evaluate(self, scorer: PredictFn, picture_count: int) -> Evaluation:
+        """Score the split on all workers, and compute the metrics.
 
-        with Progress(f"Evaluating on {self.split}", self.pipeline.count(self.split)) as progress:
-            for batch in self._unpadded(self.batches):
-                found, known = scorer(batch), {"index": batch["index"].numpy()}
-                for name in self.pipeline.schema.named(Kind.TEXT):
-                    known[name] = np.array([text.decode() for text in batch[name].numpy()], object)
-                held.append((known, found["scores"]))
-                if len(rows := np.flatnonzero(np.isin(known["index"], wanted))):
-                    examples = {name: np.asarray(v)[rows] for name, v in batch.items()}
-                    outputs = {name: tf.gather(v, rows) for name, v in found["outputs"].items()}
-                    shown.append((examples, outputs))
-                size += sum(v.shape.num_elements() * v.dtype.size for v in found["scores"].values())
-                if size > MOST_BYTES_HELD:
-                    size = 0
-                    yield from read()
-                progress.advance(len(known["index"]) * self.cluster.workers)
-        yield from read()
-
-    def _worth_showing(self) -> np.ndarray:
-        """From all over the split. Masks of nothing but background come last."""
-        data, order = self.pipeline.data, spread_order(self.pipeline.count(self.split))
-        others = [at for at in range(len(data.schema.pixel_counts)) if at != data.schema.background]
-        return order[np.argsort(~data.has_any(self.split, others)[order], kind="stable")]
-
-    def _pass(self, scorer: PredictFn, pictures: int) -> Evaluation:
-        wanted = self._worth_showing()[:pictures]
-        # A task with its own `decided` or `summarize` needs every score of every example.
-        own = type(self.task)
-        adds_up = own.summarize is Task.summarize and own.decided is Task.decided
-        metrics = self.task.build_metrics() if adds_up else []
-        states: list[Any] = []
-        parts: list[Scores] = []
-        chosen: list[tuple[Batch, Batch]] = []
-        for part in self._scores(scorer, wanted, chosen):
-            states = _added(states, [metric.measure(part) for metric in metrics])
-            parts.append({k: v for k, v in part.items() if _is_small(v) or not adds_up})
-        shown = [pair for each in chosen for pair in zip(*map(examples_of, each), strict=True)]
-        gathered = self.cluster.gather((parts, shown, states))
-        all_parts, all_shown, all_states = zip(*gathered, strict=True)
-        if not (parts := list(chain(*all_parts))):
+        Raise a UserError if none of its examples can be loaded.
+        """
+        indices_to_show = self._rank_examples_to_show()[:picture_count]
+        metrics = [] if self._needs_all_scores else self.task.build_metrics()
+        combined = self._gather(self._evaluate_shard(scorer, metrics, indices_to_show))
+        if not combined.batch_scores:
             raise UserError(f"No example of {self.split} loads. Run `pipelines check`.")
-        order = np.argsort(np.concatenate([part["index"] for part in parts]))
-        scores = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
-        shown = sorted(chain(*all_shown), key=lambda pair: pair[0]["index"])
-        states = reduce(_added, all_states)
+
+        scores = _concatenate_in_order(combined.batch_scores)
+        shown_examples = sorted(combined.shown_examples, key=lambda pair: pair[0]["index"])
         data = self.pipeline.data
-        rows = data.splits[self.split][scores["index"]]
-        scores = scores if adds_up else self.task.decided(scores, data.groups[rows])
-        summary = computed(metrics, states) if adds_up else self.task.summarize(scores)
-        if data.dataset.folds:  # to join the folds by
-            scores.setdefault("path", data.table.names[rows])
-            scores |= {} if data.table.ids is None else {"id": data.table.ids[rows]}
-        return Evaluation(self.task, self.split, scores, shown, summary)
+        table_rows = data.splits[self.split][scores["index"]]
+        if self._needs_all_scores:
+            scores = self.task.decided(scores, data.groups[table_rows])
+            summary = self.task.summarize(scores)
+        else:
+            summary = computed(metrics, combined.metric_states)
+
+        if data.dataset.folds:
+            # The scores of the different folds are later joined by these columns.
+            scores.setdefault("path", data.table.names[table_rows])
+            if data.table.ids is not None:
+                scores["id"] = data.table.ids[table_rows]
+        return Evaluation(self.task, self.split, scores, shown_examples, summary)
+
+    @property
+    def _needs_all_scores(self) -> bool:
+        """Whether the task overrides a method that takes the scores of the whole split at once.
+
+        If it does not, its metrics are accumulated batch by batch.
+        """
+        task_class = type(self.task)
+        return task_class.summarize is not Task.summarize or task_class.decided is not Task.decided
+
+    def _rank_examples_to_show(self) -> np.ndarray:
+        """Return the examples' indices, ordered so that the first ones cover the whole split.
+
+        Examples whose mask has only background come last.
+        """
+        data = self.pipeline.data
+        order = spread_order(self.pipeline.count(self.split))
+        class_count = len(data.schema.pixel_counts)
+        foreground = [index for index in range(class_count) if index != data.schema.background]
+        has_foreground = data.has_any(self.split, foreground)
+        return order[np.argsort(~has_foreground[order], kind="stable")]
+
+    def _evaluate_shard(
+        self, scorer: PredictFn, metrics: list[Metric], indices_to_show: np.ndarray
+    ) -> PartialEvaluation:
+        """Score this worker's batches, and accumulate the metrics' states over them."""
+        shard = PartialEvaluation()
+        shown_batches: list[tuple[Batch, Batch]] = []
+        for scores in self._score_batches(scorer, indices_to_show, shown_batches):
+            shard.add_metric_states([metric.measure(scores) for metric in metrics])
+            if not self._needs_all_scores:
+                scores = {name: values for name, values in scores.items() if _is_small(values)}
+            shard.batch_scores.append(scores)
+
+        for inputs, outputs in shown_batches:
+            shard.shown_examples.extend(zip(examples_of(inputs), examples_of(outputs), strict=True))
+        return shard
+
+    def _gather(self, shard: PartialEvaluation) -> PartialEvaluation:
+        """Combine the results of all workers, in worker order. All workers must call this."""
+        combined = PartialEvaluation()
+        for worker_shard in self.cluster.gather(shard):
+            combined.batch_scores += worker_shard.batch_scores
+            combined.shown_examples += worker_shard.shown_examples
+            combined.add_metric_states(worker_shard.metric_states)
+        return combined
+
+    def _score_batches(
+        self,
+        scorer: PredictFn,
+        indices_to_show: np.ndarray,
+        shown_batches: list[tuple[Batch, Batch]],
+    ) -> Iterator[Scores]:
+        """Yield the scores of each of this worker's batches, as NumPy arrays.
+
+        Reading a result means waiting for the device, so the scores of many batches stay there and
+        are read together. The rows in `indices_to_show` are appended to `shown_batches`, with their
+        outputs.
+        """
+        pending: list[tuple[Scores, Batch]] = []
+        pending_bytes = 0
+        with Progress(f"Evaluating on {self.split}", self.pipeline.count(self.split)) as progress:
+            for batch in self._remove_padding(self.batches):
+                result = scorer(batch)
+                identifiers = self._read_identifiers(batch)
+                pending.append((identifiers, result["scores"]))
+
+                rows = np.flatnonzero(np.isin(identifiers["index"], indices_to_show))
+                if len(rows):
+                    inputs = {name: np.asarray(values)[rows] for name, values in batch.items()}
+                    outputs = {
+                        name: tf.gather(values, rows) for name, values in result["outputs"].items()
+                    }
+                    shown_batches.append((inputs, outputs))
+
+                pending_bytes += _count_bytes(result["scores"])
+                if pending_bytes > MAX_PENDING_BYTES:
+                    yield from _read_scores(pending)
+                    pending = []
+                    pending_bytes = 0
+                progress.advance(len(identifiers["index"]) * self.cluster.workers)
+        yield from _read_scores(pending)
+
+    def _read_identifiers(self, batch: Batch) -> Scores:
+        """Return a batch's `index` and its decoded text fields, which need no device."""
+        identifiers = {"index": batch["index"].numpy()}
+        for name in self.pipeline.schema.named(Kind.TEXT):
+            identifiers[name] = np.array([text.decode() for text in batch[name].numpy()], object)
+        return identifiers
+
+
+def _read_scores(pending: list[tuple[Scores, Batch]]) -> Iterator[Scores]:
+    """Copy each batch's scores from the device, drop the padding rows, and add its identifiers."""
+    for identifiers, device_scores in pending:
+        count = len(identifiers["index"])
+        scores = {name: np.asarray(values)[:count] for name, values in device_scores.items()}
+        yield scores | identifiers
+
+
+def _count_bytes(tensors: Batch) -> int:
+    return sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in tensors.values())
+
+
+def _concatenate_in_order(batch_scores: list[Scores]) -> Scores:
+    """Concatenate the scores of many batches, and sort the rows by the examples' indices."""
+    order = np.argsort(np.concatenate([scores["index"] for scores in batch_scores]))
+    return {
+        name: np.concatenate([scores[name] for scores in batch_scores])[order]
+        for name in batch_scores[0]
+    }
 
 
 def _is_small(values: np.ndarray) -> bool:
-    return values.ndim <= 2 or values[:1].size <= MOST_VALUES_KEPT
-
-
-def _added(states: list[Any], more: list[Any]) -> list[Any]:
-    return list(map(operator.add, states, more)) if states and more else states or more
+    """Return whether a score is small enough to keep for every example of the split."""
+    return values.ndim <= 2 or values[:1].size <= MAX_VALUES_PER_SCORE

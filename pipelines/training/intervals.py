@@ -1,37 +1,47 @@
-"""At which steps a run logs, evaluates and saves."""
+"""The steps at which a run logs, evaluates, draws pictures and saves."""
 
 import math
 
 from pipelines.core.settings import TrainerSettings
 
 STEPS_PER_CALL_ON_GPU = 10
-PICTURES_A_RUN = 5
+DRAWINGS_PER_RUN = 5  # By default, pictures are drawn about this many times.
 
 
 class Intervals:
+    """A run's length and the periods of its recurring jobs, with the defaults filled in."""
+
     def __init__(self, settings: TrainerSettings, steps_per_epoch: int, has_gpu: bool) -> None:
+        # These are counted in steps.
         self.total = settings.max_steps or settings.epochs * steps_per_epoch
         self.log_every = settings.log_every
         self.evaluate_every = settings.evaluate_every or steps_per_epoch
         self.save_every = settings.checkpoint_every or self.evaluate_every
-        self.steps_per_call = settings.steps_per_call or (STEPS_PER_CALL_ON_GPU if has_gpu else 1)
-        evaluations = self.total / self.evaluate_every
-        self.draw_every = settings.pictures_every or math.ceil(evaluations / PICTURES_A_RUN)
+        default_steps_per_call = STEPS_PER_CALL_ON_GPU if has_gpu else 1
+        self.steps_per_call = settings.steps_per_call or default_steps_per_call
 
-    def steps_from(self, step: int) -> int:
-        """As many as one call takes, but never past a step at which something is due."""
+        # This one is counted in evaluations.
+        evaluation_count = self.total / self.evaluate_every
+        self.draw_every = settings.pictures_every or math.ceil(evaluation_count / DRAWINGS_PER_RUN)
+
+    def count_next_steps(self, step: int) -> int:
+        """Return how many steps the next call runs. It never passes a step where a job is due."""
         periods = (self.log_every, self.evaluate_every, self.save_every)
-        return min(self.steps_per_call, self.total - step, *(n - step % n for n in periods))
+        steps_until_due = min(period - step % period for period in periods)
+        return min(self.steps_per_call, self.total - step, steps_until_due)
 
-    def evaluates_at(self, step: int) -> bool:
+    def should_evaluate(self, step: int) -> bool:
         return step % self.evaluate_every == 0 or step == self.total
 
-    def logs_at(self, step: int) -> bool:
-        return step % self.log_every == 0 or self.evaluates_at(step)
+    def should_log(self, step: int) -> bool:
+        return step % self.log_every == 0 or self.should_evaluate(step)
 
-    def saves_at(self, step: int) -> bool:
+    def should_save(self, step: int) -> bool:
         return step % self.save_every == 0 or step == self.total
 
-    def draws_at(self, evaluation: int) -> bool:
-        """Always at the first, so that a wrong batch is seen early."""
-        return evaluation == 1 or evaluation % self.draw_every == 0
+    def should_draw(self, evaluation_number: int) -> bool:
+        """Return whether to draw pictures at an evaluation, counted from 1.
+
+        The first one always draws, so that a wrong batch is seen early.
+        """
+        return evaluation_number == 1 or evaluation_number % self.draw_every == 0

@@ -12,91 +12,143 @@ from keras.optimizers.schedules import LearningRateSchedule
 
 from pipelines.core import UserError
 
-# Each round of this quintic moves every singular value towards 1, and a rough result will do.
-QUINTIC = (3.4445, -4.7750, 2.0315)
-ROUNDS = 3
+# Each Newton-Schulz step applies this quintic, which moves every singular value towards 1. A rough
+# result is enough, so there are few steps.
+NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)
+NEWTON_SCHULZ_STEPS = 3
 ADAM_BETAS = (0.85, 0.99)
 SGD_MOMENTUM = 0.85
 
 
 class MuonOptimizer(keras.optimizers.Optimizer):
-    def __init__(
-        self, rates: LearningRateSchedule, momentum: float, adam_share: float, decay: float | None
-    ) -> None:
-        super().__init__(learning_rate=rates, weight_decay=decay)
-        self.momentum = momentum
-        self.adam_share = adam_share
+    """Update convolution kernels by Muon, which keeps their norms, and other variables by Adam.
 
-    def build(self, variables: Sequence[keras.Variable]) -> None:
-        if self.built:
-            return
-        super().build(variables)
-        if not all(np.any(v.numpy()) for v in variables if v.ndim == 4):
-            raise UserError(
-                "optimizer=muon keeps each kernel's norm, and this model has one that starts at "
-                "zero. Use optimizer=adamw."
-            )
-        self.velocities = [self.add_variable_from_reference(v, "velocity") for v in variables]
-        # A kernel's norm as the first step finds it, or else Adam's mean square of the gradient.
-        shapes = ((v.path.replace("/", "_"), () if v.ndim == 4 else v.shape) for v in variables)
-        self.sizes = [self.add_variable(shape, name=f"{name}_size") for name, shape in shapes]
-
-    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, rate: tf.Tensor) -> None:
-        number = self._get_variable_index(variable)
-        velocity, size = self.velocities[number], self.sizes[number]
-        if len(variable.shape) == 4:
-            # Under batch norm only a kernel's direction counts, so the rate is a share of its norm.
-            norm, filters = tf.where(size > 0, size, tf.norm(variable)), variable.shape[-1]
-            ahead = self.momentum * velocity + gradient
-            step = _orthogonalized(tf.reshape(gradient + self.momentum * ahead, [-1, filters]))
-            moved = variable - rate * norm / filters**0.5 * tf.reshape(step, variable.shape)
-            self.assign(size, norm)
-            self.assign(velocity, ahead)
-            self.assign(variable, moved * tf.math.divide_no_nan(norm, tf.norm(moved)))
-        else:
-            self._update_other(gradient, variable, rate, number)
-
-    def _update_other(
-        self, gradient: tf.Tensor, variable: tf.Variable, rate: tf.Tensor, number: int
-    ) -> None:
-        velocity, size = self.velocities[number], self.sizes[number]
-        (first, second), steps = ADAM_BETAS, tf.cast(self.iterations + 1, tf.float32)
-        self.assign_add(velocity, (1 - first) * (gradient - velocity))
-        self.assign_add(size, (1 - second) * (tf.square(gradient) - size))
-        rate *= self.adam_share * tf.sqrt(1 - second**steps) / (1 - first**steps)
-        self.assign_sub(variable, rate * velocity / (tf.sqrt(size) + 1e-7))
-
-
-class MuonWithSGD(MuonOptimizer):
-    """The other variables learn by Nesterov's momentum, and all of them decay."""
+    Adam's learning rate is `adam_rate_scale` times the schedule's.
+    """
 
     def __init__(
         self,
         rates: LearningRateSchedule,
         momentum: float,
-        bias_share: float,
-        head_share: float,
-        decay: float,
+        adam_rate_scale: float,
+        weight_decay: float | None,
     ) -> None:
-        super().__init__(rates, momentum, adam_share=0, decay=None)
-        self.bias_share, self.head_share, self.decay = bias_share, head_share, decay
+        super().__init__(learning_rate=rates, weight_decay=weight_decay)
+        self.momentum = momentum
+        self.adam_rate_scale = adam_rate_scale
 
-    def _update_other(
-        self, gradient: tf.Tensor, variable: tf.Variable, rate: tf.Tensor, number: int
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        """Create the optimizer's state. Raise a UserError if a kernel is all zeros."""
+        if self.built:
+            return
+        super().build(variables)
+
+        kernels = [variable for variable in variables if _is_conv_kernel(variable)]
+        if not all(np.any(kernel.numpy()) for kernel in kernels):
+            raise UserError(
+                "optimizer=muon keeps each kernel's norm, so it cannot train this model, which has "
+                "a kernel that starts at zero. Use optimizer=adamw."
+            )
+
+        self.velocities = [
+            self.add_variable_from_reference(variable, "velocity") for variable in variables
+        ]
+        # For a kernel, this holds its norm at the first step. For any other variable, it holds
+        # Adam's mean square of the gradient.
+        self.magnitudes = [self._add_magnitude(variable) for variable in variables]
+
+    def _add_magnitude(self, variable: keras.Variable) -> keras.Variable:
+        """Create a variable's entry of `magnitudes`, under the name that checkpoints store."""
+        shape = () if _is_conv_kernel(variable) else variable.shape
+        return self.add_variable(shape, name=f"{variable.path.replace('/', '_')}_size")
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, rate: tf.Tensor) -> None:
+        index = self._get_variable_index(variable)
+        if _is_conv_kernel(variable):
+            self._update_kernel(gradient, variable, rate, index)
+        else:
+            self._update_non_kernel(gradient, variable, rate, index)
+
+    def _update_kernel(
+        self, gradient: tf.Tensor, kernel: tf.Variable, rate: tf.Tensor, index: int
     ) -> None:
-        is_norms = self._trainable_variables[number].name == "beta"
-        pull = (self.bias_share if is_norms else self.head_share) * gradient + self.decay * variable
-        ahead = SGD_MOMENTUM * self.velocities[number] + pull
-        self.assign(self.velocities[number], ahead)
-        self.assign_sub(variable, rate * (pull + SGD_MOMENTUM * ahead))
+        """Move a kernel along its orthogonalized Nesterov momentum, and restore its norm."""
+        velocity = self.velocities[index]
+        saved_norm = self.magnitudes[index]
+        norm = tf.where(saved_norm > 0, saved_norm, tf.norm(kernel))
+        filters = kernel.shape[-1]
+
+        new_velocity = self.momentum * velocity + gradient
+        nesterov = tf.reshape(gradient + self.momentum * new_velocity, [-1, filters])
+        direction = _orthogonalize(nesterov)
+        # Before batch norm only a kernel's direction matters, so the rate is relative to its norm.
+        moved = kernel - rate * norm / filters**0.5 * tf.reshape(direction, kernel.shape)
+
+        self.assign(saved_norm, norm)
+        self.assign(velocity, new_velocity)
+        self.assign(kernel, moved * tf.math.divide_no_nan(norm, tf.norm(moved)))
+
+    def _update_non_kernel(
+        self, gradient: tf.Tensor, variable: tf.Variable, rate: tf.Tensor, index: int
+    ) -> None:
+        """Take an Adam step on a variable that is not a convolution kernel."""
+        velocity = self.velocities[index]
+        mean_square = self.magnitudes[index]
+        beta1, beta2 = ADAM_BETAS
+        step = tf.cast(self.iterations + 1, tf.float32)
+
+        self.assign_add(velocity, (1 - beta1) * (gradient - velocity))
+        self.assign_add(mean_square, (1 - beta2) * (tf.square(gradient) - mean_square))
+        rate *= self.adam_rate_scale * tf.sqrt(1 - beta2**step) / (1 - beta1**step)
+        self.assign_sub(variable, rate * velocity / (tf.sqrt(mean_square) + 1e-7))
 
 
-def _orthogonalized(matrix: tf.Tensor) -> tf.Tensor:
-    if matrix.shape[0] < matrix.shape[1]:  # the same, by way of the smaller square
-        return tf.transpose(_orthogonalized(tf.transpose(matrix)))
-    a, b, c = QUINTIC
+class MuonWithSGD(MuonOptimizer):
+    """Update convolution kernels by Muon, and other variables by SGD with Nesterov momentum.
+
+    The gradients of batch norm's biases are multiplied by `bias_scale`, and those of the remaining
+    variables by `head_scale`. Both then get an L2 penalty.
+    """
+
+    def __init__(
+        self,
+        rates: LearningRateSchedule,
+        momentum: float,
+        bias_scale: float,
+        head_scale: float,
+        l2_penalty: float,
+    ) -> None:
+        super().__init__(rates, momentum, adam_rate_scale=0, weight_decay=None)
+        self.bias_scale = bias_scale
+        self.head_scale = head_scale
+        self.l2_penalty = l2_penalty
+
+    def _update_non_kernel(
+        self, gradient: tf.Tensor, variable: tf.Variable, rate: tf.Tensor, index: int
+    ) -> None:
+        """Take a Nesterov SGD step on a variable that is not a convolution kernel."""
+        is_norm_bias = self._trainable_variables[index].name == "beta"
+        scale = self.bias_scale if is_norm_bias else self.head_scale
+        total_gradient = scale * gradient + self.l2_penalty * variable
+
+        new_velocity = SGD_MOMENTUM * self.velocities[index] + total_gradient
+        self.assign(self.velocities[index], new_velocity)
+        self.assign_sub(variable, rate * (total_gradient + SGD_MOMENTUM * new_velocity))
+
+
+def _is_conv_kernel(variable: keras.Variable | tf.Variable) -> bool:
+    return len(variable.shape) == 4
+
+
+def _orthogonalize(matrix: tf.Tensor) -> tf.Tensor:
+    """Return the matrix with its singular values moved close to 1, by Newton-Schulz iteration."""
+    if matrix.shape[0] < matrix.shape[1]:
+        # The transpose gives the same result with a smaller Gram matrix.
+        return tf.transpose(_orthogonalize(tf.transpose(matrix)))
+
+    a, b, c = NEWTON_SCHULZ_COEFFICIENTS
     matrix = tf.math.divide_no_nan(matrix, tf.norm(matrix))
-    for _ in range(ROUNDS):
+    for _ in range(NEWTON_SCHULZ_STEPS):
         gram = tf.matmul(matrix, matrix, transpose_a=True)
         matrix = a * matrix + matrix @ (b * gram + c * gram @ gram)
     return matrix

@@ -1,4 +1,4 @@
-"""Optimizers and the learning-rate schedule, as settings that build their Keras objects."""
+"""The settings of the optimizers and of the learning-rate schedule, which build Keras objects."""
 
 import math
 from abc import ABC, abstractmethod
@@ -16,25 +16,32 @@ from pipelines.training.muon import MuonOptimizer, MuonWithSGD
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """A linear warm-up, then a decay to `final`. Both are shares: of the run, and of the peak."""
+    """Raise the learning rate linearly to its peak, and then decay it.
+
+    `warmup` is a fraction of the run's steps. `final` is the last rate, as a fraction of the peak.
+    """
 
     decay: Literal["cosine", "linear", "none"] = "cosine"
     warmup: Fraction = 0.15
     final: Probability = 0.0
 
     def share(self, step: tf.Tensor, steps: int) -> tf.Tensor:
-        """Of the peak. Keras's own warm-up spends its first step at a rate of 0."""
-        warmup = int(self.warmup * steps)
-        share = tf.minimum(1.0, (step + 1) / max(warmup, 1))
+        """Return the learning rate at a step as a fraction of the peak, in a run of this length."""
+        warmup_steps = int(self.warmup * steps)
+        # Keras's own warm-up would waste the first step at a rate of 0.
+        warmup_factor = tf.minimum(1.0, (step + 1) / max(warmup_steps, 1))
         if self.decay == "none":
-            return share
-        progress = tf.maximum(step - warmup, 0) / (steps - warmup)
-        left = 1 - progress if self.decay == "linear" else (1 + tf.cos(math.pi * progress)) / 2
-        return share * (self.final + (1 - self.final) * left)
+            return warmup_factor
+
+        progress = tf.maximum(step - warmup_steps, 0) / (steps - warmup_steps)
+        remaining = 1 - progress if self.decay == "linear" else (1 + tf.cos(math.pi * progress)) / 2
+        return warmup_factor * (self.final + (1 - self.final) * remaining)
 
 
 @dataclass(frozen=True)
 class LearningRate(LearningRateSchedule):
+    """A Schedule in the form that Keras takes, for one peak rate and one length of run."""
+
     schedule: Schedule
     peak: float
     steps: int
@@ -45,36 +52,45 @@ class LearningRate(LearningRateSchedule):
 
 @dataclass(frozen=True, kw_only=True)
 class Optimizer(ABC):
+    """The settings of an optimizer. `learning_rate` is the peak of the schedule."""
+
     learning_rate: NonNegativeFloat
     weight_decay: NonNegativeFloat = 0.0
 
     @abstractmethod
-    def build(self, rates: LearningRateSchedule) -> keras.Optimizer: ...
+    def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
+        """Return a new Keras optimizer that takes its learning rate from `rates`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AdamW(Optimizer):
+    """Adam with decoupled weight decay."""
+
     weight_decay: NonNegativeFloat = 0.05
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
 
     def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
-        # Keras's AdamW is this, but refuses to go without decay.
+        # Keras's AdamW does the same, but it raises an error if there is no weight decay.
         return keras.optimizers.Adam(rates, *self.betas, weight_decay=self.weight_decay or None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SGD(Optimizer):
+    """Stochastic gradient descent with momentum and decoupled weight decay."""
+
     weight_decay: NonNegativeFloat = 0.005
     momentum: Fraction = 0.9
     nesterov: bool = True
 
     def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
-        decay = self.weight_decay or None
-        return keras.optimizers.SGD(rates, self.momentum, self.nesterov, weight_decay=decay)
+        weight_decay = self.weight_decay or None
+        return keras.optimizers.SGD(rates, self.momentum, self.nesterov, weight_decay=weight_decay)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Muon(Optimizer):
+    """Muon for convolution kernels, and Adam at `adam_share` times the rate for the rest."""
+
     momentum: Fraction = 0.6
     adam_share: NonNegativeFloat = 0.125
 
@@ -84,11 +100,18 @@ class Muon(Optimizer):
 
 @dataclass(frozen=True, kw_only=True)
 class MuonSGD(Optimizer):
+    """Muon for convolution kernels, and SGD with Nesterov momentum for the rest.
+
+    Batch norm's biases learn at `bias_share` times the rate, and the remaining variables at
+    `head_share` times the rate.
+    """
+
     weight_decay: NonNegativeFloat = 0.0167
     momentum: Fraction = 0.6
     bias_share: NonNegativeFloat = 440.0
     head_share: NonNegativeFloat = 22.0
 
     def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
-        shares = self.bias_share, self.head_share
-        return MuonWithSGD(rates, self.momentum, *shares, self.weight_decay)
+        return MuonWithSGD(
+            rates, self.momentum, self.bias_share, self.head_share, self.weight_decay
+        )

@@ -1,4 +1,7 @@
-"""What `auto` chooses: the precision, what is compiled, and where batches are augmented."""
+"""What the `auto` settings choose: the precision, the use of XLA, and where batches are augmented.
+
+This module also recognizes the device errors that those choices can cause.
+"""
 
 import re
 
@@ -11,74 +14,114 @@ from pipelines.loading.device_stage import DeviceStage
 from pipelines.loading.pipeline import Pipeline
 from pipelines.training.cluster import Cluster
 
-# A GPU's allocator, cuDNN, cuBLAS and XLA each say it in their own way.
-NO_MEMORY = re.compile(
+# The GPU allocator, cuDNN, cuBLAS and XLA each report a lack of memory in their own words.
+OUT_OF_MEMORY_PATTERN = re.compile(
     r"(?i:out of memory)|RESOURCE_EXHAUSTED|ALLOC\w*_FAILED|Dst tensor is not init"
 )
-FLOAT16_LIMIT = 2048  # float16 ends at 65,504, and a layer's sums are larger than its inputs.
+MAX_FLOAT16_INPUT = 2048  # float16 ends at 65,504, and a layer's sums are larger than its inputs.
 
 
 def quickest_precision(cluster: Cluster) -> Precision:
-    """Tensor cores came with compute capability 7, and took bfloat16 from 8."""
-    cards = tf.config.get_visible_devices("GPU")[: len(cluster.devices)]
-    details = map(tf.config.experimental.get_device_details, cards)
-    own = min((each.get("compute_capability", [0])[0] for each in details), default=0)
-    oldest = min(cluster.gather(own))
-    return "mixed_bfloat16" if oldest >= 8 else "mixed_float16" if oldest == 7 else "float32"
+    """Return the fastest precision that every GPU of every worker supports.
+
+    Tensor cores came with compute capability 7, and support bfloat16 from 8. All workers must
+    call this.
+    """
+    capabilities = []
+    for gpu in tf.config.get_visible_devices("GPU")[: len(cluster.devices)]:
+        details = tf.config.experimental.get_device_details(gpu)
+        capabilities.append(details.get("compute_capability", [0])[0])
+
+    min_capability = min(cluster.gather(min(capabilities, default=0)))
+    if min_capability >= 8:
+        return "mixed_bfloat16"
+    if min_capability == 7:
+        return "mixed_float16"
+    return "float32"
 
 
 def fits_float16(schema: Schema) -> bool:
     """Return whether the images' values, as the network gets them, are small enough for float16."""
     for spec in schema.fields.values():
         if spec.raster and spec.normalization == "raw":
-            largest = max(map(abs, spec.raster.limits))
+            max_value = max(abs(limit) for limit in spec.raster.limits)
             dtype = np.dtype(spec.raster.form.dtype)
-            if dtype.kind in "iu" and not spec.raster.window:  # Only a sample was measured.
-                largest = np.iinfo(dtype).max
-            if largest > FLOAT16_LIMIT:
+            if dtype.kind in "iu" and not spec.raster.window:
+                # The limits were measured on a sample, so other images may have larger integers.
+                max_value = np.iinfo(dtype).max
+            if max_value > MAX_FLOAT16_INPUT:
                 return False
     return True
 
 
-def uses_xla(settings: TrainerSettings, pipeline: Pipeline, cluster: Cluster) -> bool:
-    waits_for_others = settings.sync_batch_norm and cluster.replicas > 1
-    if settings.xla is True and waits_for_others:
+def should_use_xla(settings: TrainerSettings, pipeline: Pipeline, cluster: Cluster) -> bool:
+    """Return whether to compile with XLA.
+
+    Raise a UserError if trainer.xla=true is combined with batch norm across several devices.
+    """
+    syncs_batch_norm = settings.sync_batch_norm and cluster.replica_count > 1
+    if settings.xla is True and syncs_batch_norm:
         raise UserError("trainer.sync_batch_norm cannot be compiled. Set trainer.xla=auto.")
+    if settings.eager:
+        return False
     if settings.xla != "auto":
-        return settings.xla and not settings.eager
-    # On a CPU, XLA's convolutions are slower than oneDNN's. And it compiles anew for each shape.
-    return cluster.has_gpu and _has_one_size(pipeline) and not (waits_for_others or settings.eager)
+        return settings.xla
+
+    # On a CPU, XLA's convolutions are slower than oneDNN's. XLA also recompiles for each new shape.
+    return cluster.has_gpu and _has_fixed_size(pipeline) and not syncs_batch_norm
 
 
 def is_out_of_memory(error: tf.errors.OpError) -> bool:
-    return isinstance(error, tf.errors.ResourceExhaustedError) or bool(
-        NO_MEMORY.search(error.message)
-    )
+    """Return whether a TensorFlow error means that a device ran out of memory."""
+    if isinstance(error, tf.errors.ResourceExhaustedError):
+        return True
+    return bool(OUT_OF_MEMORY_PATTERN.search(error.message))
 
 
-def compile_failure(error: tf.errors.OpError) -> str | None:
-    """What XLA could not take, if that is what the error is about."""
+def explain_compile_failure(error: tf.errors.OpError) -> str | None:
+    """Return why XLA could not compile a function, or None if the error has another cause."""
     if is_out_of_memory(error) or not re.search(r"XLA|tf2xla|/xla/", error.message):
         return None
-    if "deterministic XLA" in error.message:  # as for max pooling's gradient
+    if "deterministic XLA" in error.message:  # The gradient of max pooling is one such case.
         return "XLA lacks a kernel that trainer.deterministic=true needs"
-    op = re.search(r"No registered '(\w+)' OpKernel", error.message)
-    return f"XLA has no {op[1]} op" if op else "XLA does not take one of its ops"
+
+    missing_op = re.search(r"No registered '(\w+)' OpKernel", error.message)
+    if missing_op:
+        return f"XLA has no {missing_op[1]} op"
+    return "XLA does not support one of its ops"
 
 
-def device_stage(pipeline: Pipeline, cluster: Cluster) -> DeviceStage | None:
-    wish, chain = pipeline.settings.augment_on, pipeline.augmented
-    if wish == "host" or (wish == "auto" and not (cluster.has_gpu and _has_one_size(pipeline))):
+def build_device_stage(pipeline: Pipeline, cluster: Cluster) -> DeviceStage | None:
+    """Return the stage that augments on the device, or None to augment on the host.
+
+    This follows loader.augment_on, and logs what will run on the device.
+    """
+    setting = pipeline.settings.augment_on
+    transforms = pipeline.augmented
+    if setting == "host":
         return None
-    if len(cluster.devices) > 1 and pipeline.batch_size // cluster.replicas % chain.group:
-        log.warning("Augmenting on the host: mixing needs whole pairs or fours on each device.")
+    if setting == "auto" and not (cluster.has_gpu and _has_fixed_size(pipeline)):
         return None
-    stage = DeviceStage(chain, pipeline.reader("train"), pipeline.settings.keep_on_device)
-    log.info("Augmenting on the device%s.", ", which holds the training set" * bool(stage.kept))
+
+    replica_batch_size = pipeline.batch_size // cluster.replica_count
+    if len(cluster.devices) > 1 and replica_batch_size % transforms.group:
+        log.warning(
+            "Augmenting on the host: mixing needs whole groups of two or four examples on each "
+            "device."
+        )
+        return None
+
+    stage = DeviceStage(transforms, pipeline.reader("train"), pipeline.settings.keep_on_device)
+    if stage.kept:
+        log.info("Augmenting on the device, which holds the training set.")
+    else:
+        log.info("Augmenting on the device.")
     if stage.on_host.steps:
-        log.info("Still on the host, up to your own: %s.", ", ".join(stage.on_host.steps))
+        names = ", ".join(stage.on_host.steps)
+        log.info("Your own transforms, and those before them, still run on the host: %s.", names)
     return stage
 
 
-def _has_one_size(pipeline: Pipeline) -> bool:
+def _has_fixed_size(pipeline: Pipeline) -> bool:
+    """Return whether all training batches have the same height and width."""
     return pipeline.augmented.schema.size is not None

@@ -1,7 +1,7 @@
-"""An evaluation's examples, worst first, with pictures of those worth a look."""
+"""Ranking an evaluation's examples from worst to best, and drawing the most informative ones."""
 
 import itertools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -14,60 +14,93 @@ from pipelines.tasks.mistakes import Mistakes, Pair
 from pipelines.tracking.mistakes_page import Row
 from pipelines.training.evaluation import Evaluator
 
-FIRST_SHOWN = 200  # whatever their class
-MOST_PAIRS = 20
+WORST_SHOWN_FIRST = 200  # This many of the worst examples come first, whatever their class.
+MAX_CONFUSED_PAIRS = 20
 
 
 def review_of(evaluator: Evaluator, scores: Scores) -> "Review | None":
-    """None for a task without a truth."""
+    """Rank the scored examples by their mistakes. Return None for a task with no ground truth."""
     try:
         mistakes = evaluator.task.mistakes(scores)
-    except KeyError:  # a user's subclass has other scores than its parent
+    except KeyError:  # A user's subclass may have different scores from its parent.
         mistakes = Task.mistakes(evaluator.task, scores)
     return Review(evaluator, scores, mistakes) if mistakes else None
 
 
 class Review:
+    """A split's examples as the rows of a table, with the worst prediction first."""
+
     def __init__(self, evaluator: Evaluator, scores: Scores, mistakes: Mistakes) -> None:
-        self.evaluator, self.meaning = evaluator, mistakes.meaning
-        table, rows = evaluator.pipeline.data.table, evaluator.pipeline.data.splits[evaluator.split]
+        self.evaluator = evaluator
+        self.meaning = mistakes.meaning  # what the rows' score measures
+        self.rows = _build_rows(evaluator, scores, mistakes)
 
-        def row(at: int) -> Row:
-            index = int(scores["index"][at])
-            # Where the truth is an image in a file of its own, that file stands for it.
-            target = "".join(part[rows[index]] for part in table.files[1:2])
-            return Row(
-                index,
-                scores["path"][at] if "path" in scores else table.names[rows[index]],
-                mistakes.truth[at] if mistakes.truth else target,
-                mistakes.answer[at] if mistakes.answer else "",
-                mistakes.score[at],
-                mistakes.confused[at] if mistakes.confused else (),
-            )
-
-        self.rows = list(map(row, mistakes.order.tolist()))
-        self.wrong = [each for each in self.rows if each.confused or not mistakes.confused]
+        # If the task does not say which classes were confused, every example counts as wrong.
+        self.wrong = list(self.rows)
+        if mistakes.confused:
+            self.wrong = [row for row in self.rows if row.confused]
 
     def commonest_pairs(self) -> list[tuple[Pair, int]]:
-        return Counter(pair for row in self.wrong for pair in row.confused).most_common(MOST_PAIRS)
+        """Return the most common pairs of a true and a wrongly predicted class, with counts."""
+        counts = Counter(pair for row in self.wrong for pair in row.confused)
+        return counts.most_common(MAX_CONFUSED_PAIRS)
 
     def worth_a_look(self, count: int) -> list[Row]:
-        """The worst of all, and then the worst of each common pair and each class in turn."""
-        groups: dict[object, list[Row]] = defaultdict(list)
-        groups |= {pair: [] for pair, _ in self.commonest_pairs()}
+        """Return up to `count` wrong examples to show, without repeats.
+
+        The worst of all come first. Then each common confusion and each true class takes turns to
+        add its worst example, so that all of them are represented.
+        """
+        rows_by_pair: dict[Pair, list[Row]] = {pair: [] for pair, _ in self.commonest_pairs()}
+        rows_by_class: dict[str, list[Row]] = {}
         for row in self.wrong:
             for pair in row.confused:
-                groups[pair[0]].append(row)
-                groups.get(pair, []).append(row)
-        in_turn = itertools.chain(*itertools.zip_longest(*groups.values()))
-        rows = itertools.chain(self.wrong[:FIRST_SHOWN], filter(None, in_turn), self.wrong)
-        return list({row.number: row for row in rows}.values())[:count]
+                true_class, _ = pair
+                rows_by_class.setdefault(true_class, []).append(row)
+                if pair in rows_by_pair:
+                    rows_by_pair[pair].append(row)
+
+        rounds = itertools.zip_longest(*rows_by_pair.values(), *rows_by_class.values())
+        interleaved = [row for row in itertools.chain.from_iterable(rounds) if row is not None]
+        candidates = self.wrong[:WORST_SHOWN_FIRST] + interleaved + self.wrong
+        unique_rows = {row.number: row for row in candidates}
+        return list(unique_rows.values())[:count]
 
     def drawn(self, rows: Sequence[Row]) -> Iterator[tuple[Row, Tile]]:
-        """Each is captioned with its path, below whatever the task says."""
-        by_number = {row.number: row for row in rows}
-        for number, tile in self.evaluator.tiles(np.array(list(by_number))) if rows else ():
-            row = by_number[number]
-            lines = dict.fromkeys([*tile.caption.splitlines(), row.path.rpartition("/")[2]])
-            caption = "\n".join(filter(None, lines))
+        """Yield each row with the task's picture of it, with its file name added to the caption."""
+        if not rows:
+            return
+
+        rows_by_index = {row.number: row for row in rows}
+        for index, tile in self.evaluator.draw_examples(np.array(list(rows_by_index))):
+            row = rows_by_index[index]
+            file_name = row.path.rpartition("/")[2]
+            # The task's caption may already have the file name.
+            unique_lines = dict.fromkeys([*tile.caption.splitlines(), file_name])
+            caption = "\n".join(line for line in unique_lines if line)
             yield row, replace(tile, caption=caption, colour=BAD)
+
+
+def _build_rows(evaluator: Evaluator, scores: Scores, mistakes: Mistakes) -> list[Row]:
+    """Return a row of the mistakes table for each scored example, worst first."""
+    table = evaluator.pipeline.data.table
+    table_rows = evaluator.pipeline.data.splits[evaluator.split]
+
+    rows = []
+    for position in mistakes.order.tolist():
+        index = int(scores["index"][position])
+        table_row = table_rows[index]
+        path = scores["path"][position] if "path" in scores else table.names[table_row]
+
+        if mistakes.truth:
+            target = mistakes.truth[position]
+        elif len(table.files) > 1:
+            # The ground truth is an image in a file of its own, so that file's path is shown.
+            target = str(table.files[1][table_row])
+        else:
+            target = ""
+
+        prediction = mistakes.answer[position] if mistakes.answer else ""
+        confused_pairs = mistakes.confused[position] if mistakes.confused else ()
+        rows.append(Row(index, path, target, prediction, mistakes.score[position], confused_pairs))
+    return rows

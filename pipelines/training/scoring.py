@@ -18,81 +18,112 @@ from pipelines.training.cluster import Cluster
 
 @dataclass(eq=False)
 class Scorer:
-    """Splits a batch among this worker's devices. Workers do not wait for each other."""
+    """Predict and score a batch, split among this worker's devices.
+
+    Workers do not wait for each other.
+    """
 
     task: Task
     predict: PredictFn
     cluster: Cluster
     settings: TrainerSettings
-    specs: dict[str, tf.TensorSpec]
-    batch_size: int | None  # a shorter batch is padded to it. None where images vary in size
+    specs: dict[str, tf.TensorSpec]  # of the fields that are sent to the devices
+    batch_size: int | None  # A shorter batch is padded to this. It is None if images vary in size.
     xla: bool = False
 
     def __post_init__(self) -> None:
-        self._function = functools.cache(self._new_function)
+        self._get_function = functools.cache(self._build_function)
 
     def __call__(self, batch: Batch) -> Batch:
-        """`outputs` and `scores`, which may go on past the batch's last example."""
-        devices = len(self.cluster.devices)
-        share = math.ceil((self.batch_size or len(batch["index"])) / devices)
-        # A network must know of a single image when it is traced.
-        function = self._function(share if self.batch_size or share == 1 else None, self.xla)
+        """Return the batch's `outputs` and `scores`, which may have padding rows at the end.
+
+        If XLA cannot compile the task, this logs why, and runs without XLA from then on.
+        """
+        device_count = len(self.cluster.devices)
+        rows_per_device = math.ceil((self.batch_size or len(batch["index"])) / device_count)
+        # To avoid a slow CPU kernel, a network must know at tracing that it gets a single image.
+        is_static = self.batch_size or rows_per_device == 1
+        function = self._get_function(rows_per_device if is_static else None, self.xla)
+
         try:
             with runtime.deterministic(self.settings.deterministic):
                 return dict(function({name: batch[name] for name in self.specs}))
         except tf.errors.OpError as error:
-            if not (self.xla and (cause := placement.compile_failure(error))):
+            cause = placement.explain_compile_failure(error) if self.xla else None
+            if not cause:
                 raise
             log.info("Evaluation is not compiled: %s.", cause)
+
         self.xla = False
         return self(batch)
 
-    def _new_function(self, share: int | None, xla: bool) -> PredictFn:
-        strategy, devices = self.cluster.strategy, len(self.cluster.devices)
+    def _build_function(self, static_rows: int | None, xla: bool) -> PredictFn:
+        """Build the function that splits a batch among the devices, scores it and joins the parts.
 
-        def scored(batch: Batch) -> Batch:
+        Each device gets `static_rows` rows. If that is None, the count follows the batch's size.
+        """
+        strategy = self.cluster.strategy
+        device_count = len(self.cluster.devices)
+
+        def predict_and_score(batch: Batch) -> Batch:
             with quick_shapes(not (self.cluster.has_gpu or xla)):
                 outputs = self.predict(batch)
                 scores = self.task.score(batch, outputs)
-            return {"outputs": outputs, "scores": tf.nest.map_structure(_for_the_device, scores)}
+            return {"outputs": outputs, "scores": tf.nest.map_structure(_widen_int32, scores)}
 
-        compiled = tf.function(scored, jit_compile=True) if xla else scored
+        score_part = tf.function(predict_and_score, jit_compile=True) if xla else predict_and_score
 
-        def on_replica(batch: Batch) -> Batch:
-            # Given the compiled function itself, a strategy puts all devices into one program.
-            return dict(compiled(batch))
+        def run_on_replica(batch: Batch) -> Batch:
+            # If a strategy gets the compiled function itself, it puts all devices in one program.
+            return dict(score_part(batch))
 
-        def run(batch: Batch) -> Batch:
-            count = tf.size(batch["index"])
-            own = share or (count + devices - 1) // devices
+        def run_on_all_devices(batch: Batch) -> Batch:
+            example_count = tf.size(batch["index"])
+            if static_rows is not None:
+                rows_per_device = static_rows
+            else:
+                rows_per_device = (example_count + device_count - 1) // device_count
 
-            def part(device: int) -> Batch:
-                # The last example fills the gaps.
-                rows = tf.minimum(tf.range(own) + device * own, count - 1)
+            def select_part(device_index: int) -> Batch:
+                rows = tf.range(rows_per_device) + device_index * rows_per_device
+                # Rows past the end of the batch repeat its last example.
+                rows = tf.minimum(rows, example_count - 1)
                 return {name: tf.gather(values, rows) for name, values in batch.items()}
 
-            with in_float32(self.task):
-                found = strategy.run(on_replica, (self.cluster.spread(part),))
-            each = strategy.experimental_local_results(found)
-            return dict(tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *each))
+            with use_float32(self.task):
+                per_replica = strategy.run(run_on_replica, (self.cluster.distribute(select_part),))
+            results = strategy.experimental_local_results(per_replica)
+            return dict(tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *results))
 
-        return run if self.settings.eager else tf.function(run, input_signature=[self.specs])
+        if self.settings.eager:
+            return run_on_all_devices
+        return tf.function(run_on_all_devices, input_signature=[self.specs])
 
 
-def _for_the_device(values: tf.Tensor) -> tf.Tensor:
-    """TensorFlow keeps int32 on the host, and would wait for the GPU to get it there."""
+def _widen_int32(values: tf.Tensor) -> tf.Tensor:
+    """Cast int32 to int64, so that the values can stay on the device.
+
+    TensorFlow keeps int32 tensors on the host, and would wait for the GPU to copy them there.
+    """
     return tf.cast(values, tf.int64) if values.dtype == tf.int32 else values
 
 
 @contextmanager
-def in_float32(task: Task) -> Iterator[None]:
-    """As `predict` and every export run, whatever the precision of training."""
-    layers = (layer for network in task.networks.values() for layer in network._flatten_layers())
-    mixed = [(each, each.dtype_policy) for each in layers if "mixed" in each.dtype_policy.name]
-    for layer, _ in mixed:
+def use_float32(task: Task) -> Iterator[None]:
+    """Run the task's mixed-precision layers in float32 within the context.
+
+    That is how `predict` and every export run, whatever the precision of training.
+    """
+    mixed_layers = []
+    for network in task.networks.values():
+        for layer in network._flatten_layers():
+            if "mixed" in layer.dtype_policy.name:
+                mixed_layers.append((layer, layer.dtype_policy))
+
+    for layer, _ in mixed_layers:
         layer.dtype_policy = "float32"
     try:
         yield
     finally:
-        for layer, policy in mixed:
+        for layer, policy in mixed_layers:
             layer.dtype_policy = policy

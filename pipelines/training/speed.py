@@ -1,54 +1,83 @@
-"""How fast the steps are: images a second, the wait for input, and a profiler's trace."""
+"""Measuring training speed: images per second, time spent waiting for input, and profiling."""
 
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
 from pipelines.core import log
 
-TRACED_CALLS = 10
+PROFILED_CALLS = 10
 
 
 class Throughput:
+    """Measure images per second, and the fraction of time spent waiting for input."""
+
     def __init__(self, batch_size: int) -> None:
         self.batch_size = batch_size
-        self.sums: np.ndarray | None = None  # steps, seconds and waits, since the last line
+        self.is_warmed_up = False
+        # These are sums since the last logged line.
+        self.steps = 0
+        self.seconds = 0.0
+        self.idle_seconds = 0.0
 
-    def add(self, steps: int, seconds: float, waited: float) -> None:
-        # The first call's time goes into building the graph.
-        added = steps, seconds, waited
-        self.sums = np.zeros(3) if self.sums is None else self.sums + added
+    def add(self, steps: int, seconds: float, idle_seconds: float) -> None:
+        """Record one call of the training step. The first is ignored, as it builds the graph."""
+        if not self.is_warmed_up:
+            self.is_warmed_up = True
+            return
+        self.steps += steps
+        self.seconds += seconds
+        self.idle_seconds += idle_seconds
 
     def describe(self) -> str:
-        told = "{:,.0f} images/s, {:.0%} waiting for input"
-        return told.format(*rates) if (rates := self._rates()) else "warming up"
+        """Return the current speed as text for the progress bar."""
+        if not self.steps:
+            return "warming up"
+        return f"{self._images_per_second:,.0f} images/s, {self._input_wait:.0%} waiting for input"
 
     def take_metrics(self) -> dict[str, float]:
-        rates, self.sums = self._rates(), np.zeros(3)
-        return dict(zip(("speed/images_per_second", "speed/input_wait"), rates, strict=False))
+        """Return the speed metrics since the last call, if any steps were timed, and reset them."""
+        metrics = {}
+        if self.steps:
+            metrics["speed/images_per_second"] = self._images_per_second
+            metrics["speed/input_wait"] = self._input_wait
 
-    def _rates(self) -> tuple[float, ...]:
-        steps, seconds, waited = [0, 0, 0] if self.sums is None else self.sums.tolist()
-        return (steps * self.batch_size / seconds, waited / seconds) if steps else ()
+        self.steps = 0
+        self.seconds = 0.0
+        self.idle_seconds = 0.0
+        return metrics
+
+    @property
+    def _images_per_second(self) -> float:
+        return self.steps * self.batch_size / self.seconds
+
+    @property
+    def _input_wait(self) -> float:
+        """The fraction of the time in which the device was waiting for input."""
+        return self.idle_seconds / self.seconds
 
 
 class Profiler:
-    """With no run folder, it does nothing."""
+    """Write a TensorFlow profiler trace of a few training calls to profile/ in the run folder.
 
-    def __init__(self, run: Path | None) -> None:
-        self.folder = run and run / "profile"
-        self.calls = 0
+    Without a run folder, it does nothing.
+    """
 
-    def after_call(self) -> None:
-        self.calls += 1
-        if self.folder and self.calls == 1:
+    def __init__(self, run_path: Path | None) -> None:
+        self.folder = run_path / "profile" if run_path else None
+        self.call_count = 0
+
+    def record_call(self) -> None:
+        """Count a finished call. The trace starts after the first, and covers PROFILED_CALLS."""
+        self.call_count += 1
+        if self.folder and self.call_count == 1:
             tf.profiler.experimental.start(str(self.folder))
-        elif self.calls > TRACED_CALLS:
+        elif self.call_count > PROFILED_CALLS:
             self.close()
 
     def close(self) -> None:
-        if self.folder and self.calls:
+        """Stop the trace and write it, if one is running."""
+        if self.folder and self.call_count:
             tf.profiler.experimental.stop()
             log.info("The profiler's trace is in %s", self.folder)
             self.folder = None

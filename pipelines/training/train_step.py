@@ -1,4 +1,12 @@
-"""Training steps on the devices, several in one call."""
+"""The training step. One call runs several steps on the devices without returning to Python.
+
+A call goes through these methods, from the outside in:
+
+1. `_run_steps` loops over the steps, and times the wait for each batch.
+2. `_run_on_replica` starts one step on each device.
+3. `_update_weights` finishes the augmentation, accumulates the gradients and applies them.
+4. `_compute_gradients` runs the task on one micro-batch.
+"""
 
 import time
 from collections.abc import Iterator
@@ -18,207 +26,333 @@ from pipelines.models.cpu_convolutions import quick_shapes
 from pipelines.tasks import Task
 from pipelines.training import placement
 from pipelines.training.cluster import Cluster
-from pipelines.training.features import Features
+from pipelines.training.features import FeatureCache
 from pipelines.training.learner import Learner
 from pipelines.transforms.draw import CompiledDraw, Draw
 from pipelines.transforms.pixels import compiled
 
-DRAWS_A_STEP = 1 << 10  # room in a layer's random stream for the calls of one step
+# Each step has this many positions in a layer's random stream, for that layer's calls in the step.
+MAX_DRAWS_PER_STEP = 1 << 10
 
 
 @dataclass(frozen=True)
-class Steps:
-    losses: list[dict[str, float]]  # of each step
-    waited: float  # seconds in which the device was idle for want of input
-    any_stops: bool  # whether any worker had been asked to stop
+class StepResults:
+    """The results of the training steps in one call."""
+
+    losses: list[dict[str, float]]  # one dict for each step
+    waited: float  # the seconds in which the device was idle, waiting for input
+    is_stop_requested: bool  # whether any worker had been asked to stop
 
 
 @dataclass(eq=False)
 class TrainStep:
+    """Run training steps, with gradient accumulation, on all devices, compiled where possible."""
+
     task: Task
     learners: dict[str, Learner]
     pipeline: Pipeline
     cluster: Cluster
     settings: TrainerSettings
-    features: Features | None = None  # which then stand in for the images
+    feature_cache: FeatureCache | None = None  # If it is given, batches hold features, not images.
 
     def __post_init__(self) -> None:
-        pipeline, cluster, settings = self.pipeline, self.cluster, self.settings
-        parts = cluster.replicas * settings.accumulate
-        if pipeline.batch_size % parts:
-            raise UserError(
-                f"batch_size={pipeline.batch_size} does not divide into {parts} parts: "
-                f"{cluster.replicas} device(s) times trainer.accumulate={settings.accumulate}."
-            )
-        self.share = pipeline.batch_size // cluster.replicas
-        self.names: list[str] = []
-        networks = self.task.networks.values()
-        variables = (variable for network in networks for variable in network.variables)
-        self.seed_states = [each.value for each in variables if each.name == "seed_generator_state"]
-        for layer in (layer for network in networks for layer in network._flatten_layers()):
-            if settings.sync_batch_norm and isinstance(layer, keras.layers.BatchNormalization):
-                layer.synchronized = True
-        self.stage = None if self.features else placement.device_stage(pipeline, cluster)
-        self.kept = cluster.on_each_device(self.stage.kept if self.stage else {})
-        self._compile(placement.uses_xla(settings, pipeline, cluster))
+        self._check_batch_size()
+        self.replica_batch_size = self.pipeline.batch_size // self.cluster.replica_count
+        self.micro_batch_size = self.replica_batch_size // self.settings.accumulate
+        self.loss_names: list[str] = []  # These are known once the step has been traced.
+        self.seed_states = self._find_seed_states()
+        if self.settings.sync_batch_norm:
+            self._synchronize_batch_norm()
+
+        self.stage = None
+        if not self.feature_cache:
+            self.stage = placement.build_device_stage(self.pipeline, self.cluster)
+        # This is each device's copy of the whole training set, or empty if they keep none.
+        self.device_data = self.cluster.copy_to_devices(self.stage.kept if self.stage else {})
+
+        self._build_functions(placement.should_use_xla(self.settings, self.pipeline, self.cluster))
         self.has_run = False
 
+    def _check_batch_size(self) -> None:
+        """Raise a UserError unless a batch splits evenly over the devices and micro-batches."""
+        batch_size = self.pipeline.batch_size
+        replica_count = self.cluster.replica_count
+        part_count = replica_count * self.settings.accumulate
+        if batch_size % part_count:
+            raise UserError(
+                f"batch_size={batch_size} does not divide into {part_count} parts: "
+                f"{replica_count} device(s) times trainer.accumulate={self.settings.accumulate}. "
+                f"Set batch_size to a multiple of {part_count}."
+            )
+
+    def _find_seed_states(self) -> list[tf.Variable]:
+        """Return the random-generator state of every layer that has one, such as Dropout."""
+        return [
+            variable.value
+            for network in self.task.networks.values()
+            for variable in network.variables
+            if variable.name == "seed_generator_state"
+        ]
+
+    def _synchronize_batch_norm(self) -> None:
+        """Make every batch-norm layer compute its statistics over all devices."""
+        for network in self.task.networks.values():
+            for layer in network._flatten_layers():
+                if isinstance(layer, keras.layers.BatchNormalization):
+                    layer.synchronized = True
+
     def feed(self, start_step: int, repeat_first: bool = False) -> None:
-        """Starts loading the batches that `run` takes."""
-        self._new_batches = partial(self.batches, start_step, repeat_first)
-        self._batches = self._new_batches()
+        """Start loading the batches that `run` trains on, from this step on."""
+        self._restart_batches = partial(self.batches, start_step, repeat_first)
+        self._batches = self._restart_batches()
 
     def batches(self, start_step: int, repeat_first: bool = False) -> Iterator[Batch]:
-        """Each device's slice, sent to it ahead of the step."""
+        """Return an iterator of training batches, with each device's slice prefetched to it.
 
-        def of_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
-            pipeline, shard = self.pipeline, (self.cluster.worker, self.cluster.workers)
-            first = 0 if self.settings.overfit else start_step
-            if self.features:
-                batches = self.features.batches(first, shard)
+        With `repeat_first`, the first batch is loaded once and then repeated.
+        """
+
+        def build_worker_dataset(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            pipeline = self.pipeline
+            shard = (self.cluster.worker, self.cluster.workers)
+            first_step = 0 if self.settings.overfit else start_step
+            if self.feature_cache:
+                dataset = self.feature_cache.build_batches(first_step, shard)
             else:
-                batches = pipeline.batches("train", start_step=first, shard=shard, stage=self.stage)
+                dataset = pipeline.batches(
+                    "train", start_step=first_step, shard=shard, stage=self.stage
+                )
+
             if self.settings.overfit or repeat_first:
-                batches = batches.take(1).cache().repeat()
-            if self.pipeline.schema.named(Kind.TEXT):
-                batches = batches.map(self.pipeline.schema.without_text)
+                dataset = dataset.take(1).cache().repeat()
+            if pipeline.schema.named(Kind.TEXT):
+                dataset = dataset.map(pipeline.schema.without_text)
             if len(self.cluster.devices) > 1:
-                batches = batches.rebatch(self.share, drop_remainder=True)
-            return batches
+                dataset = dataset.rebatch(self.replica_batch_size, drop_remainder=True)
+            return dataset
 
+        strategy = self.cluster.strategy
         options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=2)
-        return iter(self.cluster.strategy.distribute_datasets_from_function(of_worker, options))
+        return iter(strategy.distribute_datasets_from_function(build_worker_dataset, options))
 
-    def run(self, first: int, count: int, stops: bool = False) -> Steps:
-        numbers = np.array(first, np.int64), np.array(count, np.int32), np.array(stops, np.float32)
+    def run(self, first_step: int, step_count: int, wants_to_stop: bool = False) -> StepResults:
+        """Train on the next `step_count` batches, and return each step's losses.
+
+        `wants_to_stop` is shared with the other workers, so that all can stop at the same step.
+        If XLA cannot compile the first call, this falls back to running without XLA.
+        """
+        # Python numbers would make tf.function trace again for each new value.
+        arguments = (
+            np.array(first_step, np.int64),
+            np.array(step_count, np.int32),
+            np.array(wants_to_stop, np.float32),
+        )
         try:
             with runtime.deterministic(self.settings.deterministic):
-                found, waited = self.call(self._batches, *numbers)
+                reports, idle_seconds = self.call(self._batches, *arguments)
         except tf.errors.OpError as error:
-            if self.has_run or not (self.xla and (cause := placement.compile_failure(error))):
+            if self.has_run or not self.xla:
                 raise
-            self._go_without_xla(cause)
-            return self.run(first, count, stops)
+            cause = placement.explain_compile_failure(error)
+            if not cause:
+                raise
+            self._fall_back_from_xla(cause)
+            return self.run(first_step, step_count, wants_to_stop)
         self.has_run = True
-        rows = found.numpy().tolist()
-        losses = [dict(zip(self.names, row[:-1], strict=True)) for row in rows]
-        return Steps(losses, float(waited), rows[-1][-1] > 0)
 
-    def _compile(self, xla: bool) -> None:
+        losses = []
+        stop_requests = 0.0
+        for report in reports.numpy().tolist():
+            *loss_values, stop_requests = report
+            losses.append(dict(zip(self.loss_names, loss_values, strict=True)))
+        return StepResults(losses, float(idle_seconds), stop_requests > 0)
+
+    def _build_functions(self, xla: bool) -> None:
+        """Wrap each level of the step in tf.function or XLA, as far as the settings allow."""
         self.xla = xla
-        self.finish, self.gradients = self._finish, self._gradients
-        self.update, self.call = self._update, self._steps
+        self.augment_function = self._augment_on_device
+        self.gradients_function = self._compute_gradients
+        self.update_function = self._update_weights
+        self.call = self._run_steps
+
         if xla and isinstance(self.cluster.strategy, tf.distribute.OneDeviceStrategy):
-            self.update = tf.function(self._update, jit_compile=True)
-        elif xla:  # Any other strategy's update has a merge_call, which cannot be compiled.
-            self.gradients = tf.function(self._gradients, jit_compile=True)
+            self.update_function = tf.function(self._update_weights, jit_compile=True)
+        elif xla:
+            # Under any other strategy the update has a merge_call, which cannot be compiled.
+            self.gradients_function = tf.function(self._compute_gradients, jit_compile=True)
         if self.stage and self.pipeline.augmented.schema.size:
-            self.finish = compiled(self._finish)  # a GPU lacks many of the plain uint8 kernels
+            # This is always compiled, because a GPU lacks many of the plain uint8 kernels.
+            self.augment_function = compiled(self._augment_on_device)
         if not self.settings.eager:
-            self.call = tf.function(self._steps)
+            self.call = tf.function(self._run_steps)
 
-    def _go_without_xla(self, cause: str) -> None:
-        """Compiling comes before any update, so only the first batch has been used."""
-        told = f"The training step cannot be compiled: {cause}."
-        if self.settings.xla is True or self.cluster.workers > 1:  # whose collectives have ended
-            raise UserError(f"{told} Set trainer.xla=false.")
-        log.warning("%s It runs as with trainer.xla=false, which is slower.", told)
-        self._compile(xla=False)
-        self._batches = self._new_batches()
+    def _fall_back_from_xla(self, cause: str) -> None:
+        """Rebuild the step without XLA and restart the batches, or raise a UserError.
 
-    def _steps(
-        self, batches: Iterator[Batch], first: tf.Tensor, count: tf.Tensor, stops: tf.Tensor
+        It raises if the user asked for XLA, or if there are several workers, whose collectives
+        have ended with the failure.
+        """
+        message = f"The training step cannot be compiled: {cause}."
+        if self.settings.xla is True or self.cluster.workers > 1:
+            raise UserError(f"{message} Set trainer.xla=false.")
+
+        log.warning("%s It runs as with trainer.xla=false, which is slower.", message)
+        self._build_functions(xla=False)
+        # Compiling comes before any update, so the failed call has only used up the first batch.
+        self._batches = self._restart_batches()
+
+    def _run_steps(
+        self,
+        batches: Iterator[Batch],
+        first_step: tf.Tensor,
+        step_count: tf.Tensor,
+        wants_to_stop: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Run the steps, and return their reports and the seconds spent waiting for input.
+
+        A step's report holds its losses, and then the number of replicas that want to stop.
+        """
         strategy = self.cluster.strategy
-        rows = tf.TensorArray(tf.float32, count)
-        waited, last_loss = tf.constant(0.0, tf.float64), tf.constant(0.0)
-        for i in tf.range(count):
+        reports = tf.TensorArray(tf.float32, step_count)
+        idle_seconds = tf.constant(0.0, tf.float64)
+        last_loss = tf.constant(0.0)
+
+        for i in tf.range(step_count):
             tf.autograph.experimental.set_loop_options(parallel_iterations=1)
-            # A GPU runs behind the host, and is idle only once its last loss can be read there.
-            # Only the clock waits for that. Its value is used, or the read would be dropped.
+            # A GPU runs behind the host, and is idle only once the host can read its last loss.
+            # Only the clock waits for that read. `is_finite` is used again below, because
+            # TensorFlow would otherwise drop the read.
             with on_host():
                 is_finite = tf.math.is_finite(last_loss)
                 with tf.control_dependencies([is_finite]):
-                    idle_since = self._clock()
+                    idle_since = self._read_clock()
+
             batch = next(batches)
             with on_host(), tf.control_dependencies(tf.nest.flatten(batch, expand_composites=True)):
-                arrived = self._clock()
-                waited += tf.where(is_finite, tf.maximum(arrived - idle_since, 0), 0)
-            with tf.control_dependencies([arrived]):
-                step = first + tf.cast(i, tf.int64)
-            found = strategy.run(self._step, (batch, self.kept, step, stops))
-            row = strategy.experimental_local_results(found)[0]
-            rows, last_loss = rows.write(i, row), row[0]
-        return rows.stack(), waited
+                arrival_time = self._read_clock()
+                idle_seconds += tf.where(is_finite, tf.maximum(arrival_time - idle_since, 0), 0)
+            with tf.control_dependencies([arrival_time]):
+                step = first_step + tf.cast(i, tf.int64)
 
-    def _clock(self) -> tf.Tensor:
-        if self.settings.deterministic:  # under which TensorFlow refuses to tell the time
+            per_replica = strategy.run(
+                self._run_on_replica, (batch, self.device_data, step, wants_to_stop)
+            )
+            report = strategy.experimental_local_results(per_replica)[0]
+            reports = reports.write(i, report)
+            last_loss = report[0]
+        return reports.stack(), idle_seconds
+
+    def _read_clock(self) -> tf.Tensor:
+        """Return the current time in seconds, as an op in the graph."""
+        if self.settings.deterministic:  # In this mode, tf.timestamp raises an error.
             return tf.ensure_shape(tf.numpy_function(time.time, [], tf.float64), [])
         return tf.timestamp()
 
-    def _step(self, batch: Batch, kept: Batch, step: tf.Tensor, stops: tf.Tensor) -> tf.Tensor:
-        """On each replica."""
-        replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
-        with tf.control_dependencies([step]):  # after the clock, which one thread could leave last
-            batch = tf.nest.map_structure(tf.identity, batch)
-        return self.update(batch, kept, step, replica, stops)
-
-    def _update(
-        self, sent: Batch, kept: Batch, step: tf.Tensor, replica: tf.Tensor, stops: tf.Tensor
+    def _run_on_replica(
+        self, batch: Batch, device_data: Batch, step: tf.Tensor, wants_to_stop: tf.Tensor
     ) -> tf.Tensor:
-        """Returns the whole batch's losses, and then how many replicas were asked to stop."""
-        batch = self.finish(sent, kept, self._place(0 if self.settings.overfit else step, replica))
+        """Run one step on this replica's slice of the batch, and return the step's report."""
+        replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
+        # `step` waits for the clock. With one thread, the clock could otherwise be read last.
+        with tf.control_dependencies([step]):
+            batch = tf.nest.map_structure(tf.identity, batch)
+        return self.update_function(batch, device_data, step, replica, wants_to_stop)
+
+    def _update_weights(
+        self,
+        host_batch: Batch,
+        device_data: Batch,
+        step: tf.Tensor,
+        replica: tf.Tensor,
+        wants_to_stop: tf.Tensor,
+    ) -> tf.Tensor:
+        """Augment a replica's slice, sum the gradients over all replicas, and update every network.
+
+        Return the whole batch's losses, followed by the number of replicas that want to stop.
+        """
+        data_step = 0 if self.settings.overfit else step
+        position = self._compute_stream_position(data_step, replica)
+        batch = self.augment_function(host_batch, device_data, position)
         self._seed_layers(step, replica)
-        size = self.share // self.settings.accumulate
-        total = None
-        for start in range(0, self.share, size):
-            # One part after another, or accumulating would save no memory.
-            with tf.control_dependencies(tf.nest.flatten(total) if total else []):
-                part = {name: values[start : start + size] for name, values in batch.items()}
-                found = self.gradients(part, self._place(step, replica) + start)
-            total = tf.nest.map_structure(tf.add, total, found) if total else found
-        assert total is not None
-        gradients, row = total[0], tf.concat([total[1], [stops]], 0)
-        if self.cluster.replicas > 1:
+
+        gradients, losses = self._accumulate_gradients(batch, step, replica)
+        report = tf.concat([losses, [wants_to_stop]], 0)
+        if self.cluster.replica_count > 1:
             context = tf.distribute.get_replica_context()
-            gradients, row = context.all_reduce("SUM", (gradients, row))
+            gradients, report = context.all_reduce("SUM", (gradients, report))
+
         for name, learner in self.learners.items():
             learner.update(gradients[name], step)
-        return row
+        return report
 
-    def _finish(self, sent: Batch, kept: Batch, place: tf.Tensor) -> Batch:
-        draw = CompiledDraw(self.pipeline.seed, place, self.share)
-        return self.stage.finish(sent, kept, draw) if self.stage else sent
+    def _augment_on_device(
+        self, host_batch: Batch, device_data: Batch, position: tf.Tensor
+    ) -> Batch:
+        """Apply the transforms that the host left for the device, if there are any."""
+        draw = CompiledDraw(self.pipeline.seed, position, self.replica_batch_size)
+        return self.stage.finish(host_batch, device_data, draw) if self.stage else host_batch
 
-    def _place(self, step: tf.Tensor | int, replica: tf.Tensor) -> tf.Tensor:
-        """Of a replica's first example, in the stream."""
-        return step * self.pipeline.batch_size + replica * self.share
+    def _compute_stream_position(self, step: tf.Tensor | int, replica: tf.Tensor) -> tf.Tensor:
+        """Return the position of a replica's first example in the endless training stream."""
+        return step * self.pipeline.batch_size + replica * self.replica_batch_size
 
-    def _gradients(self, batch: Batch, place: tf.Tensor) -> tuple[Batch, tf.Tensor]:
-        size = self.share // self.settings.accumulate
-        weight = size / self.pipeline.batch_size
-        draw = (CompiledDraw if self.xla else Draw)(self.pipeline.seed, place, size, "task")
-        on_cpu, scaled = not (self.cluster.has_gpu or self.xla), {}
-        with quick_shapes(on_cpu), tf.GradientTape(persistent=len(self.learners) > 1) as tape:
+    def _accumulate_gradients(
+        self, batch: Batch, step: tf.Tensor, replica: tf.Tensor
+    ) -> tuple[Batch, tf.Tensor]:
+        """Return the gradients and the losses of a replica's slice, summed over micro-batches."""
+        size = self.micro_batch_size
+        total = None
+        for start in range(0, self.replica_batch_size, size):
+            # Each micro-batch waits for the one before, or accumulating would save no memory.
+            with tf.control_dependencies([] if total is None else tf.nest.flatten(total)):
+                micro_batch = {name: values[start : start + size] for name, values in batch.items()}
+                position = self._compute_stream_position(step, replica) + start
+                result = self.gradients_function(micro_batch, position)
+            total = result if total is None else tf.nest.map_structure(tf.add, total, result)
+
+        assert total is not None
+        return total
+
+    def _compute_gradients(self, batch: Batch, position: tf.Tensor) -> tuple[Batch, tf.Tensor]:
+        """Return each network's gradients on a micro-batch, and the task's losses as a vector.
+
+        Both are weighted by the micro-batch's fraction of the whole batch, so that they can be
+        summed. `position` is that of its first example in the training stream.
+        """
+        batch_fraction = self.micro_batch_size / self.pipeline.batch_size
+        draw_class = CompiledDraw if self.xla else Draw
+        draw = draw_class(self.pipeline.seed, position, self.micro_batch_size, "task")
+        on_cpu = not (self.cluster.has_gpu or self.xla)
+        has_several_networks = len(self.learners) > 1
+
+        scaled_losses = {}
+        with quick_shapes(on_cpu), tf.GradientTape(persistent=has_several_networks) as tape:
             losses = self.task.losses(batch, draw)
             for name, learner in self.learners.items():
-                own = losses["loss" if learner.network is self.task.network else f"{name}_loss"]
+                loss_name = "loss" if learner.network is self.task.network else f"{name}_loss"
+                task_loss = losses[loss_name]
                 penalties = [tf.cast(penalty, tf.float32) for penalty in learner.network.losses]
-                scaled[name] = learner.optimizer.scale_loss(weight * sum(penalties, own))
+                weighted_loss = batch_fraction * sum(penalties, task_loss)
+                scaled_losses[name] = learner.optimizer.scale_loss(weighted_loss)
+
         gradients = {
             name: tape.gradient(
-                scaled[name],
-                [each.value for each in learner.variables],
+                scaled_losses[name],
+                [variable.value for variable in learner.variables],
                 unconnected_gradients="zero",
             )
             for name, learner in self.learners.items()
         }
-        self.names = list(losses)
-        dense = tf.nest.map_structure(tf.convert_to_tensor, gradients)
-        return dense, weight * tf.stack(list(losses.values()))
+        self.loss_names = list(losses)
+        dense_gradients = tf.nest.map_structure(tf.convert_to_tensor, gradients)
+        return dense_gradients, batch_fraction * tf.stack(list(losses.values()))
 
     def _seed_layers(self, step: tf.Tensor, replica: tf.Tensor) -> None:
-        """Dropout is keyed on the step and the replica, so it has no state to save."""
-        for number, state in enumerate(self.seed_states):
-            key = int(storage.digest([self.pipeline.seed, "layer", number])[:7], 16)
-            state.assign(tf.cast(tf.stack([key + replica, step * DRAWS_A_STEP]), state.dtype))
+        """Seed each random layer, such as Dropout, from the step and the replica.
+
+        These layers then have no state that a checkpoint must save.
+        """
+        for index, state in enumerate(self.seed_states):
+            key = int(storage.digest([self.pipeline.seed, "layer", index])[:7], 16)
+            seed = tf.stack([key + replica, step * MAX_DRAWS_PER_STEP])
+            state.assign(tf.cast(seed, state.dtype))

@@ -1,9 +1,9 @@
-"""The loop."""
+"""The training loop, which takes the steps, and logs, evaluates and saves when each is due."""
 
 import math
 import signal
 import time
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from typing import cast
 
@@ -23,21 +23,25 @@ from pipelines.pictures.grid import grid
 from pipelines.tasks import Task
 from pipelines.tasks.headed import PooledTask
 from pipelines.tracking.tracker import Tracker
-from pipelines.training import checkpoints
-from pipelines.training.checkpoints import Checkpoint, TrainerState
+from pipelines.training.checkpoints import Checkpoint, CheckpointWriter, TrainerState
 from pipelines.training.cluster import Cluster
 from pipelines.training.evaluation import Evaluation, Evaluator
-from pipelines.training.features import Features
+from pipelines.training.features import FeatureCache
 from pipelines.training.intervals import Intervals
 from pipelines.training.learner import Learner
 from pipelines.training.optimizers import LearningRate, Optimizer, Schedule
 from pipelines.training.review import review_of
 from pipelines.training.speed import Profiler, Throughput
-from pipelines.training.train_step import Steps, TrainStep
+from pipelines.training.train_step import StepResults, TrainStep
 
 
 @dataclass(eq=False)
 class Trainer:
+    """Train a task's networks, with validation, checkpoints, early stopping and logging.
+
+    Call `measure_baselines` for a new run, or `restore` for one that resumes, and then `train`.
+    """
+
     task: Task
     pipeline: Pipeline
     optimizer: Optimizer
@@ -46,150 +50,234 @@ class Trainer:
     settings: TrainerSettings
 
     def __post_init__(self) -> None:
-        task, pipeline, cluster, settings = self.task, self.pipeline, self.cluster, self.settings
+        task = self.task
+        pipeline = self.pipeline
+        cluster = self.cluster
+        settings = self.settings
+
         self.intervals = Intervals(settings, pipeline.steps_per_epoch, cluster.has_gpu)
         self.rates = LearningRate(self.schedule, self.optimizer.learning_rate, self.intervals.total)
         self.state = TrainerState()
-        # Test files choose nothing, so each evaluation on them takes the place of the last.
+        # The test split must not choose a checkpoint. If validation uses it, each evaluation
+        # simply replaces the one before.
         self.keeps_best = not pipeline.data.val_is_test or bool(settings.patience)
+
         with cluster.strategy.scope():
             task.prepare_to_train()
-            self.learners = {}
-            for name, network in task.networks.items():
-                decay = settings.average_decay if network is task.network else None
-                optimizer = self.optimizer.build(self.rates)
-                self.learners[name] = Learner(network, optimizer, settings, task.rate_scale, decay)
-        self._learner = next(iter(self.learners.values()))
-        self.features = None
+            self.learners = self._build_learners()
+        self._main_learner = next(iter(self.learners.values()))
+
+        self.feature_cache = None
         if task.caches_features:
-            self.features = Features(
+            self.feature_cache = FeatureCache(
                 cast(PooledTask, task), pipeline, cluster, settings.deterministic
             )
-        self.train_step = TrainStep(task, self.learners, pipeline, cluster, settings, self.features)
+        self.train_step = TrainStep(
+            task, self.learners, pipeline, cluster, settings, self.feature_cache
+        )
+
         self.evaluator = None
         if "val" in pipeline.data.splits:
             self.evaluator = Evaluator(task, pipeline, cluster, "val", settings)
-        self._writer: checkpoints.Writer | None = None
-        keras.config.set_dtype_policy("float32")  # what is built from here on only evaluates
+        self._writer: CheckpointWriter | None = None
+
+        # Any layer that is built from here on is used only for evaluation.
+        keras.config.set_dtype_policy("float32")
         task.adapt_to_data(pipeline)
         self.state.tuned = task.tuned
 
+    def _build_learners(self) -> dict[str, Learner]:
+        """Return a Learner for each network, by name. Only the main one keeps a moving average."""
+        learners = {}
+        for name, network in self.task.networks.items():
+            average_decay = self.settings.average_decay if network is self.task.network else None
+            optimizer = self.optimizer.build(self.rates)
+            learners[name] = Learner(
+                network, optimizer, self.settings, self.task.rate_scale, average_decay
+            )
+        return learners
+
     def measure_baselines(self) -> None:
-        """A mistyped objective is refused here too, before the first step."""
-        if not (evaluator := self.evaluator):
+        """Evaluate the task's baselines on the validation split, and keep them in the state.
+
+        This also rejects a task.objective that is not a metric, before any step is taken.
+        """
+        if not self.evaluator:
             return
-        baselines = self.state.baselines = evaluator.baselines()
-        known = {f"val/{metric.name}" for metric in self.task.build_metrics() if metric.direction}
-        if self.task.objective not in known | {k.replace("baseline/", "val/") for k in baselines}:
-            # Only an evaluation shows the names that depend on the data, or on a `summarize`.
-            _require_metric(self.task.objective, evaluator.run().metrics | baselines)
+        baselines = self.evaluator.baselines()
+        self.state.baselines = baselines
+
+        metrics = self.task.build_metrics()
+        known_names = {f"val/{metric.name}" for metric in metrics if metric.direction}
+        known_names |= {name.replace("baseline/", "val/") for name in baselines}
+        if self.task.objective not in known_names:
+            # Only an evaluation reveals the names that depend on the data, or on a `summarize`.
+            _require_metric(self.task.objective, self.evaluator.run().metrics | baselines)
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        state, total = checkpoint.state, self.intervals.total
-        ends_here = state.step == total and state.evaluated_at == total
-        if state.step >= total and not ends_here:
-            raise UserError(f"The run is at step {state.step}, so it cannot end at {total}.")
+        """Load the variables and the trainer's state from a checkpoint, in order to resume.
+
+        Raise a UserError if the run is already past its configured length.
+        """
+        state = checkpoint.state
+        total_steps = self.intervals.total
+        is_finished = state.step == total_steps and state.evaluated_at == total_steps
+        if state.step >= total_steps and not is_finished:
+            raise UserError(
+                f"The run is already at step {state.step}, so it cannot end at {total_steps}. "
+                "Raise trainer.max_steps, or trainer.epochs if that sets the run's length."
+            )
+
         checkpoint.restore(self.learners)
-        self.state, self.task.tuned = state, state.tuned
+        self.state = state
+        self.task.tuned = state.tuned
         self.pipeline.bad_examples.skipped.update(state.skipped)
         self.pipeline.bad_examples.repaired.update(state.repaired)
 
     @property
     def stopped_early(self) -> bool:
-        patience, state = self.settings.patience or math.inf, self.state
-        return state.since_best >= patience and state.step < self.intervals.total
+        """Whether trainer.patience ran out before the last step."""
+        patience = self.settings.patience or math.inf
+        return self.state.since_best >= patience and self.state.step < self.intervals.total
 
     def train(self, tracker: Tracker | None, stop: StopRequest) -> None:
-        """Workers other than the chief have no tracker, and write nothing."""
-        state, intervals = self.state, self.intervals
-        if len(set(self.cluster.gather(state.step))) > 1:
-            raise UserError("The workers are at different steps. They must share the run folder.")
-        self.train_step.feed(state.step)  # first, as computing features sets their scaling
-        if self.features and self.evaluator:
-            self.evaluator.use(self.features)
-        if state.step == 0:
-            for learner in self.learners.values():
-                learner.restart_average()
-        self.never_finite = self._not_finite()  # as a task may mask some
-        speed = Throughput(self.pipeline.batch_size)
+        """Train until the last step, or until trainer.patience runs out.
+
+        If `stop` receives a signal, save a checkpoint and raise Interrupted. Workers other than
+        the chief have no tracker, and write nothing.
+        """
+        self._prepare_to_train()
+        throughput = Throughput(self.pipeline.batch_size)
         stop.deferred = True
         profiler = Profiler(tracker.run.path if tracker and self.settings.profile else None)
-        self._writer = checkpoints.Writer(tracker.run) if tracker else None
-        writing = closing(self._writer) if self._writer else nullcontext()
+        self._writer = CheckpointWriter(tracker.run) if tracker else None
+
+        state = self.state
+        intervals = self.intervals
         with (
             Progress("Training", intervals.total, state.step) as progress,
             closing(profiler),
-            writing,
+            closing(self._writer) if self._writer else nullcontext(),
         ):
             while state.step < intervals.total and not self.stopped_early:
-                count = intervals.steps_from(state.step)
-                steps = self._take_steps(count, speed, stop)
-                profiler.after_call()
-                progress.advance(count, f"loss {steps.losses[-1]['loss']:.4g}, {speed.describe()}")
-                if intervals.logs_at(state.step):
-                    self._log(tracker, speed)
-                # Workers must stop at one step, so they go by what they told each other in it.
-                asked = steps.any_stops if self.cluster.workers > 1 else stop.number
-                if asked or intervals.saves_at(state.step) or self.stopped_early:
-                    self._save("last")
-                if asked and state.step < intervals.total:
-                    raise Interrupted(stop.number or signal.SIGTERM)
-        if self.stopped_early:
-            told = "Stopped early: no better %s in trainer.patience=%s tries."
-            log.info(told, self.task.objective, self.settings.patience)
+                step_count = intervals.count_next_steps(state.step)
+                results = self._take_steps(step_count, throughput, stop)
+                profiler.record_call()
+                loss = results.losses[-1]["loss"]
+                progress.advance(step_count, f"loss {loss:.4g}, {throughput.describe()}")
+                if intervals.should_log(state.step):
+                    self._evaluate_and_log(tracker, throughput)
 
-    def _take_steps(self, count: int, speed: Throughput, stop: StopRequest) -> Steps:
+                if self.cluster.workers > 1:
+                    # All workers must stop at the same step, so they use what they shared in it.
+                    must_stop = results.is_stop_requested
+                else:
+                    must_stop = bool(stop.number)
+                if must_stop or intervals.should_save(state.step) or self.stopped_early:
+                    self._save("last")
+                if must_stop and state.step < intervals.total:
+                    raise Interrupted(stop.number or signal.SIGTERM)
+
+        if self.stopped_early:
+            log.info(
+                "Stopped early: %s did not improve in trainer.patience=%s evaluations.",
+                self.task.objective,
+                self.settings.patience,
+            )
+
+    def _prepare_to_train(self) -> None:
+        """Check that the workers agree on the step, start loading, and start the moving average."""
+        step = self.state.step
+        if len(set(self.cluster.gather(step))) > 1:
+            raise UserError("The workers are at different steps. They must share the run folder.")
+
+        # This comes first, because computing cached features also sets the head's input scaling.
+        self.train_step.feed(step)
+        if self.feature_cache and self.evaluator:
+            self.evaluator.use_cached_features(self.feature_cache)
+        if step == 0:
+            for learner in self.learners.values():
+                learner.reset_average()
+
+        # A task may mask some outputs with NaN or infinity, which is then no sign of divergence.
+        self._non_finite_at_start = self._find_non_finite_outputs()
+
+    def _take_steps(self, count: int, throughput: Throughput, stop: StopRequest) -> StepResults:
+        """Run `count` steps, and add their losses to the state. Raise if a loss is not finite."""
         if self._writer:
-            self._writer.wait(but=math.inf)  # a full disk stops the run at once
+            # This does not block. It raises a failed write, so a full disk stops the run at once.
+            self._writer.wait(max_pending=math.inf)
+
         state = self.state
-        started = time.perf_counter()
-        steps = self.train_step.run(state.step, count, stop.number is not None)
-        speed.add(count, time.perf_counter() - started, steps.waited)
-        for losses in steps.losses:
-            if not all(map(math.isfinite, losses.values())):
-                raise _diverged("The loss is", state.step + 1)
+        start_time = time.perf_counter()
+        results = self.train_step.run(state.step, count, stop.number is not None)
+        throughput.add(count, time.perf_counter() - start_time, results.waited)
+
+        for losses in results.losses:
+            if not all(math.isfinite(value) for value in losses.values()):
+                raise _make_divergence_error("The loss is", state.step + 1)
             state.step += 1
             state.summed_steps += 1
             for name, value in losses.items():
                 state.loss_sums[name] = state.loss_sums.get(name, 0.0) + value
-        return steps
+        return results
 
-    def _log(self, tracker: Tracker | None, speed: Throughput) -> None:
-        """One line a step: losses, speed, and the evaluation if one is due."""
+    def _evaluate_and_log(self, tracker: Tracker | None, throughput: Throughput) -> None:
+        """Log one line for this step: the losses, the speed, and an evaluation if one is due.
+
+        If that evaluation is the best so far, also save the `best` checkpoint.
+        """
         state = self.state
-        line = {f"train/{k}": v / state.summed_steps for k, v in state.loss_sums.items()}
-        state.loss_sums, state.summed_steps = {}, 0
-        line["train/learning_rate"] = float(self.rates(state.step - 1))
-        line["epoch"] = state.step / self.pipeline.steps_per_epoch
-        line |= speed.take_metrics()
+        metrics = self._take_training_metrics(throughput)
+
         pictures: dict[str, Image.Image] = {}
-        if self.intervals.evaluates_at(state.step):
+        if self.intervals.should_evaluate(state.step):
             evaluation = self._evaluate()
-            line |= state.metrics
-            log.info("%s", _headline(state.step, line))
+            metrics |= state.metrics
+            log.info("%s", _format_progress_line(state.step, metrics))
             is_last = state.step == self.intervals.total or self.stopped_early
-            if tracker and (is_last or self.intervals.draws_at(state.evaluations)):
-                pictures = self._pictures(evaluation)
+            if tracker and (is_last or self.intervals.should_draw(state.evaluations)):
+                pictures = self._draw_pictures(evaluation)
             if evaluation and is_last:
-                pictures |= self._review(tracker, evaluation)
+                pictures |= self._write_final_review(tracker, evaluation)
+
         if tracker:
-            tracker.log(state.step, line, pictures)
-        # After the line, so that a run can resume from this checkpoint too.
+            tracker.log(state.step, metrics, pictures)
+        # This is saved after the line is logged, so that a run can also resume from `best`.
         if self.keeps_best and state.best and state.best["step"] == state.step:
             self._save("best")
 
+    def _take_training_metrics(self, throughput: Throughput) -> dict[str, float]:
+        """Return the mean losses, learning rate, epoch and speed, and reset the running sums."""
+        state = self.state
+        metrics = {
+            f"train/{name}": total / state.summed_steps for name, total in state.loss_sums.items()
+        }
+        state.loss_sums = {}
+        state.summed_steps = 0
+
+        metrics["train/learning_rate"] = float(self.rates(state.step - 1))
+        metrics["epoch"] = state.step / self.pipeline.steps_per_epoch
+        return metrics | throughput.take_metrics()
+
     def _evaluate(self) -> Evaluation | None:
+        """Evaluate on the validation split, tune the task, and update the state's best result.
+
+        Without a validation split, only count the evaluation, and return None.
+        """
         state = self.state
         state.evaluated_at = state.step
         state.evaluations += 1
         if self.evaluator is None:
             return None
-        self._agree_on_statistics()
-        with self._averaged():
+
+        self._broadcast_statistics()
+        with self._use_averaged_weights():
             evaluation = self.evaluator.run(self.settings.pictures)
         if self.pipeline.data.is_tuned_on:
             self.task.tune(evaluation.scores)
         state.tuned = self.task.tuned
+
         state.metrics = evaluation.metrics | state.baselines
         state.since_best += 1
         if self._is_best(state.metrics) or not self.keeps_best:
@@ -198,94 +286,141 @@ class Trainer:
         return evaluation
 
     def _is_best(self, metrics: dict[str, float]) -> bool:
-        objective, best = self.task.objective, self.state.best
+        """Return whether the objective is better than ever before. Raise if it is not a metric."""
+        objective = self.task.objective
         _require_metric(objective, metrics)
-        sign = 1 if self.task.direction == "maximize" else -1
-        return sign * metrics[objective] > (sign * best["metrics"][objective] if best else -np.inf)
 
-    def _pictures(self, evaluation: Evaluation | None) -> dict[str, Image.Image]:
+        sign = 1 if self.task.direction == "maximize" else -1
+        best = self.state.best
+        value_to_beat = sign * best["metrics"][objective] if best else -np.inf
+        return sign * metrics[objective] > value_to_beat
+
+    def _draw_pictures(self, evaluation: Evaluation | None) -> dict[str, Image.Image]:
+        """Draw the latest training batch and the evaluation's pictures, by name."""
         if not self.settings.pictures:
             return {}
+
         step = 0 if self.settings.overfit else self.state.step - 1
         examples = examples_of(self.pipeline.batch_at(step))[: self.settings.pictures]
         tiles = [tile_of(example, self.pipeline.schema) for example in examples]
-        return {"batch": grid(tiles)} | (evaluation.pictures() if evaluation else {})
+        pictures = {"batch": grid(tiles)}
+        if evaluation:
+            pictures |= evaluation.pictures()
+        return pictures
 
-    def _review(self, tracker: Tracker | None, last: Evaluation) -> dict[str, Image.Image]:
-        """The run's tables and mistakes, by the weights that `predict` will use."""
+    def _write_final_review(
+        self, tracker: Tracker | None, last_evaluation: Evaluation
+    ) -> dict[str, Image.Image]:
+        """Write the run's tables and mistakes, and return a picture of the worst examples.
+
+        They come from the weights that `predict` will use. If the best checkpoint is an earlier
+        one, it is evaluated again, so all workers must call this.
+        """
         assert self.evaluator is not None
-        best = self.cluster.gather(self._earlier_best())[0]
-        with self._learner.holding(best or self._learner.average):
-            scores = (self.evaluator.run() if best else last).scores
+        best_weights = self.cluster.gather(self._load_earlier_best_weights())[0]
+        final_weights = best_weights if best_weights else self._main_learner.average
+        with self._main_learner.use_weights(final_weights):
+            evaluation = self.evaluator.run() if best_weights else last_evaluation
             if not tracker:
                 return {}
-            tracker.run.write_tables(self.task.tables(scores))
+
+            tracker.run.write_tables(self.task.tables(evaluation.scores))
             if self.pipeline.data.dataset.folds or self.task.tuned:
-                tracker.run.write_scores(scores)
-            if not (review := review_of(self.evaluator, scores)):
+                tracker.run.write_scores(evaluation.scores)
+
+            review = review_of(self.evaluator, evaluation.scores)
+            if not review:
                 return {}
             worst = list(review.drawn(review.wrong[: self.settings.pictures]))
+
         tracker.log_mistakes(review.rows, {row.number: tile.image for row, tile in worst})
         tiles = [tile for _, tile in worst]
         return {"mistakes": grid(tiles, self.task.picture_title)} if tiles else {}
 
-    def _earlier_best(self) -> list[np.ndarray]:
-        """Empty if that is this step, or is lost."""
-        best, names = self.state.best, self._learner.state()["weights"]
-        with suppress(FileNotFoundError, Damaged):
-            if self._writer and best and best["step"] < self.state.step:
-                self._writer.wait()
-                checkpoint = Checkpoint(self._writer.run.checkpoint("best"))
-                weights = checkpoint.evaluated_weights(next(iter(self.learners)))
-                return list(map(checkpoint.matched(names, weights).__getitem__, names))
-        return []
+    def _load_earlier_best_weights(self) -> list[np.ndarray]:
+        """Return the main network's weights from the `best` checkpoint.
 
-    def _agree_on_statistics(self) -> None:
-        """Each replica keeps its own batch-norm statistics. All take the first's, as saved."""
-        if self.cluster.replicas == 1:
+        The list is empty if the current step is the best, if the file is missing or damaged, or
+        on a worker other than the chief.
+        """
+        best = self.state.best
+        if not (self._writer and best and best["step"] < self.state.step):
+            return []
+
+        try:
+            self._writer.wait()
+            checkpoint = Checkpoint(self._writer.run.checkpoint("best"))
+        except (FileNotFoundError, Damaged):
+            return []
+
+        variables = self._main_learner.collect_variables()["weights"]
+        main_network_name = next(iter(self.learners))
+        arrays = checkpoint.match_arrays(variables, checkpoint.evaluated_weights(main_network_name))
+        return [arrays[name] for name in variables]
+
+    def _broadcast_statistics(self) -> None:
+        """Copy the first replica's batch-norm statistics and moving average to all the others.
+
+        Each replica keeps its own statistics in training, and a checkpoint holds the first one's.
+        """
+        if self.cluster.replica_count == 1:
             return
-        learner = self._learner
-        variables = [v.value for v in learner.network.non_trainable_weights] + learner.average
-        values = list(map(tf.identity, variables))
+
+        learner = self._main_learner
+        statistics = [weight.value for weight in learner.network.non_trainable_weights]
+        variables = statistics + learner.average
+        values = [tf.identity(variable) for variable in variables]
         if self.cluster.workers > 1:
             values = self.cluster.gather([value.numpy() for value in values])[0]
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
 
-    def _not_finite(self) -> set[str]:
-        with self._averaged():
-            return self.evaluator.not_finite() if self.evaluator else set()
+    def _find_non_finite_outputs(self) -> set[str]:
+        """Return the outputs and scores that are not finite on the first validation batch."""
+        with self._use_averaged_weights():
+            return self.evaluator.find_non_finite() if self.evaluator else set()
 
-    def _averaged(self) -> AbstractContextManager[None]:
-        return self._learner.holding(self._learner.average)
+    def _use_averaged_weights(self) -> AbstractContextManager[None]:
+        """Return a context in which the main network has its moving average, if it keeps one."""
+        return self._main_learner.use_weights(self._main_learner.average)
 
     def _save(self, name: str) -> None:
-        state, faults = self.state, self.pipeline.bad_examples
-        if not all(learner.is_finite() for learner in self.learners.values()):
-            raise _diverged("The weights are", state.step)
-        # Weights can be finite, and yet so large that nothing made with them is.
-        if self._not_finite() - self.never_finite:
-            raise _diverged("The model's outputs are", state.step)
-        state.skipped, state.repaired = sorted(faults.skipped), sorted(faults.repaired)
+        """Save a checkpoint under this name, or raise a UserError if training has diverged."""
+        state = self.state
+        if not all(learner.has_finite_weights() for learner in self.learners.values()):
+            raise _make_divergence_error("The weights are", state.step)
+        # Weights can be finite, and yet so large that the outputs are not.
+        if self._find_non_finite_outputs() - self._non_finite_at_start:
+            raise _make_divergence_error("The model's outputs are", state.step)
+
+        state.skipped = sorted(self.pipeline.bad_examples.skipped)
+        state.repaired = sorted(self.pipeline.bad_examples.repaired)
         if self._writer:
             self._writer.save(name, self.learners, state)
 
 
 def _require_metric(objective: str, metrics: dict[str, float]) -> None:
-    if objective not in metrics:
-        own = ", ".join(name for name in metrics if name.startswith("val/"))
-        hint = suggestion(objective, metrics) or f" It has {own}."
-        raise UserError(f"task.objective={objective} is not a metric of this task.{hint}")
+    """Raise a UserError, with a suggestion, unless the objective is one of the metrics."""
+    if objective in metrics:
+        return
+
+    hint = suggestion(objective, metrics)
+    if not hint:
+        validation_names = ", ".join(name for name in metrics if name.startswith("val/"))
+        hint = f" It has {validation_names}."
+    raise UserError(f"task.objective={objective} is not a metric of this task.{hint}")
 
 
-def _diverged(subject: str, step: int) -> UserError:
+def _make_divergence_error(subject: str, step: int) -> UserError:
+    """Return the error for a diverged run. `subject` starts the sentence, as in "The loss is"."""
     return UserError(
         f"{subject} not finite at step {step}. The last good checkpoint, if any, is kept. "
         "Lower optimizer.learning_rate, or set trainer.clip_norm."
     )
 
 
-def _headline(step: int, line: dict[str, float]) -> str:
-    shown = [name for name in line if name == "train/loss" or name.startswith("val/")]
-    values = "  ".join(f"{name} {line[name]:.4g}" for name in shown)
-    return f"Epoch {round(line['epoch'], 2):g}, step {step}:  {values}"
+def _format_progress_line(step: int, metrics: dict[str, float]) -> str:
+    """Return the log line of an evaluation: the epoch, step, training loss and `val/` metrics."""
+    names = [name for name in metrics if name == "train/loss" or name.startswith("val/")]
+    values = "  ".join(f"{name} {metrics[name]:.4g}" for name in names)
+    return f"Epoch {round(metrics['epoch'], 2):g}, step {step}:  {values}"

@@ -1,4 +1,4 @@
-"""A run needs no hub, and runs on a GPU's defaults as on a CPU's."""
+"""A saved run needs no model hub, and a GPU's default settings give correct results."""
 
 import json
 import shutil
@@ -19,7 +19,7 @@ from pipelines.tasks.detect import cells
 from pipelines.tasks.heatmaps import attention_rollout
 from pipelines.training import placement
 from pipelines.training.cluster import Cluster
-from pipelines.training.features import Features
+from pipelines.training.features import FeatureCache
 from tests import boxes, making
 from tests.driving import QUIET, TINY, command, refusal, train
 from tests.models.test_families import named, waves, with_outputs
@@ -54,7 +54,7 @@ def test_a_run_records_its_revision_and_then_needs_no_hub(tmp_path, monkeypatch)
 
 
 @pytest.mark.slow
-def test_a_run_exports_and_is_a_parent_once_its_models_folder_is_gone(tmp_path):
+def test_export_and_init_from_work_after_the_model_folder_is_deleted(tmp_path):
     (tmp_path / "model").mkdir()
     model = (
         "model=pretrained",
@@ -73,7 +73,8 @@ def test_a_run_exports_and_is_a_parent_once_its_models_folder_is_gone(tmp_path):
 @pytest.mark.slow
 def test_sharded_weights_load_and_do_normalize_is_obeyed(tmp_path):
     files = hub.ModelFiles(f"hf://{DINO}")
-    arrays, preprocessor = load_file(*files.weights()), files.read_json("preprocessor_config.json")
+    arrays = load_file(*files.fetch_weights())
+    preprocessor = files.read_json("preprocessor_config.json")
     shard_of = {name: f"part-{number % 2}.safetensors" for number, name in enumerate(arrays)}
     for shard in set(shard_of.values()):
         save_file({k: v for k, v in arrays.items() if shard_of[k] == shard}, tmp_path / shard)
@@ -106,7 +107,7 @@ def test_a_line_break_in_a_class_name_is_drawn_as_a_space():
 
 
 @pytest.mark.slow
-def test_a_small_frame_serves_300_boxes_and_two_strides_are_not_averaged(tmp_path):
+def test_a_small_frame_returns_300_boxes_and_an_ensemble_rejects_mixed_strides(tmp_path):
     data = "dataset=image_boxes", f"dataset.root={boxes.yolo(tmp_path / 'data')}", *BRIEF
     runs = [
         train(
@@ -126,7 +127,7 @@ def test_a_small_frame_serves_300_boxes_and_two_strides_are_not_averaged(tmp_pat
     assert (outputs["labels"][0, 32:].numpy() == -1).all()
 
 
-def test_box_voting_is_exact_where_a_matrix_product_is_rounded(monkeypatch):
+def test_box_voting_is_exact_when_matmul_rounds_to_tf32(monkeypatch):
     def as_tf32(values):
         return tf.bitcast(tf.bitcast(values, tf.int32) & ~0x1FFF, tf.float32)
 
@@ -140,7 +141,7 @@ def test_box_voting_is_exact_where_a_matrix_product_is_rounded(monkeypatch):
 
 
 @pytest.mark.slow
-def test_mirrored_on_one_device_compiles(tmp_path, monkeypatch):
+def test_the_mirrored_strategy_compiles_on_one_device(tmp_path, monkeypatch):
     one = tf.config.list_logical_devices("CPU")[:1]
     with monkeypatch.context() as patch:
         patch.setattr(tf.config, "list_logical_devices", lambda kind: one * (kind == "CPU"))
@@ -151,21 +152,21 @@ def test_mirrored_on_one_device_compiles(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_frozen_features_are_computed_under_determinism(tmp_path, monkeypatch):
-    seen, through = [], Features._through_backbone
+def test_cached_features_are_computed_in_deterministic_mode(tmp_path, monkeypatch):
+    seen, through = [], FeatureCache._run_backbone
 
     def noting(features, images):
         seen.append(config.is_op_determinism_enabled())
         return through(features, images)
 
-    monkeypatch.setattr(Features, "_through_backbone", noting)
+    monkeypatch.setattr(FeatureCache, "_run_backbone", noting)
     frozen = "task.backbone_rate=0", "task.cached_views=1", "trainer.deterministic=true"
     train(tmp_path / "run", *folder_data(tmp_path), *TINY[:2], *frozen)
     assert set(seen) == {True}
 
 
 @pytest.mark.slow
-def test_raw_sixteen_bit_values_never_meet_float16(tmp_path, monkeypatch, capsys):
+def test_raw_sixteen_bit_images_are_never_trained_in_float16(tmp_path, monkeypatch, capsys):
     for number in range(8):
         making.tiff(
             tmp_path / f"data/{number % 2}/{number}.tif", making.cube(32, 32, 2, seed=number)

@@ -1,4 +1,4 @@
-"""Several devices and workers against one."""
+"""Training on several devices or workers, compared with training on one."""
 
 import json
 import os
@@ -62,13 +62,13 @@ def assert_close(folder, single):
     assert [int(row.partition(",")[0]) for row in rows] == list(range(13))
 
 
-def test_two_devices_train_as_one(tmp_path):
+def test_two_devices_give_the_same_weights_as_one(tmp_path):
     run = (*without_batch_norm(making.cifar(tmp_path / "data")), "trainer.max_steps=10")
     assert_close(train(tmp_path / "two", *run, *MIRRORED), train(tmp_path / "one", *run))
     assert "on CPU:0, CPU:1" in (tmp_path / "two/train.log").read_text()
 
 
-def test_synchronized_batch_norm_trains_as_one_device(tmp_path):
+def test_synchronized_batch_norm_gives_the_same_weights_as_one_device(tmp_path):
     run = (*SMALL["cifar"], f"dataset.root={making.cifar(tmp_path / 'data')}", "optimizer=sgd")
     run += ("trainer.max_steps=3",)
     one, apart = train(tmp_path / "one", *run), train(tmp_path / "apart", *run, *MIRRORED)
@@ -76,7 +76,7 @@ def test_synchronized_batch_norm_trains_as_one_device(tmp_path):
     assert history(apart)[0]["train/loss"] != pytest.approx(history(one)[0]["train/loss"], abs=1e-3)
 
 
-def test_a_step_sums_over_the_devices_once(tmp_path, monkeypatch):
+def test_a_step_has_exactly_one_all_reduce(tmp_path, monkeypatch):
     sums, reduce = [], tf.distribute.CrossDeviceOps.batch_reduce
 
     def counted(self, operation, pairs, *rest, **named):
@@ -93,14 +93,14 @@ def test_a_step_sums_over_the_devices_once(tmp_path, monkeypatch):
     assert sums == [5]  # two kernels, two biases, and the losses with the request to stop
 
 
-def test_replicas_draw_their_own_dropout(tmp_path):
+def test_each_replica_has_its_own_dropout_mask(tmp_path):
     probe = (f"task._target_={__name__}.MaskProbe", "model.dropout=0.5", "trainer.max_steps=2")
     train(tmp_path, *SMALL["cifar"], *MIRRORED, *probe)
     assert history(tmp_path)[0]["train/gap"] > 0.3
 
 
 @pytest.mark.parametrize("dataset", before_a_release(TASKS, but=["cifar"]))
-def test_every_task_steps_on_two_devices_with_xla_and_mixed_precision(tmp_path, dataset):
+def test_every_task_trains_on_two_devices_with_xla_and_mixed_precision(tmp_path, dataset):
     half = "mixed_bfloat16" if dataset == "landmarks" else "mixed_float16"
     fast = ("trainer.xla=true", f"trainer.precision={half}", "trainer.clip_norm=5")
     judged = ("task.adversarial=0.01",) if dataset == "fonts" else ()
@@ -152,7 +152,7 @@ def workers(stack, *arguments, described=by_tf_config):
 
 
 @pytest.mark.release
-def test_two_workers_train_as_one_and_outlive_a_kill(tmp_path):
+def test_two_workers_match_one_and_resume_after_one_is_killed(tmp_path):
     folder = tmp_path / "two"
     run = (*without_batch_norm(making.cifar(tmp_path / "data")), "trainer.evaluate_every=10")
     job = (
@@ -177,7 +177,7 @@ def test_two_workers_train_as_one_and_outlive_a_kill(tmp_path):
     assert_close(folder, train(tmp_path / "one", *run, f"trainer.max_steps={end + 10}"))
 
 
-def test_a_signal_to_one_worker_stops_both_at_one_step(tmp_path):
+def test_a_signal_to_one_worker_stops_both_at_the_same_step(tmp_path):
     job = (*TRAIN, f"hydra.run.dir={tmp_path}", *QUIET, *SMALL["cifar"], "trainer.max_steps=100000")
     job += ("trainer.strategy=multi_worker", "trainer.checkpoint_every=7")
     with ExitStack() as stack:

@@ -1,10 +1,10 @@
-"""A frozen backbone's features, computed once."""
+"""Training on the cached features of a frozen backbone."""
 
 import numpy as np
 import pytest
 
 import pipelines
-from pipelines.training.features import Features
+from pipelines.training.features import FeatureCache
 from tests import making
 from tests.driving import TINY, arrays, assert_same, command, results, train
 
@@ -20,17 +20,17 @@ def data(tmp_path):
 @pytest.mark.parametrize(("aug", "counts"), [("none", [53]), ("flip", range(70, 94))])
 def test_each_view_goes_through_the_backbone_once(tmp_path, data, monkeypatch, aug, counts):
     made = []
-    usual = Features.__post_init__
-    monkeypatch.setattr(Features, "__post_init__", lambda own: made.append(own) or usual(own))
+    usual = FeatureCache.__post_init__
+    monkeypatch.setattr(FeatureCache, "__post_init__", lambda own: made.append(own) or usual(own))
     run = train(tmp_path / "run", data, *PROBE, f"aug={aug}", "trainer.epochs=12")
-    assert len(made[0]._known) in counts
+    assert len(made[0]._features_by_hash) in counts
     assert results(run)["metrics"]["val/accuracy"] == 1
     # `evaluate` goes through the whole network.
     found = pipelines.open_run(run, checkpoint="last").evaluate()["val/loss"]
     assert found == pytest.approx(results(run)["metrics"]["val/loss"], rel=1e-3)
 
 
-def test_it_resumes_bit_for_bit(tmp_path, data):
+def test_a_run_on_cached_features_resumes_bit_for_bit(tmp_path, data):
     settings = (data, *PROBE, "aug=mix", "schedule=constant", "trainer.average_decay=0.9")
     whole = train(tmp_path / "whole", *settings, "schedule.warmup=0", "trainer.max_steps=20")
     part = train(tmp_path / "part", *settings, "schedule.warmup=0", "trainer.max_steps=10")
@@ -38,7 +38,7 @@ def test_it_resumes_bit_for_bit(tmp_path, data):
     assert_same(arrays(part), arrays(whole))
 
 
-def test_fine_tuning_goes_on_from_a_probe(tmp_path, data):
+def test_fine_tuning_continues_from_a_linear_probe(tmp_path, data):
     probe = train(tmp_path / "probe", data, *PROBE, "trainer.max_steps=20")
     more = (f"init_from={probe}", "init_checkpoint=last", "task.backbone_rate=1")
     tuned = train(tmp_path / "tuned", data, *PROBE, *more, "trainer.max_steps=1")

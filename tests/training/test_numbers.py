@@ -1,4 +1,4 @@
-"""The trainer's arithmetic, against NumPy or against another way to the same update."""
+"""The trainer's arithmetic, compared with NumPy or with an equivalent configuration."""
 
 from dataclasses import dataclass
 
@@ -95,7 +95,7 @@ def test_six_steps_match_numpy(root, start, tmp_path, way):
     assert "val/top5_accuracy" not in metrics  # of four classes
 
 
-def test_a_lower_backbone_rate_is_that_rate_and_zero_freezes(root, tmp_path):
+def test_backbone_rate_scales_the_learning_rate_and_zero_freezes_the_backbone(root, tmp_path):
     def after_a_step(name, *overrides):
         one = (f"dataset.root={root}", *TINY, "trainer.max_steps=1")
         return weights(train(tmp_path / name, *one, *overrides))
@@ -116,7 +116,7 @@ def test_a_lower_backbone_rate_is_that_rate_and_zero_freezes(root, tmp_path):
     ] * 4
 
 
-def test_early_stopping_keeps_the_best_by_a_part_of_train(root, tmp_path, capsys):
+def test_early_stopping_keeps_the_best_checkpoint_on_a_held_out_split(root, tmp_path, capsys):
     worsening = (
         "task.objective=val/loss",
         "task.direction=maximize",
@@ -140,14 +140,14 @@ def test_divergence_stops_the_run_and_keeps_a_good_checkpoint(root, tmp_path, ca
     assert all(np.isfinite(array).all() for array in weights(tmp_path))
 
 
-def test_steps_in_one_call_change_no_bit(root, tmp_path):
+def test_steps_per_call_does_not_change_the_result(root, tmp_path):
     run = (f"dataset.root={root}", *TINY, "model.dropout=0.5", "trainer.epochs=2")
     one, five = (train(tmp_path / str(n), *run, f"trainer.steps_per_call={n}") for n in (1, 5))
     assert_same(arrays(one), arrays(five))
     assert history(one) == history(five)
 
 
-def test_debug_presets(root, tmp_path):
+def test_the_debug_presets_overfit_run_eagerly_and_write_a_profile(root, tmp_path):
     run = (f"dataset.root={root}", *TINY, "task.label_smoothing=0")
     fitted = history(
         train(tmp_path / "overfit", *run, "debug=overfit", "optimizer.learning_rate=0.1")

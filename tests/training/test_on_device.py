@@ -1,4 +1,4 @@
-"""Augmenting inside the compiled step, against augmenting on the host."""
+"""Augmenting inside the compiled step, compared with augmenting on the host."""
 
 import numpy as np
 import pytest
@@ -64,12 +64,12 @@ def assert_nearly_same(found, expected):
 
 
 @pytest.mark.parametrize("name", before_a_release([*PRESETS, *TASKS], but=["strong", "segment"]))
-def test_the_device_makes_the_hosts_batch(name):
+def test_augmenting_on_the_device_gives_the_same_batch_as_the_host(name):
     pipe = pipelines.load(*TASKS.get(name, [f"aug={name}"]), "batch_size=64")
     assert_nearly_same(sent_and_finished(pipe, 21)[1], pipe.schema.without_text(pipe.batch_at(21)))
 
 
-def test_a_compiled_draw_has_the_hosts_numbers():
+def test_a_compiled_draw_gives_the_same_random_numbers_as_the_host():
     def drawn(kind, first):
         draw = kind(3, first, 5).fork("a")
         return draw.uniform(-1, 2, [7]), draw.normal([3, 3]), draw.integer(14)
@@ -81,14 +81,14 @@ def test_a_compiled_draw_has_the_hosts_numbers():
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-def test_pixels_are_sent_as_bytes_or_not_at_all():
+def test_pixels_are_sent_as_uint8_or_kept_on_the_device():
     sent, _ = sent_and_finished(pipelines.load("aug=strong", "loader.keep_on_device=false"), 0)
     assert (sent["image"].dtype, sent["image"].shape) == (tf.uint8, (64, 32, 32, 3))
     sent, _ = sent_and_finished(pipelines.load("aug=strong"), 0)
     assert sent.keys() == {"index", "label", DRAWN}
 
 
-def test_a_users_transform_stays_on_the_host():
+def test_a_custom_transform_stays_on_the_host():
     pipe = pipelines.load("aug=mix", f"+aug.dim._target_={__name__}.Dimmed")
     assert_nearly_same(sent_and_finished(pipe, 3)[1], pipe.batch_at(3))
 
@@ -104,8 +104,8 @@ def test_each_task_compiles_once_trains_as_on_the_host_and_resumes(task, tmp_pat
     host = train(tmp_path / "host", *run, "trainer.max_steps=4")
     device = train(tmp_path / "device", *run, *ON_DEVICE, "trainer.max_steps=4")
     step = trainers[-1][0].train_step
-    assert step.update.experimental_get_tracing_count() == 1
-    [program] = step.update._list_all_concrete_functions()
+    assert step.update_function.experimental_get_tracing_count() == 1
+    [program] = step.update_function._list_all_concrete_functions()
     assert all(each.shape.is_fully_defined() for each in program.inputs)
     assert [line["train/loss"] for line in history(device)] == pytest.approx(
         [line["train/loss"] for line in history(host)], rel=1e-3
@@ -120,14 +120,14 @@ def test_each_task_compiles_once_trains_as_on_the_host_and_resumes(task, tmp_pat
 
 
 @pytest.mark.release
-def test_two_devices_each_finish_their_share(tmp_path):
+def test_two_devices_each_augment_their_own_slice(tmp_path):
     run = (*TINY, "aug=color_distort", "trainer.max_steps=3", "trainer.log_every=1")
     run += ("trainer.strategy=mirrored", "trainer.cpu_devices=2")
     host, device = train(tmp_path / "host", *run), train(tmp_path / "device", *run, *ON_DEVICE)
     assert history(device)[:2] == [pytest.approx(line, rel=1e-3) for line in history(host)[:2]]
 
 
-def test_what_auto_chooses_on_a_gpu():
+def test_auto_compiles_and_augments_on_the_device_only_on_a_gpu_with_a_fixed_size():
     class WithGpu(Cluster):
         has_gpu = True
 
@@ -139,10 +139,10 @@ def test_what_auto_chooses_on_a_gpu():
         (cpu, (), False),
     ):
         trainer, pipe = Experiment(compose(settings)).trainer, pipelines.load(*settings)
-        assert placement.uses_xla(trainer, pipe, cluster) == expected
-        assert (placement.device_stage(pipe, cluster) is not None) == expected
+        assert placement.should_use_xla(trainer, pipe, cluster) == expected
+        assert (placement.build_device_stage(pipe, cluster) is not None) == expected
 
 
-def test_a_set_that_cannot_be_kept_says_why(capsys, tmp_path):
+def test_keep_on_device_rejects_a_dataset_with_a_crop(capsys, tmp_path):
     run = ("dataset=image_folder", *SMALL["image_folder"], *ON_DEVICE, "loader.keep_on_device=true")
     assert "no crop" in refusal(capsys, "train", f"hydra.run.dir={tmp_path}", "logger=none", *run)

@@ -1,3 +1,5 @@
+"""The learning-rate schedule, and the two Muon optimizers."""
+
 import keras
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from pipelines.training.optimizers import LearningRate
 
 
 @pytest.mark.parametrize(("decay", "a_quarter_in"), [("cosine", 1.7364), ("linear", 1.55)])
-def test_the_schedule_ends_at_its_final_share(decay, a_quarter_in):
+def test_the_schedule_warms_up_and_decays_to_its_final_fraction(decay, a_quarter_in):
     rates = LearningRate(Schedule(decay=decay, warmup=0.2, final=0.1), peak=2.0, steps=10)
     found = [float(rates(step)) for step in (0, 1, 2, 4, 6, 10)]
     assert found == pytest.approx([1, 2, 2, a_quarter_in, 1.1, 0.2], abs=1e-4)
@@ -41,7 +43,7 @@ def test_muon_matches_a_singular_value_decomposition_and_adam(side):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-def test_muon_sgd_moves_the_other_variables_as_keras_sgd_does():
+def test_muon_sgd_updates_non_kernel_variables_like_keras_sgd():
     random, shares = np.random.default_rng(0), {"beta": 4.0, "kernel": 0.5}
     ours, theirs = ([keras.Variable(np.ones(4, "f"), name=k) for k in shares] for _ in range(2))
     settings = MuonSGD(learning_rate=0.2, bias_share=4, head_share=0.5, weight_decay=0.1)

@@ -1,3 +1,5 @@
+"""A run that is interrupted, killed or extended resumes bit for bit."""
+
 import os
 import re
 import shutil
@@ -67,7 +69,9 @@ def assert_as_if_unbroken(folder, unbroken):
 
 
 @pytest.mark.parametrize("names", before_a_release(["INT TERM", "USR1 USR2"], but=["INT TERM"]))
-def test_each_signal_saves_and_the_run_ends_the_same(run, unbroken, tmp_path, names):
+def test_each_signal_saves_a_checkpoint_and_the_resumed_run_is_identical(
+    run, unbroken, tmp_path, names
+):
     start = [f"hydra.run.dir={tmp_path}", *QUIET, *run, *LONG, "resume=auto"]
     step = 0
     for number in (signal.Signals[f"SIG{name}"] for name in names.split()):
@@ -106,7 +110,9 @@ def test_a_finished_gan_is_extended_bit_for_bit(tmp_path):
     assert_as_if_unbroken(extended, straight)
 
 
-def test_what_would_change_or_overwrite_a_run_is_refused(run, unbroken, tmp_path, capsys):
+def test_overrides_that_would_change_or_overwrite_a_run_are_rejected(
+    run, unbroken, tmp_path, capsys
+):
     folder = shutil.copytree(unbroken, tmp_path / "moved [é]")
     files = {
         path: path.read_bytes() for path in (folder / ".hydra/config.yaml", folder / "results.json")
@@ -140,7 +146,7 @@ def test_what_would_change_or_overwrite_a_run_is_refused(run, unbroken, tmp_path
     assert [line["step"] for line in history(folder)][-3:] == [300, 301, 302]
 
 
-def test_files_from_a_later_release_are_refused(unbroken, tmp_path, capsys):
+def test_files_from_a_later_release_are_rejected(unbroken, tmp_path, capsys):
     folder = shutil.copytree(unbroken, tmp_path / "run")
     (folder / "run.json").write_text('{"format": 4}')
     assert "Upgrade" in refusal(capsys, "train", f"resume={folder}")
@@ -167,7 +173,7 @@ def zeroed(path):
     ],
     ids=["removed", "two damaged"],
 )
-def test_resume_goes_on_from_the_newest_sound_checkpoint(killed, unbroken, tmp_path, damage):
+def test_resume_continues_from_the_newest_valid_checkpoint(killed, unbroken, tmp_path, damage):
     folder = shutil.copytree(killed, tmp_path / "run")
     for name, spoil in damage.items():
         spoil(folder / f"checkpoints/{name}.npz")
@@ -182,7 +188,9 @@ def test_resume_goes_on_from_the_newest_sound_checkpoint(killed, unbroken, tmp_p
 
 
 @pytest.mark.parametrize("spoil", [Path.unlink, zeroed])
-def test_with_no_sound_checkpoint_it_refuses_and_keeps_all(killed, run, tmp_path, capsys, spoil):
+def test_resume_without_a_valid_checkpoint_fails_and_changes_no_file(
+    killed, run, tmp_path, capsys, spoil
+):
     folder = shutil.copytree(killed, tmp_path / "run")
     for path in folder.glob("checkpoints/[!.]*"):
         spoil(path)
@@ -195,6 +203,6 @@ def test_with_no_sound_checkpoint_it_refuses_and_keeps_all(killed, run, tmp_path
         }
 
     before = contents()
-    assert "no sound checkpoint" in refusal(capsys, "train", f"resume={folder}")
+    assert "no valid checkpoint" in refusal(capsys, "train", f"resume={folder}")
     assert "holds a run" in refusal(capsys, "train", f"hydra.run.dir={folder}", *run)
     assert contents() == before

@@ -1,4 +1,4 @@
-"""What keeps a GPU busy and right, as far as a CPU can show it."""
+"""The features that keep a GPU busy and correct, as far as a CPU can test them."""
 
 import json
 import os
@@ -78,12 +78,14 @@ def scores_of(folder):
 
 
 @pytest.mark.parametrize("task", before_a_release(COMPILED, but=["gan"]))
-def test_compiled_validation_has_one_shape_and_the_plain_scores(task, tmp_path, trainers):
+def test_compiled_validation_has_one_shape_and_matches_uncompiled_validation(
+    task, tmp_path, trainers
+):
     run = (*EACH_TASK[task], "trainer.max_steps=1", "loader.val_batch_size=13")
     folder = train(tmp_path, *run, "trainer.xla=true")
     scorer = trainers[0].evaluator._scorer
-    assert (scorer.xla, scorer._function.cache_info().currsize) == (True, 1)
-    graph = scorer._function(13, True).get_concrete_function().graph
+    assert (scorer.xla, scorer._get_function.cache_info().currsize) == (True, 1)
+    graph = scorer._get_function(13, True).get_concrete_function().graph
     [call] = [op for op in graph.get_operations() if op.type.endswith("PartitionedCall")]
     assert all(each.shape.is_fully_defined() for each in call.inputs)
     plain = pipelines.open_run(folder).evaluate("trainer.xla=false", "loader.val_batch_size=7")
@@ -111,34 +113,34 @@ def test_no_score_is_read_before_the_last_batch_is_sent(tmp_path, small, trainer
     evaluation = trainers[0].evaluator.run(pictures=4)
     assert (events[:3], set(events[3:])) == (["sent"] * 3, {"read"})
     assert evaluation.scores["index"].tolist() == list(range(21))
-    monkeypatch.setattr("pipelines.training.evaluation.MOST_BYTES_HELD", 1)
+    monkeypatch.setattr("pipelines.training.evaluation.MAX_PENDING_BYTES", 1)
     events.clear()
     assert trainers[0].evaluator.run().metrics == evaluation.metrics
     assert events[:2] == ["sent", "read"]
 
 
-def test_steps_go_on_while_a_checkpoint_is_written(tmp_path, small, monkeypatch):
+def test_training_continues_while_a_checkpoint_is_written(tmp_path, small, monkeypatch):
     run = (*small, "trainer.checkpoint_every=1", "schedule=constant")
     expected, third = train(tmp_path / "plain", *run, "trainer.max_steps=1"), threading.Event()
-    write, step, saved = checkpoints.Writer._write, TrainStep.run, []
+    write, step, saved = checkpoints.CheckpointWriter._write, TrainStep.run, []
 
     def late(writer, *arguments):
         assert third.wait(60)
         write(writer, *arguments)
         saved.append(arrays(tmp_path / "run", part="model/"))
 
-    monkeypatch.setattr(checkpoints.Writer, "_write", late)
+    monkeypatch.setattr(checkpoints.CheckpointWriter, "_write", late)
     monkeypatch.setattr(TrainStep, "run", lambda *a: (step(*a), a[1] == 2 and third.set())[0])
     assert results(train(tmp_path / "run", *run))["step"] == len(saved) == 3
     assert_same(saved[0], arrays(expected, part="model/"))
 
 
-def test_a_step_that_xla_cannot_take_runs_without_it(tmp_path, small, monkeypatch, capsys):
+def test_a_step_that_xla_cannot_compile_runs_without_xla(tmp_path, small, monkeypatch, capsys):
     run = (*small, f"task._target_={__name__}.CallsPython")
     plain = train(tmp_path / "plain", *run)
     told = refusal(capsys, "train", f"hydra.run.dir={tmp_path}/x", *QUIET, *run, "trainer.xla=true")
     assert "XLA has no PyFunc op. Set trainer.xla=false" in told
-    monkeypatch.setattr(placement, "uses_xla", lambda *_: True)
+    monkeypatch.setattr(placement, "should_use_xla", lambda *_: True)
     monkeypatch.setattr(placement, "quickest_precision", lambda _: "mixed_bfloat16")  # not for it
     auto = train(tmp_path / "auto", *run)
     assert "It runs as with trainer.xla=false" in (auto / "train.log").read_text()
@@ -156,7 +158,7 @@ def test_a_step_that_xla_cannot_take_runs_without_it(tmp_path, small, monkeypatc
         ([None], "float32"),
     ],
 )
-def test_auto_precision_suits_the_oldest_card(monkeypatch, cards, expected):
+def test_auto_precision_suits_the_oldest_gpu(monkeypatch, cards, expected):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: cards)
     details = {each: {"compute_capability": (each, 5)} if each else {} for each in cards}
     monkeypatch.setattr(tf.config.experimental, "get_device_details", details.get)
@@ -174,7 +176,7 @@ def test_a_run_keeps_its_precision_and_validates_in_float32(tmp_path, small, mon
     assert scores_of(folder).items() <= pipelines.open_run(folder).evaluate().items()
 
 
-def test_the_rate_follows_the_step_past_skipped_ones():
+def test_the_schedule_advances_when_loss_scaling_skips_a_step():
     network = keras.Sequential([keras.Input([1]), keras.layers.Dense(1, use_bias=False)])
     rates = LearningRate(Schedule(decay="linear", warmup=0), 1.0, 10)
     optimizer = SGD(learning_rate=1, momentum=0.0, weight_decay=0).build(rates)
@@ -199,7 +201,7 @@ def test_the_rate_follows_the_step_past_skipped_ones():
         (tf.errors.UnimplementedError, "Node 7\nA deterministic GPU Foo is lacking.", "GPU Foo"),
     ],
 )
-def test_a_devices_error_names_the_setting(
+def test_a_device_error_names_the_setting_to_change(
     tmp_path, small, monkeypatch, capsys, kind, message, told
 ):
     def fail(*_):
@@ -210,7 +212,7 @@ def test_a_devices_error_names_the_setting(
     assert told in refusal(capsys, "train", f"hydra.run.dir={tmp_path}/run", *run)
 
 
-def test_deterministic_holds_in_steps_and_evaluations_only(tmp_path, small, monkeypatch):
+def test_deterministic_mode_applies_only_to_steps_and_evaluations(tmp_path, small, monkeypatch):
     seen = {}
 
     def noted(name, usual):
@@ -237,7 +239,7 @@ def test_an_export_is_checked_against_a_cpu_where_there_is_a_gpu(runs, monkeypat
 
 
 @pytest.mark.parametrize("first", [pipelines.load, runtime.start])
-def test_a_gpus_memory_is_taken_as_it_is_needed(first, monkeypatch):
+def test_gpu_memory_is_allocated_on_demand(first, monkeypatch):
     monkeypatch.delenv("TF_FORCE_GPU_ALLOW_GROWTH")
     first()
     assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"

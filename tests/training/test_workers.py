@@ -1,4 +1,4 @@
-"""Who trains with whom, read from the environment without connecting."""
+"""Reading the workers' addresses and ranks from the environment, without connecting."""
 
 import pytest
 
@@ -29,6 +29,6 @@ def test_ranks_follow_slurms_order(monkeypatch, hosts, tasks, expected):
     assert workers.rank == workers.index > 0
 
 
-def test_a_list_that_cannot_be_read(monkeypatch):
+def test_a_slurm_node_list_that_does_not_match_its_task_counts_is_rejected(monkeypatch):
     with pytest.raises(UserError, match="Set TF_CONFIG"):
         under_slurm(monkeypatch, "node[1-3]", "1(x2)", 0)
