@@ -81,6 +81,6 @@ def test_edited_or_added_files_are_never_replaced_silently(tmp_path):
     with pytest.raises(UserError, match=r"a\.csv has been edited.*overwrite=true"):
         written(out, ["a.csv"], "unedited")
     (out / "b.csv").write_text("mine")
-    with pytest.raises(UserError, match=r"b\.csv is yours"):
+    with pytest.raises(UserError, match=r"b\.csv was not written by this command"):
         written(out, ["a.csv", "b.csv"])
     assert [(out / name).read_text() for name in ("a.csv", "b.csv")] == ["[]", "mine"]

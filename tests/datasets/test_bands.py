@@ -259,7 +259,7 @@ def test_a_file_unlike_the_others_is_rejected_by_name(tmp_path, write, told):
 def test_white_level_converts_mixed_bit_depths_to_8_bit(tmp_path):
     save(tmp_path / "a.png", pixels := noise(24, 40))
     save(tmp_path / "b.png", pixels * np.uint16(257))
-    with pytest.raises(UserError, match=r"b\.png: .*8-bit pictures.*white_level=65535"):
+    with pytest.raises(UserError, match=r"b\.png: .*8-bit images.*white_level=65535"):
         images(tmp_path)
     found = images(tmp_path, RAW, "dataset.white_level=65535")
     np.testing.assert_array_equal(found, np.broadcast_to(pixels[..., None], (2, 24, 40, 3)))

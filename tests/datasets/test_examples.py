@@ -96,7 +96,7 @@ def test_a_zip_member_over_the_size_limit_is_never_decompressed(tmp_path, monkey
     monkeypatch.setattr(archives, "open_file", lambda p: opened.append(str(p)) or open_file(p))
     data = ("dataset=image_folder", f"dataset.root={tmp_path}/data.zip", "dataset.size=8", *TINY)
     data += ("dataset.max_record_bytes=9000", "trainer.max_steps=1")
-    with pytest.raises(UserError, match=r"vast\.png: over 9,000 bytes"):
+    with pytest.raises(UserError, match=r"vast\.png: the file is over 9,000 bytes"):
         pipelines.train(*data, "logger=none", folder=tmp_path / "refused")
     assert results(train(tmp_path / "run", *data, "loader.on_bad_file=skip"))["bad_examples"] == 1
     assert np.mean([path.endswith("vast.png") for path in opened]) == 0

@@ -93,7 +93,7 @@ def test_error_names_where_a_tar_is_truncated_or_damaged(tmp_path):
         content[:header] + b"x" + content[header + 1 :],
     ):
         path.write_bytes(damaged)
-        with pytest.raises(UserError, match=r"train\.tar: cut, damaged .* in/3\."):
+        with pytest.raises(UserError, match=r"train\.tar: cut short, damaged .* in/3\."):
             whole(tmp_path)
 
 

@@ -248,7 +248,7 @@ def test_a_table_may_have_a_row_for_each_tag(tmp_path):
     pipe = load("image_table", tmp_path, *PLAIN, "task=multilabel")
     assert tags(pipe) == [["sea lion", "sun"], ["rain", "sun"]]
     listed("train.csv", "image,label,Confidence\n", "sea,1", "sun,0", files="00")(tmp_path)
-    with pytest.raises(UserError, match="Confidence denies their tag"):
+    with pytest.raises(UserError, match="Confidence says that the image lacks the tag"):
         load("image_table", tmp_path, *PLAIN, "task=multilabel")
 
 

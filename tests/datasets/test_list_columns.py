@@ -47,7 +47,7 @@ def test_labels_are_correct_despite_index_columns_extra_columns_and_odd_names(
         ("image_list", "image,rust,scab", ["{},1,0", "{},0,1"], "0 and 1 .*image_table"),
         ("image_list", "", ["{} 1 0 1", "{} 0 0 1"], "0 and 1 .*image_table"),
         ("image_list", "Filename;Width;ClassId", ["{};4{n};1"], "Width.*image_table"),
-        ("landmarks", "file,x0,y0,v0,x1,y1,v1", ["{},10,12,2,30,12,2"], "v0, v1 is no point"),
+        ("landmarks", "file,x0,y0,v0,x1,y1,v1", ["{},10,12,2,30,12,2"], "v0, v1 is not the x or y"),
         ("landmarks", "", ["{} 10 12 2 30 12 1"], "visibility"),
         ("landmarks", "file,left,top,right,bottom,x0,y0", ["{},2,2,38,38,10,12"], "left, top"),
         ("landmarks", "file,nose_y,nose_x", ["{},10,12"], "Order them"),

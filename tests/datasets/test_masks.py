@@ -128,10 +128,10 @@ def test_masks_are_resized_by_nearest_neighbour_and_padding_is_ignored(tmp_path)
 @pytest.mark.parametrize(
     ("name", "pixels", "cause"),
     [
-        ("b.png", IDS, r"b\.png.*no partner"),
+        ("b.png", IDS, r"b\.png.*no matching file"),
         ("a.png", IDS[:10], r"it is 20x12 and .*a\.png is 20x10"),
         ("a.png", IDS + 5, r"a\.png.*has the id 5, 6, 7"),
-        ("a.png", COLOURS[IDS], r"a\.png.*are no class's"),
+        ("a.png", COLOURS[IDS], r"a\.png.*belong to no class"),
         ("a.jpg", IDS % 2 * 255, r"a\.jpg.*a JPEG blurs"),
     ],
 )

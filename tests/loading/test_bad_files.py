@@ -79,7 +79,7 @@ def test_run_stops_on_a_bad_example_by_default_and_counts_skipped_ones(
 
 def test_very_thin_image_is_rejected_before_resizing_makes_it_huge(tmp_path):
     making.save(tmp_path / "spacer.png", making.noise(1, 60_000, 3))
-    with pytest.raises(UserError, match=r"spacer\.png: resized, it is over"):
+    with pytest.raises(UserError, match=r"spacer\.png: after resizing, the image would be over"):
         load("image_folder", tmp_path, "dataset.val_fraction=0", "dataset.compat=tf1").batches(
             "train"
         )

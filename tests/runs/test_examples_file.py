@@ -98,7 +98,7 @@ def test_a_corrected_label_is_reported_by_resume_and_repeat_and_keeps_val(tmp_pa
     text = (root / "train.csv").read_text()
     (root / "train.csv").write_text(text.replace(f"\n{name},{before[name]}", f"\n{name},{other}"))
     assert scored(run, tmp_path / "after") == before | {name: other}
-    told = f"Labelled otherwise: {name}."
+    told = f"Relabelled: {name}."
     assert told in refusal(capsys, "train", f"resume={run}", "trainer.max_steps=3")
     command("train", f"repeat={run}", f"hydra.run.dir={tmp_path / 'again'}")
     assert told in capsys.readouterr().err

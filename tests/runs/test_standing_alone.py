@@ -180,6 +180,6 @@ def test_raw_sixteen_bit_images_are_never_trained_in_float16(tmp_path, monkeypat
         "trainer.precision=mixed_float16",
     )
     assert "overflow float16" in refusal(capsys, "train", *asked)
-    monkeypatch.setattr(placement, "quickest_precision", lambda _: "mixed_float16")
+    monkeypatch.setattr(placement, "choose_fastest_precision", lambda _: "mixed_float16")
     record = train(tmp_path / "auto", *settings) / "run.json"
     assert json.loads(record.read_text())["precision"] == "float32"

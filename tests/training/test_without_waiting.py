@@ -141,7 +141,7 @@ def test_a_step_that_xla_cannot_compile_runs_without_xla(tmp_path, small, monkey
     told = refusal(capsys, "train", f"hydra.run.dir={tmp_path}/x", *QUIET, *run, "trainer.xla=true")
     assert "XLA has no PyFunc op. Set trainer.xla=false" in told
     monkeypatch.setattr(placement, "should_use_xla", lambda *_: True)
-    monkeypatch.setattr(placement, "quickest_precision", lambda _: "mixed_bfloat16")  # not for it
+    monkeypatch.setattr(placement, "choose_fastest_precision", lambda _: "mixed_bfloat16")  # not for it
     auto = train(tmp_path / "auto", *run)
     assert "It runs as with trainer.xla=false" in (auto / "train.log").read_text()
     assert history(auto) == history(plain)
@@ -168,7 +168,7 @@ def test_auto_precision_suits_the_oldest_gpu(monkeypatch, cards, expected):
 
 def test_a_run_keeps_its_precision_and_validates_in_float32(tmp_path, small, monkeypatch, trainers):
     with monkeypatch.context() as on_a_card:
-        on_a_card.setattr(placement, "quickest_precision", lambda *_: "mixed_float16")
+        on_a_card.setattr(placement, "choose_fastest_precision", lambda *_: "mixed_float16")
         folder = train(tmp_path / "run", *small)
     command("train", f"resume={folder}", "trainer.max_steps=4")
     assert json.loads((folder / "run.json").read_text())["precision"] == "mixed_float16"
@@ -222,10 +222,10 @@ def test_deterministic_mode_applies_only_to_steps_and_evaluations(tmp_path, smal
 
         return call
 
-    for owner, name in ((Classify, "losses"), (Classify, "score"), (TrainStep, "batches")):
+    for owner, name in ((Classify, "losses"), (Classify, "score"), (TrainStep, "iterate_batches")):
         monkeypatch.setattr(owner, name, noted(name, getattr(owner, name)))
     pipelines.train(*QUIET, *small, "trainer.deterministic=true", folder=tmp_path / "run")
-    assert seen == {"losses": {True}, "score": {True}, "batches": {False}}
+    assert seen == {"losses": {True}, "score": {True}, "iterate_batches": {False}}
     assert not config.is_op_determinism_enabled()
 
 
