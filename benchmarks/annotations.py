@@ -65,7 +65,7 @@ def measure(job: str, root: Path) -> None:
         with (root / "instances_train2017.json").open() as file:
             result = json.load(file)
     else:
-        result = experiment.data()
+        result = experiment.load_data()
     seconds = time.perf_counter() - started
     print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, type(result).__name__)
 

@@ -51,17 +51,17 @@ def main(run: RunFolder) -> None:
     runtime.start()
     import tensorflow as tf
 
-    from pipelines.runs.setup import ready_trainer
+    from pipelines.runs.setup import prepare_trainer
 
     loaders, facts = {}, {}
     for name, way in WAYS.items():
-        step = ready_trainer(
+        step = prepare_trainer(
             Experiment(compose([*sys.argv[1:], *way])), run, False
         ).trainer.train_step
         numbers = [tf.TensorSpec([], kind) for kind in (tf.int64, tf.int32, tf.float32)]
-        ops = ops_in(step.call.get_concrete_function(step.batches(0), *numbers).graph)
+        ops = ops_in(step.call.get_concrete_function(step.iterate_batches(0), *numbers).graph)
         loaders[name] = step.pipeline.batches("train", stage=step.stage)
-        sent = tf.nest.flatten(step.pipeline.schema.without_text(next(iter(loaders[name]))))
+        sent = tf.nest.flatten(step.pipeline.schema.drop_text_fields(next(iter(loaders[name]))))
         facts[name] = sum(each.numpy().nbytes for each in sent), ops
 
     @tf.function

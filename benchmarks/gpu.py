@@ -24,8 +24,8 @@ import photographs
 from gpu_runs import TASKS
 from loaders import Contender
 
-from pipelines.core.gpus import nvidia_gpus
-from pipelines.core.parallel import cores as usable_cores
+from pipelines.core.gpus import list_nvidia_gpus
+from pipelines.core.parallel import count_cores as usable_cores
 
 HERE = Path(__file__).parent
 CORES = usable_cores()
@@ -150,7 +150,7 @@ if __name__ == "__main__":
     parser.add_argument("--cifar", type=Path, help="the real CIFAR-10, to see the accuracy too")
     parser.add_argument("--photographs", type=Path, help="class folders of your own JPEGs")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    arguments, cards, failed = parser.parse_args(), nvidia_gpus(), []
+    arguments, cards, failed = parser.parse_args(), list_nvidia_gpus(), []
     arguments.small = not cards or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     os.environ["NEEDS_GPU"] = "" if arguments.small else "yes"
     print(

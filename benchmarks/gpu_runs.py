@@ -11,7 +11,7 @@ import numpy as np
 
 import pipelines
 from pipelines.core import runtime
-from pipelines.core.gpus import unused_gpu_warning
+from pipelines.core.gpus import describe_unused_gpu
 
 QUIET = ("logger=none", "trainer.pictures=0")
 TASKS = {
@@ -51,8 +51,8 @@ def task(folder: Path, name: str) -> str:
     again = np.load(folder / "checkpoints/last.npz")
     if not all(np.array_equal(whole[key], again[key]) for key in whole):
         raise SystemExit("The resumed run has other bits.")
-    compiled = ", but not all of it compiles" * ("compiled" in usual.folder.log.read_text())
-    precision = usual.folder.record()["precision"]
+    compiled = ", but not all of it compiles" * ("compiled" in usual.folder.log_path.read_text())
+    precision = usual.folder.read_record()["precision"]
     return f"trains in {precision}, resumes bit for bit, exports {' and '.join(formats)}{compiled}"
 
 
@@ -65,7 +65,7 @@ def timed(folder: Path, warm_up: str, *overrides: str) -> dict[str, object]:
     def marked(step: TrainStep, first: int, count: int, stops: bool) -> object:
         steps = usual(step, first, count, stops)
         if first + count >= int(warm_up):
-            marks.append((time.perf_counter(), first + count, steps.waited))
+            marks.append((time.perf_counter(), first + count, steps.idle_seconds))
         return steps
 
     TrainStep.run = marked
@@ -75,7 +75,7 @@ def timed(folder: Path, warm_up: str, *overrides: str) -> dict[str, object]:
         "step_seconds": np.ptp(seconds) / np.ptp(steps),
         "input_wait": waits[1:].sum() / np.ptp(seconds),
         "steps": steps[-1],
-        "precision": run.folder.record()["precision"],
+        "precision": run.folder.read_record()["precision"],
         "accuracy": run.results["metrics"].get("val/accuracy"),
     }
 
@@ -83,5 +83,5 @@ def timed(folder: Path, warm_up: str, *overrides: str) -> dict[str, object]:
 if __name__ == "__main__":
     runtime.start()
     if os.environ["NEEDS_GPU"] and not sys.modules["tensorflow"].config.get_visible_devices("GPU"):
-        raise SystemExit(unused_gpu_warning())
+        raise SystemExit(describe_unused_gpu())
     print(json.dumps({"task": task, "timed": timed}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])))

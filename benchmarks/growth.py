@@ -58,7 +58,7 @@ def records(folder: Path) -> None:
         seconds = []
         for attempt in range(6):
             path = folder / f"{count}-{attempt}"
-            path.write_bytes(tfrecords.frame(bytes(1000)) * count)
+            path.write_bytes(tfrecords.encode_tfrecord(bytes(1000)) * count)
             if attempt == 5:  # tracing slows it, so this one is not timed
                 tracemalloc.start()
             started = time.perf_counter()

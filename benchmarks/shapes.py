@@ -20,14 +20,16 @@ TURNS = 5
 
 def main(run: RunFolder) -> None:
     runtime.start()
-    from pipelines.runs.setup import ready_trainer
+    from pipelines.runs.setup import prepare_trainer
 
     steps, rates = {}, {shape: [] for shape in SHAPES}
     for batch, side in SHAPES:
         settings = ["experiment=finetune", f"batch_size={batch}", f"model.size={side}"]
-        trainer = ready_trainer(Experiment(compose([*settings, *sys.argv[1:]])), run, False).trainer
+        trainer = prepare_trainer(
+            Experiment(compose([*settings, *sys.argv[1:]])), run, False
+        ).trainer
         steps[batch, side] = trainer.train_step
-        trainer.train_step.feed(0)
+        trainer.train_step.start_loading(0)
     for step in steps.values():
         step.run(0, 1)
     for turn in range(TURNS):

@@ -24,15 +24,15 @@ def main(run: RunFolder) -> None:
     runtime.start()
     import tensorflow as tf
 
-    from pipelines.runs.setup import ready_trainer
+    from pipelines.runs.setup import prepare_trainer
 
     # Without validation, whose time is no part of either rate. Logging and saving are.
     experiment = Experiment(compose([*sys.argv[1:], "trainer.pictures=0"]))
-    trainer = ready_trainer(experiment, run, resuming=False).trainer
+    trainer = prepare_trainer(experiment, run, resuming=False).trainer
     trainer.evaluator = None
     pipeline = trainer.pipeline
-    task, batch = experiment.task(pipeline.schema), pipeline.batch_at(0)
-    optimizer = experiment.optimization()[0].build(trainer.rates)
+    task, batch = experiment.build_task(pipeline.schema), pipeline.load_train_batch(0)
+    optimizer = experiment.build_optimizer_and_schedule()[0].build(trainer.rate_schedule)
     optimizer.build(task.network.trainable_variables)
 
     @tf.function
@@ -60,7 +60,7 @@ def main(run: RunFolder) -> None:
 
     trainer.train_step.run = in_turn
     intervals = trainer.intervals
-    intervals.total = intervals.evaluate_every = intervals.log_every * (ROUNDS + 1)
+    intervals.total_steps = intervals.evaluate_every = intervals.log_every * (ROUNDS + 1)
     trainer.train(Timing(run), StopRequest())
     both, bare = np.diff(logged, axis=0).T  # without the first round, which builds the graphs
     images = intervals.log_every * pipeline.batch_size

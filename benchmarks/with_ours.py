@@ -16,7 +16,7 @@ import pipelines
 
 def batches(overrides: str, root: Path) -> Iterator:
     pipe = pipelines.load(f"batch_size={BATCH}", f"dataset.root={root}", *overrides.split())
-    return (batch[pipe.schema.images[0]] for batch in pipe.batches("train"))
+    return (batch[pipe.schema.image_names[0]] for batch in pipe.batches("train"))
 
 
 cifar_standard = partial(batches, f"dataset=cifar batch_size={CIFAR_BATCH}")

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from contender import BATCH, CIFAR_BATCH, cifar_arrays, listed_images
 
-from pipelines.datasets.landmarks import IBUG_MIRROR
+from pipelines.datasets.landmarks import IBUG_MIRROR_MAP
 
 
 def batches(examples: tf.data.Dataset, work: Callable, size: int = BATCH) -> Iterator:
@@ -95,7 +95,7 @@ def landmarks(root: Path) -> Iterator:
         points = (points / (1 + scale) ** 2 + 0.5) / 96
         image, points = tf.cond(
             tf.random.uniform([]) < 0.5,
-            lambda: (tf.reverse(image, [1]), tf.gather(points, IBUG_MIRROR) * [-1, 1] + [1, 0]),
+            lambda: (tf.reverse(image, [1]), tf.gather(points, IBUG_MIRROR_MAP) * [-1, 1] + [1, 0]),
             lambda: (image, points),
         )
         return tf.image.per_image_standardization(image), points

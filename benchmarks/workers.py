@@ -63,7 +63,7 @@ def main(root: str, *overrides: str) -> None:
     settings = ("dataset=image_folder", f"dataset.root={root}", "dataset.val_fraction=0")
     settings += ("loader.cache=false", f"batch_size={BATCH}", *overrides)
     pipes = [pipelines.load(*settings, f"loader.workers={count}") for count in (0, CORES)]
-    reader, started = pipes[1].reader("train"), time.perf_counter()
+    reader, started = pipes[1].get_reader("train"), time.perf_counter()
     reader.read(np.arange(1), None, np.zeros((1, 0)), lambda *_: 0, 1)
     start_seconds = time.perf_counter() - started
     streams = [iter(pipe.batches("train")) for pipe in pipes]

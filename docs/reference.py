@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipelines.commands import VERBS
+from pipelines.commands import COMMANDS
 
 PROJECT = Path(__file__).parents[1]
 PACKAGES = ("datasets", "transforms", "models", "tasks", "metrics", "training", "tracking")
@@ -52,7 +52,7 @@ def render_page() -> str:
 def _render_commands() -> Iterator[str]:
     """Yield a heading and the help text for each command."""
     yield "## Commands"
-    for name, summary in VERBS.items():
+    for name, summary in COMMANDS.items():
         function = getattr(importlib.import_module(f"pipelines.commands.{name}"), name)
         yield f"### pipelines {name}"
         # `train` has no docstring, because Hydra prints its help from the main config.

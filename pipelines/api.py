@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from pipelines.config import repeating, saved
 from pipelines.config.composing import compose, compose_run
-from pipelines.config.grammar import key_of
+from pipelines.config.grammar import get_override_key
 from pipelines.core import UserError, logs, runtime
-from pipelines.core.errors import os_errors_explained
+from pipelines.core.errors import explain_os_errors
 from pipelines.data import bands
 from pipelines.inference.ensemble import Runs
 from pipelines.inference.run import Run
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from pipelines.loading.pipeline import Pipeline
 
 
-@logs.shown()
-@os_errors_explained()
+@logs.show_logs()
+@explain_os_errors()
 def load(*overrides: str, config_dir: str | Path | None = None) -> "Pipeline":
     """Return the input pipeline that training with these overrides would use.
 
@@ -31,7 +31,7 @@ def load(*overrides: str, config_dir: str | Path | None = None) -> "Pipeline":
     experiment = Experiment(compose(overrides, Path(config_dir) if config_dir else None))
     experiment.check_root()
     runtime.import_tensorflow()
-    return experiment.pipeline(experiment.data())
+    return experiment.build_pipeline(experiment.load_data())
 
 
 def read_image(path: str | Path, *overrides: str) -> "tf.Tensor":
@@ -42,19 +42,19 @@ def read_image(path: str | Path, *overrides: str) -> "tf.Tensor":
     """
     experiment = Experiment(compose(["dataset=image_folder", *overrides]))
     runtime.import_tensorflow()
-    from pipelines.loading.preprocessing import framed
+    from pipelines.loading.preprocessing import preprocess_image
     from pipelines.transforms.normalization import from_pixels
 
     image_path = Path(path).expanduser()
-    dataset = bands.for_files(experiment.build_dataset(), [image_path])
-    image_loader = dataset.adapted.images
+    dataset = bands.configure_for_files(experiment.build_dataset(), [image_path])
+    image_loader = dataset.loading_parts.images
     image = image_loader.decoder.decode(image_path)
     frame = image_loader.geometry.choose_frame(lambda: image.shape[:2])
-    pixels, _ = framed(image, image_loader, frame)
+    pixels, _ = preprocess_image(image, image_loader, frame)
     return from_pixels(pixels[None], image_loader.input_spec)[0]
 
 
-@logs.for_a_user()
+@logs.report_to_user()
 def train(
     *overrides: str, folder: str | Path | None = None, config_dir: str | Path | None = None
 ) -> Run:
@@ -63,22 +63,24 @@ def train(
     The overrides may include "resume=FOLDER" or "repeat=FOLDER". A new run is written to `folder`,
     by default a new one in outputs/. `config_dir` is a folder of your own configs.
     """
-    if saved.resumed_folder(overrides) is not None:
-        run_path, config, origin = saved.resumed(overrides)
+    if saved.get_resume_folder(overrides) is not None:
+        run_path, config, origin = saved.read_run_to_resume(overrides)
     else:
-        compose_arguments = repeating.expanded(overrides, Path(config_dir) if config_dir else None)
+        compose_arguments = repeating.expand_overrides(
+            overrides, Path(config_dir) if config_dir else None
+        )
         configured_path, config, origin = compose_run(*compose_arguments)
         if origin.choices.get("sweep"):
             raise UserError("A sweep runs only from the command line: pipelines train sweep=NAME.")
 
         run_path = Path(folder or configured_path)
-        names_folder = bool(folder) or "hydra.run.dir" in map(key_of, overrides)
-        repeated_folder = repeating.repeated_folder(overrides)
+        names_folder = bool(folder) or "hydra.run.dir" in map(get_override_key, overrides)
+        repeated_folder = repeating.find_run_to_repeat(overrides)
         origin = replace(origin, names_folder=names_folder, repeats=repeated_folder)
     return Run(run_job(run_path.expanduser().absolute(), config, origin))
 
 
-@logs.for_a_user()
+@logs.report_to_user()
 def open_run(folder: Runs, *overrides: str, checkpoint: str | None = None) -> Run:
     """Return the trained run in a folder, to evaluate, predict with or export.
 

@@ -100,13 +100,13 @@ def load(dataset, root, *overrides):
 
 
 def column(pipe, split, name):
-    return pipe.data.column(split, name).tolist()
+    return pipe.data.get_column(split, name).tolist()
 
 
 def read_whole(pipe, split):
     """As bytes, without the cost of building a tf.data pipeline."""
     numbers = np.arange(pipe.count(split))
-    return pipe.reader(split).read(numbers, None, np.zeros((len(numbers), 0)), None, 1)
+    return pipe.get_reader(split).read(numbers, None, np.zeros((len(numbers), 0)), None, 1)
 
 
 def joined(batches):

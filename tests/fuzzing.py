@@ -108,7 +108,7 @@ def damage(content, generator):
 
 
 def load_all(experiment):
-    data = experiment.data()
+    data = experiment.load_data()
     for row in range(len(data.table)):
         data.load(row)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from pipelines.commands import VERBS
+from pipelines.commands import COMMANDS
 from tests.driving import EACH_TASK, PROJECT, TINY, process
 from tests.manual import blocks, follow
 
@@ -173,7 +173,7 @@ def test_the_reference_is_current_and_has_the_public_surface():
     current = runpy.run_path(str(PROJECT / "docs/reference.py"))["render_page"]()
     assert page == current, "Run: ./dev python docs/reference.py"
     defined = re.findall(r"(?m)^(?:class|def|### pipelines) (\w+)", page)
-    assert {*(name.rpartition(".")[2] for name in public_names()), *VERBS} <= set(defined)
+    assert {*(name.rpartition(".")[2] for name in public_names()), *COMMANDS} <= set(defined)
     assert all(path.read_text() in page for path in PROJECT.glob("conf/**/*.yaml"))
 
 

@@ -13,9 +13,9 @@ from contextlib import contextmanager
 
 from pipelines.commands.arguments import call_command
 from pipelines.config import command_line
-from pipelines.core import UserError, logs, suggestion
+from pipelines.core import UserError, format_suggestion, logs
 
-VERBS = {
+COMMANDS = {
     "train": "train a model, or run a sweep with -m",
     "sample": "copy a dataset's built-in sample, to show its layout",
     "preview": "draw examples before and after augmentation",
@@ -37,7 +37,7 @@ USAGE = "\n".join(
         "Usage: pipelines COMMAND [KEY=VALUE ...]",
         "       pipelines COMMAND --help",
         "",
-        *(f"  {name:<11}{summary}" for name, summary in VERBS.items()),
+        *(f"  {name:<11}{summary}" for name, summary in COMMANDS.items()),
     ]
 )
 
@@ -53,10 +53,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
             print(USAGE)
         elif name == "--version":
             print("image-pipelines", importlib.metadata.version("image-pipelines"))
-        elif name in VERBS:
+        elif name in COMMANDS:
             _run_command(name, command_arguments)
         else:
-            raise UserError(f"There is no command {name}.{suggestion(name, VERBS)}\n\n{USAGE}")
+            raise UserError(
+                f"There is no command {name}.{format_suggestion(name, COMMANDS)}\n\n{USAGE}"
+            )
 
 
 @contextmanager
@@ -66,7 +68,7 @@ def exit_on_user_error() -> Iterator[None]:
     The exit status is 1 for an error, and 128 plus the signal's number for an interruption.
     """
     try:
-        with logs.for_a_user():
+        with logs.report_to_user():
             yield
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -9,7 +9,7 @@ from typing import Any
 
 from pipelines.config import grammar
 from pipelines.config.command_line import CommandLine
-from pipelines.config.instantiate import annotations, call
+from pipelines.config.instantiate import resolve_type_hints, validate_and_call
 from pipelines.core import UserError
 
 
@@ -50,11 +50,11 @@ def call_with_options(
     """
     options, other_arguments = parse_options(function, arguments)
     if "overrides" in inspect.signature(function).parameters:
-        call(function, options, overrides=other_arguments, **fixed_values)
+        validate_and_call(function, options, overrides=other_arguments, **fixed_values)
     else:
         # `call` rejects unknown keys, and suggests a similar one.
-        unknown_options = {grammar.key_of(argument): None for argument in other_arguments}
-        call(function, options | unknown_options, **fixed_values)
+        unknown_options = {grammar.get_override_key(argument): None for argument in other_arguments}
+        validate_and_call(function, options | unknown_options, **fixed_values)
 
 
 def parse_options(
@@ -64,7 +64,7 @@ def parse_options(
 
     Values are taken as they were typed, and not parsed with Hydra's grammar.
     """
-    type_hints = annotations(function)
+    type_hints = resolve_type_hints(function)
     options = {}
     other_arguments = []
     for argument in arguments:
@@ -85,7 +85,7 @@ def _parse_value(key: str, text: str, type_hint: Any) -> Any:
 
     inner_types = typing.get_args(type_hint)
     if typing.get_origin(type_hint) in (list, Sequence):
-        return [_parse_value(key, item, inner_types[0]) for item in grammar.as_list(text)]
+        return [_parse_value(key, item, inner_types[0]) for item in grammar.parse_list_value(text)]
     if Path in (type_hint, *inner_types):
         return os.path.expanduser(text)
     return text

@@ -27,7 +27,7 @@ def cache(*, clear: bool = False) -> None:
       clear=true   delete everything except downloaded data; default: false. What is deleted is
                    rebuilt when it is next needed. Do not clear the cache while runs are training.
     """
-    cache_dir = cache_folder.cache_dir()
+    cache_dir = cache_folder.get_cache_dir()
     print(cache_dir)
     for section, description in SECTION_DESCRIPTIONS.items():
         entries = list(cache_dir.glob(f"{section}/*"))

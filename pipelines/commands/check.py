@@ -8,8 +8,8 @@ from typing import Any
 from pipelines.config.composing import compose
 from pipelines.core import UserError, runtime
 from pipelines.core.terminal import print_table
-from pipelines.data.check.audit import audit
-from pipelines.data.check.boxes import SIZES
+from pipelines.data.check.audit import audit_dataset
+from pipelines.data.check.boxes import BOX_SIZE_BINS
 from pipelines.io import storage
 from pipelines.runs.experiment import Experiment
 
@@ -45,7 +45,7 @@ def check(
     if dataset.compat:
         runtime.import_tensorflow()
     uses_labels = not experiment.loader.images_are_targets
-    findings = audit(dataset, experiment.resolve_root(dataset), uses_labels)
+    findings = audit_dataset(dataset, experiment.resolve_root(dataset), uses_labels)
     _print_findings(findings)
 
     if not output.suffix:
@@ -130,7 +130,9 @@ def _print_box_sizes(splits: StatsBySplit) -> None:
         split: stats["box_sizes"] for split, stats in splits.items() if "box_sizes" in stats
     }
     if counts_by_split:
-        rows = [[size, *(counts[size] for counts in counts_by_split.values())] for size in SIZES]
+        rows = [
+            [size, *(counts[size] for counts in counts_by_split.values())] for size in BOX_SIZE_BINS
+        ]
         print_table("Boxes by size", ["pixels in the frame", *counts_by_split], rows)
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pipelines.config import saved
-from pipelines.core.errors import UserError, missing_extra
+from pipelines.core.errors import UserError, describe_missing_extra
 from pipelines.tracking import Wandb
 from pipelines.tracking.ranking import summarize_runs
 from pipelines.tracking.wandb_logger import is_logged_in
@@ -31,9 +31,9 @@ def dashboard(*, run: Path, entity: str | None = None, project: str | None = Non
     try:
         from pipelines.tracking.workspace import build_workspace, describe_sections, save_workspace
     except ImportError as error:
-        raise UserError(missing_extra("A workspace", "dashboard")) from error
+        raise UserError(describe_missing_extra("A workspace", "dashboard")) from error
 
-    group = logger.group or first_run.record()["origin"]["sweep"]
+    group = logger.group or first_run.read_record()["origin"]["sweep"]
     workspace = build_workspace(runs, run.absolute().name, project or logger.project_name, group)
     print(*describe_sections(workspace), sep="\n")
     if not is_logged_in():

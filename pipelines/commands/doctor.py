@@ -7,7 +7,7 @@ from pydantic import PositiveFloat
 
 from pipelines.config.composing import compose
 from pipelines.core import gpus, runtime
-from pipelines.core.parallel import cores
+from pipelines.core.parallel import count_cores
 from pipelines.io import cache_folder
 from pipelines.runs.experiment import Experiment
 from pipelines.tracking.provenance import collect_provenance
@@ -54,15 +54,15 @@ def doctor(
 def _print_environment() -> None:
     """Print the facts that do not need TensorFlow: the system, versions, GPUs, cache and W&B."""
     provenance = collect_provenance()
-    system = f"Python {provenance['python']} on {provenance['platform']}, {cores()} cores"
+    system = f"Python {provenance['python']} on {provenance['platform']}, {count_cores()} cores"
     versions = [f"{name} {provenance['packages'].get(name, 'missing')}" for name in SHOWN_PACKAGES]
     _print_line("system", system)
     _print_line("versions", ", ".join(versions))
-    _print_line("NVIDIA GPUs", "; ".join(gpus.nvidia_gpus()) or "none")
+    _print_line("NVIDIA GPUs", "; ".join(gpus.list_nvidia_gpus()) or "none")
 
-    free_bytes = cache_folder.free_bytes()
+    free_bytes = cache_folder.get_free_bytes()
     disk_space = f"{free_bytes / 1e9:.1f} GB free" if free_bytes else "cannot be written"
-    _print_line("cache", f"{cache_folder.cache_dir()}, {disk_space}")
+    _print_line("cache", f"{cache_folder.get_cache_dir()}, {disk_space}")
     _print_line("W&B", describe_login_state())
 
 

@@ -45,9 +45,9 @@ def embed(
         raise UserError(f"input={input} does not exist.")
 
     # Embedder imports TensorFlow, so each branch imports it only after starting TensorFlow.
-    with outputs.output_folder(output, MARKER_FILE, overwrite, [input]) as folder:
+    with outputs.open_output_folder(output, MARKER_FILE, overwrite, [input]) as folder:
         if run:
-            model = TrainedModel(RunFolder.existing(run), checkpoint, overrides)
+            model = TrainedModel(RunFolder.from_existing(run), checkpoint, overrides)
             from pipelines.inference.embedding import Embedder
 
             embedder = Embedder.from_run(model)

@@ -37,13 +37,15 @@ def lr_find(
     from pipelines.runs import rate_finder
 
     rates, losses = rate_finder.run_range_test(experiment, steps)
-    smoothed_losses = rate_finder.smoothed(losses)
-    suggested_rate = rate_finder.suggested(rates, smoothed_losses)
+    smoothed_losses = rate_finder.smooth_losses(losses)
+    suggested_rate = rate_finder.suggest_rate(rates, smoothed_losses)
 
     if not output.suffix:
         output = output / "lr_find.png"
-    with storage.atomic_file(output) as file:
-        charts.loss_by_rate(rates, losses, smoothed_losses, suggested_rate).save(file, "PNG")
+    with storage.open_atomic_file(output) as file:
+        charts.plot_loss_by_learning_rate(rates, losses, smoothed_losses, suggested_rate).save(
+            file, "PNG"
+        )
     print(f"Written to {output}")
     if suggested_rate:
         print(f"Try optimizer.learning_rate={suggested_rate:g}")

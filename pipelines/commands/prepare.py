@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pipelines.commands.arguments import call_with_options, parse_options
 from pipelines.config.composing import compose
 from pipelines.core import UserError
-from pipelines.io.outputs import output_folder
+from pipelines.io.outputs import open_output_folder
 from pipelines.runs.experiment import Experiment
 
 
@@ -60,13 +60,13 @@ def prepare(
 
     convert = _find_converter(dataset)
     options, _ = parse_options(convert, overrides)
-    with output_folder(output, MARKER, overwrite, _list_existing_paths(options)) as folder:
+    with open_output_folder(output, MARKER, overwrite, _list_existing_paths(options)) as folder:
         writer = DatasetWriter(folder, skip_bad=on_bad_file == "skip")
         call_with_options(convert, overrides, writer=writer)
         writer.close(dataset)
 
     skipped_text = f", {len(writer.skipped)} skipped (see {MARKER})" if writer.skipped else ""
-    train_overrides = " ".join([f"dataset.root={shlex.quote(str(output))}", *writer.settings])
+    train_overrides = " ".join([f"dataset.root={shlex.quote(str(output))}", *writer.overrides])
     print(f"{writer.count:,} examples{skipped_text}.", end=" ")
     print(f"To train: pipelines train dataset={dataset} {train_overrides}")
 
@@ -113,4 +113,4 @@ def _to_shards(
 
     source_overrides = [f"dataset={source}", f"dataset.root={input}", "dataset.val_fraction=0"]
     experiment = Experiment(compose([*source_overrides, *overrides]))
-    write_shards(writer, experiment.data(), format)
+    write_shards(writer, experiment.load_data(), format)

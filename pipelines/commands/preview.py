@@ -35,10 +35,10 @@ def preview(
     runtime.start()
     from pipelines.runs import previews
 
-    pipeline = experiment.pipeline(experiment.data())
+    pipeline = experiment.build_pipeline(experiment.load_data())
     picture = previews.draw_before_and_after(pipeline, step, count)
     path = output if output.suffix else output / "preview.png"
-    with storage.atomic_file(path) as file:
+    with storage.open_atomic_file(path) as file:
         picture.save(file, "PNG")
 
     for line in previews.describe_steps(pipeline):

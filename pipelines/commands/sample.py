@@ -22,9 +22,9 @@ def sample(*, overrides: list[str], output: Path) -> None:
     if output.exists():
         raise UserError(f"{output} exists. Name a new folder.")
     experiment = Experiment(compose(overrides))
-    from pipelines.preparing.samples import sample_for
+    from pipelines.preparing.samples import get_sample_root
 
-    sample_folder = sample_for(experiment.build_dataset())
+    sample_folder = get_sample_root(experiment.build_dataset())
     shutil.copytree(sample_folder, output, ignore=shutil.ignore_patterns(".*"))
     names = sorted(entry.name for entry in output.iterdir())
     print(f"{output} has {', '.join(names[:MAX_LISTED_NAMES])}")

@@ -34,7 +34,7 @@ def train(line: CommandLine) -> None:
       --config-dir FOLDER    a folder of your own config files; default: none
       --cfg job              print every setting with its value, and do not train
     """
-    if saved.resumed_folder(line.settings) is not None and not line.help:
+    if saved.get_resume_folder(line.settings) is not None and not line.help:
         # The flags are passed on so that they are rejected: resume=FOLDER takes none.
         flags = list(line.other_flags)
         if line.multirun:
@@ -42,7 +42,7 @@ def train(line: CommandLine) -> None:
         api.train(*line.settings, *flags)
         return
 
-    expanded_line, repeated_folder = repeating.expanded_line(line)
+    expanded_line, repeated_folder = repeating.expand_command_line(line)
     sweep_folder = launch(expanded_line, partial(_run_job, repeated_folder))
     if sweep_folder:
         _report_sweep(sweep_folder)

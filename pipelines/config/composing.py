@@ -17,8 +17,13 @@ from omegaconf.errors import OmegaConfBaseException
 
 from pipelines import metrics
 from pipelines.config import Config, Origin, grammar
-from pipelines.core.errors import UserError, closest, missing_extra, suggestion
-from pipelines.io.roots import is_address
+from pipelines.core.errors import (
+    UserError,
+    describe_missing_extra,
+    find_closest_match,
+    format_suggestion,
+)
+from pipelines.io.roots import is_url
 
 PACKAGE = Path(__file__).parents[1]
 # A wheel has conf/ inside the package, and a checkout has it beside the package.
@@ -35,7 +40,7 @@ ABBREVIATIONS = {
     "steps": "max_steps",
 }
 
-OmegaConf.register_new_resolver("direction_of", metrics.direction_of, replace=True)
+OmegaConf.register_new_resolver("direction_of", metrics.infer_direction, replace=True)
 
 
 def compose(overrides: Sequence[str], config_dir: Path | None = None) -> Config:
@@ -106,7 +111,7 @@ def _make_path_absolute(node: Config, key: str) -> None:
     if path == "":
         raise UserError(f"{key} is empty. Is a shell variable unset?")
     grammar.check_no_secrets(str(path))
-    if path is not None and not is_address(path):
+    if path is not None and not is_url(path):
         node[key] = os.path.abspath(os.path.expanduser(str(path)))
 
 
@@ -179,12 +184,12 @@ def _describe_missing_config(error: MissingConfigException) -> str:
     """Return the message for a config file that Hydra cannot find, with the valid choices."""
     group, _, name = (error.missing_cfg_file or "").rpartition("/")
     if group.startswith("hydra/") and name in PLUGIN_EXTRAS:
-        return missing_extra(f"{group}={name}", PLUGIN_EXTRAS[name])
+        return describe_missing_extra(f"{group}={name}", PLUGIN_EXTRAS[name])
 
     choices = [option for option in error.options or [] if not option.startswith("_")]
     if not choices:
         return str(error).partition("\n\n")[0]
-    hint = f"{suggestion(name, choices)} The choices are {', '.join(choices)}."
+    hint = f"{format_suggestion(name, choices)} The choices are {', '.join(choices)}."
     return f"There is no {group}={name}.{hint}"
 
 
@@ -221,21 +226,23 @@ def find_closest_key(key: str, known_keys: Sequence[str] = ()) -> str | None:
 
     # Otherwise, look for a typo in the group and in the name.
     if group:
-        closest_group = closest(group, {known.rpartition(".")[0] for known in known_keys})
+        closest_group = find_closest_match(
+            group, {known.rpartition(".")[0] for known in known_keys}
+        )
         if not closest_group:
             return None
         group_keys = [known for known in known_keys if known.rpartition(".")[0] == closest_group]
-        return closest(f"{closest_group}.{name}", group_keys)
+        return find_closest_match(f"{closest_group}.{name}", group_keys)
     keys_by_name = {known.rpartition(".")[2]: known for known in reversed(known_keys)}
-    return keys_by_name.get(closest(name, keys_by_name) or "")
+    return keys_by_name.get(find_closest_match(name, keys_by_name) or "")
 
 
-def flattened(config: Config, prefix: str = "") -> dict[str, Any]:
+def flatten_config(config: Config, prefix: str = "") -> dict[str, Any]:
     """Return a nested config as one dict with dotted keys, such as "trainer.epochs"."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, dict) and value:
-            flat |= flattened(value, f"{prefix}{key}.")
+            flat |= flatten_config(value, f"{prefix}{key}.")
         else:
             flat[f"{prefix}{key}"] = value
     return flat
@@ -248,5 +255,5 @@ def _list_all_keys() -> list[str]:
         text = path.read_text(encoding="utf-8")
         is_top_level = path.parent == CONF or "@package _global_" in text
         prefix = "" if is_top_level else f"{path.parent.name}."
-        keys += flattened(yaml.safe_load(text) or {}, prefix)
+        keys += flatten_config(yaml.safe_load(text) or {}, prefix)
     return keys

@@ -23,14 +23,16 @@ TEXT_KEYS = re.compile(
 )
 
 
-def key_of(override: str) -> str:
+def get_override_key(override: str) -> str:
     """Return the key of an override, without its value and without a leading + or ~."""
     return override.partition("=")[0].lstrip("+~")
 
 
 def find_value(key: str, overrides: Sequence[str]) -> str:
     """Return the text of the last value that the overrides give a key, or "null" if none does."""
-    values = [override.partition("=")[2] for override in overrides if key_of(override) == key]
+    values = [
+        override.partition("=")[2] for override in overrides if get_override_key(override) == key
+    ]
     return values[-1].strip("'\"") if values else "null"
 
 
@@ -41,7 +43,7 @@ def quote_override(override: str, is_sweep: bool = False) -> str:
     separate the values. Raise UserError if dataset.root holds a password or a signed query.
     """
     prefixed_key, equals, value = override.partition("=")
-    key = key_of(override)
+    key = get_override_key(override)
     if key == "dataset.root":
         check_no_secrets(value)
 
@@ -57,7 +59,7 @@ def _quote_value(key: str, value: str, is_sweep: bool) -> str:
         return QuotedString(os.path.expanduser(value), Quote.single).with_quotes()
 
     if LIST_KEYS.fullmatch(key):
-        items = as_list(value)
+        items = parse_list_value(value)
         if items != [value]:
             return "[" + ",".join(_quote_text(item) for item in items) + "]"
 
@@ -72,7 +74,7 @@ def _quote_value(key: str, value: str, is_sweep: bool) -> str:
 def _quote_folders_by_split(value: str) -> str:
     """Return a mapping such as {train:A,val:B} with each of its folders quoted."""
     entries = []
-    for item in as_list(f"[{value[1:-1]}]"):
+    for item in parse_list_value(f"[{value[1:-1]}]"):
         split, _, folder = item.partition(":")
         entries.append(f"{split.strip()}:{_quote_text(_strip_quotes(folder))}")
     return "{" + ",".join(entries) + "}"
@@ -84,7 +86,7 @@ def _is_single_value(key: str, value: str) -> bool:
     return value == "," or is_regex_with_count or os.path.exists(os.path.expanduser(value))
 
 
-def as_list(value: str) -> list[str]:
+def parse_list_value(value: str) -> list[str]:
     """Return the items of a text such as [a,b]. Other text, or an existing path, is one item."""
     if value.startswith("[") and value.endswith("]") and not os.path.exists(value):
         return [_strip_quotes(item) for item in value[1:-1].split(",") if item.strip()]

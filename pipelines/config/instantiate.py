@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from pipelines.core import UserError, suggestion
+from pipelines.core import UserError, format_suggestion
 
 ReturnT = TypeVar("ReturnT")
 VALIDATION_CONFIG = ConfigDict(
@@ -22,16 +22,16 @@ def instantiate(node: Any, key: str, **extra_arguments: Any) -> Any:
     Nested nodes that have a `_target_` are built first. `key` is the node's dotted key, for error
     messages. `extra_arguments` are passed on without validation.
     """
-    target = target_of(node, key)
+    target = import_target(node, key)
     values = {
         name: instantiate(value, f"{key}.{name}") if _has_target(value) else value
         for name, value in node.items()
         if name != "_target_"
     }
-    return call(target, values, f"{key}.", **extra_arguments)
+    return validate_and_call(target, values, f"{key}.", **extra_arguments)
 
 
-def target_of(node: Any, key: str) -> Any:
+def import_target(node: Any, key: str) -> Any:
     """Import and return what a config node's `_target_` names, or raise UserError."""
     if not _has_target(node):
         raise UserError(f"{key} must be a config with a _target_, but it is {node!r}.")
@@ -44,7 +44,7 @@ def target_of(node: Any, key: str) -> Any:
         ) from error
 
 
-def call(
+def validate_and_call(
     target: Callable[..., ReturnT],
     values: Mapping[str, Any],
     prefix: str = "",
@@ -56,14 +56,16 @@ def call(
     "trainer.", before a setting's name. `extra_arguments` are passed on without validation.
     """
     parameters = inspect.signature(target).parameters
-    hints = annotations(target)
+    hints = resolve_type_hints(target)
 
     accepts_any_keyword = any(
         parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()
     )
     for name in values:
         if name not in parameters and not accepts_any_keyword:
-            raise UserError(f"There is no setting {prefix}{name}.{suggestion(name, parameters)}")
+            raise UserError(
+                f"There is no setting {prefix}{name}.{format_suggestion(name, parameters)}"
+            )
 
     for name, parameter in parameters.items():
         has_default = parameter.default is not parameter.empty
@@ -78,7 +80,7 @@ def call(
     return target(**validated, **extra_arguments)
 
 
-def annotations(target: Callable[..., Any]) -> dict[str, Any]:
+def resolve_type_hints(target: Callable[..., Any]) -> dict[str, Any]:
     """Return the type hints of a function, or of a class and its `__init__`, by name."""
     sources = [target, target.__init__] if inspect.isclass(target) else [target]
     hints: dict[str, Any] = {}

@@ -57,7 +57,7 @@ def make_job_folder_name(swept_overrides: object) -> str:
     name = re.sub(r"[^\w.,=+-]+", "_", text)[:MAX_FOLDER_NAME_LENGTH]
     if name == text:
         return name
-    return f"{name}-{storage.digest([text])[:8]}"
+    return f"{name}-{storage.compute_digest([text])[:8]}"
 
 
 OmegaConf.register_new_resolver("folder_name", make_job_folder_name, replace=True)
@@ -107,7 +107,9 @@ class HydraTask:
 
 def launch(line: CommandLine, job: JobFunction) -> Path | None:
     """Run a command line's job or sweep through Hydra. Return a sweep's folder, or else None."""
-    is_sweep = line.multirun or any(grammar.key_of(text) == "sweep" for text in line.settings)
+    is_sweep = line.multirun or any(
+        grammar.get_override_key(text) == "sweep" for text in line.settings
+    )
     overrides, flags = _build_hydra_arguments(line, is_sweep)
 
     import_path: list[str] = []
@@ -155,7 +157,7 @@ def _build_hydra_arguments(line: CommandLine, is_sweep: bool) -> tuple[list[str]
     _check_flags(flags)
 
     single_value_keys = [
-        grammar.key_of(override)
+        grammar.get_override_key(override)
         for override in overrides
         if not grammar.parse_override(override).is_sweep_override()
     ]

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from pipelines.config import Config, composing
 from pipelines.core import runtime
-from pipelines.data.adapter import user_classes
+from pipelines.data.adapter import find_user_classes
 
 REMOVED_DATASET_KEYS = ("antialias", "reading_rules")
 
@@ -132,7 +132,7 @@ def _find_old_defaults(target: str, record: Config) -> Config:
     inherited: Config = {}
     with suppress(ImportError, AttributeError, ValueError):
         user_class = pkgutil.resolve_name(target)
-        user_keys = {key for base in user_classes(user_class) for key in vars(base)}
+        user_keys = {key for base in find_user_classes(user_class) for key in vars(base)}
         for class_name, defaults in OLD_DEFAULTS.items():
             if issubclass(user_class, pkgutil.resolve_name(f"pipelines.{class_name}")):
                 inherited |= {key: value for key, value in defaults.items() if key not in user_keys}

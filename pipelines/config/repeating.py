@@ -26,42 +26,44 @@ from pipelines.tracking.run_folder import RunFolder
 KEYS_NOT_REPEATED = ("resume", "repeat", "sweep")
 
 
-def expanded_line(line: CommandLine) -> tuple[CommandLine, str | None]:
+def expand_command_line(line: CommandLine) -> tuple[CommandLine, str | None]:
     """Return the command line with repeat= expanded, and the repeated run's folder or None.
 
     Hydra's own way to repeat a run, --config-path RUN_FOLDER/.hydra, is expanded too.
     """
     config_file = Path(line.config_path or "", line.config_name or "config").expanduser()
     config_file = config_file.with_suffix(".yaml").absolute()
-    run_folder = repeated_folder(line.settings)
+    run_folder = find_run_to_repeat(line.settings)
 
     if line.config_path and config_file.is_file() and _is_saved_config(config_file):
         overrides, config_dir = _build_overrides(config_file, line.settings, line.config_dir)
         line = replace(line, config_path=None, config_name=None)
         run_folder = str(config_file.parents[1])
     else:
-        overrides, config_dir = expanded(line.settings, line.config_dir)
+        overrides, config_dir = expand_overrides(line.settings, line.config_dir)
     return replace(line, settings=overrides, config_dir=config_dir), run_folder
 
 
-def repeated_folder(overrides: Sequence[str]) -> str | None:
+def find_run_to_repeat(overrides: Sequence[str]) -> str | None:
     """Return the run folder that repeat= names, or None. Raise UserError if it holds no run."""
     folder = grammar.find_value("repeat", overrides)
     if not folder:
         raise UserError("repeat is empty. Is a shell variable unset?")
     if folder == "null":
         return None
-    return str(RunFolder.existing(folder).path)
+    return str(RunFolder.from_existing(folder).path)
 
 
-def expanded(overrides: Sequence[str], config_dir: Path | None) -> tuple[list[str], Path | None]:
+def expand_overrides(
+    overrides: Sequence[str], config_dir: Path | None
+) -> tuple[list[str], Path | None]:
     """Return the overrides with repeat= expanded, and the user's config folder that they need."""
-    run_folder = repeated_folder(overrides)
+    run_folder = find_run_to_repeat(overrides)
     if run_folder is None:
         return list(overrides), config_dir
 
-    changes = [override for override in overrides if grammar.key_of(override) != "repeat"]
-    return _build_overrides(RunFolder(Path(run_folder)).config, changes, config_dir)
+    changes = [override for override in overrides if grammar.get_override_key(override) != "repeat"]
+    return _build_overrides(RunFolder(Path(run_folder)).config_path, changes, config_dir)
 
 
 def _is_saved_config(config_file: Path) -> bool:
@@ -75,7 +77,7 @@ def _build_overrides(
 ) -> tuple[list[str], Path | None]:
     """Return the overrides that give a saved config with `changes`, and their config folder."""
     saved_config = saved.read_config_file(config_file)
-    record = RunFolder(config_file.parents[1]).record()
+    record = RunFolder(config_file.parents[1]).read_record()
     _restore_search_holdout(saved_config, record)
     if not config_dir:
         config_dir = _find_original_config_dir(record)
@@ -94,10 +96,10 @@ def _build_overrides(
     changed_groups = _find_changed_groups(composed_origin.choices, combinations, config_dir)
 
     # In a group that now has another option, only the settings that the user typed carry over.
-    typed_keys = {grammar.key_of(override) for override in original}
+    typed_keys = {grammar.get_override_key(override) for override in original}
     corrections = []
     for correction in _generate_corrections(composed_config, saved_config):
-        key = grammar.key_of(correction)
+        key = grammar.get_override_key(correction)
         if key in typed_keys or key.partition(".")[0] not in changed_groups:
             corrections.append(correction)
 
@@ -134,7 +136,9 @@ def _get_original_overrides(record: Config) -> list[str]:
     removed_keys = [f"dataset.{key}" for key in migration.REMOVED_DATASET_KEYS]
     dropped_keys = {*KEYS_NOT_REPEATED, *removed_keys}
     overrides = record.get("origin", {}).get("overrides", [])
-    return [override for override in overrides if grammar.key_of(override) not in dropped_keys]
+    return [
+        override for override in overrides if grammar.get_override_key(override) not in dropped_keys
+    ]
 
 
 def _find_changed_groups(
@@ -182,7 +186,9 @@ def _build_thread_overrides(config: Config, record: Config, changes: Sequence[st
     Results depend on the thread count in their last bits, so an otherwise unchanged run keeps it.
     """
     threads = record.get("numerics", {}).get("threads")
-    is_same_run = all(grammar.key_of(change).startswith(("hydra.", "logger")) for change in changes)
+    is_same_run = all(
+        grammar.get_override_key(change).startswith(("hydra.", "logger")) for change in changes
+    )
     would_differ = threads and threads != Numerics.choose(config["trainer"].get("threads")).threads
     if is_same_run and would_differ:
         return [f"trainer.threads={threads}"]
@@ -195,7 +201,7 @@ def _drop_superseded(overrides: list[str], later_overrides: Sequence[str]) -> li
     +KEY=VALUE stays unless the later override has a + too, because a later KEY=VALUE needs the key.
     """
     superseded = {override.partition("=")[0] for override in later_overrides}
-    superseded |= {f"~{grammar.key_of(override)}" for override in later_overrides}
+    superseded |= {f"~{grammar.get_override_key(override)}" for override in later_overrides}
     return [override for override in overrides if override.partition("=")[0] not in superseded]
 
 
@@ -220,7 +226,7 @@ def _drop_inapplicable(
 def _select_group_overrides(overrides: Sequence[str]) -> list[str]:
     """Return the overrides that choose a group's option, such as model=unet, except sweep=."""
     groups = set(composing.GROUPS) - {"sweep"}
-    return [override for override in overrides if grammar.key_of(override) in groups]
+    return [override for override in overrides if grammar.get_override_key(override) in groups]
 
 
 def _expand_sweep(overrides: list[str]) -> Iterator[tuple[str, ...]]:

@@ -58,13 +58,13 @@ MAX_REPORTED_CHANGES = 4
 
 def write_config(run: RunFolder, config: Config, origin: Origin) -> None:
     """Write a run's config, its overrides and Hydra's own config to its .hydra/ folder."""
-    folder = run.config.parent
+    folder = run.config_path.parent
     storage.write_text(folder / "overrides.yaml", OmegaConf.to_yaml(origin.overrides))
     if origin.hydra:
         storage.write_text(folder / "hydra.yaml", origin.hydra)
 
     text = OmegaConf.to_yaml(grammar.escape_interpolations(config | {"resume": None}))
-    storage.write_text(run.config, FIRST_LINE + text + LAST_LINE)
+    storage.write_text(run.config_path, FIRST_LINE + text + LAST_LINE)
 
 
 def read_config_file(path: Path) -> Config:
@@ -81,10 +81,10 @@ def read_config_file(path: Path) -> Config:
             raise ValueError
         config = composing.resolve_config(content)
     except (UserError, ValueError, AttributeError, AssertionError, yaml.YAMLError) as error:
-        raise storage.Damaged(path, "it is not a complete config") from error
+        raise storage.DamagedFileError(path, "it is not a complete config") from error
 
     run_folder = path.parents[1]
-    record = RunFolder(run_folder).record()
+    record = RunFolder(run_folder).read_record()
     config = migration.migrate_nodata(config, record)
     if record.get("format") == 2:
         config = migration.migrate_mixed_labels(config, record)
@@ -103,7 +103,7 @@ def read_config(
     `choices` has the run's option for each config group. Raise UserError if an override chooses
     another option, in any group except logger.
     """
-    config = OmegaConf.create(grammar.escape_interpolations(read_config_file(run.config)))
+    config = OmegaConf.create(grammar.escape_interpolations(read_config_file(run.config_path)))
     with composing.explain_config_errors(overrides):
         for override in overrides:
             _apply_override(config, override, choices or {})
@@ -125,7 +125,7 @@ def _apply_override(config: DictConfig, text: str, choices: Mapping[str, Any]) -
     elif override.is_sweep_override() or override.is_delete():
         raise UserError(f"{text}: a saved run accepts only KEY=VALUE, with a single value.")
     elif not text.startswith("+") and key not in CHANGEABLE_KEYS and not _has_key(config, key):
-        known_keys = list(composing.flattened(composing.resolve_config(config)))
+        known_keys = list(composing.flatten_config(composing.resolve_config(config)))
         raise composing.make_unknown_key_error(key, known_keys)
     OmegaConf.update(config, key, value, merge=False)
 
@@ -135,42 +135,46 @@ def _has_key(config: DictConfig, key: str) -> bool:
     return OmegaConf.select(config, key, default=...) is not ...
 
 
-def resumed_folder(overrides: Sequence[str]) -> str | None:
+def get_resume_folder(overrides: Sequence[str]) -> str | None:
     """Return the folder in a resume=RUN_FOLDER override, or None for resume=auto or no resume."""
     folder = grammar.find_value("resume", overrides)
     return None if folder in ("auto", "null") else folder
 
 
-def resumed(overrides: Sequence[str]) -> tuple[Path, Config, Origin]:
+def read_run_to_resume(overrides: Sequence[str]) -> tuple[Path, Config, Origin]:
     """Return the folder, the config and the origin of the run that resume=RUN_FOLDER names.
 
     The other overrides are applied to its config. Raise UserError if a resume cannot allow one.
     """
-    folder = resumed_folder(overrides)
-    changes = [override for override in overrides if grammar.key_of(override) != "resume"]
+    folder = get_resume_folder(overrides)
+    changes = [override for override in overrides if grammar.get_override_key(override) != "resume"]
     if not folder or any(change.startswith(("-", "hydra.")) for change in changes):
         raise UserError(
             "resume=RUN_FOLDER takes a folder, and only KEY=VALUE overrides. To resume a "
             "sweep, repeat its command with hydra.sweep.dir=FOLDER resume=auto."
         )
 
-    run = RunFolder.existing(folder)
-    saved_origin = Origin(**run.record().get("origin", {}))
-    config = continued(read_config(run), read_config(run, changes, saved_origin.choices), changes)
+    run = RunFolder.from_existing(folder)
+    saved_origin = Origin(**run.read_record().get("origin", {}))
+    config = apply_resume_changes(
+        read_config(run), read_config(run, changes, saved_origin.choices), changes
+    )
 
-    length_changes = [change for change in changes if grammar.key_of(change) in RUN_LENGTH_KEYS]
+    length_changes = [
+        change for change in changes if grammar.get_override_key(change) in RUN_LENGTH_KEYS
+    ]
     origin = replace(saved_origin, overrides=saved_origin.overrides + length_changes)
     return run.path, config | {"resume": "auto"}, origin
 
 
-def continued(saved: Config, requested: Config, overrides: Sequence[str]) -> Config:
+def apply_resume_changes(saved: Config, requested: Config, overrides: Sequence[str]) -> Config:
     """Return a copy of the saved config with the requested changes that a resume allows.
 
     Raise UserError if any other setting differs, since that would make it a different run.
     `overrides` are those that the user typed to get the requested config.
     """
     config = copy.deepcopy(saved)
-    typed_keys = {grammar.key_of(override) for override in overrides}
+    typed_keys = {grammar.get_override_key(override) for override in overrides}
     rejected = []
     for key, old, new in _find_differences(saved, requested, typed_keys):
         if _can_change_on_resume(key):
@@ -206,10 +210,10 @@ def _set_nested_value(config: Config, key: str, value: Any) -> None:
     node[name] = value
 
 
-def same_length(first: Config, second: Config) -> bool:
+def has_same_run_length(first: Config, second: Config) -> bool:
     """Return whether two configs have the same trainer.epochs, max_steps and patience."""
-    first_values = composing.flattened(first)
-    second_values = composing.flattened(second)
+    first_values = composing.flatten_config(first)
+    second_values = composing.flatten_config(second)
     return all(first_values.get(key) == second_values.get(key) for key in RUN_LENGTH_KEYS)
 
 

@@ -1,7 +1,15 @@
 """Types and helpers that every package shares. The most used names can be imported from here."""
 
 from pipelines.core.crops import Crop
-from pipelines.core.errors import DataError, UserError, caught, log, report, suggestion, warn
+from pipelines.core.errors import (
+    DataError,
+    UserError,
+    catch_data_error,
+    format_suggestion,
+    log,
+    report,
+    warn,
+)
 from pipelines.core.fields import FieldSpec, Kind
 from pipelines.core.geometry import Frame, Size
 from pipelines.core.schema import Batch, Example, Schema
@@ -20,9 +28,9 @@ __all__ = [
     "Schema",
     "Size",
     "UserError",
-    "caught",
+    "catch_data_error",
+    "format_suggestion",
     "log",
     "report",
-    "suggestion",
     "warn",
 ]

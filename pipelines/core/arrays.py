@@ -10,7 +10,7 @@ CACHE_LINE_BYTES = 64
 GOLDEN_RATIO_FRACTION = 0.6180339887
 
 
-def numpy_for(array: Array) -> Any:
+def get_array_module(array: Array) -> Any:
     """Return the `numpy` module for a NumPy array, and `tf.experimental.numpy` for a tensor.
 
     A NumPy array never causes TensorFlow to be imported.
@@ -22,7 +22,7 @@ def numpy_for(array: Array) -> Any:
     return tf.experimental.numpy
 
 
-def sides_of(image: Array) -> Array:
+def get_height_width(image: Array) -> Array:
     """Return the height and width of a [height, width, channels] array or tensor."""
     if isinstance(image, np.ndarray):
         return np.array(image.shape[:2])
@@ -31,7 +31,7 @@ def sides_of(image: Array) -> Array:
     return tf.shape(image)[:2]
 
 
-def aligned_array(shape: tuple[int, ...], dtype: type | np.dtype) -> np.ndarray:
+def allocate_aligned_array(shape: tuple[int, ...], dtype: type | np.dtype) -> np.ndarray:
     """Allocate an uninitialized array whose memory starts on a cache line.
 
     TensorFlow uses such an array in place, and copies any other.
@@ -42,7 +42,7 @@ def aligned_array(shape: tuple[int, ...], dtype: type | np.dtype) -> np.ndarray:
     return buffer[start : start + num_bytes].view(dtype).reshape(shape)
 
 
-def spread_order(count: int) -> np.ndarray:
+def make_spread_order(count: int) -> np.ndarray:
     """Return a permutation of `range(count)` in which every prefix is spread evenly over the range.
 
     The golden ratio is used because it cannot line up with a repeating pattern in the files.

@@ -24,19 +24,19 @@ MaskSearchGetter = Callable[[int], MaskSearch]
 class Crop(ABC):
     """A random choice of the window of each training image that fills the frame (the input)."""
 
-    uniforms: ClassVar[int]  # the count of uniform random numbers that one example needs
+    num_uniforms: ClassVar[int]  # the count of uniform random numbers that one example needs
     # True if windows scale with the image. They can then be cut from the full-resolution original.
     is_relative: ClassVar[bool] = False
 
     @abstractmethod
-    def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
+    def sample_windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
         """Return one crop window for each image, as [batch, 4]: top, left, height and width.
 
         `uniform` is [batch, count] random numbers in [0, 1). `sizes` is [batch, 2], each image's
         height and width. A window may reach past the edges of its image.
         """
 
-    def aim(  # noqa: B027
+    def adjust_windows(  # noqa: B027
         self, windows: np.ndarray, uniform: np.ndarray, get_search: MaskSearchGetter, schema: Schema
     ) -> None:
         """Move the crop windows in place, according to the masks. By default, do nothing.
@@ -62,10 +62,10 @@ class RandomCrop(Crop):
     Along an axis on which the image is too short, the frame's anchor decides the position.
     """
 
-    uniforms = 2
+    num_uniforms = 2
 
-    def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
-        windows = frame.windows(sizes)
+    def sample_windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
+        windows = frame.compute_windows(sizes)
         slack = sizes - windows[:, WINDOW_SIZE]
         windows[:, CORNER] = np.where(slack > 0, _pick_offsets(uniform, slack), windows[:, CORNER])
         return windows
@@ -78,24 +78,24 @@ class RareClassCrop(Crop):
     A patch is moved only if the example's mask has a rare class.
     """
 
-    uniforms = 5  # They decide y, x, the class, the pixel and the scale, in that order.
+    num_uniforms = 5  # They decide y, x, the class, the pixel and the scale, in that order.
 
     share: Probability = 0.5  # the fraction of patches that are moved onto a rare class
     scale: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)  # patch size divided by frame size
 
-    def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
+    def sample_windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
         position_draws = uniform[:, :2]
         scale_draws = uniform[:, 4:]
 
         scales = _to_log_uniform(scale_draws, self.scale)
-        window_sizes = np.rint(scales * frame.extent).astype(int).clip(1)
+        window_sizes = np.rint(scales * frame.window_size).astype(int).clip(1)
 
         slack = sizes - window_sizes
         centred_corners = -(-slack // 2)
         corners = np.where(slack > 0, _pick_offsets(position_draws, slack), centred_corners)
         return np.hstack([corners, window_sizes])
 
-    def aim(
+    def adjust_windows(
         self, windows: np.ndarray, uniform: np.ndarray, get_search: MaskSearchGetter, schema: Schema
     ) -> None:
         """Move a fraction of the windows, in place, so that each holds a pixel of a rare class."""
@@ -124,10 +124,12 @@ class RareClassCrop(Crop):
         for row, (class_draw, pixel_draw) in enumerate(uniform[:, 2:4].tolist()):
             if class_draw < self.share and schema.rare_ids:
                 search = get_search(row)
-                class_ids = search.present
+                class_ids = search.present_ids
                 if class_ids:
                     class_id = class_ids[int(class_draw / self.share * len(class_ids))]
-                    targets.append((row, *search.pixel(class_id, pixel_draw), *search.mask.shape))
+                    targets.append(
+                        (row, *search.pick_pixel(class_id, pixel_draw), *search.mask.shape)
+                    )
         return np.array(targets)
 
 
@@ -138,12 +140,12 @@ class ScaleJitter(Crop):
     At a scale of 1, the whole image just fits in the frame (the model's input size).
     """
 
-    uniforms = 3
+    num_uniforms = 3
     is_relative = True
 
     scale: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.33)
 
-    def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
+    def sample_windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
         position_draws = uniform[:, :2]
         scale_draws = uniform[:, 2:]
 
@@ -161,13 +163,13 @@ class RandomResizedCrop(Crop):
     """Crop a random fraction of the area at a random aspect ratio, and resize it to the frame."""
 
     attempts: ClassVar[int] = 10
-    uniforms = 2 + 2 * attempts
+    num_uniforms = 2 + 2 * attempts
     is_relative = True
 
     area: tuple[PositiveFloat, PositiveFloat] = (0.08, 1.0)
     aspect: tuple[PositiveFloat, PositiveFloat] = (3 / 4, 4 / 3)  # width divided by height
 
-    def windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
+    def sample_windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
         position_draws, area_draws, aspect_draws = np.split(uniform, [2, 2 + self.attempts], axis=1)
         areas = np.interp(area_draws, (0, 1), self.area) * sizes.prod(axis=1, keepdims=True)
         log_aspect_range = [math.log(limit) for limit in self.aspect]

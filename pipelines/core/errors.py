@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MIN_SIMILARITY = 0.75  # for a name to be suggested in place of a mistyped one
-MOST_REPORTED = 1000  # for each kind of error
+MAX_REPORTED_ERRORS = 1000  # for each kind of error
 OS_ERROR_REMEDIES = {
     errno.EROFS: (
         "Write to another location: hydra.run.dir= sets a run's folder, and output= sets where "
@@ -50,9 +50,9 @@ class DataError(UserError):
         self.where = str(where)
         self.is_warning = False
         # The image that was rejected for its bands or dtype, for a caller that can still use it.
-        self.found: Any = None
+        self.rejected_image: Any = None
 
-    def at(self, where: object) -> "DataError":
+    def with_location(self, where: object) -> "DataError":
         """Return a copy of this error with an outer location, such as a line of a list, in front.
 
         The location is not repeated if the error already starts with it.
@@ -66,7 +66,7 @@ class DataError(UserError):
             location = where
 
         error = DataError(self.cause, kind=self.kind, where=location)
-        error.found = self.found
+        error.rejected_image = self.rejected_image
         return error
 
 
@@ -96,7 +96,7 @@ def warn(cause: str, *, kind: str, where: object) -> None:
         errors.append(warning)
 
 
-def caught(function: Callable[[Item], Result], item: Item) -> Result | DataError:
+def catch_data_error(function: Callable[[Item], Result], item: Item) -> Result | DataError:
     """Return `function(item)`, or the `DataError` that the call raised.
 
     Work that runs in threads uses this so that its errors can be handled afterwards, in order.
@@ -107,7 +107,7 @@ def caught(function: Callable[[Item], Result], item: Item) -> Result | DataError
         return error
 
 
-def faults_so_far() -> int:
+def count_collected_errors() -> int:
     """Count the errors that have been collected so far, not including warnings."""
     errors = _collected_errors.get()
     if errors is None:
@@ -116,7 +116,7 @@ def faults_so_far() -> int:
 
 
 @contextmanager
-def collecting() -> Iterator[list[DataError]]:
+def collect_errors() -> Iterator[list[DataError]]:
     """Yield a list to which `report` and `warn` append, instead of raising and logging."""
     errors: list[DataError] = []
     token = _collected_errors.set(errors)
@@ -127,7 +127,7 @@ def collecting() -> Iterator[list[DataError]]:
 
 
 @contextmanager
-def os_errors_explained() -> Iterator[None]:
+def explain_os_errors() -> Iterator[None]:
     """Convert an `OSError` in the block to a `UserError` that names the file and any remedy."""
     try:
         yield
@@ -139,7 +139,7 @@ def os_errors_explained() -> Iterator[None]:
         raise UserError(f"{prefix}{error.strerror}. {remedy}".rstrip()) from error
 
 
-def missing_extra(feature: str, extra: str) -> str:
+def describe_missing_extra(feature: str, extra: str) -> str:
     """Return a message that says that a feature needs a pip extra, and how to install it."""
     checkout = Path(__file__).parents[2]
     if (checkout / "pyproject.toml").exists():
@@ -150,13 +150,13 @@ def missing_extra(feature: str, extra: str) -> str:
     return f"{feature} needs the `{extra}` extra. Run: pip install {requirement}"
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
+def format_suggestion(word: str, choices: Iterable[str]) -> str:
     """Return " Did you mean X?" for the choice most like `word`, or "" if none is similar."""
-    match = closest(word, choices)
+    match = find_closest_match(word, choices)
     return f" Did you mean {match}?" if match else ""
 
 
-def closest(word: str, choices: Iterable[str]) -> str | None:
+def find_closest_match(word: str, choices: Iterable[str]) -> str | None:
     """Return the choice that is most similar to `word`, or None if none is similar enough."""
     best = max(choices, key=lambda choice: _compute_similarity(word, choice), default=None)
     if best is None or _compute_similarity(word, best) < MIN_SIMILARITY:

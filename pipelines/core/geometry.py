@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pipelines.core.arrays import Array, numpy_for
+from pipelines.core.arrays import Array, get_array_module
 
 Size = tuple[int, int]  # height, width
 Method = Literal["antialias", "bicubic", "area", "nearest", "bilinear_tf1"]  # for resizing
@@ -35,11 +35,11 @@ class Matrix(NamedTuple):
         """Apply each example's matrix to its points, which are [batch, count, 2]."""
         return points * self.scale[:, None] + self.shift[:, None]
 
-    def inverse(self) -> "Matrix":
+    def invert(self) -> "Matrix":
         """Return the matrix that undoes this one."""
         return Matrix(1 / self.scale, -self.shift / self.scale)
 
-    def then_scaled(self, factor: Array) -> "Matrix":
+    def scale_output(self, factor: Array) -> "Matrix":
         """Return the matrix that applies this one and then multiplies by `factor`."""
         return Matrix(self.scale * factor, self.shift * factor)
 
@@ -62,12 +62,12 @@ class View(NamedTuple):
     @property
     def matrix(self) -> Matrix:
         """The matrix from normalized source coordinates to normalized frame coordinates."""
-        sizes = numpy_for(self.sizes).asarray(self.sizes, np.float64)
-        windows = numpy_for(self.windows).asarray(self.windows, np.float64)
+        sizes = get_array_module(self.sizes).asarray(self.sizes, np.float64)
+        windows = get_array_module(self.windows).asarray(self.windows, np.float64)
         window_sizes = windows[:, WINDOW_SIZE]
         return Matrix(sizes / window_sizes, -windows[:, CORNER] / window_sizes)
 
-    def real_boxes(self) -> np.ndarray:
+    def compute_content_boxes(self) -> np.ndarray:
         """Return the part of the frame that each image covers, which is all but the padding.
 
         The result is [batch, 4]: top, left, bottom and right, in the frame's pixels.
@@ -91,39 +91,39 @@ class Frame:
     method: Method = "antialias"
 
     @property
-    def extent(self) -> Size:
+    def window_size(self) -> Size:
         """The height and width of the crop, before it is resized to `size`."""
         return self.window or self.size
 
-    def windows(self, sizes: Array) -> Array:
+    def compute_windows(self, sizes: Array) -> Array:
         """Return the window at the anchor for each image, as [batch, 4]: top, left, height, width.
 
         `sizes` is [batch, 2], each image's height and width.
         """
-        ops = numpy_for(sizes)
+        ops = get_array_module(sizes)
         zeros = 0 * sizes
         if self.anchor == "whole":
             return ops.concatenate([zeros, sizes], axis=1)
 
         if self.anchor == "centre":
-            slack = sizes - self.extent
+            slack = sizes - self.window_size
             corners = ops.sign(slack) * (abs(slack) // 2)
         else:
             corners = zeros
-        return ops.concatenate([corners, zeros + self.extent], axis=1)
+        return ops.concatenate([corners, zeros + self.window_size], axis=1)
 
-    def view(self, sizes: Array, windows: Array = None) -> View:
+    def make_view(self, sizes: Array, windows: Array = None) -> View:
         """Return the view that fits images of these sizes into the frame.
 
         Without `windows`, each image gets the window at the frame's anchor.
         """
         if windows is None:
-            windows = self.windows(sizes)
+            windows = self.compute_windows(sizes)
         return View(sizes, windows, self.size, self.method)
 
 
-def padded_view(sizes: np.ndarray) -> View:
+def make_padded_view(sizes: np.ndarray) -> View:
     """Return the view that pads images at the bottom and right, to the largest height and width."""
     height, width = sizes.max(axis=0).tolist()
     frame = Frame(size=(height, width), anchor="top_left")
-    return frame.view(sizes)._replace(is_padding=True)
+    return frame.make_view(sizes)._replace(is_padding=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from pipelines.core.errors import log, os_errors_explained
+from pipelines.core.errors import explain_os_errors, log
 
 # Pass this as a log call's `extra` for a message that the command prints by itself.
 FILE_ONLY = {"file_only": True}
@@ -51,17 +51,17 @@ def log_to_terminal() -> Iterator[None]:
 
 
 @contextmanager
-def for_a_user() -> Iterator[None]:
+def report_to_user() -> Iterator[None]:
     """Show log messages on the terminal, and convert any `OSError` in the block to a `UserError`.
 
     The API's functions and the commands run inside this.
     """
-    with log_to_terminal(), os_errors_explained():
+    with log_to_terminal(), explain_os_errors():
         yield
 
 
 @contextmanager
-def shown() -> Iterator[None]:
+def show_logs() -> Iterator[None]:
     """Show log messages through the calling program's own handlers, or else on the terminal."""
     if logging.root.handlers:
         context = _attach_handler(logging.NullHandler(), log.propagate)
@@ -72,7 +72,7 @@ def shown() -> Iterator[None]:
 
 
 @contextmanager
-def to_file(path: Path) -> Iterator[None]:
+def log_to_file(path: Path) -> Iterator[None]:
     """Append log messages to a file during the block, each with its time and level."""
     handler = TolerantFileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))

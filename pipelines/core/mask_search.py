@@ -16,11 +16,11 @@ class MaskSearch:
         """Find which of the class `ids` occur in `mask`, which is [height, width, 1]."""
         self.mask = mask[..., 0].astype(np.uint8, copy=False)
         mask_bytes = self.mask.tobytes()  # Searching bytes is far faster than searching an array.
-        self.present = [class_id for class_id in ids if class_id in mask_bytes]
+        self.present_ids = [class_id for class_id in ids if class_id in mask_bytes]
         # For each class, the count of its pixels above each row. The last entry is the total.
         self._counts_above: dict[int, np.ndarray] = {}
 
-    def pixel(self, class_id: int, uniform: float) -> tuple[int, int]:
+    def pick_pixel(self, class_id: int, uniform: float) -> tuple[int, int]:
         """Return the row and the column of the class's pixel that a number in [0, 1) picks."""
         counts_above = self._counts_above.get(class_id)
         if counts_above is None:

@@ -19,12 +19,12 @@ SPLIT_WORD = re.compile(
 VAL_ALIAS = re.compile(r"(dev|eval)[ _-]?(set|data|\d+)?")
 
 
-def split_in(name: str) -> str | None:
+def find_split_in_name(name: str) -> str | None:
     """Return the split that a name such as `seg_train`, `Training` or `test1` mentions.
 
     Return None if the name mentions no split, or several, as `train_test` does.
     """
-    words = words_of(name)
+    words = to_lowercase_words(name)
     splits = {match.lastgroup for match in SPLIT_WORD.finditer(words)}
     if len(splits) == 1:
         return splits.pop()
@@ -33,23 +33,23 @@ def split_in(name: str) -> str | None:
     return None
 
 
-def words_of(name: str) -> str:
+def to_lowercase_words(name: str) -> str:
     """Return a name in lower case, with a space between its camel-case words."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
 
 
-def split_named(name: str) -> str | None:
+def parse_split_name(name: str) -> str | None:
     """Return the split that a whole name means, such as val for `Validation`.
 
     Return None if the name has any other word, as `seg_train` does.
     """
     lowercase = name.lower()
     if SPLIT_WORD.fullmatch(lowercase) or VAL_ALIAS.fullmatch(lowercase):
-        return split_in(lowercase)
+        return find_split_in_name(lowercase)
     return None
 
 
-def closest_named(stems: Mapping[Path, str], split: str, remedy: str) -> list[Path]:
+def choose_path_for_split(stems: Mapping[Path, str], split: str, remedy: str) -> list[Path]:
     """Return the path whose stem names a split best, in a list that is empty if there are no paths.
 
     `val` is preferred to `valid`, and `valid` to `val_2024`. A tie raises a `UserError` whose
@@ -57,7 +57,7 @@ def closest_named(stems: Mapping[Path, str], split: str, remedy: str) -> list[Pa
     """
     paths = [path for path, stem in stems.items() if stem.lower() == split]
     if not paths:
-        paths = [path for path, stem in stems.items() if split_named(stem)]
+        paths = [path for path, stem in stems.items() if parse_split_name(stem)]
     if not paths:
         paths = list(stems)
 
@@ -67,7 +67,7 @@ def closest_named(stems: Mapping[Path, str], split: str, remedy: str) -> list[Pa
     return paths
 
 
-def shared_length(paths: Sequence[Sequence[str]]) -> int:
+def count_common_parts(paths: Sequence[Sequence[str]]) -> int:
     """Count the leading parts, such as folders, that all these paths have in common."""
     count = 0
     for parts in zip(*paths, strict=False):
@@ -77,7 +77,7 @@ def shared_length(paths: Sequence[Sequence[str]]) -> int:
     return count
 
 
-def some(names: Sequence[object], max_shown: int = 5) -> str:
+def format_list(names: Sequence[object], max_shown: int = 5) -> str:
     """Join the first few names with commas and count the rest, as in "a, b and 3 more"."""
     text = ", ".join(map(str, names[:max_shown]))
     if len(names) > max_shown:
@@ -85,7 +85,7 @@ def some(names: Sequence[object], max_shown: int = 5) -> str:
     return text
 
 
-def numbered_apart(names: Sequence[str], first_index: int = 0) -> list[str]:
+def disambiguate_names(names: Sequence[str], first_index: int = 0) -> list[str]:
     """Append the class index to each class name that occurs more than once, as in "crane (134)".
 
     This is for data that numbers its classes. ImageNet has two classes called crane.
@@ -97,11 +97,13 @@ def numbered_apart(names: Sequence[str], first_index: int = 0) -> list[str]:
     ]
 
 
-def printable(name: str) -> str:
+def to_printable(name: str) -> str:
     """Escape the bytes of a file name that are not valid UTF-8, as in caf\\xe9."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def on_one_line(name: str) -> str:
+def to_single_line(name: str) -> str:
     """Escape a name's line breaks and invalid UTF-8, for a file that has one name on each line."""
-    return LINE_BREAK.sub(lambda match: match[0].encode("unicode_escape").decode(), printable(name))
+    return LINE_BREAK.sub(
+        lambda match: match[0].encode("unicode_escape").decode(), to_printable(name)
+    )

@@ -20,7 +20,7 @@ CGROUP = Path("/sys/fs/cgroup")
 QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 
-def cores() -> int:
+def count_cores() -> int:
     """Count the cores that this process may use.
 
     A container sees all the machine's cores, so its CPU quota is taken into account too.
@@ -39,7 +39,9 @@ def cores() -> int:
     return visible_cores
 
 
-def spread(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+def map_in_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
     """Call a function on every item in a pool of threads, and return the results in order."""
     if threads == 1:
         return list(map(function, items))
@@ -47,12 +49,14 @@ def spread(function: Callable[[Item], Result], items: Sequence[Item], threads: i
         return list(pool.map(function, items))
 
 
-def each(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
+def map_with_progress(
+    function: Callable[[Item], Result], items: Sequence[Item], title: str
+) -> Iterator[Result]:
     """Call a function on every item, on all cores and with progress. Yield the results in order."""
-    return in_chunks(lambda chunk: list(map(function, chunk)), items, title, cores())
+    return map_in_chunks(lambda chunk: list(map(function, chunk)), items, title, count_cores())
 
 
-def in_chunks(
+def map_in_chunks(
     function: Callable[[Any], list[Result]], items: Any, title: str, threads: int
 ) -> Iterator[Result]:
     """Call a function on slices of `items`, in threads and with progress, and yield each result.

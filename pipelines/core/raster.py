@@ -9,7 +9,7 @@ import numpy as np
 MAX_VALID_MAGNITUDE = 1e38
 # The red, green and blue bands, where the count of bands identifies the sensor. These two counts
 # are Sentinel-2's, at its two processing levels.
-USUAL_COLOURS = {12: (4, 3, 2), 13: (4, 3, 2)}
+DEFAULT_RGB_BANDS = {12: (4, 3, 2), 13: (4, 3, 2)}
 
 
 class Form(NamedTuple):
@@ -43,17 +43,17 @@ class Raster:
     limits: tuple[float, float] = (0.0, 1.0)  # `window` if it is set, or the range of all bands
 
     @property
-    def colour_places(self) -> list[int]:
+    def colour_indices(self) -> list[int]:
         """The indices of the channels that are shown as red, green and blue."""
         return [self.bands.index(band) for band in self.colours]
 
     @property
-    def places_in_file(self) -> list[int]:
+    def channels_by_file_band(self) -> list[int]:
         """For each band of a file, the index of its channel. An unused band gets 0, as a filler."""
         file_bands = range(1, self.form.bands + 1)
         return [self.bands.index(band) if band in self.bands else 0 for band in file_bands]
 
-    def values(
+    def to_values(
         self, stored: np.ndarray, nodata: float | None, valid: np.ndarray | None = None
     ) -> np.ndarray:
         """Return the used bands of a file's pixels as float32, with NaN for missing values.
@@ -75,9 +75,9 @@ class Raster:
             return values.clip(*self.window)
         return values
 
-    def shown(self, values: np.ndarray) -> np.ndarray:
+    def to_rgb(self, values: np.ndarray) -> np.ndarray:
         """Convert float32 values to uint8 RGB, stretching each colour band from black to white."""
-        channels = self.colour_places
+        channels = self.colour_indices
         black = np.array(self.black, np.float32)[channels]
         white = np.array(self.white, np.float32)[channels]
 

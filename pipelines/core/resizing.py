@@ -10,9 +10,9 @@ import cykooz_resizer as simd
 import numpy as np
 from PIL import Image
 
-from pipelines.core.arrays import Array, numpy_for
+from pipelines.core.arrays import Array, get_array_module
 from pipelines.core.geometry import Method, Size
-from pipelines.core.runtime import on_host
+from pipelines.core.runtime import place_on_host
 
 SIMD_BILINEAR = simd.ResizeAlg.convolution(simd.FilterType.bilinear)
 SIMD_PIXEL_TYPES = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3}  # by count of channels
@@ -45,7 +45,7 @@ def resize(image: Array, size: Array, method: Method) -> Array:
     if not isinstance(image, np.ndarray):
         return _resize_tensor(image, size, method)
     if method == "bilinear_tf1":
-        with on_host():
+        with place_on_host():
             return np.asarray(_resize_tensor(image, size, method))
 
     height, width = map(int, size)
@@ -62,10 +62,10 @@ def resize(image: Array, size: Array, method: Method) -> Array:
         return _resize_bicubic(image, (height, width))
     if method == "area":
         return _resize_by_area(image, (height, width))
-    return resampled(image, whole_image, (height, width))
+    return crop_and_resize(image, whole_image, (height, width))
 
 
-def resampled(image: np.ndarray, window: Sequence[float], size: Size) -> np.ndarray:
+def crop_and_resize(image: np.ndarray, window: Sequence[float], size: Size) -> np.ndarray:
     """Crop a window from an image and resize it, with Pillow's antialiased bilinear filter.
 
     `image` is [height, width, channels]. `window` is top, left, height and width, in pixels that
@@ -75,7 +75,9 @@ def resampled(image: np.ndarray, window: Sequence[float], size: Size) -> np.ndar
         return _resample_floats(image, window, size, "antialias")
     channels = image.shape[2]
     if channels not in SIMD_PIXEL_TYPES:
-        return np.dstack([resampled(plane, window, size) for plane in np.dsplit(image, channels)])
+        return np.dstack(
+            [crop_and_resize(plane, window, size) for plane in np.dsplit(image, channels)]
+        )
 
     # The library copies its input while it holds the interpreter lock, so it gets only the pixels
     # that it needs.
@@ -100,7 +102,7 @@ def interpolate_ignoring_nan(interpolate: Callable[[Array], Array], values: Arra
 
     An output is NaN if more than half of its weight comes from NaN inputs.
     """
-    ops = numpy_for(values)
+    ops = get_array_module(values)
     is_valid = ops.equal(values, values)  # Only NaN differs from itself.
     zero = np.float32(0)
 

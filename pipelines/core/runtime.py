@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 
-from pipelines.core.parallel import cores
+from pipelines.core.parallel import count_cores
 
 # The parameters of glibc's mallopt, from malloc.h.
 M_TRIM_THRESHOLD = -1
@@ -40,7 +40,7 @@ class Numerics:
         if not threads:
             threads = int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0))
         if not threads:
-            threads = cores()
+            threads = count_cores()
         return cls(threads, onednn)
 
 
@@ -58,7 +58,7 @@ def import_tensorflow(numerics: Numerics | None = None) -> None:
     if numerics:
         os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(numerics.onednn))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    with held_stderr():
+    with silence_stderr():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
@@ -104,7 +104,7 @@ def _exclude_from_garbage_collection() -> Iterator[None]:
 
 
 @contextmanager
-def deterministic(enabled: bool) -> Iterator[None]:
+def use_deterministic_ops(enabled: bool) -> Iterator[None]:
     """Make TensorFlow's ops deterministic during the block, if `enabled` is true.
 
     Keep the block short: a tf.data iterator that is created in it loads only one batch at a time.
@@ -121,7 +121,7 @@ def deterministic(enabled: bool) -> Iterator[None]:
             config.disable_op_determinism()
 
 
-def on_host() -> AbstractContextManager[None]:
+def place_on_host() -> AbstractContextManager[None]:
     """Return a context in which ops run on the CPU.
 
     Without it, TensorFlow would copy each small op's input to a GPU, and its result back.
@@ -154,7 +154,7 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def held_stderr() -> Iterator[None]:
+def silence_stderr() -> Iterator[None]:
     """Capture the process's stderr during the block, and then print only TensorFlow's errors.
 
     Start-up banners and model converters ignore TensorFlow's log level. Everything is printed if

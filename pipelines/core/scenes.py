@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-VAST = 2048**2  # An image with more pixels than this is very large.
+VERY_LARGE_PIXEL_COUNT = 2048**2  # An image with more pixels than this is very large.
 # This is a multiple of every network's stride, so a tile meets the grid as the whole image would.
-TILE = 512
-MARGIN = 128  # the pixels of context that a network sees on each side of a scene's tile
+TILE_SIZE = 512
+TILE_MARGIN = 128  # the pixels of context that a network sees on each side of a scene's tile
 
 Window = tuple[slice, slice]  # rows, columns
 
@@ -23,9 +23,9 @@ class Scene:
     read: Callable[[Window], np.ndarray]  # is only given windows that are inside the image
 
     @property
-    def is_vast(self) -> bool:
+    def is_very_large(self) -> bool:
         """Whether the image has too many pixels to be read whole."""
-        return self.shape[0] * self.shape[1] > VAST
+        return self.shape[0] * self.shape[1] > VERY_LARGE_PIXEL_COUNT
 
     def __getitem__(self, window: Window) -> np.ndarray:
         """Read the pixels of a window. As in NumPy, the window is clipped to the image."""
@@ -37,15 +37,17 @@ class Scene:
         """Read the whole image into memory."""
         return np.asarray(self[:, :], dtype)
 
-    def mapped(self, function: Callable[[np.ndarray], np.ndarray], bands: int) -> "Scene":
+    def map_pixels(self, function: Callable[[np.ndarray], np.ndarray], bands: int) -> "Scene":
         """Return a scene that applies a function, whose result has `bands`, to each window read."""
         return Scene((*self.shape[:2], bands), lambda window: function(self[window]))
 
-    def part(self, window: Window) -> "Scene":
+    def crop(self, window: Window) -> "Scene":
         """Return one window of this scene as a smaller scene, without reading any pixels."""
         rows, columns = window
         shape = rows.stop - rows.start, columns.stop - columns.start, self.shape[2]
-        return Scene(shape, lambda subwindow: self[moved(subwindow, rows.start, columns.start)])
+        return Scene(
+            shape, lambda subwindow: self[shift_window(subwindow, rows.start, columns.start)]
+        )
 
 
 Pixels = np.ndarray | Scene
@@ -61,17 +63,19 @@ class Tile(NamedTuple):
     def inner(self) -> Window:
         """The core, in coordinates that are relative to `outer`."""
         rows, columns = self.outer
-        return moved(self.core, -rows.start, -columns.start)
+        return shift_window(self.core, -rows.start, -columns.start)
 
 
-def tiles_of(shape: Sequence[int], margin: int = 0, tile_size: int = TILE) -> Iterator[Tile]:
+def iterate_tiles(
+    shape: Sequence[int], margin: int = 0, tile_size: int = TILE_SIZE
+) -> Iterator[Tile]:
     """Yield the tiles that cover an image of this shape, row by row."""
     corners = itertools.product(range(0, shape[0], tile_size), range(0, shape[1], tile_size))
-    return (tile_at(corner, shape, margin, tile_size) for corner in corners)
+    return (make_tile_at(corner, shape, margin, tile_size) for corner in corners)
 
 
-def tile_at(
-    corner: Sequence[int], shape: Sequence[int], margin: int, tile_size: int = TILE
+def make_tile_at(
+    corner: Sequence[int], shape: Sequence[int], margin: int, tile_size: int = TILE_SIZE
 ) -> Tile:
     """Return the tile whose core starts at `corner` (top, left), in an image of this shape."""
 
@@ -84,14 +88,14 @@ def tile_at(
     return Tile(core, outer)
 
 
-def in_parts(image: Pixels) -> Iterator[np.ndarray]:
+def iterate_parts(image: Pixels) -> Iterator[np.ndarray]:
     """Yield arrays that hold each pixel of an image once: a scene's tiles, or an array whole."""
     if isinstance(image, Scene):
-        return (image[tile.core] for tile in tiles_of(image.shape))
+        return (image[tile.core] for tile in iterate_tiles(image.shape))
     return iter([image])
 
 
-def moved(window: Window, dy: int, dx: int) -> Window:
+def shift_window(window: Window, dy: int, dx: int) -> Window:
     """Return a window shifted down by `dy` pixels and right by `dx` pixels."""
     rows, columns = window
     return slice(rows.start + dy, rows.stop + dy), slice(columns.start + dx, columns.stop + dx)

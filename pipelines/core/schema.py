@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pipelines.core.fields import Field, FieldSpec, Image, Kind, Mask, PointsField
+from pipelines.core.fields import Field, FieldSpec, ImageField, Kind, MaskField, PointsField
 from pipelines.core.fields.base import IMAGE_KINDS, make_mismatch_error
 from pipelines.core.fields.boxes import BoxesField, BoxLabelsField
-from pipelines.core.fields.points import EXTENT, FrameExtentField
+from pipelines.core.fields.points import FRAME_EXTENT, FrameExtentField
 from pipelines.core.geometry import Size
-from pipelines.core.names import printable
+from pipelines.core.names import to_printable
 from pipelines.core.raster import Raster
 from pipelines.core.scenes import Scene
 
@@ -40,22 +40,22 @@ class Schema:
     mirror_map: tuple[int, ...] | None = None  # for each point, the one it swaps with in a flip
 
     @cached_property
-    def image_fields(self) -> dict[str, Image]:
+    def image_fields(self) -> dict[str, ImageField]:
         """The `Field` of each image and mask, by name."""
-        fields: dict[str, Image] = {}
-        for name in self.images:
+        fields: dict[str, ImageField] = {}
+        for name in self.image_names:
             spec = self.fields[name]
-            fields[name] = Mask(name, spec) if spec.holds_ids else Image(name, spec)
+            fields[name] = MaskField(name, spec) if spec.holds_ids else ImageField(name, spec)
         return fields
 
     @cached_property
-    def spatial(self) -> dict[str, Field]:
+    def spatial_fields(self) -> dict[str, Field]:
         """The fields that geometric transforms move: images, points, boxes and custom fields."""
         fields: dict[str, Field] = dict(self.image_fields)
-        for name in self.named(Kind.POINTS):
+        for name in self.get_field_names(Kind.POINTS):
             shape = self.shapes.get(name, ())
             fields[name] = PointsField(name, self.fields[name], shape, self.mirror_map)
-        for name in self.named(Kind.BOXES):
+        for name in self.get_field_names(Kind.BOXES):
             fields[name] = BoxesField(name, self.fields[name], self.shapes[name])
         for name, spec in self.fields.items():
             if spec.field_class:
@@ -64,32 +64,36 @@ class Schema:
         return fields
 
     @cached_property
-    def loaded(self) -> dict[str, Field]:
+    def loaded_fields(self) -> dict[str, Field]:
         """The fields that loading an example gives. The rest are columns of the examples table."""
         vectors = {
             name: Field(name, FieldSpec(Kind.VALUE), shape) for name, shape in self.shapes.items()
         }
-        for name in self.named(Kind.BOX_LABELS):
+        for name in self.get_field_names(Kind.BOX_LABELS):
             vectors[name] = BoxLabelsField(name, self.fields[name], self.shapes[name])
-        if self.named(Kind.POINTS):
-            vectors[EXTENT] = FrameExtentField(EXTENT, FieldSpec(Kind.VALUE), (2,))
+        if self.get_field_names(Kind.POINTS):
+            vectors[FRAME_EXTENT] = FrameExtentField(FRAME_EXTENT, FieldSpec(Kind.VALUE), (2,))
 
-        non_spatial = {name: vector for name, vector in vectors.items() if name not in self.spatial}
-        return self.spatial | non_spatial
+        non_spatial = {
+            name: vector for name, vector in vectors.items() if name not in self.spatial_fields
+        }
+        return self.spatial_fields | non_spatial
 
-    def named(self, *kinds: Kind) -> list[str]:
+    def get_field_names(self, *kinds: Kind) -> list[str]:
         """Return the names of the fields of these kinds, in their declared order."""
         return [name for name, spec in self.fields.items() if spec.kind in kinds]
 
     @cached_property
-    def images(self) -> list[str]:
+    def image_names(self) -> list[str]:
         """The names of the input, target and mask fields. The first is the model's input."""
-        return self.named(*IMAGE_KINDS)
+        return self.get_field_names(*IMAGE_KINDS)
 
     @property
-    def inputs(self) -> list[str]:
+    def input_names(self) -> list[str]:
         """The names of the images to which noise, erasing and mixing apply."""
-        return [name for name in self.named(Kind.INPUT) if not self.fields[name].holds_ids]
+        return [
+            name for name in self.get_field_names(Kind.INPUT) if not self.fields[name].holds_ids
+        ]
 
     @property
     def colour_references(self) -> dict[str, str]:
@@ -100,7 +104,7 @@ class Schema:
         """
         references = {}
         first_by_channels: dict[int | None, str] = {}
-        for name in self.named(Kind.INPUT, Kind.TARGET):
+        for name in self.get_field_names(Kind.INPUT, Kind.TARGET):
             spec = self.fields[name]
             if spec.channels in (1, 3) and not spec.holds_ids and not spec.raster:
                 references[name] = first_by_channels.setdefault(spec.channels, name)
@@ -109,11 +113,11 @@ class Schema:
     @property
     def class_field(self) -> str | None:
         """The name of the first field that holds a class label, or None if there is none."""
-        names = self.named(Kind.LABEL, Kind.ONE_HOT)
+        names = self.get_field_names(Kind.LABEL, Kind.ONE_HOT)
         return names[0] if names else None
 
     @property
-    def class_slots(self) -> int:
+    def num_class_indices(self) -> int:
         """The count of class indices, including the spare ones."""
         return len(self.classes) + self.spare_classes
 
@@ -123,10 +127,10 @@ class Schema:
         names = self.classes
         if not names:
             names = next((spec.classes for spec in self.fields.values() if spec.classes), ())
-        return tuple(map(printable, names))
+        return tuple(map(to_printable, names))
 
     @property
-    def background(self) -> int | None:
+    def background_id(self) -> int | None:
         """The mask id that has nearly all the pixels, or None if no id has."""
         threshold = BACKGROUND_FRACTION * sum(self.pixel_counts)
         for class_id, count in enumerate(self.pixel_counts):
@@ -142,23 +146,23 @@ class Schema:
         threshold = RARE_FRACTION * mean_count
         return [class_id for class_id, count in enumerate(counts) if 0 < count < threshold]
 
-    def entries_of(self, name: str) -> tuple[str, ...]:
+    def get_entry_names(self, name: str) -> tuple[str, ...]:
         """Return the names of a vector field's entries, or their indices if they have no names."""
         if self.fields[name].classes:
             return self.fields[name].classes
         return tuple(str(index) for index in range(self.shapes[name][0]))
 
-    def shape_of(self, name: str) -> tuple[Any, ...]:
+    def get_image_shape(self, name: str) -> tuple[Any, ...]:
         """Return an image field's height, width and channels, with None for a size that varies."""
         image_field = self.image_fields[name]
         if self.size:
-            return image_field.shape(self.size)
+            return image_field.get_shape(self.size)
         return None, None, image_field.spec.channels
 
     @property
     def image_shape(self) -> tuple[Any, ...]:
         """The height, width and channels of the first image, which is the model's input."""
-        return self.shape_of(self.images[0])
+        return self.get_image_shape(self.image_names[0])
 
     @property
     def channels(self) -> int:
@@ -168,7 +172,7 @@ class Schema:
     @property
     def raster(self) -> Raster | None:
         """The bands and statistics of the first image, or None if it is 8-bit grey or RGB."""
-        return self.fields[self.images[0]].raster
+        return self.fields[self.image_names[0]].raster
 
     @property
     def fixed_size(self) -> Size:
@@ -176,14 +180,14 @@ class Schema:
         assert self.size is not None
         return self.size
 
-    def size_of(self, example: Example) -> Size:
+    def get_example_size(self, example: Example) -> Size:
         """Return the height and width of an example's first image, divided by its field's scale."""
-        name = self.images[0]
+        name = self.image_names[0]
         height, width, _ = example[name].shape
         scale = self.fields[name].scale
         return height // scale, width // scale
 
-    def checked(self, values: dict[str, Any]) -> Example:
+    def validate_example(self, values: dict[str, Any]) -> Example:
         """Return a loaded example's values as arrays, with the shapes and dtypes that are stored.
 
         Raise a `DataError` if a field is missing or does not match its declaration. No other code
@@ -193,7 +197,7 @@ class Schema:
             name: value if isinstance(value, Scene) else np.asarray(value)
             for name, value in values.items()
         }
-        for name, loaded_field in self.loaded.items():
+        for name, loaded_field in self.loaded_fields.items():
             if name not in example:
                 raise make_mismatch_error(
                     f"the example has no field {name}, only {', '.join(example)}."
@@ -205,10 +209,10 @@ class Schema:
 
     def _check_image_sizes(self, example: Example) -> None:
         """Raise a `DataError` unless the sizes of an example's images agree with their scales."""
-        first_name = self.images[0]
-        size = self.size_of(example)
+        first_name = self.image_names[0]
+        size = self.get_example_size(example)
         for name, image_field in self.image_fields.items():
-            if example[name].shape != image_field.shape(size):
+            if example[name].shape != image_field.get_shape(size):
                 height, width, _ = example[name].shape
                 first_height, first_width, _ = example[first_name].shape
                 raise make_mismatch_error(
@@ -217,7 +221,7 @@ class Schema:
                     f"{self.fields[first_name].scale}. See FieldSpec's `scale`."
                 )
 
-    def without_text(self, batch: Batch) -> Batch:
+    def drop_text_fields(self, batch: Batch) -> Batch:
         """Return a batch without its text fields, which cannot be sent to a device."""
-        text_names = self.named(Kind.TEXT)
+        text_names = self.get_field_names(Kind.TEXT)
         return {name: batch[name] for name in batch if name not in text_names}

@@ -21,7 +21,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 @contextmanager
-def handling(handler: Callable[[int], None]) -> Iterator[None]:
+def handle_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
     """Call `handler` with the number of each stop signal that arrives during the block.
 
     Outside the main thread this does nothing, because Python cannot set signal handlers there.
@@ -49,14 +49,14 @@ class StopRequest:
     """
 
     def __init__(self) -> None:
-        self.deferred = False
-        self.number: int | None = None
+        self.is_deferred = False
+        self.signal_number: int | None = None
         self.received_at = 0.0
 
     def __call__(self, signal_number: int) -> None:
-        if self.number is None:
-            self.number, self.received_at = signal_number, time.monotonic()
-            if not self.deferred:
+        if self.signal_number is None:
+            self.signal_number, self.received_at = signal_number, time.monotonic()
+            if not self.is_deferred:
                 raise Interrupted(signal_number)
         elif signal_number == signal.SIGINT:
             seconds_since_first = time.monotonic() - self.received_at

@@ -12,7 +12,7 @@ from rich.text import Text
 from tqdm import tqdm
 
 from pipelines.core.errors import log
-from pipelines.core.names import printable
+from pipelines.core.names import to_printable
 
 Item = TypeVar("Item")
 
@@ -40,7 +40,7 @@ def _format_cell(value: object) -> Text:
     # In a plain string, rich would read the brackets of a path as markup.
     if isinstance(value, float):
         return Text(f"{value:.4g}")
-    return Text(printable(str(value)))
+    return Text(to_printable(str(value)))
 
 
 class Progress:
@@ -93,7 +93,7 @@ class Progress:
             self._bar.close()
 
 
-def tracked(items: Iterable[Item], title: str, total: int) -> Iterator[Item]:
+def track_progress(items: Iterable[Item], title: str, total: int) -> Iterator[Item]:
     """Yield the items, and show the progress through them."""
     with Progress(title, total) as progress:
         for item in items:

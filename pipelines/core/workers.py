@@ -10,7 +10,7 @@ from pipelines.core.errors import UserError
 
 
 @dataclass(frozen=True)
-class Workers:
+class ClusterConfig:
     """The addresses of the processes that train together, and which of them this process is."""
 
     addresses: dict[str, list[str]]  # for each role, such as "chief" or "worker", in order of rank
@@ -18,7 +18,7 @@ class Workers:
     index: int  # among the processes that have this role
 
     @classmethod
-    def from_environment(cls) -> "Workers":
+    def from_environment(cls) -> "ClusterConfig":
         """Read the cluster from TF_CONFIG or else from Slurm, or raise a `UserError`."""
         if "TF_CONFIG" in os.environ:
             return _parse_tf_config(os.environ["TF_CONFIG"])
@@ -27,7 +27,7 @@ class Workers:
         raise UserError("trainer.strategy=multi_worker needs TF_CONFIG, or to be started by srun.")
 
     @property
-    def trainers(self) -> list[str]:
+    def trainer_addresses(self) -> list[str]:
         """The addresses of the processes that train: the chief first, and then the workers."""
         return self.addresses.get("chief", []) + self.addresses.get("worker", [])
 
@@ -39,17 +39,17 @@ class Workers:
         return self.index + len(self.addresses.get("chief", []))
 
 
-def _parse_tf_config(text: str) -> Workers:
+def _parse_tf_config(text: str) -> ClusterConfig:
     """Parse the JSON of the TF_CONFIG variable, or raise a `UserError` if it is not valid."""
     try:
         settings = json.loads(text)
         task = settings["task"]
-        return Workers(dict(settings["cluster"]), task["type"], int(task["index"]))
+        return ClusterConfig(dict(settings["cluster"]), task["type"], int(task["index"]))
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"TF_CONFIG must be JSON with a cluster and a task: {error}") from error
 
 
-def _read_slurm_environment() -> Workers:
+def _read_slurm_environment() -> ClusterConfig:
     """Return a cluster with one worker for each Slurm task, or raise a `UserError`."""
     # Jobs that share a node need different ports.
     first_port = 20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 1000 * 10
@@ -65,4 +65,4 @@ def _read_slurm_environment() -> Workers:
     addresses = [
         f"{host}:{first_port + task}" for host, count in hosts_and_counts for task in range(count)
     ]
-    return Workers({"worker": addresses}, "worker", rank)
+    return ClusterConfig({"worker": addresses}, "worker", rank)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pipelines.data.dataset import Dataset
 
 # A user's subclass may define settings with these names and give them its own meaning.
-REUSABLE_NAMES = ("bands", "window", "nodata", "leave_out")
+REDEFINABLE_SETTINGS = ("bands", "window", "nodata", "leave_out")
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def get_standard_settings(dataset: "Dataset") -> DatasetSettings:
         field.name: getattr(dataset, field.name) for field in dataclasses.fields(DatasetSettings)
     }
 
-    reusable_names = set(REUSABLE_NAMES)
+    reusable_names = set(REDEFINABLE_SETTINGS)
     # If the frame is a centre crop, a subclass that defines `size` only changes the default.
     if dataset.anchor == "whole":
         reusable_names.add("size")
@@ -63,7 +63,7 @@ def get_standard_settings(dataset: "Dataset") -> DatasetSettings:
     return DatasetSettings(**values)
 
 
-def user_classes(cls: type) -> list[type]:
+def find_user_classes(cls: type) -> list[type]:
     """Return a class and its base classes, except for `object` and the classes of this package."""
     return [base for base in cls.__mro__[:-1] if not base.__module__.startswith("pipelines.")]
 
@@ -71,7 +71,7 @@ def user_classes(cls: type) -> list[type]:
 def _find_user_defined_names(cls: type) -> set[str]:
     """Return the names of the methods and settings that user code defines in a dataset class."""
     names: set[str] = set()
-    for base in user_classes(cls):
+    for base in find_user_classes(cls):
         names.update(vars(base))
         names.update(vars(base).get("__annotations__", {}))
     return names

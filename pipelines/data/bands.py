@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pipelines.core import DataError, UserError, caught, parallel
-from pipelines.core.arrays import spread_order
-from pipelines.core.names import some
-from pipelines.core.raster import USUAL_COLOURS, Form, Raster
-from pipelines.core.scenes import Pixels, in_parts
-from pipelines.data.examples import texts
+from pipelines.core import DataError, UserError, catch_data_error, parallel
+from pipelines.core.arrays import make_spread_order
+from pipelines.core.names import format_list
+from pipelines.core.raster import DEFAULT_RGB_BANDS, Form, Raster
+from pipelines.core.scenes import Pixels, iterate_parts
+from pipelines.data.examples import to_object_array
 from pipelines.data.settings import DatasetSettings
-from pipelines.io.tiff import ENDINGS
+from pipelines.io.tiff import TIFF_EXTENSIONS
 
 if TYPE_CHECKING:
     from pipelines.data.dataset import Dataset
@@ -37,10 +37,10 @@ DISPLAY_PERCENTILES = (1, 99)
 PixelLoader = Callable[[int], Pixels]  # returns the image with an index
 
 
-class Moments(NamedTuple):
+class BandMoments(NamedTuple):
     """The statistics of each band's valid values, which excludes NaN. Each array is [bands]."""
 
-    values: np.ndarray  # the number of valid values
+    counts: np.ndarray  # the number of valid values
     mean: np.ndarray
     # The sum of squared differences from the mean, which stays precise for values far from 0.
     squared_deviations: np.ndarray
@@ -48,7 +48,7 @@ class Moments(NamedTuple):
     maximum: np.ndarray
 
     @classmethod
-    def of(cls, pixels: np.ndarray) -> "Moments":
+    def from_pixels(cls, pixels: np.ndarray) -> "BandMoments":
         """Compute the statistics of each band of one [height, width, bands] image."""
         rows = []
         for plane in np.moveaxis(pixels, 2, 0):
@@ -63,21 +63,21 @@ class Moments(NamedTuple):
         return cls(*np.array(rows, float).T)
 
     @property
-    def deviation(self) -> np.ndarray:
+    def std(self) -> np.ndarray:
         """The standard deviation of each band."""
-        return np.sqrt(self.squared_deviations / self.values.clip(1))
+        return np.sqrt(self.squared_deviations / self.counts.clip(1))
 
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: "BandMoments") -> "BandMoments":
         """Return the statistics of this set of pixels and another set, taken together."""
-        counts = self.values + other.values
+        counts = self.counts + other.counts
         mean_difference = other.mean - self.mean
-        other_fraction = other.values / counts.clip(1)
+        other_fraction = other.counts / counts.clip(1)
         squared_deviations = (
             self.squared_deviations
             + other.squared_deviations
-            + mean_difference**2 * self.values * other_fraction
+            + mean_difference**2 * self.counts * other_fraction
         )
-        return Moments(
+        return BandMoments(
             counts,
             self.mean + mean_difference * other_fraction,
             squared_deviations,
@@ -89,7 +89,7 @@ class Moments(NamedTuple):
 class ImageMeasurement(NamedTuple):
     """The band statistics of one image, and a random sample of its pixels."""
 
-    moments: Moments
+    moments: BandMoments
     sampled_pixels: np.ndarray  # [count, bands]
 
 
@@ -115,7 +115,7 @@ def choose_bands(settings: DatasetSettings, form: Form, nodata: float | None = N
 
     colours = settings.colour_bands or _choose_default_colours(bands, form)
     if not set(colours) <= set(bands):
-        raise UserError(f"dataset.colour_bands must be among the bands {some(bands, 20)}.")
+        raise UserError(f"dataset.colour_bands must be among the bands {format_list(bands, 20)}.")
 
     if isinstance(settings.nodata, float | int):
         nodata = settings.nodata
@@ -124,7 +124,7 @@ def choose_bands(settings: DatasetSettings, form: Form, nodata: float | None = N
 
 def _choose_default_colours(bands: tuple[int, ...], form: Form) -> tuple[int, ...]:
     """Return the three selected bands to display as red, green and blue, if none are set."""
-    conventional = USUAL_COLOURS.get(form.bands, ())
+    conventional = DEFAULT_RGB_BANDS.get(form.bands, ())
     if len(bands) > 3 and conventional and set(conventional) <= set(bands):
         return conventional
     if len(bands) > 2:
@@ -145,15 +145,15 @@ def detect_raster(
 
     votes: list[Any] = []  # what each error carries, or None for an 8-bit image
     for index in pick_spread_indices(len(names), NUM_PROBE_IMAGES):
-        result = caught(load, index)
+        result = catch_data_error(load, index)
         if not isinstance(result, DataError):
             votes.append(None)
             # One 8-bit image decides, unless it is a TIFF: a blank near-infrared band can be
             # mistaken for alpha.
-            if len(votes) == 1 and not names[index].lower().endswith(ENDINGS):
+            if len(votes) == 1 and not names[index].lower().endswith(TIFF_EXTENSIONS):
                 break
-        elif result.found:
-            votes.append(result.found)
+        elif result.rejected_image:
+            votes.append(result.rejected_image)
     if not votes:
         return None
 
@@ -176,23 +176,23 @@ def measure_bands(raster: Raster, load: PixelLoader, count: int) -> Raster:
     num_bands = len(raster.bands)
     indices = pick_spread_indices(count, _choose_sample_size(load, count, num_bands))
     measure = partial(_measure_image, load, num_bands, len(indices))
-    results = parallel.each(measure, indices, "Measuring the bands")
+    results = parallel.map_with_progress(measure, indices, "Measuring the bands")
     measurements = [result for result in results if result is not None]
     if not measurements:
         load(0)  # The first image's own error says more than the message below.
         raise UserError("No training example can be loaded. Run `pipelines check` to see why.")
 
-    moments = total(measurement.moments for measurement in measurements)
+    moments = merge_moments(measurement.moments for measurement in measurements)
     sample = np.concatenate([measurement.sampled_pixels for measurement in measurements])
-    if not moments.values.all():
-        empty_band = raster.bands[int(moments.values.argmin())]
+    if not moments.counts.all():
+        empty_band = raster.bands[int(moments.counts.argmin())]
         raise UserError(
             f"Band {empty_band} has no data in train. Choose the other bands with dataset.bands."
         )
 
     low, high = np.nanpercentile(np.vstack([sample, moments.mean]), DISPLAY_PERCENTILES, axis=0)
     black, white = np.where(low < high, [low, high], [moments.minimum, moments.maximum])
-    std = np.where(moments.minimum < moments.maximum, moments.deviation, 1)
+    std = np.where(moments.minimum < moments.maximum, moments.std, 1)
     return replace(
         raster,
         mean=tuple(moments.mean.tolist()),
@@ -210,7 +210,7 @@ def _choose_sample_size(load: PixelLoader, count: int, num_bands: int) -> int:
     for index in indices:
         measurement = _measure_image(load, num_bands, len(indices), index)
         if measurement is not None:
-            max_value_count = max(max_value_count, measurement.moments.values.sum())
+            max_value_count = max(max_value_count, measurement.moments.counts.sum())
 
     affordable_count = MAX_MEASURED_VALUES / max_value_count
     return int(np.clip(affordable_count, MIN_MEASURED_IMAGES, MAX_MEASURED_IMAGES))
@@ -221,17 +221,19 @@ def _measure_image(
 ) -> ImageMeasurement | None:
     """Measure one of `num_images` images. Return None for a bad file, which loading reports."""
     try:
-        parts = list(in_parts(load(index)))
+        parts = list(iterate_parts(load(index)))
     except DataError:
         return None
 
     pixels = parts[0].reshape(-1, num_bands)
     sample_size = NUM_SAMPLED_PIXELS // num_images
     positions = np.random.RandomState(index).randint(len(pixels), size=sample_size)
-    return ImageMeasurement(total(Moments.of(part) for part in parts), pixels[positions])
+    return ImageMeasurement(
+        merge_moments(BandMoments.from_pixels(part) for part in parts), pixels[positions]
+    )
 
 
-def for_files(dataset: "Dataset", files: Sequence[Any]) -> "Dataset":
+def configure_for_files(dataset: "Dataset", files: Sequence[Any]) -> "Dataset":
     """Return the dataset, set up to decode these images when no trained run describes them.
 
     If the images are rasters, their bands are detected and measured. Each item of `files` is a
@@ -240,10 +242,10 @@ def for_files(dataset: "Dataset", files: Sequence[Any]) -> "Dataset":
 
     def decode(decoding_dataset: "Dataset", index: int) -> np.ndarray:
         file = files[index]() if callable(files[index]) else files[index]
-        return decoding_dataset.adapted.images.decoder.decode(file)
+        return decoding_dataset.loading_parts.images.decoder.decode(file)
 
-    names = texts([str(file) for file in files])
-    raster = detect_raster(dataset.adapted.settings, partial(decode, dataset), names)
+    names = to_object_array([str(file) for file in files])
+    raster = detect_raster(dataset.loading_parts.settings, partial(decode, dataset), names)
     if raster is None:
         return dataset
 
@@ -252,11 +254,11 @@ def for_files(dataset: "Dataset", files: Sequence[Any]) -> "Dataset":
     return replace(raster_dataset, raster=measured_raster)
 
 
-def total(moments: Iterable[Moments]) -> Moments:
+def merge_moments(moments: Iterable[BandMoments]) -> BandMoments:
     """Merge the band statistics of several images into those of all their pixels."""
-    return reduce(Moments.merge, moments)
+    return reduce(BandMoments.merge, moments)
 
 
 def pick_spread_indices(count: int, max_count: int) -> list[int]:
     """Return up to `max_count` sorted indices that are spread evenly over `range(count)`."""
-    return sorted(spread_order(count)[:max_count].tolist())
+    return sorted(make_spread_order(count)[:max_count].tolist())

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.core import DataError, Example, Frame, Schema, log, runtime
-from pipelines.core.fields.points import EXTENT
-from pipelines.core.names import some
+from pipelines.core.fields.points import FRAME_EXTENT
+from pipelines.core.names import format_list
 from pipelines.data.dataset import Dataset
 from pipelines.data.examples import ORIGINAL_SIZE, Examples
 from pipelines.data.geometry import Geometry, TileUse
 from pipelines.data.images import ImageLoader
 from pipelines.data.labels import classes
 from pipelines.data.reader import Reader
-from pipelines.data.splits.holdout import Division
-from pipelines.data.splits.related import groups_of
-from pipelines.io.folders import entries, is_output
+from pipelines.data.splits.holdout import SplitAssignment
+from pipelines.data.splits.related import find_groups
+from pipelines.io.folders import is_output_folder, list_entries
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class Data:
     val_from: str | None = None  # the predefined split that val is, or is held out from
     skipped: tuple[str, ...] = ()  # the locations of the bad examples that the table omits
     # Whether a run tunes values such as thresholds on the same examples that are scored.
-    is_tuned_on: bool = False
+    is_used_for_tuning: bool = False
 
     @property
     def root(self) -> Path:
@@ -43,7 +43,7 @@ class Data:
     @property
     def reader(self) -> Reader:
         """The dataset's reader, which lists and loads its examples."""
-        return self.dataset.adapted.reader
+        return self.dataset.loading_parts.reader
 
     @property
     def geometry(self) -> Geometry:
@@ -69,9 +69,9 @@ class Data:
         rows = np.arange(len(self.table))
         if not self.dataset.group_column:
             return rows
-        return groups_of(self.table, self.dataset.group_column, required_rows=rows[:0])
+        return find_groups(self.table, self.dataset.group_column, required_rows=rows[:0])
 
-    def balanced_by(self) -> np.ndarray:
+    def get_balancing_classes(self) -> np.ndarray:
         """Return the class by which each training example is counted in balanced sampling.
 
         With tags, that is the index of the example's rarest tag, or -1 if it has no tag.
@@ -79,7 +79,7 @@ class Data:
         if self.schema.class_field:
             return self.labels[self.splits["train"]]
 
-        has_tag = self.column("train", "tags") > 0.5  # [examples, tags]
+        has_tag = self.get_column("train", "tags") > 0.5  # [examples, tags]
         tag_counts = np.where(has_tag, has_tag.sum(axis=0), np.inf)
         return np.where(has_tag.any(axis=1), tag_counts.argmin(axis=1), -1)
 
@@ -91,15 +91,15 @@ class Data:
         try:
             example = self.reader.load(self.table, row, self.images)
             if ORIGINAL_SIZE not in example:  # A user's `load` made the pixels itself.
-                size = np.shape(example.get(self.schema.images[0], ()))[:2]
+                size = np.shape(example.get(self.schema.image_names[0], ()))[:2]
                 example = example | {ORIGINAL_SIZE: np.array(size)}
-            if EXTENT in self.schema.loaded:
-                example = example | {EXTENT: example[ORIGINAL_SIZE]}
-            return self.schema.checked(example)
+            if FRAME_EXTENT in self.schema.loaded_fields:
+                example = example | {FRAME_EXTENT: example[ORIGINAL_SIZE]}
+            return self.schema.validate_example(example)
         except DataError as error:
-            raise error.at(self.table.where(row)) from error
+            raise error.with_location(self.table.get_location(row)) from error
 
-    def column(self, split: str, name: str) -> np.ndarray:
+    def get_column(self, split: str, name: str) -> np.ndarray:
         """Return the values of one table column for the examples of a split."""
         return self.table.columns[name][self.splits[split]]
 
@@ -123,7 +123,7 @@ class Data:
             return self
         return replace(self, images=replace(self.images, geometry=geometry))
 
-    def has_any(self, split: str, class_ids: Sequence[int]) -> np.ndarray:
+    def has_any_class(self, split: str, class_ids: Sequence[int]) -> np.ndarray:
         """Return whether each mask of a split is known to contain any of these classes."""
         pixel_counts = self.table.pixel_counts
         rows = self.splits[split]
@@ -131,28 +131,28 @@ class Data:
             return np.zeros(len(rows), bool)
         return pixel_counts[rows][:, class_ids].any(axis=1)
 
-    def frame_of(self, split: str) -> Frame | None:
+    def get_frame(self, split: str) -> Frame | None:
         """Return the frame of a split's batches, or None if they hold whole images."""
         if self.frame is None:
             return None
         return self.geometry.get_split_frame(split, self.frame)
 
-    def divided(self, division: Division) -> "Data":
+    def with_splits(self, assignment: SplitAssignment) -> "Data":
         """Return a copy with these splits and train's class counts, and log a summary of it."""
-        splits = {name: rows for name, rows in division.rows.items() if len(rows)}
-        schema = replace(self.schema, class_counts=self._count_classes(division.rows["train"]))
+        splits = {name: rows for name, rows in assignment.rows.items() if len(rows)}
+        schema = replace(self.schema, class_counts=self._count_classes(assignment.rows["train"]))
 
         self._log_layout()
-        _log_splits(splits, division.how, schema)
+        _log_splits(splits, assignment.description, schema)
         runtime.return_freed_memory()
 
-        val_from = division.val_from if "val" in splits else None
+        val_from = assignment.val_from if "val" in splits else None
         return replace(
             self,
             splits=splits,
             val_from=val_from,
             schema=schema,
-            is_tuned_on=val_from not in (None, "test"),
+            is_used_for_tuning=val_from not in (None, "test"),
         )
 
     def _count_classes(self, rows: np.ndarray) -> tuple[int, ...]:
@@ -160,17 +160,23 @@ class Data:
         if not self.schema.class_field:
             return (0,) * len(self.schema.classes)
         labels = self.labels[rows]
-        counts = np.bincount(labels[labels != classes.UNKNOWN], minlength=len(self.schema.classes))
+        counts = np.bincount(
+            labels[labels != classes.UNKNOWN_CLASS], minlength=len(self.schema.classes)
+        )
         return tuple(counts.tolist())
 
     def _log_layout(self) -> None:
         """Log the layout in which the root was read, and any output folders that were ignored."""
         output_folders = [
-            f"{entry.name}/" for entry in entries(self.root) if entry.is_dir() and is_output(entry)
+            f"{entry.name}/"
+            for entry in list_entries(self.root)
+            if entry.is_dir() and is_output_folder(entry)
         ]
         note = ""
         if output_folders:
-            note = f" Left out, because a pipelines command wrote it: {some(output_folders)}."
+            note = (
+                f" Left out, because a pipelines command wrote it: {format_list(output_folders)}."
+            )
         log.info("Read %s as %s.%s", self.root, self.table.layout, note)
 
 
@@ -183,5 +189,7 @@ def _log_splits(splits: dict[str, np.ndarray], description: str, schema: Schema)
     if names:
         has_classes = bool(schema.classes) or any(spec.holds_ids for spec in schema.fields.values())
         singular, plural = ("class", "classes") if has_classes else ("target", "targets")
-        outputs = f" {len(names):,} {singular if len(names) == 1 else plural}: {some(names)}."
+        outputs = (
+            f" {len(names):,} {singular if len(names) == 1 else plural}: {format_list(names)}."
+        )
     log.info("%s%s.%s", sizes, description, outputs)

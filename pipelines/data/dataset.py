@@ -17,11 +17,11 @@ from pipelines.data.geometry import Geometry
 from pipelines.data.index import FileIndex
 from pipelines.data.load_steps import LoadStep
 from pipelines.data.reader import Reader
-from pipelines.data.settings import DatasetSettings, as_size
+from pipelines.data.settings import DatasetSettings, to_size
 from pipelines.data.source import FittedImage, Source, to_sources
-from pipelines.data.splits.stated import Splitter
+from pipelines.data.splits.predefined import Splitter
 from pipelines.io.decoding import File
-from pipelines.io.stored import Stored
+from pipelines.io.stored import StoredImage
 
 if TYPE_CHECKING:
     from pipelines.transforms import Transform
@@ -56,7 +56,7 @@ class Dataset(DatasetSettings):
         reader = self.build_reader()
         index = FileIndex(root)
         examples = reader.list_examples(index, Splitter(index))
-        return to_sources(examples, reader, self.adapted.images)
+        return to_sources(examples, reader, self.loading_parts.images)
 
     def preprocessing(self) -> Sequence[LoadStep]:
         """Return the load steps: the fixed operations, such as a resize, that follow decoding.
@@ -70,16 +70,18 @@ class Dataset(DatasetSettings):
 
         The image is a NumPy array, or a tensor during export.
         """
-        images = self.adapted.images
+        images = self.loading_parts.images
         return images.geometry.apply_steps(image, images.input_spec)
 
-    def decode_and_fit(self, image: File | Stored | np.ndarray, field: str = "") -> np.ndarray:
+    def decode_and_fit(self, image: File | StoredImage | np.ndarray, field: str = "") -> np.ndarray:
         """Decode an image from a path, bytes or pixels, and return it after the load steps.
 
         Call this in a `Source`'s `load`. `field` defaults to the first image field.
         """
-        pixels = self.adapted.images.decode(image, field)
-        return FittedImage.from_pixels(self.adapted.images.fit(pixels, field), pixels.shape[:2])
+        pixels = self.loading_parts.images.decode(image, field)
+        return FittedImage.from_pixels(
+            self.loading_parts.images.fit(pixels, field), pixels.shape[:2]
+        )
 
     def frame(self, first_size: Callable[[], Size]) -> Frame | None:
         """Return the frame: the model's input size, and how an image is fitted into it.
@@ -100,7 +102,7 @@ class Dataset(DatasetSettings):
         """Build the geometry from this dataset's load steps and frame."""
         return Geometry(steps=tuple(self.preprocessing()), choose_frame=self.frame)
 
-    def locate(self) -> Path | None:
+    def locate_root(self) -> Path | None:
         """Return the root to read the data from, or None to use the built-in sample."""
         return self.root
 
@@ -108,11 +110,11 @@ class Dataset(DatasetSettings):
         """Return the schema with what only the dataset knows, such as that flips are forbidden."""
         return schema
 
-    def degradations(self) -> dict[str, "Transform"]:
+    def build_degradations(self) -> dict[str, "Transform"]:
         """Return the transforms that make inputs from clean images. Validation applies them too."""
         return {}
 
-    def as_trained(self, schema: Schema) -> Self:
+    def with_trained_bands(self, schema: Schema) -> Self:
         """Return the dataset set up to decode files as the run with this schema did.
 
         Raise an error if dataset.bands or dataset.window differs from the run's.
@@ -127,7 +129,7 @@ class Dataset(DatasetSettings):
         return replace(self, raster=trained)
 
     @cached_property
-    def adapted(self) -> DatasetParts:
+    def loading_parts(self) -> DatasetParts:
         """The dataset's settings, reader and image loader, which are all that other code uses."""
         return build_parts(self)
 
@@ -135,7 +137,7 @@ class Dataset(DatasetSettings):
     def requested_size(self) -> Size | None:
         """dataset.size as a height and a width, or None if it is unset or a subclass's own."""
         size = get_standard_settings(self).size
-        return as_size(size) if size else None
+        return to_size(size) if size else None
 
     @property
     def resize_method(self) -> Method:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
-from pipelines.core import DataError, UserError, caught
+from pipelines.core import DataError, UserError, catch_data_error
 from pipelines.data.annotations.base import AnnotationColumn
 from pipelines.io.decoding import File
 
@@ -25,7 +25,7 @@ REPAIRED = "repaired"
 # The image was decoded at a reduced scale, which only training may do.
 REDUCED = "reduced"
 # The part of the frame that is not padding, as top, left, bottom, right.
-BOX = "real_box"
+REAL_BOX = "real_box"
 # An `io.images.Original`, which is present if the image's resize is left to the crop.
 ORIGINAL = "original"
 
@@ -52,7 +52,7 @@ class Examples:
     # Names do not change when the root moves, so the held-out examples are chosen by name.
     names: np.ndarray
     # Each row's predefined split. The array is empty until the splitter has seen the rows.
-    splits: np.ndarray = field(default_factory=lambda: texts([]))
+    splits: np.ndarray = field(default_factory=lambda: to_object_array([]))
 
     # A column of paths for each file that an example reads, relative to the root or absolute.
     files: tuple[np.ndarray, ...]
@@ -84,10 +84,10 @@ class Examples:
     ids: np.ndarray | None = None
     # How the table was written, so that a submission can match it. The keys are image_column,
     # id_column, labels and tag_separator.
-    wording: dict[str, Any] = field(default_factory=dict)
+    table_conventions: dict[str, Any] = field(default_factory=dict)
     # Each row's location for messages, in two parts such as "train.csv, row " and 7. Without
     # them, messages name the row's first file.
-    places: tuple[np.ndarray, np.ndarray] | None = None
+    locations: tuple[np.ndarray, np.ndarray] | None = None
 
     @property
     def pixel_counts(self) -> np.ndarray | None:
@@ -97,45 +97,45 @@ class Examples:
     def __len__(self) -> int:
         return len(self.names)
 
-    def rows_of(self, *splits: str) -> np.ndarray:
+    def find_rows(self, *splits: str) -> np.ndarray:
         """Return the indices of the rows that are in any of these predefined splits."""
         return np.flatnonzero(np.any([self.splits == split for split in splits], axis=0))
 
-    def path(self, row: int, part: int = 0) -> str:
+    def get_path(self, row: int, part: int = 0) -> str:
         """Return the full path of one of a row's files. `part` is the column of `files`."""
         return os.path.join(self.root, self.files[part][row])
 
-    def record(self, row: int) -> int:
+    def get_record_index(self, row: int) -> int:
         """Return the index of a row's record in its container, or -1 if it is not in one."""
         if not self.containers or self.records is None:
             return -1
         return int(self.records[row])
 
-    def file(self, row: int) -> File:
+    def get_input_file(self, row: int) -> File:
         """Return a row's input image as a path, a path for each band, or a record's bytes."""
-        record_index = self.record(row)
+        record_index = self.get_record_index(row)
         if record_index >= 0:
             return self.containers[self.files[0][row]][record_index]
         if len(self.input_parts) > 1:
-            return tuple(self.path(row, part) for part in self.input_parts)
-        return self.path(row)
+            return tuple(self.get_path(row, part) for part in self.input_parts)
+        return self.get_path(row)
 
-    def where(self, row: int) -> str:
+    def get_location(self, row: int) -> str:
         """Return a row's location for a message, such as "train.csv, row 7" or its image's path."""
-        if not self.places:
-            return self.path(row)
-        prefixes, numbers = self.places
+        if not self.locations:
+            return self.get_path(row)
+        prefixes, numbers = self.locations
         return str(prefixes[row]) + str(numbers[row])
 
-    def fault(self, row: int, cause: str, kind: str = "bad line") -> DataError:
+    def make_error(self, row: int, cause: str, kind: str = "bad line") -> DataError:
         """Return a `DataError` that names a row's location, for the caller to raise or report."""
-        return DataError(cause, kind=kind, where=self.where(row))
+        return DataError(cause, kind=kind, where=self.get_location(row))
 
     def take(self, rows: np.ndarray) -> "Examples":
         """Return a table with only these rows, in the order given."""
-        return replace(self, **self.cells(rows))
+        return replace(self, **self.get_row_values(rows))
 
-    def cells(self, rows: np.ndarray) -> dict[str, Any]:
+    def get_row_values(self, rows: np.ndarray) -> dict[str, Any]:
         """Return these rows of every per-row attribute, as keyword arguments for `replace`."""
         values: dict[str, Any] = {
             "splits": self.splits[rows] if len(self.splits) else self.splits,
@@ -146,8 +146,8 @@ class Examples:
             column = getattr(self, name)
             if column is not None:
                 values[name] = column[rows]
-        if self.places is not None:
-            values["places"] = self.places[0][rows], self.places[1][rows]
+        if self.locations is not None:
+            values["locations"] = self.locations[0][rows], self.locations[1][rows]
         if self.annotations is not None:
             values["annotations"] = self.annotations.take(rows)
         return values
@@ -157,37 +157,41 @@ class Examples:
         return replace(self, columns=self.columns | columns)
 
 
-def from_files(root: Path, layout: str, rows: Sequence[Sequence[str | Path]]) -> Examples:
+def build_examples_from_files(
+    root: Path, layout: str, rows: Sequence[Sequence[str | Path]]
+) -> Examples:
     """Build a table of examples. Each item of `rows` has one example's paths, the image first."""
     columns = zip(*rows, strict=True) if rows else [()]
-    files = tuple(texts([relative(path, root) for path in column]) for column in columns)
+    files = tuple(
+        to_object_array([to_relative_path(path, root) for path in column]) for column in columns
+    )
     table = Examples(root=root, layout=layout, names=files[0], files=files)
-    return table.with_columns(path=text_column(table.names))
+    return table.with_columns(path=to_utf8_column(table.names))
 
 
-def first_readable(table: Examples, read: Callable[[int], Value]) -> Value:
+def read_first_valid(table: Examples, read: Callable[[int], Value]) -> Value:
     """Return `read(row)` for the first training row on which it raises no `DataError`.
 
     If every row that is tried fails, the first error is raised.
     """
     errors = []
-    for row in table.rows_of("train")[:MAX_READ_ATTEMPTS]:
-        result = caught(read, row)
+    for row in table.find_rows("train")[:MAX_READ_ATTEMPTS]:
+        result = catch_data_error(read, row)
         if not isinstance(result, DataError):
             return result
-        errors.append(result.at(table.where(row)))
+        errors.append(result.with_location(table.get_location(row)))
 
     if errors:
         raise errors[0]
     raise UserError(f"{table.root} has no training examples.")
 
 
-def relative(path: str | Path, root: Path) -> str:
+def to_relative_path(path: str | Path, root: Path) -> str:
     """Return a path relative to the root, or unchanged if it is outside the root."""
     return str(path).removeprefix(f"{root}/")
 
 
-def texts(values: Sequence[object]) -> np.ndarray:
+def to_object_array(values: Sequence[object]) -> np.ndarray:
     """Return the values as a one-dimensional array of Python objects.
 
     NumPy's own string type would give every entry as much memory as the longest needs.
@@ -195,16 +199,16 @@ def texts(values: Sequence[object]) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
-def repeated(values: Sequence[object], counts: Sequence[int]) -> np.ndarray:
+def repeat_values(values: Sequence[object], counts: Sequence[int]) -> np.ndarray:
     """Return an array of objects in which each value is repeated as often as its count says."""
-    return np.repeat(texts(values), counts)
+    return np.repeat(to_object_array(values), counts)
 
 
-def text_column(names: np.ndarray) -> np.ndarray:
+def to_utf8_column(names: np.ndarray) -> np.ndarray:
     """Return file names as valid UTF-8, with "?" for each byte that is not.
 
     A file with such bytes in its name can be opened, but a tensor cannot hold the name.
     """
     if all(map(str.isascii, names)):
         return names
-    return texts([name.encode(errors="replace").decode() for name in names])
+    return to_object_array([name.encode(errors="replace").decode() for name in names])

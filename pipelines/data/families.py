@@ -12,7 +12,7 @@ from pipelines.core.fields import NormalizationName
 from pipelines.data.dataset import Dataset
 from pipelines.data.geometry import Geometry
 from pipelines.data.load_steps import LoadStep, ResizeKeepingAspect
-from pipelines.data.settings import Side, as_size
+from pipelines.data.settings import Side, to_size
 from pipelines.io.images import MAX_PIXELS
 
 
@@ -63,7 +63,7 @@ class CroppedPhotographs(Photographs):
         if self.crop in ("none", None):
             return None
         anchor: Literal["centre", "top_left"] = "top_left" if self.crop == "top_left" else "centre"
-        return Frame(size=as_size(self.size), anchor=anchor, method=self.resize_method)
+        return Frame(size=to_size(self.size), anchor=anchor, method=self.resize_method)
 
     def build_geometry(self) -> Geometry:
         crop = RandomCrop() if self.crop == "random" else None

@@ -10,9 +10,9 @@ import numpy as np
 
 from pipelines.core import Crop, FieldSpec, Frame, Size
 from pipelines.core.arrays import Array
-from pipelines.core.runtime import on_host
+from pipelines.core.runtime import place_on_host
 from pipelines.data.load_steps import LoadStep, ResizeKeepingAspect, Resizing
-from pipelines.io.images import Reduction
+from pipelines.io.images import ChooseReduction
 
 # An image that is decoded at a reduced scale stays at least this many times larger than its
 # resized version. A crop of 8% of the area then still has about one pixel for each pixel of the
@@ -55,7 +55,7 @@ class Geometry:
 
         # TensorFlow operations in a user's `fit` would otherwise run on the GPU during loading.
         if isinstance(image, np.ndarray) and "tensorflow" in sys.modules:
-            with on_host():
+            with place_on_host():
                 return self.custom_fit(image)
         return self.custom_fit(image)
 
@@ -102,7 +102,7 @@ class Geometry:
         return None
 
     @cached_property
-    def reduction(self) -> Reduction:
+    def reduction(self) -> ChooseReduction:
         """A function from an image's height and width to the factor that decoding shrinks by."""
         assert self.reducible_resize is not None
         frame_side = max(self._frame.size) if self._frame else 1
@@ -114,7 +114,7 @@ class Geometry:
         return self.choose_frame(lambda: (1, 1))
 
 
-def load_size_for(size: Size, default_load_size: Size, default_size: Size) -> Size:
+def compute_load_size(size: Size, default_load_size: Size, default_size: Size) -> Size:
     """Return the size to resize an image to before a crop of `size`, keeping the default ratio.
 
     With defaults of 256 and 224, a crop of 112 gives 128.
@@ -130,7 +130,7 @@ def _choose_reduction(step: Resizing, frame_side: int, height: int, width: int) 
     if min(size) < 2 * MIN_OVERSAMPLING * frame_side:
         return 1
 
-    resize_factors = size / step.size_for(size)
+    resize_factors = size / step.compute_size(size)
     frame_factor = min(size) / frame_side
     max_factor = min(*resize_factors, frame_factor) / MIN_OVERSAMPLING
     return 1 << max(0, int(max_factor).bit_length() - 1)

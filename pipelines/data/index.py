@@ -12,7 +12,7 @@ from pipelines.data.leftovers import Leftovers
 from pipelines.data.lookup import ImageLookup
 from pipelines.io import folders
 from pipelines.io.folders import FolderContents
-from pipelines.io.geotiff import SIDECAR_ENDINGS
+from pipelines.io.geotiff import SIDECAR_SUFFIXES
 
 MAX_REPORTED_EXTENSIONS = 20
 
@@ -31,14 +31,14 @@ class FileIndex:
         self._contents: dict[str, FolderContents] = {}
         self._image_folders: set[str] = set()  # the folders in which a search has found images
 
-    def contents(self, folder: str | Path) -> FolderContents:
+    def list_folder(self, folder: str | Path) -> FolderContents:
         """Return the names of a folder's images, subfolders and other files, and cache them.
 
         The folder may be outside the root, or missing. Files in dataset.leave_out are omitted.
         """
         key = os.fspath(folder)
         if key not in self._contents:
-            contents = folders.list_folder(key) if os.path.isdir(key) else folders.EMPTY
+            contents = folders.list_folder(key) if os.path.isdir(key) else folders.EMPTY_CONTENTS
             if self.leftovers.leave_out:
                 prefix = f"{key}/".removeprefix(f"{self.root}/")
                 visible_names = [
@@ -56,38 +56,40 @@ class FileIndex:
 
     def list_subfolders(self, folder: Path) -> list[Path]:
         """Return the sorted paths of the folders directly inside a folder."""
-        return [folder / name for name in sorted(self.contents(folder).folders)]
+        return [folder / name for name in sorted(self.list_folder(folder).folders)]
 
-    def other_files(self, folder: Path) -> list[Path]:
+    def list_other_files(self, folder: Path) -> list[Path]:
         """Return the sorted paths of the files directly inside a folder that are not images."""
-        return [folder / name for name in sorted(self.contents(folder).others)]
+        return [folder / name for name in sorted(self.list_folder(folder).others)]
 
-    def images_under(self, folder: Path) -> list[str]:
+    def find_images(self, folder: Path) -> list[str]:
         """Return the sorted paths of the images at any depth, relative to the folder."""
-        tree = list(folders.walk_folders(folder, self.contents))
+        tree = list(folders.walk_folders(folder, self.list_folder))
         for prefix, contents in tree:
             if contents.images:
                 self._image_folders.add(os.path.normpath(folder / prefix))
         return sorted(prefix + name for prefix, contents in tree for name in contents.images)
 
-    def others_under(self, folder: Path) -> list[str]:
+    def find_other_files(self, folder: Path) -> list[str]:
         """Return the sorted paths of the non-image files at any depth, relative to the folder."""
-        tree = folders.walk_folders(folder, self.contents)
+        tree = folders.walk_folders(folder, self.list_folder)
         return sorted(prefix + name for prefix, contents in tree for name in contents.others)
 
     def has_images(self, folder: Path) -> bool:
         """Return whether a folder has an image at any depth."""
-        return any(contents.images for _, contents in folders.walk_folders(folder, self.contents))
+        return any(
+            contents.images for _, contents in folders.walk_folders(folder, self.list_folder)
+        )
 
     @cached_property
     def images(self) -> list[str]:
         """The sorted paths of all images under the root, relative to the root."""
-        return self.images_under(self.root)
+        return self.find_images(self.root)
 
     @cached_property
-    def others(self) -> list[str]:
+    def non_image_files(self) -> list[str]:
         """The sorted paths of all non-image files under the root, relative to the root."""
-        return self.others_under(self.root)
+        return self.find_other_files(self.root)
 
     @cached_property
     def lookup(self) -> ImageLookup:
@@ -121,20 +123,20 @@ class FileIndex:
             path
             for path in self.find_unclaimed()
             if os.path.normpath(os.path.dirname(path)) in self._image_folders
-            and not path.lower().endswith(SIDECAR_ENDINGS)
+            and not path.lower().endswith(SIDECAR_SUFFIXES)
         ]
         _warn_of_ignored_files(paths, self.root)
 
 
-def input_images(folder: Path) -> list[str]:
+def find_input_images(folder: Path) -> list[str]:
     """Return the sorted paths of the images in a command's input folder, relative to that folder.
 
     Raise an error if there is no image, and warn of the files that are not images.
     """
-    index = FileIndex(folders.existing_folder(folder))
+    index = FileIndex(folders.require_input_folder(folder))
     if not index.images:
         raise UserError(f"{folder} has no images.")
-    _warn_of_ignored_files(index.others, folder)
+    _warn_of_ignored_files(index.non_image_files, folder)
     return index.images
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from pipelines.core import DataError, UserError, log, report
-from pipelines.core.names import some
+from pipelines.core.names import format_list
 
-BY_SETTING = "by dataset.leave_out"
+BY_LEAVE_OUT = "by dataset.leave_out"
 SKIP_HINT = (
     "To continue without such examples, set loader.on_bad_file=skip. "
     "`pipelines check` lists them all."
@@ -32,7 +32,7 @@ class Leftovers:
     # The count and the first location for each message, such as "point(s) are left out by ...".
     counts: dict[str, tuple[int, str]] = field(default_factory=dict)
     # The entries of `leave_out` that have matched something in the data.
-    matched: set[str] = field(default_factory=set)
+    matched_entries: set[str] = field(default_factory=set)
     # The files that `leave_out` has matched.
     hidden_files: list[str] = field(default_factory=list)
     # The first error of each bad example that is skipped, by the example's name.
@@ -41,7 +41,7 @@ class Leftovers:
     unused_settings: dict[str, str] = field(default_factory=dict)
     _reported_names: set[str] = field(default_factory=set)
 
-    def count(self, what: str, reason: str, where: object, count: int = 1) -> None:
+    def count_left_out(self, what: str, reason: str, where: object, count: int = 1) -> None:
         """Count items that are left out, for a log line such as "3 point(s) are left out by X".
 
         In that example, `what` is "point(s)" and `reason` is "by X".
@@ -55,7 +55,7 @@ class Leftovers:
         """Return whether dataset.leave_out names a shape type, column or flag. Record a match."""
         if name not in self.leave_out:
             return False
-        self.matched.add(name)
+        self.matched_entries.add(name)
         return True
 
     def hides_file(self, path: str) -> bool:
@@ -63,18 +63,18 @@ class Leftovers:
         patterns = {name for name in self.leave_out if name == path or fnmatchcase(path, name)}
         if not patterns:
             return False
-        self.matched |= patterns
+        self.matched_entries |= patterns
         self.hidden_files.append(path)
-        self.count("file(s)", BY_SETTING, path)
+        self.count_left_out("file(s)", BY_LEAVE_OUT, path)
         return True
 
-    def refuse(self, name: str, cause: str, where: object, remedy: str = "") -> None:
+    def reject_unread(self, name: str, cause: str, where: object, remedy: str = "") -> None:
         """Report an error for an annotation that is not read, unless dataset.leave_out names it.
 
         `name` is the entry of dataset.leave_out that would allow it. Each name is reported once.
         """
         if self.is_left_out(name):
-            self.count(f"of `{name}`", BY_SETTING, where)
+            self.count_left_out(f"of `{name}`", BY_LEAVE_OUT, where)
         elif name not in self._reported_names:
             self._reported_names.add(name)
             names = ",".join([*self.leave_out, name])
@@ -103,7 +103,9 @@ class Leftovers:
             log.warning("Skipping %s", error)
         if errors:
             total_count = good_count + len(errors)
-            require_few_bad(len(errors), total_count, "listed", self.max_bad_share or 0, errors[-1])
+            check_bad_fraction(
+                len(errors), total_count, "listed", self.max_bad_share or 0, errors[-1]
+            )
         return tuple(error.where for error in errors)
 
     def note_unused_settings(self, settings: object, keys: Sequence[str], layout: str) -> None:
@@ -118,11 +120,12 @@ class Leftovers:
             key, layout = next(iter(self.unused_settings.items()))
             raise UserError(f"dataset.{key} does not apply to {layout}. Leave the setting out.")
 
-        unmatched = [name for name in self.leave_out if name not in self.matched]
+        unmatched = [name for name in self.leave_out if name not in self.matched_entries]
         if unmatched:
             raise UserError(
-                f"dataset.leave_out has {some(unmatched)}, but the data has no such shape type, "
-                "column or annotation file to leave out. A file's path is relative to the root."
+                f"dataset.leave_out has {format_list(unmatched)}, but the data has no such shape "
+                "type, column or annotation file to leave out. A file's path is relative to the "
+                "root."
             )
 
     def log_counts(self) -> None:
@@ -131,7 +134,7 @@ class Leftovers:
             log.info("%s %s, such as %s.", f"{count:,}", message, location)
 
 
-def require_few_bad(
+def check_bad_fraction(
     bad_count: int, total_count: int, kind: str, max_fraction: float, latest_error: DataError
 ) -> None:
     """Raise an error if more than `max_fraction` of the examples are bad.

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from pipelines.core import DataError, FieldSpec
-from pipelines.core.arrays import Array, numpy_for, sides_of
+from pipelines.core.arrays import Array, get_array_module, get_height_width
 from pipelines.core.geometry import Method, Size
 from pipelines.core.resizing import resize
 
@@ -28,15 +28,15 @@ class Resizing(LoadStep):
     method: Method
 
     @abstractmethod
-    def size_for(self, sizes: Array) -> Array:
+    def compute_size(self, sizes: Array) -> Array:
         """Return the size after the resize for each of [..., 2] heights and widths."""
 
     def __call__(self, image: Array, spec: FieldSpec) -> Array:
         # A field such as a super-resolution target stays `spec.scale` times the input's size.
-        size = self.size_for(sides_of(image) // spec.scale) * spec.scale
+        size = self.compute_size(get_height_width(image) // spec.scale) * spec.scale
         if isinstance(image, np.ndarray) and tuple(size.tolist()) == image.shape[:2]:
             return image
-        return resize(image, size, spec.resizing(self.method))
+        return resize(image, size, spec.get_resize_method(self.method))
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Resize(Resizing):
     size: Size
     method: Method = "antialias"
 
-    def size_for(self, sizes: Array) -> Array:
+    def compute_size(self, sizes: Array) -> Array:
         # The result is NumPy even for a tensor, so that a user's `fit` has a static shape.
         return np.full(tuple(sizes.shape), self.size, np.int32)
 
@@ -67,8 +67,8 @@ class ResizeKeepingAspect(Resizing):
     method: Method
     max_pixels: int
 
-    def size_for(self, sizes: Array) -> Array:
-        ops = numpy_for(sizes)
+    def compute_size(self, sizes: Array) -> Array:
+        ops = get_array_module(sizes)
         if self.side == "both":
             scaled = ops.asarray(sizes, np.float64) * self.amount
             new_sizes = ops.asarray(scaled, sizes.dtype.name)
@@ -84,7 +84,7 @@ class ResizeKeepingAspect(Resizing):
 
     def __call__(self, image: Array, spec: FieldSpec) -> Array:
         is_array = isinstance(image, np.ndarray)
-        if is_array and self.size_for(sides_of(image)).prod() > self.max_pixels:
+        if is_array and self.compute_size(get_height_width(image)).prod() > self.max_pixels:
             cause = (
                 f"after resizing, the image would be over {self.max_pixels:,} pixels "
                 "(dataset.max_pixels)."
@@ -113,8 +113,8 @@ class Pad(LoadStep):
     level: int
 
     def __call__(self, image: Array, spec: FieldSpec) -> Array:
-        ops = numpy_for(image)
-        margins = ops.maximum((self.side - sides_of(image) + 1) // 2, np.int32(0))
+        ops = get_array_module(image)
+        margins = ops.maximum((self.side - get_height_width(image) + 1) // 2, np.int32(0))
         padding = [(margins[0], margins[0]), (margins[1], margins[1]), (0, 0)]
         return ops.pad(image, padding, "constant", constant_values=self.level)
 

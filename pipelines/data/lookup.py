@@ -15,9 +15,9 @@ from urllib.parse import unquote
 import numpy as np
 
 from pipelines.core import DataError
-from pipelines.core.names import shared_length
-from pipelines.data.splits.folders import split_in_path, split_of_file
-from pipelines.io.folders import EXTENSIONS, as_on_disk
+from pipelines.core.names import count_common_parts
+from pipelines.data.splits.folders import detect_file_split, detect_path_split
+from pipelines.io.folders import IMAGE_EXTENSIONS, match_spelling_on_disk
 
 if TYPE_CHECKING:
     from pipelines.data.index import FileIndex
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # A folder with one of these words in its name holds masks or drawings named after the images.
 DERIVED_FOLDER = re.compile(r"mask|segmentation|overlay|visuali[sz]", re.I)
 # Competitions write a mask's image and class as one id, such as a.jpg_1.
-ID_WITH_CLASS = re.compile(rf"(?i).*(?:{'|'.join(map(re.escape, EXTENSIONS))})_([^/.]+)")
+ID_WITH_CLASS = re.compile(rf"(?i).*(?:{'|'.join(map(re.escape, IMAGE_EXTENSIONS))})_([^/.]+)")
 COMMON_EXTENSIONS = (".jpg", ".JPEG", ".png", ".jpeg", ".JPG")
 # If more images than this share a stem, they are narrowed down by folder before they are ranked.
 MAX_RANKED_CANDIDATES = 16
@@ -34,7 +34,7 @@ NUM_SAMPLED_NAMES = 100
 NAMES_PER_CHUNK = 1 << 16
 
 # One annotation file may name many images, so its split is cached.
-_detect_file_split_cached = lru_cache(maxsize=16)(split_of_file)
+_detect_file_split_cached = lru_cache(maxsize=16)(detect_file_split)
 
 
 class FolderStems(NamedTuple):
@@ -54,16 +54,16 @@ class ImageLookup:
         self._index = index
         self._folder_stems: dict[tuple[str, str], FolderStems] = {}
 
-    def in_folder(self, folder: str | Path, name: str) -> Sequence[str]:
+    def resolve_name(self, folder: str | Path, name: str) -> Sequence[str]:
         """Return the paths that a name could mean, relative to the folder.
 
         There is always at least one path, but its file need not exist.
         """
         name = name.replace("\\", "/").removeprefix("./")
-        if "." in name and name.lower().endswith(EXTENSIONS):
+        if "." in name and name.lower().endswith(IMAGE_EXTENSIONS):
             if name.isascii():
                 return (name,)
-            return (as_on_disk(os.path.join(folder, name)).removeprefix(f"{folder}/"),)
+            return (match_spelling_on_disk(os.path.join(folder, name)).removeprefix(f"{folder}/"),)
 
         subfolder, slash, stem = name.rpartition("/")
         extension, exceptions = self._get_stems(str(folder), subfolder)
@@ -71,14 +71,14 @@ class ImageLookup:
         if files:
             return [subfolder + slash + file for file in files]
 
-        class_name = class_in_id(name)
+        class_name = parse_class_from_id(name)
         if class_name and not os.path.lexists(f"{folder}/{name}{extension}"):
-            return self.in_folder(folder, name.removesuffix(f"_{class_name}"))
+            return self.resolve_name(folder, name.removesuffix(f"_{class_name}"))
         return (name + extension,)
 
     def is_in_folder(self, folder: str | Path, name: str) -> bool:
         """Return whether an image's name refers to a file that exists in the folder."""
-        path = as_on_disk(os.path.join(folder, self.in_folder(folder, name)[0]))
+        path = match_spelling_on_disk(os.path.join(folder, self.resolve_name(folder, name)[0]))
         return bool(name) and os.path.lexists(path) and not os.path.isdir(path)
 
     def resolve_names(
@@ -102,7 +102,7 @@ class ImageLookup:
             if is_id and subfolder in extensions:
                 return f"{prefix}{name}{extensions[subfolder]}"
 
-            path, *alternatives = self.in_folder(folder_path, name)
+            path, *alternatives = self.resolve_name(folder_path, name)
             if is_id and path.startswith(name) and not name.startswith("/"):
                 extension, exceptions = self._get_stems(folder_path, subfolder)
                 if not exceptions:
@@ -117,7 +117,7 @@ class ImageLookup:
         return np.fromiter(map(resolve, range(len(names)), names), object, len(names))
 
     @cached_property
-    def anywhere(self) -> "ImageSearch":
+    def root_search(self) -> "ImageSearch":
         """A search over all images under the root, for names whose folder is not known."""
         return ImageSearch(self._index.root, self._index.images)
 
@@ -125,7 +125,7 @@ class ImageLookup:
         """Return the stems of the files in `folder/subfolder`, which is listed on first use."""
         key = folder, subfolder
         if key not in self._folder_stems:
-            path = os.path.normpath(as_on_disk(os.path.join(folder, subfolder)))
+            path = os.path.normpath(match_spelling_on_disk(os.path.join(folder, subfolder)))
             self._folder_stems[key] = _index_stems(self._index.list_names(path))
         return self._folder_stems[key]
 
@@ -147,18 +147,18 @@ class ImageSearch:
             folder, _, file = image.rpartition("/")
             self._by_stem[_normalize_name(file.rpartition(".")[0] or file)].append(image)
             folders.add(folder)
-        self._split_by_folder = {folder: split_in_path(folder) for folder in folders}
+        self._split_by_folder = {folder: detect_path_split(folder) for folder in folders}
         self._splits = set(self._split_by_folder.values()) - {None}
 
-    def has_stem_of(self, path: str) -> bool:
+    def has_matching_stem(self, path: str) -> bool:
         """Return whether any image has the same stem as this file, such as a label file."""
-        return _normalize_name(stem_of(path)) in self._by_stem
+        return _normalize_name(get_stem(path)) in self._by_stem
 
-    def knows(self, name: str) -> bool:
+    def has_candidate(self, name: str) -> bool:
         """Return whether any image has the stem of this name, which may lack its extension."""
         return _to_search_key(name) in self._by_stem
 
-    def named(self, name: str) -> Sequence[str]:
+    def find_candidates(self, name: str) -> Sequence[str]:
         """Return all images that have the stem of this name, in whichever folder."""
         return self._by_stem.get(_to_search_key(name), ())
 
@@ -184,7 +184,7 @@ class ImageSearch:
         image_split = self._split_by_folder[image.rpartition("/")[0]]
         if expected_split in self._splits and image_split not in (None, expected_split):
             name_folder = name.replace("\\", "/").rpartition("/")[0]
-            if image_split != split_in_path(name_folder.lstrip("/")):
+            if image_split != detect_path_split(name_folder.lstrip("/")):
                 cause = (
                     f"{expected_split} has no image {name}, though {image_split} has. "
                     "Add it, or write its folder before its name."
@@ -207,7 +207,7 @@ class ImageSearch:
             folders = set(image.split("/")[:-1])
             is_preferred = image in self._preferred
             is_derived = any(map(DERIVED_FOLDER.search, folders - referring_folders))
-            matching_depth = shared_length([normalized_folders[::-1], name_folders[::-1]])
+            matching_depth = count_common_parts([normalized_folders[::-1], name_folders[::-1]])
             return (
                 normalized_path == literal_path,
                 is_preferred or not is_derived,
@@ -217,7 +217,7 @@ class ImageSearch:
                 len(folders & referring_folders),
                 folders <= referring_folders,
                 normalized_file == name_file,
-                stem_of(image) == stem_of(name),
+                get_stem(image) == get_stem(name),
             )
 
         candidates = self._narrow_candidates(_to_search_key(name), name_folders, referring_folders)
@@ -252,12 +252,12 @@ class ImageSearch:
         return sorted({image for group in small_groups or rarest_groups for image in group})
 
 
-def stem_of(path: str) -> str:
+def get_stem(path: str) -> str:
     """Return a file's name without its folders and its extension."""
     return os.path.splitext(os.path.basename(path))[0]
 
 
-def class_in_id(name: str) -> str:
+def parse_class_from_id(name: str) -> str:
     """Return the class in a competition's id, such as "1" in a.jpg_1, or "" for any other name."""
     match = ID_WITH_CLASS.fullmatch(name)
     return match[1] if match else ""
@@ -275,7 +275,7 @@ def _group_by_folder_name(images: Iterable[str]) -> dict[str, list[str]]:
 def _to_search_key(name: str) -> str:
     """Return an image's normalized stem. Only an image extension is removed, as ids have dots."""
     file = _normalize_name(name.replace("\\", "/").rpartition("/")[2])
-    return file.rpartition(".")[0] if file.endswith(EXTENSIONS) else file
+    return file.rpartition(".")[0] if file.endswith(IMAGE_EXTENSIONS) else file
 
 
 def _normalize_name(name: str) -> str:
@@ -301,7 +301,7 @@ def _are_plain_paths(names: np.ndarray) -> bool:
 
 def _index_stems(names: list[str]) -> FolderStems:
     """Return the main extension of a folder's file names, and the files that differ from it."""
-    image_names = (name for name in names if name.lower().endswith(EXTENSIONS))
+    image_names = (name for name in names if name.lower().endswith(IMAGE_EXTENSIONS))
     counts = Counter(name[name.rfind(".") :] for name in islice(image_names, NUM_SAMPLED_NAMES))
     if counts:
         extension = counts.most_common(1)[0][0]
@@ -318,7 +318,7 @@ def _index_stems(names: list[str]) -> FolderStems:
     images_by_stem = defaultdict(list)
     exceptions = {}
     for name in unusual_names:
-        if name.lower().endswith(EXTENSIONS):
+        if name.lower().endswith(IMAGE_EXTENSIONS):
             images_by_stem[unicodedata.normalize("NFC", name.rpartition(".")[0])].append(name)
         elif name + extension not in all_names:
             # An image may have no extension, or one that is not an image extension.

@@ -13,12 +13,12 @@ import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from pipelines.core import DataError, parallel
-from pipelines.core.names import some
+from pipelines.core.names import format_list
 from pipelines.data.annotations.base import AnnotationColumn
 from pipelines.data.data import Data
-from pipelines.data.examples import Examples, texts
+from pipelines.data.examples import Examples, to_object_array
 from pipelines.io import archives
-from pipelines.io.spreadsheet import inert
+from pipelines.io.spreadsheet import escape_cell
 
 # The contents of about this many examples are hashed. The rest go by file name and size.
 MAX_READ_EXAMPLES = 100_000
@@ -44,7 +44,7 @@ class Manifest:
 
     names: np.ndarray  # escaped as they are in a CSV file
     hashes: np.ndarray  # [examples, FILES + files of an example], with the columns above
-    common: dict[str, int]  # the hash of each file that many examples read, by path
+    common_hashes: dict[str, int]  # the hash of each file that many examples read, by path
     sampling: Sampling
 
     def take(self, rows: np.ndarray) -> "Manifest":
@@ -61,13 +61,15 @@ class Manifest:
         return (
             hashes.shape == other_hashes.shape
             and np.array_equal(hashes[compared_rows], other_hashes[compared_rows])
-            and list(self.common.values()) == list(other.common.values())
+            and list(self.common_hashes.values()) == list(other.common_hashes.values())
         )
 
 
-def sampling_for(table: Examples, count: int) -> Sampling:
+def choose_sampling(table: Examples, count: int) -> Sampling:
     """Choose how sparsely to read `count` of a table's examples, so that hashing stays quick."""
-    container_bytes = sum(size_or_zero(os.path.join(table.root, name)) for name in table.containers)
+    container_bytes = sum(
+        get_size_or_zero(os.path.join(table.root, name)) for name in table.containers
+    )
     max_examples = MAX_READ_EXAMPLES if table.files else MAX_LOADED_EXAMPLES
     step_for_count = count / max_examples
     step_for_bytes = container_bytes * count / len(table) / MAX_READ_BYTES
@@ -77,18 +79,21 @@ def sampling_for(table: Examples, count: int) -> Sampling:
     return step, max(BLOCK_BYTES, bytes_per_file)
 
 
-def manifest_of(data: Data, rows: np.ndarray, is_used: np.ndarray, sampling: Sampling) -> Manifest:
+def build_manifest(
+    data: Data, rows: np.ndarray, is_used: np.ndarray, sampling: Sampling
+) -> Manifest:
     """Hash these rows of the table. Where `is_used` is false, a row's files are not hashed."""
     table = data.table
     step, max_read_bytes = sampling
     max_file_size = data.dataset.max_record_bytes
-    get_cached_size = functools.lru_cache(maxsize=4096)(size_or_zero)
+    get_cached_size = functools.lru_cache(maxsize=4096)(get_size_or_zero)
 
     def hash_row(row: int) -> list[int]:
         """Return one row of `Manifest.hashes`, with 0 in place of its LABELS hash."""
         key = _make_example_key(table, row)
         paths = [
-            table.path(row, part) if column[row] else "" for part, column in enumerate(table.files)
+            table.get_path(row, part) if column[row] else ""
+            for part, column in enumerate(table.files)
         ]
         # Names and sizes stand in for the contents of an example that is not read.
         file_hashes = [get_cached_size(path) for path in paths]
@@ -97,37 +102,43 @@ def manifest_of(data: Data, rows: np.ndarray, is_used: np.ndarray, sampling: Sam
         is_read = _hash(key) % step == 0
         if is_read:
             with suppress(DataError):  # Loading reports the error.
-                if table.record(row) >= 0:
-                    file_hashes[0] = _hash(table.file(row))
-                    image_hash = _hash(data.reader.encoded_image(table, row))
+                if table.get_record_index(row) >= 0:
+                    file_hashes[0] = _hash(table.get_input_file(row))
+                    image_hash = _hash(data.reader.get_encoded_image(table, row))
                 elif any(paths):
                     file_hashes = [
                         _hash_file(path, max_read_bytes, max_file_size) for path in paths
                     ]
                     image_hash = file_hashes[0] or image_hash
                 else:
-                    image_hash = _hash(data.load(row)[data.schema.images[0]].tobytes())
+                    image_hash = _hash(data.load(row)[data.schema.image_names[0]].tobytes())
         return [is_read, image_hash, 0, *file_hashes]
 
     hashes = np.zeros((len(rows), FILES + len(table.files)), np.uint64)
-    row_hashes = parallel.each(hash_row, rows[is_used].tolist(), "Hashing the examples")
+    row_hashes = parallel.map_with_progress(
+        hash_row, rows[is_used].tolist(), "Hashing the examples"
+    )
     hashes[is_used] = np.fromiter(row_hashes, (np.uint64, hashes.shape[1]))
 
     # Consecutive tiles of a scene have the same labels, which may be large.
     hash_labels = _hash if table.corners is None else functools.lru_cache(maxsize=1)(_hash)
     hashes[:, LABELS] = np.fromiter(map(hash_labels, _iterate_labels(data, rows)), np.uint64)
 
-    names = texts([inert(name) for name in table.names[rows]])
+    names = to_object_array([escape_cell(name) for name in table.names[rows]])
     return Manifest(names, hashes, _hash_common_files(table), sampling)
 
 
-def changes(saved: Manifest, current: Manifest, is_compared: np.ndarray, table: Examples) -> str:
+def describe_changes(
+    saved: Manifest, current: Manifest, is_compared: np.ndarray, table: Examples
+) -> str:
     """Return a message that lists the examples added, removed, changed or relabelled.
 
     `is_compared` has an entry for each row of `saved`, and `table` has the rows of `current`.
     """
     changed_files = [
-        name for name, file_hash in current.common.items() if saved.common.get(name) != file_hash
+        name
+        for name, file_hash in current.common_hashes.items()
+        if saved.common_hashes.get(name) != file_hash
     ]
     relabelled = []
     saved_rows = {name: row for row, name in enumerate(saved.names)}
@@ -141,7 +152,7 @@ def changes(saved: Manifest, current: Manifest, is_compared: np.ndarray, table: 
             relabelled.append(name)
         for part, file_hash in enumerate(current_hashes[FILES:]):
             if file_hash not in saved_hashes[FILES:]:
-                file = table.where(row) if table.containers else table.files[part][row]
+                file = table.get_location(row) if table.containers else table.files[part][row]
                 changed_files.append(file)
 
     count_changes = Counter(current.names)
@@ -152,7 +163,9 @@ def changes(saved: Manifest, current: Manifest, is_compared: np.ndarray, table: 
         "Changed": list(dict.fromkeys(changed_files)),
         "Relabelled": list(dict.fromkeys(relabelled)),
     }
-    sentences = [f"{change}: {some(names)}." for change, names in names_by_change.items() if names]
+    sentences = [
+        f"{change}: {format_list(names)}." for change, names in names_by_change.items() if names
+    ]
     if not sentences:
         return "Its examples are in another order."
     return " ".join(sentences)
@@ -162,8 +175,8 @@ def _make_example_key(table: Examples, row: int) -> str:
     """Return a name for a row that stays the same when its file moves to another class folder."""
     path = table.files[0][row] if table.files else ""
     file_name: str = os.path.basename(path)
-    if table.record(row) >= 0:
-        return f"{file_name}#{table.record(row)}"
+    if table.get_record_index(row) >= 0:
+        return f"{file_name}#{table.get_record_index(row)}"
     if file_name:
         return file_name
     return f"{table.splits[row]} {table.names[row]} {table.root}"
@@ -208,7 +221,7 @@ def _iterate_fingerprints(
     for row in rows.tolist():
         if annotations and annotations.values[row] is not previous_value:
             previous_value = annotations.values[row]
-            fingerprint = annotations.fingerprint(row)
+            fingerprint = annotations.compute_fingerprint(row)
         yield fingerprint
 
 
@@ -226,19 +239,19 @@ def _hash_file(path: str, max_read_bytes: int, max_file_size: float) -> int:
 
     A file over `max_file_size` is never opened. An empty or missing file gives 0.
     """
-    size = size_or_zero(path)
+    size = get_size_or_zero(path)
     if not size:
         return 0
 
     hasher = xxh3_64(b"%d" % size)
     if size <= max_file_size:
         stride = BLOCK_BYTES * math.ceil(size / max_read_bytes)
-        for block in blocks_of(path, BLOCK_BYTES, stride, size):
+        for block in read_blocks(path, BLOCK_BYTES, stride, size):
             hasher.update(block)
     return hasher.intdigest()
 
 
-def blocks_of(path: str, length: int, stride: int, size: int) -> Iterator[bytes]:
+def read_blocks(path: str, length: int, stride: int, size: int) -> Iterator[bytes]:
     """Yield `length` bytes at every `stride` bytes of a file whose size is `size`.
 
     A read error ends the blocks silently, because loading reports it.
@@ -251,10 +264,10 @@ def blocks_of(path: str, length: int, stride: int, size: int) -> Iterator[bytes]
             yield file.read(length)
 
 
-def size_or_zero(path: str) -> int:
+def get_size_or_zero(path: str) -> int:
     """Return a file's size in bytes, or 0 for a folder or a file that cannot be accessed."""
     try:
-        return 0 if os.path.isdir(path) else archives.size_of(path)
+        return 0 if os.path.isdir(path) else archives.get_file_size(path)
     except OSError:
         return 0
 

@@ -7,24 +7,24 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.core import FieldSpec, Kind, Schema, Size
-from pipelines.core.errors import DataError, UserError, faults_so_far, log, report, warn
-from pipelines.core.names import some
+from pipelines.core.errors import DataError, UserError, count_collected_errors, log, report, warn
+from pipelines.core.names import format_list
 from pipelines.core.raster import Raster
 from pipelines.core.settings import LoaderSettings
 from pipelines.data import bands
 from pipelines.data.annotations.masks import MaskColumn
 from pipelines.data.data import Data
 from pipelines.data.dataset import Dataset
-from pipelines.data.examples import Examples, first_readable
+from pipelines.data.examples import Examples, read_first_valid
 from pipelines.data.formats import unread
-from pipelines.data.formats.reading import boxes_hint
+from pipelines.data.formats.reading import suggest_boxes_dataset
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
 from pipelines.data.labels import classes
-from pipelines.data.labels.cells import offset_of
+from pipelines.data.labels.cells import compute_target_offset
 from pipelines.data.leftovers import Leftovers
 from pipelines.data.splits.holdout import assign_splits
-from pipelines.data.splits.stated import Splitter
+from pipelines.data.splits.predefined import Splitter
 
 NUM_TRIAL_LOADS = 20  # examples loaded before the annotations are reported as empty
 
@@ -42,7 +42,7 @@ def open_data(
     `inherited_classes` are those of an earlier run, which keep the first class indices.
     """
     index = open_index(dataset, root, loader)
-    earlier_error_count = faults_so_far()
+    earlier_error_count = count_collected_errors()
     try:
         data = list_data(
             dataset, index, inherited_classes=inherited_classes, has_relative_crop=has_relative_crop
@@ -55,15 +55,15 @@ def open_data(
 
     # A detection dataset that is read as another kind may also seem to have a single class.
     has_no_classes = uses_labels and "label" in dataset.fields and len(data.schema.classes) < 2
-    has_new_errors = faults_so_far() > earlier_error_count
+    has_new_errors = count_collected_errors() > earlier_error_count
     reads_annotations = "boxes" in dataset.fields or "mask" in dataset.fields
     if not reads_annotations and (has_no_classes or has_new_errors):
-        hint = boxes_hint(index)
+        hint = suggest_boxes_dataset(index)
         if hint:
             report(DataError(hint, kind="boxes"))
     del index  # The index may hold a million names.
 
-    data = data.divided(assign_splits(data.table, data.labels, data.dataset))
+    data = data.with_splits(assign_splits(data.table, data.labels, data.dataset))
     _warn_of_absent_classes(data)
     _check_training_annotations(data)
     return _add_band_statistics(data)
@@ -81,12 +81,12 @@ def _add_annotation_hint(error: UserError, dataset: Dataset, index: FileIndex) -
         return None
 
     if "image_boxes" not in str(error):
-        hint = boxes_hint(index)
+        hint = suggest_boxes_dataset(index)
         if hint:
             return f"{hint} With the current dataset, the error is: {error}"
 
     if has_masks and not isinstance(error, DataError):
-        description = unread.describe_first(index.root, index.find_unclaimed())
+        description = unread.describe_first_unread_file(index.root, index.find_unclaimed())
         if description:
             return f"{error} {description}"
     return None
@@ -94,7 +94,7 @@ def _add_annotation_hint(error: UserError, dataset: Dataset, index: FileIndex) -
 
 def open_index(dataset: Dataset, root: Path, loader: LoaderSettings | None) -> FileIndex:
     """Return a file index for the root that obeys dataset.leave_out and loader.on_bad_file."""
-    leave_out = dataset.adapted.settings.leave_out or ()
+    leave_out = dataset.loading_parts.settings.leave_out or ()
     leftovers = Leftovers((leave_out,) if isinstance(leave_out, str) else leave_out)
 
     loader = loader or LoaderSettings()
@@ -117,19 +117,19 @@ def list_data(
     `saved_names` is passed to the `Splitter`, which explains it.
     """
     if trained_schema:
-        dataset = dataset.as_trained(trained_schema)
+        dataset = dataset.with_trained_bands(trained_schema)
     splitter = Splitter(index, saved_names)
-    table = dataset.adapted.reader.list_examples(index, splitter)
+    table = dataset.loading_parts.reader.list_examples(index, splitter)
 
     index.log_leftovers()
     skipped = index.leftovers.log_skipped(len(table))
     # A run's settings need not all apply to other data on which it is scored.
     if not trained_schema:
         index.leftovers.require_settings_used()
-    if not len(table.rows_of("train")):
+    if not len(table.find_rows("train")):
         raise UserError(f"{index.root} has no training examples.")
 
-    size = dataset.adapted.reader.choose_size(table, dataset.adapted.images)
+    size = dataset.loading_parts.reader.choose_size(table, dataset.loading_parts.images)
     if size:
         dataset = replace(dataset, size=size)
 
@@ -139,7 +139,7 @@ def list_data(
             dataset = replace(dataset, raster=raster)
             # The functions of a user's sources still use the dataset that decodes 8-bit images.
             if table.sources:
-                table = dataset.adapted.reader.list_examples(index, splitter)
+                table = dataset.loading_parts.reader.list_examples(index, splitter)
         _check_nodata_applies(dataset, table)
 
     table, schema = _build_schema(dataset, table, trained_schema, inherited_classes)
@@ -150,7 +150,7 @@ def list_data(
 
 def _check_nodata_applies(dataset: Dataset, table: Examples) -> None:
     """Raise an error if dataset.nodata is set, but the data has neither rasters nor masks."""
-    has_nodata = dataset.adapted.settings.nodata not in (None, "none")
+    has_nodata = dataset.loading_parts.settings.nodata not in (None, "none")
     if has_nodata and not dataset.raster and not isinstance(table.annotations, MaskColumn):
         raise UserError(
             "dataset.nodata does not apply to 8-bit images with no masks. Leave it out."
@@ -163,7 +163,7 @@ def _add_frame(data: Data, trained_schema: Schema | None) -> Data:
     def find_first_size() -> Size:
         if trained_schema:
             return trained_schema.fixed_size
-        return data.schema.size_of(first_readable(data.table, data.load))
+        return data.schema.get_example_size(read_first_valid(data.table, data.load))
 
     frame = data.geometry.choose_frame(find_first_size)
     if frame and data.geometry.required_size not in (None, frame.size):
@@ -176,14 +176,14 @@ def _add_frame(data: Data, trained_schema: Schema | None) -> Data:
 
 def _build_image_loader(dataset: Dataset, has_relative_crop: bool) -> ImageLoader:
     """Return the dataset's image loader, set for whether training has a relative crop."""
-    images = dataset.adapted.images
+    images = dataset.loading_parts.images
     return replace(images, geometry=replace(images.geometry, has_relative_crop=has_relative_crop))
 
 
 def _detect_training_raster(dataset: Dataset, table: Examples) -> Raster | None:
     """Return the `Raster` that most of a few training images are, or None for 8-bit images."""
-    parts = dataset.adapted
-    train_rows = table.rows_of("train")
+    parts = dataset.loading_parts
+    train_rows = table.find_rows("train")
     names = table.files[0] if table.files else table.names
 
     def load(index: int) -> object:
@@ -203,7 +203,7 @@ def _warn_of_absent_classes(data: Data) -> None:
         if class_index in present_indices and count == 0
     ]
     if absent_names:
-        cause = f"train has no example of {some(absent_names, 10)}, which val or test has."
+        cause = f"train has no example of {format_list(absent_names, 10)}, which val or test has."
         warn(f"{cause} Add some, or remove the class.", kind="absent class", where=data.root)
 
 
@@ -214,8 +214,8 @@ def _check_training_annotations(data: Data) -> None:
         return
 
     # A small dataset.limit is for a quick trial, whose examples may happen to be empty.
-    rows = data.table.rows_of("train") if data.dataset.limit else data.splits["train"]
-    cause = annotations.why_nothing_to_learn(rows)
+    rows = data.table.find_rows("train") if data.dataset.limit else data.splits["train"]
+    cause = annotations.explain_nothing_to_learn(rows)
     if cause:
         # Examples that fail to load are the likelier cause, so their errors come first.
         for row in rows[:NUM_TRIAL_LOADS]:
@@ -229,7 +229,7 @@ def _add_band_statistics(data: Data) -> Data:
         return data
 
     train_rows = data.splits["train"]
-    input_field = data.schema.images[0]
+    input_field = data.schema.image_names[0]
     raster = bands.measure_bands(
         data.dataset.raster,
         lambda index: data.load(train_rows[index])[input_field],
@@ -248,11 +248,11 @@ def _add_band_statistics(data: Data) -> Data:
 
 def _log_bands(raster: Raster) -> None:
     """Log which bands are read, how they are clipped, and which are displayed as RGB."""
-    description = f"bands {some(raster.bands, 20)} of {raster.form}"
+    description = f"bands {format_list(raster.bands, 20)} of {raster.form}"
     if raster.window:
         low, high = raster.window
         description += f", clipped from {low:g} to {high:g}"
-    log.info("The images are %s; shown as %s.", description, some(raster.colours))
+    log.info("The images are %s; shown as %s.", description, format_list(raster.colours))
 
 
 def _build_schema(
@@ -268,7 +268,7 @@ def _build_schema(
     """
     specs = {
         name: replace(spec, classes=table.classes.get(name, spec.classes))
-        for name, spec in dataset.adapted.images.specs.items()
+        for name, spec in dataset.loading_parts.images.specs.items()
         if spec.kind not in (Kind.LABEL, Kind.ONE_HOT) or name in table.columns
     }
 
@@ -277,10 +277,10 @@ def _build_schema(
     class_field = Schema(fields=specs, size=None).class_field
     if class_field:
         if not table.classes.get(class_field):
-            table = classes.spelled_alike(table, class_field, dataset.similar_classes)
+            table = classes.merge_similar_classes(table, class_field, dataset.similar_classes)
         data_classes = _find_class_names(dataset, table, class_field, trained_schema)
         class_names = tuple(dict.fromkeys([*inherited_classes, *data_classes]))
-        table = classes.with_slots(table, class_field, class_names)
+        table = classes.encode_labels(table, class_field, class_names)
         specs[class_field] = replace(specs[class_field], classes=class_names)
         spare_classes = max(0, (dataset.num_classes or 0) - len(class_names))
 
@@ -310,7 +310,7 @@ def _find_class_names(
         return trained_schema.classes
     if table.classes.get(class_field):
         return table.classes[class_field]
-    return classes.ordered_classes(table.columns[class_field], dataset.num_classes)
+    return classes.sort_class_names(table.columns[class_field], dataset.num_classes)
 
 
 def _renumber_as_trained(
@@ -325,7 +325,9 @@ def _renumber_as_trained(
         if spec.kind is Kind.VALUE and name in table.classes:
             trained_spec = trained_schema.fields[name]
             new_specs[name] = trained_spec
-            table = classes.with_entries(table, name, trained_spec.classes, may_lack=name == "tags")
+            table = classes.reorder_vector_field(
+                table, name, trained_spec.classes, allow_missing=name == "tags"
+            )
         elif spec.holds_ids and spec.kind is not Kind.LABEL:
             trained_names = trained_schema.fields[name].classes
             new_specs[name] = replace(spec, classes=trained_names)
@@ -337,8 +339,8 @@ def _renumber_as_trained(
                 table = replace(table, annotations=annotations)
             elif spec.classes != trained_names[: len(spec.classes)]:
                 raise UserError(
-                    f"This data's {name} field has the classes {some(spec.classes)}, but the run "
-                    f"was trained on {some(trained_names)}."
+                    f"This data's {name} field has the classes {format_list(spec.classes)}, but "
+                    f"the run was trained on {format_list(trained_names)}."
                 )
     return table, new_specs
 
@@ -348,7 +350,9 @@ def _add_value_offsets(table: Examples, specs: dict[str, FieldSpec]) -> dict[str
     specs = dict(specs)
     for name, column in table.columns.items():
         if name in specs and specs[name].kind is Kind.VALUE and column.dtype == np.float64:
-            specs[name] = replace(specs[name], offset=offset_of(column.reshape(len(table), -1)))
+            specs[name] = replace(
+                specs[name], offset=compute_target_offset(column.reshape(len(table), -1))
+            )
     return specs
 
 
@@ -359,5 +363,5 @@ def _count_training_pixels(table: Examples) -> tuple[int, ...]:
     """
     if table.pixel_counts is None:
         return ()
-    counts = table.pixel_counts[table.rows_of("train")].sum(axis=0, dtype=np.int64)
+    counts = table.pixel_counts[table.find_rows("train")].sum(axis=0, dtype=np.int64)
     return tuple(counts.tolist())

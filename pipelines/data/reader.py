@@ -9,7 +9,7 @@ from pipelines.data.examples import ORIGINAL_SIZE, Examples
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
 from pipelines.data.settings import DatasetSettings
-from pipelines.data.splits.stated import Splitter
+from pipelines.data.splits.predefined import Splitter
 from pipelines.io.decoding import File
 
 
@@ -37,7 +37,7 @@ class Reader(ABC):
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
         """Load one row's fields that are not table columns, and its input's original size."""
-        example = images.load(self.encoded_image(examples, row))
+        example = images.load(self.get_encoded_image(examples, row))
         if examples.annotations is None:
             return example
 
@@ -45,11 +45,11 @@ class Reader(ABC):
         try:
             return example | examples.annotations.load(row, (height, width))
         except DataError as error:
-            raise error.at(examples.path(row)) from error
+            raise error.with_location(examples.get_path(row)) from error
 
-    def encoded_image(self, examples: Examples, row: int) -> File:
+    def get_encoded_image(self, examples: Examples, row: int) -> File:
         """Return a row's input image as a path or as bytes, without any label in its record."""
-        return examples.file(row)
+        return examples.get_input_file(row)
 
     def choose_size(self, examples: Examples, images: ImageLoader) -> Size | None:
         """Return a value for dataset.size that suits the data, or None to keep the setting."""

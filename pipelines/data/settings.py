@@ -46,6 +46,6 @@ class DatasetSettings:
     raster: Raster | None = None  # Not a user setting: it is detected, or comes from a run.
 
 
-def as_size(size: int | Size) -> Size:
+def to_size(size: int | Size) -> Size:
     """Return a size as a height and a width. A single number is the side of a square."""
     return (size, size) if isinstance(size, int) else size

@@ -13,12 +13,18 @@ import numpy as np
 from pipelines.core import Example, Size, UserError
 from pipelines.core.names import SPLITS
 from pipelines.data.annotations.base import AnnotationColumn
-from pipelines.data.examples import ORIGINAL_SIZE, Examples, relative, repeated, texts
+from pipelines.data.examples import (
+    ORIGINAL_SIZE,
+    Examples,
+    repeat_values,
+    to_object_array,
+    to_relative_path,
+)
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
 from pipelines.data.reader import Reader
-from pipelines.data.splits.stated import Listing, Splitter
-from pipelines.io.folders import EXTENSIONS
+from pipelines.data.splits.predefined import Listing, Splitter
+from pipelines.io.folders import IMAGE_EXTENSIONS
 
 if TYPE_CHECKING:
     from pipelines.data.dataset import Dataset
@@ -99,8 +105,8 @@ class SourceReader(Reader):
             raise UserError(f"{index.root} has no training examples.")
 
         examples = _to_examples(sources, index.root, f"{type(self.dataset).__name__}.read does")
-        row_splits = repeated(list(sources), [source.count for source in sources.values()])
-        return splitter.split(Listing(examples, stated=row_splits)).examples
+        row_splits = repeat_values(list(sources), [source.count for source in sources.values()])
+        return splitter.split(Listing(examples, annotated_splits=row_splits)).examples
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
         assert examples.records is not None
@@ -116,7 +122,7 @@ class SourceReader(Reader):
 def to_sources(examples: Examples, reader: Reader, images: ImageLoader) -> dict[str, Source]:
     """Convert a built-in dataset's table to a `Source` for each split, for `super().read`."""
     return {
-        split: to_source(examples.take(examples.rows_of(split)), reader, images)
+        split: to_source(examples.take(examples.find_rows(split)), reader, images)
         for split in SPLITS
         if split in examples.splits
     }
@@ -134,12 +140,12 @@ def to_source(examples: Examples, reader: Reader, images: ImageLoader) -> Source
         return example
 
     def list_files(row: int) -> list[str]:
-        return [examples.path(row, part) for part in range(len(examples.files))]
+        return [examples.get_path(row, part) for part in range(len(examples.files))]
 
     def get_annotation_key(row: int) -> bytes:
         if examples.annotations is None or examples.containers:
             return b""
-        return examples.annotations.source_key(row)
+        return examples.annotations.compute_source_fingerprint(row)
 
     return Source(
         count=len(examples),
@@ -147,7 +153,7 @@ def to_source(examples: Examples, reader: Reader, images: ImageLoader) -> Source
         name=examples.names.__getitem__,
         files=list_files,
         given=get_annotation_key,
-        where=examples.where,
+        where=examples.get_location,
         columns=examples.columns,
         shapes=examples.shapes,
         classes=examples.classes,
@@ -164,19 +170,21 @@ def _to_examples(sources: dict[str, Source], root: Path, layout: str) -> Example
             raise UserError(f"The {split} Source lacks train's column {missing_columns.pop()}.")
 
     rows = [(source, index) for source in sources.values() for index in range(source.count)]
-    names = texts([source.name(index) for source, index in rows])
+    names = to_object_array([source.name(index) for source, index in rows])
 
     files_by_row = [
-        [relative(os.path.abspath(file), root) for file in source.files(index)]
+        [to_relative_path(os.path.abspath(file), root) for file in source.files(index)]
         for source, index in rows
     ]
     common_files = _find_common_files(names, files_by_row)
     exclusive_files = [
         [file for file in files if file not in common_files] for files in files_by_row
     ]
-    file_columns = tuple(texts(column) for column in zip_longest(*exclusive_files, fillvalue=""))
+    file_columns = tuple(
+        to_object_array(column) for column in zip_longest(*exclusive_files, fillvalue="")
+    )
 
-    locations = texts([(source.where or source.name)(index) for source, index in rows])
+    locations = to_object_array([(source.where or source.name)(index) for source, index in rows])
     return Examples(
         root=root,
         layout=layout,
@@ -185,7 +193,7 @@ def _to_examples(sources: dict[str, Source], root: Path, layout: str) -> Example
         common_files=tuple(sorted(common_files)),
         records=np.array([index for _, index in rows], int),
         sources=sources,
-        annotations=SourceKeys(texts([source.given(index) for source, index in rows])),
+        annotations=SourceKeys(to_object_array([source.given(index) for source, index in rows])),
         columns={
             name: np.concatenate([source.columns[name] for source in sources.values()])
             for name in train.columns
@@ -193,7 +201,7 @@ def _to_examples(sources: dict[str, Source], root: Path, layout: str) -> Example
         shapes=train.shapes,
         classes=train.classes,
         groups=_concatenate_groups(sources),
-        places=(locations, repeated([""], [len(rows)])),
+        locations=(locations, repeat_values([""], [len(rows)])),
     )
 
 
@@ -219,5 +227,5 @@ def _find_common_files(names: np.ndarray, files_by_row: list[list[str]]) -> set[
     return {
         file
         for file, count in use_counts.items()
-        if count > 1 and (count == example_count or not file.lower().endswith(EXTENSIONS))
+        if count > 1 and (count == example_count or not file.lower().endswith(IMAGE_EXTENSIONS))
     }

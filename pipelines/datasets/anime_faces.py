@@ -10,11 +10,11 @@ from pipelines.data.dataset import Dataset
 from pipelines.data.examples import Examples
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
-from pipelines.data.layouts.shards import features_of, list_tfrecords
+from pipelines.data.layouts.shards import list_tfrecords, read_features
 from pipelines.data.load_steps import LoadStep, Resize
 from pipelines.data.reader import Reader
-from pipelines.data.settings import Side, as_size
-from pipelines.data.splits.stated import Splitter
+from pipelines.data.settings import Side, to_size
+from pipelines.data.splits.predefined import Splitter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class AnimeFaces(Dataset):
         return FacesReader(self)
 
     def preprocessing(self) -> list[LoadStep]:
-        return [Resize(as_size(self.size), "area")]
+        return [Resize(to_size(self.size), "area")]
 
 
 class FacesReader(Reader):
@@ -40,13 +40,13 @@ class FacesReader(Reader):
         listing = list_tfrecords(index, self.dataset.max_record_bytes)
         return splitter.split(listing).examples
 
-    def encoded_image(self, examples: Examples, row: int) -> bytes:
-        return features_of(examples, row).blob("file_bytes")
+    def get_encoded_image(self, examples: Examples, row: int) -> bytes:
+        return read_features(examples, row).get_bytes("file_bytes")
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
         """Load one face. With dataset.channels=1, grey is the unweighted mean of R, G and B."""
         rgb_decoder = replace(images.decoder, channels=3)
-        pixels = rgb_decoder.decode(self.encoded_image(examples, row))
+        pixels = rgb_decoder.decode(self.get_encoded_image(examples, row))
         if self.dataset.channels == 1 and not self.dataset.raster:
             pixels = np.rint(pixels.mean(axis=-1, keepdims=True)).astype(np.uint8)
         return images.load(pixels)

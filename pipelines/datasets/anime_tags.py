@@ -10,14 +10,14 @@ from pydantic import PositiveInt
 from pipelines.core import DataError, Example, Frame, Kind, Size, UserError
 from pipelines.data.annotations.base import AnnotationColumn
 from pipelines.data.dataset import Dataset
-from pipelines.data.examples import REPAIRED, Examples, first_readable
+from pipelines.data.examples import REPAIRED, Examples, read_first_valid
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
-from pipelines.data.layouts.shards import features_of, list_tfrecords
+from pipelines.data.layouts.shards import list_tfrecords, read_features
 from pipelines.data.load_steps import LoadStep, Pad
 from pipelines.data.reader import Reader
-from pipelines.data.settings import Side, as_size
-from pipelines.data.splits.stated import Splitter
+from pipelines.data.settings import Side, to_size
+from pipelines.data.splits.predefined import Splitter
 
 MID_GREY = 128
 
@@ -40,7 +40,7 @@ class AnimeTags(Dataset):
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
         """Return a frame whose crop has the aspect ratio of `size` and fits in `crop_size`."""
-        size = as_size(self.size)
+        size = to_size(self.size)
         crop_height, crop_width = (max(1, self.crop_size * length // max(size)) for length in size)
         return Frame(size=size, window=(crop_height, crop_width), method="area")
 
@@ -48,7 +48,7 @@ class AnimeTags(Dataset):
 class TagCounts(AnnotationColumn):
     """A column with the number of tags that each record must have. The tags stay in the record."""
 
-    def fingerprint(self, row: int) -> bytes:
+    def compute_fingerprint(self, row: int) -> bytes:
         return b""  # The record itself is hashed, and that covers its tags.
 
 
@@ -63,9 +63,9 @@ class TagsReader(Reader):
         examples = splitter.split(list_tfrecords(index, self.dataset.max_record_bytes)).examples
 
         def count_tags(row: int) -> int:
-            return len(features_of(examples, row).floats("label"))
+            return len(read_features(examples, row).get_floats("label"))
 
-        num_stored_tags = first_readable(examples, count_tags)
+        num_stored_tags = read_first_valid(examples, count_tags)
         num_tags = self.dataset.num_tags or num_stored_tags
         if num_tags > num_stored_tags:
             raise UserError(
@@ -76,20 +76,20 @@ class TagsReader(Reader):
         tag_counts = TagCounts(np.full(len(examples), num_stored_tags, np.int32))
         return replace(examples, shapes={"tags": (num_tags,)}, annotations=tag_counts)
 
-    def encoded_image(self, examples: Examples, row: int) -> bytes:
-        return features_of(examples, row).blob("file_bytes")
+    def get_encoded_image(self, examples: Examples, row: int) -> bytes:
+        return read_features(examples, row).get_bytes("file_bytes")
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
         """Load one image with its tags. Raise DataError if it has the wrong number of tags."""
         assert examples.annotations is not None
-        features = features_of(examples, row)
-        tags = features.floats("label")
+        features = read_features(examples, row)
+        tags = features.get_floats("label")
         expected_count = examples.annotations.values[row]
         if len(tags) != expected_count:
             cause = f"it has {len(tags)} tags, but the first record has {expected_count}."
             raise DataError(cause, kind="bad record")
 
-        example = _load_or_repair(features.blob("file_bytes"), images)
+        example = _load_or_repair(features.get_bytes("file_bytes"), images)
         return example | {"tags": tags[: self.dataset.num_tags]}
 
 
@@ -100,7 +100,7 @@ def _load_or_repair(jpeg: bytes, images: ImageLoader) -> Example:
     except DataError as error:
         if "truncated" not in error.cause:
             raise
-        pixels = images.decoder.recover(jpeg)
+        pixels = images.decoder.decode_truncated_jpeg(jpeg)
         if pixels is None:
             raise
         return images.load(pixels) | {REPAIRED: np.array(True)}

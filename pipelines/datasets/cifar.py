@@ -11,18 +11,18 @@ import pooch
 
 from pipelines.core import DataError, Example, Kind, UserError
 from pipelines.data.dataset import Dataset
-from pipelines.data.examples import Examples, texts
+from pipelines.data.examples import Examples, to_object_array
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
 from pipelines.data.layouts.shards import ShardsBySplit, list_shards
 from pipelines.data.load_steps import LoadStep, Resize
 from pipelines.data.reader import Reader
-from pipelines.data.settings import Side, as_size
-from pipelines.data.splits.stated import Splitter
+from pipelines.data.settings import Side, to_size
+from pipelines.data.splits.predefined import Splitter
 from pipelines.io import cache_folder, storage
-from pipelines.io.cifar_binary import CifarFile, image_of
-from pipelines.io.folders import entries, one_level_down
-from pipelines.io.images import with_channels
+from pipelines.io.cifar_binary import CifarFile, decode_cifar_image
+from pipelines.io.folders import list_entries, suggest_subfolders
+from pipelines.io.images import convert_channels
 from pipelines.io.text import read_lines
 
 # The .bin files are searched for in these folders of the root, in this order.
@@ -45,14 +45,14 @@ class Cifar(Dataset):
     url: str = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
     checksum: str = "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
 
-    def locate(self) -> Path | None:
+    def locate_root(self) -> Path | None:
         """Return the root. With dataset.download=true, first download the data if it is missing."""
         if not self.download:
             return self.root
 
-        root = self.root or cache_folder.cache_dir() / "downloads" / "cifar"
+        root = self.root or cache_folder.get_cache_dir() / "downloads" / "cifar"
         if _find_data_folder(root) is None:
-            with storage.locked(root / ".cifar.lock"):
+            with storage.hold_lock(root / ".cifar.lock"):
                 # Another process may have downloaded the data while this one waited for the lock.
                 if _find_data_folder(root) is None:
                     self._download(root)
@@ -62,12 +62,12 @@ class Cifar(Dataset):
         return CifarReader(self)
 
     def preprocessing(self) -> list[LoadStep]:
-        return [Resize(as_size(self.size), "area" if self.size == 32 else self.resize_method)]
+        return [Resize(to_size(self.size), "area" if self.size == 32 else self.resize_method)]
 
     def _download(self, root: Path) -> None:
         """Download the archive to the cache, verify its checksum, and extract it to root/cifar."""
         try:
-            downloads = cache_folder.cache_dir() / "downloads"
+            downloads = cache_folder.get_cache_dir() / "downloads"
             archive_path = pooch.retrieve(self.url, self.checksum, path=downloads, progressbar=True)
         except (OSError, ValueError) as error:
             raise UserError(f"Could not download {self.url}: {error}") from error
@@ -78,7 +78,10 @@ class Cifar(Dataset):
                 f"Cannot extract CIFAR into {destination}, because it holds other files. "
                 "Set dataset.root to another folder."
             )
-        with storage.atomic_folder(destination) as folder, tarfile.open(archive_path) as archive:
+        with (
+            storage.open_atomic_folder(destination) as folder,
+            tarfile.open(archive_path) as archive,
+        ):
             for member in archive:
                 member_file = archive.extractfile(member)
                 if member_file:
@@ -97,7 +100,7 @@ class CifarReader(Reader):
             raise UserError(
                 f"{index.root} has no data_batch_*.bin, either directly or in cifar/ or "
                 "cifar-10-batches-bin/. Point dataset.root at the binary version of CIFAR, or add "
-                "dataset.download=true." + one_level_down(index.root, "data_batch_*.bin")
+                "dataset.download=true." + suggest_subfolders(index.root, "data_batch_*.bin")
             )
 
         label_bytes = self.dataset.label_bytes
@@ -109,17 +112,17 @@ class CifarReader(Reader):
         # In CIFAR-100, the first label byte is the coarse label, and the second is the fine one.
         label_offset = 0 if self.dataset.coarse_labels else label_bytes - 1
         files = [cast(CifarFile, file) for file in examples.containers.values()]
-        labels = np.concatenate([file.labels(label_offset) for file in files])[rows]
+        labels = np.concatenate([file.read_labels(label_offset) for file in files])[rows]
 
         # A label that is out of range keeps its number as its name, and is reported later.
         unnamed_labels = [str(label) for label in range(len(class_names), 256)]
-        names_by_label = texts([*class_names, *unnamed_labels])
+        names_by_label = to_object_array([*class_names, *unnamed_labels])
         examples = examples.with_columns(label=names_by_label[labels])
         return replace(examples, classes={"label": tuple(class_names)})
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
-        pixels = image_of(cast(bytes, examples.file(row)))
-        return images.load(with_channels(pixels, self.dataset.channels))
+        pixels = decode_cifar_image(cast(bytes, examples.get_input_file(row)))
+        return images.load(convert_channels(pixels, self.dataset.channels))
 
     def _read_class_names(self, folder: Path) -> list[str]:
         """Return the class names from CIFAR's names file. A class with no name gets its number."""
@@ -145,7 +148,7 @@ class CifarReader(Reader):
 def _find_split_files(folder: Path, split: str) -> list[Path]:
     """Return the paths of a folder's .bin files for the split "train" or "test"."""
     pattern = FILE_PATTERNS[split]
-    return [path for path in entries(folder) if re.fullmatch(pattern, path.name.lower())]
+    return [path for path in list_entries(folder) if re.fullmatch(pattern, path.name.lower())]
 
 
 def _find_data_folder(root: Path) -> Path | None:

@@ -9,17 +9,17 @@ import numpy as np
 from pydantic import NonNegativeFloat
 
 from pipelines.core import Example
-from pipelines.core.errors import DataError, UserError, collecting
-from pipelines.core.names import some, split_named
+from pipelines.core.errors import DataError, UserError, collect_errors
+from pipelines.core.names import format_list, parse_split_name
 from pipelines.core.resizing import resize
-from pipelines.data.examples import ORIGINAL_SIZE, Examples, from_files
+from pipelines.data.examples import ORIGINAL_SIZE, Examples, build_examples_from_files
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
-from pipelines.data.layouts.class_folders import unwrap
+from pipelines.data.layouts.class_folders import skip_wrapper_folders
 from pipelines.data.layouts.matching import match_to_targets
-from pipelines.data.layouts.pairs import Half, find_sides
+from pipelines.data.layouts.pairs import PairRole, find_files_by_role
 from pipelines.data.reader import Reader
-from pipelines.data.splits.stated import Listing, Splitter
+from pipelines.data.splits.predefined import Listing, Splitter
 from pipelines.datasets.image_pairs import (
     INPUT_WORDS,
     TARGET_WORDS,
@@ -45,7 +45,7 @@ class Degraded(ScaledPairs):
     def build_reader(self) -> Reader:
         return DegradedReader(self)
 
-    def degradations(self) -> dict[str, "Transform"]:
+    def build_degradations(self) -> dict[str, "Transform"]:
         """Return the transform that adds blur and noise, or {} if both are 0."""
         # This imports TensorFlow, which listing and loading must work without.
         from pipelines.transforms.corruption import Degrade
@@ -76,13 +76,13 @@ class DegradedReader(Reader):
             layout = "clean images"
             paths = self._find_clean_images(index)
 
-        examples = from_files(index.root, layout, [[path] for path in paths])
+        examples = build_examples_from_files(index.root, layout, [[path] for path in paths])
         return splitter.split(Listing(examples)).examples
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
         """Load one target, and shrink it by dataset.scale. Blur and noise are added later."""
         scale = self.dataset.scale
-        decoded = images.decode(examples.file(row))
+        decoded = images.decode(examples.get_input_file(row))
         clean = images.fit(decoded)
 
         input_height = clean.shape[0] // scale
@@ -103,17 +103,18 @@ class DegradedReader(Reader):
 
         Raise UserError if it is not set, and one of several folders has a name such as "noisy".
         """
-        top_folder = unwrap(index, index.root)
-        names = index.images_under(top_folder)
+        top_folder = skip_wrapper_folders(index, index.root)
+        names = index.find_images(top_folder)
 
         if not self.dataset.target_dir:
             all_folders = {part for name in names for part in name.split("/")[:-1]}
-            folders = sorted(folder for folder in all_folders if not split_named(folder))
+            folders = sorted(folder for folder in all_folders if not parse_split_name(folder))
             degraded_folders = [folder for folder in folders if INPUT_WORDS.search(folder)]
             if len(folders) > 1 and degraded_folders:
                 raise UserError(
-                    f"{top_folder} has {some(folders, 20)}, and the name {degraded_folders[0]} "
-                    "suggests degraded images. Name the clean folder with dataset.target_dir, or "
+                    f"{top_folder} has {format_list(folders, 20)}, and the name "
+                    f"{degraded_folders[0]} suggests degraded images. "
+                    "Name the clean folder with dataset.target_dir, or "
                     "set dataset.target_dir=. if all are clean."
                 )
 
@@ -133,11 +134,11 @@ def _find_pair_targets(index: FileIndex) -> list[Path]:
 
     The root holds pairs if, in its largest group of targets, more than half have a matching input.
     """
-    input_naming = Half("input", INPUT_WORDS)
-    target_naming = Half("target", TARGET_WORDS)
+    input_naming = PairRole("input", INPUT_WORDS)
+    target_naming = PairRole("target", TARGET_WORDS)
     # An error here only means that the root holds no pairs.
-    with suppress(UserError), collecting():
-        groups = find_sides(index, input_naming, target_naming, needs_both=True)
+    with suppress(UserError), collect_errors():
+        groups = find_files_by_role(index, input_naming, target_naming, needs_both=True)
         inputs, targets = max(groups, key=lambda inputs_and_targets: len(inputs_and_targets[1]))
         matches = match_to_targets(select_inputs_for_scale(inputs, None), targets)
         num_matched = sum(not match.error for match in matches)

@@ -7,18 +7,18 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from pipelines.core import DataError, Example, Frame, report
-from pipelines.core.fields import Image, Kind, NormalizationName
-from pipelines.data.examples import BOX, ORIGINAL_SIZE, Examples
+from pipelines.core.fields import ImageField, Kind, NormalizationName
+from pipelines.data.examples import ORIGINAL_SIZE, REAL_BOX, Examples
 from pipelines.data.families import PatchDataset
 from pipelines.data.geometry import Geometry
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
 from pipelines.data.layouts.lists import ListSettings, find_lists, read_lists
 from pipelines.data.reader import Reader
-from pipelines.data.settings import Side, as_size
-from pipelines.data.splits.stated import Splitter
+from pipelines.data.settings import Side, to_size
+from pipelines.data.splits.predefined import Splitter
 from pipelines.datasets.image_pairs import INPUT_WORDS, TARGET_WORDS, find_integer_scale
-from pipelines.io.cells import bad_line
+from pipelines.io.cells import make_bad_line_error
 
 LIST_SUFFIXES = ("_pair.lst", "_pair_tf.lst")
 NUM_ROWS_CHECKED_FOR_ORDER = 100  # In each list.
@@ -43,7 +43,7 @@ class EdofPairs(PatchDataset, ListSettings):
         return PairListReader(self)
 
     def build_geometry(self) -> Geometry:
-        training_size = as_size(self.train_size or self.size)
+        training_size = to_size(self.train_size or self.size)
         return replace(super().build_geometry(), training_size=training_size)
 
 
@@ -62,37 +62,39 @@ class PairListReader(Reader):
             find_lists(index, dataset, LIST_SUFFIXES),
             dataset,
             _check_header_order if checks_order else lambda header: None,
-            paths=2,
+            num_paths=2,
             ends_with_a_name=True,
             is_lenient=splitter.is_lenient,
         )
         if checks_order:
-            _check_column_order(listing.examples, rows.owners)
+            _check_column_order(listing.examples, rows.table_indices)
 
         examples = splitter.split(listing).examples
         if dataset.first_column == "target":
             input_paths = examples.files[1]
             examples = replace(examples, files=examples.files[::-1], names=input_paths)
             examples = examples.with_columns(path=input_paths)
-        return replace(examples, shapes={BOX: (4,)} if dataset.unequal_pairs == "centre" else {})
+        return replace(
+            examples, shapes={REAL_BOX: (4,)} if dataset.unequal_pairs == "centre" else {}
+        )
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
         """Load one pair. Two sizes are a DataError, unless dataset.unequal_pairs is centre."""
-        paths = [examples.path(row, 0), examples.path(row, 1)]
+        paths = [examples.get_path(row, 0), examples.get_path(row, 1)]
         pair = [images.decoder.decode(path) for path in paths]
         sizes = np.array([image.shape[:2] for image in pair])
         has_equal_sizes = pair[0].shape == pair[1].shape
         example = {ORIGINAL_SIZE: sizes[0]}
 
         if self.dataset.unequal_pairs == "centre":
-            view = Frame(size=as_size(self.dataset.size)).view(sizes)
+            view = Frame(size=to_size(self.dataset.size)).make_view(sizes)
             if has_equal_sizes and self.dataset.whole_images:
-                example[BOX] = np.array([0, 0, *sizes[0]])
+                example[REAL_BOX] = np.array([0, 0, *sizes[0]])
             else:
                 # Scoring is limited to where neither image is padding, once each is centred.
-                example[BOX] = _intersect_boxes(view.real_boxes())
+                example[REAL_BOX] = _intersect_boxes(view.compute_content_boxes())
             if not has_equal_sizes:
-                pair = list(Image("input", images.input_spec).batched(pair, view))
+                pair = list(ImageField("input", images.input_spec).collate(pair, view))
         elif not has_equal_sizes:
             raise _make_unequal_pair_error(paths, sizes)
 
@@ -133,13 +135,13 @@ def _check_column_order(examples: Examples, list_indices: np.ndarray) -> None:
         num_swapped = sum(_is_target_first(first_paths[row], second_paths[row]) for row in rows)
         if 2 * num_swapped > len(rows):
             cause = f"the file names suggest that the target comes first. {COLUMN_ORDER_REMEDY}"
-            report(examples.fault(rows[0], cause))
+            report(examples.make_error(rows[0], cause))
 
 
 def _check_header_order(header: list[str]) -> None:
     """Raise DataError if a list's header suggests that the target is in the first column."""
     if _is_target_first(*header[:2]) or "truth" in header[0].lower():
-        raise bad_line(
+        raise make_bad_line_error(
             f"the header has {header[0]} first, which suggests a target. {COLUMN_ORDER_REMEDY}"
         )
 

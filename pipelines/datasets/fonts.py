@@ -11,21 +11,21 @@ from pydantic import NonNegativeInt, PositiveInt
 from pipelines.core import DataError, Example, Frame, Kind, Schema, Size, UserError
 from pipelines.data.dataset import Dataset
 from pipelines.data.examples import ORIGINAL_SIZE, Examples
-from pipelines.data.geometry import load_size_for
+from pipelines.data.geometry import compute_load_size
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
 from pipelines.data.layouts import shards
 from pipelines.data.load_steps import LoadStep, Resize
 from pipelines.data.reader import Reader
-from pipelines.data.settings import as_size
-from pipelines.data.splits.stated import Splitter
-from pipelines.io.tf_example import Features
+from pipelines.data.settings import to_size
+from pipelines.data.splits.predefined import Splitter
+from pipelines.io.tf_example import ExampleFeatures
 from pipelines.io.tfrecords import RecordFile
 
 # A record's image has these panels side by side, from left to right.
 PANELS = ("source", "target", "skeleton")
 # `prepare` copies the source font to this file in the root, so that `predict` can draw new text.
-SOURCE_FONT = "source.font"
+SOURCE_FONT_FILE = "source.font"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class Fonts(Dataset):
     }
     validates_on_test = True
     grows_classes = True
-    asset_files = (SOURCE_FONT,)
+    asset_files = (SOURCE_FONT_FILE,)
 
     channels: Literal[1, 3] = 1
     scale_size: PositiveInt = 286
@@ -61,13 +61,13 @@ class Fonts(Dataset):
 
     def preprocessing(self) -> list[LoadStep]:
         """Return a resize to `scale_size`, which changes in proportion if dataset.size is set."""
-        scale_size = as_size(self.scale_size)
-        crop_size = as_size(self.crop_size)
-        load_size = load_size_for(self.requested_size or crop_size, scale_size, crop_size)
+        scale_size = to_size(self.scale_size)
+        crop_size = to_size(self.crop_size)
+        load_size = compute_load_size(self.requested_size or crop_size, scale_size, crop_size)
         return [Resize(load_size, "area")]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
-        return Frame(size=self.requested_size or as_size(self.crop_size), method=self.resize_method)
+        return Frame(size=self.requested_size or to_size(self.crop_size), method=self.resize_method)
 
     def update_schema(self, schema: Schema) -> Schema:
         """Forbid flips, and reserve class indices for the styles that fine-tuning will add."""
@@ -84,7 +84,7 @@ class FontsReader(Reader):
         }
         if not shard_paths["train"]:
             train_folder = "train-tfrecords-output"
-            raise shards.none_in(index.root, f"{train_folder}/train-*", train_folder)
+            raise shards.make_no_shards_error(index.root, f"{train_folder}/train-*", train_folder)
 
         max_bytes = self.dataset.max_record_bytes
         listing = shards.list_shards(index, shard_paths, lambda path: RecordFile(path, max_bytes))
@@ -92,22 +92,22 @@ class FontsReader(Reader):
 
         # Each file gives a [3, records] array of strings, which are empty for a bad record.
         labels_by_file = [
-            shards.scanned(cast(RecordFile, file), "glyphs", _read_labels, 3)
+            shards.scan_records(cast(RecordFile, file), "glyphs", _read_labels, 3)
             for file in examples.containers.values()
         ]
         styles, characters, paths = np.hstack(labels_by_file)[:, rows]
         character_ids = np.where(characters == "", "0", characters).astype(np.int32)
-        styles = shards.without_gaps(styles, "unreadable")
+        styles = shards.fill_empty_labels(styles, "unreadable")
         return examples.with_columns(style=styles, character=character_ids, path=paths)
 
-    def encoded_image(self, examples: Examples, row: int) -> bytes:
-        features = shards.features_of(examples, row)
+    def get_encoded_image(self, examples: Examples, row: int) -> bytes:
+        features = shards.read_features(examples, row)
         _read_labels(features)  # A record without labels is bad, even if its image is valid.
-        return features.blob("image/encoded")
+        return features.get_bytes("image/encoded")
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
         """Load a record's image and cut it into three panels. The last takes any extra columns."""
-        strip = images.decoder.decode(self.encoded_image(examples, row))
+        strip = images.decoder.decode(self.get_encoded_image(examples, row))
         height = strip.shape[0]
         panel_width = strip.shape[1] // len(PANELS)
         if panel_width == 0:
@@ -122,12 +122,12 @@ class FontsReader(Reader):
 
 def _find_shard_paths(index: FileIndex, split: str) -> list[Path]:
     """Return the paths of a split's TFRecord files, SPLIT-tfrecords-output/SPLIT-*."""
-    paths = index.other_files(index.root / f"{split}-tfrecords-output")
+    paths = index.list_other_files(index.root / f"{split}-tfrecords-output")
     return [path for path in paths if path.name.startswith(f"{split}-")]
 
 
-def _read_labels(features: Features) -> tuple[str, str, str]:
+def _read_labels(features: ExampleFeatures) -> tuple[str, str, str]:
     """Return a record's style (its name, or else its id), character id and path, as strings."""
-    style = features.text("image/style_name") or str(features.integer("image/style_label"))
-    character_id = str(features.integer("image/character_label"))
-    return style, character_id, features.text("image/path")
+    style = features.get_text("image/style_name") or str(features.get_integer("image/style_label"))
+    character_id = str(features.get_integer("image/character_label"))
+    return style, character_id, features.get_text("image/path")

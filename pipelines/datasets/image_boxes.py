@@ -9,19 +9,19 @@ import numpy as np
 from pydantic import PositiveInt
 
 from pipelines.core import DataError, Frame, Kind, Schema, Size, UserError, report
-from pipelines.core.arrays import spread_order
-from pipelines.core.fields.boxes import area
+from pipelines.core.arrays import make_spread_order
+from pipelines.core.fields.boxes import compute_area
 from pipelines.core.names import SPLITS
 from pipelines.data.annotations.boxes import BoxColumn, StoredBoxes
 from pipelines.data.examples import Examples
 from pipelines.data.families import Photographs
 from pipelines.data.formats.files import AnnotationSettings
-from pipelines.data.formats.reading import no_annotations_error, read_annotations
+from pipelines.data.formats.reading import make_no_annotations_error, read_annotations
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
 from pipelines.data.load_steps import LoadStep, ResizeKeepingAspect
 from pipelines.data.reader import Reader
-from pipelines.data.splits.stated import Splitter
+from pipelines.data.splits.predefined import Splitter
 from pipelines.io.decoding import File
 from pipelines.io.images import MAX_PIXELS
 
@@ -56,9 +56,9 @@ class ImageBoxes(Photographs, AnnotationSettings):
     def build_reader(self) -> Reader:
         return BoxesReader(self)
 
-    def as_trained(self, schema: Schema) -> Self:
+    def with_trained_bands(self, schema: Schema) -> Self:
         """Return a copy that decodes as a trained run did, and has the size that the run chose."""
-        return replace(super().as_trained(schema), size=self.size or schema.size)
+        return replace(super().with_trained_bands(schema), size=self.size or schema.size)
 
     def preprocessing(self) -> list[LoadStep]:
         size = self.requested_size
@@ -81,7 +81,7 @@ class BoxesReader(Reader):
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
         annotated = read_annotations(index, splitter, self.dataset)
         if not annotated:
-            raise no_annotations_error(index, self.dataset)
+            raise make_no_annotations_error(index, self.dataset)
 
         examples, images, shapes, annotation_format = annotated
         boxes, class_names = BoxColumn.from_shapes(images, shapes, annotation_format.has_true_sizes)
@@ -89,7 +89,7 @@ class BoxesReader(Reader):
         if not max_boxes:
             raise UserError(f"No image in {index.root} has a box.")
         for split in SPLITS:
-            _require_visible_boxes(examples, boxes, split, self.dataset.adapted.images)
+            _require_visible_boxes(examples, boxes, split, self.dataset.loading_parts.images)
 
         field_shapes: dict[str, tuple[int, ...]] = {
             "boxes": (max_boxes, 4),
@@ -137,14 +137,14 @@ def _require_visible_boxes(
     """Report an error if no box in a split is over a pixel across, which suggests a wrong unit."""
     rows_with_tiny_boxes = []
     num_measured = 0
-    for row in examples.rows_of(split):
+    for row in examples.find_rows(split):
         stored: StoredBoxes = boxes.values[row]
         if not len(stored.boxes):
             continue
 
         box_sizes = stored.boxes[:, 2:4] - stored.boxes[:, :2]  # From x0 y0 x1 y1 to width, height.
         if stored.is_normalized:  # Their size in pixels depends on the size of the image.
-            file = examples.file(row)
+            file = examples.get_input_file(row)
             try:
                 height, width = _read_image_size(file, images)
             except DataError:  # Loading reports this error later.
@@ -165,7 +165,7 @@ def _require_visible_boxes(
     else:
         remedy = "This format takes pixels: multiply normalized coordinates by the image's size."
     cause = f"no box in {split} is over a pixel across. {remedy}"
-    report(examples.fault(rows_with_tiny_boxes[0], cause, "bad annotation"))
+    report(examples.make_error(rows_with_tiny_boxes[0], cause, "bad annotation"))
 
 
 def _measure_images_and_boxes(
@@ -177,15 +177,17 @@ def _measure_images_and_boxes(
     its area, divided by the longer side of its image.
     """
     assert isinstance(examples.annotations, BoxColumn)
-    train_rows = examples.rows_of("train")
-    sample_rows = train_rows[spread_order(len(train_rows))[:MAX_IMAGES_MEASURED]]
+    train_rows = examples.find_rows("train")
+    sample_rows = train_rows[make_spread_order(len(train_rows))[:MAX_IMAGES_MEASURED]]
 
     image_sizes = []
     relative_box_sizes: list[float] = []
     for row in sample_rows:
         with suppress(DataError):  # Loading reports this error later.
-            size = _read_image_size(examples.file(row), images)
-            box_areas = area(examples.annotations.normalized_corners(row, size)) * np.prod(size)
+            size = _read_image_size(examples.get_input_file(row), images)
+            box_areas = compute_area(
+                examples.annotations.compute_normalized_corners(row, size)
+            ) * np.prod(size)
             relative_box_sizes += (np.sqrt(box_areas) / max(size)).tolist()
             image_sizes.append(size)
 
@@ -196,4 +198,4 @@ def _measure_images_and_boxes(
 
 def _read_image_size(file: File, images: ImageLoader) -> Size:
     """Return the height and the width of an image file. Raise DataError if it cannot be opened."""
-    return images.decoder.sides_of(images.decoder.open(file))
+    return images.decoder.read_size(images.decoder.open(file))

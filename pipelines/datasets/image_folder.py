@@ -9,7 +9,7 @@ from pipelines.data.families import CroppedPhotographs
 from pipelines.data.index import FileIndex
 from pipelines.data.layouts.class_folders import list_class_folders
 from pipelines.data.reader import Reader
-from pipelines.data.splits.stated import Splitter
+from pipelines.data.splits.predefined import Splitter
 
 
 @dataclass(frozen=True, kw_only=True)

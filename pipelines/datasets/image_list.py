@@ -11,17 +11,17 @@ from pipelines.core import Frame, Size, report
 from pipelines.core.fields import Kind, NormalizationName
 from pipelines.data.examples import Examples
 from pipelines.data.families import Photographs
-from pipelines.data.geometry import load_size_for
+from pipelines.data.geometry import compute_load_size
 from pipelines.data.index import FileIndex
-from pipelines.data.labels.cells import LABEL_NAME, NO_LABEL_NAME, has_label
-from pipelines.data.labels.columns import LabelSettings, with_labels
+from pipelines.data.labels.cells import LABEL_COLUMN_NAME, NON_LABEL_COLUMN_NAME, has_label
+from pipelines.data.labels.columns import LabelSettings, add_labels
 from pipelines.data.layouts.lists import ListSettings, find_lists, read_lists
 from pipelines.data.layouts.rows import Rows
 from pipelines.data.load_steps import LoadStep, Resize
 from pipelines.data.reader import Reader
-from pipelines.data.settings import Side, as_size
-from pipelines.data.splits.stated import Splitter
-from pipelines.io.cells import bad_line
+from pipelines.data.settings import Side, to_size
+from pipelines.data.splits.predefined import Splitter
+from pipelines.io.cells import make_bad_line_error
 
 LABEL_COLUMNS = ["column_2"]  # A list's columns are named by their position, counted from 1.
 # The values that a one-hot or multi-hot column can hold.
@@ -45,12 +45,14 @@ class ImageList(Photographs, ListSettings, LabelSettings):
 
     def preprocessing(self) -> list[LoadStep]:
         """Return a resize to `load_size`, which changes in proportion if dataset.size is set."""
-        crop_size = as_size(self.crop_size)
-        size = load_size_for(self.requested_size or crop_size, as_size(self.load_size), crop_size)
+        crop_size = to_size(self.crop_size)
+        size = compute_load_size(
+            self.requested_size or crop_size, to_size(self.load_size), crop_size
+        )
         return [Resize(size, self.resize_method)]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
-        return Frame(size=self.requested_size or as_size(self.crop_size), method=self.resize_method)
+        return Frame(size=self.requested_size or to_size(self.crop_size), method=self.resize_method)
 
 
 @dataclass(frozen=True)
@@ -73,20 +75,22 @@ class ListReader(Reader):
         is_labelled = has_label(rows, LABEL_COLUMNS)
         if len(rows) and not is_labelled.any():
             cause = "it has no label after its path, and neither does any other line."
-            raise rows.fault(0, f"{cause} For columns in another order, use dataset=image_table.")
+            raise rows.make_error(
+                0, f"{cause} For columns in another order, use dataset=image_table."
+            )
 
         listing = replace(listing, is_labelled=is_labelled)
-        return with_labels(splitter.split(listing), rows, LABEL_COLUMNS, "label", self.dataset)
+        return add_labels(splitter.split(listing), rows, LABEL_COLUMNS, "label", self.dataset)
 
 
 def _check_label_is_second(header: list[str]) -> None:
     """Raise DataError if a list's header suggests that its label is not in the second column."""
-    if len(header) <= 2 or LABEL_NAME.fullmatch(header[1]):
+    if len(header) <= 2 or LABEL_COLUMN_NAME.fullmatch(header[1]):
         return
 
-    has_later_label = any(LABEL_NAME.fullmatch(name) for name in header[2:])
-    if has_later_label or NO_LABEL_NAME.fullmatch(header[1]):
-        raise bad_line(
+    has_later_label = any(LABEL_COLUMN_NAME.fullmatch(name) for name in header[2:])
+    if has_later_label or NON_LABEL_COLUMN_NAME.fullmatch(header[1]):
+        raise make_bad_line_error(
             f"column 2 is {header[1]}, but a list must have its label there. "
             "Use dataset=image_table, which chooses columns by their names."
         )
@@ -104,7 +108,9 @@ def _check_not_one_hot(rows: Rows) -> None:
 
     # If the header names only the second column as a label, the later columns are something else.
     label_positions = [
-        position for position, name in enumerate(table.header[1:]) if LABEL_NAME.fullmatch(name)
+        position
+        for position, name in enumerate(table.header[1:])
+        if LABEL_COLUMN_NAME.fullmatch(name)
     ]
     if label_positions == [0]:
         return
@@ -114,8 +120,8 @@ def _check_not_one_hot(rows: Rows) -> None:
     # Two such columns may also be a binary label and some flag, unless each row has exactly one 1.
     ones_per_row = sum(np.strings.startswith(column, "1") for column in value_columns)
     if len(value_columns) > 2 or np.all(ones_per_row == 1):
-        error = bad_line(
+        error = make_bad_line_error(
             "it has a column of 0 and 1 for each class. "
             "Use dataset=image_table, which reads such columns if they have a header."
         )
-        report(error.at(table.path))
+        report(error.with_location(table.path))

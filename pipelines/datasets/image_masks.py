@@ -12,24 +12,28 @@ from pydantic import PositiveInt
 
 from pipelines.core import Example, FieldSpec, Kind, UserError
 from pipelines.data.annotations import mask_counting
-from pipelines.data.annotations.mask_ids import fill_for
+from pipelines.data.annotations.mask_ids import choose_fill_value
 from pipelines.data.annotations.mask_loading import load_with_mask
 from pipelines.data.annotations.masks import MaskPolygons
 from pipelines.data.dataset import Fields
 from pipelines.data.examples import Examples
 from pipelines.data.families import PatchDataset
 from pipelines.data.formats.files import AnnotationSettings
-from pipelines.data.formats.reading import AnnotatedExamples, no_annotations_error, read_annotations
+from pipelines.data.formats.reading import (
+    AnnotatedExamples,
+    make_no_annotations_error,
+    read_annotations,
+)
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
 from pipelines.data.layouts.mask_files import IMAGE_SETS, MASK_ENDINGS, MASK_WORDS, list_mask_files
-from pipelines.data.layouts.mask_table import find_mask_tables, list_mask_table, require_columns
+from pipelines.data.layouts.mask_table import check_run_order, find_mask_tables, list_mask_table
 from pipelines.data.layouts.other_tables import account_for_other_tables
-from pipelines.data.layouts.pairs import Half
+from pipelines.data.layouts.pairs import PairRole
 from pipelines.data.load_steps import LoadStep, ResizeKeepingAspect
 from pipelines.data.reader import Reader
-from pipelines.data.settings import Side, as_size
-from pipelines.data.splits.stated import Splitter
+from pipelines.data.settings import Side, to_size
+from pipelines.data.splits.predefined import Splitter
 from pipelines.io.images import MAX_PIXELS
 
 # Each of these settings applies to only one source of masks.
@@ -52,7 +56,7 @@ class ImageMasks(PatchDataset, AnnotationSettings, mask_counting.MaskSettings):
 
     @property
     def fields(self) -> Fields:
-        mask_spec = FieldSpec(Kind.MASK, dtype="int32", fill=fill_for(self.ignore_index))
+        mask_spec = FieldSpec(Kind.MASK, dtype="int32", fill=choose_fill_value(self.ignore_index))
         return {"image": Kind.INPUT, "mask": mask_spec, "path": Kind.TEXT}
 
     @property
@@ -84,11 +88,13 @@ class MasksReader(Reader):
         then a table of run lengths, then polygons, and last any other layout of mask files.
         """
         dataset = self.dataset
-        images = dataset.adapted.images
-        mask_naming = Half("mask", MASK_WORDS, dataset.mask_dir, dataset.mask_suffix, MASK_ENDINGS)
+        images = dataset.loading_parts.images
+        mask_naming = PairRole(
+            "mask", MASK_WORDS, dataset.mask_dir, dataset.mask_suffix, MASK_ENDINGS
+        )
         requests_files = dataset.mask_dir or dataset.mask_suffix or len(dataset.image_dirs) > 1
         requests_polygons = dataset.format or dataset.annotations
-        has_mask_files = requests_files or mask_naming.candidates(index, index.root)
+        has_mask_files = requests_files or mask_naming.find_candidate_folders(index, index.root)
 
         if not requests_polygons and (dataset.mask_table or not has_mask_files):
             examples = self._list_run_length_examples(index, splitter)
@@ -96,28 +102,30 @@ class MasksReader(Reader):
                 self._note_unused_settings(
                     index, (*POLYGON_KEYS, *FILE_KEYS), "a table of run lengths"
                 )
-                return mask_counting.count_painted(examples, dataset, images)
+                return mask_counting.count_painted_masks(examples, dataset, images)
 
         if requests_polygons or not (has_mask_files or _has_mask_names(index)):
             annotated = read_annotations(index, splitter, dataset, IMAGE_SETS, True)
             if annotated:
                 unused_keys = ("image_dir", *TABLE_KEYS, *FILE_KEYS)
                 self._note_unused_settings(index, unused_keys, annotated.format.title)
-                return mask_counting.count_painted(_add_polygon_masks(annotated), dataset, images)
+                return mask_counting.count_painted_masks(
+                    _add_polygon_masks(annotated), dataset, images
+                )
 
         if requests_polygons and not splitter.is_lenient:
             raise UserError(
-                f"{no_annotations_error(index, dataset)} For mask files or run lengths, set "
+                f"{make_no_annotations_error(index, dataset)} For mask files or run lengths, set "
                 "dataset.mask_dir or dataset.mask_table instead."
             )
 
         self._note_unused_settings(index, (*POLYGON_KEYS, *TABLE_KEYS), "mask files")
         listing = list_mask_files(index, dataset.image_dirs, mask_naming, dataset.unannotated)
         examples = splitter.split(listing).examples
-        return mask_counting.count_files(examples, index, dataset, images, splitter.is_lenient)
+        return mask_counting.count_mask_files(examples, index, dataset, images, splitter.is_lenient)
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
-        return load_with_mask(examples, row, images, as_size(self.dataset.size))
+        return load_with_mask(examples, row, images, to_size(self.dataset.size))
 
     def _note_unused_settings(self, index: FileIndex, keys: tuple[str, ...], layout: str) -> None:
         """Record, for a later error, which of these settings are set but unused by `layout`."""
@@ -141,7 +149,7 @@ class MasksReader(Reader):
         account_for_other_tables(index, rows, columns, examples, table_setting, "Join the tables.")
         if not dataset.run_order:
             # Column-major order was only assumed, so check that the masks agree with it.
-            require_columns(examples, dataset.adapted.images.decoder)
+            check_run_order(examples, dataset.loading_parts.images.decoder)
         return examples
 
 

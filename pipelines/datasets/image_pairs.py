@@ -12,10 +12,10 @@ from pipelines.data.examples import Examples
 from pipelines.data.families import PatchDataset
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
-from pipelines.data.layouts.matching import Files, match_to_targets
-from pipelines.data.layouts.pairs import Half, find_sides, list_pairs
+from pipelines.data.layouts.matching import FilesWithStems, match_to_targets
+from pipelines.data.layouts.pairs import PairRole, find_files_by_role, list_pairs
 from pipelines.data.reader import Reader
-from pipelines.data.splits.stated import Splitter
+from pipelines.data.splits.predefined import Splitter
 
 # These patterns recognize the names of folders and files that hold inputs or targets.
 WORD_START = r"(?i)(^|[^a-z])"
@@ -61,19 +61,19 @@ class PairsReader(Reader):
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
         dataset = self.dataset
-        input_naming = Half("input", INPUT_WORDS, dataset.input_dir)
-        target_naming = Half("target", TARGET_WORDS, dataset.target_dir, dataset.target_suffix)
+        input_naming = PairRole("input", INPUT_WORDS, dataset.input_dir)
+        target_naming = PairRole("target", TARGET_WORDS, dataset.target_dir, dataset.target_suffix)
 
         matches = []
-        for inputs, targets in find_sides(index, input_naming, target_naming):
+        for inputs, targets in find_files_by_role(index, input_naming, target_naming):
             matches += match_to_targets(select_inputs_for_scale(inputs, dataset.scale), targets)
         return splitter.split(list_pairs(index, matches)).examples
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
         """Load one pair. Raise DataError unless the target is dataset.scale times as large."""
         scale = self.dataset.scale
-        example = images.load(examples.path(row))
-        target_path = examples.path(row, 1)
+        example = images.load(examples.get_path(row))
+        target_path = examples.get_path(row, 1)
         target = images.fit(images.decode(target_path, "target"), "target")
 
         # Shrinking rounds down, so a target may have a few extra rows and columns to cut off.
@@ -91,7 +91,7 @@ class PairsReader(Reader):
         raise DataError(f"{cause} {remedy}", kind="unequal pair")
 
 
-def select_inputs_for_scale(inputs: Files, scale: int | None) -> Files:
+def select_inputs_for_scale(inputs: FilesWithStems, scale: int | None) -> FilesWithStems:
     """Return the inputs of one scale if they are in folders such as DIV2K's X2/, X3/ and X4/.
 
     That folder is removed from their stems. A `scale` of None selects the smallest. If there are no

@@ -8,19 +8,25 @@ from typing import ClassVar, cast
 import numpy as np
 
 from pipelines.core import DataError, Kind
-from pipelines.core.names import numbered_apart
+from pipelines.core.names import disambiguate_names
 from pipelines.data.annotations.base import AnnotationColumn
-from pipelines.data.examples import Examples, Records, first_readable, text_column, texts
+from pipelines.data.examples import (
+    Examples,
+    Records,
+    read_first_valid,
+    to_object_array,
+    to_utf8_column,
+)
 from pipelines.data.families import CroppedPhotographs
 from pipelines.data.index import FileIndex
 from pipelines.data.labels.classes import is_number
 from pipelines.data.layouts import shards
 from pipelines.data.reader import Reader
-from pipelines.data.splits.stated import Splitter
+from pipelines.data.splits.predefined import Splitter
 from pipelines.io import webdataset
 from pipelines.io.decoding import File
 from pipelines.io.text import read_lines
-from pipelines.io.tf_example import Features
+from pipelines.io.tf_example import ExampleFeatures
 from pipelines.io.tfrecords import RecordFile
 
 # The default feature names in a TFRecord.
@@ -28,7 +34,7 @@ IMAGE_KEY = "image/encoded"
 LABEL_KEY = "image/class/label"
 NAME_KEY = "image/filename"
 
-CLASS_NAMES = "classes.txt"  # An optional file in the root, with one class name on each line.
+CLASS_NAMES_FILE = "classes.txt"  # An optional file in the root, with one class name on each line.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +64,7 @@ class ShardsReader(Reader):
         shard_paths = shards.find_shards(index)
         # The key None holds the shards whose names give no split.
         if "train" not in shard_paths and None not in shard_paths:
-            raise shards.none_in(index.root, "train-* records and no .tar", "train-*")
+            raise shards.make_no_shards_error(index.root, "train-* records and no .tar", "train-*")
 
         listing = shards.list_shards(index, shard_paths, self._open_shard)
         examples = listing.examples
@@ -67,7 +73,7 @@ class ShardsReader(Reader):
         )
         names = np.where(names == "", examples.names, names)
         examples = replace(examples, names=names, image_key=self.dataset.image_key)
-        examples = examples.with_columns(path=text_column(names))
+        examples = examples.with_columns(path=to_utf8_column(names))
 
         is_labelled = (labels != "") & (labels != "-1")
         listing = replace(listing, examples=examples, is_labelled=is_labelled)
@@ -78,24 +84,26 @@ class ShardsReader(Reader):
             examples = replace(examples, annotations=MissingLabels(labels[rows] == ""))
         if not has_labels:
             # Read one record now, so that a wrong image_key or label_key is reported at once.
-            first_readable(examples, partial(self.encoded_image, examples))
+            read_first_valid(examples, partial(self.get_encoded_image, examples))
             return examples
 
-        index.claim([CLASS_NAMES])
-        return _add_labels(examples, shards.without_gaps(labels[rows]), index.root / CLASS_NAMES)
+        index.claim([CLASS_NAMES_FILE])
+        return _add_labels(
+            examples, shards.fill_empty_labels(labels[rows]), index.root / CLASS_NAMES_FILE
+        )
 
-    def encoded_image(self, examples: Examples, row: int) -> File:
+    def get_encoded_image(self, examples: Examples, row: int) -> File:
         """Return a record's encoded image. Raise DataError if the record lacks a label it needs."""
-        content = examples.file(row)
+        content = examples.get_input_file(row)
         lacks_label = examples.annotations and examples.annotations.values[row]
 
         shard = examples.containers[examples.files[0][row]]
         if isinstance(shard, RecordFile):
-            features = Features(cast(bytes, content))
-            content = features.blob(self.dataset.image_key or IMAGE_KEY)
+            features = ExampleFeatures(cast(bytes, content))
+            content = features.get_bytes(self.dataset.image_key or IMAGE_KEY)
             label_key = self.dataset.label_key or LABEL_KEY
-            if lacks_label and not features.label(label_key):
-                features.integer(
+            if lacks_label and not features.get_label(label_key):
+                features.get_integer(
                     label_key
                 )  # This raises an error that lists the record's features.
 
@@ -106,7 +114,7 @@ class ShardsReader(Reader):
     def _open_shard(self, path: Path) -> Records:
         """Open a shard as a WebDataset tar or as a TFRecord file, depending on its extension."""
         dataset = self.dataset
-        if path.name.lower().endswith(webdataset.ENDINGS):
+        if path.name.lower().endswith(webdataset.TAR_EXTENSIONS):
             return webdataset.TarShard(
                 path, dataset.image_key, dataset.label_key, dataset.max_record_bytes
             )
@@ -120,12 +128,14 @@ class ShardsReader(Reader):
         image_key = self.dataset.image_key or IMAGE_KEY
         label_key = self.dataset.label_key or LABEL_KEY
 
-        def read_name_and_label(features: Features) -> tuple[str, str]:
-            features.blob(image_key)  # A record without an image is bad, so its label is not used.
-            return features.text(NAME_KEY), features.label(label_key)
+        def read_name_and_label(features: ExampleFeatures) -> tuple[str, str]:
+            features.get_bytes(
+                image_key
+            )  # A record without an image is bad, so its label is not used.
+            return features.get_text(NAME_KEY), features.get_label(label_key)
 
         record_file = cast(RecordFile, shard)
-        return shards.scanned(record_file, (image_key, label_key), read_name_and_label, 2)
+        return shards.scan_records(record_file, (image_key, label_key), read_name_and_label, 2)
 
 
 def _add_labels(examples: Examples, labels: np.ndarray, names_path: Path) -> Examples:
@@ -141,7 +151,7 @@ def _add_labels(examples: Examples, labels: np.ndarray, names_path: Path) -> Exa
     label_ids = labels.astype(int)
     counts_from_one = 0 not in label_ids and len(listed_names) in label_ids
     first_id = 1 if counts_from_one else 0
-    class_names = numbered_apart(listed_names, first_id)
+    class_names = disambiguate_names(listed_names, first_id)
     if label_ids.max() - first_id >= len(class_names):
         cause = (
             f"its {len(class_names)} names do not cover the labels up to {label_ids.max()}. "
@@ -149,5 +159,5 @@ def _add_labels(examples: Examples, labels: np.ndarray, names_path: Path) -> Exa
         )
         raise DataError(cause, kind="label out of range", where=names_path)
 
-    examples = examples.with_columns(label=texts(class_names)[label_ids - first_id])
+    examples = examples.with_columns(label=to_object_array(class_names)[label_ids - first_id])
     return replace(examples, classes={"label": tuple(class_names)})

@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipelines.core import Kind, UserError
-from pipelines.core.names import some
+from pipelines.core.names import format_list
 from pipelines.data.dataset import Fields
-from pipelines.data.examples import Examples, relative
+from pipelines.data.examples import Examples, to_relative_path
 from pipelines.data.families import CroppedPhotographs
 from pipelines.data.index import FileIndex
 from pipelines.data.labels import cells
-from pipelines.data.labels.columns import LabelSettings, with_labels
+from pipelines.data.labels.columns import LabelSettings, add_labels
 from pipelines.data.layouts.other_tables import account_for_other_tables
 from pipelines.data.layouts.tables import TableLayout, TableSettings, find_tables
 from pipelines.data.reader import Reader
-from pipelines.data.splits.stated import SplitRows, Splitter, without_unlabelled
+from pipelines.data.splits.predefined import SplitRows, Splitter, drop_unlabelled_splits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,19 +45,19 @@ class TableReader(Reader):
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
         dataset = self.dataset
         table = TableLayout(index, find_tables(index, dataset), dataset)
-        predefined_splits = table.stated_splits(splitter.is_lenient)
+        predefined_splits = table.read_predefined_splits(splitter.is_lenient)
         label_columns = self._choose_label_columns(table, predefined_splits)
         is_labelled = cells.has_label(table.rows, label_columns)
 
         # An unlabelled test table is left out first, because its images may not even exist.
-        used_rows = without_unlabelled(
-            predefined_splits, is_labelled, lambda row: table.rows.fault(row, "").where
+        used_rows = drop_unlabelled_splits(
+            predefined_splits, is_labelled, lambda row: table.rows.make_error(row, "").where
         )
-        listing = table.listing(predefined_splits, used_rows)
+        listing = table.list_rows(predefined_splits, used_rows)
         examples, rows = splitter.split(replace(listing, is_labelled=is_labelled[used_rows]))
 
         # The log shows which columns were used.
-        column_names = some(label_columns, 10) or "none"
+        column_names = format_list(label_columns, 10) or "none"
         description = f"{examples.layout}; {dataset.label_field} from {column_names}"
         if table.split_column:
             description += f"; splits from {table.split_column}"
@@ -67,7 +67,7 @@ class TableReader(Reader):
 
         self._check_other_tables(index, table, label_columns, examples)
         split_rows = SplitRows(examples, used_rows[rows])
-        return with_labels(split_rows, table.rows, label_columns, dataset.label_field, dataset)
+        return add_labels(split_rows, table.rows, label_columns, dataset.label_field, dataset)
 
     def _choose_label_columns(self, table: TableLayout, predefined_splits: np.ndarray) -> list[str]:
         """Return the names of the label columns: those in dataset.label_column, or detected ones.
@@ -82,11 +82,14 @@ class TableReader(Reader):
             raise UserError(f"No row of {rows.tables[0].path} is in the train split.")
 
         if self.dataset.label_column is None:
-            candidates = [name for name in table.free if name not in table.embedded]
-            label_columns = cells.label_columns(rows, candidates, label_field, train_rows)
+            candidates = [
+                name for name in table.unused_columns if name not in table.embedded_columns
+            ]
+            label_columns = cells.find_label_columns(rows, candidates, label_field, train_rows)
         if not label_columns and label_field != "label":
             raise UserError(
-                f"{rows.listing} No column is left to use as the label. Set dataset.label_column."
+                f"{rows.columns_description} No column is left to use as the label. "
+                "Set dataset.label_column."
             )
         return label_columns
 
@@ -94,7 +97,7 @@ class TableReader(Reader):
         self, index: FileIndex, table: TableLayout, label_columns: list[str], examples: Examples
     ) -> None:
         """Report any other table in the root that has the same columns and labels more images."""
-        first_table = relative(table.rows.tables[0].path, index.root)
+        first_table = to_relative_path(table.rows.tables[0].path, index.root)
         remedy = f"To read both, set 'dataset.train_list=[{first_table},OTHER]'."
         table_setting = "dataset.train_list" if self.dataset.train_list else None
         used_columns = [table.image_column, *label_columns]

@@ -13,15 +13,15 @@ from pipelines.data.annotations.points import PointColumn
 from pipelines.data.dataset import Dataset
 from pipelines.data.examples import Examples
 from pipelines.data.index import FileIndex
-from pipelines.data.labels.points import check_header, points_of
+from pipelines.data.labels.points import check_header, parse_points
 from pipelines.data.layouts.lists import ListSettings, find_lists, read_lists
 from pipelines.data.load_steps import LoadStep, Resize
 from pipelines.data.reader import Reader
-from pipelines.data.settings import Side, as_size
-from pipelines.data.splits.stated import SPLIT_COLUMN, Splitter
+from pipelines.data.settings import Side, to_size
+from pipelines.data.splits.predefined import SPLIT_COLUMN, Splitter
 
 # For each of iBUG's 68 facial landmarks, the index of the one that it becomes in a horizontal flip.
-IBUG_MIRROR = (
+IBUG_MIRROR_MAP = (
     *range(16, -1, -1),  # jaw
     *range(26, 16, -1),  # brows
     *(27, 28, 29, 30, 35, 34, 33, 32, 31),  # nose
@@ -52,14 +52,14 @@ class Landmarks(Dataset, ListSettings):
         return LandmarksReader(self)
 
     def preprocessing(self) -> list[LoadStep]:
-        return [Resize(as_size(self.size), self.resize_method)] if self.size else []
+        return [Resize(to_size(self.size), self.resize_method)] if self.size else []
 
     def update_schema(self, schema: Schema) -> Schema:
         """Add the mirror map, which is iBUG's by default for 68 points. Reject an invalid one."""
         num_points = schema.shapes["points"][0]
         mirror_map = self.mirror_map
         if not mirror_map:
-            mirror_map = IBUG_MIRROR if num_points == len(IBUG_MIRROR) else None
+            mirror_map = IBUG_MIRROR_MAP if num_points == len(IBUG_MIRROR_MAP) else None
 
         if mirror_map and not _is_valid_mirror_map(mirror_map, num_points):
             raise UserError(
@@ -87,11 +87,13 @@ class LandmarksReader(Reader):
             index, lists, dataset, check_point_header, is_lenient=splitter.is_lenient
         )
         columns = [
-            name for name in rows.names[1:] if not SPLIT_COLUMN.fullmatch(rows.heading(name))
+            name for name in rows.names[1:] if not SPLIT_COLUMN.fullmatch(rows.get_heading(name))
         ]
-        valid_rows, points = points_of(rows, columns, dataset.skip_columns, dataset.missing_point)
+        valid_rows, points = parse_points(
+            rows, columns, dataset.skip_columns, dataset.missing_point
+        )
 
-        list_indices = rows.owners[valid_rows]
+        list_indices = rows.table_indices[valid_rows]
         for list_index in np.unique(list_indices):
             list_path = rows.tables[list_index].path
             self._check_coordinate_unit(points[list_indices == list_index], list_path)

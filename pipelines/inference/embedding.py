@@ -19,9 +19,9 @@ from pipelines.inference.trained import TrainedModel
 from pipelines.io import storage
 from pipelines.io.images import to_pillow
 from pipelines.io.spreadsheet import write_csv
-from pipelines.loading.preprocessing import framed
+from pipelines.loading.preprocessing import preprocess_image
 from pipelines.models import Backbone
-from pipelines.models.cpu_convolutions import quick_shapes
+from pipelines.models.cpu_convolutions import use_fast_cpu_convolutions
 from pipelines.runs.experiment import Experiment
 from pipelines.tracking.embeddings_page import (
     MAX_SHOWN_IMAGES,
@@ -49,14 +49,14 @@ class Embedder:
     def from_run(cls, model: TrainedModel) -> "Embedder":
         """Return an embedder that uses a trained run's backbone. Raise UserError if it has none."""
         task = model.build_task()
-        backbone = task.pooling_backbone()
+        backbone = task.get_pooling_backbone()
         if backbone is None:
             raise UserError("This run's network pools no features. Omit run= to use DINOv2.")
         model.load_weights(task)
 
         schema = model.schema
         frame = model.dataset.frame(lambda: schema.fixed_size)
-        spec = schema.fields[schema.images[0]]
+        spec = schema.fields[schema.image_names[0]]
         return cls(model.experiment, backbone, spec, frame, model.run.path.name, model.dataset)
 
     @classmethod
@@ -67,10 +67,10 @@ class Embedder:
         """
         dataset = experiment.build_dataset()
         files = [file for _, file in list_inputs(inputs, dataset, ())]
-        dataset = bands.for_files(dataset, files)
-        model = model.for_raster(dataset.raster)
+        dataset = bands.configure_for_files(dataset, files)
+        model = model.adapt_to_raster(dataset.raster)
         frame = dataset.frame(lambda: (1, 1))
-        spec = dataset.adapted.images.input_spec
+        spec = dataset.loading_parts.images.input_spec
 
         height, width = frame.size if frame else (None, None)
         images = keras.Input((height, width, spec.channels))
@@ -99,9 +99,9 @@ class Embedder:
 
             thumbnail = None
             if index % thumbnail_every == 0:
-                display_pixels = dataset.raster.shown(pixels) if dataset.raster else pixels
+                display_pixels = dataset.raster.to_rgb(pixels) if dataset.raster else pixels
                 thumbnail = make_thumbnail(to_pillow(display_pixels))
-            framed_pixels, _ = framed(pixels, dataset.adapted.images, self.frame)
+            framed_pixels, _ = preprocess_image(pixels, dataset.loading_parts.images, self.frame)
             return compute_embedding(framed_pixels), thumbnail
 
         shown_images: list[ShownImage] = []
@@ -111,7 +111,7 @@ class Embedder:
             """Append each embedding to the .npy file, and yield the rows of the CSV file."""
             nonlocal count
             yield "row", "path"
-            results = parallel.each(embed_input, range(len(named_inputs)), "Embedding")
+            results = parallel.map_with_progress(embed_input, range(len(named_inputs)), "Embedding")
             for (name, _), result in zip(named_inputs, results, strict=True):
                 if result is None:
                     continue
@@ -124,7 +124,7 @@ class Embedder:
 
         num_features = self.backbone.output["pooled"].shape[-1]
         header = {"descr": "<f4", "fortran_order": False}
-        with storage.atomic_file(folder / EMBEDDINGS_FILE) as file:
+        with storage.open_atomic_file(folder / EMBEDDINGS_FILE) as file:
             npy.write_array_header_1_0(file, header | {"shape": (0, num_features)})
             write_csv(folder / "embeddings.csv", write_embeddings(file))
             # NumPy pads a header so that the first axis can grow, so it can be rewritten in place.
@@ -137,7 +137,7 @@ class Embedder:
         """Return a function from framed pixels of [height, width, channels] to their features."""
 
         def compute_features(pixels: tf.Tensor) -> tf.Tensor:
-            with quick_shapes(not tf.config.get_visible_devices("GPU")):
+            with use_fast_cpu_convolutions(not tf.config.get_visible_devices("GPU")):
                 images = from_pixels(pixels[None], self.spec)
                 return self.backbone(images, training=False)["pooled"][0]
 

@@ -51,7 +51,7 @@ def build_views(
     model_fields = []
     for model, task in zip(models, tasks, strict=True):
         view = _build_view(model, task)
-        image_field = task.schema.images[0]
+        image_field = task.schema.image_names[0]
         preprocessing = (*get_framing_key(view), task.schema.fields[image_field].normalization)
         if preprocessing not in field_by_preprocessing:
             field = f"view_{len(field_by_preprocessing)}" if views else image_field
@@ -70,7 +70,7 @@ def build_views(
 
 def get_framing_key(view: InputView) -> tuple[object, ...]:
     """Return a key that is equal for views that resize and crop images in the same way."""
-    geometry = view.dataset.adapted.images.geometry
+    geometry = view.dataset.loading_parts.images.geometry
     custom_fit = type(view.dataset).fit if geometry.custom_fit else None
     return custom_fit, repr(geometry.steps), view.frame
 
@@ -87,16 +87,16 @@ def load_ensemble(
     says which models count for each example. Values that a single run tunes on its validation
     data, such as thresholds, are tuned again on the validation scores of all the runs.
     """
-    from pipelines.tasks.ensemble import Member, joined
+    from pipelines.tasks.ensemble import EnsembleMember, build_ensemble
 
     for model, task in zip(models, tasks, strict=True):
         model.load_weights(task)
-    members = [Member(task, field) for task, field in zip(tasks, fields, strict=True)]
-    ensemble_task = joined(members, ensemble_weights)
+    members = [EnsembleMember(task, field) for task, field in zip(tasks, fields, strict=True)]
+    ensemble_task = build_ensemble(members, ensemble_weights)
 
     if len(models) > 1 and ensemble_task.tuned:
         # A run that keeps no best checkpoint was scored on test files, so it must not be used.
-        saved_scores = [model.run.scores() for model in models if model.run.keeps_best]
+        saved_scores = [model.run.read_scores() for model in models if model.run.keeps_best]
         mean_scores = out_of_fold.average_scores([scores for scores in saved_scores if scores])
         if mean_scores:
             ensemble_task.tune(mean_scores)
@@ -106,7 +106,7 @@ def load_ensemble(
 def _select_runs(folder: Path) -> list[RunFolder]:
     """Return the run at a folder, or the finished runs with the best settings among those in it."""
     if RunFolder(folder).is_run or not any(find_runs(folder)):
-        return [RunFolder.existing(folder)]
+        return [RunFolder.from_existing(folder)]
 
     rankings = rank_runs(summarize_runs(folder))
     leaderboard, entries = next(iter(rankings.items()))
@@ -156,7 +156,7 @@ def _check_compatible(models: Sequence[TrainedModel], tasks: Sequence["Task"]) -
     """Raise UserError if any model's inputs or outputs mean something else than the first's."""
     first_model, first_task = models[0], tasks[0]
     for model, task in zip(models[1:], tasks[1:], strict=True):
-        if list(task.serving_inputs()) != ["images"]:
+        if list(task.build_input_specs()) != ["images"]:
             raise UserError("Runs that generate images cannot be averaged. Name one of them.")
 
         first_schema, schema = first_task.schema, task.schema
@@ -168,8 +168,8 @@ def _check_compatible(models: Sequence[TrainedModel], tasks: Sequence["Task"]) -
             "outputs": (first_task.network.output_shape, task.network.output_shape),
             "strides": (first_task.output_stride, task.output_stride),
         }
-        first_columns = first_model.run.record().get("wording", {}).get("labels")
-        columns = model.run.record().get("wording", {}).get("labels")
+        first_columns = first_model.run.read_record().get("wording", {}).get("labels")
+        columns = model.run.read_record().get("wording", {}).get("labels")
         if first_columns and columns:
             comparisons["label columns"] = (first_columns, columns)
 

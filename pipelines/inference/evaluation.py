@@ -23,13 +23,13 @@ from pipelines.tracking.mistakes_page import (
 )
 from pipelines.training.cluster import Cluster
 from pipelines.training.evaluation import Evaluator
-from pipelines.training.review import review_of
+from pipelines.training.review import build_review
 
 MARKER_FILE = "evaluation.json"
 
 
 @contextmanager
-def evaluating(
+def open_evaluator(
     models: Sequence[TrainedModel], split: str, eager: bool = False, with_baselines: bool = False
 ) -> Iterator[tuple[Evaluator, dict[str, float]]]:
     """Yield an evaluator of the models on a split, and the baseline metrics if they are asked for.
@@ -51,7 +51,7 @@ def evaluating(
     experiment = models[0].experiment
     tasks = [model.build_task(cluster.strategy) for model in models]
     _, fields = ensemble.build_views(models, tasks)
-    pipeline = experiment.pipeline(data_by_model[0], tasks[0], fills_cache=False)
+    pipeline = experiment.build_pipeline(data_by_model[0], tasks[0], fills_cache=False)
 
     # Each further view reads the same batches of examples, but in its own frame.
     view_pipelines: dict[str, Pipeline] = {}
@@ -62,11 +62,11 @@ def evaluating(
     with explain_device_errors(experiment), ExitStack() as stack:
         for open_pipeline in (pipeline, *view_pipelines.values()):
             stack.enter_context(closing(open_pipeline))
-            stack.enter_context(open_pipeline.plain_errors())
+            stack.enter_context(open_pipeline.unwrap_errors())
         tasks[0].adapt_to_data(pipeline)
         settings = replace(experiment.trainer, eager=eager)
         evaluator = Evaluator(tasks[0], pipeline, cluster, split, settings, view_pipelines)
-        baselines = evaluator.baselines() if with_baselines else {}
+        baselines = evaluator.evaluate_baselines() if with_baselines else {}
 
         task = ensemble.load_ensemble(models, tasks, fields, ensemble_weights)
         if task is not evaluator.task:
@@ -79,17 +79,17 @@ def evaluate(models: Sequence[TrainedModel], split: str, folder: Path | None) ->
 
     With a `folder`, also write the pictures, the task's tables and evaluation.json there.
     """
-    with evaluating(models, split, with_baselines=True) as (evaluator, baselines):
+    with open_evaluator(models, split, with_baselines=True) as (evaluator, baselines):
         num_pictures = evaluator.settings.pictures if folder else 0
         evaluation = evaluator.run(num_pictures)
     metrics = evaluation.metrics | baselines
     if folder is None:
         return metrics
 
-    for name, picture in evaluation.pictures().items():
+    for name, picture in evaluation.draw_pictures().items():
         if "masks" not in picture.info:  # Only W&B can show a picture that has mask layers.
             picture.save(folder / f"{name}.png")
-    for name, rows in evaluator.task.tables(evaluation.scores).items():
+    for name, rows in evaluator.task.build_tables(evaluation.scores).items():
         write_csv(folder / f"{name}.csv", rows)
 
     record = build_output_metadata(models) | {
@@ -106,9 +106,9 @@ def write_mistakes(
     models: Sequence[TrainedModel], split: str, folder: Path, run_name: str
 ) -> dict[str, Any]:
     """Write mistakes.csv and mistakes.html for a split. Return the contents for mistakes.json."""
-    with evaluating(models, split) as (evaluator, _):
+    with open_evaluator(models, split) as (evaluator, _):
         task = evaluator.task
-        review = review_of(evaluator, evaluator.run().scores)
+        review = build_review(evaluator, evaluator.run().scores)
         if not review:
             raise UserError(
                 f"task={type(task).__name__.lower()} has no ground truth to compare with, so it "
@@ -124,11 +124,13 @@ def write_mistakes(
         # If a picture has no panels, the task's title only explains captions that the page omits.
         has_panels = (
             task.is_dense
-            or len(task.schema.images) > 1
-            or bool(task.schema.named(Kind.POINTS, Kind.BOXES))
+            or len(task.schema.image_names) > 1
+            or bool(task.schema.get_field_names(Kind.POINTS, Kind.BOXES))
         )
         legend = task.picture_title if has_panels else ""
         heading = record | {"title": f"Mistakes of {run_name}", "legend": legend}
-        pictures = review.drawn(review.worth_a_look(MAX_PICTURES))
-        write_mistakes_page(folder, heading, review.wrong, review.commonest_pairs(), pictures)
+        pictures = review.draw_rows(review.select_rows_to_show(MAX_PICTURES))
+        write_mistakes_page(
+            folder, heading, review.wrong_rows, review.count_confused_pairs(), pictures
+        )
     return record

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from pipelines.config.instantiate import call
+from pipelines.config.instantiate import validate_and_call
 from pipelines.core import Batch, UserError, parallel
 from pipelines.core.scenes import Pixels, Scene
 from pipelines.core.settings import PredictOptions
-from pipelines.core.terminal import tracked
+from pipelines.core.terminal import track_progress
 from pipelines.inference.inputs import InputReader, NamedInputs, list_inputs
 from pipelines.inference.sample_images import find_submission_images
 from pipelines.inference.serving import Server
-from pipelines.output_types.base import Prediction, class_index
+from pipelines.output_types.base import Prediction, find_class_index
 from pipelines.output_types.submission import SubmissionRequest
-from pipelines.pictures.heat import with_heat
+from pipelines.pictures.heat import draw_heatmap
 
 
 class Predictor:
@@ -27,7 +27,7 @@ class Predictor:
         self.task = server.task
         self.first_model = server.models[0]
         self.output_type = server.output_type
-        self.options: PredictOptions = call(
+        self.options: PredictOptions = validate_and_call(
             PredictOptions, options, assets=self.first_model.run.assets_dir
         )
         if self.options.overlay and not self.output_type.can_draw:
@@ -43,7 +43,7 @@ class Predictor:
         self.heatmap_functions = []
         if self.options.heatmap:
             self.heatmap_functions = [
-                task.heatmap_function(server.is_on_cpu) for task in server.tasks
+                task.build_heatmap_function(server.is_on_cpu) for task in server.tasks
             ]
 
     def predict_arrays(self, inputs: Any) -> Iterator[Batch]:
@@ -71,14 +71,14 @@ class Predictor:
     ) -> Iterator[Prediction]:
         """Return the predictions for a sample submission. Consuming them writes submission.csv."""
         model = self.first_model
-        wording = model.run.record().get("wording", {})
+        wording = model.run.read_record().get("wording", {})
         is_row_major = model.experiment.config["dataset"].get("run_order") == "rows"
         request = SubmissionRequest(sample_path, self.options, wording, is_row_major)
-        submission = self.output_type.submission(request)
+        submission = self.output_type.build_submission(request)
 
         images = find_submission_images(submission.sample, submission.id_columns, inputs, model)
-        predictions = self._predict_images(submission.inputs_to_predict(images))
-        return submission.writing(predictions, folder)
+        predictions = self._predict_images(submission.select_inputs(images))
+        return submission.write_and_yield(predictions, folder)
 
     def _predict(self, inputs: Any) -> Iterator[Prediction]:
         """Return the predictions for the inputs, or what a generator makes from the options."""
@@ -92,7 +92,7 @@ class Predictor:
 
     def _predict_images(self, images: NamedInputs) -> Iterator[Prediction]:
         """Return a prediction for each image, in order. A skipped image's has no outputs."""
-        conditions = self.task.predict_conditions(self.options)
+        conditions = self.task.build_condition_inputs(self.options)
         reader = InputReader(images, self.server.dataset, self.first_model.experiment.loader)
         by_window = self.server.accepts_scenes or bool(self.options.tile)
 
@@ -114,8 +114,8 @@ class Predictor:
 
         if self.task.is_dense or self.heatmap_functions or by_window:
             # Each result may be very large, so the images are processed one at a time.
-            return tracked(map(predict_image, images), "Predicting", len(images))
-        return parallel.each(predict_image, images, "Predicting")
+            return track_progress(map(predict_image, images), "Predicting", len(images))
+        return parallel.map_with_progress(predict_image, images, "Predicting")
 
     def _run_model(self, pixels: Pixels, conditions: Batch) -> Batch:
         """Return the outputs for one image, which is split into tiles if it exceeds `tile`."""
@@ -131,17 +131,19 @@ class Predictor:
 
         if tile_size:
             pixels = np.asarray(pixels)  # It was opened by window, so it may be a scene.
-        return self.output_type.without_padding(serve(pixels))
+        return self.output_type.remove_padding(serve(pixels))
 
     def _draw_heatmap(self, pixels: np.ndarray, rgb_pixels: Pixels, outputs: Batch) -> np.ndarray:
         """Return the image with a heatmap for the class `label`, or else for the likeliest one."""
-        target_index = self.output_type.likeliest_class(outputs)
+        target_index = self.output_type.find_top_class(outputs)
         if self.options.label:
-            target_index = class_index("label", self.options.label, self.task.schema.output_names)
+            target_index = find_class_index(
+                "label", self.options.label, self.task.schema.output_names
+            )
 
         views = self.server.preprocess(pixels)
         heatmaps = []
         for compute_heatmap, field in zip(self.heatmap_functions, self.server.fields, strict=True):
             framed_pixels, to_source = views[field]
             heatmaps.append((compute_heatmap(framed_pixels, target_index), np.asarray(to_source)))
-        return with_heat(np.asarray(rgb_pixels), heatmaps)
+        return draw_heatmap(np.asarray(rgb_pixels), heatmaps)

@@ -10,7 +10,7 @@ from pipelines.inference.ensemble import Runs, find_members
 from pipelines.inference.exports.folder import ExportFormat, check_export_options, export
 from pipelines.inference.trained import TrainedModel, build_output_metadata
 from pipelines.io import storage
-from pipelines.io.outputs import Overwrite, output_folder
+from pipelines.io.outputs import Overwrite, open_output_folder
 from pipelines.tracking.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -98,10 +98,10 @@ class Run:
     @property
     def model(self) -> "keras.Model":
         """The Keras network alone, which takes batches that are already resized and normalized."""
-        server = self._server()
+        server = self._load_server()
         return server.tasks[self.folders.index(self.folder)].network
 
-    @logs.for_a_user()
+    @logs.report_to_user()
     def evaluate(
         self,
         *overrides: str,
@@ -119,10 +119,10 @@ class Run:
 
         if output is None:
             return evaluate(models, split, None)
-        with output_folder(Path(output), MARKER_FILE, overwrite) as folder:
+        with open_output_folder(Path(output), MARKER_FILE, overwrite) as folder:
             return evaluate(models, split, folder)
 
-    @logs.for_a_user()
+    @logs.report_to_user()
     def write_mistakes(
         self, output: str | Path, *, split: str = "val", overwrite: Overwrite = False
     ) -> Path:
@@ -134,17 +134,17 @@ class Run:
         run_name = "several runs" if len(self._paths) > 1 else self.path.name
         from pipelines.inference.evaluation import write_mistakes
 
-        with output_folder(Path(output), "mistakes.json", overwrite) as folder:
+        with open_output_folder(Path(output), "mistakes.json", overwrite) as folder:
             record = write_mistakes(models, split, folder, run_name)
             storage.write_json(folder / "mistakes.json", record)
         return Path(output) / "mistakes.html"
 
     def get_evaluation_folder(self, split: str) -> Path:
         """Return the default output folder for a split, given the checkpoint and overrides."""
-        suffix = f"-{storage.digest(self._overrides)[:6]}" if self._overrides else ""
+        suffix = f"-{storage.compute_digest(self._overrides)[:6]}" if self._overrides else ""
         return self.path / "evaluations" / f"{split}-{self.checkpoint}{suffix}"
 
-    @logs.for_a_user()
+    @logs.report_to_user()
     def predict(self, inputs: Any = None, **options: Any) -> list[Batch]:
         """Return a dict of predicted arrays for each input image.
 
@@ -154,7 +154,7 @@ class Run:
         """
         return list(self._build_predictor(options).predict_arrays(inputs))
 
-    @logs.for_a_user()
+    @logs.report_to_user()
     def write_predictions(
         self,
         output: str | Path,
@@ -173,14 +173,14 @@ class Run:
         input_paths = [
             Path(path) for path in (inputs, sample_submission) if isinstance(path, str | Path)
         ]
-        with output_folder(Path(output), "prediction.json", overwrite, input_paths) as folder:
+        with open_output_folder(Path(output), "prediction.json", overwrite, input_paths) as folder:
             predictor = self._build_predictor(options)
             count = predictor.write(folder, inputs, sample_submission)
             record = build_output_metadata(predictor.server.models) | predictor.task.tuned
             storage.write_json(folder / "prediction.json", record | {"count": count})
         return count
 
-    @logs.for_a_user()
+    @logs.report_to_user()
     def export(
         self,
         output: str | Path | None = None,
@@ -195,7 +195,7 @@ class Run:
         """
         check_export_options(format, quantize)
         folder = Path(output or self.path / "export").expanduser()
-        export(self._server(), folder, format, quantize, overwrite)
+        export(self._load_server(), folder, format, quantize, overwrite)
         return folder
 
     def _open_models(self, *overrides: str) -> list[TrainedModel]:
@@ -208,17 +208,18 @@ class Run:
         task_overrides = [
             f"task.{key}={value}" for key, value in options.items() if key in TASK_OPTIONS
         ]
-        server = self._server(*task_overrides)
+        server = self._load_server(*task_overrides)
         from pipelines.inference.predictor import Predictor
 
         other_options = {key: value for key, value in options.items() if key not in TASK_OPTIONS}
         return Predictor(server, other_options)
 
-    @logs.for_a_user()
-    def _server(self, *overrides: str) -> "Server":
+    @logs.report_to_user()
+    def _load_server(self, *overrides: str) -> "Server":
         """Return the loaded model, which is cached until a checkpoint or the overrides change."""
         stamps = [
-            storage.stamp(folder.find_checkpoint(self._checkpoint)) for folder in self.folders
+            storage.get_file_stamp(folder.find_checkpoint(self._checkpoint))
+            for folder in self.folders
         ]
         key = (stamps, overrides)
         if self._cached_server is None or self._cached_server_key != key:

@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.core import UserError, log
-from pipelines.core.names import split_in
+from pipelines.core.names import find_split_in_name
 from pipelines.data.examples import Examples
 from pipelines.data.index import FileIndex
 from pipelines.data.layouts import table_images
 from pipelines.data.layouts.rows import TABLE_ENDINGS
-from pipelines.data.layouts.tables import TableLayout, TableSettings, tables_in
+from pipelines.data.layouts.tables import TableLayout, TableSettings, detect_tables
 from pipelines.inference.inputs import NamedInputs
 from pipelines.inference.trained import TrainedModel
 from pipelines.io import roots
-from pipelines.io.folders import EXTENSIONS, entries
+from pipelines.io.folders import IMAGE_EXTENSIONS, list_entries
 from pipelines.io.tables import Table
 from pipelines.runs.examples_file import RunExamples
 
@@ -45,20 +45,20 @@ def find_submission_images(
             input_folder = input_path
 
     layout = _open_image_table(sample, id_columns, input_table, model)
-    if layout.image_column not in layout.embedded:
+    if layout.image_column not in layout.embedded_columns:
         image_folder = _find_image_folder(layout, input_folder, sample, model)
         layout.settings = replace(layout.settings, image_root=image_folder)
         if not image_folder.is_relative_to(layout.root):
             layout.root = image_folder
         log.info("The sample submission's images are in %s.", image_folder)
 
-    examples = layout.all_images()
+    examples = layout.list_all_images()
     table_path = layout.rows.tables[0].path
     if table_path == sample.path:
         rows = list(range(len(examples)))
     else:
         rows = _match_ids_to_rows(sample, id_columns[0], examples, table_path)
-    return [(examples.columns["path"][row], partial(examples.file, row)) for row in rows]
+    return [(examples.columns["path"][row], partial(examples.get_input_file, row)) for row in rows]
 
 
 def _list_search_roots(sample: Table, model: TrainedModel) -> Iterator[Path]:
@@ -76,7 +76,7 @@ def _open_image_table(
     That is `input_table` if there is one. Otherwise it is the data's test table, if that is Parquet
     or if the sample's ids are not image names. Otherwise it is the sample itself.
     """
-    wording = model.run.record().get("wording", {})
+    wording = model.run.read_record().get("wording", {})
     train_image_column = wording.get("image_column")
     id_names = [
         sample.header[index] if sample.header else f"column_{index + 1}" for index in id_columns
@@ -93,7 +93,7 @@ def _open_image_table(
 
     for root in _list_search_roots(sample, model):
         file_index = FileIndex(root)
-        test_tables = tables_in(file_index, ["train", "val"]).get("test", [])
+        test_tables = detect_tables(file_index, ["train", "val"]).get("test", [])
         if test_tables and (has_only_ids or test_tables[0].suffix == ".parquet"):
             settings = TableSettings(image_column=train_image_column)
             return TableLayout(file_index, {"test": test_tables}, settings)
@@ -115,14 +115,18 @@ def _find_image_folder(
 
     def choose_folder(candidates: list[Path]) -> Path | None:
         """Return the only candidate that has most of the names, or None if none has."""
-        matches = [folder for folder in candidates if table_images.holds_most(index, folder, names)]
+        matches = [
+            folder for folder in candidates if table_images.has_most_images(index, folder, names)
+        ]
         if len(matches) > 1:
             raise UserError(
                 f"The sample submission's images may be in {matches[0]} or {matches[1]}. {REMEDY}"
             )
         return matches[0] if matches else None
 
-    local_input = roots.local_folder(input_folder, EXTENSIONS) if input_folder else None
+    local_input = (
+        roots.resolve_local_folder(input_folder, IMAGE_EXTENSIONS) if input_folder else None
+    )
     if local_input and choose_folder([local_input]):
         return local_input
 
@@ -130,7 +134,7 @@ def _find_image_folder(
         if folder := choose_folder(_list_test_folders(index, root)):
             return folder
     for root in [local_input] if local_input else _list_search_roots(sample, model):
-        if folder := choose_folder(table_images.folders_in(index, root)):
+        if folder := choose_folder(table_images.list_nearby_folders(index, root)):
             if not input_folder:
                 _reject_training_images(layout, folder.relative_to(root), root, names, model)
             return folder
@@ -143,15 +147,17 @@ def _list_test_folders(index: FileIndex, root: Path) -> list[Path]:
     """Return the folders under a root that are named for `test`, or else those in such zips."""
     test_folders = [
         folder
-        for folder in table_images.folders_in(index, root)
-        if any(split_in(part) == "test" for part in folder.relative_to(root).parts)
+        for folder in table_images.list_nearby_folders(index, root)
+        if any(find_split_in_name(part) == "test" for part in folder.relative_to(root).parts)
     ]
     if test_folders:
         return test_folders
 
-    for path in entries(root):
-        if path.suffix == ".zip" and split_in(path.stem) == "test":
-            test_folders += table_images.folders_in(index, roots.local_folder(path, EXTENSIONS))
+    for path in list_entries(root):
+        if path.suffix == ".zip" and find_split_in_name(path.stem) == "test":
+            test_folders += table_images.list_nearby_folders(
+                index, roots.resolve_local_folder(path, IMAGE_EXTENSIONS)
+            )
     return test_folders
 
 
@@ -161,18 +167,20 @@ def _reject_training_images(
     """Raise UserError if the named images in `root / subfolder` are train or val images."""
     lookup = layout.index.lookup
     relative_paths = {
-        (subfolder / lookup.in_folder(root / subfolder, name)[0]).as_posix() for name in names
+        (subfolder / lookup.resolve_name(root / subfolder, name)[0]).as_posix() for name in names
     }
     paths = relative_paths | {f"{root}/{path}" for path in relative_paths}
 
     # A run's example is recognized by its full path, or by its relative path if the data has moved.
     run_paths: set[str] = set()
-    if "data" in model.run.record():
+    if "data" in model.run.read_record():
         examples = RunExamples.read(model.run)
         run_paths.update(examples.manifest.names)
         run_paths.update(f"{examples.root}/{name}" for name in examples.manifest.names)
 
-    is_named_for_training = any(split_in(part) in ("train", "val") for part in subfolder.parts)
+    is_named_for_training = any(
+        find_split_in_name(part) in ("train", "val") for part in subfolder.parts
+    )
     if paths & run_paths or is_named_for_training:
         raise UserError(
             "The sample submission's ids match only the training images, in "

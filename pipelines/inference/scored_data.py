@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipelines.config.grammar import key_of
+from pipelines.config.grammar import get_override_key
 from pipelines.core import UserError, log
 from pipelines.core.names import SPLITS
 from pipelines.data.data import Data
-from pipelines.data.splits.holdout import Division
+from pipelines.data.splits.holdout import SplitAssignment
 from pipelines.inference.trained import TrainedModel
 from pipelines.runs.examples_file import RunExamples
 from pipelines.runs.migration import find_or_estimate_examples, list_saved_data
@@ -42,8 +42,10 @@ def list_ensemble_data(
         log.info("Each example is scored only by the runs that have it in their %s split.", split)
 
     splits = first_data.splits | {split: all_rows}
-    is_tuned_on = any(data.is_tuned_on for data in data_by_model)
-    merged_data = [replace(data, splits=splits, is_tuned_on=is_tuned_on) for data in data_by_model]
+    is_tuned_on = any(data.is_used_for_tuning for data in data_by_model)
+    merged_data = [
+        replace(data, splits=splits, is_used_for_tuning=is_tuned_on) for data in data_by_model
+    ]
     return merged_data, rows_by_model
 
 
@@ -62,13 +64,13 @@ def list_data_to_score(model: TrainedModel, split: str) -> Data:
         all_false = np.zeros(len(table), bool)
         usage = RowUsage(all_false, all_false, all_false, is_original_data=False)
 
-    rows = {name: table.rows_of(name) for name in SPLITS}
+    rows = {name: table.find_rows(name) for name in SPLITS}
     if usage.is_original_data and usage.is_trained.any():
         rows["train"] = np.flatnonzero(usage.is_trained)
 
     val_from = "val"
     note = ""
-    has_one_split = not len(table.rows_of("val", "test"))
+    has_one_split = not len(table.find_rows("val", "test"))
     if examples and _should_keep_original_val(model, examples, usage, rows["val"]):
         if examples.val_from == "train" and not len(rows["test"]):
             rows["test"] = rows["val"]
@@ -79,7 +81,7 @@ def list_data_to_score(model: TrainedModel, split: str) -> Data:
         rows["val"] = rows["test"]
         val_from = "test"
     elif split in ("val", "test") and has_one_split:
-        rows[split] = table.rows_of("train")
+        rows[split] = table.find_rows("train")
 
     candidate_rows = rows.get(split)
     if split != "train" and candidate_rows is not None and len(candidate_rows):
@@ -98,7 +100,9 @@ def list_data_to_score(model: TrainedModel, split: str) -> Data:
         is_tuned_on = (
             split == "val"
         )  # Without a list of its examples, any val may be the run's own.
-    return replace(data.divided(Division(rows, val_from, note)), is_tuned_on=is_tuned_on)
+    return replace(
+        data.with_splits(SplitAssignment(rows, val_from, note)), is_used_for_tuning=is_tuned_on
+    )
 
 
 def _remove_seen_rows(
@@ -123,7 +127,7 @@ def _should_keep_original_val(
     model: TrainedModel, examples: RunExamples, usage: RowUsage, predefined_val: np.ndarray
 ) -> bool:
     """Return whether val should be what the run validated on, rather than the predefined val."""
-    overridden_keys = [key_of(override) for override in model.overrides]
+    overridden_keys = [get_override_key(override) for override in model.overrides]
     if not usage.is_original_data or "dataset.val_list" in overridden_keys:
         return False
 

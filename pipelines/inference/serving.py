@@ -12,13 +12,13 @@ import tensorflow as tf
 from pipelines.core import Batch
 from pipelines.core.geometry import Matrix
 from pipelines.core.resizing import resize
-from pipelines.core.runtime import on_host
-from pipelines.core.scenes import MARGIN, Pixels, Scene
+from pipelines.core.runtime import place_on_host
+from pipelines.core.scenes import TILE_MARGIN, Pixels, Scene
 from pipelines.inference import ensemble, tiling
 from pipelines.inference.trained import TrainedModel
-from pipelines.loading.preprocessing import framed
-from pipelines.models.cpu_convolutions import quick_shapes
-from pipelines.transforms.normalization import from_pixels, values_of
+from pipelines.loading.preprocessing import preprocess_image
+from pipelines.models.cpu_convolutions import use_fast_cpu_convolutions
+from pipelines.transforms.normalization import from_pixels, to_raster_values
 
 # For each view's field: the framed pixels, and `to_source`. That is [2, 2], with the scale and then
 # the shift that lead from the frame back to the source image's pixels.
@@ -41,10 +41,10 @@ class Server:
         first_view = self.views[self.fields[0]]
         self.dataset = first_view.dataset
         self.frame = first_view.frame
-        self.image_loader = self.dataset.adapted.images
+        self.image_loader = self.dataset.loading_parts.images
         self.input_specs = {
             name: tf.TensorSpec(spec.shape, spec.dtype, name)
-            for name, spec in self.task.serving_inputs().items()
+            for name, spec in self.task.build_input_specs().items()
         }
         if "images" not in self.input_specs:
             self.views = {}
@@ -53,13 +53,13 @@ class Server:
         self._example_function = self._trace_example_function()
         self.output_type = self.task.build_output_type(self._example_function.structured_outputs)
 
-    def on_cpu(self) -> "Server":
+    def to_cpu(self) -> "Server":
         """Return this model on the CPU, loading it again if it is on a GPU.
 
         A GPU multiplies in TF32, which changes probabilities by about 1e-3.
         """
         # The weights must be on the host too: a grouped convolution cannot read another device's.
-        with on_host():
+        with place_on_host():
             return self if self.is_on_cpu else Server(self.models, on_cpu=True)
 
     def __call__(self, **inputs: Any) -> Batch:
@@ -69,7 +69,7 @@ class Server:
         """
         image = inputs.get("images")
         if isinstance(image, Scene):
-            return self._predict_in_tiles(inputs, image, MARGIN)
+            return self._predict_in_tiles(inputs, image, TILE_MARGIN)
         views = self.preprocess(image)
         if not self.task.is_dense or not views:
             return self._predict_example(inputs, views)
@@ -103,7 +103,7 @@ class Server:
     def preprocess(self, image: Any) -> FramedViews:
         """Apply each view's load steps and frame to one image of [height, width, channels]."""
         return {
-            field: framed(image, view.dataset.adapted.images, view.frame)
+            field: preprocess_image(image, view.dataset.loading_parts.images, view.frame)
             for field, view in self.views.items()
         }
 
@@ -125,7 +125,7 @@ class Server:
     def _tile_margin(self) -> int:
         """The margin that tiles need, or 0 if tiles would not match the whole image's result."""
         schema = self.task.schema
-        if schema.fields[schema.images[0]].normalization == "standardize":
+        if schema.fields[schema.image_names[0]].normalization == "standardize":
             return 0
         margins = [tiling.measure_margin(task.network, task.stride) for task in self.tasks]
         return max(margins) if all(margins) else 0
@@ -146,8 +146,8 @@ class Server:
         """Return `_run_task` as a concrete function for batches of one example."""
 
         def serve(inputs: Batch, views: FramedViews) -> Batch:
-            device = on_host() if self.is_on_cpu else nullcontext()
-            with quick_shapes(self.is_on_cpu), device:
+            device = place_on_host() if self.is_on_cpu else nullcontext()
+            with use_fast_cpu_convolutions(self.is_on_cpu), device:
                 return self._run_task(inputs, views)
 
         specs = {
@@ -161,7 +161,7 @@ class Server:
         raster = self.task.schema.raster
         if not raster:
             return inputs
-        return inputs | {"images": values_of(inputs["images"], raster)}
+        return inputs | {"images": to_raster_values(inputs["images"], raster)}
 
     def _predict_in_tiles(self, inputs: Batch, image: Pixels, margin: int) -> Batch:
         """Return a dense task's outputs for one image, merged from overlapping tiles."""
@@ -190,7 +190,7 @@ class Server:
         batch = dict(inputs)
         for field, (pixels, _) in views.items():
             schema = self.tasks[self.fields.index(field)].schema
-            spec = replace(schema.fields[schema.images[0]], raster=self.task.schema.raster)
+            spec = replace(schema.fields[schema.image_names[0]], raster=self.task.schema.raster)
             batch[field] = from_pixels(pixels, spec)
 
         if views:

@@ -5,7 +5,7 @@ import math
 import keras
 import numpy as np
 
-from pipelines.core.scenes import TILE
+from pipelines.core.scenes import TILE_SIZE
 
 MARGIN_MULTIPLE = 32
 MAX_REACH = 1024  # A network that sees further, in pixels, is assumed to see the whole image.
@@ -13,7 +13,7 @@ MAX_REACH = 1024  # A network that sees further, in pixels, is assumed to see th
 
 def is_large(image: np.ndarray) -> bool:
     """Return whether an image has more pixels than two tiles."""
-    return image.shape[0] * image.shape[1] > 2 * TILE**2
+    return image.shape[0] * image.shape[1] > 2 * TILE_SIZE**2
 
 
 def measure_margin(network: keras.Model, stride: int) -> int:
@@ -47,4 +47,4 @@ def measure_margin(network: keras.Model, stride: int) -> int:
 
 def choose_tile_size(margin: int) -> int:
     """Return the size of a tile without its margin, large enough that it is not mostly margin."""
-    return max(TILE, 2 * margin)
+    return max(TILE_SIZE, 2 * margin)

@@ -26,7 +26,7 @@ class TrainedModel:
         self.schema = run.read_schema()
         self.overrides = list(overrides)
         checkpoint_path = run.find_checkpoint(checkpoint)
-        record = run.record()
+        record = run.read_record()
         origin = record["origin"]
 
         # The run may have moved together with its project, so the current folder is searched too.
@@ -40,19 +40,21 @@ class TrainedModel:
     @property
     def dataset(self) -> Dataset:
         """The run's dataset, set to decode and resize images as it did in training."""
-        return self.experiment.build_dataset().as_trained(self.schema)
+        return self.experiment.build_dataset().with_trained_bands(self.schema)
 
     def build_task(self, strategy: Any = None) -> "Task":
         """Return the run's task, with no trained weights loaded yet."""
-        return self.experiment.task(self.schema, strategy, model_files=self.run.model_files_dir)
+        return self.experiment.build_task(
+            self.schema, strategy, model_files=self.run.model_files_dir
+        )
 
     def load_weights(self, task: "Task") -> None:
         """Load the checkpoint's weights into a task, with its tuned values such as thresholds."""
-        from pipelines.training.learner import by_name
+        from pipelines.training.learner import index_by_name
 
         main_network_name = next(iter(task.networks))
-        weights = self.checkpoint.evaluated_weights(main_network_name)
-        self.checkpoint.assign(by_name(task.network.weights), weights)
+        weights = self.checkpoint.get_evaluation_weights(main_network_name)
+        self.checkpoint.assign(index_by_name(task.network.weights), weights)
         task.tuned = self.checkpoint.state.tuned
 
 

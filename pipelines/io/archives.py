@@ -18,9 +18,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from pipelines.core import DataError
-from pipelines.core.terminal import tracked
+from pipelines.core.terminal import track_progress
 from pipelines.io import cache_folder, storage
-from pipelines.io.folders import EXTENSIONS
+from pipelines.io.folders import IMAGE_EXTENSIONS
 
 FORMAT = 2
 CACHE_SECTION = "archives"
@@ -29,7 +29,7 @@ UTF8_FLAG = 0x800
 UTF8_NAME_FIELD = 0x7075
 
 # The path and stamp of each zip in use, by its key. A member's symlink points to KEY#INDEX.
-ZIPS: dict[str, tuple[Path, object]] = {}
+ZIPS_BY_KEY: dict[str, tuple[Path, object]] = {}
 
 
 def unpack_to_cache(archive: Path, in_place_extensions: tuple[str, ...]) -> Path:
@@ -37,10 +37,10 @@ def unpack_to_cache(archive: Path, in_place_extensions: tuple[str, ...]) -> Path
 
     Members of a zip that have one of the `in_place_extensions` are linked instead of unpacked.
     """
-    key = storage.digest([FORMAT, storage.stamp(archive), in_place_extensions])
+    key = storage.compute_digest([FORMAT, storage.get_file_stamp(archive), in_place_extensions])
     is_zip = archive.suffix.lower() == ".zip"
     if is_zip:
-        ZIPS[key] = archive.absolute(), storage.stamp(archive)
+        ZIPS_BY_KEY[key] = archive.absolute(), storage.get_file_stamp(archive)
         _open_zip(key)
 
     def build(entry: Path) -> None:
@@ -51,10 +51,10 @@ def unpack_to_cache(archive: Path, in_place_extensions: tuple[str, ...]) -> Path
         else:
             _unpack_tar(archive, folder)
 
-    return cache_folder.cached(CACHE_SECTION, key, build) / archive.name
+    return cache_folder.get_or_build_entry(CACHE_SECTION, key, build) / archive.name
 
 
-def size_of(path: str | Path) -> int:
+def get_file_size(path: str | Path) -> int:
     """Return the size in bytes of a file, or the uncompressed size of a linked zip member."""
     zip_member = _find_zip_member(path)
     if zip_member is None:
@@ -100,7 +100,7 @@ def resolve_tar_link(link: tarfile.TarInfo, archive: Path) -> str | None:
         return target
 
     could_be_folder = "." not in link.name.removeprefix("./")
-    if link.name.lower().endswith(EXTENSIONS) or could_be_folder:
+    if link.name.lower().endswith(IMAGE_EXTENSIONS) or could_be_folder:
         cause = (
             f"{link.name} is a link to {link.linkname}, outside the archive. "
             "Pack it with tar --dereference."
@@ -148,7 +148,7 @@ def _check_tar_end(archive: tarfile.TarFile) -> None:
 @functools.cache
 def _open_zip(key: str) -> zipfile.ZipFile:
     """Open the zip that is registered under a key, once in each process."""
-    archive, stamp = ZIPS[key]
+    archive, stamp = ZIPS_BY_KEY[key]
     # A worker opens the zip later than the main process, and relies on the same member indices.
     storage.require_unchanged(archive, stamp)
     with _explain_damage(archive, "its list of members"):
@@ -157,10 +157,10 @@ def _open_zip(key: str) -> zipfile.ZipFile:
 
 def _find_zip_member(path: str | Path) -> tuple[zipfile.ZipFile, zipfile.ZipInfo] | None:
     """Return the zip and the member that a symlink stands for, or None for any other path."""
-    if not ZIPS or not os.path.islink(path):
+    if not ZIPS_BY_KEY or not os.path.islink(path):
         return None
     key, _, index = os.readlink(path).partition("#")
-    if key not in ZIPS:
+    if key not in ZIPS_BY_KEY:
         return None
     archive = _open_zip(key)
     return archive, archive.filelist[int(index)]
@@ -169,7 +169,9 @@ def _find_zip_member(path: str | Path) -> tuple[zipfile.ZipFile, zipfile.ZipInfo
 def _unpack_zip(key: str, folder: Path, in_place_extensions: tuple[str, ...]) -> None:
     """Unpack a zip into a folder, with only a symlink for members that have the extensions."""
     archive = _open_zip(key)
-    for index, member in tracked(enumerate(archive.filelist), "Opening", len(archive.filelist)):
+    for index, member in track_progress(
+        enumerate(archive.filelist), "Opening", len(archive.filelist)
+    ):
         name = _decode_member_name(member)
         path = join_safely(folder, name, archive.filename)
         if name.endswith(("/", "\\")):

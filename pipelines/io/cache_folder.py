@@ -19,18 +19,18 @@ from pipelines.io import storage
 
 # For each file of an entry, this lists its size and then a hash of each block.
 CHECKSUMS_FILE = ".checksums.json"
-BLOCK = 1 << 19
+BLOCK_BYTES = 1 << 19
 # Opening an entry verifies the contents of this many files, up to this size. For the others it
 # compares only the size. `CheckedFile` verifies a large file as it is read.
 MAX_FILES_CHECKED_ON_OPEN = 2000
-CHECKED_AT_ONCE = 16 << 20
-MAKE_ROOM = (
+MAX_BYTES_CHECKED_ON_OPEN = 16 << 20
+FREE_SPACE_HINT = (
     "Free some disk space with `pipelines cache clear=true`, "
     "or set PIPELINES_CACHE_DIR to a folder on another disk."
 )
 
 
-def cache_dir() -> Path:
+def get_cache_dir() -> Path:
     """Return the cache folder: PIPELINES_CACHE_DIR if it is set, or else the platform's default."""
     configured_path = os.environ.get("PIPELINES_CACHE_DIR")
     if configured_path:
@@ -41,13 +41,13 @@ def cache_dir() -> Path:
 def is_writable() -> bool:
     """Return whether the cache folder can be written to, after trying to create it."""
     with suppress(OSError):
-        cache_dir().mkdir(parents=True, exist_ok=True)
-    return os.access(cache_dir(), os.W_OK)
+        get_cache_dir().mkdir(parents=True, exist_ok=True)
+    return os.access(get_cache_dir(), os.W_OK)
 
 
-def free_bytes() -> int:
+def get_free_bytes() -> int:
     """Return the free bytes on the cache's disk, or 0 if the cache cannot be written to."""
-    return shutil.disk_usage(cache_dir()).free if is_writable() else 0
+    return shutil.disk_usage(get_cache_dir()).free if is_writable() else 0
 
 
 @contextmanager
@@ -58,35 +58,37 @@ def explain_full_disk() -> Iterator[None]:
     except OSError as error:
         if error.errno not in storage.NO_SPACE_ERRNOS:
             raise
-        raise UserError(f"{cache_dir()}: {error.strerror}. {MAKE_ROOM}") from error
+        raise UserError(f"{get_cache_dir()}: {error.strerror}. {FREE_SPACE_HINT}") from error
 
 
-def find(section: str, key: str) -> Path | None:
+def find_entry(section: str, key: str) -> Path | None:
     """Return the folder of a cache entry, or None if the entry is absent or damaged."""
-    folder = cache_dir() / section / key
+    folder = get_cache_dir() / section / key
     return folder if _is_entry_intact(folder, damaged_inode=0) else None
 
 
-def cached(section: str, key: str, build: Callable[[Path], None], damaged_inode: int = 0) -> Path:
+def get_or_build_entry(
+    section: str, key: str, build: Callable[[Path], None], damaged_inode: int = 0
+) -> Path:
     """Return the folder of a cache entry, after filling it with `build` if it is absent or damaged.
 
     `damaged_inode` is the inode of a folder in which the caller found damage. That folder is
     rebuilt, unless another process has already replaced it.
     """
-    folder = cache_dir() / section / key
+    folder = get_cache_dir() / section / key
     if _is_entry_intact(folder, damaged_inode):
         return folder
     if not is_writable():
         raise UserError(
-            f"Cannot write to {cache_dir()}. Set PIPELINES_CACHE_DIR to a writable folder."
+            f"Cannot write to {get_cache_dir()}. Set PIPELINES_CACHE_DIR to a writable folder."
         )
 
-    with explain_full_disk(), storage.locked(storage.get_hidden_sibling(folder, "lock")):
+    with explain_full_disk(), storage.hold_lock(storage.get_hidden_sibling(folder, "lock")):
         # Another process may have built the entry while this one waited for the lock.
         if not _is_entry_intact(folder, damaged_inode):
             if folder.exists():
                 log.warning("The cache entry %s is damaged, so it is rebuilt.", folder)
-            with storage.atomic_folder(folder) as scratch:
+            with storage.open_atomic_folder(folder) as scratch:
                 build(scratch)
                 _write_checksums(scratch)
     return folder
@@ -102,7 +104,7 @@ class CheckedFile:
         checksums = json.loads((path.parent / CHECKSUMS_FILE).read_bytes())
         self.size, *self.block_hashes = checksums[path.name]
         self.path = path
-        self.stamp = storage.stamp(path)
+        self.stamp = storage.get_file_stamp(path)
         self.bytes = _map_file(path)
         self.unchecked_blocks = set(range(len(self.block_hashes)))
         self.is_corrupt = False
@@ -120,18 +122,20 @@ class CheckedFile:
         A wrong checksum also sets `is_corrupt`. A changed stamp alone does not.
         """
         # This comes first, because reading the map of a truncated file kills the process.
-        if storage.stamp(self.path) != self.stamp:
+        if storage.get_file_stamp(self.path) != self.stamp:
             return False
         if not self.unchecked_blocks:
             return True
 
         spans = zip(starts[rows].tolist(), starts[rows + 1].tolist(), strict=True)
         needed_blocks = {
-            block for start, end in spans for block in range(start // BLOCK, -(-end // BLOCK))
+            block
+            for start, end in spans
+            for block in range(start // BLOCK_BYTES, -(-end // BLOCK_BYTES))
         }
         blocks_to_check = self.unchecked_blocks & needed_blocks
         for block in blocks_to_check:
-            content = self.bytes[block * BLOCK : (block + 1) * BLOCK]
+            content = self.bytes[block * BLOCK_BYTES : (block + 1) * BLOCK_BYTES]
             if xxh3_64_intdigest(content.data) != self.block_hashes[block]:
                 self.is_corrupt = True
                 return False
@@ -162,7 +166,7 @@ def _is_entry_intact(folder: Path, damaged_inode: int) -> bool:
             size = checksums[0]
             if path.stat().st_size != size:
                 return False
-            checks_content = size <= CHECKED_AT_ONCE and index < MAX_FILES_CHECKED_ON_OPEN
+            checks_content = size <= MAX_BYTES_CHECKED_ON_OPEN and index < MAX_FILES_CHECKED_ON_OPEN
             if checks_content and _compute_checksums(path) != checksums:
                 return False
         return folder.stat().st_ino != damaged_inode
@@ -183,6 +187,6 @@ def _compute_checksums(path: Path) -> list[int]:
     """Return a file's size, followed by the hash of each of its blocks."""
     block_hashes = []
     with path.open("rb") as file:
-        while block := file.read(BLOCK):
+        while block := file.read(BLOCK_BYTES):
             block_hashes.append(xxh3_64_intdigest(block))
         return [file.tell(), *block_hashes]

@@ -14,12 +14,14 @@ from itertools import chain, repeat
 from typing import NamedTuple
 
 from pipelines.core import DataError
-from pipelines.io.folders import EXTENSIONS
+from pipelines.io.folders import IMAGE_EXTENSIONS
 
 NUMBER = re.compile(r"[-+]?(\d++(?:[.,]\d*+)?|\.\d++)([eE][-+]?\d{1,2})?", re.ASCII)
 SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 # An image extension where it can end a path.
-IMAGE_END = re.compile(rf"(?i)(?<![\s*])(?:{'|'.join(map(re.escape, EXTENSIONS))})(?=[\s,;\"']|$)")
+IMAGE_PATH_END = re.compile(
+    rf"(?i)(?<![\s*])(?:{'|'.join(map(re.escape, IMAGE_EXTENSIONS))})(?=[\s,;\"']|$)"
+)
 # A cell in double quotes (group 1) or in single quotes (group 2).
 QUOTED_CELL = re.compile(r""""((?:[^"]|"")*)"(?=[\s,;|]|$)|'([^']*)'(?=[\s,;|]|$)""")
 TRAILING_COMMENT = re.compile(r"\s#(\s.*)?$")
@@ -27,9 +29,9 @@ FILE_THEN_NUMBER = re.compile(r"""[^\s,;]*([/\\][^\s,;]+|\.[a-zA-Z]\w*)["']?[\s,
 # The index that pandas and R write at the start of a row. Group 1 is the separator after it.
 ROW_INDEX = re.compile(r'^"?\d+"?([,;\t]) *')
 # The names that such an index column gets, which include the empty name.
-INDEX_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index", re.I)
+INDEX_COLUMN_NAME = re.compile(r"|unnamed: \d+|__index_level_\d+__|index", re.I)
 # The first cell of a spreadsheet's row of totals.
-SUMMARY = re.compile(
+SUMMARY_ROW_LABEL = re.compile(
     r"(?i)((grand |sub-?)?totals?|sum|count|mean|average"
     r"|totale|totaal|summe|gesamt|合計|合计|总计|합계)( [a-z]+)?:?"
 )
@@ -39,12 +41,12 @@ MAX_PATH_LENGTH = 4096
 AMBIGUITY_HINT = "Quote it, or set dataset.delimiter."
 
 
-def bad_line(cause: str) -> DataError:
+def make_bad_line_error(cause: str) -> DataError:
     """Return a `DataError` of the kind "bad line", to which the caller adds the location."""
     return DataError(cause, kind="bad line")
 
 
-def summary_row(word: str) -> str:
+def describe_summary_row(word: str) -> str:
     """Return the error text for a row of totals, whose first cell is `word`."""
     return f"this row starts with {word!r}, so it sums up the others and names no image. Delete it."
 
@@ -73,10 +75,10 @@ class Syntax:
     """
 
     delimiter: str | None = None  # The user's setting. A space stands for any run of whitespace.
-    paths: int = 0  # The number of paths that start each line of a list. It is 0 for a table.
+    path_count: int = 0  # The number of paths that start each line of a list. It is 0 for a table.
     # Whether a line ends with a name, whose spaces could be mistaken for separators.
     ends_with_a_name: bool = False
-    exists: Callable[[str], bool] = lambda path: False
+    file_exists: Callable[[str], bool] = lambda path: False
 
     separator: str = ","
     width: int = 1  # The number of cells that each row of a table must have.
@@ -85,19 +87,19 @@ class Syntax:
     @property
     def unit(self) -> str:
         """The word that messages use for a position: "line" in a list, and "row" in a table."""
-        return "line" if self.paths else "row"
+        return "line" if self.path_count else "row"
 
     def detect(self, first_lines: list[str]) -> DetectedSyntax:
         """Detect the separator, the header and the start of the data from a file's first lines."""
         lines = list(enumerate(first_lines, 1))
-        if self.paths:
+        if self.path_count:
             lines = [(number, line) for number, line in lines if self.is_content(line)]
         else:
             lines = [(number, line) for number, line in lines if line.strip(BLANK_CHARACTERS)]
 
         if not lines:
             return DetectedSyntax(self, [], 0, len(first_lines))
-        if self.paths:
+        if self.path_count:
             return self._detect_in_list(lines)
         return self._detect_in_table(lines)
 
@@ -109,9 +111,9 @@ class Syntax:
         text = line.strip(BLANK_CHARACTERS)
         if not text.startswith("#"):
             return bool(text)
-        if self.paths:
-            extensions = IMAGE_END.finditer(text[:MAX_PATH_LENGTH])
-            return any(self.exists(text[: extension.end()]) for extension in extensions)
+        if self.path_count:
+            extensions = IMAGE_PATH_END.finditer(text[:MAX_PATH_LENGTH])
+            return any(self.file_exists(text[: extension.end()]) for extension in extensions)
         cells = _split_cells(line, self.separator)
         return 1 < len(cells) == self.width and any(cells[1:])
 
@@ -120,12 +122,12 @@ class Syntax:
 
         A table's quoted cell may span several lines, which are then taken from `following_lines`.
         """
-        if self.paths:
+        if self.path_count:
             cells, _ = self._split_list_line(line)
             return cells
         cells = _split_cells(line, self.separator, following_lines)
         if len(cells) != self.width:
-            raise bad_line(f"it has {len(cells)} cells, not {self.width}: {line[:60]}")
+            raise make_bad_line_error(f"it has {len(cells)} cells, not {self.width}: {line[:60]}")
         return cells
 
     def split_plain_lines(self, lines: list[str]) -> Sequence[Sequence[str]]:
@@ -139,11 +141,11 @@ class Syntax:
 
         width = separator_counts.pop() + 1
         special_characters = '"#\x1a'
-        if self.paths:
+        if self.path_count:
             special_characters += "'"
             if self.separator == " ":
                 special_characters += "\t,;\xa0"
-            has_valid_width = width == 2 or (width >= self.paths and not self.ends_with_a_name)
+            has_valid_width = width == 2 or (width >= self.path_count and not self.ends_with_a_name)
         else:
             has_valid_width = width == self.width
         text = self.separator.join(lines)
@@ -154,9 +156,9 @@ class Syntax:
         if self.separator == " " and "" in cells:
             return []
         columns = [cells[index::width] for index in range(width)]
-        paths = (path.lower() for column in columns[: self.paths] for path in column)
+        paths = (path.lower() for column in columns[: self.path_count] for path in column)
         # These calls to `map` are faster than a loop, and they run once for each row.
-        are_all_images = all(map(str.endswith, paths, repeat(EXTENSIONS)))
+        are_all_images = all(map(str.endswith, paths, repeat(IMAGE_EXTENSIONS)))
         return columns if are_all_images else []
 
     def _detect_in_table(self, lines: list[tuple[int, str]]) -> DetectedSyntax:
@@ -189,10 +191,12 @@ class Syntax:
 
         for (number, _), row, filled in zip(lines, rows, filled_counts, strict=True):
             if len(row) == width and filled >= min_filled:
-                if any(cell.lower().endswith(EXTENSIONS) for cell in row):  # There is no header.
+                if any(
+                    cell.lower().endswith(IMAGE_EXTENSIONS) for cell in row
+                ):  # There is no header.
                     return DetectedSyntax(syntax, [], 0, number - 1)
                 return DetectedSyntax(syntax, row, number, number)
-        raise bad_line("no row looks like the table's header. Check dataset.delimiter.")
+        raise make_bad_line_error("no row looks like the table's header. Check dataset.delimiter.")
 
     def _detect_in_list(self, lines: list[tuple[int, str]]) -> DetectedSyntax:
         """Detect a list's separator and header from its numbered lines.
@@ -226,7 +230,7 @@ class Syntax:
 
         separator = row_index[1]
         first_name, _, other_names = header_line.partition(separator)
-        if first_name.lower() == "idx" or INDEX_NAME.fullmatch(first_name.strip('" ')):
+        if first_name.lower() == "idx" or INDEX_COLUMN_NAME.fullmatch(first_name.strip('" ')):
             return replace(self, has_index=True), other_names
         # R writes no header cell for the index.
         if header_line.count(separator) == first_line.count(separator) - 1 > 0:
@@ -238,9 +242,9 @@ class Syntax:
         if self.delimiter:
             line = line.replace(self.delimiter, " ")
         line = line.strip()
-        if IMAGE_END.search(line) or FILE_THEN_NUMBER.match(line[:MAX_PATH_LENGTH]):
+        if IMAGE_PATH_END.search(line) or FILE_THEN_NUMBER.match(line[:MAX_PATH_LENGTH]):
             return True
-        return any(self.exists(line[:end].strip("\"'")) for end in _find_cell_ends(line))
+        return any(self.file_exists(line[:end].strip("\"'")) for end in _find_cell_ends(line))
 
     def _split_list_line(self, line: str) -> tuple[list[str], str]:
         """Return the cells of a line of a list, and the separator that follows its first path."""
@@ -250,7 +254,7 @@ class Syntax:
 
         paths: list[str] = []
         separators = []
-        for _ in range(self.paths):
+        for _ in range(self.path_count):
             path, rest, separator = self._split_off_path(rest, "second path" if paths else "path")
             paths.append(path)
             separators.append(separator)
@@ -270,13 +274,15 @@ class Syntax:
 
     def _check_name_is_unambiguous(self, rest: str, first_cell: str) -> None:
         """Raise a `DataError` if a space after the paths could be a separator or part of a name."""
-        if self.paths > 1:
-            raise bad_line(
+        if self.path_count > 1:
+            raise make_bad_line_error(
                 f"{rest!r} follows the two paths, and may be part of the second. {AMBIGUITY_HINT}"
             )
         has_clear_end = rest[0] == '"' or NUMBER.fullmatch(first_cell)
         if not has_clear_end and SEPARATOR.search(rest):
-            raise bad_line(f"the label could be {rest!r} or only its first part. {AMBIGUITY_HINT}")
+            raise make_bad_line_error(
+                f"the label could be {rest!r} or only its first part. {AMBIGUITY_HINT}"
+            )
 
     def _split_off_path(self, line: str, description: str) -> tuple[str, str, str]:
         """Return the path that starts a line, the rest of the line, and the separator between them.
@@ -288,16 +294,16 @@ class Syntax:
             path = quoted[2] if quoted[1] is None else quoted[1].replace('""', '"')
             rest = line[quoted.end() :]
         elif line.startswith('"'):
-            raise bad_line("a quote is not closed.")
+            raise make_bad_line_error("a quote is not closed.")
         else:
             end = len(line.partition(delimiter)[0]) if delimiter else self._find_path_end(line)
             path, rest = line[:end], line[end:]
 
         path = path.strip()
         if not path or (path == "#" and description != "path"):
-            raise bad_line(f"there is no {description}.")
-        if SUMMARY.fullmatch(path) and not self.exists(path):
-            raise bad_line(summary_row(path))
+            raise make_bad_line_error(f"there is no {description}.")
+        if SUMMARY_ROW_LABEL.fullmatch(path) and not self.file_exists(path):
+            raise make_bad_line_error(describe_summary_row(path))
 
         separator = delimiter or _find_leading_separator(rest)
         if separator == " ":
@@ -311,21 +317,21 @@ class Syntax:
         If it could end in several places, the files on disk decide. If several of those paths
         exist, raise a `DataError`.
         """
-        ends = [match.end() for match in IMAGE_END.finditer(line[:MAX_PATH_LENGTH])]
+        ends = [match.end() for match in IMAGE_PATH_END.finditer(line[:MAX_PATH_LENGTH])]
         if len(ends) == 1:
             return ends[0]
         if not ends:
             ends = _find_cell_ends(line)
 
-        existing_ends = [end for end in ends if self.exists(line[:end])]
+        existing_ends = [end for end in ends if self.file_exists(line[:end])]
         if len(existing_ends) > 1:
             candidates = " or ".join(repr(line[:end]) for end in existing_ends)
-            raise bad_line(f"the path could be {candidates}. {AMBIGUITY_HINT}")
+            raise make_bad_line_error(f"the path could be {candidates}. {AMBIGUITY_HINT}")
         if existing_ends:
             return existing_ends[0]
 
         for end in ends:
-            if SUMMARY.fullmatch(line[:end]):
+            if SUMMARY_ROW_LABEL.fullmatch(line[:end]):
                 return end
         return ends[0]  # No such file exists, so the shortest path is reported as missing.
 
@@ -366,7 +372,7 @@ def _split_cells(line: str, separator: str, following_lines: Iterable[str] = ())
     try:
         return _read_csv_row(iterate_lines(), separator)
     except csv.Error as error:
-        raise bad_line("a quote is not closed.") from error
+        raise make_bad_line_error("a quote is not closed.") from error
 
 
 def _find_cell_ends(line: str) -> list[int]:

@@ -46,13 +46,13 @@ class CifarFile:
             start = index * self.record_bytes + self.label_bytes
             return os.pread(file.fileno(), PIXEL_BYTES, start)
 
-    def labels(self, byte_index: int) -> np.ndarray:
+    def read_labels(self, byte_index: int) -> np.ndarray:
         """Return the label of every record. `byte_index` picks one of a record's label bytes."""
         records = np.fromfile(self.path, np.uint8, self.count * self.record_bytes)
         return records[byte_index :: self.record_bytes].copy()
 
 
-def image_of(content: bytes) -> np.ndarray:
+def decode_cifar_image(content: bytes) -> np.ndarray:
     """Return the uint8 [32, 32, 3] image that a record's pixel bytes hold."""
     return np.frombuffer(content, np.uint8).reshape(3, IMAGE_SIZE, IMAGE_SIZE).transpose(1, 2, 0)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from pipelines.core import DataError
 from pipelines.core.scenes import Scene
-from pipelines.io.stored import Stored, make_decode_error
+from pipelines.io.stored import StoredImage, make_decode_error
 
 NPY_MAGIC = b"\x93NUMPY"
 PNG_MAGIC = b"\x89PNG"
@@ -35,7 +35,7 @@ DICOM_MESSAGE = (
 SizeCheck = Callable[[int, int], None]  # It takes a height and a width, and raises if too large.
 
 
-def open_deep_image(data: bytes, check_size: SizeCheck) -> Stored | None:
+def open_deep_image(data: bytes, check_size: SizeCheck) -> StoredImage | None:
     """Open the bytes of a file in one of this module's formats. Return None for any other file."""
     with _explain_damage():
         if data.startswith(NPY_MAGIC):
@@ -47,7 +47,7 @@ def open_deep_image(data: bytes, check_size: SizeCheck) -> Stored | None:
         return _open_deep_netpbm(data)
 
 
-def open_npy(file: str | Path | bytes) -> Stored:
+def open_npy(file: str | Path | bytes) -> StoredImage:
     """Open an .npy file as [height, width, bands]. A file on disk is read one window at a time."""
     with _explain_damage():
         loaded = np.load(io.BytesIO(file)) if isinstance(file, bytes) else None
@@ -64,10 +64,10 @@ def open_npy(file: str | Path | bytes) -> Stored:
         array = open_array()
         dtype = array.dtype.newbyteorder("=")
     pixels = Scene(array.shape, lambda window: np.array(open_array()[window], dtype))
-    return Stored(pixels, dtype, is_windowed=True)
+    return StoredImage(pixels, dtype, is_windowed=True)
 
 
-def _open_deep_png(data: bytes, check_size: SizeCheck) -> Stored | None:
+def _open_deep_png(data: bytes, check_size: SizeCheck) -> StoredImage | None:
     """Decode a 16-bit PNG. Return None if the PNG has another bit depth."""
     if data[PNG_DEPTH_OFFSET : PNG_DEPTH_OFFSET + 1] != bytes([16]):
         return None
@@ -77,10 +77,10 @@ def _open_deep_png(data: bytes, check_size: SizeCheck) -> Stored | None:
 
     bands = PNG_BANDS_BY_COLOUR_TYPE[data[PNG_COLOUR_TYPE_OFFSET]]
     pixels = np.atleast_3d(imagecodecs.png_decode(data))[..., :bands]
-    return Stored.from_array(pixels, has_alpha=bands in (2, 4))
+    return StoredImage.from_array(pixels, has_alpha=bands in (2, 4))
 
 
-def _open_deep_jpeg_2000(data: bytes, check_size: SizeCheck) -> Stored | None:
+def _open_deep_jpeg_2000(data: bytes, check_size: SizeCheck) -> StoredImage | None:
     """Decode a JPEG 2000 file of over 8 bits. Return None if it has 8 bits or fewer."""
     header = data[data.find(CODESTREAM_MAGIC) :][:43]
     bit_depth = (header[42] & 0x7F) + 1
@@ -89,10 +89,10 @@ def _open_deep_jpeg_2000(data: bytes, check_size: SizeCheck) -> Stored | None:
     width = int.from_bytes(header[8:12])
     height = int.from_bytes(header[12:16])
     check_size(height, width)
-    return Stored.from_array(imagecodecs.jpeg2k_decode(data))
+    return StoredImage.from_array(imagecodecs.jpeg2k_decode(data))
 
 
-def _open_deep_netpbm(data: bytes) -> Stored | None:
+def _open_deep_netpbm(data: bytes) -> StoredImage | None:
     """Decode a binary PGM or PPM file of over 8 bits. Return None for any other file."""
     header = NETPBM_HEADER.match(data)
     if not header:
@@ -103,7 +103,7 @@ def _open_deep_netpbm(data: bytes) -> Stored | None:
 
     shape = height, width, 3 if netpbm_type == 6 else 1
     samples = np.frombuffer(data, ">u2", int(np.prod(shape)), header.end())
-    return Stored.from_array(samples.reshape(shape).astype(np.uint16))
+    return StoredImage.from_array(samples.reshape(shape).astype(np.uint16))
 
 
 def _move_bands_last(array: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ DEFINITE_IMAGE_EXTENSIONS = (
 # These count as images only in a folder with no other images and no subfolders. DICOM is not
 # supported, and is listed so that the user gets an error with a remedy.
 POSSIBLE_IMAGE_EXTENSIONS = (".npy", ".dcm")
-EXTENSIONS = (*DEFINITE_IMAGE_EXTENSIONS, *POSSIBLE_IMAGE_EXTENSIONS)
+IMAGE_EXTENSIONS = (*DEFINITE_IMAGE_EXTENSIONS, *POSSIBLE_IMAGE_EXTENSIONS)
 
 # File managers and archivers leave these behind.
 JUNK_NAMES = {"__macosx", "thumbs.db", "@eadir", "desktop.ini"}
@@ -40,18 +40,18 @@ class FolderContents(NamedTuple):
     folders: list[str]
 
 
-EMPTY = FolderContents([], [], [])
+EMPTY_CONTENTS = FolderContents([], [], [])
 ListFolder = Callable[[str], FolderContents]
 
 
-def existing_folder(folder: Path) -> Path:
+def require_input_folder(folder: Path) -> Path:
     """Return the folder that `input=` names, or raise a `UserError` if it is not a folder."""
     if not folder.is_dir():
         raise UserError(f"input={folder} is not a folder.")
     return folder
 
 
-def one_level_down(root: Path, pattern: str) -> str:
+def suggest_subfolders(root: Path, pattern: str) -> str:
     """Return a "Did you mean" hint with the subfolders that have files matching a glob pattern.
 
     The hint starts with a space, so that it can follow a message. It is empty if there are none.
@@ -62,12 +62,12 @@ def one_level_down(root: Path, pattern: str) -> str:
     return f" Did you mean a folder in it: {', '.join(subfolders[:5])}?"
 
 
-def entries(folder: Path) -> list[Path]:
+def list_entries(folder: Path) -> list[Path]:
     """Return the sorted paths in a folder, without hidden files and junk such as Thumbs.db."""
     return [folder / name for name in sorted(os.listdir(folder)) if not _is_ignored(name)]
 
 
-def as_on_disk(path: str) -> str:
+def match_spelling_on_disk(path: str) -> str:
     """Return a path in the Unicode form, NFC or NFD, in which each of its parts exists on disk.
 
     macOS and Linux encode accents differently, and a list may have either form.
@@ -76,7 +76,7 @@ def as_on_disk(path: str) -> str:
         return path
 
     folder, name = os.path.split(path)
-    folder = as_on_disk(folder)
+    folder = match_spelling_on_disk(folder)
     for form in ("NFC", "NFD"):
         candidate = os.path.join(folder, unicodedata.normalize(form, name))
         if os.path.lexists(candidate):
@@ -84,7 +84,7 @@ def as_on_disk(path: str) -> str:
     return os.path.join(folder, name)
 
 
-def file_numbers(root: Path, paths: np.ndarray) -> np.ndarray:
+def compute_file_ids(root: Path, paths: np.ndarray) -> np.ndarray:
     """Return an int64 id for each path under a root, equal for paths that lead to the same file.
 
     This sees through different spellings, symlinks and hard links. The ids hold for one process.
@@ -128,15 +128,15 @@ def _iterate_inodes(folder: str) -> Iterator[int]:
                 yield 0 if entry.is_symlink() else entry.inode()
 
 
-def is_output(folder: Path) -> bool:
+def is_output_folder(folder: Path) -> bool:
     """Return whether one of our commands wrote a folder, so that it is not part of the data."""
     if any(os.access(f"{folder}/{name}", os.F_OK) for name in OUTPUT_MARKERS):
         return True
     if folder.name != "outputs":
         return False
     return all(
-        path.is_dir() and (is_output(path) or not _has_images(path))
-        for path in entries(folder)
+        path.is_dir() and (is_output_folder(path) or not _has_images(path))
+        for path in list_entries(folder)
         if path.name not in DEFAULT_OUTPUT_FILES
     )
 
@@ -154,14 +154,14 @@ def list_folder(folder: str) -> FolderContents:
                 file_names.append(entry.name)
                 continue
             has_subfolders = True
-            if not is_output(Path(entry.path)):
+            if not is_output_folder(Path(entry.path)):
                 subfolders.append(entry.name)
     if os.path.basename(folder) == "outputs":
         file_names = [name for name in file_names if name not in DEFAULT_OUTPUT_FILES]
 
     extensions: tuple[str, ...] = DEFINITE_IMAGE_EXTENSIONS
     if not has_subfolders and not any(name.lower().endswith(extensions) for name in file_names):
-        extensions = EXTENSIONS
+        extensions = IMAGE_EXTENSIONS
 
     contents = FolderContents([], [], subfolders)
     for name in file_names:

@@ -19,11 +19,11 @@ import numpy as np
 import tifffile
 
 from pipelines.core import DataError
-from pipelines.core.names import printable
-from pipelines.core.scenes import TILE, Pixels, Scene, Window, tiles_of
+from pipelines.core.names import to_printable
+from pipelines.core.scenes import TILE_SIZE, Pixels, Scene, Window, iterate_tiles
 from pipelines.io import archives, cache_folder, storage
-from pipelines.io.place import Place
-from pipelines.io.stored import Stored, make_decode_error
+from pipelines.io.georeference import Georeference
+from pipelines.io.stored import StoredImage, make_decode_error
 
 TIFF_MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 GEO_NUMBER_TAGS = (33550, 33922, 34264, 34735, 34736)
@@ -34,7 +34,7 @@ GDAL_TAGS = (42112, 42113, 50844)  # These hold metadata, the no-data value and 
 NAME_SIDECAR_SUFFIXES = (".msk", ".aux.xml")
 STEM_SIDECAR_SUFFIXES = (".tfw", ".tifw", ".wld", ".RPB", "_RPC.TXT")
 WORLD_FILE_SUFFIXES = (".pgw", ".jgw", ".wld")  # These georeference a PNG or a JPEG.
-SIDECAR_ENDINGS = tuple(
+SIDECAR_SUFFIXES = tuple(
     suffix.lower()
     for suffix in (*NAME_SIDECAR_SUFFIXES, *STEM_SIDECAR_SUFFIXES, *WORLD_FILE_SUFFIXES)
 )
@@ -55,11 +55,11 @@ def list_sidecars(folder: str) -> list[str]:
     """Return the sorted paths of the files in a folder that could be a sidecar of any image."""
     names = os.listdir(folder) if os.path.isdir(folder) else []
     return sorted(
-        os.path.join(folder, name) for name in names if name.lower().endswith(SIDECAR_ENDINGS)
+        os.path.join(folder, name) for name in names if name.lower().endswith(SIDECAR_SUFFIXES)
     )
 
 
-def place_by_world_file(path: str | Path) -> Place:
+def read_world_file(path: str | Path) -> Georeference:
     """Return the georeference in the world file beside a PNG or a JPEG, or else an empty one."""
     stem = os.path.splitext(path)[0]
     for suffix in WORLD_FILE_SUFFIXES:
@@ -71,9 +71,9 @@ def place_by_world_file(path: str | Path) -> Place:
                 transform = loadsw(Path(world_file).read_text(encoding="utf-8-sig"))
             except ValueError as error:
                 cause = "a world file must hold six numbers."
-                raise make_decode_error(cause).at(world_file) from error
-            return Place(None if transform.is_degenerate else transform)
-    return Place()
+                raise make_decode_error(cause).with_location(world_file) from error
+            return Georeference(None if transform.is_degenerate else transform)
+    return Georeference()
 
 
 def needs_gdal(file: str | Path | bytes, tiff: tifffile.TiffFile) -> bool:
@@ -93,12 +93,12 @@ def needs_gdal(file: str | Path | bytes, tiff: tifffile.TiffFile) -> bool:
     )
 
 
-def open_geotiff(file: str | Path | bytes, page: Any, plain_tiff: Stored) -> Stored:
+def open_geotiff(file: str | Path | bytes, page: Any, plain_tiff: StoredImage) -> StoredImage:
     """Return a TIFF that tifffile has opened, with GDAL's pixels, valid mask and georeference.
 
     `page` is the file's first page, from tifffile.
     """
-    pool = _DatasetPool(file, plain_tiff.pixels.is_vast)
+    pool = _DatasetPool(file, plain_tiff.pixels.is_very_large)
     try:
         with pool.borrow() as dataset:
             georeference = _read_georeference(dataset)
@@ -136,13 +136,13 @@ def open_geotiff(file: str | Path | bytes, page: Any, plain_tiff: Stored) -> Sto
     if mask_flags == {"all_valid"} or ("alpha" in mask_flags and not stored.has_true_alpha()):
         return stored
     mask_shape = *shape[:2], 1 if has_shared_mask else shape[2]
-    return replace(stored, valid=Scene(mask_shape, read_valid_mask))
+    return replace(stored, valid_mask=Scene(mask_shape, read_valid_mask))
 
 
 def write_geotiff(
     path: Path,
     pixels: Pixels,
-    georeference: Place,
+    georeference: Georeference,
     nodata: float | None,
     palette: np.ndarray | None,
 ) -> None:
@@ -168,18 +168,18 @@ def write_geotiff(
         "compress": "deflate",
         "bigtiff": "if_safer",
         "tiled": True,
-        "blockxsize": TILE,
-        "blockysize": TILE,
+        "blockxsize": TILE_SIZE,
+        "blockysize": TILE_SIZE,
         "photometric": photometric,
     }
 
     # GDAL accepts only UTF-8 names, and an unfinished file must not have the final name.
-    scratch = path.with_name(f".{printable(path.name)}.partial").absolute()
+    scratch = path.with_name(f".{to_printable(path.name)}.partial").absolute()
     try:
         with _make_gdal_env(), _import_rasterio().open(scratch, "w", "GTiff", **profile) as dataset:
             if palette is not None:
                 dataset.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))
-            for tile in tiles_of(pixels.shape):
+            for tile in iterate_tiles(pixels.shape):
                 planes = np.moveaxis(pixels[tile.core], 2, 0)
                 dataset.write(planes, window=_to_rasterio_window(tile.core))
         scratch.replace(path)
@@ -235,12 +235,12 @@ class _DatasetPool:
                 yield dataset
                 self._idle_datasets.append(dataset)
         except DataError as error:
-            raise error.at(self._reported_path) from error
+            raise error.with_location(self._reported_path) from error
         except UnicodeDecodeError:
             raise
         except Exception as error:  # GDAL's errors are private types.
             cause = f"a damaged image ({error.__cause__ or error})."
-            raise make_decode_error(cause).at(self._reported_path) from error
+            raise make_decode_error(cause).with_location(self._reported_path) from error
 
 
 def _open_self_contained(path: str, options: dict[str, str]) -> Any:
@@ -263,7 +263,7 @@ def _open_self_contained(path: str, options: dict[str, str]) -> Any:
     return dataset
 
 
-def _read_georeference(dataset: Any) -> Place:
+def _read_georeference(dataset: Any) -> Georeference:
     """Return a rasterio dataset's georeference, without a transform that is only a placeholder."""
     gcps, gcps_crs = dataset.gcps
     transform = dataset.transform
@@ -271,10 +271,10 @@ def _read_georeference(dataset: Any) -> Place:
     is_in_pixels = not dataset.crs and (transform.a, abs(transform.e), transform.c) == (1, 1, 0)
     if transform.is_identity or is_in_pixels or transform.is_degenerate:
         transform = None
-    return Place(transform, dataset.crs or gcps_crs, tuple(gcps), dataset.rpcs)
+    return Georeference(transform, dataset.crs or gcps_crs, tuple(gcps), dataset.rpcs)
 
 
-def _read_latin_1_georeference(page: Any, wkt: bytes) -> Place:
+def _read_latin_1_georeference(page: Any, wkt: bytes) -> Georeference:
     """Return the georeference of a TIFF whose coordinate system, `wkt`, has Latin-1 names.
 
     GDAL reads the numbers from a one-pixel file that has the same tags, with the names blanked.
@@ -304,13 +304,13 @@ def _copy_to_cache(path: str | Path) -> Path:
             suffix = sidecar.replace(str(path), f"{stem}.tif").removeprefix(stem)
             shutil.copyfile(sidecar, folder / f"a{suffix}")
 
-    key = storage.digest(["geotiff", *map(storage.stamp, [path, *sidecars])])
-    return cache_folder.cached("indexes", key, copy_files) / "a.tif"
+    key = storage.compute_digest(["geotiff", *map(storage.get_file_stamp, [path, *sidecars])])
+    return cache_folder.get_or_build_entry("indexes", key, copy_files) / "a.tif"
 
 
 def _is_utf8(path: str | Path) -> bool:
     """Return whether a path's bytes are valid UTF-8."""
-    return printable(str(path)) == str(path)
+    return to_printable(str(path)) == str(path)
 
 
 def _to_rasterio_window(window: Window) -> tuple[tuple[int, int], ...]:

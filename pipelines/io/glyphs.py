@@ -27,7 +27,7 @@ class Font:
             cause = f"not a TrueType or OpenType font ({error})."
             raise DataError(cause, kind="missing file", where=path) from error
 
-    def has(self, character: str) -> bool:
+    def has_glyph(self, character: str) -> bool:
         """Return whether the font draws a visible glyph for a character.
 
         Some fonts list characters that they draw as nothing.

@@ -37,10 +37,10 @@ END_AT_LEFT_ORIENTATIONS = (2, 3, 6, 7)
 
 Result = TypeVar("Result")
 # It takes the upright height and width, and returns a power of two to divide them by.
-Reduction = Callable[[int, int], int]
+ChooseReduction = Callable[[int, int], int]
 
 
-class Original(NamedTuple):
+class OriginalSize(NamedTuple):
     """The upright size of an image before it was reduced, and how the reduced pixels map to it."""
 
     height: int
@@ -63,7 +63,9 @@ class EightBitDecoder:
     max_bytes: int = MAX_RECORD_BYTES
     tf1: bool = False  # Whether to decode as TensorFlow 1 did, ignoring EXIF and alpha.
 
-    def decode_8_bit(self, data: bytes, choose_reduction: Reduction) -> tuple[np.ndarray, Original]:
+    def decode_8_bit(
+        self, data: bytes, choose_reduction: ChooseReduction
+    ) -> tuple[np.ndarray, OriginalSize]:
         """Decode a file's bytes to upright [height, width, 1 or 3] pixels, with the original size.
 
         The image is shrunk by at most the factor that `choose_reduction` gives. An animation gives
@@ -77,7 +79,7 @@ class EightBitDecoder:
     def read_bytes(self, path: str | Path) -> bytes:
         """Return a file's bytes, or raise a `DataError` if it is unreadable or over `max_bytes`."""
         try:
-            if archives.size_of(path) > self.max_bytes:
+            if archives.get_file_size(path) > self.max_bytes:
                 cause = f"the file is over {self.max_bytes:,} bytes (dataset.max_record_bytes)."
                 raise DataError(cause, kind="over a limit", where=path)
             with archives.open_file(path) as file:
@@ -85,7 +87,7 @@ class EightBitDecoder:
         except OSError as error:
             raise DataError(f"{error.strerror}.", kind="missing file", where=path) from error
 
-    def with_pillow(self, data: bytes, read: Callable[[Image.Image, int], Result]) -> Result:
+    def read_with_pillow(self, data: bytes, read: Callable[[Image.Image, int], Result]) -> Result:
         """Open a file's bytes with Pillow, and return `read(image, orientation)`.
 
         The image is as stored, with no EXIF orientation applied. Any failure raises a `DataError`.
@@ -109,12 +111,12 @@ class EightBitDecoder:
 
         return pillow.run_guarded(open_and_read, self.max_pixels, is_empty=not data)
 
-    def converted(self, pixels: np.ndarray) -> np.ndarray:
+    def convert_pixels(self, pixels: np.ndarray) -> np.ndarray:
         """Convert uint8 [height, width, 1 to 4] pixels to `channels` channels, without alpha.
 
         The result is the same as decoding a file that holds those pixels.
         """
-        return with_channels(self._remove_alpha(pixels), self.channels)
+        return convert_channels(self._remove_alpha(pixels), self.channels)
 
     def check_size(self, height: int, width: int) -> None:
         """Raise a `DataError` if an image of this size has over `max_pixels` pixels."""
@@ -123,8 +125,8 @@ class EightBitDecoder:
             raise DataError(cause, kind="over a limit")
 
     def _decode_plain_jpeg(
-        self, data: bytes, choose_reduction: Reduction
-    ) -> tuple[np.ndarray, Original] | None:
+        self, data: bytes, choose_reduction: ChooseReduction
+    ) -> tuple[np.ndarray, OriginalSize] | None:
         """Decode an ordinary JPEG on the fast path. Return None if the file needs Pillow."""
         if self.tf1:
             return None
@@ -144,26 +146,28 @@ class EightBitDecoder:
 
         top = -height % reduction if orientation in END_AT_TOP_ORIENTATIONS else 0
         left = -width % reduction if orientation in END_AT_LEFT_ORIENTATIONS else 0
-        return upright(pixels, orientation), Original(height, width, reduction, top, left)
+        return apply_orientation(pixels, orientation), OriginalSize(
+            height, width, reduction, top, left
+        )
 
     def _decode_with_pillow(
-        self, data: bytes, choose_reduction: Reduction
-    ) -> tuple[np.ndarray, Original]:
+        self, data: bytes, choose_reduction: ChooseReduction
+    ) -> tuple[np.ndarray, OriginalSize]:
         """Decode any format that Pillow reads at full size, and then reduce the upright pixels."""
 
         def read_upright(image: Image.Image, orientation: int) -> np.ndarray:
             pixels = self._decode_like_tf1(data, image) if self.tf1 else None
             if pixels is None:
                 pixels = self._to_array(image)
-            return upright(self._remove_alpha(pixels), orientation)
+            return apply_orientation(self._remove_alpha(pixels), orientation)
 
-        pixels = self.with_pillow(data, read_upright)
+        pixels = self.read_with_pillow(data, read_upright)
         height, width, _ = pixels.shape
         reduction = choose_reduction(height, width)
         if reduction > 1:
-            pixels = with_channels(pixels, self.channels)
+            pixels = convert_channels(pixels, self.channels)
             pixels = np.atleast_3d(np.asarray(to_pillow(pixels).reduce(reduction)))
-        return pixels, Original(height, width, reduction)
+        return pixels, OriginalSize(height, width, reduction)
 
     def _read_exif_orientation(self, image: Image.Image) -> int:
         """Return a Pillow image's EXIF orientation, or 1 if absent, damaged or not applied."""
@@ -204,7 +208,7 @@ class EightBitDecoder:
         return np.asarray(Image.alpha_composite(background, foreground))[..., :3]
 
 
-def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
+def convert_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
     """Convert uint8 [height, width, 1 or 3] pixels to grey (1 channel) or RGB (3 channels)."""
     if pixels.shape[-1] == channels:
         return pixels
@@ -225,7 +229,7 @@ def encode_image(pixels: np.ndarray, image_format: str = "PNG", **options: int) 
     return buffer.getvalue()
 
 
-def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+def apply_orientation(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """Flip and rotate [height, width, ...] pixels as an EXIF orientation says, to be upright."""
     is_flipped, rotations = ORIENTATION_STEPS.get(orientation, (False, 0))
     if is_flipped:

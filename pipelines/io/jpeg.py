@@ -7,7 +7,7 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image
 
-from pipelines.core.arrays import aligned_array
+from pipelines.core.arrays import allocate_aligned_array
 
 MAGIC = b"\xff\xd8\xff"
 END_MARKER = b"\xff\xd9"
@@ -45,7 +45,7 @@ def decode(data: bytes, header: JpegHeader, reduction: int) -> np.ndarray | None
     """
     height = -(-header.height // reduction)
     width = -(-header.width // reduction)
-    buffer = aligned_array((height, width, header.channels), np.uint8)
+    buffer = allocate_aligned_array((height, width, header.channels), np.uint8)
     colour_space = "GRAY" if header.channels == 1 else "RGB"
     size_options = {"min_height": height, "min_width": width} if reduction > 1 else {}
     try:

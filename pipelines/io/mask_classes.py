@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from pipelines.core import DataError
-from pipelines.io.masks import Colour
+from pipelines.io.masks import MaskColour
 from pipelines.io.text import read_lines
 
 CLASS_FILES = (
@@ -33,7 +33,7 @@ HEADING = r"(class|classes|category|label|name|id|index|pixel|value|colou?r|r|g|
 HEADER = re.compile(rf"(?!(red|green|blue|r|g|b)$){HEADING}([\s,;:_]+{HEADING})*|__ignore__", re.I)
 
 
-def read_classes(path: Path) -> tuple[dict[int, str], dict[Colour, int]]:
+def read_classes(path: Path) -> tuple[dict[int, str], dict[MaskColour, int]]:
     """Return the class names by id, and the ids by RGB colour, from a file such as classes.txt.
 
     Each line has a name, and may have an id, a colour or both. Without ids, the lines count from 0.

@@ -14,28 +14,28 @@ from pipelines.io import cache_folder, storage
 from pipelines.io.decoding import Decoder, get_image_stamp
 from pipelines.io.deep_formats import open_npy
 from pipelines.io.images import to_pillow
-from pipelines.io.stored import Stored
+from pipelines.io.stored import StoredImage
 
-Colour = tuple[int, int, int]
+MaskColour = tuple[int, int, int]
 WHITE = 255
-COLOURED = 1 << 24  # The level of a colour is its 0xRRGGBB value plus this.
+COLOUR_LEVEL_OFFSET = 1 << 24  # The level of a colour is its 0xRRGGBB value plus this.
 
 
-class Mask(NamedTuple):
+class StoredMask(NamedTuple):
     """A mask's levels, with the facts about its file that decide how they become classes."""
 
     # These are [height, width, 1], with no EXIF orientation applied. They are uint8 if they fit.
     levels: Pixels
     orientation: int = 0  # The mask's own EXIF orientation, or 0 if it has none.
     is_lossy: bool = False
-    palette: Sequence[Colour] = ()  # This is empty unless the levels are palette indices.
+    palette: Sequence[MaskColour] = ()  # This is empty unless the levels are palette indices.
 
-    def within(self, window: Window | None = None) -> "Mask":
+    def read_window(self, window: Window | None = None) -> "StoredMask":
         """Return the mask with the levels of one window, or all of them, read into an array."""
         levels = self.levels[window] if window else self.levels
         return self._replace(levels=np.asarray(levels))
 
-    def counts(self) -> dict[int, int]:
+    def count_levels(self) -> dict[int, int]:
         """Return the number of pixels of each level that occurs in the mask."""
         levels = np.asarray(self.levels)
         if levels.dtype == np.uint8:
@@ -48,33 +48,33 @@ class MaskReader(NamedTuple):
     """Reads mask files of any format as levels. The level -1 marks pixels to ignore."""
 
     decoder: Decoder
-    ids_by_colour: Mapping[Colour, int]  # These come from the class file, if it has colours.
+    ids_by_colour: Mapping[MaskColour, int]  # These come from the class file, if it has colours.
     mode: Literal["indices", "colours", "brightness"]
     # This level becomes -1, because a threshold would otherwise make it a class.
     ignored_level: int | None = None
 
-    def __call__(self, path: Path) -> Mask:
+    def __call__(self, path: Path) -> StoredMask:
         """Read a mask file. The levels of a very large TIFF or .npy file are a lazy `Scene`."""
         try:
             stored = self.decoder.open_in_place(path)
             if stored is None or not self._is_scene_of_indices(stored):
                 opened = self.decoder.open(path)
                 if isinstance(opened, bytes):
-                    return self.decoder.with_pillow(opened, self._read_pillow_mask)
+                    return self.decoder.read_with_pillow(opened, self._read_pillow_mask)
                 stored = opened
 
             height, width = stored.pixels.shape[:2]
-            orientation = self.decoder.turn_of(stored)
+            orientation = self.decoder.read_orientation(stored)
             levels = Scene((height, width, 1), functools.partial(self._read_levels, stored))
-            mask = Mask(levels, orientation if orientation > 1 else 0)
+            mask = StoredMask(levels, orientation if orientation > 1 else 0)
             if stored.is_scene:
                 return mask
             self.decoder.check_size(height, width)
-            return mask.within()
+            return mask.read_window()
         except DataError as error:
-            raise error.at(path) from error.__cause__
+            raise error.with_location(path) from error.__cause__
 
-    def by_window(self, path: Path) -> Mask:
+    def open_by_window(self, path: Path) -> StoredMask:
         """Open a scene's mask so that its levels can be read by window.
 
         A format that cannot be read in parts, such as PNG, is first copied to the cache as .npy.
@@ -89,15 +89,15 @@ class MaskReader(NamedTuple):
             np.save(folder / "a", self(path).levels)
 
         settings = self.ids_by_colour, self.mode, self.ignored_level
-        key = storage.digest(["mask", settings, get_image_stamp(path)])
-        folder = cache_folder.cached("indexes", key, save_levels)
-        return Mask(open_npy(folder / "a.npy").pixels)
+        key = storage.compute_digest(["mask", settings, get_image_stamp(path)])
+        folder = cache_folder.get_or_build_entry("indexes", key, save_levels)
+        return StoredMask(open_npy(folder / "a.npy").pixels)
 
-    def _is_scene_of_indices(self, stored: Stored) -> bool:
+    def _is_scene_of_indices(self, stored: StoredImage) -> bool:
         """Return whether a file is a scene whose samples are the levels, even with a palette."""
         return stored.is_scene and stored.form.bands == 1 and self.mode == "indices"
 
-    def _read_pillow_mask(self, image: Image.Image, orientation: int) -> Mask:
+    def _read_pillow_mask(self, image: Image.Image, orientation: int) -> StoredMask:
         """Return the mask in a Pillow image, with its palette if the levels are palette indices."""
         # Saving a GIF renumbers its palette, so only its colours mean anything.
         is_indexed = image.mode == "P" and image.format != "GIF" and self.mode == "indices"
@@ -108,14 +108,14 @@ class MaskReader(NamedTuple):
             levels = self._convert_image_to_levels(image)
             palette = []
 
-        return Mask(
+        return StoredMask(
             self._mark_ignored(levels),
             orientation if orientation > 1 else 0,
             is_lossy=image.format in ("JPEG", "MPO"),
             palette=palette,
         )
 
-    def _read_levels(self, stored: Stored, window: Window) -> np.ndarray:
+    def _read_levels(self, stored: StoredImage, window: Window) -> np.ndarray:
         """Return a window's [height, width, 1] levels, with -1 where the file has no data.
 
         A no-data value of 0 or 255 stays a level, because tools use it to mark the background or
@@ -123,15 +123,15 @@ class MaskReader(NamedTuple):
         """
         pixels = stored.pixels[window]
         nodata_could_be_class = stored.nodata in (0, WHITE)
-        if stored.valid is None or nodata_could_be_class or stored.has_alpha:
+        if stored.valid_mask is None or nodata_could_be_class or stored.has_alpha:
             return self._convert_samples_to_levels(pixels, stored)
 
-        is_valid = stored.valid[window].any(axis=2, keepdims=True)
+        is_valid = stored.valid_mask[window].any(axis=2, keepdims=True)
         pixels = np.where(is_valid, pixels, pixels.dtype.type(0))
         levels = self._convert_samples_to_levels(pixels, stored)
         return _pack_levels(np.where(is_valid, levels, np.int32(-1))[..., 0])
 
-    def _convert_samples_to_levels(self, pixels: np.ndarray, stored: Stored) -> np.ndarray:
+    def _convert_samples_to_levels(self, pixels: np.ndarray, stored: StoredImage) -> np.ndarray:
         """Return [height, width, bands] samples of any type as [height, width, 1] levels.
 
         Raise a `DataError` if they are neither colours nor one band of whole numbers.
@@ -189,7 +189,7 @@ class MaskReader(NamedTuple):
         is_grey = (rgb == rgb[..., :1]).all(axis=2)
         codes = rgb @ [1 << 16, 1 << 8, 1]
         if not self.ids_by_colour and (self.mode == "colours" or is_grey.all()):
-            return np.where(is_grey, rgb[..., 0], codes + COLOURED)
+            return np.where(is_grey, rgb[..., 0], codes + COLOUR_LEVEL_OFFSET)
 
         unique_codes, inverse = np.unique(codes, return_inverse=True)
         colours = [(code >> 16, code >> 8 & 255, code & 255) for code in unique_codes.tolist()]
@@ -206,7 +206,7 @@ class MaskReader(NamedTuple):
         return ids[inverse].reshape(rgb.shape[:2])
 
 
-def _read_palette(image: Image.Image) -> list[Colour]:
+def _read_palette(image: Image.Image) -> list[MaskColour]:
     """Return an image's palette as 256 RGB colours, padded with black."""
     values = ((image.getpalette() or []) + [0] * 768)[:768]
     return list(zip(values[::3], values[1::3], values[2::3], strict=True))

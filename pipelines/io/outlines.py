@@ -85,7 +85,7 @@ class Outlines:
         return self._edges[index]
 
 
-def box_of(rle: dict[str, Any]) -> tuple[float, float, float, float]:
+def compute_rle_box(rle: dict[str, Any]) -> tuple[float, float, float, float]:
     """Return the bounding box of a COCO RLE mask, as x0 y0 x1 y1 in pixels."""
     height, width = map(int, rle["size"])
     x0, y0, x1, y1 = map(float, _compute_edges_box(_parse_rle(rle, height, width), height))

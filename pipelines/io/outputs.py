@@ -24,7 +24,7 @@ Overwrite = bool | Literal["unedited"]
 
 
 @contextmanager
-def output_folder(
+def open_output_folder(
     path: Path, marker: str, overwrite: Overwrite, inputs: Sequence[Path] = ()
 ) -> Iterator[Path]:
     """Yield a scratch folder that becomes the output folder `path` if the block succeeds.
@@ -36,14 +36,14 @@ def output_folder(
     _check_output_path(path, inputs)
 
     lock_file = storage.get_hidden_sibling(path, "lock")
-    with storage.locked(lock_file, f"Another process is writing {path}."):
+    with storage.hold_lock(lock_file, f"Another process is writing {path}."):
         # An earlier process may have been killed between its two renames.
         old_path = storage.get_hidden_sibling(path, "old")
         if not path.exists() and old_path.exists():
             old_path.rename(path)
         old_record = _require_replaceable(path, marker, overwrite)
 
-        with storage.atomic_folder(path) as scratch:
+        with storage.open_atomic_folder(path) as scratch:
             yield scratch
             new_files = _record_files_in_marker(scratch, marker)
             for name in _list_files(path, marker):
@@ -51,7 +51,7 @@ def output_folder(
                     _keep_user_file(path / name, scratch / name)
 
 
-def written_files(path: Path, marker: str, record: dict[str, Any]) -> list[str]:
+def list_written_files(path: Path, marker: str, record: dict[str, Any]) -> list[str]:
     """Return the relative paths of the files that a command, and not the user, put in its output.
 
     `record` is the content of the folder's marker, which is itself left out.
@@ -92,7 +92,7 @@ def _require_replaceable(path: Path, marker: str, overwrite: Overwrite) -> dict[
 
     record = storage.read_versioned_json(path / marker, FORMAT)
     if overwrite == "unedited":
-        for name in written_files(path, marker, record):
+        for name in list_written_files(path, marker, record):
             if "checksums" in record:
                 is_edited = _compute_checksum(path / name) != record["checksums"][name]
             else:

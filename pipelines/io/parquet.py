@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from pipelines.core import DataError
-from pipelines.core.names import numbered_apart
-from pipelines.core.terminal import tracked
+from pipelines.core.names import disambiguate_names
+from pipelines.core.terminal import track_progress
 from pipelines.io import cache_folder, storage, tfrecords
 from pipelines.io.tables import ITEM_SEPARATOR, TEXT, Table
 
@@ -49,13 +49,13 @@ def read_parquet(path: Path) -> Table:
         path,
         header=list(columns),
         columns=list(columns.values()),
-        rows=np.arange(1, row_count + 1),
+        row_numbers=np.arange(1, row_count + 1),
         class_names=_read_class_names(file),
-        embedded=image_columns,
+        embedded_columns=image_columns,
     )
 
 
-def embedded_images(path: Path, column: str, max_bytes: int) -> tfrecords.RecordFile:
+def open_embedded_images(path: Path, column: str, max_bytes: int) -> tfrecords.RecordFile:
     """Return the images in a Parquet column as a record file, with one record for each row.
 
     They are copied to the cache once, because Parquet can only be read a whole page at a time.
@@ -63,12 +63,14 @@ def embedded_images(path: Path, column: str, max_bytes: int) -> tfrecords.Record
 
     def copy_images(folder: Path) -> None:
         file = _open_parquet(path)
-        images = tracked(_iterate_images(file, column, path), "Indexing", file.metadata.num_rows)
+        images = track_progress(
+            _iterate_images(file, column, path), "Indexing", file.metadata.num_rows
+        )
         with (folder / "images").open("wb") as records:
-            records.writelines(map(tfrecords.frame, images))
+            records.writelines(map(tfrecords.encode_tfrecord, images))
 
-    key = storage.digest(["parquet", storage.stamp(path), column])
-    folder = cache_folder.cached("indexes", key, copy_images)
+    key = storage.compute_digest(["parquet", storage.get_file_stamp(path), column])
+    folder = cache_folder.get_or_build_entry("indexes", key, copy_images)
     return tfrecords.RecordFile(folder / "images", max_bytes)
 
 
@@ -138,7 +140,7 @@ def _parse_class_label(feature: Any) -> list[str] | None:
     names = item.get("names")
     if not isinstance(names, list):
         return None
-    return numbered_apart([str(name) for name in names])
+    return disambiguate_names([str(name) for name in names])
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
-from pipelines.core.errors import DataError, missing_extra
+from pipelines.core.errors import DataError, describe_missing_extra
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "JPEG2000", "PPM")
 HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
@@ -78,7 +78,7 @@ def _list_available_formats() -> tuple[str, ...]:
 def _register_heic() -> tuple[str, ...]:
     """Register Pillow's HEIC plugin and return its formats. Raise a `DataError` without it."""
     if not importlib.util.find_spec("pillow_heif"):
-        raise DataError(missing_extra("a HEIC image", "heic"), kind="undecodable image")
+        raise DataError(describe_missing_extra("a HEIC image", "heic"), kind="undecodable image")
     import pillow_heif
 
     pillow_heif.register_heif_opener()

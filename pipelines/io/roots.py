@@ -7,26 +7,26 @@ from pipelines.core.names import SPLITS
 from pipelines.io import archives, stores
 
 
-def is_address(root: object) -> bool:
+def is_url(root: object) -> bool:
     """Return whether a root is a URL, such as s3://bucket/photos."""
     return "://" in str(root)
 
 
-def require(root: str) -> None:
+def require_root(root: str) -> None:
     """Raise a `UserError` unless a root is a URL, a folder, an archive or a path in an archive."""
     path = Path(root)
-    if not is_address(root) and not path.is_dir() and _find_enclosing_archive(path) is None:
+    if not is_url(root) and not path.is_dir() and _find_enclosing_archive(path) is None:
         problem = "is not a folder or an archive" if path.exists() else "does not exist"
         raise UserError(f"dataset.root: {root} {problem}.")
 
 
-def local_folder(root: str | Path, in_place_extensions: tuple[str, ...] = ()) -> Path:
+def resolve_local_folder(root: str | Path, in_place_extensions: tuple[str, ...] = ()) -> Path:
     """Return a local folder with a root's files, which are downloaded or unpacked if necessary.
 
     The root is a folder, an archive, a folder in an archive such as photos.zip/train, or a URL.
     Members of a zip that have one of the `in_place_extensions` are not unpacked.
     """
-    path = stores.download_to_cache(str(root)) if is_address(root) else Path(root)
+    path = stores.download_to_cache(str(root)) if is_url(root) else Path(root)
     if path.is_dir():
         return path
     archive = _find_enclosing_archive(path)

@@ -8,25 +8,27 @@ import re
 import numpy as np
 
 from pipelines.core import DataError
-from pipelines.core.scenes import TILE, Pixels, Scene, Window
+from pipelines.core.scenes import TILE_SIZE, Pixels, Scene, Window
 
-CELL = re.compile(r"\[?\s*\d{1,15}(?:[\s,]+\d{1,15})+\s*\]?")
-EMPTY = ("", "nan", "na", "null", "none", "-1", "[]", "1 0")
-COLUMN = re.compile(r"encod|rle|run.?len|segmentation|annotation|mask|predict|pixels", re.I)
-CLASS_COLUMN = re.compile(r"(class|label|category|defect)([ _-]?(id|name|type))?", re.I)
+RLE_CELL = re.compile(r"\[?\s*\d{1,15}(?:[\s,]+\d{1,15})+\s*\]?")
+EMPTY_CELLS = ("", "nan", "na", "null", "none", "-1", "[]", "1 0")
+RLE_COLUMN_NAME = re.compile(
+    r"encod|rle|run.?len|segmentation|annotation|mask|predict|pixels", re.I
+)
+CLASS_COLUMN_NAME = re.compile(r"(class|label|category|defect)([ _-]?(id|name|type))?", re.I)
 
 START, END, LEVEL = range(3)  # The columns of an array of runs.
 
 
-def parsed(cell: str) -> np.ndarray:
+def parse_runs(cell: str) -> np.ndarray:
     """Parse an RLE cell to int64 [runs, 2]: each run's start and exclusive end, counted from 0.
 
     Raise a `ValueError` if the cell is malformed, or if its runs overlap or are out of order.
     """
-    if cell.lower() in EMPTY:
+    if cell.lower() in EMPTY_CELLS:
         return np.zeros((0, 2), np.int64)
     numbers = re.findall(r"\d+", cell)
-    if not CELL.fullmatch(cell) or len(numbers) % 2:
+    if not RLE_CELL.fullmatch(cell) or len(numbers) % 2:
         raise ValueError(f"{cell[:40]!r} is not pairs of a start and a length.")
 
     runs = np.array(numbers, np.int64).reshape(-1, 2).cumsum(axis=1) - 1
@@ -39,7 +41,7 @@ def parsed(cell: str) -> np.ndarray:
     return runs
 
 
-def painted(runs: np.ndarray, height: int, width: int, by_rows: bool) -> Scene:
+def paint_runs(runs: np.ndarray, height: int, width: int, by_rows: bool) -> Scene:
     """Return runs as a lazy uint8 [height, width, 1] mask, with higher levels on top.
 
     `runs` is [runs, 3], as start, end and level. A run past the image's end raises a `DataError`.
@@ -63,7 +65,7 @@ def painted(runs: np.ndarray, height: int, width: int, by_rows: bool) -> Scene:
     return Scene((height, width, 1), paint_window)
 
 
-def continued(runs: np.ndarray, line_length: int) -> int:
+def count_continued_runs(runs: np.ndarray, line_length: int) -> int:
     """Count the runs whose middle touches a run in the next line, for lines of this many pixels.
 
     Shapes continue from line to line, so the right length gives the higher count.
@@ -79,15 +81,15 @@ def _is_in_runs(runs: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return np.asarray(positions < furthest_ends[started_counts])
 
 
-def encoded(mask: Pixels, class_index: int, by_rows: bool) -> str:
+def encode_mask(mask: Pixels, class_index: int, by_rows: bool) -> str:
     """Return the RLE text for one class of a [height, width, 1] mask, reading it strip by strip."""
     height, width, _ = mask.shape
     line_count, line_length = (height, width) if by_rows else (width, height)
 
     edges = [np.zeros(0, np.int64)]
     ends_inside = False
-    for first_line in range(0, line_count, TILE):
-        lines = slice(first_line, first_line + TILE)
+    for first_line in range(0, line_count, TILE_SIZE):
+        lines = slice(first_line, first_line + TILE_SIZE)
         strip = mask[lines, :][..., 0] if by_rows else mask[:, lines][..., 0].T
         is_inside = strip.ravel() == class_index
         strip_edges = np.flatnonzero(np.diff(is_inside, prepend=ends_inside))

@@ -17,12 +17,12 @@ from typing import IO, Any
 from filelock import FileLock, Timeout
 
 from pipelines.core import UserError
-from pipelines.core.names import printable
+from pipelines.core.names import to_printable
 
 NO_SPACE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-class Damaged(UserError):
+class DamagedFileError(UserError):
     """A file that this project wrote cannot be read, and cannot be rebuilt."""
 
     def __init__(self, path: Path, cause: object) -> None:
@@ -46,7 +46,7 @@ def _name_path_in_errors(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic_file(path: Path, backup: Path | None = None) -> Iterator[IO[bytes]]:
+def open_atomic_file(path: Path, backup: Path | None = None) -> Iterator[IO[bytes]]:
     """Yield a binary scratch file that replaces `path` if the block succeeds.
 
     Missing folders are created. With `backup`, the file that was at `path` is moved there.
@@ -67,17 +67,17 @@ def atomic_file(path: Path, backup: Path | None = None) -> Iterator[IO[bytes]]:
 
 def write_text(path: Path, text: str) -> None:
     """Write text to a file atomically, as UTF-8."""
-    with atomic_file(path) as file:
-        file.write(printable(text).encode())
+    with open_atomic_file(path) as file:
+        file.write(to_printable(text).encode())
 
 
-def copy(source: Path, destination: Path) -> None:
+def copy_file(source: Path, destination: Path) -> None:
     """Copy a file's content atomically."""
-    with atomic_file(destination) as file:
+    with open_atomic_file(destination) as file:
         file.write(source.read_bytes())
 
 
-def append(path: Path, content: bytes) -> None:
+def append_bytes(path: Path, content: bytes) -> None:
     """Append bytes to a file, and wait until they are on the disk."""
     with _name_path_in_errors(path), path.open("ab") as file:
         file.write(content)
@@ -99,7 +99,7 @@ def read_versioned_json(path: Path, max_version: int) -> dict[str, Any]:
         content: dict[str, Any] = json.loads(path.read_bytes())
         version = int(content.get("format", 0))
     except (ValueError, AttributeError, TypeError) as error:
-        raise Damaged(path, error) from error
+        raise DamagedFileError(path, error) from error
     require_format(path, version, max_version)
     return content
 
@@ -114,7 +114,7 @@ def require_format(path: Path, version: int, max_version: int) -> None:
 
 
 @contextmanager
-def locked(lock_file: Path, busy_message: str | None = None) -> Iterator[None]:
+def hold_lock(lock_file: Path, busy_message: str | None = None) -> Iterator[None]:
     """Hold a lock between processes during the block. A killed process releases its lock.
 
     If the lock is taken, wait for it, or raise a `UserError` with `busy_message` if there is one.
@@ -132,7 +132,7 @@ def locked(lock_file: Path, busy_message: str | None = None) -> Iterator[None]:
 
 
 @contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
+def open_atomic_folder(path: Path) -> Iterator[Path]:
     """Yield a scratch folder that replaces `path` if the block succeeds.
 
     The caller must hold a lock for `path`, because the scratch folder's name is always the same.
@@ -159,7 +159,7 @@ def get_hidden_sibling(path: Path, suffix: str) -> Path:
     return path.with_name(f".{path.name}.{suffix}")
 
 
-def digest(parts: Iterable[object]) -> str:
+def compute_digest(parts: Iterable[object]) -> str:
     """Return a hash of 24 hex digits for the parts. A part that is not bytes counts by its repr."""
     hasher = hashlib.blake2b(digest_size=12)
     for part in parts:
@@ -168,7 +168,7 @@ def digest(parts: Iterable[object]) -> str:
     return hasher.hexdigest()
 
 
-def stamp(path: str | Path) -> tuple[object, ...]:
+def get_file_stamp(path: str | Path) -> tuple[object, ...]:
     """Return a file's stamp: its path, size and times, which change whenever the file does.
 
     The ctime catches a copy that keeps the old mtime. A missing file's stamp is only its path.
@@ -182,5 +182,5 @@ def stamp(path: str | Path) -> tuple[object, ...]:
 
 def require_unchanged(path: Path, earlier_stamp: object) -> None:
     """Raise a `UserError` if a file's stamp differs from the one that it had when it was opened."""
-    if stamp(path) != earlier_stamp:
+    if get_file_stamp(path) != earlier_stamp:
         raise UserError(f"{path} has changed since it was opened.")

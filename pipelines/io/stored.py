@@ -8,13 +8,13 @@ import numpy as np
 from pipelines.core import DataError
 from pipelines.core.raster import Form
 from pipelines.core.scenes import Scene
-from pipelines.io.place import Place
+from pipelines.io.georeference import Georeference
 
 ALPHA_SAMPLE_SIZE = 1024
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredImage:
     """An image's unconverted [height, width, bands] samples, and what its file says about them.
 
     Making one raises a `DataError` if the samples are empty or are not real numbers.
@@ -23,21 +23,21 @@ class Stored:
     pixels: Scene
     dtype: np.dtype
     # GDAL's mask, which says whether each pixel, or each band of each pixel, has data.
-    valid: Scene | None = None
+    valid_mask: Scene | None = None
     nodata: float | None = None  # The file's no-data value. GDAL's mask already includes it.
     orientation: int = 1  # The EXIF orientation.
     has_alpha: bool = False  # This follows the tags, which often call near infrared alpha.
     is_coded: bool = False  # The samples are palette indices or the like, and not brightness.
     is_windowed: bool = False  # One window can be read without reading the rest.
     path: str = ""  # Messages use this. It is set only for a file that is read in place.
-    georeference: Place | None = None  # This is None unless the file is a TIFF.
+    georeference: Georeference | None = None  # This is None unless the file is a TIFF.
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "biuf" or 0 in self.pixels.shape:
             raise make_decode_error(f"it holds {self.dtype} {list(self.pixels.shape)}, not pixels.")
 
     @classmethod
-    def from_array(cls, pixels: np.ndarray, **fields: Any) -> "Stored":
+    def from_array(cls, pixels: np.ndarray, **fields: Any) -> "StoredImage":
         """Wrap a [height, width] or [height, width, bands] array that is already in memory."""
         pixels = np.atleast_3d(pixels)
         return cls(Scene(pixels.shape, pixels.__getitem__), pixels.dtype, **fields)
@@ -50,7 +50,7 @@ class Stored:
     @property
     def is_scene(self) -> bool:
         """Whether the image is read by window: it allows that, is very large and is upright."""
-        return self.is_windowed and self.pixels.is_vast and self.orientation < 2
+        return self.is_windowed and self.pixels.is_very_large and self.orientation < 2
 
     def is_8_bit_image(self) -> bool:
         """Return whether the image is 8-bit grey or RGB, with or without a true alpha band."""

@@ -19,8 +19,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
-from pipelines.core.errors import UserError, missing_extra
-from pipelines.core.terminal import tracked
+from pipelines.core.errors import UserError, describe_missing_extra
+from pipelines.core.terminal import track_progress
 from pipelines.io import archives, cache_folder, storage
 
 PARALLEL_DOWNLOADS = 32
@@ -57,7 +57,7 @@ class RemoteRoot:
     def __init__(self, url: str) -> None:
         self.url = url
         self.is_web = url.startswith("http")
-        self.cache_entry = cache_folder.cache_dir() / "stores" / storage.digest([url])
+        self.cache_entry = cache_folder.get_cache_dir() / "stores" / storage.compute_digest([url])
         self.has_failed = threading.Event()
         self.filesystem, self.remote_path = self._call_with_retries(self._connect)
 
@@ -78,17 +78,19 @@ class RemoteRoot:
             root_name = unquote(root_name)
 
         lock_file = storage.get_hidden_sibling(self.cache_entry, "lock")
-        with cache_folder.explain_full_disk(), storage.locked(lock_file):
+        with cache_folder.explain_full_disk(), storage.hold_lock(lock_file):
             (self.cache_entry / "objects").mkdir(parents=True, exist_ok=True)
             with ThreadPoolExecutor(PARALLEL_DOWNLOADS) as pool:
                 downloads = pool.map(self._download_object, listing.keys(), listing.values())
-                local_files = list(tracked(downloads, "Fetching", len(names)))
+                local_files = list(track_progress(downloads, "Fetching", len(names)))
             snapshot = self._link_snapshot(names, local_files)
         return snapshot / root_name
 
     def _link_snapshot(self, names: list[str], local_files: list[Path]) -> Path:
         """Make a folder in which each name is a symlink to its downloaded file, and return it."""
-        snapshot = self.cache_entry / storage.digest([names, [file.name for file in local_files]])
+        snapshot = self.cache_entry / storage.compute_digest(
+            [names, [file.name for file in local_files]]
+        )
         for name, local_file in zip(names, local_files, strict=True):
             link = archives.join_safely(snapshot, name, self.url)
             if not link.is_symlink():
@@ -157,7 +159,7 @@ class RemoteRoot:
         """
         version = _get_reliable_version(info)
         size = info.get("size")
-        local_file = self.cache_entry / "objects" / storage.digest([name, size, version])
+        local_file = self.cache_entry / "objects" / storage.compute_digest([name, size, version])
         if version and local_file.exists() and size in (None, local_file.stat().st_size):
             return local_file
 
@@ -168,7 +170,7 @@ class RemoteRoot:
             if not version:
                 with scratch.open("rb") as file:
                     content_hash = hashlib.file_digest(file, "sha1").hexdigest()
-                local_file = local_file.with_name(storage.digest([name, content_hash]))
+                local_file = local_file.with_name(storage.compute_digest([name, content_hash]))
                 if local_file.exists() and local_file.stat().st_size == scratch.stat().st_size:
                     return local_file
             return scratch.replace(local_file)
@@ -215,7 +217,7 @@ def _explain_error(error: Exception, url: str) -> tuple[str, bool]:
         raise error
     if isinstance(error, ImportError):
         extra = EXTRAS_BY_SCHEME.get(url.partition(":")[0])
-        message = missing_extra(url, extra) if extra else f"{url}: {error}"
+        message = describe_missing_extra(url, extra) if extra else f"{url}: {error}"
         return message, False
 
     reason = _hide_secrets(str(error) or type(error).__name__)

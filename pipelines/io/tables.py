@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipelines.core.errors import DataError, faults_so_far, report
-from pipelines.io.cells import Syntax, bad_line
+from pipelines.core.errors import DataError, count_collected_errors, report
+from pipelines.io.cells import Syntax, make_bad_line_error
 from pipelines.io.text import read_lines, read_raw_lines
 
 TEXT = np.dtypes.StringDType()
@@ -31,12 +31,14 @@ class Table:
     path: Path
     header: list[str]  # This is empty if the file has no header.
     columns: list[np.ndarray]  # An empty cell is "", and so is a cell that a short line lacks.
-    rows: np.ndarray  # Each row's number, as an editor or a spreadsheet shows it.
+    row_numbers: np.ndarray  # Each row's number, as an editor or a spreadsheet shows it.
     delimiter: str = ""
     header_row: int = 0
     # The class names of each column for which the file gives them.
     class_names: dict[str, list[str]] = field(default_factory=dict)
-    embedded: Sequence[str] = ()  # The columns that hold images. Their text is the images' names.
+    embedded_columns: Sequence[
+        str
+    ] = ()  # The columns that hold images. Their text is the images' names.
 
 
 class _Block(NamedTuple):
@@ -51,13 +53,13 @@ def read_delimited(path: Path, syntax: Syntax, max_length: int) -> Table:
 
     Blank lines and comments are skipped. Each bad line is passed to `report`, and is left out.
     """
-    earlier_error_count = faults_so_far()
+    earlier_error_count = count_collected_errors()
     lines = read_raw_lines(path, max_length)
     first_lines = _take_first_lines(lines, syntax)
     try:
         syntax, header, header_row, lines_to_skip = syntax.detect(first_lines)
     except DataError as error:
-        raise error.at(path) from None
+        raise error.with_location(path) from None
 
     data_lines = chain(first_lines[lines_to_skip:], lines)
     blocks = _parse_blocks(path, syntax, data_lines, lines_to_skip)
@@ -71,8 +73,8 @@ def read_delimited(path: Path, syntax: Syntax, max_length: int) -> Table:
     if not has_content.all():
         row_numbers = row_numbers[has_content]
         columns = [column[has_content] for column in columns]
-    if not len(row_numbers) and not header and faults_so_far() == earlier_error_count:
-        report(bad_line("no line names an image.").at(path))
+    if not len(row_numbers) and not header and count_collected_errors() == earlier_error_count:
+        report(make_bad_line_error("no line names an image.").with_location(path))
     return Table(path, header, columns, row_numbers, syntax.separator, header_row)
 
 
@@ -88,7 +90,11 @@ def read_json_lines(path: Path, max_length: int) -> Table:
         try:
             cells = [(name, _to_text(value)) for name, value in parse(line).items()]
         except (ValueError, AttributeError, RecursionError) as error:
-            report(bad_line(f"not a JSON object ({error}).").at(f"{path}, row {number}"))
+            report(
+                make_bad_line_error(f"not a JSON object ({error}).").with_location(
+                    f"{path}, row {number}"
+                )
+            )
             continue
 
         for name, text in cells:
@@ -142,7 +148,7 @@ def _parse_blocks(
                         rows.append(syntax.split_line(line, chain(remaining_lines, lines)))
                         row_numbers.append(last_number)
                 except DataError as error:
-                    report(error.at(f"{path}, {syntax.unit} {last_number}"))
+                    report(error.with_location(f"{path}, {syntax.unit} {last_number}"))
             _check_table_size(path, max(map(len, rows), default=0), len(rows))
             columns = list(zip_longest(*rows, fillvalue=""))
 

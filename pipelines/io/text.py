@@ -49,7 +49,7 @@ def _read_line_blocks(path: Path, max_length: int) -> Iterator[list[str]]:
                 )
                 yield lines[:bad_index]
                 error = _make_line_error(lines[bad_index], max_length)
-                report(error.at(f"{path}, line {lines_read + bad_index + 1}"))
+                report(error.with_location(f"{path}, line {lines_read + bad_index + 1}"))
                 return
 
             yield lines

@@ -34,7 +34,7 @@ _pool.Add(text_format.Parse(SCHEMA, descriptor_pb2.FileDescriptorProto()))
 ExampleProto: Any = message_factory.GetMessageClass(_pool.FindMessageTypeByName("Example"))
 
 
-class Features:
+class ExampleFeatures:
     """The features of one serialized tf.train.Example.
 
     An invalid payload raises a `DataError`, and so does asking for a required feature it lacks.
@@ -46,19 +46,19 @@ class Features:
         except DecodeError as error:
             raise DataError("it is not a tf.train.Example.", kind="bad record") from error
 
-    def blob(self, name: str) -> bytes:
+    def get_bytes(self, name: str) -> bytes:
         """Return the first value of a required bytes feature."""
         return bytes(self._require_values(name, "bytes_list")[0])
 
-    def text(self, name: str) -> str:
+    def get_text(self, name: str) -> str:
         """Return the first value of a bytes feature as text, or "" if the feature is absent."""
-        return self.blob(name).decode(errors="replace") if name in self.features else ""
+        return self.get_bytes(name).decode(errors="replace") if name in self.features else ""
 
-    def integer(self, name: str) -> int:
+    def get_integer(self, name: str) -> int:
         """Return the first value of a required int64 feature."""
         return int(self._require_values(name, "int64_list")[0])
 
-    def label(self, name: str) -> str:
+    def get_label(self, name: str) -> str:
         """Return a feature's class number or class name as text, or "" if the feature is absent.
 
         Raise a `DataError` if the feature has several numbers.
@@ -68,9 +68,9 @@ class Features:
         numbers = self.features[name].int64_list.value
         if len(numbers) > 1:
             raise DataError(f"{name} has {len(numbers)} values, not one class.", kind="bad record")
-        return str(self.integer(name)) if numbers else self.text(name)
+        return str(self.get_integer(name)) if numbers else self.get_text(name)
 
-    def floats(self, name: str) -> np.ndarray:
+    def get_floats(self, name: str) -> np.ndarray:
         """Return all the values of a required float feature, as float32."""
         return np.array(self._require_values(name, "float_list"), np.float32)
 

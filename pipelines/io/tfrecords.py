@@ -34,9 +34,9 @@ class RecordFile:
     def __init__(self, path: Path, max_bytes: int) -> None:
         self.path = path
         self.max_bytes = max_bytes
-        self.key = storage.digest([INDEX_FORMAT, storage.stamp(path)])
+        self.key = storage.compute_digest([INDEX_FORMAT, storage.get_file_stamp(path)])
 
-        folder = cache_folder.cached("indexes", self.key, self._build_index)
+        folder = cache_folder.get_or_build_entry("indexes", self.key, self._build_index)
         self.offsets = np.load(folder / "offsets.npy")
         decompressed_path = folder / DECOMPRESSED_FILE
         self.uncompressed_path = decompressed_path if decompressed_path.exists() else path
@@ -85,7 +85,7 @@ class RecordFile:
         np.save(folder / "offsets.npy", offsets)
 
 
-def frame(payload: bytes) -> bytes:
+def encode_tfrecord(payload: bytes) -> bytes:
     """Return the bytes of one TFRecord: the payload, with its length and the checksums."""
     length = struct.pack("<Q", len(payload))
     length_checksum = CHECKSUM.pack(_compute_masked_crc(length))

@@ -19,13 +19,13 @@ import tifffile
 from tifffile import PHOTOMETRIC
 
 from pipelines.core import DataError
-from pipelines.core.scenes import TILE, Pixels, Scene, Window, moved, tiles_of
+from pipelines.core.scenes import TILE_SIZE, Pixels, Scene, Window, iterate_tiles, shift_window
 from pipelines.io import archives, geotiff, storage
+from pipelines.io.georeference import Georeference
 from pipelines.io.jpeg import ORIENTATION_TAG
-from pipelines.io.place import Place
-from pipelines.io.stored import Stored, make_decode_error
+from pipelines.io.stored import StoredImage, make_decode_error
 
-ENDINGS = (".tif", ".tiff")
+TIFF_EXTENSIONS = (".tif", ".tiff")
 # These are values of the ExtraSamples tag.
 PREMULTIPLIED_ALPHA = 1
 STRAIGHT_ALPHA = 2
@@ -36,7 +36,7 @@ _segment_cache_lock = threading.Lock()
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # Real problems raise errors.
 
 
-def open_tiff(file: str | Path | bytes, first_page_only: bool, max_pixels: int) -> Stored:
+def open_tiff(file: str | Path | bytes, first_page_only: bool, max_pixels: int) -> StoredImage:
     """Open a TIFF from its tags, so that its pixels are read only when a window is taken.
 
     Channels that are saved as pages are read at once. Any other stack of pages raises a
@@ -50,11 +50,13 @@ def open_tiff(file: str | Path | bytes, first_page_only: bool, max_pixels: int) 
         if not first_page_only and (len(tiff.pages) > 1 or page.imagedepth > 1 or tiff.is_imagej):
             channels = _read_channel_pages(tiff, max_pixels)
 
-        stamp = None if isinstance(file, bytes) else storage.stamp(file)
+        stamp = None if isinstance(file, bytes) else storage.get_file_stamp(file)
         reader = _PageReader(file, stamp, page)
         shape = page.imagelength, page.imagewidth, page.samplesperpixel
         is_windowed = bool(reader.can_memory_map or np.prod(reader.segment_size) <= max_pixels)
-        stored = Stored(Scene(shape, reader.read), page.dtype, is_windowed=is_windowed, **fields)
+        stored = StoredImage(
+            Scene(shape, reader.read), page.dtype, is_windowed=is_windowed, **fields
+        )
         if needs_gdal:
             stored = geotiff.open_geotiff(file, page, stored)
         else:
@@ -62,7 +64,7 @@ def open_tiff(file: str | Path | bytes, first_page_only: bool, max_pixels: int) 
             page.decode  # noqa: B018
 
     if channels is not None:
-        return Stored.from_array(channels, georeference=stored.georeference)
+        return StoredImage.from_array(channels, georeference=stored.georeference)
     return stored
 
 
@@ -113,7 +115,7 @@ def _read_page_fields(page: Any) -> dict[str, Any]:
         "orientation": int(page.tags.valueof(ORIENTATION_TAG, 1)),
         "has_alpha": extra_samples in ([STRAIGHT_ALPHA], [PREMULTIPLIED_ALPHA]),
         "is_coded": is_coded,
-        "georeference": Place(),
+        "georeference": Georeference(),
     }
 
 
@@ -184,7 +186,9 @@ class _PageReader:
                 slice(max(y, top), min(y + segment_height, bottom)),
                 slice(max(x, left), min(x + segment_width, right)),
             )
-            planes[plane][moved(overlap, -top, -left)] = segment[moved(overlap, -y, -x)]
+            planes[plane][shift_window(overlap, -top, -left)] = segment[
+                shift_window(overlap, -y, -x)
+            ]
         return planes
 
     def _decode_segment(self, stream: IO[bytes], index: int) -> np.ndarray:
@@ -220,22 +224,22 @@ def _open_stream(file: str | Path | bytes) -> Iterator[IO[bytes]]:
         raise
     except Exception as error:  # Each codec has its own error types.
         where = "" if isinstance(file, bytes) else file
-        raise make_decode_error(f"a damaged image ({error}).").at(where) from error
+        raise make_decode_error(f"a damaged image ({error}).").with_location(where) from error
 
 
 @dataclass(frozen=True)
-class Tiff:
+class TiffImage:
     """An image that is to be saved as a TIFF."""
 
     pixels: Pixels  # These are [height, width, bands].
-    georeference: Place | None = None
+    georeference: Georeference | None = None
     nodata: float | None = None
     palette: np.ndarray | None = None  # This is uint8 [256, 3].
 
     def save(self, path: Path) -> None:
         """Write a tiled, compressed TIFF. A georeference or a no-data value makes it a GeoTIFF."""
         if self.georeference or self.nodata is not None:
-            georeference = self.georeference or Place()
+            georeference = self.georeference or Georeference()
             geotiff.write_geotiff(path, self.pixels, georeference, self.nodata, self.palette)
             return
 
@@ -251,9 +255,9 @@ class Tiff:
 
         tifffile.imwrite(
             path,
-            (self.pixels[tile.core] for tile in tiles_of(self.pixels.shape)),
+            (self.pixels[tile.core] for tile in iterate_tiles(self.pixels.shape)),
             dtype=dtype,
-            tile=(TILE, TILE),
+            tile=(TILE_SIZE, TILE_SIZE),
             compression="zlib",
             bigtiff=height * width * bands * dtype.itemsize > 1 << 31,
             buffersize=1 << 24,

@@ -18,11 +18,11 @@ import numpy as np
 from pipelines.core import DataError
 from pipelines.io import cache_folder, storage
 from pipelines.io.archives import iterate_tar_members, resolve_tar_link
-from pipelines.io.folders import EXTENSIONS
+from pipelines.io.folders import IMAGE_EXTENSIONS
 from pipelines.io.inflating import DECOMPRESSED_FILE, GZIP_MAGIC, decompress_into
 
 INDEX_FORMAT = 3
-ENDINGS = (".tar", ".tar.gz", ".tgz")
+TAR_EXTENSIONS = (".tar", ".tar.gz", ".tgz")
 MAX_LABEL_BYTES = 1 << 20
 END_MARKER = bytes(2 * tarfile.BLOCKSIZE)
 TarMember = tuple[str, int, int]  # A member's name, and the offset and size of its content.
@@ -43,8 +43,10 @@ class TarShard:
         self.label_key = label_key
         self.max_bytes = max_bytes
 
-        cache_key = storage.digest([INDEX_FORMAT, "tar", storage.stamp(path), image_key, label_key])
-        folder = cache_folder.cached("indexes", cache_key, self._build_index)
+        cache_key = storage.compute_digest(
+            [INDEX_FORMAT, "tar", storage.get_file_stamp(path), image_key, label_key]
+        )
+        folder = cache_folder.get_or_build_entry("indexes", cache_key, self._build_index)
         self.spans = np.load(folder / "spans.npy")
         self.names, self.labels = np.array(json.loads((folder / "texts.json").read_bytes()), object)
         decompressed_path = folder / DECOMPRESSED_FILE
@@ -105,7 +107,7 @@ class TarShard:
         """Return whether the member with this extension is its example's image."""
         if self.image_key:
             return extension == self.image_key
-        return f".{extension}".endswith(EXTENSIONS)
+        return f".{extension}".endswith(IMAGE_EXTENSIONS)
 
     def _group_members(self, tar_path: Path) -> list[tuple[str, dict[str, TarMember]]]:
         """Return each example's key, with its members by extension.

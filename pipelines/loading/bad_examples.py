@@ -4,7 +4,7 @@ import threading
 
 from pipelines.core import DataError, UserError, log
 from pipelines.core.settings import LoaderSettings
-from pipelines.data.leftovers import SKIP_HINT, require_few_bad
+from pipelines.data.leftovers import SKIP_HINT, check_bad_fraction
 
 
 class BadExamples:
@@ -36,7 +36,9 @@ class BadExamples:
             self._bad_by_split[split].add(example_id)
 
         num_bad = len(self._bad_by_split[split])
-        require_few_bad(num_bad, self.split_sizes[split], split, self.settings.max_bad_share, error)
+        check_bad_fraction(
+            num_bad, self.split_sizes[split], split, self.settings.max_bad_share, error
+        )
 
     def record_repair(self, key: str, location: str) -> None:
         """Record that a truncated image was recovered, and log its location the first time."""

@@ -25,8 +25,18 @@ from typing import Any, Literal
 import numpy as np
 from tqdm import tqdm
 
-from pipelines.core import DataError, Example, Schema, Size, caught, log, parallel, raster, resizing
-from pipelines.core.arrays import aligned_array
+from pipelines.core import (
+    DataError,
+    Example,
+    Schema,
+    Size,
+    catch_data_error,
+    log,
+    parallel,
+    raster,
+    resizing,
+)
+from pipelines.core.arrays import allocate_aligned_array
 from pipelines.core.fields import Field
 from pipelines.core.mask_search import MaskSearch
 from pipelines.data import geometry, load_steps
@@ -39,12 +49,12 @@ from pipelines.io import (
     cache_folder,
     decoding,
     deep_formats,
+    georeference,
     geotiff,
     images,
     jpeg,
     masks,
     outlines,
-    place,
     storage,
     tiff,
 )
@@ -96,7 +106,7 @@ LOADING_MODULES = (
     jpeg,
     tiff,
     geotiff,
-    place,
+    georeference,
     deep_formats,
     masks,
     outlines,
@@ -143,7 +153,7 @@ class CachedExamples:
         if self.sizes[position, HEIGHT] == 0:
             return None
 
-        example = {name: self.field(position, name) for name in self.fields}
+        example = {name: self.read_field(position, name) for name in self.fields}
         if self.originals is None:
             return example
         if loader.geometry.deferred_resize:
@@ -151,11 +161,11 @@ class CachedExamples:
         # The entry was filled for training, which defers the resize. Evaluation resizes here.
         return example | {loader.input_field: loader.fit(example[loader.input_field])}
 
-    def field(self, position: int, name: str) -> np.ndarray:
+    def read_field(self, position: int, name: str) -> np.ndarray:
         """Return one field of one example: a view of the file, or a copy with padding restored."""
         field = self.fields[name]
         offset = int(self.offsets[name][position])
-        shape = field.shape(self.sizes[position].tolist())
+        shape = field.get_shape(self.sizes[position].tolist())
         if name not in self.row_counts:
             return np.ndarray(shape, field.stored_type, self.files[name].bytes, offset)
 
@@ -171,7 +181,7 @@ class CachedExamples:
         """
         search = self._mask_searches.get(position)
         if search is None:
-            search = MaskSearch(self.field(position, "mask"), class_ids)
+            search = MaskSearch(self.read_field(position, "mask"), class_ids)
             num_counts = len(self._mask_searches) * len(search.mask) * len(class_ids)
             if num_counts < MAX_MASK_SEARCH_COUNTS:
                 self._mask_searches[position] = search
@@ -186,7 +196,7 @@ class CachedExamples:
         """
         field = self.fields[name]
         file_bytes = self.files[name].bytes
-        batch = aligned_array((len(positions), *field.shape(size)), field.stored_type)
+        batch = allocate_aligned_array((len(positions), *field.get_shape(size)), field.stored_type)
         _, patch_row_bytes, pixel_bytes, _ = batch.strides
 
         # Find the byte offset of each row of each patch, as [count, height].
@@ -224,13 +234,13 @@ class Cache:
         self.is_repaired = table[:, IS_REPAIRED] > 0
         self.is_reduced = table[:, IS_REDUCED] > 0
 
-        self.files = {name: CheckedFile(folder / f"{name}.bin") for name in schema.loaded}
+        self.files = {name: CheckedFile(folder / f"{name}.bin") for name in schema.loaded_fields}
         self.offsets = {
             name: _compute_offsets(field, sizes, row_counts.get(name))
-            for name, field in schema.loaded.items()
+            for name, field in schema.loaded_fields.items()
         }
         self.stored = CachedExamples(
-            schema.loaded, self.files, self.offsets, sizes, originals, row_counts
+            schema.loaded_fields, self.files, self.offsets, sizes, originals, row_counts
         )
 
         # If all examples already have their final size, each field is one [count, ...] array, from
@@ -238,9 +248,9 @@ class Cache:
         self.dense_arrays: dict[str, np.ndarray] = {}
         is_dense = originals is None and not row_counts and (sizes == schema.size).all()
         if schema.size and is_dense:
-            for name, field in schema.loaded.items():
+            for name, field in schema.loaded_fields.items():
                 values: np.ndarray = self.files[name].bytes.view(field.stored_type)
-                self.dense_arrays[name] = values.reshape(-1, *field.shape(schema.size))
+                self.dense_arrays[name] = values.reshape(-1, *field.get_shape(schema.size))
 
     def is_intact(self, positions: np.ndarray) -> bool:
         """Return whether the files are unchanged, and these examples match their checksums."""
@@ -264,7 +274,7 @@ def _compute_offsets(field: Field, sizes: np.ndarray, row_counts: np.ndarray | N
     `sizes` is [count, 2]. `row_counts` is [count] for a field that is stored without its padding.
     """
     heights, widths = sizes.T
-    shape = field.shape((heights, widths))
+    shape = field.get_shape((heights, widths))
     if row_counts is not None:
         shape = (row_counts, *shape[1:])
     num_bytes = math.prod(shape) * np.dtype(field.stored_type).itemsize
@@ -294,7 +304,7 @@ def open_cache(
         return None
 
     key = _compute_key(data, rows)
-    if not is_forced and not (cache_folder.cache_dir() / CACHE_SUBFOLDER / key).exists():
+    if not is_forced and not (cache_folder.get_cache_dir() / CACHE_SUBFOLDER / key).exists():
         if mode == "if_filled":
             return None
         if not _decide_whether_to_fill(data, rows, split_names):
@@ -302,7 +312,7 @@ def open_cache(
 
     load_examples = partial(_load_examples, data, rows, split_names, workers)
     fill_entry = partial(_fill_entry, data, rows, load_examples, on_bad_row)
-    open_entry = partial(cache_folder.cached, CACHE_SUBFOLDER, key, fill_entry)
+    open_entry = partial(cache_folder.get_or_build_entry, CACHE_SUBFOLDER, key, fill_entry)
     return Cache(open_entry, data.schema, rows)
 
 
@@ -310,13 +320,13 @@ def _decide_whether_to_fill(data: Data, rows: np.ndarray, split_names: str) -> b
     """Return whether the disk has space to cache these rows. Log if not, or if it will be slow."""
     entry_bytes, seconds = _estimate_fill_cost(data, rows)
     required_bytes = 2 * entry_bytes + MIN_SPARE_BYTES
-    free_bytes = cache_folder.free_bytes()
+    free_bytes = cache_folder.get_free_bytes()
     if required_bytes > free_bytes:
         log.info(
             "Not caching %s: %s has %.1f GB free, and caching with a safe margin needs %.1f GB. "
             "Free some disk space, or set PIPELINES_CACHE_DIR to a folder on another disk.",
             split_names,
-            cache_folder.cache_dir(),
+            cache_folder.get_cache_dir(),
             free_bytes / 1e9,
             required_bytes / 1e9,
         )
@@ -343,17 +353,21 @@ def _compute_key(data: Data, rows: np.ndarray) -> str:
     }
 
     columns = (*table.files, table.names, table.splits, table.records)
-    example_hashes = [storage.digest([column.tolist()]) for column in columns if column is not None]
+    example_hashes = [
+        storage.compute_digest([column.tolist()]) for column in columns if column is not None
+    ]
     annotations = table.annotations
     if annotations:
-        example_hashes.append(storage.digest(map(annotations.fingerprint, range(len(table)))))
+        example_hashes.append(
+            storage.compute_digest(map(annotations.compute_fingerprint, range(len(table))))
+        )
         # With no rows, the repr shows only what all rows have in common.
         example_hashes.append(repr(annotations.take(np.arange(0))))
 
     example_files = (name for column in table.files for name in column)
     file_names = dict.fromkeys([*table.common_files, *example_files])
     paths = (os.path.join(table.root, name) for name in file_names if name)
-    file_stamps = storage.digest(decoding.stamps_of_all(paths))
+    file_stamps = storage.compute_digest(decoding.iterate_image_stamps(paths))
 
     source_files = [_find_source_file(cls) for cls in _list_loading_classes(data)]
     source_files += [module.__file__ for module in LOADING_MODULES]
@@ -362,13 +376,13 @@ def _compute_key(data: Data, rows: np.ndarray) -> str:
     entry_layout = [
         FORMAT_VERSION,
         type(data.dataset),
-        list(data.schema.loaded),
+        list(data.schema.loaded_fields),
         table.shapes,
         data.geometry.reducible_resize,
         data.geometry.deferred_resize,
         data.schema.raster.form if data.schema.raster else None,
     ]
-    return storage.digest(
+    return storage.compute_digest(
         [*entry_layout, *source_code, settings, table.root, example_hashes, file_stamps]
     )
 
@@ -402,12 +416,12 @@ def _load_examples(
 
             # This process loads whatever no worker has loaded, and so sees any error itself.
             return [
-                example if example else caught(data.load, row)
+                example if example else catch_data_error(data.load, row)
                 for example, row in zip(worker_examples, chunk_rows.tolist(), strict=True)
             ]
 
-    num_threads = max(parallel.cores(), 2 * workers.max_count)
-    return parallel.in_chunks(load_chunk, rows, f"Caching {split_names}", num_threads)
+    num_threads = max(parallel.count_cores(), 2 * workers.max_count)
+    return parallel.map_in_chunks(load_chunk, rows, f"Caching {split_names}", num_threads)
 
 
 def _fill_entry(
@@ -418,8 +432,10 @@ def _fill_entry(
     folder: Path,
 ) -> None:
     """Write a cache entry's files to `folder`, and call `on_bad_row` for each bad example."""
-    table = np.zeros((len(rows), ORIGINAL_COLUMNS.start + len(images.Original._fields)), np.int64)
-    fields = data.schema.loaded
+    table = np.zeros(
+        (len(rows), ORIGINAL_COLUMNS.start + len(images.OriginalSize._fields)), np.int64
+    )
+    fields = data.schema.loaded_fields
     row_counts = {name: np.zeros(len(rows), np.int64) for name in _list_padded_fields(data.schema)}
 
     with ExitStack() as stack:
@@ -429,7 +445,7 @@ def _fill_entry(
                 on_bad_row(rows[position], example)
                 continue
 
-            table[position, SIZE_COLUMNS] = data.schema.size_of(example)
+            table[position, SIZE_COLUMNS] = data.schema.get_example_size(example)
             table[position, IS_REPAIRED] = REPAIRED in example
             table[position, IS_REDUCED] = REDUCED in example
             table[position, ORIGINAL_COLUMNS] = example.get(ORIGINAL, 0)
@@ -449,7 +465,7 @@ def _list_padded_fields(schema: Schema) -> list[str]:
     """Return the names of the fields whose padding would take a large part of the cache."""
     return [
         name
-        for name, field in schema.loaded.items()
+        for name, field in schema.loaded_fields.items()
         if field.row_padding is not None and field.fixed_shape[0] > MAX_ROWS_WITH_PADDING
     ]
 
@@ -466,12 +482,14 @@ def _estimate_fill_cost(data: Data, rows: np.ndarray) -> tuple[float, float]:
 
     def measure_row(row: int) -> tuple[float, float]:
         start_time = time.perf_counter()
-        example = caught(data.load, row)
+        example = catch_data_error(data.load, row)
         num_bytes = 0
         if isinstance(example, dict):
             num_bytes = sum(values.nbytes for values in example.values())
         return num_bytes, time.perf_counter() - start_time
 
     sample_rows = rows[:: math.ceil(len(rows) / NUM_ESTIMATE_EXAMPLES)].tolist()
-    byte_counts, seconds = np.transpose(parallel.spread(measure_row, sample_rows, parallel.cores()))
-    return byte_counts.mean() * len(rows), np.median(seconds) * len(rows) / parallel.cores()
+    byte_counts, seconds = np.transpose(
+        parallel.map_in_threads(measure_row, sample_rows, parallel.count_cores())
+    )
+    return byte_counts.mean() * len(rows), np.median(seconds) * len(rows) / parallel.count_cores()

@@ -8,7 +8,7 @@ from pipelines.transforms.base import Stage
 from pipelines.transforms.chain import Chain
 from pipelines.transforms.draw import CompiledDraw, Draw
 
-DRAWN = "drawn"  # The key under which a batch carries its transforms' random parameters.
+PARAMETERS_KEY = "drawn"  # The key under which a batch carries its transforms' random parameters.
 MAX_AUTO_BYTES_ON_DEVICE = 1 << 30  # The limit for loader.keep_on_device=auto.
 
 
@@ -26,20 +26,24 @@ class DeviceStage:
                 num_host_steps = count
         names = list(chain.steps)
         device_names = names[num_host_steps:]
-        self.on_host = chain.only(names[:num_host_steps])
-        self.device_chain = chain.only(device_names)
+        self.host_chain = chain.select_steps(names[:num_host_steps])
+        self.device_chain = chain.select_steps(device_names)
 
         # Noise is as large as the images, so it is drawn on the device and never transferred.
         noise_names = [name for name in device_names if chain.steps[name].stage is Stage.NOISE]
-        self._drawn_on_device = chain.only(noise_names)
-        self._drawn_on_host = chain.only(name for name in device_names if name not in noise_names)
+        self._drawn_on_device = chain.select_steps(noise_names)
+        self._drawn_on_host = chain.select_steps(
+            name for name in device_names if name not in noise_names
+        )
 
         # The whole training set if it is to stay on the device, and otherwise empty.
-        self.kept = self._read_set_for_device(chain, reader, keep_on_device)
+        self.device_set = self._read_set_for_device(chain, reader, keep_on_device)
 
     def start(self, batch: Batch, draw: Draw) -> Batch:
         """Apply the host's transforms to a batch, and add the parameters for the device's."""
-        return self.on_host(batch, draw) | {DRAWN: self._drawn_on_host.parameters(draw)}
+        return self.host_chain(batch, draw) | {
+            PARAMETERS_KEY: self._drawn_on_host.draw_parameters(draw)
+        }
 
     def finish(self, host_batch: Batch, device_set: Batch, draw: CompiledDraw) -> Batch:
         """Apply the device's transforms to a batch from `start`, and return the finished batch.
@@ -49,7 +53,7 @@ class DeviceStage:
         """
         batch = {name: tf.gather(rows, host_batch["index"]) for name, rows in device_set.items()}
         batch |= host_batch
-        parameters = batch.pop(DRAWN) | self._drawn_on_device.parameters(draw)
+        parameters = batch.pop(PARAMETERS_KEY) | self._drawn_on_device.draw_parameters(draw)
         return batch | self.device_chain.apply(batch, parameters, in_step=True)
 
     def _read_set_for_device(
@@ -64,7 +68,7 @@ class DeviceStage:
 
         is_required = keep_on_device is True
         training_set: Batch = {}
-        if not chain.crop and not self.on_host.steps:
+        if not chain.crop and not self.host_chain.steps:
             max_bytes = None if is_required else MAX_AUTO_BYTES_ON_DEVICE
             training_set = reader.read_whole_split(max_bytes)
 

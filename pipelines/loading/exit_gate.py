@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pipelines.core.runtime import on_host
+from pipelines.core.runtime import place_on_host
 
 PAUSE_SECONDS = 0.05  # Long enough for a thread that has passed the gate to reach Python.
 
@@ -21,7 +21,7 @@ class ExitGate:
     """A replacement for `tf.numpy_function` whose calls fail once Python starts to exit."""
 
     def __init__(self) -> None:
-        with on_host():
+        with place_on_host():
             self.is_open = tf.Variable(True, trainable=False)
         # A list serves as the counter, because its append and pop are atomic.
         self._active_calls: list[None] = []
@@ -56,6 +56,6 @@ class ExitGate:
 
 
 @functools.cache
-def exit_gate() -> ExitGate:
+def get_exit_gate() -> ExitGate:
     """Return the process's one ExitGate, which the first call creates."""
     return ExitGate()

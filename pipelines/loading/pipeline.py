@@ -10,14 +10,14 @@ import tensorflow as tf
 
 from pipelines.core import Batch, Crop, DataError, Example, Kind, Schema, UserError, log
 from pipelines.core.crops import RareClassCrop
-from pipelines.core.parallel import cores
-from pipelines.core.runtime import on_host
+from pipelines.core.parallel import count_cores
+from pipelines.core.runtime import place_on_host
 from pipelines.core.settings import LoaderSettings
 from pipelines.data.data import Data
 from pipelines.loading.bad_examples import BadExamples
 from pipelines.loading.cache import Cache, CacheMode, open_cache
 from pipelines.loading.device_stage import DeviceStage
-from pipelines.loading.exit_gate import exit_gate
+from pipelines.loading.exit_gate import get_exit_gate
 from pipelines.loading.reader import SplitReader
 from pipelines.loading.sampler import Sampler
 from pipelines.loading.workers import Workers
@@ -47,8 +47,8 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         data = self.data
-        self.schema = as_the_task_sees_it(data.schema, self.settings)
-        self.augmented = self._build_train_chain()
+        self.schema = build_task_schema(data.schema, self.settings)
+        self.train_chain = self._build_train_chain()
 
         split_sizes = {split: len(rows) for split, rows in data.splits.items()}
         self.bad_examples = BadExamples(self.settings, split_sizes)
@@ -57,10 +57,10 @@ class Pipeline:
             raise UserError("loader.balance=true needs data with classes or tags.")
 
         # Exit handlers run in reverse order, and the gate must close after the workers.
-        self._gate = exit_gate()
+        self._gate = get_exit_gate()
         self.workers = Workers(self.settings.workers)
         # With two batches for each worker, no worker waits while its last batch is augmented.
-        useful_batches = max(cores() + 1, 2 * self.workers.max_count)
+        useful_batches = max(count_cores() + 1, 2 * self.workers.max_count)
         self._num_parallel_batches = min(useful_batches, MAX_PARALLEL_BATCHES)
 
         self._train_cache: Cache | None = None
@@ -80,7 +80,7 @@ class Pipeline:
             raise UserError(f"This data has no {split!r} split, only {', '.join(splits)}.")
         return len(splits[split])
 
-    def size_of(self, split: str) -> int:
+    def get_batch_size(self, split: str) -> int:
         """Return a split's batch size. Outside train, that is loader.val_batch_size if set."""
         if split != "train" and self.settings.val_batch_size:
             return self.settings.val_batch_size
@@ -123,14 +123,14 @@ class Pipeline:
             stream_end = num_examples
 
         if is_train and augment:
-            chain = self.augmented
+            chain = self.train_chain
         else:
-            degradations = self.data.dataset.degradations() if is_train else {}
+            degradations = self.data.dataset.build_degradations() if is_train else {}
             chain = Chain(degradations, self._build_split_schema(split))
 
         # Each item of `start_positions` is the stream position of a batch's first example.
         shard_index, num_shards = shard
-        batch_size = self.size_of(split)
+        batch_size = self.get_batch_size(split)
         if is_train:
             local_batch_size = self._compute_local_batch_size(num_shards, chain)
             first_position = start_step * batch_size + shard_index * local_batch_size
@@ -141,16 +141,18 @@ class Pipeline:
             stride = batch_size * num_shards
         start_positions = tf.data.Dataset.range(first_position, stream_end, stride)
 
-        reader = self.reader(split)
-        if stage and stage.kept:  # A device that holds the whole training set is sent no pixels.
+        reader = self.get_reader(split)
+        if (
+            stage and stage.device_set
+        ):  # A device that holds the whole training set is sent no pixels.
             template = reader.read_columns(np.zeros(0, int))
         else:
             template = reader.make_empty_batch(boxes)
-        sampler = self.sampler(split, only)
+        sampler = self.build_sampler(split, only)
 
         @tf.autograph.experimental.do_not_convert
         def make_batch(start: tf.Tensor) -> Batch:
-            with on_host():
+            with place_on_host():
                 # Only an endless stream has no short last batch, and so a static batch size.
                 if stream_end == ENDLESS:
                     static_size = local_batch_size
@@ -161,8 +163,8 @@ class Pipeline:
 
                 draw = Draw(self.seed, start, size, epoch_size=num_examples)
                 batch = self._read_batch(reader, sampler, chain.crop, draw, static_size, template)
-                for name in self.schema.named(Kind.ONE_HOT):
-                    batch[name] = tf.one_hot(batch[name], self.schema.class_slots)
+                for name in self.schema.get_field_names(Kind.ONE_HOT):
+                    batch[name] = tf.one_hot(batch[name], self.schema.num_class_indices)
                 return stage.start(batch, draw) if stage else chain(batch, draw)
 
         batches = start_positions.map(make_batch, self._num_parallel_batches, deterministic=True)
@@ -170,40 +172,40 @@ class Pipeline:
             batches = batches.filter(lambda batch: tf.size(batch["index"]) > 0)
         return batches.prefetch(2).with_options(self._build_tf_data_options())
 
-    def sampler(self, split: str, only: np.ndarray | None = None) -> Sampler:
+    def build_sampler(self, split: str, only: np.ndarray | None = None) -> Sampler:
         """Return a sampler for a split: in order, or for train shuffled and balanced as configured.
 
         With `only`, the sampler gives exactly those example indices.
         """
         is_train = split == "train"
         shuffle = is_train and self.settings.shuffle
-        labels = self.data.balanced_by() if is_train and self.settings.balance else None
+        labels = self.data.get_balancing_classes() if is_train and self.settings.balance else None
 
-        if shuffle and labels is None and isinstance(self.augmented.crop, RareClassCrop):
-            has_rare_class = self.data.has_any(split, self.schema.rare_ids)
+        if shuffle and labels is None and isinstance(self.train_chain.crop, RareClassCrop):
+            has_rare_class = self.data.has_any_class(split, self.schema.rare_ids)
             if 0 < has_rare_class.mean() < OVERSAMPLING_THRESHOLD:
                 labels = has_rare_class
         return Sampler(self.count(split), self.seed, shuffle, labels, only)
 
-    def batch_at(self, step: int) -> Batch:
+    def load_train_batch(self, step: int) -> Batch:
         """Return the augmented training batch of one step."""
         # Open the cache first, because it cannot be filled while a function is being traced.
-        self.reader("train")
+        self.get_reader("train")
         return dict(self._traced_batch_at_step(tf.constant(step, tf.int64)))
 
-    def first_examples(self, field: str, count: int, augment: bool = False) -> np.ndarray:
+    def load_first_examples(self, field: str, count: int, augment: bool = False) -> np.ndarray:
         """Return one field of the first `count` examples of the training stream, as one array."""
         num_batches = math.ceil(count / self.batch_size)
         batches = self.batches("train", augment=augment).take(num_batches)
         return np.concatenate([batch[field] for batch in batches])[:count]
 
-    def training_values(self, field: str) -> np.ndarray:
+    def collect_training_values(self, field: str) -> np.ndarray:
         """Return a field of all training examples, or of the first ones if it must be loaded."""
         if field in self.data.table.columns:
-            return self.data.column("train", field)
-        return self.first_examples(field, min(MAX_EXAMPLES_FOR_VALUES, self.count("train")))
+            return self.data.get_column("train", field)
+        return self.load_first_examples(field, min(MAX_EXAMPLES_FOR_VALUES, self.count("train")))
 
-    def reader(self, split: str) -> SplitReader:
+    def get_reader(self, split: str) -> SplitReader:
         """Return a split's reader. The first call for a split creates it and fills its cache."""
         rows = self.data.splits[split]
         # Two names for the same rows, as when the test files serve as val, share one reader.
@@ -217,7 +219,7 @@ class Pipeline:
         self.workers.close()
 
     @contextmanager
-    def plain_errors(self) -> Iterator[None]:
+    def unwrap_errors(self) -> Iterator[None]:
         """Raise a reader's own UserError in place of the OpError that tf.data wraps it in."""
         try:
             yield
@@ -228,7 +230,7 @@ class Pipeline:
 
     def _build_train_chain(self) -> Chain:
         """Return the chain of training transforms, and warn of any that do not suit the data."""
-        transforms = self.data.dataset.degradations() | dict(self.transforms)
+        transforms = self.data.dataset.build_degradations() | dict(self.transforms)
         chain = Chain(transforms, self._build_split_schema("train"))
         if not chain.crop:
             chain.crop = self.data.geometry.training_crop
@@ -236,7 +238,7 @@ class Pipeline:
         for name, reason in chain.dropped.items():
             log.warning("%s is left out: %s.", name, reason)
         for name, step in chain.steps.items():
-            skipped_ops = step.left_out(self.schema)
+            skipped_ops = step.describe_skipped_ops(self.schema)
             if skipped_ops:
                 log.warning("%s leaves out %s.", name, skipped_ops)
         return chain
@@ -248,7 +250,7 @@ class Pipeline:
             data = self.data.for_training()
         else:
             # Training degrades whole batches in its chain. Other splits degrade each example.
-            if self.data.dataset.degradations():
+            if self.data.dataset.build_degradations():
                 degrade = self._degrade_example
             data = self.data.for_evaluation()
 
@@ -264,7 +266,7 @@ class Pipeline:
         # Reading calls Python, which must not wait for a thread that the model holds.
         num_threads = self._num_parallel_batches
         if not self.workers.max_count:
-            num_threads = min(cores(), num_threads)
+            num_threads = min(count_cores(), num_threads)
         options.threading.private_threadpool_size = num_threads
 
         # There is nothing to tune, and the tuner's thread can take a minute to stop.
@@ -283,7 +285,7 @@ class Pipeline:
 
         if not self._has_tried_train_cache:
             used_rows = np.concatenate(list(data.splits.values()))
-            train_rows = np.intersect1d(table.rows_of("train"), used_rows)
+            train_rows = np.intersect1d(table.find_rows("train"), used_rows)
             self._train_cache = self._open_cache(self.data, train_rows)
             self._has_tried_train_cache = True
 
@@ -312,11 +314,11 @@ class Pipeline:
 
         The random numbers are seeded by the example's name, so every evaluation gets the same.
         """
-        schema = replace(self.schema, size=self.schema.size_of(example))
-        for transform in self.data.dataset.degradations().values():
-            with on_host():
+        schema = replace(self.schema, size=self.schema.get_example_size(example))
+        for transform in self.data.dataset.build_degradations().values():
+            with place_on_host():
                 parameters = transform.parameters(Draw(0, 0, 1, example_name), schema)
-                batch = {name: example[name][None] for name in schema.loaded}
+                batch = {name: example[name][None] for name in schema.loaded_fields}
                 changed_fields = transform.apply(batch, parameters, schema)
             example = example | {
                 name: np.asarray(values[0], example[name].dtype)
@@ -326,13 +328,13 @@ class Pipeline:
 
     def _build_split_schema(self, split: str) -> Schema:
         """Return the schema of a split's batches, whose `size` is None if the size varies."""
-        frame = self.data.frame_of(split)
+        frame = self.data.get_frame(split)
         return replace(self.schema, size=frame.size if frame else None)
 
     def _compute_local_batch_size(self, num_shards: int, chain: Chain) -> int:
         """Return each machine's part of a training batch. Raise UserError if it does not divide."""
         # Mixing and mosaics combine neighbours in a batch, which must stay on the same machine.
-        group_size = chain.group if num_shards > 1 else 1
+        group_size = chain.group_size if num_shards > 1 else 1
         if self.batch_size % (group_size * num_shards):
             message = f"batch_size={self.batch_size} does not divide among {num_shards} workers"
             if group_size > 1:
@@ -354,14 +356,14 @@ class Pipeline:
         `template` is a batch of zero examples with the fields to return. `static_size` is the batch
         size if it is known while tracing.
         """
-        num_cores = cores()
+        num_cores = count_cores()
 
         def read_arrays(start: int, count: int, crop_draws: np.ndarray) -> list[np.ndarray]:
             def choose_substitute(batch_position: int, attempt: int) -> int:
                 return sampler.choose_substitute(int(start) + batch_position, attempt)
 
-            indices = sampler.indices(int(start), int(count))
-            if self.schema.images[0] not in template:  # The pixels are already on the device.
+            indices = sampler.get_indices(int(start), int(count))
+            if self.schema.image_names[0] not in template:  # The pixels are already on the device.
                 return list(reader.read_columns(indices).values())
 
             total_threads = 2 * self.workers.count if self.workers.count else num_cores
@@ -375,7 +377,7 @@ class Pipeline:
             return [batch[name] for name in template]
 
         if crop:
-            crop_draws = draw.fork("crop").uniform(shape=[crop.uniforms])
+            crop_draws = draw.fork("crop").uniform(shape=[crop.num_uniforms])
         else:
             crop_draws = tf.zeros([draw.count, 0])
         dtypes = [
@@ -391,7 +393,7 @@ class Pipeline:
         return batch
 
 
-def as_the_task_sees_it(schema: Schema, settings: LoaderSettings) -> Schema:
+def build_task_schema(schema: Schema, settings: LoaderSettings) -> Schema:
     """Return the dataset's schema, adjusted for the transforms and the task.
 
     With loader.images_are_targets, input images become targets. A dataset that has no classes of
@@ -399,7 +401,7 @@ def as_the_task_sees_it(schema: Schema, settings: LoaderSettings) -> Schema:
     """
     fields = dict(schema.fields)
     if settings.images_are_targets:
-        for name in schema.named(Kind.INPUT):
+        for name in schema.get_field_names(Kind.INPUT):
             fields[name] = replace(fields[name], kind=Kind.TARGET)
 
     classes = schema.classes

@@ -3,13 +3,13 @@
 import numpy as np
 import tensorflow as tf
 
-from pipelines.core.arrays import Array, sides_of
-from pipelines.core.fields import Image
+from pipelines.core.arrays import Array, get_height_width
+from pipelines.core.fields import ImageField
 from pipelines.core.geometry import Frame, Matrix
 from pipelines.data.images import ImageLoader
 
 
-def framed(image: Array, loader: ImageLoader, frame: Frame | None) -> tuple[Array, Array]:
+def preprocess_image(image: Array, loader: ImageLoader, frame: Frame | None) -> tuple[Array, Array]:
     """Apply the load steps to an image, and fit the result into the frame if there is one.
 
     `image` is a [height, width, channels] array or tensor. Return the new pixels, and a [2, 2]
@@ -25,14 +25,16 @@ def framed(image: Array, loader: ImageLoader, frame: Frame | None) -> tuple[Arra
 
     image_to_frame = Matrix(np.ones((1, 2)), np.zeros((1, 2)))
     if frame:
-        image_field = Image("", spec)
-        view = frame.view(sides_of(pixels)[None] // spec.scale)
+        image_field = ImageField("", spec)
+        view = frame.make_view(get_height_width(pixels)[None] // spec.scale)
         image_to_frame = view.matrix
         if is_numpy:
-            pixels = image_field.batched([pixels], view)[0]
+            pixels = image_field.collate([pixels], view)[0]
         else:
-            is_resized = frame.anchor == "whole" or frame.extent != frame.size
-            pixels = image_field.framed(pixels, view, is_resized)
+            is_resized = frame.anchor == "whole" or frame.window_size != frame.size
+            pixels = image_field.fit_to_frame(pixels, view, is_resized)
 
-    frame_to_pixels = image_to_frame.inverse().then_scaled(tf.cast(sides_of(image), tf.float64))
+    frame_to_pixels = image_to_frame.invert().scale_output(
+        tf.cast(get_height_width(image), tf.float64)
+    )
     return pixels, tf.cast(tf.concat(frame_to_pixels, 0), tf.float32)

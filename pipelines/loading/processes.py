@@ -22,7 +22,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from pipelines.core.arrays import aligned_array
+from pipelines.core.arrays import allocate_aligned_array
 from pipelines.core.runtime import keep_freed_memory
 
 PARENT_POLL_SECONDS = 0.2
@@ -85,7 +85,7 @@ class WorkerProcess:
 
     def _read_result(self, pickled_result: bytes, buffer_sizes: list[int]) -> Any:
         """Unpickle a call's result, with the data of its arrays copied from the shared memory."""
-        buffers = [aligned_array((size,), np.uint8) for size in buffer_sizes]
+        buffers = [allocate_aligned_array((size,), np.uint8) for size in buffer_sizes]
         with open(self._shared_memory.fileno(), "rb", closefd=False) as shared_memory:
             shared_memory.seek(0)
             # readinto releases the GIL, so other threads can run during the copy.

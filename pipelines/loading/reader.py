@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipelines.core import Batch, Crop, DataError, Example, UserError, parallel
-from pipelines.core.arrays import aligned_array
-from pipelines.core.fields.points import EXTENT
+from pipelines.core.arrays import allocate_aligned_array
+from pipelines.core.fields.points import FRAME_EXTENT
 from pipelines.data.data import Data
-from pipelines.data.examples import BOX, REPAIRED
+from pipelines.data.examples import REAL_BOX, REPAIRED
 from pipelines.loading.bad_examples import BadExamples
 from pipelines.loading.cache import HEIGHT, Cache
 from pipelines.loading.stacking import (
@@ -50,8 +50,8 @@ class SplitReader:
         data = self.data
         self.rows = data.splits[self.split]
         self.schema = data.schema
-        self.frame = data.frame_of(self.split)
-        self._columns = {name: data.column(self.split, name) for name in data.table.columns}
+        self.frame = data.get_frame(self.split)
+        self._columns = {name: data.get_column(self.split, name) for name in data.table.columns}
         self._worker_job = WorkerJob(data, stack_examples)
         self._reopen_lock = threading.Lock()
 
@@ -66,13 +66,13 @@ class SplitReader:
         """
         size = self.frame.size if self.frame else (0, 0)
         batch: Batch = {
-            name: np.zeros((0, *field.shape(size)), field.stored_type)
-            for name, field in self.schema.loaded.items()
+            name: np.zeros((0, *field.get_shape(size)), field.stored_type)
+            for name, field in self.schema.loaded_fields.items()
         }
         if with_real_boxes:
-            batch[BOX] = np.zeros((0, 4), np.float32)
+            batch[REAL_BOX] = np.zeros((0, 4), np.float32)
         else:
-            batch.pop(EXTENT, None)
+            batch.pop(FRAME_EXTENT, None)
         if self.frame is None:
             batch["size"] = np.zeros((0, 2), np.int32)
         return batch | self.read_columns(np.zeros(0, np.int64))
@@ -127,7 +127,9 @@ class SplitReader:
         num_threads = min(num_threads, len(indices)) if self.frame else 1
         all_positions = np.arange(len(indices))
         chunks = np.array_split(all_positions, num_threads) if num_threads > 1 else [all_positions]
-        all_parts = itertools.chain.from_iterable(parallel.spread(read_chunk, chunks, num_threads))
+        all_parts = itertools.chain.from_iterable(
+            parallel.map_in_threads(read_chunk, chunks, num_threads)
+        )
         parts = [(positions, batch) for positions, batch in all_parts if batch]
         if not parts:
             return self.make_empty_batch()
@@ -149,7 +151,7 @@ class SplitReader:
         return {
             name: array[self._cache_positions]
             for name, array in self._get_dense_arrays().items()
-            if name != EXTENT
+            if name != FRAME_EXTENT
         }
 
     def read_columns(self, indices: np.ndarray) -> Batch:
@@ -169,7 +171,7 @@ class SplitReader:
         """Return each field's array in the cache, or {} if the examples need any processing."""
         if not self.cache or not self.frame or self.example_transform:
             return {}
-        if self.frame.extent == self.frame.size == self.schema.size:
+        if self.frame.window_size == self.frame.size == self.schema.size:
             return self.cache.dense_arrays
         return {}
 
@@ -180,7 +182,7 @@ class SplitReader:
         cache_positions = self._cache_positions[indices]
         batch = {name: _gather_rows(array, cache_positions) for name, array in dense_arrays.items()}
         real_boxes = np.full((len(indices), 4), [0, 0, *self.schema.fixed_size], np.float32)
-        return {BOX: real_boxes} | batch | self.read_columns(indices)
+        return {REAL_BOX: real_boxes} | batch | self.read_columns(indices)
 
     def _read_cached_patches(
         self, indices: np.ndarray, crop: Crop | None, crop_draws: np.ndarray
@@ -272,12 +274,12 @@ class SplitReader:
 
     def _record_repair(self, index: int) -> None:
         """Record that an example's image is truncated, and that its readable part is used."""
-        location = self.data.table.where(self.rows[index])
+        location = self.data.table.get_location(self.rows[index])
         self.bad_examples.record_repair(f"{self.split} {index}", location)
 
 
 def _gather_rows(array: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Return `array[positions]` in aligned memory, which TensorFlow can use without a copy."""
-    batch = aligned_array((len(positions), *array.shape[1:]), array.dtype)
+    batch = allocate_aligned_array((len(positions), *array.shape[1:]), array.dtype)
     # In the default mode, NumPy would write to a temporary buffer first.
     return array.take(positions, axis=0, out=batch, mode="clip")

@@ -27,7 +27,7 @@ class Sampler:
         self._get_epoch_order = functools.lru_cache(maxsize=4)(self._compute_epoch_order)
         self._lock = threading.Lock()
 
-    def indices(self, start: int, count: int) -> np.ndarray:
+    def get_indices(self, start: int, count: int) -> np.ndarray:
         """Return the example indices at `count` consecutive stream positions, from `start` on."""
         if self.fixed_indices is not None:
             return self.fixed_indices[start : start + count]
@@ -87,4 +87,4 @@ class Sampler:
 
 def _hash_to_int(*parts: object) -> int:
     """Return a 64-bit hash of the arguments, which is the same in every process."""
-    return int(storage.digest(parts)[:16], 16)
+    return int(storage.compute_digest(parts)[:16], 16)

@@ -7,11 +7,11 @@ The same code runs in the main process and in worker processes. `crop_draws` is 
 import numpy as np
 
 from pipelines.core import Batch, Crop, Example, Frame
-from pipelines.core.arrays import aligned_array
-from pipelines.core.geometry import View, padded_view
+from pipelines.core.arrays import allocate_aligned_array
+from pipelines.core.geometry import View, make_padded_view
 from pipelines.core.mask_search import MaskSearch
 from pipelines.data.data import Data
-from pipelines.data.examples import BOX, ORIGINAL
+from pipelines.data.examples import ORIGINAL, REAL_BOX
 from pipelines.loading.cache import CachedExamples
 
 # Some positions in a batch, and the stacked fields of the examples at those positions.
@@ -37,10 +37,10 @@ def stack_examples(
 
     view = _choose_view(data, valid_examples, frame, crop, crop_draws[positions])
     batch = {
-        name: field.batched([example[name] for example in valid_examples], view)
-        for name, field in data.schema.loaded.items()
+        name: field.collate([example[name] for example in valid_examples], view)
+        for name, field in data.schema.loaded_fields.items()
     }
-    batch.setdefault(BOX, view.real_boxes().astype(np.float32))
+    batch.setdefault(REAL_BOX, view.compute_content_boxes().astype(np.float32))
     if not frame:
         batch["size"] = view.sizes.astype(np.int32)
     return positions, batch
@@ -64,7 +64,7 @@ def crop_from_cache(
         return None
 
     sizes = cached.sizes[cache_positions]
-    windows = crop.windows(crop_draws, sizes, frame)
+    windows = crop.sample_windows(crop_draws, sizes, frame)
     corners = windows[:, :2]  # This is a view, so it follows when `aim` moves the windows.
     extents = windows[:, 2:]
     needs_resizing = (extents != frame.size).any()
@@ -75,12 +75,12 @@ def crop_from_cache(
     def get_mask_search(position: int) -> MaskSearch:
         return cached.get_mask_search(cache_positions[position], schema.rare_ids)
 
-    crop.aim(windows, crop_draws, get_mask_search, schema)
+    crop.adjust_windows(windows, crop_draws, get_mask_search, schema)
     batch = {
         name: cached.read_patches(cache_positions, name, corners, frame.size)
         for name in cached.fields
     }
-    batch[BOX] = np.full((len(cache_positions), 4), [0, 0, *frame.size], np.float32)
+    batch[REAL_BOX] = np.full((len(cache_positions), 4), [0, 0, *frame.size], np.float32)
     return batch
 
 
@@ -93,7 +93,9 @@ def merge_partial_batches(parts: list[PartialBatch]) -> Batch:
     all_positions = np.sort(np.concatenate([positions for positions, _ in parts]))
     batch = {}
     for name, template in first_batch.items():
-        batch[name] = aligned_array((len(all_positions), *template.shape[1:]), template.dtype)
+        batch[name] = allocate_aligned_array(
+            (len(all_positions), *template.shape[1:]), template.dtype
+        )
         for positions, part in parts:
             batch[name][np.searchsorted(all_positions, positions)] = part[name]
     return batch
@@ -115,20 +117,20 @@ def _choose_view(
         # A crop that is relative to the image's size works on the original. Any other works in the
         # pixels of the resized image.
         if not (crop and crop.is_relative):
-            sizes = deferred_resize.size_for(sizes)
+            sizes = deferred_resize.compute_size(sizes)
     else:
-        sizes = np.array([data.schema.size_of(example) for example in examples])
+        sizes = np.array([data.schema.get_example_size(example) for example in examples])
 
     if frame is None:
-        return padded_view(sizes)
+        return make_padded_view(sizes)
 
     windows = None
     if crop:
-        windows = crop.windows(crop_draws, sizes, frame)
+        windows = crop.sample_windows(crop_draws, sizes, frame)
         rare_ids = data.schema.rare_ids
 
         def build_mask_search(position: int) -> MaskSearch:
             return MaskSearch(examples[position]["mask"], rare_ids)
 
-        crop.aim(windows, crop_draws, build_mask_search, data.schema)
-    return frame.view(sizes, windows)._replace(originals=originals)
+        crop.adjust_windows(windows, crop_draws, build_mask_search, data.schema)
+    return frame.make_view(sizes, windows)._replace(originals=originals)

@@ -21,9 +21,9 @@ from typing import Any, Literal
 import cloudpickle
 import numpy as np
 
-from pipelines.core import DataError, Example, UserError, caught, log
-from pipelines.core.parallel import cores
-from pipelines.data.adapter import user_classes
+from pipelines.core import DataError, Example, UserError, catch_data_error, log
+from pipelines.core.parallel import count_cores
+from pipelines.data.adapter import find_user_classes
 from pipelines.data.data import Data
 from pipelines.data.examples import REPAIRED
 from pipelines.io import archives
@@ -57,7 +57,7 @@ class WorkerJob:
 
         # A user's modules are pickled by value, so that a worker does not have to import them. They
         # may import TensorFlow.
-        user_modules = {cls.__module__ for cls in user_classes(type(data.dataset))}
+        user_modules = {cls.__module__ for cls in find_user_classes(type(data.dataset))}
         user_modules &= sys.modules.keys()
         user_modules -= cloudpickle.list_registry_pickle_by_value()
 
@@ -65,7 +65,9 @@ class WorkerJob:
         try:
             for name in user_modules - set(sys.stdlib_module_names):
                 cloudpickle.register_pickle_by_value(sys.modules[name])
-            _SizeLimitedPickler(file).dump(partial(_run_job, data, self.function, archives.ZIPS))
+            _SizeLimitedPickler(file).dump(
+                partial(_run_job, data, self.function, archives.ZIPS_BY_KEY)
+            )
         except Exception as error:  # An open file, a lock and so on each raise a different type.
             raise WorkerCallError(f"the dataset cannot be pickled ({error})") from error
         finally:
@@ -95,13 +97,13 @@ def _run_job(data: Data, function: Any, zip_archives: Any, source: Any, *argumen
     `source` is either a dict with the examples' rows of the table, or their CachedExamples. An
     example that is bad or needs repair becomes None, which leaves it to the main process.
     """
-    archives.ZIPS.update(zip_archives)
+    archives.ZIPS_BY_KEY.update(zip_archives)
 
     examples: list[Example | None] = []
     if isinstance(source, dict):
         data = replace(data, table=replace(data.table, **source))
         for row in range(len(data.table)):
-            result = caught(data.load, row)
+            result = catch_data_error(data.load, row)
             if isinstance(result, DataError) or REPAIRED in result:
                 examples.append(None)
             else:
@@ -125,7 +127,7 @@ class Workers:
     def __init__(self, setting: int | Literal["auto"]) -> None:
         self.is_auto = setting == "auto"
         if setting == "auto":
-            self.max_count = cores() if cores() >= MIN_CORES_FOR_WORKERS else 0
+            self.max_count = count_cores() if count_cores() >= MIN_CORES_FOR_WORKERS else 0
         else:
             self.max_count = setting
         self.count = 0  # How many workers may run now. With 0, all loading is done in threads.
@@ -156,7 +158,7 @@ class Workers:
             return None
 
         table = job.data.table
-        source = cached if cached else table.cells(rows)
+        source = cached if cached else table.get_row_values(rows)
         with suppress(WorkerDiedError):
             return self._call_worker(job, source, *arguments)
 
@@ -164,11 +166,13 @@ class Workers:
         if not cached:
             load_only_job = WorkerJob(job.data)
             for row in rows:
-                message = f"{table.where(row)}: a worker died while it loaded this"
+                message = f"{table.get_location(row)}: a worker died while it loaded this"
                 with _explain_worker_death(message):
-                    self._call_worker(load_only_job, table.cells(np.array([row])))
+                    self._call_worker(load_only_job, table.get_row_values(np.array([row])))
 
-        with _explain_worker_death(f"A worker died twice on the batch of {table.where(rows[0])}"):
+        with _explain_worker_death(
+            f"A worker died twice on the batch of {table.get_location(rows[0])}"
+        ):
             return self._call_worker(job, source, *arguments)
 
     @contextmanager

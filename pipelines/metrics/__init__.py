@@ -6,7 +6,7 @@ Importing this package does not import TensorFlow.
 import numpy as np
 
 from pipelines.core import Schema
-from pipelines.metrics.base import Direction, Mean, Metric, Scores, computed
+from pipelines.metrics.base import Direction, Mean, Metric, Scores, compute_metrics
 from pipelines.metrics.classification import Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1
 from pipelines.metrics.detection import BoxAveragePrecision
 from pipelines.metrics.multilabel import (
@@ -24,7 +24,7 @@ from pipelines.metrics.segmentation import (
     ImageDice,
     MeanIoU,
     PixelAccuracy,
-    segmentation_metrics,
+    build_segmentation_metrics,
 )
 from pipelines.metrics.swd import SlicedWasserstein
 
@@ -39,7 +39,7 @@ TOP5 = Mean("top5_accuracy", "maximize", "in_top5")
 
 # This list is for looking up a metric's direction by its name, so a class serves as well as an
 # instance.
-BUILT_IN: list[Metric | type[Metric]] = [
+BUILT_IN_METRICS: list[Metric | type[Metric]] = [
     LOSS,
     L1,
     NME,
@@ -70,36 +70,38 @@ BUILT_IN: list[Metric | type[Metric]] = [
 ]
 
 
-def recognized(scores: Scores, schema: Schema) -> dict[str, float]:
+def compute_built_in_metrics(scores: Scores, schema: Schema) -> dict[str, float]:
     """Compute the built-in metrics that these scores allow, for callers that have no task."""
     metrics = _choose_task_metrics(scores, schema)
     metrics += [metric for metric in (LOSS, L1, NME, PSNR, SSIM) if metric.name in scores]
-    return computed(metrics, [metric.measure(scores) for metric in metrics])
+    return compute_metrics(metrics, [metric.measure(scores) for metric in metrics])
 
 
 def _choose_task_metrics(scores: Scores, schema: Schema) -> list[Metric]:
     """Guess the kind of task from the names of the scores, and return its overall metrics."""
     output_names = schema.output_names
     if {"label", "predicted"} <= scores.keys():
-        classes = [str(index) for index in range(schema.class_slots)]
+        classes = [str(index) for index in range(schema.num_class_indices)]
         return [Accuracy(), BalancedAccuracy(classes), MacroF1(classes)]
     if {"tags", "probabilities", "predicted"} <= scores.keys():
         return [MeanAveragePrecision(), F1(), MicroF1()]
     if {"value", "predicted"} <= scores.keys():
         return [MeanAbsoluteError(output_names), R2(output_names, np.mean(scores["value"], axis=0))]
     if "counts" in scores and "mask" in schema.fields:
-        return [metric for metric in segmentation_metrics(schema) if type(metric) is not ClassIoU]
+        return [
+            metric for metric in build_segmentation_metrics(schema) if type(metric) is not ClassIoU
+        ]
     if "outcomes" in scores and "boxes" in schema.fields:
         return [BoxAveragePrecision()]
     return []
 
 
-def name_in(objective: str) -> str:
+def parse_metric_name(objective: str) -> str:
     """Return the name of an objective's metric: `class_iou` for `val/class_iou/road`."""
     return objective.removeprefix("val/").partition("/")[0]
 
 
-def direction_of(objective: str) -> Direction:
+def infer_direction(objective: str) -> Direction:
     """Infer from an objective's name whether to maximize or minimize it.
 
     Configs need this because they are resolved before any task is built. A user's variant of
@@ -109,7 +111,7 @@ def direction_of(objective: str) -> Direction:
     if objective == "auto":  # task=segment then chooses an IoU that suits the data.
         return "maximize"
 
-    matches = [metric for metric in BUILT_IN if metric.name == name_in(objective)]
+    matches = [metric for metric in BUILT_IN_METRICS if metric.name == parse_metric_name(objective)]
     if not matches:
         matches = [metric for metric in (Accuracy(), PSNR, SSIM) if metric.name in objective]
     return "maximize" if any(metric.direction == "maximize" for metric in matches) else "minimize"

@@ -53,17 +53,19 @@ class Mean(Metric):
 
 
 @dataclass(frozen=True)
-class MeanOfEach(Metric):
+class MeanOfEachScore(Metric):
     """Average every score that is not excluded. A task that declares no metrics gets this one."""
 
     name = "means"
     direction = None
 
-    but: Collection[str]  # the names of the scores to exclude
+    excluded: Collection[str]  # the names of the scores to exclude
 
     def measure(self, scores: Scores) -> list[Scores]:
         sums = {
-            name: sum_and_count(values) for name, values in scores.items() if name not in self.but
+            name: sum_and_count(values)
+            for name, values in scores.items()
+            if name not in self.excluded
         }
         return [sums]
 
@@ -80,7 +82,7 @@ def sum_and_count(values: np.ndarray) -> np.ndarray:
     return np.array([values.sum(dtype=np.float64), values.size])
 
 
-def computed(metrics: Sequence[Metric], states: Iterable[Any]) -> dict[str, float]:
+def compute_metrics(metrics: Sequence[Metric], states: Iterable[Any]) -> dict[str, float]:
     """Compute each metric from its accumulated state, and return all the values by name."""
     values: dict[str, float] = {}
     for metric, state in zip(metrics, states, strict=True):

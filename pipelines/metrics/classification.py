@@ -40,9 +40,11 @@ class ClassAccuracy(Metric):
         )
 
     def compute(self, state: np.ndarray) -> float | dict[str, float]:
-        return {f"{self.name}/{name}": value for name, value in self.by_class(state).items()}
+        return {
+            f"{self.name}/{name}": value for name, value in self.compute_by_class(state).items()
+        }
 
-    def by_class(self, state: np.ndarray) -> dict[str, float]:
+    def compute_by_class(self, state: np.ndarray) -> dict[str, float]:
         """Return the accuracy of each class that occurs, by class name."""
         correct_counts, label_counts, _ = state
         return {
@@ -59,7 +61,7 @@ class BalancedAccuracy(ClassAccuracy):
     name = "balanced_accuracy"
 
     def compute(self, state: np.ndarray) -> float:
-        return float(np.mean(list(self.by_class(state).values())))
+        return float(np.mean(list(self.compute_by_class(state).values())))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipelines.core.fields.boxes import NO_BOX, area, iou, shared_area
+from pipelines.core.fields.boxes import NO_BOX, compute_area, compute_intersection, compute_iou
 from pipelines.metrics.base import Metric, Scores
 
 # The columns of `detections` and `truths`.
@@ -25,7 +25,7 @@ LABEL = 5
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 AT_IOU_50 = 0  # the index of 0.5 in IOU_THRESHOLDS
-RECALLS = np.linspace(0, 1, 101)
+RECALL_POINTS = np.linspace(0, 1, 101)
 MAX_DETECTIONS = 100  # of one class in one image, as in COCO
 
 # A detection's match is the index of a ground-truth box, or one of these.
@@ -51,9 +51,11 @@ def match_boxes(detections: np.ndarray, truths: np.ndarray, by_class: bool = Tru
     may_match = is_same_class | (not by_class)
 
     # The overlap with a crowd is the fraction of the detection that is inside the crowd.
-    fraction_inside = shared_area(predictions, targets) / area(predictions).clip(1e-12)
+    fraction_inside = compute_intersection(predictions, targets) / compute_area(predictions).clip(
+        1e-12
+    )
     overlaps = np.where(
-        is_crowd, fraction_inside * is_same_class, iou(predictions, targets) * may_match
+        is_crowd, fraction_inside * is_same_class, compute_iou(predictions, targets) * may_match
     )
 
     matches = np.full((len(predictions), len(IOU_THRESHOLDS)), UNMATCHED)
@@ -73,7 +75,7 @@ def match_boxes(detections: np.ndarray, truths: np.ndarray, by_class: bool = Tru
     return matches
 
 
-def judged(scores: Scores) -> Scores:
+def add_match_outcomes(scores: Scores) -> Scores:
     """Return the scores with each detection's outcome added, and the counts that tune a threshold.
 
     `outcomes` is [images, detections, IOU_THRESHOLDS]. `right` and `false` mark the true and false
@@ -98,7 +100,7 @@ def _is_single_object(truths: np.ndarray) -> np.ndarray:
     return (truths[..., LABEL] >= 0) & (truths[..., IS_CROWD] == 0)
 
 
-def best_threshold(scores: Scores) -> float:
+def find_best_threshold(scores: Scores) -> float:
     """Return the confidence threshold with the best F1 at an IoU of 0.5.
 
     The threshold is midway between two detections' scores. With no true positive, it is 0.5.
@@ -115,7 +117,7 @@ def best_threshold(scores: Scores) -> float:
     return float(confidences[order[last_kept : last_kept + 2]].mean())
 
 
-def curves(scores: Scores) -> dict[int, np.ndarray]:
+def compute_precision_curves(scores: Scores) -> dict[int, np.ndarray]:
     """Return the interpolated precision of each class that occurs, as [IOU_THRESHOLDS, RECALLS]."""
     detections = scores["detections"]
     truths = scores["truths"]
@@ -143,7 +145,7 @@ def _interpolate_precision(outcomes: np.ndarray, true_count: int) -> np.ndarray:
     precision = np.pad(precision, [(0, 0), (0, 1)])
 
     envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-    positions = [np.searchsorted(counts / true_count, RECALLS) for counts in true_positives]
+    positions = [np.searchsorted(counts / true_count, RECALL_POINTS) for counts in true_positives]
     return np.take_along_axis(envelope, np.array(positions), axis=1)
 
 
@@ -164,7 +166,7 @@ class BoxAveragePrecision(Metric):
 
     def compute(self, state: list[Scores]) -> dict[str, float]:
         scores = {name: np.concatenate([batch[name] for batch in state]) for name in state[0]}
-        precision_by_class = curves(scores)
+        precision_by_class = compute_precision_curves(scores)
         if not precision_by_class:
             return {"map": 0.0, "map50": 0.0}
 
@@ -182,14 +184,14 @@ class BoxAveragePrecision(Metric):
 class Pairing(NamedTuple):
     """A ground-truth box and its detection. If either is missing, its label is -1."""
 
-    true: int  # the ground-truth label
-    found: int  # the predicted label
+    true_label: int  # the ground-truth label
+    predicted_label: int  # the predicted label
     box: np.ndarray  # the detection's box if there is one, or else the ground-truth box
     score: float  # For a missed box, this is the best score of the detections that overlap it.
     is_near: bool = False  # whether the detection overlaps a ground-truth box of its own class
 
 
-def pairings(detections: np.ndarray, truths: np.ndarray, threshold: float) -> Iterator[Pairing]:
+def pair_boxes(detections: np.ndarray, truths: np.ndarray, threshold: float) -> Iterator[Pairing]:
     """Yield one image's detections, each with its ground-truth box, and then the missed boxes.
 
     Only detections with a score of at least `threshold` count, and a match needs an IoU of 0.5.
@@ -209,12 +211,12 @@ def pairings(detections: np.ndarray, truths: np.ndarray, threshold: float) -> It
     is_counted = matches != IGNORED
     for prediction, match in zip(predictions[is_counted], matches[is_counted], strict=True):
         is_same_class = targets[:, LABEL] == prediction[LABEL]
-        is_near = bool((iou(prediction, targets)[is_same_class] > 0.1).any())
+        is_near = bool((compute_iou(prediction, targets)[is_same_class] > 0.1).any())
         true_label = int(targets[match, LABEL]) if match >= 0 else NO_BOX
         yield Pairing(
             true_label, int(prediction[LABEL]), prediction[BOX], prediction[SCORE], is_near
         )
 
     for missed in targets[np.setdiff1d(free_targets, matches)]:
-        best_score = detections[iou(missed, detections) > 0.3, SCORE].max(initial=0)
+        best_score = detections[compute_iou(missed, detections) > 0.3, SCORE].max(initial=0)
         yield Pairing(int(missed[LABEL]), NO_BOX, missed[BOX], best_score)

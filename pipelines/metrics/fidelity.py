@@ -10,12 +10,12 @@ SSIM_C2 = (0.03 * 255) ** 2
 MID_GREY = 128
 
 
-def psnr(output: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+def compute_psnr(output: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
     """Return each image's PSNR, capped at 100 dB so that a perfect image leaves the mean finite."""
     return tf.minimum(tf.image.psnr(output, target, 255.0), MAX_PSNR)
 
 
-def ssim(output: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+def compute_ssim(output: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
     """Return each image's SSIM (Wang et al., 2004).
 
     The Gaussian window shrinks to fit a tiny image, whose size need not be static.
@@ -46,7 +46,7 @@ def ssim(output: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(similarity, [1, 2, 3])
 
 
-def luma(images: tf.Tensor) -> tf.Tensor:
+def to_luma(images: tf.Tensor) -> tf.Tensor:
     """Return the BT.601 luma (Y) channel, from 16 to 235, which super-resolution papers score."""
     weights = [65.481, 128.553, 24.966] if images.shape[-1] == 3 else [219.0]
     return 16 + tf.reduce_sum(images * weights, axis=-1, keepdims=True) / 255

@@ -84,9 +84,9 @@ class TagF1(F1):
     tags: Sequence[str]
 
     def compute(self, state: np.ndarray) -> dict[str, float]:
-        return {f"{self.name}/{tag}": value for tag, value in self.by_tag(state).items()}
+        return {f"{self.name}/{tag}": value for tag, value in self.compute_by_tag(state).items()}
 
-    def by_tag(self, state: np.ndarray) -> dict[str, float]:
+    def compute_by_tag(self, state: np.ndarray) -> dict[str, float]:
         """Return the F1 score of each tag that occurs or is predicted, by tag name."""
         f1_by_tag = {}
         for tag, correct_count, true_count, predicted_count in zip(self.tags, *state, strict=True):

@@ -7,7 +7,7 @@ PATCH_SIZE = 7
 MIN_LEVEL_SIZE = 16
 
 
-def laplacian_pyramid(images: tf.Tensor) -> list[tf.Tensor]:
+def build_laplacian_pyramid(images: tf.Tensor) -> list[tf.Tensor]:
     """Return the Laplacian pyramid of [batch, height, width, channels] images, finest level first.
 
     The last level is what remains of the images after all the halvings.
@@ -20,7 +20,7 @@ def laplacian_pyramid(images: tf.Tensor) -> list[tf.Tensor]:
     return [*levels, images]
 
 
-def patches(images: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+def extract_patches(images: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
     """Cut square patches from the images, and return them as [batch, patches, pixels, channels].
 
     `positions` is [batch, patches, 2]. It places each patch by y and x, from 0 to 1.

@@ -94,11 +94,11 @@ class PixelAccuracy(ClassIoU):
         return float(correct.sum() / max(true.sum(), 1))
 
 
-def segmentation_metrics(schema: Schema) -> list[Metric]:
+def build_segmentation_metrics(schema: Schema) -> list[Metric]:
     """Build the metrics for a schema's masks, with foreground ones if there is a background."""
     mask = schema.fields["mask"]
     classes = {index: name for index, name in enumerate(mask.classes) if index != mask.fill}
-    foreground = {index: name for index, name in classes.items() if index != schema.background}
+    foreground = {index: name for index, name in classes.items() if index != schema.background_id}
 
     metrics: list[Metric] = []
     if foreground != classes:

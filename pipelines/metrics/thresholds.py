@@ -16,7 +16,9 @@ UNCERTAINTY = 3
 FOLD_COUNT = 5
 
 
-def tags_at(probabilities: np.ndarray, thresholds: np.ndarray, at_least_one: bool) -> np.ndarray:
+def apply_thresholds(
+    probabilities: np.ndarray, thresholds: np.ndarray, at_least_one: bool
+) -> np.ndarray:
     """Return whether each probability is above its tag's threshold.
 
     With `at_least_one`, an example always gets the tag that is highest relative to its threshold.
@@ -28,7 +30,7 @@ def tags_at(probabilities: np.ndarray, thresholds: np.ndarray, at_least_one: boo
     return is_predicted
 
 
-def tuned(tags: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+def tune_thresholds(tags: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """Return a probability threshold for each tag, chosen for the best F1.
 
     Every tag starts from the one threshold with the best F1 over all tags. Its threshold then
@@ -71,7 +73,7 @@ def _count_above_candidates(
     return true_histograms @ fraction_above, all_histograms @ fraction_above
 
 
-def cross_fitted(
+def predict_cross_fitted(
     tags: np.ndarray, probabilities: np.ndarray, at_least_one: bool, groups: np.ndarray
 ) -> np.ndarray:
     """Predict each example's tags with thresholds that were tuned without its group."""
@@ -81,6 +83,8 @@ def cross_fitted(
     is_predicted = np.zeros(tags.shape, bool)
     for fold in np.unique(folds):
         is_held_out = folds == fold
-        thresholds = tuned(tags[~is_held_out], probabilities[~is_held_out])
-        is_predicted[is_held_out] = tags_at(probabilities[is_held_out], thresholds, at_least_one)
+        thresholds = tune_thresholds(tags[~is_held_out], probabilities[~is_held_out])
+        is_predicted[is_held_out] = apply_thresholds(
+            probabilities[is_held_out], thresholds, at_least_one
+        )
     return is_predicted

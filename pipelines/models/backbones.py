@@ -18,7 +18,7 @@ from pipelines.models.pyramid import build_feature_pyramid
 
 DEFAULT_IMAGE_SIZE = 224  # This is assumed where batches vary in size.
 MAX_SMALL_IMAGE_SIZE = 64  # Up to this size, a ResNet's stem does not downsample.
-Outputs = dict[str, KerasTensor]
+BackboneOutputs = dict[str, KerasTensor]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class Backbone(ABC):
     def features(self, images: KerasTensor) -> KerasTensor:
         """Build the layers, and return the last feature map as [batch, height, width, features]."""
 
-    def outputs(self, images: KerasTensor) -> Outputs:
+    def outputs(self, images: KerasTensor) -> BackboneOutputs:
         """Build the layers, and return the tensors that a head can use, by name.
 
         - `map` is the last feature map.
@@ -45,7 +45,7 @@ class Backbone(ABC):
         """
         return pool_by_average(self.features(images))
 
-    def for_raster(self, raster: Raster | None) -> Self:
+    def adapt_to_raster(self, raster: Raster | None) -> Self:
         """Return a backbone that accepts this raster's bands. An untrained one accepts any."""
         return self
 
@@ -60,12 +60,12 @@ class Backbone(ABC):
         """
         return None
 
-    def network(self, shape: tuple[int | None, ...]) -> keras.Model:
+    def build_network(self, shape: tuple[int | None, ...]) -> keras.Model:
         """Build a Keras model from images of [height, width, channels] to the last feature map."""
         images = keras.Input(shape)
         return keras.Model(images, self.features(images), name="backbone")
 
-    def pyramid(self, images: KerasTensor, coarsest_stride: int) -> Outputs:
+    def build_pyramid(self, images: KerasTensor, coarsest_stride: int) -> BackboneOutputs:
         """Build the layers, and return the last feature map at each stride, for a decoder.
 
         The keys are the strides as text. By default the strides are measured with a probe image.
@@ -76,7 +76,7 @@ class Backbone(ABC):
         encoder = build_feature_pyramid(measured_inputs, feature_maps, coarsest_stride, "encoder")
         return encoder(images)
 
-    def stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str] | None:
+    def list_stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str] | None:
         """Return a pattern for the first layer with weights after each downsampling.
 
         A pattern is a regular expression for the start of the layer's name. If the result is None,
@@ -105,16 +105,16 @@ class StagedBackbone(Backbone):
         feature_maps = self.build_feature_maps(images)
         return feature_maps[max(feature_maps)]
 
-    def pyramid(self, images: KerasTensor, coarsest_stride: int) -> Outputs:
+    def build_pyramid(self, images: KerasTensor, coarsest_stride: int) -> BackboneOutputs:
         if self._overrides_features:
-            return super().pyramid(images, coarsest_stride)
+            return super().build_pyramid(images, coarsest_stride)
 
         inputs = keras.Input(images.shape[1:])
         feature_maps = self.build_feature_maps(inputs)
         encoder = build_feature_pyramid(inputs, feature_maps, coarsest_stride, "encoder")
         return encoder(images)
 
-    def stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str] | None:
+    def list_stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str] | None:
         return None if self._overrides_features else self.declare_stage_starts(shape)
 
     @property
@@ -123,7 +123,7 @@ class StagedBackbone(Backbone):
         return type(self).features is not StagedBackbone.features
 
 
-def pool_by_average(feature_map: KerasTensor) -> Outputs:
+def pool_by_average(feature_map: KerasTensor) -> BackboneOutputs:
     """Return a backbone's outputs: the feature map as `map`, and its global average as `pooled`."""
     return {"map": feature_map, "pooled": layers.GlobalAveragePooling2D()(feature_map)}
 

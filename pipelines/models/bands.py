@@ -22,7 +22,7 @@ def mix_to_rgb(images: KerasTensor, raster: Raster) -> KerasTensor:
     mix = layers.Conv2D(3, 1, use_bias=False, trainable=band_count > 3, name="band_mix")
     rgb = mix(images)
 
-    kernel = np.eye(band_count)[:, raster.colour_places]
+    kernel = np.eye(band_count)[:, raster.colour_indices]
     mix.set_weights([IMAGENET_STD * kernel[None, None]])
     return rgb
 

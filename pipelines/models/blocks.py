@@ -14,7 +14,7 @@ from pipelines.models.batch_norm import MOMENTUM, BatchNormalization
 
 # With init_from, a layer whose name starts with this keeps its new random weights if the classes
 # or its shape differ.
-HEAD = "head"
+HEAD_PREFIX = "head"
 serializable = keras.saving.register_keras_serializable("pipelines")
 
 

@@ -22,7 +22,7 @@ _is_enabled = ContextVar("fast_cpu_convolutions", default=False)
 
 
 @contextmanager
-def quick_shapes(on_cpu: bool) -> Iterator[None]:
+def use_fast_cpu_convolutions(on_cpu: bool) -> Iterator[None]:
     """Make the convolutions inside this context avoid oneDNN's slow kernel, if `on_cpu` is true."""
     token = _is_enabled.set(on_cpu)
     try:

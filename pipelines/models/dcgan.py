@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 
 from pipelines.core import Size
 from pipelines.models.blocks import (
-    HEAD,
+    HEAD_PREFIX,
     apply_discriminator_stages,
     as_float32,
     batch_norm,
@@ -27,7 +27,7 @@ class DCGAN:
     width: PositiveInt = 24
     noise: PositiveInt = 128
 
-    def generator(self, size: Size, channels: int, condition_length: int) -> keras.Model:
+    def build_generator(self, size: Size, channels: int, condition_length: int) -> keras.Model:
         """Build the network from `noise`, and `condition` if any, to images from -1 to 1."""
         sizes = _list_level_sizes(size)
         coarsest_level = len(sizes) - 1
@@ -37,7 +37,9 @@ class DCGAN:
         x = layers.Dense(math.prod(stem_shape), use_bias=False, name="stem")(inputs["noise"])
         if condition_length:
             inputs["condition"] = keras.Input((condition_length,), name="condition")
-            embed = layers.Dense(math.prod(stem_shape), use_bias=False, name=f"{HEAD}_condition")
+            embed = layers.Dense(
+                math.prod(stem_shape), use_bias=False, name=f"{HEAD_PREFIX}_condition"
+            )
             # The condition has only a few ones, which the many noise values would drown out.
             amplify = layers.Rescaling(math.sqrt(self.noise) / 2)
             x = layers.Add()([x, amplify(embed(inputs["condition"]))])
@@ -49,7 +51,7 @@ class DCGAN:
         images = layers.Activation("tanh")(upsample(x, "pixels", channels, size, use_bias=True))
         return keras.Model(inputs, as_float32(images), name="generator")
 
-    def discriminator(self, size: Size, channels: int, condition_length: int) -> keras.Model:
+    def build_discriminator(self, size: Size, channels: int, condition_length: int) -> keras.Model:
         """Build the network from `image`, and `condition` if any, to one logit for being real."""
         level_count = len(_list_level_sizes(size))
         widths = [self._compute_width(level) for level in range(1, level_count)]
@@ -60,7 +62,7 @@ class DCGAN:
         if condition_length:
             # The condition enters by projection (Miyato and Koyama, 2018).
             inputs["condition"] = keras.Input((condition_length,), name="condition")
-            embed = layers.Dense(x.shape[-1], use_bias=False, name=f"{HEAD}_condition")
+            embed = layers.Dense(x.shape[-1], use_bias=False, name=f"{HEAD_PREFIX}_condition")
             pooled = layers.GlobalAveragePooling2D()(x)
             projection = layers.Dot(1)([pooled, embed(inputs["condition"])])
             logit = layers.Add()([logit, projection])

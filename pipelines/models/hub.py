@@ -107,7 +107,7 @@ class ModelFiles:
         origin = {"name": self.name, "revision": self.revision}
         for file in DESCRIPTION_FILES:
             if (source / file).exists():
-                storage.copy(source / file, folder / file)
+                storage.copy_file(source / file, folder / file)
 
         # This file is written last, because it marks the copy as complete.
         storage.write_json(folder / ORIGIN_FILE, origin)

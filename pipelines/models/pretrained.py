@@ -12,11 +12,11 @@ import numpy as np
 from keras import KerasTensor, layers
 from pydantic import PositiveInt
 
-from pipelines.core.errors import UserError, missing_extra, suggestion
+from pipelines.core.errors import UserError, describe_missing_extra, format_suggestion
 from pipelines.core.raster import Raster
 from pipelines.models import applications, bands, convnext, hub, vit
 from pipelines.models.application_stages import find_family
-from pipelines.models.backbones import Backbone, Outputs, pool_by_average
+from pipelines.models.backbones import Backbone, BackboneOutputs, pool_by_average
 from pipelines.models.batch_norm import use_fused_batch_norm
 from pipelines.models.blocks import replace_grouped_convolutions
 from pipelines.models.measuring import measure_feature_maps
@@ -41,7 +41,7 @@ class Pretrained(Backbone):
     raster: Raster | None = None
     saved_files: Path | None = field(default=None, repr=False)
 
-    def for_raster(self, raster: Raster | None) -> Self:
+    def adapt_to_raster(self, raster: Raster | None) -> Self:
         return replace(self, raster=raster) if raster else self
 
     def with_files(self, folder: Path) -> Self:
@@ -62,14 +62,14 @@ class Pretrained(Backbone):
     def features(self, images: KerasTensor) -> KerasTensor:
         return self.outputs(images)["map"]
 
-    def outputs(self, images: KerasTensor) -> Outputs:
+    def outputs(self, images: KerasTensor) -> BackboneOutputs:
         outputs = self._build_network_outputs(images)
         if self.raster:
             outputs["bands"] = bands.BandMoments()(images)
             outputs["pooled"] = layers.Concatenate()([outputs["pooled"], outputs["bands"]])
         return outputs
 
-    def _build_network_outputs(self, images: KerasTensor) -> Outputs:
+    def _build_network_outputs(self, images: KerasTensor) -> BackboneOutputs:
         """Apply the published network, and return its last feature map and its pooled features."""
         if self.size:
             images = layers.Resizing(self.size, self.size)(images)
@@ -81,7 +81,7 @@ class Pretrained(Backbone):
             output = layers.Reshape((-1, 1, output.shape[-1]))(output)
         return pool_by_average(output)
 
-    def pyramid(self, images: KerasTensor, coarsest_stride: int) -> Outputs:
+    def build_pyramid(self, images: KerasTensor, coarsest_stride: int) -> BackboneOutputs:
         if self.size:
             raise UserError(
                 "model.size cannot be used with masks or boxes. Remove it, and resize the images "
@@ -101,13 +101,13 @@ class Pretrained(Backbone):
         levels = self._apply_body(images, build_extractor)
         return bands.append_bands(levels, images) if self.raster else levels
 
-    def stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str] | None:
+    def list_stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str] | None:
         family = find_family(self.name)
         return family.stage_starts if family else None
 
     def _apply_body(
         self, images: KerasTensor, build_extractor: Callable[[hub.PretrainedBody], keras.Model]
-    ) -> KerasTensor | Outputs:
+    ) -> KerasTensor | BackboneOutputs:
         """Build the published network, and apply it to the images after its input scaling.
 
         `build_extractor` turns the body into the Keras model that gives the needed outputs. The
@@ -157,11 +157,13 @@ class Pretrained(Backbone):
             cause = str(error).strip().partition("\n")[0].rstrip(".")
             message = f"Could not load the network {self.name}: {cause}."
             if isinstance(error, ImportError):
-                message += " " + missing_extra("A name outside keras.applications", "pretrained")
+                message += " " + describe_missing_extra(
+                    "A name outside keras.applications", "pretrained"
+                )
 
             hint = ""
             if self.name not in applications.NETWORKS:
-                hint = suggestion(self.name, applications.NETWORKS)
+                hint = format_suggestion(self.name, applications.NETWORKS)
             if not hint:
                 hint = " docs/backbones.md lists the tested names."
             raise UserError(message + hint) from error

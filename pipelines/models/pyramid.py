@@ -68,7 +68,7 @@ def build_feature_pyramid(
     return keras.Model(images, levels, name=name)
 
 
-def with_detail(
+def add_detail_level(
     pyramid: dict[str, KerasTensor], images: KerasTensor, width: int, zoom: int
 ) -> dict[str, KerasTensor]:
     """Return the pyramid with a fine feature map added, which is learned from the images directly.
@@ -85,7 +85,7 @@ def with_detail(
     return pyramid | {key: detail}
 
 
-def completed(
+def add_missing_levels(
     pyramid: dict[str, KerasTensor], images: KerasTensor, width: int
 ) -> dict[str, KerasTensor]:
     """Return the pyramid with learned levels wherever the backbone has no features of its own.
@@ -110,7 +110,7 @@ def completed(
     return pyramid
 
 
-def decoded(
+def decode_pyramid(
     pyramid: dict[str, KerasTensor], width: int, finest_stride: int
 ) -> tuple[KerasTensor, int]:
     """Apply a U-Net decoder to the pyramid, and return its last feature map and that map's stride.
@@ -139,7 +139,7 @@ def decoded(
     return x, stride
 
 
-def padded_for(images: tf.Tensor, stride: int) -> tf.Tensor:
+def pad_to_stride(images: tf.Tensor, stride: int) -> tf.Tensor:
     """Pad [batch, height, width, channels] images to a height and width that the stride divides.
 
     The bottom row and the right column are repeated.
@@ -155,12 +155,12 @@ def padded_for(images: tf.Tensor, stride: int) -> tf.Tensor:
     return padded
 
 
-def at_any_size(
+def run_with_padding(
     network: Callable[..., tf.Tensor], images: tf.Tensor, stride: int, training: bool
 ) -> tf.Tensor:
     """Run a dense network on images padded to its stride, and crop its output to their size."""
     shape = tf.shape(images)
-    padded_output = network(padded_for(images, stride), training=training)
+    padded_output = network(pad_to_stride(images, stride), training=training)
     output = padded_output[:, : shape[1], : shape[2]]
     output.set_shape([*images.shape[:3], None])
     return output

@@ -10,7 +10,7 @@ from keras import KerasTensor, layers
 from pydantic import Field, PositiveInt
 
 from pipelines.core import UserError
-from pipelines.models.backbones import Backbone, Outputs
+from pipelines.models.backbones import Backbone, BackboneOutputs
 from pipelines.models.blocks import batch_norm
 
 # Natural images are nearly uncorrelated in these bases. The first is for two neighbouring pixels,
@@ -33,7 +33,7 @@ class QuickNet(Backbone):
         """Return the max-pooled features, as a feature map of one pixel."""
         return layers.Reshape((1, 1, -1))(self.outputs(images)["pooled"])
 
-    def outputs(self, images: KerasTensor) -> Outputs:
+    def outputs(self, images: KerasTensor) -> BackboneOutputs:
         total_stride = 2 ** len(self.widths)
         if any(size and size <= total_stride for size in images.shape[1:3]):
             raise UserError(
@@ -52,7 +52,7 @@ class QuickNet(Backbone):
         pooled = layers.GlobalMaxPooling2D()(x)
         return {"map": x, "pooled": self._scale_pooled(pooled)}
 
-    def stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str]:
+    def list_stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str]:
         return [f"stage{stage}a_norm" for stage in range(len(self.widths))]
 
     def _scale_pooled(self, pooled: KerasTensor) -> KerasTensor:

@@ -21,7 +21,7 @@ class Restorer:
     width: PositiveInt = 32
     blocks: PositiveInt = 3
 
-    def network(self, channels: int, value_range: float) -> keras.Model:
+    def build_network(self, channels: int, value_range: float) -> keras.Model:
         """Build the network. `value_range` is white minus black in the normalized images."""
         make_conv = partial(layers.Conv2D, self.width, padding="same")
         images = keras.Input((None, None, channels))

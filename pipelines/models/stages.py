@@ -8,11 +8,11 @@ import keras
 
 from pipelines.models.measuring import measure_halvings
 
-Stage = Literal["stem", "stage1", "stage2", "stage3", "stage4"]
-STAGES: tuple[str, ...] = get_args(Stage)
+BackboneStage = Literal["stem", "stage1", "stage2", "stage3", "stage4"]
+STAGES: tuple[str, ...] = get_args(BackboneStage)
 
 
-def stages_of(
+def group_layers_by_stage(
     network: keras.Model, start_patterns: Sequence[str] | None = None
 ) -> dict[str, list[keras.Layer]]:
     """Return the layers with weights in each stage of a backbone, by stage name.

@@ -16,7 +16,7 @@ from pipelines.models.blocks import (
     upsample,
 )
 
-PER_STYLE = "per_style"  # A layer whose name starts with this has weights for each style.
+PER_STYLE_PREFIX = "per_style"  # A layer whose name starts with this has weights for each style.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,14 +26,16 @@ class StyleUNet:
     width: PositiveInt = 8
     embedding: PositiveInt = 32
 
-    def generator(self, size: Size, channels: int, style_count: int, black: float) -> keras.Model:
+    def build_generator(
+        self, size: Size, channels: int, style_count: int, black: float
+    ) -> keras.Model:
         """Build the network from `source` and a one-hot `style` to `skeleton` and `glyph` images.
 
         `black` is the value of a black pixel in the normalized images.
         """
         source = keras.Input((*size, channels), name="source")
         style = keras.Input((style_count,), name="style")
-        embed = layers.Dense(self.embedding, use_bias=False, name=f"{PER_STYLE}_embedding")
+        embed = layers.Dense(self.embedding, use_bias=False, name=f"{PER_STYLE_PREFIX}_embedding")
         embedding = embed(style)
 
         skips = [conv_block(source, "down0", self.width, kernel=4, stride=2)]
@@ -64,7 +66,7 @@ class StyleUNet:
         }
         return keras.Model({"source": source, "style": style}, outputs, name="generator")
 
-    def discriminator(self, size: Size, channels: int, style_count: int) -> keras.Model:
+    def build_discriminator(self, size: Size, channels: int, style_count: int) -> keras.Model:
         """Build the network from two images, joined along the channels, to two sets of logits.
 
         `patches` says whether each patch is real, and `style` classifies the style.
@@ -73,7 +75,7 @@ class StyleUNet:
         x = apply_discriminator_stages(image_pair, [self.width, 2 * self.width, 4 * self.width])
         patch_logits = layers.Conv2D(1, 4, padding="same", name="patches")(x)
         pooled = layers.GlobalAveragePooling2D()(x)
-        style_logits = layers.Dense(style_count, name=f"{PER_STYLE}_head")(pooled)
+        style_logits = layers.Dense(style_count, name=f"{PER_STYLE_PREFIX}_head")(pooled)
 
         outputs = {"patches": as_float32(patch_logits), "style": as_float32(style_logits)}
         return keras.Model(image_pair, outputs, name="discriminator")

@@ -24,7 +24,7 @@ class Upscaler(Restorer):
     width: PositiveInt = 24
     blocks: PositiveInt = 6
 
-    def network(self, channels: int, value_range: float, scale: int = 1) -> keras.Model:
+    def build_network(self, channels: int, value_range: float, scale: int = 1) -> keras.Model:
         """Build the network, whose output is `scale` times as high and wide as its input."""
         make_conv = partial(layers.Conv2D, self.width, 3, padding="same")
         images = keras.Input((None, None, channels))

@@ -43,7 +43,7 @@ _recorded_attention: ContextVar[list[tf.Tensor] | None] = ContextVar("attention"
 
 
 @contextmanager
-def recording_attention() -> Iterator[list[tf.Tensor]]:
+def record_attention() -> Iterator[list[tf.Tensor]]:
     """Yield a list that collects the attention weights of each block that runs in this context.
 
     Each entry is [batch, heads, tokens, tokens].

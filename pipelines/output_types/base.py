@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
-from pipelines.core import Batch, Schema, UserError, suggestion
-from pipelines.core.arrays import Array, numpy_for
+from pipelines.core import Batch, Schema, UserError, format_suggestion
+from pipelines.core.arrays import Array, get_array_module
 from pipelines.core.geometry import Method
 from pipelines.core.scenes import Pixels
 from pipelines.core.settings import PredictOptions
+from pipelines.io.georeference import Georeference
 from pipelines.io.images import to_pillow
-from pipelines.io.place import Place
 from pipelines.io.spreadsheet import write_csv
 from pipelines.output_types.files import SAVEABLE_IMAGE, save_image
 
 if TYPE_CHECKING:
     from pipelines.output_types.submission import Submission, SubmissionRequest
 
-Serve = Callable[..., Batch]  # Takes one example's inputs by keyword, and returns its outputs.
+ServeFn = Callable[..., Batch]  # Takes one example's inputs by keyword, and returns its outputs.
 ServeImageFn = Callable[[np.ndarray], Batch]  # Takes one image, and returns its outputs.
 
 # How far an export's floats may be from its run's, relative to the largest value.
@@ -34,7 +34,7 @@ class InputImage(NamedTuple):
     """The size, the georeference and the file of an image that was given to `predict`."""
 
     size: tuple[int, ...] = ()  # height and width, after the EXIF orientation is applied
-    georeference: Place | None = None  # None unless the image is a TIFF
+    georeference: Georeference | None = None  # None unless the image is a TIFF
     file: Path | None = None
 
 
@@ -75,11 +75,11 @@ class OutputType:
 
     schema: Schema
 
-    def without_padding(self, outputs: Batch) -> Batch:
+    def remove_padding(self, outputs: Batch) -> Batch:
         """Return one image's outputs without the rows that pad them to a fixed shape."""
         return outputs
 
-    def likeliest_class(self, outputs: Batch) -> int:
+    def find_top_class(self, outputs: Batch) -> int:
         """Return the index of the class or the value that a heatmap explains by default."""
         return 0
 
@@ -87,10 +87,10 @@ class OutputType:
         """Return a prediction's row of predictions.csv, by column. A cell may hold an image."""
         row: Batch = {}
         for name, value in prediction.outputs.items():
-            row |= self.cells_of(name, value, prediction.image, options)
+            row |= self.build_cells(name, value, prediction.image, options)
         return row
 
-    def cells_of(
+    def build_cells(
         self, name: str, value: Array, image: InputImage, options: PredictOptions
     ) -> Batch:
         """Return the cells of predictions.csv for one named output, by column."""
@@ -126,7 +126,7 @@ class OutputType:
         write_csv(folder / "predictions.csv", generate_rows())
         return row_count
 
-    def submission(self, request: "SubmissionRequest") -> "Submission":
+    def build_submission(self, request: "SubmissionRequest") -> "Submission":
         """Return the object that fills in a competition's sample submission.
 
         By default, each column is copied from the column of predictions.csv with the same name.
@@ -135,7 +135,7 @@ class OutputType:
 
         return Submission(request, self)
 
-    def draw(self, colour: Pixels, outputs: Batch) -> Pixels:
+    def draw(self, rgb_image: Pixels, outputs: Batch) -> Pixels:
         """Return the [height, width, 3] RGB image with the outputs drawn on it."""
         raise UserError("overlay=true draws masks, points and boxes, and this run predicts none.")
 
@@ -165,7 +165,7 @@ class OutputType:
                 means[name] = _compute_weighted_mean(values, weights)
         return means
 
-    def differing_output(self, exported: Batch, expected: Batch) -> str | None:
+    def find_differing_output(self, exported: Batch, expected: Batch) -> str | None:
         """Return the name of an output in which an export differs from its run, or None."""
         for name, value in expected.items():
             if not self.is_close(name, exported[name], value):
@@ -187,16 +187,16 @@ class OutputType:
 def _compute_weighted_mean(values: Sequence[Array], weights: Array) -> Array:
     """Return the mean of each run's [examples, ...] values, with [runs, examples] weights."""
     first = values[0]
-    ops = numpy_for(first)
+    ops = get_array_module(first)
     broadcast_shape = [len(values), -1] + [1] * (len(first.shape) - 1)
     weights = ops.reshape(ops.asarray(weights, first.dtype.name), broadcast_shape)
     return ops.sum(weights * ops.stack(values), 0) / ops.sum(weights, 0)
 
 
-def class_index(option: str, name: str | None, classes: Sequence[str]) -> int:
+def find_class_index(option: str, name: str | None, classes: Sequence[str]) -> int:
     """Return the index of the class that an option of `predict` names, or raise UserError."""
     if name not in classes:
-        hint = suggestion(name or "", classes)
+        hint = format_suggestion(name or "", classes)
         choices = ", ".join(classes[:MAX_LISTED_CLASSES])
         raise UserError(f"Give {option}= one of: {choices}.{hint}")
     return classes.index(name)

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from pipelines.core import Batch, UserError
-from pipelines.core.fields.boxes import area, iou, shared_area
-from pipelines.core.names import printable
-from pipelines.core.scenes import Pixels, Scene, Window, tiles_of
+from pipelines.core.fields.boxes import compute_area, compute_intersection, compute_iou
+from pipelines.core.names import to_printable
+from pipelines.core.scenes import Pixels, Scene, Window, iterate_tiles
 from pipelines.core.settings import PredictOptions
 from pipelines.io import storage
 from pipelines.io.images import to_pillow
 from pipelines.io.spreadsheet import write_csv
-from pipelines.io.tiff import Tiff
+from pipelines.io.tiff import TiffImage
 from pipelines.output_types.base import OutputType, Prediction, ServeImageFn
 from pipelines.output_types.files import save_image
 from pipelines.output_types.submission import Submission, SubmissionRequest
-from pipelines.pictures.boxes import BoxToDraw, get_class_colour, with_boxes
+from pipelines.pictures.boxes import BoxToDraw, draw_boxes, get_class_colour
 
 # The columns of an array of detections. An array of boxes has only the first four.
 X0, Y0, X1, Y1, SCORE, LABEL = range(6)
@@ -53,7 +53,7 @@ class BoxesOutput(OutputType):
     takes_tile_size = True
     has_ranked_rows = True
 
-    def without_padding(self, outputs: Batch) -> Batch:
+    def remove_padding(self, outputs: Batch) -> Batch:
         is_detection = outputs["labels"] >= 0
         return {name: outputs[name][is_detection] for name in OUTPUT_NAMES}
 
@@ -92,17 +92,17 @@ class BoxesOutput(OutputType):
         storage.write_json(folder / COCO_FILE, coco)
         return len(annotations)
 
-    def submission(self, request: SubmissionRequest) -> Submission:
+    def build_submission(self, request: SubmissionRequest) -> Submission:
         """Raise UserError, because boxes cannot be written as a submission."""
         raise UserError(
             "submission= cannot write boxes. Leave it out to get them in predictions.csv."
         )
 
-    def draw(self, colour: Pixels, outputs: Batch) -> Pixels:
+    def draw(self, rgb_image: Pixels, outputs: Batch) -> Pixels:
         """Return the RGB image with captioned boxes. A scene is drawn lazily, window by window."""
-        is_scene = isinstance(colour, Scene)
+        is_scene = isinstance(rgb_image, Scene)
         class_names = self.schema.output_names
-        zoom = 1.5 if is_scene else float(np.clip(max(colour.shape) / 640, 1, 4))
+        zoom = 1.5 if is_scene else float(np.clip(max(rgb_image.shape) / 640, 1, 4))
         # The order is reversed so that the best box is drawn last, on top of the others.
         boxes = outputs["boxes"][::-1]
         scores = outputs["scores"][::-1]
@@ -110,15 +110,15 @@ class BoxesOutput(OutputType):
 
         def draw_window(window: Window) -> np.ndarray:
             window_box = _window_to_box(window)
-            is_visible = shared_area(boxes, window_box + CAPTION_MARGINS) > 0
+            is_visible = compute_intersection(boxes, window_box + CAPTION_MARGINS) > 0
             visible_boxes = []
             for index in np.flatnonzero(is_visible):
                 box = boxes[index] - np.tile(window_box[TOP_LEFT], 2)
                 caption = f"{class_names[labels[index]]} {scores[index]:.2f}"
                 visible_boxes.append(BoxToDraw(box, get_class_colour(labels[index]), caption))
-            return np.asarray(with_boxes(to_pillow(colour[window]), visible_boxes, zoom))
+            return np.asarray(draw_boxes(to_pillow(rgb_image[window]), visible_boxes, zoom))
 
-        overlay = Scene(colour.shape, draw_window)
+        overlay = Scene(rgb_image.shape, draw_window)
         return overlay if is_scene else np.asarray(overlay)
 
     def merge_tiles(self, serve: ServeImageFn, image: Pixels, tile_size: int, margin: int) -> Batch:
@@ -129,13 +129,13 @@ class BoxesOutput(OutputType):
         input_size = tile_size + 2 * margin
         tolerance = EDGE_TOLERANCE * input_size
         image_box = np.array([0, 0, image.shape[1], image.shape[0]])
-        fill_value = self.schema.fields[self.schema.images[0]].padding
+        fill_value = self.schema.fields[self.schema.image_names[0]].padding
 
         per_tile: list[Batch] = []
-        for tile_index, tile in enumerate(tiles_of(image.shape, margin, tile_size)):
+        for tile_index, tile in enumerate(iterate_tiles(image.shape, margin, tile_size)):
             # Every tile is padded to the same size, so that the model sees all at the same scale.
             pixels = _pad_to_square(image[tile.outer], input_size, fill_value)
-            detections = self.without_padding(serve(pixels))
+            detections = self.remove_padding(serve(pixels))
 
             outer_box = _window_to_box(tile.outer)
             boxes = detections["boxes"] + np.tile(outer_box[TOP_LEFT], 2)
@@ -149,14 +149,14 @@ class BoxesOutput(OutputType):
             }
 
             is_kept = _has_centre_inside(boxes, _window_to_box(tile.core), tolerance)
-            is_kept &= area(boxes) > 0
+            is_kept &= compute_area(boxes) > 0
             per_tile.append({name: values[is_kept] for name, values in detections.items()})
 
         merged = {name: np.concatenate([part[name] for part in per_tile]) for name in per_tile[0]}
         kept_indices = _suppress_across_tiles(merged)
         return {name: merged[name][kept_indices] for name in OUTPUT_NAMES}
 
-    def differing_output(self, exported: Batch, expected: Batch) -> str | None:
+    def find_differing_output(self, exported: Batch, expected: Batch) -> str | None:
         """Return "boxes" or "candidates" if an export differs from its run in those, or None.
 
         A synthetic image may have no box above the threshold, so the candidates are compared too.
@@ -202,9 +202,9 @@ def _suppress_across_tiles(detections: Batch) -> np.ndarray:
     for index in np.lexsort((-scores, is_truncated)):
         box = boxes[index]
         rivals = boxes[is_kept & (labels == labels[index]) & (tile_indices != tile_indices[index])]
-        overlaps = iou(box, rivals)
+        overlaps = compute_iou(box, rivals)
         if is_truncated[index]:
-            overlaps = np.maximum(overlaps, shared_area(box, rivals) / area(box))
+            overlaps = np.maximum(overlaps, compute_intersection(box, rivals) / compute_area(box))
         is_kept[index] = not (overlaps > DUPLICATE_OVERLAP).any()
     return np.flatnonzero(is_kept)[np.argsort(-scores[is_kept], kind="stable")]
 
@@ -244,7 +244,9 @@ def _save_overlay(prediction: Prediction, folder: Path) -> None:
     """Save a prediction's overlay, if it has one: a scene's as TIFF, and any other as PNG."""
     overlay = prediction.outputs.get("overlay")
     if isinstance(overlay, Scene):
-        save_image(folder, prediction.name, "overlay", Tiff(overlay, prediction.image.georeference))
+        save_image(
+            folder, prediction.name, "overlay", TiffImage(overlay, prediction.image.georeference)
+        )
     elif overlay is not None:
         save_image(folder, prediction.name, "overlay", to_pillow(overlay))
 
@@ -254,7 +256,7 @@ def _build_coco_image(prediction: Prediction, image_id: int) -> dict[str, Any]:
     height, width = prediction.image.size
     entry = {
         "id": image_id,
-        "file_name": printable(prediction.name),
+        "file_name": to_printable(prediction.name),
         "height": height,
         "width": width,
     }

@@ -9,14 +9,14 @@ import numpy as np
 
 from pipelines.core import Batch, FieldSpec, Kind, UserError
 from pipelines.core.arrays import Array
-from pipelines.core.fields.mask import PALETTE, Mask, with_palette
+from pipelines.core.fields.mask import VOC_PALETTE, MaskField, to_palette_image
 from pipelines.core.geometry import Method
-from pipelines.core.scenes import Pixels, Scene, Tile, Window, tiles_of
+from pipelines.core.scenes import Pixels, Scene, Tile, Window, iterate_tiles
 from pipelines.core.settings import PredictOptions
-from pipelines.core.terminal import tracked
+from pipelines.core.terminal import track_progress
 from pipelines.io import cache_folder
-from pipelines.io.place import Place
-from pipelines.io.tiff import Tiff
+from pipelines.io.georeference import Georeference
+from pipelines.io.tiff import TiffImage
 from pipelines.output_types.base import MIN_MATCHING_FRACTION, InputImage, OutputType, ServeImageFn
 from pipelines.output_types.mask_submission import MaskSubmission
 from pipelines.output_types.submission import Submission, SubmissionRequest
@@ -25,7 +25,7 @@ from pipelines.output_types.submission import Submission, SubmissionRequest
 class ImagesOutput(OutputType):
     """A predicted image. `image` is [height, width, channels]: uint8, or float32 for a raster."""
 
-    def cells_of(
+    def build_cells(
         self, name: str, value: Array, image: InputImage, options: PredictOptions
     ) -> Batch:
         """Return one output's cells, with a TIFF for any image that a PNG cannot hold.
@@ -37,8 +37,8 @@ class ImagesOutput(OutputType):
             is_image and (value.dtype.kind == "f" or bool(image.georeference))
         )
         if needs_tiff:
-            return {name: Tiff(value, _compute_georeference(value, image))}
-        return super().cells_of(name, value, image, options)
+            return {name: TiffImage(value, _compute_georeference(value, image))}
+        return super().build_cells(name, value, image, options)
 
     def merge_tiles(self, serve: ServeImageFn, image: Pixels, tile_size: int, margin: int) -> Batch:
         """Predict an image tile by tile, and join the tiles' outputs without their margins.
@@ -47,10 +47,10 @@ class ImagesOutput(OutputType):
         """
         is_scene = isinstance(image, Scene)
         allocate = _DiskArray if is_scene else np.empty
-        all_tiles = list(tiles_of(image.shape, margin, tile_size))
+        all_tiles = list(iterate_tiles(image.shape, margin, tile_size))
         tiles: Iterable[Tile] = all_tiles
         if is_scene:
-            tiles = tracked(all_tiles, "Going through the tiles", len(all_tiles))
+            tiles = track_progress(all_tiles, "Going through the tiles", len(all_tiles))
 
         merged: Batch = {}
         for tile in tiles:
@@ -81,29 +81,31 @@ class MasksOutput(ImagesOutput):
         "probabilities": "antialias",
     }
 
-    def cells_of(
+    def build_cells(
         self, name: str, value: Array, image: InputImage, options: PredictOptions
     ) -> Batch:
         """Return one output's cells. A mask becomes a PNG or a TIFF with a colour palette."""
         if name != "mask":
-            return super().cells_of(name, value, image, options)
+            return super().build_cells(name, value, image, options)
         if image.georeference is None and not isinstance(value, Scene):
-            return {name: with_palette(value)}
+            return {name: to_palette_image(value)}
 
         nodata = None
         if self.schema.raster and "mask" in self.schema.fields:
             nodata = self._mask_spec.fill
-        return {name: Tiff(value, _compute_georeference(value, image), nodata, PALETTE)}
+        return {name: TiffImage(value, _compute_georeference(value, image), nodata, VOC_PALETTE)}
 
-    def submission(self, request: SubmissionRequest) -> Submission:
+    def build_submission(self, request: SubmissionRequest) -> Submission:
         return MaskSubmission(request, self)
 
-    def draw(self, colour: Pixels, outputs: Batch) -> Pixels:
-        field = Mask("mask", self._mask_spec)
+    def draw(self, rgb_image: Pixels, outputs: Batch) -> Pixels:
+        field = MaskField("mask", self._mask_spec)
         mask = outputs["mask"]
-        if isinstance(colour, Scene):
-            return Scene(colour.shape, lambda window: field.over(colour[window], mask[window]))
-        return field.over(colour, mask)
+        if isinstance(rgb_image, Scene):
+            return Scene(
+                rgb_image.shape, lambda window: field.draw_overlay(rgb_image[window], mask[window])
+            )
+        return field.draw_overlay(rgb_image, mask)
 
     def is_close(self, name: str, exported: np.ndarray, expected: np.ndarray) -> bool:
         # Unlike a pixel's level, a class index that is off by 1 is a different prediction.
@@ -117,13 +119,13 @@ class MasksOutput(ImagesOutput):
         return self.schema.fields.get("mask", FieldSpec(Kind.MASK, fill=255))
 
 
-def _compute_georeference(output: Pixels, image: InputImage) -> Place | None:
+def _compute_georeference(output: Pixels, image: InputImage) -> Georeference | None:
     """Return the georeference of an output, which covers its input's ground area at any size."""
     if not image.georeference:
         return None
     input_size = image.size[0], image.size[1]
     output_size = output.shape[0], output.shape[1]
-    return image.georeference.resized(input_size, output_size)
+    return image.georeference.rescale(input_size, output_size)
 
 
 def _scale_window(window: Window, scale: int) -> tuple[slice, ...]:
@@ -143,13 +145,13 @@ class _DiskArray:
         self.shape = shape
         self.dtype = dtype
         byte_count = math.prod(shape) * dtype.itemsize
-        if byte_count > cache_folder.free_bytes():
+        if byte_count > cache_folder.get_free_bytes():
             raise UserError(
                 f"This prediction needs {byte_count / 1e9:.1f} GB of disk space in "
-                f"{cache_folder.cache_dir()}. {cache_folder.MAKE_ROOM}"
+                f"{cache_folder.get_cache_dir()}. {cache_folder.FREE_SPACE_HINT}"
             )
 
-        self.file = tempfile.TemporaryFile(dir=cache_folder.cache_dir())  # noqa: SIM115
+        self.file = tempfile.TemporaryFile(dir=cache_folder.get_cache_dir())  # noqa: SIM115
         self.file.truncate(byte_count)
 
     def __getitem__(self, window: Any) -> np.ndarray:

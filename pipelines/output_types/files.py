@@ -4,9 +4,9 @@ from pathlib import Path, PurePosixPath
 
 from PIL import Image
 
-from pipelines.io.tiff import Tiff
+from pipelines.io.tiff import TiffImage
 
-SAVEABLE_IMAGE = Image.Image | Tiff
+SAVEABLE_IMAGE = Image.Image | TiffImage
 # The images of any other column are saved in the output folder itself.
 SUBFOLDER_BY_COLUMN = {
     "overlay": "overlays",
@@ -15,7 +15,7 @@ SUBFOLDER_BY_COLUMN = {
 }
 
 
-def save_image(folder: Path, input_name: str, column: str, image: Image.Image | Tiff) -> str:
+def save_image(folder: Path, input_name: str, column: str, image: Image.Image | TiffImage) -> str:
     """Save an image under its input's path, and return the file's path relative to the folder.
 
     The file is always inside the folder. If another input has the same stem, a number is added to
@@ -23,7 +23,7 @@ def save_image(folder: Path, input_name: str, column: str, image: Image.Image | 
     """
     parts = [part for part in PurePosixPath(input_name).parts if part not in ("/", "..")]
     subfolder = SUBFOLDER_BY_COLUMN.get(column, "")
-    suffix = ".tif" if isinstance(image, Tiff) else ".png"
+    suffix = ".tif" if isinstance(image, TiffImage) else ".png"
     preferred_path = folder.joinpath(subfolder, *parts).with_suffix(suffix)
 
     path = preferred_path

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pipelines.core import UserError, log
-from pipelines.core.names import some
-from pipelines.data.lookup import class_in_id
+from pipelines.core.names import format_list
+from pipelines.data.lookup import parse_class_from_id
 from pipelines.io import run_lengths
-from pipelines.output_types.base import Prediction, class_index
+from pipelines.output_types.base import Prediction, find_class_index
 from pipelines.output_types.submission import NamedInputs, Submission
 
 
@@ -24,28 +24,29 @@ class MaskSubmission(Submission):
         class_columns = [
             position
             for position in named_columns
-            if run_lengths.CLASS_COLUMN.fullmatch(self.header[position])
+            if run_lengths.CLASS_COLUMN_NAME.fullmatch(self.header[position])
         ]
         self.class_column = class_columns[0] if class_columns else None
 
         other_columns = [position for position in named_columns if position != self.class_column]
-        if len(other_columns) != 2 or not len(self.sample.rows):
+        if len(other_columns) != 2 or not len(self.sample.row_numbers):
             raise UserError(
-                f"{self.sample.path} has the columns {some(self.sample.header, 10)}. For masks it "
-                "needs some rows, a column of ids, a column of run lengths (RLE), and optionally "
+                f"{self.sample.path} has the columns {format_list(self.sample.header, 10)}. "
+                "For masks it needs some rows, "
+                "a column of ids, a column of run lengths (RLE), and optionally "
                 "a column of classes."
             )
 
         first, second = other_columns
-        is_first_rle = run_lengths.COLUMN.search(self.header[first])
-        is_second_rle = run_lengths.COLUMN.search(self.header[second])
+        is_first_rle = run_lengths.RLE_COLUMN_NAME.search(self.header[first])
+        is_second_rle = run_lengths.RLE_COLUMN_NAME.search(self.header[second])
         if is_first_rle and not is_second_rle:
             self.id_column, self.rle_column = second, first
         else:
             self.id_column, self.rle_column = first, second
         return [self.id_column]
 
-    def inputs_to_predict(self, inputs: NamedInputs) -> NamedInputs:
+    def select_inputs(self, inputs: NamedInputs) -> NamedInputs:
         """Plan the submission's rows, and return each image once, however many rows it has.
 
         Raise UserError if a row's class is unknown.
@@ -69,7 +70,7 @@ class MaskSubmission(Submission):
                 mask = prediction.outputs["mask"]
                 for row in self.rows_by_image[prediction.name]:
                     label = self._find_row_class(row)
-                    row[self.rle_column] = run_lengths.encoded(mask, label, is_row_major)
+                    row[self.rle_column] = run_lengths.encode_mask(mask, label, is_row_major)
             else:
                 self.warn_about_skipped_input(prediction)
             yield prediction
@@ -103,10 +104,10 @@ class MaskSubmission(Submission):
     def _find_row_class(self, row: list[str]) -> int:
         """Return the index of the class whose mask goes in a row, or raise UserError."""
         if self.request.options.label:
-            return class_index("label", self.request.options.label, self.output_names)
+            return find_class_index("label", self.request.options.label, self.output_names)
 
         if self.class_column is None:
-            class_name = class_in_id(row[self.id_column])
+            class_name = parse_class_from_id(row[self.id_column])
         else:
             class_name = row[self.class_column]
         foreground_classes = self.output_names[1:]
@@ -122,6 +123,6 @@ class MaskSubmission(Submission):
         else:
             problem = "does not say which class each row is for"
         raise UserError(
-            f"{self.sample.path} {problem}, and the run has {some(foreground_classes, 10)}. "
+            f"{self.sample.path} {problem}, and the run has {format_list(foreground_classes, 10)}. "
             "Give label=NAME."
         )

@@ -5,7 +5,7 @@ from PIL import ImageDraw
 
 from pipelines.core import Batch
 from pipelines.core.arrays import Array
-from pipelines.core.fields.points import PREDICTED
+from pipelines.core.fields.points import PREDICTION_COLOUR
 from pipelines.core.scenes import Pixels
 from pipelines.core.settings import PredictOptions
 from pipelines.io.images import to_pillow
@@ -21,12 +21,12 @@ class PointsOutput(OutputType):
 
     can_draw = True
 
-    def cells_of(
+    def build_cells(
         self, name: str, value: Array, image: InputImage, options: PredictOptions
     ) -> Batch:
         """Return one output's cells. The points become the columns x0, y0, x1, y1 and so on."""
         if name != "points":
-            return super().cells_of(name, value, image, options)
+            return super().build_cells(name, value, image, options)
 
         cells: Batch = {}
         for index, (x, y) in enumerate(value):
@@ -34,10 +34,10 @@ class PointsOutput(OutputType):
             cells[f"y{index}"] = y
         return cells
 
-    def draw(self, colour: Pixels, outputs: Batch) -> Pixels:
-        picture = to_pillow(np.asarray(colour))
+    def draw(self, rgb_image: Pixels, outputs: Batch) -> Pixels:
+        picture = to_pillow(np.asarray(rgb_image))
         canvas = ImageDraw.Draw(picture)
         radius = max(1, min(picture.size) / 150)
         for x, y in outputs["points"]:
-            canvas.circle((x, y), radius, PREDICTED)
+            canvas.circle((x, y), radius, PREDICTION_COLOUR)
         return np.asarray(picture)

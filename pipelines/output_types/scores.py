@@ -6,9 +6,9 @@ import numpy as np
 
 from pipelines.core import Batch
 from pipelines.core.arrays import Array
-from pipelines.core.names import printable
+from pipelines.core.names import to_printable
 from pipelines.core.settings import PredictOptions
-from pipelines.data.labels.cells import YES
+from pipelines.data.labels.cells import TRUE_WORDS
 from pipelines.data.labels.classes import is_number
 from pipelines.io.cells import NUMBER
 from pipelines.output_types.base import InputImage, OutputType, Prediction
@@ -27,36 +27,36 @@ SEPARATORS = ("; ", ", ", "|", ";", ",", " ")
 class ScoresOutput(OutputType):
     """Class probabilities. `probabilities` has one for each class, and they add up to 1."""
 
-    def likeliest_class(self, outputs: Batch) -> int:
+    def find_top_class(self, outputs: Batch) -> int:
         return int(np.argmax(outputs["probabilities"]))
 
-    def cells_of(
+    def build_cells(
         self, name: str, value: Array, image: InputImage, options: PredictOptions
     ) -> Batch:
         """Return one output's cells. The `top_k` best classes get a name and a probability each."""
         if name != "probabilities":
-            return super().cells_of(name, value, image, options)
+            return super().build_cells(name, value, image, options)
 
         classes = self.schema.classes
         top_indices = np.argsort(-value[: len(classes)], kind="stable")[: options.top_k]
         cells = {}
         for rank, index in enumerate(top_indices, 1):
-            cells[f"class_{rank}"] = printable(classes[index])
+            cells[f"class_{rank}"] = to_printable(classes[index])
             cells[f"probability_{rank}"] = value[index]
         return cells
 
-    def submission(self, request: SubmissionRequest) -> Submission:
+    def build_submission(self, request: SubmissionRequest) -> Submission:
         return ClassSubmission(request, self)
 
 
 class TagScoresOutput(ScoresOutput):
     """Tag probabilities. `probabilities` has one per tag. `tags` is 1 for each predicted tag."""
 
-    def cells_of(
+    def build_cells(
         self, name: str, value: Array, image: InputImage, options: PredictOptions
     ) -> Batch:
         """Return one output's cells: the predicted tags in one, or a probability for each tag."""
-        tags = self.schema.entries_of("tags")
+        tags = self.schema.get_entry_names("tags")
         if name == "tags":
             return {"tags": format_tags(value, tags)}
         if name == "probabilities":
@@ -64,14 +64,14 @@ class TagScoresOutput(ScoresOutput):
                 f"probability_{tag}": probability
                 for tag, probability in zip(tags, value, strict=True)
             }
-        return super().cells_of(name, value, image, options)
+        return super().build_cells(name, value, image, options)
 
     def build_row(self, prediction: Prediction, options: PredictOptions) -> Batch:
         """Return a prediction's row of predictions.csv, with the column `tags` first."""
         row = super().build_row(prediction, options)
         return {"tags": row["tags"]} | row
 
-    def submission(self, request: SubmissionRequest) -> Submission:
+    def build_submission(self, request: SubmissionRequest) -> Submission:
         return TagSubmission(request, self)
 
 
@@ -115,7 +115,7 @@ class ClassSubmission(ScoreSubmission):
         classes = self.output_names
         positive_classes = []
         if len(classes) == 2:
-            positive_classes = [name for name in classes if name.lower() in YES]
+            positive_classes = [name for name in classes if name.lower() in TRUE_WORDS]
 
         numbers = [cell for cell in sample_cells if NUMBER.fullmatch(cell) and cell not in classes]
         are_integers = all(is_number(cell.removeprefix("-")) for cell in numbers)

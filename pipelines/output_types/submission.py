@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipelines.core import Batch, UserError, log
-from pipelines.core.names import some
+from pipelines.core.names import format_list
 from pipelines.core.settings import PredictOptions
-from pipelines.data.labels.cells import LABEL_NAME
-from pipelines.data.layouts.other_tables import LONGEST_LINE
+from pipelines.data.labels.cells import LABEL_COLUMN_NAME
+from pipelines.data.layouts.other_tables import MAX_TABLE_LINE_LENGTH
 from pipelines.io import storage
 from pipelines.io.cells import Syntax
 from pipelines.io.tables import read_delimited
-from pipelines.output_types.base import OutputType, Prediction, class_index
+from pipelines.output_types.base import OutputType, Prediction, find_class_index
 
 SUBMISSION_FILE = "submission.csv"
 # The common names of a column that holds the prediction.
 PREDICTION_COLUMN_NAME = re.compile(
-    rf"{LABEL_NAME.pattern}|predict(ed|ions?)|expected|answer|value", re.I
+    rf"{LABEL_COLUMN_NAME.pattern}|predict(ed|ions?)|expected|answer|value", re.I
 )
 # What may come before a class's name in the name of its column, as in `class_cat` or `c0`.
 CLASS_COLUMN_PREFIX = re.compile(
@@ -62,7 +62,7 @@ class Submission:
         self.request = request
         self.output_type = output_type
         self.output_names = list(output_type.schema.output_names)
-        self.sample = read_delimited(request.sample, Syntax(), LONGEST_LINE)
+        self.sample = read_delimited(request.sample, Syntax(), MAX_TABLE_LINE_LENGTH)
         self.header = self.sample.header or [
             f"column_{position + 1}" for position in range(len(self.sample.columns))
         ]
@@ -70,7 +70,7 @@ class Submission:
 
     def plan_columns(self) -> list[int]:
         """Choose and log what goes in each column, and return the positions of the id columns."""
-        if len(self.sample.columns) < 2 or not len(self.sample.rows):
+        if len(self.sample.columns) < 2 or not len(self.sample.row_numbers):
             raise UserError(
                 f"{self.sample.path} needs a column of ids, a column to fill, and some rows."
             )
@@ -93,7 +93,7 @@ class Submission:
             f"{self.header[position]} gets {filler.description}"
             for position, filler in self.fillers.items()
         ]
-        log.info("In the submission, %s.", some(descriptions, 3))
+        log.info("In the submission, %s.", format_list(descriptions, 3))
         return id_columns
 
     def find_named_columns(self) -> list[int]:
@@ -109,17 +109,19 @@ class Submission:
         copy_cell = partial(self._copy_cell, self.header[position])
         return ColumnFiller("the same column of predictions.csv", copy_cell)
 
-    def inputs_to_predict(self, inputs: NamedInputs) -> NamedInputs:
+    def select_inputs(self, inputs: NamedInputs) -> NamedInputs:
         """Return the inputs that must be predicted, given the input of each row of the sample."""
         return inputs
 
-    def writing(self, predictions: Iterator[Prediction], folder: Path) -> Iterator[Prediction]:
+    def write_and_yield(
+        self, predictions: Iterator[Prediction], folder: Path
+    ) -> Iterator[Prediction]:
         """Write submission.csv in the folder, while yielding each prediction to the caller.
 
         The file appears only after the last prediction. Cells that look like spreadsheet formulas
         are not escaped, because a program reads this file.
         """
-        with storage.atomic_file(folder / SUBMISSION_FILE) as file:
+        with storage.open_atomic_file(folder / SUBMISSION_FILE) as file:
             text_file = io.TextIOWrapper(file, encoding="utf-8", newline="")
             writer = csv.writer(text_file, delimiter=self.sample.delimiter, lineterminator="\n")
             if self.sample.header:
@@ -155,7 +157,7 @@ class Submission:
         row = self.output_type.build_row(Prediction("", outputs), self.request.options)
         if not np.isscalar(row.get(column)):
             scalar_columns = [name for name, cell in row.items() if np.isscalar(cell)]
-            available = some(scalar_columns, 10) or "images"
+            available = format_list(scalar_columns, 10) or "images"
             raise self.build_column_error(column, f"The run predicts {available}.")
         return row[column]
 
@@ -190,7 +192,7 @@ class NamedSubmission(Submission, ABC):
         column = self.header[position]
         label = self.request.options.label
         if is_only_column and label:
-            return self.build_entry_filler(class_index("label", label, self.output_names))
+            return self.build_entry_filler(find_class_index("label", label, self.output_names))
 
         entry_index = self._find_entry(column)
         if entry_index is not None:
@@ -202,7 +204,7 @@ class NamedSubmission(Submission, ABC):
             if filler is not None:
                 return filler
 
-        reason = f"The run predicts {some(self.output_names, 10)}."
+        reason = f"The run predicts {format_list(self.output_names, 10)}."
         if is_only_column:
             reason += " If the column is for one of those, say which with label=NAME."
         raise self.build_column_error(column, reason)

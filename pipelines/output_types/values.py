@@ -17,15 +17,15 @@ from pipelines.output_types.submission import (
 class ValuesOutput(OutputType):
     """Predicted numbers. `value` has one for each entry of the data's field `value`."""
 
-    def cells_of(
+    def build_cells(
         self, name: str, value: Array, image: InputImage, options: PredictOptions
     ) -> Batch:
         """Return one output's cells. Each number gets the name of its column in the data."""
         if name != "value":
-            return super().cells_of(name, value, image, options)
-        return dict(zip(self.schema.entries_of("value"), value, strict=True))
+            return super().build_cells(name, value, image, options)
+        return dict(zip(self.schema.get_entry_names("value"), value, strict=True))
 
-    def submission(self, request: SubmissionRequest) -> Submission:
+    def build_submission(self, request: SubmissionRequest) -> Submission:
         return ValueSubmission(request, self)
 
 

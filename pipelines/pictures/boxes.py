@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pipelines.core import Batch
-from pipelines.core.fields.mask import COLOURS
-from pipelines.pictures.fonts import with_font
+from pipelines.core.fields.mask import CLASS_COLOURS
+from pipelines.pictures.fonts import choose_font
 
 RgbColour = tuple[int, ...]
 CROWD_COLOUR = (170, 170, 170)
@@ -27,7 +27,7 @@ class BoxToDraw(NamedTuple):
 
 def get_class_colour(label: float) -> RgbColour:
     """Return the colour in which the boxes with this class index are drawn."""
-    return tuple(COLOURS[1 + int(label) % 255].tolist())
+    return tuple(CLASS_COLOURS[1 + int(label) % 255].tolist())
 
 
 def list_ground_truth_boxes(example: Batch, size: tuple[int, int]) -> list[BoxToDraw]:
@@ -47,7 +47,7 @@ def build_box_legend(labels: Iterable[float], class_names: Sequence[str]) -> dic
     return {class_names[label]: get_class_colour(label) for label in present_labels}
 
 
-def with_boxes(picture: Image.Image, boxes: Iterable[BoxToDraw], zoom: float = 1) -> Image.Image:
+def draw_boxes(picture: Image.Image, boxes: Iterable[BoxToDraw], zoom: float = 1) -> Image.Image:
     """Return a copy of the picture with the boxes drawn on it. `zoom` scales lines and captions."""
     picture = picture.copy()
     canvas = ImageDraw.Draw(picture)
@@ -67,7 +67,7 @@ def _draw_caption(
     """Draw a box's caption above its top left corner, or inside the box at the picture's top."""
     box, colour, caption = captioned_box
     x0, y0, x1, _ = box.tolist()
-    text, font_file = with_font(caption[:MAX_CAPTION_LENGTH])
+    text, font_file = choose_font(caption[:MAX_CAPTION_LENGTH])
     font = ImageFont.truetype(font_file, round(10 * zoom))
     width = font.getlength(text) + 2
     height = 12 * zoom

@@ -11,7 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from PIL import Image
 
-from pipelines.pictures.fonts import with_font
+from pipelines.pictures.fonts import choose_font
 
 MAX_CLASSES = 30
 MAX_SCATTER_PLOTS = 4
@@ -55,10 +55,10 @@ def plot_confusion_matrix(
         count = counts[row, column]
         text_colour = "white" if count > counts.max() / 2 else "black"
         axes.text(column, row, count, ha="center", va="center", size=8, color=text_colour)
-    return drawn(figure)
+    return render_figure(figure)
 
 
-def bars(scores: dict[str, float], metric: str) -> Image.Image:
+def plot_bars(scores: dict[str, float], metric: str) -> Image.Image:
     """Plot a bar for the score, from 0 to 1, of each class or tag. Of many, plot only the worst."""
     worst_names = sorted(scores, key=lambda name: scores[name])[:MAX_CLASSES]
     figure = Figure(figsize=(5.5, 1.2 + 0.25 * len(worst_names)), layout="constrained")
@@ -69,7 +69,7 @@ def bars(scores: dict[str, float], metric: str) -> Image.Image:
     _set_tick_names(axes.yaxis, [name[:MAX_NAME_LENGTH] for name in worst_names])
     title = "" if len(worst_names) == len(scores) else f"The {len(worst_names)} worst"
     axes.set(xlim=(0, 1.1), xlabel=metric, title=title)
-    return drawn(figure)
+    return render_figure(figure)
 
 
 def plot_scatter(
@@ -84,7 +84,7 @@ def plot_scatter(
         axes.plot(targets[:, column], predictions[:, column], ".", alpha=0.5)
         set_title(axes, column_names[column][:40])
         axes.set(xlabel="true", ylabel="predicted")
-    return drawn(figure)
+    return render_figure(figure)
 
 
 def plot_precision_recall(recalls: np.ndarray, precisions: dict[str, np.ndarray]) -> Image.Image:
@@ -102,17 +102,17 @@ def plot_precision_recall(recalls: np.ndarray, precisions: dict[str, np.ndarray]
     # The names replace these placeholders one by one, as each may need a different font.
     legend = figure.legend(lines, ["."] * len(lines), loc="outside right upper", frameon=False)
     for legend_text, name in zip(legend.get_texts(), [*worst_names, "all classes"], strict=True):
-        text, font_file = with_font(name[:MAX_NAME_LENGTH])
+        text, font_file = choose_font(name[:MAX_NAME_LENGTH])
         legend_text.set(text=text, parse_math=False, fontproperties=Path(font_file))
 
     axes.set(
         xlim=(0, 1), ylim=(0, 1.02), xlabel="recall", ylabel="precision", title="At an IoU of 0.5"
     )
     axes.grid(alpha=0.3)
-    return drawn(figure)
+    return render_figure(figure)
 
 
-def loss_by_rate(
+def plot_loss_by_learning_rate(
     learning_rates: np.ndarray,
     losses: np.ndarray,
     smoothed_losses: np.ndarray,
@@ -132,24 +132,24 @@ def loss_by_rate(
     axes.set_ylim(lowest_loss - margin / 4, smoothed_losses.max() + margin)
     axes.grid(alpha=0.3)
     axes.legend()
-    return drawn(figure)
+    return render_figure(figure)
 
 
 def set_title(axes: Axes, title: str) -> None:
     """Set a plot's title as plain text, in a font that has its characters."""
-    text, font_file = with_font(title)
+    text, font_file = choose_font(title)
     axes.set_title(text, parse_math=False, font=Path(font_file), size=12)
 
 
 def _set_tick_names(axis: Axis, names: Sequence[str], **style: Any) -> None:
     """Label the ticks 0, 1, 2 and so on with the names, each in a font that has its characters."""
-    texts, font_files = zip(*map(with_font, names), strict=True)
+    texts, font_files = zip(*map(choose_font, names), strict=True)
     axis.set_ticks(range(len(names)), texts, parse_math=False, **style)
     for tick_label, font_file in zip(axis.get_ticklabels(), font_files, strict=True):
         tick_label.set_fontproperties(Path(font_file))
 
 
-def drawn(figure: Figure) -> Image.Image:
+def render_figure(figure: Figure) -> Image.Image:
     """Render a Matplotlib figure as an RGB Pillow image."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi="figure")

@@ -7,16 +7,16 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from pipelines.core import Batch, Kind, Schema
-from pipelines.core.fields.mask import COLOURS
-from pipelines.core.names import printable
+from pipelines.core.fields.mask import CLASS_COLOURS
+from pipelines.core.names import to_printable
 from pipelines.pictures.boxes import (
     RgbColour,
     build_box_legend,
+    draw_boxes,
     list_ground_truth_boxes,
-    with_boxes,
 )
-from pipelines.pictures.grid import Tile, side_by_side, with_legend
-from pipelines.transforms.normalization import as_stored
+from pipelines.pictures.grid import Tile, add_legend, join_side_by_side
+from pipelines.transforms.normalization import to_stored_pixels
 
 # The limits on a picture's longer side, in pixels.
 MIN_PICTURE_SIZE = 96
@@ -26,7 +26,7 @@ MAX_CAPTION_VALUES = 4
 MIN_UNMIXED_WEIGHT = 0.995  # A label's weight from here on would be shown as 100%.
 
 
-def examples_of(batch: Batch) -> list[Batch]:
+def unbatch(batch: Batch) -> list[Batch]:
     """Split a batch into its examples, each a dict of NumPy values."""
     arrays = {name: np.asarray(values) for name, values in batch.items()}
     return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
@@ -38,11 +38,11 @@ def to_picture(image: np.ndarray, schema: Schema, field: str = "") -> Image.Imag
     `field` names the image's field, which is by default the first image field. A small image is
     enlarged by a whole factor, and a large one is shrunk.
     """
-    image_field = schema.image_fields[field or schema.images[0]]
-    pixels = np.asarray(as_stored(image[None], image_field.spec)[0])
-    picture = image_field.picture(pixels)
+    image_field = schema.image_fields[field or schema.image_names[0]]
+    pixels = np.asarray(to_stored_pixels(image[None], image_field.spec)[0])
+    picture = image_field.to_picture(pixels)
 
-    if schema.named(Kind.POINTS, Kind.BOXES):
+    if schema.get_field_names(Kind.POINTS, Kind.BOXES):
         min_size = MIN_PICTURE_SIZE_WITH_POINTS_OR_BOXES
     else:
         min_size = MIN_PICTURE_SIZE
@@ -56,7 +56,7 @@ def format_class(label: np.ndarray, schema: Schema) -> str:
     """Return the printable name of a class, given its index or a vector with a score per class."""
     index = int(label.argmax() if label.ndim else label)
     if index < len(schema.classes):
-        return printable(schema.classes[index])
+        return to_printable(schema.classes[index])
     return f"spare {index}"
 
 
@@ -89,28 +89,28 @@ def build_mask_legend(masks: Sequence[np.ndarray], schema: Schema) -> dict[str, 
     spec = mask_specs[0]
     labels = sorted({label for mask in masks for label in np.unique(mask).tolist()})
     return {
-        printable(spec.classes[label]): tuple(COLOURS[label].tolist())
+        to_printable(spec.classes[label]): tuple(CLASS_COLOURS[label].tolist())
         for label in labels
         if 0 < label < len(spec.classes) and label != spec.fill
     }
 
 
-def tile_of(example: Batch, schema: Schema) -> Tile:
+def draw_example(example: Batch, schema: Schema) -> Tile:
     """Draw an example's images side by side, with its annotations, a legend and a caption."""
-    panels = [to_picture(example[name], schema, name) for name in schema.images]
+    panels = [to_picture(example[name], schema, name) for name in schema.image_names]
     # Fields may have different scales, and are all shown at the same size.
     panel_size = max(panel.size for panel in panels)
     panels = [panel.resize(panel_size, Image.Resampling.NEAREST) for panel in panels]
-    for name, field in schema.spatial.items():
+    for name, field in schema.spatial_fields.items():
         field.draw_on(panels[0], example[name])
 
     caption = _build_caption(example, schema)
-    masks = [example[name] for name in schema.images if schema.fields[name].holds_ids]
+    masks = [example[name] for name in schema.image_names if schema.fields[name].holds_ids]
     legend = build_mask_legend(masks, schema)
     if "box_labels" in example:
-        panels[0] = with_boxes(panels[0], list_ground_truth_boxes(example, panel_size))
+        panels[0] = draw_boxes(panels[0], list_ground_truth_boxes(example, panel_size))
         legend |= build_box_legend(example["box_labels"], schema.output_names)
-    return Tile(with_legend(side_by_side(panels), legend), caption)
+    return Tile(add_legend(join_side_by_side(panels), legend), caption)
 
 
 def _build_caption(example: Batch, schema: Schema) -> str:
@@ -119,11 +119,11 @@ def _build_caption(example: Batch, schema: Schema) -> str:
     if schema.class_field:
         caption = format_class(example[schema.class_field], schema)
 
-    for name in schema.named(Kind.VALUE):
+    for name in schema.get_field_names(Kind.VALUE):
         if not schema.fields[name].classes:
             continue
         if name == "tags":
-            caption = format_tags(example[name], schema.entries_of(name))
+            caption = format_tags(example[name], schema.get_entry_names(name))
         else:
             values = example[name][:MAX_CAPTION_VALUES]
             caption = " ".join(format_number(value) for value in values)

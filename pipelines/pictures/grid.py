@@ -7,7 +7,7 @@ from functools import cache
 
 from PIL import Image, ImageDraw, ImageFont
 
-from pipelines.pictures.fonts import with_font
+from pipelines.pictures.fonts import choose_font
 
 LINE_HEIGHT = 15
 FONT_SIZE = 11
@@ -17,7 +17,7 @@ MAX_LEGEND_NAME_LENGTH = 30
 
 INK = "#222222"  # the default colour of text
 CORRECT_COLOUR = "#117733"
-BAD = "#cc3311"
+WRONG_COLOUR = "#cc3311"
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class Tile:
     colour: str = INK  # of the caption
 
 
-def grid(tiles: Sequence[Tile], title: str = "", gap: int = 6) -> Image.Image:
+def draw_grid(tiles: Sequence[Tile], title: str = "", gap: int = 6) -> Image.Image:
     """Draw the tiles and their captions in a grid, `gap` pixels apart, below an optional title."""
-    title, title_font_file = with_font(title)
+    title, title_font_file = choose_font(title)
     title_font = _load_font(title_font_file)
 
     caption_lines = max(len(tile.caption.splitlines()) for tile in tiles)
@@ -58,7 +58,7 @@ def grid(tiles: Sequence[Tile], title: str = "", gap: int = 6) -> Image.Image:
     return sheet
 
 
-def side_by_side(images: Sequence[Image.Image], gap: int = 2) -> Image.Image:
+def join_side_by_side(images: Sequence[Image.Image], gap: int = 2) -> Image.Image:
     """Join the images in one row, `gap` pixels apart, on a white background."""
     width = sum(image.width + gap for image in images) - gap
     height = max(image.height for image in images)
@@ -71,7 +71,7 @@ def side_by_side(images: Sequence[Image.Image], gap: int = 2) -> Image.Image:
     return row
 
 
-def with_legend(image: Image.Image, colours: Mapping[str, tuple[int, ...]]) -> Image.Image:
+def add_legend(image: Image.Image, colours: Mapping[str, tuple[int, ...]]) -> Image.Image:
     """Return the image with a legend of the named colours below it, in as many lines as needed."""
     if not colours:
         return image
@@ -80,7 +80,7 @@ def with_legend(image: Image.Image, colours: Mapping[str, tuple[int, ...]]) -> I
     x = 0.0
     y = image.height + 2
     for name, colour in colours.items():
-        text, font_file = with_font(name[:MAX_LEGEND_NAME_LENGTH])
+        text, font_file = choose_font(name[:MAX_LEGEND_NAME_LENGTH])
         font = _load_font(font_file)
         entry_width = LINE_HEIGHT + font.getlength(text) + 8
         if x > 0 and x + entry_width > image.width:
@@ -112,7 +112,7 @@ def _choose_column_count(tile_count: int, cell_width: int, cell_height: int) -> 
 def _draw_caption(canvas: ImageDraw.ImageDraw, tile: Tile, x: int, y: int, max_width: int) -> None:
     """Draw a tile's caption with its top left corner at (x, y), truncating lines that are wide."""
     for line_index, line in enumerate(tile.caption.splitlines()):
-        text, font_file = with_font(line[:MAX_CAPTION_LINE_LENGTH])
+        text, font_file = choose_font(line[:MAX_CAPTION_LINE_LENGTH])
         font = _load_font(font_file)
         position = x, y + line_index * LINE_HEIGHT
         canvas.text(position, _truncate_to_width(text, font, max_width), tile.colour, font)

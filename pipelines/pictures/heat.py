@@ -10,7 +10,9 @@ HEAT_COLOURS = matplotlib.colormaps["autumn"](np.arange(256), bytes=True)[:, :3]
 PEAK_OPACITY = 0.75
 
 
-def with_heat(pixels: np.ndarray, heatmaps: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+def draw_heatmap(
+    pixels: np.ndarray, heatmaps: Sequence[tuple[np.ndarray, np.ndarray]]
+) -> np.ndarray:
     """Return the RGB image with the sum of the heatmaps drawn over it, each with the same weight.
 
     Each [height, width] heatmap is paired with the scale and the shift from its frame to the image.

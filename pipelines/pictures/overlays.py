@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from pipelines.pictures.grid import side_by_side
+from pipelines.pictures.grid import join_side_by_side
 
 MAX_IMAGES = 4
 
@@ -21,7 +21,7 @@ def build_mask_overlay(
     Each layer, such as "predicted", has one [height, width, 1] mask of class indices per image.
     """
     images = images[:MAX_IMAGES]
-    row = side_by_side(images, gap=0)
+    row = join_side_by_side(images, gap=0)
 
     row.info["masks"] = {}
     for layer_name, masks in masks_by_layer.items():

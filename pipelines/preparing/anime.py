@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import PositiveInt
 
 from pipelines.core import DataError
-from pipelines.data.index import FileIndex, input_images
+from pipelines.data.index import FileIndex, find_input_images
 from pipelines.data.layouts.lists import ListSettings, read_lists
 from pipelines.data.layouts.rows import Rows
 from pipelines.io import images, tf_example
@@ -21,10 +21,10 @@ def to_faces(*, writer: DatasetWriter, input: Path, size: PositiveInt = 64) -> N
         face = crop_to_square(read_8_bit_image(input / name), size)
         return tf_example.encode_example({"file_bytes": images.encode_image(face)})
 
-    records = writer.convert_all(encode_record, input_images(input))
+    records = writer.convert_all(encode_record, find_input_images(input))
     writer.write_tfrecords("faces-{:05d}.tfrecords", records)
     if size != 64:
-        writer.settings.append(f"dataset.size={size}")
+        writer.overrides.append(f"dataset.size={size}")
 
 
 def to_tagged(*, writer: DatasetWriter, input: Path, tags: Path) -> None:
@@ -33,7 +33,7 @@ def to_tagged(*, writer: DatasetWriter, input: Path, tags: Path) -> None:
     Each line of the `tags` file has an image, and then a number for every tag or the names of that
     image's tags. An image with no line is skipped.
     """
-    image_names = input_images(input)
+    image_names = find_input_images(input)
     tag_names, vectors_by_image = _read_tags(tags, input)
     tagged_paths = {(input / name).resolve() for name in vectors_by_image}
     for name in image_names:
@@ -59,14 +59,16 @@ def _read_tags(path: Path, image_root: Path) -> tuple[list[str], dict[str, list[
     The cells are read as numbers if most lines have only numbers, and otherwise as tag names.
     """
     listing, rows = read_lists(FileIndex(image_root), {"train": [path]}, ListSettings())
-    columns = [rows.column(name) for name in rows.names[1:]]
+    columns = [rows.get_column(name) for name in rows.names[1:]]
 
     first_rows: dict[str, int] = {}
     cells_by_image = {}
     for row, image in enumerate(listing.examples.files[0]):
         if image in first_rows:
-            _, line_numbers = rows.places
-            raise rows.fault(row, f"{image} is also on line {line_numbers[first_rows[image]]}.")
+            _, line_numbers = rows.locations
+            raise rows.make_error(
+                row, f"{image} is also on line {line_numbers[first_rows[image]]}."
+            )
         first_rows[image] = row
         cells_by_image[image] = _drop_trailing_blanks([column[row] for column in columns])
 
@@ -94,7 +96,7 @@ def _parse_tag_numbers(
     tag_count = len(all_cells[is_numeric.index(True)])
     for row, cells in enumerate(all_cells):
         if not is_numeric[row] or len(cells) != tag_count:
-            raise rows.fault(row, f"expected {tag_count} numbers, as on the other lines.")
+            raise rows.make_error(row, f"expected {tag_count} numbers, as on the other lines.")
 
     vectors_by_image = {
         image: [float(cell.replace(",", ".")) for cell in cells]

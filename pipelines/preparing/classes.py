@@ -3,16 +3,16 @@
 import os
 from pathlib import Path
 
-from pipelines.core import DataError, UserError, caught
-from pipelines.core.names import on_one_line
+from pipelines.core import DataError, UserError, catch_data_error
+from pipelines.core.names import to_single_line
 from pipelines.data.index import FileIndex
-from pipelines.data.labels.classes import is_number, ordered_classes
+from pipelines.data.labels.classes import is_number, sort_class_names
 from pipelines.data.layouts.class_folders import list_class_folders
-from pipelines.data.splits.stated import Splitter
+from pipelines.data.splits.predefined import Splitter
 from pipelines.io import cifar_binary
 from pipelines.io.cells import quote_cell
 from pipelines.io.decoding import Decoder
-from pipelines.io.folders import existing_folder
+from pipelines.io.folders import require_input_folder
 from pipelines.preparing.writer import DatasetWriter, crop_to_square, read_8_bit_image
 
 LabelledPath = tuple[Path, str]
@@ -26,15 +26,15 @@ def to_lists(*, writer: DatasetWriter, input: Path) -> None:
 
     def format_line(example: LabelledPath) -> str:
         path, label = example
-        result = caught(Decoder().decode, path)
+        result = catch_data_error(Decoder().decode, path)
         # An error that carries the opened image only says that it is a raster, which is allowed.
-        if isinstance(result, DataError) and not result.found:
+        if isinstance(result, DataError) and not result.rejected_image:
             raise result
 
         relative_path = os.path.relpath(path, writer.folder)
-        if on_one_line(relative_path) != relative_path:
+        if to_single_line(relative_path) != relative_path:
             cause = "a list cannot hold a name that has a line break or is not UTF-8. Rename it."
-            raise DataError(cause, kind="bad line", where=on_one_line(str(path)))
+            raise DataError(cause, kind="bad line", where=to_single_line(str(path)))
         return f"{quote_cell(relative_path)} {quote_cell(label)}"
 
     splits = _list_examples_by_split(input)
@@ -43,7 +43,7 @@ def to_lists(*, writer: DatasetWriter, input: Path) -> None:
 
     are_numbers = [is_number(label) for examples in splits.values() for _, label in examples]
     if any(are_numbers) and not all(are_numbers):
-        writer.settings.append("dataset.mixed_labels=true")
+        writer.overrides.append("dataset.mixed_labels=true")
 
 
 def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
@@ -53,7 +53,7 @@ def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
     """
     splits = _list_examples_by_split(input)
     labels = (label for examples in splits.values() for _, label in examples)
-    class_names = ordered_classes(labels, None)
+    class_names = sort_class_names(labels, None)
     if len(class_names) > 256:
         raise UserError(
             f"{input} has {len(class_names)} classes, and this format holds 256. "
@@ -65,7 +65,7 @@ def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
         pixels = crop_to_square(read_8_bit_image(path), cifar_binary.IMAGE_SIZE)
         return cifar_binary.encode_record(pixels, class_names.index(label))
 
-    writer.write_lines("batches.meta.txt", map(on_one_line, class_names))
+    writer.write_lines("batches.meta.txt", map(to_single_line, class_names))
     writer.write_shards("data_batch_{}.bin", writer.convert_all(encode_record, splits["train"]))
 
     if "val" in splits and "test" in splits:
@@ -77,7 +77,7 @@ def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
 
 def _list_examples_by_split(root: Path) -> dict[str, list[LabelledPath]]:
     """Return each image's path and class, by split. Raise a `UserError` without class folders."""
-    index = FileIndex(existing_folder(root).resolve())
+    index = FileIndex(require_input_folder(root).resolve())
     examples = Splitter(index).split(list_class_folders(index)).examples
     index.log_leftovers()
     if "label" not in examples.columns:
@@ -85,6 +85,6 @@ def _list_examples_by_split(root: Path) -> dict[str, list[LabelledPath]]:
 
     splits: dict[str, list[LabelledPath]] = {}
     for row, split in enumerate(examples.splits):
-        example = Path(examples.path(row)), examples.columns["label"][row]
+        example = Path(examples.get_path(row)), examples.columns["label"][row]
         splits.setdefault(split, []).append(example)
     return splits

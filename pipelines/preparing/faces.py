@@ -7,12 +7,12 @@ from PIL import Image
 from pydantic import NonNegativeFloat, PositiveInt
 
 from pipelines.core import DataError, UserError
-from pipelines.data.examples import from_files
+from pipelines.data.examples import build_examples_from_files
 from pipelines.data.index import FileIndex
-from pipelines.data.splits.stated import Listing, Splitter
+from pipelines.data.splits.predefined import Listing, Splitter
 from pipelines.io import images
 from pipelines.io.cells import quote_cell
-from pipelines.io.folders import existing_folder
+from pipelines.io.folders import require_input_folder
 from pipelines.io.text import read_lines
 from pipelines.preparing.writer import DatasetWriter, read_8_bit_image
 
@@ -45,17 +45,17 @@ def to_crops(
         writer.write(name, images.encode_image(np.asarray(resized_crop)))
         return format_landmark_line(name, (points - top_left) / crop_size)
 
-    index = FileIndex(existing_folder(input))
+    index = FileIndex(require_input_folder(input))
     if not index.images:
         raise UserError(f"{input} has no images.")
-    listing = Listing(from_files(input, "images", [[name] for name in index.images]))
+    listing = Listing(build_examples_from_files(input, "images", [[name] for name in index.images]))
     examples = Splitter(index).split(listing).examples
 
     for split in dict.fromkeys(examples.splits):
-        paths = [input / name for name in examples.names[examples.rows_of(split)]]
+        paths = [input / name for name in examples.names[examples.find_rows(split)]]
         writer.write_lines(f"{split}.txt", writer.convert_all(write_crop, paths))
     if size != 96:
-        writer.settings.append(f"dataset.size={size}")
+        writer.overrides.append(f"dataset.size={size}")
 
 
 def format_landmark_line(name: str, points: np.ndarray) -> str:

@@ -13,9 +13,9 @@ from pydantic import PositiveInt
 from skimage.morphology import dilation, footprint_rectangle, skeletonize
 
 from pipelines.core import Fraction, UserError
-from pipelines.datasets.fonts import SOURCE_FONT
+from pipelines.datasets.fonts import SOURCE_FONT_FILE
 from pipelines.io import images, tf_example
-from pipelines.io.folders import entries
+from pipelines.io.folders import list_entries
 from pipelines.io.glyphs import Font
 from pipelines.io.text import read_lines
 from pipelines.preparing.writer import DatasetWriter, split_names
@@ -91,7 +91,7 @@ def write_triplets(
         pattern = f"{split}-tfrecords-output/{split}-{{:05d}}"
         writer.write_tfrecords(pattern, writer.convert_all(encode_record, glyphs))
 
-    writer.write(SOURCE_FONT, source.path.read_bytes())
+    writer.write(SOURCE_FONT_FILE, source.path.read_bytes())
     writer.notes["styles"] = style_names
 
 
@@ -104,7 +104,7 @@ def _draw_skeleton(glyph: np.ndarray) -> np.ndarray:
 
 def _filter_drawable(writer: DatasetWriter, font: Font, characters: list[str]) -> list[str]:
     """Return the characters that a font can draw, and record the others as skipped."""
-    is_drawable = {character: font.has(character) for character in characters}
+    is_drawable = {character: font.has_glyph(character) for character in characters}
     missing = [character for character in characters if not is_drawable[character]]
     if missing:
         writer.skip(f"{len(missing)} glyph(s) that {font.path} lacks: {''.join(missing)}")
@@ -115,4 +115,4 @@ def _list_font_files(path: Path) -> list[Path]:
     """Return the font files in a folder, or only the path itself if it is not a folder."""
     if not path.is_dir():
         return [path]
-    return [file for file in entries(path) if file.suffix.lower() in FONT_EXTENSIONS]
+    return [file for file in list_entries(path) if file.suffix.lower() in FONT_EXTENSIONS]

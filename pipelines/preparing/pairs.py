@@ -8,7 +8,7 @@ from scipy import ndimage
 from skimage.morphology import disk
 
 from pipelines.core import Fraction
-from pipelines.data.index import input_images
+from pipelines.data.index import find_input_images
 from pipelines.io import images
 from pipelines.io.cells import quote_cell
 from pipelines.preparing.writer import DatasetWriter, read_8_bit_image, split_names
@@ -23,7 +23,7 @@ def to_blurred_pairs(
         # The old extension stays in the name, so that a.jpg and a.png do not collide.
         return write_pair(writer, f"{name}.png", read_8_bit_image(input / name), radius)
 
-    train_names, val_names = split_names(input_images(input), val_fraction)
+    train_names, val_names = split_names(find_input_images(input), val_fraction)
     for split, names in (("train", train_names), ("val", val_names)):
         writer.write_lines(f"{split}_pair.lst", writer.convert_all(convert_image, names))
 

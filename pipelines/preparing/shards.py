@@ -4,12 +4,12 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from pipelines.core import Kind, UserError
-from pipelines.core.names import on_one_line
+from pipelines.core.names import to_single_line
 from pipelines.data.data import Data
 from pipelines.data.families import Photographs
-from pipelines.datasets.image_shards import CLASS_NAMES, IMAGE_KEY, LABEL_KEY, NAME_KEY
+from pipelines.datasets.image_shards import CLASS_NAMES_FILE, IMAGE_KEY, LABEL_KEY, NAME_KEY
 from pipelines.io import tf_example, tfrecords, webdataset
-from pipelines.io.folders import EXTENSIONS
+from pipelines.io.folders import IMAGE_EXTENSIONS
 from pipelines.io.images import encode_image
 from pipelines.preparing.writer import DatasetWriter
 
@@ -23,20 +23,20 @@ def write_shards(writer: DatasetWriter, data: Data, shard_format: ShardFormat) -
     each example is one image with a class.
     """
     schema = data.schema
-    if not schema.class_field or len(schema.images) > 1 or schema.named(Kind.POINTS):
+    if not schema.class_field or len(schema.image_names) > 1 or schema.get_field_names(Kind.POINTS):
         raise UserError(f"Shards hold an image and a class, not {', '.join(schema.fields)}.")
     has_image_files = not data.table.sources and isinstance(data.dataset, Photographs)
 
     def encode_row(row: int) -> bytes:
         # Even a file that is copied is loaded first, so that no bad file goes into a shard.
-        pixels = data.load(row)[schema.images[0]]
+        pixels = data.load(row)[schema.image_names[0]]
         content = _read_image_file(data, row) if has_image_files else encode_image(pixels)
         class_index = int(data.labels[row])
         name = data.table.names[row].encode(errors="replace").decode()
 
         if shard_format == "tfrecord":
             features = {IMAGE_KEY: content, LABEL_KEY: class_index, NAME_KEY: name}
-            return tfrecords.frame(tf_example.encode_example(features))
+            return tfrecords.encode_tfrecord(tf_example.encode_example(features))
         return _encode_tar_example(row, name, content, class_index)
 
     extension, footer = (".tar", webdataset.END_MARKER) if shard_format == "tar" else ("", b"")
@@ -47,14 +47,14 @@ def write_shards(writer: DatasetWriter, data: Data, shard_format: ShardFormat) -
         records = writer.convert_all(encode_row, rows.tolist())
         writer.write_shards(f"{prefix}-{{:05d}}{extension}", records, footer)
 
-    writer.write_lines(CLASS_NAMES, map(on_one_line, schema.classes))
+    writer.write_lines(CLASS_NAMES_FILE, map(to_single_line, schema.classes))
     if schema.size and not has_image_files:
-        writer.settings.append(f"dataset.size={min(schema.size)}")
+        writer.overrides.append(f"dataset.size={min(schema.size)}")
 
 
 def _read_image_file(data: Data, row: int) -> bytes:
     """Return the encoded bytes of an example's image, from its file or its record."""
-    file = data.reader.encoded_image(data.table, row)
+    file = data.reader.get_encoded_image(data.table, row)
     assert not isinstance(file, tuple)
     return file if isinstance(file, bytes) else data.images.decoder.read_bytes(file)
 
@@ -62,7 +62,7 @@ def _read_image_file(data: Data, row: int) -> bytes:
 def _encode_tar_example(row: int, name: str, content: bytes, class_index: int) -> bytes:
     """Return the WebDataset members for one image and its class index."""
     path = PurePosixPath(name)
-    suffix = path.suffix if name.lower().endswith(EXTENSIONS) else ".png"
+    suffix = path.suffix if name.lower().endswith(IMAGE_EXTENSIONS) else ".png"
     # A key ends at its first dot, and the row keeps two examples from having the same key.
     key = f"{row:08d}/{path.stem.replace('.', '_')}"
     return webdataset.encode_example(key, {suffix[1:]: content, "cls": str(class_index).encode()})

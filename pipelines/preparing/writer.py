@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pipelines.core import DataError, UserError, caught, log, parallel
+from pipelines.core import DataError, UserError, catch_data_error, log, parallel
 from pipelines.core.resizing import resize
-from pipelines.data.examples import texts
+from pipelines.data.examples import to_object_array
 from pipelines.data.splits.holdout import hold_out
 from pipelines.io import storage, tfrecords
 from pipelines.io.decoding import Decoder
@@ -31,7 +31,7 @@ class DatasetWriter:
         self.skip_bad = skip_bad
         self.count = 0  # The number of examples that have been converted.
         self.skipped: list[str] = []
-        self.settings: list[str] = []  # The overrides that training on the result needs.
+        self.overrides: list[str] = []  # The overrides that training on the result needs.
         self.notes: dict[str, Any] = {}  # Extra entries for prepared.json.
 
     def convert_all(
@@ -41,7 +41,9 @@ class DatasetWriter:
 
         An item that raises a `DataError` is skipped with `skip_bad`, and otherwise stops the work.
         """
-        for result in parallel.each(partial(caught, convert), items, "Preparing"):
+        for result in parallel.map_with_progress(
+            partial(catch_data_error, convert), items, "Preparing"
+        ):
             if not isinstance(result, DataError):
                 self.count += 1
                 yield result
@@ -82,7 +84,7 @@ class DatasetWriter:
 
     def write_tfrecords(self, pattern: str, payloads: Iterable[bytes]) -> None:
         """Write payloads to TFRecord shards that are named `pattern.format(number)`."""
-        self.write_shards(pattern, map(tfrecords.frame, payloads))
+        self.write_shards(pattern, map(tfrecords.encode_tfrecord, payloads))
 
     def close(self, dataset: str) -> None:
         """Write prepared.json, or raise a `UserError` if no example was converted."""
@@ -97,11 +99,11 @@ def read_8_bit_image(path: Path) -> np.ndarray:
 
     A 16-bit image is scaled only if it uses more than 12 bits. Other rasters raise a `DataError`.
     """
-    result = caught(Decoder().decode, path)
+    result = catch_data_error(Decoder().decode, path)
     if not isinstance(result, DataError):
         return result
 
-    stored = result.found  # The error carries the opened image if that is a valid raster.
+    stored = result.rejected_image  # The error carries the opened image if that is a valid raster.
     if not stored:
         raise result
     if stored.dtype != np.uint16 or stored.form.bands > 4 or np.max(stored.pixels[:, :]) < 4096:
@@ -126,6 +128,6 @@ def split_names(names: Sequence[str], val_fraction: float) -> tuple[list[str], l
     """Split names into train and validation, exactly as the loader would hold them out."""
     if not val_fraction:
         return list(names), []
-    name_array = texts(names)
+    name_array = to_object_array(names)
     is_held_out = hold_out(name_array, np.zeros(len(names), int), val_fraction)
     return name_array[~is_held_out].tolist(), name_array[is_held_out].tolist()

@@ -14,12 +14,18 @@ import numpy as np
 
 from pipelines.core import log
 from pipelines.data.data import Data
-from pipelines.data.examples import Examples, repeated, texts
-from pipelines.data.manifest import FILES, Manifest, changes, manifest_of, sampling_for
+from pipelines.data.examples import Examples, repeat_values, to_object_array
+from pipelines.data.manifest import (
+    FILES,
+    Manifest,
+    build_manifest,
+    choose_sampling,
+    describe_changes,
+)
 from pipelines.data.splits.folders import UNUSED
-from pipelines.data.splits.holdout import Division
+from pipelines.data.splits.holdout import SplitAssignment
 from pipelines.io import storage
-from pipelines.io.spreadsheet import inert
+from pipelines.io.spreadsheet import escape_cell
 from pipelines.tracking.run_folder import RunFolder
 
 
@@ -40,23 +46,27 @@ class RunExamples:
     predates_splitter: bool
 
     @classmethod
-    def of(cls, data: Data, division: Division, predates_splitter: bool = False) -> "RunExamples":
+    def from_data(
+        cls, data: Data, division: SplitAssignment, predates_splitter: bool = False
+    ) -> "RunExamples":
         """Return the list of examples for a run that splits `data` as `division` says."""
-        splits = repeated([UNUSED], [len(data.table)])
+        splits = repeat_values([UNUSED], [len(data.table)])
         for split in ("train", "val"):
             splits[division.rows.get(split, [])] = split
         val_from = division.val_from if "val" in splits else None
 
-        rows = data.table.rows_of("train", val_from or "train")
+        rows = data.table.find_rows("train", val_from or "train")
         is_used = splits[rows] != UNUSED
-        manifest = manifest_of(data, rows, is_used, sampling_for(data.table, int(is_used.sum())))
+        manifest = build_manifest(
+            data, rows, is_used, choose_sampling(data.table, int(is_used.sum()))
+        )
         had_val = "val" in data.table.splits
         return cls(manifest, splits[rows], str(data.root), val_from, had_val, predates_splitter)
 
     @classmethod
     def read(cls, run: RunFolder) -> "RunExamples":
         """Read the list of examples that a run saved in its folder."""
-        return cls.read_file(run.examples_path, run.record()["data"])
+        return cls.read_file(run.examples_path, run.read_record()["data"])
 
     @classmethod
     def read_file(cls, path: Path, metadata: dict[str, Any]) -> "RunExamples":
@@ -77,10 +87,10 @@ class RunExamples:
                 num_hashes = len(header) - 2
                 hashes = np.fromiter(map(parse_row, rows), (np.uint64, num_hashes))
         except (OSError, EOFError, ValueError, StopIteration, zlib.error, csv.Error) as error:
-            raise storage.Damaged(path, error) from error
+            raise storage.DamagedFileError(path, error) from error
         return cls(
-            Manifest(texts(names), hashes, metadata["common"], metadata["sampling"]),
-            texts(splits),
+            Manifest(to_object_array(names), hashes, metadata["common"], metadata["sampling"]),
+            to_object_array(splits),
             metadata["root"],
             metadata["val_from"],
             metadata["had_val"],
@@ -94,7 +104,7 @@ class RunExamples:
         file_columns = [f"file_{index + 1}" for index in range(num_files)]
         rows = zip(manifest.names, self.splits, manifest.hashes, strict=True)
         with (
-            storage.atomic_file(path) as file,
+            storage.open_atomic_file(path) as file,
             gzip.open(file, "wt", compresslevel=1, encoding="utf-8", newline="") as text,
         ):
             writer = csv.writer(text)
@@ -108,7 +118,7 @@ class RunExamples:
             "had_val": self.had_val,
             "predates_splitter": self.predates_splitter,
             "sampling": manifest.sampling,
-            "common": manifest.common,
+            "common": manifest.common_hashes,
         }
 
     @property
@@ -122,16 +132,16 @@ class RunExamples:
             rows = self._find_rows_by_name(table)
             if rows is not None:
                 return rows
-        return table.rows_of("train", self.val_from or "train")
+        return table.find_rows("train", self.val_from or "train")
 
     def compute_current_manifest(self, data: Data, rows: np.ndarray) -> Manifest:
         """Return the names and hashes of these rows of `data`, computed as the run's own were."""
         names = self.manifest.names
         unused_names = set(names[~self.is_used]) - set(names[self.is_used])
         is_used = np.array([name not in unused_names for name in data.table.names[rows]], bool)
-        return manifest_of(data, rows, is_used, self.manifest.sampling)
+        return build_manifest(data, rows, is_used, self.manifest.sampling)
 
-    def changes_in(self, data: Data) -> str:
+    def describe_changes(self, data: Data) -> str:
         """Describe how `data` differs from these examples. Return "" if the batches are the same.
 
         Log a warning if the batches are the same but `data` has further training examples.
@@ -139,9 +149,9 @@ class RunExamples:
         rows = self.find_rows(data.table)
         current = self.compute_current_manifest(data, rows)
         if not self.manifest.equals(current, self.is_used):
-            return changes(self.manifest, current, self.is_used, data.table.take(rows))
+            return describe_changes(self.manifest, current, self.is_used, data.table.take(rows))
 
-        num_extra = len(np.setdiff1d(data.table.rows_of("train"), rows))
+        num_extra = len(np.setdiff1d(data.table.find_rows("train"), rows))
         if num_extra:
             log.warning(
                 "%d training example(s) are left out, because this run did not start with them.",
@@ -149,11 +159,11 @@ class RunExamples:
             )
         return ""
 
-    def restore_division(self, table: Examples) -> Division:
+    def restore_division(self, table: Examples) -> SplitAssignment:
         """Return the run's original train and val rows, in a table whose data has not changed."""
         rows = self.find_rows(table)
         rows_by_split = {split: rows[self.splits == split] for split in ("train", "val")}
-        return Division(rows_by_split, self.val_from, ", as when the run started")
+        return SplitAssignment(rows_by_split, self.val_from, ", as when the run started")
 
     def _find_rows_by_name(self, table: Examples) -> np.ndarray | None:
         """Return the table's row for each example's name, or None if a name is missing.
@@ -162,7 +172,7 @@ class RunExamples:
         """
         rows_by_name: dict[object, deque[int]] = defaultdict(deque)
         for row, name in enumerate(table.names):
-            rows_by_name[inert(name)].append(row)
+            rows_by_name[escape_cell(name)].append(row)
         try:
             return np.array([rows_by_name[name].popleft() for name in self.manifest.names], int)
         except IndexError:
@@ -184,5 +194,5 @@ def read_parents(run: RunFolder) -> list[RunExamples]:
     """Read the run's copies of its init_from ancestors' lists of examples, the parent first."""
     return [
         RunExamples.read_file(run.get_parent_examples_path(generation), metadata)
-        for generation, metadata in enumerate(run.record()["parents"], 1)
+        for generation, metadata in enumerate(run.read_record()["parents"], 1)
     ]

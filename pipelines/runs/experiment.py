@@ -11,15 +11,20 @@ from pydantic import Field, PositiveInt
 
 from pipelines.config import Config
 from pipelines.config.composing import CONF, compose
-from pipelines.config.instantiate import annotations, call, instantiate, target_of
+from pipelines.config.instantiate import (
+    import_target,
+    instantiate,
+    resolve_type_hints,
+    validate_and_call,
+)
 from pipelines.core import Crop, Schema, UserError, log, runtime
 from pipelines.core.settings import DEFAULT_VAL_FRACTION, LoaderSettings, TrainerSettings
-from pipelines.data.adapter import REUSABLE_NAMES
+from pipelines.data.adapter import REDEFINABLE_SETTINGS
 from pipelines.data.data import Data
 from pipelines.data.opening import open_data
 from pipelines.datasets import Dataset
 from pipelines.io import roots
-from pipelines.io.folders import EXTENSIONS
+from pipelines.io.folders import IMAGE_EXTENSIONS
 from pipelines.tracking import Logger
 
 if TYPE_CHECKING:
@@ -53,9 +58,9 @@ class Experiment:
     def __init__(self, config: Config) -> None:
         self.config = config
         top_level = {key: config[key] for key in RunSettings.__annotations__ if key in config}
-        self.settings = call(RunSettings, top_level)
-        self.loader = call(LoaderSettings, config["loader"], "loader.")
-        self.trainer = call(TrainerSettings, config["trainer"], "trainer.")
+        self.settings = validate_and_call(RunSettings, top_level)
+        self.loader = validate_and_call(LoaderSettings, config["loader"], "loader.")
+        self.trainer = validate_and_call(TrainerSettings, config["trainer"], "trainer.")
 
     @property
     def sample_note(self) -> str:
@@ -71,7 +76,7 @@ class Experiment:
         """Raise UserError if dataset.root is set but does not exist, unless it is downloaded."""
         root = self.config["dataset"].get("root")
         if root and not self.config["dataset"].get("download"):
-            roots.require(root)
+            roots.require_root(root)
 
     def build_dataset(self) -> Dataset:
         """Return the configured Dataset object. No data is listed or read yet."""
@@ -79,8 +84,8 @@ class Experiment:
 
         # A user's class may define one of these settings itself. The null in _common.yaml must
         # not replace that class's default.
-        type_hints = annotations(target_of(node, "dataset"))
-        for key in ("size", *REUSABLE_NAMES):
+        type_hints = resolve_type_hints(import_target(node, "dataset"))
+        for key in ("size", *REDEFINABLE_SETTINGS):
             if node.get(key) is None and NoneType not in get_args(type_hints.get(key)):
                 node.pop(key, None)
 
@@ -95,26 +100,28 @@ class Experiment:
         """
         self.check_root()
         configured_root = self.config["dataset"].get("root")
-        location = configured_root if roots.is_address(configured_root) else dataset.locate()
+        location = configured_root if roots.is_url(configured_root) else dataset.locate_root()
         if location:
             # A user's own `read` may open files in any way, so it gets an archive unpacked.
-            zipped_extensions = EXTENSIONS if dataset.adapted.reader.reads_inside_zips else ()
-            return roots.local_folder(location, zipped_extensions)
+            zipped_extensions = (
+                IMAGE_EXTENSIONS if dataset.loading_parts.reader.reads_inside_zips else ()
+            )
+            return roots.resolve_local_folder(location, zipped_extensions)
 
-        from pipelines.preparing.samples import sample_for  # This import is slow.
+        from pipelines.preparing.samples import get_sample_root  # This import is slow.
 
-        root = sample_for(dataset)
+        root = get_sample_root(dataset)
         log.warning("%s", self.sample_note)
         return root
 
     def has_relative_crop(self, dataset: Dataset) -> bool:
         """Return whether the augmentation's crop can use detail that the dataset's resize loses."""
-        if not dataset.adapted.images.geometry.reducible_resize:
+        if not dataset.loading_parts.images.geometry.reducible_resize:
             return False  # This avoids importing TensorFlow for the transforms.
         transforms = self.build_transforms().values()
         return any(isinstance(crop, Crop) and crop.is_relative for crop in transforms)
 
-    def data(self, parent_classes: Sequence[str] = (), is_search: bool = False) -> Data:
+    def load_data(self, parent_classes: Sequence[str] = (), is_search: bool = False) -> Data:
         """List the dataset's examples, and split them as the settings ask.
 
         `parent_classes` are the classes of the init_from run. A run that selects by its val score,
@@ -148,14 +155,16 @@ class Experiment:
             for key, node in _find_transform_nodes(self.config["aug"], "aug")
         }
 
-    def pipeline(
+    def build_pipeline(
         self, data: Data, task: "Task | None" = None, fills_cache: bool = True
     ) -> "Pipeline":
         """Return the input pipeline for the data. A task may take over some of the augmentation."""
         from pipelines.loading.pipeline import Pipeline
 
         all_transforms = self.build_transforms()
-        loader_transforms = task.share_augmentation(all_transforms) if task else all_transforms
+        loader_transforms = (
+            task.select_loader_transforms(all_transforms) if task else all_transforms
+        )
         return Pipeline(
             data,
             loader_transforms,
@@ -165,7 +174,7 @@ class Experiment:
             fills_cache=fills_cache,
         )
 
-    def task(
+    def build_task(
         self,
         schema: Schema,
         strategy: Any = None,
@@ -190,10 +199,10 @@ class Experiment:
         with strategy.scope() if strategy else nullcontext():
             model = instantiate(self.config["model"], "model")
             if isinstance(model, Backbone):
-                model = model.for_raster(schema.raster)
+                model = model.adapt_to_raster(schema.raster)
                 if model_files:
                     model = model.with_files(model_files)
-            _check_model_suits_task(model, target_of(self.config["task"], "task"))
+            _check_model_suits_task(model, import_target(self.config["task"], "task"))
             task = instantiate(self.config["task"], "task", schema=schema, model=model)
         return _require_instance(task, Task, "task")
 
@@ -204,7 +213,7 @@ class Experiment:
             return None
         return _require_instance(instantiate(node, "logger"), Logger, "logger")
 
-    def optimization(self) -> tuple["Optimizer", "Schedule"]:
+    def build_optimizer_and_schedule(self) -> tuple["Optimizer", "Schedule"]:
         """Return the configured optimizer and learning rate schedule."""
         optimizer = instantiate(self.config["optimizer"], "optimizer")
         schedule = instantiate(self.config["schedule"], "schedule")
@@ -218,7 +227,7 @@ def uses_sample(config: Config) -> bool:
 
 def _check_model_suits_task(model: object, task_class: type) -> None:
     """Raise UserError, listing the models that would work, if the task cannot use this model."""
-    required_type = annotations(task_class).get("model")
+    required_type = resolve_type_hints(task_class).get("model")
     if required_type is Any or not isinstance(required_type, type):
         return
     if isinstance(model, required_type):
@@ -227,7 +236,9 @@ def _check_model_suits_task(model: object, task_class: type) -> None:
     model_names = [path.stem for path in CONF.glob("model/*.yaml")]
     nodes = {name: compose([f"model={name}"])["model"] for name in model_names}
     suitable_names = sorted(
-        name for name, node in nodes.items() if issubclass(target_of(node, "model"), required_type)
+        name
+        for name, node in nodes.items()
+        if issubclass(import_target(node, "model"), required_type)
     )
     raise UserError(
         f"task={task_class.__name__.lower()} cannot use a {type(model).__name__}. Leave model "

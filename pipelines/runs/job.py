@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from pipelines.config import Config, Origin, composing, saved
 from pipelines.core import UserError, log, logs, runtime, signals
-from pipelines.core.workers import Workers
-from pipelines.data.splits.holdout import Division
+from pipelines.core.workers import ClusterConfig
+from pipelines.data.splits.holdout import SplitAssignment
 from pipelines.io import storage
 from pipelines.runs.examples_file import RunExamples, write_parents
 from pipelines.runs.experiment import Experiment, uses_sample
@@ -42,7 +42,7 @@ def run_job(folder: Path, config: Config, origin: Origin) -> Path:
     _check_request(folder, config, origin)
 
     is_multi_worker = config["trainer"].get("strategy") == "multi_worker"
-    is_chief = not is_multi_worker or Workers.from_environment().rank == 0
+    is_chief = not is_multi_worker or ClusterConfig.from_environment().rank == 0
     with ExitStack() as stack:
         if is_chief:
             run.check_safe_to_write()
@@ -54,9 +54,9 @@ def run_job(folder: Path, config: Config, origin: Origin) -> Path:
             return folder
 
         job = Job(run, final_config, origin, is_chief)
-        stack.enter_context(signals.handling(job.stop_request))
+        stack.enter_context(signals.handle_stop_signals(job.stop_request))
         if is_chief:
-            stack.enter_context(logs.to_file(run.log))
+            stack.enter_context(logs.log_to_file(run.log_path))
             job.train_and_record()
         else:
             job.train()
@@ -94,7 +94,7 @@ def _find_requeued_trial(folder: Path) -> Path | None:
     for path in sorted(record_paths):
         run = RunFolder(path.parent)
         with suppress(UserError):
-            if run.record().get("id") == run_id:
+            if run.read_record().get("id") == run_id:
                 return run.path
     return None
 
@@ -104,14 +104,14 @@ def _merge_with_saved_config(run: RunFolder, config: Config, origin: Origin) -> 
 
     Raise UserError if resuming was not asked for, or if `config` would make it a different run.
     """
-    RunFolder.existing(run.path)
+    RunFolder.from_existing(run.path)
     if config["resume"] is None:
         raise UserError(f"{run.path} holds a run. Add resume=auto, or name another folder.")
 
     saved_config = saved.read_config(run)
-    merged_config = saved.continued(saved_config, config, origin.overrides)
+    merged_config = saved.apply_resume_changes(saved_config, config, origin.overrides)
     has_finished = run.read_results().get("status") == "finished"
-    if has_finished and saved.same_length(saved_config, merged_config):
+    if has_finished and saved.has_same_run_length(saved_config, merged_config):
         return None
     return merged_config
 
@@ -126,7 +126,7 @@ class Job:
         self.is_chief = is_chief
         self.stop_request = signals.StopRequest()
         self.is_resuming = run.has_progress
-        self.record = run.record() if config["resume"] else {}
+        self.record = run.read_record() if config["resume"] else {}
         self.tracker = Tracker(run)
         self.has_started = False
 
@@ -164,7 +164,7 @@ class Job:
         with setup.explain_device_errors(experiment):
             logger = experiment.build_logger()
             is_search = self.origin.searches or "WANDB_SWEEP_ID" in os.environ
-            prepared = setup.ready_trainer(experiment, self.run, self.is_resuming, is_search)
+            prepared = setup.prepare_trainer(experiment, self.run, self.is_resuming, is_search)
             trainer = prepared.trainer
             if self.origin.repeats and not self.is_resuming:
                 repeated_run = RunFolder(Path(self.origin.repeats))
@@ -173,13 +173,15 @@ class Job:
             if self.is_chief:
                 self._record_data_and_model(prepared)
                 goal = {"objective": trainer.task.objective, "direction": trainer.task.direction}
-                self._start_tracking(experiment, trainer.state.results() | goal, logger)
+                self._start_tracking(experiment, trainer.state.to_results() | goal, logger)
 
-            with closing(trainer.pipeline), trainer.pipeline.plain_errors():
+            with closing(trainer.pipeline), trainer.pipeline.unwrap_errors():
                 trainer.train(self.tracker if self.is_chief else None, self.stop_request)
 
         if self.is_chief:
-            self.run.update_results(**trainer.state.results(), stopped_early=trainer.stopped_early)
+            self.run.update_results(
+                **trainer.state.to_results(), stopped_early=trainer.stopped_early
+            )
             _log_final_summary(self.run)
 
     def _record_data_and_model(self, prepared: "PreparedTrainer") -> None:
@@ -192,8 +194,8 @@ class Job:
         trainer = prepared.trainer
         data = trainer.pipeline.data
         if not self.is_resuming or "data" not in self.record:
-            division = Division(data.splits, data.val_from, "")
-            examples = prepared.resumed_examples or RunExamples.of(data, division)
+            division = SplitAssignment(data.splits, data.val_from, "")
+            examples = prepared.resumed_examples or RunExamples.from_data(data, division)
             self.record["data"] = examples.write(self.run.examples_path)
         if not self.is_resuming:
             self.record["parents"] = write_parents(self.run, prepared.parent_examples)
@@ -201,7 +203,7 @@ class Job:
         self.record.pop("fingerprint", None)  # Only format 1 has this key.
         self.record["schema"] = asdict(trainer.pipeline.schema)
         self.record["keeps_best"] = trainer.keeps_best
-        self.record["wording"] = data.table.wording
+        self.record["wording"] = data.table.table_conventions
         self.record["precision"] = trainer.settings.precision
 
         backbone = getattr(trainer.task, "model", None)
@@ -215,7 +217,7 @@ class Job:
 
         for name in data.dataset.asset_files:
             if (data.root / name).exists():
-                storage.copy(data.root / name, self.run.assets_dir / name)
+                storage.copy_file(data.root / name, self.run.assets_dir / name)
 
     def _start_tensorflow(self, experiment: Experiment) -> None:
         """Start TensorFlow with the run's numerics, and warn if it is running with others."""
@@ -266,7 +268,7 @@ class Job:
 
     def _finish(self, status: str, error: str | None = None) -> None:
         """Write the final status to results.json, and close the logger."""
-        self.stop_request.deferred = True
+        self.stop_request.is_deferred = True
         # A resume that fails before training starts leaves the run's earlier results as they are.
         if self.has_started or not self.is_resuming:
             self.run.update_results(status=status, error=error)

@@ -13,20 +13,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipelines.config import Config, saved
-from pipelines.core.errors import UserError, caught, warn_once
+from pipelines.core.errors import UserError, catch_data_error, warn_once
 from pipelines.core.settings import DEFAULT_VAL_FRACTION
 from pipelines.data.annotations.mask_counting import TILE_MARK
 from pipelines.data.annotations.masks import MaskFiles
 from pipelines.data.data import Data
-from pipelines.data.examples import REDUCED, repeated
-from pipelines.data.manifest import blocks_of, size_or_zero
+from pipelines.data.examples import REDUCED, repeat_values
+from pipelines.data.manifest import get_size_or_zero, read_blocks
 from pipelines.data.opening import list_data, open_index
 from pipelines.data.source import to_source
 from pipelines.data.splits import related
-from pipelines.data.splits.holdout import Division, cut
+from pipelines.data.splits.holdout import SplitAssignment, hold_out_and_limit
 from pipelines.datasets import Dataset, Degraded, ImageMasks, ImageTable
 from pipelines.io import storage
-from pipelines.io.spreadsheet import inert
+from pipelines.io.spreadsheet import escape_cell
 from pipelines.runs.examples_file import RunExamples
 from pipelines.runs.experiment import Experiment
 from pipelines.tracking.run_folder import RunFolder
@@ -49,7 +49,7 @@ class SavedNames(Container[str]):
     names: set[str] | None  # None if the run kept no list, and so may have used any image
 
     def __contains__(self, name: object) -> bool:
-        return self.names is None or inert(name) in self.names
+        return self.names is None or escape_cell(name) in self.names
 
 
 def list_saved_data(run: RunFolder, experiment: Experiment, dataset: Dataset) -> Data:
@@ -57,7 +57,7 @@ def list_saved_data(run: RunFolder, experiment: Experiment, dataset: Dataset) ->
 
     Examples that an old run used are kept, even if today's rules would drop them.
     """
-    metadata = run.record().get("data")
+    metadata = run.read_record().get("data")
     saved_names = None
     if metadata is None:
         saved_names = SavedNames(None)
@@ -88,7 +88,7 @@ def find_or_estimate_examples(run: RunFolder, data: Data, config: Config) -> Run
 
     `data` is what `config` lists. Return None for a format 1 run that is unrelated to `data`.
     """
-    if "data" not in run.record() and _decodes_at_reduced_scale(data):
+    if "data" not in run.read_record() and _decodes_at_reduced_scale(data):
         warn_once("%s: %s", run.path, FULL_SCALE_DECODING_WARNING)
     if examples := find_exact_examples(run, data):
         return examples
@@ -110,18 +110,18 @@ def find_exact_examples(run: RunFolder, data: Data) -> RunExamples | None:
 
     Return None if the run is of format 1 and `data` does not match its fingerprint.
     """
-    record = run.record()
+    record = run.read_record()
     if "data" in record:
         return RunExamples.read(run)
 
     dataset = Experiment(saved.read_config(run)).build_dataset()
     # The old release may have missed the lists, folders or file names that define splits today.
-    unsplit_table = replace(data.table, splits=repeated(["train"], [len(data.table)]))
+    unsplit_table = replace(data.table, splits=repeat_values(["train"], [len(data.table)]))
     for candidate in (data, replace(data, table=unsplit_table)):
         with suppress(UserError):
             for division in _propose_format_1_divisions(candidate, dataset):
                 if _compute_format_1_fingerprint(data, division) == record["fingerprint"]:
-                    return RunExamples.of(candidate, division, predates_splitter=True)
+                    return RunExamples.from_data(candidate, division, predates_splitter=True)
     return None
 
 
@@ -131,7 +131,7 @@ def _decodes_at_reduced_scale(data: Data) -> bool:
         return False
     num_rows = len(data.table)
     for row in range(0, num_rows, num_rows // 20 + 1):
-        example = caught(data.load, row)
+        example = catch_data_error(data.load, row)
         if isinstance(example, dict) and REDUCED in example:
             return True
     return False
@@ -148,7 +148,7 @@ def _estimate_examples(
     table = data.table
     validated_names = _read_validated_names(run)
     names = table.columns.get("path", table.names)
-    is_val = np.array([inert(name) in validated_names for name in names], bool)
+    is_val = np.array([escape_cell(name) in validated_names for name in names], bool)
     if not has_same_root and 2 * len(set(names[is_val])) <= len(validated_names):
         return None
 
@@ -159,29 +159,29 @@ def _estimate_examples(
     if not validated_names and val_from != "train":
         is_val = table.splits == val_from
     rows = {"train": np.flatnonzero(~is_val), "val": np.flatnonzero(is_val)}
-    return RunExamples.of(data, Division(rows, val_from, ""), predates_splitter=True)
+    return RunExamples.from_data(data, SplitAssignment(rows, val_from, ""), predates_splitter=True)
 
 
-def _propose_format_1_divisions(data: Data, dataset: Dataset) -> Iterator[Division]:
+def _propose_format_1_divisions(data: Data, dataset: Dataset) -> Iterator[SplitAssignment]:
     """Yield each way in which a format 1 release may have divided the data into train and val.
 
     That release separated rows that share a file, and treated each spelling of a group's name as a
     different group.
     """
     table = data.table
-    train_rows = table.rows_of("train")
+    train_rows = table.find_rows("train")
     units = np.arange(len(table))  # Rows with the same unit are held out together.
     groups = None
     if dataset.group_column:
-        groups = related.groups_of(table, dataset.group_column, train_rows)
+        groups = related.find_groups(table, dataset.group_column, train_rows)
         group_ids: dict[str, int] = {}
         units = np.array([group_ids.setdefault(str(group), len(group_ids)) for group in groups])
-    yield cut(table, data.labels, dataset, train_rows, units, groups)
+    yield hold_out_and_limit(table, data.labels, dataset, train_rows, units, groups)
 
     # That release knew fewer names for val, so it may have held out a part of train instead.
     if dataset.val_fraction is None and not dataset.folds:
         dataset = replace(dataset, val_fraction=DEFAULT_VAL_FRACTION)
-        yield cut(table, data.labels, dataset, train_rows, units, groups)
+        yield hold_out_and_limit(table, data.labels, dataset, train_rows, units, groups)
 
 
 def _read_validated_names(run: RunFolder) -> set[str]:
@@ -193,7 +193,7 @@ def _read_validated_names(run: RunFolder) -> set[str]:
     return set()
 
 
-def _compute_format_1_fingerprint(data: Data, division: Division) -> str:
+def _compute_format_1_fingerprint(data: Data, division: SplitAssignment) -> str:
     """Return the hash of classes, labels and files that a format 1 release saved for this data."""
     table = data.table
     dataset = data.dataset
@@ -212,16 +212,20 @@ def _compute_format_1_fingerprint(data: Data, division: Division) -> str:
             if table.sources and table.records is not None:
                 source, index = table.sources[table.splits[row]], int(table.records[row])
             paths |= dict.fromkeys(map(str, source.files(index)))
-            row_keys.append(b"%d" % table.record(row) if is_embedded else source.given(index))
+            row_keys.append(
+                b"%d" % table.get_record_index(row) if is_embedded else source.given(index)
+            )
         if isinstance(dataset, ImageMasks) and isinstance(table.annotations, MaskFiles):
             row_keys = [_encode_format_1_mask_settings(dataset, table.annotations)] * len(rows)
         if split == "val" and isinstance(dataset, Degraded):
             row_keys = [b"degraded"] * len(rows)
-        label_digests.append(storage.digest([*_list_numeric_columns(data, rows), *row_keys]))
+        label_digests.append(
+            storage.compute_digest([*_list_numeric_columns(data, rows), *row_keys])
+        )
 
-    sizes = [size_or_zero(path) for path in paths]
+    sizes = [get_size_or_zero(path) for path in paths]
     content_digest = _hash_sampled_blocks(list(paths), sizes)
-    return storage.digest([data.schema.classes, label_digests, sizes, content_digest])
+    return storage.compute_digest([data.schema.classes, label_digests, sizes, content_digest])
 
 
 def _list_numeric_columns(data: Data, rows: np.ndarray) -> list[list[float]]:
@@ -241,10 +245,10 @@ def _hash_sampled_blocks(paths: list[str], sizes: list[int]) -> str:
     sampled_files = list(zip(paths, sizes, strict=True))[::file_step]
     total_bytes = sum(size for _, size in sampled_files)
     stride = FINGERPRINT_BLOCK_BYTES * max(1, math.ceil(total_bytes / FINGERPRINT_MAX_BYTES))
-    return storage.digest(
+    return storage.compute_digest(
         block
         for path, size in sampled_files
-        for block in blocks_of(path, FINGERPRINT_BLOCK_BYTES, stride, size)
+        for block in read_blocks(path, FINGERPRINT_BLOCK_BYTES, stride, size)
     )
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from PIL import Image
 
 from pipelines.loading.pipeline import Pipeline
-from pipelines.pictures.examples import examples_of, tile_of
-from pipelines.pictures.grid import Tile, grid, side_by_side
+from pipelines.pictures.examples import draw_example, unbatch
+from pipelines.pictures.grid import Tile, draw_grid, join_side_by_side
 from pipelines.runs import setup
 from pipelines.runs.experiment import Experiment
 from pipelines.tracking.run_folder import RunFolder
@@ -27,25 +27,27 @@ def draw_before_and_after(pipeline: Pipeline, step: int, count: int) -> Image.Im
 
     def draw_tiles(augment: bool) -> list[Tile]:
         batches = pipeline.batches("train", start_step=step, augment=augment)
-        examples = itertools.chain.from_iterable(map(examples_of, batches))
-        return [tile_of(example, pipeline.schema) for example in itertools.islice(examples, count)]
+        examples = itertools.chain.from_iterable(map(unbatch, batches))
+        return [
+            draw_example(example, pipeline.schema) for example in itertools.islice(examples, count)
+        ]
 
-    with pipeline.plain_errors():
+    with pipeline.unwrap_errors():
         pairs = list(zip(draw_tiles(augment=False), draw_tiles(augment=True), strict=True))
     tiles = [
-        Tile(side_by_side([before.image, after.image], gap=6), after.caption)
+        Tile(join_side_by_side([before.image, after.image], gap=6), after.caption)
         for before, after in pairs
     ]
-    title = f"{', '.join(pipeline.schema.images)}: before and after augmentation"
-    return grid(tiles, title, gap=18)
+    title = f"{', '.join(pipeline.schema.image_names)}: before and after augmentation"
+    return draw_grid(tiles, title, gap=18)
 
 
 def describe_steps(pipeline: Pipeline) -> list[str]:
     """Return a line of text for each step of the training pipeline, from reading to normalizing."""
     data = pipeline.data
-    chain = pipeline.augmented
+    chain = pipeline.train_chain
     counts = ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items())
-    frame = data.frame_of("train")
+    frame = data.get_frame("train")
     load_steps = ["the dataset's own fit"] if data.geometry.custom_fit else data.geometry.steps
     load_text = ", ".join(str(step) for step in ["decode", *load_steps])
 
@@ -71,19 +73,19 @@ def describe_steps(pipeline: Pipeline) -> list[str]:
 def measure_throughput(experiment: Experiment, seconds: float) -> Iterator[tuple[str, float]]:
     """Yield a name and the images per second for the loader alone, the step alone, and both."""
     with tempfile.TemporaryDirectory() as folder, setup.explain_device_errors(experiment):
-        trainer = setup.ready_trainer(experiment, RunFolder(Path(folder)), resuming=False).trainer
+        trainer = setup.prepare_trainer(experiment, RunFolder(Path(folder)), resuming=False).trainer
         train_step = trainer.train_step
         batch_size = trainer.pipeline.batch_size
         steps_per_call = trainer.intervals.steps_per_call
 
-        with closing(trainer.pipeline), trainer.pipeline.plain_errors():
-            load_batch = partial(next, train_step.batches(0))
+        with closing(trainer.pipeline), trainer.pipeline.unwrap_errors():
+            load_batch = partial(next, train_step.iterate_batches(0))
             batch_rate = _measure_calls_per_second(load_batch, seconds, BUFFERED_BATCHES)
             yield "loader alone", batch_size * batch_rate
             del load_batch  # Otherwise the loader would keep filling its buffers.
 
             for name, repeat_first_batch in (("step alone", True), ("both", False)):
-                train_step.feed(0, repeat_first_batch)
+                train_step.start_loading(0, repeat_first_batch)
                 run_steps = partial(train_step.run, 0, steps_per_call)
                 if repeat_first_batch:
                     warm_up_calls = WARM_UP_CALLS

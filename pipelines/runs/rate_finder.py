@@ -11,7 +11,7 @@ import tensorflow as tf
 from scipy.ndimage import gaussian_filter1d
 
 from pipelines.core import UserError
-from pipelines.core.terminal import tracked
+from pipelines.core.terminal import track_progress
 from pipelines.runs import setup
 from pipelines.runs.experiment import Experiment
 from pipelines.tracking.run_folder import RunFolder
@@ -34,7 +34,7 @@ NO_SUGGESTION_MESSAGE = (
 class RisingSchedule(Schedule):
     """Raises the learning rate exponentially, from MIN_RATE to a peak of MAX_RATE."""
 
-    def share(self, step: tf.Tensor, steps: int) -> tf.Tensor:
+    def compute_fraction(self, step: tf.Tensor, steps: int) -> tf.Tensor:
         return (MIN_RATE / MAX_RATE) ** (1 - step / (steps - 1))
 
 
@@ -50,15 +50,15 @@ def run_range_test(experiment: Experiment, steps: int) -> tuple[np.ndarray, np.n
 
     losses: list[float] = []
     with tempfile.TemporaryDirectory() as folder, setup.explain_device_errors(experiment):
-        trainer = setup.ready_trainer(experiment, RunFolder(Path(folder)), resuming=False).trainer
+        trainer = setup.prepare_trainer(experiment, RunFolder(Path(folder)), resuming=False).trainer
         if len(trainer.learners) > 1:
             raise UserError(
                 "lr_find does not work for networks that compete, as in a GAN: their loss does "
                 "not show which learning rate is good."
             )
-        with closing(trainer.pipeline), trainer.pipeline.plain_errors():
-            trainer.train_step.feed(0)
-            for step in tracked(range(steps), "Raising the learning rate", steps):
+        with closing(trainer.pipeline), trainer.pipeline.unwrap_errors():
+            trainer.train_step.start_loading(0)
+            for step in track_progress(range(steps), "Raising the learning rate", steps):
                 loss = trainer.train_step.run(step, 1).losses[0]["loss"]
                 if not math.isfinite(loss):
                     break
@@ -68,11 +68,11 @@ def run_range_test(experiment: Experiment, steps: int) -> tuple[np.ndarray, np.n
 
     if not losses:
         raise UserError("The loss is not finite before any step, so no learning rate can fix it.")
-    rates = [trainer.rates(step) for step in range(len(losses))]
+    rates = [trainer.rate_schedule(step) for step in range(len(losses))]
     return np.array(rates), np.array(losses)
 
 
-def smoothed(losses: np.ndarray) -> np.ndarray:
+def smooth_losses(losses: np.ndarray) -> np.ndarray:
     """Return the losses after Gaussian smoothing.
 
     The diverging losses at the end are capped first, or they would hide the lowest ones.
@@ -82,7 +82,7 @@ def smoothed(losses: np.ndarray) -> np.ndarray:
     return gaussian_filter1d(capped_losses, len(losses) / 30)
 
 
-def suggested(rates: np.ndarray, smoothed_losses: np.ndarray) -> float | None:
+def suggest_rate(rates: np.ndarray, smoothed_losses: np.ndarray) -> float | None:
     """Return a learning rate to train with, rounded to one significant digit.
 
     Return None if the loss is lowest in the first steps, whose rate is too small to do anything.

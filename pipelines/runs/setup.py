@@ -10,13 +10,13 @@ import keras
 import tensorflow as tf
 
 from pipelines.config import Config, composing, saved
-from pipelines.config.instantiate import target_of
+from pipelines.config.instantiate import import_target
 from pipelines.core import Schema, log
-from pipelines.core.errors import UserError, collecting
-from pipelines.core.gpus import unused_gpu_warning
+from pipelines.core.errors import UserError, collect_errors
+from pipelines.core.gpus import describe_unused_gpu
 from pipelines.core.settings import Precision
 from pipelines.data.data import Data
-from pipelines.loading.pipeline import Pipeline, as_the_task_sees_it
+from pipelines.loading.pipeline import Pipeline, build_task_schema
 from pipelines.runs.examples_file import RunExamples
 from pipelines.runs.experiment import SELECTS_ON_TEST_MESSAGE, Experiment
 from pipelines.runs.migration import find_exact_examples, list_saved_data
@@ -24,7 +24,7 @@ from pipelines.runs.unseen import find_lineage_examples, remove_seen_from_val
 from pipelines.tasks import Task
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.training import placement
-from pipelines.training.checkpoints import Checkpoint, newest_sound, warm_start
+from pipelines.training.checkpoints import Checkpoint, load_newest_valid_checkpoint, warm_start
 from pipelines.training.cluster import Cluster
 from pipelines.training.trainer import Trainer
 
@@ -39,7 +39,7 @@ class PreparedTrainer(NamedTuple):
     parent_examples: list[RunExamples]  # the examples of a new run's init_from ancestors
 
 
-def ready_trainer(
+def prepare_trainer(
     experiment: Experiment, run: RunFolder, resuming: bool, is_search: bool = False
 ) -> PreparedTrainer:
     """Build the data, task and trainer of a run, and load the weights that it starts from.
@@ -49,8 +49,10 @@ def ready_trainer(
     will select by the run's val score.
     """
     cluster = Cluster.join(experiment.trainer.strategy)
-    checkpoint = newest_sound(run, tidy=cluster.worker == 0) if resuming else None
-    optimizer, schedule = experiment.optimization()
+    checkpoint = (
+        load_newest_valid_checkpoint(run, repair=cluster.worker_index == 0) if resuming else None
+    )
+    optimizer, schedule = experiment.build_optimizer_and_schedule()
 
     parent = None
     resumed_examples = None
@@ -60,30 +62,30 @@ def ready_trainer(
     if resuming:
         data, resumed_examples = _restore_original_data(experiment, run)
         # Whether a checkpoint has a loss scale depends on the precision, so that cannot change.
-        saved_precision = run.record().get("precision")
+        saved_precision = run.read_record().get("precision")
         model_files = run.model_files_dir
     elif experiment.settings.init_from:
-        parent = RunFolder.existing(experiment.settings.init_from)
-        data = experiment.data(parent.read_schema().classes, is_search)
+        parent = RunFolder.from_existing(experiment.settings.init_from)
+        data = experiment.load_data(parent.read_schema().classes, is_search)
         parent_examples = find_lineage_examples(parent, data)
         data = remove_seen_from_val(data, parent_examples, parent)
     else:
-        data = experiment.data((), is_search)
+        data = experiment.load_data((), is_search)
 
-    schema = as_the_task_sees_it(data.schema, experiment.loader)
+    schema = build_task_schema(data.schema, experiment.loader)
     precision = saved_precision or _choose_precision(experiment, cluster, schema)
     if parent and _has_same_model_name(parent, experiment):
         model_files = parent.model_files_dir
-    task = experiment.task(schema, cluster.strategy, precision, model_files)
-    pipeline = experiment.pipeline(data, task)
+    task = experiment.build_task(schema, cluster.strategy, precision, model_files)
+    pipeline = experiment.build_pipeline(data, task)
     if not resuming and not parent:
         with cluster.strategy.scope():
             task.load_pretrained()
     _log_overview(pipeline, cluster, task, precision)
 
     settings = replace(experiment.trainer, precision=precision)
-    with pipeline.plain_errors():
-        pipeline.reader("train")
+    with pipeline.unwrap_errors():
+        pipeline.get_reader("train")
         trainer = Trainer(task, pipeline, optimizer, schedule, cluster, settings)
         if checkpoint:
             trainer.restore(checkpoint)
@@ -102,7 +104,7 @@ def warn_if_data_changed(repeated_run: RunFolder, data: Data, config: Config) ->
     original = saved.read_config(repeated_run)["dataset"]
     if any(original.get(key) != config["dataset"].get(key) for key in ("_target_", "root")):
         return
-    if "schema" not in repeated_run.record():
+    if "schema" not in repeated_run.read_record():
         return
 
     _, changes = _compare_with_saved_examples(repeated_run, data)
@@ -147,13 +149,13 @@ def _choose_precision(experiment: Experiment, cluster: Cluster, schema: Schema) 
     if requested != "auto":
         return requested
 
-    fastest = placement.quickest_precision(cluster)
+    fastest = placement.choose_fastest_precision(cluster)
     if fastest == "mixed_float16" and not placement.fits_float16(schema):
         log.info("Training in float32, as these images' raw values may overflow float16.")
         return "float32"
 
     # A user's own layers and losses may not be written for 16 bits, so the user has to ask for it.
-    classes = (target_of(experiment.config[key], key) for key in ("task", "model"))
+    classes = (import_target(experiment.config[key], key) for key in ("task", "model"))
     if fastest != "float32" and not all(cls.__module__.startswith("pipelines.") for cls in classes):
         log.info(
             "Your own task or model trains in float32. trainer.precision=%s is faster.", fastest
@@ -168,7 +170,7 @@ def _restore_original_data(experiment: Experiment, run: RunFolder) -> tuple[Data
     Raise UserError if the data has changed since then.
     """
     # Errors are held back, so that a new class is reported as a change like any other.
-    with collecting() as data_errors:
+    with collect_errors() as data_errors:
         data = list_saved_data(run, experiment, experiment.build_dataset())
     examples, changes = _compare_with_saved_examples(run, data)
     if changes or not examples:
@@ -186,7 +188,7 @@ def _restore_original_data(experiment: Experiment, run: RunFolder) -> tuple[Data
         raise UserError(
             f"{SELECTS_ON_TEST_MESSAGE} Start a new run, which holds out a part of train."
         )
-    return data.divided(examples.restore_division(data.table)), examples
+    return data.with_splits(examples.restore_division(data.table)), examples
 
 
 def _compare_with_saved_examples(run: RunFolder, data: Data) -> tuple[RunExamples | None, str]:
@@ -194,7 +196,7 @@ def _compare_with_saved_examples(run: RunFolder, data: Data) -> tuple[RunExample
     examples = find_exact_examples(run, data)
     if not examples:
         return None, "The run kept no list of its files, so the changes cannot be named."
-    return examples, examples.changes_in(data)
+    return examples, examples.describe_changes(data)
 
 
 def _describe_device_error(error: tf.errors.OpError, experiment: Experiment) -> str | None:
@@ -228,14 +230,14 @@ def _log_overview(pipeline: Pipeline, cluster: Cluster, task: Task, precision: s
     data = pipeline.data
     counts = [f"{len(rows):,} {split}" for split, rows in data.splits.items() if split != "test"]
     devices = ", ".join(cluster.devices)
-    if cluster.workers > 1:
-        devices += f" of each of {cluster.workers} workers"
+    if cluster.worker_count > 1:
+        devices += f" of each of {cluster.worker_count} workers"
     if precision != "float32":
         devices += f", in {precision}"
     num_parameters = f"{task.network.count_params():,}"
     log.info("%s examples; %s parameters; on %s", ", ".join(counts), num_parameters, devices)
 
-    if not cluster.has_gpu and (warning := unused_gpu_warning()):
+    if not cluster.has_gpu and (warning := describe_unused_gpu()):
         log.warning("%s", warning)
     if "val" not in data.splits:
         log.warning("There is no validation data, so there are no metrics and no best checkpoint.")
@@ -251,8 +253,8 @@ def _load_parent_weights(parent: RunFolder, task: Task, experiment: Experiment) 
         parent_outputs = _list_output_meanings(parent.read_schema())
         warm_start(task, checkpoint, parent_outputs == _list_output_meanings(task.schema))
     except UserError as error:
-        settings = composing.flattened(experiment.config["model"], "model.")
-        parent_settings = composing.flattened(saved.read_config(parent)["model"], "model.")
+        settings = composing.flatten_config(experiment.config["model"], "model.")
+        parent_settings = composing.flatten_config(saved.read_config(parent)["model"], "model.")
         differences = [
             f"{key}={value}" for key, value in parent_settings.items() if settings.get(key) != value
         ]

@@ -41,7 +41,7 @@ def run_in_subprocess(folder: Path, config: Config, origin: Origin) -> float:
     elif exit_status < 0 and run.read_results().get("status") != "finished":
         cause = f"The job was killed by {signal.Signals(-exit_status).name}. Did memory run out?"
         run.update_results(status="failed", error=cause)
-        with logs.to_file(run.log):
+        with logs.log_to_file(run.log_path):
             log.error("%s", cause)
 
     task_config = config["task"]
@@ -96,7 +96,7 @@ def _run_child(request: list[object]) -> int:
             received_signals.append(signal_number)
             child.send_signal(signal_number)
 
-        with signals.handling(forward_signal):
+        with signals.handle_stop_signals(forward_signal):
             print(json.dumps(request), file=child.stdin, flush=True)
             exit_status = child.wait()
 
@@ -128,7 +128,7 @@ def _reuse_earlier_folder(folder: Path, origin: Origin) -> Path:
         return folder
     overrides = {*origin.overrides, "resume=auto"}
     for run in find_runs(folder.parent):
-        if {*run.record()["origin"]["overrides"], "resume=auto"} == overrides:
+        if {*run.read_record()["origin"]["overrides"], "resume=auto"} == overrides:
             folder.rmdir()
             return run.path
     return folder

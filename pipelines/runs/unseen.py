@@ -36,14 +36,14 @@ def find_lineage_examples(run: RunFolder, data: Data) -> list[RunExamples]:
 
 def find_ancestor_examples(run: RunFolder, data: Data) -> list[RunExamples]:
     """Return the examples of every run that this one started from, the parent first."""
-    if "parents" in run.record():
+    if "parents" in run.read_record():
         return read_parents(run)
 
     # Earlier releases saved only the parent's path, which works for as long as that folder exists.
     parent_path = saved.read_config(run).get("init_from")
     if parent_path and Path(parent_path).resolve() != run.path.resolve():
         with suppress(UserError):
-            return find_lineage_examples(RunFolder.existing(parent_path), data)
+            return find_lineage_examples(RunFolder.from_existing(parent_path), data)
     return []
 
 
@@ -103,9 +103,11 @@ def find_usage(examples: RunExamples, data: Data) -> RowUsage:
     is_seen = is_trained | _mark_related_rows(is_trained, data)
     # Roboflow exports several versions of each photograph, and the versions that the run trained
     # on need not be in this data.
-    trained_photographs = {related.roboflow_original(name) for name in saved_train.names} - {None}
+    trained_photographs = {related.parse_roboflow_original(name) for name in saved_train.names} - {
+        None
+    }
     if trained_photographs:
-        photographs = [related.roboflow_original(name) for name in current.names]
+        photographs = [related.parse_roboflow_original(name) for name in current.names]
         is_seen |= _is_in(photographs, trained_photographs)
 
     is_original_data = (is_trained | is_validated).sum() > examples.is_used.sum() / 2
@@ -143,12 +145,14 @@ def _mark_related_rows(is_trained: np.ndarray, data: Data) -> np.ndarray:
     if not len(trained_rows):
         return is_related
 
-    links = related.by_copy(data.table, related.by_file(data.table), data.dataset.adapted)
+    links = related.link_duplicates(
+        data.table, related.link_by_file(data.table), data.dataset.loading_parts
+    )
     group_column = data.dataset.group_column
     if group_column:
         no_rows = trained_rows[:0]  # No row is required to have a group.
-        links |= related.by_group(related.groups_of(data.table, group_column, no_rows))
-    related_rows = links.shared(np.flatnonzero(~is_trained), trained_rows)[0]
+        links |= related.link_by_group(related.find_groups(data.table, group_column, no_rows))
+    related_rows = links.find_overlap(np.flatnonzero(~is_trained), trained_rows)[0]
     is_related[related_rows] = True
     return is_related
 

@@ -14,17 +14,17 @@ from pipelines import output_types
 from pipelines.core import Batch, Crop, Schema, UserError, log
 from pipelines.core.settings import PredictOptions
 from pipelines.loading.pipeline import Pipeline
-from pipelines.metrics import BUILT_IN, name_in
-from pipelines.metrics.base import Direction, MeanOfEach, Metric, Scores, computed
+from pipelines.metrics import BUILT_IN_METRICS, parse_metric_name
+from pipelines.metrics.base import Direction, MeanOfEachScore, Metric, Scores, compute_metrics
 from pipelines.models.backbones import load_pretrained_bodies
-from pipelines.models.blocks import HEAD
-from pipelines.output_types.base import OutputType, Serve
-from pipelines.pictures.examples import tile_of
+from pipelines.models.blocks import HEAD_PREFIX
+from pipelines.output_types.base import OutputType, ServeFn
+from pipelines.pictures.examples import draw_example
 from pipelines.pictures.grid import Tile
 from pipelines.tasks.heatmaps import HeatmapFunction
 from pipelines.tasks.mistakes import Mistakes
 from pipelines.transforms import Draw, Transform
-from pipelines.transforms.normalization import as_stored
+from pipelines.transforms.normalization import to_stored_pixels
 
 NamedOutputs = Iterator[tuple[str, Batch]]  # each prediction's name and outputs
 PredictFn = Callable[[Batch], Batch]
@@ -111,7 +111,7 @@ class Task(ABC):
     def score(self, batch: Batch, outputs: Batch) -> Batch:
         """Return the scores of the outputs of `predict` by name, with one row for each example."""
 
-    def decided(self, scores: Scores, groups: np.ndarray) -> Scores:
+    def add_whole_split_scores(self, scores: Scores, groups: np.ndarray) -> Scores:
         """Add the scores that need the whole split, such as which detections match a true box.
 
         `groups` has a group id for each example. Examples with the same id are related.
@@ -131,7 +131,7 @@ class Task(ABC):
 
     def build_metrics(self) -> list[Metric]:
         """Return the metrics to compute from the scores. The default is each score's mean."""
-        return [MeanOfEach(but={"index", *self.schema.fields})]
+        return [MeanOfEachScore(excluded={"index", *self.schema.fields})]
 
     def summarize(self, scores: Scores) -> dict[str, float]:
         """Return the metrics' values, computed from the scores of all examples at once.
@@ -139,14 +139,14 @@ class Task(ABC):
         A name with no slash is logged with the split's name in front, as in `val/accuracy`.
         """
         metrics = self.build_metrics()
-        return computed(metrics, [metric.measure(scores) for metric in metrics])
+        return compute_metrics(metrics, [metric.measure(scores) for metric in metrics])
 
     def load_pretrained(self) -> None:
         """Load pretrained weights. Only a new run calls this, so a saved run needs no download."""
         for network in self.networks.values():
             load_pretrained_bodies(network)
 
-    def warm_start_value(
+    def choose_warm_start_value(
         self, name: str, initial: np.ndarray, saved: np.ndarray, same_classes: bool
     ) -> np.ndarray:
         """Return the value that one variable starts from with init_from.
@@ -154,14 +154,14 @@ class Task(ABC):
         That is the saved value, except for a head whose classes or shape differ from the saved
         run's. Such a head keeps its initial value, and this is logged.
         """
-        is_head = "/" in name and name.split("/")[-2].startswith(HEAD)
+        is_head = "/" in name and name.split("/")[-2].startswith(HEAD_PREFIX)
         if not is_head or (same_classes and initial.shape == saved.shape):
             return saved
 
         log.info("init_from: %s starts from scratch, as the data's classes or size differ.", name)
         return initial
 
-    def share_augmentation(self, transforms: NamedTransforms) -> NamedTransforms:
+    def select_loader_transforms(self, transforms: NamedTransforms) -> NamedTransforms:
         """Return the transforms for the loader to apply. A task may keep the rest for `losses`."""
         return transforms
 
@@ -178,26 +178,26 @@ class Task(ABC):
         """Return trivial replacements for `predict`, keyed by the prefix of their metrics."""
         return {}
 
-    def rate_scale(self, variable: keras.Variable) -> float:
+    def get_learning_rate_scale(self, variable: keras.Variable) -> float:
         """Return the factor by which the learning rate is multiplied for one variable."""
         return 1.0
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         """Draw one example with the model's output for it. The default draws only the example."""
-        return tile_of(example, self.schema)
+        return draw_example(example, self.schema)
 
-    def charts(self, scores: Scores) -> dict[str, Image.Image]:
+    def draw_charts(self, scores: Scores) -> dict[str, Image.Image]:
         """Return charts of a split's scores by name, such as a confusion matrix."""
         return {}
 
-    def overlays(self, examples: Sequence[tuple[Batch, Batch]]) -> dict[str, Image.Image]:
+    def draw_overlays(self, examples: Sequence[tuple[Batch, Batch]]) -> dict[str, Image.Image]:
         """Return pictures with masks in their `info`, which a logger can show as layers.
 
         `examples` has pairs of an example and the model's output for it.
         """
         return {}
 
-    def tables(self, scores: Scores) -> dict[str, TableRows]:
+    def build_tables(self, scores: Scores) -> dict[str, TableRows]:
         """Return the tables to save for a split, by name. The default has each example's scores."""
         id_column = get_id_column(scores)
         score_columns = [
@@ -212,14 +212,14 @@ class Task(ABC):
         rows = zip(*(scores[name] for name in header), strict=True)
         return {"predictions": [header, *rows]}
 
-    def mistakes(self, scores: Scores) -> Mistakes | None:
+    def rank_mistakes(self, scores: Scores) -> Mistakes | None:
         """Return how wrong the model is on each example, or None if no score measures that.
 
         The default uses the score with the objective's name, or else `loss`, or else the first
         score that is known to be better when higher or when lower.
         """
-        objective = name_in(self.objective)
-        metrics = (*BUILT_IN, *self.build_metrics())
+        objective = parse_metric_name(self.objective)
+        metrics = (*BUILT_IN_METRICS, *self.build_metrics())
         directions = {metric.name: metric.direction for metric in metrics}
         directions[objective] = self.direction
 
@@ -230,12 +230,12 @@ class Task(ABC):
                 return Mistakes(name, score, sort_keys=[severity])
         return None
 
-    def serving_inputs(self) -> dict[str, tf.TensorSpec]:
+    def build_input_specs(self) -> dict[str, tf.TensorSpec]:
         """Return the specs of the inputs that `predict` and an exported model take, by name.
 
         The input `images` is preprocessed, and reaches `serve` as the first image field.
         """
-        spec = self.schema.fields[self.schema.images[0]]
+        spec = self.schema.fields[self.schema.image_names[0]]
         return {"images": tf.TensorSpec([None, None, None, spec.channels], spec.pixel_type)}
 
     def serve(self, batch: Batch) -> Batch:
@@ -260,24 +260,24 @@ class Task(ABC):
             return output_types.ScoresOutput(self.schema)
         return OutputType(self.schema)
 
-    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
+    def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
         """Return the same outputs as `predict`, but computed by the exported model `serve`.
 
         The batch is converted to the export's inputs, and the export's outputs are converted back.
         """
-        image_field = self.schema.images[0]
-        pixels = as_stored(batch[image_field], self.schema.fields[image_field])
+        image_field = self.schema.image_names[0]
+        pixels = to_stored_pixels(batch[image_field], self.schema.fields[image_field])
         raster = self.schema.raster
         if raster:
-            pixels = tf.gather(pixels, raster.places_in_file, axis=3)
+            pixels = tf.gather(pixels, raster.channels_by_file_band, axis=3)
         return serve(images=pixels)
 
-    def predict_conditions(self, options: PredictOptions) -> Batch:
+    def build_condition_inputs(self, options: PredictOptions) -> Batch:
         """Return the serving inputs, such as a style, that the options add to every image."""
         return {}
 
     def predict_without_input(
-        self, serve: Serve, options: PredictOptions, has_input: bool
+        self, serve: ServeFn, options: PredictOptions, has_input: bool
     ) -> NamedOutputs | None:
         """Return predictions made from the options alone, or None if input images are needed."""
         return None
@@ -287,11 +287,11 @@ class Task(ABC):
         """Whether training computes a frozen backbone's features once, and then reuses them."""
         return False
 
-    def pooling_backbone(self) -> keras.Model | None:
+    def get_pooling_backbone(self) -> keras.Model | None:
         """Return the part of the network that gives an image's `pooled` features, if it has one."""
         return None
 
-    def heatmap_function(self, on_cpu: bool) -> HeatmapFunction:
+    def build_heatmap_function(self, on_cpu: bool) -> HeatmapFunction:
         """Return a function that computes an image's heatmap. Raise UserError if there is none."""
         raise UserError("heatmap=true explains classes, tags and numbers, and this run has none.")
 
@@ -330,11 +330,11 @@ class Task(ABC):
         A config knows only the built-in metrics. So for any other objective, the direction of the
         task's own metric overrides the config's.
         """
-        objective = name_in(self.objective)
+        objective = parse_metric_name(self.objective)
         metric_direction = next(
             (metric.direction for metric in self.build_metrics() if metric.name == objective), None
         )
-        if any(metric.name == objective for metric in BUILT_IN):
+        if any(metric.name == objective for metric in BUILT_IN_METRICS):
             direction = self.direction or metric_direction
         else:
             direction = metric_direction or self.direction

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from pipelines.core import UserError, suggestion
+from pipelines.core import UserError, format_suggestion
 
 Weights = Literal["balanced"] | list[NonNegativeFloat] | dict[str | int, NonNegativeFloat]
 
@@ -27,7 +27,7 @@ def compute_class_weights(
         for key, weight in setting.items():
             name = str(key)  # YAML reads a class name such as 7 as a number.
             if name not in class_names:
-                hint = suggestion(name, class_names)
+                hint = format_suggestion(name, class_names)
                 raise UserError(f"task.class_weights: no class is called {name}.{hint}")
             weights[class_names.index(name)] = weight
     elif setting is not None:

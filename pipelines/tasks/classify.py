@@ -12,11 +12,11 @@ from pipelines.core import Batch, Fraction, UserError
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.classification import Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1
-from pipelines.models.backbones import Outputs
-from pipelines.output_types.base import Serve
+from pipelines.models.backbones import BackboneOutputs
+from pipelines.output_types.base import ServeFn
 from pipelines.pictures import charts
 from pipelines.pictures.examples import format_class, to_picture
-from pipelines.pictures.grid import BAD, CORRECT_COLOUR, Tile
+from pipelines.pictures.grid import CORRECT_COLOUR, WRONG_COLOUR, Tile
 from pipelines.tasks.base import MAX_PER_CLASS_METRICS, PredictFn, TableRows, get_id_column
 from pipelines.tasks.class_weights import Weights, compute_class_weights
 from pipelines.tasks.headed import PooledTask, Views
@@ -41,10 +41,11 @@ class Classify(PooledTask):
 
     def __post_init__(self) -> None:
         self.class_names = [
-            format_class(np.array(index), self.schema) for index in range(self.schema.class_slots)
+            format_class(np.array(index), self.schema)
+            for index in range(self.schema.num_class_indices)
         ]
         super().__post_init__()
-        if self.schema.class_slots < 2:
+        if self.schema.num_class_indices < 2:
             raise UserError(
                 f"The data has one class, {self.schema.classes[0]}. Point dataset.root at the "
                 "folder that holds the class folders, or use task=gan."
@@ -53,8 +54,8 @@ class Classify(PooledTask):
             self.class_weights, self.class_names, self.schema.class_counts
         )
 
-    def head(self, features: Outputs) -> KerasTensor:
-        return self.build_linear_head(features, self.schema.class_slots)
+    def build_head(self, features: BackboneOutputs) -> KerasTensor:
+        return self.build_linear_head(features, self.schema.num_class_indices)
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
         self.keeps_all_probabilities = bool(pipeline.data.dataset.folds)
@@ -65,8 +66,8 @@ class Classify(PooledTask):
         log_probabilities = tf.nn.log_softmax(logits)
 
         def compute_cross_entropy(labels: tf.Tensor) -> tf.Tensor:
-            targets = tf.one_hot(labels, self.schema.class_slots)
-            targets += self.label_smoothing * (1 / self.schema.class_slots - targets)
+            targets = tf.one_hot(labels, self.schema.num_class_indices)
+            targets += self.label_smoothing * (1 / self.schema.num_class_indices - targets)
             cross_entropy = -tf.reduce_sum(targets * log_probabilities, 1)
             return cross_entropy * tf.gather(self.weights, labels)
 
@@ -100,7 +101,7 @@ class Classify(PooledTask):
     def score(self, batch: Batch, outputs: Batch) -> Batch:
         labels = batch["label"]
         logits = outputs["logits"]
-        top_classes = tf.math.top_k(logits, min(5, self.schema.class_slots)).indices
+        top_classes = tf.math.top_k(logits, min(5, self.schema.num_class_indices)).indices
         scores = {
             "label": labels,
             "predicted": top_classes[:, 0],
@@ -131,18 +132,20 @@ class Classify(PooledTask):
         image = to_picture(example["image"], self.schema, "image")
         if predicted_class == true_class:
             return Tile(image, caption, CORRECT_COLOUR)
-        return Tile(image, f"{caption}\ntrue: {true_class}", BAD)
+        return Tile(image, f"{caption}\ntrue: {true_class}", WRONG_COLOUR)
 
-    def charts(self, scores: Scores) -> dict[str, Image.Image]:
+    def draw_charts(self, scores: Scores) -> dict[str, Image.Image]:
         metric = ClassAccuracy(self.class_names)
         return {
             "confusion": charts.plot_confusion_matrix(
                 scores["label"], scores["predicted"], self.class_names
             ),
-            "class_accuracy": charts.bars(metric.by_class(metric.measure(scores)), "accuracy"),
+            "class_accuracy": charts.plot_bars(
+                metric.compute_by_class(metric.measure(scores)), "accuracy"
+            ),
         }
 
-    def tables(self, scores: Scores) -> dict[str, TableRows]:
+    def build_tables(self, scores: Scores) -> dict[str, TableRows]:
         id_column = get_id_column(scores)
         class_names = np.array(self.class_names, object)
         columns = {
@@ -158,7 +161,7 @@ class Classify(PooledTask):
         rows = zip(*columns.values(), strict=True)
         return {"predictions": [list(columns), *rows]}
 
-    def mistakes(self, scores: Scores) -> Mistakes:
+    def rank_mistakes(self, scores: Scores) -> Mistakes:
         """Rank the examples by how much more probable the predicted class is than the true one.
 
         A model that is confident of another class is the best sign of a wrong label.
@@ -182,5 +185,5 @@ class Classify(PooledTask):
     def serve(self, batch: Batch) -> Batch:
         return self.estimate(batch)
 
-    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
-        return self.postprocess(super().predict_through(serve, batch))
+    def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
+        return self.postprocess(super().predict_with_export(serve, batch))

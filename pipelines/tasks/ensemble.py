@@ -14,14 +14,16 @@ from pipelines.tasks.headed import PooledTask
 from pipelines.transforms.normalization import from_pixels, to_pixels
 
 
-class Member(NamedTuple):
+class EnsembleMember(NamedTuple):
     """One trained task of an ensemble, and the field of the batch that has its input."""
 
     task: Task
     image_field: str  # holds the images as this task frames and normalizes them
 
 
-def joined(members: Sequence[Member], ensemble_weights: np.ndarray | None = None) -> Task:
+def build_ensemble(
+    members: Sequence[EnsembleMember], ensemble_weights: np.ndarray | None = None
+) -> Task:
     """Return a copy of the first member's task whose `predict` averages all the members.
 
     The members' networks must already be loaded. `ensemble_weights` is [members, examples], and is
@@ -40,7 +42,7 @@ def joined(members: Sequence[Member], ensemble_weights: np.ndarray | None = None
             # Each fold normalizes a raster with statistics of its own.
             if task.schema.raster != first_task.schema.raster:
                 images = _renormalize(images, first_task.schema, task.schema)
-            member_batch = batch | {first_task.schema.images[0]: images}
+            member_batch = batch | {first_task.schema.image_names[0]: images}
 
             # The folds of a linear probe have the same frozen backbone, which is run only once.
             if backbone_hash and isinstance(task, PooledTask):
@@ -63,15 +65,15 @@ def joined(members: Sequence[Member], ensemble_weights: np.ndarray | None = None
 
 def _renormalize(images: tf.Tensor, old_schema: Schema, new_schema: Schema) -> tf.Tensor:
     """Convert rasters from one schema's normalization to another's. Missing values stay missing."""
-    old_spec = old_schema.fields[old_schema.images[0]]
-    new_spec = new_schema.fields[new_schema.images[0]]
+    old_spec = old_schema.fields[old_schema.image_names[0]]
+    new_spec = new_schema.fields[new_schema.image_names[0]]
     normalized_nan = from_pixels(np.full((1, 1, 1, old_schema.channels), np.nan), old_spec)
     is_missing = images == normalized_nan
     pixels = tf.where(is_missing, np.nan, to_pixels(images, old_spec))
     return from_pixels(pixels, new_spec)
 
 
-def _hash_frozen_backbone(member: Member) -> str | None:
+def _hash_frozen_backbone(member: EnsembleMember) -> str | None:
     """Return a hash that is equal for members whose frozen backbones give the same features.
 
     Return None if the member's task cannot use precomputed features.
@@ -80,4 +82,4 @@ def _hash_frozen_backbone(member: Member) -> str | None:
     if not (isinstance(task, PooledTask) and task.accepts_precomputed_features):
         return None
     weight_bytes = [weights.tobytes() for weights in task.backbone.get_weights()]
-    return storage.digest([image_field, task.model, *weight_bytes])
+    return storage.compute_digest([image_field, task.model, *weight_bytes])

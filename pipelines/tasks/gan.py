@@ -14,19 +14,19 @@ from pipelines.core.settings import PredictOptions
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric
 from pipelines.metrics.feature_distances import FrechetDistance, KernelDistance
-from pipelines.metrics.patches import laplacian_pyramid, patches
+from pipelines.metrics.patches import build_laplacian_pyramid, extract_patches
 from pipelines.metrics.swd import SlicedWasserstein
 from pipelines.models import DCGAN, Pretrained
-from pipelines.output_types.base import Serve, class_index
+from pipelines.output_types.base import ServeFn, find_class_index
 from pipelines.pictures.examples import format_class, to_picture
 from pipelines.pictures.grid import Tile
-from pipelines.tasks.adversarial import discriminator_loss, generator_loss
+from pipelines.tasks.adversarial import compute_discriminator_loss, compute_generator_loss
 from pipelines.tasks.base import NamedOutputs, NamedTransforms, PredictFn, Task
 from pipelines.transforms import Draw, Flip, Transform
-from pipelines.transforms.differentiable import Differentiable
+from pipelines.transforms.differentiable import DifferentiableAugment
 from pipelines.transforms.draw import CompiledDraw
 from pipelines.transforms.normalization import from_pixels, to_pixels
-from pipelines.transforms.pixels import rounded
+from pipelines.transforms.pixels import round_to_uint8
 
 # The patches for the sliced Wasserstein distance, at each level of the Laplacian pyramid.
 PATCHES_PER_SPLIT = 16384
@@ -51,7 +51,7 @@ class Gan(Task):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.augment = Differentiable({}, self.schema, "image")
+        self.augment = DifferentiableAugment({}, self.schema, "image")
 
     def build(self) -> dict[str, keras.Model]:
         self.image_spec = self.schema.fields["image"]
@@ -60,19 +60,19 @@ class Gan(Task):
 
         self.condition_field = self._choose_condition_field()
         if self.condition_field == "tags":
-            condition_size = len(self.schema.entries_of("tags"))
+            condition_size = len(self.schema.get_entry_names("tags"))
         elif self.condition_field == "label":
-            condition_size = self.schema.class_slots
+            condition_size = self.schema.num_class_indices
         else:
             condition_size = 0
 
-        size = self.schema.shape_of("image")[:2]
+        size = self.schema.get_image_shape("image")[:2]
         channels = self.image_spec.channels or 1
-        generator = self.model.generator(size, channels, condition_size)
-        discriminator = self.model.discriminator(size, channels, condition_size)
+        generator = self.model.build_generator(size, channels, condition_size)
+        discriminator = self.model.build_discriminator(size, channels, condition_size)
         return {"generator": generator, "discriminator": discriminator}
 
-    def share_augmentation(self, transforms: NamedTransforms) -> NamedTransforms:
+    def select_loader_transforms(self, transforms: NamedTransforms) -> NamedTransforms:
         """Leave crops and flips to the loader, and keep the other transforms for `losses`.
 
         Crops and flips give more of the same data. The generator would learn to imitate any other
@@ -87,7 +87,7 @@ class Gan(Task):
             for name, transform in transforms.items()
             if isinstance(transform, Transform) and not isinstance(transform, Flip)
         }
-        self.augment = Differentiable(for_losses, self.schema, "image")
+        self.augment = DifferentiableAugment(for_losses, self.schema, "image")
         return {name: transform for name, transform in transforms.items() if name not in for_losses}
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
@@ -95,11 +95,13 @@ class Gan(Task):
         val_count = pipeline.count("val") if "val" in pipeline.data.splits else 1
         patch_count = np.clip(PATCHES_PER_SPLIT // val_count, 1, MAX_PATCHES_PER_IMAGE)
         self.patches_per_image = int(patch_count)
-        self.baseline_images = pipeline.first_examples("image", min(val_count, MAX_BASELINE_IMAGES))
+        self.baseline_images = pipeline.load_first_examples(
+            "image", min(val_count, MAX_BASELINE_IMAGES)
+        )
 
         if self.features:
             model = Pretrained(name=self.features, size=self.feature_size)
-            self.feature_network = model.network(self.schema.image_shape)
+            self.feature_network = model.build_network(self.schema.image_shape)
             model.load_pretrained(self.feature_network)
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
@@ -114,8 +116,8 @@ class Gan(Task):
         real_logits = discriminate(batch["image"])
         fake_logits = discriminate(fake_images)
         return {
-            "loss": generator_loss(fake_logits),
-            "discriminator_loss": discriminator_loss(real_logits, fake_logits),
+            "loss": compute_generator_loss(fake_logits),
+            "discriminator_loss": compute_discriminator_loss(real_logits, fake_logits),
         }
 
     def predict(self, batch: Batch) -> Batch:
@@ -135,8 +137,8 @@ class Gan(Task):
 
         The patches come from each level of a Laplacian pyramid, at the same positions in both.
         """
-        real_pyramid = laplacian_pyramid(batch["image"])
-        fake_pyramid = laplacian_pyramid(outputs["image"])
+        real_pyramid = build_laplacian_pyramid(batch["image"])
+        fake_pyramid = build_laplacian_pyramid(outputs["image"])
 
         def draw_positions(draw: Draw) -> tf.Tensor:
             shape = [self.patches_per_image, 2]
@@ -145,8 +147,8 @@ class Gan(Task):
         positions = _draw_per_example(batch["index"], "patches", draw_positions)
         positions_per_level = tf.unstack(positions, axis=1)
         scores = {
-            "real": tf.stack(list(map(patches, real_pyramid, positions_per_level)), axis=1),
-            "fake": tf.stack(list(map(patches, fake_pyramid, positions_per_level)), axis=1),
+            "real": tf.stack(list(map(extract_patches, real_pyramid, positions_per_level)), axis=1),
+            "fake": tf.stack(list(map(extract_patches, fake_pyramid, positions_per_level)), axis=1),
         }
         if self.features:
             scores["real_features"] = self._extract_pooled_features(batch["image"])
@@ -167,25 +169,25 @@ class Gan(Task):
             caption = "tags " + " ".join(map(str, tag_indices))
         return Tile(to_picture(output["image"], self.schema), caption)
 
-    def serving_inputs(self) -> dict[str, tf.TensorSpec]:
+    def build_input_specs(self) -> dict[str, tf.TensorSpec]:
         inputs = {"noise": tf.TensorSpec([None, self.model.noise])}
         if self.condition_field == "tags":
-            inputs["tags"] = tf.TensorSpec([None, len(self.schema.entries_of("tags"))])
+            inputs["tags"] = tf.TensorSpec([None, len(self.schema.get_entry_names("tags"))])
         elif self.condition_field == "label":
             inputs["label"] = tf.TensorSpec([None], tf.int32)
         return inputs
 
     def serve(self, batch: Batch) -> Batch:
-        return {"image": rounded(to_pixels(self._generate(batch)["image"], self.image_spec))}
+        return {"image": round_to_uint8(to_pixels(self._generate(batch)["image"], self.image_spec))}
 
-    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
+    def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
         inputs = {"noise": self._draw_fixed_noise(batch)}
         if self.condition_field:
             inputs[self.condition_field] = batch[self.condition_field]
         return {"image": from_pixels(serve(**inputs)["image"], self.image_spec)}
 
     def predict_without_input(
-        self, serve: Serve, options: PredictOptions, has_input: bool
+        self, serve: ServeFn, options: PredictOptions, has_input: bool
     ) -> NamedOutputs:
         """Generate `count` samples lazily. Raise UserError for an input or an unknown condition."""
         if has_input:
@@ -223,12 +225,12 @@ class Gan(Task):
         Without the option label=, the samples go through the classes in turn.
         """
         if self.condition_field == "tags":
-            tag_count = len(self.schema.entries_of("tags"))
+            tag_count = len(self.schema.get_entry_names("tags"))
             if max(options.tags, default=0) >= tag_count:
                 raise UserError(f"tags= takes tag indices from 0 to {tag_count - 1}.")
             return {"tags": np.isin(np.arange(tag_count), options.tags).astype(np.float32)}
         if options.label:
-            return {"label": class_index("label", options.label, self.schema.classes)}
+            return {"label": find_class_index("label", options.label, self.schema.classes)}
         if self.condition_field == "label":
             return {"label": sample_index % len(self.schema.classes)}
         return {}
@@ -248,7 +250,7 @@ class Gan(Task):
     def _encode_condition(self, batch: Batch) -> Batch:
         """Return the networks' input `condition`: the tags or a one-hot label, if there is one."""
         if self.condition_field == "label":
-            return {"condition": tf.one_hot(batch["label"], self.schema.class_slots)}
+            return {"condition": tf.one_hot(batch["label"], self.schema.num_class_indices)}
         if self.condition_field == "tags":
             return {"condition": batch["tags"]}
         return {}

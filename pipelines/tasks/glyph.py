@@ -11,21 +11,21 @@ from pydantic import NonNegativeFloat
 from pipelines import metrics, output_types
 from pipelines.core import Batch, UserError
 from pipelines.core.settings import PredictOptions
-from pipelines.datasets.fonts import SOURCE_FONT
+from pipelines.datasets.fonts import SOURCE_FONT_FILE
 from pipelines.io.glyphs import Font
-from pipelines.io.images import with_channels
+from pipelines.io.images import convert_channels
 from pipelines.metrics.base import Metric
-from pipelines.metrics.fidelity import ssim
+from pipelines.metrics.fidelity import compute_ssim
 from pipelines.models import StyleUNet
-from pipelines.models.unet import PER_STYLE
-from pipelines.output_types.base import Serve, class_index
+from pipelines.models.unet import PER_STYLE_PREFIX
+from pipelines.output_types.base import ServeFn, find_class_index
 from pipelines.pictures.examples import format_class, to_picture
-from pipelines.pictures.grid import Tile, side_by_side
-from pipelines.tasks.adversarial import discriminator_loss, generator_loss
+from pipelines.pictures.grid import Tile, join_side_by_side
+from pipelines.tasks.adversarial import compute_discriminator_loss, compute_generator_loss
 from pipelines.tasks.base import NamedOutputs, PredictFn, Task
 from pipelines.transforms import Draw
-from pipelines.transforms.normalization import from_pixels, normalization_of, to_pixels
-from pipelines.transforms.pixels import rounded
+from pipelines.transforms.normalization import from_pixels, get_normalization, to_pixels
+from pipelines.transforms.pixels import round_to_uint8
 
 SOURCE_GLYPH_SIZE = 256  # the height and width at which the characters of text= are rendered
 
@@ -47,13 +47,15 @@ class Glyph(Task):
         self.target_spec = self.schema.fields["target"]
         size = self.schema.fixed_size
         channels = self.schema.channels
-        style_count = self.schema.class_slots
-        black_pixel = normalization_of(self.target_spec).normalized(tf.zeros((1, 1, 1, 1)))
+        style_count = self.schema.num_class_indices
+        black_pixel = get_normalization(self.target_spec).normalize(tf.zeros((1, 1, 1, 1)))
         black_level = float(tf.squeeze(black_pixel))
 
-        networks = {"generator": self.model.generator(size, channels, style_count, black_level)}
+        networks = {
+            "generator": self.model.build_generator(size, channels, style_count, black_level)
+        }
         if self.adversarial:
-            networks["discriminator"] = self.model.discriminator(size, channels, style_count)
+            networks["discriminator"] = self.model.build_discriminator(size, channels, style_count)
         return networks
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
@@ -71,8 +73,10 @@ class Glyph(Task):
         if self.adversarial:
             real_logits, real_style_loss = self._discriminate(batch, batch["target"])
             fake_logits, fake_style_loss = self._discriminate(batch, outputs["glyph"])
-            losses["loss"] += self.adversarial * (generator_loss(fake_logits) + fake_style_loss)
-            patch_loss = discriminator_loss(real_logits, fake_logits)
+            losses["loss"] += self.adversarial * (
+                compute_generator_loss(fake_logits) + fake_style_loss
+            )
+            patch_loss = compute_discriminator_loss(real_logits, fake_logits)
             losses["discriminator_loss"] = patch_loss + real_style_loss
         return losses
 
@@ -87,34 +91,34 @@ class Glyph(Task):
         glyph = to_pixels(outputs["glyph"], self.target_spec)
         target = to_pixels(batch["target"], self.target_spec)
         l1 = tf.reduce_mean(tf.abs(glyph - target), [1, 2, 3]) / 255
-        return {"l1": l1, "ssim": ssim(glyph, target)}
+        return {"l1": l1, "ssim": compute_ssim(glyph, target)}
 
     def build_metrics(self) -> list[Metric]:
         return [metrics.L1, metrics.SSIM, *super().build_metrics()]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         panels = (example["source"], output["skeleton"], output["glyph"], example["target"])
-        row = side_by_side([to_picture(panel, self.schema) for panel in panels])
+        row = join_side_by_side([to_picture(panel, self.schema) for panel in panels])
         return Tile(row, f"style {format_class(example['style'], self.schema)}")
 
-    def serving_inputs(self) -> dict[str, tf.TensorSpec]:
-        return super().serving_inputs() | {"style": tf.TensorSpec([None], tf.int32)}
+    def build_input_specs(self) -> dict[str, tf.TensorSpec]:
+        return super().build_input_specs() | {"style": tf.TensorSpec([None], tf.int32)}
 
     def serve(self, batch: Batch) -> Batch:
-        one_hot_style = tf.one_hot(batch["style"], self.schema.class_slots)
+        one_hot_style = tf.one_hot(batch["style"], self.schema.num_class_indices)
         outputs = self.predict(batch | {"style": one_hot_style})
-        return {"image": rounded(to_pixels(outputs["glyph"], self.target_spec))}
+        return {"image": round_to_uint8(to_pixels(outputs["glyph"], self.target_spec))}
 
-    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
+    def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
         serve_in_style = partial(serve, style=tf.argmax(batch["style"], 1, tf.int32))
-        pixels = super().predict_through(serve_in_style, batch)["image"]
+        pixels = super().predict_with_export(serve_in_style, batch)["image"]
         return {"glyph": from_pixels(pixels, self.target_spec)}
 
-    def predict_conditions(self, options: PredictOptions) -> Batch:
-        return {"style": class_index("style", options.style, self.schema.classes)}
+    def build_condition_inputs(self, options: PredictOptions) -> Batch:
+        return {"style": find_class_index("style", options.style, self.schema.classes)}
 
     def predict_without_input(
-        self, serve: Serve, options: PredictOptions, has_input: bool
+        self, serve: ServeFn, options: PredictOptions, has_input: bool
     ) -> NamedOutputs | None:
         """Return one image of the option text= in the chosen style, or None for input images.
 
@@ -125,14 +129,16 @@ class Glyph(Task):
                 return None
             raise UserError("text=TEXT is missing.")
 
-        conditions = self.predict_conditions(options)
+        conditions = self.build_condition_inputs(options)
         font = _load_source_font(options, options.text)
 
         def draw_character(character: str) -> np.ndarray:
             if character.isspace():
                 return np.zeros(self.schema.image_shape, np.uint8)
             source = font.render(character, SOURCE_GLYPH_SIZE)[..., None]
-            return serve(images=with_channels(source, self.schema.channels), **conditions)["image"]
+            return serve(images=convert_channels(source, self.schema.channels), **conditions)[
+                "image"
+            ]
 
         lines = options.text.splitlines()
         line_length = max(len(line) for line in lines)
@@ -142,12 +148,12 @@ class Glyph(Task):
             rows.append(np.hstack(glyphs))
         return iter([("text", {"image": np.vstack(rows)})])
 
-    def warm_start_value(
+    def choose_warm_start_value(
         self, name: str, initial: np.ndarray, saved: np.ndarray, same_classes: bool
     ) -> np.ndarray:
         """Return a variable's value with init_from. Saved styles are kept, and new ones follow."""
-        if not name.startswith(PER_STYLE):
-            return super().warm_start_value(name, initial, saved, same_classes)
+        if not name.startswith(PER_STYLE_PREFIX):
+            return super().choose_warm_start_value(name, initial, saved, same_classes)
 
         common_shape = np.minimum(initial.shape, saved.shape)
         common_part = tuple(slice(length) for length in common_shape)
@@ -167,13 +173,13 @@ def _load_source_font(options: PredictOptions, text: str) -> Font:
 
     Raise UserError if the file does not exist, or if the font lacks a character of the text.
     """
-    path = options.font or options.assets / SOURCE_FONT
+    path = options.font or options.assets / SOURCE_FONT_FILE
     if not path.exists():
         raise UserError(f"{path} does not exist. Give font=FILE, the data's source font.")
 
     font = Font(path)
     missing_characters = {
-        character for character in text if not character.isspace() and not font.has(character)
+        character for character in text if not character.isspace() and not font.has_glyph(character)
     }
     if missing_characters:
         raise UserError(f"The source font has no {', '.join(sorted(missing_characters))}.")

@@ -13,9 +13,9 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 
 from pipelines.core import Batch, Fraction, Schema
 from pipelines.models import Backbone
-from pipelines.models.backbones import Outputs
-from pipelines.models.blocks import HEAD, as_float32
-from pipelines.models.stages import STAGES, Stage, stages_of
+from pipelines.models.backbones import BackboneOutputs
+from pipelines.models.blocks import HEAD_PREFIX, as_float32
+from pipelines.models.stages import STAGES, BackboneStage, group_layers_by_stage
 from pipelines.tasks.base import Task
 from pipelines.tasks.heatmaps import HeatmapFunction, trace_heatmap_function
 
@@ -35,12 +35,12 @@ class HeadedTask(Task):
     model: Backbone
     backbone_rate: NonNegativeFloat = 1.0
     freeze_batch_norm: bool = False
-    frozen_through: Stage | None = None
+    frozen_through: BackboneStage | None = None
     frozen_share: Fraction = 0.0
     cached_views: NonNegativeInt = 0
 
     @abstractmethod
-    def head(self, features: Outputs) -> KerasTensor:
+    def build_head(self, features: BackboneOutputs) -> KerasTensor:
         """Build the head's layers on the backbone's outputs, and return the network's output."""
 
     def build(self) -> dict[str, keras.Model]:
@@ -54,7 +54,7 @@ class HeadedTask(Task):
 
         self.network_input = keras.Input(self.input_shape)
         self.backbone_outputs = self.backbone(self.network_input)
-        output = as_float32(self.head(self.backbone_outputs))
+        output = as_float32(self.build_head(self.backbone_outputs))
         return {"model": keras.Model(self.network_input, output)}
 
     @property
@@ -63,17 +63,17 @@ class HeadedTask(Task):
         shape = self.schema.image_shape
         return (None, None, shape[-1]) if self.is_dense else shape
 
-    def build_backbone(self, images: KerasTensor) -> Outputs:
+    def build_backbone(self, images: KerasTensor) -> BackboneOutputs:
         """Build the backbone's layers on the images, and return its outputs by name."""
         return self.model.outputs(images)
 
     def load_pretrained(self) -> None:
         self.model.load_pretrained(self.backbone)
 
-    def pooling_backbone(self) -> keras.Model | None:
+    def get_pooling_backbone(self) -> keras.Model | None:
         return self.backbone if "pooled" in self.backbone_outputs else None
 
-    def rate_scale(self, variable: keras.Variable) -> float:
+    def get_learning_rate_scale(self, variable: keras.Variable) -> float:
         return self.backbone_rate if id(variable) in self._backbone_variable_ids else 1.0
 
     def _find_layers_to_freeze(self) -> list[keras.Layer]:
@@ -86,7 +86,9 @@ class HeadedTask(Task):
         frozen = [layer for index, layer in enumerate(layers_with_weights) if index < frozen_count]
 
         if self.frozen_through:
-            layers_by_stage = stages_of(self.backbone, self.model.stage_starts(self.input_shape))
+            layers_by_stage = group_layers_by_stage(
+                self.backbone, self.model.list_stage_starts(self.input_shape)
+            )
             for stage in STAGES[: STAGES.index(self.frozen_through) + 1]:
                 frozen += layers_by_stage[stage]
 
@@ -109,11 +111,13 @@ class PooledTask(HeadedTask):
     ends_in_softmax: ClassVar[bool] = False  # whether the outputs are the logits of a softmax
 
     @cached_property
-    def top(self) -> keras.Model:
+    def head_model(self) -> keras.Model:
         """The head alone, as a model from pooled features to the network's output."""
         return keras.Model(self.backbone_outputs["pooled"], self.network.output)
 
-    def build_linear_head(self, features: Outputs, units: int, **dense_options: Any) -> KerasTensor:
+    def build_linear_head(
+        self, features: BackboneOutputs, units: int, **dense_options: Any
+    ) -> KerasTensor:
         """Build dropout and a dense layer on the pooled features, and return the layer's output.
 
         A linear probe on cached features first standardizes them. Its kernel starts at zero,
@@ -122,12 +126,12 @@ class PooledTask(HeadedTask):
         pooled = features["pooled"]
         if self.cached_views:
             self.standardization = layers.BatchNormalization(
-                epsilon=1e-12, trainable=False, name=f"{HEAD}_standardized"
+                epsilon=1e-12, trainable=False, name=f"{HEAD_PREFIX}_standardized"
             )
             pooled = self.standardization(pooled)
             dense_options["kernel_initializer"] = "zeros"
 
-        self.output_layer = layers.Dense(units, name=HEAD, **dense_options)
+        self.output_layer = layers.Dense(units, name=HEAD_PREFIX, **dense_options)
         return self.output_layer(layers.Dropout(self.model.dropout)(pooled))
 
     @property
@@ -141,17 +145,17 @@ class PooledTask(HeadedTask):
         The backbone must be frozen. A user's own head or losses may need more than those features,
         so both must be the built-in ones.
         """
-        methods = (self.head, self.losses)
+        methods = (self.build_head, self.losses)
         is_built_in = all(method.__module__.startswith("pipelines.") for method in methods)
         return self.backbone_rate == 0 and is_built_in
 
-    def heatmap_function(self, on_cpu: bool) -> HeatmapFunction:
+    def build_heatmap_function(self, on_cpu: bool) -> HeatmapFunction:
         last_feature_map = self.backbone_outputs.get("cam", self.backbone_outputs["map"])
         return trace_heatmap_function(
             self.network, last_feature_map, self.schema, self.ends_in_softmax, on_cpu
         )
 
-    def standardize(self, features: np.ndarray) -> None:
+    def fit_standardization(self, features: np.ndarray) -> None:
         """Fit the head's standardization to the training split's [examples, count] features.
 
         One learning rate then suits every backbone. A head that is already fitted is not changed.
@@ -176,7 +180,7 @@ class PooledTask(HeadedTask):
     def forward(self, batch: Batch, training: bool = False, tta: Views = False) -> tf.Tensor:
         """Return the network's output for a batch, from its precomputed features if possible."""
         if "features" in batch and not tta:
-            return self.top(batch["features"], training=training)
+            return self.head_model(batch["features"], training=training)
         if training:
             return self.network(batch["image"], training=True)
         return _predict_with_tta(self.network, batch["image"], tta, self.schema)

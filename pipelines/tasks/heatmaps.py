@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.core import Schema
-from pipelines.models.cpu_convolutions import quick_shapes
-from pipelines.models.vit import recording_attention
+from pipelines.models.cpu_convolutions import use_fast_cpu_convolutions
+from pipelines.models.vit import record_attention
 from pipelines.transforms.normalization import from_pixels
 
 # Takes one framed image's pixels and the index of a class or a value. Returns [height, width] heat.
@@ -32,7 +32,11 @@ def trace_heatmap_function(
 
     def compute_heatmap(pixels: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
         images = from_pixels(pixels[None], spec)
-        with quick_shapes(on_cpu), recording_attention() as attention, tf.GradientTape() as tape:
+        with (
+            use_fast_cpu_convolutions(on_cpu),
+            record_attention() as attention,
+            tf.GradientTape() as tape,
+        ):
             tape.watch(images)
             activations, outputs = network_with_features(images, training=False)
             explained_output = outputs[0, index]
@@ -44,7 +48,7 @@ def trace_heatmap_function(
             return tf.nn.relu(tf.reduce_sum(activations * gradient, -1)[0])
 
         # The output comes from a transformer's class token, and not from its last feature map.
-        relevance = attention_rollout(attention, attention_gradients)
+        relevance = compute_attention_rollout(attention, attention_gradients)
         return _blur_and_square(tf.reshape(relevance, tf.shape(activations)[1:3]))
 
     signature = tf.TensorSpec(schema.image_shape, spec.pixel_type), tf.TensorSpec([], tf.int32)
@@ -52,7 +56,7 @@ def trace_heatmap_function(
     return lambda pixels, index: traced(tf.constant(pixels), tf.constant(index)).numpy()
 
 
-def attention_rollout(attention: list[tf.Tensor], gradients: list[tf.Tensor]) -> tf.Tensor:
+def compute_attention_rollout(attention: list[tf.Tensor], gradients: list[tf.Tensor]) -> tf.Tensor:
     """Return each patch's relevance to the class token (Chefer, Gur and Wolf, 2021).
 
     `attention` has each block's [1, heads, tokens, tokens] weights, and `gradients` has the

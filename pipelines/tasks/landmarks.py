@@ -9,16 +9,16 @@ from pydantic import NonNegativeInt, PositiveFloat
 
 from pipelines import metrics, output_types
 from pipelines.core import Batch, UserError
-from pipelines.core.fields.points import EXTENT, PREDICTED, mapped
+from pipelines.core.fields.points import FRAME_EXTENT, PREDICTION_COLOUR, transform_points
 from pipelines.loading.pipeline import Pipeline
-from pipelines.metrics.base import MeanOfEach, Metric, Scores
+from pipelines.metrics.base import MeanOfEachScore, Metric, Scores
 from pipelines.metrics.regression import FailureRate
 from pipelines.models import QuickNet
-from pipelines.models.backbones import Outputs
-from pipelines.models.blocks import HEAD, conv_block
-from pipelines.output_types.base import Serve
-from pipelines.pictures.examples import tile_of
-from pipelines.pictures.grid import BAD, INK, Tile
+from pipelines.models.backbones import BackboneOutputs
+from pipelines.models.blocks import HEAD_PREFIX, conv_block
+from pipelines.output_types.base import ServeFn
+from pipelines.pictures.examples import draw_example
+from pipelines.pictures.grid import INK, WRONG_COLOUR, Tile
 from pipelines.tasks.base import PredictFn
 from pipelines.tasks.headed import HeadedTask
 from pipelines.tasks.mistakes import Mistakes
@@ -41,7 +41,7 @@ class Landmarks(HeadedTask):
     eye_corners: tuple[NonNegativeInt, NonNegativeInt] | None = None
     failure_threshold: PositiveFloat = 0.08
 
-    def head(self, features: Outputs) -> KerasTensor:
+    def build_head(self, features: BackboneOutputs) -> KerasTensor:
         """Build the head, and return [batch, points, 2], as x y in normalized coordinates."""
         point_count = self.schema.shapes["points"][0]
         if max(self.eye_corners or [0]) >= point_count:
@@ -56,14 +56,14 @@ class Landmarks(HeadedTask):
         flat = layers.Flatten()(conv_block(features["map"], "neck", 32, 1))
         flat = layers.Dropout(self.model.dropout)(flat)
         self.output_layer = layers.Dense(
-            2 * point_count, kernel_initializer="zeros", name=HEAD, dtype="float32"
+            2 * point_count, kernel_initializer="zeros", name=HEAD_PREFIX, dtype="float32"
         )
         coordinates = self.output_layer(layers.Rescaling(HEAD_INPUT_SCALE)(flat))
         return layers.Reshape((point_count, 2), dtype="float32")(coordinates)
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
         """Set the head's bias to the mean position of each point in the training split."""
-        points = np.ma.masked_invalid(pipeline.training_values("points"))
+        points = np.ma.masked_invalid(pipeline.collect_training_values("points"))
         self.mean_points = points.mean(axis=0).filled(0.5).astype(np.float32)
         self.output_layer.bias.assign(self.mean_points.ravel())
 
@@ -96,10 +96,10 @@ class Landmarks(HeadedTask):
         }
 
     def build_metrics(self) -> list[Metric]:
-        other_means = MeanOfEach(but={"index", "worst_point", *self.schema.fields})
+        other_means = MeanOfEachScore(excluded={"index", "worst_point", *self.schema.fields})
         return [metrics.NME, FailureRate(self.failure_threshold), other_means]
 
-    def mistakes(self, scores: Scores) -> Mistakes:
+    def rank_mistakes(self, scores: Scores) -> Mistakes:
         """Rank the examples by their NME, and give the true and predicted worst point of each."""
         targets = []
         predictions = []
@@ -109,19 +109,19 @@ class Landmarks(HeadedTask):
         return Mistakes("nme", scores["nme"], targets, predictions)
 
     def picture(self, example: Batch, output: Batch) -> Tile:
-        image = tile_of(example, self.schema).image
-        self.schema.spatial["points"].draw_on(image, output["points"], PREDICTED)
+        image = draw_example(example, self.schema).image
+        self.schema.spatial_fields["points"].draw_on(image, output["points"], PREDICTION_COLOUR)
 
-        batch = {name: example[name][None] for name in ("points", EXTENT) if name in example}
+        batch = {name: example[name][None] for name in ("points", FRAME_EXTENT) if name in example}
         nme = float(self._compute_nme(output["points"][None], batch)[0])
-        return Tile(image, f"nme {nme:.3f}", BAD if nme > self.failure_threshold else INK)
+        return Tile(image, f"nme {nme:.3f}", WRONG_COLOUR if nme > self.failure_threshold else INK)
 
     def serve(self, batch: Batch) -> Batch:
-        return {"points": mapped(self.predict(batch)["points"], batch["to_source"])}
+        return {"points": transform_points(self.predict(batch)["points"], batch["to_source"])}
 
-    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
+    def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
         width_and_height = tf.constant(self.schema.fixed_size[::-1], tf.float32)
-        return {"points": super().predict_through(serve, batch)["points"] / width_and_height}
+        return {"points": super().predict_with_export(serve, batch)["points"] / width_and_height}
 
     def _get_image_sizes(self, batch: Batch) -> tf.Tensor:
         """Return the [batch, 1, 2] widths and heights that turn normalized coordinates to pixels.
@@ -129,7 +129,7 @@ class Landmarks(HeadedTask):
         They are those of the original images, or in training those of the frame.
         """
         frame_size = tf.constant([self.schema.fixed_size], tf.float32)
-        return batch.get(EXTENT, frame_size)[:, None, ::-1]
+        return batch.get(FRAME_EXTENT, frame_size)[:, None, ::-1]
 
     def _compute_nme(self, predicted_points: tf.Tensor, batch: Batch) -> tf.Tensor:
         """Return each example's mean distance to its true points, divided by a reference length.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-Pair = tuple[str, str]  # a true class, and the class that was predicted instead
+ConfusedPair = tuple[str, str]  # a true class, and the class that was predicted instead
 
 
 @dataclass(frozen=True)
@@ -16,23 +16,27 @@ class Mistakes:
     The exception is `sort_keys`, each of whose arrays has a value for each example.
     """
 
-    meaning: str  # what the score measures. It completes the sentence "The score is ..."
+    score_description: str  # what the score measures. It completes the sentence "The score is ..."
     score: np.ndarray
-    truth: Sequence[str] = ()
-    answer: Sequence[str] = ()
-    confused: Sequence[Sequence[Pair]] = ()  # An example with no pair is predicted correctly.
+    targets: Sequence[str] = ()
+    predictions: Sequence[str] = ()
+    confused_pairs: Sequence[
+        Sequence[ConfusedPair]
+    ] = ()  # An example with no pair is predicted correctly.
     # Higher is worse, and each key breaks the ties of the one before it. The default is the score.
     sort_keys: Sequence[np.ndarray] = ()
 
     @property
-    def order(self) -> np.ndarray:
+    def worst_first(self) -> np.ndarray:
         """The indices of the examples, worst first. NaN counts as the worst of all."""
         sort_keys = self.sort_keys or [self.score]
         descending_keys = [-np.where(np.isnan(key), np.inf, key) for key in sort_keys]
         return np.lexsort(descending_keys[::-1])  # NumPy sorts by the last key first.
 
 
-def list_confused_pairs(targets: Sequence[str], predictions: Sequence[str]) -> list[list[Pair]]:
+def list_confused_pairs(
+    targets: Sequence[str], predictions: Sequence[str]
+) -> list[list[ConfusedPair]]:
     """Return a list for each example: its (target, prediction) pair, or empty if they match."""
     return [
         [(target, prediction)] if target != prediction else []

@@ -23,15 +23,15 @@ from pipelines.metrics.multilabel import (
     TagAveragePrecision,
     TagF1,
 )
-from pipelines.models.backbones import Outputs
-from pipelines.output_types.base import Serve
+from pipelines.models.backbones import BackboneOutputs
+from pipelines.output_types.base import ServeFn
 from pipelines.pictures import charts
 from pipelines.pictures.examples import format_tags, to_picture
-from pipelines.pictures.grid import BAD, CORRECT_COLOUR, Tile
+from pipelines.pictures.grid import CORRECT_COLOUR, WRONG_COLOUR, Tile
 from pipelines.tasks.base import MAX_PER_CLASS_METRICS, PredictFn, TableRows, get_id_column
 from pipelines.tasks.class_weights import Weights, compute_class_weights
 from pipelines.tasks.headed import PooledTask, Views
-from pipelines.tasks.mistakes import Mistakes, Pair
+from pipelines.tasks.mistakes import ConfusedPair, Mistakes
 from pipelines.transforms import Draw
 
 # If at least this fraction of the training examples has a tag, every prediction gets a tag too.
@@ -53,8 +53,8 @@ class Multilabel(PooledTask):
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     tta: Views = False
 
-    def head(self, features: Outputs) -> KerasTensor:
-        self.tag_names = self.schema.entries_of("tags")
+    def build_head(self, features: BackboneOutputs) -> KerasTensor:
+        self.tag_names = self.schema.get_entry_names("tags")
         return self.build_linear_head(features, len(self.tag_names))
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
@@ -63,7 +63,7 @@ class Multilabel(PooledTask):
         The head starts at each tag's frequency, so that the first steps are not spent on learning
         that rare tags are rare.
         """
-        tags = pipeline.training_values("tags").clip(0, 1)
+        tags = pipeline.collect_training_values("tags").clip(0, 1)
         frequencies = (tags.sum(axis=0) + 0.5) / (len(tags) + 1)
         self.prior_logits = np.log(frequencies / (1 - frequencies), dtype=np.float32)
         self.output_layer.bias.assign(self.prior_logits)
@@ -73,7 +73,7 @@ class Multilabel(PooledTask):
 
         tagged_fraction = tags.any(axis=1).mean()
         self.tuned = {"at_least_one": bool(tagged_fraction >= ALWAYS_TAGGED_FRACTION)}
-        self.is_tuned_on_scored_split = pipeline.data.is_tuned_on and not self.threshold
+        self.is_tuned_on_scored_split = pipeline.data.is_used_for_tuning and not self.threshold
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
         """Return the binary cross-entropy. A tag's weight applies to the examples that have it."""
@@ -103,7 +103,7 @@ class Multilabel(PooledTask):
 
     def tune(self, scores: Scores) -> None:
         """Store a probability threshold for each tag, tuned for F1 on validation."""
-        tag_thresholds = thresholds.tuned(scores["tags"], scores["probabilities"])
+        tag_thresholds = thresholds.tune_thresholds(scores["tags"], scores["probabilities"])
         self.tuned = self.tuned | {"thresholds": tag_thresholds.tolist()}
 
     @property
@@ -117,7 +117,7 @@ class Multilabel(PooledTask):
         """Whether an image on which no tag passes gets the tag that is nearest to its threshold."""
         return not self.threshold and self.tuned.get("at_least_one", False)
 
-    def decided(self, scores: Scores, groups: np.ndarray) -> Scores:
+    def add_whole_split_scores(self, scores: Scores, groups: np.ndarray) -> Scores:
         """Add `predicted`: a boolean [examples, tags] array of the tags that pass their thresholds.
 
         On the split that thresholds are tuned on, each example gets thresholds that were tuned
@@ -126,9 +126,13 @@ class Multilabel(PooledTask):
         probabilities = scores["probabilities"]
         at_least_one = self.predicts_at_least_one
         if self.is_tuned_on_scored_split:
-            predicted = thresholds.cross_fitted(scores["tags"], probabilities, at_least_one, groups)
+            predicted = thresholds.predict_cross_fitted(
+                scores["tags"], probabilities, at_least_one, groups
+            )
         else:
-            predicted = thresholds.tags_at(probabilities, self.tag_thresholds, at_least_one)
+            predicted = thresholds.apply_thresholds(
+                probabilities, self.tag_thresholds, at_least_one
+            )
         return scores | {"predicted": predicted}
 
     def build_metrics(self) -> list[Metric]:
@@ -139,7 +143,7 @@ class Multilabel(PooledTask):
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         probabilities = expit(output["logits"][None])
-        is_predicted = thresholds.tags_at(
+        is_predicted = thresholds.apply_thresholds(
             probabilities, self.tag_thresholds, self.predicts_at_least_one
         )
         true_tags = format_tags(example["tags"], self.tag_names)
@@ -149,15 +153,15 @@ class Multilabel(PooledTask):
         caption = predicted_tags or NO_TAG
         if predicted_tags == true_tags:
             return Tile(image, caption, CORRECT_COLOUR)
-        return Tile(image, f"{caption}\ntrue: {true_tags or NO_TAG}", BAD)
+        return Tile(image, f"{caption}\ntrue: {true_tags or NO_TAG}", WRONG_COLOUR)
 
-    def charts(self, scores: Scores) -> dict[str, Image.Image]:
-        f1_by_tag = TagF1(self.tag_names).by_tag(F1().measure(scores))
+    def draw_charts(self, scores: Scores) -> dict[str, Image.Image]:
+        f1_by_tag = TagF1(self.tag_names).compute_by_tag(F1().measure(scores))
         if not f1_by_tag:
             return {}
-        return {"tag_f1": charts.bars(f1_by_tag, "F1")}
+        return {"tag_f1": charts.plot_bars(f1_by_tag, "F1")}
 
-    def tables(self, scores: Scores) -> dict[str, TableRows]:
+    def build_tables(self, scores: Scores) -> dict[str, TableRows]:
         id_column = get_id_column(scores)
         probability_columns = [f"probability_{name}" for name in self.tag_names]
         rows = [[id_column, "tags", "predicted", *probability_columns]]
@@ -169,7 +173,7 @@ class Multilabel(PooledTask):
             rows.append([example_id, true_tags, predicted_tags, *probabilities])
         return {"predictions": rows}
 
-    def mistakes(self, scores: Scores) -> Mistakes:
+    def rank_mistakes(self, scores: Scores) -> Mistakes:
         """Rank the examples by their loss, and pair each missed tag with each wrongly added one."""
         is_true = scores["tags"] > 0.5
         is_predicted = scores["predicted"]
@@ -190,10 +194,10 @@ class Multilabel(PooledTask):
             is_predicted = is_predicted | is_nearest
         return outputs | {"tags": tf.cast(is_predicted, tf.int32)}
 
-    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
-        return self.postprocess(super().predict_through(serve, batch))
+    def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
+        return self.postprocess(super().predict_with_export(serve, batch))
 
-    def _pair_tags(self, is_missed: np.ndarray, is_added: np.ndarray) -> list[Pair]:
+    def _pair_tags(self, is_missed: np.ndarray, is_added: np.ndarray) -> list[ConfusedPair]:
         """Return every pair of a missed tag and a wrongly added tag of one example, by name.
 
         If tags were only missed, or only added, the other half of each pair is "no tag".

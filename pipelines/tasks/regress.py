@@ -13,8 +13,8 @@ from pipelines.core import Batch
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.regression import R2, MeanAbsoluteError
-from pipelines.models.backbones import Outputs
-from pipelines.models.blocks import HEAD
+from pipelines.models.backbones import BackboneOutputs
+from pipelines.models.blocks import HEAD_PREFIX
 from pipelines.pictures import charts
 from pipelines.pictures.examples import MAX_CAPTION_VALUES, format_number, to_picture
 from pipelines.pictures.grid import Tile
@@ -37,8 +37,8 @@ class Regress(PooledTask):
 
     label_field: Literal["value"] = "value"
 
-    def head(self, features: Outputs) -> KerasTensor:
-        self.column_names = self.schema.entries_of("value")
+    def build_head(self, features: BackboneOutputs) -> KerasTensor:
+        self.column_names = self.schema.get_entry_names("value")
         # This is subtracted from targets that are too large for float32, such as timestamps.
         self.offset = np.array(self.schema.fields["value"].offset or 0.0)
         standardized = self.build_linear_head(
@@ -47,13 +47,13 @@ class Regress(PooledTask):
         # A frozen batch norm is a scale and a shift. A GPU does not round those, as it would round
         # a matrix product.
         self.denormalization = layers.BatchNormalization(
-            epsilon=1e-12, trainable=False, name=f"{HEAD}_units", dtype="float32"
+            epsilon=1e-12, trainable=False, name=f"{HEAD_PREFIX}_units", dtype="float32"
         )
         return self.denormalization(standardized)
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
         """Set the last layer's scale and shift to the training targets' std and mean."""
-        values = pipeline.training_values("value").astype(np.float64) - self.offset
+        values = pipeline.collect_training_values("value").astype(np.float64) - self.offset
         self.mean = values.mean(axis=0).astype(np.float32)
         std = values.std(axis=0)
         self.denormalization.gamma.assign(np.where(std > 0, std, 1))
@@ -92,18 +92,18 @@ class Regress(PooledTask):
         ]
         return Tile(to_picture(example["image"], self.schema), "\n".join(lines))
 
-    def charts(self, scores: Scores) -> dict[str, Image.Image]:
+    def draw_charts(self, scores: Scores) -> dict[str, Image.Image]:
         chart = charts.plot_scatter(scores["value"], scores["predicted"], self.column_names)
         return {"scatter": chart}
 
-    def tables(self, scores: Scores) -> dict[str, TableRows]:
+    def build_tables(self, scores: Scores) -> dict[str, TableRows]:
         id_column = get_id_column(scores)
         predicted_columns = [f"predicted_{name}" for name in self.column_names]
         header = [id_column, *self.column_names, *predicted_columns]
         rows = zip(scores[id_column], *scores["value"].T, *scores["predicted"].T, strict=True)
         return {"predictions": [header, *rows]}
 
-    def mistakes(self, scores: Scores) -> Mistakes:
+    def rank_mistakes(self, scores: Scores) -> Mistakes:
         """Rank the examples by their absolute error, or by its standardized mean over columns."""
         errors = np.abs(scores["predicted"] - scores["value"])
         if len(self.column_names) > 1:  # The columns may have different units.

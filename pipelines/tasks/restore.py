@@ -11,22 +11,22 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from pipelines import metrics, output_types
 from pipelines.core import Batch, UserError
 from pipelines.metrics.base import Metric
-from pipelines.metrics.fidelity import luma, psnr, ssim
+from pipelines.metrics.fidelity import compute_psnr, compute_ssim, to_luma
 from pipelines.models import Restorer, Upscaler
-from pipelines.models.pyramid import at_any_size
-from pipelines.output_types.base import Serve
+from pipelines.models.pyramid import run_with_padding
+from pipelines.output_types.base import ServeFn
 from pipelines.pictures.examples import to_picture
-from pipelines.pictures.grid import Tile, side_by_side
+from pipelines.pictures.grid import Tile, join_side_by_side
 from pipelines.tasks.base import PredictFn, Task
 from pipelines.transforms import Draw
 from pipelines.transforms.normalization import (
     Rescale,
-    as_stored,
     from_pixels,
-    normalization_of,
+    get_normalization,
     to_pixels,
+    to_stored_pixels,
 )
-from pipelines.transforms.pixels import span_of
+from pipelines.transforms.pixels import get_value_span
 
 # The squared error at a PSNR of 36 dB. Without it, the flattest crops would dominate log_l2.
 ERROR_FLOOR = 2.5e-4
@@ -54,7 +54,7 @@ class Restore(Task):
 
     def build(self) -> dict[str, keras.Model]:
         self.target_spec = self.schema.fields["target"]
-        normalization = normalization_of(self.target_spec)
+        normalization = get_normalization(self.target_spec)
         if not isinstance(normalization, Rescale):
             raise UserError("task=restore needs a normalization that can be undone, such as vgg.")
         self.normalization = normalization
@@ -67,17 +67,21 @@ class Restore(Task):
 
         # This is the distance from black to white after normalization.
         if raster:
-            band_ranges = span_of(self.target_spec) / np.array(normalization.deviation)
+            band_ranges = get_value_span(self.target_spec) / np.array(normalization.std)
             normalized_range = float(np.mean(band_ranges))
         else:
-            normalized_range = 255 / normalization.deviation[0]
+            normalized_range = 255 / normalization.std[0]
 
         channels = self.schema.channels
         if isinstance(self.model, Upscaler):
-            return {"model": self.model.network(channels, normalized_range, self.target_spec.scale)}
+            return {
+                "model": self.model.build_network(
+                    channels, normalized_range, self.target_spec.scale
+                )
+            }
         if self.target_spec.scale > 1:
             raise UserError("The targets are larger than the inputs. Use model=upscaler.")
-        return {"model": self.model.network(channels, normalized_range)}
+        return {"model": self.model.build_network(channels, normalized_range)}
 
     def prepare_to_train(self) -> None:
         """Load VGG19 if the perceptual loss is used. Raise UserError if it cannot be loaded."""
@@ -93,8 +97,8 @@ class Restore(Task):
     def losses(self, batch: Batch, draw: Draw) -> Batch:
         """Return the pixel loss plus any total variation and perceptual loss, and those parts."""
         restored = self._copy_missing_values(self._restore(batch["input"], training=True), batch)
-        output = self._scale_to_255(self.normalization.undone(restored))
-        target = self._scale_to_255(self.normalization.undone(batch["target"]))
+        output = self._scale_to_255(self.normalization.denormalize(restored))
+        target = self._scale_to_255(self.normalization.denormalize(batch["target"]))
 
         loss = self._compute_pixel_loss(output, target)
         parts = {"pixel": loss}
@@ -129,7 +133,7 @@ class Restore(Task):
     def score(self, batch: Batch, outputs: Batch) -> Batch:
         output = self._prepare_for_scoring(outputs["output"], batch)
         target = self._prepare_for_scoring(batch["target"], batch)
-        return {"psnr": psnr(output, target), "ssim": ssim(output, target)}
+        return {"psnr": compute_psnr(output, target), "ssim": compute_ssim(output, target)}
 
     def build_metrics(self) -> list[Metric]:
         return [metrics.PSNR, metrics.SSIM, *super().build_metrics()]
@@ -138,13 +142,13 @@ class Restore(Task):
         scale = self.target_spec.scale
         enlarged_input = example["input"].repeat(scale, 0).repeat(scale, 1)
         panels = (enlarged_input, output["output"], example["target"])
-        return Tile(side_by_side([to_picture(panel, self.schema) for panel in panels]))
+        return Tile(join_side_by_side([to_picture(panel, self.schema) for panel in panels]))
 
     def serve(self, batch: Batch) -> Batch:
-        return {"image": as_stored(self.predict(batch)["output"], self.target_spec)}
+        return {"image": to_stored_pixels(self.predict(batch)["output"], self.target_spec)}
 
-    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
-        pixels = super().predict_through(serve, batch)["image"]
+    def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
+        pixels = super().predict_with_export(serve, batch)["image"]
         return {"output": from_pixels(pixels, self.target_spec)}
 
     def _check_fields(self) -> None:
@@ -185,7 +189,7 @@ class Restore(Task):
         border = tf.minimum(self.shave, max_border)
         bottom, right = tf.unstack(tf.shape(pixels)[1:3] - border)
         if self.luma:
-            pixels = luma(pixels)
+            pixels = to_luma(pixels)
         return pixels[:, border:bottom, border:right]
 
     def _scale_to_255(self, pixels: tf.Tensor) -> tf.Tensor:
@@ -210,7 +214,7 @@ class Restore(Task):
         """Return the network's normalized output for normalized images of any size."""
         if isinstance(self.model, Upscaler):
             return self.network(images, training=training)
-        return at_any_size(self.network, images, 2, training)
+        return run_with_padding(self.network, images, 2, training)
 
     def _extract_vgg_features(self, pixels: tf.Tensor) -> tf.Tensor:
         """Return the feature maps at task.vgg_layer for grey or RGB images on the 0-255 scale."""

@@ -12,23 +12,23 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from pipelines import output_types
 from pipelines.core import Batch, Probability, UserError
-from pipelines.core.fields.mask import Mask
+from pipelines.core.fields.mask import MaskField
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics.base import Metric, Scores
-from pipelines.metrics.segmentation import segmentation_metrics
-from pipelines.models.backbones import Outputs
-from pipelines.models.blocks import HEAD
-from pipelines.models.pyramid import Enlarge, at_any_size, decoded, with_detail
-from pipelines.output_types.base import Serve
+from pipelines.metrics.segmentation import build_segmentation_metrics
+from pipelines.models.backbones import BackboneOutputs
+from pipelines.models.blocks import HEAD_PREFIX
+from pipelines.models.pyramid import Enlarge, add_detail_level, decode_pyramid, run_with_padding
+from pipelines.output_types.base import ServeFn
 from pipelines.pictures.examples import build_mask_legend, get_file_name, to_picture
-from pipelines.pictures.grid import Tile, side_by_side, with_legend
+from pipelines.pictures.grid import Tile, add_legend, join_side_by_side
 from pipelines.pictures.overlays import build_mask_overlay
 from pipelines.tasks.base import PredictFn
 from pipelines.tasks.class_weights import Weights, compute_class_weights
 from pipelines.tasks.headed import HeadedTask, Views
 from pipelines.tasks.mistakes import Mistakes, list_confused_pairs
 from pipelines.transforms import Draw
-from pipelines.transforms.normalization import where_there
+from pipelines.transforms.normalization import ignore_missing_pixels
 
 CLASS_COUNT_PATCHES = 256  # how many training patches the classes' pixels are counted in
 # When mistakes are ranked, a predicted class that is not in the image counts this much, and a
@@ -57,15 +57,15 @@ class Segment(HeadedTask):
     probabilities: bool = False
 
     def __post_init__(self) -> None:
-        self.background_index = self.schema.background
+        self.background_index = self.schema.background_id
         if self.objective == "auto":
             self.objective = "val/miou" if self.background_index is None else "val/foreground_iou"
         super().__post_init__()
 
-    def build_backbone(self, images: KerasTensor) -> Outputs:
-        return self.model.pyramid(Enlarge(self.zoom)(images), self.coarsest_stride)
+    def build_backbone(self, images: KerasTensor) -> BackboneOutputs:
+        return self.model.build_pyramid(Enlarge(self.zoom)(images), self.coarsest_stride)
 
-    def head(self, features: Outputs) -> KerasTensor:
+    def build_head(self, features: BackboneOutputs) -> KerasTensor:
         """Build the decoder, and return full-size [batch, height, width, classes] logits."""
         spec = self.schema.fields["mask"]
         if not spec.holds_ids or len(spec.classes) < 2:
@@ -76,17 +76,17 @@ class Segment(HeadedTask):
         coarsest_stride = max(map(int, features))  # The feature maps are keyed by their strides.
         self.stride = max(coarsest_stride // self.zoom, 1)
         if self.detail_width:
-            features = with_detail(features, self.network_input, self.detail_width, self.zoom)
-        feature_map, feature_stride = decoded(features, self.decoder_width, self.zoom)
+            features = add_detail_level(features, self.network_input, self.detail_width, self.zoom)
+        feature_map, feature_stride = decode_pyramid(features, self.decoder_width, self.zoom)
 
-        classifier = layers.Conv2D(len(self.class_names), 1, name=HEAD)
+        classifier = layers.Conv2D(len(self.class_names), 1, name=HEAD_PREFIX)
         logits = classifier(layers.Dropout(self.model.dropout)(feature_map))
         return Enlarge(feature_stride // self.zoom)(logits)
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
         """Count each class's pixels in some training patches, and compute the class weights."""
         # Patches are sampled as in training, as centre crops would have other class frequencies.
-        masks = pipeline.first_examples("mask", CLASS_COUNT_PATCHES, augment=True)
+        masks = pipeline.load_first_examples("mask", CLASS_COUNT_PATCHES, augment=True)
         labels = masks[masks != self.ignore_index]
         self.pixel_counts = np.bincount(labels, minlength=len(self.class_names))
         self.weights = compute_class_weights(
@@ -95,7 +95,7 @@ class Segment(HeadedTask):
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
         """Return the class-weighted cross-entropy plus any Dice loss, over the valid pixels."""
-        logits = at_any_size(self.network, batch["image"], self.stride, training=True)
+        logits = run_with_padding(self.network, batch["image"], self.stride, training=True)
         targets = self._to_one_hot(batch["mask"])
         weighted_targets = targets * self.weights
         total = -tf.reduce_sum(weighted_targets * tf.nn.log_softmax(logits))
@@ -114,7 +114,9 @@ class Segment(HeadedTask):
         return self.postprocess(self.estimate(batch))
 
     def estimate(self, batch: Batch) -> Batch:
-        logits = at_any_size(self._predict_with_tta, batch["image"], self.stride, training=False)
+        logits = run_with_padding(
+            self._predict_with_tta, batch["image"], self.stride, training=False
+        )
         # The ignore index may be one of the classes' indices, and must never be predicted.
         logits = logits - 1e9 * tf.one_hot(self.ignore_index, len(self.class_names))
         return {"probabilities": tf.nn.softmax(logits)}
@@ -168,9 +170,9 @@ class Segment(HeadedTask):
         }
 
     def build_metrics(self) -> list[Metric]:
-        return segmentation_metrics(self.schema)
+        return build_segmentation_metrics(self.schema)
 
-    def mistakes(self, scores: Scores) -> Mistakes:
+    def rank_mistakes(self, scores: Scores) -> Mistakes:
         """Rank the images by their wrong pixels, or with a background, by their worst class's IoU.
 
         An image's target and prediction are the pair of classes that the most wrong pixels have.
@@ -203,15 +205,17 @@ class Segment(HeadedTask):
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         image = to_picture(example["image"], self.schema)
-        mask_field = Mask("mask", self.schema.fields["mask"])
+        mask_field = MaskField("mask", self.schema.fields["mask"])
         masks = [output["mask"], example["mask"]]
-        overlays = [Image.fromarray(mask_field.over(np.asarray(image), mask)) for mask in masks]
+        overlays = [
+            Image.fromarray(mask_field.draw_overlay(np.asarray(image), mask)) for mask in masks
+        ]
 
-        panels = side_by_side([image, *overlays])
+        panels = join_side_by_side([image, *overlays])
         legend = build_mask_legend(masks, self.schema)
-        return Tile(with_legend(panels, legend), get_file_name(example))
+        return Tile(add_legend(panels, legend), get_file_name(example))
 
-    def overlays(self, examples: Sequence[tuple[Batch, Batch]]) -> dict[str, Image.Image]:
+    def draw_overlays(self, examples: Sequence[tuple[Batch, Batch]]) -> dict[str, Image.Image]:
         images = [to_picture(example["image"], self.schema) for example, _ in examples]
         masks = {
             "predicted": [output["mask"] for _, output in examples],
@@ -224,11 +228,11 @@ class Segment(HeadedTask):
         outputs = self.predict(batch)
         mask = outputs["mask"]
         if self.schema.raster:
-            mask = where_there(batch["images"], mask, self.ignore_index)
+            mask = ignore_missing_pixels(batch["images"], mask, self.ignore_index)
         return outputs | {"mask": tf.cast(mask, tf.uint8)}
 
-    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
-        return {"mask": tf.cast(super().predict_through(serve, batch)["mask"], tf.int32)}
+    def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
+        return {"mask": tf.cast(super().predict_with_export(serve, batch)["mask"], tf.int32)}
 
     def _predict_with_tta(self, images: tf.Tensor, training: bool) -> tf.Tensor:
         """Return the logits, averaged over `tta`'s views of images already padded to the stride."""

@@ -42,7 +42,7 @@ def write_embeddings_page(
     num_neighbours = min(NUM_NEIGHBOURS, len(unit_vectors) - 1)
     neighbours = np.argsort(-similarity, kind="stable")[:, :num_neighbours]
 
-    cells = _cells(unit_vectors)
+    cells = _assign_grid_cells(unit_vectors)
     cards = [
         {
             "name": image.name,
@@ -67,7 +67,7 @@ def _compute_grid_size(num_images: int) -> int:
     return math.ceil(math.sqrt(CELLS_PER_IMAGE * num_images))
 
 
-def _cells(unit_vectors: np.ndarray) -> np.ndarray:
+def _assign_grid_cells(unit_vectors: np.ndarray) -> np.ndarray:
     """Return each image's (row, column) on the map, given embeddings of [images, features].
 
     t-SNE places the images. Each then takes a grid cell of its own, so that none hides another.

@@ -19,10 +19,10 @@ MAX_FILTER_CLASSES = 2000
 MAX_PICTURE_SIZE = (600, 200)  # width, height
 
 
-class Row(NamedTuple):
+class MistakeRow(NamedTuple):
     """One example's row in mistakes.csv, with the classes that the model confused on it."""
 
-    number: int  # the example's index in its split
+    example_index: int  # the example's index in its split
     path: str
     ground_truth: str
     prediction: str
@@ -35,7 +35,7 @@ class Row(NamedTuple):
         return self[: len(MISTAKES_COLUMNS)]
 
 
-def write_mistakes_table(folder: Path, rows: Sequence[Row]) -> None:
+def write_mistakes_table(folder: Path, rows: Sequence[MistakeRow]) -> None:
     """Write the rows to mistakes.csv in the folder."""
     write_csv(folder / MISTAKES_FILE, [MISTAKES_COLUMNS, *(row.cells for row in rows)])
 
@@ -43,9 +43,9 @@ def write_mistakes_table(folder: Path, rows: Sequence[Row]) -> None:
 def write_mistakes_page(
     folder: Path,
     heading: Mapping[str, object],
-    wrong_rows: Sequence[Row],
+    wrong_rows: Sequence[MistakeRow],
     confused_pairs: Sequence[tuple[tuple[str, str], int]],
-    pictures: Iterable[tuple[Row, Tile]],
+    pictures: Iterable[tuple[MistakeRow, Tile]],
 ) -> None:
     """Write mistakes.html, which has a card for each picture and a filter by class.
 
@@ -62,7 +62,7 @@ def write_mistakes_page(
     filter_ids: dict[object, int] = {
         class_or_pair: index for index, (class_or_pair, _) in enumerate([*classes, *confused_pairs])
     }
-    ranks = {row.number: rank for rank, row in enumerate(wrong_rows, 1)}
+    ranks = {row.example_index: rank for rank, row in enumerate(wrong_rows, 1)}
 
     cards = {}
     total_bytes = 0
@@ -71,7 +71,7 @@ def write_mistakes_page(
         total_bytes += card_bytes
         if total_bytes > MAX_CARDS_BYTES:
             break
-        cards[ranks[row.number]] = card
+        cards[ranks[row.example_index]] = card
 
     write_page(
         folder / "mistakes.html",
@@ -85,7 +85,7 @@ def write_mistakes_page(
 
 
 def _make_card(
-    row: Row, tile: Tile, filter_ids: Mapping[object, int]
+    row: MistakeRow, tile: Tile, filter_ids: Mapping[object, int]
 ) -> tuple[dict[str, object], int]:
     """Return the template's values for one example, and about how many bytes they add to the page.
 
@@ -102,7 +102,7 @@ def _make_card(
     }
     card = {
         "row": row,
-        "index": row.number,
+        "index": row.example_index,
         "image": data_url,
         "size": picture.size,
         "filter_ids": sorted(matching_ids),

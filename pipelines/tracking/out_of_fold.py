@@ -13,7 +13,7 @@ import numpy as np
 from pipelines import metrics
 from pipelines.core import UserError
 from pipelines.io import storage
-from pipelines.io.spreadsheet import inert, write_csv
+from pipelines.io.spreadsheet import escape_cell, write_csv
 from pipelines.metrics.base import Scores
 from pipelines.tracking.ranking import RankingEntry, RunSummary
 
@@ -78,7 +78,7 @@ def _compute_pooled_metrics(entry: RankingEntry) -> dict[str, float]:
     folds = [run for run in entry.runs if _is_finished_fold(run)]
     scores_by_seed = defaultdict(list)
     for run in folds:
-        scores_by_seed[run.varied.get("seed")].append(run.folder.scores())
+        scores_by_seed[run.varied.get("seed")].append(run.folder.read_scores())
     if not folds or not all(all(fold_scores) for fold_scores in scores_by_seed.values()):
         return {}
 
@@ -87,7 +87,7 @@ def _compute_pooled_metrics(entry: RankingEntry) -> dict[str, float]:
     for fold_scores in scores_by_seed.values():
         scores = _concatenate_scores(fold_scores)
         count = {"examples": len(scores["index"])}
-        metrics_by_seed.append(count | metrics.recognized(scores, schema))
+        metrics_by_seed.append(count | metrics.compute_built_in_metrics(scores, schema))
     return {
         name: statistics.mean(values[name] for values in metrics_by_seed)
         for name in metrics_by_seed[0]
@@ -112,15 +112,17 @@ def _read_predictions(run: RunSummary) -> Iterator[dict[str, Any]]:
         return
     content = path.read_bytes()
     if not content.endswith(b"\n"):
-        raise storage.Damaged(path, "it is truncated; `pipelines evaluate` writes a new one")
+        raise storage.DamagedFileError(
+            path, "it is truncated; `pipelines evaluate` writes a new one"
+        )
 
     run_columns = {
         "settings": run.settings,
         "seed": run.varied.get("seed", ""),
         "fold": run.varied["dataset.fold"],
     }
-    scores = run.folder.scores()
-    escaped_paths = map(inert, scores.get("path", ()))
+    scores = run.folder.read_scores()
+    escaped_paths = map(escape_cell, scores.get("path", ()))
     id_by_path = dict(zip(escaped_paths, scores.get("id", ()), strict=False))
     for row in csv.DictReader(io.StringIO(content.decode(errors="replace"), newline="")):
         if id_by_path:
@@ -136,7 +138,7 @@ def _find_predictions_file(run: RunSummary) -> Path:
     """
     folder = run.folder.path
     best = run.results.get("best")
-    if run.folder.record()["format"] > 1 or not best or best["step"] == run.results["step"]:
+    if run.folder.read_record()["format"] > 1 or not best or best["step"] == run.results["step"]:
         return folder / "predictions.csv"
 
     path = folder / "evaluations/val-best/predictions.csv"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pipelines.core import UserError, log
 from pipelines.core.terminal import print_table
 from pipelines.io.spreadsheet import write_csv
-from pipelines.io.storage import Damaged
+from pipelines.io.storage import DamagedFileError
 from pipelines.tracking.run_folder import RunFolder, find_runs
 
 IGNORED_KEY_PREFIXES = ("resume", "logger", "hydra", "sweep")  # These do not affect the result.
@@ -135,7 +135,7 @@ def summarize_runs(folder: Path) -> list[RunSummary]:
     if not runs:
         raise UserError(f"{folder} {'holds no runs' if folder.is_dir() else 'does not exist'}.")
 
-    origins = [run.record()["origin"] for run in runs]
+    origins = [run.read_record()["origin"] for run in runs]
     settings_by_run = [_parse_overrides(origin["overrides"]) for origin in origins]
     all_keys = sorted({key for settings in settings_by_run for key in settings})
     varied_keys = [
@@ -208,8 +208,8 @@ def _is_readable(run: RunFolder) -> bool:
     One damaged run must not prevent the report on the others.
     """
     try:
-        run.record()
-    except Damaged as error:
+        run.read_record()
+    except DamagedFileError as error:
         log.warning("%s", error)
         return False
     return True

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from pipelines.core import log
-from pipelines.pictures.charts import drawn, set_title
+from pipelines.pictures.charts import render_figure, set_title
 from pipelines.tracking.mistakes_page import MISTAKES_FILE
 from pipelines.tracking.out_of_fold import build_pooled_table
 from pipelines.tracking.pages import to_data_url, write_page
@@ -99,7 +99,7 @@ def _plot_metric(metric: str, histories: list[list[dict[str, Any]]]) -> Image.Im
     set_title(axes, metric)
     axes.set_xlabel("step")
     axes.grid(alpha=0.3)
-    return drawn(figure)
+    return render_figure(figure)
 
 
 def _describe_runs(entries: list[RankingEntry]) -> list[dict[str, object]]:

@@ -39,7 +39,7 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def existing(cls, path: str | Path) -> "RunFolder":
+    def from_existing(cls, path: str | Path) -> "RunFolder":
         """Return the run folder at a path. Raise UserError if there is no run there."""
         run = cls(Path(path).expanduser().absolute())
         if not run.path.is_dir():
@@ -51,12 +51,12 @@ class RunFolder:
         return run
 
     @property
-    def config(self) -> Path:
+    def config_path(self) -> Path:
         """The path of the run's saved config."""
         return self.path / ".hydra" / "config.yaml"
 
     @property
-    def log(self) -> Path:
+    def log_path(self) -> Path:
         """The path of the run's text log."""
         return self.path / "train.log"
 
@@ -83,12 +83,12 @@ class RunFolder:
     @property
     def is_run(self) -> bool:
         """Whether the folder has both a run.json and a saved config."""
-        return (self.path / "run.json").exists() and self.config.exists()
+        return (self.path / "run.json").exists() and self.config_path.exists()
 
     @property
     def keeps_best(self) -> bool:
         """Whether the run saves a best checkpoint, chosen by its validation score."""
-        return bool(self.record().get("keeps_best", True))
+        return bool(self.read_record().get("keeps_best", True))
 
     @property
     def has_progress(self) -> bool:
@@ -107,7 +107,7 @@ class RunFolder:
         """Return the path of an init_from ancestor's examples. Generation 1 is the parent."""
         return self.path / f"parent-{generation}-examples.csv.gz"
 
-    def checkpoint(self, name: str) -> Path:
+    def get_checkpoint_path(self, name: str) -> Path:
         """Return the path of the checkpoint with this name, whether or not it exists."""
         return self.path / "checkpoints" / f"{name}.npz"
 
@@ -121,8 +121,8 @@ class RunFolder:
         if not self.keeps_best and name in (None, "best"):
             names = ["last"]
         for candidate in names:
-            if self.checkpoint(candidate).exists():
-                return self.checkpoint(candidate)
+            if self.get_checkpoint_path(candidate).exists():
+                return self.get_checkpoint_path(candidate)
         raise UserError(f"{self.path} has no {' or '.join(names)} checkpoint.")
 
     def check_safe_to_write(self) -> None:
@@ -138,7 +138,7 @@ class RunFolder:
     def lock(self) -> Iterator[None]:
         """Create the folder and hold its lock. Raise UserError if another process has the lock."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with storage.locked(self.path / ".lock", f"Another process is training in {self.path}."):
+        with storage.hold_lock(self.path / ".lock", f"Another process is training in {self.path}."):
             yield
 
     def read_results(self) -> dict[str, Any]:
@@ -148,7 +148,7 @@ class RunFolder:
         """
         try:
             return self._read_json("results.json", RESULTS_FORMAT)
-        except storage.Damaged:
+        except storage.DamagedFileError:
             # The checkpoint holds the same values, so resuming writes the file again.
             log.warning("%s is damaged. Resume the run to repair it.", self.path / "results.json")
             return {"status": "damaged"}
@@ -162,7 +162,7 @@ class RunFolder:
         """Change some values in results.json, and keep the rest."""
         self.write_results(self.read_results() | changes)
 
-    def record(self) -> dict[str, Any]:
+    def read_record(self) -> dict[str, Any]:
         """Return the contents of run.json, or {} if it is missing.
 
         The record says how the run was started, and has what is needed to use it without its data.
@@ -175,9 +175,9 @@ class RunFolder:
 
     def read_schema(self) -> Schema:
         """Return the schema that the run trained with. Raise UserError if it never trained."""
-        record = self.record()
+        record = self.read_record()
         if "schema" not in record:
-            raise UserError(f"{self.path} never started training. {self.log} may say why.")
+            raise UserError(f"{self.path} never started training. {self.log_path} may say why.")
         schema = record["schema"]
         if "kinds" in schema:
             schema["fields"] = _migrate_format_1_fields(schema)
@@ -197,7 +197,7 @@ class RunFolder:
     def append_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
         """Add one step's metrics to the end of metrics.jsonl."""
         line = json.dumps(_replace_non_finite({"step": step, **metrics}))
-        storage.append(self.metrics_path, f"{line}\n".encode())
+        storage.append_bytes(self.metrics_path, f"{line}\n".encode())
 
     def rewind(self, step: int) -> None:
         """Discard what was logged after a step, so that training can resume from that step.
@@ -214,8 +214,8 @@ class RunFolder:
             else:
                 discarded_lines.append(line)
         if discarded_lines:
-            storage.append(self.path / "metrics.discarded.jsonl", b"".join(discarded_lines))
-        with storage.atomic_file(self.metrics_path) as file:
+            storage.append_bytes(self.path / "metrics.discarded.jsonl", b"".join(discarded_lines))
+        with storage.open_atomic_file(self.metrics_path) as file:
             file.writelines(kept_lines)
 
         for _, picture_step, path in self._list_pictures():
@@ -226,7 +226,7 @@ class RunFolder:
 
     def write_picture(self, name: str, step: int, picture: Image.Image) -> None:
         """Save a picture as images/NAME-STEP.png."""
-        with storage.atomic_file(self.path / "images" / f"{name}-{step:07d}.png") as file:
+        with storage.open_atomic_file(self.path / "images" / f"{name}-{step:07d}.png") as file:
             picture.save(file, "PNG", compress_level=3)
 
     def find_latest_pictures(self) -> dict[str, Path]:
@@ -253,10 +253,10 @@ class RunFolder:
             name: values for name, values in scores.items() if name not in text_columns
         }
         encoded_text = np.frombuffer(json.dumps(text_columns).encode(), np.uint8)
-        with storage.atomic_file(self.path / SCORES_FILE) as file:
+        with storage.open_atomic_file(self.path / SCORES_FILE) as file:
             np.savez(file, text=encoded_text, **arrays)
 
-    def scores(self) -> dict[str, np.ndarray]:
+    def read_scores(self) -> dict[str, np.ndarray]:
         """Return each validation example's scores from scores.npz, or {} if it is missing.
 
         A run has the file only once it has finished, and only if it is a fold or tunes on them.
@@ -269,7 +269,7 @@ class RunFolder:
                 arrays = dict(archive)
             text_columns = json.loads(arrays.pop("text").tobytes())
         except Exception as error:  # NumPy and zipfile raise many types on damaged files.
-            raise storage.Damaged(path, error) from error
+            raise storage.DamagedFileError(path, error) from error
         return arrays | {name: np.array(values, object) for name, values in text_columns.items()}
 
     def _read_metric_lines(self) -> list[tuple[bytes, dict[str, Any] | None]]:

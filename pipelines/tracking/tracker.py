@@ -6,7 +6,7 @@ from PIL import Image
 
 from pipelines.core import log
 from pipelines.tracking.logger import Logger, Pictures, RunInfo
-from pipelines.tracking.mistakes_page import MISTAKES_COLUMNS, Row, write_mistakes_table
+from pipelines.tracking.mistakes_page import MISTAKES_COLUMNS, MistakeRow, write_mistakes_table
 from pipelines.tracking.run_folder import RunFolder
 
 
@@ -32,16 +32,16 @@ class Tracker:
                 self.run.write_picture(name, step, picture)
         self._call_logger(lambda logger: logger.log(step, metrics, pictures))
 
-    def log_mistakes(self, rows: Sequence[Row], pictures: Mapping[int, Image.Image]) -> None:
+    def log_mistakes(self, rows: Sequence[MistakeRow], pictures: Mapping[int, Image.Image]) -> None:
         """Write mistakes.csv, and pass the rows that have a picture to the logger.
 
         `pictures` shows the worst few examples, and is keyed by the example's index.
         """
         write_mistakes_table(self.run.path, rows)
         worst_rows = [
-            dict(zip(MISTAKES_COLUMNS, row.cells, strict=True), picture=pictures[row.number])
+            dict(zip(MISTAKES_COLUMNS, row.cells, strict=True), picture=pictures[row.example_index])
             for row in rows
-            if row.number in pictures
+            if row.example_index in pictures
         ]
         if worst_rows:
             self._call_logger(lambda logger: logger.log_mistakes(worst_rows))

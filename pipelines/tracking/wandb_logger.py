@@ -260,7 +260,7 @@ def _build_model_artifact(run_id: str, folder: RunFolder) -> Any:
     artifact = wandb.Artifact(f"model-{run_id}", type="model")
     paths = [
         folder.find_checkpoint(None),
-        folder.config,
+        folder.config_path,
         folder.path / "run.json",
         folder.examples_path,
         *folder.assets_dir.glob("*"),

@@ -75,7 +75,7 @@ def save_workspace(workspace: workspaces.Workspace, entity: str | None) -> str:
 
 def _build_parallel_coordinates(runs: list[RunSummary]) -> list[panels.ParallelCoordinatesPlot]:
     """Return a plot of the swept settings against each objective, or none if nothing was swept."""
-    config_groups = runs[0].folder.record()["origin"]["choices"]
+    config_groups = runs[0].folder.read_record()["origin"]["choices"]
     swept_keys = dict.fromkeys(key for run in runs for key in run.varied)
     if not swept_keys:
         return []

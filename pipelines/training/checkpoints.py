@@ -22,7 +22,7 @@ from pipelines.core import UserError, log
 from pipelines.io import storage
 from pipelines.tasks import Task
 from pipelines.tracking.run_folder import RunFolder
-from pipelines.training.learner import Learner, by_name
+from pipelines.training.learner import Learner, index_by_name
 
 FORMAT = 3
 
@@ -44,7 +44,7 @@ class TrainerState:
     skipped: list[str] = field(default_factory=list)  # the bad examples that were skipped
     repaired: list[str] = field(default_factory=list)  # the examples that were repaired
 
-    def results(self) -> dict[str, Any]:
+    def to_results(self) -> dict[str, Any]:
         """Return the part of this state that goes into results.json."""
         return {
             "step": self.step,
@@ -90,11 +90,11 @@ class CheckpointWriter:
 
         For `last`, also keep the old file as `previous`, and update results.json.
         """
-        backup = self.run.checkpoint("previous") if name == "last" else None
-        with storage.atomic_file(self.run.checkpoint(name), backup) as file:
+        backup = self.run.get_checkpoint_path("previous") if name == "last" else None
+        with storage.open_atomic_file(self.run.get_checkpoint_path(name), backup) as file:
             np.savez(file, state=json.dumps({"format": FORMAT, **asdict(state)}), **arrays)
         if name == "last":
-            self.run.update_results(**state.results())
+            self.run.update_results(**state.to_results())
 
 
 class Checkpoint:
@@ -112,7 +112,7 @@ class Checkpoint:
                     self.arrays = dict(archive)
                 state = json.loads(str(self.arrays.pop("state")))
             except Exception as error:  # NumPy and zipfile raise many types for damaged files.
-                raise storage.Damaged(path, error) from error
+                raise storage.DamagedFileError(path, error) from error
 
         self.format = state.pop("format")
         storage.require_format(path, self.format, FORMAT)
@@ -130,7 +130,7 @@ class Checkpoint:
             return {position: arrays[position] for position in sorted(arrays, key=int)}
         return arrays
 
-    def evaluated_weights(self, network_name: str) -> dict[str, np.ndarray]:
+    def get_evaluation_weights(self, network_name: str) -> dict[str, np.ndarray]:
         """Return a network's weights for evaluation: their moving average, if the run kept one."""
         average = self.get_arrays(network_name, "average")
         if average:
@@ -175,7 +175,7 @@ class Checkpoint:
         raise UserError(f"{self.path} does not fit the model: {difference}.")
 
 
-def newest_sound(run: RunFolder, tidy: bool) -> Checkpoint:
+def load_newest_valid_checkpoint(run: RunFolder, repair: bool) -> Checkpoint:
     """Return the run's valid checkpoint with the highest step, or raise a UserError if it has none.
 
     With `repair`, also fix the folder: damaged files are set aside, and this checkpoint
@@ -184,10 +184,10 @@ def newest_sound(run: RunFolder, tidy: bool) -> Checkpoint:
     newest = None
     damaged_paths = []
     for name in ("last", "previous", "best"):
-        path = run.checkpoint(name)
+        path = run.get_checkpoint_path(name)
         try:
             checkpoint = Checkpoint(path)
-        except storage.Damaged:
+        except storage.DamagedFileError:
             log.warning("%s is damaged.", path)
             damaged_paths.append(path)
             continue
@@ -202,7 +202,7 @@ def newest_sound(run: RunFolder, tidy: bool) -> Checkpoint:
             "Put one back in checkpoints/, or start again in another folder."
         )
     log.info("Resuming at step %d, from %s.", newest.state.step, newest.path.name)
-    if tidy:
+    if repair:
         _repair_checkpoints(run, newest, damaged_paths)
     return newest
 
@@ -215,11 +215,11 @@ def _repair_checkpoints(run: RunFolder, newest: Checkpoint, damaged_paths: list[
     for path in damaged_paths:
         path.replace(path.with_suffix(".npz.damaged"))
     if newest.path.stem != "last":
-        storage.copy(newest.path, run.checkpoint("last"))
+        storage.copy_file(newest.path, run.get_checkpoint_path("last"))
 
     is_best = newest.state.best and newest.state.best["step"] == newest.state.step
-    if is_best and run.keeps_best and not run.checkpoint("best").exists():
-        storage.copy(newest.path, run.checkpoint("best"))
+    if is_best and run.keeps_best and not run.get_checkpoint_path("best").exists():
+        storage.copy_file(newest.path, run.get_checkpoint_path("best"))
 
 
 def warm_start(task: Task, checkpoint: Checkpoint, same_classes: bool) -> None:
@@ -228,13 +228,15 @@ def warm_start(task: Task, checkpoint: Checkpoint, same_classes: bool) -> None:
     The task decides for each variable whether to take the saved value, and may keep a new head.
     """
     for network_name, network in task.networks.items():
-        variables = by_name(network.weights)
-        saved = checkpoint.evaluated_weights(network_name)
+        variables = index_by_name(network.weights)
+        saved = checkpoint.get_evaluation_weights(network_name)
         if not saved and network is not task.network:
             log.info("init_from: that run has no %s, so it is trained from scratch.", network_name)
             continue
 
         values = dict(checkpoint.match_arrays(variables, saved))
         for name, variable in variables.items():
-            values[name] = task.warm_start_value(name, variable.numpy(), values[name], same_classes)
+            values[name] = task.choose_warm_start_value(
+                name, variable.numpy(), values[name], same_classes
+            )
         checkpoint.assign(variables, values)

@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.core import Batch
-from pipelines.core.workers import Workers
+from pipelines.core.workers import ClusterConfig
 
 T = TypeVar("T")
 
@@ -25,8 +25,8 @@ class Cluster:
     """A tf.distribute strategy, and this process's position among the workers."""
 
     strategy: tf.distribute.Strategy
-    worker: int = 0  # this worker's index, which is 0 for the chief
-    workers: int = 1  # how many workers there are
+    worker_index: int = 0  # this worker's index, which is 0 for the chief
+    worker_count: int = 1  # how many workers there are
 
     @classmethod
     @functools.cache
@@ -37,8 +37,10 @@ class Cluster:
         collective keys. A multi-worker cluster must be joined before TensorFlow runs anything.
         """
         if strategy_name == "multi_worker":
-            workers = Workers.from_environment()
-            return cls(_create_multi_worker_strategy(workers), workers.rank, len(workers.trainers))
+            workers = ClusterConfig.from_environment()
+            return cls(
+                _create_multi_worker_strategy(workers), workers.rank, len(workers.trainer_addresses)
+            )
 
         devices = tf.config.list_logical_devices("GPU")
         if not devices:
@@ -78,7 +80,7 @@ class Cluster:
 
     def gather(self, value: T) -> list[T]:
         """Return every worker's picklable value, in worker order. All workers must call this."""
-        if self.workers == 1:
+        if self.worker_count == 1:
             return [value]
 
         def concatenate_across_replicas(array: np.ndarray) -> np.ndarray:
@@ -95,7 +97,7 @@ class Cluster:
         return [pickle.loads(part.tobytes()) for part in payloads[:: len(self.devices)]]
 
 
-def _create_multi_worker_strategy(workers: Workers) -> tf.distribute.Strategy:
+def _create_multi_worker_strategy(workers: ClusterConfig) -> tf.distribute.Strategy:
     """Connect to the other workers, and return the strategy that trains across all of them."""
     gpu_count = len(tf.config.list_physical_devices("GPU"))
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(

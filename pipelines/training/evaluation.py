@@ -11,14 +11,14 @@ import tensorflow as tf
 from PIL import Image
 
 from pipelines.core import Batch, Kind, UserError
-from pipelines.core.arrays import spread_order
+from pipelines.core.arrays import make_spread_order
 from pipelines.core.settings import TrainerSettings
 from pipelines.core.terminal import Progress
-from pipelines.data.examples import BOX
+from pipelines.data.examples import REAL_BOX
 from pipelines.loading.pipeline import Pipeline
-from pipelines.metrics.base import Metric, Scores, computed
-from pipelines.pictures.examples import examples_of
-from pipelines.pictures.grid import Tile, grid
+from pipelines.metrics.base import Metric, Scores, compute_metrics
+from pipelines.pictures.examples import unbatch
+from pipelines.pictures.grid import Tile, draw_grid
 from pipelines.tasks.base import PredictFn, Task
 from pipelines.training import placement
 from pipelines.training.cluster import Cluster
@@ -37,7 +37,9 @@ class Evaluation:
     task: Task
     split: str
     scores: Scores  # in the order of the examples
-    shown: list[tuple[Batch, Batch]]  # examples from all over the split, each with its output
+    shown_examples: list[
+        tuple[Batch, Batch]
+    ]  # examples from all over the split, each with its output
     summary: dict[str, float]  # the metrics, without the split's name
 
     @property
@@ -48,16 +50,20 @@ class Evaluation:
             for name, value in self.summary.items()
         }
 
-    def pictures(self) -> dict[str, Image.Image]:
+    def draw_pictures(self) -> dict[str, Image.Image]:
         """Draw the task's grid of predictions, its charts and its overlays, by name.
 
         Nothing is drawn if no examples were kept for showing.
         """
-        if not self.shown:
+        if not self.shown_examples:
             return {}
-        tiles = [self.task.picture(example, output) for example, output in self.shown]
-        predictions = {self.task.picture_name: grid(tiles, self.task.picture_title)}
-        return predictions | self.task.charts(self.scores) | self.task.overlays(self.shown)
+        tiles = [self.task.picture(example, output) for example, output in self.shown_examples]
+        predictions = {self.task.picture_name: draw_grid(tiles, self.task.picture_title)}
+        return (
+            predictions
+            | self.task.draw_charts(self.scores)
+            | self.task.draw_overlays(self.shown_examples)
+        )
 
 
 @dataclass
@@ -91,9 +97,11 @@ class Evaluator:
     views: Mapping[str, Pipeline] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.batches = self._load_batches(shard=(self.cluster.worker, self.cluster.workers))
+        self.batches = self._load_batches(
+            shard=(self.cluster.worker_index, self.cluster.worker_count)
+        )
         # In these cases, each image is evaluated at its own size, without the batch's padding.
-        self.crops_padding = self.task.is_dense or self.pipeline.data.frame_of(self.split) is None
+        self.crops_padding = self.task.is_dense or self.pipeline.data.get_frame(self.split) is None
 
         xla = False
         if not self.crops_padding:
@@ -103,7 +111,7 @@ class Evaluator:
 
     def use_cached_features(self, feature_cache: FeatureCache) -> None:
         """From now on, take the features from this cache instead of running the backbone."""
-        features_spec = tf.TensorSpec(feature_cache.task.top.input_shape)
+        features_spec = tf.TensorSpec(feature_cache.task.head_model.input_shape)
         specs = self._image_scorer.specs | {"features": features_spec}
         scorer = replace(self._image_scorer, specs=specs)
 
@@ -113,22 +121,22 @@ class Evaluator:
 
         self._scorer = score_with_features
 
-    def run(self, pictures: int = 0) -> Evaluation:
+    def run(self, picture_count: int = 0) -> Evaluation:
         """Evaluate the whole split, and keep `picture_count` examples for drawing."""
-        return self._evaluate(self._scorer, pictures)
+        return self._evaluate(self._scorer, picture_count)
 
-    def metrics_of(self, predict: PredictFn) -> dict[str, float]:
+    def evaluate_with(self, predict: PredictFn) -> dict[str, float]:
         """Evaluate the split with another function as the task's `predict`, and return the metrics.
 
         The metrics' names do not have the split as a prefix.
         """
         return self._evaluate(self._build_scorer(predict), picture_count=0).summary
 
-    def baselines(self) -> dict[str, float]:
+    def evaluate_baselines(self) -> dict[str, float]:
         """Evaluate the task's baselines, and return their overall metrics as `baseline/...`."""
         metrics = {}
         for prefix, predict in self.task.baselines().items():
-            for name, value in self.metrics_of(predict).items():
+            for name, value in self.evaluate_with(predict).items():
                 if "/" not in name:
                     metrics[f"baseline/{prefix}{name}"] = value
         return metrics
@@ -158,7 +166,7 @@ class Evaluator:
         for batch in self._remove_padding(self._load_batches(only=indices)):
             outputs = self._scorer(batch)["outputs"]
             # The outputs may have padding rows after the batch's last example.
-            for example, output in zip(examples_of(batch), examples_of(outputs), strict=False):
+            for example, output in zip(unbatch(batch), unbatch(outputs), strict=False):
                 yield int(example["index"]), self.task.picture(example, output)
 
     def _load_batches(self, **selection: Any) -> tf.data.Dataset:
@@ -180,14 +188,14 @@ class Evaluator:
     def _build_scorer(self, predict: PredictFn, xla: bool = False) -> Scorer:
         """Return a Scorer that runs `predict` on this split's batches."""
         pipeline = self.pipeline
-        specs = pipeline.schema.without_text(self.batches.element_spec)
+        specs = pipeline.schema.drop_text_fields(self.batches.element_spec)
         if self.crops_padding:
             batch_size = None
-            for name in pipeline.schema.images:
+            for name in pipeline.schema.image_names:
                 channels = specs[name].shape[-1]
                 specs[name] = tf.TensorSpec([None, None, None, channels], specs[name].dtype)
         else:
-            batch_size = min(pipeline.size_of(self.split), pipeline.count(self.split))
+            batch_size = min(pipeline.get_batch_size(self.split), pipeline.count(self.split))
         return Scorer(self.task, predict, self.cluster, self.settings, specs, batch_size, xla)
 
     def _remove_padding(self, batches: tf.data.Dataset) -> Iterator[Batch]:
@@ -200,7 +208,7 @@ class Evaluator:
             return
 
         for batch in batches.as_numpy_iterator():
-            content_boxes = batch[BOX].astype(int).tolist()
+            content_boxes = batch[REAL_BOX].astype(int).tolist()
             runs = groupby(range(len(content_boxes)), key=content_boxes.__getitem__)
             for box, positions in runs:
                 rows = np.array(list(positions))
@@ -216,7 +224,7 @@ class Evaluator:
         """
         schema = self.pipeline.schema
         cropped = {name: values[rows] for name, values in batch.items()}
-        for name in schema.images:
+        for name in schema.image_names:
             top, left, bottom, right = np.multiply(box, schema.fields[name].scale)
             cropped[name] = cropped[name][:, top:bottom, left:right]
         return {name: tf.constant(values) for name, values in cropped.items()}
@@ -237,10 +245,10 @@ class Evaluator:
         data = self.pipeline.data
         table_rows = data.splits[self.split][scores["index"]]
         if self._needs_all_scores:
-            scores = self.task.decided(scores, data.groups[table_rows])
+            scores = self.task.add_whole_split_scores(scores, data.groups[table_rows])
             summary = self.task.summarize(scores)
         else:
-            summary = computed(metrics, combined.metric_states)
+            summary = compute_metrics(metrics, combined.metric_states)
 
         if data.dataset.folds:
             # The scores of the different folds are later joined by these columns.
@@ -256,7 +264,10 @@ class Evaluator:
         If it does not, its metrics are accumulated batch by batch.
         """
         task_class = type(self.task)
-        return task_class.summarize is not Task.summarize or task_class.decided is not Task.decided
+        return (
+            task_class.summarize is not Task.summarize
+            or task_class.add_whole_split_scores is not Task.add_whole_split_scores
+        )
 
     def _rank_examples_to_show(self) -> np.ndarray:
         """Return the examples' indices, ordered so that the first ones cover the whole split.
@@ -264,10 +275,10 @@ class Evaluator:
         Examples whose mask has only background come last.
         """
         data = self.pipeline.data
-        order = spread_order(self.pipeline.count(self.split))
+        order = make_spread_order(self.pipeline.count(self.split))
         class_count = len(data.schema.pixel_counts)
-        foreground = [index for index in range(class_count) if index != data.schema.background]
-        has_foreground = data.has_any(self.split, foreground)
+        foreground = [index for index in range(class_count) if index != data.schema.background_id]
+        has_foreground = data.has_any_class(self.split, foreground)
         return order[np.argsort(~has_foreground[order], kind="stable")]
 
     def _evaluate_shard(
@@ -283,7 +294,7 @@ class Evaluator:
             shard.batch_scores.append(scores)
 
         for inputs, outputs in shown_batches:
-            shard.shown_examples.extend(zip(examples_of(inputs), examples_of(outputs), strict=True))
+            shard.shown_examples.extend(zip(unbatch(inputs), unbatch(outputs), strict=True))
         return shard
 
     def _gather(self, shard: PartialEvaluation) -> PartialEvaluation:
@@ -328,13 +339,13 @@ class Evaluator:
                     yield from _read_scores(pending)
                     pending = []
                     pending_bytes = 0
-                progress.advance(len(identifiers["index"]) * self.cluster.workers)
+                progress.advance(len(identifiers["index"]) * self.cluster.worker_count)
         yield from _read_scores(pending)
 
     def _read_identifiers(self, batch: Batch) -> Scores:
         """Return a batch's `index` and its decoded text fields, which need no device."""
         identifiers = {"index": batch["index"].numpy()}
-        for name in self.pipeline.schema.named(Kind.TEXT):
+        for name in self.pipeline.schema.get_field_names(Kind.TEXT):
             identifiers[name] = np.array([text.decode() for text in batch[name].numpy()], object)
         return identifiers
 

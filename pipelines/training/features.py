@@ -13,10 +13,10 @@ from xxhash import xxh3_128_digest
 
 from pipelines.core import Batch, runtime
 from pipelines.core.terminal import Progress
-from pipelines.loading.exit_gate import exit_gate
+from pipelines.loading.exit_gate import get_exit_gate
 from pipelines.loading.pipeline import ENDLESS, Pipeline
 from pipelines.loading.sampler import Sampler
-from pipelines.models.cpu_convolutions import quick_shapes
+from pipelines.models.cpu_convolutions import use_fast_cpu_convolutions
 from pipelines.tasks.headed import PooledTask
 from pipelines.training.cluster import Cluster
 from pipelines.training.scoring import use_float32
@@ -57,7 +57,7 @@ class FeatureCache:
         for start in range(0, len(new_rows), size):
             rows = new_rows[start : start + size]
             padded_rows = np.resize(rows, size)  # A short batch is filled by repeating its rows.
-            with runtime.deterministic(self.is_deterministic):
+            with runtime.use_deterministic_ops(self.is_deterministic):
                 batch_features = self._backbone_function(tf.constant(pixels[padded_rows])).numpy()
             for row, features in zip(rows, batch_features, strict=False):
                 self._features_by_hash[hashes[row]] = features
@@ -71,16 +71,16 @@ class FeatureCache:
         """
         features, other_fields = self._cached_views
         example_count = self.pipeline.count("train")
-        sampler = self.pipeline.sampler("train")
+        sampler = self.pipeline.build_sampler("train")
         batch_size = self.pipeline.batch_size
         worker_index, worker_count = shard
         shard_size = batch_size // worker_count
-        gate = exit_gate()
+        gate = get_exit_gate()
 
         def read_arrays(first_position: int) -> list[np.ndarray]:
             epochs = (first_position + np.arange(shard_size)) // example_count
             views = epochs % self.task.cached_views
-            rows = self._cache_rows[views, sampler.indices(int(first_position), shard_size)]
+            rows = self._cache_rows[views, sampler.get_indices(int(first_position), shard_size)]
             batch_features = np.stack([features[row] for row in rows])
             return [batch_features, *(values[rows] for values in other_fields.values())]
 
@@ -105,7 +105,9 @@ class FeatureCache:
         The order is shuffled, so that mixing augmentations combine different classes.
         """
         count = self.pipeline.count("train")
-        return Sampler(count, self.pipeline.seed, True).indices(0, count * self.task.cached_views)
+        return Sampler(count, self.pipeline.seed, True).get_indices(
+            0, count * self.task.cached_views
+        )
 
     @cached_property
     def _cache_rows(self) -> np.ndarray:
@@ -124,13 +126,13 @@ class FeatureCache:
         field_batches = []
         with Progress("Computing features", len(self._example_order)) as progress:
             for batch in self.pipeline.batches("train", epochs=1, only=self._example_order):
-                fields = self.pipeline.schema.without_text(batch)
+                fields = self.pipeline.schema.drop_text_fields(batch)
                 images = fields.pop("image")
                 field_batches.append(fields)
                 features += self.compute_features(images)
                 progress.advance(len(images))
 
-        self.task.standardize(np.stack(features[: self.pipeline.count("train")]))
+        self.task.fit_standardization(np.stack(features[: self.pipeline.count("train")]))
         other_fields = {
             name: np.concatenate([fields[name] for fields in field_batches])
             for name in field_batches[0]
@@ -139,5 +141,5 @@ class FeatureCache:
 
     def _run_backbone(self, images: tf.Tensor) -> tf.Tensor:
         """Return the backbone's pooled features, computed in float32 and in inference mode."""
-        with use_float32(self.task), quick_shapes(not self.cluster.has_gpu):
+        with use_float32(self.task), use_fast_cpu_convolutions(not self.cluster.has_gpu):
             return self.task.backbone(images, training=False)["pooled"]

@@ -13,7 +13,7 @@ class Intervals:
 
     def __init__(self, settings: TrainerSettings, steps_per_epoch: int, has_gpu: bool) -> None:
         # These are counted in steps.
-        self.total = settings.max_steps or settings.epochs * steps_per_epoch
+        self.total_steps = settings.max_steps or settings.epochs * steps_per_epoch
         self.log_every = settings.log_every
         self.evaluate_every = settings.evaluate_every or steps_per_epoch
         self.save_every = settings.checkpoint_every or self.evaluate_every
@@ -21,23 +21,23 @@ class Intervals:
         self.steps_per_call = settings.steps_per_call or default_steps_per_call
 
         # This one is counted in evaluations.
-        evaluation_count = self.total / self.evaluate_every
+        evaluation_count = self.total_steps / self.evaluate_every
         self.draw_every = settings.pictures_every or math.ceil(evaluation_count / DRAWINGS_PER_RUN)
 
     def count_next_steps(self, step: int) -> int:
         """Return how many steps the next call runs. It never passes a step where a job is due."""
         periods = (self.log_every, self.evaluate_every, self.save_every)
         steps_until_due = min(period - step % period for period in periods)
-        return min(self.steps_per_call, self.total - step, steps_until_due)
+        return min(self.steps_per_call, self.total_steps - step, steps_until_due)
 
     def should_evaluate(self, step: int) -> bool:
-        return step % self.evaluate_every == 0 or step == self.total
+        return step % self.evaluate_every == 0 or step == self.total_steps
 
     def should_log(self, step: int) -> bool:
         return step % self.log_every == 0 or self.should_evaluate(step)
 
     def should_save(self, step: int) -> bool:
-        return step % self.save_every == 0 or step == self.total
+        return step % self.save_every == 0 or step == self.total_steps
 
     def should_draw(self, evaluation_number: int) -> bool:
         """Return whether to draw pictures at an evaluation, counted from 1.

@@ -55,10 +55,10 @@ class Learner:
 
     def collect_variables(self) -> dict[str, dict[str, tf.Variable]]:
         """Return what a checkpoint holds: `weights`, `average` and `optimizer`, each by name."""
-        weights = by_name(self.network.weights)
+        weights = index_by_name(self.network.weights)
         # A variable's path would include the optimizer's name, whose number depends on how many
         # optimizers the process has built.
-        optimizer_state = by_name(self.optimizer.variables, lambda variable: variable.name)
+        optimizer_state = index_by_name(self.optimizer.variables, lambda variable: variable.name)
         average = dict(zip(weights, self.average, strict=False))
         return {"weights": weights, "average": average, "optimizer": optimizer_state}
 
@@ -117,7 +117,7 @@ class Learner:
                 weight.assign(original)
 
 
-def by_name(
+def index_by_name(
     variables: Sequence[keras.Variable],
     get_name: Callable[[Any], str] = lambda variable: variable.path,
 ) -> dict[str, tf.Variable]:

@@ -25,7 +25,7 @@ class Schedule:
     warmup: Fraction = 0.15
     final: Probability = 0.0
 
-    def share(self, step: tf.Tensor, steps: int) -> tf.Tensor:
+    def compute_fraction(self, step: tf.Tensor, steps: int) -> tf.Tensor:
         """Return the learning rate at a step as a fraction of the peak, in a run of this length."""
         warmup_steps = int(self.warmup * steps)
         # Keras's own warm-up would waste the first step at a rate of 0.
@@ -47,7 +47,7 @@ class LearningRate(LearningRateSchedule):
     steps: int
 
     def __call__(self, step: tf.Tensor) -> tf.Tensor:
-        return self.peak * self.schedule.share(tf.cast(step, tf.float32), self.steps)
+        return self.peak * self.schedule.compute_fraction(tf.cast(step, tf.float32), self.steps)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,7 +21,7 @@ OUT_OF_MEMORY_PATTERN = re.compile(
 MAX_FLOAT16_INPUT = 2048  # float16 ends at 65,504, and a layer's sums are larger than its inputs.
 
 
-def quickest_precision(cluster: Cluster) -> Precision:
+def choose_fastest_precision(cluster: Cluster) -> Precision:
     """Return the fastest precision that every GPU of every worker supports.
 
     Tensor cores came with compute capability 7, and support bfloat16 from 8. All workers must
@@ -97,31 +97,31 @@ def build_device_stage(pipeline: Pipeline, cluster: Cluster) -> DeviceStage | No
     This follows loader.augment_on, and logs what will run on the device.
     """
     setting = pipeline.settings.augment_on
-    transforms = pipeline.augmented
+    transforms = pipeline.train_chain
     if setting == "host":
         return None
     if setting == "auto" and not (cluster.has_gpu and _has_fixed_size(pipeline)):
         return None
 
     replica_batch_size = pipeline.batch_size // cluster.replica_count
-    if len(cluster.devices) > 1 and replica_batch_size % transforms.group:
+    if len(cluster.devices) > 1 and replica_batch_size % transforms.group_size:
         log.warning(
             "Augmenting on the host: mixing needs whole groups of two or four examples on each "
             "device."
         )
         return None
 
-    stage = DeviceStage(transforms, pipeline.reader("train"), pipeline.settings.keep_on_device)
-    if stage.kept:
+    stage = DeviceStage(transforms, pipeline.get_reader("train"), pipeline.settings.keep_on_device)
+    if stage.device_set:
         log.info("Augmenting on the device, which holds the training set.")
     else:
         log.info("Augmenting on the device.")
-    if stage.on_host.steps:
-        names = ", ".join(stage.on_host.steps)
+    if stage.host_chain.steps:
+        names = ", ".join(stage.host_chain.steps)
         log.info("Your own transforms, and those before them, still run on the host: %s.", names)
     return stage
 
 
 def _has_fixed_size(pipeline: Pipeline) -> bool:
     """Return whether all training batches have the same height and width."""
-    return pipeline.augmented.schema.size is not None
+    return pipeline.train_chain.schema.size is not None

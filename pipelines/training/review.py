@@ -8,22 +8,22 @@ from dataclasses import replace
 import numpy as np
 
 from pipelines.metrics.base import Scores
-from pipelines.pictures.grid import BAD, Tile
+from pipelines.pictures.grid import WRONG_COLOUR, Tile
 from pipelines.tasks import Task
-from pipelines.tasks.mistakes import Mistakes, Pair
-from pipelines.tracking.mistakes_page import Row
+from pipelines.tasks.mistakes import ConfusedPair, Mistakes
+from pipelines.tracking.mistakes_page import MistakeRow
 from pipelines.training.evaluation import Evaluator
 
 WORST_SHOWN_FIRST = 200  # This many of the worst examples come first, whatever their class.
 MAX_CONFUSED_PAIRS = 20
 
 
-def review_of(evaluator: Evaluator, scores: Scores) -> "Review | None":
+def build_review(evaluator: Evaluator, scores: Scores) -> "Review | None":
     """Rank the scored examples by their mistakes. Return None for a task with no ground truth."""
     try:
-        mistakes = evaluator.task.mistakes(scores)
+        mistakes = evaluator.task.rank_mistakes(scores)
     except KeyError:  # A user's subclass may have different scores from its parent.
-        mistakes = Task.mistakes(evaluator.task, scores)
+        mistakes = Task.rank_mistakes(evaluator.task, scores)
     return Review(evaluator, scores, mistakes) if mistakes else None
 
 
@@ -32,28 +32,30 @@ class Review:
 
     def __init__(self, evaluator: Evaluator, scores: Scores, mistakes: Mistakes) -> None:
         self.evaluator = evaluator
-        self.meaning = mistakes.meaning  # what the rows' score measures
+        self.meaning = mistakes.score_description  # what the rows' score measures
         self.rows = _build_rows(evaluator, scores, mistakes)
 
         # If the task does not say which classes were confused, every example counts as wrong.
-        self.wrong = list(self.rows)
-        if mistakes.confused:
-            self.wrong = [row for row in self.rows if row.confused]
+        self.wrong_rows = list(self.rows)
+        if mistakes.confused_pairs:
+            self.wrong_rows = [row for row in self.rows if row.confused]
 
-    def commonest_pairs(self) -> list[tuple[Pair, int]]:
+    def count_confused_pairs(self) -> list[tuple[ConfusedPair, int]]:
         """Return the most common pairs of a true and a wrongly predicted class, with counts."""
-        counts = Counter(pair for row in self.wrong for pair in row.confused)
+        counts = Counter(pair for row in self.wrong_rows for pair in row.confused)
         return counts.most_common(MAX_CONFUSED_PAIRS)
 
-    def worth_a_look(self, count: int) -> list[Row]:
+    def select_rows_to_show(self, count: int) -> list[MistakeRow]:
         """Return up to `count` wrong examples to show, without repeats.
 
         The worst of all come first. Then each common confusion and each true class takes turns to
         add its worst example, so that all of them are represented.
         """
-        rows_by_pair: dict[Pair, list[Row]] = {pair: [] for pair, _ in self.commonest_pairs()}
-        rows_by_class: dict[str, list[Row]] = {}
-        for row in self.wrong:
+        rows_by_pair: dict[ConfusedPair, list[MistakeRow]] = {
+            pair: [] for pair, _ in self.count_confused_pairs()
+        }
+        rows_by_class: dict[str, list[MistakeRow]] = {}
+        for row in self.wrong_rows:
             for pair in row.confused:
                 true_class, _ = pair
                 rows_by_class.setdefault(true_class, []).append(row)
@@ -62,45 +64,47 @@ class Review:
 
         rounds = itertools.zip_longest(*rows_by_pair.values(), *rows_by_class.values())
         interleaved = [row for row in itertools.chain.from_iterable(rounds) if row is not None]
-        candidates = self.wrong[:WORST_SHOWN_FIRST] + interleaved + self.wrong
-        unique_rows = {row.number: row for row in candidates}
+        candidates = self.wrong_rows[:WORST_SHOWN_FIRST] + interleaved + self.wrong_rows
+        unique_rows = {row.example_index: row for row in candidates}
         return list(unique_rows.values())[:count]
 
-    def drawn(self, rows: Sequence[Row]) -> Iterator[tuple[Row, Tile]]:
+    def draw_rows(self, rows: Sequence[MistakeRow]) -> Iterator[tuple[MistakeRow, Tile]]:
         """Yield each row with the task's picture of it, with its file name added to the caption."""
         if not rows:
             return
 
-        rows_by_index = {row.number: row for row in rows}
+        rows_by_index = {row.example_index: row for row in rows}
         for index, tile in self.evaluator.draw_examples(np.array(list(rows_by_index))):
             row = rows_by_index[index]
             file_name = row.path.rpartition("/")[2]
             # The task's caption may already have the file name.
             unique_lines = dict.fromkeys([*tile.caption.splitlines(), file_name])
             caption = "\n".join(line for line in unique_lines if line)
-            yield row, replace(tile, caption=caption, colour=BAD)
+            yield row, replace(tile, caption=caption, colour=WRONG_COLOUR)
 
 
-def _build_rows(evaluator: Evaluator, scores: Scores, mistakes: Mistakes) -> list[Row]:
+def _build_rows(evaluator: Evaluator, scores: Scores, mistakes: Mistakes) -> list[MistakeRow]:
     """Return a row of the mistakes table for each scored example, worst first."""
     table = evaluator.pipeline.data.table
     table_rows = evaluator.pipeline.data.splits[evaluator.split]
 
     rows = []
-    for position in mistakes.order.tolist():
+    for position in mistakes.worst_first.tolist():
         index = int(scores["index"][position])
         table_row = table_rows[index]
         path = scores["path"][position] if "path" in scores else table.names[table_row]
 
-        if mistakes.truth:
-            target = mistakes.truth[position]
+        if mistakes.targets:
+            target = mistakes.targets[position]
         elif len(table.files) > 1:
             # The ground truth is an image in a file of its own, so that file's path is shown.
             target = str(table.files[1][table_row])
         else:
             target = ""
 
-        prediction = mistakes.answer[position] if mistakes.answer else ""
-        confused_pairs = mistakes.confused[position] if mistakes.confused else ()
-        rows.append(Row(index, path, target, prediction, mistakes.score[position], confused_pairs))
+        prediction = mistakes.predictions[position] if mistakes.predictions else ""
+        confused_pairs = mistakes.confused_pairs[position] if mistakes.confused_pairs else ()
+        rows.append(
+            MistakeRow(index, path, target, prediction, mistakes.score[position], confused_pairs)
+        )
     return rows

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from pipelines.core import Batch, log, runtime
 from pipelines.core.settings import TrainerSettings
-from pipelines.models.cpu_convolutions import quick_shapes
+from pipelines.models.cpu_convolutions import use_fast_cpu_convolutions
 from pipelines.tasks.base import PredictFn, Task
 from pipelines.training import placement
 from pipelines.training.cluster import Cluster
@@ -46,7 +46,7 @@ class Scorer:
         function = self._get_function(rows_per_device if is_static else None, self.xla)
 
         try:
-            with runtime.deterministic(self.settings.deterministic):
+            with runtime.use_deterministic_ops(self.settings.deterministic):
                 return dict(function({name: batch[name] for name in self.specs}))
         except tf.errors.OpError as error:
             cause = placement.explain_compile_failure(error) if self.xla else None
@@ -66,7 +66,7 @@ class Scorer:
         device_count = len(self.cluster.devices)
 
         def predict_and_score(batch: Batch) -> Batch:
-            with quick_shapes(not (self.cluster.has_gpu or xla)):
+            with use_fast_cpu_convolutions(not (self.cluster.has_gpu or xla)):
                 outputs = self.predict(batch)
                 scores = self.task.score(batch, outputs)
             return {"outputs": outputs, "scores": tf.nest.map_structure(_widen_int32, scores)}

@@ -18,18 +18,18 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.core import Batch, Kind, UserError, log, runtime
-from pipelines.core.runtime import on_host
+from pipelines.core.runtime import place_on_host
 from pipelines.core.settings import TrainerSettings
 from pipelines.io import storage
 from pipelines.loading.pipeline import Pipeline
-from pipelines.models.cpu_convolutions import quick_shapes
+from pipelines.models.cpu_convolutions import use_fast_cpu_convolutions
 from pipelines.tasks import Task
 from pipelines.training import placement
 from pipelines.training.cluster import Cluster
 from pipelines.training.features import FeatureCache
 from pipelines.training.learner import Learner
 from pipelines.transforms.draw import CompiledDraw, Draw
-from pipelines.transforms.pixels import compiled
+from pipelines.transforms.pixels import xla_compile
 
 # Each step has this many positions in a layer's random stream, for that layer's calls in the step.
 MAX_DRAWS_PER_STEP = 1 << 10
@@ -40,7 +40,7 @@ class StepResults:
     """The results of the training steps in one call."""
 
     losses: list[dict[str, float]]  # one dict for each step
-    waited: float  # the seconds in which the device was idle, waiting for input
+    idle_seconds: float  # the seconds in which the device was idle, waiting for input
     is_stop_requested: bool  # whether any worker had been asked to stop
 
 
@@ -68,7 +68,7 @@ class TrainStep:
         if not self.feature_cache:
             self.stage = placement.build_device_stage(self.pipeline, self.cluster)
         # This is each device's copy of the whole training set, or empty if they keep none.
-        self.device_data = self.cluster.copy_to_devices(self.stage.kept if self.stage else {})
+        self.device_data = self.cluster.copy_to_devices(self.stage.device_set if self.stage else {})
 
         self._build_functions(placement.should_use_xla(self.settings, self.pipeline, self.cluster))
         self.has_run = False
@@ -101,12 +101,12 @@ class TrainStep:
                 if isinstance(layer, keras.layers.BatchNormalization):
                     layer.synchronized = True
 
-    def feed(self, start_step: int, repeat_first: bool = False) -> None:
+    def start_loading(self, start_step: int, repeat_first: bool = False) -> None:
         """Start loading the batches that `run` trains on, from this step on."""
-        self._restart_batches = partial(self.batches, start_step, repeat_first)
+        self._restart_batches = partial(self.iterate_batches, start_step, repeat_first)
         self._batches = self._restart_batches()
 
-    def batches(self, start_step: int, repeat_first: bool = False) -> Iterator[Batch]:
+    def iterate_batches(self, start_step: int, repeat_first: bool = False) -> Iterator[Batch]:
         """Return an iterator of training batches, with each device's slice prefetched to it.
 
         With `repeat_first`, the first batch is loaded once and then repeated.
@@ -114,7 +114,7 @@ class TrainStep:
 
         def build_worker_dataset(context: tf.distribute.InputContext) -> tf.data.Dataset:
             pipeline = self.pipeline
-            shard = (self.cluster.worker, self.cluster.workers)
+            shard = (self.cluster.worker_index, self.cluster.worker_count)
             first_step = 0 if self.settings.overfit else start_step
             if self.feature_cache:
                 dataset = self.feature_cache.build_batches(first_step, shard)
@@ -125,8 +125,8 @@ class TrainStep:
 
             if self.settings.overfit or repeat_first:
                 dataset = dataset.take(1).cache().repeat()
-            if pipeline.schema.named(Kind.TEXT):
-                dataset = dataset.map(pipeline.schema.without_text)
+            if pipeline.schema.get_field_names(Kind.TEXT):
+                dataset = dataset.map(pipeline.schema.drop_text_fields)
             if len(self.cluster.devices) > 1:
                 dataset = dataset.rebatch(self.replica_batch_size, drop_remainder=True)
             return dataset
@@ -148,7 +148,7 @@ class TrainStep:
             np.array(wants_to_stop, np.float32),
         )
         try:
-            with runtime.deterministic(self.settings.deterministic):
+            with runtime.use_deterministic_ops(self.settings.deterministic):
                 reports, idle_seconds = self.call(self._batches, *arguments)
         except tf.errors.OpError as error:
             if self.has_run or not self.xla:
@@ -180,9 +180,9 @@ class TrainStep:
         elif xla:
             # Under any other strategy the update has a merge_call, which cannot be compiled.
             self.gradients_function = tf.function(self._compute_gradients, jit_compile=True)
-        if self.stage and self.pipeline.augmented.schema.size:
+        if self.stage and self.pipeline.train_chain.schema.size:
             # This is always compiled, because a GPU lacks many of the plain uint8 kernels.
-            self.augment_function = compiled(self._augment_on_device)
+            self.augment_function = xla_compile(self._augment_on_device)
         if not self.settings.eager:
             self.call = tf.function(self._run_steps)
 
@@ -193,7 +193,7 @@ class TrainStep:
         have ended with the failure.
         """
         message = f"The training step cannot be compiled: {cause}."
-        if self.settings.xla is True or self.cluster.workers > 1:
+        if self.settings.xla is True or self.cluster.worker_count > 1:
             raise UserError(f"{message} Set trainer.xla=false.")
 
         log.warning("%s It runs as with trainer.xla=false, which is slower.", message)
@@ -222,13 +222,16 @@ class TrainStep:
             # A GPU runs behind the host, and is idle only once the host can read its last loss.
             # Only the clock waits for that read. `is_finite` is used again below, because
             # TensorFlow would otherwise drop the read.
-            with on_host():
+            with place_on_host():
                 is_finite = tf.math.is_finite(last_loss)
                 with tf.control_dependencies([is_finite]):
                     idle_since = self._read_clock()
 
             batch = next(batches)
-            with on_host(), tf.control_dependencies(tf.nest.flatten(batch, expand_composites=True)):
+            with (
+                place_on_host(),
+                tf.control_dependencies(tf.nest.flatten(batch, expand_composites=True)),
+            ):
                 arrival_time = self._read_clock()
                 idle_seconds += tf.where(is_finite, tf.maximum(arrival_time - idle_since, 0), 0)
             with tf.control_dependencies([arrival_time]):
@@ -326,7 +329,10 @@ class TrainStep:
         has_several_networks = len(self.learners) > 1
 
         scaled_losses = {}
-        with quick_shapes(on_cpu), tf.GradientTape(persistent=has_several_networks) as tape:
+        with (
+            use_fast_cpu_convolutions(on_cpu),
+            tf.GradientTape(persistent=has_several_networks) as tape,
+        ):
             losses = self.task.losses(batch, draw)
             for name, learner in self.learners.items():
                 loss_name = "loss" if learner.network is self.task.network else f"{name}_loss"
@@ -353,6 +359,6 @@ class TrainStep:
         These layers then have no state that a checkpoint must save.
         """
         for index, state in enumerate(self.seed_states):
-            key = int(storage.digest([self.pipeline.seed, "layer", index])[:7], 16)
+            key = int(storage.compute_digest([self.pipeline.seed, "layer", index])[:7], 16)
             seed = tf.stack([key + replica, step * MAX_DRAWS_PER_STEP])
             state.assign(tf.cast(seed, state.dtype))

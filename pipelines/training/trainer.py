@@ -12,14 +12,14 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from pipelines.core import UserError, log, suggestion
+from pipelines.core import UserError, format_suggestion, log
 from pipelines.core.settings import TrainerSettings
 from pipelines.core.signals import Interrupted, StopRequest
 from pipelines.core.terminal import Progress
-from pipelines.io.storage import Damaged
+from pipelines.io.storage import DamagedFileError
 from pipelines.loading.pipeline import Pipeline
-from pipelines.pictures.examples import examples_of, tile_of
-from pipelines.pictures.grid import grid
+from pipelines.pictures.examples import draw_example, unbatch
+from pipelines.pictures.grid import draw_grid
 from pipelines.tasks import Task
 from pipelines.tasks.headed import PooledTask
 from pipelines.tracking.tracker import Tracker
@@ -30,7 +30,7 @@ from pipelines.training.features import FeatureCache
 from pipelines.training.intervals import Intervals
 from pipelines.training.learner import Learner
 from pipelines.training.optimizers import LearningRate, Optimizer, Schedule
-from pipelines.training.review import review_of
+from pipelines.training.review import build_review
 from pipelines.training.speed import Profiler, Throughput
 from pipelines.training.train_step import StepResults, TrainStep
 
@@ -56,7 +56,9 @@ class Trainer:
         settings = self.settings
 
         self.intervals = Intervals(settings, pipeline.steps_per_epoch, cluster.has_gpu)
-        self.rates = LearningRate(self.schedule, self.optimizer.learning_rate, self.intervals.total)
+        self.rate_schedule = LearningRate(
+            self.schedule, self.optimizer.learning_rate, self.intervals.total_steps
+        )
         self.state = TrainerState()
         # The test split must not choose a checkpoint. If validation uses it, each evaluation
         # simply replaces the one before.
@@ -91,9 +93,9 @@ class Trainer:
         learners = {}
         for name, network in self.task.networks.items():
             average_decay = self.settings.average_decay if network is self.task.network else None
-            optimizer = self.optimizer.build(self.rates)
+            optimizer = self.optimizer.build(self.rate_schedule)
             learners[name] = Learner(
-                network, optimizer, self.settings, self.task.rate_scale, average_decay
+                network, optimizer, self.settings, self.task.get_learning_rate_scale, average_decay
             )
         return learners
 
@@ -104,7 +106,7 @@ class Trainer:
         """
         if not self.evaluator:
             return
-        baselines = self.evaluator.baselines()
+        baselines = self.evaluator.evaluate_baselines()
         self.state.baselines = baselines
 
         metrics = self.task.build_metrics()
@@ -120,7 +122,7 @@ class Trainer:
         Raise a UserError if the run is already past its configured length.
         """
         state = checkpoint.state
-        total_steps = self.intervals.total
+        total_steps = self.intervals.total_steps
         is_finished = state.step == total_steps and state.evaluated_at == total_steps
         if state.step >= total_steps and not is_finished:
             raise UserError(
@@ -138,7 +140,7 @@ class Trainer:
     def stopped_early(self) -> bool:
         """Whether trainer.patience ran out before the last step."""
         patience = self.settings.patience or math.inf
-        return self.state.since_best >= patience and self.state.step < self.intervals.total
+        return self.state.since_best >= patience and self.state.step < self.intervals.total_steps
 
     def train(self, tracker: Tracker | None, stop: StopRequest) -> None:
         """Train until the last step, or until trainer.patience runs out.
@@ -148,18 +150,18 @@ class Trainer:
         """
         self._prepare_to_train()
         throughput = Throughput(self.pipeline.batch_size)
-        stop.deferred = True
+        stop.is_deferred = True
         profiler = Profiler(tracker.run.path if tracker and self.settings.profile else None)
         self._writer = CheckpointWriter(tracker.run) if tracker else None
 
         state = self.state
         intervals = self.intervals
         with (
-            Progress("Training", intervals.total, state.step) as progress,
+            Progress("Training", intervals.total_steps, state.step) as progress,
             closing(profiler),
             closing(self._writer) if self._writer else nullcontext(),
         ):
-            while state.step < intervals.total and not self.stopped_early:
+            while state.step < intervals.total_steps and not self.stopped_early:
                 step_count = intervals.count_next_steps(state.step)
                 results = self._take_steps(step_count, throughput, stop)
                 profiler.record_call()
@@ -168,15 +170,15 @@ class Trainer:
                 if intervals.should_log(state.step):
                     self._evaluate_and_log(tracker, throughput)
 
-                if self.cluster.workers > 1:
+                if self.cluster.worker_count > 1:
                     # All workers must stop at the same step, so they use what they shared in it.
                     must_stop = results.is_stop_requested
                 else:
-                    must_stop = bool(stop.number)
+                    must_stop = bool(stop.signal_number)
                 if must_stop or intervals.should_save(state.step) or self.stopped_early:
                     self._save("last")
-                if must_stop and state.step < intervals.total:
-                    raise Interrupted(stop.number or signal.SIGTERM)
+                if must_stop and state.step < intervals.total_steps:
+                    raise Interrupted(stop.signal_number or signal.SIGTERM)
 
         if self.stopped_early:
             log.info(
@@ -192,7 +194,7 @@ class Trainer:
             raise UserError("The workers are at different steps. They must share the run folder.")
 
         # This comes first, because computing cached features also sets the head's input scaling.
-        self.train_step.feed(step)
+        self.train_step.start_loading(step)
         if self.feature_cache and self.evaluator:
             self.evaluator.use_cached_features(self.feature_cache)
         if step == 0:
@@ -210,8 +212,8 @@ class Trainer:
 
         state = self.state
         start_time = time.perf_counter()
-        results = self.train_step.run(state.step, count, stop.number is not None)
-        throughput.add(count, time.perf_counter() - start_time, results.waited)
+        results = self.train_step.run(state.step, count, stop.signal_number is not None)
+        throughput.add(count, time.perf_counter() - start_time, results.idle_seconds)
 
         for losses in results.losses:
             if not all(math.isfinite(value) for value in losses.values()):
@@ -235,7 +237,7 @@ class Trainer:
             evaluation = self._evaluate()
             metrics |= state.metrics
             log.info("%s", _format_progress_line(state.step, metrics))
-            is_last = state.step == self.intervals.total or self.stopped_early
+            is_last = state.step == self.intervals.total_steps or self.stopped_early
             if tracker and (is_last or self.intervals.should_draw(state.evaluations)):
                 pictures = self._draw_pictures(evaluation)
             if evaluation and is_last:
@@ -256,7 +258,7 @@ class Trainer:
         state.loss_sums = {}
         state.summed_steps = 0
 
-        metrics["train/learning_rate"] = float(self.rates(state.step - 1))
+        metrics["train/learning_rate"] = float(self.rate_schedule(state.step - 1))
         metrics["epoch"] = state.step / self.pipeline.steps_per_epoch
         return metrics | throughput.take_metrics()
 
@@ -274,7 +276,7 @@ class Trainer:
         self._broadcast_statistics()
         with self._use_averaged_weights():
             evaluation = self.evaluator.run(self.settings.pictures)
-        if self.pipeline.data.is_tuned_on:
+        if self.pipeline.data.is_used_for_tuning:
             self.task.tune(evaluation.scores)
         state.tuned = self.task.tuned
 
@@ -301,11 +303,11 @@ class Trainer:
             return {}
 
         step = 0 if self.settings.overfit else self.state.step - 1
-        examples = examples_of(self.pipeline.batch_at(step))[: self.settings.pictures]
-        tiles = [tile_of(example, self.pipeline.schema) for example in examples]
-        pictures = {"batch": grid(tiles)}
+        examples = unbatch(self.pipeline.load_train_batch(step))[: self.settings.pictures]
+        tiles = [draw_example(example, self.pipeline.schema) for example in examples]
+        pictures = {"batch": draw_grid(tiles)}
         if evaluation:
-            pictures |= evaluation.pictures()
+            pictures |= evaluation.draw_pictures()
         return pictures
 
     def _write_final_review(
@@ -324,18 +326,18 @@ class Trainer:
             if not tracker:
                 return {}
 
-            tracker.run.write_tables(self.task.tables(evaluation.scores))
+            tracker.run.write_tables(self.task.build_tables(evaluation.scores))
             if self.pipeline.data.dataset.folds or self.task.tuned:
                 tracker.run.write_scores(evaluation.scores)
 
-            review = review_of(self.evaluator, evaluation.scores)
+            review = build_review(self.evaluator, evaluation.scores)
             if not review:
                 return {}
-            worst = list(review.drawn(review.wrong[: self.settings.pictures]))
+            worst = list(review.draw_rows(review.wrong_rows[: self.settings.pictures]))
 
-        tracker.log_mistakes(review.rows, {row.number: tile.image for row, tile in worst})
+        tracker.log_mistakes(review.rows, {row.example_index: tile.image for row, tile in worst})
         tiles = [tile for _, tile in worst]
-        return {"mistakes": grid(tiles, self.task.picture_title)} if tiles else {}
+        return {"mistakes": draw_grid(tiles, self.task.picture_title)} if tiles else {}
 
     def _load_earlier_best_weights(self) -> list[np.ndarray]:
         """Return the main network's weights from the `best` checkpoint.
@@ -349,13 +351,15 @@ class Trainer:
 
         try:
             self._writer.wait()
-            checkpoint = Checkpoint(self._writer.run.checkpoint("best"))
-        except (FileNotFoundError, Damaged):
+            checkpoint = Checkpoint(self._writer.run.get_checkpoint_path("best"))
+        except (FileNotFoundError, DamagedFileError):
             return []
 
         variables = self._main_learner.collect_variables()["weights"]
         main_network_name = next(iter(self.learners))
-        arrays = checkpoint.match_arrays(variables, checkpoint.evaluated_weights(main_network_name))
+        arrays = checkpoint.match_arrays(
+            variables, checkpoint.get_evaluation_weights(main_network_name)
+        )
         return [arrays[name] for name in variables]
 
     def _broadcast_statistics(self) -> None:
@@ -370,7 +374,7 @@ class Trainer:
         statistics = [weight.value for weight in learner.network.non_trainable_weights]
         variables = statistics + learner.average
         values = [tf.identity(variable) for variable in variables]
-        if self.cluster.workers > 1:
+        if self.cluster.worker_count > 1:
             values = self.cluster.gather([value.numpy() for value in values])[0]
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
@@ -404,7 +408,7 @@ def _require_metric(objective: str, metrics: dict[str, float]) -> None:
     if objective in metrics:
         return
 
-    hint = suggestion(objective, metrics)
+    hint = format_suggestion(objective, metrics)
     if not hint:
         validation_names = ", ".join(name for name in metrics if name.startswith("val/"))
         hint = f" It has {validation_names}."

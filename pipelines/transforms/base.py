@@ -55,7 +55,7 @@ class Transform(ABC):
         """
         return None
 
-    def left_out(self, schema: Schema) -> str | None:
+    def describe_skipped_ops(self, schema: Schema) -> str | None:
         """Return which of this transform's ops are skipped on the data and why, or None if none."""
         return None
 
@@ -96,13 +96,13 @@ class Geometric(Transform):
     def resample(self, images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
         """Warp [batch, height, width, channels] images, with the interpolation of their field."""
         # This warp is not fused: next to a flip, XLA would compute it twice.
-        return warping.warped(images, matrices, spec, by_nearest=spec.warps_by_nearest)
+        return warping.warp_images(images, matrices, spec, by_nearest=spec.warps_by_nearest)
 
     def apply(self, batch: Batch, parameters: tf.Tensor, schema: Schema) -> Batch:
         size = schema.fixed_size
         return {
             name: field.warp(batch[name], parameters, size, self.resample)
-            for name, field in schema.spatial.items()
+            for name, field in schema.spatial_fields.items()
         }
 
 
@@ -137,4 +137,4 @@ class Corruption(Transform):
     """The base class of transforms that damage the inputs, and leave the targets unchanged."""
 
     def objection(self, schema: Schema) -> str | None:
-        return None if schema.inputs else "the images are targets, not inputs"
+        return None if schema.input_names else "the images are targets, not inputs"

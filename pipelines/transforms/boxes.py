@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.core import Batch, Kind, Probability, Schema
-from pipelines.core.fields.boxes import NO_BOX, area, clip_to_frame
+from pipelines.core.fields.boxes import NO_BOX, clip_to_frame, compute_area
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.pixels import reshape_like, to_rows
@@ -30,7 +30,9 @@ class Mosaic(Transform):
     probability: Probability = 0.5
 
     def objection(self, schema: Schema) -> str | None:
-        has_only_image_and_boxes = len(schema.spatial) == 2 and len(schema.named(Kind.BOXES)) == 1
+        has_only_image_and_boxes = (
+            len(schema.spatial_fields) == 2 and len(schema.get_field_names(Kind.BOXES)) == 1
+        )
         if has_only_image_and_boxes and not schema.class_field:
             return None
         return "a mosaic needs examples that have only an image and its boxes"
@@ -42,8 +44,8 @@ class Mosaic(Transform):
         return tf.cast(tf.where(is_applied[:, None], corners, 0.0), tf.int32)
 
     def apply(self, batch: Batch, corners: tf.Tensor, schema: Schema) -> Batch:
-        [boxes_name] = schema.named(Kind.BOXES)
-        [image_name] = schema.images
+        [boxes_name] = schema.get_field_names(Kind.BOXES)
+        [image_name] = schema.image_names
 
         # Each row of `groups` has the four examples of one grid. If the batch ends inside a group,
         # its last example takes the place of the missing ones.
@@ -60,7 +62,7 @@ class Mosaic(Transform):
             image_name: _crop_from_grid(batch[image_name], groups, corners),
             boxes_name: tf.reshape(boxes, [-1, max_boxes, 4]),
         }
-        for name in schema.named(Kind.BOX_LABELS):
+        for name in schema.get_field_names(Kind.BOX_LABELS):
             changed[name] = tf.reshape(tf.gather(batch[name], groups), [-1, max_boxes])
         return changed
 
@@ -94,12 +96,13 @@ class PackBoxes(Transform):
         return "move the remaining boxes to the first rows"
 
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
-        [boxes_name] = schema.named(Kind.BOXES)
-        has_box = area(batch[boxes_name]) > 0
+        [boxes_name] = schema.get_field_names(Kind.BOXES)
+        has_box = compute_area(batch[boxes_name]) > 0
         order = tf.argsort(tf.cast(~has_box, tf.int32), stable=True)
 
         fields = {
-            name: tf.where(has_box, batch[name], NO_BOX) for name in schema.named(Kind.BOX_LABELS)
+            name: tf.where(has_box, batch[name], NO_BOX)
+            for name in schema.get_field_names(Kind.BOX_LABELS)
         }
         fields[boxes_name] = batch[boxes_name]
         return {name: tf.gather(values, order, batch_dims=1) for name, values in fields.items()}

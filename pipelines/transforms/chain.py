@@ -10,8 +10,8 @@ from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.boxes import PackBoxes
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.linear import Linear, apply_linear_transforms
-from pipelines.transforms.normalization import normalization_of
-from pipelines.transforms.pixels import compiled
+from pipelines.transforms.normalization import get_normalization
+from pipelines.transforms.pixels import xla_compile
 
 
 class Chain:
@@ -54,7 +54,7 @@ class Chain:
         self.steps = dict(sorted(steps.items(), key=lambda item: item[1].stage))
 
     @property
-    def group(self) -> int:
+    def group_size(self) -> int:
         """How many neighbouring examples of a batch must stay together, because steps mix them."""
         size = 1
         for step in self.steps.values():
@@ -63,7 +63,7 @@ class Chain:
                 size = max(size, 2)
         return size
 
-    def only(self, names: Iterable[str]) -> "Chain":
+    def select_steps(self, names: Iterable[str]) -> "Chain":
         """Return a copy of this chain that has only the named steps."""
         subchain = copy.copy(self)
         subchain.steps = {name: self.steps[name] for name in names}
@@ -71,15 +71,15 @@ class Chain:
 
     def __call__(self, batch: Batch, draw: Draw) -> Batch:
         """Draw every step's parameters, apply the steps, and return the whole batch."""
-        parameters = self.parameters(draw)
+        parameters = self.draw_parameters(draw)
         for is_fusable, names in itertools.groupby(self.steps, self._is_fusable):
-            subchain = self.only(names)
-            apply = compiled(subchain.apply) if is_fusable else subchain.apply
+            subchain = self.select_steps(names)
+            apply = xla_compile(subchain.apply) if is_fusable else subchain.apply
             subchain_parameters = {name: parameters[name] for name in subchain.steps}
-            batch = batch | apply(self.schema.without_text(batch), subchain_parameters)
+            batch = batch | apply(self.schema.drop_text_fields(batch), subchain_parameters)
         return batch
 
-    def parameters(self, draw: Draw) -> dict[str, Any]:
+    def draw_parameters(self, draw: Draw) -> dict[str, Any]:
         """Draw the random parameters of each step, from a stream that is keyed on its name."""
         return {
             name: step.parameters(draw.fork(name), self.schema) for name, step in self.steps.items()
@@ -117,10 +117,10 @@ class Chain:
 
 def _add_required_steps(steps: dict[str, Transform], schema: Schema) -> None:
     """Add to `steps` each distinct normalization of the images, and the packing of any boxes."""
-    for name in schema.images:
-        normalization = normalization_of(schema.fields[name])
+    for name in schema.image_names:
+        normalization = get_normalization(schema.fields[name])
         if normalization not in steps.values():
             step_name = f"normalize {name}" if "normalize" in steps else "normalize"
             steps[step_name] = normalization
-    if schema.named(Kind.BOXES):
+    if schema.get_field_names(Kind.BOXES):
         steps["boxes"] = PackBoxes()

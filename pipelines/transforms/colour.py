@@ -11,13 +11,13 @@ from pipelines.transforms.base import Colour, Corruption, Stage
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.linear import ChannelMoments, GainAndOffset, LinearColour
 from pipelines.transforms.pixels import (
-    compiled,
     compute_channel_means,
     expand_to_images,
+    get_value_span,
     reshape_like,
-    span_of,
     tile_along_row,
     to_rows,
+    xla_compile,
 )
 
 Range = tuple[NonNegativeFloat, NonNegativeFloat]  # the limits of a uniformly drawn factor
@@ -99,12 +99,12 @@ class Noise(Corruption):
 
     def parameters(self, draw: Draw, schema: Schema) -> Batch:
         """Draw standard normal noise in the shape of each input."""
-        return {name: draw.normal(schema.shape_of(name)) for name in schema.inputs}
+        return {name: draw.normal(schema.get_image_shape(name)) for name in schema.input_names}
 
     def apply(self, batch: Batch, noise: Batch, schema: Schema) -> Batch:
         changed = {}
         for name in noise:
-            std = span_of(schema.fields[name]) * self.deviation
+            std = get_value_span(schema.fields[name]) * self.deviation
             changed[name] = tf.cast(batch[name], tf.float32) + std * noise[name]
         return changed
 
@@ -120,14 +120,14 @@ class Clip(Colour):
         return tf.clip_by_value(images, 0.0, 255.0)
 
 
-@compiled
+@xla_compile
 def _adjust_contrast(images: tf.Tensor, means: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
     """Multiply each pixel's distance from `means` [batch, channels] by `factor` [batch]."""
     row_means = tile_along_row(means, images)
     return reshape_like((to_rows(images) - row_means) * factor[:, None, None] + row_means, images)
 
 
-@compiled
+@xla_compile
 def _adjust_saturation_and_hue(
     images: tf.Tensor, saturation_factor: tf.Tensor, hue_shift: tf.Tensor
 ) -> tf.Tensor:

@@ -9,7 +9,7 @@ from pydantic import PositiveFloat
 from pipelines.core import Batch, Probability, Schema
 from pipelines.transforms.base import Corruption, Stage, Transform
 from pipelines.transforms.draw import Draw
-from pipelines.transforms.pixels import expand_to_images, make_box_mask, span_of
+from pipelines.transforms.pixels import expand_to_images, get_value_span, make_box_mask
 
 ERASE_ATTEMPTS = 10
 ErasedBoxes = tuple[tf.Tensor, tf.Tensor]  # top-left corners and sizes, each [batch, 2] as y x
@@ -47,7 +47,7 @@ class Erase(Corruption):
     def apply(self, batch: Batch, boxes: ErasedBoxes, schema: Schema) -> Batch:
         corners, box_sizes = boxes
         changed = {}
-        for name in schema.inputs:
+        for name in schema.input_names:
             is_erased = make_box_mask(corners, box_sizes, batch[name], schema.fields[name].scale)
             changed[name] = tf.where(is_erased, 0.0, batch[name])
         return changed
@@ -70,7 +70,7 @@ class Degrade(Transform):
         parameters = {"blur": draw.uniform(*self.blur)}
         if max(self.noise):
             stds = expand_to_images(draw.uniform(*self.noise))
-            parameters["noise"] = stds * draw.normal(schema.shape_of("input"))
+            parameters["noise"] = stds * draw.normal(schema.get_image_shape("input"))
         return parameters
 
     def apply(self, batch: Batch, parameters: Batch, schema: Schema) -> Batch:
@@ -81,7 +81,7 @@ class Degrade(Transform):
         noise = parameters.get("noise", 0.0)
         spec = schema.fields["input"]
         if spec.raster:
-            return {"input": images + noise * (span_of(spec) / 255)}
+            return {"input": images + noise * (get_value_span(spec) / 255)}
         return {"input": tf.round(tf.clip_by_value(images + noise, 0.0, 255.0))}
 
 

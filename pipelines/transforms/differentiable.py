@@ -13,7 +13,7 @@ from pipelines.transforms.colour import Brightness, Clip, Contrast, Noise
 from pipelines.transforms.corruption import Erase
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.geometry import QuarterTurn
-from pipelines.transforms.normalization import LUMA_WEIGHTS, normalization_of
+from pipelines.transforms.normalization import LUMA_WEIGHTS, get_normalization
 from pipelines.transforms.pixels import expand_to_images
 from pipelines.transforms.policies import Policy, select_by_op, select_matrices
 from pipelines.transforms.policy_ops import FILTER_OPS, TABLE_OPS
@@ -22,7 +22,7 @@ SUPPORTED_TRANSFORMS = (Geometric, Policy, Brightness, Contrast, Noise, Clip, Er
 BLEND_OPS = ("brightness", "contrast", "color")  # the policies' colour ops that have a gradient
 
 
-class Differentiable:
+class DifferentiableAugment:
     """A preset's transforms, applied to one image field so that gradients pass through them.
 
     Transforms and policy ops that cannot be applied in that way are left out, with a warning.
@@ -32,7 +32,7 @@ class Differentiable:
         self.field = field
         input_spec = replace(schema.fields[field], kind=Kind.INPUT)
         self.schema = replace(schema, fields={field: input_spec})
-        self.normalization = normalization_of(schema.fields[field])
+        self.normalization = get_normalization(schema.fields[field])
 
         self.steps: dict[str, Transform] = {}
         for name, transform in sorted(transforms.items(), key=lambda item: item[1].stage):
@@ -56,9 +56,9 @@ class Differentiable:
             if transform.stage > Stage.NORMALIZE:
                 images = self._apply_transform(transform, images, parameters)
             else:
-                pixels = self.normalization.undone(images)
+                pixels = self.normalization.denormalize(images)
                 pixels = self._apply_transform(transform, pixels, parameters)
-                images = self.normalization.normalized(pixels)
+                images = self.normalization.normalize(pixels)
         return images
 
     def _apply_transform(

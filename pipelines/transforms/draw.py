@@ -56,7 +56,7 @@ class Draw:
     def _generate(self, random_op: Callable[..., tf.Tensor], shape: Sequence[int]) -> tf.Tensor:
         """Run a stateless random op on this batch's counters, with a new key for each call."""
         self.calls += 1
-        key = int(storage.digest([self.seed, self.name, self.calls])[:15], 16)
+        key = int(storage.compute_digest([self.seed, self.name, self.calls])[:15], 16)
 
         values_per_example = math.prod(shape)
         counters_per_example = math.ceil(values_per_example / VALUES_PER_COUNTER)

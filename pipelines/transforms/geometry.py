@@ -27,7 +27,7 @@ class Flip(Transform):
     def objection(self, schema: Schema) -> str | None:
         if not schema.may_mirror:
             return "this dataset's images must not be flipped"
-        if not all(spatial_field.can_flip for spatial_field in schema.spatial.values()):
+        if not all(spatial_field.can_flip for spatial_field in schema.spatial_fields.values()):
             return "these points have no dataset.mirror_map"
         return None
 
@@ -38,7 +38,7 @@ class Flip(Transform):
         widths = None if schema.size else batch["size"][:, 1]
         return {
             name: spatial_field.flip(batch[name], is_flipped, widths)
-            for name, spatial_field in schema.spatial.items()
+            for name, spatial_field in schema.spatial_fields.items()
         }
 
 

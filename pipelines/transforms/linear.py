@@ -70,7 +70,7 @@ def apply_linear_transforms(
 
     Each step is a transform with its drawn parameters.
     """
-    initial_moments = {name: compute_moments(batch[name]) for name in schema.images}
+    initial_moments = {name: compute_moments(batch[name]) for name in schema.image_names}
     moments = dict(initial_moments)
     combined: dict[str, GainAndOffset] = {}
 

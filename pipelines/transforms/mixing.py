@@ -33,9 +33,11 @@ class Mix(Transform):
     cutmix_alpha: PositiveFloat = 1.0
 
     def objection(self, schema: Schema) -> str | None:
-        if not (schema.named(Kind.LABEL) or _has_tags(schema) or _get_id_mask_names(schema)):
+        if not (
+            schema.get_field_names(Kind.LABEL) or _has_tags(schema) or _get_id_mask_names(schema)
+        ):
             return "mixing needs class labels"
-        if not all(field.can_mix for field in schema.spatial.values()):
+        if not all(field.can_mix for field in schema.spatial_fields.values()):
             return "this data has targets that cannot be mixed"
         return None
 
@@ -69,10 +71,10 @@ class Mix(Transform):
 
         changed = {
             name: _mix_images(batch[name], partners, parameters, schema.fields[name].scale)
-            for name in schema.inputs + _get_id_mask_names(schema)
+            for name in schema.input_names + _get_id_mask_names(schema)
         }
 
-        label_names = schema.named(Kind.LABEL)
+        label_names = schema.get_field_names(Kind.LABEL)
         if _has_tags(schema):
             weight = parameters["weight"][:, None]
             tags = batch["tags"]
@@ -94,7 +96,7 @@ def _mix_images(images: tf.Tensor, partners: tf.Tensor, parameters: Batch, scale
 
 def _get_id_mask_names(schema: Schema) -> list[str]:
     """Return the names of the masks that hold class ids."""
-    return [name for name in schema.named(Kind.MASK) if schema.fields[name].holds_ids]
+    return [name for name in schema.get_field_names(Kind.MASK) if schema.fields[name].holds_ids]
 
 
 def _has_tags(schema: Schema) -> bool:

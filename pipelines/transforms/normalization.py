@@ -21,7 +21,7 @@ from pipelines.transforms.pixels import (
     expand_to_images,
     make_box_mask,
     reshape_like,
-    rounded,
+    round_to_uint8,
     to_rows,
 )
 
@@ -35,21 +35,23 @@ class Normalization(Transform):
     takes_padded_batches = True
 
     @abstractmethod
-    def normalized(self, images: tf.Tensor) -> tf.Tensor:
+    def normalize(self, images: tf.Tensor) -> tf.Tensor:
         """Convert float [batch, height, width, channels] pixels to the values a model takes."""
 
     @abstractmethod
-    def undone(self, images: tf.Tensor) -> tf.Tensor:
+    def denormalize(self, images: tf.Tensor) -> tf.Tensor:
         """Convert normalized images back to floats on the 0-255 scale, or to a raster's values."""
 
     def normalize_padded(self, images: tf.Tensor, is_content: tf.Tensor) -> tf.Tensor:
         """Normalize padded images, taking any statistics only where `is_content` is true."""
-        return self.normalized(images)
+        return self.normalize(images)
 
     def get_references(self, schema: Schema) -> dict[str, str]:
         """Map each image field that uses this normalization to itself."""
         return {
-            name: name for name in schema.images if normalization_of(schema.fields[name]) == self
+            name: name
+            for name in schema.image_names
+            if get_normalization(schema.fields[name]) == self
         }
 
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
@@ -59,7 +61,7 @@ class Normalization(Transform):
             spec = schema.fields[name]
             images = tf.cast(batch[name], tf.float32)
             if schema.size or spec.holds_ids:
-                changed[name] = self.normalized(images)
+                changed[name] = self.normalize(images)
             else:
                 sizes = batch["size"]
                 is_content = make_box_mask(tf.zeros_like(sizes), sizes, images, spec.scale)
@@ -72,10 +74,10 @@ class CastToIds(Normalization):
 
     is_fusable = True
 
-    def normalized(self, images: tf.Tensor) -> tf.Tensor:
+    def normalize(self, images: tf.Tensor) -> tf.Tensor:
         return tf.cast(images, tf.int32)
 
-    def undone(self, images: tf.Tensor) -> tf.Tensor:
+    def denormalize(self, images: tf.Tensor) -> tf.Tensor:
         return tf.cast(images, tf.float32)
 
 
@@ -87,9 +89,9 @@ class Rescale(Normalization):
 
     # Each of these has one value for each channel, or one for all.
     mean: tuple[float, ...]
-    deviation: tuple[float, ...]
+    std: tuple[float, ...]
 
-    def normalized(self, images: tf.Tensor) -> tf.Tensor:
+    def normalize(self, images: tf.Tensor) -> tf.Tensor:
         mean, std = self._get_mean_and_std(images)
         if len(mean) == 1 or None in images.shape[1:]:
             return (images - mean) / std
@@ -97,13 +99,13 @@ class Rescale(Normalization):
         width = images.shape[2]
         return reshape_like((to_rows(images) - np.tile(mean, width)) / np.tile(std, width), images)
 
-    def undone(self, images: tf.Tensor) -> tf.Tensor:
+    def denormalize(self, images: tf.Tensor) -> tf.Tensor:
         mean, std = self._get_mean_and_std(images)
         return images * std + mean
 
     def _get_mean_and_std(self, images: tf.Tensor) -> np.ndarray:
         """Return the mean and the std as two float32 rows, converted to grey for grey images."""
-        statistics = np.array([self.mean, self.deviation])
+        statistics = np.array([self.mean, self.std])
         if images.shape[-1] < len(self.mean):
             statistics = (statistics @ LUMA_WEIGHTS)[:, None]
         return statistics.astype(np.float32)
@@ -118,21 +120,21 @@ class RescaleRaster(Rescale):
     def __repr__(self) -> str:
         return "band by band"
 
-    def normalized(self, images: tf.Tensor) -> tf.Tensor:
+    def normalize(self, images: tf.Tensor) -> tf.Tensor:
         mean, std = self._get_mean_and_std(images)
         return (tf.where(_has_data(images), images, list(self.band_means)) - mean) / std
 
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
         """Normalize the rasters, and mark masks as ignored wherever the first image has no data."""
         changed = super().apply(batch, parameters, schema)
-        first_name = schema.images[0]
+        first_name = schema.image_names[0]
         if first_name not in changed:
             return changed
 
-        for name in schema.images:
+        for name in schema.image_names:
             spec = schema.fields[name]
             if spec.holds_ids and spec.scale == schema.fields[first_name].scale:
-                changed[name] = where_there(batch[first_name], batch[name], spec.fill)
+                changed[name] = ignore_missing_pixels(batch[first_name], batch[name], spec.fill)
         return changed
 
 
@@ -147,7 +149,7 @@ class Standardize(Normalization, Linear):
         gain = 1 / tf.sqrt(tf.maximum(variance, 1 / moments.num_values))
         return gain, -mean * gain
 
-    def normalized(self, images: tf.Tensor) -> tf.Tensor:
+    def normalize(self, images: tf.Tensor) -> tf.Tensor:
         moments = compute_moments(images)
         gain, offset = self.compute_gain_and_offset(moments, ())
         return apply_gain_and_offset(images, moments, gain, offset)
@@ -158,7 +160,7 @@ class Standardize(Normalization, Linear):
         min_variance = 1 / tf.reduce_sum(weights, [1, 2, 3], keepdims=True)
         return (images - mean) / tf.sqrt(tf.maximum(variance, min_variance))
 
-    def undone(self, images: tf.Tensor) -> tf.Tensor:
+    def denormalize(self, images: tf.Tensor) -> tf.Tensor:
         """Stretch each image to the range from 0 to 255, because its own mean and std are lost."""
         low = expand_to_images(tf.reduce_min(images, [1, 2, 3]))
         high = expand_to_images(tf.reduce_max(images, [1, 2, 3]))
@@ -176,7 +178,7 @@ NORMALIZATIONS: dict[str | None, Normalization] = {
 }
 
 
-def normalization_of(spec: FieldSpec) -> Normalization:
+def get_normalization(spec: FieldSpec) -> Normalization:
     """Return the normalization of an image field.
 
     For a raster, "raw" keeps the values, and "unit" maps the raster's limits to 0 and 1. Every
@@ -200,13 +202,13 @@ def _has_data(values: tf.Tensor) -> tf.Tensor:
     return tf.abs(values) < MAX_VALID_MAGNITUDE
 
 
-def where_there(images: tf.Tensor, ids: tf.Tensor, ignored_id: int) -> tf.Tensor:
+def ignore_missing_pixels(images: tf.Tensor, ids: tf.Tensor, ignored_id: int) -> tf.Tensor:
     """Return the masks `ids`, with `ignored_id` wherever no band of `images` has data."""
     valid_bands = tf.reduce_sum(tf.cast(_has_data(images), tf.float32), axis=-1, keepdims=True)
     return tf.cast(tf.where(valid_bands > 0, tf.cast(ids, tf.int32), ignored_id), ids.dtype)
 
 
-def values_of(stored: tf.Tensor, raster: Raster) -> tf.Tensor:
+def to_raster_values(stored: tf.Tensor, raster: Raster) -> tf.Tensor:
     """Return the used bands of a batch of files' pixels, clipped and with NaN for missing values.
 
     This matches what `Raster` does in NumPy, with TensorFlow ops that can be exported.
@@ -222,21 +224,21 @@ def values_of(stored: tf.Tensor, raster: Raster) -> tf.Tensor:
 
 def to_pixels(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
     """Convert normalized images back to floats clipped to 0-255, or to a raster's own values."""
-    pixels = normalization_of(spec).undone(tf.convert_to_tensor(images))
+    pixels = get_normalization(spec).denormalize(tf.convert_to_tensor(images))
     if spec.raster:
         return pixels
     return tf.clip_by_value(pixels, 0.0, 255.0)
 
 
-def as_stored(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
+def to_stored_pixels(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
     """Convert normalized images back to uint8 pixels, or to a raster's own float32 values."""
     pixels = to_pixels(images, spec)
     if spec.raster:
         return pixels
-    return rounded(pixels)
+    return round_to_uint8(pixels)
 
 
 def from_pixels(images: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
     """Normalize a batch of images of any dtype, as their field's spec says."""
     # The form for padded images takes any shape, and has no matrix product for a GPU to round.
-    return normalization_of(spec).normalize_padded(tf.cast(images, tf.float32), tf.constant(True))
+    return get_normalization(spec).normalize_padded(tf.cast(images, tf.float32), tf.constant(True))

@@ -12,7 +12,7 @@ import tensorflow as tf
 from pipelines.core import FieldSpec
 
 # A decorator that compiles a function with XLA.
-compiled = partial(tf.function, jit_compile=True, autograph=False)
+xla_compile = partial(tf.function, jit_compile=True, autograph=False)
 
 
 def expand_to_images(values: tf.Tensor) -> tf.Tensor:
@@ -48,12 +48,12 @@ def compute_channel_means(images: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(tf.reshape(column_means, [-1, *images.shape[2:]]), axis=1)
 
 
-def rounded(images: tf.Tensor) -> tf.Tensor:
+def round_to_uint8(images: tf.Tensor) -> tf.Tensor:
     """Round floats to uint8. They must already be between 0 and 255."""
     return tf.cast(images + 0.5, tf.uint8)
 
 
-def span_of(spec: FieldSpec) -> np.ndarray | float:
+def get_value_span(spec: FieldSpec) -> np.ndarray | float:
     """Return the distance from black to white in a field's values: 255, or 4 std of each band.
 
     A raster gets 4 standard deviations because a photograph's 255 levels are about that many.

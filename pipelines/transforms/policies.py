@@ -14,12 +14,12 @@ from pipelines.core import Batch, FieldSpec, Kind, Schema, Size
 from pipelines.transforms import affine, warping
 from pipelines.transforms.base import RASTER_OBJECTION, Stage, Transform
 from pipelines.transforms.draw import Draw
-from pipelines.transforms.pixels import compiled
+from pipelines.transforms.pixels import xla_compile
 from pipelines.transforms.policy_ops import (
     AFFINE_OPS,
     FILTER_OPS,
-    NAMES,
     NUM_LEVELS,
+    OP_NAMES,
     TABLE_OPS,
     apply_tables,
 )
@@ -29,7 +29,7 @@ NUM_SUBSET_SIZES = 16  # A subset of a batch is padded to one of about this many
 # One round of a policy: the index of each example's op, and the amount that the op gets.
 PolicyRound = tuple[tf.Tensor, tf.Tensor]
 
-_apply_tables_compiled = compiled(apply_tables)
+_apply_tables_compiled = xla_compile(apply_tables)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +61,7 @@ class OpRanges:
             "posterize": (8.0, -self.bits_lost),
             "solarize": (255.0, -255.0),
         }
-        table = tf.constant([coefficients.get(name, (0.0, 0.0)) for name in NAMES])
+        table = tf.constant([coefficients.get(name, (0.0, 0.0)) for name in OP_NAMES])
         start, slope = tf.unstack(tf.gather(table, ops), axis=1)
         return start + slope * tf.where(slope < 0, tf.abs(strength), strength)
 
@@ -75,7 +75,7 @@ class Policy(Transform):
     def draw_rounds(self, draw: Draw, size: Size) -> list[PolicyRound]:
         """Draw each example's op and amount, for every round."""
 
-    def left_out(self, schema: Schema) -> str | None:
+    def describe_skipped_ops(self, schema: Schema) -> str | None:
         if not schema.raster:
             return None
         return f"{', '.join([*TABLE_OPS, *FILTER_OPS])}: {RASTER_OBJECTION}"
@@ -121,7 +121,7 @@ class RandAugment(Policy):
 
 def _draw_round(draw: Draw, ranges: OpRanges, magnitude: tf.Tensor) -> PolicyRound:
     """Draw an op and a sign for each example, and return the ops with their amounts."""
-    ops = draw.integer(len(NAMES))
+    ops = draw.integer(len(OP_NAMES))
     sign = tf.where(draw.bernoulli(0.5), 1.0, -1.0)
     return ops, ranges.compute_amounts(ops, sign * magnitude / TOP_MAGNITUDE)
 
@@ -148,7 +148,7 @@ def apply_ops(batch: Batch, ops: tf.Tensor, amounts: tf.Tensor, schema: Schema) 
     }
 
     changed = {}
-    for name in schema.spatial:
+    for name in schema.spatial_fields:
         values = batch[name]
         warp = _make_warp_function(name, schema)
         updates = [(affine_rows, _apply_to_subset(warp, values, affine_rows, matrices))]
@@ -177,7 +177,7 @@ def apply_ops_with_static_shapes(
     references = schema.colour_references
 
     changed = {}
-    for name in schema.spatial:
+    for name in schema.spatial_fields:
         values = batch[name]
         warp = _make_warp_function(name, schema)
         result = warp(values, matrices)
@@ -207,13 +207,13 @@ def select_by_op(ops: tf.Tensor, results: dict[str, tf.Tensor], default: tf.Tens
     ops = tf.reshape(ops, [-1] + [1] * (default.ndim - 1))
     selected = default
     for op, result in results.items():
-        selected = tf.where(ops == NAMES.index(op), result, selected)
+        selected = tf.where(ops == OP_NAMES.index(op), result, selected)
     return selected
 
 
 def _group_by_op(values: tf.Tensor, ops: tf.Tensor) -> dict[str, tf.Tensor]:
     """Split [batch] values into one tensor for each op's name, by the op that each example drew."""
-    return dict(zip(NAMES, tf.dynamic_partition(values, ops, len(NAMES)), strict=True))
+    return dict(zip(OP_NAMES, tf.dynamic_partition(values, ops, len(OP_NAMES)), strict=True))
 
 
 def _make_tables(
@@ -233,14 +233,16 @@ def _make_warp_function(name: str, schema: Schema) -> Callable[..., tf.Tensor]:
     """Return a function that warps the named field, given its values and their matrices."""
     # Taking the nearest pixel can move a feature nearly half a pixel away from its point, or from
     # the same feature in an image of another scale.
-    has_coordinates = bool(schema.named(Kind.POINTS, Kind.BOXES))
-    scales = {schema.fields[image_name].scale for image_name in schema.images}
+    has_coordinates = bool(schema.get_field_names(Kind.POINTS, Kind.BOXES))
+    scales = {schema.fields[image_name].scale for image_name in schema.image_names}
     needs_bilinear = has_coordinates or len(scales) > 1
 
     def resample(images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
-        return warping.warped(images, matrices, spec, spec.warps_by_nearest or not needs_bilinear)
+        return warping.warp_images(
+            images, matrices, spec, spec.warps_by_nearest or not needs_bilinear
+        )
 
-    return partial(schema.spatial[name].warp, size=schema.fixed_size, resample=resample)
+    return partial(schema.spatial_fields[name].warp, size=schema.fixed_size, resample=resample)
 
 
 def _apply_to_subset(

@@ -119,7 +119,7 @@ TABLE_OPS: dict[str, Callable[[tf.Tensor, tf.Tensor], tf.Tensor]] = {
 }
 FILTER_OPS = {"color": adjust_saturation, "sharpness": adjust_sharpness}
 # Ops are drawn by their index here, so a change of order would change every seeded run.
-NAMES = ("identity", *AFFINE_OPS, *TABLE_OPS, *FILTER_OPS)
+OP_NAMES = ("identity", *AFFINE_OPS, *TABLE_OPS, *FILTER_OPS)
 
 
 def apply_tables(images: tf.Tensor, tables: tf.Tensor) -> tf.Tensor:

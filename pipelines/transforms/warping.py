@@ -8,13 +8,15 @@ import tensorflow as tf
 
 from pipelines.core import FieldSpec
 from pipelines.core.resizing import interpolate_ignoring_nan
-from pipelines.transforms.pixels import compiled, rounded, to_rows
+from pipelines.transforms.pixels import round_to_uint8, to_rows, xla_compile
 
 # Where a packed int32 holds a pixel, and its neighbours to the right, below, and below right.
 BIT_SHIFTS = (0, 8, 16, 24)
 
 
-def warped(images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec, by_nearest: bool) -> tf.Tensor:
+def warp_images(
+    images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec, by_nearest: bool
+) -> tf.Tensor:
     """Warp a field's images by nearest or bilinear interpolation, filling as its spec says."""
     if by_nearest:
         return warp_nearest(images, matrices, spec.padding)
@@ -23,7 +25,7 @@ def warped(images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec, by_nearest: 
     return warp_bilinear(images, matrices, spec.fill)
 
 
-@compiled
+@xla_compile
 def warp_nearest(images: tf.Tensor, matrices: tf.Tensor, fill: float = 0) -> tf.Tensor:
     """Warp images of any dtype by nearest-neighbour interpolation."""
     padded = tf.pad(images, [[0, 0], [1, 1], [1, 1], [0, 0]], constant_values=fill)
@@ -44,7 +46,7 @@ def warp_bilinear(images: tf.Tensor, matrices: tf.Tensor, fill: int = 0) -> tf.T
     return _interpolate_packed(neighbours, x, y)
 
 
-@compiled
+@xla_compile
 def _warp_raster_bilinear(images: tf.Tensor, matrices: tf.Tensor) -> tf.Tensor:
     """Warp float32 rasters by bilinear interpolation, ignoring NaN and filling with NaN."""
     x, y = _compute_bilinear_coordinates(images, matrices)
@@ -64,7 +66,7 @@ def _warp_raster_bilinear(images: tf.Tensor, matrices: tf.Tensor) -> tf.Tensor:
     return interpolate_ignoring_nan(interpolate, images)
 
 
-@compiled
+@xla_compile
 def _pad_for_bilinear(images: tf.Tensor, fill: int) -> tf.Tensor:
     """Pad images with one pixel at the top and left, and two at the bottom and right."""
     _, height, width, channels = images.shape
@@ -72,7 +74,7 @@ def _pad_for_bilinear(images: tf.Tensor, fill: int) -> tf.Tensor:
     return tf.reshape(rows, [-1, height + 3, width + 3, channels])
 
 
-@compiled
+@xla_compile
 def _pack_neighbours(padded: tf.Tensor) -> tf.Tensor:
     """Pack each 2x2 block of uint8 values into one int32, so that one gather fetches all four.
 
@@ -94,7 +96,7 @@ def _pack_neighbours(padded: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.add_n(shifted), [-1, height - 1, width - 1, channels])
 
 
-@compiled
+@xla_compile
 def _compute_bilinear_coordinates(
     images: tf.Tensor, matrices: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -106,20 +108,20 @@ def _compute_bilinear_coordinates(
     return _clip_to_border(images, x - 0.5, y - 0.5)
 
 
-@compiled
+@xla_compile
 def _gather_pixels(padded: tf.Tensor, flat_indices: tf.Tensor) -> tf.Tensor:
     """Return the pixels at these indices, which count through all the pixels of the batch."""
     return tf.gather(tf.reshape(padded, [-1, padded.shape[-1]]), flat_indices)
 
 
-@compiled
+@xla_compile
 def _interpolate_packed(packed: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     """Unpack each int32 into a 2x2 block, interpolate in it at x and y, and round to uint8."""
     x_weight, y_weight = _compute_weights(x), _compute_weights(y)
     corners = [
         tf.cast(tf.bitwise.right_shift(packed, bits) & 255, tf.float32) for bits in BIT_SHIFTS
     ]
-    return rounded(_interpolate_corners(corners, x_weight, y_weight))
+    return round_to_uint8(_interpolate_corners(corners, x_weight, y_weight))
 
 
 def _compute_weights(coordinates: tf.Tensor) -> tf.Tensor:
@@ -158,7 +160,7 @@ def _clip_to_border(images: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tuple[tf.T
     return tf.clip_by_value(x, -1.0, float(width)), tf.clip_by_value(y, -1.0, float(height))
 
 
-@compiled
+@xla_compile
 def _compute_flat_indices(images: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     """Convert coordinates to indices into all the batch's pixels, with a one-pixel border added."""
     _, height, width, _ = images.shape

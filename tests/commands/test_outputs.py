@@ -9,7 +9,7 @@ import time
 import pytest
 
 from pipelines import UserError
-from pipelines.io.outputs import output_folder
+from pipelines.io.outputs import open_output_folder
 from tests import making
 from tests.driving import TINY, command, refusal, train
 
@@ -29,7 +29,7 @@ def test_only_one_of_two_concurrent_prepares_writes_the_output(tmp_path):
 def test_export_and_predict_reject_a_folder_that_another_process_is_writing(tmp_path, capsys):
     run = f"run={train(tmp_path / 'run', *TINY, 'trainer.max_steps=1')}"
     image = f"input={making.save(tmp_path / 'a.png', making.noise(8, 8, 3))}"
-    with output_folder(tmp_path / "out", "theirs.json", overwrite=False) as theirs:
+    with open_output_folder(tmp_path / "out", "theirs.json", overwrite=False) as theirs:
         (theirs / "theirs.json").write_text("{}")
         for words in (("export", run), ("predict", run, image)):
             message = refusal(capsys, *words, f"output={tmp_path / 'out'}", "overwrite=true")
@@ -52,7 +52,7 @@ def test_overwriting_keeps_added_files_and_recovers_from_a_killed_process(tmp_pa
 
 
 def written(path, files, overwrite=True):
-    with output_folder(path, "made.json", overwrite) as folder:
+    with open_output_folder(path, "made.json", overwrite) as folder:
         for name in (*files, "made.json"):
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text("{}")

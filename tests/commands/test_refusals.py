@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from pipelines.commands import VERBS
+from pipelines.commands import COMMANDS
 from tests.driving import PROJECT, TINY, command, process, refusal
 
 QUICK = [
@@ -74,7 +74,9 @@ def test_a_wrong_command_line_gets_a_short_message(tmp_path, monkeypatch, capsys
 
 @pytest.mark.slow
 def test_help_config_and_early_errors_do_not_import_tensorflow(tmp_path):
-    lines = [f"{verb} --help" for verb in VERBS] + ["train --cfg job"] + [line for line, _ in QUICK]
+    lines = (
+        [f"{verb} --help" for verb in COMMANDS] + ["train --cfg job"] + [line for line, _ in QUICK]
+    )
     code = f"""
 import contextlib, sys
 from pipelines.commands import main
@@ -85,7 +87,7 @@ for line in {lines}:
 """
     done = process(sys.executable, "-c", code, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert all(f"Usage: pipelines {verb}" in done.stdout for verb in VERBS)
+    assert all(f"Usage: pipelines {verb}" in done.stdout for verb in COMMANDS)
 
 
 def test_a_typo_prints_one_line_and_leaves_no_run_folder(tmp_path, monkeypatch, capsys):

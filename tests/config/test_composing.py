@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 import pipelines
 from pipelines.config import Origin, saved
 from pipelines.config.composing import CONF, compose
-from pipelines.config.instantiate import annotations, target_of
+from pipelines.config.instantiate import import_target, resolve_type_hints
 from pipelines.config.launching import make_job_folder_name
 from pipelines.tracking.run_folder import RunFolder
 from tests.driving import command
@@ -85,7 +85,7 @@ def test_special_characters_survive_saving_and_reading_a_config(tmp_path, text):
 def test_run_saved_without_a_newer_setting_can_resume():
     old, new = compose([]), compose(["trainer.epochs=20"])
     del old["trainer"]["accumulate"]
-    assert saved.continued(old, new, ["trainer.epochs=20"])["trainer"]["epochs"] == 20
+    assert saved.apply_resume_changes(old, new, ["trainer.epochs=20"])["trainer"]["epochs"] == 20
 
 
 def test_sweep_jobs_with_path_values_get_safe_and_unique_folder_names():
@@ -115,7 +115,7 @@ def test_class_defaults_match_the_yaml_defaults():
     for group in ("dataset", "model", "task", "optimizer", "schedule"):
         for path in CONF.glob(f"{group}/[!_]*.yaml"):
             node = compose([f"{group}={path.stem}"])[group]
-            kind, hints = target_of(node, group), annotations(target_of(node, group))
+            kind, hints = import_target(node, group), resolve_type_hints(import_target(node, group))
             own = {
                 each.name: (each.default, TypeAdapter(hints[each.name]).validate_python(value))
                 for each in dataclasses.fields(kind)

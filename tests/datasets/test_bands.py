@@ -189,7 +189,7 @@ def test_warping_a_raster_matches_scipy():
         np.float32([[0.9, 0.2, 1.5], [-0.1, 1.1, -2]]),
     )
     spec = pipelines.FieldSpec(pipelines.Kind.INPUT, raster=True)
-    found = warping.warped(pixels[None], matrix[None], spec, by_nearest=False).numpy()[0]
+    found = warping.warp_images(pixels[None], matrix[None], spec, by_nearest=False).numpy()[0]
     back = np.linalg.inv(np.vstack([matrix, [0, 0, 1]]))[[1, 0, 2]][:, [1, 0, 2]]
     offset = back[:2, :2] @ [0.5, 0.5] + back[:2, 2] - 0.5
     planes = (
@@ -216,7 +216,7 @@ def test_augmentation_presets_keep_every_band_aligned_with_the_mask(tmp_path, ca
     pipe = load(
         "image_masks", tmp_path, f"aug={preset}", "dataset.size=32", "batch_size=32", RAW, quiet
     )
-    batch = {name: np.asarray(values) for name, values in pipe.batch_at(0).items()}
+    batch = {name: np.asarray(values) for name, values in pipe.load_train_batch(0).items()}
     known = np.broadcast_to(batch["mask"] != 255, batch["image"].shape)
     gaps = (batch["image"] - (batch["mask"] * 1000 + 5000 + np.arange(5)))[known]
     deviation = 0.4 * np.mean(pipe.schema.raster.deviation) * (preset == "color_distort")

@@ -29,7 +29,7 @@ for name in sys.argv[1:]:
 @pytest.mark.parametrize("dataset", DATASETS)
 def test_the_table_pickles_and_the_layout_is_logged(dataset, caplog):
     with caplog.at_level(logging.INFO, "pipelines"):
-        data = Experiment(compose([f"dataset={dataset}"])).data()
+        data = Experiment(compose([f"dataset={dataset}"])).load_data()
     told = "\n".join(each.message for each in caplog.records if each.levelno == logging.INFO)
     assert told.startswith(f"Read {data.root} as ")
     assert f"\n{len(data.splits['train']):,} train, {len(data.splits['val']):,} val" in told
@@ -46,7 +46,7 @@ def test_any_dataset_takes_a_height_and_a_width(dataset):
         f"dataset={dataset}", "dataset.size=[12,20]", "dataset.limit=4", "aug=none"
     )
     batch = joined(pipe.batches("train", epochs=1))
-    for name in pipe.schema.images:
+    for name in pipe.schema.image_names:
         assert batch[name].shape[:3] == (4, 12, 20)
 
 
@@ -55,7 +55,7 @@ def test_a_users_dataset_takes_a_size_too():
     pipe = pipelines.load(
         "dataset=discs", f"dataset.root={conf.parent}", "dataset.size=[12,20]", config_dir=conf
     )
-    assert pipe.batch_at(0)["image"].shape[1:3] == (12, 20)
+    assert pipe.load_train_batch(0)["image"].shape[1:3] == (12, 20)
 
 
 @pytest.mark.slow
@@ -81,8 +81,8 @@ def test_names_for_val_work_in_folders_lists_tables_and_columns(tmp_path, word):
         ["dataset=image_table"],
         in_a_column,
     ):
-        data = Experiment(compose([*chosen, f"dataset.root={tmp_path}"])).data()
-        assert data.column("val", "path").tolist() == names[word]
+        data = Experiment(compose([*chosen, f"dataset.root={tmp_path}"])).load_data()
+        assert data.get_column("val", "path").tolist() == names[word]
 
 
 @pytest.mark.slow

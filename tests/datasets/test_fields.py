@@ -10,7 +10,7 @@ from PIL import Image
 import pipelines
 from pipelines import FieldSpec, Kind, UserError
 from pipelines.datasets import Dataset, Resize, Source
-from pipelines.pictures.examples import examples_of, tile_of
+from pipelines.pictures.examples import draw_example, unbatch
 from pipelines.transforms import Frame
 from tests import making
 from tests.driving import PRESETS, assert_same, before_a_release, joined
@@ -63,7 +63,7 @@ def test_each_field_has_its_own_size_channels_fill_and_normalization(tmp_path):
     )
     np.testing.assert_array_equal(cached["ids"][0], np.pad(IDS, border, constant_values=255))
     assert cached["ids"].dtype == np.int32
-    assert tile_of(examples_of(cached)[0], pipes[0].schema).image.width > 3 * 96
+    assert draw_example(unbatch(cached)[0], pipes[0].schema).image.width > 3 * 96
 
 
 @pytest.mark.slow
@@ -97,7 +97,7 @@ def test_an_example_that_does_not_match_its_fields_is_rejected(
     monkeypatch.setattr(Mixed, "example", lambda self: sound | change)
     monkeypatch.setenv("PIPELINES_CACHE_DIR", str(tmp_path / "cache"))
     pipe = load(tmp_path, Mixed, f"loader.cache={cache}")
-    with pytest.raises(UserError, match=cause), pipe.plain_errors():
+    with pytest.raises(UserError, match=cause), pipe.unwrap_errors():
         next(iter(pipe.batches("train")))
 
 

@@ -18,7 +18,7 @@ import pipelines
 from pipelines.core import DataError
 from pipelines.core.raster import Raster
 from pipelines.io.decoding import Decoder
-from pipelines.io.tiff import Tiff
+from pipelines.io.tiff import TiffImage
 from tests.datasets.test_leftovers import mask_of, refused
 from tests.driving import load, process
 from tests.making import noise, save, tiff
@@ -190,8 +190,10 @@ def test_a_stack_of_pages_is_rejected_but_overviews_are_accepted(tmp_path):
 
 
 def rewritten(path, scale=1):
-    place = Decoder().place_of(path).resized((32, 32), (32 * scale, 32 * scale))
-    Tiff(np.zeros((32 * scale, 32 * scale, 1), np.uint8), place).save(path.with_name("out.tif"))
+    place = Decoder().read_georeference(path).rescale((32, 32), (32 * scale, 32 * scale))
+    TiffImage(np.zeros((32 * scale, 32 * scale, 1), np.uint8), place).save(
+        path.with_name("out.tif")
+    )
     return rasterio.open(path.with_name("out.tif"))
 
 

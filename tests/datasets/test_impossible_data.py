@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from pycocotools import mask as coco
 
-from pipelines.io.outlines import Outlines, box_of
+from pipelines.io.outlines import Outlines, compute_rle_box
 from tests.boxes import text
 from tests.datasets.test_leftovers import boxes_of, coco_of, mask_of, one_image, refused
 from tests.driving import PROJECT, load, process
@@ -89,7 +89,7 @@ def test_any_window_is_painted_as_pycocotools_paints_the_whole(seed):
         np.testing.assert_array_equal(outlines.paint(window)[..., 0], expected[window])
     x, y, across, down = coco.toBbox(encoded[0])
     first = {"size": [height, width], "counts": encoded[0]["counts"].decode()}
-    assert box_of(first) == (x, y, x + across, y + down)
+    assert compute_rle_box(first) == (x, y, x + across, y + down)
 
 
 def test_a_window_paints_only_the_polygons_that_touch_it(monkeypatch):

@@ -8,7 +8,7 @@ from pipelines import UserError
 from pipelines.data.index import FileIndex
 from pipelines.io import folders
 from tests.boxes import text
-from tests.datasets.test_stated_splits import FOLDER_DATASETS, by_lists, opened, photo
+from tests.datasets.test_predefined_splits import FOLDER_DATASETS, by_lists, opened, photo
 
 
 @pytest.mark.parametrize(("dataset", "write"), FOLDER_DATASETS)
@@ -30,7 +30,10 @@ def test_the_index_lists_the_files_that_no_reader_claimed(tmp_path):
     photo(tmp_path / "images/a.png", 0)
     used, other = (text(tmp_path / f"labels/{name}.txt", "") for name in "ab")
     index = FileIndex(tmp_path)
-    assert (index.images, index.others) == (["images/a.png"], ["labels/a.txt", "labels/b.txt"])
+    assert (index.images, index.non_image_files) == (
+        ["images/a.png"],
+        ["labels/a.txt", "labels/b.txt"],
+    )
     index.claim([used])
     assert index.find_unclaimed() == [str(other)]
 
@@ -59,7 +62,7 @@ def test_a_file_has_the_same_labels_as_a_list_and_as_a_table(tmp_path, labels, c
     settings = "dataset.train_list=train.csv", "dataset.val_fraction=0"
     as_list, as_table = (opened(k, tmp_path, *settings) for k in ("image_list", "image_table"))
     assert as_list.schema.classes == as_table.schema.classes == classes
-    assert list(as_list.column("train", "label")) == list(as_table.column("train", "label"))
+    assert list(as_list.get_column("train", "label")) == list(as_table.get_column("train", "label"))
 
 
 def test_a_list_with_the_label_first_gets_an_error_that_suggests_image_table(tmp_path):

@@ -89,7 +89,7 @@ def test_a_second_kind_of_file_gets_an_error_that_names_the_setting(
     with pytest.raises(UserError, match=setting.partition("=")[0]):
         load(dataset, tmp_path, *PLAIN)
     pipe = load(dataset, tmp_path, *PLAIN, f"dataset.{setting}")
-    assert levels(pipe, "train", pipe.schema.images[1]) == [[11, 12, 13]]
+    assert levels(pipe, "train", pipe.schema.image_names[1]) == [[11, 12, 13]]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,9 @@ FOLDS = [("dataset.folds=3", f"dataset.fold={fold}") for fold in range(3)]
 
 
 def opened(dataset, root, *overrides):
-    return Experiment(compose([f"dataset={dataset}", f"dataset.root={root}", *overrides])).data()
+    return Experiment(
+        compose([f"dataset={dataset}", f"dataset.root={root}", *overrides])
+    ).load_data()
 
 
 def flat(path, level):
@@ -124,8 +126,8 @@ def test_five_folds_share_one_cache(tmp_path, own_cache):
     (root / "val.txt").unlink()
     for fold in range(5):
         pipe = load("image_list", root, "dataset.size=7", "dataset.folds=5", f"dataset.fold={fold}")
-        assert pipe.reader("train").cache
-        assert pipe.reader("val").cache
+        assert pipe.get_reader("train").cache
+        assert pipe.get_reader("val").cache
     assert [path.stat().st_size for path in own_cache.glob("decoded/*/*.bin")] == [15 * 8 * 8 * 3]
 
 
@@ -191,12 +193,12 @@ def test_random_edits_and_folds_keep_the_cache_correct_and_leak_nothing(tmp_path
     for _ in range(12):
         root.write()
         for experiment in experiments:
-            data, sides = experiment.data(), []
-            cached = experiment.pipeline(data)
+            data, sides = experiment.load_data(), []
+            cached = experiment.build_pipeline(data)
             plain = Pipeline(data, {}, batch_size=1, seed=0, settings=LoaderSettings(cache=False))
             for split in ("train", "val"):
-                assert cached.reader(split).cache
+                assert cached.get_reader(split).cache
                 assert_same(batch := read_whole(cached, split), read_whole(plain, split))
-                sides.append({v for name in data.schema.images for v in batch[name].ravel()})
+                sides.append({v for name in data.schema.image_names for v in batch[name].ravel()})
             assert not sides[0] & sides[1]
         root.edit()

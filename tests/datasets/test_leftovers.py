@@ -172,7 +172,7 @@ def test_a_run_from_before_leave_out_can_resume_with_it():
     trainer = {"max_steps": None, "epochs": 1}
     before = {"dataset": {}, "trainer": trainer}
     wanted = {"dataset": {"leave_out": "line"}, "trainer": trainer}
-    assert saved.continued(before, wanted, []) == wanted
+    assert saved.apply_resume_changes(before, wanted, []) == wanted
 
 
 def test_labelme_key_points_and_ignored_regions_are_not_classes(tmp_path):
@@ -403,11 +403,13 @@ def test_an_image_with_many_boxes_does_not_pad_the_others_in_the_cache(tmp_path)
         ]
         text(tmp_path / f"{number}.txt", "\n".join(lines))
     pipe = load("image_boxes", tmp_path, "loader.cache=true", "dataset.val_fraction=0")
-    cache = pipe.reader("train").cache
+    cache = pipe.get_reader("train").cache
     assert cache.files["boxes"].size == (1000 + 19) * 4 * 4
     for slot, row in enumerate(cache.rows):
         for name in ("boxes", "box_labels", "crowd_labels"):
-            np.testing.assert_array_equal(cache.stored.field(slot, name), pipe.data.load(row)[name])
+            np.testing.assert_array_equal(
+                cache.stored.read_field(slot, name), pipe.data.load(row)[name]
+            )
 
 
 def test_an_unsupported_shape_among_polygons_does_not_suggest_image_boxes(tmp_path):

@@ -40,9 +40,9 @@ def centred(image, side):
 
 def random_crops(images, side):
     crop = RandomResizedCrop()
-    uniform = Draw(0, 0, len(images)).fork("crop").uniform(shape=[crop.uniforms]).numpy()
+    uniform = Draw(0, 0, len(images)).fork("crop").uniform(shape=[crop.num_uniforms]).numpy()
     sizes = np.array([image.size[::-1] for image in images])
-    windows = crop.windows(uniform, sizes, Frame(size=(side, side))).tolist()
+    windows = crop.sample_windows(uniform, sizes, Frame(size=(side, side))).tolist()
     return [
         resized(image.crop((left, top, left + width, top + height)), (side, side))
         for image, (top, left, height, width) in zip(images, windows, strict=True)
@@ -176,6 +176,6 @@ def test_loading_one_batch_on_many_cores_gives_the_same_batch(large, monkeypatch
         together.wait()
         return load_example(dataset, *example)
 
-    monkeypatch.setattr(pipeline, "cores", lambda: 160)
+    monkeypatch.setattr(pipeline, "count_cores", lambda: 160)
     monkeypatch.setattr(Reader, "load", waiting)
     assert_same(whole("image_folder", large[0], *settings), expected)

@@ -9,7 +9,7 @@ import pytest
 
 import pipelines
 from pipelines import UserError
-from pipelines.data.splits.holdout import Division
+from pipelines.data.splits.holdout import SplitAssignment
 from pipelines.runs.examples_file import RunExamples
 from tests.driving import SMALL, assert_same, joined, load
 
@@ -31,8 +31,10 @@ def test_every_dataset_loads_the_same_from_a_zip(tmp_path, dataset):
     archive = shutil.make_archive(tmp_path / "data", "zip", root.parent, root.name)
     zipped = load(dataset, archive, *sizes)
     assert_same(first_batch(zipped), first_batch(sample))
-    began_with = RunExamples.of(sample.data, Division(sample.data.splits, sample.data.val_from, ""))
-    assert began_with.changes_in(zipped.data) == ""
+    began_with = RunExamples.from_data(
+        sample.data, SplitAssignment(sample.data.splits, sample.data.val_from, "")
+    )
+    assert began_with.describe_changes(zipped.data) == ""
 
 
 def test_zipped_images_are_read_in_place_and_a_tar_is_unpacked(photos, tmp_path, own_cache):

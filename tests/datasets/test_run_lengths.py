@@ -91,8 +91,8 @@ def test_invalid_run_lengths_are_reported_with_their_row(tmp_path, runs, told):
 @pytest.mark.parametrize("shape", [(1, 1), (7, 3), (2, 1100)])
 def test_encoding_is_correct_across_strip_boundaries(shape):
     for mask in (noise(*shape) // 200, noise(*shape) // 200 ^ 1, np.ones(shape), np.zeros(shape)):
-        assert run_lengths.encoded(mask[..., None], 1, False) == as_runs(mask == 1)
-        assert run_lengths.encoded(mask.T[..., None], 1, True) == as_runs(mask == 1)
+        assert run_lengths.encode_mask(mask[..., None], 1, False) == as_runs(mask == 1)
+        assert run_lengths.encode_mask(mask.T[..., None], 1, True) == as_runs(mask == 1)
 
 
 def test_row_major_run_lengths_are_detected(tmp_path):

@@ -64,7 +64,7 @@ def test_any_window_matches_the_same_slice_of_the_whole_image(tmp_path, options)
 @pytest.mark.parametrize("margin", [0, 128, 600])
 def test_tiles_hold_each_pixel_once(margin):
     seen = np.zeros((1100, 513), int)
-    for tile in scenes.tiles_of(seen.shape, margin):
+    for tile in scenes.iterate_tiles(seen.shape, margin):
         seen[tile.outer][tile.inner] += 1
     assert (seen == 1).all()
 
@@ -126,7 +126,7 @@ def test_a_mask_of_another_size_is_rejected_by_name(tmp_path):
     tiff(tmp_path / "images/a.tif", np.zeros((2100, 2100), np.uint16), compression="zlib")
     tiff(tmp_path / "masks/a.tif", np.eye(2101, dtype=np.uint8), compression="zlib")
     with pytest.raises(UserError, match=r"2100x2100 and .*a\.tif is 2101x2101"):
-        load("image_masks", tmp_path).batch_at(0)
+        load("image_masks", tmp_path).load_train_batch(0)
 
 
 def test_half_of_the_patches_contain_a_tiny_defect_at_any_position(tmp_path):
@@ -138,6 +138,6 @@ def test_half_of_the_patches_contain_a_tiny_defect_at_any_position(tmp_path):
     pipe = load(
         "image_masks", tmp_path, "dataset.size=16", "batch_size=600", "dataset.val_fraction=0"
     )
-    _, ys, xs, _ = np.nonzero(pipe.batch_at(0)["mask"])
+    _, ys, xs, _ = np.nonzero(pipe.load_train_batch(0)["mask"])
     assert len(ys) == pytest.approx(300, abs=40)
     assert set(ys) == set(xs) == set(range(16))

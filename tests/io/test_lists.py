@@ -5,7 +5,7 @@ import pytest
 
 from pipelines import DataError
 from pipelines.data.index import FileIndex
-from pipelines.data.splits.stated import Splitter
+from pipelines.data.splits.predefined import Splitter
 from pipelines.datasets import EdofPairs, ImageList, Landmarks
 from pipelines.io import cells, tables
 
@@ -153,12 +153,12 @@ def test_the_fast_path_for_plain_lines_gives_the_same_table(tmp_path, monkeypatc
 
     def found(split_plain_lines):
         monkeypatch.setattr(cells.Syntax, "split_plain_lines", split_plain_lines)
-        syntax = cells.Syntax(paths=paths, ends_with_a_name=bool(paths))
+        syntax = cells.Syntax(path_count=paths, ends_with_a_name=bool(paths))
         try:
             table = tables.read_delimited(path, syntax, 1000)
         except DataError as fault:
             return str(fault)
-        return table.rows.tolist(), [each.tolist() for each in table.columns if any(each)]
+        return table.row_numbers.tolist(), [each.tolist() for each in table.columns if any(each)]
 
     for _ in range(400):
         separator = random.choice([" ", "\t", ",", ";", ", "])

@@ -31,7 +31,7 @@ def test_reads_what_tensorflow_writes(tmp_path, compression):
 
 
 def test_tensorflow_reads_what_we_write(tmp_path):
-    (tmp_path / "a").write_bytes(b"".join(map(tfrecords.frame, RECORDS)))
+    (tmp_path / "a").write_bytes(b"".join(map(tfrecords.encode_tfrecord, RECORDS)))
     assert list(tf.data.TFRecordDataset(str(tmp_path / "a")).as_numpy_iterator()) == RECORDS
 
 

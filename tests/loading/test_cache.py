@@ -37,7 +37,7 @@ def test_the_cache_gives_the_same_batches(dataset):
     pipes = [
         pipelines.load(f"dataset={dataset}", *sizes, f"loader.cache={c}") for c in ("true", "false")
     ]
-    assert [pipe.reader("train").cache is None for pipe in pipes] == [False, True]
+    assert [pipe.get_reader("train").cache is None for pipe in pipes] == [False, True]
     for split in ("train", "val"):
         assert_same(*(joined(pipe.batches(split).take(3)) for pipe in pipes))
 
@@ -102,7 +102,7 @@ def test_cache_survives_a_killed_writer_and_two_concurrent_writers(tmp_path, own
     assert entries(own_cache) == []
     pipes = [pipelines.load(*overrides, "batch_size=600") for _ in range(2)]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda pipe: pipe.reader("train"), pipes))
+        list(pool.map(lambda pipe: pipe.get_reader("train"), pipes))
     assert len(list(own_cache.glob("decoded/*/image.bin"))) == 1
     expected = stream(root, "loader.cache=false", "batch_size=600")
     for pipe in pipes:
@@ -124,8 +124,8 @@ DAMAGE = [zero_the_middle, lambda path: os.truncate(path, 100), Path.unlink]
 def test_damaged_pixels_are_rebuilt(
     tmp_path, own_cache, monkeypatch, caplog, damage, checked_at_once
 ):
-    monkeypatch.setattr(cache_folder, "CHECKED_AT_ONCE", checked_at_once)
-    monkeypatch.setattr(cache_folder, "BLOCK", 1000)
+    monkeypatch.setattr(cache_folder, "MAX_BYTES_CHECKED_ON_OPEN", checked_at_once)
+    monkeypatch.setattr(cache_folder, "BLOCK_BYTES", 1000)
     root = making.image_list(tmp_path / "data")
     expected = stream(root)
     [path] = own_cache.glob("decoded/*/image.bin")

@@ -13,11 +13,11 @@ def test_mask_search_samples_the_pixels_of_a_class_uniformly():
     mask = making.noise(9, 13, 1) % 5
     mask[[0, 4, 8]] = 0
     search = MaskSearch(mask, [1, 3, 7])
-    assert search.present == [1, 3]
-    for class_id in search.present:
+    assert search.present_ids == [1, 3]
+    for class_id in search.present_ids:
         pixels = np.argwhere(mask[..., 0] == class_id)
         draws = (np.arange(len(pixels)) + 0.5) / len(pixels)
-        np.testing.assert_array_equal([search.pixel(class_id, draw) for draw in draws], pixels)
+        np.testing.assert_array_equal([search.pick_pixel(class_id, draw) for draw in draws], pixels)
 
 
 def masks(root, number, size):

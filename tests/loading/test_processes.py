@@ -134,7 +134,7 @@ def own_config(folder, target):
 def numbers_from(kind, folder):
     conf = own_config(folder, f"{__name__}.{kind.__name__}")
     pipe = pipelines.load("dataset=mine", "aug=none", config_dir=conf)
-    with closing(pipe), pipe.plain_errors():
+    with closing(pipe), pipe.unwrap_errors():
         return joined(pipe.batches("train", epochs=1))["image"][:, 0, 0, 0].tolist()
 
 
@@ -178,7 +178,7 @@ def test_workers_fill_the_cache_from_a_zip(tmp_path, own_cache, loaded_here):
         load("image_list", archive, *SIZES, "loader.cache=true", "loader.workers=1")
     ) as pipe:
         loaded_here.clear()
-        assert pipe.reader("train").cache
+        assert pipe.get_reader("train").cache
         assert_same(joined(pipe.batches("train").take(3)), expected)
         assert not loaded_here
 
@@ -196,7 +196,7 @@ def test_bad_examples_are_skipped_or_reported_as_without_workers(tmp_path, cache
         assert pipe.bad_examples.skipped == {"train 4", "val 4"}
         assert pipe.workers.count == 2
     pipe = load("image_list", root, *settings[:-1], "loader.workers=1")
-    with pytest.raises(UserError, match=r"line 5.*4\.png"), closing(pipe), pipe.plain_errors():
+    with pytest.raises(UserError, match=r"line 5.*4\.png"), closing(pipe), pipe.unwrap_errors():
         joined(pipe.batches("train").take(6))
 
 
@@ -299,7 +299,7 @@ def test_auto_worker_count_follows_the_cores_and_the_load(
     monkeypatch, cores, at_once, share, expected
 ):
     now = [0.0]
-    monkeypatch.setattr(workers, "cores", lambda: cores)
+    monkeypatch.setattr(workers, "count_cores", lambda: cores)
     monkeypatch.setattr(workers.time, "perf_counter", lambda: now[0])
     pool = workers.Workers("auto")
     for tick in range(80):
@@ -328,4 +328,4 @@ def test_core_count_respects_a_container_cpu_quota(tmp_path, monkeypatch, files,
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(parallel, "CGROUP", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(96))
-    assert parallel.cores() == expected
+    assert parallel.count_cores() == expected

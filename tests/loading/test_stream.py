@@ -20,12 +20,12 @@ def root(tmp_path_factory):
 
 @pytest.mark.parametrize("count", [1, 2, 97, 65_537, 262_145])
 def test_each_epoch_is_a_permutation(count):
-    for epoch in Sampler(count, 0, shuffle=True).indices(count, 2 * count).reshape(2, count):
+    for epoch in Sampler(count, 0, shuffle=True).get_indices(count, 2 * count).reshape(2, count):
         np.testing.assert_array_equal(np.sort(epoch), np.arange(count))
 
 
 def test_shuffling_mixes_sorted_classes_at_random():
-    classes = Sampler(50_000, 0, shuffle=True).indices(0, 50_000) // 5000
+    classes = Sampler(50_000, 0, shuffle=True).get_indices(0, 50_000) // 5000
     assert np.mean(classes[1:] == classes[:-1]) == pytest.approx(0.1, abs=0.005)
 
 
@@ -59,7 +59,7 @@ def test_batch_is_the_same_for_any_start_step_and_sharding(root):
     far = 10**12
     straight = joined(pipe.batches("train", start_step=far).skip(2).take(2))
     assert_same(joined(pipe.batches("train", start_step=far + 2).take(2)), straight)
-    assert_same(pipe.batch_at(far + 3), {name: rows[8:] for name, rows in straight.items()})
+    assert_same(pipe.load_train_batch(far + 3), {name: rows[8:] for name, rows in straight.items()})
     halves = [
         joined(pipe.batches("train", start_step=far + 2, shard=(i, 2)).take(1)) for i in (0, 1)
     ]
@@ -98,7 +98,7 @@ def test_batches_are_the_same_in_another_process_with_other_threads(capsys):
 
 def test_balanced_sampling_is_even_and_independent_of_the_start_step(tmp_path):
     labels = np.array([0] * 50 + [1] * 8 + [2] * 2)
-    drawn = Sampler(60, 0, True, labels).indices(0, 600)
+    drawn = Sampler(60, 0, True, labels).get_indices(0, 600)
     assert np.bincount(labels[drawn[:60]]).tolist() == [20, 20, 20]
     assert np.bincount(drawn[:60], minlength=60)[:50].max() == 1
     assert len(set(drawn)) > 57

@@ -13,7 +13,7 @@ from pipelines.models.batch_norm import BatchNormalization
 
 @pytest.mark.parametrize(("depth", "parameters"), [(18, 11_176_512), (50, 23_508_032)])
 def test_resnets_have_the_published_size_without_their_head(depth, parameters):
-    network = ResNet(depth=depth).network((224, 224, 3))
+    network = ResNet(depth=depth).build_network((224, 224, 3))
     assert sum(np.prod(v.shape) for v in network.trainable_variables) == parameters
     assert network.output_shape[1:3] == (7, 7)
 
@@ -30,7 +30,7 @@ def test_resnets_have_the_published_size_without_their_head(depth, parameters):
 def test_backbones_accept_any_size_and_depend_on_every_corner(model, shape, expected):
     images = tf.constant(np.random.default_rng(0).normal(size=(2, *shape)), tf.float32)
     keras.utils.set_random_seed(0)
-    network = model.network(shape)
+    network = model.build_network(shape)
     for weight in (each for each in network.weights if each.name == "gamma"):
         weight.assign(np.ones(weight.shape))  # a new residual block passes nothing on
     with tf.GradientTape() as tape:
@@ -76,7 +76,7 @@ def test_fused_batch_norm_matches_keras(options, error):
 
 
 def test_quick_net_whitens_a_photograph():
-    network = QuickNet().network((300, 451, 3))
+    network = QuickNet().build_network((300, 451, 3))
     stem = keras.Model(network.input, network.layers[2].output)
     photograph = data.chelsea()[None] / 127.5 - 1
     patches = np.reshape(stem(photograph, training=True), (-1, 24))[:, :12]
@@ -86,6 +86,6 @@ def test_quick_net_whitens_a_photograph():
 
 
 def test_quick_net_rejects_a_small_image_and_states_the_minimum_size():
-    assert QuickNet().network((9, 20, 1)).output_shape == (None, 1, 1, 128)
+    assert QuickNet().build_network((9, 20, 1)).output_shape == (None, 1, 1, 128)
     with pytest.raises(UserError, match="larger than 8 pixels"):
-        QuickNet().network((8, 20, 1))
+        QuickNet().build_network((8, 20, 1))

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from pipelines.models.cpu_convolutions import quick_shapes
+from pipelines.models.cpu_convolutions import use_fast_cpu_convolutions
 from tests.driving import PROJECT, process
 
 LAYERS = {
@@ -40,7 +40,7 @@ def with_gradients(kind, shape, is_quick):
 
     @tf.function(autograph=False)
     def step():
-        with quick_shapes(is_quick), tf.GradientTape() as tape:
+        with use_fast_cpu_convolutions(is_quick), tf.GradientTape() as tape:
             tape.watch(maps)
             outputs = layer(maps)
             loss = tf.reduce_sum(outputs * random.normal(size=outputs.shape))

@@ -9,7 +9,7 @@ import pytest
 import pipelines
 from pipelines import UserError
 from pipelines.models import Pretrained, ResNet
-from pipelines.models.stages import stages_of
+from pipelines.models.stages import group_layers_by_stage
 from tests import making
 from tests.driving import arrays, before_a_release, train
 
@@ -115,22 +115,22 @@ def test_each_family_trains_with_averaged_weights_and_exports(tmp_path, family, 
 
 def test_stages_have_the_same_names_in_every_network(tmp_path):
     def ends(network):
-        return {k: (v[0].name, v[-1].name) for k, v in stages_of(network).items()}
+        return {k: (v[0].name, v[-1].name) for k, v in group_layers_by_stage(network).items()}
 
-    own = ends(ResNet().network((224, 224, 3)))
+    own = ends(ResNet().build_network((224, 224, 3)))
     assert own["stem"] == ("stem", "stem_norm")
     assert [own[f"stage{n}"][1][:6] for n in range(1, 5)] == [f"stage{n}" for n in range(4)]
     # Its squeeze-and-excite layers give maps of one pixel, all the way through.
-    efficient = ends(Pretrained(name="EfficientNetB0", weights=None).network((None, None, 3)))
+    efficient = ends(Pretrained(name="EfficientNetB0", weights=None).build_network((None, None, 3)))
     assert [efficient[f"stage{n}"][0] for n in range(1, 5)] == [
         f"block{n}a_dwconv" for n in (2, 3, 4, 6)
     ]
-    tiny = ends(Pretrained(name=named("vit", tmp_path), weights=None).network((32, 32, 3)))
+    tiny = ends(Pretrained(name=named("vit", tmp_path), weights=None).build_network((32, 32, 3)))
     assert tiny["stage3"] == ("stage3_block2_norm1", "stage3_block2_down")
 
 
 def test_batch_norm_statistics_converge_in_a_short_run():
-    network = Pretrained(name="MobileNetV3Small", weights=None).network((32, 32, 3))
+    network = Pretrained(name="MobileNetV3Small", weights=None).build_network((32, 32, 3))
     layers = network._flatten_layers()
     norm = next(each for each in layers if isinstance(each, keras.layers.BatchNormalization))
     for _ in range(50):

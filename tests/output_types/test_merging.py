@@ -62,9 +62,14 @@ def test_runs_are_averaged_with_a_weight_for_each_example():
 
 def test_an_export_may_be_off_by_one_in_an_image_but_not_in_a_mask():
     zeros = np.zeros((20, 20, 1), np.uint8)
-    assert ImagesOutput(SCHEMA).differing_output({"image": zeros + 1}, {"image": zeros}) is None
-    assert ImagesOutput(SCHEMA).differing_output({"image": zeros + 2}, {"image": zeros}) == "image"
-    assert MasksOutput(SCHEMA).differing_output({"mask": zeros + 1}, {"mask": zeros}) == "mask"
+    assert (
+        ImagesOutput(SCHEMA).find_differing_output({"image": zeros + 1}, {"image": zeros}) is None
+    )
+    assert (
+        ImagesOutput(SCHEMA).find_differing_output({"image": zeros + 2}, {"image": zeros})
+        == "image"
+    )
+    assert MasksOutput(SCHEMA).find_differing_output({"mask": zeros + 1}, {"mask": zeros}) == "mask"
 
 
 def test_exported_boxes_are_compared_regardless_of_their_order():
@@ -74,6 +79,6 @@ def test_exported_boxes_are_compared_regardless_of_their_order():
         }
 
     rows = np.float32([[0, 0, 9, 9, 0.5, 0], [20, 20, 30, 40, 0.5, 1]])
-    assert BoxesOutput(SCHEMA).differing_output(outputs(rows[::-1]), outputs(rows)) is None
+    assert BoxesOutput(SCHEMA).find_differing_output(outputs(rows[::-1]), outputs(rows)) is None
     moved = rows + np.float32([1, 0, 1, 0, 0, 0])
-    assert BoxesOutput(SCHEMA).differing_output(outputs(moved), outputs(rows)) == "boxes"
+    assert BoxesOutput(SCHEMA).find_differing_output(outputs(moved), outputs(rows)) == "boxes"

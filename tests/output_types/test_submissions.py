@@ -43,7 +43,7 @@ def submitted(column, folder, header, answer, between=",", **options):
         Prediction(name, {key: rows[row] for key, rows in outputs.items()})
         for row, name in enumerate(IDS)
     )
-    list(output_type.submission(request).writing(predictions, folder))
+    list(output_type.build_submission(request).write_and_yield(predictions, folder))
     first, *rows = (folder / "submission.csv").read_text().splitlines()
     assert first == header
     assert [row.partition(between)[0] for row in rows] == IDS

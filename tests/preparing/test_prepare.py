@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pipelines.pictures.fonts import FONTS
+from pipelines.pictures.fonts import BUNDLED_FONTS_FOLDER
 from tests import making
 from tests.driving import assert_same, command, joined, load, refusal
 
@@ -88,8 +88,8 @@ def test_tags_are_read_as_numbers_or_as_names(tmp_path, table):
 def test_fonts_skip_and_report_the_glyphs_they_lack(tmp_path):
     (tmp_path / "characters.txt").write_text("A B\nЖ한A", encoding="utf-8-sig")
     fonts = (
-        f"source={FONTS / 'DejaVuSans.ttf'}",
-        f"input=[{FONTS / 'DejaVuSans-Bold.ttf'},{FONTS / 'cmr10.ttf'}]",
+        f"source={BUNDLED_FONTS_FOLDER / 'DejaVuSans.ttf'}",
+        f"input=[{BUNDLED_FONTS_FOLDER}/DejaVuSans-Bold.ttf,{BUNDLED_FONTS_FOLDER}/cmr10.ttf]",
     )
     options = (*fonts, f"characters={tmp_path / 'characters.txt'}", "size=64", "val_fraction=0")
     pipe, batch = prepared(

@@ -172,7 +172,7 @@ def test_every_task_runs_in_onnxruntime_and_litert_without_tensorflow(runs, tmp_
                 run.predict(large, style=run.classes[2]),
             )
         elif task == "detect":
-            expected[task] = run._server()(images=image)
+            expected[task] = run._load_server()(images=image)
             expected[task]["candidates"] = expected[task]["candidates"][:1]
         else:
             [expected[task]] = run.predict(image)

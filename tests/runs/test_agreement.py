@@ -14,7 +14,7 @@ from scipy.special import expit, softmax
 
 import pipelines
 from pipelines.inference import tiling
-from pipelines.inference.evaluation import evaluating
+from pipelines.inference.evaluation import open_evaluator
 from pipelines.inference.trained import TrainedModel
 from pipelines.transforms.normalization import to_pixels
 from tests import making
@@ -52,7 +52,7 @@ def hard_data(name, run, root):
 def served(name, data, example, output):
     """Return an example's inputs as a user has them, and validation's output as `predict`'s."""
     row, fields = data.splits["val"][example["index"]], data.schema.fields
-    content = data.reader.encoded_image(data.table, row)
+    content = data.reader.get_encoded_image(data.table, row)
     file = Image.open(io.BytesIO(content) if isinstance(content, bytes) else content)
     images = np.atleast_3d(file.convert("L" if data.schema.channels == 1 else "RGB"))
 
@@ -86,14 +86,14 @@ def assert_close(found, expected, tolerance):
 def test_validation_predict_and_the_export_give_the_same_prediction(runs, tmp_path, name):
     run = pipelines.open_run(runs("image_list" if name == "classify" else name))
     trained = TrainedModel(run.folder, None, hard_data(name, run, tmp_path / "data"))
-    with evaluating([trained], "val") as (evaluator, _):
-        shown = evaluator.run(pictures=3).shown
+    with open_evaluator([trained], "val") as (evaluator, _):
+        shown = evaluator.run(picture_count=3).shown_examples
     export = tf.saved_model.load(str(run.export(tmp_path / "out"))).signatures["serving_default"]
     assert len(shown) == 3
     for example, output in shown:
         inputs, expected = served(name, evaluator.pipeline.data, example, output)
         is_plain = inputs.keys() == {"images"}
-        found = run.predict(inputs["images"])[0] if is_plain else run._server()(**inputs)
+        found = run.predict(inputs["images"])[0] if is_plain else run._load_server()(**inputs)
         [key] = found.keys() - {"tags"}
         assert_close(found[key], expected, 1e-4)
         exported = export(**{k: tf.constant(v)[None] for k, v in inputs.items()})[key]

@@ -112,7 +112,7 @@ def test_a_scene_predicted_in_tiles_matches_the_whole_image_and_validation(
     image = np.tile(tifffile.imread(val / "images/49.tif"), (4, 6, 1))[:700, :1100]
     true = np.tile(tifffile.imread(val / "masks/49.tif"), (4, 6))[:700, :1100]
     [whole] = run.predict(image)
-    monkeypatch.setattr(scenes, "VAST", 500_000)
+    monkeypatch.setattr(scenes, "VERY_LARGE_PIXEL_COUNT", 500_000)
     tiff(tmp_path / "data/images/a.tif", image, 0, tile=(128, 128), compression="zlib")
     tiff(tmp_path / "data/masks/a.tif", true)
     run.write_predictions(tmp_path / "out", tmp_path / "data/images", overlay=True)

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import pipelines
-from pipelines.core.fields.boxes import iou
-from pipelines.inference.evaluation import evaluating
+from pipelines.core.fields.boxes import compute_iou
+from pipelines.inference.evaluation import open_evaluator
 from pipelines.inference.trained import TrainedModel
 from tests.boxes import by_pycocotools, text
 from tests.driving import (
@@ -84,10 +84,10 @@ def test_tiles_find_each_object_of_a_large_image_once(run, paths):
     true = np.array(list(truth_of(paths[:16])))
     true = true[:, 1:5] + np.tile(np.stack([true[:, 0] % 4 * 128, true[:, 0] // 4 * 96], 1), 2)
     [whole], [tiled] = (run.predict(np.vstack(lines), tile=tile) for tile in (None, 128))
-    assert (iou(true[:, None], whole["boxes"]) > 0.5).any(axis=1).mean() < 0.2
-    assert (iou(true[:, None], tiled["boxes"]) > 0.5).any(axis=1).mean() > 0.6
+    assert (compute_iou(true[:, None], whole["boxes"]) > 0.5).any(axis=1).mean() < 0.2
+    assert (compute_iou(true[:, None], tiled["boxes"]) > 0.5).any(axis=1).mean() > 0.6
     is_alike = tiled["labels"][:, None] == tiled["labels"]
-    assert np.triu(iou(tiled["boxes"][:, None], tiled["boxes"]) * is_alike, 1).max() <= 0.6
+    assert np.triu(compute_iou(tiled["boxes"][:, None], tiled["boxes"]) * is_alike, 1).max() <= 0.6
 
 
 def test_with_tta_a_flipped_image_gives_the_flipped_boxes(run, paths):
@@ -162,8 +162,8 @@ def test_validation_and_predict_agree_on_large_and_odd_sizes(run, paths, tmp_pat
         text(tmp_path / f"labels/{at}.txt", (paths[0].parents[1] / "labels/000.txt").read_text())
     text(tmp_path / "classes.txt", "\n".join(run.classes))
     trained = TrainedModel(run.folder, None, [f"dataset.root={tmp_path}"])
-    with evaluating([trained], "val") as (evaluator, _):
-        shown = evaluator.run(pictures=3).shown
+    with open_evaluator([trained], "val") as (evaluator, _):
+        shown = evaluator.run(picture_count=3).shown_examples
     lenient = pipelines.open_run(run.path, "task.threshold=0")
     assert len(shown) == 3
     for example, output in shown:

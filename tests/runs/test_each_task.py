@@ -11,7 +11,7 @@ from PIL import Image
 
 import pipelines
 from pipelines.io.glyphs import Font
-from pipelines.pictures.fonts import FONTS
+from pipelines.pictures.fonts import BUNDLED_FONTS_FOLDER
 from tests import making
 from tests.driving import (
     EACH_TASK,
@@ -108,7 +108,7 @@ for folder in sys.argv[1:]:
 
 def test_exports_agree_with_predict_in_a_process_with_only_tensorflow(runs, tmp_path):
     colour, grey = making.smooth(37, 53), making.smooth(37, 53)[..., :1]
-    letter = Font(FONTS / "DejaVuSans.ttf").render("g", 256)[..., None]
+    letter = Font(BUNDLED_FONTS_FOLDER / "DejaVuSans.ttf").render("g", 256)[..., None]
     cases = {
         "image_list": (
             {"images": np.array([colour // 2, colour])},
@@ -223,7 +223,11 @@ def test_init_from_resets_the_head_for_new_classes_and_rejects_another_model(
 @pytest.mark.slow
 def test_init_from_adds_a_new_font_as_a_style_and_keeps_the_old_styles(runs, tmp_path):
     (tmp_path / "characters.txt").write_text("abcdefghijkl")
-    fonts = (f"source={FONTS / 'DejaVuSans.ttf'}", f"input={FONTS / 'cmtt10.ttf'}", "size=32")
+    fonts = (
+        f"source={BUNDLED_FONTS_FOLDER / 'DejaVuSans.ttf'}",
+        f"input={BUNDLED_FONTS_FOLDER / 'cmtt10.ttf'}",
+        "size=32",
+    )
     command(
         "prepare",
         "dataset=fonts",

@@ -119,16 +119,16 @@ def test_linear_probe_folds_share_a_backbone_and_tune_thresholds_together(place,
     expected = np.mean([probabilities(each.path, images) for each in sweep.runs], axis=0)
     found = sweep.predict(images)
     np.testing.assert_allclose([each["probabilities"] for each in found], expected, atol=1e-5)
-    parts = [each.folder.scores() for each in sweep.runs]
+    parts = [each.folder.read_scores() for each in sweep.runs]
     tags, own, predicted = (
         np.concatenate([part[name] for part in parts])
         for name in ("tags", "probabilities", "predicted")
     )
     about = json.loads((sweep.export(format="litert") / "export.json").read_text())
-    np.testing.assert_allclose(about["thresholds"], thresholds.tuned(tags, own))
-    wanted = thresholds.tags_at(expected, np.array(about["thresholds"]), at_least_one=True)
+    np.testing.assert_allclose(about["thresholds"], thresholds.tune_thresholds(tags, own))
+    wanted = thresholds.apply_thresholds(expected, np.array(about["thresholds"]), at_least_one=True)
     np.testing.assert_array_equal([each["tags"] for each in found], wanted)
-    stems = [each for each in sweep._server().serve.variables if "stem0/kernel" in each.name]
+    stems = [each for each in sweep._load_server().serve.variables if "stem0/kernel" in each.name]
     assert len(stems) == 1
     command("report", f"run={sweep.path}")
     expected = f1_score(tags, predicted, average="micro")

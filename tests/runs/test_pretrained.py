@@ -23,7 +23,7 @@ PHOTOGRAPH = np.asarray(Image.fromarray(data.chelsea()).resize((64, 64)), np.flo
 
 def features(model, images):
     keras.config.set_dtype_policy("float32")
-    network = model.network(images.shape[1:])
+    network = model.build_network(images.shape[1:])
     model.load_pretrained(network)
     return network(images / 127.5 - 1)
 
@@ -56,7 +56,7 @@ def test_a_hub_preset_gets_its_weights_and_scaling():
 
 def test_a_mistyped_name_gets_a_suggestion():
     with pytest.raises(UserError, match="Did you mean ResNet50"):
-        Pretrained(name="Resnet50").network((64, 64, 3))
+        Pretrained(name="Resnet50").build_network((64, 64, 3))
 
 
 @dataclass(kw_only=True)

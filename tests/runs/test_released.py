@@ -120,7 +120,7 @@ def test_a_released_run_accepts_a_newer_setting_and_keeps_its_precision_under_au
         saved_config.read_config(folder, ["loader.workers=2"]),
     )
     new["trainer"]["precision"] = "auto"
-    continued = saved_config.continued(old, new, ["loader.workers=2"])
+    continued = saved_config.apply_resume_changes(old, new, ["loader.workers=2"])
     assert (continued["trainer"]["precision"], continued["loader"]["workers"]) == ("float32", 2)
 
 

@@ -24,7 +24,7 @@ def run(tmp_path_factory):
 
 
 def config_of(run, *changes):
-    return compose(*repeating.expanded([f"repeat={run}", *changes], None))
+    return compose(*repeating.expand_overrides([f"repeat={run}", *changes], None))
 
 
 def test_repeat_without_changes_gives_identical_weights(run, tmp_path, monkeypatch):

@@ -102,7 +102,7 @@ def test_a_pretrained_network_computes_embeddings_without_a_run(tmp_path):
 def test_similar_images_are_neighbours_on_the_embeddings_page():
     random = np.random.default_rng(0)
     groups = np.arange(90) % 3
-    cells = embeddings_page._cells(random.normal(np.eye(3, 20)[groups], 0.1))
+    cells = embeddings_page._assign_grid_cells(random.normal(np.eye(3, 20)[groups], 0.1))
     gaps = np.linalg.norm(cells[:, None] - cells, axis=2) + 99 * np.eye(90)
     assert (groups[gaps.argmin(axis=1)] == groups).mean() > 0.9
 
@@ -126,10 +126,10 @@ def test_training_succeeds_with_the_suggested_learning_rate(spotted, tmp_path, c
 
 def test_a_learning_rate_is_suggested_only_where_the_loss_falls():
     rates = np.geomspace(1e-6, 10, 100)
-    assert rate_finder.suggested(rates, rate_finder.smoothed(1 + rates)) is None
+    assert rate_finder.suggest_rate(rates, rate_finder.smooth_losses(1 + rates)) is None
     valley = 1 - np.exp(-((np.log10(rates) + 2) ** 2)) / 2
-    assert rate_finder.suggested(rates, rate_finder.smoothed(valley)) == pytest.approx(
+    assert rate_finder.suggest_rate(rates, rate_finder.smooth_losses(valley)) == pytest.approx(
         1e-2 / 3, rel=0.25
     )
     floor = np.where(rates < 1e-2, 1.0, 0.2) - 1e-3 * (rates > 1)
-    assert 1e-2 <= rate_finder.suggested(rates, rate_finder.smoothed(floor)) <= 3e-2
+    assert 1e-2 <= rate_finder.suggest_rate(rates, rate_finder.smooth_losses(floor)) <= 3e-2

@@ -13,10 +13,10 @@ from tensorflow.python.framework import config
 
 import pipelines
 from pipelines.models import Pretrained, hub
-from pipelines.pictures.boxes import with_boxes
-from pipelines.pictures.grid import with_legend
+from pipelines.pictures.boxes import draw_boxes
+from pipelines.pictures.grid import add_legend
 from pipelines.tasks.detect import cells
-from pipelines.tasks.heatmaps import attention_rollout
+from pipelines.tasks.heatmaps import compute_attention_rollout
 from pipelines.training import placement
 from pipelines.training.cluster import Cluster
 from pipelines.training.features import FeatureCache
@@ -93,15 +93,15 @@ def test_attention_rollout_is_the_first_row_of_the_papers_product():
     relevance = np.eye(5)
     for weights, gradient in zip(attention, gradients, strict=True):
         relevance += (weights * gradient)[0].clip(0).mean(axis=0) @ relevance
-    rolled = attention_rollout(list(attention), list(gradients))
+    rolled = compute_attention_rollout(list(attention), list(gradients))
     np.testing.assert_allclose(rolled, relevance[0, 1:], rtol=1e-5)
 
 
 def test_a_line_break_in_a_class_name_is_drawn_as_a_space():
     def drawn(name):
         picture = Image.new("RGB", (99, 40))
-        picture = with_boxes(picture, [(np.array([5, 20, 50, 35]), (255, 0, 0), name)])
-        return np.asarray(with_legend(picture, {name: (255, 0, 0)}))
+        picture = draw_boxes(picture, [(np.array([5, 20, 50, 35]), (255, 0, 0), name)])
+        return np.asarray(add_legend(picture, {name: (255, 0, 0)}))
 
     np.testing.assert_array_equal(drawn("stop\nsign"), drawn("stop sign"))
 
@@ -134,7 +134,7 @@ def test_box_voting_is_exact_when_matmul_rounds_to_tf32(monkeypatch):
     matmul = tf.matmul
     monkeypatch.setattr(tf, "matmul", lambda one, other: matmul(as_tf32(one), as_tf32(other)))
     box = np.float32([1000.3, 1000.3, 1010.7, 1010.7]) / 1024
-    kept = cells.suppressed(
+    kept = cells.non_max_suppression(
         tf.fill([1, 2, 2, 1], 0.9), tf.constant(np.tile(box, (1, 4, 1))), 4, 0.5
     )
     np.testing.assert_allclose(kept[0, 0, :4] * 1024, box * 1024, atol=0.001)

@@ -16,7 +16,7 @@ from PIL import Image
 
 import pipelines
 from pipelines.pictures import charts, fonts
-from pipelines.pictures.grid import Tile, grid
+from pipelines.pictures.grid import Tile, draw_grid
 from tests import making
 from tests.driving import (
     SMALL,
@@ -176,11 +176,13 @@ def test_chinese_japanese_and_korean_names_are_drawn_distinctly(
     tmp_path, monkeypatch, is_installed
 ):
     font = font_with_blocks(tmp_path / "bars.ttf", "猫ね한")
-    monkeypatch.setattr(fonts, "_installed", lambda: [font] * is_installed)
-    assert fonts.with_font("猫") == (("猫", font) if is_installed else ("\\u732b", fonts.USUAL))
+    monkeypatch.setattr(fonts, "_list_installed_fonts", lambda: [font] * is_installed)
+    assert fonts.choose_font("猫") == (
+        ("猫", font) if is_installed else ("\\u732b", fonts.DEFAULT_FONT_FILE)
+    )
     blank = Image.new("RGB", (96, 8))
-    assert len({grid([Tile(blank, name)]).tobytes() for name in "猫ね한"}) == 3
-    assert len({charts.bars({name: 0.5}, "accuracy").tobytes() for name in "猫ね한"}) == 3
+    assert len({draw_grid([Tile(blank, name)]).tobytes() for name in "猫ね한"}) == 3
+    assert len({charts.plot_bars({name: 0.5}, "accuracy").tobytes() for name in "猫ね한"}) == 3
 
 
 @contextmanager

@@ -35,7 +35,7 @@ def test_average_precision_matches_pycocotools_with_crowds_and_empty_images(seed
     found[..., 4] = -np.sort(-(random.random((12, 300)) ** 9))
     truths[0], found[1] = NONE, NONE
     scores, metric = (
-        metrics.judged({"detections": found, "truths": truths}),
+        metrics.add_match_outcomes({"detections": found, "truths": truths}),
         metrics.BoxAveragePrecision(),
     )
     halves = [{k: v[part] for k, v in scores.items()} for part in (slice(5), slice(5, 12))]
@@ -49,7 +49,7 @@ def test_nms_keeps_the_same_boxes_as_the_tensorflow_op(compiled):
     random = np.random.default_rng(0)
     scores = random.random((2, 8, 10, 3), np.float32)
     boxes = random_boxes(random, 2, 80).astype(np.float32)
-    suppress = tf.function(detection.suppressed, jit_compile=compiled)
+    suppress = tf.function(detection.non_max_suppression, jit_compile=compiled)
     for at, found in enumerate(suppress(scores, boxes, 240, 0.3).numpy()):
         for label in range(3):
             own = scores[at, ..., label].ravel()
@@ -62,7 +62,7 @@ def test_nms_keeps_the_same_boxes_as_the_tensorflow_op(compiled):
 
 def test_a_kept_box_is_averaged_with_the_boxes_that_it_suppressed():
     scores, boxes = np.float32([[[[0.8], [0.4]]]]), np.float32([[[0, 0, 8, 1], [0, 0, 10, 1]]])
-    [best, other] = detection.suppressed(scores, boxes, 2, 0.5)[0]
+    [best, other] = detection.non_max_suppression(scores, boxes, 2, 0.5)[0]
     width = np.average([8, 10], weights=np.square([0.8, 0.4 * 0.8]))  # score times IoU
     np.testing.assert_allclose([best, other], [[0, 0, width, 1, 0.8, 0], NONE], atol=1e-5)
 
@@ -72,7 +72,7 @@ def test_the_second_class_of_an_object_gets_half_its_score():
         np.float32([[[[0.8, 0.6], [0, 0.5]]]]),
         np.float32([[[0, 0, 1, 1], [2, 2, 3, 3]]]),
     )
-    found = detection.suppressed(scores, boxes, 3, 0.6)[0, :, 4:]
+    found = detection.non_max_suppression(scores, boxes, 3, 0.6)[0, :, 4:]
     np.testing.assert_allclose(found, [[0.8, 0], [0.5, 1], [0.3, 1]])
 
 
@@ -111,7 +111,9 @@ def test_mistakes_are_classified_and_the_most_confident_ranks_first():
     ]
     scores = {"detections": np.float32(found), "truths": np.float32(truths)}
     ranked = box_review.rank_detection_mistakes(scores, ["cat", "dog"], 0.5)
-    assert list(ranked.answer) == ["", "1 mislabelled dog", "1 false dog", "1 missed cat"]
+    assert list(ranked.predictions) == ["", "1 mislabelled dog", "1 false dog", "1 missed cat"]
     assert np.argsort(-ranked.score).tolist() == [1, 2, 3, 0]
-    first_three = metrics.judged({name: each[[0, 2, 2]] for name, each in scores.items()})
-    assert 0.6 < metrics.best_threshold(first_three) < 0.8
+    first_three = metrics.add_match_outcomes(
+        {name: each[[0, 2, 2]] for name, each in scores.items()}
+    )
+    assert 0.6 < metrics.find_best_threshold(first_three) < 0.8

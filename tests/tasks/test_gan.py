@@ -11,7 +11,7 @@ from pipelines.config.composing import compose
 from pipelines.metrics.feature_distances import FrechetDistance, KernelDistance
 from pipelines.runs.experiment import Experiment
 from pipelines.transforms import Draw
-from pipelines.transforms.policy_ops import NAMES
+from pipelines.transforms.policy_ops import OP_NAMES
 from tests.driving import SMALL, results, train
 
 FACES = ("dataset=anime_faces", *SMALL["anime_faces"])
@@ -19,24 +19,24 @@ FACES = ("dataset=anime_faces", *SMALL["anime_faces"])
 
 def task_and_pipeline(*settings):
     experiment = Experiment(compose(settings))
-    data = experiment.data()
-    task = experiment.task(pipelines.load(*settings).schema)
-    return task, experiment.pipeline(data, task)
+    data = experiment.load_data()
+    task = experiment.build_task(pipelines.load(*settings).schema)
+    return task, experiment.build_pipeline(data, task)
 
 
 @pytest.mark.slow
 def test_differentiable_augmentation_matches_the_augmentation_of_the_loader():
     settings = (*FACES, "aug=strong", "aug.erase=null", "batch_size=128")
     task, pipe = task_and_pipeline(*settings)
-    assert list(pipe.augmented.steps) == ["aug.recipe.flip", "normalize"]
-    plain, draw = pipe.batch_at(0)["image"], Draw(0, 0, 128)
-    expected = pipelines.load(*settings).batch_at(0)["image"].numpy()
+    assert list(pipe.train_chain.steps) == ["aug.recipe.flip", "normalize"]
+    plain, draw = pipe.load_train_batch(0)["image"], Draw(0, 0, 128)
+    expected = pipelines.load(*settings).load_train_batch(0)["image"].numpy()
     with tf.GradientTape() as tape:
         tape.watch(plain)
         found = task.augment(plain, draw)
     [(ops, _)] = task.augment.steps["aug.policy"].parameters(draw.fork("aug.policy"), pipe.schema)
     skipped = ("posterize", "solarize", "autocontrast", "equalize", "sharpness")
-    is_skipped = np.isin(np.array(NAMES)[ops], skipped)
+    is_skipped = np.isin(np.array(OP_NAMES)[ops], skipped)
     np.testing.assert_allclose(found[~is_skipped], expected[~is_skipped], atol=2 / 127.5)
     np.testing.assert_allclose(found[is_skipped], plain[is_skipped], atol=1e-6)
     assert np.any(tf.convert_to_tensor(tape.gradient(found, plain)), axis=(1, 2, 3)).mean() > 0.8
@@ -48,7 +48,7 @@ def test_real_and_generated_images_are_erased_in_the_same_places(caplog):
     task.network.call = lambda *_, **__: tf.fill([8, 16, 16, 3], 0.5)  # a new one gives 0s
     shown, judge = [], task.networks["discriminator"]
     task.networks["discriminator"] = lambda given, **how: shown.append(given) or judge(given, **how)
-    task.losses(pipe.batch_at(0), Draw(0, 0, 8))
+    task.losses(pipe.load_train_batch(0), Draw(0, 0, 8))
     real, fake = ((np.asarray(each["image"]) == 0).all(axis=-1) for each in shown)
     assert real.any(axis=(1, 2)).all()
     np.testing.assert_array_equal(real, fake)

@@ -13,8 +13,8 @@ from sklearn import metrics as sklearn
 
 import pipelines
 from pipelines import Kind, UserError, models, tasks
-from pipelines.metrics import Mean, direction_of, fidelity, patches, swd
-from pipelines.metrics.base import computed
+from pipelines.metrics import Mean, fidelity, infer_direction, patches, swd
+from pipelines.metrics.base import compute_metrics
 from pipelines.metrics.classification import BalancedAccuracy, MacroF1
 from pipelines.metrics.multilabel import (
     F1,
@@ -34,7 +34,7 @@ GOAL = {"objective": "val/x", "direction": "minimize"}
 def test_psnr_and_ssim_match_scikit_image():
     target = smooth(40, 50).astype(np.float32)
     output = target * 0.9 + noise(40, 50, 3) / np.float32(12)
-    assert fidelity.psnr(output[None], target[None]).numpy() == pytest.approx(
+    assert fidelity.compute_psnr(output[None], target[None]).numpy() == pytest.approx(
         metrics.peak_signal_noise_ratio(target, output, data_range=255), abs=1e-3
     )
     expected = metrics.structural_similarity(
@@ -45,7 +45,7 @@ def test_psnr_and_ssim_match_scikit_image():
         gaussian_weights=True,
         use_sample_covariance=False,
     )
-    assert fidelity.ssim(
+    assert fidelity.compute_ssim(
         tf.constant(output[None]), tf.constant(target[None])
     ).numpy() == pytest.approx(expected, abs=1e-3)
 
@@ -61,19 +61,19 @@ def test_swd_of_single_values_is_the_wasserstein_distance():
 
 def test_the_laplacian_pyramid_matches_scipy_and_patches_are_cut_in_place():
     image = noise(32, 34, 1).astype(np.float32)
-    fine, coarse = patches.laplacian_pyramid(tf.constant(image[None]))
+    fine, coarse = patches.build_laplacian_pyramid(tf.constant(image[None]))
     taps = np.array([1, 4, 6, 4, 1]) / 16
     blurred = ndimage.convolve(image[..., 0], np.outer(taps, taps), mode="mirror")[::2, ::2]
     np.testing.assert_allclose(coarse[0, ..., 0], blurred, atol=1e-3)
     enlarged = ndimage.zoom(blurred, 2, order=1, mode="nearest", grid_mode=True)
     np.testing.assert_allclose(fine[0, ..., 0], image[..., 0] - enlarged, atol=1e-3)
-    found = patches.patches(tf.constant(image[None]), tf.constant([[[0.0, 0.999]]]))
+    found = patches.extract_patches(tf.constant(image[None]), tf.constant([[[0.0, 0.999]]]))
     np.testing.assert_array_equal(np.reshape(found, (7, 7, 1)), image[:7, -7:])
 
 
 @pytest.mark.parametrize(("size", "levels"), [((32, 32), 3), ((64, 64), 4), ((21, 50), 2)])
 def test_the_gan_depth_follows_the_image_size(size, levels):
-    generator = models.DCGAN(width=2).generator(size, 3, 0)
+    generator = models.DCGAN(width=2).build_generator(size, 3, 0)
     assert generator.output_shape == (None, *size, 3)
     assert (
         sum(isinstance(layer, keras.layers.Conv2DTranspose) for layer in generator.layers) == levels
@@ -136,8 +136,10 @@ def test_the_optional_restoration_losses_match_numpy(tmp_path):
 def test_the_adversarial_losses_are_cross_entropies():
     real, fake = np.random.default_rng(0).normal(0, 4, (2, 6, 3)).astype(np.float32)
     believed = [special.expit(logits.astype(float)) for logits in (real, fake)]
-    assert float(adversarial.generator_loss(fake)) == pytest.approx(-np.log(believed[1]).mean())
-    assert float(adversarial.discriminator_loss(real, fake)) == pytest.approx(
+    assert float(adversarial.compute_generator_loss(fake)) == pytest.approx(
+        -np.log(believed[1]).mean()
+    )
+    assert float(adversarial.compute_discriminator_loss(real, fake)) == pytest.approx(
         -np.log(believed[0]).mean() - np.log1p(-believed[1]).mean()
     )
 
@@ -152,7 +154,7 @@ def test_metrics_accumulated_over_uneven_batches_match_the_whole_split():
     scores = {"label": true, "predicted": predicted, "loss": loss, "in_top5": true > 0}
     parts = [{k: v[rows] for k, v in scores.items()} for rows in np.split(np.arange(50), [1, 40])]
     own = task.build_metrics()
-    found = computed(own, [sum(metric.measure(part) for part in parts) for metric in own])
+    found = compute_metrics(own, [sum(metric.measure(part) for part in parts) for metric in own])
     assert found["accuracy"] == np.mean(true == predicted)
     assert found["loss"] == loss.mean()
     assert found["class_accuracy/b"] == np.mean(predicted[true == 1] == 1)
@@ -160,15 +162,15 @@ def test_metrics_accumulated_over_uneven_batches_match_the_whole_split():
 
 def test_the_direction_of_an_objective_comes_from_its_metric():
     higher = ["val/accuracy", "class_accuracy/loss", "val/psnr", "val/my_accuracy"]
-    assert {direction_of(name) for name in higher} == {"maximize"}
-    assert {direction_of(name) for name in ("val/loss", "val/nme", "val/swd")} == {"minimize"}
+    assert {infer_direction(name) for name in higher} == {"maximize"}
+    assert {infer_direction(name) for name in ("val/loss", "val/nme", "val/swd")} == {"minimize"}
 
     class Scored(tasks.Restore):
         def build_metrics(self):
             return [Mean("sharpness", "maximize")]
 
     schema = making.schema(kinds={"input": Kind.INPUT, "target": Kind.TARGET}, size=(8, 8))
-    for given in (None, direction_of("val/sharpness")):
+    for given in (None, infer_direction("val/sharpness")):
         task = Scored(
             schema=schema, model=models.Restorer(), objective="val/sharpness", direction=given
         )

@@ -17,7 +17,7 @@ def test_tuned_thresholds_come_close_to_the_best_possible_f1():
     random = np.random.default_rng(0)
     tags = random.random((4000, 3)) < [0.05, 0.3, 0.5]
     found = expit(random.normal(2 * tags + [-4, -1, 1]))
-    chosen = thresholds.tuned(tags, found)
+    chosen = thresholds.tune_thresholds(tags, found)
     for true, own, threshold in zip(tags.T, found.T, chosen, strict=True):
         best = max(f1_score(true, own > each) for each in np.quantile(own, np.arange(1, 50) / 50))
         assert f1_score(true, own > threshold) > best - 0.04
@@ -26,9 +26,9 @@ def test_tuned_thresholds_come_close_to_the_best_possible_f1():
 def test_cross_fitted_predictions_do_not_depend_on_the_labels_of_their_own_group():
     random, groups = np.random.default_rng(0), np.arange(20) // 2
     tags, found = random.random((20, 4)) < 0.3, random.random((20, 4))
-    before, others_moved = thresholds.cross_fitted(tags, found, False, groups), False
+    before, others_moved = thresholds.predict_cross_fitted(tags, found, False, groups), False
     for own in (groups == group for group in range(10)):
-        after = thresholds.cross_fitted(tags ^ own[:, None], found, False, groups)
+        after = thresholds.predict_cross_fitted(tags ^ own[:, None], found, False, groups)
         np.testing.assert_array_equal(after[own], before[own])
         others_moved |= (after != before).any()
     assert others_moved
@@ -36,8 +36,11 @@ def test_cross_fitted_predictions_do_not_depend_on_the_labels_of_their_own_group
 
 def test_at_least_one_predicts_the_nearest_tag_when_none_passes_its_threshold():
     found, least = np.array([[0.3, 0.15], [0.9, 0.3]]), np.array([0.8, 0.2])
-    assert thresholds.tags_at(found, least, True).tolist() == [[False, True], [True, True]]
-    assert thresholds.tags_at(found, least, False).tolist() == [[False, False], [True, True]]
+    assert thresholds.apply_thresholds(found, least, True).tolist() == [[False, True], [True, True]]
+    assert thresholds.apply_thresholds(found, least, False).tolist() == [
+        [False, False],
+        [True, True],
+    ]
 
 
 @pytest.fixture
@@ -60,7 +63,7 @@ def test_check_counts_tags(rare, tmp_path, capsys):
 
 def test_balanced_sampling_follows_the_rarest_tag(rare):
     pipe = pipelines.load(*rare, "loader.balance=true")
-    assert pipe.first_examples("tags", 40).sum(axis=0).tolist() == [40, 20]
+    assert pipe.load_first_examples("tags", 40).sum(axis=0).tolist() == [40, 20]
 
 
 @pytest.mark.slow
@@ -75,13 +78,15 @@ def test_a_class_weight_raises_the_probability_of_its_tag(rare, tmp_path):
 def test_thresholds_are_saved_and_used_and_do_not_inflate_validation_metrics(runs, tmp_path):
     run = pipelines.open_run(runs("multilabel"))
     saved = json.loads(str(arrays(run.path, "best", "state")["state"]))["tuned"]["thresholds"]
-    scores = run.folder.scores()
-    np.testing.assert_allclose(saved, thresholds.tuned(scores["tags"], scores["probabilities"]))
+    scores = run.folder.read_scores()
+    np.testing.assert_allclose(
+        saved, thresholds.tune_thresholds(scores["tags"], scores["probabilities"])
+    )
     assert np.abs(np.subtract(saved, 0.5)).max() > 0.05
     root = pipelines.load(*EACH_TASK["multilabel"]).data.root
     for found in run.predict([root / name for name in scores["path"]]):
         assert found["tags"].tolist() == (found["probabilities"] > saved).tolist()
-    honest = thresholds.cross_fitted(
+    honest = thresholds.predict_cross_fitted(
         scores["tags"], scores["probabilities"], False, scores["index"]
     )
     expected = pytest.approx(f1_score(scores["tags"], honest, average="micro"))

@@ -13,7 +13,7 @@ from tests.driving import TINY, joined
 @pytest.mark.parametrize("views", ["false", "flip", "true"])
 def test_the_logits_are_the_mean_over_the_views(views):
     experiment = Experiment(compose([*TINY, f"task.tta={views}"]))
-    task = experiment.task(experiment.data().schema)
+    task = experiment.build_task(experiment.load_data().schema)
     images = making.noise(3, 32, 32, 3).astype(np.float32) / 255
     padded = np.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)], "edge")
     shown = (

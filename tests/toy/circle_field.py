@@ -4,13 +4,13 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.core.fields import Field
-from pipelines.core.fields.points import mapped
+from pipelines.core.fields.points import transform_points
 
 
 class Circle(Field):
-    def batched(self, values, view):
-        circles = super().batched(values, view)
-        centres = mapped(circles[:, None, :2], view.matrix)[:, 0]
+    def collate(self, values, view):
+        circles = super().collate(values, view)
+        centres = transform_points(circles[:, None, :2], view.matrix)[:, 0]
         return np.float32(np.hstack([centres, circles[:, 2:] * view.matrix.scale[:, 1:]]))
 
     def flip(self, values, is_flipped, widths):

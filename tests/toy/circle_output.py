@@ -9,12 +9,12 @@ from pipelines.output_types import OutputType
 class Circles(OutputType):
     can_draw = True
 
-    def cells_of(self, name, value, image, options):
+    def build_cells(self, name, value, image, options):
         if name != "circle":
-            return super().cells_of(name, value, image, options)
+            return super().build_cells(name, value, image, options)
         return dict(zip(("x", "y", "radius"), value, strict=True))
 
-    def draw(self, colour, outputs):
-        picture, (x, y, radius) = Image.fromarray(np.asarray(colour)), outputs["circle"]
+    def draw(self, rgb_image, outputs):
+        picture, (x, y, radius) = Image.fromarray(np.asarray(rgb_image)), outputs["circle"]
         ImageDraw.Draw(picture).circle((x, y), radius, outline="red")
         return np.asarray(picture)

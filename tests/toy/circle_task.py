@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras import layers
 
 from pipelines import FieldSpec, Kind
-from pipelines.core.fields.points import mapped
+from pipelines.core.fields.points import transform_points
 from pipelines.data.annotations.base import AnnotationColumn
 from pipelines.data.formats.files import AnnotationSettings
 from pipelines.data.formats.reading import read_annotations
@@ -50,7 +50,7 @@ class FindCircle(HeadedTask):
     needs = ("image", "circle")
     output_type = Circles
 
-    def head(self, features):
+    def build_head(self, features):
         dense = layers.Dense(3, kernel_initializer="zeros", name="head")
         return layers.Rescaling(0.1, 0.4)(dense(layers.Flatten()(features["map"])))
 
@@ -66,5 +66,5 @@ class FindCircle(HeadedTask):
 
     def serve(self, batch):
         circles, to_source = self.predict(batch)["circle"], batch["to_source"]
-        centres = mapped(circles[:, None, :2], to_source)[:, 0]
+        centres = transform_points(circles[:, None, :2], to_source)[:, 0]
         return {"circle": tf.concat([centres, circles[:, 2:] * to_source.scale[:, 1:]], axis=1)}

@@ -12,7 +12,7 @@ from pipelines.config.composing import compose
 from pipelines.config.saved import write_config
 from pipelines.pictures.grid import Tile
 from pipelines.tracking import workspace
-from pipelines.tracking.mistakes_page import Row, write_mistakes_page
+from pipelines.tracking.mistakes_page import MistakeRow, write_mistakes_page
 from pipelines.tracking.ranking import rank_runs, summarize_runs
 from pipelines.tracking.run_folder import RunFolder
 from tests import making
@@ -70,8 +70,8 @@ def gaps(folder, scores, repeated="seed"):
     for aug, values in scores.items():
         for number, value in enumerate(values):
             run = RunFolder(folder / f"{aug}{number}")
-            run.config.parent.mkdir(parents=True)
-            run.config.touch()
+            run.config_path.parent.mkdir(parents=True)
+            run.config_path.touch()
             run.write_record(
                 {"origin": {"overrides": [f"aug={aug}", f"{repeated}={number}"], "choices": {}}}
             )
@@ -95,7 +95,7 @@ def test_the_gap_to_the_best_is_tested_for_significance(tmp_path):
 
 def test_the_page_of_50000_mistakes_is_under_10_mb(tmp_path):
     wrong = [
-        Row(n, f"{n}.jpg", "<" * 300, str(n % 900), 1, [("<" * 300, str(n % 900))])
+        MistakeRow(n, f"{n}.jpg", "<" * 300, str(n % 900), 1, [("<" * 300, str(n % 900))])
         for n in range(50000)
     ]
     about = dict.fromkeys(("title", "checkpoint", "step", "split", "meaning", "legend"), "a")

@@ -8,7 +8,7 @@ import wandb
 from PIL import Image
 
 import pipelines
-from pipelines.pictures.examples import examples_of, to_picture
+from pipelines.pictures.examples import to_picture, unbatch
 from tests import making
 from tests.driving import TINY, command, history, results
 from tests.tracking.offline import leet, records
@@ -77,7 +77,7 @@ def test_pictures_undo_the_normalization(tmp_path, normalization):
     )
     pipe = pipelines.load("dataset=image_folder", "aug=none", *settings)
     np.testing.assert_array_equal(
-        to_picture(examples_of(pipe.batch_at(0))[0]["image"], pipe.schema), pixels
+        to_picture(unbatch(pipe.load_train_batch(0))[0]["image"], pipe.schema), pixels
     )
 
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import pipelines
 from pipelines.config.composing import CONF, compose
-from pipelines.loading.device_stage import DRAWN, DeviceStage
+from pipelines.loading.device_stage import PARAMETERS_KEY, DeviceStage
 from pipelines.runs import setup
 from pipelines.runs.experiment import Experiment
 from pipelines.tracking.run_folder import RunFolder
@@ -14,7 +14,7 @@ from pipelines.training import placement
 from pipelines.training.cluster import Cluster
 from pipelines.transforms import Colour, Draw
 from pipelines.transforms.draw import CompiledDraw
-from pipelines.transforms.pixels import compiled
+from pipelines.transforms.pixels import xla_compile
 from tests.driving import (
     EACH_TASK,
     SMALL,
@@ -49,11 +49,13 @@ class Dimmed(Colour):
 
 
 def sent_and_finished(pipe, step):
-    stage = DeviceStage(pipe.augmented, pipe.reader("train"), pipe.settings.keep_on_device)
+    stage = DeviceStage(pipe.train_chain, pipe.get_reader("train"), pipe.settings.keep_on_device)
     sent = next(iter(pipe.batches("train", start_step=step, stage=stage)))
-    sent = pipe.schema.without_text(sent)
+    sent = pipe.schema.drop_text_fields(sent)
     draw = CompiledDraw(pipe.seed, step * pipe.batch_size, pipe.batch_size)
-    return sent, compiled(lambda sent, kept: stage.finish(sent, kept, draw))(sent, stage.kept)
+    return sent, xla_compile(lambda sent, kept: stage.finish(sent, kept, draw))(
+        sent, stage.device_set
+    )
 
 
 def assert_nearly_same(found, expected):
@@ -66,7 +68,9 @@ def assert_nearly_same(found, expected):
 @pytest.mark.parametrize("name", before_a_release([*PRESETS, *TASKS], but=["strong", "segment"]))
 def test_augmenting_on_the_device_gives_the_same_batch_as_the_host(name):
     pipe = pipelines.load(*TASKS.get(name, [f"aug={name}"]), "batch_size=64")
-    assert_nearly_same(sent_and_finished(pipe, 21)[1], pipe.schema.without_text(pipe.batch_at(21)))
+    assert_nearly_same(
+        sent_and_finished(pipe, 21)[1], pipe.schema.drop_text_fields(pipe.load_train_batch(21))
+    )
 
 
 def test_a_compiled_draw_gives_the_same_random_numbers_as_the_host():
@@ -76,7 +80,7 @@ def test_a_compiled_draw_gives_the_same_random_numbers_as_the_host():
 
     first = tf.constant(10**9, tf.int64)
     for found, expected in zip(
-        compiled(drawn)(CompiledDraw, first), drawn(Draw, first), strict=True
+        xla_compile(drawn)(CompiledDraw, first), drawn(Draw, first), strict=True
     ):
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
@@ -85,19 +89,19 @@ def test_pixels_are_sent_as_uint8_or_kept_on_the_device():
     sent, _ = sent_and_finished(pipelines.load("aug=strong", "loader.keep_on_device=false"), 0)
     assert (sent["image"].dtype, sent["image"].shape) == (tf.uint8, (64, 32, 32, 3))
     sent, _ = sent_and_finished(pipelines.load("aug=strong"), 0)
-    assert sent.keys() == {"index", "label", DRAWN}
+    assert sent.keys() == {"index", "label", PARAMETERS_KEY}
 
 
 def test_a_custom_transform_stays_on_the_host():
     pipe = pipelines.load("aug=mix", f"+aug.dim._target_={__name__}.Dimmed")
-    assert_nearly_same(sent_and_finished(pipe, 3)[1], pipe.batch_at(3))
+    assert_nearly_same(sent_and_finished(pipe, 3)[1], pipe.load_train_batch(3))
 
 
 @pytest.mark.parametrize("task", before_a_release(TASKS, but=["classify"]))
 def test_each_task_compiles_once_trains_as_on_the_host_and_resumes(task, tmp_path, monkeypatch):
-    trainers, ready = [], setup.ready_trainer
+    trainers, ready = [], setup.prepare_trainer
     monkeypatch.setattr(
-        setup, "ready_trainer", lambda *a: trainers.append(ready(*a)) or trainers[-1]
+        setup, "prepare_trainer", lambda *a: trainers.append(ready(*a)) or trainers[-1]
     )
     run = (*TASKS[task], "schedule=constant", "trainer.log_every=1", "trainer.checkpoint_every=2")
     run += ("optimizer=sgd", "optimizer.learning_rate=0.001")

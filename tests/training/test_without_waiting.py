@@ -62,14 +62,14 @@ def small(tmp_path):
 
 @pytest.fixture
 def trainers(monkeypatch):
-    made, ready = [], setup.ready_trainer
+    made, ready = [], setup.prepare_trainer
 
     def kept(*arguments):
         result = ready(*arguments)
         made.append(result.trainer)
         return result
 
-    monkeypatch.setattr(setup, "ready_trainer", kept)
+    monkeypatch.setattr(setup, "prepare_trainer", kept)
     return made
 
 
@@ -110,7 +110,7 @@ def test_no_score_is_read_before_the_last_batch_is_sent(tmp_path, small, trainer
         return found | {"scores": {k: Watched(v) for k, v in found["scores"].items()}}
 
     monkeypatch.setattr(Scorer, "__call__", scored)
-    evaluation = trainers[0].evaluator.run(pictures=4)
+    evaluation = trainers[0].evaluator.run(picture_count=4)
     assert (events[:3], set(events[3:])) == (["sent"] * 3, {"read"})
     assert evaluation.scores["index"].tolist() == list(range(21))
     monkeypatch.setattr("pipelines.training.evaluation.MAX_PENDING_BYTES", 1)
@@ -141,7 +141,9 @@ def test_a_step_that_xla_cannot_compile_runs_without_xla(tmp_path, small, monkey
     told = refusal(capsys, "train", f"hydra.run.dir={tmp_path}/x", *QUIET, *run, "trainer.xla=true")
     assert "XLA has no PyFunc op. Set trainer.xla=false" in told
     monkeypatch.setattr(placement, "should_use_xla", lambda *_: True)
-    monkeypatch.setattr(placement, "choose_fastest_precision", lambda _: "mixed_bfloat16")  # not for it
+    monkeypatch.setattr(
+        placement, "choose_fastest_precision", lambda _: "mixed_bfloat16"
+    )  # not for it
     auto = train(tmp_path / "auto", *run)
     assert "It runs as with trainer.xla=false" in (auto / "train.log").read_text()
     assert history(auto) == history(plain)
@@ -163,7 +165,7 @@ def test_auto_precision_suits_the_oldest_gpu(monkeypatch, cards, expected):
     details = {each: {"compute_capability": (each, 5)} if each else {} for each in cards}
     monkeypatch.setattr(tf.config.experimental, "get_device_details", details.get)
     cluster = SimpleNamespace(devices=cards or ["CPU:0"], gather=lambda own: [own])
-    assert placement.quickest_precision(cluster) == expected
+    assert placement.choose_fastest_precision(cluster) == expected
 
 
 def test_a_run_keeps_its_precision_and_validates_in_float32(tmp_path, small, monkeypatch, trainers):
@@ -230,10 +232,10 @@ def test_deterministic_mode_applies_only_to_steps_and_evaluations(tmp_path, smal
 
 
 def test_an_export_is_checked_against_a_cpu_where_there_is_a_gpu(runs, monkeypatch):
-    image, on_cpu = making.noise(32, 32, 3), pipelines.open_run(runs("classify"))._server()
+    image, on_cpu = making.noise(32, 32, 3), pipelines.open_run(runs("classify"))._load_server()
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: ["GPU:0"])
     with tf.device("CPU:1"):  # which stands in for it
-        reference = pipelines.open_run(runs("classify"))._server().on_cpu()
+        reference = pipelines.open_run(runs("classify"))._load_server().to_cpu()
     assert {each.value.device[-5:] for each in reference.task.network.weights} == {"CPU:0"}
     assert_same(reference(images=image), on_cpu(images=image))
 

@@ -3,7 +3,7 @@
 import pytest
 
 from pipelines import UserError
-from pipelines.core.workers import Workers
+from pipelines.core.workers import ClusterConfig
 
 
 def under_slurm(monkeypatch, hosts, tasks, rank):
@@ -11,7 +11,7 @@ def under_slurm(monkeypatch, hosts, tasks, rank):
     given = {"STEP_NODELIST": hosts, "STEP_TASKS_PER_NODE": tasks, "PROCID": rank, "JOB_ID": 7}
     for name, value in given.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
-    return Workers.from_environment()
+    return ClusterConfig.from_environment()
 
 
 @pytest.mark.parametrize(

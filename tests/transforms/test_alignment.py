@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
 
-from pipelines.datasets.landmarks import IBUG_MIRROR
-from pipelines.preparing.samples.cartoon import random_face
+from pipelines.datasets.landmarks import IBUG_MIRROR_MAP
+from pipelines.preparing.samples.cartoon import draw_random_face
 from tests import making
 from tests.driving import PRESETS, before_a_release, joined, load
 
@@ -90,7 +90,7 @@ def test_a_dot_stays_under_its_landmark(tmp_path, preset):
 
 
 def test_a_flip_swaps_left_and_right_landmarks(tmp_path):
-    face = random_face(np.random.RandomState(0), 32, 32, sway=0)
+    face = draw_random_face(np.random.RandomState(0), 32, 32, sway=0)
     making.save(tmp_path / "a.png", face.image)
     (tmp_path / "train.txt").write_text(" ".join(["a.png", *map(str, face.points.ravel())]))
     points = draws("landmarks", tmp_path, "flip", "dataset.size=32")["points"]
@@ -105,7 +105,7 @@ def test_the_ibug_mirror_map_matches_the_mean_real_face(real_data):
     mean = points.mean(axis=0).reshape(68, 2)
     mirrored = mean * (-1, 1) + (1, 0)
     _, twins = linear_sum_assignment(np.square(mean[:, None] - mirrored).sum(axis=-1))
-    assert tuple(twins) == IBUG_MIRROR
+    assert tuple(twins) == IBUG_MIRROR_MAP
 
 
 def blocks(count, side):

@@ -9,7 +9,7 @@ from scipy import stats
 from pipelines import Kind
 from pipelines.transforms import Draw, RandAugment, TrivialAugment
 from pipelines.transforms.policies import apply_ops
-from pipelines.transforms.policy_ops import NAMES
+from pipelines.transforms.policy_ops import OP_NAMES
 from tests import making
 from tests.making import noise, smooth
 
@@ -41,14 +41,14 @@ PILLOW = {
 
 @pytest.mark.parametrize("mode", ["RGB", "L"])
 def test_all_14_ops_match_pillow_in_one_mixed_batch(mode):
-    assert sorted(PILLOW) == sorted(NAMES)
+    assert sorted(PILLOW) == sorted(OP_NAMES)
     pictures = [noise(*SIZE, 3), smooth(*SIZE) // 2 + 30, np.full((*SIZE, 3), 90, np.uint8)]
     pictures = [Image.fromarray(pixels).convert(mode) for pixels in pictures]
     cases = [(n, a, p) for p in pictures for n, (_, amounts) in PILLOW.items() for a in amounts]
     names, amounts, images = zip(*cases, strict=True)
     schema = making.schema(kinds={"image": Kind.INPUT}, size=SIZE, channels=len(mode))
     batch = {"image": tf.constant(np.array([np.atleast_3d(image) for image in images]))}
-    ops = tf.constant([NAMES.index(name) for name in names])
+    ops = tf.constant([OP_NAMES.index(name) for name in names])
     ours = apply_ops(batch, ops, tf.constant(amounts, tf.float32), schema)["image"].numpy()
     for (name, amount, image), found in zip(cases, ours, strict=True):
         wrong = found != np.atleast_3d(PILLOW[name][0](image, amount))
@@ -65,7 +65,7 @@ def test_colour_ops_use_the_inputs_statistics_for_the_target_and_skip_masks():
         "mask": tf.constant(ramp),
     }
     ops, schema = (
-        tf.constant([NAMES.index("autocontrast")]),
+        tf.constant([OP_NAMES.index("autocontrast")]),
         making.schema(kinds=kinds, size=(3, 3), channels=1),
     )
     found = {
@@ -83,7 +83,7 @@ def drawn(policy):
 def test_trivial_augment_draws_ops_magnitudes_and_signs_evenly():
     [(ops, amounts)] = drawn(TrivialAugment())
     assert stats.chisquare(np.bincount(ops, minlength=14)).pvalue > 0.001
-    of = {name: amounts[ops == number] for number, name in enumerate(NAMES)}
+    of = {name: amounts[ops == number] for number, name in enumerate(OP_NAMES)}
     bins = np.rint(np.abs(of["rotate"]) / 4.5).astype(int)
     assert stats.chisquare(np.bincount(bins, minlength=31)).pvalue > 0.001
     assert np.mean(of["rotate"][bins > 0] > 0) == pytest.approx(0.5, abs=0.03)
@@ -98,4 +98,4 @@ def test_randaugment_draws_independent_ops_at_one_magnitude():
     assert stats.chisquare(np.bincount(14 * first + second, minlength=196)).pvalue > 0.001
     expected = {"rotate": [-9, 9], "contrast": [0.73, 1.27], "translate_x": [-8.701, 8.701]}
     for name, values in expected.items():
-        assert np.unique(amounts[first == NAMES.index(name)]) == pytest.approx(values, abs=1e-3)
+        assert np.unique(amounts[first == OP_NAMES.index(name)]) == pytest.approx(values, abs=1e-3)

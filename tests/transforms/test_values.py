@@ -11,7 +11,7 @@ from scipy import stats
 from pipelines import Kind, transforms
 from pipelines.core import fields
 from pipelines.datasets import ImageFolder
-from pipelines.loading.preprocessing import framed
+from pipelines.loading.preprocessing import preprocess_image
 from pipelines.transforms import Draw, Frame
 from pipelines.transforms.chain import Chain
 from tests import making
@@ -212,8 +212,8 @@ def test_each_normalization_matches_its_formula(name, reference):
 
 
 def windows(crop, size, frame):
-    uniform = Draw(0, 0, MANY).uniform(shape=[crop.uniforms]).numpy()
-    return crop.windows(uniform, np.tile(size, (MANY, 1)), Frame(size=frame)).T
+    uniform = Draw(0, 0, MANY).uniform(shape=[crop.num_uniforms]).numpy()
+    return crop.sample_windows(uniform, np.tile(size, (MANY, 1)), Frame(size=frame)).T
 
 
 def test_random_crop_reaches_every_position_and_centres_a_too_short_axis():
@@ -237,11 +237,11 @@ def test_random_resized_crop_draws_uniformly_and_falls_back_to_the_centre():
 def test_an_export_fits_an_image_into_the_frame_as_the_loader_does(anchor, size):
     frame, image = Frame(size=(8, 8), anchor=anchor), noise(*size, 3)
     dataset = ImageFolder(resize=None)
-    [cut] = fields.Image("image", dataset.adapted.images.input_spec).batched(
-        [image], frame.view(np.array([size]))
+    [cut] = fields.ImageField("image", dataset.loading_parts.images.input_spec).collate(
+        [image], frame.make_view(np.array([size]))
     )
     exported, (scale, shift) = tf.function(
-        lambda image: framed(image, dataset.adapted.images, frame)
+        lambda image: preprocess_image(image, dataset.loading_parts.images, frame)
     )(image)
     np.testing.assert_allclose(cut, exported, atol=int(anchor == "whole"))
     start = {"centre": np.trunc((np.array(size) - 8) / 2)}.get(anchor, np.zeros(2))

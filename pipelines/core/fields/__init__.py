@@ -4,8 +4,16 @@ A `FieldSpec` declares a field. The matching `Field` validates, batches, warps a
 """
 
 from pipelines.core.fields.base import Field, FieldSpec, Kind, NormalizationName
-from pipelines.core.fields.image import Image
-from pipelines.core.fields.mask import Mask
+from pipelines.core.fields.image import ImageField
+from pipelines.core.fields.mask import MaskField
 from pipelines.core.fields.points import PointsField
 
-__all__ = ["Field", "FieldSpec", "Image", "Kind", "Mask", "NormalizationName", "PointsField"]
+__all__ = [
+    "Field",
+    "FieldSpec",
+    "ImageField",
+    "Kind",
+    "MaskField",
+    "NormalizationName",
+    "PointsField",
+]

@@ -78,7 +78,7 @@ class FieldSpec:
             return self.interpolation == "nearest"
         return self.kind is Kind.MASK
 
-    def resizing(self, default: Method) -> Method:
+    def get_resize_method(self, default: Method) -> Method:
         """Return this field's resize method: "nearest" if it declares that, or else `default`."""
         return "nearest" if self.interpolation == "nearest" else default
 
@@ -135,7 +135,7 @@ class Field:
         """Whether examples that have this field can be flipped horizontally."""
         return True
 
-    def shape(self, size: Sequence[Array]) -> tuple[Array, ...]:
+    def get_shape(self, size: Sequence[Array]) -> tuple[Array, ...]:
         """Return the stored shape of one example's value, given the example's height and width.
 
         The height and width may be arrays, with one entry for each example.
@@ -154,7 +154,7 @@ class Field:
             )
         return value.reshape(self.fixed_shape)
 
-    def batched(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
+    def collate(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
         """Stack the examples' values into one array, fitted into the frame as `view` says."""
         return np.array(values, self.stored_type)
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipelines.core.arrays import Array, numpy_for
+from pipelines.core.arrays import Array, get_array_module
 from pipelines.core.fields.base import Field, Resampler
-from pipelines.core.fields.points import mapped
+from pipelines.core.fields.points import transform_points
 from pipelines.core.geometry import Size, View
 
 NO_BOX = -1  # the label of a row that holds no box
@@ -33,9 +33,9 @@ class BoxesField(Field):
         """Check the shape of an example's boxes, and return them clipped to the image."""
         return super().validate(value).clip(0, 1)
 
-    def batched(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
-        boxes = super().batched(values, view)
-        corners = mapped(boxes.reshape(len(boxes), -1, 2), view.matrix)
+    def collate(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
+        boxes = super().collate(values, view)
+        corners = transform_points(boxes.reshape(len(boxes), -1, 2), view.matrix)
         return clip_to_frame(corners.reshape(boxes.shape).astype(np.float32))
 
     def warp(self, values: Array, matrices: Array, size: Size, resample: Resampler) -> Array:
@@ -77,32 +77,34 @@ class BoxLabelsField(Field):
         return np.int32
 
 
-def area(boxes: Array) -> Array:
+def compute_area(boxes: Array) -> Array:
     """Return the area of each box, or 0 for an inverted one. Boxes are [..., 4], as x0 y0 x1 y1."""
-    sizes = numpy_for(boxes).maximum(boxes[..., BOTTOM_RIGHT] - boxes[..., TOP_LEFT], np.float32(0))
+    sizes = get_array_module(boxes).maximum(
+        boxes[..., BOTTOM_RIGHT] - boxes[..., TOP_LEFT], np.float32(0)
+    )
     return sizes[..., 0] * sizes[..., 1]
 
 
-def shared_area(boxes1: Array, boxes2: Array) -> Array:
+def compute_intersection(boxes1: Array, boxes2: Array) -> Array:
     """Return the area of the intersection of each pair of boxes.
 
     Both arrays are [..., 4], as x0 y0 x1 y1, and are broadcast against each other.
     """
-    ops = numpy_for(boxes1)
+    ops = get_array_module(boxes1)
     top_left = ops.maximum(boxes1[..., TOP_LEFT], boxes2[..., TOP_LEFT])
     bottom_right = ops.minimum(boxes1[..., BOTTOM_RIGHT], boxes2[..., BOTTOM_RIGHT])
     sizes = ops.maximum(bottom_right - top_left, np.float32(0))
     return sizes[..., 0] * sizes[..., 1]
 
 
-def iou(boxes1: Array, boxes2: Array) -> Array:
+def compute_iou(boxes1: Array, boxes2: Array) -> Array:
     """Return the IoU (intersection over union) of each pair of boxes.
 
     Both arrays are [..., 4], as x0 y0 x1 y1, and are broadcast against each other.
     """
-    intersection = shared_area(boxes1, boxes2)
-    union = area(boxes1) + area(boxes2) - intersection
-    return intersection / numpy_for(boxes1).maximum(union, np.float32(1e-12))
+    intersection = compute_intersection(boxes1, boxes2)
+    union = compute_area(boxes1) + compute_area(boxes2) - intersection
+    return intersection / get_array_module(boxes1).maximum(union, np.float32(1e-12))
 
 
 def clip_to_frame(boxes: Array) -> Array:
@@ -110,7 +112,9 @@ def clip_to_frame(boxes: Array) -> Array:
 
     A sliver of a box shows too little of its object to be recognized.
     """
-    ops = numpy_for(boxes)
+    ops = get_array_module(boxes)
     clipped = ops.minimum(ops.maximum(boxes, np.float32(0)), np.float32(1))
-    is_visible = area(clipped) > MIN_VISIBLE_FRACTION * ops.minimum(area(boxes), np.float32(1))
+    is_visible = compute_area(clipped) > MIN_VISIBLE_FRACTION * ops.minimum(
+        compute_area(boxes), np.float32(1)
+    )
     return ops.where(is_visible[..., None], clipped, np.float32(0))

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import PIL.Image
 
-from pipelines.core.arrays import Array, aligned_array
+from pipelines.core.arrays import Array, allocate_aligned_array
 from pipelines.core.fields.base import Field, Kind, Resampler, make_mismatch_error
 from pipelines.core.geometry import CORNER, WINDOW_SIZE, Size, View, scale_size
-from pipelines.core.resizing import resampled, resize
+from pipelines.core.resizing import crop_and_resize, resize
 from pipelines.core.scenes import Scene
 
 
-class Image(Field):
+class ImageField(Field):
     """An image of [height, width, channels]: uint8, or float32 for a raster, until normalized."""
 
     @property
@@ -23,7 +23,7 @@ class Image(Field):
     def can_mix(self) -> bool:
         return self.spec.kind is Kind.INPUT
 
-    def shape(self, size: Sequence[Array]) -> tuple[Array, ...]:
+    def get_shape(self, size: Sequence[Array]) -> tuple[Array, ...]:
         return size[0] * self.spec.scale, size[1] * self.spec.scale, self.spec.channels
 
     def validate(self, value: Array) -> Array:
@@ -46,9 +46,9 @@ class Image(Field):
             raise make_mismatch_error(f"{self.name} is {actual}, not uint8.")
         return pixels
 
-    def batched(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
+    def collate(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
         """Crop or pad each image to its window, resize it to the frame, and stack the results."""
-        batch = aligned_array((len(values), *self.shape(view.size)), self.stored_type)
+        batch = allocate_aligned_array((len(values), *self.get_shape(view.size)), self.stored_type)
         if view.originals is not None:
             return self._resample_from_originals(values, view, view.originals, batch)
 
@@ -65,7 +65,7 @@ class Image(Field):
             output[:] = patch
         return batch
 
-    def framed(self, image: Array, view: View, should_resize: bool) -> Array:
+    def fit_to_frame(self, image: Array, view: View, should_resize: bool) -> Array:
         """Crop or pad one image to the view's window, and resize it to the frame if asked to.
 
         This matches what the loader does to a batch, with TensorFlow ops that can be exported.
@@ -99,17 +99,17 @@ class Image(Field):
         lengths = tf.where(is_flipped, widths * self.spec.scale, 0)
         return tf.reverse_sequence(values, lengths, seq_axis=2, batch_axis=0)
 
-    def picture(self, pixels: np.ndarray) -> PIL.Image.Image:
+    def to_picture(self, pixels: np.ndarray) -> PIL.Image.Image:
         """Convert one image's stored pixels to an RGB Pillow image, for people to look at."""
         if self.spec.raster:
-            pixels = self.spec.raster.shown(pixels)
+            pixels = self.spec.raster.to_rgb(pixels)
         rgb_or_grey = pixels[..., :3] if pixels.shape[-1] > 2 else pixels[..., 0]
         return PIL.Image.fromarray(rgb_or_grey).convert("RGB")
 
     def _resize_to_frame(self, image: Array, view: View) -> Array:
         """Resize one image to the frame's size times this field's scale."""
         size = scale_size(view.size, self.spec.scale)
-        return resize(image, size, self.spec.resizing(view.method))
+        return resize(image, size, self.spec.get_resize_method(view.method))
 
     def _resample_from_originals(
         self, images: Sequence[np.ndarray], view: View, originals: np.ndarray, batch: np.ndarray
@@ -119,9 +119,9 @@ class Image(Field):
         Each window is cropped and resized in one step, with no resize before the crop.
         """
         # Map the part of the frame that each image covers back to the decoded image's pixels.
-        frame_boxes = view.real_boxes()
+        frame_boxes = view.compute_content_boxes()
         frame_corners = frame_boxes.reshape(-1, 2, 2) / view.size
-        source_corners = view.matrix.inverse()(frame_corners).clip(0, 1)
+        source_corners = view.matrix.invert()(frame_corners).clip(0, 1)
         original_sizes, reductions, offsets = np.split(originals[:, None], [2, 3], axis=2)
         decoded_corners = np.round((source_corners * original_sizes + offsets) / reductions, 9)
         starts, stops = decoded_corners.swapaxes(0, 1)
@@ -133,5 +133,7 @@ class Image(Field):
             batch, images, windows, frame_boxes.tolist(), strict=True
         ):
             top, left, bottom, right = frame_box
-            output[top:bottom, left:right] = resampled(image, window, (bottom - top, right - left))
+            output[top:bottom, left:right] = crop_and_resize(
+                image, window, (bottom - top, right - left)
+            )
         return batch

@@ -6,7 +6,7 @@ import numpy as np
 import PIL.Image
 
 from pipelines.core.fields.base import Kind
-from pipelines.core.fields.image import Image
+from pipelines.core.fields.image import ImageField
 
 OVERLAY_OPACITY = 0.3
 
@@ -30,11 +30,11 @@ def _make_display_colours() -> np.ndarray:
     return np.array(colours).astype(np.uint8)
 
 
-PALETTE = _make_voc_palette()  # for mask files
-COLOURS = _make_display_colours()  # for pictures that people look at
+VOC_PALETTE = _make_voc_palette()  # for mask files
+CLASS_COLOURS = _make_display_colours()  # for pictures that people look at
 
 
-class Mask(Image):
+class MaskField(ImageField):
     """An image of class ids, [height, width, 1]. It is never interpolated, and is drawn in colours.
 
     Pixels whose id is the spec's `fill` are ignored.
@@ -45,15 +45,15 @@ class Mask(Image):
         """Whether CutMix can paste into this mask. Ids are never blended as in MixUp."""
         return self.spec.kind is not Kind.TARGET
 
-    def picture(self, pixels: np.ndarray) -> PIL.Image.Image:
+    def to_picture(self, pixels: np.ndarray) -> PIL.Image.Image:
         """Draw a mask with one colour for each class, and white for ignored pixels."""
         ids = pixels[..., 0]
-        colours = COLOURS[ids]
+        colours = CLASS_COLOURS[ids]
         if self.spec.fill > 0:
             colours[ids == self.spec.fill] = 255
         return PIL.Image.fromarray(colours)
 
-    def over(self, pixels: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    def draw_overlay(self, pixels: np.ndarray, ids: np.ndarray) -> np.ndarray:
         """Return an RGB image with every class of a mask, except class 0, tinted and outlined.
 
         `pixels` is uint8 [height, width, 3]. `ids` is a one-channel mask of any size. Ignored
@@ -65,20 +65,20 @@ class Mask(Image):
         is_ignored = ids == self.spec.fill
         ids = np.where(is_ignored, 0, ids)
 
-        colours = np.where(is_ignored[..., None], 255, COLOURS[ids])
+        colours = np.where(is_ignored[..., None], 255, CLASS_COLOURS[ids])
         blended = pixels * (1 - OVERLAY_OPACITY) + colours * OVERLAY_OPACITY
         tinted = np.maximum(pixels, blended).astype(np.uint8)
 
         # The outline is drawn around an object rather than on it, so that a tiny one stays visible.
         dilated_ids = maximum_filter(ids, 3)
         is_outline = dilated_ids != ids
-        return np.where(is_outline[..., None], COLOURS[dilated_ids], tinted)
+        return np.where(is_outline[..., None], CLASS_COLOURS[dilated_ids], tinted)
 
 
-def with_palette(ids: np.ndarray) -> PIL.Image.Image:
+def to_palette_image(ids: np.ndarray) -> PIL.Image.Image:
     """Convert a [height, width, 1] mask to a Pillow image that has Pascal VOC's palette."""
     image = PIL.Image.fromarray(ids[..., 0].astype(np.uint8, copy=False))
-    image.putpalette(PALETTE.tobytes())
+    image.putpalette(VOC_PALETTE.tobytes())
     return image
 
 

@@ -15,9 +15,9 @@ from pipelines.core.fields.base import Field, Resampler
 from pipelines.core.geometry import Matrix, Size, View
 
 GROUND_TRUTH_COLOUR = "#00ff66"
-PREDICTED = "#ff3355"
+PREDICTION_COLOUR = "#ff3355"
 DOT_RADIUS = 1.2  # in pixels
-EXTENT = "frame_extent"  # the name of the `FrameExtentField` in a batch
+FRAME_EXTENT = "frame_extent"  # the name of the `FrameExtentField` in a batch
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class PointsField(Field):
     def can_flip(self) -> bool:
         return self.mirror_map is not None
 
-    def batched(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
-        points = super().batched(values, view)
+    def collate(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
+        points = super().collate(values, view)
         if view.is_padding:
             return points
-        return mapped(points, view.matrix).astype(np.float32)
+        return transform_points(points, view.matrix).astype(np.float32)
 
     def warp(self, values: Array, matrices: Array, size: Size, resample: Resampler) -> Array:
         frame_xy = np.array(size[::-1], np.float32)
@@ -68,14 +68,14 @@ class FrameExtentField(Field):
     Distances between points are measured in those pixels, which no resize has distorted.
     """
 
-    def batched(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
-        original_sizes = super().batched(values, view)
+    def collate(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
+        original_sizes = super().collate(values, view)
         if view.is_padding:
             return original_sizes
         return (original_sizes / view.matrix.scale).astype(np.float32)
 
 
-def mapped(points: Array, matrix: Matrix) -> Array:
+def transform_points(points: Array, matrix: Matrix) -> Array:
     """Apply each example's matrix to its points, which are [batch, count, 2], as x y."""
     # A `Matrix` has y first, and points have x first.
     xy_matrix = Matrix(matrix.scale[:, ::-1], matrix.shift[:, ::-1])

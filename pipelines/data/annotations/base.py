@@ -33,18 +33,18 @@ class AnnotationColumn:
         """Return a row's fields. `image_size` is that of the upright image, before any resize."""
         return {}
 
-    def fingerprint(self, row: int) -> bytes:
+    def compute_fingerprint(self, row: int) -> bytes:
         """Return bytes that change whenever a row's annotation changes.
 
         Saved runs store a hash of these bytes, so a released column must keep them the same.
         """
         return bytes(self.values[row])
 
-    def source_key(self, row: int) -> bytes:
+    def compute_source_fingerprint(self, row: int) -> bytes:
         """Return the fingerprint that a row has when it reaches the table through a `Source`."""
-        return self.fingerprint(row)
+        return self.compute_fingerprint(row)
 
-    def why_nothing_to_learn(self, rows: np.ndarray) -> str:
+    def explain_nothing_to_learn(self, rows: np.ndarray) -> str:
         """Return the cause and a remedy if these training rows have nothing to learn, or ""."""
         return ""
 

@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pipelines.core import DataError, Example, Size, UserError, warn
-from pipelines.core.fields.boxes import NO_BOX, area
-from pipelines.core.names import some
+from pipelines.core.fields.boxes import NO_BOX, compute_area
+from pipelines.core.names import format_list
 from pipelines.data.annotations.base import AnnotationColumn
-from pipelines.data.examples import texts
+from pipelines.data.examples import to_object_array
 from pipelines.data.formats.base import (
     IGNORE_LABEL,
     require_pixel_coordinates,
@@ -43,7 +43,7 @@ class BoxColumn(AnnotationColumn):
         cls, images: Sequence[PackedImage], shapes: PackedShapes, trusts_stated_sizes: bool
     ) -> tuple[Self, tuple[str, ...]]:
         """Return the column and its class names. Boxes with no area are dropped, with a warning."""
-        has_area = area(shapes.boxes) > 0
+        has_area = compute_area(shapes.boxes) > 0
         all_have_area = has_area.all()
         values = []
         empty_boxes = []  # the location and class index of each
@@ -65,9 +65,9 @@ class BoxColumn(AnnotationColumn):
 
         max_boxes = max((len(stored.boxes) for stored in values), default=0)
         classes = tuple(name for name in shapes.labels if name != IGNORE_LABEL)
-        return cls(texts(values), max_boxes, trusts_stated_sizes), classes
+        return cls(to_object_array(values), max_boxes, trusts_stated_sizes), classes
 
-    def why_nothing_to_learn(self, rows: np.ndarray) -> str:
+    def explain_nothing_to_learn(self, rows: np.ndarray) -> str:
         """Return the cause and a remedy if these rows have no boxes or only crowds, or else ""."""
         if not all(stored.boxes[:, IS_CROWD].all() for stored in self.values[rows]):
             return ""
@@ -86,7 +86,7 @@ class BoxColumn(AnnotationColumn):
         stored: StoredBoxes = self.values[row]
         count = len(stored.boxes)
         boxes = np.zeros((self.max_boxes, 4), np.float32)
-        boxes[:count] = self.normalized_corners(row, image_size)
+        boxes[:count] = self.compute_normalized_corners(row, image_size)
 
         classes = stored.boxes[:, CLASS]
         is_crowd = stored.boxes[:, IS_CROWD] > 0
@@ -100,7 +100,7 @@ class BoxColumn(AnnotationColumn):
             "crowd_labels": crowd_labels,
         }
 
-    def normalized_corners(self, row: int, image_size: Size) -> np.ndarray:
+    def compute_normalized_corners(self, row: int, image_size: Size) -> np.ndarray:
         """Return a row's boxes as [count, 4] normalized x0 y0 x1 y1, without clipping them.
 
         Raises a `DataError` if the stated size or the unit is wrong, or a box misses the image.
@@ -116,14 +116,14 @@ class BoxColumn(AnnotationColumn):
             require_pixel_coordinates(corners)
             normalized = corners / (width, height, width, height)
 
-        outside_boxes = corners[area(normalized.clip(0, 1)) <= 0]
+        outside_boxes = corners[compute_area(normalized.clip(0, 1)) <= 0]
         if len(outside_boxes):
             coordinates = ", ".join(f"{value:g}" for value in outside_boxes[0])
             cause = f"the box at {coordinates} lies outside the image, which is {width}x{height}."
             raise DataError(cause, kind="box outside")
         return normalized
 
-    def fingerprint(self, row: int) -> bytes:
+    def compute_fingerprint(self, row: int) -> bytes:
         stored: StoredBoxes = self.values[row]
         return np.append([stored.is_normalized, *stored.stated_size], stored.boxes).tobytes()
 
@@ -135,7 +135,7 @@ class BoxColumn(AnnotationColumn):
         if unknown_names := sorted(used_names - set(trained_names)):
             message = (
                 f"These boxes have the class {unknown_names[0]}, and the run has "
-                f"{some(trained_names)}."
+                f"{format_list(trained_names)}."
             )
             if unknown_names[0].isdecimal():
                 message += " Name the class indices in a classes.txt, with one name on each line."
@@ -149,7 +149,7 @@ class BoxColumn(AnnotationColumn):
             boxes = stored.boxes.copy()
             boxes[:, CLASS] = new_indices[boxes[:, CLASS].astype(int)]
             values.append(stored._replace(boxes=boxes))
-        return replace(self, values=texts(values))
+        return replace(self, values=to_object_array(values))
 
 
 def _expand_ignored_boxes(boxes: np.ndarray, ignore_index: int, class_count: int) -> np.ndarray:

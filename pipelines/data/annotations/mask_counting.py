@@ -10,24 +10,24 @@ from typing import Literal
 
 import numpy as np
 
-from pipelines.core import DataError, caught, scenes
+from pipelines.core import DataError, catch_data_error, scenes
+from pipelines.data.annotations.instance_masks import reject_instance_masks
 from pipelines.data.annotations.mask_ids import (
     MaskIds,
     build_mask_ids,
     build_threshold_ids,
-    fill_for,
+    choose_fill_value,
     reject_nodata_levels,
 )
 from pipelines.data.annotations.mask_levels import MaskLevels, count_levels
 from pipelines.data.annotations.masks import MaskColumn, MaskFiles, MaskImage
-from pipelines.data.annotations.object_numbers import reject_instance_masks
-from pipelines.data.examples import Examples, text_column, texts
+from pipelines.data.examples import Examples, to_object_array, to_utf8_column
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
 from pipelines.data.settings import DatasetSettings, Level
 from pipelines.io.mask_classes import CLASS_FILES, read_classes
-from pipelines.io.masks import WHITE, Colour, Mask
-from pipelines.io.stored import Stored
+from pipelines.io.masks import WHITE, MaskColour, StoredMask
+from pipelines.io.stored import StoredImage
 
 TILE_MARK = "@x"  # A tile's name is its scene's name, this mark and its corner: a.tif@x512y0.
 
@@ -41,19 +41,19 @@ class MaskSettings(DatasetSettings):
     mask_threshold: Level | None = None
 
 
-def count_painted(table: Examples, settings: MaskSettings, images: ImageLoader) -> Examples:
+def count_painted_masks(table: Examples, settings: MaskSettings, images: ImageLoader) -> Examples:
     """Return a table of run lengths or polygons with its pixel counts, and its scenes as tiles.
 
     Such masks are painted with class indices, so their classes are already known.
     """
     names = table.classes["mask"]
-    fill = fill_for(settings.ignore_index)
+    fill = choose_fill_value(settings.ignore_index)
     class_by_level = {index: index for index in range(len(names))} | {WHITE: fill}
     ids = MaskIds(names, fill, class_by_level)
     return _add_counts_and_tiles(table, _read_levels(table, images), ids)
 
 
-def count_files(
+def count_mask_files(
     table: Examples, index: FileIndex, settings: MaskSettings, images: ImageLoader, is_lenient: bool
 ) -> Examples:
     """Return a table of mask files with its classes, its pixel counts, and its scenes as tiles.
@@ -64,7 +64,9 @@ def count_files(
     if not len(table):
         return table
 
-    paths = texts([table.path(row, 1) if file else "" for row, file in enumerate(table.files[1])])
+    paths = to_object_array(
+        [table.get_path(row, 1) if file else "" for row, file in enumerate(table.files[1])]
+    )
     names_from_file, colours = _read_class_files(index, paths[paths != ""])
     numbered_names = {level: str(level) for level in range(settings.num_classes or 0)}
     names_by_level = numbered_names | names_from_file
@@ -84,7 +86,7 @@ def count_files(
 
     table = replace(table, annotations=column)
     if settings.mask_threshold:
-        fill = fill_for(settings.ignore_index)
+        fill = choose_fill_value(settings.ignore_index)
         ids = build_threshold_ids(levels, names_by_level, fill, settings.mask_threshold)
     else:
         if not names_by_level and not is_lenient:
@@ -95,7 +97,7 @@ def count_files(
     return _add_counts_and_tiles(table, levels, ids)
 
 
-def _are_grey_colours(levels: MaskLevels, colours: dict[Colour, int]) -> bool:
+def _are_grey_colours(levels: MaskLevels, colours: dict[MaskColour, int]) -> bool:
     """Return whether the class file lists every level as a grey, and they cannot be indices."""
     if not levels.pixels_by_level:
         return False
@@ -110,13 +112,13 @@ def _read_levels(table: Examples, images: ImageLoader) -> MaskLevels:
     decoder = images.decoder
     load_steps = images.geometry.steps
 
-    def read_mask(row: int) -> tuple[Mask, bool]:
+    def read_mask(row: int) -> tuple[StoredMask, bool]:
         """Return a row's mask, and whether its image is a scene that is cut into tiles."""
-        mask = column.read(row, decoder, MaskImage(table.path(row)), by_window=False)
-        if load_steps or np.prod(mask.levels.shape) <= scenes.VAST:
+        mask = column.read(row, decoder, MaskImage(table.get_path(row)), by_window=False)
+        if load_steps or np.prod(mask.levels.shape) <= scenes.VERY_LARGE_PIXEL_COUNT:
             return mask, False
-        opened = caught(decoder.open, table.file(row))
-        is_scene = isinstance(opened, Stored) and opened.is_scene
+        opened = catch_data_error(decoder.open, table.get_input_file(row))
+        is_scene = isinstance(opened, StoredImage) and opened.is_scene
         is_upright = mask.orientation < 2
         return mask, is_scene and is_upright
 
@@ -130,15 +132,17 @@ def _read_part(table: Examples, levels: MaskLevels, images: ImageLoader, part: i
     """Return the [height, width, 1] levels of one of `levels.parts`: a whole mask or a tile."""
     assert isinstance(table.annotations, MaskColumn)
     row, top, left = levels.parts[part].tolist()
-    mask = table.annotations.read(row, images.decoder, MaskImage(table.path(row)), by_window=False)
+    mask = table.annotations.read(
+        row, images.decoder, MaskImage(table.get_path(row)), by_window=False
+    )
     is_tile = top >= 0
-    window = scenes.tile_at((top, left), mask.levels.shape, 0).core if is_tile else None
-    return np.asarray(mask.within(window).levels)
+    window = scenes.make_tile_at((top, left), mask.levels.shape, 0).core if is_tile else None
+    return np.asarray(mask.read_window(window).levels)
 
 
 def _read_class_files(
     index: FileIndex, mask_paths: np.ndarray
-) -> tuple[dict[int, str], dict[Colour, int]]:
+) -> tuple[dict[int, str], dict[MaskColour, int]]:
     """Return the class name of each level and the level of each colour, from the class file.
 
     The file that is closest to the root is used. An export has a matching file in each split, and
@@ -172,7 +176,7 @@ def _find_class_files(index: FileIndex, mask_paths: np.ndarray) -> list[Path]:
         folder / name
         for folder in sorted(folders)
         for name in CLASS_FILES
-        if name in index.contents(folder).others
+        if name in index.list_folder(folder).others
     ]
     return sorted(paths, key=lambda path: len(path.parts))
 
@@ -190,7 +194,7 @@ def _add_counts_and_tiles(table: Examples, levels: MaskLevels, ids: MaskIds) -> 
     )
 
     if (corners >= 0).any():
-        names = texts(
+        names = to_object_array(
             [
                 name if top < 0 else f"{name}{TILE_MARK}{left}y{top}"
                 for name, (top, left) in zip(table.names[rows], corners.tolist(), strict=True)
@@ -199,7 +203,7 @@ def _add_counts_and_tiles(table: Examples, levels: MaskLevels, ids: MaskIds) -> 
         tile_count = np.sum(corners[:, 0] >= 0)
         layout = f"{table.layout}, with {tile_count:,} tiles of very large scenes"
         table = replace(table.take(rows), layout=layout, names=names, corners=corners)
-        table = table.with_columns(path=text_column(names))
+        table = table.with_columns(path=to_utf8_column(names))
 
     assert isinstance(table.annotations, MaskColumn)
     return replace(table, annotations=replace(table.annotations, ids=ids, counts=counts))

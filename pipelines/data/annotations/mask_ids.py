@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.core import DataError, UserError
-from pipelines.core.names import numbered_apart, some
+from pipelines.core.names import disambiguate_names, format_list
 from pipelines.data.annotations.mask_levels import MaskLevels
-from pipelines.io.decoding import USUAL_NODATA
-from pipelines.io.masks import COLOURED, WHITE, Mask
+from pipelines.io.decoding import COMMON_NODATA_VALUES
+from pipelines.io.masks import COLOUR_LEVEL_OFFSET, WHITE, StoredMask
 
 MIN_HIGH_LEVEL = 32  # Lower levels are always class indices. Higher ones may be shades of grey.
 WHITE_16_BIT = 65535
@@ -31,7 +31,7 @@ class MaskIds:
     slots: Mapping[int, int]  # the class index of each level, or `fill` for an ignored level
     threshold: int | None = None  # If it is set, every level from this one up is class 1.
 
-    def to_class_indices(self, mask: Mask, path: Path) -> np.ndarray:
+    def to_class_indices(self, mask: StoredMask, path: Path) -> np.ndarray:
         """Convert a mask to [height, width, 1] class indices.
 
         Raises a `DataError` at `path` for an unknown level, or for a JPEG whose levels are blurred.
@@ -40,16 +40,17 @@ class MaskIds:
         if self.threshold:
             return self.map_levels(pixels)
 
-        levels = list(mask.counts())
+        levels = list(mask.count_levels())
         unknown_levels = [level for level in levels if level not in self.slots]
         if mask.is_lossy and (unknown_levels or not self.is_black_and_white):
-            cause = f"a JPEG blurs a mask's ids, and this one has {some(unknown_levels or levels)}."
+            shown_levels = format_list(unknown_levels or levels)
+            cause = f"a JPEG blurs a mask's ids, and this one has {shown_levels}."
             remedy = f"Save it as PNG. {_suggest_threshold(128)}"
             raise DataError(f"{cause} {remedy}", kind="stray values", where=path)
         if unknown_levels:
             cause = (
-                f"it has the id {some(unknown_levels)}, which is not one of the {len(self.names)} "
-                "classes. Name it in classes.txt, as `ID NAME`, or set "
+                f"it has the id {format_list(unknown_levels)}, which is not one of the "
+                f"{len(self.names)} classes. Name it in classes.txt, as `ID NAME`, or set "
                 f"dataset.ignore_index={unknown_levels[-1]}."
             )
             raise DataError(cause, kind="unknown id", where=path)
@@ -98,14 +99,14 @@ class MaskIds:
                 if trained_name and (name in default_names or trained_name in default_names):
                     return index
             raise UserError(
-                f"These masks have the class {name}, and the run has {some(trained_names)}."
+                f"These masks have the class {name}, and the run has {format_list(trained_names)}."
             )
 
         class_by_level = {level: find_trained_index(index) for level, index in self.slots.items()}
         return replace(self, names=trained_names, slots=class_by_level)
 
 
-def fill_for(ignore_index: int | None) -> int:
+def choose_fill_value(ignore_index: int | None) -> int:
     """Return the value of ignored pixels in a batch: `ignore_index` if it is 0 to 254, or 255."""
     if ignore_index is not None and 0 <= ignore_index < WHITE:
         return ignore_index
@@ -120,7 +121,7 @@ def build_mask_ids(
     Raises a `UserError` if the meaning of the levels is ambiguous, or there are too many.
     """
     levels_in_masks = mask_levels.pixels_by_level.keys()
-    fill = fill_for(ignore_index)
+    fill = choose_fill_value(ignore_index)
     named_classes = _drop_ignored_names(names_by_level)
     is_black_and_white = levels_in_masks <= {0, WHITE, WHITE_16_BIT} and levels_in_masks != {0}
     if is_black_and_white and len(named_classes) <= 2:
@@ -161,7 +162,7 @@ def build_mask_ids(
     names = [names_by_level.get(level) or _format_level(level) for level in class_levels]
     class_by_level = {level: index for index, level in enumerate(class_levels)}
     class_by_level |= dict.fromkeys(sorted(ignored_levels), fill)
-    return MaskIds(numbered_apart(names), fill, class_by_level)
+    return MaskIds(disambiguate_names(names), fill, class_by_level)
 
 
 def build_threshold_ids(
@@ -176,7 +177,7 @@ def build_threshold_ids(
 
 def reject_nodata_levels(mask_levels: MaskLevels, ignore_index: int | None, root: Path) -> None:
     """Raise a `UserError` if a common no-data value, such as -9999, would become a class."""
-    for nodata in USUAL_NODATA:
+    for nodata in COMMON_NODATA_VALUES:
         if nodata in mask_levels.pixels_by_level and nodata != ignore_index:
             raise UserError(
                 f"The masks in {root} have the level {nodata}. If it means no data, set "
@@ -216,7 +217,7 @@ def _reject_grey_shades(
     """Raise a `UserError` if unnamed levels may be shades of grey, as on a mask's soft edges."""
     pixels_by_level = mask_levels.pixels_by_level
     levels = sorted(pixels_by_level)
-    message = f"The masks in {root} have the levels {some(levels)}. {NAME_LEVELS_REMEDY}"
+    message = f"The masks in {root} have the levels {format_list(levels)}. {NAME_LEVELS_REMEDY}"
     if is_white_ambiguous and WHITE in levels:
         raise UserError(
             f"{message} Or set dataset.ignore_index=255 if 255 is not a class, and -1 if it is "
@@ -250,7 +251,7 @@ def _is_ignored_name(level: int, name: str) -> bool:
 
 def _format_level(level: int) -> str:
     """Return the default class name for a level: its number, or #rrggbb for a colour."""
-    return f"#{level - COLOURED:06x}" if level >= COLOURED else str(level)
+    return f"#{level - COLOUR_LEVEL_OFFSET:06x}" if level >= COLOUR_LEVEL_OFFSET else str(level)
 
 
 def _name_two_classes(named_classes: Mapping[int, str]) -> list[str]:

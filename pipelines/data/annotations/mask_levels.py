@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipelines.core import DataError, caught, parallel
-from pipelines.core.scenes import Window, tiles_of
+from pipelines.core import DataError, catch_data_error, parallel
+from pipelines.core.scenes import Window, iterate_tiles
 from pipelines.data.examples import Examples
 from pipelines.io import cache_folder, storage
-from pipelines.io.decoding import stamps_of_all
-from pipelines.io.masks import WHITE, Colour, Mask
+from pipelines.io.decoding import iterate_image_stamps
+from pipelines.io.masks import WHITE, MaskColour, StoredMask
 
 CACHE_VERSION = 2
 MAX_LEVELS_PER_PART = 1000  # An image with this many levels is a photograph, and not a mask.
@@ -24,7 +24,7 @@ PALETTE_REMEDY = (
     "colours are."
 )
 # Returns a row's mask, and whether to cut it into tiles.
-ReadMask = Callable[[int], tuple[Mask, bool]]
+ReadMask = Callable[[int], tuple[StoredMask, bool]]
 
 
 class MaskLevels(NamedTuple):
@@ -42,7 +42,7 @@ class SingleMaskCounts(NamedTuple):
 
     counts_by_corner: dict[tuple[int, int], dict[int, int]]  # each part's pixels of each level
     is_lossy: bool
-    used_colours: Mapping[int, Colour]  # the palette entries that the mask uses, by index
+    used_colours: Mapping[int, MaskColour]  # the palette entries that the mask uses, by index
     palette_hash: int
 
 
@@ -50,12 +50,12 @@ class PaletteUse(NamedTuple):
     """The palette entries that one mask file uses."""
 
     path: str
-    used_colours: Mapping[int, Colour]
+    used_colours: Mapping[int, MaskColour]
     palette_hash: int
 
 
 def count_levels(
-    table: Examples, read_mask: ReadMask, colours: Mapping[Colour, int], read_settings: object
+    table: Examples, read_mask: ReadMask, colours: Mapping[MaskColour, int], read_settings: object
 ) -> MaskLevels:
     """Count the levels in all of a table's masks, or load the counts from the cache.
 
@@ -64,12 +64,14 @@ def count_levels(
     """
     assert table.annotations is not None
     rows = range(len(table))
-    paths = (table.path(row, position) for position in range(len(table.files)) for row in rows)
-    fingerprints = map(table.annotations.fingerprint, rows)
-    key = storage.digest(
-        ["levels", CACHE_VERSION, read_settings, *fingerprints, *stamps_of_all(paths)]
+    paths = (table.get_path(row, position) for position in range(len(table.files)) for row in rows)
+    fingerprints = map(table.annotations.compute_fingerprint, rows)
+    key = storage.compute_digest(
+        ["levels", CACHE_VERSION, read_settings, *fingerprints, *iterate_image_stamps(paths)]
     )
-    folder = cache_folder.cached("indexes", key, partial(_scan_masks, table, read_mask, colours))
+    folder = cache_folder.get_or_build_entry(
+        "indexes", key, partial(_scan_masks, table, read_mask, colours)
+    )
 
     pixels, binary_white_pixels, palette_problem = json.loads((folder / "levels.json").read_bytes())
     parts = np.load(folder / "parts.npy")
@@ -80,7 +82,7 @@ def count_levels(
 
 
 def _scan_masks(
-    table: Examples, read_mask: ReadMask, colours: Mapping[Colour, int], folder: Path
+    table: Examples, read_mask: ReadMask, colours: Mapping[MaskColour, int], folder: Path
 ) -> None:
     """Read every mask of a table, and write the fields of `MaskLevels` into a cache folder."""
     pixels_by_level: Counter[int] = Counter()
@@ -89,8 +91,10 @@ def _scan_masks(
     parts: list[tuple[int, int, int]] = []
     part_counts: list[tuple[int, int, int]] = []
 
-    count_mask = partial(caught, partial(_count_mask, read_mask))
-    for row, result in enumerate(parallel.each(count_mask, range(len(table)), "Reading masks")):
+    count_mask = partial(catch_data_error, partial(_count_mask, read_mask))
+    for row, result in enumerate(
+        parallel.map_with_progress(count_mask, range(len(table)), "Reading masks")
+    ):
         if isinstance(result, DataError):  # The error is reported when the example is loaded.
             parts.append((row, *WHOLE_MASK))
             continue
@@ -106,7 +110,9 @@ def _scan_masks(
             binary_white_pixels += mask_pixels[WHITE]
 
         if result.used_colours:
-            palette_use = PaletteUse(table.path(row, 1), result.used_colours, result.palette_hash)
+            palette_use = PaletteUse(
+                table.get_path(row, 1), result.used_colours, result.palette_hash
+            )
             palette_uses.setdefault((result.palette_hash, tuple(result.used_colours)), palette_use)
 
     palette_problem = _find_palette_problem(palette_uses.values(), colours)
@@ -121,7 +127,7 @@ def _count_mask(read_mask: ReadMask, row: int) -> SingleMaskCounts:
     mask, is_tiled = read_mask(row)
     windows: dict[tuple[int, int], Window | None] = {}
     if is_tiled:
-        for tile in tiles_of(mask.levels.shape):
+        for tile in iterate_tiles(mask.levels.shape):
             rows, columns = tile.core
             windows[rows.start, columns.start] = tile.core
     else:
@@ -129,10 +135,10 @@ def _count_mask(read_mask: ReadMask, row: int) -> SingleMaskCounts:
 
     counts_by_corner = {}
     for corner, window in windows.items():
-        level_counts = list(mask.within(window).counts().items())
+        level_counts = list(mask.read_window(window).count_levels().items())
         counts_by_corner[corner] = dict(level_counts[:MAX_LEVELS_PER_PART])
 
-    used_colours: dict[int, Colour] = {}
+    used_colours: dict[int, MaskColour] = {}
     if mask.palette:
         for counts in counts_by_corner.values():
             used_colours |= {index: mask.palette[index] for index in counts}
@@ -142,14 +148,14 @@ def _count_mask(read_mask: ReadMask, row: int) -> SingleMaskCounts:
 
 
 def _find_palette_problem(
-    palette_uses: Iterable[PaletteUse], levels_by_colour: Mapping[Colour, int]
+    palette_uses: Iterable[PaletteUse], levels_by_colour: Mapping[MaskColour, int]
 ) -> tuple[str, str] | None:
     """Return a message and a mask's path if palette indices may not be the classes, or else None.
 
     Image editors and optimizers renumber a palette, and preserve only the colours.
     """
     # The first use of each index and of each colour: its index, colour, path and palette hash.
-    first_uses: dict[int | Colour, tuple[int, Colour, str, int]] = {}
+    first_uses: dict[int | MaskColour, tuple[int, MaskColour, str, int]] = {}
     for path, used_colours, palette_hash in palette_uses:
         is_grey_mask = all(len(set(colour)) == 1 for colour in used_colours.values())
         for index, colour in used_colours.items():

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from pipelines.core import DataError, Example, Size
-from pipelines.core.scenes import MARGIN, Pixels, Scene, Window, tile_at
+from pipelines.core.scenes import TILE_MARGIN, Pixels, Scene, Window, make_tile_at
 from pipelines.data.annotations.mask_ids import MaskIds
 from pipelines.data.annotations.masks import MaskColumn, MaskImage
 from pipelines.data.examples import ORIGINAL_SIZE, Examples
 from pipelines.data.images import ImageLoader
-from pipelines.io.decoding import Decoder, Opened
-from pipelines.io.images import upright
-from pipelines.io.masks import Mask
-from pipelines.io.stored import Stored
+from pipelines.io.decoding import Decoder, OpenedImage
+from pipelines.io.images import apply_orientation
+from pipelines.io.masks import StoredMask
+from pipelines.io.stored import StoredImage
 
 
 def load_with_mask(examples: Examples, row: int, images: ImageLoader, patch_size: Size) -> Example:
@@ -23,30 +23,32 @@ def load_with_mask(examples: Examples, row: int, images: ImageLoader, patch_size
     assert isinstance(column, MaskColumn)
     assert column.ids is not None
 
-    opened = images.decoder.open(examples.file(row))
+    opened = images.decoder.open(examples.get_input_file(row))
     corner = [-1, -1] if examples.corners is None else examples.corners[row].tolist()
     is_tile = corner[0] >= 0
-    mask_image = MaskImage(examples.path(row), opened)
+    mask_image = MaskImage(examples.get_path(row), opened)
     mask = column.read(row, images.decoder, mask_image, by_window=is_tile)
 
     # Polygons and run lengths have no mask file, so their errors name the image.
     has_mask_file = len(examples.files) > 1
-    mask_path = Path(examples.path(row, 1 if has_mask_file else 0))
+    mask_path = Path(examples.get_path(row, 1 if has_mask_file else 0))
     if is_tile:
         return _load_tile(opened, mask, mask_path, column.ids, images, corner, patch_size)
     return _load_whole_image(opened, mask, mask_path, column.ids, images)
 
 
 def _load_whole_image(
-    opened: Opened, mask: Mask, mask_path: Path, ids: MaskIds, images: ImageLoader
+    opened: OpenedImage, mask: StoredMask, mask_path: Path, ids: MaskIds, images: ImageLoader
 ) -> Example:
     """Return a whole image and its mask, both upright. Raise a `DataError` if sizes differ."""
     decoder = images.decoder
     pixels = decoder.decode(opened)
-    stored_classes = ids.to_class_indices(mask.within(), mask_path)
+    stored_classes = ids.to_class_indices(mask.read_window(), mask_path)
 
     # A mask with no EXIF orientation follows its image's, unless it fits only as it is stored.
-    upright_classes = upright(stored_classes, mask.orientation or decoder.turn_of(opened))
+    upright_classes = apply_orientation(
+        stored_classes, mask.orientation or decoder.read_orientation(opened)
+    )
     for classes in (upright_classes, stored_classes):
         if classes.shape[:2] == pixels.shape[:2]:
             classes = _ignore_no_data(classes, pixels, opened, decoder, ids.fill)
@@ -55,8 +57,8 @@ def _load_whole_image(
 
 
 def _load_tile(
-    opened: Opened,
-    mask: Mask,
+    opened: OpenedImage,
+    mask: StoredMask,
     mask_path: Path,
     ids: MaskIds,
     images: ImageLoader,
@@ -69,15 +71,15 @@ def _load_tile(
     margin, but its pixels are not scored.
     """
     decoder = images.decoder
-    scene = decoder.lazily(opened)
+    scene = decoder.decode_lazily(opened)
     assert isinstance(scene, Scene)
     if mask.levels.shape[:2] != scene.shape[:2]:
         raise _make_size_error(scene, mask.levels, mask_path)
 
     tile_use = images.geometry.tile_use
-    margin = {"patches": max(patch_size) // 2, "scoring": MARGIN, None: 0}[tile_use]
-    tile = tile_at(corner, scene.shape, margin)
-    classes = ids.to_class_indices(mask.within(tile.outer), mask_path)
+    margin = {"patches": max(patch_size) // 2, "scoring": TILE_MARGIN, None: 0}[tile_use]
+    tile = make_tile_at(corner, scene.shape, margin)
+    classes = ids.to_class_indices(mask.read_window(tile.outer), mask_path)
     classes = _ignore_no_data(classes, scene, opened, decoder, ids.fill, tile.outer)
     if tile_use == "scoring":
         scored_classes = np.full_like(classes, ids.fill)
@@ -85,14 +87,14 @@ def _load_tile(
         classes = scored_classes
 
     # The image's pixels are not read yet, because a patch needs only a few of them.
-    example: dict[str, Any] = {"image": scene.part(tile.outer), "mask": classes}
+    example: dict[str, Any] = {"image": scene.crop(tile.outer), "mask": classes}
     return example | {ORIGINAL_SIZE: np.array(classes.shape[:2])}
 
 
 def _ignore_no_data(
     classes: np.ndarray,
     pixels: Pixels,
-    opened: Opened,
+    opened: OpenedImage,
     decoder: Decoder,
     fill: int,
     window: Window = np.s_[:, :],
@@ -102,10 +104,12 @@ def _ignore_no_data(
     A pixel has no data if all its colour channels lack it. A raster has NaN there, and is skipped.
     """
     if decoder.raster is None:
-        if isinstance(opened, Stored) and opened.valid:
+        if isinstance(opened, StoredImage) and opened.valid_mask:
             colour_count = opened.form.bands - int(opened.has_alpha)
-            is_valid = opened.valid[window][..., :colour_count]
-            has_data = upright(is_valid.max(axis=2, keepdims=True), decoder.turn_of(opened))
+            is_valid = opened.valid_mask[window][..., :colour_count]
+            has_data = apply_orientation(
+                is_valid.max(axis=2, keepdims=True), decoder.read_orientation(opened)
+            )
             classes = np.where(has_data, classes, fill)
         if decoder.nodata not in (None, "none"):
             is_nodata = (pixels[window] == decoder.nodata).all(axis=2, keepdims=True)

@@ -17,7 +17,7 @@ from pipelines.core import DataError, Size, UserError
 from pipelines.core.scenes import Scene, Window
 from pipelines.data.annotations.base import AnnotationColumn
 from pipelines.data.annotations.mask_ids import MaskIds
-from pipelines.data.examples import texts
+from pipelines.data.examples import to_object_array
 from pipelines.data.formats.base import (
     IGNORE_LABEL,
     AnnotationFormat,
@@ -27,10 +27,10 @@ from pipelines.data.formats.base import (
 )
 from pipelines.data.formats.packed import CLASS, CORNERS, PackedImage, PackedShapes
 from pipelines.io import outlines, run_lengths
-from pipelines.io.decoding import Decoder, Opened
-from pipelines.io.geotiff import place_by_world_file
-from pipelines.io.masks import WHITE, Colour, Mask, MaskReader
-from pipelines.io.place import Place, on_grid_of
+from pipelines.io.decoding import Decoder, OpenedImage
+from pipelines.io.georeference import Georeference, resample_to_grid
+from pipelines.io.geotiff import read_world_file
+from pipelines.io.masks import WHITE, MaskColour, MaskReader, StoredMask
 
 UPRIGHT = 1  # the EXIF orientation of a mask that is drawn on the upright image
 
@@ -39,11 +39,11 @@ class MaskImage(NamedTuple):
     """The image that a mask belongs to. It is opened only if the mask needs its size."""
 
     path: str
-    opened: Opened | None = None
+    opened: OpenedImage | None = None
 
     def read_size(self, decoder: Decoder) -> Size:
         """Return the image's height and width, opening its file unless it is already open."""
-        return decoder.sides_of(self.opened or decoder.open(self.path))
+        return decoder.read_size(self.opened or decoder.open(self.path))
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class MaskColumn(AnnotationColumn, ABC):
     is_reordered: bool = field(default=False, kw_only=True)  # whether `renumber` changed an index
 
     @abstractmethod
-    def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> Mask:
+    def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> StoredMask:
         """Return a row's mask of levels. `by_window` asks for a scene that is read in windows."""
 
     @abstractmethod
@@ -73,14 +73,14 @@ class MaskColumn(AnnotationColumn, ABC):
         counts = None if self.counts is None else self.counts[rows]
         return replace(super().take(rows), counts=counts)
 
-    def fingerprint(self, row: int) -> bytes:
+    def compute_fingerprint(self, row: int) -> bytes:
         content = self.serialize_value(row)
         # Swapping two names in classes.txt changes what is learned, although no mask changes.
         if self.is_reordered:
             return content + repr(self.ids).encode()
         return content
 
-    def why_nothing_to_learn(self, rows: np.ndarray) -> str:
+    def explain_nothing_to_learn(self, rows: np.ndarray) -> str:
         """Return the cause and a remedy if these masks have only the first class, or else ""."""
         assert self.counts is not None
         if self.counts[rows, 1:].any():
@@ -108,19 +108,19 @@ class MaskColumn(AnnotationColumn, ABC):
 class MaskFiles(MaskColumn):
     """A column in which each value is a mask file's path, or "" for an all-background image."""
 
-    colours: Mapping[Colour, int]  # the level that the class file gives each colour
+    colours: Mapping[MaskColour, int]  # the level that the class file gives each colour
     reading: Literal["indices", "colours", "brightness"]  # what is read as a pixel's level
     ignored: int | None = None  # dataset.ignore_index, if there is a threshold
 
-    def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> Mask:
+    def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> StoredMask:
         """Read a row's mask file, and align it to its image's grid if both are georeferenced."""
         if not self.values[row]:
             height, width = image.read_size(decoder)
-            return Mask(Scene((height, width, 1), _make_blank_window), orientation=UPRIGHT)
+            return StoredMask(Scene((height, width, 1), _make_blank_window), orientation=UPRIGHT)
 
         path = Path(self.values[row])
         reader = MaskReader(decoder, self.colours, self.reading, self.ignored)
-        mask = reader.by_window(path) if by_window else reader(path)
+        mask = reader.open_by_window(path) if by_window else reader(path)
 
         mask_georeference = _read_georeference(path, decoder)
         if not mask_georeference:
@@ -131,15 +131,17 @@ class MaskFiles(MaskColumn):
 
         image_size = image.read_size(decoder)
         try:
-            levels = on_grid_of(mask.levels, mask_georeference, image_georeference, image_size)
+            levels = resample_to_grid(
+                mask.levels, mask_georeference, image_georeference, image_size
+            )
         except DataError as error:
-            raise error.at(path) from error
+            raise error.with_location(path) from error
         return mask._replace(levels=levels)
 
     def serialize_value(self, row: int) -> bytes:
         return b""  # The mask is one of the example's files, whose bytes are hashed anyway.
 
-    def source_key(self, row: int) -> bytes:
+    def compute_source_fingerprint(self, row: int) -> bytes:
         return repr((self.ids, self.colours, self.reading)).encode()
 
 
@@ -149,10 +151,10 @@ class MaskRunLengths(MaskColumn):
 
     by_rows: bool = False  # whether pixels are counted along the rows, or down the columns
 
-    def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> Mask:
+    def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> StoredMask:
         height, width = image.read_size(decoder)
-        levels = run_lengths.painted(self.values[row], height, width, self.by_rows)
-        return Mask(levels, orientation=UPRIGHT)
+        levels = run_lengths.paint_runs(self.values[row], height, width, self.by_rows)
+        return StoredMask(levels, orientation=UPRIGHT)
 
     def serialize_value(self, row: int) -> bytes:
         return self.values[row].tobytes()
@@ -192,23 +194,23 @@ class MaskPolygons(MaskColumn):
             _serialize_outlines(image, shapes, levels_by_label, annotation_format.paints_boxes)
             for image in images
         ]
-        return cls(texts(values), annotation_format.has_true_sizes), names
+        return cls(to_object_array(values), annotation_format.has_true_sizes), names
 
-    def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> Mask:
+    def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> StoredMask:
         """Return a row's mask as a scene, whose outlines are painted when a window is read."""
         height, width = image.read_size(decoder)
         parse = _parse_outlines_cached if by_window else _parse_outlines
         regions = parse(self.values[row], height, width, self.trusts_stated_sizes)
-        return Mask(Scene((height, width, 1), regions.paint), orientation=UPRIGHT)
+        return StoredMask(Scene((height, width, 1), regions.paint), orientation=UPRIGHT)
 
     def serialize_value(self, row: int) -> bytes:
         return b"outlines" + self.values[row].encode()
 
 
-def _read_georeference(path: str | Path, decoder: Decoder) -> Place:
+def _read_georeference(path: str | Path, decoder: Decoder) -> Georeference:
     """Return a file's georeference, from the file itself or else from its world file."""
-    georeference = decoder.place_of(path)
-    return place_by_world_file(path) if georeference is None else georeference
+    georeference = decoder.read_georeference(path)
+    return read_world_file(path) if georeference is None else georeference
 
 
 def _make_blank_window(window: Window) -> np.ndarray:

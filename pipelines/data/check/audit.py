@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from pipelines.core import parallel
-from pipelines.core.errors import DataError, UserError, caught, collecting
-from pipelines.data.bands import Moments, total
+from pipelines.core.errors import DataError, UserError, catch_data_error, collect_errors
+from pipelines.data.bands import BandMoments, merge_moments
 from pipelines.data.check.boxes import ExampleBoxes, compute_box_statistics
 from pipelines.data.check.near_duplicates import find_near_duplicates, make_thumbnail
 from pipelines.data.data import Data
 from pipelines.data.dataset import Dataset
 from pipelines.data.examples import ORIGINAL_SIZE, REPAIRED
-from pipelines.data.labels.classes import UNKNOWN
+from pipelines.data.labels.classes import UNKNOWN_CLASS
 from pipelines.data.opening import open_data
 from pipelines.io import storage
 
@@ -35,14 +35,14 @@ class ExampleStats:
     digest: str  # a hash of its images' pixels
     size: tuple[int, int]  # its height and width after loading
     original_size: np.ndarray
-    moments: Moments
+    moments: BandMoments
     is_repaired: bool  # whether its image is truncated
     thumbnail: np.ndarray
     mask_pixel_counts: np.ndarray  # for each class index; empty if it has no mask
     boxes: ExampleBoxes | None
 
 
-def audit(dataset: Dataset, root: Path, uses_labels: bool = True) -> dict[str, Any]:
+def audit_dataset(dataset: Dataset, root: Path, uses_labels: bool = True) -> dict[str, Any]:
     """Load every example, and return the contents of check.json: statistics and all problems."""
     data, problems = _open_data(dataset, root, uses_labels)
 
@@ -80,7 +80,7 @@ def _open_data(
     """Return the data, ignoring dataset.limit, and its listing's problems. Failure gives None."""
     data = None
     fatal_problems = []
-    with collecting() as errors:
+    with collect_errors() as errors:
         try:
             data = open_data(replace(dataset, limit=None), root, uses_labels=uses_labels)
         except UserError as error:
@@ -94,10 +94,12 @@ def _open_data(
 
 def _check_split(data: Data, split: str) -> tuple[list[ExampleStats], list[Problem]]:
     """Load a split in parallel, and return its valid examples' measurements and all problems."""
-    measure = partial(caught, partial(_measure_example, data))
+    measure = partial(catch_data_error, partial(_measure_example, data))
     examples = []
     problems = []
-    for result in parallel.each(measure, data.splits[split].tolist(), f"Checking {split}"):
+    for result in parallel.map_with_progress(
+        measure, data.splits[split].tolist(), f"Checking {split}"
+    ):
         if isinstance(result, DataError):
             problems.append(_to_problem(result))
             continue
@@ -115,11 +117,11 @@ def _check_split(data: Data, split: str) -> tuple[list[ExampleStats], list[Probl
 def _measure_example(data: Data, row: int) -> ExampleStats:
     """Load one example and return its measurements. A bad example raises a `DataError`."""
     example = data.load(row)
-    images = [np.asarray(example[name]) for name in data.schema.images]
+    images = [np.asarray(example[name]) for name in data.schema.image_names]
     first_image = images[0]
-    digest = storage.digest([first_image.shape, *(image.tobytes() for image in images)])
+    digest = storage.compute_digest([first_image.shape, *(image.tobytes() for image in images)])
     raster = data.schema.raster
-    picture = raster.shown(first_image) if raster else first_image
+    picture = raster.to_rgb(first_image) if raster else first_image
 
     if mask_field := _find_mask_field(data):
         mask_pixel_counts = np.bincount(example[mask_field].ravel(), minlength=256)
@@ -128,11 +130,11 @@ def _measure_example(data: Data, row: int) -> ExampleStats:
     boxes = ExampleBoxes.from_example(example, data.schema) if "box_labels" in example else None
 
     return ExampleStats(
-        where=data.table.where(row),
+        where=data.table.get_location(row),
         digest=digest,
         size=first_image.shape[:2],
         original_size=example[ORIGINAL_SIZE],
-        moments=Moments.of(first_image),
+        moments=BandMoments.from_pixels(first_image),
         is_repaired=REPAIRED in example,
         thumbnail=make_thumbnail(picture),
         mask_pixel_counts=mask_pixel_counts,
@@ -142,7 +144,9 @@ def _measure_example(data: Data, row: int) -> ExampleStats:
 
 def _find_mask_field(data: Data) -> str | None:
     """Return the name of the first field that is a mask of class indices, or None."""
-    return next((name for name in data.schema.images if data.schema.fields[name].holds_ids), None)
+    return next(
+        (name for name in data.schema.image_names if data.schema.fields[name].holds_ids), None
+    )
 
 
 def _compute_split_statistics(
@@ -171,12 +175,12 @@ def _compute_label_statistics(data: Data, split: str) -> dict[str, Any]:
     """Return how many of a split's examples have each class, each tag, and no tag."""
     statistics: dict[str, Any] = {}
     if class_field := data.schema.class_field:
-        labels = data.column(split, class_field)
-        counts = np.bincount(labels[labels != UNKNOWN], minlength=len(data.schema.classes))
+        labels = data.get_column(split, class_field)
+        counts = np.bincount(labels[labels != UNKNOWN_CLASS], minlength=len(data.schema.classes))
         statistics["classes"] = dict(zip(data.schema.classes, counts.tolist(), strict=True))
     if "tags" in data.table.columns:
-        has_tag = data.column(split, "tags") > 0.5  # [examples, tags]
-        tag_names = data.schema.entries_of("tags")
+        has_tag = data.get_column(split, "tags") > 0.5  # [examples, tags]
+        tag_names = data.schema.get_entry_names("tags")
         statistics["tags"] = dict(zip(tag_names, has_tag.sum(axis=0).tolist(), strict=True))
         statistics["without_tags"] = int((~has_tag.any(axis=1)).sum())
     return statistics
@@ -186,23 +190,23 @@ def _compute_image_statistics(data: Data, examples: list[ExampleStats]) -> dict[
     """Return the range of the images' sizes, and the statistics of each channel or band."""
     sizes = [example.original_size for example in examples]
     heights, widths = np.percentile(sizes, [0, 50, 100], axis=0).astype(int).T.tolist()
-    moments = total(example.moments for example in examples)
+    moments = merge_moments(example.moments for example in examples)
     statistics: dict[str, Any] = {
         "height": dict(zip(("min", "median", "max"), heights, strict=True)),
         "width": dict(zip(("min", "median", "max"), widths, strict=True)),
         "mean": moments.mean.tolist(),
-        "deviation": moments.deviation.tolist(),
+        "deviation": moments.std.tolist(),
     }
 
     if raster := data.schema.raster:
         pixel_count = sum(math.prod(example.size) for example in examples)
-        missing_fractions = 1 - moments.values / pixel_count
+        missing_fractions = 1 - moments.counts / pixel_count
         statistics |= {
             "bands": raster.bands,
             "dtype": raster.form.dtype,
             "missing": missing_fractions.tolist(),
-            "min": _to_json_numbers(moments.lowest),
-            "max": _to_json_numbers(moments.highest),
+            "min": _to_json_numbers(moments.minimum),
+            "max": _to_json_numbers(moments.maximum),
         }
     return statistics
 

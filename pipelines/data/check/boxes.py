@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipelines.core import Example, Schema
-from pipelines.core.fields.boxes import iou
+from pipelines.core.fields.boxes import compute_iou
 from pipelines.data.annotations.boxes import UNCLIPPED_BOXES
 
 # Each size bin's lower limit. A box's size is the square root of its area, in the frame's pixels.
-SIZES = {"under 8": 0, "8 to 32": 8, "32 to 96": 32, "over 96": 96}
+BOX_SIZE_BINS = {"under 8": 0, "8 to 32": 8, "32 to 96": 32, "over 96": 96}
 MIN_SHORTER_SIDE = 4  # in the frame's pixels
 EDGE_TOLERANCE = 0.01  # in normalized coordinates; a box that sticks out less was only rounded
 DUPLICATE_IOU = 0.95
@@ -32,7 +32,7 @@ class ExampleBoxes(NamedTuple):
         is_box = labels >= 0
         boxes = example.get(UNCLIPPED_BOXES, example["boxes"])[is_box]
 
-        image_size = np.array(schema.size_of(example))  # height and width
+        image_size = np.array(schema.get_example_size(example))  # height and width
         letterboxed_size = image_size * min(schema.fixed_size / image_size)
         corners = boxes.clip(0, 1).reshape(-1, 2, 2)
         sizes = (corners[:, 1] - corners[:, 0]) * letterboxed_size[::-1]
@@ -43,7 +43,7 @@ class ExampleBoxes(NamedTuple):
     def find_warnings(self, class_names: Sequence[str]) -> Iterator[tuple[str, str]]:
         """Yield one kind and message each for boxes that are cut off, duplicated or too small."""
         is_outside = (abs(self.boxes - 0.5) > 0.5 + EDGE_TOLERANCE).any(axis=1)
-        overlaps = iou(self.boxes[:, None], self.boxes) > DUPLICATE_IOU
+        overlaps = compute_iou(self.boxes[:, None], self.boxes) > DUPLICATE_IOU
         is_duplicate = np.triu(overlaps, 1).any(axis=0)
         is_too_small = self.sizes.min(axis=1) < MIN_SHORTER_SIDE
         too_small = f"under {MIN_SHORTER_SIDE} pixels across in the frame. See dataset.longer_side"
@@ -67,10 +67,10 @@ def compute_box_statistics(
     class_counts = np.bincount(labels, minlength=len(class_names))
 
     areas = np.concatenate([example.sizes for example in examples]).prod(axis=1)
-    bin_counts = Counter(np.digitize(np.sqrt(areas), list(SIZES.values())).tolist())
+    bin_counts = Counter(np.digitize(np.sqrt(areas), list(BOX_SIZE_BINS.values())).tolist())
     return {
         "boxes": dict(zip(class_names, class_counts.tolist(), strict=True)),
-        "box_sizes": {name: bin_counts[index] for index, name in enumerate(SIZES, 1)},
+        "box_sizes": {name: bin_counts[index] for index, name in enumerate(BOX_SIZE_BINS, 1)},
         "crowds": sum(example.crowd_count for example in examples),
         "without_boxes": sum(
             len(example.labels) == 0 and example.crowd_count == 0 for example in examples

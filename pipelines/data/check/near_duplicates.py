@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.fft import dctn
 
-from pipelines.core.resizing import resampled
+from pipelines.core.resizing import crop_and_resize
 
 THUMBNAIL_SIZE = 16
 MAX_HAMMING_DISTANCE = 10  # between two 64-bit hashes
@@ -15,7 +15,7 @@ MIN_CORRELATION = 0.97
 
 def make_thumbnail(image: np.ndarray) -> np.ndarray:
     """Return a [height, width, channels] image as a grey uint8 thumbnail of [16, 16]."""
-    resized = resampled(image, (0, 0, *image.shape[:2]), (THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+    resized = crop_and_resize(image, (0, 0, *image.shape[:2]), (THUMBNAIL_SIZE, THUMBNAIL_SIZE))
     return resized.mean(axis=2).round().astype(np.uint8)
 
 

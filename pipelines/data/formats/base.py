@@ -53,7 +53,7 @@ class AnnotatedImage:
     errors: list[DataError] = field(default_factory=list)  # reported only if the image is used
 
 
-class Reading(NamedTuple):
+class ReadResult(NamedTuple):
     """What a format's `read` function returns."""
 
     images: Iterable[AnnotatedImage]  # These are iterated once, so a generator saves memory.
@@ -71,7 +71,7 @@ class AnnotationFormat:
 
     title: str  # the format's name in messages
     find_files: Callable[["AnnotationFiles"], list[str]]  # returns [] for a root in another format
-    read: Callable[["AnnotationFiles", list[str]], Reading]  # reads the files that were found
+    read: Callable[["AnnotationFiles", list[str]], ReadResult]  # reads the files that were found
     settings: Sequence[str] = ()  # which of box_format, stated_size and label_column apply
     # The format lists images with no objects too, so an image that it omits is not an example.
     lists_empty_images: bool = False
@@ -91,10 +91,12 @@ def make_annotation_error(cause: str) -> DataError:
 def to_data_error(error: Exception, where: object) -> DataError:
     """Convert one of the `PARSING_ERRORS` to a `DataError`, located at `where` if it is not yet."""
     if isinstance(error, DataError):
-        return error if error.where else error.at(where)
+        return error if error.where else error.with_location(where)
     if isinstance(error, KeyError):
-        return make_annotation_error(f"the key {error} is missing.").at(where)
-    return make_annotation_error(f"the annotation does not follow its format ({error}).").at(where)
+        return make_annotation_error(f"the key {error} is missing.").with_location(where)
+    return make_annotation_error(
+        f"the annotation does not follow its format ({error})."
+    ).with_location(where)
 
 
 @contextmanager
@@ -115,7 +117,7 @@ def record_parsing_errors(image: AnnotatedImage, where: object) -> Iterator[None
         image.errors.append(to_data_error(error, where))
 
 
-def numbers(values: Sequence[Any], count: int | None = None) -> list[float]:
+def parse_numbers(values: Sequence[Any], count: int | None = None) -> list[float]:
     """Convert values to floats. Raise a `DataError` unless all are finite, and `count` in all."""
     try:
         floats = list(map(float, values))
@@ -134,14 +136,14 @@ def to_box(values: Sequence[Any], box_format: BoxFormat) -> Box:
     An inverted box stays inverted, because many inverted boxes reveal a wrong format.
     """
     if box_format == "polygon":
-        return compute_bounding_box(numbers(values))
+        return compute_bounding_box(parse_numbers(values))
     if box_format == "xywh":
-        x, y, width, height = numbers(values, 4)
+        x, y, width, height = parse_numbers(values, 4)
         return x, y, x + width, y + height
     if box_format == "cxcywh":
-        x, y, width, height = numbers(values, 4)
+        x, y, width, height = parse_numbers(values, 4)
         return x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    x0, y0, x1, y1 = numbers(values, 4)
+    x0, y0, x1, y1 = parse_numbers(values, 4)
     return x0, y0, x1, y1
 
 

@@ -11,27 +11,27 @@ from typing import Any
 import msgspec
 
 from pipelines.core import UserError, report, warn
-from pipelines.core.names import numbered_apart, some
+from pipelines.core.names import disambiguate_names, format_list
 from pipelines.data.formats.base import (
     MIN_POLYGON_VALUES,
     PARSING_ERRORS,
     AnnotatedImage,
     AnnotationFormat,
-    Reading,
+    ReadResult,
     Shape,
     compute_bounding_box,
     compute_corners,
     is_flag_set,
     is_nonzero,
     make_annotation_error,
-    numbers,
+    parse_numbers,
     report_parsing_errors,
     to_box,
     to_data_error,
 )
 from pipelines.data.formats.files import AnnotationFiles, has_list, parse_value
-from pipelines.data.lookup import stem_of
-from pipelines.data.splits.folders import split_of_file
+from pipelines.data.lookup import get_stem
+from pipelines.data.splits.folders import detect_file_split
 from pipelines.io import outlines
 
 # The official COCO download has these files beside its instances, for the same images.
@@ -71,28 +71,30 @@ def find_files(files: AnnotationFiles) -> list[str]:
         document = files.read_json_object(name)
         return all(has_list(document, key) for key in ("images", "annotations", "categories"))
 
-    names = files.ending_in(".json")
-    if any(is_coco_file(name) for name in names if stem_of(name).startswith("instances")):
-        other_task_files = [name for name in names if OTHER_TASKS.match(stem_of(name))]
+    names = files.filter_by_ending(".json")
+    if any(is_coco_file(name) for name in names if get_stem(name).startswith("instances")):
+        other_task_files = [name for name in names if OTHER_TASKS.match(get_stem(name))]
         for name in other_task_files:
             names.remove(name)
             files.index.claim([name])
-            files.leftovers.count("file(s)", "because they are for COCO's other tasks", name)
+            files.leftovers.count_left_out(
+                "file(s)", "because they are for COCO's other tasks", name
+            )
 
     for name in names:
         error = files.find_json_error(name)
         # A broken file with the same stem as an image affects only that image.
-        if error and not files.images.has_stem_of(name):
+        if error and not files.images.has_matching_stem(name):
             report(error)
     return [name for name in names if is_coco_file(name)]
 
 
-def read(files: AnnotationFiles, names: list[str]) -> Reading:
+def read(files: AnnotationFiles, names: list[str]) -> ReadResult:
     """Read COCO files into annotated images. The files' classes are joined by name, train first."""
     annotations_by_file: dict[str, list[CocoAnnotation]] = {}
     categories_by_file: dict[str, dict[str, str]] = {}
     used_categories: set[tuple[str, str]] = set()  # the id and name of each that has an annotation
-    for name in sorted(names, key=lambda name: split_of_file(name) != "train"):
+    for name in sorted(names, key=lambda name: detect_file_split(name) != "train"):
         with report_parsing_errors(files.root / name):
             document = files.read_json_object(name)
             categories = _read_categories(parse_value(document, "categories"))
@@ -114,7 +116,7 @@ def read(files: AnnotationFiles, names: list[str]) -> Reading:
         label for labels in labels_by_file.values() for label in labels.values()
     )
     images = _read_all_images(files, annotations_by_file, labels_by_file)
-    return Reading(images, list(classes), f" in {some(names)}")
+    return ReadResult(images, list(classes), f" in {format_list(names)}")
 
 
 @lru_cache(maxsize=1024, typed=True)  # A category's id is repeated in each of its annotations.
@@ -152,7 +154,7 @@ def _choose_labels(
     Roboflow adds an unused category, which often has the same name as a real one.
     """
     names = {key: name for key, name in categories.items() if (key, name) in used_categories}
-    return dict(zip(names, numbered_apart(list(names.values())), strict=True))
+    return dict(zip(names, disambiguate_names(list(names.values())), strict=True))
 
 
 def _read_all_images(
@@ -185,7 +187,7 @@ def _read_images(
     `labels` has the class name for each category id. Annotations of unlisted images are reported.
     """
     path = str(files.root / name)
-    split = split_of_file(name)
+    split = detect_file_split(name)
     is_unlabelled_test = split == "test" and not annotations
     if is_unlabelled_test:
         cause = "test is not used: it has no labels. You can run `predict` on its images."
@@ -193,7 +195,7 @@ def _read_images(
 
     positions_by_image = _group_by_image(annotations)
     keypoint_sets = sum(len(annotation.keypoints) > len("null") for annotation in annotations)
-    files.leftovers.count(
+    files.leftovers.count_left_out(
         "set(s) of key points", "because they are not regions", name, keypoint_sets
     )
 
@@ -218,7 +220,7 @@ def _read_images(
     for image_id, positions in positions_by_image.items():
         cause = f"its image_id is {image_id}, which the file does not list."
         where = f"{path}, annotation {positions[0] + 1}"
-        files.leftovers.report_bad_example(where, make_annotation_error(cause).at(where))
+        files.leftovers.report_bad_example(where, make_annotation_error(cause).with_location(where))
 
 
 def _group_by_image(annotations: list[CocoAnnotation]) -> dict[str, list[int]]:
@@ -251,7 +253,7 @@ def _find_image(
         image = AnnotatedImage(path, where)
 
     try:
-        width, height = numbers([entry.get("width") or 0, entry.get("height") or 0])
+        width, height = parse_numbers([entry.get("width") or 0, entry.get("height") or 0])
         image.size = width, height
     except PARSING_ERRORS as error:
         image.errors.append(to_data_error(error, where))
@@ -280,13 +282,13 @@ def _read_shape(
             box_format = "xyxy" if annotation.bbox_mode == DETECTRON2_XYXY else "xywh"
         box = to_box(annotation.bbox, box_format)
     elif isinstance(outline, dict):
-        box = outlines.box_of(outline)
+        box = outlines.compute_rle_box(outline)
     else:
         box = compute_bounding_box([value for polygon in outline for value in polygon])
 
     attributes = annotation.attributes if isinstance(annotation.attributes, dict) else {}
     if attributes.get("rotation"):
-        [degrees] = numbers([attributes["rotation"]])
+        [degrees] = parse_numbers([attributes["rotation"]])
         box = compute_bounding_box(compute_corners(box, degrees))
     if attributes or annotation.angle or annotation.rotation or annotation.theta:
         _reject_unknown_rotation(files, annotation, attributes, path)
@@ -313,7 +315,7 @@ def _reject_unknown_rotation(
         if is_nonzero(angle):
             cause = f"its boxes have the key `{key}`, whose unit and pivot differ between tools."
             remedy = "Write each rotated box as a polygon in `segmentation`, with no `bbox`."
-            files.leftovers.refuse(key, cause, path, remedy)
+            files.leftovers.reject_unread(key, cause, path, remedy)
 
 
 def _read_outline(annotation: CocoAnnotation) -> Any:
@@ -328,7 +330,7 @@ def _read_outline(annotation: CocoAnnotation) -> Any:
 
     raw_polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
     polygons = [
-        points for points in map(numbers, raw_polygons) if len(points) >= MIN_POLYGON_VALUES
+        points for points in map(parse_numbers, raw_polygons) if len(points) >= MIN_POLYGON_VALUES
     ]
     return polygons or None
 

@@ -12,8 +12,8 @@ from typing import Any, Literal
 import msgspec
 
 from pipelines.core import DataError
-from pipelines.core.names import shared_length
-from pipelines.data.examples import relative
+from pipelines.core.names import count_common_parts
+from pipelines.data.examples import to_relative_path
 from pipelines.data.formats.base import AnnotatedImage, BoxFormat, make_annotation_error
 from pipelines.data.index import FileIndex
 from pipelines.data.lookup import ImageSearch
@@ -56,15 +56,15 @@ class AnnotationFiles:
         if selected_paths:
             self.names = [name for names in self.selected_files.values() for name in names]
         else:
-            self.names = index.others
+            self.names = index.non_image_files
         self._json_cache: dict[str, JsonObject | DataError] = {}
 
     @property
     def images(self) -> ImageSearch:
         """The search that finds an image anywhere in the root, by its path, name or stem."""
-        return self.index.lookup.anywhere
+        return self.index.lookup.root_search
 
-    def ending_in(self, *endings: str) -> list[str]:
+    def filter_by_ending(self, *endings: str) -> list[str]:
         """Return the candidate files whose names, in lower case, have one of these endings."""
         return [name for name in self.names if name.lower().endswith(endings)]
 
@@ -78,9 +78,9 @@ class AnnotationFiles:
         except DataError as error:
             file_name = image_name.replace("\\", "/").rpartition("/")[2]
             path = os.path.join(self._most_common_image_folder, file_name)
-            if error.kind != "missing file" or self.images.knows(image_name):
+            if error.kind != "missing file" or self.images.has_candidate(image_name):
                 path = where  # The images with that name belong to other annotations.
-            return AnnotatedImage(path, where, errors=[error.at(where)])
+            return AnnotatedImage(path, where, errors=[error.with_location(where)])
 
     def read_json_object(self, name: str) -> JsonObject:
         """Return a JSON file's top-level object, or {} if it has none or the file is broken."""
@@ -101,7 +101,9 @@ class AnnotationFiles:
             except (ValueError, RecursionError) as error:
                 if self._is_likely_annotation_file(name, content):
                     cause = f"it is not JSON in UTF-8 ({error})."
-                    self._json_cache[name] = make_annotation_error(cause).at(self.root / name)
+                    self._json_cache[name] = make_annotation_error(cause).with_location(
+                        self.root / name
+                    )
                 else:
                     self._json_cache[name] = {}
         return self._json_cache[name]
@@ -111,7 +113,7 @@ class AnnotationFiles:
         return bool(
             re.search(r"annot|coco|instances", name, re.I)
             or re.search(rb'"(annotations|images|shapes)"\s*:\s*\[', content)
-            or self.images.has_stem_of(name)
+            or self.images.has_matching_stem(name)
         )
 
     @cached_property
@@ -126,8 +128,10 @@ class AnnotationFiles:
         if not path.exists():
             raise DataError("dataset.annotations: no such file.", kind="missing file", where=path)
         if not path.is_dir():
-            return [relative(path, self.root)]
-        return [relative(path / name, self.root) for name in self.index.others_under(path)]
+            return [to_relative_path(path, self.root)]
+        return [
+            to_relative_path(path / name, self.root) for name in self.index.find_other_files(path)
+        ]
 
 
 def has_list(document: JsonObject, key: str) -> bool:
@@ -146,7 +150,7 @@ def find_nearest_paths(path: str, candidates: list[str]) -> list[str]:
 
     def compute_distance(candidate: str) -> tuple[int, int]:
         candidate_folders = candidate.split("/")[:-1]
-        return -shared_length([candidate_folders, folders]), len(candidate_folders)
+        return -count_common_parts([candidate_folders, folders]), len(candidate_folders)
 
     min_distance = min(map(compute_distance, candidates), default=None)
     return [candidate for candidate in candidates if compute_distance(candidate) == min_distance]

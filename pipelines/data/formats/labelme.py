@@ -12,18 +12,18 @@ from pipelines.data.formats.base import (
     MIN_POLYGON_VALUES,
     AnnotatedImage,
     AnnotationFormat,
-    Reading,
+    ReadResult,
     Shape,
     compute_bounding_box,
     is_flag_set,
     is_nonzero,
     make_annotation_error,
-    numbers,
+    parse_numbers,
     record_parsing_errors,
 )
 from pipelines.data.formats.files import AnnotationFiles, has_list, parse_value
-from pipelines.data.leftovers import BY_SETTING
-from pipelines.data.lookup import stem_of
+from pipelines.data.leftovers import BY_LEAVE_OUT
+from pipelines.data.lookup import get_stem
 from pipelines.io import outlines
 from pipelines.io.decoding import Decoder
 
@@ -35,26 +35,28 @@ CIRCLE_ANGLES = [2 * math.pi * step / 64 for step in range(64)]  # A circle beco
 
 def find_files(files: AnnotationFiles) -> list[str]:
     """Return the JSON files that have `shapes`, with any broken ones named after an image."""
-    names = files.ending_in(".json")
+    names = files.filter_by_ending(".json")
     valid_files = {name for name in names if has_list(files.read_json_object(name), "shapes")}
     # A broken file must be reported. Otherwise its image would seem to have no annotation.
     broken_files = {
-        name for name in names if files.find_json_error(name) and files.images.has_stem_of(name)
+        name
+        for name in names
+        if files.find_json_error(name) and files.images.has_matching_stem(name)
     }
     return sorted(valid_files | broken_files) if valid_files else []
 
 
-def read(files: AnnotationFiles, names: list[str]) -> Reading:
+def read(files: AnnotationFiles, names: list[str]) -> ReadResult:
     """Read LabelMe files into annotated images, one file at a time."""
-    return Reading(_read_image(files, name) for name in names)
+    return ReadResult(_read_image(files, name) for name in names)
 
 
 def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
     """Return one file's image and shapes. The image is found by stem, or else by `imagePath`."""
     path = str(files.root / name)
     document = files.read_json_object(name)
-    image_name = stem_of(name)
-    if not files.images.has_stem_of(name):
+    image_name = get_stem(name)
+    if not files.images.has_matching_stem(name):
         image_name = str(parse_value(document, "imagePath") or image_name)
 
     image = files.find_image(image_name, name, path)
@@ -62,7 +64,7 @@ def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
         if error := files.find_json_error(name):
             raise error
         stated_size = [parse_value(document, key) or 0 for key in ("imageWidth", "imageHeight")]
-        width, height = numbers(stated_size)
+        width, height = parse_numbers(stated_size)
         image.size = width, height
         image.shapes = _read_shapes(files, parse_value(document, "shapes"), image)
     return image
@@ -79,7 +81,9 @@ def _read_shapes(
         shape_type = str(entry.get("shape_type") or "polygon").strip().lower()
         group_id = entry.get("group_id")
         if files.leftovers.is_left_out(shape_type):
-            files.leftovers.count(f"shape(s) of the type {shape_type}", BY_SETTING, image.where)
+            files.leftovers.count_left_out(
+                f"shape(s) of the type {shape_type}", BY_LEAVE_OUT, image.where
+            )
         elif shape_type in REGION_TYPES:
             shape = _read_region(files, entry, shape_type, image)
             # The polygons of one group that share a label are parts of one object.
@@ -95,10 +99,12 @@ def _read_shapes(
     for shape_type, entry in other_entries:
         belongs_to_object = entry.get("group_id") in region_groups
         if shape_type in POINT_TYPES and belongs_to_object:
-            files.leftovers.count("key point(s)", "because they belong to an object", image.where)
+            files.leftovers.count_left_out(
+                "key point(s)", "because they belong to an object", image.where
+            )
         else:
             cause = f"it has a shape of the type {shape_type}, which is not a box or a region."
-            files.leftovers.refuse(shape_type, cause, image.where, "Draw it as a polygon.")
+            files.leftovers.reject_unread(shape_type, cause, image.where, "Draw it as a polygon.")
     return shapes
 
 
@@ -106,7 +112,7 @@ def _read_region(
     files: AnnotationFiles, entry: dict[str, Any], shape_type: str, image: AnnotatedImage
 ) -> Shape:
     """Convert a polygon, rectangle, circle or mask entry to a `Shape`."""
-    points = numbers([value for point in entry["points"] for value in point])
+    points = parse_numbers([value for point in entry["points"] for value in point])
     label = str(entry["label"] or "").strip()
     if not label:
         raise make_annotation_error("a shape has no label.")
@@ -133,7 +139,7 @@ def _reject_rotation(files: AnnotationFiles, entry: dict[str, Any], image: Annot
     for key in ("angle", "rotation"):
         if is_nonzero(entry.get(key)):
             cause = f"a rectangle has the key `{key}`, whose unit and pivot differ between tools."
-            files.leftovers.refuse(key, cause, image.where, "Draw it as a polygon.")
+            files.leftovers.reject_unread(key, cause, image.where, "Draw it as a polygon.")
 
 
 def _circle_to_polygon(points: list[float]) -> list[float]:
@@ -159,7 +165,7 @@ def _read_mask(
         )
 
     decoder = Decoder(max_pixels=files.settings.max_pixels)
-    is_inside = decoder.with_pillow(
+    is_inside = decoder.read_with_pillow(
         base64.b64decode(entry["mask"]), lambda png, _: np.asarray(png.convert("L")) > 0
     )
     left, top = map(int, top_left)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from zipfile import BadZipFile
 
-from pipelines.core.errors import DataError, UserError, collecting, report, warn
+from pipelines.core.errors import DataError, UserError, collect_errors, report, warn
 from pipelines.data.formats import coco, labelme, table, voc, yolo
 from pipelines.data.formats.base import AnnotationFormat, normalize_coordinates
 from pipelines.data.formats.files import AnnotationFiles, AnnotationSettings
@@ -79,7 +79,7 @@ def parse_annotations(files: AnnotationFiles) -> ParsedAnnotations | None:
 
     key = _compute_cache_key(files)
     damaged_inode = 0
-    if folder := cache_folder.find("indexes", key):
+    if folder := cache_folder.find_entry("indexes", key):
         with suppress(BadZipFile, ValueError):
             return _load_from_cache(folder / CACHE_FILE, files)
         damaged_inode = folder.stat().st_ino
@@ -87,7 +87,7 @@ def parse_annotations(files: AnnotationFiles) -> ParsedAnnotations | None:
     # Problems are collected first, because the cache entry must store the warnings.
     problems: list[DataError] = []
     try:
-        with collecting() as problems:
+        with collect_errors() as problems:
             parsed = _parse_files(files)
     finally:
         for problem in problems:
@@ -98,7 +98,7 @@ def parse_annotations(files: AnnotationFiles) -> ParsedAnnotations | None:
     )
     if parsed and not has_errors and not any(image.errors for image in parsed.images):
         save = functools.partial(_save_to_cache, parsed, problems, files)
-        cache_folder.cached("indexes", key, save, damaged_inode)
+        cache_folder.get_or_build_entry("indexes", key, save, damaged_inode)
     return parsed
 
 
@@ -167,7 +167,7 @@ def _save_to_cache(
         "warnings": [(warning.cause, warning.kind, warning.where) for warning in warnings],
         "claimed": sorted(files.index.claimed),
         "counts": files.leftovers.counts,
-        "matched": sorted(files.leftovers.matched),
+        "matched": sorted(files.leftovers.matched_entries),
     }
     parsed.shapes.save(folder / CACHE_FILE, metadata)
 
@@ -179,7 +179,7 @@ def _load_from_cache(file: Path, files: AnnotationFiles) -> ParsedAnnotations:
         warn(cause, kind=kind, where=where)
     files.index.claimed.update(metadata["claimed"])
     files.leftovers.counts |= metadata["counts"]
-    files.leftovers.matched.update(metadata["matched"])
+    files.leftovers.matched_entries.update(metadata["matched"])
 
     images = list(map(PackedImage._make, metadata["images"]))
     return ParsedAnnotations(
@@ -189,13 +189,13 @@ def _load_from_cache(file: Path, files: AnnotationFiles) -> ParsedAnnotations:
 
 def _compute_cache_key(files: AnnotationFiles) -> str:
     """Return a hash of all that parsing depends on: code, settings, image names and other files."""
-    names = dict.fromkeys([*files.names, *files.index.others, "../data.yaml"])
+    names = dict.fromkeys([*files.names, *files.index.non_image_files, "../data.yaml"])
     paths = (
         os.path.join(files.root, name) for name in names if name.lower().endswith(CACHE_KEY_ENDINGS)
     )
     image_names = "\0".join(files.index.images).encode(errors="surrogateescape")
     settings = [getattr(files.settings, key) for key in CACHE_KEY_SETTINGS]
-    return storage.digest(
+    return storage.compute_digest(
         [
             "annotations",
             _hash_source_code(),
@@ -203,7 +203,7 @@ def _compute_cache_key(files: AnnotationFiles) -> str:
             files.needs_outlines,
             settings,
             image_names,
-            *map(storage.stamp, paths),
+            *map(storage.get_file_stamp, paths),
         ]
     )
 
@@ -215,4 +215,4 @@ def _hash_source_code() -> str:
     sources = [
         path for folder in ("core", "data", "io") for path in (package / folder).rglob("*.py")
     ]
-    return storage.digest(path.read_bytes() for path in sorted(sources))
+    return storage.compute_digest(path.read_bytes() for path in sorted(sources))

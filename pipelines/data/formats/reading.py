@@ -9,9 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipelines.core.errors import DataError, UserError, collecting, report, warn
-from pipelines.core.names import SPLITS, some
-from pipelines.data.examples import Examples, from_files, relative, texts
+from pipelines.core.errors import DataError, UserError, collect_errors, report, warn
+from pipelines.core.names import SPLITS, format_list
+from pipelines.data.examples import (
+    Examples,
+    build_examples_from_files,
+    to_object_array,
+    to_relative_path,
+)
 from pipelines.data.formats import table, unread
 from pipelines.data.formats.base import AnnotationFormat
 from pipelines.data.formats.files import AnnotationFiles, AnnotationSettings
@@ -25,11 +30,11 @@ from pipelines.data.formats.packed import (
 )
 from pipelines.data.formats.parsing import FORMATS, get_candidate_formats, parse_annotations
 from pipelines.data.index import FileIndex
-from pipelines.data.labels.classes import choose_spellings, ordered_classes
-from pipelines.data.leftovers import BY_SETTING
-from pipelines.data.lookup import stem_of
-from pipelines.data.splits.folders import split_in_path
-from pipelines.data.splits.stated import Listing, Splitter
+from pipelines.data.labels.classes import choose_spellings, sort_class_names
+from pipelines.data.leftovers import BY_LEAVE_OUT
+from pipelines.data.lookup import get_stem
+from pipelines.data.splits.folders import detect_path_split
+from pipelines.data.splits.predefined import Listing, Splitter
 
 FORMAT_SETTINGS = (
     "box_format",
@@ -89,16 +94,16 @@ def read_annotations(
     _sort_box_corners(images, shapes, settings)
     crowd_count = int(np.count_nonzero(shapes.boxes[:, IS_CROWD]))
     if crowd_count and index.leftovers.is_left_out("iscrowd"):
-        index.leftovers.count("crowd flag(s)", BY_SETTING, index.root, crowd_count)
+        index.leftovers.count_left_out("crowd flag(s)", BY_LEAVE_OUT, index.root, crowd_count)
         shapes.boxes[:, IS_CROWD] = 0
     return AnnotatedExamples(examples.take(order), images, shapes, annotation_format)
 
 
-def no_annotations_error(index: FileIndex, settings: AnnotationSettings) -> UserError:
+def make_no_annotations_error(index: FileIndex, settings: AnnotationSettings) -> UserError:
     """Return the error for a root with no readable annotations, with the likely reasons."""
     files = AnnotationFiles(index, settings)
     formats = get_candidate_formats(settings)
-    for name in files.ending_in(".json"):
+    for name in files.filter_by_ending(".json"):
         if error := files.find_json_error(name):
             return error
 
@@ -106,18 +111,18 @@ def no_annotations_error(index: FileIndex, settings: AnnotationSettings) -> User
         cause = "dataset.annotations has no file that can be read."
     else:
         cause = f"{index.root} has no boxes beside its images."
-    titles = some([annotation_format.title for annotation_format in formats.values()])
+    titles = format_list([annotation_format.title for annotation_format in formats.values()])
     sentences = [
         f"{cause} It needs one of: {titles}.",
         table.explain_missing_box_columns(files),
-        unread.describe_first(index.root, files.names),
+        unread.describe_first_unread_file(index.root, files.names),
     ]
     return UserError(" ".join(sentence for sentence in sentences if sentence))
 
 
-def boxes_hint(index: FileIndex) -> str:
+def suggest_boxes_dataset(index: FileIndex) -> str:
     """Return advice to use dataset=image_boxes if the root holds boxes, or else ""."""
-    with suppress(UserError, OSError), collecting():
+    with suppress(UserError, OSError), collect_errors():
         files = AnnotationFiles(index, AnnotationSettings())
         for annotation_format in FORMATS.values():
             if annotation_format.find_files(files):
@@ -141,11 +146,11 @@ def _apply_unannotated_setting(
         index, images, warn_of_splits=not annotation_format.lists_empty_images
     )
     # An image whose annotation file the user left out must not be learned as empty.
-    hidden_stems = {stem_of(path) for path in index.leftovers.hidden_files}
+    hidden_stems = {get_stem(path) for path in index.leftovers.hidden_files}
     if hidden_stems:
-        unannotated = [image for image in unannotated if stem_of(image.path) not in hidden_stems]
+        unannotated = [image for image in unannotated if get_stem(image.path) not in hidden_stems]
         images = [
-            image for image in images if image.where or stem_of(image.path) not in hidden_stems
+            image for image in images if image.where or get_stem(image.path) not in hidden_stems
         ]
 
     if setting == "empty" or (annotation_format.omits_empty_images and not setting):
@@ -157,7 +162,7 @@ def _apply_unannotated_setting(
             f"because {annotation_format.title} does not list them "
             "(dataset.unannotated=empty includes them)"
         )
-        index.leftovers.count("image(s)", reason, some(paths[:3]), len(paths))
+        index.leftovers.count_left_out("image(s)", reason, format_list(paths[:3]), len(paths))
         if not setting:
             return list(images)
         # In such a format, `skip` applies to the listed images that have no shapes.
@@ -167,14 +172,16 @@ def _apply_unannotated_setting(
         # They stay listed, because a saved run that learned them as empty still has them.
         return images + [image._replace(is_left_out=True) for image in unannotated]
 
-    index.leftovers.count("image(s)", "by dataset.unannotated", some(paths[:3]), len(paths))
+    index.leftovers.count_left_out(
+        "image(s)", "by dataset.unannotated", format_list(paths[:3]), len(paths)
+    )
     skipped_paths = set(paths)
     return [image for image in images if image.where and image.path not in skipped_paths]
 
 
 def _report_unannotated_images(paths: list[str], annotated_count: int, root: Path) -> None:
     """Warn of a few images that have no annotation, or report an error if there are many."""
-    cause = f"{len(paths):,} image(s) have no annotation, such as {some(paths, 3)}."
+    cause = f"{len(paths):,} image(s) have no annotation, such as {format_list(paths, 3)}."
     remedy = "Set dataset.unannotated=empty if they show no objects"
     if len(paths) > MAX_UNANNOTATED_RATIO * annotated_count:
         message = f"{cause} {remedy}, or dataset.unannotated=skip to leave them out."
@@ -203,7 +210,7 @@ def _find_unannotated_images(
 
     if warn_of_splits:
         for folder, count in Counter(map(os.path.dirname, other_paths)).items():
-            if folder not in splits_by_folder and split_in_path(folder):
+            if folder not in splits_by_folder and detect_path_split(folder):
                 cause = f"not used: none of its {count:,} image(s) is annotated."
                 warn(cause, kind="unlabelled", where=index.root / folder)
 
@@ -220,22 +227,24 @@ def _to_listing(
     root: Path, layout: str, images: list[PackedImage], image_sets: tuple[str, ...]
 ) -> Listing:
     """Convert annotated images to the splitter's input, with one row for each image."""
-    examples = from_files(root, layout, [[image.path] for image in images])
-    locations = texts([image.where or str(root / image.path) for image in images])
-    examples = replace(examples, places=(locations, np.full(len(images), "")))
+    examples = build_examples_from_files(root, layout, [[image.path] for image in images])
+    locations = to_object_array([image.where or str(root / image.path) for image in images])
+    examples = replace(examples, locations=(locations, np.full(len(images), "")))
     if any(image.group for image in images):
-        examples = replace(examples, groups=texts([_choose_group(image) for image in images]))
+        examples = replace(
+            examples, groups=to_object_array([_choose_group(image) for image in images])
+        )
 
     folders = [image.path.rpartition("/")[0] for image in images]
     if not _has_split_folder(folders):  # Perhaps only the label files are in split folders.
-        label_folders = [relative(image.where, root).rpartition("/")[0] for image in images]
+        label_folders = [to_relative_path(image.where, root).rpartition("/")[0] for image in images]
         if _has_split_folder(label_folders):
             folders = label_folders
 
     return Listing(
         examples,
-        stated=texts([image.split for image in images]),
-        folders=texts(folders),
+        annotated_splits=to_object_array([image.split for image in images]),
+        folders=to_object_array(folders),
         image_sets=image_sets,
         is_labelled=np.array([bool(image.where) for image in images], bool),
         is_left_out=np.array([image.is_left_out for image in images], bool),
@@ -252,7 +261,7 @@ def _choose_group(image: PackedImage) -> str:
 
 def _has_split_folder(folders: list[str]) -> bool:
     """Return whether any of these folder paths names a split, such as train."""
-    return any(split_in_path(folder) for folder in set(folders))
+    return any(detect_path_split(folder) for folder in set(folders))
 
 
 def _drop_repeated_images(examples: Examples, rows: np.ndarray) -> np.ndarray:
@@ -261,8 +270,9 @@ def _drop_repeated_images(examples: Examples, rows: np.ndarray) -> np.ndarray:
     for row in rows.tolist():
         first_row = first_rows.setdefault((examples.splits[row], examples.names[row]), row)
         if first_row != row:
-            cause = f"{examples.where(first_row)} annotates {examples.names[row]} too. Remove one."
-            report(examples.fault(row, cause, "unmatched file"))
+            first_location = examples.get_location(first_row)
+            cause = f"{first_location} annotates {examples.names[row]} too. Remove one."
+            report(examples.make_error(row, cause, "unmatched file"))
     return np.array(list(first_rows.values()), int)
 
 
@@ -280,7 +290,7 @@ def _assign_class_indices(
     old_indices = shapes.boxes[:, CLASS].astype(int)
     used_indices = np.unique(old_indices[mark_used_shapes(images, shapes)])
     used_labels = [shapes.labels[index] for index in used_indices]
-    names = list(dict.fromkeys([*declared_classes, *ordered_classes(used_labels, None)]))
+    names = list(dict.fromkeys([*declared_classes, *sort_class_names(used_labels, None)]))
 
     spellings = choose_spellings(names, settings.similar_classes, root)
     classes = [name for name in names if spellings.get(name, name) == name]

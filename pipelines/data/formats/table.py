@@ -5,29 +5,29 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from pipelines.core import DataError
-from pipelines.core.errors import UserError, collecting
-from pipelines.core.names import some
+from pipelines.core.errors import UserError, collect_errors
+from pipelines.core.names import format_list
 from pipelines.data.formats.base import (
     MIN_POLYGON_VALUES,
     AnnotatedImage,
     AnnotationFormat,
     BoxFormat,
-    Reading,
+    ReadResult,
     Shape,
     is_flag_set,
     is_nonzero,
     make_annotation_error,
-    numbers,
     parse_image_dimension,
+    parse_numbers,
     record_parsing_errors,
     to_box,
 )
 from pipelines.data.formats.files import AnnotationFiles
 from pipelines.data.formats.yolo_lines import MAX_NORMALIZED_COORDINATE
 from pipelines.data.layouts.rows import TABLE_ENDINGS, Rows
-from pipelines.data.leftovers import BY_SETTING
-from pipelines.data.splits.folders import split_of_file
-from pipelines.data.splits.stated import SPLIT_COLUMN, find_split_column, stated_by_tables
+from pipelines.data.leftovers import BY_LEAVE_OUT
+from pipelines.data.splits.folders import detect_file_split
+from pipelines.data.splits.predefined import SPLIT_COLUMN, find_split_column, read_table_splits
 from pipelines.io.cells import Syntax
 from pipelines.io.text import MAX_LINE_LENGTH
 
@@ -101,15 +101,15 @@ def find_files(files: AnnotationFiles) -> list[str]:
     A sample submission is left out, and so is the table that `predict` writes beside its JSON.
     """
     prediction_tables = {
-        name.removesuffix("coco.json") + "csv" for name in files.ending_in("coco.json")
+        name.removesuffix("coco.json") + "csv" for name in files.filter_by_ending("coco.json")
     }
     files.index.claim(prediction_tables)
 
     names = []
-    for name in files.ending_in(*TABLE_ENDINGS):
+    for name in files.filter_by_ending(*TABLE_ENDINGS):
         if "submission" in name.lower() or name in prediction_tables:
             continue
-        with suppress(UserError), collecting():
+        with suppress(UserError), collect_errors():
             _, box_columns = _find_box_columns(_read_rows(files, name))
             if box_columns:
                 names.append(name)
@@ -118,14 +118,14 @@ def find_files(files: AnnotationFiles) -> list[str]:
 
 def explain_missing_box_columns(files: AnnotationFiles) -> str:
     """Return the first table's columns, and the names that boxes need, or "" with no table."""
-    names = files.ending_in(*TABLE_ENDINGS)
+    names = files.filter_by_ending(*TABLE_ENDINGS)
     if not names:
         return ""
     remedy = "Name the box columns xmin, ymin, xmax and ymax, or x, y, w and h."
-    return f"{_read_rows(files, names[0]).listing} {remedy}"
+    return f"{_read_rows(files, names[0]).columns_description} {remedy}"
 
 
-def read(files: AnnotationFiles, names: list[str]) -> Reading:
+def read(files: AnnotationFiles, names: list[str]) -> ReadResult:
     """Read tables into annotated images. Raise a `UserError` if two of a split share an image."""
     images: ImagesBySplitAndPath = {}
     for name in names:
@@ -137,7 +137,7 @@ def read(files: AnnotationFiles, names: list[str]) -> Reading:
                 f"{path}. Choose with dataset.annotations=[FILE,...]."
             )
         images |= table_images
-    return Reading(images.values(), (), f", {some(names)}.\nColumns: {column_summary}")
+    return ReadResult(images.values(), (), f", {format_list(names)}.\nColumns: {column_summary}")
 
 
 def _read_table(files: AnnotationFiles, name: str) -> tuple[ImagesBySplitAndPath, str]:
@@ -159,12 +159,12 @@ def _read_table(files: AnnotationFiles, name: str) -> tuple[ImagesBySplitAndPath
     used_columns = {image_column, group_column, *box_columns}
     label_column = _find_label_column(rows, settings.label_column, used_columns)
     sizes = _read_image_sizes(rows)
-    splits = stated_by_tables(rows, find_split_column(rows, rows.names))
+    splits = read_table_splits(rows, find_split_column(rows, rows.names))
     columns = [image_column, label_column, _find_column(rows, CROWD_COLUMNS), group_column]
 
     images: ImagesBySplitAndPath = {}
     for row, (image_name, label, crowd_flag, group) in enumerate(_iterate_cells(rows, columns)):
-        where = rows.fault(row, "").where
+        where = rows.make_error(row, "").where
         new_image = files.find_image(image_name, name, where)
         new_image.split = splits[row]
         new_image.size = sizes[row]
@@ -182,7 +182,7 @@ def _read_table(files: AnnotationFiles, name: str) -> tuple[ImagesBySplitAndPath
                 image.shapes.append(_build_shape(values, box_format, label, crowd_flag))
 
     column_summary = (
-        f"images from {image_column}; boxes from {some(box_columns, 8)}, as {box_format}; "
+        f"images from {image_column}; boxes from {format_list(box_columns, 8)}, as {box_format}; "
         f"classes from {label_column or 'none'}"
     )
     return images, column_summary
@@ -190,7 +190,7 @@ def _read_table(files: AnnotationFiles, name: str) -> tuple[ImagesBySplitAndPath
 
 def _read_rows(files: AnnotationFiles, name: str) -> Rows:
     """Read one table file, whose name may state its split."""
-    return Rows({split_of_file(name): [files.root / name]}, Syntax(), MAX_LINE_LENGTH)
+    return Rows({detect_file_split(name): [files.root / name]}, Syntax(), MAX_LINE_LENGTH)
 
 
 def _drop_left_out_columns(files: AnnotationFiles, rows: Rows, table_name: str) -> None:
@@ -199,12 +199,12 @@ def _drop_left_out_columns(files: AnnotationFiles, rows: Rows, table_name: str) 
     for column in left_out_columns:
         if column not in CROWD_COLUMNS:
             rows.names.remove(column)
-            files.leftovers.count("column(s)", BY_SETTING, f"{column} in {table_name}")
+            files.leftovers.count_left_out("column(s)", BY_LEAVE_OUT, f"{column} in {table_name}")
 
 
 def _iterate_cells(rows: Rows, columns: Sequence[str | None]) -> Iterator[tuple[str, ...]]:
     """Yield each row's cells in these columns. A column that is None gives empty cells."""
-    return zip(*(rows.column(column or "").tolist() for column in columns), strict=True)
+    return zip(*(rows.get_column(column or "").tolist() for column in columns), strict=True)
 
 
 def _build_shape(values: list[float], box_format: BoxFormat, label: str, crowd_flag: str) -> Shape:
@@ -256,7 +256,9 @@ def _find_label_column(
             return setting
         if setting == "none":
             return None
-        raise UserError(f"{rows.listing} None of them is dataset.label_column={setting}.")
+        raise UserError(
+            f"{rows.columns_description} None of them is dataset.label_column={setting}."
+        )
 
     columns = _index_columns(rows)
     for name in CLASS_COLUMNS:
@@ -273,12 +275,12 @@ def _find_label_column(
             or SPLIT_COLUMN.fullmatch(name)
         ):
             continue
-        distinct_cells = set(rows.column(name).tolist()) - {""}
+        distinct_cells = set(rows.get_column(name).tolist()) - {""}
         if len(distinct_cells) > 1:
             candidates.append(name)
     if candidates:
         raise UserError(
-            f"{rows.listing} Which column has the boxes' classes? Set "
+            f"{rows.columns_description} Which column has the boxes' classes? Set "
             f"dataset.label_column={' or '.join(candidates[:9])}, or none if all boxes are of one "
             "class."
         )
@@ -294,7 +296,9 @@ def _read_image_sizes(rows: Rows) -> list[tuple[float, float]]:
         if column is None or column in box_columns:
             return [0] * len(rows)
         # A missing value stays the integer 0, because a mask's fingerprint has it as JSON.
-        return [float(parse_image_dimension(cell)) or 0 for cell in rows.column(column).tolist()]
+        return [
+            float(parse_image_dimension(cell)) or 0 for cell in rows.get_column(column).tolist()
+        ]
 
     return list(zip(read_dimension("width"), read_dimension("height"), strict=True))
 
@@ -306,15 +310,17 @@ def _find_image_column(rows: Rows, files: AnnotationFiles) -> str:
     for name in rows.names:
         if name in box_columns:
             continue
-        cells = {cell.replace("\\", "/") for cell in rows.column(name)[:SAMPLED_ROWS].tolist()}
-        image_count = sum(files.images.knows(cell) for cell in cells)
+        cells = {cell.replace("\\", "/") for cell in rows.get_column(name)[:SAMPLED_ROWS].tolist()}
+        image_count = sum(files.images.has_candidate(cell) for cell in cells)
         if IMAGE_COLUMN.search(name):
             scores[name] = SAMPLED_ROWS * image_count
         elif 2 * image_count > len(cells):
             scores[name] = image_count
 
     if not any(scores.values()):
-        raise UserError(f"{rows.listing} None of them names the images in {files.root}.")
+        raise UserError(
+            f"{rows.columns_description} None of them names the images in {files.root}."
+        )
     return max(scores, key=scores.__getitem__)
 
 
@@ -325,7 +331,9 @@ def _choose_box_columns(files: AnnotationFiles, rows: Rows) -> tuple[BoxFormat |
     """
     format_from_names, box_columns = _find_box_columns(rows)
     if not box_columns:
-        raise UserError(f"{rows.listing} No box columns are left. Correct dataset.leave_out.")
+        raise UserError(
+            f"{rows.columns_description} No box columns are left. Correct dataset.leave_out."
+        )
 
     box_format = files.settings.box_format
     vertex_columns = _find_vertex_columns(rows)
@@ -334,12 +342,15 @@ def _choose_box_columns(files: AnnotationFiles, rows: Rows) -> tuple[BoxFormat |
         has_four_corners = len(vertex_columns) == 8  # as a rotated box has
         if box_columns[0] not in vertex_columns or box_format not in (None, "polygon"):
             reason = "because other columns hold the box"
-            files.leftovers.count("column(s)", reason, some(extra_columns), len(extra_columns))
+            files.leftovers.count_left_out(
+                "column(s)", reason, format_list(extra_columns), len(extra_columns)
+            )
         elif box_format == "polygon" or has_four_corners:
             return "polygon", vertex_columns
         else:
             raise UserError(
-                f"{rows.tables[0].path} has {some(extra_columns)} beside {some(box_columns)}. Set "
+                f"{rows.tables[0].path} has {format_list(extra_columns)} beside "
+                f"{format_list(box_columns)}. Set "
                 "dataset.box_format=polygon if all are a polygon's vertices, or xyxy if the first "
                 "four are a box."
             )
@@ -367,7 +378,7 @@ def _parse_box_cells(cells: Sequence[str], box_format: BoxFormat | None) -> list
     else:
         values = [cell.replace(",", ".") for cell in cells]
     try:
-        return numbers(values, None if box_format == "polygon" else 4)
+        return parse_numbers(values, None if box_format == "polygon" else 4)
     except DataError as error:
         return error
 
@@ -379,7 +390,7 @@ def _infer_box_format(
     could_be_xyxy = len(columns) == 1 and all(x0 <= x1 and y0 <= y1 for x0, y0, x1, y1 in boxes)
     if could_be_xyxy or is_normalized:
         raise UserError(
-            f"The box format of {some(columns)} in {rows.tables[0].path} is ambiguous. Set "
+            f"The box format of {format_list(columns)} in {rows.tables[0].path} is ambiguous. Set "
             "dataset.box_format=xyxy for two corners, xywh for the top left corner and a size, or "
             "cxcywh for the centre and a size."
         )
@@ -422,11 +433,11 @@ def _reject_nonzero_columns(
     nonzero_columns = [
         column
         for column in dict.fromkeys(columns)  # A column may match under two normalized names.
-        if any(map(is_nonzero, rows.column(column).tolist()))
+        if any(map(is_nonzero, rows.get_column(column).tolist()))
     ]
     if nonzero_columns:
-        cause = f"its column(s) {some(nonzero_columns)} {problem}."
-        files.leftovers.refuse(",".join(nonzero_columns), cause, rows.tables[0].path, remedy)
+        cause = f"its column(s) {format_list(nonzero_columns)} {problem}."
+        files.leftovers.reject_unread(",".join(nonzero_columns), cause, rows.tables[0].path, remedy)
 
 
 FORMAT = AnnotationFormat(

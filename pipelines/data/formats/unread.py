@@ -9,7 +9,7 @@ from pathlib import Path
 from pipelines.core import UserError, warn
 from pipelines.data.formats.files import AnnotationFiles
 from pipelines.data.formats.packed import PackedImage
-from pipelines.data.lookup import stem_of
+from pipelines.data.lookup import get_stem
 
 HEAD_BYTES = 1 << 16  # Most formats are recognized from this many of a file's first bytes.
 # This many bytes are searched for image names, and in JSON, which may list its shapes last.
@@ -98,7 +98,7 @@ def recognize_format(path: Path) -> str | None:
     return None
 
 
-def describe_first(root: Path, names: Iterable[str]) -> str:
+def describe_first_unread_file(root: Path, names: Iterable[str]) -> str:
     """Return advice about the first of these files that looks like annotations, or ""."""
     candidates = [name for name in names if name.lower().endswith(tuple(SIGNATURES))]
     for name in _sample_evenly(candidates):
@@ -130,7 +130,7 @@ def check_unclaimed_files(files: AnnotationFiles, images: Sequence[PackedImage])
     for (title, _), names in names_by_format_and_folder.items():
         if has_selection and selected_names.isdisjoint(names):
             reason = "by dataset.format or annotations"
-            files.leftovers.count("file(s)", reason, names[0], len(names))
+            files.leftovers.count_left_out("file(s)", reason, names[0], len(names))
             continue
 
         missed = _find_missed_annotation(files, title, names, annotated_paths, paths_with_shapes)
@@ -139,7 +139,7 @@ def check_unclaimed_files(files: AnnotationFiles, images: Sequence[PackedImage])
             cause = f"it looks like {title}, which is not read here, and it annotates {image_name}."
             remedy = "Convert it to the format of the other annotation files."
             pattern = _build_leave_out_pattern(files, names)
-            files.leftovers.refuse(pattern, cause, files.root / name, remedy)
+            files.leftovers.reject_unread(pattern, cause, files.root / name, remedy)
         elif has_selection or any(
             _find_image_names(files, name) for name in names[:MAX_SAMPLED_FILES]
         ):
@@ -157,7 +157,10 @@ def _require_selected_files_read(files: AnnotationFiles) -> None:
     """Raise a `UserError` if an entry of dataset.annotations has no file that a reader claimed."""
     for selected_path, names in files.selected_files.items():
         if not any(files.index.is_claimed(name) for name in names):
-            advice = describe_first(files.root, names) or "Leave it out, or correct dataset.format."
+            advice = (
+                describe_first_unread_file(files.root, names)
+                or "Leave it out, or correct dataset.format."
+            )
             raise UserError(f"dataset.annotations: nothing in {selected_path} is read. {advice}")
 
 
@@ -167,7 +170,7 @@ def _recognize_unclaimed_files(files: AnnotationFiles) -> Iterator[tuple[str, st
     If a sample of a folder's files all give one result, the rest are not opened.
     """
     names_by_folder_and_extension = defaultdict(list)
-    for name in dict.fromkeys([*files.names, *files.index.others]):
+    for name in dict.fromkeys([*files.names, *files.index.non_image_files]):
         if not files.index.is_claimed(name):
             key = os.path.dirname(name), os.path.splitext(name)[1]
             names_by_folder_and_extension[key].append(name)
@@ -197,7 +200,7 @@ def _find_missed_annotation(
     The result is the file's name with its name for the image, or None if there is no such file.
     """
     for name in names:
-        is_for_one_image = files.images.has_stem_of(name)
+        is_for_one_image = files.images.has_matching_stem(name)
         if title == "GeoJSON" and not is_for_one_image:
             continue  # GeoJSON that names many images is an index of tiles.
 
@@ -205,15 +208,15 @@ def _find_missed_annotation(
         # A file for many images may also name empty ones.
         covered_paths = paths_with_shapes if is_for_one_image else annotated_paths
         for image_name in _find_image_names(files, name):
-            if covered_paths.isdisjoint(files.images.named(image_name)):
+            if covered_paths.isdisjoint(files.images.find_candidates(image_name)):
                 return name, image_name
     return None
 
 
 def _find_image_names(files: AnnotationFiles, name: str) -> list[str]:
     """Return the name of the image that a file is named after, or else of those it mentions."""
-    for stem in (stem_of(name), stem_of(name).removeprefix("gt_")):
-        if files.images.knows(stem):
+    for stem in (get_stem(name), get_stem(name).removeprefix("gt_")):
+        if files.images.has_candidate(stem):
             return [stem]
 
     with (files.root / name).open("rb") as file:
@@ -226,10 +229,10 @@ def _find_image_names(files: AnnotationFiles, name: str) -> list[str]:
         # A bare number, even with an exponent, is more likely a coordinate than an image's stem.
         if not re.search("[a-df-zA-Z_]", token):
             continue
-        if files.images.knows(token):
+        if files.images.has_candidate(token):
             image_names.append(token)
         # Label Studio puts eight characters and a dash before an upload's name.
-        if len(token) > 9 and token[8] == "-" and files.images.knows(token[9:]):
+        if len(token) > 9 and token[8] == "-" and files.images.has_candidate(token[9:]):
             image_names.append(token[9:])
     return image_names
 
@@ -241,7 +244,7 @@ def _build_leave_out_pattern(files: AnnotationFiles, names: list[str]) -> str:
     prefix = f"{folder}/" if folder else ""
     would_match_claimed_file = any(
         name.startswith(prefix) and name.endswith(extension) and files.index.is_claimed(name)
-        for name in files.index.others
+        for name in files.index.non_image_files
     )
     folder_has_wildcards = re.search(r"[][*?]", folder)
     if len(names) == 1 or would_match_claimed_file or folder_has_wildcards:

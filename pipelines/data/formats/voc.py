@@ -5,25 +5,25 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from pipelines.core import DataError, caught
+from pipelines.core import DataError, catch_data_error
 from pipelines.data.formats.base import (
     AnnotatedImage,
     AnnotationFormat,
     Box,
-    Reading,
+    ReadResult,
     Shape,
     compute_bounding_box,
     compute_corners,
     is_flag_set,
     is_nonzero,
     make_annotation_error,
-    numbers,
     parse_image_dimension,
+    parse_numbers,
     record_parsing_errors,
     to_box,
 )
 from pipelines.data.formats.files import AnnotationFiles
-from pipelines.data.lookup import stem_of
+from pipelines.data.lookup import get_stem
 
 ROTATION_TAGS = ("angle", "rotation", "theta")
 CVAT_ROTATION = "attributes/attribute[name='rotation']/value"  # in degrees
@@ -40,11 +40,11 @@ def find_files(files: AnnotationFiles) -> list[str]:
         return b"<annotation>" in head or b"<annotation " in head
 
     def is_broken_annotation(name: str) -> bool:
-        if not files.images.has_stem_of(name):
+        if not files.images.has_matching_stem(name):
             return False
-        return isinstance(caught(_parse_xml, files.root / name), DataError)
+        return isinstance(catch_data_error(_parse_xml, files.root / name), DataError)
 
-    names = files.ending_in(".xml")
+    names = files.filter_by_ending(".xml")
     tagged_files = {name for name in names if has_annotation_tag(name)}
     if not tagged_files:
         return []
@@ -52,9 +52,9 @@ def find_files(files: AnnotationFiles) -> list[str]:
     return [name for name in names if name in tagged_files or is_broken_annotation(name)]
 
 
-def read(files: AnnotationFiles, names: list[str]) -> Reading:
+def read(files: AnnotationFiles, names: list[str]) -> ReadResult:
     """Read Pascal VOC files into annotated images, one file at a time."""
-    return Reading(_read_image(files, name) for name in names)
+    return ReadResult(_read_image(files, name) for name in names)
 
 
 def _parse_xml(path: object) -> Element:
@@ -62,7 +62,9 @@ def _parse_xml(path: object) -> Element:
     try:
         return ElementTree.parse(str(path)).getroot()
     except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise make_annotation_error(f"it is not XML in UTF-8 ({error}).").at(path) from error
+        raise make_annotation_error(f"it is not XML in UTF-8 ({error}).").with_location(
+            path
+        ) from error
 
 
 def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
@@ -71,7 +73,7 @@ def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
     <filename> is often wrong, so it is used only if no image has the file's stem.
     """
     path = str(files.root / name)
-    stem = stem_of(name)
+    stem = get_stem(name)
     try:
         document = _parse_xml(path)
     except DataError as error:
@@ -79,7 +81,7 @@ def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
         image.errors = [error]
         return image
 
-    if files.images.has_stem_of(name) or files.images.has_stem_of(stem):
+    if files.images.has_matching_stem(name) or files.images.has_matching_stem(stem):
         image_name = stem
     else:
         image_name = _get_text(document, "filename") or stem
@@ -91,14 +93,18 @@ def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
         image.size = width, height
         for element in document.iter():
             if element.tag == "object" and is_flag_set(_get_text(element, "deleted")):
-                files.leftovers.count("object(s)", "because they are marked as deleted", path)
+                files.leftovers.count_left_out(
+                    "object(s)", "because they are marked as deleted", path
+                )
             elif element.tag == "object":
                 image.shapes += _read_object(files, element, path)
             elif element.tag == "part":
-                files.leftovers.count("part(s)", "because they belong to an object", path)
+                files.leftovers.count_left_out("part(s)", "because they belong to an object", path)
             elif element.find("bndbox") is not None:
                 cause = f"it has a box in <{element.tag}>, and only <object> is read."
-                files.leftovers.refuse(element.tag, cause, path, "Rename the tag to <object>.")
+                files.leftovers.reject_unread(
+                    element.tag, cause, path, "Rename the tag to <object>."
+                )
     return image
 
 
@@ -122,14 +128,14 @@ def _read_object(files: AnnotationFiles, element: Element, path: str) -> Iterato
             raise make_annotation_error(f"the object {label} has no bndbox.")
         boxes.append(compute_bounding_box([value for polygon in polygons for value in polygon]))
 
-    [degrees] = numbers([_get_text(element, CVAT_ROTATION) or 0])
+    [degrees] = parse_numbers([_get_text(element, CVAT_ROTATION) or 0])
     if degrees:
         boxes = [compute_bounding_box(compute_corners(box, degrees)) for box in boxes]
     for tag in ROTATION_TAGS:
         if is_nonzero(_get_text(element, tag) or _get_text(element, f"bndbox/{tag}")):
             cause = f"its boxes have the tag <{tag}>, whose unit and pivot differ between tools."
             remedy = "Replace each rotated box with the upright box around it."
-            files.leftovers.refuse(tag, cause, path, remedy)
+            files.leftovers.reject_unread(tag, cause, path, remedy)
 
     is_difficult = is_flag_set(_get_text(element, "difficult"))
     for box in boxes:
@@ -145,13 +151,13 @@ def _read_polygon(polygon: Element) -> list[float]:
     ys = [child.text for child in polygon.iter() if child.tag.rstrip("0123456789") == "y"]
     if len(xs) < 3:
         return []
-    return numbers([text for vertex in zip(xs, ys, strict=True) for text in vertex])
+    return parse_numbers([text for vertex in zip(xs, ys, strict=True) for text in vertex])
 
 
 def _read_rotated_box(robndbox: Element) -> list[float]:
     """Return the four corners of roLabelImg's rotated box, whose angle is in radians."""
     box = to_box([_get_text(robndbox, tag) for tag in ("cx", "cy", "w", "h")], "cxcywh")
-    [radians] = numbers([_get_text(robndbox, "angle") or 0])
+    [radians] = parse_numbers([_get_text(robndbox, "angle") or 0])
     return compute_corners(box, math.degrees(radians))
 
 

@@ -12,20 +12,20 @@ from itertools import islice
 from typing import NamedTuple
 
 from pipelines.core import report, warn
-from pipelines.core.errors import collecting
-from pipelines.data.examples import relative
+from pipelines.core.errors import collect_errors
+from pipelines.data.examples import to_relative_path
 from pipelines.data.formats import unread, yolo_lines, yolo_settings
 from pipelines.data.formats.base import (
     AnnotatedImage,
     AnnotationFormat,
     BoxFormat,
-    Reading,
+    ReadResult,
     Shape,
     make_annotation_error,
     report_parsing_errors,
 )
 from pipelines.data.formats.files import AnnotationFiles, find_nearest_paths
-from pipelines.data.splits.folders import UNUSED, split_in_path
+from pipelines.data.splits.folders import UNUSED, detect_path_split
 from pipelines.io.text import read_lines
 
 NORMALIZED_BOX_LINE = re.compile(rb"^\W{0,3}\d++(?:[ \t]++[01]?+\.\d++){4}", re.M)
@@ -56,13 +56,13 @@ def find_files(files: AnnotationFiles) -> list[str]:
 
     text_files = [
         name
-        for name in files.ending_in(".txt")
+        for name in files.filter_by_ending(".txt")
         if os.path.basename(name) not in yolo_settings.CLASS_NAME_FILES
     ]
     likely_files = {
         name
         for name in text_files
-        if files.images.has_stem_of(name) or "labels" in name.split("/")[:-1]
+        if files.images.has_matching_stem(name) or "labels" in name.split("/")[:-1]
     }
 
     def has_yolo_labels(names: list[str]) -> bool:
@@ -80,7 +80,7 @@ def find_files(files: AnnotationFiles) -> list[str]:
     return label_files if has_yolo_labels(label_files) else []
 
 
-def read(files: AnnotationFiles, names: list[str]) -> Reading:
+def read(files: AnnotationFiles, names: list[str]) -> ReadResult:
     """Read YOLO label files into annotated images, each with the data.yaml that is nearest to it.
 
     A root may hold several exports, and each has its own class indices.
@@ -98,10 +98,10 @@ def read(files: AnnotationFiles, names: list[str]) -> Reading:
     ]
     images = [image for export in exports for image in export.images]
     classes = list(dict.fromkeys(name for export in exports for name in export.classes))
-    return Reading(images, classes, exports[0].description)
+    return ReadResult(images, classes, exports[0].description)
 
 
-def _read_export(files: AnnotationFiles, yaml_file: str, label_files: list[str]) -> Reading:
+def _read_export(files: AnnotationFiles, yaml_file: str, label_files: list[str]) -> ReadResult:
     """Read the label files that share one data.yaml. `yaml_file` is "" if they have none."""
     files.index.claim([yaml_file])
     config = yolo_settings.read_yaml(files, yaml_file) if yaml_file else {}
@@ -120,9 +120,9 @@ def _read_export(files: AnnotationFiles, yaml_file: str, label_files: list[str])
     missing_images = []
     for name in label_files:
         class_names = get_class_names(os.path.dirname(name))
-        with collecting() as errors:
+        with collect_errors() as errors:
             shapes = _read_shapes(files, name, class_names, box_format)
-        if not (shapes or errors or files.images.has_stem_of(name)):
+        if not (shapes or errors or files.images.has_matching_stem(name)):
             continue
 
         # YOLO finds an image by replacing the last labels/ in its label file's path with images/.
@@ -141,7 +141,7 @@ def _read_export(files: AnnotationFiles, yaml_file: str, label_files: list[str])
         elif not images_by_split or standard_folders & listed_folders:
             missing_images.append(replace(image, errors=errors or image.errors))
         else:
-            files.leftovers.count("label file(s) with no image", "by data.yaml", name)
+            files.leftovers.count_left_out("label file(s) with no image", "by data.yaml", name)
 
     images = _assign_splits(_choose_ground_truth(files, candidates), images_by_split)
     if not box_format:
@@ -150,7 +150,7 @@ def _read_export(files: AnnotationFiles, yaml_file: str, label_files: list[str])
     folders = dict.fromkeys(map(os.path.dirname, label_files))
     classes = dict.fromkeys(name for folder in folders for name in get_class_names(folder).values())
     description = f", with {yaml_file}" if yaml_file else ""
-    return Reading(images + missing_images, list(classes), description)
+    return ReadResult(images + missing_images, list(classes), description)
 
 
 def _read_shapes(
@@ -187,7 +187,7 @@ def _require_no_key_points(images: list[AnnotatedImage]) -> None:
                 f"add kpt_shape to data.yaml or {yolo_lines.BOX_ONLY_REMEDY} For polygons, set "
                 "dataset.box_format=polygon."
             )
-            report(make_annotation_error(cause).at(folder_images[0].where))
+            report(make_annotation_error(cause).with_location(folder_images[0].where))
 
 
 def _assign_splits(
@@ -211,7 +211,7 @@ def _assign_splits(
     # If a split's path has no images, folder names decide: val/ then stands in for valid/images.
     unresolved_splits = {split for split, paths in images_by_split.items() if not paths}
     for path in images_by_path.keys() - {image.path for image in images}:
-        folder_split = split_in_path(os.path.dirname(path))
+        folder_split = detect_path_split(os.path.dirname(path))
         split = folder_split if folder_split in unresolved_splits else UNUSED
         images.append(replace(images_by_path[path], split=split))
     return images
@@ -231,7 +231,7 @@ def _choose_ground_truth(
     images_by_path: dict[str, AnnotatedImage] = {}
     skipped_folders = set()
     for image, is_standard in candidates:
-        label_folder = os.path.dirname(relative(image.where, files.root))
+        label_folder = os.path.dirname(to_relative_path(image.where, files.root))
         if not is_standard and os.path.dirname(image.path) in labelled_image_folders:
             is_prediction = PREDICTIONS_FOLDER.search(label_folder) and not files.selected_files
             if image.path in standard_paths or is_prediction or not image.shapes:
@@ -245,7 +245,7 @@ def _choose_ground_truth(
             raise make_annotation_error(
                 f"{first_image.where} annotates {image.path} too. Choose with "
                 "dataset.annotations=FOLDER."
-            ).at(image.where)
+            ).with_location(image.where)
 
     for folder in sorted(skipped_folders):
         cause = "not used: these are predictions, or their images have labels of their own."
@@ -258,7 +258,7 @@ def _reject_second_label_folder(files: AnnotationFiles, image: AnnotatedImage, f
     cause = f"it is in a second folder of labels, and {image.path} has no label file in the first."
     remedy = "To read both, name them in dataset.annotations=[FOLDER,FOLDER]."
     pattern = os.path.join(folder, "*.txt") if folder else os.path.basename(image.where)
-    files.leftovers.refuse(pattern, cause, image.where, remedy)
+    files.leftovers.reject_unread(pattern, cause, image.where, remedy)
 
 
 FORMAT = AnnotationFormat(

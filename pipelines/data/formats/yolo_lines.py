@@ -9,7 +9,7 @@ from pipelines.data.formats.base import (
     Shape,
     compute_bounding_box,
     make_annotation_error,
-    numbers,
+    parse_numbers,
     to_box,
 )
 from pipelines.data.leftovers import Leftovers
@@ -35,7 +35,7 @@ def parse_line(
     Unless `box_format` says that it is a box, a line with more than five values after its class is
     a polygon. Values that are dropped, such as a score, are counted in `leftovers`.
     """
-    class_index, *values = numbers(line.split())
+    class_index, *values = parse_numbers(line.split())
     is_whole_number = class_index == int(class_index) and class_index >= 0
     if not is_whole_number or (class_names and class_index not in class_names):
         max_index = max(class_names, default="N")
@@ -48,7 +48,9 @@ def parse_line(
             "and height, or a polygon."
         )
     if len(values) > 4 and box_format not in (None, "polygon"):
-        leftovers.count("set(s) of numbers after a box", "by kpt_shape or dataset.box_format", path)
+        leftovers.count_left_out(
+            "set(s) of numbers after a box", "by kpt_shape or dataset.box_format", path
+        )
         values = values[:4]
     elif len(values) == 5:
         score = values[4]
@@ -57,7 +59,9 @@ def parse_line(
                 f"the {score:g} after its box is not a score. It may be an angle or an id. Write a "
                 f"rotated box as its four corners, or {BOX_ONLY_REMEDY}"
             )
-        leftovers.count("score(s) after a box", "because every line counts as ground truth", path)
+        leftovers.count_left_out(
+            "score(s) after a box", "because every line counts as ground truth", path
+        )
         values = values[:4]
 
     is_in_pixels = max(map(abs, values)) > MAX_NORMALIZED_COORDINATE

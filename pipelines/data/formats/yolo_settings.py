@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
-from pipelines.core.names import SPLITS, numbered_apart, some, split_in
+from pipelines.core.names import SPLITS, disambiguate_names, find_split_in_name, format_list
 from pipelines.data.formats.base import make_annotation_error
 from pipelines.data.formats.files import AnnotationFiles, find_nearest_paths
-from pipelines.data.lookup import stem_of
+from pipelines.data.lookup import get_stem
 from pipelines.data.splits.lists import SplitLists
 from pipelines.io.text import read_lines
 
@@ -26,7 +26,7 @@ def find_yaml_files(files: AnnotationFiles) -> list[str]:
 
     The search tries the files that dataset.annotations selects, the root, and then its parent.
     """
-    for names in (files.names, files.index.others):
+    for names in (files.names, files.index.non_image_files):
         yaml_files = [
             name
             for name in names
@@ -34,9 +34,9 @@ def find_yaml_files(files: AnnotationFiles) -> list[str]:
             and NAMES_KEY.search((files.root / name).read_bytes())
         ]
         if yaml_files:
-            return sorted(yaml_files, key=lambda name: stem_of(name) != "data")
+            return sorted(yaml_files, key=lambda name: get_stem(name) != "data")
 
-    if split_in(files.root.name) and (files.root / PARENT_YAML).is_file():
+    if find_split_in_name(files.root.name) and (files.root / PARENT_YAML).is_file():
         return [PARENT_YAML]
     return []
 
@@ -50,17 +50,17 @@ def read_yaml(files: AnnotationFiles, name: str) -> dict[str, Any]:
     try:
         config = dict(yaml.load(path.read_bytes(), yaml.BaseLoader))
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
-        raise make_annotation_error(f"it is not YAML ({error}).").at(path) from error
+        raise make_annotation_error(f"it is not YAML ({error}).").with_location(path) from error
 
     if "validation" in config:
         config.setdefault("val", config["validation"])
-    if name == PARENT_YAML and split_in(files.root.name):
+    if name == PARENT_YAML and find_split_in_name(files.root.name):
         config = {key: value for key, value in config.items() if key not in SPLITS}
 
     for key in ("names", *SPLITS):
         if not _has_only_short_texts(config.get(key, "")):
             cause = f"`{key}` must hold short texts, and no nested lists."
-            raise make_annotation_error(cause).at(path)
+            raise make_annotation_error(cause).with_location(path)
     return config
 
 
@@ -73,7 +73,7 @@ def read_class_names(files: AnnotationFiles, config: dict[str, Any], folder: str
     if isinstance(names, dict):
         if not all(key.isdecimal() and len(key) < 10 for key in names):
             cause = "the keys of `names` in its YAML file must be numbers."
-            raise make_annotation_error(cause).at(files.root)
+            raise make_annotation_error(cause).with_location(files.root)
         indexed_names = [(int(key), name) for key, name in names.items()]
     elif isinstance(names, list):
         indexed_names = list(enumerate(names))
@@ -81,7 +81,7 @@ def read_class_names(files: AnnotationFiles, config: dict[str, Any], folder: str
         indexed_names = list(enumerate(_read_class_name_files(files, folder)))
 
     names_by_index = dict(sorted((index, name.strip()) for index, name in indexed_names))
-    distinct_names = numbered_apart(list(names_by_index.values()))
+    distinct_names = disambiguate_names(list(names_by_index.values()))
     return dict(zip(names_by_index, distinct_names, strict=True))
 
 
@@ -125,7 +125,7 @@ def _read_class_name_files(files: AnnotationFiles, folder: str) -> list[str]:
     """
     candidates = [name for name in files.names if _is_class_name_file(name)]
     if not candidates:
-        candidates = [name for name in files.index.others if _is_class_name_file(name)]
+        candidates = [name for name in files.index.non_image_files if _is_class_name_file(name)]
     nearest_files = find_nearest_paths(f"{folder}/", candidates)
     files.index.claim(nearest_files)
 
@@ -133,9 +133,9 @@ def _read_class_name_files(files: AnnotationFiles, folder: str) -> list[str]:
     longest_list = max(name_lists, key=len, default=[])
     if any(names != longest_list[: len(names)] for names in name_lists):
         raise make_annotation_error(
-            f"the class names in {some(nearest_files)} differ. Give this folder one such file of "
-            "its own, with the names that its labels use."
-        ).at(files.root / folder)
+            f"the class names in {format_list(nearest_files)} differ. Give this folder one such "
+            "file of its own, with the names that its labels use."
+        ).with_location(files.root / folder)
     return longest_list
 
 

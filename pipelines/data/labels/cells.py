@@ -7,27 +7,27 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pipelines.core import DataError, UserError, report
-from pipelines.core.names import some
-from pipelines.data.examples import texts
-from pipelines.data.labels.classes import is_likely_multilabel, is_number, ordered_classes
+from pipelines.core.names import format_list
+from pipelines.data.examples import to_object_array
+from pipelines.data.labels.classes import is_likely_multilabel, is_number, sort_class_names
 from pipelines.data.labels.items import BRACKETED, parse_list_cell
 from pipelines.data.layouts.rows import Rows
 from pipelines.io.cells import NUMBER
 from pipelines.io.tables import ITEM_SEPARATOR
 
 # Column names that usually hold the label, and names that never do.
-LABEL_NAME = re.compile(
+LABEL_COLUMN_NAME = re.compile(
     r"(labels?|class(es)?|category|targets?|tags?|species|breed|diagnosis)"
     r"([ _.-]?(id|idx|index|name))?",
     re.I,
 )
-NO_LABEL_NAME = re.compile(
+NON_LABEL_COLUMN_NAME = re.compile(
     r"((image|img|roi|bbox)[ _.-]?)?(width|height|w|h|size|[xy]_?(\d|min|max)|id|url|path|name)"
     r"|file[ _]?(name|path|size)?|k?fold|split|usage|is_valid",
     re.I,
 )
-YES = {"1", "+1", "true", "yes", "y"}
-NO = {"0", "-1", "false", "no", "n"}
+TRUE_WORDS = {"1", "+1", "true", "yes", "y"}
+FALSE_WORDS = {"0", "-1", "false", "no", "n"}
 MISSING_MARKS = {"nan", "#n/a", "<na>"}
 MISSING_MARKS_AMONG_NUMBERS = {*MISSING_MARKS, "na", "n/a", "null", "none", "?", "-", "."}
 UNREADABLE_LABEL = ""  # replaces a class whose cell was reported, so that `check` can continue
@@ -47,15 +47,15 @@ class LabelOptions(NamedTuple):
     has_row_per_tag: bool  # whether an image is repeated, with one of its tags in each row
 
 
-def label_columns(
+def find_label_columns(
     rows: Rows, candidates: list[str], field: LabelField, train_rows: np.ndarray
 ) -> list[str]:
     """Return the candidate columns that hold the labels, or [] if the table has only images.
 
     Raises a `UserError` if the user must choose.
     """
-    columns = [name for name in candidates if not NO_LABEL_NAME.fullmatch(name)]
-    cells = {name: set(rows.distinct(name, train_rows)[0]) for name in columns}
+    columns = [name for name in candidates if not NON_LABEL_COLUMN_NAME.fullmatch(name)]
+    cells = {name: set(rows.find_distinct_cells(name, train_rows)[0]) for name in columns}
     columns = [name for name in columns if cells[name] != {""}]
     flag_columns = [name for name in columns if _are_flags(cells[name])]
 
@@ -72,13 +72,13 @@ def label_columns(
         if is_one_hot:
             return flag_columns
 
-    likely_columns = [name for name in columns if LABEL_NAME.fullmatch(name)] or columns
+    likely_columns = [name for name in columns if LABEL_COLUMN_NAME.fullmatch(name)] or columns
     are_all_ruled_out = bool(candidates) and not columns
     if len(likely_columns) > 1 or (are_all_ruled_out and field != "label"):
         remedy = "Set dataset.label_column=NAME, or [NAME,NAME]."
         if flag_columns == columns:
             remedy += " For several classes per image, add task=multilabel."
-        raise UserError(f"{rows.listing} Which of them is to be learned? {remedy}")
+        raise UserError(f"{rows.columns_description} Which of them is to be learned? {remedy}")
     return likely_columns
 
 
@@ -90,20 +90,24 @@ def parse_classes(
         return _parse_one_hot_classes(rows, columns, row_indices)
 
     [column] = columns
-    heading = "label" if rows.heading(column).startswith("column_") else rows.heading(column)
+    heading = (
+        "label" if rows.get_heading(column).startswith("column_") else rows.get_heading(column)
+    )
     declared_names = rows.tables[0].class_names.get(column, [])
     multilabel_override = "task=multilabel"
     if rows.unit == "line":  # The file is a list, and that dataset has only classes.
         multilabel_override = "dataset=image_table task=multilabel dataset.train_list=FILE"
     never_split = options.tag_separator == "none"
-    cells, _ = rows.distinct(column, row_indices)
+    cells, _ = rows.find_distinct_cells(column, row_indices)
     missing_marks = _find_missing_marks([normalize_label(cell) for cell in cells], options)
     spellings: dict[int, str] = {}  # 7 and 007 are one class, under the spelling that comes first.
 
     def parse_class(cell: str) -> str:
         items = None if never_split and ITEM_SEPARATOR not in cell else parse_list_cell(cell)
         if items and len(items) > 1:
-            raise ValueError(f"it has several labels, {some(items)}. Use {multilabel_override}.")
+            raise ValueError(
+                f"it has several labels, {format_list(items)}. Use {multilabel_override}."
+            )
 
         label = normalize_label(cell if items is None else "".join(items))
         if not label or (declared_names and label == "-1"):
@@ -122,7 +126,7 @@ def parse_classes(
             return _get_declared_name(label, declared_names)
         return spellings.setdefault(int(label), label)
 
-    names, positions = rows.parsed(column, row_indices, parse_class, UNREADABLE_LABEL)
+    names, positions = rows.parse_column(column, row_indices, parse_class, UNREADABLE_LABEL)
     may_hold_lists = not declared_names and not never_split
     if may_hold_lists and is_likely_multilabel(set(names) - {UNREADABLE_LABEL}):
         cause = f"its cells seem to hold several labels each, such as {max(names, key=len)!r}."
@@ -130,7 +134,7 @@ def parse_classes(
             f"Use {multilabel_override}, or set dataset.tag_separator=none if each is one class."
         )
         report(DataError(f"{cause} {remedy}", kind="bad line", where=rows.tables[0].path))
-    return texts(names)[positions], tuple(declared_names)
+    return to_object_array(names)[positions], tuple(declared_names)
 
 
 def _parse_one_hot_classes(rows: Rows, columns: list[str], row_indices: np.ndarray) -> ParsedLabels:
@@ -143,7 +147,7 @@ def _parse_one_hot_classes(rows: Rows, columns: list[str], row_indices: np.ndarr
             f"{flags[position].sum():.0f} of the label columns are set, and a class needs exactly "
             "one. For any number of labels, use task=multilabel."
         )
-        raise rows.fault(row_indices[position], cause)
+        raise rows.make_error(row_indices[position], cause)
     return np.array(columns, object)[flags.argmax(axis=1)], tuple(columns)
 
 
@@ -155,7 +159,7 @@ def parse_tags(
     The table may have a flag column for each tag, a vector of flags in one cell, or names in one.
     """
     column = columns[0]
-    cells, positions = rows.distinct(column, row_indices)
+    cells, positions = rows.find_distinct_cells(column, row_indices)
     declared_names = rows.tables[0].class_names.get(column, [])
     if len(columns) > 1 or (_are_flags(cells) and not declared_names):
         return _parse_flags(rows, columns, row_indices), tuple(columns)
@@ -178,8 +182,8 @@ def parse_tags(
             return {_get_declared_name(name, declared_names) for name in names}
         return names
 
-    tag_sets, positions = rows.parsed(column, row_indices, parse_tag_names, set[str]())
-    names = declared_names or ordered_classes(set().union(*tag_sets), None)
+    tag_sets, positions = rows.parse_column(column, row_indices, parse_tag_names, set[str]())
+    names = declared_names or sort_class_names(set().union(*tag_sets), None)
     if len(row_indices) * len(names) > MAX_TAG_MATRIX_SIZE:
         cause = f"{len(names):,} tags are too many for its rows. Is {column} free text?"
         raise DataError(cause, kind="over a limit", where=rows.tables[0].path)
@@ -216,14 +220,14 @@ def parse_values(
 ) -> ParsedLabels:
     """Return [rows, columns] regression targets, as float32 unless they need float64."""
     values = np.stack([_parse_number_column(rows, name, row_indices) for name in columns], axis=1)
-    if not offset_of(values):
+    if not compute_target_offset(values):
         values = values.astype(np.float32)
     return values, tuple(columns)
 
 
 def _parse_number_column(rows: Rows, column: str, row_indices: np.ndarray) -> np.ndarray:
     """Return a column's cells as float64, and report each cell that is not clearly a number."""
-    cells, _ = rows.distinct(column, row_indices)
+    cells, _ = rows.find_distinct_cells(column, row_indices)
     # The comma in 1,234 may separate thousands, unless another cell shows a decimal comma.
     has_clear_comma = any(re.search(r",(?!\d{3}$)\d|^-?(0|\d{4,}),", cell) for cell in cells)
     has_decimal_commas = has_clear_comma and not any("." in cell for cell in cells)
@@ -234,11 +238,11 @@ def _parse_number_column(rows: Rows, column: str, row_indices: np.ndarray) -> np
             raise ValueError(f"{column} is {cell!r}, which is not clearly a number such as 1234.5.")
         return float(cell.replace(",", "."))
 
-    values, positions = rows.parsed(column, row_indices, parse_number, 0.0)
+    values, positions = rows.parse_column(column, row_indices, parse_number, 0.0)
     return np.array(values)[positions]
 
 
-def offset_of(values: np.ndarray) -> tuple[float, ...]:
+def compute_target_offset(values: np.ndarray) -> tuple[float, ...]:
     """Return the column means to subtract from [rows, columns] targets, or () if none are needed.
 
     They are needed if float32 would round away a column's differences, as with timestamps.
@@ -256,14 +260,14 @@ def has_label(rows: Rows, columns: list[str]) -> np.ndarray:
     """Return whether each row has a label in any column. A test table's are often empty or -1."""
     is_labelled = np.zeros(len(rows), bool)
     for name in columns:
-        cells, positions = rows.distinct(name, np.arange(len(rows)))
+        cells, positions = rows.find_distinct_cells(name, np.arange(len(rows)))
         is_labelled |= np.array([cell not in ("", "-1") for cell in cells], bool)[positions]
     return is_labelled
 
 
 def _are_flags(cells: list[str] | set[str]) -> bool:
     """Return whether every cell means true or false, as 1, 0, yes and no do."""
-    return {normalize_label(cell).lower() for cell in cells} <= YES | NO
+    return {normalize_label(cell).lower() for cell in cells} <= TRUE_WORDS | FALSE_WORDS
 
 
 def _parse_flag_vectors(cells: list[str]) -> np.ndarray | None:
@@ -313,16 +317,16 @@ def _parse_flags(rows: Rows, columns: list[str], row_indices: np.ndarray) -> np.
 
 def _parse_flag_column(rows: Rows, column: str, row_indices: np.ndarray) -> np.ndarray:
     """Return one true-or-false column as float32, and report other cells, or -1 mixed with 0."""
-    cells, _ = rows.distinct(column, row_indices)
+    cells, _ = rows.find_distinct_cells(column, row_indices)
     has_zero = "0" in {normalize_label(cell) for cell in cells}
 
     def parse_flag(cell: str) -> bool:
         word = normalize_label(cell).lower()
-        if word not in YES | NO or (word == "-1" and has_zero):
+        if word not in TRUE_WORDS | FALSE_WORDS or (word == "-1" and has_zero):
             raise ValueError(f"{column} is {cell!r}. Its labels must be 0 and 1, or -1 and 1.")
-        return word in YES
+        return word in TRUE_WORDS
 
-    flags, positions = rows.parsed(column, row_indices, parse_flag, False)
+    flags, positions = rows.parse_column(column, row_indices, parse_flag, False)
     return np.array(flags, np.float32)[positions]
 
 

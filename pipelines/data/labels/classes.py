@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.core.errors import MOST_REPORTED, DataError, UserError, report
-from pipelines.core.names import some
-from pipelines.data.examples import Examples, texts
+from pipelines.core.errors import MAX_REPORTED_ERRORS, DataError, UserError, report
+from pipelines.core.names import format_list
+from pipelines.data.examples import Examples, to_object_array
 
-UNKNOWN = -1  # the class index of a bad label; it occurs only while errors are being collected
+UNKNOWN_CLASS = (
+    -1
+)  # the class index of a bad label; it occurs only while errors are being collected
 
 
 def is_number(label: str) -> bool:
@@ -21,7 +23,7 @@ def is_number(label: str) -> bool:
     return label.isascii() and label.isdigit() and len(label) < 100  # `int` has a length limit.
 
 
-def ordered_classes(labels: Iterable[object], num_classes: int | None) -> list[str]:
+def sort_class_names(labels: Iterable[object], num_classes: int | None) -> list[str]:
     """Return the distinct labels as class names: sorted by value if all are numbers, else as text.
 
     With `num_classes`, numbers become that many consecutive classes, from 0 or from 1. If there
@@ -59,7 +61,7 @@ def choose_spellings(names: Sequence[str], setting: str | None, root: Path) -> d
         return {}
 
     if setting is None:
-        examples = some([" and ".join(map(repr, group)) for group in similar_groups])
+        examples = format_list([" and ".join(map(repr, group)) for group in similar_groups])
         cause = (
             f"the classes {examples} differ only in spelling. Set dataset.similar_classes=merge if "
             "they are one class, or keep if they are not."
@@ -82,7 +84,7 @@ def _compute_spelling_key(name: str) -> str:
     return re.sub(r"(?<=\w)[\s_-]+", " ", key)
 
 
-def spelled_alike(table: Examples, field: str, setting: str | None) -> Examples:
+def merge_similar_classes(table: Examples, field: str, setting: str | None) -> Examples:
     """Return the table with a field's classes or tags merged where they differ only in spelling.
 
     `setting` is dataset.similar_classes, as in `choose_spellings`.
@@ -93,7 +95,9 @@ def spelled_alike(table: Examples, field: str, setting: str | None) -> Examples:
     if not spellings:
         return table
     if column.ndim == 1:
-        return table.with_columns(**{field: texts([spellings[str(name)] for name in column])})
+        return table.with_columns(
+            **{field: to_object_array([spellings[str(name)] for name in column])}
+        )
 
     merged_names = [name for name in names if spellings[name] == name]
     merged_columns = []
@@ -104,7 +108,7 @@ def spelled_alike(table: Examples, field: str, setting: str | None) -> Examples:
     return replace(table, classes={field: tuple(merged_names)})
 
 
-def with_slots(table: Examples, field: str, classes: Sequence[str]) -> Examples:
+def encode_labels(table: Examples, field: str, classes: Sequence[str]) -> Examples:
     """Return the table with a field's labels as int32 indices into `classes`, reporting others."""
     labels = table.columns[field].tolist()
     indices_by_name = {name: index for index, name in enumerate(classes)}
@@ -119,23 +123,23 @@ def with_slots(table: Examples, field: str, classes: Sequence[str]) -> Examples:
         if name in indices_by_name:
             indices_by_label[label] = indices_by_name[name]
         elif is_number(name):
-            indices_by_label[label] = indices_by_value.get(int(name), UNKNOWN)
+            indices_by_label[label] = indices_by_value.get(int(name), UNKNOWN_CLASS)
         else:
-            indices_by_label[label] = UNKNOWN
+            indices_by_label[label] = UNKNOWN_CLASS
     column = np.fromiter(map(indices_by_label.__getitem__, labels), np.int32, len(labels))
 
-    for row in np.flatnonzero(column == UNKNOWN)[:MOST_REPORTED]:
+    for row in np.flatnonzero(column == UNKNOWN_CLASS)[:MAX_REPORTED_ERRORS]:
         shown_classes = classes if len(classes) <= 6 else [*classes[:3], "...", classes[-1]]
         cause = (
             f"the {field} {labels[row]} is not one of the {len(classes)} classes "
             f"({', '.join(shown_classes)}). Fix it, or see dataset.num_classes."
         )
-        report(table.fault(row, cause, "label out of range"))
+        report(table.make_error(row, cause, "label out of range"))
     return table.with_columns(**{field: column})
 
 
-def with_entries(
-    table: Examples, field: str, trained_names: Sequence[str], may_lack: bool
+def reorder_vector_field(
+    table: Examples, field: str, trained_names: Sequence[str], allow_missing: bool
 ) -> Examples:
     """Return the table with a field's tags or values in the order that a run was trained with.
 
@@ -144,7 +148,7 @@ def with_entries(
     """
     data_names = table.classes[field]
     unmatched_names = set(data_names) - set(trained_names)
-    if not may_lack:
+    if not allow_missing:
         unmatched_names |= set(trained_names) - set(data_names)
     if unmatched_names:
         raise UserError(

@@ -9,11 +9,11 @@ import numpy as np
 from pipelines.core import UserError
 from pipelines.data.examples import Examples
 from pipelines.data.labels import cells, repeats
-from pipelines.data.labels.classes import spelled_alike
+from pipelines.data.labels.classes import merge_similar_classes
 from pipelines.data.layouts.lists import NAMED_DELIMITERS
 from pipelines.data.layouts.rows import Rows
 from pipelines.data.settings import DatasetSettings
-from pipelines.data.splits.stated import SplitRows
+from pipelines.data.splits.predefined import SplitRows
 
 # A column that says whether the tag in its row is present or absent.
 PRESENCE_COLUMN = re.compile(r"confidence|(is_)?(present|positive)|value", re.I)
@@ -28,7 +28,7 @@ class LabelSettings(DatasetSettings):
     repeated_images: Literal["keep"] | None = None
 
 
-def with_labels(
+def add_labels(
     split_rows: SplitRows,
     rows: Rows,
     columns: list[str],
@@ -43,7 +43,7 @@ def with_labels(
     first_rows = _find_first_rows(examples, settings)
     has_row_per_tag = False
     if first_rows is not None:
-        _, positions = rows.distinct(columns[0], row_indices)
+        _, positions = rows.find_distinct_cells(columns[0], row_indices)
         has_row_per_tag = bool((positions != positions[first_rows]).any())
     if has_row_per_tag and field == "tags":
         _reject_negative_tags(rows, columns, row_indices)
@@ -52,12 +52,12 @@ def with_labels(
     options = cells.LabelOptions(separator, settings.mixed_labels, has_row_per_tag)
     labels, names = cells.PARSERS[field](rows, columns, row_indices, options)
 
-    wording = examples.wording | {"labels": columns}
+    wording = examples.table_conventions | {"labels": columns}
     if field == "tags":
-        tag_cells, _ = rows.distinct(columns[0], row_indices)
+        tag_cells, _ = rows.find_distinct_cells(columns[0], row_indices)
         wording["tag_separator"] = cells.choose_tag_separator(tag_cells, options)
     examples = examples.with_columns(**{field: labels})
-    examples = replace(examples, classes={field: names}, wording=wording)
+    examples = replace(examples, classes={field: names}, table_conventions=wording)
 
     if field == "label":
         is_readable = labels != cells.UNREADABLE_LABEL
@@ -67,7 +67,7 @@ def with_labels(
 
     are_names_declared = len(columns) > 1 or columns[0] in rows.tables[0].class_names
     if field != "value" and not are_names_declared:
-        examples = spelled_alike(examples, field, settings.similar_classes)
+        examples = merge_similar_classes(examples, field, settings.similar_classes)
     return repeats.resolve_repeated_images(examples, field, first_rows)
 
 
@@ -85,9 +85,9 @@ def _reject_negative_tags(rows: Rows, columns: list[str], row_indices: np.ndarra
     """
     for name in rows.names:
         if name not in columns and PRESENCE_COLUMN.fullmatch(name):
-            presence_cells, _ = rows.distinct(name, row_indices)
+            presence_cells, _ = rows.find_distinct_cells(name, row_indices)
             flags = {cell.lower().removesuffix(".0") for cell in presence_cells}
-            if flags & cells.NO:
+            if flags & cells.FALSE_WORDS:
                 raise UserError(
                     f"In some rows, {name} says that the image lacks the tag. Delete those rows."
                 )

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipelines.core import DataError, report
 from pipelines.data.layouts.rows import Rows
-from pipelines.io.cells import NUMBER, bad_line
+from pipelines.io.cells import NUMBER, make_bad_line_error
 
 MISSING_COORDINATE = -1  # A point is missing if both its x and its y have this value.
 MAX_COORDINATE = 1e9
@@ -35,12 +35,14 @@ def check_header(header: list[str]) -> None:
         if NON_POINT_COLUMN.fullmatch(name) or (has_axes and not axis)
     ]
     if other_columns:
-        raise bad_line(
+        raise make_bad_line_error(
             f"{', '.join(other_columns[:6])} is not the x or y of a point. Remove such columns, "
             "and write -1 for both numbers of a missing point."
         )
     if has_axes and axes != ["x", "y"] * (len(axes) // 2):
-        raise bad_line(f"the columns are {', '.join(names[:4])}. Order them x0, y0, x1, y1.")
+        raise make_bad_line_error(
+            f"the columns are {', '.join(names[:4])}. Order them x0, y0, x1, y1."
+        )
 
 
 def _find_axis(column_name: str) -> str | None:
@@ -50,7 +52,7 @@ def _find_axis(column_name: str) -> str | None:
     return (match[1] or match[2]).lower() if match else None
 
 
-def points_of(
+def parse_points(
     rows: Rows, columns: list[str], skip_columns: int | None, missing_point: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the indices of the valid rows, and their float32 [rows, points, 2] x and y.
@@ -58,21 +60,23 @@ def points_of(
     A row is reported if it cannot be parsed, or has a different number of points than most rows.
     Missing points become NaN. `skip_columns` and `missing_point` are the dataset's settings.
     """
-    column_cells = [rows.column(name) for name in columns[skip_columns or 0 :]]
+    column_cells = [rows.get_column(name) for name in columns[skip_columns or 0 :]]
     points_by_row: dict[int, np.ndarray] = {}
     for row in range(len(rows)):
         try:
-            delimiter = rows.tables[rows.owners[row]].delimiter
+            delimiter = rows.tables[rows.table_indices[row]].delimiter
             points_by_row[row] = _parse_row([cells[row] for cells in column_cells], delimiter)
         except DataError as error:
-            report(rows.fault(row, error.cause))
+            report(rows.make_error(row, error.cause))
 
     rows_by_count = Counter(map(len, points_by_row.values()))
     point_count = max(rows_by_count, key=rows_by_count.__getitem__, default=0)
     wrong_rows = [row for row, points in points_by_row.items() if len(points) != point_count]
     for row in wrong_rows:
         wrong_count = len(points_by_row.pop(row))
-        report(rows.fault(row, f"it has {wrong_count} points, and most lines have {point_count}."))
+        report(
+            rows.make_error(row, f"it has {wrong_count} points, and most lines have {point_count}.")
+        )
 
     points = np.array(list(points_by_row.values()), np.float32)
     points = points.reshape(len(points_by_row), point_count, 2)
@@ -84,7 +88,7 @@ def points_of(
     if points_by_row:
         cause = _find_ambiguity(points, skip_columns, missing_point)
         if cause:
-            raise bad_line(cause).at(rows.tables[0].path)
+            raise make_bad_line_error(cause).with_location(rows.tables[0].path)
     return np.array(list(points_by_row), int), points
 
 
@@ -93,20 +97,24 @@ def _parse_row(cells: list[str], delimiter: str) -> np.ndarray:
     text = "\t".join(cells).replace("'", "").partition("#")[0].rstrip(",; \t")
     if "," in text and "." not in text:
         if delimiter != ";":
-            raise bad_line("its commas could be decimal marks or separators. Use decimal points.")
+            raise make_bad_line_error(
+                "its commas could be decimal marks or separators. Use decimal points."
+            )
         text = text.replace(",", ".")
 
     tokens = re.split(r"[,;]\t? *| *\t *| +", text)
     with suppress(ValueError):
         values = np.array(tokens, np.float64)
         if len(values) % 2 or (np.abs(values) > MAX_COORDINATE).any():
-            raise bad_line(f"its {len(values)} numbers after the path are not pairs of x and y.")
+            raise make_bad_line_error(
+                f"its {len(values)} numbers after the path are not pairs of x and y."
+            )
         # NaN marks a missing point only if both of its coordinates have it.
         if (np.isnan(values[::2]) == np.isnan(values[1::2])).all():
             return values.astype(np.float32).reshape(-1, 2)
 
     bad_token = next((token for token in tokens if not NUMBER.fullmatch(token)), text)
-    raise bad_line(f"{bad_token!r} is not a number.")
+    raise make_bad_line_error(f"{bad_token!r} is not a number.")
 
 
 def _find_ambiguity(

@@ -43,9 +43,9 @@ def resolve_repeated_images(table: Examples, field: str, first_rows: np.ndarray 
         return table.with_columns(tags=merged_tags).take(np.unique(first_rows))
 
     row = different_rows[0]
-    cause = f"{table.where(first_rows[row])} gives the same image another {field}."
+    cause = f"{table.get_location(first_rows[row])} gives the same image another {field}."
     if field == "label":
         cause += " For several labels per image, use dataset=image_table task=multilabel."
     cause += " If each row is an example of its own, set dataset.repeated_images=keep."
-    report(table.fault(row, cause, "one image with two labels"))
+    report(table.make_error(row, cause, "one image with two labels"))
     return table

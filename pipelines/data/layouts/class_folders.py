@@ -11,11 +11,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipelines.core import DataError, UserError, report, warn
-from pipelines.core.names import closest_named, split_in, split_named
-from pipelines.data.examples import Examples, relative, repeated, text_column, texts
+from pipelines.core.names import choose_path_for_split, find_split_in_name, parse_split_name
+from pipelines.data.examples import (
+    Examples,
+    repeat_values,
+    to_object_array,
+    to_relative_path,
+    to_utf8_column,
+)
 from pipelines.data.index import FileIndex
 from pipelines.data.labels.classes import is_number
-from pipelines.data.splits.stated import Listing
+from pipelines.data.splits.predefined import Listing
 from pipelines.io.text import read_lines
 
 # With more other folders than this beside it, a folder called train may be a class.
@@ -35,7 +41,7 @@ class ClassTree:
 def list_class_folders(index: FileIndex) -> Listing:
     """List every image with its class, spelling the classes of val and test as train does."""
     train_folder, *other_folders = _find_split_folders(index)
-    train_tree = _read_tree(index, unwrap(index, train_folder))
+    train_tree = _read_tree(index, skip_wrapper_folders(index, train_folder))
     if not train_tree.paths:
         raise UserError(f"{train_tree.folder} has no images. Correct dataset.root.")
 
@@ -45,16 +51,18 @@ def list_class_folders(index: FileIndex) -> Listing:
         if tree:
             trees[folder] = tree
 
-    prefixes = [relative(f"{tree.folder}/", index.root) for tree in trees.values()]
+    prefixes = [to_relative_path(f"{tree.folder}/", index.root) for tree in trees.values()]
     paths = []
     for prefix, tree in zip(prefixes, trees.values(), strict=True):
         paths += [prefix + path for path in tree.paths]
-    names = texts(paths)
+    names = to_object_array(paths)
 
-    columns = {"path": text_column(names)}
+    columns = {"path": to_utf8_column(names)}
     layout = "images with no classes"
     if train_tree.labels:
-        columns["label"] = texts([label for tree in trees.values() for label in tree.labels])
+        columns["label"] = to_object_array(
+            [label for tree in trees.values() for label in tree.labels]
+        )
         layout = "class folders"
     if any(prefixes):
         layout += f" in {', '.join(prefixes)}"
@@ -64,16 +72,18 @@ def list_class_folders(index: FileIndex) -> Listing:
 
     # The splitter sees only the split folders, because a class may be called train or test.
     counts = [len(tree.paths) for tree in trees.values()]
-    return Listing(examples, folders=repeated([folder.name for folder in trees], counts))
+    return Listing(examples, folders=repeat_values([folder.name for folder in trees], counts))
 
 
-def unwrap(index: FileIndex, folder: Path, class_names: set[str] | None = None) -> Path:
+def skip_wrapper_folders(
+    index: FileIndex, folder: Path, class_names: set[str] | None = None
+) -> Path:
     """Descend through wrapper folders, whose images are all in one subfolder, and return the last.
 
     The descent never enters a class or a single split. `class_names` are the normalized names of
     the classes, if they are known.
     """
-    while not index.contents(folder).images:
+    while not index.list_folder(folder).images:
         children = _list_folders_with_images(index, folder)
         if len(children) != 1 or not _should_descend(index, folder, children[0], class_names):
             break
@@ -89,13 +99,13 @@ def _should_descend(
     if class_names and _normalize_label(child.name) in class_names:
         return False
 
-    is_doubled_split = child.name == folder.name and split_in(folder.name) is not None
-    holds_only_folders = bool(grandchildren) and not index.contents(child).images
+    is_doubled_split = child.name == folder.name and find_split_in_name(folder.name) is not None
+    holds_only_folders = bool(grandchildren) and not index.list_folder(child).images
     if not is_doubled_split and not holds_only_folders:
         return False
 
     # The child is the only split with images, and there may be an empty val/ beside it.
-    if split_in(child.name) and not split_in(folder.name):
+    if find_split_in_name(child.name) and not find_split_in_name(folder.name):
         return False
 
     # The child may also be the only class, with its images in a subfolder.
@@ -109,11 +119,11 @@ def _find_split_folders(index: FileIndex) -> list[Path]:
 
     A warning names each folder beside the splits that is not used.
     """
-    root = unwrap(index, index.root)
+    root = skip_wrapper_folders(index, index.root)
     by_split: dict[str, list[Path]] = defaultdict(list)
     other_folders = []
     for folder in index.list_subfolders(root):
-        split = split_in(folder.name)
+        split = find_split_in_name(folder.name)
         if split:
             by_split[split].append(folder)
         elif index.has_images(folder):
@@ -125,7 +135,7 @@ def _find_split_folders(index: FileIndex) -> list[Path]:
     split_folders = []
     for split in sorted(by_split, key=lambda split: split != "train"):
         names = {folder: folder.name for folder in by_split[split]}
-        split_folders += closest_named(names, split, "Rename or move one.")
+        split_folders += choose_path_for_split(names, split, "Rename or move one.")
         other_folders += [folder for folder in by_split[split] if folder not in split_folders]
 
     for folder in other_folders:
@@ -145,12 +155,14 @@ def _are_split_folders(
     if not other_folders:
         return True
 
-    exact_splits = {split_named(folder.name) for folders in by_split.values() for folder in folders}
+    exact_splits = {
+        parse_split_name(folder.name) for folders in by_split.values() for folder in folders
+    }
     if "train" in exact_splits and ("val" in exact_splits or "test" in exact_splits):
         return True
 
     def has_classes(folder: Path) -> bool:
-        return len(_list_folders_with_images(index, unwrap(index, folder))) > 1
+        return len(_list_folders_with_images(index, skip_wrapper_folders(index, folder))) > 1
 
     if not has_classes(by_split["train"][0]) or len(other_folders) > MAX_FOLDERS_BESIDE_SPLITS:
         return False
@@ -162,8 +174,8 @@ def _read_tree(index: FileIndex, folder: Path) -> ClassTree:
 
     An image that is directly beside the class folders is reported as an error.
     """
-    paths = index.images_under(folder)
-    contents = index.contents(folder)
+    paths = index.find_images(folder)
+    contents = index.list_folder(folder)
     if TINY_IMAGENET_LABELS in contents.others:
         index.claim([folder / TINY_IMAGENET_LABELS])
         return _read_tiny_imagenet(folder, paths)
@@ -198,7 +210,7 @@ def _read_val_or_test_tree(
     for label in set(train_tree.labels):
         train_spellings[_normalize_label(label)].append(label)
 
-    tree = _read_tree(index, unwrap(index, split_folder, set(train_spellings)))
+    tree = _read_tree(index, skip_wrapper_folders(index, split_folder, set(train_spellings)))
     matches = {
         label: train_spellings.get(_normalize_label(label), []) for label in set(tree.labels)
     }
@@ -212,7 +224,7 @@ def _read_val_or_test_tree(
 
     reason = _explain_unusable_tree(tree, train_tree, shares_a_class)
     if reason:
-        cause = f"not used as {split_in(split_folder.name)}: {reason}"
+        cause = f"not used as {find_split_in_name(split_folder.name)}: {reason}"
         warn(cause, kind="unused folder", where=tree.folder)
         return None
 
@@ -263,7 +275,9 @@ def _check_classes_are_not_splits(folder: Path, paths: list[str]) -> None:
             subfolders.add(parts[1])
 
     shared_subfolders = set.intersection(*subfolders_by_class.values())
-    has_split_name = any("train" in name.lower() or split_in(name) for name in subfolders_by_class)
+    has_split_name = any(
+        "train" in name.lower() or find_split_in_name(name) for name in subfolders_by_class
+    )
     if len(subfolders_by_class) > 1 and len(shared_subfolders) > 1 and has_split_name:
         raise UserError(
             f"{folder} has {', '.join(subfolders_by_class)}, which look like splits with the same "

@@ -10,15 +10,15 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from pipelines.core import DataError, UserError, report
-from pipelines.core.names import SPLITS, closest_named, some, split_named
-from pipelines.data.examples import Examples, relative, texts
+from pipelines.core.names import SPLITS, choose_path_for_split, format_list, parse_split_name
+from pipelines.data.examples import Examples, to_object_array, to_relative_path
 from pipelines.data.index import FileIndex
 from pipelines.data.layouts.rows import Rows, TablesBySplit
 from pipelines.data.settings import DatasetSettings
-from pipelines.data.splits.stated import Listing, find_split_column, stated_by_tables
+from pipelines.data.splits.predefined import Listing, find_split_column, read_table_splits
 from pipelines.io import roots
 from pipelines.io.cells import Syntax
-from pipelines.io.folders import EXTENSIONS, one_level_down
+from pipelines.io.folders import IMAGE_EXTENSIONS, suggest_subfolders
 from pipelines.io.tables import Table
 from pipelines.io.text import MAX_LINE_LENGTH
 
@@ -50,9 +50,9 @@ def build_syntax(settings: ListSettings) -> Syntax:
 def remove_path_prefix(names: Sequence[str] | np.ndarray, settings: ListSettings) -> np.ndarray:
     """Return the names as an array, with dataset.strip_prefix removed from the front of each."""
     if not settings.strip_prefix:
-        return names if isinstance(names, np.ndarray) else texts(names)
+        return names if isinstance(names, np.ndarray) else to_object_array(names)
     prefix = settings.strip_prefix.replace("\\", "/").rstrip("/") + "/"
-    return texts([name.replace("\\", "/").removeprefix(prefix) for name in names])
+    return to_object_array([name.replace("\\", "/").removeprefix(prefix) for name in names])
 
 
 def find_configured_lists(root: Path, settings: ListSettings) -> dict[str, list[Path]]:
@@ -75,7 +75,7 @@ def find_lists(
     """
     configured = find_configured_lists(index.root, settings)
     train_lists = configured.get("train", [])
-    candidates = [path for path in index.other_files(index.root) if path not in train_lists]
+    candidates = [path for path in index.list_other_files(index.root) if path not in train_lists]
 
     lists: dict[str | None, list[Path]] = {}
     for split in SPLITS:
@@ -86,7 +86,7 @@ def find_lists(
 
     if not lists["train"]:
         default_name = f"train{endings[0]}"
-        hint = one_level_down(index.root, default_name)
+        hint = suggest_subfolders(index.root, default_name)
         raise UserError(
             f"{index.root} has no {default_name}. Correct dataset.root, or set "
             f"dataset.train_list.{hint}"
@@ -99,7 +99,7 @@ def read_lists(
     lists: TablesBySplit,
     settings: ListSettings,
     check_header: Callable[[list[str]], None] = lambda header: None,
-    paths: int = 1,
+    num_paths: int = 1,
     ends_with_a_name: bool = False,
     is_lenient: bool = False,
 ) -> tuple[Listing, Rows]:
@@ -110,7 +110,9 @@ def read_lists(
     """
     list_files = [path for split_lists in lists.values() for path in split_lists]
     index.claim(list_files)
-    image_root = roots.local_folder(index.root / (settings.image_root or "."), EXTENSIONS)
+    image_root = roots.resolve_local_folder(
+        index.root / (settings.image_root or "."), IMAGE_EXTENSIONS
+    )
     # Without dataset.image_root, a list's paths may also be relative to the list's own folder.
     list_folders = [image_root if settings.image_root else path.parent for path in list_files]
 
@@ -122,16 +124,18 @@ def read_lists(
 
     syntax = replace(
         build_syntax(settings),
-        paths=paths,
-        exists=is_existing_image,
+        path_count=num_paths,
+        file_exists=is_existing_image,
         ends_with_a_name=ends_with_a_name,
     )
     rows = Rows(lists, syntax, settings.max_line_length)
     _check_headers(rows, check_header)
 
     raw_columns = [
-        texts([cell.replace("\\", "/") for cell in rows.column(f"column_{position + 1}")])
-        for position in range(paths)
+        to_object_array(
+            [cell.replace("\\", "/") for cell in rows.get_column(f"column_{position + 1}")]
+        )
+        for position in range(num_paths)
     ]
     path_columns = [remove_path_prefix(column, settings) for column in raw_columns]
     base_folders = _choose_base_folders(index, rows, path_columns[0], image_root, list_folders)
@@ -148,14 +152,16 @@ def read_lists(
     descriptions = [_describe_list(table, index.root) for table in rows.tables]
     examples = Examples(
         root=index.root,
-        layout=f"the list(s) {some(descriptions)}",
+        layout=f"the list(s) {format_list(descriptions)}",
         names=names,
         files=files,
         columns={"path": displayed_paths},
-        places=rows.places,
+        locations=rows.locations,
     )
-    split_column = find_split_column(rows, rows.names[paths:])
-    return Listing(examples, stated=stated_by_tables(rows, split_column, is_lenient)), rows
+    split_column = find_split_column(rows, rows.names[num_paths:])
+    return Listing(
+        examples, annotated_splits=read_table_splits(rows, split_column, is_lenient)
+    ), rows
 
 
 def _check_headers(rows: Rows, check_header: Callable[[list[str]], None]) -> None:
@@ -166,7 +172,7 @@ def _check_headers(rows: Rows, check_header: Callable[[list[str]], None]) -> Non
         try:
             check_header(table.header)
         except DataError as error:
-            report(error.at(f"{table.path}, line {table.header_row}"))
+            report(error.with_location(f"{table.path}, line {table.header_row}"))
 
 
 def _choose_base_folders(
@@ -177,7 +183,7 @@ def _choose_base_folders(
     That is `image_root`, unless the list's first image exists only in the list's own folder.
     """
     base_folders = [image_root] * len(list_folders)
-    list_indices, first_rows = np.unique(rows.owners, return_index=True)
+    list_indices, first_rows = np.unique(rows.table_indices, return_index=True)
     for list_index, first_row in zip(list_indices, first_rows, strict=True):
         name = names[first_row]
         list_folder = list_folders[list_index]
@@ -204,10 +210,10 @@ def _find_default_list(files: list[Path], split: str, endings: tuple[str, ...]) 
         stems = {}
         for path in files:
             stem = path.name[: -len(ending)]
-            if path.name.lower().endswith(ending) and split_named(stem) == split:
+            if path.name.lower().endswith(ending) and parse_split_name(stem) == split:
                 stems[path] = stem
         if stems:
-            return closest_named(stems, split, f"Choose with dataset.{split}_list.")
+            return choose_path_for_split(stems, split, f"Choose with dataset.{split}_list.")
     return []
 
 
@@ -227,7 +233,7 @@ def _resolve_paths(
 
 def _describe_list(table: Table, root: Path) -> str:
     """Return a list's path for the log, with the line of its header if it has one."""
-    path = relative(table.path, root)
+    path = to_relative_path(table.path, root)
     if table.header_row:
         return f"{path} (header on line {table.header_row})"
     return path

@@ -9,13 +9,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipelines.core import UserError
-from pipelines.core.names import split_in
+from pipelines.core.names import find_split_in_name
 from pipelines.data.index import FileIndex
-from pipelines.data.layouts.matching import Files, Match, keep_complete_pairs, match_files
-from pipelines.data.layouts.pairs import Half, find_sides, list_images_with_stems, list_pairs
-from pipelines.data.layouts.table_images import folders_in
+from pipelines.data.layouts.matching import FilesWithStems, Match, keep_complete_pairs, match_files
+from pipelines.data.layouts.pairs import (
+    PairRole,
+    find_files_by_role,
+    list_images_with_stems,
+    list_pairs,
+)
+from pipelines.data.layouts.table_images import list_nearby_folders
 from pipelines.data.splits.folders import remove_split_word
-from pipelines.data.splits.stated import Listing
+from pipelines.data.splits.predefined import Listing
 
 IMAGE_WORDS = re.compile(r"image|img|frame|photo|rgb|input", re.I)
 MASK_WORDS = re.compile(
@@ -33,7 +38,7 @@ UNMATCHED_FILE_HINT = (
 
 
 def list_mask_files(
-    index: FileIndex, image_dirs: list[Path], mask_role: Half, unannotated: str | None
+    index: FileIndex, image_dirs: list[Path], mask_role: PairRole, unannotated: str | None
 ) -> Listing:
     """List each image with its mask. A row's files are the first band, the mask, and other bands.
 
@@ -56,7 +61,7 @@ def list_mask_files(
     return replace(listing, examples=examples, image_sets=IMAGE_SETS)
 
 
-def band_files(root: Path, band_dirs: list[Path]) -> list[tuple[Path, ...]]:
+def find_band_files(root: Path, band_dirs: list[Path]) -> list[tuple[Path, ...]]:
     """Return each image's band files for `predict`, from folders named like those of training.
 
     The result is empty if `root` has none of the folders. If it has only some, an error is raised.
@@ -83,20 +88,22 @@ def _find_band_folder(index: FileIndex, band_dir: Path) -> Path | None:
     A folder of test is preferred, and one of train is the last choice.
     """
     band_name = remove_split_word(band_dir.name)
-    subfolders = folders_in(index, index.root)[1:]
+    subfolders = list_nearby_folders(index, index.root)[1:]
     candidates = [folder for folder in subfolders if remove_split_word(folder.name) == band_name]
 
     def rank(folder: Path) -> tuple[bool, bool]:
-        split = split_in(" ".join(folder.relative_to(index.root).parts))
+        split = find_split_in_name(" ".join(folder.relative_to(index.root).parts))
         return split != "test", split == "train"
 
     return min(candidates, key=rank, default=None)
 
 
-def _match_masks(index: FileIndex, image_dir: Path | None, mask_role: Half) -> list[Match]:
+def _match_masks(index: FileIndex, image_dir: Path | None, mask_role: PairRole) -> list[Match]:
     """Find the images and the masks under the root, and match them by name."""
     matches = []
-    for images, masks in find_sides(index, Half("image", IMAGE_WORDS, image_dir), mask_role):
+    for images, masks in find_files_by_role(
+        index, PairRole("image", IMAGE_WORDS, image_dir), mask_role
+    ):
         matches += match_files(images, _select_cityscapes_masks(masks), UNMATCHED_FILE_HINT)
     return matches
 
@@ -109,7 +116,7 @@ def _handle_unannotated(index: FileIndex, matches: list[Match], unannotated: str
         if mask is not None:
             results.append(match)
         elif unannotated == "skip":
-            index.leftovers.count("image(s)", "by dataset.unannotated", image)
+            index.leftovers.count_left_out("image(s)", "by dataset.unannotated", image)
         elif other_bands:
             raise UserError("With a folder for each band, dataset.unannotated can only be skip.")
         else:
@@ -128,7 +135,7 @@ def _add_band(match: Match, band_match: Match | None, band_dir: Path) -> Match:
     return Match((*match.files, band_match.files[0]), band_match.error)
 
 
-def _select_cityscapes_masks(masks: Files) -> Files:
+def _select_cityscapes_masks(masks: FilesWithStems) -> FilesWithStems:
     """Return only Cityscapes' best kind of class mask if there is any, and otherwise all masks."""
     for suffix in CITYSCAPES_SUFFIXES:
         selected_masks = [(stem, path) for stem, path in masks if stem.endswith(suffix)]

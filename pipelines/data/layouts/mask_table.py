@@ -12,26 +12,31 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines.core.errors import DataError, UserError, collecting, warn
-from pipelines.core.names import SPLITS, closest_named, some, split_in
-from pipelines.core.scenes import VAST
+from pipelines.core.errors import DataError, UserError, collect_errors, warn
+from pipelines.core.names import SPLITS, choose_path_for_split, find_split_in_name, format_list
+from pipelines.core.scenes import VERY_LARGE_PIXEL_COUNT
 from pipelines.data.annotations.masks import MaskRunLengths
-from pipelines.data.examples import Examples, from_files, relative, texts
+from pipelines.data.examples import (
+    Examples,
+    build_examples_from_files,
+    to_object_array,
+    to_relative_path,
+)
 from pipelines.data.index import FileIndex
-from pipelines.data.labels.classes import ordered_classes
+from pipelines.data.labels.classes import sort_class_names
 from pipelines.data.layouts import table_images
 from pipelines.data.layouts.lists import ListSettings
 from pipelines.data.layouts.mask_files import IMAGE_SETS
-from pipelines.data.layouts.other_tables import LONGEST_LINE
+from pipelines.data.layouts.other_tables import MAX_TABLE_LINE_LENGTH
 from pipelines.data.layouts.rows import Rows, TablesBySplit
-from pipelines.data.leftovers import BY_SETTING
-from pipelines.data.lookup import class_in_id
+from pipelines.data.leftovers import BY_LEAVE_OUT
+from pipelines.data.lookup import parse_class_from_id
 from pipelines.data.splits.files import group_by_split
-from pipelines.data.splits.stated import Listing, find_split_column, stated_by_tables
+from pipelines.data.splits.predefined import Listing, find_split_column, read_table_splits
 from pipelines.io import run_lengths
-from pipelines.io.cells import INDEX_NAME, Syntax
+from pipelines.io.cells import INDEX_COLUMN_NAME, Syntax
 from pipelines.io.decoding import Decoder
-from pipelines.io.stored import Stored
+from pipelines.io.stored import StoredImage
 
 NUM_PROBE_MASKS = 16  # examined to tell whether runs go down the columns or along the rows
 NUM_PROBE_CELLS = 100  # examined to tell whether a column holds run lengths
@@ -49,7 +54,7 @@ def find_mask_tables(index: FileIndex, mask_table: Path | None) -> TablesBySplit
     if mask_table:
         return {None: [index.root / mask_table.expanduser()]}
 
-    paths = [path for path in index.other_files(index.root) if _is_mask_table(path)]
+    paths = [path for path in index.list_other_files(index.root) if _is_mask_table(path)]
     groups = group_by_split(paths, index.root)
     if "train" in groups:
         groups.pop(None, None)
@@ -60,7 +65,7 @@ def find_mask_tables(index: FileIndex, mask_table: Path | None) -> TablesBySplit
     for split in (None, *SPLITS):
         if split in groups:
             stems = {path: path.stem for path in groups[split]}
-            tables[split] = closest_named(
+            tables[split] = choose_path_for_split(
                 stems, split or "train", "Choose with dataset.mask_table."
             )
     return tables
@@ -87,12 +92,12 @@ def list_mask_table(
     if image_dir:
         folders = [index.root / image_dir.expanduser()]
     else:
-        folders = table_images.folders_in(index, index.root)
+        folders = table_images.list_nearby_folders(index, index.root)
     image_column, class_column, split_column = _choose_other_columns(
         index, rows, rle_column, folders
     )
     runs_by_row, class_names, row_errors = _read_runs(rows, rle_column, image_column, class_column)
-    row_splits = stated_by_tables(rows, split_column, is_lenient)
+    row_splits = read_table_splits(rows, split_column, is_lenient)
 
     rows_by_image, folder_by_split = _group_rows_by_image(
         index, rows, image_column, row_splits, folders
@@ -114,22 +119,22 @@ def list_mask_table(
         for (_, path), image_rows in rows_by_image.items()
     ]
     examples = replace(
-        from_files(index.root, layout, [[path] for _, path in rows_by_image]),
-        annotations=MaskRunLengths(texts(masks), by_rows),
+        build_examples_from_files(index.root, layout, [[path] for _, path in rows_by_image]),
+        annotations=MaskRunLengths(to_object_array(masks), by_rows),
         classes={"mask": ("background", *(name or "foreground" for name in class_names))},
-        wording={"image_column": image_column, "id_column": image_column},
-        places=(texts(locations), texts([""] * len(locations))),
+        table_conventions={"image_column": image_column, "id_column": image_column},
+        locations=(to_object_array(locations), to_object_array([""] * len(locations))),
     )
     listing = Listing(
         examples,
-        stated=texts([split for split, _ in rows_by_image]),
+        annotated_splits=to_object_array([split for split, _ in rows_by_image]),
         image_sets=IMAGE_SETS,
         errors=_group_errors_by_image(rows_by_image, row_errors),
     )
     return listing, rows, [image_column, rle_column]
 
 
-def require_columns(table: Examples, decoder: Decoder) -> None:
+def check_run_order(table: Examples, decoder: Decoder) -> None:
     """Raise an error if the runs seem to go along the images' rows, and not down their columns."""
     assert table.annotations is not None
     masks = table.annotations.values
@@ -142,12 +147,14 @@ def require_columns(table: Examples, decoder: Decoder) -> None:
     edges_follow_rows = []
     for row in islice(non_empty_rows, NUM_PROBE_MASKS):
         with suppress(DataError):
-            image = decoder.open(table.path(row))
-            height, width = decoder.sides_of(image)
-            continued_by_columns += run_lengths.continued(masks[row], height)
-            continued_by_rows += run_lengths.continued(masks[row], width)
-            if 1 < height == width and height * width <= VAST:
-                pixels = image.pixels[:, :] if isinstance(image, Stored) else decoder.decode(image)
+            image = decoder.open(table.get_path(row))
+            height, width = decoder.read_size(image)
+            continued_by_columns += run_lengths.count_continued_runs(masks[row], height)
+            continued_by_rows += run_lengths.count_continued_runs(masks[row], width)
+            if 1 < height == width and height * width <= VERY_LARGE_PIXEL_COUNT:
+                pixels = (
+                    image.pixels[:, :] if isinstance(image, StoredImage) else decoder.decode(image)
+                )
                 edges_follow_rows.append(_fits_edges_better_by_rows(pixels, masks[row], height))
 
     shapes_suggest_rows = continued_by_rows > 1.05 * continued_by_columns + 5
@@ -161,7 +168,7 @@ def require_columns(table: Examples, decoder: Decoder) -> None:
 
 def _fits_edges_better_by_rows(pixels: np.ndarray, runs: np.ndarray, side: int) -> bool:
     """Return whether a square image's edges match its mask clearly better if runs go along rows."""
-    mask = np.asarray(run_lengths.painted(runs, side, side, by_rows=False))
+    mask = np.asarray(run_lengths.paint_runs(runs, side, side, by_rows=False))
     contrast_by_columns = _compute_edge_contrast(pixels, mask)
     contrast_by_rows = _compute_edge_contrast(pixels, mask.swapaxes(0, 1))
     return contrast_by_rows > 1.5 * contrast_by_columns
@@ -184,14 +191,14 @@ def _is_mask_table(path: Path) -> bool:
     """Return whether a file is a readable CSV or TSV with run lengths, and not a submission."""
     if path.suffix.lower() not in (".csv", ".tsv") or "submission" in path.name.lower():
         return False
-    with suppress(UserError), collecting():
+    with suppress(UserError), collect_errors():
         return bool(_find_rle_columns(_read_rows({None: [path]})))
     return False
 
 
 def _read_rows(tables: TablesBySplit) -> Rows:
     """Read tables whose lines may be as long as the run lengths of a very large mask."""
-    return Rows(tables, Syntax(), LONGEST_LINE)
+    return Rows(tables, Syntax(), MAX_TABLE_LINE_LENGTH)
 
 
 def _remove_left_out_columns(index: FileIndex, rows: Rows) -> None:
@@ -199,7 +206,7 @@ def _remove_left_out_columns(index: FileIndex, rows: Rows) -> None:
     left_out_columns = [name for name in rows.names if index.leftovers.is_left_out(name)]
     for name in left_out_columns:
         rows.names.remove(name)
-        index.leftovers.count("column(s)", BY_SETTING, name)
+        index.leftovers.count_left_out("column(s)", BY_LEAVE_OUT, name)
 
 
 def _find_rle_columns(rows: Rows) -> list[str]:
@@ -209,13 +216,15 @@ def _find_rle_columns(rows: Rows) -> list[str]:
     """
 
     def has_run_lengths(name: str) -> bool:
-        cells = [cell for cell in rows.column(name) if cell.lower() not in run_lengths.EMPTY]
+        cells = [
+            cell for cell in rows.get_column(name) if cell.lower() not in run_lengths.EMPTY_CELLS
+        ]
         sample = cells[:NUM_PROBE_CELLS]
-        return 2 * sum(bool(run_lengths.CELL.fullmatch(cell)) for cell in sample) > len(sample)
+        return 2 * sum(bool(run_lengths.RLE_CELL.fullmatch(cell)) for cell in sample) > len(sample)
 
     candidates = rows.names
     if rows.tables[0].header:
-        candidates = [name for name in candidates if run_lengths.COLUMN.search(name)]
+        candidates = [name for name in candidates if run_lengths.RLE_COLUMN_NAME.search(name)]
     return [name for name in candidates if has_run_lengths(name)]
 
 
@@ -223,13 +232,15 @@ def _choose_rle_column(index: FileIndex, rows: Rows) -> str:
     """Return the column of run lengths. It is an error if there is none, or more than one."""
     rle_columns = _find_rle_columns(rows)
     if not rle_columns:
-        raise UserError(f"{rows.listing} None has run lengths, such as `1 3 10 5`.")
+        raise UserError(f"{rows.columns_description} None has run lengths, such as `1 3 10 5`.")
 
     rle_column, *unread_columns = rle_columns
     if unread_columns:
-        cause = f"it has run lengths in {some(unread_columns)}, and only {rle_column} is read."
+        cause = (
+            f"it has run lengths in {format_list(unread_columns)}, and only {rle_column} is read."
+        )
         remedy = "Give each class a row, with a column called class."
-        index.leftovers.refuse(",".join(unread_columns), cause, rows.tables[0].path, remedy)
+        index.leftovers.reject_unread(",".join(unread_columns), cause, rows.tables[0].path, remedy)
     return rle_column
 
 
@@ -238,9 +249,9 @@ def _choose_other_columns(
 ) -> tuple[str, str | None, str | None]:
     """Return the column of images, and the columns of classes and of splits if there are any."""
     candidates = [
-        name for name in rows.names if name != rle_column and not INDEX_NAME.fullmatch(name)
+        name for name in rows.names if name != rle_column and not INDEX_COLUMN_NAME.fullmatch(name)
     ]
-    class_column = next(filter(run_lengths.CLASS_COLUMN.fullmatch, candidates), None)
+    class_column = next(filter(run_lengths.CLASS_COLUMN_NAME.fullmatch, candidates), None)
     split_column = find_split_column(rows, candidates)
 
     candidates = [name for name in candidates if name not in (class_column, split_column)]
@@ -260,25 +271,25 @@ def _read_runs(
     Without a class column, the class comes from an id such as a.jpg_1, or else is "".
     """
     if class_column:
-        labels = rows.column(class_column).tolist()
+        labels = rows.get_column(class_column).tolist()
     else:
-        labels = [class_in_id(cell) for cell in rows.column(image_column).tolist()]
+        labels = [parse_class_from_id(cell) for cell in rows.get_column(image_column).tolist()]
     labels = [label.removesuffix(".0") for label in labels]
 
     spans_by_row = []
     errors = {}
-    for row, cell in enumerate(rows.column(rle_column).tolist()):
+    for row, cell in enumerate(rows.get_column(rle_column).tolist()):
         try:
-            spans_by_row.append(run_lengths.parsed(cell))
+            spans_by_row.append(run_lengths.parse_runs(cell))
         except ValueError as error:
-            spans_by_row.append(run_lengths.parsed(""))
-            errors[row] = rows.fault(row, str(error))
+            spans_by_row.append(run_lengths.parse_runs(""))
+            errors[row] = rows.make_error(row, str(error))
 
     non_empty_rows = [row for row, spans in enumerate(spans_by_row) if len(spans)]
-    class_names = ordered_classes((labels[row] for row in non_empty_rows), None)
+    class_names = sort_class_names((labels[row] for row in non_empty_rows), None)
     if "" in class_names and len(class_names) > 1:
         bad_row = next(row for row in non_empty_rows if not labels[row])
-        raise rows.fault(bad_row, "it has run lengths and no class.")
+        raise rows.make_error(bad_row, "it has run lengths and no class.")
     if len(class_names) > MAX_CLASSES:
         raise UserError(
             f"{rows.tables[0].path} has {len(class_names):,} classes, and a mask can have at most "
@@ -307,7 +318,7 @@ def _group_rows_by_image(
         )
         folder_by_split[split] = folder
 
-        names = rows.column(image_column)[split_rows]
+        names = rows.get_column(image_column)[split_rows]
         on_error = rows.make_error_reporter(split_rows)
         paths = index.lookup.resolve_names(folder, names, index.root, on_error)
         for row, path in zip(split_rows.tolist(), paths, strict=True):
@@ -330,8 +341,8 @@ def _add_unlisted_images(
     may_be_empty = omits_empty and not unannotated
     seen_paths = {path for _, path in rows_by_image}
     for split, folder in folder_by_split.items():
-        names = sorted(index.contents(folder).images)
-        paths = [relative(folder / name, index.root) for name in names]
+        names = sorted(index.list_folder(folder).images)
+        paths = [to_relative_path(folder / name, index.root) for name in names]
         unlisted = [path for path in paths if path not in seen_paths]
         seen_paths.update(unlisted)
 
@@ -343,14 +354,16 @@ def _add_unlisted_images(
             remedy = "If they are empty, give each a row, or set dataset.unannotated=empty."
             warn(f"{cause} {remedy}", kind="unlabelled", where=folder)
         else:
-            first_paths = some(unlisted[:3])
-            index.leftovers.count("image(s)", "as they have no row", first_paths, len(unlisted))
+            first_paths = format_list(unlisted[:3])
+            index.leftovers.count_left_out(
+                "image(s)", "as they have no row", first_paths, len(unlisted)
+            )
 
 
 def _is_train_folder(root: Path, folder: Path) -> bool:
     """Return whether any folder on the path from the root to this one is named as train."""
-    parts = Path(relative(f"{folder}/", root)).parts
-    return any(split_in(part) == "train" for part in parts)
+    parts = Path(to_relative_path(f"{folder}/", root)).parts
+    return any(find_split_in_name(part) == "train" for part in parts)
 
 
 def _warn_of_overlapping_classes(masks: list[np.ndarray], table_path: Path) -> None:
@@ -372,7 +385,9 @@ def _has_overlapping_classes(runs: np.ndarray) -> bool:
 
 def _describe_layout(root: Path, rows: Rows, rle_column: str, rows_by_image: RowsByImage) -> str:
     """Return the words for the log that say which table and column the masks come from."""
-    layout = f"the run lengths in {relative(rows.tables[0].path, root)}, column {rle_column}"
+    layout = (
+        f"the run lengths in {to_relative_path(rows.tables[0].path, root)}, column {rle_column}"
+    )
     unlisted_count = sum(not image_rows for image_rows in rows_by_image.values())
     if unlisted_count:
         layout += f", and {unlisted_count:,} images that it leaves out, as empty"

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from pipelines.core import DataError, report
 
-Files = Sequence[tuple[str, Path]]  # each file's stem, which may start with folders, and its path
+FilesWithStems = Sequence[
+    tuple[str, Path]
+]  # each file's stem, which may start with folders, and its path
 
 SUFFIX_START = re.compile(r"[_ .-]|x\d$")
 PREFIX_END = re.compile(r"[_ .-]|[A-Za-z](?=\d)")
@@ -31,7 +33,9 @@ class Affixes(NamedTuple):
     suffix: str
 
 
-def match_files(first_files: Files, second_files: Files, hint: str = "") -> list[Match]:
+def match_files(
+    first_files: FilesWithStems, second_files: FilesWithStems, hint: str = ""
+) -> list[Match]:
     """Match two sets of files by stem, ignoring a common prefix and suffix such as _mask or x2.
 
     The complete pairs come first. Each remaining file follows with an error that ends in `hint`.
@@ -58,7 +62,7 @@ def match_files(first_files: Files, second_files: Files, hint: str = "") -> list
     return pairs + unmatched
 
 
-def match_to_targets(inputs: Files, targets: Files) -> list[Match]:
+def match_to_targets(inputs: FilesWithStems, targets: FilesWithStems) -> list[Match]:
     """Match inputs with targets by stem, allowing several inputs for one target.
 
     Inputs share a target if all their stems extend a target's stem, as 1_0.8 and 1_0.9 extend 1.
@@ -91,7 +95,9 @@ def keep_complete_pairs(matches: list[Match]) -> list[tuple[Path, Path]]:
     return pairs
 
 
-def _choose_affixes(first_files: Files, second_files: Files) -> tuple[Affixes, Affixes]:
+def _choose_affixes(
+    first_files: FilesWithStems, second_files: FilesWithStems
+) -> tuple[Affixes, Affixes]:
     """Return the shortest affixes for each set whose removal makes the most stems match."""
     first_stems = {
         affixes: set(_strip_affixes(first_files, affixes))
@@ -108,7 +114,7 @@ def _choose_affixes(first_files: Files, second_files: Files) -> tuple[Affixes, A
     return max(product(first_stems, second_stems), key=count_matches)
 
 
-def _index_by_stem(files: Files, affixes: Affixes) -> dict[str, Path]:
+def _index_by_stem(files: FilesWithStems, affixes: Affixes) -> dict[str, Path]:
     """Return the files by their stems without the affixes. Report an error for a repeated stem."""
     by_stem: dict[str, Path] = {}
     for stem, (_, path) in zip(_strip_affixes(files, affixes), files, strict=True):
@@ -119,7 +125,7 @@ def _index_by_stem(files: Files, affixes: Affixes) -> dict[str, Path]:
     return by_stem
 
 
-def _strip_affixes(files: Files, affixes: Affixes) -> list[str]:
+def _strip_affixes(files: FilesWithStems, affixes: Affixes) -> list[str]:
     """Return each file's stem, with the affixes removed from its name and its folders kept."""
     prefix, suffix = affixes
     stems = []
@@ -129,7 +135,7 @@ def _strip_affixes(files: Files, affixes: Affixes) -> list[str]:
     return stems
 
 
-def _find_common_affixes(files: Files) -> list[Affixes]:
+def _find_common_affixes(files: FilesWithStems) -> list[Affixes]:
     """Return the combinations of a prefix and a suffix that at least half of the names have.
 
     The shortest come first, starting with no prefix and no suffix.

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pipelines.core.errors import UserError, collecting
-from pipelines.core.names import split_in
-from pipelines.data.examples import Examples, relative
+from pipelines.core.errors import UserError, collect_errors
+from pipelines.core.names import find_split_in_name
+from pipelines.data.examples import Examples, to_relative_path
 from pipelines.data.index import FileIndex
 from pipelines.data.layouts.rows import TABLE_ENDINGS, Rows
-from pipelines.data.splits.folders import split_in_path
+from pipelines.data.splits.folders import detect_path_split
 from pipelines.io.cells import Syntax
 
-LONGEST_LINE = 1 << 28  # The run lengths of a whole-slide image's mask are a single cell.
+MAX_TABLE_LINE_LENGTH = 1 << 28  # The run lengths of a whole-slide image's mask are a single cell.
 MAX_NAMES_TRIED = 20
 MAX_PARENTS_TRIED = 20
 MAX_FOLDERS_TRIED = 40
@@ -35,15 +35,15 @@ def account_for_other_tables(
     In `remedy`, the word OTHER is replaced with the unread table's path.
     """
     folders = {table.path.parent for table in rows.tables if table.path.is_relative_to(index.root)}
-    paths = [path for folder in sorted(folders) for path in index.other_files(folder)]
+    paths = [path for folder in sorted(folders) for path in index.list_other_files(folder)]
     for path in paths:
         is_table = path.suffix.lower() in TABLE_ENDINGS and "submission" not in path.name.lower()
         if not is_table or index.is_claimed(path):
             continue
 
-        name = relative(path, index.root)
+        name = to_relative_path(path, index.root)
         if table_setting:
-            index.leftovers.count("table(s)", f"by {table_setting}", name)
+            index.leftovers.count_left_out("table(s)", f"by {table_setting}", name)
             continue
 
         image = _find_new_image(index, path, rows, columns, examples)
@@ -52,9 +52,11 @@ def account_for_other_tables(
                 "this table is not read, and it labels images that no other table does, "
                 f"such as {image}."
             )
-            index.leftovers.refuse(name, cause, path, remedy.replace("OTHER", name))
+            index.leftovers.reject_unread(name, cause, path, remedy.replace("OTHER", name))
         else:
-            index.leftovers.count("table(s)", "as they label no further training image", name)
+            index.leftovers.count_left_out(
+                "table(s)", "as they label no further training image", name
+            )
 
 
 def _find_new_image(
@@ -62,15 +64,17 @@ def _find_new_image(
 ) -> str | None:
     """Return an existing image outside test that only the table at `path` labels, or None."""
     # The table may be of any kind, so an error only means that it labels nothing.
-    with suppress(UserError), collecting():
+    with suppress(UserError), collect_errors():
         names = _read_new_names(path, rows, columns)
         for folder in _list_likely_image_folders(index, examples):
             for name in names:
                 if not index.lookup.is_in_folder(folder, name):
                     continue
-                if split_in_path(os.path.dirname(name)) == "test":
+                if detect_path_split(os.path.dirname(name)) == "test":
                     continue
-                file = relative(folder / index.lookup.in_folder(folder, name)[0], index.root)
+                file = to_relative_path(
+                    folder / index.lookup.resolve_name(folder, name)[0], index.root
+                )
                 if file not in examples.files[0]:
                     return name
     return None
@@ -81,11 +85,12 @@ def _read_new_names(path: Path, rows: Rows, columns: Sequence[str]) -> list[str]
 
     Raise a `UserError` if the table lacks one of the columns.
     """
-    unread_rows = Rows({None: [path]}, Syntax(), LONGEST_LINE)
+    unread_rows = Rows({None: [path]}, Syntax(), MAX_TABLE_LINE_LENGTH)
     names, *label_columns = [
-        unread_rows.column(unread_rows.resolve_column(column, "")).tolist() for column in columns
+        unread_rows.get_column(unread_rows.resolve_column(column, "")).tolist()
+        for column in columns
     ]
-    known_names = set(rows.column(columns[0]).tolist())
+    known_names = set(rows.get_column(columns[0]).tolist())
     new_names = [
         name
         for name, *labels in zip(names, *label_columns, strict=True)
@@ -96,13 +101,13 @@ def _read_new_names(path: Path, rows: Rows, columns: Sequence[str]) -> list[str]
 
 def _list_likely_image_folders(index: FileIndex, examples: Examples) -> list[Path]:
     """Return the folders that may hold more training images, starting with train's own."""
-    train_files = examples.files[0][examples.rows_of("train")]
+    train_files = examples.files[0][examples.find_rows("train")]
     sampled_files = train_files[:: len(train_files) // MAX_SAMPLED_FILES + 1]
     parents = {parent for file in sampled_files for parent in Path(file).parents}
     folders = [index.root / parent for parent in sorted(parents)[:MAX_PARENTS_TRIED]]
 
     # Images that were collected later often have a folder of their own.
     for folder in index.list_subfolders(index.root):
-        if split_in(folder.name) != "test":
+        if find_split_in_name(folder.name) != "test":
             folders.append(folder)
     return folders[:MAX_FOLDERS_TRIED]

@@ -14,23 +14,30 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.core import UserError, warn
-from pipelines.core.names import closest_named, some, split_in, split_named
-from pipelines.data.examples import from_files, relative
+from pipelines.core.names import (
+    choose_path_for_split,
+    find_split_in_name,
+    format_list,
+    parse_split_name,
+)
+from pipelines.data.examples import build_examples_from_files, to_relative_path
 from pipelines.data.index import FileIndex
-from pipelines.data.layouts.class_folders import unwrap
-from pipelines.data.layouts.matching import Files, Match
+from pipelines.data.layouts.class_folders import skip_wrapper_folders
+from pipelines.data.layouts.matching import FilesWithStems, Match
 from pipelines.data.splits.folders import are_counterparts, detect_folder_splits
-from pipelines.data.splits.stated import Listing
+from pipelines.data.splits.predefined import Listing
 
 WORD = re.compile("[A-Za-z]+")
 # Words in the name of a folder that has the same masks in another form, as in masks_color.
 OTHER_FORM_WORDS = re.compile(r"colou?r|rgb|vis|viz|overlay|preview|png|npy|tif|raw|aug", re.I)
 
-FilesByRole = tuple[Files, Files]  # the files of the first role, and those of the second
+FilesByRole = tuple[
+    FilesWithStems, FilesWithStems
+]  # the files of the first role, and those of the second
 
 
 @dataclass(frozen=True)
-class Half:
+class PairRole:
     """One role in a pair, such as the image or the mask, and how to recognize its files."""
 
     name: str  # the start of its settings' names, such as "mask" for dataset.mask_dir
@@ -40,19 +47,19 @@ class Half:
     # The extensions that tell its file from a partner with the same stem, the likeliest first.
     extensions: Sequence[str] = ()
 
-    def candidates(self, index: FileIndex, root: Path) -> list[Path]:
+    def find_candidate_folders(self, index: FileIndex, root: Path) -> list[Path]:
         """Return the names of the folders that may hold this role, in the root or in train/."""
         folders = [
             folder
             for folder in index.list_subfolders(root)
-            if split_in(folder.name) in (None, "train")
+            if find_split_in_name(folder.name) in (None, "train")
         ]
         names = [folder.name for folder in folders]
         top_folders = [folder for folder in folders if not _is_val_or_test_of(folder.name, names)]
 
         train_subfolders = []
         for folder in top_folders:
-            if split_in(folder.name):
+            if find_split_in_name(folder.name):
                 train_subfolders += index.list_subfolders(folder)
 
         for level in (top_folders, train_subfolders):
@@ -71,7 +78,7 @@ class Half:
         For example, the result for annotations/ may be annotations/trimaps.
         """
         subfolders = [child for child in index.list_subfolders(folder) if index.has_images(child)]
-        has_single_subfolder = len(subfolders) == 1 and not index.contents(folder).images
+        has_single_subfolder = len(subfolders) == 1 and not index.list_folder(folder).images
         if has_single_subfolder and self.pattern.search(subfolders[0].name):
             return Path(folder.name, subfolders[0].name)
         return Path(folder.name)
@@ -106,8 +113,8 @@ class Half:
         return min(words, key=lambda word: (abs(2 * counts[word] - len(file_names)), word))
 
 
-def find_sides(
-    index: FileIndex, first: Half, second: Half, needs_both: bool = False
+def find_files_by_role(
+    index: FileIndex, first: PairRole, second: PairRole, needs_both: bool = False
 ) -> list[FilesByRole]:
     """Return the files of both roles, in groups to be matched separately, such as train and val.
 
@@ -116,7 +123,7 @@ def find_sides(
     """
     root = index.root
     if not any(role.folder and (root / role.folder).is_dir() for role in (first, second)):
-        root = unwrap(index, root)
+        root = skip_wrapper_folders(index, root)
 
     first_folders, second_folders = _find_parallel_folders(index, root, first, second)
     has_train = "train" in first_folders and "train" in second_folders
@@ -132,11 +139,11 @@ def find_sides(
     ]
 
 
-def list_images_with_stems(index: FileIndex, folder: Path) -> Files:
+def list_images_with_stems(index: FileIndex, folder: Path) -> FilesWithStems:
     """Return the stem and path of each image under a folder. A stem includes its subfolders."""
     return [
         (unicodedata.normalize("NFC", name.rpartition(".")[0]), folder / name)
-        for name in index.images_under(folder)
+        for name in index.find_images(folder)
     ]
 
 
@@ -150,23 +157,25 @@ def list_pairs(index: FileIndex, matches: Sequence[Match]) -> Listing:
 
     first_pair = "none"
     if rows:
-        first_pair = " with ".join(relative(path, index.root) for path in rows[0] if path)
+        first_pair = " with ".join(to_relative_path(path, index.root) for path in rows[0] if path)
     return Listing(
-        from_files(index.root, f"pairs such as {first_pair}", rows),
+        build_examples_from_files(index.root, f"pairs such as {first_pair}", rows),
         is_labelled=np.array([match.files[1] is not None for match in matches], bool),
         errors={row: [match.error] for row, match in enumerate(matches) if match.error},
     )
 
 
 def _find_parallel_folders(
-    index: FileIndex, root: Path, first: Half, second: Half
+    index: FileIndex, root: Path, first: PairRole, second: PairRole
 ) -> tuple[dict[str, Path], dict[str, Path]]:
     """Return each role's folders by split. Both are empty unless each role has one candidate."""
-    second_names = [second.folder] if second.folder else second.candidates(index, root)
+    second_names = [second.folder] if second.folder else second.find_candidate_folders(index, root)
     if first.folder:
         first_names = [first.folder]
     else:
-        first_names = [name for name in first.candidates(index, root) if name not in second_names]
+        first_names = [
+            name for name in first.find_candidate_folders(index, root) if name not in second_names
+        ]
         # Beside a folder such as train_masks/, the images may simply be in train/.
         names_train = any("train" in str(name) for name in second_names)
         if not first_names and names_train and (root / "train").is_dir():
@@ -222,7 +231,7 @@ def _list_parallel_folders(
 
 
 def _separate_mixed_files(
-    index: FileIndex, root: Path, first: Half, second: Half, needs_both: bool
+    index: FileIndex, root: Path, first: PairRole, second: PairRole, needs_both: bool
 ) -> FilesByRole:
     """Separate the roles by subfolder, as in scene1/blur and scene1/sharp, or else by file name.
 
@@ -252,11 +261,13 @@ def _separate_mixed_files(
     raise UserError(_describe_unclear_roles(root, folder_names, first, second))
 
 
-def _describe_unclear_roles(root: Path, folder_names: set[str], first: Half, second: Half) -> str:
+def _describe_unclear_roles(
+    root: Path, folder_names: set[str], first: PairRole, second: PairRole
+) -> str:
     """Return the message that asks which folders hold which role, listing top-level ones first."""
     ordered_names = sorted(folder_names, key=lambda name: (not (root / name).is_dir(), name))
     message = (
-        f"{root} has the folders {some(ordered_names, 20) or '(none)'}. Which are the "
+        f"{root} has the folders {format_list(ordered_names, 20) or '(none)'}. Which are the "
         f"{first.name}s, and which the {second.name}s? Set dataset.{first.name}_dir and "
         f"dataset.{second.name}_dir or, if they share a folder, dataset.{second.name}_suffix."
     )
@@ -265,7 +276,7 @@ def _describe_unclear_roles(root: Path, folder_names: set[str], first: Half, sec
     return message
 
 
-def _select_under_folder(files: Files, folder_name: str) -> Files:
+def _select_under_folder(files: FilesWithStems, folder_name: str) -> FilesWithStems:
     """Return the files below any folder with this name, and remove that folder from their stems."""
     marker = f"/{folder_name}/"
     return [
@@ -275,7 +286,9 @@ def _select_under_folder(files: Files, folder_name: str) -> Files:
     ]
 
 
-def _separate_by_name(files: Files, first: Half, second: Half, needs_both: bool) -> FilesByRole:
+def _separate_by_name(
+    files: FilesWithStems, first: PairRole, second: PairRole, needs_both: bool
+) -> FilesByRole:
     """Separate the roles by a suffix, by a word in the file names, or by the extension.
 
     If each role has its own word, as in 1_input and 1_target, it becomes * so that the stems match.
@@ -315,13 +328,13 @@ def _separate_by_name(files: Files, first: Half, second: Half, needs_both: bool)
     return first_files, second_files
 
 
-def _are_most_stems_repeated(files: Files) -> bool:
+def _are_most_stems_repeated(files: FilesWithStems) -> bool:
     """Return whether most files share their stem with another, as a.jpg does with a.png."""
     stem_count = len({stem for stem, _ in files})
     return 2 * stem_count <= len(files) * 1.2
 
 
-def _drop_other_suffixes(files: Files, suffix: str) -> Files:
+def _drop_other_suffixes(files: FilesWithStems, suffix: str) -> FilesWithStems:
     """Return the files without an image's other kinds of mask, such as a_edges beside a_things."""
     stems = {stem for stem, _ in files}
     image_stems = {stem for stem in stems if stem + suffix in stems}
@@ -350,8 +363,8 @@ def _group_by_split(files_by_role: FilesByRole) -> list[FilesByRole]:
 
 def _choose_split_folder(folders: Sequence[Path], split: str) -> Path | None:
     """Return the folder whose name best matches a split, or None. Warn of other matches."""
-    names = {folder: folder.name for folder in folders if split_in(folder.name) == split}
-    best_folder = next(iter(closest_named(names, split, "Rename or move one.")), None)
+    names = {folder: folder.name for folder in folders if find_split_in_name(folder.name) == split}
+    best_folder = next(iter(choose_path_for_split(names, split, "Rename or move one.")), None)
     for folder in sorted(names):
         if folder != best_folder:
             warn(f"not used: {split} is {best_folder}.", kind="unused folder", where=folder)
@@ -373,7 +386,7 @@ def _find_counterpart(index: FileIndex, root: Path, train_folder: Path, split: s
     folder = root
     for depth, part in enumerate(parts, 1):
         subfolders = index.list_subfolders(folder)
-        if split_named(part) and (depth < len(parts) or folder != root):
+        if parse_split_name(part) and (depth < len(parts) or folder != root):
             # Any name for the split will do, because val2017 may go with train.
             counterpart = _choose_split_folder(subfolders, split)
         else:

@@ -9,16 +9,16 @@ from typing import TypeVar
 import numpy as np
 
 from pipelines.core.errors import (
-    MOST_REPORTED,
+    MAX_REPORTED_ERRORS,
     DataError,
     UserError,
-    missing_extra,
+    describe_missing_extra,
+    format_suggestion,
     report,
-    suggestion,
 )
-from pipelines.core.names import some
-from pipelines.data.examples import repeated
-from pipelines.io.cells import Syntax, bad_line
+from pipelines.core.names import format_list
+from pipelines.data.examples import repeat_values
+from pipelines.io.cells import Syntax, make_bad_line_error
 from pipelines.io.tables import TEXT, Table, read_delimited, read_json_lines
 
 Value = TypeVar("Value")
@@ -29,7 +29,7 @@ TablesBySplit = Mapping[str | None, Sequence[Path]]
 
 def read_table(path: Path, syntax: Syntax, max_line_length: int) -> Table:
     """Read a list or a table. A table's extension selects delimited text, JSON Lines or Parquet."""
-    if syntax.paths:  # A list is delimited text, whatever its extension.
+    if syntax.path_count:  # A list is delimited text, whatever its extension.
         return read_delimited(path, syntax, max_line_length)
     if not path.is_file():
         raise DataError("no such file.", kind="missing file", where=path)
@@ -39,7 +39,7 @@ def read_table(path: Path, syntax: Syntax, max_line_length: int) -> Table:
         return read_json_lines(path, max_line_length)
     if extension in (".parquet", ".pq"):
         if not importlib.util.find_spec("pyarrow"):
-            raise UserError(missing_extra("Parquet", "tables"))
+            raise UserError(describe_missing_extra("Parquet", "tables"))
         from pipelines.io.parquet import read_parquet
 
         return read_parquet(path)
@@ -60,12 +60,12 @@ class Rows:
             for split_paths in paths.values()
             for path in split_paths
         ]
-        self.counts = [len(table.rows) for table in self.tables]
+        self.counts = [len(table.row_numbers) for table in self.tables]
 
         # For each row: the split in its table's file name or None, and its table's index.
         table_splits = [split for split, split_paths in paths.items() for _ in split_paths]
-        self.splits = repeated(table_splits, self.counts)
-        self.owners = np.repeat(np.arange(len(self.counts), dtype=np.int32), self.counts)
+        self.splits = repeat_values(table_splits, self.counts)
+        self.table_indices = np.repeat(np.arange(len(self.counts), dtype=np.int32), self.counts)
 
         # For each table: its columns by name, and those names by their case-folded form.
         self._columns = [self._name_columns(table) for table in self.tables]
@@ -73,13 +73,13 @@ class Rows:
 
         # The column names. Lists have as many columns as the widest of them.
         names_by_table = [list(columns) for columns in self._columns]
-        self.names = max(names_by_table, key=len) if syntax.paths else names_by_table[0]
+        self.names = max(names_by_table, key=len) if syntax.path_count else names_by_table[0]
         self._distinct_cache: dict[str, tuple[list[str], np.ndarray]] = {}
 
     def __len__(self) -> int:
-        return len(self.owners)
+        return len(self.table_indices)
 
-    def column(self, name: str) -> np.ndarray:
+    def get_column(self, name: str) -> np.ndarray:
         """Return a column's cells in all rows, with "" for the rows of a table that lacks it."""
         parts = []
         for columns, spellings, count in zip(
@@ -93,19 +93,21 @@ class Rows:
                 parts.append(np.zeros(count, TEXT))
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def heading(self, name: str) -> str:
+    def get_heading(self, name: str) -> str:
         """Return a column's title in the first file's header, which for a list is not its name."""
         header = self.tables[0].header
         if self.unit == "line" and name in self.names[: len(header)]:
             return header[self.names.index(name)]
         return name
 
-    def distinct(self, name: str, row_indices: np.ndarray) -> tuple[list[str], np.ndarray]:
+    def find_distinct_cells(
+        self, name: str, row_indices: np.ndarray
+    ) -> tuple[list[str], np.ndarray]:
         """Return a column's distinct cells in these rows, and each row's index among them."""
         if name not in self._distinct_cache:
             index_by_cell: dict[str, int] = {}
             indices = (
-                index_by_cell.setdefault(cell, len(index_by_cell)) for cell in self.column(name)
+                index_by_cell.setdefault(cell, len(index_by_cell)) for cell in self.get_column(name)
             )
             all_indices = np.fromiter(indices, np.int32, len(self))
             self._distinct_cache[name] = list(index_by_cell), all_indices
@@ -117,14 +119,14 @@ class Rows:
         new_indices = np.cumsum(is_used) - 1
         return used_cells, new_indices[cell_indices]
 
-    def parsed(
+    def parse_column(
         self, name: str, row_indices: np.ndarray, parse: Callable[[str], Value], fallback: Value
     ) -> tuple[list[Value], np.ndarray]:
         """Parse a column's distinct cells in these rows. Return the values and each row's index.
 
         If `parse` raises a `ValueError`, each row with that cell is reported and gets `fallback`.
         """
-        cells, cell_indices = self.distinct(name, row_indices)
+        cells, cell_indices = self.find_distinct_cells(name, row_indices)
         values = []
         causes = {}
         for cell_index, cell in enumerate(cells):
@@ -135,8 +137,8 @@ class Rows:
                 causes[cell_index] = str(error)
 
         bad_positions = np.flatnonzero(np.isin(cell_indices, list(causes)))
-        for position in bad_positions[:MOST_REPORTED]:
-            report(self.fault(row_indices[position], causes[cell_indices[position]]))
+        for position in bad_positions[:MAX_REPORTED_ERRORS]:
+            report(self.make_error(row_indices[position], causes[cell_indices[position]]))
         return values, cell_indices
 
     def resolve_column(self, name: str, setting: str) -> str:
@@ -146,37 +148,39 @@ class Rows:
         spellings = {column.casefold(): column for column in self.names}
         if name.casefold() in spellings:
             return spellings[name.casefold()]
-        hint = suggestion(name, self.names)
-        raise UserError(f"dataset.{setting}: there is no column {name}.{hint} {self.listing}")
+        hint = format_suggestion(name, self.names)
+        raise UserError(
+            f"dataset.{setting}: there is no column {name}.{hint} {self.columns_description}"
+        )
 
     @cached_property
-    def places(self) -> tuple[np.ndarray, np.ndarray]:
+    def locations(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's location for messages, in two parts such as "train.csv, row " and 7."""
         prefixes = [f"{table.path}, {self.unit} " for table in self.tables]
-        numbers = np.concatenate([table.rows for table in self.tables])
-        return repeated(prefixes, self.counts), numbers
+        numbers = np.concatenate([table.row_numbers for table in self.tables])
+        return repeat_values(prefixes, self.counts), numbers
 
     def get_location(self, row: int) -> str:
         """Return a row's location for a message, such as "train.csv, row 7"."""
-        prefixes, numbers = self.places
+        prefixes, numbers = self.locations
         return str(prefixes[row]) + str(numbers[row])
 
-    def fault(self, row: int, cause: str) -> DataError:
+    def make_error(self, row: int, cause: str) -> DataError:
         """Return a `DataError` with a row's file and line, for the caller to raise or report."""
-        return bad_line(cause).at(self.get_location(row))
+        return make_bad_line_error(cause).with_location(self.get_location(row))
 
     def make_error_reporter(self, row_indices: np.ndarray) -> Callable[[int, str], None]:
         """Return a function that reports a row's error, given its position in `row_indices`."""
 
         def report_error(position: int, cause: str) -> None:
-            report(self.fault(row_indices[position], cause))
+            report(self.make_error(row_indices[position], cause))
 
         return report_error
 
     @property
-    def listing(self) -> str:
+    def columns_description(self) -> str:
         """A sentence for error messages that lists the first table's columns."""
-        return f"{self.tables[0].path} has the columns {some(self.names, 40)}."
+        return f"{self.tables[0].path} has the columns {format_list(self.names, 40)}."
 
     def _name_columns(self, table: Table) -> dict[str, np.ndarray]:
         """Return a table's columns by name, without unnamed ones. A repeated name is an error."""
@@ -188,7 +192,9 @@ class Rows:
         columns = {}
         for name, column in zip(names, table.columns, strict=True):
             if name in columns:
-                raise bad_line("two columns have the same name.").at(table.path)
+                raise make_bad_line_error("two columns have the same name.").with_location(
+                    table.path
+                )
             if name:
                 columns[name] = column
         return columns

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.core import UserError
-from pipelines.core.names import split_in
+from pipelines.core.names import find_split_in_name
 from pipelines.data.index import FileIndex
 from pipelines.data.layouts.lists import ListSettings, remove_path_prefix
 from pipelines.data.layouts.rows import Rows
-from pipelines.io.folders import EXTENSIONS
+from pipelines.io.folders import IMAGE_EXTENSIONS
 
 IMAGE_COLUMN_NAME = re.compile(
     r"(image|img|file|photo|picture|f|)[ _-]?(path|name|id|file|filename|)s?", re.I
@@ -26,17 +26,17 @@ def sample_names(
 ) -> list[str]:
     """Return a few evenly spaced cells of a column in these rows, without dataset.strip_prefix."""
     step = max(1, len(row_indices) // NUM_SAMPLED_CELLS)
-    cells = rows.column(column)[row_indices[::step]]
+    cells = rows.get_column(column)[row_indices[::step]]
     return list(remove_path_prefix(cells, settings))
 
 
-def holds_most(index: FileIndex, folder: Path, names: Sequence[str]) -> bool:
+def has_most_images(index: FileIndex, folder: Path, names: Sequence[str]) -> bool:
     """Return whether at least half of these image names, and at least one, are in the folder."""
     present_count = sum(index.lookup.is_in_folder(folder, name) for name in names)
     return 2 * present_count >= max(len(names), 1)
 
 
-def folders_in(index: FileIndex, top_folder: Path) -> list[Path]:
+def list_nearby_folders(index: FileIndex, top_folder: Path) -> list[Path]:
     """Return a folder and its subfolders down to two levels, stopping at a level with very many."""
     folders = [top_folder]
     level = [top_folder]
@@ -64,16 +64,16 @@ def find_image_column(
     samples = {name: sample_names(rows, name, first_table_rows, settings) for name in candidates}
 
     def has_embedded_images(column: str) -> bool:
-        return column in rows.tables[0].embedded
+        return column in rows.tables[0].embedded_columns
 
     def has_image_extensions(column: str) -> bool:
-        return any(cell.lower().endswith(EXTENSIONS) for cell in samples[column])
+        return any(cell.lower().endswith(IMAGE_EXTENSIONS) for cell in samples[column])
 
     def has_existing_files(column: str) -> bool:
         cells = samples[column]
         # Classes called 0 and 1 repeat, and must not be mistaken for the files 0.jpg and 1.jpg.
         is_varied = 2 * len(set(cells)) > len(cells)
-        return is_varied and any(holds_most(index, folder, cells) for folder in folders)
+        return is_varied and any(has_most_images(index, folder, cells) for folder in folders)
 
     def has_typical_name(column: str) -> bool:
         return IMAGE_COLUMN_NAME.fullmatch(column) is not None
@@ -91,7 +91,7 @@ def find_image_column(
             return passing[0]
         if passing:
             remaining = passing
-    raise UserError(f"{rows.listing} Which names the images? {remedy}")
+    raise UserError(f"{rows.columns_description} Which names the images? {remedy}")
 
 
 def find_image_folder(
@@ -103,14 +103,14 @@ def find_image_folder(
     If there is none, or a tie, an error tells the user to set `setting`.
     """
     top_folder = folders[0]
-    if len(folders) == 1 or holds_most(index, top_folder, names):
+    if len(folders) == 1 or has_most_images(index, top_folder, names):
         return top_folder
 
-    candidates = [folder for folder in folders if holds_most(index, folder, names)]
+    candidates = [folder for folder in folders if has_most_images(index, folder, names)]
     named_after_split = [
         folder
         for folder in candidates
-        if any(split_in(part) == split for part in folder.relative_to(top_folder).parts)
+        if any(find_split_in_name(part) == split for part in folder.relative_to(top_folder).parts)
     ]
     if named_after_split:
         candidates = named_after_split

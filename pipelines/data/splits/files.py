@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from pathlib import Path
 
-from pipelines.core.names import closest_named, split_in
+from pipelines.core.names import choose_path_for_split, find_split_in_name
 
 # The parts that differ between the shards of one table, as in train-00001-of-00004-3f9a.parquet.
 SHARD_NUMBERING = re.compile(r"(-of-\d+-\w+|\d+)")
@@ -15,9 +15,9 @@ def group_by_split(paths: Iterable[Path], root: Path) -> dict[str | None, list[P
     """Group files by the split in their name, or else in their folder's name, or else as None."""
     groups = defaultdict(list)
     for path in paths:
-        split = split_in(path.name) or split_in(path.stem)
+        split = find_split_in_name(path.name) or find_split_in_name(path.stem)
         if split is None and path.parent != root:
-            split = split_in(path.parent.name)
+            split = find_split_in_name(path.parent.name)
         groups[split].append(path)
     return dict(groups)
 
@@ -33,7 +33,9 @@ def choose_tables(
     for split, tables in groups.items():
         if split and split not in configured_splits and not are_shards_of_one_table(tables):
             stems = {path: path.stem for path in tables}
-            groups[split] = closest_named(stems, split, f"Choose with dataset.{split}_list.")
+            groups[split] = choose_path_for_split(
+                stems, split, f"Choose with dataset.{split}_list."
+            )
     return groups
 
 

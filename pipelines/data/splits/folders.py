@@ -10,7 +10,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from pipelines.core.names import SPLIT_WORD, shared_length, split_in, split_named, words_of
+from pipelines.core.names import (
+    SPLIT_WORD,
+    count_common_parts,
+    find_split_in_name,
+    parse_split_name,
+    to_lowercase_words,
+)
 
 UNUSED = "unused"  # takes the place of a split for an example that the data leaves out
 
@@ -29,7 +35,7 @@ def detect_folder_splits(folders: Collection[str]) -> dict[str, str | None]:
     paths share are ignored, and so is a folder that itself holds train beside val or test.
     """
     paths = {folder: _to_parts(folder) for folder in folders}
-    shared_depth = shared_length(list(paths.values()))
+    shared_depth = count_common_parts(list(paths.values()))
 
     children: dict[tuple[str, ...], set[str]] = defaultdict(set)
     for path in paths.values():
@@ -62,7 +68,7 @@ def detect_folder_splits(folders: Collection[str]) -> dict[str, str | None]:
     return splits
 
 
-def split_in_path(folder: str) -> str | None:
+def detect_path_split(folder: str) -> str | None:
     """Return the split that a relative folder path names, without looking at other folders.
 
     The outermost plain name decides, or else the outermost name that contains a split's word.
@@ -70,28 +76,30 @@ def split_in_path(folder: str) -> str | None:
     names = _to_parts(folder)
     plain_names = [name for name in names if _is_plain(name)]
     for name in (*plain_names, *names):
-        split = split_in(name)
+        split = find_split_in_name(name)
         if split:
             return split
     return None
 
 
-def split_of_file(path: str) -> str | None:
+def detect_file_split(path: str) -> str | None:
     """Return the split in an annotation file's name, or else in its folders' names, or None."""
     folder, name = os.path.split(path)
-    return split_in(os.path.splitext(name)[0]) or split_in_path(folder)
+    return find_split_in_name(os.path.splitext(name)[0]) or detect_path_split(folder)
 
 
 def are_counterparts(name: str, train_name: str, split: str) -> bool:
     """Return whether `name` is a split's version of `train_name`, as valannot is of trainannot."""
-    if split_in(train_name) == "train":
-        return split_in(name) == split and remove_split_word(name) == remove_split_word(train_name)
+    if find_split_in_name(train_name) == "train":
+        return find_split_in_name(name) == split and remove_split_word(name) == remove_split_word(
+            train_name
+        )
     return "train" in train_name and name == train_name.replace("train", split)
 
 
 def remove_split_word(name: str) -> str:
     """Return a name in lower case without its split's word, such as "_red" for train_red."""
-    return "" if split_named(name) else SPLIT_WORD.sub("", words_of(name))
+    return "" if parse_split_name(name) else SPLIT_WORD.sub("", to_lowercase_words(name))
 
 
 def _to_parts(folder: str) -> tuple[str, ...]:
@@ -105,7 +113,7 @@ def _detect_sibling_splits(names: set[str]) -> dict[str, FolderSplit]:
     """Return the split of each of these sibling folders whose name contains one."""
     splits = {}
     for name in names:
-        split = split_in(name)
+        split = find_split_in_name(name)
         if split:
             splits[name] = FolderSplit(split, _is_plain(name))
 
@@ -131,13 +139,13 @@ def _detect_sibling_splits(names: set[str]) -> dict[str, FolderSplit]:
 
 def _is_plain(name: str) -> bool:
     """Return whether a name says nothing but its split, as val2017 and train_images do."""
-    return bool(split_named(re.sub(r"[\W\d_]+", "", name)))
+    return bool(parse_split_name(re.sub(r"[\W\d_]+", "", name)))
 
 
 def _contains_splits(name: str, child_splits: dict[str, FolderSplit]) -> bool:
     """Return whether a folder's subfolders are themselves train and another split."""
-    if split_named(name):  # train/train_rig and train/test_rig are both train.
-        return _has_train_and_another(split_named(child) for child in child_splits)
+    if parse_split_name(name):  # train/train_rig and train/test_rig are both train.
+        return _has_train_and_another(parse_split_name(child) for child in child_splits)
     return _has_train_and_another(child.split for child in child_splits.values())
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipelines.core.errors import MOST_REPORTED, UserError, report, warn
+from pipelines.core.errors import MAX_REPORTED_ERRORS, UserError, report, warn
 from pipelines.core.settings import DEFAULT_VAL_FRACTION
 from pipelines.data.dataset import Dataset
 from pipelines.data.examples import Examples
@@ -21,35 +21,35 @@ MAX_DUPLICATE_WARNINGS = 3
 
 
 @dataclass(frozen=True)
-class Division:
+class SplitAssignment:
     """The rows of a table that are used as train, val and test, and where val came from."""
 
     rows: dict[str, np.ndarray]  # by split
     val_from: str | None  # the predefined split that val is, or is held out from
-    how: str  # follows the split sizes in the log, such as "; val is 0.1 of train"
+    description: str  # follows the split sizes in the log, such as "; val is 0.1 of train"
 
 
-def assign_splits(table: Examples, labels: np.ndarray, dataset: Dataset) -> Division:
+def assign_splits(table: Examples, labels: np.ndarray, dataset: Dataset) -> SplitAssignment:
     """Return the rows of train, val and test, so that train shares no file, group or duplicate.
 
     Training rows that duplicate an image of val or test are dropped. Those that share a file or a
     group with val or test are an error, unless dataset.on_overlap=drop.
     """
-    train_rows = table.rows_of("train")
-    has_val_or_test = len(table.rows_of("val", "test")) > 0
+    train_rows = table.find_rows("train")
+    has_val_or_test = len(table.find_rows("val", "test")) > 0
     holds_out = bool(dataset.folds or _choose_val_fraction(table, dataset))
 
     groups = None
     if dataset.group_column or table.groups is not None:
-        required_rows = train_rows if holds_out else table.rows_of("train", "val")
-        groups = related.groups_of(table, dataset.group_column or "", required_rows)
+        required_rows = train_rows if holds_out else table.find_rows("train", "val")
+        groups = related.find_groups(table, dataset.group_column or "", required_rows)
 
     if not holds_out and not has_val_or_test:
-        return cut(table, labels, dataset, train_rows, train_rows, groups)
+        return hold_out_and_limit(table, labels, dataset, train_rows, train_rows, groups)
 
-    file_links = related.by_file(table)
-    group_links = None if groups is None else related.by_group(groups)
-    links = related.by_copy(table, file_links, dataset.adapted)
+    file_links = related.link_by_file(table)
+    group_links = None if groups is None else related.link_by_group(groups)
+    links = related.link_duplicates(table, file_links, dataset.loading_parts)
 
     remaining_rows = train_rows
     if has_val_or_test:
@@ -61,29 +61,32 @@ def assign_splits(table: Examples, labels: np.ndarray, dataset: Dataset) -> Divi
     if group_links:
         links |= group_links
     units = links.select_rows(remaining_rows).find_units() if holds_out else train_rows
-    division = cut(table, labels, dataset, remaining_rows, units, groups)
+    division = hold_out_and_limit(table, labels, dataset, remaining_rows, units, groups)
 
     removed_count = len(train_rows) - len(remaining_rows)
     if removed_count:
-        return replace(division, how=f"{division.how}; {removed_count:,} that overlap are left out")
+        return replace(
+            division,
+            description=f"{division.description}; {removed_count:,} that overlap are left out",
+        )
     return division
 
 
-def cut(
+def hold_out_and_limit(
     table: Examples,
     labels: np.ndarray,
     dataset: Dataset,
     train_rows: np.ndarray,
     units: np.ndarray,
     groups: np.ndarray | None,
-) -> Division:
+) -> SplitAssignment:
     """Hold out val from `train_rows` and apply dataset.limit, as the settings ask.
 
     `labels`, `units` and `groups` have an entry for each row of the table. Rows with the same
     number in `units` stay in the same split. `units` is read only if a part is held out.
     """
-    val_rows = table.rows_of("val")
-    test_rows = table.rows_of("test")
+    val_rows = table.find_rows("val")
+    test_rows = table.find_rows("test")
     val_from = "val"
     description = ""
     if dataset.validates_on_test and len(test_rows):
@@ -116,7 +119,7 @@ def cut(
         train_rows = train_rows[subset]
 
     rows = {"train": train_rows, "val": val_rows, "test": test_rows}
-    return Division(rows, val_from, description)
+    return SplitAssignment(rows, val_from, description)
 
 
 def hold_out(names: np.ndarray, labels: np.ndarray, fraction: float) -> np.ndarray:
@@ -162,7 +165,7 @@ def _choose_val_fraction(table: Examples, dataset: Dataset) -> float:
         return dataset.val_fraction
 
     val_splits = ("val", "test") if dataset.validates_on_test else ("val",)
-    return 0 if len(table.rows_of(*val_splits)) else DEFAULT_VAL_FRACTION
+    return 0 if len(table.find_rows(*val_splits)) else DEFAULT_VAL_FRACTION
 
 
 def _remove_overlap(
@@ -173,7 +176,7 @@ def _remove_overlap(
     The others are reported as errors, unless dataset.on_overlap=drop. If all of train overlaps,
     that is always an error, and no row is removed. `link_kind` is "file" or "group".
     """
-    overlapping_rows, partners = links.shared(train_rows, table.rows_of("val", "test"))
+    overlapping_rows, partners = links.find_overlap(train_rows, table.find_rows("val", "test"))
     remaining_rows = np.setdiff1d(train_rows, overlapping_rows, assume_unique=True)
     if dataset.on_overlap == "drop" and len(remaining_rows):
         return remaining_rows
@@ -182,13 +185,13 @@ def _remove_overlap(
         remedy = "Fix the splits, or set dataset.on_overlap=drop to leave them out of train."
     else:
         remedy = "That is all of train. Leave the other split out, as dataset.val_list=[] does."
-    for row, partner in zip(overlapping_rows[:MOST_REPORTED], partners, strict=False):
+    for row, partner in zip(overlapping_rows[:MAX_REPORTED_ERRORS], partners, strict=False):
         split = table.splits[partner]
         cause = (
-            f"it shares a {link_kind} with {table.where(partner)}, which is in {split}. "
+            f"it shares a {link_kind} with {table.get_location(partner)}, which is in {split}. "
             f"{len(overlapping_rows):,} training example(s) overlap in this way. {remedy}"
         )
-        report(table.fault(row, cause, f"one {link_kind} in train and {split}"))
+        report(table.make_error(row, cause, f"one {link_kind} in train and {split}"))
     return remaining_rows if len(remaining_rows) else train_rows
 
 
@@ -199,28 +202,29 @@ def _remove_duplicates(
 
     If all of train consists of duplicates, an error is reported and no row is removed.
     """
-    evaluation_rows = table.rows_of("val", "test")
-    duplicates, originals = links.shared(train_rows, evaluation_rows)
+    evaluation_rows = table.find_rows("val", "test")
+    duplicates, originals = links.find_overlap(train_rows, evaluation_rows)
 
     if len(duplicates) == len(train_rows):
-        rows_sharing_files, _ = file_links.shared(train_rows, evaluation_rows)
+        rows_sharing_files, _ = file_links.find_overlap(train_rows, evaluation_rows)
         # Shared files have been reported already. Only `check` continues past that error.
         if not len(rows_sharing_files):
             cause = (
-                f"it is a duplicate of {table.where(originals[0])}, and all the rest of train are "
-                f"duplicates too. Remove the {table.splits[originals[0]]} split, and a part of "
+                f"it is a duplicate of {table.get_location(originals[0])}, and all the rest of "
+                "train are duplicates too. "
+                f"Remove the {table.splits[originals[0]]} split, and a part of "
                 "train will be held out."
             )
-            report(table.fault(duplicates[0], cause, "only copies in train"))
+            report(table.make_error(duplicates[0], cause, "only copies in train"))
         return train_rows
 
     for row, original in zip(duplicates[:MAX_DUPLICATE_WARNINGS], originals, strict=False):
         split = table.splits[original]
         cause = (
-            f"it is a duplicate of {table.where(original)}, which is in {split}, so it is left "
-            f"out of train ({len(duplicates):,} in all)."
+            f"it is a duplicate of {table.get_location(original)}, which is in {split}, so it "
+            f"is left out of train ({len(duplicates):,} in all)."
         )
-        warn(cause, kind=f"in both train and {split}", where=table.where(row))
+        warn(cause, kind=f"in both train and {split}", where=table.get_location(row))
     return np.setdiff1d(train_rows, duplicates, assume_unique=True)
 
 

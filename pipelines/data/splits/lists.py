@@ -7,11 +7,11 @@ from functools import cached_property
 from itertools import islice
 
 from pipelines.core import DataError
-from pipelines.core.errors import collecting
-from pipelines.core.names import SPLITS, split_in, split_named
+from pipelines.core.errors import collect_errors
+from pipelines.core.names import SPLITS, find_split_in_name, parse_split_name
 from pipelines.data.index import FileIndex
-from pipelines.data.lookup import ImageSearch, stem_of
-from pipelines.io.cells import IMAGE_END
+from pipelines.data.lookup import ImageSearch, get_stem
+from pipelines.io.cells import IMAGE_PATH_END
 from pipelines.io.text import read_lines
 
 # This many lines are read to tell a list of images from another file with the same name.
@@ -67,7 +67,9 @@ class SplitLists:
                 try:
                     yield self._search.find(name, file)
                 except DataError as error:
-                    leftovers.report_bad_example(name, error.at(f"{path}, line {line_number}"))
+                    leftovers.report_bad_example(
+                        name, error.with_location(f"{path}, line {line_number}")
+                    )
                 continue
 
             folder_images = self._find_folder_images(line)
@@ -87,12 +89,12 @@ class SplitLists:
         exactly_named = defaultdict(list)
         loosely_named = defaultdict(list)
         for file in self._find_candidate_files(image_sets):
-            stem = stem_of(file)
-            exact_split = "trainval" if stem == "trainval" else split_named(stem)
+            stem = get_stem(file)
+            exact_split = "trainval" if stem == "trainval" else parse_split_name(stem)
             if exact_split:
                 exactly_named[exact_split].append(file)
             else:
-                loosely_named[str(split_in(stem))].append(file)
+                loosely_named[str(find_split_in_name(stem))].append(file)
 
         # A train.txt and a val.txt together are certainly lists, so their errors are reported.
         has_train_and_val = "train" in exactly_named and "val" in exactly_named
@@ -113,9 +115,13 @@ class SplitLists:
 
         Of the files in Pascal VOC's ImageSets/, only those in the best folder are returned.
         """
-        files = [file for file in self._index.others if file.lower().endswith(".txt")]
-        files = [file for file in files if split_in(stem_of(file)) or stem_of(file) == "trainval"]
-        files = [file for file in files if not self._search.has_stem_of(file)]
+        files = [file for file in self._index.non_image_files if file.lower().endswith(".txt")]
+        files = [
+            file
+            for file in files
+            if find_split_in_name(get_stem(file)) or get_stem(file) == "trainval"
+        ]
+        files = [file for file in files if not self._search.has_matching_stem(file)]
 
         present_sets = {_get_image_set(file) for file in files}
         best_set = next((name for name in image_sets if name in present_sets), None)
@@ -123,7 +129,7 @@ class SplitLists:
 
     def _is_image_list(self, file: str) -> bool:
         """Return whether any of a file's first lines names an image or a folder of images."""
-        with collecting():  # Errors are discarded, because the file may not even be text.
+        with collect_errors():  # Errors are discarded, because the file may not even be text.
             numbered_lines = islice(read_lines(self._index.root / file), NUM_PROBE_LINES)
             lines = [line for _, line in numbered_lines]
         return any(self._parse_image_name(line) or self._find_folder_images(line) for line in lines)
@@ -135,13 +141,13 @@ class SplitLists:
         """
         line = line.lstrip("\"'")
         candidates = []
-        extension_match = IMAGE_END.search(line)
+        extension_match = IMAGE_PATH_END.search(line)
         if extension_match:
             candidates.append(line[: extension_match.end()])
         candidates.append(line.rstrip("\"'"))
         first_word = line.replace(",", " ").split()[0] if line.strip(", ") else ""
         candidates.append(first_word)
-        return next((name for name in candidates if self._search.knows(name)), None)
+        return next((name for name in candidates if self._search.has_candidate(name)), None)
 
     def _find_folder_images(self, line: str) -> list[str]:
         """Return the examples in the folder that a line names, or none if it names no folder."""

@@ -9,11 +9,11 @@ from decimal import Decimal
 import numpy as np
 
 from pipelines.core import UserError
-from pipelines.core.names import split_in
+from pipelines.core.names import find_split_in_name
 from pipelines.data.adapter import DatasetParts
-from pipelines.data.examples import Examples, texts
-from pipelines.data.splits.copies import find_originals
-from pipelines.io.folders import file_numbers
+from pipelines.data.examples import Examples, to_object_array
+from pipelines.data.splits.duplicates import find_originals
+from pipelines.io.folders import compute_file_ids
 
 NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?(e[-+]?\d{1,2})?", re.ASCII)
 DECIMAL_PRECISION = 28  # `Decimal` rounds a number with more digits than this.
@@ -53,7 +53,9 @@ class Links:
         is_link_selected = is_row_selected[self.rows]
         return Links(self.num_rows, self.rows[is_link_selected], self.keys[is_link_selected])
 
-    def shared(self, rows: np.ndarray, other_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def find_overlap(
+        self, rows: np.ndarray, other_rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return those of `rows` that share a key with `other_rows`, and a partner for each."""
         links = self.select_rows(rows)
         other_links = self.select_rows(other_rows)
@@ -72,21 +74,21 @@ class Links:
         return Links(self.num_rows, rows, keys)
 
 
-def by_file(table: Examples) -> Links:
+def link_by_file(table: Examples) -> Links:
     """Link each row to its files, column by column. Each record of a container counts as a file."""
-    paths = np.concatenate([texts([]), *table.files])
+    paths = np.concatenate([to_object_array([]), *table.files])
     positions = np.flatnonzero(paths != "")
     if len(positions) < len(paths):
         paths = paths[positions]
 
-    keys = file_numbers(table.root, paths)
+    keys = compute_file_ids(table.root, paths)
     rows = positions % max(len(table), 1)
     if table.containers and table.records is not None:
         keys = keys + table.records[rows]
     return Links(len(table), rows, keys)
 
 
-def by_copy(table: Examples, file_links: Links, parts: DatasetParts) -> Links:
+def link_duplicates(table: Examples, file_links: Links, parts: DatasetParts) -> Links:
     """Return the links by file, changed so that duplicates of an input image count as one file.
 
     Duplicates have identical bytes, or are Roboflow's augmented versions of one photograph.
@@ -124,15 +126,15 @@ def _add_roboflow_links(table: Examples, links: Links) -> Links:
     rows = [
         row
         for row, name in enumerate(table.names)
-        if ROBOFLOW_MARK in name and roboflow_original(name)
+        if ROBOFLOW_MARK in name and parse_roboflow_original(name)
     ]
     if not rows:
         return links
-    keys = [hash(("photograph", roboflow_original(table.names[row]))) for row in rows]
+    keys = [hash(("photograph", parse_roboflow_original(table.names[row]))) for row in rows]
     return links | Links(links.num_rows, np.array(rows), np.array(keys))
 
 
-def roboflow_original(name: str) -> str | None:
+def parse_roboflow_original(name: str) -> str | None:
     """Return the name of the photograph that a Roboflow file came from, or None for other files.
 
     Folders are kept, except those of splits: cat/1_jpg and dog/1_jpg are two photographs.
@@ -140,18 +142,18 @@ def roboflow_original(name: str) -> str | None:
     *folders, file = name.split("/")
     if ROBOFLOW_MARK not in file:
         return None
-    non_split_folders = [folder for folder in folders if not split_in(folder)]
+    non_split_folders = [folder for folder in folders if not find_split_in_name(folder)]
     return "/".join([*non_split_folders, file.partition(ROBOFLOW_MARK)[0]])
 
 
-def by_group(groups: np.ndarray) -> Links:
+def link_by_group(groups: np.ndarray) -> Links:
     """Link each row to its group, if it has one. Spellings such as 7 and 007 are one group."""
     key_by_group = {group: hash(("group", _normalize_group(str(group)))) for group in set(groups)}
     rows = np.flatnonzero(groups != "")
     return Links(len(groups), rows, np.fromiter(map(key_by_group.get, groups[rows]), np.int64))
 
 
-def groups_of(table: Examples, group_column: str, required_rows: np.ndarray) -> np.ndarray:
+def find_groups(table: Examples, group_column: str, required_rows: np.ndarray) -> np.ndarray:
     """Return each row's group, or "" if it has none. Raise an error if a required row has none.
 
     The groups are the table's own, or else what `group_column` matches in each name as a regex.
@@ -164,7 +166,7 @@ def groups_of(table: Examples, group_column: str, required_rows: np.ndarray) -> 
     if len(rows_without_group):
         row = rows_without_group[0]
         if table.groups is not None:
-            raise table.fault(row, f"it has no {group_column}.")
+            raise table.make_error(row, f"it has no {group_column}.")
         raise UserError(
             f"The pattern dataset.group_column={group_column} is not in {table.names[row]}."
         )
@@ -187,7 +189,7 @@ def _match_groups(names: np.ndarray, pattern: str) -> np.ndarray:
             groups.append(captured or match[0])
         else:
             groups.append("")
-    return texts(groups)
+    return to_object_array(groups)
 
 
 def _normalize_group(group: str) -> Hashable:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from pipelines.core import Schema
-from pipelines.core.errors import UserError, missing_extra
-from pipelines.core.names import on_one_line
+from pipelines.core.errors import UserError, describe_missing_extra
+from pipelines.core.names import to_single_line
 from pipelines.inference.trained import TrainedModel, build_output_metadata
 from pipelines.io import outputs, storage
 
@@ -30,7 +30,7 @@ def check_export_options(format: str, quantize: str | None) -> None:
     if quantize and (format != "litert" or quantize != "int8"):
         raise UserError("Only format=litert can be quantized, and only with quantize=int8.")
     if not all(importlib.util.find_spec(module) for module in REQUIRED_MODULES.get(format, ())):
-        raise UserError(missing_extra(f"format={format}", format))
+        raise UserError(describe_missing_extra(f"format={format}", format))
 
 
 def export(
@@ -55,10 +55,10 @@ def export(
     formats = earlier_record["formats"] if earlier_record.get("weights") == weights_digest else {}
     adds_format = bool(formats) and format not in formats
 
-    with outputs.output_folder(output, MARKER_FILE, overwrite or adds_format) as folder:
+    with outputs.open_output_folder(output, MARKER_FILE, overwrite or adds_format) as folder:
         if formats:
             # The existing files are copied unchanged, since the user may have edited them.
-            for name in outputs.written_files(output, MARKER_FILE, earlier_record):
+            for name in outputs.list_written_files(output, MARKER_FILE, earlier_record):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(output / name, folder / name)
 
@@ -70,7 +70,7 @@ def export(
         if not adds_format and not is_ensemble:
             server.task.network.save(folder / "model.keras")
         if not adds_format and schema.output_names:
-            lines = [f"{on_one_line(name)}\n" for name in schema.output_names]
+            lines = [f"{to_single_line(name)}\n" for name in schema.output_names]
             storage.write_text(folder / "classes.txt", "".join(lines))
 
         main_format = formats.get("savedmodel", formats[format])
@@ -83,12 +83,12 @@ def export(
 def _hash_weights(models: Sequence[TrainedModel]) -> str:
     """Return a hash of the models' checkpoint files and overrides."""
     checkpoints = (model.checkpoint.path.read_bytes() for model in models)
-    return storage.digest(chain(checkpoints, [models[0].overrides]))
+    return storage.compute_digest(chain(checkpoints, [models[0].overrides]))
 
 
 def _describe_model(schema: Schema, main_format: dict[str, Any]) -> dict[str, Any]:
     """Return the part of export.json that describes the model's inputs, outputs and classes."""
-    normalization = schema.fields[schema.images[0]].normalization
+    normalization = schema.fields[schema.image_names[0]].normalization
     description = {key: main_format[key] for key in ("inputs", "outputs", "steps")}
     description["classes"] = schema.output_names
     description["keras_input"] = {"shape": schema.image_shape, "normalization": normalization}

@@ -11,7 +11,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from pipelines.core import Batch, log
-from pipelines.inference.evaluation import evaluating
+from pipelines.inference.evaluation import open_evaluator
 from pipelines.inference.exports.signature import (
     build_framed_input_specs,
     build_weights_module,
@@ -21,7 +21,7 @@ from pipelines.inference.exports.signature import (
 from pipelines.inference.exports.verifying import check_matches_predict, explain_conversion_errors
 from pipelines.inference.serving import Server
 from pipelines.io import storage
-from pipelines.output_types.base import Serve
+from pipelines.output_types.base import ServeFn
 
 MODEL_FILE = "model.tflite"
 CALIBRATION_EXAMPLES = 256
@@ -42,12 +42,12 @@ def write(server: Server, folder: Path, quantize: bool = False) -> dict[str, Any
     if quantize:
         model, description["int8"] = _quantize(make_converter(), model, server)
 
-    with storage.atomic_file(folder / MODEL_FILE) as file:
+    with storage.open_atomic_file(folder / MODEL_FILE) as file:
         file.write(model)
     return description
 
 
-def _load_model(model: bytes) -> Serve:
+def _load_model(model: bytes) -> ServeFn:
     """Return a function that runs a serialized LiteRT model on a batch of named inputs."""
     with explain_conversion_errors("LiteRT"):
         runner = Interpreter(model_content=model).get_signature_runner()
@@ -63,13 +63,13 @@ def _quantize(converter: Any, float_model: bytes, server: Server) -> tuple[bytes
         calibration_batches.append({name: np.asarray(value) for name, value in inputs.items()})
         return run_float_model(**inputs)
 
-    with evaluating(server.models, "val", eager=True) as (evaluator, _):
+    with open_evaluator(server.models, "val", eager=True) as (evaluator, _):
         task = evaluator.task
         pipeline = evaluator.pipeline
         # A dense task is used on whole images, so its patches must not all come from the centre.
         batches = pipeline.batches("train", augment=task.is_dense)
         for batch in batches.take(math.ceil(CALIBRATION_EXAMPLES / pipeline.batch_size)):
-            task.predict_through(record_and_run, batch)
+            task.predict_with_export(record_and_run, batch)
 
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.representative_dataset = lambda: iter(calibration_batches)
@@ -85,8 +85,12 @@ def _quantize(converter: Any, float_model: bytes, server: Server) -> tuple[bytes
 
         run_int8_model = _load_model(int8_model)
         metric = task.objective.removeprefix("val/")
-        float_score = evaluator.metrics_of(partial(task.predict_through, run_float_model))[metric]
-        int8_score = evaluator.metrics_of(partial(task.predict_through, run_int8_model))[metric]
+        float_score = evaluator.evaluate_with(partial(task.predict_with_export, run_float_model))[
+            metric
+        ]
+        int8_score = evaluator.evaluate_with(partial(task.predict_with_export, run_int8_model))[
+            metric
+        ]
 
     log.info(
         "%s is %.4g in float32 and %.4g in int8: a change of %+.4g.",

@@ -48,7 +48,7 @@ def write(server: Server, folder: Path) -> dict[str, Any]:
     with explain_conversion_errors("ONNX"):
         model, _ = tf2onnx.convert.from_function(serve, list(input_specs.values()), OPSET)
     path = folder / MODEL_FILE
-    with storage.atomic_file(path) as file:
+    with storage.open_atomic_file(path) as file:
         file.write(model.SerializeToString())
 
     with explain_conversion_errors("ONNX"):

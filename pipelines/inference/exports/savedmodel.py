@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.core import Batch, UserError
-from pipelines.core.runtime import on_host
+from pipelines.core.runtime import place_on_host
 from pipelines.inference.exports.signature import build_weights_module, describe_signature
 from pipelines.inference.exports.verifying import check_matches_predict
 from pipelines.inference.serving import Server
@@ -26,7 +26,7 @@ def write(server: Server, folder: Path) -> dict[str, Any]:
         raise UserError(f"Cannot write the export in {folder.parent}: {cause}.") from error
 
     if server.output_type.has_ranked_rows:
-        with on_host():
+        with place_on_host():
             saved_model = tf.saved_model.load(str(folder))
 
             def run_export(images: np.ndarray) -> Batch:

@@ -67,11 +67,13 @@ def describe_preprocessing(server: Server) -> list[dict[str, Any]]:
     if not frame:
         return steps
     if frame.anchor != "whole":
-        height, width = frame.extent
+        height, width = frame.window_size
         padding = "NaN" if server.dataset.raster else "black"
         text = f"cut {height}x{width} at the {frame.anchor}, padding with {padding}"
-        steps.append({"step": "Crop", "text": text, "size": frame.extent, "anchor": frame.anchor})
-    if frame.anchor == "whole" or frame.extent != frame.size:
+        steps.append(
+            {"step": "Crop", "text": text, "size": frame.window_size, "anchor": frame.anchor}
+        )
+    if frame.anchor == "whole" or frame.window_size != frame.size:
         height, width = frame.size
         text = f"{frame.method} resize to {height}x{width}"
         if not steps or steps[-1]["text"] != text:

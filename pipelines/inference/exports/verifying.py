@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image
 
 from pipelines.core import Batch, UserError
-from pipelines.core.runtime import held_stderr
+from pipelines.core.runtime import silence_stderr
 from pipelines.inference.serving import Server
-from pipelines.loading.preprocessing import framed
-from pipelines.output_types.base import Serve
+from pipelines.loading.preprocessing import preprocess_image
+from pipelines.output_types.base import ServeFn
 
 # The height and width of the test image for a model that takes any size. No stride divides them.
 ODD_IMAGE_SIZE = (67, 93)
@@ -19,7 +19,7 @@ ODD_IMAGE_SIZE = (67, 93)
 @contextmanager
 def explain_conversion_errors(format_name: str) -> Iterator[None]:
     """Silence a converter's or runtime's output, and turn its errors into a UserError."""
-    with held_stderr(), redirect_stdout(None):
+    with silence_stderr(), redirect_stdout(None):
         try:
             yield
             return
@@ -36,7 +36,7 @@ def explain_conversion_errors(format_name: str) -> Iterator[None]:
     ) from failure
 
 
-def check_matches_predict(run_export: Serve, server: Server, format_name: str) -> None:
+def check_matches_predict(run_export: ServeFn, server: Server, format_name: str) -> None:
     """Raise UserError if an export's outputs differ from those of `predict`.
 
     The inputs are random, because the run's data may no longer be available.
@@ -45,17 +45,20 @@ def check_matches_predict(run_export: Serve, server: Server, format_name: str) -
     batch = {name: np.stack([example[name] for example in examples]) for name in server.input_specs}
     if "images" in batch:
         batch["images"] = np.stack(
-            [framed(image, server.image_loader, server.frame)[0] for image in batch["images"]]
+            [
+                preprocess_image(image, server.image_loader, server.frame)[0]
+                for image in batch["images"]
+            ]
         )
     if raster := server.task.schema.raster:
-        batch["images"] = np.ascontiguousarray(batch["images"][..., raster.places_in_file])
+        batch["images"] = np.ascontiguousarray(batch["images"][..., raster.channels_by_file_band])
     with explain_conversion_errors(format_name):
         batch_outputs = run_export(**batch)
 
-    reference = server.on_cpu()  # The export has just run on the CPU too.
+    reference = server.to_cpu()  # The export has just run on the CPU too.
     for index, example in enumerate(examples):
         outputs = {name: output[index] for name, output in batch_outputs.items()}
-        differing_name = server.output_type.differing_output(outputs, reference(**example))
+        differing_name = server.output_type.find_differing_output(outputs, reference(**example))
         if differing_name:
             raise UserError(
                 f"In {format_name}, this model's `{differing_name}` differs from `predict`'s, so "

@@ -30,7 +30,7 @@ WRITERS: dict[type[datasets.Dataset], Callable[[DatasetWriter], None]] = {
 FORMAT = 2
 
 
-def sample_for(dataset: datasets.Dataset) -> Path:
+def get_sample_root(dataset: datasets.Dataset) -> Path:
     """Return the root of a dataset's built-in sample, which is written to the cache on first use.
 
     Raise a `UserError` if the dataset has no sample.
@@ -50,5 +50,7 @@ def sample_for(dataset: datasets.Dataset) -> Path:
 
 def _write_once(name: str, write: Callable[[DatasetWriter], None]) -> Path:
     """Return the cache folder of a named sample, after filling it with `write` if necessary."""
-    key = f"{storage.digest([FORMAT])}-{name}"
-    return cache_folder.cached("samples", key, lambda folder: write(DatasetWriter(folder)))
+    key = f"{storage.compute_digest([FORMAT])}-{name}"
+    return cache_folder.get_or_build_entry(
+        "samples", key, lambda folder: write(DatasetWriter(folder))
+    )

@@ -39,7 +39,7 @@ class Face:
     tags: list[float]  # There is a 0 or a 1 for each of `TAGS`.
 
 
-def random_face(random: np.random.RandomState, width: int, height: int, sway: float) -> Face:
+def draw_random_face(random: np.random.RandomState, width: int, height: int, sway: float) -> Face:
     """Draw a random cartoon face. `sway` scales how much the head rotates, shifts and zooms."""
     hair_index = random.randint(len(HAIR_COLOURS))
     has_smile = random.rand() < 0.5

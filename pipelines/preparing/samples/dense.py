@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pipelines.core.fields.mask import with_palette
+from pipelines.core.fields.mask import to_palette_image
 from pipelines.io import images
 from pipelines.preparing.pairs import blur_with_disc
 from pipelines.preparing.samples.photographs import (
@@ -34,7 +34,7 @@ def write_masks(writer: DatasetWriter) -> None:
             writer.write(f"{split}/images/{index:02d}.jpg", encode_jpeg(pixels))
             mask_folder = writer.folder / split / "masks"
             mask_folder.mkdir(exist_ok=True)
-            with_palette(class_ids).save(mask_folder / f"{index:02d}.png")
+            to_palette_image(class_ids).save(mask_folder / f"{index:02d}.png")
 
 
 def _draw_ovals(random: np.random.RandomState, size: tuple[int, int]) -> np.ndarray:

@@ -5,7 +5,7 @@ from PIL import Image, ImageEnhance
 
 from pipelines.io import images, tf_example
 from pipelines.preparing.faces import format_landmark_line
-from pipelines.preparing.samples.cartoon import HAIR_COLOURS, TAGS, Face, random_face
+from pipelines.preparing.samples.cartoon import HAIR_COLOURS, TAGS, Face, draw_random_face
 from pipelines.preparing.samples.photographs import encode_jpeg
 from pipelines.preparing.writer import DatasetWriter
 
@@ -17,7 +17,7 @@ def write_faces(writer: DatasetWriter) -> None:
     random = np.random.RandomState(1)
     records = []
     for _ in range(512):
-        face = random_face(random, 64, 64, sway=0.3)
+        face = draw_random_face(random, 64, 64, sway=0.3)
         records.append(tf_example.encode_example({"file_bytes": images.encode_image(face.image)}))
     writer.write_tfrecords("faces-{}.tfrecords", records)
 
@@ -27,7 +27,7 @@ def write_tagged_faces(writer: DatasetWriter) -> None:
     random = np.random.RandomState(2)
     records = []
     for width, height in random.randint(90, 108, (512, 2)).tolist():
-        face = random_face(random, width, height, sway=0.3)
+        face = draw_random_face(random, width, height, sway=0.3)
         content = images.encode_image(face.image, "JPEG")
         records.append(tf_example.encode_example({"file_bytes": content, "label": face.tags}))
     writer.write_tfrecords("tagged-{}.tfrecords", records)
@@ -40,9 +40,9 @@ def write_landmarks(writer: DatasetWriter) -> None:
     for split, count in (("train", 400), ("val", 80)):
         lines = []
         for index in range(count):
-            face = random_face(random, 96, 96, sway=1)
+            face = draw_random_face(random, 96, 96, sway=1)
             name = f"{split}/{index:03d}.png"
-            writer.write(name, images.encode_image(images.with_channels(face.image, 1)))
+            writer.write(name, images.encode_image(images.convert_channels(face.image, 1)))
             lines.append(format_landmark_line(name, face.points))
         writer.write_lines(f"{split}.txt", lines)
 
@@ -59,7 +59,7 @@ def write_table(writer: DatasetWriter, field: str) -> None:
 
     targets = []
     for index in range(total_count):
-        face = random_face(random, 96, 96, sway=0.5)
+        face = draw_random_face(random, 96, 96, sway=0.5)
         saturation = random.uniform(0.3, 1.5)
         image = ImageEnhance.Color(Image.fromarray(face.image)).enhance(saturation)
         folder = "images" if index < train_count else "test_images"

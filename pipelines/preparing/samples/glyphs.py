@@ -3,7 +3,7 @@
 import string
 
 from pipelines.io.glyphs import Font
-from pipelines.pictures.fonts import FONTS
+from pipelines.pictures.fonts import BUNDLED_FONTS_FOLDER
 from pipelines.preparing.glyphs import write_triplets
 from pipelines.preparing.writer import DatasetWriter
 
@@ -21,6 +21,6 @@ CHARACTERS = string.ascii_letters + string.digits + GREEK + CYRILLIC
 
 def write_fonts(writer: DatasetWriter) -> None:
     """Write glyph triplets for digits and Latin, Greek and Cyrillic letters, in four styles."""
-    targets = [Font(FONTS / name) for name in TARGET_FILES]
-    source = Font(FONTS / SOURCE_FILE)
+    targets = [Font(BUNDLED_FONTS_FOLDER / name) for name in TARGET_FILES]
+    source = Font(BUNDLED_FONTS_FOLDER / SOURCE_FILE)
     write_triplets(writer, source, targets, CHARACTERS, size=128, test_fraction=0.1)

@@ -11,7 +11,7 @@ from importlib import resources
 import numpy as np
 from PIL import Image
 
-from pipelines.datasets.image_shards import CLASS_NAMES, IMAGE_KEY, LABEL_KEY
+from pipelines.datasets.image_shards import CLASS_NAMES_FILE, IMAGE_KEY, LABEL_KEY
 from pipelines.io import cifar_binary, images, tf_example
 from pipelines.preparing.pairs import write_pair
 from pipelines.preparing.writer import DatasetWriter
@@ -64,7 +64,7 @@ def write_class_folders(writer: DatasetWriter) -> None:
 def write_shards(writer: DatasetWriter) -> None:
     """Write crops of six photographs to TFRecord shards, with their class names."""
     names = list(PHOTOGRAPHS)[:6]
-    writer.write_lines(CLASS_NAMES, names)
+    writer.write_lines(CLASS_NAMES_FILE, names)
     for split, count in (("train", 32), ("val", 8)):
         records = (
             tf_example.encode_example({IMAGE_KEY: encode_jpeg(crop), LABEL_KEY: label})

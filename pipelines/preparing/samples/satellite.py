@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pipelines.io.place import Place
-from pipelines.io.tiff import Tiff
+from pipelines.io.georeference import Georeference
+from pipelines.io.tiff import TiffImage
 from pipelines.preparing.writer import DatasetWriter
 
 IMAGE_SIZE = 192
@@ -29,7 +29,7 @@ def write_satellite(writer: DatasetWriter) -> None:
         for folder_name, pixels, nodata in (("images", image, 0), ("masks", mask, None)):
             folder = writer.folder / split / folder_name
             folder.mkdir(parents=True, exist_ok=True)
-            Tiff(pixels, _make_georeference(index), nodata).save(folder / f"{index:02d}.tif")
+            TiffImage(pixels, _make_georeference(index), nodata).save(folder / f"{index:02d}.tif")
 
 
 def _generate_image_and_mask(
@@ -59,10 +59,10 @@ def _generate_image_and_mask(
     return image, mask
 
 
-def _make_georeference(index: int) -> Place:
+def _make_georeference(index: int) -> Georeference:
     """Return the georeference of one image. The images are side by side in UTM zone 33 north."""
     from rasterio import CRS, Affine
 
     left = 400_000 + index * IMAGE_SIZE * METRES_PER_PIXEL
     transform = Affine(METRES_PER_PIXEL, 0, left, 0, -METRES_PER_PIXEL, 5_800_000)
-    return Place(transform, CRS.from_epsg(32633))
+    return Georeference(transform, CRS.from_epsg(32633))

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.core import Size
-from pipelines.core.fields.boxes import NO_BOX, area, iou, shared_area
+from pipelines.core.fields.boxes import NO_BOX, compute_area, compute_intersection, compute_iou
 from pipelines.output_types.boxes import BOTTOM_RIGHT, COORDINATES, TOP_LEFT, X0, X1, Y0, Y1
 
 X, Y = 0, 1  # the columns of an array of points
@@ -50,9 +50,11 @@ def compute_generalized_iou(boxes1: tf.Tensor, boxes2: tf.Tensor) -> tf.Tensor:
     """
     enclosing_top_left = tf.minimum(boxes1[..., TOP_LEFT], boxes2[..., TOP_LEFT])
     enclosing_bottom_right = tf.maximum(boxes1[..., BOTTOM_RIGHT], boxes2[..., BOTTOM_RIGHT])
-    intersection = shared_area(boxes1, boxes2)
-    enclosing_area = area(tf.concat([enclosing_top_left, enclosing_bottom_right], -1)) + 1e-6
-    union = area(boxes1) + area(boxes2) - intersection + 1e-6
+    intersection = compute_intersection(boxes1, boxes2)
+    enclosing_area = (
+        compute_area(tf.concat([enclosing_top_left, enclosing_bottom_right], -1)) + 1e-6
+    )
+    union = compute_area(boxes1) + compute_area(boxes2) - intersection + 1e-6
     return intersection / union - (enclosing_area - union) / enclosing_area
 
 
@@ -147,7 +149,7 @@ def _compute_alignments(
     """
     class_count = scores.shape[2]
     candidate_boxes = tf.gather(tf.reshape(boxes, [-1, 4]), cell_indices)
-    ious = iou(candidate_boxes, true_boxes[:, :, None]) + 1e-3
+    ious = compute_iou(candidate_boxes, true_boxes[:, :, None]) + 1e-3
 
     flat_scores = tf.reshape(scores, [-1])
     score_indices = cell_indices * class_count + tf.maximum(true_labels, 0)[..., None]
@@ -210,7 +212,7 @@ def find_covered_cells(boxes: tf.Tensor, is_included: tf.Tensor, grid_size: Size
     return tf.reshape(box_counts, [-1, height * width]) > 0
 
 
-def suppressed(
+def non_max_suppression(
     scores: tf.Tensor, boxes: tf.Tensor, max_detections: int, iou_threshold: float
 ) -> tf.Tensor:
     """Apply non-maximum suppression (NMS) within each class, and return the detections, best first.
@@ -229,7 +231,7 @@ def suppressed(
     # Element [b, i, j] of these matrices is about the candidates i and j of image b.
     edges = [boxes[..., column] for column in (X0, Y0, X1, Y1)]
     intersections = _compute_pairwise_intersections(*edges)
-    areas = area(boxes)
+    areas = compute_area(boxes)
     area_sums = areas[:, None] + areas[..., None]
     ranks = tf.cast(tf.range(count), tf.float32)
     outranks = ranks[:, None] < ranks

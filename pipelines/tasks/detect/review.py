@@ -12,19 +12,25 @@ from PIL import Image
 
 from pipelines.core import Batch, Schema
 from pipelines.metrics.base import Scores
-from pipelines.metrics.detection import RECALLS, Pairing, curves, pairings
+from pipelines.metrics.detection import RECALL_POINTS, Pairing, compute_precision_curves, pair_boxes
 from pipelines.pictures import charts
 from pipelines.pictures.boxes import (
     BoxToDraw,
     build_box_legend,
+    draw_boxes,
     get_class_colour,
     list_ground_truth_boxes,
-    with_boxes,
 )
 from pipelines.pictures.examples import get_file_name, to_picture
-from pipelines.pictures.grid import BAD, CORRECT_COLOUR, Tile, side_by_side, with_legend
+from pipelines.pictures.grid import (
+    CORRECT_COLOUR,
+    WRONG_COLOUR,
+    Tile,
+    add_legend,
+    join_side_by_side,
+)
 from pipelines.tasks.base import TableRows, get_id_column
-from pipelines.tasks.mistakes import Mistakes, Pair
+from pipelines.tasks.mistakes import ConfusedPair, Mistakes
 
 BACKGROUND = "background"  # This name comes after the classes' names, so the label -1 selects it.
 
@@ -51,16 +57,20 @@ def rank_detection_mistakes(
     worst_confidences = []
     targets = []
     predictions = []
-    confused_pairs: list[list[Pair]] = []
+    confused_pairs: list[list[ConfusedPair]] = []
     for image_pairings in pairings_per_image:
         errors = [pairing for pairing in image_pairings if _classify_pairing(pairing) != CORRECT]
         confidences = [_compute_confidence(error, typical_score, threshold) for error in errors]
         worst_confidences.append(max(confidences, default=0))
 
-        true_classes = [names[pairing.true] for pairing in image_pairings if pairing.true >= 0]
+        true_classes = [
+            names[pairing.true_label] for pairing in image_pairings if pairing.true_label >= 0
+        ]
         targets.append(_format_counts(true_classes))
         predictions.append(_format_counts(_describe_error(error, names) for error in errors))
-        confused_pairs.append([(names[error.true], names[error.found]) for error in errors])
+        confused_pairs.append(
+            [(names[error.true_label], names[error.predicted_label]) for error in errors]
+        )
 
     return Mistakes(
         "the model's confidence in its worst mistake",
@@ -91,14 +101,16 @@ def draw_detection_charts(
     Return no charts if the split has no true boxes.
     """
     # Each class's precisions are [IoU thresholds, recalls], and the first threshold is 0.5.
-    precisions = {class_names[label]: values for label, values in curves(scores).items()}
+    precisions = {
+        class_names[label]: values for label, values in compute_precision_curves(scores).items()
+    }
     if not precisions:
         return {}
     average_precisions = {name: values.mean() for name, values in precisions.items()}
     precisions_at_iou50 = {name: values[0] for name, values in precisions.items()}
 
     label_pairs = [
-        (pairing.true, pairing.found)
+        (pairing.true_label, pairing.predicted_label)
         for image_pairings in _pair_boxes_per_image(scores, threshold)
         for pairing in image_pairings
     ]
@@ -106,8 +118,8 @@ def draw_detection_charts(
     # The modulo turns the label -1 into the background's index.
     true_labels, predicted_labels = np.transpose(label_pairs) % len(names)
     return {
-        "class_ap": charts.bars(average_precisions, "AP"),
-        "precision_recall": charts.plot_precision_recall(RECALLS, precisions_at_iou50),
+        "class_ap": charts.plot_bars(average_precisions, "AP"),
+        "precision_recall": charts.plot_precision_recall(RECALL_POINTS, precisions_at_iou50),
         "confusion_matrix": charts.plot_confusion_matrix(true_labels, predicted_labels, names),
     }
 
@@ -122,41 +134,47 @@ def draw_detections(
     image = to_picture(example["image"], schema)
     width, height = image.size
     class_names = schema.output_names
-    image_pairings = list(pairings(detections, truths, threshold))
+    image_pairings = list(pair_boxes(detections, truths, threshold))
 
     true_boxes = list_ground_truth_boxes(example, image.size)
     detected_boxes = []
     for pairing in image_pairings:
         box = pairing.box * (width, height, width, height)
         if _classify_pairing(pairing) == MISSED:
-            true_boxes.append(BoxToDraw(box, get_class_colour(pairing.true), MISSED))
+            true_boxes.append(BoxToDraw(box, get_class_colour(pairing.true_label), MISSED))
         else:
             box_caption = _build_box_caption(pairing, class_names)
-            detected_boxes.append(BoxToDraw(box, get_class_colour(pairing.found), box_caption))
+            detected_boxes.append(
+                BoxToDraw(box, get_class_colour(pairing.predicted_label), box_caption)
+            )
 
-    panels = side_by_side([with_boxes(image, true_boxes), with_boxes(image, detected_boxes)])
-    labels = [label for pairing in image_pairings for label in (pairing.true, pairing.found)]
+    panels = join_side_by_side([draw_boxes(image, true_boxes), draw_boxes(image, detected_boxes)])
+    labels = [
+        label
+        for pairing in image_pairings
+        for label in (pairing.true_label, pairing.predicted_label)
+    ]
     legend = build_box_legend(labels, class_names)
 
     outcomes = sorted(map(_classify_pairing, image_pairings), key=OUTCOMES.index)
     summary = _format_counts(outcomes) or "no objects"
-    colour = CORRECT_COLOUR if all(outcome == CORRECT for outcome in outcomes) else BAD
-    return Tile(with_legend(panels, legend), f"{summary}\n{get_file_name(example)}", colour)
+    colour = CORRECT_COLOUR if all(outcome == CORRECT for outcome in outcomes) else WRONG_COLOUR
+    return Tile(add_legend(panels, legend), f"{summary}\n{get_file_name(example)}", colour)
 
 
 def _pair_boxes_per_image(scores: Scores, threshold: float) -> list[list[Pairing]]:
     """Return each image's pairings of true boxes with the detections that pass the threshold."""
     images = zip(scores["detections"], scores["truths"], strict=True)
-    return [list(pairings(detections, truths, threshold)) for detections, truths in images]
+    return [list(pair_boxes(detections, truths, threshold)) for detections, truths in images]
 
 
 def _classify_pairing(pairing: Pairing) -> str:
     """Return which of the four OUTCOMES a pairing is."""
-    if pairing.true == pairing.found:
+    if pairing.true_label == pairing.predicted_label:
         return CORRECT
-    if pairing.found < 0:
+    if pairing.predicted_label < 0:
         return MISSED
-    if pairing.true < 0:
+    if pairing.true_label < 0:
         return FALSE_POSITIVE
     return MISLABELLED
 
@@ -191,7 +209,7 @@ def _compute_confidence(error: Pairing, typical_score: np.floating, threshold: f
 def _describe_error(error: Pairing, class_names: Sequence[str]) -> str:
     """Return a mistake's outcome and class, such as "missed cat" or "false dog"."""
     outcome = _classify_pairing(error)
-    label = error.true if outcome == MISSED else error.found
+    label = error.true_label if outcome == MISSED else error.predicted_label
     return f"{outcome} {class_names[label]}"
 
 
@@ -201,7 +219,8 @@ def _build_box_caption(pairing: Pairing, class_names: Sequence[str]) -> str:
     if outcome == FALSE_POSITIVE:
         return f"{FALSE_POSITIVE} {pairing.score:.2f}"
     if outcome == MISLABELLED:
-        return f"{class_names[pairing.found]}, not {class_names[pairing.true]} {pairing.score:.2f}"
+        predicted_name = class_names[pairing.predicted_label]
+        return f"{predicted_name}, not {class_names[pairing.true_label]} {pairing.score:.2f}"
     return ""
 
 

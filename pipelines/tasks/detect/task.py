@@ -13,15 +13,15 @@ from pydantic import Field, PositiveInt
 
 from pipelines import output_types
 from pipelines.core import Batch, Fraction
-from pipelines.core.fields.boxes import NO_BOX, area
-from pipelines.core.fields.points import mapped
-from pipelines.data.examples import BOX
+from pipelines.core.fields.boxes import NO_BOX, compute_area
+from pipelines.core.fields.points import transform_points
+from pipelines.data.examples import REAL_BOX
 from pipelines.metrics import detection as metrics
 from pipelines.metrics.base import Metric, Scores
-from pipelines.models.backbones import Outputs
-from pipelines.models.blocks import HEAD, conv_block
-from pipelines.models.pyramid import completed, decoded, padded_for
-from pipelines.output_types.base import Serve
+from pipelines.models.backbones import BackboneOutputs
+from pipelines.models.blocks import HEAD_PREFIX, conv_block
+from pipelines.models.pyramid import add_missing_levels, decode_pyramid, pad_to_stride
+from pipelines.output_types.base import ServeFn
 from pipelines.output_types.boxes import (
     BOTTOM_RIGHT,
     COORDINATES,
@@ -67,18 +67,20 @@ class Detect(HeadedTask):
     def output_stride(self) -> int:
         return self.cell_size
 
-    def build_backbone(self, images: KerasTensor) -> Outputs:
-        return self.model.pyramid(images, self.coarsest_stride)
+    def build_backbone(self, images: KerasTensor) -> BackboneOutputs:
+        return self.model.build_pyramid(images, self.coarsest_stride)
 
-    def head(self, features: Outputs) -> KerasTensor:
+    def build_head(self, features: BackboneOutputs) -> KerasTensor:
         """Build the decoder and the two branches, and return [batch, height, width, classes + 4].
 
         Each cell has its class logits first, and then the four outputs that encode its box.
         """
-        features = completed(features, self.network_input, self.decoder_width)
+        features = add_missing_levels(features, self.network_input, self.decoder_width)
         self.class_names = self.schema.output_names
         self.stride = max(map(int, features))  # The feature maps are keyed by their strides.
-        feature_map, self.cell_size = decoded(features, self.decoder_width, self.finest_stride)
+        feature_map, self.cell_size = decode_pyramid(
+            features, self.decoder_width, self.finest_stride
+        )
 
         height, width = self.schema.fixed_size
         self.grid_size = math.ceil(height / self.cell_size), math.ceil(width / self.cell_size)
@@ -99,7 +101,9 @@ class Detect(HeadedTask):
             )
             return output_layer(hidden)
 
-        class_logits = build_branch("classes", HEAD, len(self.class_names), math.log(INITIAL_SCORE))
+        class_logits = build_branch(
+            "classes", HEAD_PREFIX, len(self.class_names), math.log(INITIAL_SCORE)
+        )
         concatenate = layers.Concatenate(dtype="float32")
         box_logits = build_branch("boxes", "sides", 4, 0)
         return concatenate([class_logits, box_logits])
@@ -158,7 +162,9 @@ class Detect(HeadedTask):
     def postprocess(self, estimate: Batch) -> Batch:
         """Apply NMS to the cells' scores and boxes, and return [batch, count, 6] `detections`."""
         scores = tf.reshape(estimate["scores"], [-1, *self.grid_size, len(self.class_names)])
-        detections = cells.suppressed(scores, estimate["boxes"], self.max_detections, self.nms_iou)
+        detections = cells.non_max_suppression(
+            scores, estimate["boxes"], self.max_detections, self.nms_iou
+        )
         return {"detections": detections}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
@@ -167,7 +173,7 @@ class Detect(HeadedTask):
         Both are [batch, count, 6]. A row of `truths` is a box, whether it is a crowd, and a label.
         """
         # The part of the frame that is not padding is given as top, left, bottom, right.
-        right_and_bottom = batch[BOX][:, :1:-1] / self.schema.fixed_size[::-1]
+        right_and_bottom = batch[REAL_BOX][:, :1:-1] / self.schema.fixed_size[::-1]
         detections = _clip_to_image(outputs["detections"], right_and_bottom[:, None])
 
         crowd_labels = _get_crowd_labels(batch)
@@ -176,8 +182,8 @@ class Detect(HeadedTask):
         truths = tf.concat([batch["boxes"], is_crowd, labels], -1)
         return {"detections": detections, "truths": truths}
 
-    def decided(self, scores: Scores, groups: np.ndarray) -> Scores:
-        return metrics.judged(scores)
+    def add_whole_split_scores(self, scores: Scores, groups: np.ndarray) -> Scores:
+        return metrics.add_match_outcomes(scores)
 
     def build_metrics(self) -> list[Metric]:
         if len(self.class_names) > MAX_PER_CLASS_METRICS:
@@ -186,7 +192,7 @@ class Detect(HeadedTask):
 
     def tune(self, scores: Scores) -> None:
         """Store the score threshold that has the best F1 on validation."""
-        self.tuned = {"threshold": metrics.best_threshold(scores)}
+        self.tuned = {"threshold": metrics.find_best_threshold(scores)}
 
     @property
     def score_threshold(self) -> float:
@@ -195,7 +201,7 @@ class Detect(HeadedTask):
             return float(self.threshold)
         return float(self.tuned.get("threshold", DEFAULT_THRESHOLD))
 
-    def mistakes(self, scores: Scores) -> Mistakes:
+    def rank_mistakes(self, scores: Scores) -> Mistakes:
         return review.rank_detection_mistakes(scores, self.class_names, self.score_threshold)
 
     def picture(self, example: Batch, output: Batch) -> Tile:
@@ -206,10 +212,10 @@ class Detect(HeadedTask):
             example, self.schema, detections, truths, self.score_threshold
         )
 
-    def charts(self, scores: Scores) -> dict[str, Image.Image]:
+    def draw_charts(self, scores: Scores) -> dict[str, Image.Image]:
         return review.draw_detection_charts(scores, self.class_names, self.score_threshold)
 
-    def tables(self, scores: Scores) -> dict[str, TableRows]:
+    def build_tables(self, scores: Scores) -> dict[str, TableRows]:
         return {"predictions": review.build_outcome_table(scores, self.score_threshold)}
 
     def serve(self, batch: Batch) -> Batch:
@@ -227,8 +233,8 @@ class Detect(HeadedTask):
             detections = tf.pad(detections, [[0, 0], [0, missing_rows], [0, 0]])
 
         width_and_height = tf.cast(tf.stack([input_shape[2], input_shape[1]]), tf.float32)
-        top_left = mapped(detections[..., TOP_LEFT], batch["to_source"])
-        bottom_right = mapped(detections[..., BOTTOM_RIGHT], batch["to_source"])
+        top_left = transform_points(detections[..., TOP_LEFT], batch["to_source"])
+        bottom_right = transform_points(detections[..., BOTTOM_RIGHT], batch["to_source"])
         in_pixels = tf.concat([top_left, bottom_right, detections[..., SCORE_AND_LABEL]], -1)
         candidates = _clip_to_image(in_pixels, width_and_height)
 
@@ -241,15 +247,15 @@ class Detect(HeadedTask):
             "candidates": candidates,
         }
 
-    def predict_through(self, serve: Serve, batch: Batch) -> Batch:
+    def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
         # The box is converted from pixels to normalized coordinates. The score and label stay.
         scale = np.append(self.frame_in_cells * self.cell_size, np.ones(2, np.float32))
-        return {"detections": super().predict_through(serve, batch)["candidates"] / scale}
+        return {"detections": super().predict_with_export(serve, batch)["candidates"] / scale}
 
     def _predict_cells(self, images: tf.Tensor, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
         """Return [batch, cells, classes] logits, and [batch, cells, 4] boxes in units of cells."""
         class_count = len(self.class_names)
-        images = padded_for(images, self.stride)
+        images = pad_to_stride(images, self.stride)
         outputs = self.network(images, training=training)
 
         if self.tta and self.schema.may_mirror and not training:
@@ -289,4 +295,4 @@ def _clip_to_image(detections: tf.Tensor, right_and_bottom: tf.Tensor) -> tf.Ten
     top_left = tf.minimum(tf.nn.relu(detections[..., TOP_LEFT]), right_and_bottom)
     bottom_right = tf.minimum(tf.nn.relu(detections[..., BOTTOM_RIGHT]), right_and_bottom)
     clipped = tf.concat([top_left, bottom_right, detections[..., SCORE_AND_LABEL]], -1)
-    return cells.keep_detections(clipped, (area(clipped) > 0) & (clipped[..., SCORE] > 0))
+    return cells.keep_detections(clipped, (compute_area(clipped) > 0) & (clipped[..., SCORE] > 0))

@@ -22,7 +22,9 @@ def photo(path, number):
 
 
 def opened(dataset, root, *overrides):
-    return Experiment(compose([f"dataset={dataset}", f"dataset.root={root}", *overrides])).data()
+    return Experiment(
+        compose([f"dataset={dataset}", f"dataset.root={root}", *overrides])
+    ).load_data()
 
 
 def numbers_by_split(data):

@@ -16,7 +16,7 @@ MAX_DATUM_SHIFT = 0.01
 
 
 @dataclass(frozen=True)
-class Place:
+class Georeference:
     """An image's georeference, as rasterio gives it. A plain TIFF's is empty, and so is false."""
 
     transform: Any = None  # An `Affine` from a pixel's x and y to map coordinates.
@@ -27,7 +27,7 @@ class Place:
     def __bool__(self) -> bool:
         return bool(self.transform is not None or self.crs or self.gcps or self.rpcs)
 
-    def resized(self, size: Size, new_size: Size) -> "Place":
+    def rescale(self, size: Size, new_size: Size) -> "Georeference":
         """Return the georeference of the same ground after the image is resized to `new_size`."""
         if not self or size == new_size:
             return self
@@ -57,8 +57,8 @@ class Place:
         return replace(self, transform=transform, gcps=gcps, rpcs=rpcs)
 
 
-def on_grid_of(
-    pixels: Pixels, georeference: Place, image_georeference: Place, image_size: Size
+def resample_to_grid(
+    pixels: Pixels, georeference: Georeference, image_georeference: Georeference, image_size: Size
 ) -> Pixels:
     """Resample a mask or a band to an image's grid on the map, lazily and by nearest neighbour.
 
@@ -105,7 +105,7 @@ def on_grid_of(
     return Scene((height, width, pixels.shape[2]), read_resampled)
 
 
-def _fit_transform(georeference: Place) -> Place:
+def _fit_transform(georeference: Georeference) -> Georeference:
     """Return a georeference with a transform fitted to its control points, if it has only those."""
     if georeference.transform is not None or len(georeference.gcps) < 3:
         return georeference
@@ -117,7 +117,9 @@ def _fit_transform(georeference: Place) -> Place:
     return replace(georeference, transform=transform)
 
 
-def _require_same_crs(georeference: Place, image_georeference: Place, corners: np.ndarray) -> None:
+def _require_same_crs(
+    georeference: Georeference, image_georeference: Georeference, corners: np.ndarray
+) -> None:
     """Raise a `DataError` if two georeferences use different coordinate systems.
 
     One system can be written in many ways, so they are compared by where they put the image's

@@ -40,7 +40,7 @@ def find_originals(table: Examples, rows: np.ndarray, parts: DatasetParts) -> np
     if not cache_folder.is_writable():
         return compute_originals()
     key = _make_cache_key(table, rows, parts.reader)
-    return np.load(cache_folder.cached("indexes", key, write_cache) / "copies.npy")
+    return np.load(cache_folder.get_or_build_entry("indexes", key, write_cache) / "copies.npy")
 
 
 def _find_duplicate_groups(
@@ -53,10 +53,10 @@ def _find_duplicate_groups(
     decoder = parts.images.decoder
 
     def list_paths(position: int) -> list[str]:
-        return [table.path(rows[position], part) for part in table.input_parts]
+        return [table.get_path(rows[position], part) for part in table.input_parts]
 
     def read_sizes(position: int) -> Hashable:
-        sizes = tuple(map(archives.size_of, list_paths(position)))
+        sizes = tuple(map(archives.get_file_size, list_paths(position)))
         # Empty and oversized files are errors. A scene is read by window, and has no limit.
         is_oversized = max(sizes) > parts.settings.max_record_bytes and table.corners is None
         if min(sizes) == 0 or is_oversized:
@@ -71,13 +71,13 @@ def _find_duplicate_groups(
 
     def is_image(position: int) -> bool:
         try:
-            decoder.sides_of(decoder.open(table.file(rows[position])))
+            decoder.read_size(decoder.open(table.get_input_file(rows[position])))
         except DataError as error:
             return error.kind != "undecodable image"
         return True
 
     def hash_record(position: int) -> Hashable:
-        image = parts.reader.encoded_image(table, rows[position])
+        image = parts.reader.get_encoded_image(table, rows[position])
         return xxh3_128_intdigest(image) if isinstance(image, bytes) and image else None
 
     is_record = np.zeros(len(rows), bool)
@@ -112,7 +112,7 @@ def _split_groups(
     positions = [position for group in groups for position in group]
     keys: Iterable[Hashable]
     if in_threads and positions:
-        keys = parallel.each(try_compute_key, positions, "Looking for duplicates")
+        keys = parallel.map_with_progress(try_compute_key, positions, "Looking for duplicates")
     else:
         keys = map(try_compute_key, positions)
 
@@ -128,7 +128,7 @@ def _hash_sample(path: str) -> int:
     with archives.open_file(path) as file:
         start = file.read(SAMPLE_BYTES)
         # The start alone is not enough, because uncompressed files begin with the same header.
-        file.seek(archives.size_of(path) // 2)
+        file.seek(archives.get_file_size(path) // 2)
         return xxh3_128_intdigest(start + file.read(SAMPLE_BYTES))
 
 
@@ -153,7 +153,9 @@ def _make_cache_key(table: Examples, rows: np.ndarray, reader: Reader) -> str:
     else:
         folders = {path.rpartition("/")[0] for path in paths}
         stamped_paths = sorted(folders | table.containers.keys())
-    stamps = storage.digest(storage.stamp(os.path.join(table.root, path)) for path in stamped_paths)
+    stamps = storage.compute_digest(
+        storage.get_file_stamp(os.path.join(table.root, path)) for path in stamped_paths
+    )
 
     settings = reader.dataset.max_record_bytes, table.corners is None, table.image_key
-    return storage.digest(["copies", type(reader), settings, joined_paths, records, stamps])
+    return storage.compute_digest(["copies", type(reader), settings, joined_paths, records, stamps])

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from pipelines import UserError
-from pipelines.data.splits import copies
+from pipelines.data.splits import duplicates
 from tests import making
 from tests.boxes import text
-from tests.datasets.test_stated_splits import (
+from tests.datasets.test_predefined_splits import (
     FOLDER_DATASETS,
     LIST_DATASETS,
     TABLE_DATASETS,
@@ -117,11 +117,11 @@ def test_files_are_hashed_only_while_they_tie_and_only_once(tmp_path, monkeypatc
     read = {"_hash_sample": [], "_hash_whole": []}
     for name, paths in read.items():
 
-        def counted(path, paths=paths, function=getattr(copies, name)):  # noqa: B008
+        def counted(path, paths=paths, function=getattr(duplicates, name)):  # noqa: B008
             paths.append(int(path[-5]))
             return function(path)
 
-        monkeypatch.setattr(copies, name, counted)
+        monkeypatch.setattr(duplicates, name, counted)
     for fold in FOLDS:
         val = set(numbers_by_split(opened("image_folder", tmp_path / "data", *fold))["val"])
         assert len(val & {0, 1}) in (0, 2)

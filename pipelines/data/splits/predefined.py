@@ -18,11 +18,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pipelines.core import DataError, warn
-from pipelines.core.errors import collecting
-from pipelines.core.names import some, split_in
-from pipelines.data.examples import Examples, texts
+from pipelines.core.errors import collect_errors
+from pipelines.core.names import find_split_in_name, format_list
+from pipelines.data.examples import Examples, to_object_array
 from pipelines.data.index import FileIndex
-from pipelines.data.labels.cells import NO, YES
+from pipelines.data.labels.cells import FALSE_WORDS, TRUE_WORDS
 from pipelines.data.layouts.rows import Rows
 from pipelines.data.splits.folders import UNUSED, detect_folder_splits
 from pipelines.data.splits.lists import SplitLists
@@ -38,7 +38,7 @@ class Listing:
     examples: Examples
     _: KW_ONLY
     # Sources 1 and 2 above: each row's split, `UNUSED`, or None if its annotation does not say.
-    stated: np.ndarray | None = None
+    annotated_splits: np.ndarray | None = None
     # Each row's folder, relative to the root. The default is the folder of its first file.
     folders: np.ndarray | None = None
     # The folders of Pascal VOC's ImageSets/ whose lists suit this data, best first.
@@ -74,7 +74,7 @@ class Splitter:
         """
         examples = listing.examples
         rows = np.arange(len(examples))
-        splits = listing.stated
+        splits = listing.annotated_splits
         if splits is None:
             splits = np.full(len(examples), None, object)
 
@@ -128,7 +128,7 @@ class Splitter:
         images = examples.names if examples.containers else examples.files[0]
         folders = listing.folders
         if folders is None:
-            folders = texts([image.rpartition("/")[0] for image in images])
+            folders = to_object_array([image.rpartition("/")[0] for image in images])
         split_by_folder = detect_folder_splits(set(folders))
 
         # Lists name image files. Beside shards, a train.txt is only what the shards were made from.
@@ -167,7 +167,7 @@ class Splitter:
         for folder in sorted(unused_folders)[:MAX_FOLDER_WARNINGS]:
             cause = "not used: it is neither train, val nor test."
             warn(cause, kind="unused folder", where=examples.root / folder)
-        return np.array(rows, int), texts(splits)
+        return np.array(rows, int), to_object_array(splits)
 
     def _read_lists(self, listing: Listing, images: np.ndarray) -> dict[str, set[str]]:
         """Return the images of each split that has a split list under the root."""
@@ -175,7 +175,7 @@ class Splitter:
         lists = SplitLists(self.index, images.tolist(), other_files)
         if not self.is_lenient:
             return lists.read_all(listing.image_sets)
-        with collecting():  # The collected errors are discarded.
+        with collect_errors():  # The collected errors are discarded.
             return lists.read_all(listing.image_sets)
 
     def _finalize_splits(
@@ -187,10 +187,10 @@ class Splitter:
         labels.
         """
         if listing.is_labelled is not None:
-            usable_positions = without_unlabelled(
+            usable_positions = drop_unlabelled_splits(
                 splits,
                 listing.is_labelled[rows],
-                lambda position: listing.examples.where(rows[position]),
+                lambda position: listing.examples.get_location(rows[position]),
             )
             if len(usable_positions) < len(splits):
                 is_usable = np.isin(np.arange(len(splits)), usable_positions)
@@ -208,11 +208,11 @@ class Splitter:
         self, examples: Examples, rows: Sequence[int] | np.ndarray, source: str
     ) -> None:
         """Record for the log that these rows are left out by a source such as data.yaml."""
-        first_names = some(examples.names[rows[:3]].tolist())
-        self.index.leftovers.count("image(s)", f"by {source}", first_names, len(rows))
+        first_names = format_list(examples.names[rows[:3]].tolist())
+        self.index.leftovers.count_left_out("image(s)", f"by {source}", first_names, len(rows))
 
 
-def without_unlabelled(
+def drop_unlabelled_splits(
     splits: np.ndarray, is_labelled: np.ndarray, locate_row: Callable[[int], str]
 ) -> np.ndarray:
     """Return the rows to keep, dropping val or test if only one of it and train has labels.
@@ -241,7 +241,7 @@ def without_unlabelled(
     return np.flatnonzero(is_kept)
 
 
-def stated_by_tables(rows: Rows, column: str | None, is_lenient: bool = False) -> np.ndarray:
+def read_table_splits(rows: Rows, column: str | None, is_lenient: bool = False) -> np.ndarray:
     """Return each row's split, from its table's file name and from the split column, or None.
 
     The column does not apply to tables that are named val or test. A cell that names no split
@@ -252,23 +252,23 @@ def stated_by_tables(rows: Rows, column: str | None, is_lenient: bool = False) -
 
     splits = rows.splits.copy()
     divisible_rows = _find_divisible_rows(rows)
-    cells, cell_indices = rows.distinct(column, divisible_rows)
-    cell_splits = _parse_split_cells(rows.heading(column), cells)
+    cells, cell_indices = rows.find_distinct_cells(column, divisible_rows)
+    cell_splits = _parse_split_cells(rows.get_heading(column), cells)
     if None not in cell_splits:
-        splits[divisible_rows] = texts(cell_splits)[cell_indices]
+        splits[divisible_rows] = to_object_array(cell_splits)[cell_indices]
     elif not is_lenient:
         bad_row = divisible_rows[np.argmax(cell_indices == cell_splits.index(None))]
-        cause = f"{rows.heading(column)} must be train, val or test."
-        raise rows.fault(bad_row, f"{cause} If that column holds no splits, rename it.")
+        cause = f"{rows.get_heading(column)} must be train, val or test."
+        raise rows.make_error(bad_row, f"{cause} If that column holds no splits, rename it.")
     return splits
 
 
 def find_split_column(rows: Rows, candidates: Sequence[str]) -> str | None:
     """Return the first column with a name like `split` in which a cell names a split, or None."""
     for name in candidates:
-        heading = rows.heading(name)
+        heading = rows.get_heading(name)
         if SPLIT_COLUMN.fullmatch(heading):
-            cells, _ = rows.distinct(name, _find_divisible_rows(rows))
+            cells, _ = rows.find_distinct_cells(name, _find_divisible_rows(rows))
             if any(_parse_split_cells(heading, cells)):
                 return name
     return None
@@ -282,6 +282,6 @@ def _find_divisible_rows(rows: Rows) -> np.ndarray:
 def _parse_split_cells(heading: str, cells: Sequence[str]) -> list[str | None]:
     """Return the split that each cell names, or None. A column like is_valid may hold yes or no."""
     split_by_flag = {}
-    if split_in(heading) == "val":
-        split_by_flag = dict.fromkeys(YES, "val") | dict.fromkeys(NO, "train")
-    return [split_in(cell) or split_by_flag.get(cell.lower()) for cell in cells]
+    if find_split_in_name(heading) == "val":
+        split_by_flag = dict.fromkeys(TRUE_WORDS, "val") | dict.fromkeys(FALSE_WORDS, "train")
+    return [find_split_in_name(cell) or split_by_flag.get(cell.lower()) for cell in cells]
