@@ -30,11 +30,13 @@ class ImagesOutput(OutputType):
     ) -> Batch:
         """Return one output's cells, with a TIFF for any image that a PNG cannot hold.
 
-        A PNG can hold no scene, no floats and no georeference.
+        A PNG can hold no scene, no floats and no georeference. An overlay is only for looking at,
+        so it stays a PNG and drops the georeference.
         """
         is_image = len(value.shape) == 3
+        keeps_georeference = bool(image.georeference) and name != "overlay"
         needs_tiff = isinstance(value, Scene) or (
-            is_image and (value.dtype.kind == "f" or bool(image.georeference))
+            is_image and (value.dtype.kind == "f" or keeps_georeference)
         )
         if needs_tiff:
             return {name: TiffImage(value, _compute_georeference(value, image))}

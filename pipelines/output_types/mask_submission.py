@@ -32,9 +32,8 @@ class MaskSubmission(Submission):
         if len(other_columns) != 2 or not len(self.sample.row_numbers):
             raise UserError(
                 f"{self.sample.path} has the columns {format_list(self.sample.header, 10)}. "
-                "For masks it needs some rows, "
-                "a column of ids, a column of run lengths (RLE), and optionally "
-                "a column of classes."
+                "For masks it needs some rows, a column of ids, a column of run lengths (RLE), "
+                "and optionally a column of classes."
             )
 
         first, second = other_columns

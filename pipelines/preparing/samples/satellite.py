@@ -1,14 +1,22 @@
 """The sample of made-up satellite GeoTIFFs. Only near infrared tells their ponds from shadows."""
 
+from pathlib import Path
+from typing import Any
+
 import numpy as np
+import tifffile
 from PIL import Image, ImageDraw
 
-from pipelines.io.georeference import Georeference
-from pipelines.io.tiff import TiffImage
 from pipelines.preparing.writer import DatasetWriter
 
 IMAGE_SIZE = 192
 METRES_PER_PIXEL = 10
+
+PIXEL_SCALE_TAG = 33550
+TIE_POINT_TAG = 33922
+GEO_KEYS_TAG = 34735
+NODATA_TAG = 42113
+UTM_33_NORTH_KEYS = (1, 1, 0, 3, 1024, 0, 1, 1, 1025, 0, 1, 1, 3072, 0, 1, 32633)
 
 # A reflectance is red, green, blue and near infrared, in ten-thousandths of the incoming light.
 FARMLAND_REFLECTANCES = [(500, 900, 450, 3900), (1500, 1300, 950, 2500), (900, 1150, 650, 3200)]
@@ -29,7 +37,7 @@ def write_satellite(writer: DatasetWriter) -> None:
         for folder_name, pixels, nodata in (("images", image, 0), ("masks", mask, None)):
             folder = writer.folder / split / folder_name
             folder.mkdir(parents=True, exist_ok=True)
-            TiffImage(pixels, _make_georeference(index), nodata).save(folder / f"{index:02d}.tif")
+            _write_geotiff(folder / f"{index:02d}.tif", pixels, index, nodata)
 
 
 def _generate_image_and_mask(
@@ -59,10 +67,28 @@ def _generate_image_and_mask(
     return image, mask
 
 
-def _make_georeference(index: int) -> Georeference:
-    """Return the georeference of one image. The images are side by side in UTM zone 33 north."""
-    from rasterio import CRS, Affine
+def _write_geotiff(path: Path, pixels: np.ndarray, index: int, nodata: int | None) -> None:
+    """Write [size, size, bands] pixels as one of a row of GeoTIFFs in UTM zone 33 north.
 
+    This uses tifffile, because rasterio would write other bytes than those that saved runs expect.
+    """
     left = 400_000 + index * IMAGE_SIZE * METRES_PER_PIXEL
-    transform = Affine(METRES_PER_PIXEL, 0, left, 0, -METRES_PER_PIXEL, 5_800_000)
-    return Georeference(transform, CRS.from_epsg(32633))
+    tags: list[Any] = [
+        (PIXEL_SCALE_TAG, "d", 3, (METRES_PER_PIXEL, METRES_PER_PIXEL, 0)),
+        (TIE_POINT_TAG, "d", 6, (0, 0, 0, left, 5_800_000, 0)),
+        (GEO_KEYS_TAG, "H", len(UTM_33_NORTH_KEYS), UTM_33_NORTH_KEYS),
+    ]
+    if nodata is not None:
+        tags.append((NODATA_TAG, "s", 0, str(nodata), True))
+
+    has_one_band = pixels.shape[2] == 1
+    tifffile.imwrite(
+        path,
+        pixels[..., 0] if has_one_band else pixels,
+        photometric="minisblack",
+        planarconfig=None if has_one_band else "contig",
+        tile=(512, 512),
+        compression="zlib",
+        metadata=None,
+        extratags=tags,
+    )
