@@ -53,7 +53,7 @@ class Scene:
 Pixels = np.ndarray | Scene
 
 
-class Tile(NamedTuple):
+class SceneTile(NamedTuple):
     """One tile of an image, with and without its margin."""
 
     core: Window  # The cores of an image's tiles cover each pixel exactly once.
@@ -68,7 +68,7 @@ class Tile(NamedTuple):
 
 def iterate_tiles(
     shape: Sequence[int], margin: int = 0, tile_size: int = TILE_SIZE
-) -> Iterator[Tile]:
+) -> Iterator[SceneTile]:
     """Yield the tiles that cover an image of this shape, row by row."""
     corners = itertools.product(range(0, shape[0], tile_size), range(0, shape[1], tile_size))
     return (make_tile_at(corner, shape, margin, tile_size) for corner in corners)
@@ -76,7 +76,7 @@ def iterate_tiles(
 
 def make_tile_at(
     corner: Sequence[int], shape: Sequence[int], margin: int, tile_size: int = TILE_SIZE
-) -> Tile:
+) -> SceneTile:
     """Return the tile whose core starts at `corner` (top, left), in an image of this shape."""
 
     def make_slice(axis: int, border: int) -> slice:
@@ -85,7 +85,7 @@ def make_tile_at(
 
     core = make_slice(0, border=0), make_slice(1, border=0)
     outer = make_slice(0, border=margin), make_slice(1, border=margin)
-    return Tile(core, outer)
+    return SceneTile(core, outer)
 
 
 def iterate_parts(image: Pixels) -> Iterator[np.ndarray]:

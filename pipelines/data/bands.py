@@ -37,7 +37,7 @@ DISPLAY_PERCENTILES = (1, 99)
 PixelLoader = Callable[[int], Pixels]  # returns the image with an index
 
 
-class BandMoments(NamedTuple):
+class BandStatistics(NamedTuple):
     """The statistics of each band's valid values, which excludes NaN. Each array is [bands]."""
 
     counts: np.ndarray  # the number of valid values
@@ -48,7 +48,7 @@ class BandMoments(NamedTuple):
     maximum: np.ndarray
 
     @classmethod
-    def from_pixels(cls, pixels: np.ndarray) -> "BandMoments":
+    def from_pixels(cls, pixels: np.ndarray) -> "BandStatistics":
         """Compute the statistics of each band of one [height, width, bands] image."""
         rows = []
         for plane in np.moveaxis(pixels, 2, 0):
@@ -67,7 +67,7 @@ class BandMoments(NamedTuple):
         """The standard deviation of each band."""
         return np.sqrt(self.squared_deviations / self.counts.clip(1))
 
-    def merge(self, other: "BandMoments") -> "BandMoments":
+    def merge(self, other: "BandStatistics") -> "BandStatistics":
         """Return the statistics of this set of pixels and another set, taken together."""
         counts = self.counts + other.counts
         mean_difference = other.mean - self.mean
@@ -77,7 +77,7 @@ class BandMoments(NamedTuple):
             + other.squared_deviations
             + mean_difference**2 * self.counts * other_fraction
         )
-        return BandMoments(
+        return BandStatistics(
             counts,
             self.mean + mean_difference * other_fraction,
             squared_deviations,
@@ -89,7 +89,7 @@ class BandMoments(NamedTuple):
 class ImageMeasurement(NamedTuple):
     """The band statistics of one image, and a random sample of its pixels."""
 
-    moments: BandMoments
+    moments: BandStatistics
     sampled_pixels: np.ndarray  # [count, bands]
 
 
@@ -229,7 +229,7 @@ def _measure_image(
     sample_size = NUM_SAMPLED_PIXELS // num_images
     positions = np.random.RandomState(index).randint(len(pixels), size=sample_size)
     return ImageMeasurement(
-        merge_moments(BandMoments.from_pixels(part) for part in parts), pixels[positions]
+        merge_moments(BandStatistics.from_pixels(part) for part in parts), pixels[positions]
     )
 
 
@@ -254,9 +254,9 @@ def configure_for_files(dataset: "Dataset", files: Sequence[Any]) -> "Dataset":
     return replace(raster_dataset, raster=measured_raster)
 
 
-def merge_moments(moments: Iterable[BandMoments]) -> BandMoments:
+def merge_moments(moments: Iterable[BandStatistics]) -> BandStatistics:
     """Merge the band statistics of several images into those of all their pixels."""
-    return reduce(BandMoments.merge, moments)
+    return reduce(BandStatistics.merge, moments)
 
 
 def pick_spread_indices(count: int, max_count: int) -> list[int]:

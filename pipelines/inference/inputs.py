@@ -25,10 +25,9 @@ from pipelines.io import roots
 from pipelines.io.folders import IMAGE_EXTENSIONS
 from pipelines.loading.bad_examples import BadExamples
 from pipelines.output_types.base import InputImage
+from pipelines.output_types.submission import NamedInputs
 
 LIST_EXTENSIONS = (".txt", ".lst", ".csv", ".tsv")
-# Each image's name and source. A source is a path, an array, or a function that returns the image.
-NamedInputs = list[tuple[str, Any]]
 
 
 class InputReader:

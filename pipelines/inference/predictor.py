@@ -11,11 +11,11 @@ from pipelines.core import Batch, UserError, parallel
 from pipelines.core.scenes import Pixels, Scene
 from pipelines.core.settings import PredictOptions
 from pipelines.core.terminal import track_progress
-from pipelines.inference.inputs import InputReader, NamedInputs, list_inputs
+from pipelines.inference.inputs import InputReader, list_inputs
 from pipelines.inference.sample_images import find_submission_images
 from pipelines.inference.serving import Server
 from pipelines.output_types.base import Prediction, find_class_index
-from pipelines.output_types.submission import SubmissionRequest
+from pipelines.output_types.submission import NamedInputs, SubmissionRequest
 from pipelines.pictures.heat import draw_heatmap
 
 

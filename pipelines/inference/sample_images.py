@@ -15,11 +15,11 @@ from pipelines.data.index import FileIndex
 from pipelines.data.layouts import table_images
 from pipelines.data.layouts.rows import TABLE_ENDINGS
 from pipelines.data.layouts.tables import TableLayout, TableSettings, detect_tables
-from pipelines.inference.inputs import NamedInputs
 from pipelines.inference.trained import TrainedModel
 from pipelines.io import roots
 from pipelines.io.folders import IMAGE_EXTENSIONS, list_entries
 from pipelines.io.tables import Table
+from pipelines.output_types.submission import NamedInputs
 from pipelines.runs.examples_file import RunExamples
 
 REMEDY = "Give input=FOLDER."
@@ -61,8 +61,14 @@ def find_submission_images(
     return [(examples.columns["path"][row], partial(examples.get_input_file, row)) for row in rows]
 
 
-def _list_search_roots(sample: Table, model: TrainedModel) -> Iterator[Path]:
-    """Yield the folders to search: the sample's folder, and then the root of the run's data."""
+def _iterate_search_roots(
+    sample: Table, model: TrainedModel, input_folder: Path | None
+) -> Iterator[Path]:
+    """Yield the folders to search: `input_folder`, or else the sample's and the run's data root."""
+    if input_folder:
+        yield input_folder
+        return
+
     yield sample.path.parent
     with suppress(UserError):  # The run's data may no longer be available.
         yield model.experiment.resolve_root(model.experiment.build_dataset())
@@ -91,7 +97,7 @@ def _open_image_table(
         settings = TableSettings(image_column=train_image_column if has_only_ids else None)
         return TableLayout(FileIndex(input_table.parent), {"test": [input_table]}, settings)
 
-    for root in _list_search_roots(sample, model):
+    for root in _iterate_search_roots(sample, model, input_folder=None):
         file_index = FileIndex(root)
         test_tables = detect_tables(file_index, ["train", "val"]).get("test", [])
         if test_tables and (has_only_ids or test_tables[0].suffix == ".parquet"):
@@ -130,10 +136,10 @@ def _find_image_folder(
     if local_input and choose_folder([local_input]):
         return local_input
 
-    for root in [local_input] if local_input else _list_search_roots(sample, model):
+    for root in _iterate_search_roots(sample, model, local_input):
         if folder := choose_folder(_list_test_folders(index, root)):
             return folder
-    for root in [local_input] if local_input else _list_search_roots(sample, model):
+    for root in _iterate_search_roots(sample, model, local_input):
         if folder := choose_folder(table_images.list_nearby_folders(index, root)):
             if not input_folder:
                 _reject_training_images(layout, folder.relative_to(root), root, names, model)

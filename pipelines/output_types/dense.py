@@ -11,7 +11,7 @@ from pipelines.core import Batch, FieldSpec, Kind, UserError
 from pipelines.core.arrays import Array
 from pipelines.core.fields.mask import VOC_PALETTE, MaskField, to_palette_image
 from pipelines.core.geometry import Method
-from pipelines.core.scenes import Pixels, Scene, Tile, Window, iterate_tiles
+from pipelines.core.scenes import Pixels, Scene, SceneTile, Window, iterate_tiles
 from pipelines.core.settings import PredictOptions
 from pipelines.core.terminal import track_progress
 from pipelines.io import cache_folder
@@ -50,7 +50,7 @@ class ImagesOutput(OutputType):
         is_scene = isinstance(image, Scene)
         allocate = _DiskArray if is_scene else np.empty
         all_tiles = list(iterate_tiles(image.shape, margin, tile_size))
-        tiles: Iterable[Tile] = all_tiles
+        tiles: Iterable[SceneTile] = all_tiles
         if is_scene:
             tiles = track_progress(all_tiles, "Going through the tiles", len(all_tiles))
 

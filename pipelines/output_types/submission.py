@@ -31,7 +31,8 @@ CLASS_COLUMN_PREFIX = re.compile(
     r"^((class|label|tag|target|p|prob|probability|pred)[ _-]|c(?=\d))", re.I
 )
 
-NamedInputs = list[tuple[str, Any]]  # each input's name, and its file or pixels
+# Each image's name and source. A source is a path, an array, or a function that returns the image.
+NamedInputs = list[tuple[str, Any]]
 
 
 class SubmissionRequest(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 
 from pipelines.core import parallel
 from pipelines.core.errors import DataError, UserError, catch_data_error, collect_errors
-from pipelines.data.bands import BandMoments, merge_moments
+from pipelines.data.bands import BandStatistics, merge_moments
 from pipelines.data.check.boxes import ExampleBoxes, compute_box_statistics
 from pipelines.data.check.near_duplicates import find_near_duplicates, make_thumbnail
 from pipelines.data.data import Data
@@ -35,7 +35,7 @@ class ExampleStats:
     digest: str  # a hash of its images' pixels
     size: tuple[int, int]  # its height and width after loading
     original_size: np.ndarray
-    moments: BandMoments
+    moments: BandStatistics
     is_repaired: bool  # whether its image is truncated
     thumbnail: np.ndarray
     mask_pixel_counts: np.ndarray  # for each class index; empty if it has no mask
@@ -134,7 +134,7 @@ def _measure_example(data: Data, row: int) -> ExampleStats:
         digest=digest,
         size=first_image.shape[:2],
         original_size=example[ORIGINAL_SIZE],
-        moments=BandMoments.from_pixels(first_image),
+        moments=BandStatistics.from_pixels(first_image),
         is_repaired=REPAIRED in example,
         thumbnail=make_thumbnail(picture),
         mask_pixel_counts=mask_pixel_counts,

@@ -7,7 +7,7 @@ The first of these sources that says anything about an example decides:
 3. Split lists, such as train.txt and val.txt.
 4. The folders on its path.
 
-If none does, the example is in train. docs/datasets.md gives users the same order.
+If none does, the example is in train. docs/splits.md gives users the same order.
 """
 
 import re
