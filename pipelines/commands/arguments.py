@@ -27,8 +27,10 @@ def call_command(function: Callable[..., None], line: CommandLine) -> None:
         unsupported_flag = line.other_flags[0]
     elif line.multirun:
         unsupported_flag = "-m"
-    elif line.config_path or line.config_name:
+    elif line.config_path:
         unsupported_flag = "--config-path"
+    elif line.config_name:
+        unsupported_flag = "--config-name"
     if unsupported_flag is not None:
         raise UserError(
             f"Cannot read {unsupported_flag!r}. Write KEY=VALUE; --help lists the keys."

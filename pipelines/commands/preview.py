@@ -43,4 +43,4 @@ def preview(
 
     for line in previews.describe_steps(pipeline):
         print(line)
-    print(f"Written to {output}")
+    print(f"Written to {path}")

@@ -94,7 +94,8 @@ class Airbench(QuickNet):
 
 def _whiten_patches(images: KerasTensor) -> KerasTensor:
     """Decorrelate each 2x2 patch with fixed filters. A later batch norm evens out the variances."""
-    colours = OPPONENT_COLOURS if images.shape[-1] == 3 else [[1]]
+    channels = images.shape[-1]
+    colours = OPPONENT_COLOURS if channels == 3 else np.eye(channels)
     filters = np.einsum("ay,bx,cz->yxzabc", SUM_AND_DIFFERENCE, SUM_AND_DIFFERENCE, colours)
     filters = filters.reshape(2, 2, len(colours), -1)
     # Each filter also appears negated, so that the ReLU loses no information.

@@ -254,7 +254,7 @@ def _find_last_offline_step(offline_run: Any) -> int:
 
 
 def _build_model_artifact(run_id: str, folder: RunFolder) -> Any:
-    """Return a W&B artifact of the best checkpoint and the other files that `predict` needs."""
+    """Return a W&B artifact of the best checkpoint and the other files that using it needs."""
     import wandb
 
     artifact = wandb.Artifact(f"model-{run_id}", type="model")
@@ -263,7 +263,9 @@ def _build_model_artifact(run_id: str, folder: RunFolder) -> Any:
         folder.config_path,
         folder.path / "run.json",
         folder.examples_path,
+        *folder.path.glob("parent-*-examples.csv.gz"),
         *folder.assets_dir.glob("*"),
+        *filter(Path.is_file, folder.model_files_dir.rglob("*")),
     ]
     for path in paths:
         artifact.add_file(str(path), path.relative_to(folder.path).as_posix())

@@ -46,8 +46,8 @@ class MuonOptimizer(keras.optimizers.Optimizer):
         kernels = [variable for variable in variables if _is_conv_kernel(variable)]
         if not all(np.any(kernel.numpy()) for kernel in kernels):
             raise UserError(
-                "optimizer=muon keeps each kernel's norm, so it cannot train this model, which has "
-                "a kernel that starts at zero. Use optimizer=adamw."
+                "The Muon optimizer keeps each kernel's norm, so it cannot train this model, which "
+                "has a kernel that starts at zero. Use optimizer=adamw."
             )
 
         self.velocities = [

@@ -194,3 +194,11 @@ def test_yaml_aliases_cannot_fill_the_memory(tmp_path):
 def test_every_damaged_text_file_loads_or_raises_a_user_error(tmp_path):
     done = process(sys.executable, "-m", "tests.fuzzing", tmp_path, 460, cwd=PROJECT)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_masks_in_which_every_pixel_is_ignored_are_rejected(tmp_path):
+    save(tmp_path / "images/a.png", noise(8, 8, 3))
+    save(tmp_path / "masks/a.png", np.full((8, 8), 255, np.uint8))
+    text(tmp_path / "classes.txt", "road\ncar\nsky")
+    message = refused(tmp_path, "dataset.val_fraction=0", dataset="image_masks")
+    assert "every mask in train is empty" in message

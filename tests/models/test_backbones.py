@@ -89,3 +89,14 @@ def test_quick_net_rejects_a_small_image_and_states_the_minimum_size():
     assert QuickNet().build_network((9, 20, 1)).output_shape == (None, 1, 1, 128)
     with pytest.raises(UserError, match="larger than 8 pixels"):
         QuickNet().build_network((8, 20, 1))
+
+
+@pytest.mark.parametrize("bands", [1, 2, 4])
+def test_quick_net_uses_every_band_of_a_raster(bands):
+    inputs = keras.Input((16, 16, bands))
+    network = keras.Model(inputs, QuickNet(widths=(8,)).features(inputs))
+    images = tf.constant(np.random.default_rng(0).normal(size=(2, 16, 16, bands)), tf.float32)
+    with tf.GradientTape() as tape:
+        tape.watch(images)
+        total = tf.reduce_sum(network(images))
+    assert np.abs(tape.gradient(total, images)).sum(axis=(0, 1, 2)).all()

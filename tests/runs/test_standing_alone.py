@@ -17,6 +17,8 @@ from pipelines.pictures.boxes import draw_boxes
 from pipelines.pictures.grid import add_legend
 from pipelines.tasks.detect import cells
 from pipelines.tasks.heatmaps import compute_attention_rollout
+from pipelines.tracking import wandb_logger
+from pipelines.tracking.run_folder import RunFolder
 from pipelines.training import placement
 from pipelines.training.cluster import Cluster
 from pipelines.training.features import FeatureCache
@@ -54,7 +56,7 @@ def test_a_run_records_its_revision_and_then_needs_no_hub(tmp_path, monkeypatch)
 
 
 @pytest.mark.slow
-def test_export_and_init_from_work_after_the_model_folder_is_deleted(tmp_path):
+def test_export_init_from_and_the_wandb_artifact_work_after_the_model_folder_is_deleted(tmp_path):
     (tmp_path / "model").mkdir()
     model = (
         "model=pretrained",
@@ -68,6 +70,14 @@ def test_export_and_init_from_work_after_the_model_folder_is_deleted(tmp_path):
     assert len(list((tmp_path / "out/heatmaps").iterdir())) == 6
     child = train(tmp_path / "child", *folder_data(tmp_path), *model, f"init_from={run}")
     assert (child / "pretrained/config.json").is_file()
+
+    artifact = wandb_logger._build_model_artifact("id", RunFolder(child))
+    for name in artifact.manifest.entries:
+        (tmp_path / "download" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(child / name, tmp_path / "download" / name)
+    shutil.rmtree(run)
+    downloaded = pipelines.open_run(tmp_path / "download")
+    assert downloaded.evaluate() == pipelines.open_run(child).evaluate()
 
 
 @pytest.mark.slow

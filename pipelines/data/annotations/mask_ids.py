@@ -208,7 +208,7 @@ def _may_use_white_for_class_one(mask_levels: MaskLevels) -> bool:
     white_pixels = mask_levels.pixels_by_level[WHITE]
     if white_pixels == 0 or white_pixels != mask_levels.binary_white_pixels:
         return False
-    return max(mask_levels.pixels_by_level.keys() - {WHITE}) == 1
+    return max(mask_levels.pixels_by_level.keys() - {WHITE}, default=0) == 1
 
 
 def _reject_grey_shades(
