@@ -54,7 +54,7 @@ def call_with_options(
     if "overrides" in inspect.signature(function).parameters:
         validate_and_call(function, options, overrides=other_arguments, **fixed_values)
     else:
-        # `call` rejects unknown keys, and suggests a similar one.
+        # `validate_and_call` rejects unknown keys, and suggests a similar one.
         unknown_options = {grammar.get_override_key(argument): None for argument in other_arguments}
         validate_and_call(function, options | unknown_options, **fixed_values)
 

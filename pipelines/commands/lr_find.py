@@ -43,9 +43,8 @@ def lr_find(
     if not output.suffix:
         output = output / "lr_find.png"
     with storage.open_atomic_file(output) as file:
-        charts.plot_loss_by_learning_rate(rates, losses, smoothed_losses, suggested_rate).save(
-            file, "PNG"
-        )
+        chart = charts.plot_loss_by_learning_rate(rates, losses, smoothed_losses, suggested_rate)
+        chart.save(file, "PNG")
     print(f"Written to {output}")
     if suggested_rate:
         print(f"Try optimizer.learning_rate={suggested_rate:g}")

@@ -11,7 +11,7 @@ Config = dict[str, Any]  # A resolved config, in which no ${...} interpolation i
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """A record of how a run was started, which is saved in its run.json."""
+    """A record of how a run was started. The fields up to `searches` are saved in its run.json."""
 
     # The command's KEY=VALUE arguments.
     overrides: list[str] = field(default_factory=list)

@@ -87,10 +87,11 @@ def build_origin(hydra_config: Any, import_path: list[str]) -> Origin:
 
 
 def resolve_config(composed: DictConfig) -> Config:
-    """Return a config as plain dicts, with its interpolations resolved and its paths absolute.
+    """Return a config as plain dicts, with its interpolations resolved.
 
-    Absolute paths make a saved run mean the same from any working directory. Raise UserError if a
-    required group is missing, or if a path is empty or holds a password.
+    dataset.root and init_from become absolute, so that a saved run means the same from any working
+    directory. Raise UserError if either is empty or holds a password, or if a required group is
+    missing.
     """
     config = cast(Config, OmegaConf.to_container(composed, resolve=True, throw_on_missing=True))
     for group in REQUIRED_GROUPS:

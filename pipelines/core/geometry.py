@@ -1,7 +1,7 @@
 """How a source image is fitted into the frame (the model's input size).
 
 Each example has one invertible matrix. Training, validation, `predict` and exports all get it from
-`Frame`, so pixels, points, padding and the mapping back to the original cannot disagree.
+`Frame.make_view`, so pixels, points, padding and the mapping back to the original cannot disagree.
 Pairs of numbers in this module are y, then x.
 """
 

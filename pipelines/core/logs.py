@@ -25,7 +25,7 @@ class TerminalHandler(logging.Handler):
 
 
 class TolerantFileHandler(logging.FileHandler):
-    """A file handler that warns once if it cannot write, and never raises.
+    """A file handler that warns once if a write fails, instead of raising.
 
     A log that cannot be written must not hide the error that stops the run.
     """

@@ -27,7 +27,7 @@ class Form(NamedTuple):
 class Raster:
     """How a dataset's files are converted to float32 values, and the training split's statistics.
 
-    Band numbers start at 1.
+    Band numbers start at 1. The attributes' names are keys in run.json and export.json.
     """
 
     form: Form

@@ -44,7 +44,7 @@ def handle_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
 class StopRequest:
     """A signal handler that records the first stop signal, and raises `Interrupted`.
 
-    While the stop is deferred, the signal is only recorded, so that the trainer can stop between
+    While `is_deferred` is set, the signal is only recorded, so that the trainer can stop between
     steps. A second, separate Ctrl-C always raises.
     """
 

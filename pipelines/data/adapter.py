@@ -53,12 +53,13 @@ def get_standard_settings(dataset: "Dataset") -> DatasetSettings:
         field.name: getattr(dataset, field.name) for field in dataclasses.fields(DatasetSettings)
     }
 
-    reusable_names = set(REDEFINABLE_SETTINGS)
-    # If the frame is a centre crop, a subclass that defines `size` only changes the default.
+    redefinable_names = set(REDEFINABLE_SETTINGS)
+    # `size` can be redefined too, unless the frame is a centre crop. There, a subclass that defines
+    # `size` only changes its default.
     if dataset.anchor == "whole":
-        reusable_names.add("size")
+        redefinable_names.add("size")
 
-    for name in reusable_names & _find_user_defined_names(type(dataset)):
+    for name in redefinable_names & _find_user_defined_names(type(dataset)):
         values[name] = None
     return DatasetSettings(**values)
 

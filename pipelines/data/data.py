@@ -187,8 +187,12 @@ def _log_splits(splits: dict[str, np.ndarray], description: str, schema: Schema)
     names = schema.output_names
     outputs = ""
     if names:
-        has_classes = bool(schema.classes) or any(spec.holds_ids for spec in schema.fields.values())
-        singular, plural = ("class", "classes") if has_classes else ("target", "targets")
+        if schema.classes or any(spec.holds_ids for spec in schema.fields.values()):
+            singular, plural = "class", "classes"
+        elif "tags" in schema.fields:
+            singular, plural = "tag", "tags"
+        else:
+            singular, plural = "target", "targets"
         outputs = (
             f" {len(names):,} {singular if len(names) == 1 else plural}: {format_list(names)}."
         )

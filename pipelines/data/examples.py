@@ -26,7 +26,7 @@ REPAIRED = "repaired"
 REDUCED = "reduced"
 # The part of the frame that is not padding, as top, left, bottom, right.
 REAL_BOX = "real_box"
-# An `io.images.Original`, which is present if the image's resize is left to the crop.
+# An `io.images.OriginalSize`, which is present if the image's resize is left to the crop.
 ORIGINAL = "original"
 
 MAX_READ_ATTEMPTS = 100  # training examples tried in the search for one that is valid

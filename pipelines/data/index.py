@@ -34,7 +34,8 @@ class FileIndex:
     def list_folder(self, folder: str | Path) -> FolderContents:
         """Return the names of a folder's images, subfolders and other files, and cache them.
 
-        The folder may be outside the root, or missing. Files in dataset.leave_out are omitted.
+        The folder may be outside the root, or missing. Non-image files that dataset.leave_out
+        matches are omitted.
         """
         key = os.fspath(folder)
         if key not in self._contents:

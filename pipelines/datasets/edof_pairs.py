@@ -79,7 +79,7 @@ class PairListReader(Reader):
         )
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
-        """Load one pair. Two sizes are a DataError, unless dataset.unequal_pairs is centre."""
+        """Load one pair. Unequal sizes raise DataError, unless dataset.unequal_pairs=centre."""
         paths = [examples.get_path(row, 0), examples.get_path(row, 1)]
         pair = [images.decoder.decode(path) for path in paths]
         sizes = np.array([image.shape[:2] for image in pair])

@@ -185,9 +185,8 @@ def _measure_images_and_boxes(
     for row in sample_rows:
         with suppress(DataError):  # Loading reports this error later.
             size = _read_image_size(examples.get_input_file(row), images)
-            box_areas = compute_area(
-                examples.annotations.compute_normalized_corners(row, size)
-            ) * np.prod(size)
+            corners = examples.annotations.compute_normalized_corners(row, size)
+            box_areas = compute_area(corners) * np.prod(size)
             relative_box_sizes += (np.sqrt(box_areas) / max(size)).tolist()
             image_sizes.append(size)
 

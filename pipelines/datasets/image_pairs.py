@@ -116,9 +116,9 @@ def select_inputs_for_scale(inputs: FilesWithStems, scale: int | None) -> FilesW
 
 
 def find_integer_scale(input_size: Size, target_size: Size) -> int | None:
-    """Return the integer by which the target's size divides to the input's, or None if none does.
+    """Return the integer scale from the input's size to the target's, or None if there is none.
 
-    The division rounds down, as shrinking an image does.
+    The target's size is divided by the scale and rounded down, as shrinking an image does.
     """
     scale = int(target_size[0] // input_size[0])
     if scale and tuple(length // scale for length in target_size) == tuple(input_size):

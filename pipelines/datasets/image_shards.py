@@ -56,7 +56,7 @@ class MissingLabels(AnnotationColumn):
 
 @dataclass(frozen=True)
 class ShardsReader(Reader):
-    """Reads the records of TFRecord files and WebDataset tar files, in any order."""
+    """Reads the records of TFRecord files and WebDataset tar files, with random access."""
 
     dataset: ImageShards
 
@@ -103,9 +103,8 @@ class ShardsReader(Reader):
             content = features.get_bytes(self.dataset.image_key or IMAGE_KEY)
             label_key = self.dataset.label_key or LABEL_KEY
             if lacks_label and not features.get_label(label_key):
-                features.get_integer(
-                    label_key
-                )  # This raises an error that lists the record's features.
+                # This raises an error that lists the record's features.
+                features.get_integer(label_key)
 
         if lacks_label:
             raise DataError("it has no label. Check dataset.label_key.", kind="bad record")
@@ -129,9 +128,8 @@ class ShardsReader(Reader):
         label_key = self.dataset.label_key or LABEL_KEY
 
         def read_name_and_label(features: ExampleFeatures) -> tuple[str, str]:
-            features.get_bytes(
-                image_key
-            )  # A record without an image is bad, so its label is not used.
+            # This raises for a record without an image, so that its label is not used.
+            features.get_bytes(image_key)
             return features.get_text(NAME_KEY), features.get_label(label_key)
 
         record_file = cast(RecordFile, shard)

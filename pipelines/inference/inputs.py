@@ -114,9 +114,8 @@ def _convert_array(array: Any, index: int, dataset: Dataset) -> np.ndarray:
         if pixels.shape[2] == channels:
             return pixels
         if pixels.shape[2] in (1, 3, 4) and channels in (1, 3):
-            return replace(dataset.loading_parts.images.decoder, channels=channels).convert_pixels(
-                pixels
-            )
+            decoder = replace(dataset.loading_parts.images.decoder, channels=channels)
+            return decoder.convert_pixels(pixels)
 
     expected_bands, expected_dtype = raster.form if raster else ("channels", "uint8")
     raise UserError(

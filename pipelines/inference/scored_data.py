@@ -97,9 +97,8 @@ def list_data_to_score(model: TrainedModel, split: str) -> Data:
         has_original_val = bool(usage.is_validated[rows.get(split, [])].any())
         is_tuned_on = has_original_val and examples.val_from != "test"
     else:
-        is_tuned_on = (
-            split == "val"
-        )  # Without a list of its examples, any val may be the run's own.
+        # Without a list of the run's examples, any val may be the run's own.
+        is_tuned_on = split == "val"
     return replace(
         data.with_splits(SplitAssignment(rows, val_from, note)), is_used_for_tuning=is_tuned_on
     )

@@ -157,7 +157,7 @@ class Server:
         return tf.function(serve).get_concrete_function(specs, self._build_view_specs([1]))
 
     def _convert_raster_values(self, inputs: Batch) -> Batch:
-        """Convert a raster's bands from its file's values to the model's. Leave 8-bit images."""
+        """Select and clip a raster's bands, with NaN where missing. 8-bit images are unchanged."""
         raster = self.task.schema.raster
         if not raster:
             return inputs
@@ -204,8 +204,8 @@ class Server:
     def _serve(self, **inputs: tf.Tensor) -> Batch:
         """Return the outputs for a batch of any size, running a batch of one as a batch of two.
 
-        `quick_shapes` avoids slow CPU kernels for a batch of one, but it needs to know the batch's
-        size, which a SavedModel does not.
+        `use_fast_cpu_convolutions` avoids slow CPU kernels for a batch of one, but it needs to know
+        the batch's size, which a SavedModel does not.
         """
         batch_size = tf.shape(next(iter(inputs.values())))[0]
         padded_size = batch_size + tf.cast(batch_size == 1, tf.int32)
@@ -222,12 +222,13 @@ class Server:
         def set_shape(tensor: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
             return tf.ensure_shape(tensor, spec.shape)
 
-        def preprocess_image(image: tf.Tensor) -> FramedViews:
+        def preprocess_with_shapes(image: tf.Tensor) -> FramedViews:
             return dict(tf.nest.map_structure(set_shape, self.preprocess(image), view_specs))
 
         views = {}
         if view_specs:
-            views = tf.map_fn(preprocess_image, inputs["images"], fn_output_signature=view_specs)
+            images = inputs["images"]
+            views = tf.map_fn(preprocess_with_shapes, images, fn_output_signature=view_specs)
         outputs = self._run_task(inputs, views)
 
         for name, method in self.output_type.resize_methods.items():

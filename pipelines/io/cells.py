@@ -191,9 +191,8 @@ class Syntax:
 
         for (number, _), row, filled in zip(lines, rows, filled_counts, strict=True):
             if len(row) == width and filled >= min_filled:
-                if any(
-                    cell.lower().endswith(IMAGE_EXTENSIONS) for cell in row
-                ):  # There is no header.
+                # A row that names an image is data, so the table has no header.
+                if any(cell.lower().endswith(IMAGE_EXTENSIONS) for cell in row):
                     return DetectedSyntax(syntax, [], 0, number - 1)
                 return DetectedSyntax(syntax, row, number, number)
         raise make_bad_line_error("no row looks like the table's header. Check dataset.delimiter.")
@@ -276,7 +275,8 @@ class Syntax:
         """Raise a `DataError` if a space after the paths could be a separator or part of a name."""
         if self.path_count > 1:
             raise make_bad_line_error(
-                f"{rest!r} follows the two paths, and may be part of the second. {AMBIGUITY_HINT}"
+                f"{rest!r} follows the two paths. If it is part of a path, quote that whole path, "
+                "or set dataset.delimiter."
             )
         has_clear_end = rest[0] == '"' or NUMBER.fullmatch(first_cell)
         if not has_clear_end and SEPARATOR.search(rest):

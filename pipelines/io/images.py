@@ -146,9 +146,8 @@ class EightBitDecoder:
 
         top = -height % reduction if orientation in END_AT_TOP_ORIENTATIONS else 0
         left = -width % reduction if orientation in END_AT_LEFT_ORIENTATIONS else 0
-        return apply_orientation(pixels, orientation), OriginalSize(
-            height, width, reduction, top, left
-        )
+        original = OriginalSize(height, width, reduction, top, left)
+        return apply_orientation(pixels, orientation), original
 
     def _decode_with_pillow(
         self, data: bytes, choose_reduction: ChooseReduction

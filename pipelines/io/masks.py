@@ -26,7 +26,7 @@ class StoredMask(NamedTuple):
 
     # These are [height, width, 1], with no EXIF orientation applied. They are uint8 if they fit.
     levels: Pixels
-    orientation: int = 0  # The mask's own EXIF orientation, or 0 if it has none.
+    orientation: int = 0  # The mask's own EXIF orientation, or 0 if it is absent or upright.
     is_lossy: bool = False
     palette: Sequence[MaskColour] = ()  # This is empty unless the levels are palette indices.
 

@@ -140,7 +140,7 @@ def _was_written_by_command(
 
 
 def _list_files(folder: Path, marker: str) -> list[str]:
-    """Return the sorted relative paths of the files and symlinks below a folder, but the marker."""
+    """Return the sorted relative paths of all files and symlinks in a tree, except the marker."""
     paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
     names = (path.relative_to(folder).as_posix() for path in paths)
     return sorted(name for name in names if name != marker)

@@ -36,9 +36,8 @@ class Table:
     header_row: int = 0
     # The class names of each column for which the file gives them.
     class_names: dict[str, list[str]] = field(default_factory=dict)
-    embedded_columns: Sequence[
-        str
-    ] = ()  # The columns that hold images. Their text is the images' names.
+    # The columns that hold images. Their text is the images' names.
+    embedded_columns: Sequence[str] = ()
 
 
 class _Block(NamedTuple):
@@ -90,11 +89,8 @@ def read_json_lines(path: Path, max_length: int) -> Table:
         try:
             cells = [(name, _to_text(value)) for name, value in parse(line).items()]
         except (ValueError, AttributeError, RecursionError) as error:
-            report(
-                make_bad_line_error(f"not a JSON object ({error}).").with_location(
-                    f"{path}, row {number}"
-                )
-            )
+            location = f"{path}, row {number}"
+            report(make_bad_line_error(f"not a JSON object ({error}).").with_location(location))
             continue
 
         for name, text in cells:

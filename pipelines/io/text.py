@@ -13,7 +13,7 @@ CHARACTERS_PER_BLOCK = 1 << 20
 
 
 def read_lines(path: Path, max_length: int = MAX_LINE_LENGTH) -> Iterator[tuple[int, str]]:
-    """Yield the number, from 1, and the stripped text of each line of a file that is not blank.
+    """Yield the number, from 1, and the stripped text of each non-blank line in a file.
 
     A missing file, or a line that is too long or not UTF-8, goes to `report` and ends the reading.
     """

@@ -139,7 +139,7 @@ class _PageReader:
         return page.tilelength or page.rowsperstrip, page.tilewidth or page.imagewidth
 
     def read(self, window: Window) -> np.ndarray:
-        """Return a window as [height, width, bands]. Deep samples with 0 as white are inverted."""
+        """Return a window as [height, width, bands]. MinIsWhite data over 8 bits is inverted."""
         page = self.page
         with _open_stream(self.file) as stream:
             if self.can_memory_map:
@@ -186,9 +186,8 @@ class _PageReader:
                 slice(max(y, top), min(y + segment_height, bottom)),
                 slice(max(x, left), min(x + segment_width, right)),
             )
-            planes[plane][shift_window(overlap, -top, -left)] = segment[
-                shift_window(overlap, -y, -x)
-            ]
+            overlap_pixels = segment[shift_window(overlap, -y, -x)]
+            planes[plane][shift_window(overlap, -top, -left)] = overlap_pixels
         return planes
 
     def _decode_segment(self, stream: IO[bytes], index: int) -> np.ndarray:

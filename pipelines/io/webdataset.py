@@ -32,7 +32,7 @@ class TarShard:
     """A WebDataset tar, as a sequence of its images' bytes, with their `names` and `labels`.
 
     `image_key` is an extension such as jpg. `label_key` is an extension such as cls, or json:KEY.
-    With None, the common ones are tried. Opening builds an index in the cache, unless it has one.
+    With None, the common ones are tried. The first use of a tar builds its index in the cache.
     """
 
     def __init__(

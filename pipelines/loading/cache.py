@@ -70,7 +70,7 @@ WIDTH = 1
 SIZE_COLUMNS = slice(0, 2)  # The height and the width, at the frame's scale.
 IS_REPAIRED = 2  # The file was damaged but usable.
 IS_REDUCED = 3  # The image was decoded at a smaller scale.
-ORIGINAL_COLUMNS = slice(4, None)  # An images.Original if the resize is left to the crop, else 0.
+ORIGINAL_COLUMNS = slice(4, None)  # An OriginalSize if the resize is left to the crop, else 0.
 
 # With loader.cache=auto, this much disk space must be free beyond twice the entry's size.
 MIN_SPARE_BYTES = 2 << 30
@@ -133,7 +133,7 @@ class CachedExamples:
     files: Mapping[str, CheckedFile]
     offsets: Mapping[str, np.ndarray]  # For each field, the first byte of each example.
     sizes: np.ndarray  # [count, 2], as height and width.
-    originals: np.ndarray | None  # Each example's images.Original, if the resize is deferred.
+    originals: np.ndarray | None  # Each example's OriginalSize, if the resize is deferred.
     row_counts: Mapping[str, np.ndarray]  # For each padded field, the rows of each example.
     _mask_searches: dict[int, MaskSearch] = dataclasses.field(default_factory=dict)
 

@@ -28,7 +28,8 @@ from pipelines.transforms.draw import Draw
 ENDLESS = 1 << 62  # The length of a training stream that has no end, in examples.
 # At most this many examples are loaded to collect the values of one field.
 MAX_EXAMPLES_FOR_VALUES = 4096
-# If a smaller fraction of the examples has a rare class, they are drawn as often as all others.
+# If less than this fraction of the examples has a rare class, those examples are oversampled to
+# half of the stream.
 OVERSAMPLING_THRESHOLD = 1 / 3
 # This bounds the memory use. With more cores, each batch's loading is split among several threads.
 MAX_PARALLEL_BATCHES = 16
@@ -142,9 +143,8 @@ class Pipeline:
         start_positions = tf.data.Dataset.range(first_position, stream_end, stride)
 
         reader = self.get_reader(split)
-        if (
-            stage and stage.device_set
-        ):  # A device that holds the whole training set is sent no pixels.
+        if stage and stage.device_set:
+            # A device that holds the whole training set is sent no pixels.
             template = reader.read_columns(np.zeros(0, int))
         else:
             template = reader.make_empty_batch(boxes)

@@ -87,8 +87,8 @@ class SplitReader:
     ) -> Batch:
         """Return the batch of the examples with these indices.
 
-        `crop_draws` is [len(indices), crop.uniforms], the crop's random numbers. If bad examples
-        may be skipped, they are replaced in train and left out in any other split.
+        `crop_draws` is [len(indices), crop.num_uniforms], the crop's random numbers. If bad
+        examples may be skipped, they are replaced in train and left out in any other split.
         """
         self._ensure_cache_intact(indices)
         if crop is None:

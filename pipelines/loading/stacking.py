@@ -1,7 +1,7 @@
 """Crops loaded examples to the frame and stacks them into a batch.
 
 The same code runs in the main process and in worker processes. `crop_draws` is always
-[examples, crop.uniforms]: the uniform random numbers from which a crop places its windows.
+[examples, crop.num_uniforms]: the uniform random numbers from which a crop places its windows.
 """
 
 import numpy as np
@@ -65,7 +65,7 @@ def crop_from_cache(
 
     sizes = cached.sizes[cache_positions]
     windows = crop.sample_windows(crop_draws, sizes, frame)
-    corners = windows[:, :2]  # This is a view, so it follows when `aim` moves the windows.
+    corners = windows[:, :2]  # This is a view, so it follows when `adjust_windows` moves them.
     extents = windows[:, 2:]
     needs_resizing = (extents != frame.size).any()
     needs_padding = ((corners < 0) | (corners + extents > sizes)).any()

@@ -59,7 +59,7 @@ class MeanOfEachScore(Metric):
     name = "means"
     direction = None
 
-    excluded: Collection[str]  # the names of the scores to exclude
+    excluded: Collection[str]  # names of scores
 
     def measure(self, scores: Scores) -> list[Scores]:
         sums = {

@@ -118,7 +118,10 @@ def find_best_threshold(scores: Scores) -> float:
 
 
 def compute_precision_curves(scores: Scores) -> dict[int, np.ndarray]:
-    """Return the interpolated precision of each class that occurs, as [IOU_THRESHOLDS, RECALLS]."""
+    """Return the interpolated precision of each class that occurs, by class index.
+
+    Each value is [IOU_THRESHOLDS, RECALL_POINTS].
+    """
     detections = scores["detections"]
     truths = scores["truths"]
     true_labels = truths[..., LABEL][_is_single_object(truths)].astype(int)
@@ -134,9 +137,10 @@ def compute_precision_curves(scores: Scores) -> dict[int, np.ndarray]:
 
 
 def _interpolate_precision(outcomes: np.ndarray, true_count: int) -> np.ndarray:
-    """Return one class's best precision at or above each recall, as [IOU_THRESHOLDS, RECALLS].
+    """Return one class's best precision at or above each recall.
 
-    `outcomes` is [detections, IOU_THRESHOLDS], with the highest score first.
+    `outcomes` is [detections, IOU_THRESHOLDS], with the highest score first. The result is
+    [IOU_THRESHOLDS, RECALL_POINTS].
     """
     true_positives = (outcomes == TRUE_POSITIVE).cumsum(0).T
     false_positives = (outcomes == FALSE_POSITIVE).cumsum(0).T
@@ -184,8 +188,8 @@ class BoxAveragePrecision(Metric):
 class Pairing(NamedTuple):
     """A ground-truth box and its detection. If either is missing, its label is -1."""
 
-    true_label: int  # the ground-truth label
-    predicted_label: int  # the predicted label
+    true_label: int
+    predicted_label: int
     box: np.ndarray  # the detection's box if there is one, or else the ground-truth box
     score: float  # For a missed box, this is the best score of the detections that overlap it.
     is_near: bool = False  # whether the detection overlaps a ground-truth box of its own class

@@ -3,7 +3,7 @@
 That kernel is about 300 times slower than oneDNN's others. TensorFlow falls back to it for a batch
 of one image, and for the gradient of a kernel that is larger than its feature map.
 
-Importing this module patches Keras's convolution layers. Inside this module's context manager,
+Importing this module patches Keras's convolution layers. Inside `use_fast_cpu_convolutions`,
 they compute the same values in another way, provided that the batch size is static. Nothing
 changes outside it, so an exported model holds plain convolutions.
 """

@@ -19,7 +19,8 @@ def group_layers_by_stage(
 
     If every layer's name starts with a stage's name, those names decide. Otherwise stage4 holds
     the layers with the smallest feature maps, stage3 those with maps twice as large, and so on.
-    `start_patterns` match the first layer after each downsampling. Without them, it is measured.
+    `start_patterns` come from `Backbone.list_stage_starts`. If they are None, the stages are
+    measured with a probe image.
     """
     models = [layer for layer in network._flatten_layers() if isinstance(layer, keras.Model)]
     body = max(models, key=lambda model: len(model.layers))

@@ -15,7 +15,8 @@ def draw_heatmap(
 ) -> np.ndarray:
     """Return the RGB image with the sum of the heatmaps drawn over it, each with the same weight.
 
-    Each [height, width] heatmap is paired with the scale and the shift from its frame to the image.
+    Each [height, width] heatmap is paired with `to_source`, which says where its frame (the model's
+    input) is in the image. `_warp_to_image` gives its layout.
     The image is shown in grey, so that all colour is heat. Parts outside every frame are pale.
     """
     grey_image = Image.fromarray(pixels).convert("L")

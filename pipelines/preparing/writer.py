@@ -24,7 +24,7 @@ RECORDS_PER_SHARD = 10_000
 
 
 class DatasetWriter:
-    """Writes a dataset's files into a folder, and records what was converted and what skipped."""
+    """Writes a dataset's files into a folder, and counts what is converted or skipped."""
 
     def __init__(self, folder: Path, skip_bad: bool = False) -> None:
         self.folder = folder

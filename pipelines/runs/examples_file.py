@@ -47,13 +47,13 @@ class RunExamples:
 
     @classmethod
     def from_data(
-        cls, data: Data, division: SplitAssignment, predates_splitter: bool = False
+        cls, data: Data, assignment: SplitAssignment, predates_splitter: bool = False
     ) -> "RunExamples":
-        """Return the list of examples for a run that splits `data` as `division` says."""
+        """Return the list of examples for a run that splits `data` as `assignment` says."""
         splits = repeat_values([UNUSED], [len(data.table)])
         for split in ("train", "val"):
-            splits[division.rows.get(split, [])] = split
-        val_from = division.val_from if "val" in splits else None
+            splits[assignment.rows.get(split, [])] = split
+        val_from = assignment.val_from if "val" in splits else None
 
         rows = data.table.find_rows("train", val_from or "train")
         is_used = splits[rows] != UNUSED
@@ -142,7 +142,7 @@ class RunExamples:
         return build_manifest(data, rows, is_used, self.manifest.sampling)
 
     def describe_changes(self, data: Data) -> str:
-        """Describe how `data` differs from these examples. Return "" if the batches are the same.
+        """Describe how `data` has changed. Return "" if it would give the run the same batches.
 
         Log a warning if the batches are the same but `data` has further training examples.
         """
@@ -159,7 +159,7 @@ class RunExamples:
             )
         return ""
 
-    def restore_division(self, table: Examples) -> SplitAssignment:
+    def restore_assignment(self, table: Examples) -> SplitAssignment:
         """Return the run's original train and val rows, in a table whose data has not changed."""
         rows = self.find_rows(table)
         rows_by_split = {split: rows[self.splits == split] for split in ("train", "val")}

@@ -64,7 +64,7 @@ def run_job(folder: Path, config: Config, origin: Origin) -> Path:
 
 
 def _check_request(folder: Path, config: Config, origin: Origin) -> None:
-    """Raise UserError if resume=, repeat= or the run's folder is misused. Nothing is written."""
+    """Raise UserError if resume=, repeat=, the folder or a setting is invalid. Write nothing."""
     if config["resume"] not in (None, "auto"):
         raise UserError("Give resume=RUN_FOLDER on the command line, and without -m.")
     if config.get("repeat"):
@@ -104,7 +104,7 @@ def _merge_with_saved_config(run: RunFolder, config: Config, origin: Origin) -> 
 
     Raise UserError if resuming was not asked for, or if `config` would make it a different run.
     """
-    RunFolder.from_existing(run.path)
+    RunFolder.from_existing(run.path)  # This raises an error if the folder is not a run.
     if config["resume"] is None:
         raise UserError(f"{run.path} holds a run. Add resume=auto, or name another folder.")
 
@@ -194,8 +194,8 @@ class Job:
         trainer = prepared.trainer
         data = trainer.pipeline.data
         if not self.is_resuming or "data" not in self.record:
-            division = SplitAssignment(data.splits, data.val_from, "")
-            examples = prepared.resumed_examples or RunExamples.from_data(data, division)
+            assignment = SplitAssignment(data.splits, data.val_from, "")
+            examples = prepared.resumed_examples or RunExamples.from_data(data, assignment)
             self.record["data"] = examples.write(self.run.examples_path)
         if not self.is_resuming:
             self.record["parents"] = write_parents(self.run, prepared.parent_examples)

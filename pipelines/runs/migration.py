@@ -119,9 +119,9 @@ def find_exact_examples(run: RunFolder, data: Data) -> RunExamples | None:
     unsplit_table = replace(data.table, splits=repeat_values(["train"], [len(data.table)]))
     for candidate in (data, replace(data, table=unsplit_table)):
         with suppress(UserError):
-            for division in _propose_format_1_divisions(candidate, dataset):
-                if _compute_format_1_fingerprint(data, division) == record["fingerprint"]:
-                    return RunExamples.from_data(candidate, division, predates_splitter=True)
+            for assignment in _propose_format_1_assignments(candidate, dataset):
+                if _compute_format_1_fingerprint(data, assignment) == record["fingerprint"]:
+                    return RunExamples.from_data(candidate, assignment, predates_splitter=True)
     return None
 
 
@@ -155,14 +155,14 @@ def _estimate_examples(
     ungrouped = replace(original_dataset, group_column=None)
     val_from: str | None = "train"
     if not original_dataset.folds:
-        val_from = next(_propose_format_1_divisions(data, ungrouped)).val_from
+        val_from = next(_propose_format_1_assignments(data, ungrouped)).val_from
     if not validated_names and val_from != "train":
         is_val = table.splits == val_from
     rows = {"train": np.flatnonzero(~is_val), "val": np.flatnonzero(is_val)}
     return RunExamples.from_data(data, SplitAssignment(rows, val_from, ""), predates_splitter=True)
 
 
-def _propose_format_1_divisions(data: Data, dataset: Dataset) -> Iterator[SplitAssignment]:
+def _propose_format_1_assignments(data: Data, dataset: Dataset) -> Iterator[SplitAssignment]:
     """Yield each way in which a format 1 release may have divided the data into train and val.
 
     That release separated rows that share a file, and treated each spelling of a group's name as a
@@ -193,7 +193,7 @@ def _read_validated_names(run: RunFolder) -> set[str]:
     return set()
 
 
-def _compute_format_1_fingerprint(data: Data, division: SplitAssignment) -> str:
+def _compute_format_1_fingerprint(data: Data, assignment: SplitAssignment) -> str:
     """Return the hash of classes, labels and files that a format 1 release saved for this data."""
     table = data.table
     dataset = data.dataset
@@ -202,7 +202,7 @@ def _compute_format_1_fingerprint(data: Data, division: SplitAssignment) -> str:
     label_digests = []
     paths: dict[str, None] = {}  # an ordered set
     for split in ("train", "val"):
-        rows = division.rows[split]
+        rows = assignment.rows[split]
         if not len(rows):
             continue
 

@@ -188,7 +188,7 @@ def _restore_original_data(experiment: Experiment, run: RunFolder) -> tuple[Data
         raise UserError(
             f"{SELECTS_ON_TEST_MESSAGE} Start a new run, which holds out a part of train."
         )
-    return data.with_splits(examples.restore_division(data.table)), examples
+    return data.with_splits(examples.restore_assignment(data.table)), examples
 
 
 def _compare_with_saved_examples(run: RunFolder, data: Data) -> tuple[RunExamples | None, str]:

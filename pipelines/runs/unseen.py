@@ -1,4 +1,4 @@
-"""Finding the examples that a run's weights were trained on, so that they are never scored."""
+"""Finding the examples that a run's weights were trained on, to keep them out of val and test."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -103,9 +103,8 @@ def find_usage(examples: RunExamples, data: Data) -> RowUsage:
     is_seen = is_trained | _mark_related_rows(is_trained, data)
     # Roboflow exports several versions of each photograph, and the versions that the run trained
     # on need not be in this data.
-    trained_photographs = {related.parse_roboflow_original(name) for name in saved_train.names} - {
-        None
-    }
+    trained_photographs = {related.parse_roboflow_original(name) for name in saved_train.names}
+    trained_photographs.discard(None)
     if trained_photographs:
         photographs = [related.parse_roboflow_original(name) for name in current.names]
         is_seen |= _is_in(photographs, trained_photographs)

@@ -231,7 +231,7 @@ class Task(ABC):
         return None
 
     def build_input_specs(self) -> dict[str, tf.TensorSpec]:
-        """Return the specs of the inputs that `predict` and an exported model take, by name.
+        """Return the specs of the inputs of `pipelines predict` and exported models, by name.
 
         The input `images` is preprocessed, and reaches `serve` as the first image field.
         """

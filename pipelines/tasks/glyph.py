@@ -136,9 +136,8 @@ class Glyph(Task):
             if character.isspace():
                 return np.zeros(self.schema.image_shape, np.uint8)
             source = font.render(character, SOURCE_GLYPH_SIZE)[..., None]
-            return serve(images=convert_channels(source, self.schema.channels), **conditions)[
-                "image"
-            ]
+            pixels = convert_channels(source, self.schema.channels)
+            return serve(images=pixels, **conditions)["image"]
 
         lines = options.text.splitlines()
         line_length = max(len(line) for line in lines)

@@ -126,7 +126,7 @@ class Landmarks(HeadedTask):
     def _get_image_sizes(self, batch: Batch) -> tf.Tensor:
         """Return the [batch, 1, 2] widths and heights that turn normalized coordinates to pixels.
 
-        They are those of the original images, or in training those of the frame.
+        They are the frame's size in the original images' pixels, or in training in its own pixels.
         """
         frame_size = tf.constant([self.schema.fixed_size], tf.float32)
         return batch.get(FRAME_EXTENT, frame_size)[:, None, ::-1]

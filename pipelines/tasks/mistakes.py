@@ -20,9 +20,8 @@ class Mistakes:
     score: np.ndarray
     targets: Sequence[str] = ()
     predictions: Sequence[str] = ()
-    confused_pairs: Sequence[
-        Sequence[ConfusedPair]
-    ] = ()  # An example with no pair is predicted correctly.
+    # An example with no pair is predicted correctly.
+    confused_pairs: Sequence[Sequence[ConfusedPair]] = ()
     # Higher is worse, and each key breaks the ties of the one before it. The default is the score.
     sort_keys: Sequence[np.ndarray] = ()
 

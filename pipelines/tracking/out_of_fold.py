@@ -113,7 +113,7 @@ def _read_predictions(run: RunSummary) -> Iterator[dict[str, Any]]:
     content = path.read_bytes()
     if not content.endswith(b"\n"):
         raise storage.DamagedFileError(
-            path, "it is truncated; `pipelines evaluate` writes a new one"
+            path, "it is truncated; replace it with the one that `pipelines evaluate` writes"
         )
 
     run_columns = {

@@ -259,7 +259,8 @@ class RunFolder:
     def read_scores(self) -> dict[str, np.ndarray]:
         """Return each validation example's scores from scores.npz, or {} if it is missing.
 
-        A run has the file only once it has finished, and only if it is a fold or tunes on them.
+        A run has the file only once it has finished, and only if it is a cross-validation fold or
+        its task tunes values, such as thresholds, on these scores.
         """
         path = self.path / SCORES_FILE
         if not path.exists():

@@ -225,7 +225,7 @@ def _repair_checkpoints(run: RunFolder, newest: Checkpoint, damaged_paths: list[
 def warm_start(task: Task, checkpoint: Checkpoint, same_classes: bool) -> None:
     """Load another run's weights into the task's networks, for init_from.
 
-    The task decides for each variable whether to take the saved value, and may keep a new head.
+    The task decides for each variable whether to take the saved value or keep the initial one.
     """
     for network_name, network in task.networks.items():
         variables = index_by_name(network.weights)

@@ -37,9 +37,7 @@ class Evaluation:
     task: Task
     split: str
     scores: Scores  # in the order of the examples
-    shown_examples: list[
-        tuple[Batch, Batch]
-    ]  # examples from all over the split, each with its output
+    shown_examples: list[tuple[Batch, Batch]]  # (example, output) pairs from all over the split
     summary: dict[str, float]  # the metrics, without the split's name
 
     @property
@@ -199,7 +197,7 @@ class Evaluator:
         return Scorer(self.task, predict, self.cluster, self.settings, specs, batch_size, xla)
 
     def _remove_padding(self, batches: tf.data.Dataset) -> Iterator[Batch]:
-        """Yield the batches as `predict` would see them, without the padding around their images.
+        """Yield the batches without the padding around their images, as in `pipelines predict`.
 
         Where there is padding to remove, a batch is split into runs of examples of the same size.
         """

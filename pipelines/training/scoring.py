@@ -112,7 +112,7 @@ def _widen_int32(values: tf.Tensor) -> tf.Tensor:
 def use_float32(task: Task) -> Iterator[None]:
     """Run the task's mixed-precision layers in float32 within the context.
 
-    That is how `predict` and every export run, whatever the precision of training.
+    That is how `pipelines predict` and every export run, whatever the precision of training.
     """
     mixed_layers = []
     for network in task.networks.values():

@@ -61,7 +61,7 @@ class Trainer:
         )
         self.state = TrainerState()
         # The test split must not choose a checkpoint. If validation uses it, each evaluation
-        # simply replaces the one before.
+        # simply replaces the one before, unless trainer.patience is set.
         self.keeps_best = not pipeline.data.val_is_test or bool(settings.patience)
 
         with cluster.strategy.scope():
@@ -315,8 +315,8 @@ class Trainer:
     ) -> dict[str, Image.Image]:
         """Write the run's tables and mistakes, and return a picture of the worst examples.
 
-        They come from the weights that `predict` will use. If the best checkpoint is an earlier
-        one, it is evaluated again, so all workers must call this.
+        They come from the weights that `pipelines predict` will use. If the best checkpoint is an
+        earlier one, it is evaluated again, so all workers must call this.
         """
         assert self.evaluator is not None
         best_weights = self.cluster.gather(self._load_earlier_best_weights())[0]

@@ -211,7 +211,7 @@ def ignore_missing_pixels(images: tf.Tensor, ids: tf.Tensor, ignored_id: int) ->
 def to_raster_values(stored: tf.Tensor, raster: Raster) -> tf.Tensor:
     """Return the used bands of a batch of files' pixels, clipped and with NaN for missing values.
 
-    This matches what `Raster` does in NumPy, with TensorFlow ops that can be exported.
+    This matches what `Raster.to_values` does in NumPy, with TensorFlow ops that can be exported.
     """
     values = tf.gather(stored, [band - 1 for band in raster.bands], axis=3)
     is_valid = _has_data(values)

@@ -107,8 +107,8 @@ Resampler = Callable[[Array, Array, FieldSpec], Array]
 class Field:
     """The handler of one field's values. This base class is for numbers that geometry leaves alone.
 
-    A subclass overrides the methods that batch, warp and flip, so that its values move with the
-    image. Sizes are at the frame's scale, before they are multiplied by `spec.scale`.
+    A subclass overrides `collate`, `warp` and `flip`, so that its values move with the image.
+    Sizes are at the frame's scale, before they are multiplied by `spec.scale`.
     """
 
     name: str

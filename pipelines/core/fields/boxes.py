@@ -108,9 +108,9 @@ def compute_iou(boxes1: Array, boxes2: Array) -> Array:
 
 
 def clip_to_frame(boxes: Array) -> Array:
-    """Clip normalized [..., 4] boxes to the frame, and zero those that are mostly outside it.
+    """Clip normalized [..., 4] boxes to the frame, and zero those of which too little is left.
 
-    A sliver of a box shows too little of its object to be recognized.
+    The limit is `MIN_VISIBLE_FRACTION`: a sliver of a box does not show a recognizable object.
     """
     ops = get_array_module(boxes)
     clipped = ops.minimum(ops.maximum(boxes, np.float32(0)), np.float32(1))

@@ -68,7 +68,7 @@ class ImageField(Field):
     def fit_to_frame(self, image: Array, view: View, should_resize: bool) -> Array:
         """Crop or pad one image to the view's window, and resize it to the frame if asked to.
 
-        This matches what the loader does to a batch, with TensorFlow ops that can be exported.
+        This matches what `collate` does to each image, with TensorFlow ops that can be exported.
         """
         import tensorflow as tf
 

@@ -19,7 +19,10 @@ MIN_INSTANCES = 5
 def reject_instance_masks(
     levels: MaskLevels, read_part: Callable[[int], np.ndarray], root: Path
 ) -> None:
-    """Raise a `UserError` if the levels look like a count, and most in the fullest mask are a blob.
+    """Raise a `UserError` if the masks' levels seem to be object numbers instead of classes.
+
+    They do if they are numbered like a count and, in the mask with the most levels, most levels
+    are one connected region each.
 
     `read_part` returns the [height, width, 1] levels of one of `levels.parts`.
     """
@@ -40,9 +43,8 @@ def reject_instance_masks(
     distinct_level_counts = set(level_counts.tolist()) - {0}
     is_numbered_per_image = np.mean(densities == 1) > 0.9 and len(distinct_level_counts) >= 3
     # Or the numbering continues from image to image, so that no level occurs twice.
-    is_numbered_globally = len(densities) >= 3 and len(np.unique(part_levels)) > 0.9 * len(
-        part_levels
-    )
+    are_levels_distinct = len(np.unique(part_levels)) > 0.9 * len(part_levels)
+    is_numbered_globally = len(densities) >= 3 and are_levels_distinct
     is_dense = densities.mean() > 0.8
     max_classes = MAX_CONSECUTIVE_CLASSES_PER_IMAGE if is_dense else MAX_CLASSES_PER_IMAGE
     has_too_many_levels = level_counts.max() > max_classes

@@ -101,7 +101,8 @@ def _ignore_no_data(
 ) -> np.ndarray:
     """Return [height, width, 1] classes as uint8, with `fill` where an 8-bit image has no data.
 
-    A pixel has no data if all its colour channels lack it. A raster has NaN there, and is skipped.
+    A pixel has no data if all its colour channels lack it. The mask of a raster is not changed
+    here, because a raster marks such pixels with NaN.
     """
     if decoder.raster is None:
         if isinstance(opened, StoredImage) and opened.valid_mask:

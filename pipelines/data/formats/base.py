@@ -118,7 +118,7 @@ def record_parsing_errors(image: AnnotatedImage, where: object) -> Iterator[None
 
 
 def parse_numbers(values: Sequence[Any], count: int | None = None) -> list[float]:
-    """Convert values to floats. Raise a `DataError` unless all are finite, and `count` in all."""
+    """Convert values to floats. Raise a `DataError` if one is not finite, or `count` is wrong."""
     try:
         floats = list(map(float, values))
     except (TypeError, ValueError, OverflowError):
@@ -148,7 +148,7 @@ def to_box(values: Sequence[Any], box_format: BoxFormat) -> Box:
 
 
 def compute_bounding_box(points: Sequence[float]) -> Box:
-    """Return the smallest upright box around points that are given as x0 y0 x1 y1 ...
+    """Return the smallest axis-aligned box around points that are given as x0 y0 x1 y1 ...
 
     The points may be in any order, because tools store a box's corners as they were dragged.
     """

@@ -36,11 +36,8 @@ from pipelines.data.lookup import get_stem
 from pipelines.data.splits.folders import detect_path_split
 from pipelines.data.splits.predefined import Listing, Splitter
 
-FORMAT_SETTINGS = (
-    "box_format",
-    "stated_size",
-    "label_column",
-)  # Each applies to only some formats.
+# Each of these settings applies to only some formats.
+FORMAT_SETTINGS = ("box_format", "stated_size", "label_column")
 MAX_INVERTED_FRACTION = 0.25  # of all boxes
 MAX_UNANNOTATED_RATIO = 0.25  # of unannotated images to annotated ones
 

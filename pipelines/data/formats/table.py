@@ -1,4 +1,4 @@
-"""The reader of a table with a row for each box. A row with no box names an image with none."""
+"""The reader of a table with a row for each box. An image with no objects has a row with no box."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -194,7 +194,10 @@ def _read_rows(files: AnnotationFiles, name: str) -> Rows:
 
 
 def _drop_left_out_columns(files: AnnotationFiles, rows: Rows, table_name: str) -> None:
-    """Remove the columns that dataset.leave_out names from `rows.names`, except crowd flags."""
+    """Remove the columns that dataset.leave_out names from `rows.names`, except crowd flags.
+
+    Crowd flags are still read, so that `read_annotations` can count them when it clears them.
+    """
     left_out_columns = [column for column in rows.names if files.leftovers.is_left_out(column)]
     for column in left_out_columns:
         if column not in CROWD_COLUMNS:

@@ -134,7 +134,7 @@ def _read_object(files: AnnotationFiles, element: Element, path: str) -> Iterato
     for tag in ROTATION_TAGS:
         if is_nonzero(_get_text(element, tag) or _get_text(element, f"bndbox/{tag}")):
             cause = f"its boxes have the tag <{tag}>, whose unit and pivot differ between tools."
-            remedy = "Replace each rotated box with the upright box around it."
+            remedy = "Replace each rotated box with the axis-aligned box around it."
             files.leftovers.reject_unread(tag, cause, path, remedy)
 
     is_difficult = is_flag_set(_get_text(element, "difficult"))

@@ -90,9 +90,9 @@ def parse_classes(
         return _parse_one_hot_classes(rows, columns, row_indices)
 
     [column] = columns
-    heading = (
-        "label" if rows.get_heading(column).startswith("column_") else rows.get_heading(column)
-    )
+    heading = rows.get_heading(column)
+    if heading.startswith("column_"):  # The file has no header.
+        heading = "label"
     declared_names = rows.tables[0].class_names.get(column, [])
     multilabel_override = "task=multilabel"
     if rows.unit == "line":  # The file is a list, and that dataset has only classes.

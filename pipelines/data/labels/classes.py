@@ -13,9 +13,8 @@ from pipelines.core.errors import MAX_REPORTED_ERRORS, DataError, UserError, rep
 from pipelines.core.names import format_list
 from pipelines.data.examples import Examples, to_object_array
 
-UNKNOWN_CLASS = (
-    -1
-)  # the class index of a bad label; it occurs only while errors are being collected
+# The class index of a bad label. It occurs only while errors are being collected.
+UNKNOWN_CLASS = -1
 
 
 def is_number(label: str) -> bool:
@@ -112,7 +111,7 @@ def encode_labels(table: Examples, field: str, classes: Sequence[str]) -> Exampl
     """Return the table with a field's labels as int32 indices into `classes`, reporting others."""
     labels = table.columns[field].tolist()
     indices_by_name = {name: index for index, name in enumerate(classes)}
-    # The label 01 also matches a run's class 1, because earlier releases dropped a list's zeros.
+    # The label 01 also matches a run's class 1, because earlier releases dropped leading zeros.
     indices_by_value = {
         int(name): index for name, index in indices_by_name.items() if is_number(name)
     }

@@ -52,12 +52,12 @@ def add_labels(
     options = cells.LabelOptions(separator, settings.mixed_labels, has_row_per_tag)
     labels, names = cells.PARSERS[field](rows, columns, row_indices, options)
 
-    wording = examples.table_conventions | {"labels": columns}
+    conventions = examples.table_conventions | {"labels": columns}
     if field == "tags":
         tag_cells, _ = rows.find_distinct_cells(columns[0], row_indices)
-        wording["tag_separator"] = cells.choose_tag_separator(tag_cells, options)
+        conventions["tag_separator"] = cells.choose_tag_separator(tag_cells, options)
     examples = examples.with_columns(**{field: labels})
-    examples = replace(examples, classes={field: names}, table_conventions=wording)
+    examples = replace(examples, classes={field: names}, table_conventions=conventions)
 
     if field == "label":
         is_readable = labels != cells.UNREADABLE_LABEL

@@ -105,8 +105,9 @@ def read_lists(
 ) -> tuple[Listing, Rows]:
     """Read list files, and return a listing with a row for each line, and all the lines' cells.
 
-    Each line starts with the given number of file paths. `check_header` may reject a list's header
-    with a `DataError`. `ends_with_a_name` means that spaces in the last cell may be part of it.
+    Each line starts with `num_paths` file paths. `check_header` may reject a list's header with a
+    `DataError`. `ends_with_a_name` means that spaces in the last cell may be part of it. With
+    `is_lenient`, a split column in which some cell names no split is ignored.
     """
     list_files = [path for split_lists in lists.values() for path in split_lists]
     index.claim(list_files)
@@ -159,9 +160,8 @@ def read_lists(
         locations=rows.locations,
     )
     split_column = find_split_column(rows, rows.names[num_paths:])
-    return Listing(
-        examples, annotated_splits=read_table_splits(rows, split_column, is_lenient)
-    ), rows
+    splits = read_table_splits(rows, split_column, is_lenient)
+    return Listing(examples, annotated_splits=splits), rows
 
 
 def _check_headers(rows: Rows, check_header: Callable[[list[str]], None]) -> None:

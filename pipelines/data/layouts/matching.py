@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from pipelines.core import DataError, report
 
-FilesWithStems = Sequence[
-    tuple[str, Path]
-]  # each file's stem, which may start with folders, and its path
+# Each file's stem, which may start with folders, and its path.
+FilesWithStems = Sequence[tuple[str, Path]]
 
 SUFFIX_START = re.compile(r"[_ .-]|x\d$")
 PREFIX_END = re.compile(r"[_ .-]|[A-Za-z](?=\d)")
 MAX_SAMPLED_NAMES = 1000  # in which common prefixes and suffixes are looked for
-MAX_PREFIXES = 4
+MAX_PREFIXES = 4  # tried for each set of files, including the empty prefix
 
 
 class Match(NamedTuple):

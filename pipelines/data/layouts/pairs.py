@@ -31,9 +31,8 @@ WORD = re.compile("[A-Za-z]+")
 # Words in the name of a folder that has the same masks in another form, as in masks_color.
 OTHER_FORM_WORDS = re.compile(r"colou?r|rgb|vis|viz|overlay|preview|png|npy|tif|raw|aug", re.I)
 
-FilesByRole = tuple[
-    FilesWithStems, FilesWithStems
-]  # the files of the first role, and those of the second
+# The files of the first role, and those of the second.
+FilesByRole = tuple[FilesWithStems, FilesWithStems]
 
 
 @dataclass(frozen=True)

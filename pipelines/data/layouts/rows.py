@@ -192,9 +192,8 @@ class Rows:
         columns = {}
         for name, column in zip(names, table.columns, strict=True):
             if name in columns:
-                raise make_bad_line_error("two columns have the same name.").with_location(
-                    table.path
-                )
+                error = make_bad_line_error("two columns have the same name.")
+                raise error.with_location(table.path)
             if name:
                 columns[name] = column
         return columns

@@ -46,7 +46,8 @@ class TableSettings(ListSettings):
 def detect_tables(index: FileIndex, configured_splits: list[str]) -> dict[str | None, list[Path]]:
     """Return the tables in the root, or else those one level down, by the split in their names.
 
-    Several tables for one split are an error, unless the split is in `configured_splits`.
+    If a split has several tables that are not shards of one table, the best-named one is kept, and
+    a tie raises an error. No choice is made for `configured_splits`, whose tables a setting names.
     """
     subfolders = index.list_subfolders(index.root)
     paths = _list_table_files(index, [index.root])
@@ -68,7 +69,8 @@ def _list_table_files(index: FileIndex, folders: list[Path]) -> list[Path]:
 def find_tables(index: FileIndex, settings: TableSettings) -> TablesBySplit:
     """Return the tables to read for each split, from the settings or else from their file names.
 
-    If none is named train, a single table that names no split is used. Otherwise that is an error.
+    If there is no table for train, the table that names no split is used. An error is raised
+    unless there is exactly one such table, which may be in several shards.
     """
     configured = find_configured_lists(index.root, settings)
     detected = detect_tables(index, list(configured))

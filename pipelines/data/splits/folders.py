@@ -91,9 +91,9 @@ def detect_file_split(path: str) -> str | None:
 def are_counterparts(name: str, train_name: str, split: str) -> bool:
     """Return whether `name` is a split's version of `train_name`, as valannot is of trainannot."""
     if find_split_in_name(train_name) == "train":
-        return find_split_in_name(name) == split and remove_split_word(name) == remove_split_word(
-            train_name
-        )
+        if find_split_in_name(name) != split:
+            return False
+        return remove_split_word(name) == remove_split_word(train_name)
     return "train" in train_name and name == train_name.replace("train", split)
 
 

@@ -61,15 +61,13 @@ def assign_splits(table: Examples, labels: np.ndarray, dataset: Dataset) -> Spli
     if group_links:
         links |= group_links
     units = links.select_rows(remaining_rows).find_units() if holds_out else train_rows
-    division = hold_out_and_limit(table, labels, dataset, remaining_rows, units, groups)
+    assignment = hold_out_and_limit(table, labels, dataset, remaining_rows, units, groups)
 
     removed_count = len(train_rows) - len(remaining_rows)
     if removed_count:
-        return replace(
-            division,
-            description=f"{division.description}; {removed_count:,} that overlap are left out",
-        )
-    return division
+        description = f"{assignment.description}; {removed_count:,} that overlap are left out"
+        return replace(assignment, description=description)
+    return assignment
 
 
 def hold_out_and_limit(

@@ -137,7 +137,8 @@ class Splitter:
             has_split = annotated_splits.astype(bool)
             return np.arange(len(examples)), np.where(has_split, annotated_splits, "train")
 
-        # If train has a list, an unlisted image is used only if its folder is an unlisted split.
+        # If train has a list, an image that no list names is used only if its folder is that of a
+        # split with no list, such as test/ when there is no test.txt.
         splits_that_need_listing = (None, UNUSED, *lists) if "train" in lists else ()
         rows = []
         splits = []

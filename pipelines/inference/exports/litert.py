@@ -85,12 +85,10 @@ def _quantize(converter: Any, float_model: bytes, server: Server) -> tuple[bytes
 
         run_int8_model = _load_model(int8_model)
         metric = task.objective.removeprefix("val/")
-        float_score = evaluator.evaluate_with(partial(task.predict_with_export, run_float_model))[
-            metric
-        ]
-        int8_score = evaluator.evaluate_with(partial(task.predict_with_export, run_int8_model))[
-            metric
-        ]
+        float_metrics = evaluator.evaluate_with(partial(task.predict_with_export, run_float_model))
+        float_score = float_metrics[metric]
+        int8_metrics = evaluator.evaluate_with(partial(task.predict_with_export, run_int8_model))
+        int8_score = int8_metrics[metric]
 
     log.info(
         "%s is %.4g in float32 and %.4g in int8: a change of %+.4g.",
