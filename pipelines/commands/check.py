@@ -154,6 +154,7 @@ def _build_problem_rows(findings: dict[str, Any]) -> Iterator[list[str]]:
     """Yield a row for the first few problems of each kind, and a row that counts the rest."""
 
     def remove_root(text: str) -> str:
+        """Remove the dataset root's path from a message, to shorten it."""
         return text.replace(findings["root"] + "/", "")
 
     groups = itertools.groupby(

@@ -70,6 +70,7 @@ class SweepFolder(Callback):
     latest: ClassVar[Path | None] = None
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        """Remember the sweep's folder, so that its ranking can be printed at the end."""
         SweepFolder.latest = Path(config.hydra.sweep.dir).absolute()
 
 
@@ -124,6 +125,7 @@ def launch(line: CommandLine, job: JobFunction) -> Path | None:
     errors: list[UserError | OSError] = []
 
     def train(composed: DictConfig) -> float | None:
+        """Run one job. Outside a sweep, keep a user error to raise it after Hydra returns."""
         try:
             return task(composed)
         except (UserError, OSError) as error:

@@ -65,6 +65,7 @@ class RandomCrop(Crop):
     num_uniforms = 2
 
     def sample_windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
+        """Return a frame-sized crop window at a random position in each image."""
         windows = frame.compute_windows(sizes)
         slack = sizes - windows[:, WINDOW_SIZE]
         windows[:, CORNER] = np.where(slack > 0, _pick_offsets(uniform, slack), windows[:, CORNER])
@@ -84,6 +85,7 @@ class RareClassCrop(Crop):
     scale: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)  # patch size divided by frame size
 
     def sample_windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
+        """Return a randomly scaled and placed window for each image, before `adjust_windows`."""
         position_draws = uniform[:, :2]
         scale_draws = uniform[:, 4:]
 
@@ -146,6 +148,7 @@ class ScaleJitter(Crop):
     scale: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.33)
 
     def sample_windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
+        """Return each image's letterbox window, randomly scaled and shifted."""
         position_draws = uniform[:, :2]
         scale_draws = uniform[:, 2:]
 
@@ -170,6 +173,7 @@ class RandomResizedCrop(Crop):
     aspect: tuple[PositiveFloat, PositiveFloat] = (3 / 4, 4 / 3)  # width divided by height
 
     def sample_windows(self, uniform: np.ndarray, sizes: np.ndarray, frame: Frame) -> np.ndarray:
+        """Return a window of random area and aspect ratio in each image, as torchvision does."""
         position_draws, area_draws, aspect_draws = np.split(uniform, [2, 2 + self.attempts], axis=1)
         areas = np.interp(area_draws, (0, 1), self.area) * sizes.prod(axis=1, keepdims=True)
         log_aspect_range = [math.log(limit) for limit in self.aspect]

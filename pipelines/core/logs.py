@@ -18,6 +18,7 @@ class TerminalHandler(logging.Handler):
     """A handler that writes messages to stderr, above any progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Print a log record above any progress bar, unless it is only for the log file."""
         if getattr(record, "file_only", False):
             return
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
@@ -33,11 +34,13 @@ class TolerantFileHandler(logging.FileHandler):
     has_failed = False
 
     def handleError(self, record: logging.LogRecord) -> None:
+        """Print one warning when the log file cannot be written, and continue."""
         if not self.has_failed:
             tqdm.write(f"Warning: cannot write {self.baseFilename}: {sys.exception()}", sys.stderr)
         self.has_failed = True
 
     def close(self) -> None:
+        """Close the log file, ignoring an error such as a full disk."""
         with suppress(OSError):
             super().close()
 

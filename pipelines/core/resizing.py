@@ -144,6 +144,7 @@ def _resample_floats(
     pillow_box = left, top, min(left + width, image.shape[1]), min(top + height, image.shape[0])
 
     def interpolate(values: np.ndarray) -> np.ndarray:
+        """Resize each band of a float [height, width, bands] array with Pillow."""
         planes = []
         for plane in np.moveaxis(values, 2, 0):
             resized = Image.fromarray(plane).resize(size[::-1], PILLOW_FILTERS[method], pillow_box)
@@ -177,6 +178,7 @@ def _interpolate_tensor(image: Array, size: Array, method: Method) -> Array:
     is_float = image.dtype == tf.float32
 
     def restore_dtype(values: Array) -> Array:
+        """Round resized values back to uint8, unless the image was float."""
         if is_float:
             return values
         return tf.cast(tf.clip_by_value(values + 0.5, 0, 255), tf.uint8)

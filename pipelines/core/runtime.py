@@ -33,7 +33,10 @@ class Numerics:
 
     @classmethod
     def choose(cls, threads: int | None = None) -> "Numerics":
-        """Choose the settings from `threads`, or else from the environment or the machine."""
+        """Return the thread count and oneDNN setting to run TensorFlow with.
+
+        The count is `threads` if given. Otherwise both come from the environment or the machine.
+        """
         onednn_default = "1" if platform.machine() == "x86_64" else "0"
         onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS", onednn_default) not in ("0", "false")
 

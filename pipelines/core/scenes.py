@@ -80,6 +80,7 @@ def make_tile_at(
     """Return the tile whose core starts at `corner` (top, left), in an image of this shape."""
 
     def make_slice(axis: int, border: int) -> slice:
+        """Return the tile's range along one axis, widened by `border` within the image."""
         start = corner[axis]
         return slice(max(start - border, 0), min(start + tile_size + border, shape[axis]))
 

@@ -28,6 +28,7 @@ def handle_stop_signals(handler: Callable[[int], None]) -> Iterator[None]:
     """
 
     def handle(signal_number: int, frame: FrameType | None) -> None:
+        """Pass the signal's number to the handler."""
         handler(signal_number)
 
     previous_handlers = {}
@@ -54,6 +55,7 @@ class StopRequest:
         self.received_at = 0.0
 
     def __call__(self, signal_number: int) -> None:
+        """Record a stop signal. Raise `Interrupted` if not deferred, or at a second Ctrl-C."""
         if self.signal_number is None:
             self.signal_number, self.received_at = signal_number, time.monotonic()
             if not self.is_deferred:

@@ -47,6 +47,7 @@ class Progress:
     """A context manager that shows progress: a bar on a terminal, and a few log lines elsewhere."""
 
     def __init__(self, title: str, total: int, done: int = 0) -> None:
+        """Start a progress bar on a terminal. Elsewhere, progress is printed as lines."""
         self.title = title
         self.total = total
         self.done = done
@@ -89,6 +90,7 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Close the progress bar, if there is one."""
         if self._bar is not None:
             self._bar.close()
 

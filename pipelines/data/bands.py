@@ -241,6 +241,7 @@ def configure_for_files(dataset: "Dataset", files: Sequence[Any]) -> "Dataset":
     """
 
     def decode(decoding_dataset: "Dataset", index: int) -> np.ndarray:
+        """Decode the input file at `index` with that dataset's decoder."""
         file = files[index]() if callable(files[index]) else files[index]
         return decoding_dataset.loading_parts.images.decoder.decode(file)
 

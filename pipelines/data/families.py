@@ -26,6 +26,7 @@ class PatchDataset(Dataset):
     whole_images: bool = True
 
     def build_geometry(self) -> Geometry:
+        """Return the geometry, set to validate on whole images if `whole_images` is true."""
         return replace(super().build_geometry(), scores_whole_images=self.whole_images)
 
 
@@ -34,6 +35,7 @@ class Photographs(Dataset):
     """A dataset with one image per example, which training may decode at a reduced scale."""
 
     def build_geometry(self) -> Geometry:
+        """Return the geometry, allowing large photographs to be decoded at a reduced size."""
         return replace(super().build_geometry(), may_decode_reduced=True)
 
 
@@ -51,6 +53,7 @@ class CroppedPhotographs(Photographs):
     crop: Literal["centre", "center", "top_left", "random", "none"] | None = "centre"
 
     def preprocessing(self) -> list[LoadStep]:
+        """Return the resize that the `scale` or `resize` setting asks for, if any."""
         # A user who lowers the limit to reject large files may still want small ones enlarged.
         max_pixels = max(self.max_pixels, MAX_PIXELS)
         if self.scale:
@@ -60,11 +63,13 @@ class CroppedPhotographs(Photographs):
         return []
 
     def frame(self, first_size: Callable[[], Size]) -> Frame | None:
+        """Return the model's input size and crop position, or None if images are not cropped."""
         if self.crop in ("none", None):
             return None
         anchor: Literal["centre", "top_left"] = "top_left" if self.crop == "top_left" else "centre"
         return Frame(size=to_size(self.size), anchor=anchor, method=self.resize_method)
 
     def build_geometry(self) -> Geometry:
+        """Return the geometry, with a random training crop if `crop` is "random"."""
         crop = RandomCrop() if self.crop == "random" else None
         return replace(super().build_geometry(), training_crop=crop)

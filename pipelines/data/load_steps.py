@@ -32,6 +32,7 @@ class Resizing(LoadStep):
         """Return the size after the resize for each of [..., 2] heights and widths."""
 
     def __call__(self, image: Array, spec: FieldSpec) -> Array:
+        """Resize one [height, width, channels] image to the size that `compute_size` gives."""
         # A field such as a super-resolution target stays `spec.scale` times the input's size.
         size = self.compute_size(get_height_width(image) // spec.scale) * spec.scale
         if isinstance(image, np.ndarray) and tuple(size.tolist()) == image.shape[:2]:
@@ -47,6 +48,7 @@ class Resize(Resizing):
     method: Method = "antialias"
 
     def compute_size(self, sizes: Array) -> Array:
+        """Return the fixed output height and width for each input size."""
         # The result is NumPy even for a tensor, so that a user's `fit` has a static shape.
         return np.full(tuple(sizes.shape), self.size, np.int32)
 
@@ -68,6 +70,7 @@ class ResizeKeepingAspect(Resizing):
     max_pixels: int
 
     def compute_size(self, sizes: Array) -> Array:
+        """Return the output height and width for each input size, keeping its aspect ratio."""
         ops = get_array_module(sizes)
         if self.side == "both":
             scaled = ops.asarray(sizes, np.float64) * self.amount
@@ -83,6 +86,7 @@ class ResizeKeepingAspect(Resizing):
         return ops.maximum(new_sizes, np.int32(1))
 
     def __call__(self, image: Array, spec: FieldSpec) -> Array:
+        """Resize one image. Raise a `DataError` if the result would have too many pixels."""
         is_array = isinstance(image, np.ndarray)
         if is_array and self.compute_size(get_height_width(image)).prod() > self.max_pixels:
             cause = (
@@ -113,6 +117,7 @@ class Pad(LoadStep):
     level: int
 
     def __call__(self, image: Array, spec: FieldSpec) -> Array:
+        """Pad one image evenly on all sides, until its height and width are at least `side`."""
         ops = get_array_module(image)
         margins = ops.maximum((self.side - get_height_width(image) + 1) // 2, np.int32(0))
         padding = [(margins[0], margins[0]), (margins[1], margins[1]), (0, 0)]

@@ -97,6 +97,7 @@ class ImageLookup:
         extensions: dict[str, str] = {}
 
         def resolve(position: int, name: str) -> str:
+            """Return the path of the image that one listed name or id refers to."""
             subfolder, _, stem = name.rpartition("/")
             is_id = stem != "" and "." not in stem and "\\" not in stem
             if is_id and subfolder in extensions:
@@ -137,6 +138,7 @@ class ImageSearch:
     """
 
     def __init__(self, root: Path, images: Iterable[str], preferred: Container[str] = ()) -> None:
+        """Index the images by their file stems, for lookup by name."""
         self._root = root
         self._preferred = preferred
         self._by_stem: dict[str, list[str]] = defaultdict(list)

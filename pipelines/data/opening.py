@@ -161,6 +161,7 @@ def _add_frame(data: Data, trained_schema: Schema | None) -> Data:
     """Return the data with its frame, and with the frame's size in its final schema."""
 
     def find_first_size() -> Size:
+        """Return the size that the run was trained at, or else that of the first valid example."""
         if trained_schema:
             return trained_schema.fixed_size
         return data.schema.get_example_size(read_first_valid(data.table, data.load))
@@ -187,6 +188,7 @@ def _detect_training_raster(dataset: Dataset, table: Examples) -> Raster | None:
     names = table.files[0] if table.files else table.names
 
     def load(index: int) -> object:
+        """Load the training example at this index."""
         return parts.reader.load(table, train_rows[index], parts.images)
 
     return bands.detect_raster(parts.settings, load, names[train_rows])

@@ -71,9 +71,11 @@ class FittedImage(np.ndarray):
         return image
 
     def __array_finalize__(self, parent: Any) -> None:
+        """Give a view or a copy the `original_size` of the array that it came from."""
         self.original_size = getattr(parent, "original_size", None)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """Make NumPy's reductions return plain numbers. Array results stay `FittedImage`s."""
         # Without this, a sum or a maximum would be a zero-dimensional array and not a number.
         return array[()] if return_scalar else super().__array_wrap__(array, context)
 
@@ -91,6 +93,7 @@ class SourceReader(Reader):
     dataset: "Dataset"
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        """Call the user's `read`, and return its sources as one table of examples."""
         all_sources = self.dataset.read(index.root)
         if "train" not in all_sources:
             splits = ", ".join(all_sources)
@@ -109,6 +112,7 @@ class SourceReader(Reader):
         return splitter.split(Listing(examples, annotated_splits=row_splits)).examples
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
+        """Load one row through its `Source`, and add the image's original size."""
         assert examples.records is not None
         source = examples.sources[examples.splits[row]]
         example = source.load(int(examples.records[row]))
@@ -132,6 +136,7 @@ def to_source(examples: Examples, reader: Reader, images: ImageLoader) -> Source
     """Convert a table to one `Source`, which loads each row through the reader."""
 
     def load(row: int) -> Example:
+        """Load one row, and attach the original size to its input image."""
         example = reader.load(examples, row, images)
         original_size = example.pop(ORIGINAL_SIZE).tolist()
         image = example[images.input_field]
@@ -140,9 +145,11 @@ def to_source(examples: Examples, reader: Reader, images: ImageLoader) -> Source
         return example
 
     def list_files(row: int) -> list[str]:
+        """Return the paths of the files that one row is loaded from."""
         return [examples.get_path(row, part) for part in range(len(examples.files))]
 
     def get_annotation_key(row: int) -> bytes:
+        """Return bytes that change when a row's annotation does, or none if it has none."""
         if examples.annotations is None or examples.containers:
             return b""
         return examples.annotations.compute_source_fingerprint(row)

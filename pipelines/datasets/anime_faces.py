@@ -30,6 +30,7 @@ class AnimeFaces(Dataset):
         return FacesReader(self)
 
     def preprocessing(self) -> list[LoadStep]:
+        """Return an area resize to dataset.size."""
         return [Resize(to_size(self.size), "area")]
 
 
@@ -37,6 +38,7 @@ class FacesReader(Reader):
     """Reads TFRecords that hold an encoded image in the feature `file_bytes`."""
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        """Return one example for each TFRecord, with its split."""
         listing = list_tfrecords(index, self.dataset.max_record_bytes)
         return splitter.split(listing).examples
 

@@ -36,6 +36,7 @@ class AnimeTags(Dataset):
         return TagsReader(self)
 
     def preprocessing(self) -> list[LoadStep]:
+        """Return a step that pads small images to the crop size with mid-grey."""
         return [Pad(self.crop_size, MID_GREY)]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
@@ -49,6 +50,7 @@ class TagCounts(AnnotationColumn):
     """A column with the number of tags that each record must have. The tags stay in the record."""
 
     def compute_fingerprint(self, row: int) -> bytes:
+        """Return no bytes, because the tags are part of the record itself."""
         return b""  # The record itself is hashed, and that covers its tags.
 
 
@@ -63,6 +65,7 @@ class TagsReader(Reader):
         examples = splitter.split(list_tfrecords(index, self.dataset.max_record_bytes)).examples
 
         def count_tags(row: int) -> int:
+            """Return the length of the tag vector in one record."""
             return len(read_features(examples, row).get_floats("label"))
 
         num_stored_tags = read_first_valid(examples, count_tags)

@@ -62,6 +62,7 @@ class Cifar(Dataset):
         return CifarReader(self)
 
     def preprocessing(self) -> list[LoadStep]:
+        """Return a resize to dataset.size."""
         return [Resize(to_size(self.size), "area" if self.size == 32 else self.resize_method)]
 
     def _download(self, root: Path) -> None:
@@ -95,6 +96,7 @@ class CifarReader(Reader):
     dataset: Cifar
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        """Return one example for each record of CIFAR's binary files, with its label and split."""
         folder = _find_data_folder(index.root)
         if folder is None:
             raise UserError(
@@ -121,6 +123,7 @@ class CifarReader(Reader):
         return replace(examples, classes={"label": tuple(class_names)})
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
+        """Decode one CIFAR record's pixels, and resize them."""
         pixels = decode_cifar_image(cast(bytes, examples.get_input_file(row)))
         return images.load(convert_channels(pixels, self.dataset.channels))
 

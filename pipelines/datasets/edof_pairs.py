@@ -43,6 +43,7 @@ class EdofPairs(PatchDataset, ListSettings):
         return PairListReader(self)
 
     def build_geometry(self) -> Geometry:
+        """Return the geometry, with `train_size` as the size of training patches."""
         training_size = to_size(self.train_size or self.size)
         return replace(super().build_geometry(), training_size=training_size)
 

@@ -50,6 +50,7 @@ class Fonts(Dataset):
     fine_tune_styles: NonNegativeInt = 0
 
     def __post_init__(self) -> None:
+        """Raise a `UserError` if the crop is larger than the resized image."""
         if self.scale_size < self.crop_size:
             raise UserError(
                 "dataset.scale_size is smaller than dataset.crop_size. "
@@ -67,6 +68,7 @@ class Fonts(Dataset):
         return [Resize(load_size, "area")]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
+        """Return the model's input size: dataset.size, or else `crop_size`."""
         return Frame(size=self.requested_size or to_size(self.crop_size), method=self.resize_method)
 
     def update_schema(self, schema: Schema) -> Schema:
@@ -79,6 +81,7 @@ class FontsReader(Reader):
     """Reads the TFRecords in train-tfrecords-output/ and test-tfrecords-output/."""
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        """Return one example for each glyph record, with its style, character and split."""
         shard_paths: shards.ShardsBySplit = {
             split: _find_shard_paths(index, split) for split in ("train", "test")
         }
@@ -101,6 +104,7 @@ class FontsReader(Reader):
         return examples.with_columns(style=styles, character=character_ids, path=paths)
 
     def get_encoded_image(self, examples: Examples, row: int) -> bytes:
+        """Return a record's encoded image. Raise a `DataError` if its labels are invalid."""
         features = shards.read_features(examples, row)
         _read_labels(features)  # A record without labels is bad, even if its image is valid.
         return features.get_bytes("image/encoded")

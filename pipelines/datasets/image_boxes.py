@@ -61,6 +61,7 @@ class ImageBoxes(Photographs, AnnotationSettings):
         return replace(super().with_trained_bands(schema), size=self.size or schema.size)
 
     def preprocessing(self) -> list[LoadStep]:
+        """Return a resize that fits the image inside dataset.size, if that is set."""
         size = self.requested_size
         if not size:
             return []
@@ -79,6 +80,7 @@ class BoxesReader(Reader):
     dataset: ImageBoxes
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        """Read the annotations, and return one example for each image, with its boxes."""
         annotated = read_annotations(index, splitter, self.dataset)
         if not annotated:
             raise make_no_annotations_error(index, self.dataset)

@@ -26,4 +26,5 @@ class FolderReader(Reader):
     """Reads image files, and takes each one's class, if any, from the name of its folder."""
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        """Return one example for each image, labelled by its class folder."""
         return splitter.split(list_class_folders(index)).examples

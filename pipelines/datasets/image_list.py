@@ -52,6 +52,7 @@ class ImageList(Photographs, ListSettings, LabelSettings):
         return [Resize(size, self.resize_method)]
 
     def frame(self, first_size: Callable[[], Size]) -> Frame:
+        """Return the model's input size: dataset.size, or else `crop_size`."""
         return Frame(size=self.requested_size or to_size(self.crop_size), method=self.resize_method)
 
 
@@ -62,6 +63,7 @@ class ListReader(Reader):
     dataset: ImageList
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        """Return one example for each line of the lists, with its class and split."""
         listing, rows = read_lists(
             index,
             find_lists(index, self.dataset),

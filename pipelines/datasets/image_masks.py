@@ -56,6 +56,7 @@ class ImageMasks(PatchDataset, AnnotationSettings, mask_counting.MaskSettings):
 
     @property
     def fields(self) -> Fields:
+        """The image, its mask of class ids, and its path."""
         mask_spec = FieldSpec(Kind.MASK, dtype="int32", fill=choose_fill_value(self.ignore_index))
         return {"image": Kind.INPUT, "mask": mask_spec, "path": Kind.TEXT}
 
@@ -70,6 +71,7 @@ class ImageMasks(PatchDataset, AnnotationSettings, mask_counting.MaskSettings):
         return MasksReader(self)
 
     def preprocessing(self) -> list[LoadStep]:
+        """Return a resize of the shorter side to `shorter_side`, if that is set."""
         if not self.shorter_side:
             return []
         return [ResizeKeepingAspect("shorter", self.shorter_side, self.resize_method, MAX_PIXELS)]
@@ -125,6 +127,7 @@ class MasksReader(Reader):
         return mask_counting.count_mask_files(examples, index, dataset, images, splitter.is_lenient)
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
+        """Load one row's image and its mask."""
         return load_with_mask(examples, row, images, to_size(self.dataset.size))
 
     def _note_unused_settings(self, index: FileIndex, keys: tuple[str, ...], layout: str) -> None:

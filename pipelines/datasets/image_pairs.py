@@ -38,6 +38,7 @@ class ScaledPairs(PatchDataset):
 
     @property
     def fields(self) -> Fields:
+        """The input image, a target that is `scale` times as large, and the path."""
         target_spec = FieldSpec(Kind.TARGET, scale=self.scale)
         return {"input": Kind.INPUT, "target": target_spec, "path": Kind.TEXT}
 
@@ -60,6 +61,7 @@ class PairsReader(Reader):
     dataset: ImagePairs
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        """Match input files with target files, and return one example for each pair."""
         dataset = self.dataset
         input_naming = PairRole("input", INPUT_WORDS, dataset.input_dir)
         target_naming = PairRole("target", TARGET_WORDS, dataset.target_dir, dataset.target_suffix)

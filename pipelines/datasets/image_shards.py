@@ -61,6 +61,7 @@ class ShardsReader(Reader):
     dataset: ImageShards
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        """Return one example for each record of the TFRecord or tar shards."""
         shard_paths = shards.find_shards(index)
         # The key None holds the shards whose names give no split.
         if "train" not in shard_paths and None not in shard_paths:
@@ -128,6 +129,7 @@ class ShardsReader(Reader):
         label_key = self.dataset.label_key or LABEL_KEY
 
         def read_name_and_label(features: ExampleFeatures) -> tuple[str, str]:
+            """Return a record's name and label. Raise a `DataError` if it has no image."""
             # This raises for a record without an image, so that its label is not used.
             features.get_bytes(image_key)
             return features.get_text(NAME_KEY), features.get_label(label_key)

@@ -29,6 +29,7 @@ class ImageTable(CroppedPhotographs, TableSettings, LabelSettings):
 
     @property
     def fields(self) -> Fields:
+        """The image, its path, and the class, tags or values that `label_field` names."""
         label_kind = Kind.LABEL if self.label_field == "label" else Kind.VALUE
         return {"image": Kind.INPUT, self.label_field: label_kind, "path": Kind.TEXT}
 
@@ -43,6 +44,7 @@ class TableReader(Reader):
     dataset: ImageTable
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        """Return the examples in the tables, with their labels, groups and splits."""
         dataset = self.dataset
         table = TableLayout(index, find_tables(index, dataset), dataset)
         predefined_splits = table.read_predefined_splits(splitter.is_lenient)

@@ -52,6 +52,7 @@ class Landmarks(Dataset, ListSettings):
         return LandmarksReader(self)
 
     def preprocessing(self) -> list[LoadStep]:
+        """Return a resize to dataset.size, if that is set."""
         return [Resize(to_size(self.size), self.resize_method)] if self.size else []
 
     def update_schema(self, schema: Schema) -> Schema:
@@ -76,9 +77,11 @@ class LandmarksReader(Reader):
     dataset: Landmarks
 
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
+        """Return one example for each line of the lists, with its points and split."""
         dataset = self.dataset
 
         def check_point_header(header: list[str]) -> None:
+            """Raise an error if a list's header shows columns that are not x, y pairs."""
             names = [name for name in header if not SPLIT_COLUMN.fullmatch(name)]
             check_header(names[dataset.skip_columns or 0 :])
 

@@ -137,6 +137,7 @@ class Embedder:
         """Return a function from framed pixels of [height, width, channels] to their features."""
 
         def compute_features(pixels: tf.Tensor) -> tf.Tensor:
+            """Return the backbone's pooled feature vector for one preprocessed image."""
             with use_fast_cpu_convolutions(not tf.config.get_visible_devices("GPU")):
                 images = from_pixels(pixels[None], self.spec)
                 return self.backbone(images, training=False)["pooled"][0]

@@ -23,6 +23,7 @@ class Predictor:
     """Runs a loaded model on a user's inputs, with the options of `pipelines predict`."""
 
     def __init__(self, server: Server, options: dict[str, Any]) -> None:
+        """Validate the options of `predict` against the task, and prepare what they need."""
         self.server = server
         self.task = server.task
         self.first_model = server.models[0]
@@ -97,6 +98,7 @@ class Predictor:
         by_window = self.server.accepts_scenes or bool(self.options.tile)
 
         def predict_image(named_input: tuple[str, Any]) -> Prediction:
+            """Read one input image, and return its prediction. A skipped image has no outputs."""
             name, source = named_input
             decoded = reader.read(name, source, by_window)
             if decoded is None:
@@ -121,6 +123,7 @@ class Predictor:
         """Return the outputs for one image, which is split into tiles if it exceeds `tile`."""
 
         def serve(image: Pixels) -> Batch:
+            """Return the model's outputs for one image or tile."""
             return self.server(images=image, **conditions)
 
         tile_size = self.options.tile

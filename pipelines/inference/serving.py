@@ -33,6 +33,7 @@ class Server:
     """
 
     def __init__(self, models: Sequence[TrainedModel], on_cpu: bool = False) -> None:
+        """Build the networks of one run or an ensemble, and load their weights."""
         self.models = models
         self.tasks = [model.build_task() for model in models]
         self.views, self.fields = ensemble.build_views(models, self.tasks)
@@ -146,6 +147,7 @@ class Server:
         """Return `_run_task` as a concrete function for batches of one example."""
 
         def serve(inputs: Batch, views: FramedViews) -> Batch:
+            """Run the task on one preprocessed example, on the CPU if that was chosen."""
             device = place_on_host() if self.is_on_cpu else nullcontext()
             with use_fast_cpu_convolutions(self.is_on_cpu), device:
                 return self._run_task(inputs, views)
@@ -220,9 +222,11 @@ class Server:
         inputs = self._convert_raster_values(inputs)
 
         def set_shape(tensor: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+            """Give a tensor the static shape of its spec."""
             return tf.ensure_shape(tensor, spec.shape)
 
         def preprocess_with_shapes(image: tf.Tensor) -> FramedViews:
+            """Preprocess one image for every view, with static shapes."""
             return dict(tf.nest.map_structure(set_shape, self.preprocess(image), view_specs))
 
         views = {}

@@ -22,6 +22,7 @@ class TrainedModel:
     """
 
     def __init__(self, run: RunFolder, checkpoint: str | None, overrides: Sequence[str]) -> None:
+        """Open a run's schema, its checkpoint and its config with the overrides applied."""
         self.run = run
         self.schema = run.read_schema()
         self.overrides = list(overrides)

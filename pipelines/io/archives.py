@@ -44,6 +44,7 @@ def unpack_to_cache(archive: Path, in_place_extensions: tuple[str, ...]) -> Path
         _open_zip(key)
 
     def build(entry: Path) -> None:
+        """Unpack the zip or tar archive into a new cache entry."""
         folder = entry / archive.name
         folder.mkdir()
         if is_zip:

@@ -168,6 +168,7 @@ class Syntax:
         """
 
         def split_rows(separator: str) -> list[list[str]]:
+            """Split each sample line into cells at this separator."""
             return [
                 [cell.strip() for cell in _read_csv_row([line], separator)] for _, line in lines
             ]
@@ -365,6 +366,7 @@ def _split_cells(line: str, separator: str, following_lines: Iterable[str] = ())
         return line.split() if separator == " " else line.split(separator)
 
     def iterate_lines() -> Iterator[str]:
+        """Yield lines for the CSV reader. Raise `csv.Error` if a quote is never closed."""
         for text in chain([line], following_lines):
             yield f"{text}\n"
         raise csv.Error  # The reader asks for more lines only while a quote is open.

@@ -18,6 +18,7 @@ class CifarFile:
     """
 
     def __init__(self, path: Path, label_bytes: int) -> None:
+        """Count the file's records, and report an error if it is empty or truncated."""
         self.path = path
         self.label_bytes = label_bytes
         self.record_bytes = label_bytes + PIXEL_BYTES
@@ -42,6 +43,7 @@ class CifarFile:
         return self.count
 
     def __getitem__(self, index: int) -> bytes:
+        """Return the raw pixel bytes of one record."""
         with open(self.path, "rb", buffering=0) as file:
             start = index * self.record_bytes + self.label_bytes
             return os.pread(file.fileno(), PIXEL_BYTES, start)

@@ -217,9 +217,11 @@ class Decoder(EightBitDecoder):
         first = bands[0]
 
         def read_pixels(window: Window) -> np.ndarray:
+            """Read one window from every band's file, as [height, width, bands]."""
             return np.dstack([band.pixels[window] for band in bands])
 
         def read_valid_mask(window: Window) -> np.ndarray:
+            """Return which values in a window are not missing, as [height, width, bands]."""
             rows, columns = window
             shape = rows.stop - rows.start, columns.stop - columns.start, first.form.bands
             masks = (band.valid_mask[window] if band.valid_mask else True for band in bands)
@@ -248,6 +250,7 @@ class Decoder(EightBitDecoder):
             if self.white_level and stored.form.bands <= 4:
 
                 def scale_and_convert(pixels: np.ndarray) -> np.ndarray:
+                    """Scale deep pixels to 8 bits, and convert them to the dataset's channels."""
                     return self.convert_pixels(self._scale_to_8_bits(pixels, stored.has_alpha))
 
                 return stored.pixels.map_pixels(scale_and_convert, self.channels)
@@ -346,6 +349,7 @@ def _check_bands_match(files: tuple[str | Path, ...], bands: list[StoredImage]) 
     """Raise a `DataError` unless the band files have one size, one type and one grid on the map."""
 
     def describe(band: StoredImage) -> str:
+        """Return a band file's size, band count and dtype, for an error message."""
         height, width = band.pixels.shape[:2]
         return f"{width}x{height}, {band.form}"
 

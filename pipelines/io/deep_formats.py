@@ -53,6 +53,7 @@ def open_npy(file: str | Path | bytes) -> StoredImage:
         loaded = np.load(io.BytesIO(file)) if isinstance(file, bytes) else None
 
     def open_array() -> np.ndarray:
+        """Return the array with its bands last. A file on disk is memory-mapped."""
         if loaded is not None:
             return _move_bands_last(loaded)
         # The file is mapped again for each read, because the pages that a map has touched count

@@ -25,6 +25,7 @@ class Georeference:
     rpcs: Any = None  # A satellite's rational polynomial coefficients.
 
     def __bool__(self) -> bool:
+        """Return whether any transform, coordinate system, control points or RPCs are set."""
         return bool(self.transform is not None or self.crs or self.gcps or self.rpcs)
 
     def rescale(self, size: Size, new_size: Size) -> "Georeference":
@@ -89,9 +90,11 @@ def resample_to_grid(
         raise _make_mismatch_error("on the map, it does not cover its image")
 
     def read_resampled(window: Window) -> np.ndarray:
+        """Read one window of the image's grid from the other grid, by nearest neighbour."""
         ys, xs = (np.arange(span.start, span.stop) + 0.5 for span in window)
 
         def find_nearest(matrix_row: np.ndarray, length: int) -> np.ndarray:
+            """Return the nearest source row or column for each pixel of the window."""
             x_weight, y_weight, offset = matrix_row
             positions = x_weight * xs + y_weight * ys[:, None] + offset
             return np.asarray(np.floor(positions).astype(int).clip(0, length - 1))

@@ -116,11 +116,13 @@ def open_geotiff(file: str | Path | bytes, page: Any, plain_tiff: StoredImage) -
     has_shared_mask = "per_dataset" in mask_flags
 
     def read_pixels(window: Window) -> np.ndarray:
+        """Read one window of the GeoTIFF, as [height, width, bands]."""
         with pool.borrow() as dataset:
             planes = dataset.read(window=_to_rasterio_window(window))
         return np.ascontiguousarray(np.moveaxis(planes, 0, 2), dtype)
 
     def read_valid_mask(window: Window) -> np.ndarray:
+        """Return which values in a window are not missing, according to GDAL's mask."""
         bands = [1] if has_shared_mask else None
         with pool.borrow() as dataset:
             planes = dataset.read_masks(bands, window=_to_rasterio_window(window))
@@ -197,6 +199,7 @@ class _DatasetPool:
     """
 
     def __init__(self, file: str | Path | bytes, is_very_large: bool) -> None:
+        """Prepare to open one GeoTIFF several times, so that threads can read it at once."""
         self._reported_path = "" if isinstance(file, bytes) else file
         self._idle_datasets: list[Any] = []
         self._open_options: dict[str, str] = {}
@@ -298,6 +301,7 @@ def _copy_to_cache(path: str | Path) -> Path:
     stem = os.path.splitext(path)[0]
 
     def copy_files(folder: Path) -> None:
+        """Copy the GeoTIFF and its sidecar files into a cache folder, under plain names."""
         with archives.open_file(path) as source, (folder / "a.tif").open("wb") as target:
             shutil.copyfileobj(source, target)
         for sidecar in sidecars:

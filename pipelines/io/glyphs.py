@@ -17,6 +17,7 @@ class Font:
     """A TrueType or OpenType font file. Opening any other file raises a `DataError`."""
 
     def __init__(self, path: Path) -> None:
+        """Read a font's name and characters. Raise a `DataError` if the file is not a font."""
         self.path = path
         try:
             with path.open("rb") as file:

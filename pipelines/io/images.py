@@ -94,6 +94,7 @@ class EightBitDecoder:
         """
 
         def open_and_read() -> Result:
+            """Open the bytes with Pillow, check the size, and read the pixels and orientation."""
             image = Image.open(io.BytesIO(data), formats=pillow.choose_formats(data))
             self.check_size(image.height, image.width)
 
@@ -155,6 +156,7 @@ class EightBitDecoder:
         """Decode any format that Pillow reads at full size, and then reduce the upright pixels."""
 
         def read_upright(image: Image.Image, orientation: int) -> np.ndarray:
+            """Return a Pillow image's upright pixels, without alpha."""
             pixels = self._decode_like_tf1(data, image) if self.tf1 else None
             if pixels is None:
                 pixels = self._to_array(image)

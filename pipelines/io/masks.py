@@ -86,6 +86,7 @@ class MaskReader(NamedTuple):
                 return mask
 
         def save_levels(folder: Path) -> None:
+            """Decode the whole mask, and save it in the cache so that windows can be read."""
             np.save(folder / "a", self(path).levels)
 
         settings = self.ids_by_colour, self.mode, self.ignored_level

@@ -28,6 +28,7 @@ class Outlines:
     """
 
     def __init__(self, regions: Sequence[tuple[int, Any]], height: int, width: int) -> None:
+        """Prepare an image's polygons for painting. Raise a `DataError` if it is too large."""
         if height * width > MAX_RLE_PIXELS:
             cause = (
                 f"polygons can be painted on at most {MAX_RLE_PIXELS:,} pixels. "

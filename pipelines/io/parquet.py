@@ -62,6 +62,7 @@ def open_embedded_images(path: Path, column: str, max_bytes: int) -> tfrecords.R
     """
 
     def copy_images(folder: Path) -> None:
+        """Copy a Parquet column's images into a record file in the cache."""
         file = _open_parquet(path)
         images = track_progress(
             _iterate_images(file, column, path), "Indexing", file.metadata.num_rows

@@ -53,6 +53,7 @@ def paint_runs(runs: np.ndarray, height: int, width: int, by_rows: bool) -> Scen
     runs = runs[runs[:, START].argsort()]
 
     def paint_window(window: Window) -> np.ndarray:
+        """Return the mask levels that the run lengths give inside one window."""
         rows, columns = (np.arange(span.start, span.stop) for span in window)
         row_stride, column_stride = (width, 1) if by_rows else (1, height)
         positions = columns[:, None] * column_stride + rows * row_stride

@@ -33,6 +33,7 @@ class StoredImage:
     georeference: Georeference | None = None  # This is None unless the file is a TIFF.
 
     def __post_init__(self) -> None:
+        """Raise a `DataError` if the array is empty or does not hold numbers."""
         if self.dtype.kind not in "biuf" or 0 in self.pixels.shape:
             raise make_decode_error(f"it holds {self.dtype} {list(self.pixels.shape)}, not pixels.")
 

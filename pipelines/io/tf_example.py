@@ -41,6 +41,7 @@ class ExampleFeatures:
     """
 
     def __init__(self, payload: bytes) -> None:
+        """Parse one serialized tf.train.Example. Raise a `DataError` if it is not one."""
         try:
             self.features = ExampleProto.FromString(payload).features.feature
         except DecodeError as error:

@@ -409,6 +409,7 @@ def _load_examples(
     job = WorkerJob(data)
 
     def load_chunk(chunk_rows: np.ndarray) -> list[Example | DataError]:
+        """Load some rows, in a worker if possible. A bad row gives its error in place of data."""
         with workers.measure_load():
             worker_examples = workers.run(job, chunk_rows)
             if not worker_examples:
@@ -481,6 +482,7 @@ def _estimate_fill_cost(data: Data, rows: np.ndarray) -> tuple[float, float]:
     """Return the estimated bytes and seconds needed to cache these rows, by loading a few."""
 
     def measure_row(row: int) -> tuple[float, float]:
+        """Load one row, and return its size in bytes and the seconds that loading took."""
         start_time = time.perf_counter()
         example = catch_data_error(data.load, row)
         num_bytes = 0

@@ -19,6 +19,7 @@ class DeviceStage:
     """
 
     def __init__(self, chain: Chain, reader: SplitReader, keep_on_device: str | bool) -> None:
+        """Divide the transforms between the host and the device's training step."""
         # A user's transform may not compile, so it stays on the host with all that precedes it.
         num_host_steps = 0
         for count, step in enumerate(chain.steps.values(), start=1):

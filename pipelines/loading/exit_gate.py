@@ -21,6 +21,7 @@ class ExitGate:
     """A replacement for `tf.numpy_function` whose calls fail once Python starts to exit."""
 
     def __init__(self) -> None:
+        """Create an open gate, which closes when the interpreter exits."""
         with place_on_host():
             self.is_open = tf.Variable(True, trainable=False)
         # A list serves as the counter, because its append and pop are atomic.
@@ -34,6 +35,7 @@ class ExitGate:
         """
 
         def call_and_count(*arrays: Any) -> Any:
+            """Call the function, and count it as active until it returns."""
             self._active_calls.append(None)
             try:
                 return function(*arrays)

@@ -47,6 +47,7 @@ class Pipeline:
     fills_cache: bool = True  # If false, loader.cache=auto uses only entries that already exist.
 
     def __post_init__(self) -> None:
+        """Build the schema, the augmentation chain and the record of bad examples."""
         data = self.data
         self.schema = build_task_schema(data.schema, self.settings)
         self.train_chain = self._build_train_chain()
@@ -152,6 +153,7 @@ class Pipeline:
 
         @tf.autograph.experimental.do_not_convert
         def make_batch(start: tf.Tensor) -> Batch:
+            """Load, augment and normalize the batch that starts at this position in the stream."""
             with place_on_host():
                 # Only an endless stream has no short last batch, and so a static batch size.
                 if stream_end == ENDLESS:
@@ -300,6 +302,7 @@ class Pipeline:
         """Open or fill the cache entry of exactly these rows. Return None if they get none."""
 
         def skip_bad_row(row: int, error: DataError) -> None:
+            """Record a row that failed to load as a bad example of its split."""
             split = next(name for name, split_rows in data.splits.items() if row in split_rows)
             index = int(np.argmax(data.splits[split] == row))
             self.bad_examples.skip(split, index, error)
@@ -359,7 +362,10 @@ class Pipeline:
         num_cores = count_cores()
 
         def read_arrays(start: int, count: int, crop_draws: np.ndarray) -> list[np.ndarray]:
+            """Load and crop `count` examples from stream position `start`, as NumPy arrays."""
+
             def choose_substitute(batch_position: int, attempt: int) -> int:
+                """Return the index of an example to use in place of a bad one."""
                 return sampler.choose_substitute(int(start) + batch_position, attempt)
 
             indices = sampler.get_indices(int(start), int(count))

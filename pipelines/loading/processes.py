@@ -43,6 +43,7 @@ class WorkerProcess:
     """The main process's handle to one worker process. Creating it starts the worker."""
 
     def __init__(self) -> None:
+        """Start a worker process, with a socket and a shared file to talk through."""
         self._shared_memory = _open_anonymous_file()
         self._socket, worker_socket = Pipe()
         self._function_ids: dict[bytes, int] = {}
@@ -129,6 +130,7 @@ class _TensorFlowImportBlocker:
 
     @staticmethod
     def find_spec(name: str, *_: object) -> None:
+        """Raise `NeedsTensorFlow` if a worker tries to import TensorFlow or Keras."""
         if name in ("tensorflow", "keras"):
             raise NeedsTensorFlow(f"loading imports {name}")
 
@@ -147,6 +149,7 @@ def serve(parent_pid: int, socket_fd: int, memory_fd: int, idle_seconds: float) 
     def execute_call(
         function_id: int, pickled_function: bytes | None, arguments: tuple[Any, ...]
     ) -> Any:
+        """Run one requested function in the worker, and pickle its result for the parent."""
         if pickled_function:
             functions[function_id] = pickle.loads(pickled_function)
         result = functions[function_id](*arguments)

@@ -47,6 +47,7 @@ class SplitReader:
     example_transform: ExampleTransform | None = None
 
     def __post_init__(self) -> None:
+        """Look up the split's rows, frame and label columns, and prepare the workers' job."""
         data = self.data
         self.rows = data.splits[self.split]
         self.schema = data.schema
@@ -99,6 +100,7 @@ class SplitReader:
         loaded_indices = indices.copy()  # A substitute's index replaces that of a bad example.
 
         def read_chunk(positions: np.ndarray) -> list[PartialBatch]:
+            """Load one part of a batch, in a worker if possible and otherwise in this thread."""
             with self.workers.measure_load():
                 chunk_indices = indices[positions]
                 chunk_draws = crop_draws[positions]

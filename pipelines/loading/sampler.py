@@ -24,6 +24,7 @@ class Sampler:
     fixed_indices: np.ndarray | None = None  # If given, the stream is exactly these examples.
 
     def __post_init__(self) -> None:
+        """Set up a small cache of the epochs' shuffled orders."""
         self._get_epoch_order = functools.lru_cache(maxsize=4)(self._compute_epoch_order)
         self._lock = threading.Lock()
 

@@ -73,6 +73,7 @@ def crop_from_cache(
         return None
 
     def get_mask_search(position: int) -> MaskSearch:
+        """Return the cached lookup of rare-class pixels for one example of the batch."""
         return cached.get_mask_search(cache_positions[position], schema.rare_ids)
 
     crop.adjust_windows(windows, crop_draws, get_mask_search, schema)
@@ -130,6 +131,7 @@ def _choose_view(
         rare_ids = data.schema.rare_ids
 
         def build_mask_search(position: int) -> MaskSearch:
+            """Return a lookup of the rare-class pixels in one example's mask."""
             return MaskSearch(examples[position]["mask"], rare_ids)
 
         crop.adjust_windows(windows, crop_draws, build_mask_search, data.schema)

@@ -82,6 +82,7 @@ class _SizeLimitedPickler(cloudpickle.Pickler):
     array_bytes = 0
 
     def reducer_override(self, value: Any) -> Any:
+        """Count the bytes of pickled arrays, and raise an error once they pass the limit."""
         # An array is counted before it is copied, because a memory map can be larger than RAM.
         if isinstance(value, np.ndarray):
             self.array_bytes += value.nbytes
@@ -125,6 +126,7 @@ class Workers:
     """
 
     def __init__(self, setting: int | Literal["auto"]) -> None:
+        """Set the largest number of workers from loader.workers. None is started yet."""
         self.is_auto = setting == "auto"
         if setting == "auto":
             self.max_count = count_cores() if count_cores() >= MIN_CORES_FOR_WORKERS else 0

@@ -49,6 +49,7 @@ class Mean(Metric):
     score: str | None = None
 
     def measure(self, scores: Scores) -> np.ndarray:
+        """Return the sum and the count of one score over a batch."""
         return sum_and_count(scores[self.score or self.name])
 
 
@@ -62,6 +63,7 @@ class MeanOfEachScore(Metric):
     excluded: Collection[str]  # names of scores
 
     def measure(self, scores: Scores) -> list[Scores]:
+        """Return the sum and the count of every score that is not excluded, for one batch."""
         sums = {
             name: sum_and_count(values)
             for name, values in scores.items()
@@ -70,6 +72,7 @@ class MeanOfEachScore(Metric):
         return [sums]
 
     def compute(self, state: list[Scores]) -> dict[str, float]:
+        """Return the mean of each score over all batches, by name."""
         means = {}
         for name in state[0]:
             total, count = np.sum([batch_sums[name] for batch_sums in state], axis=0)

@@ -15,6 +15,7 @@ class Accuracy(Metric):
     direction = "maximize"
 
     def measure(self, scores: Scores) -> np.ndarray:
+        """Return the number of correct predictions and the number of examples in a batch."""
         return sum_and_count(scores["label"] == scores["predicted"])
 
 
@@ -40,6 +41,7 @@ class ClassAccuracy(Metric):
         )
 
     def compute(self, state: np.ndarray) -> float | dict[str, float]:
+        """Return each class's accuracy, under a key such as `class_accuracy/cat`."""
         return {
             f"{self.name}/{name}": value for name, value in self.compute_by_class(state).items()
         }
@@ -61,6 +63,7 @@ class BalancedAccuracy(ClassAccuracy):
     name = "balanced_accuracy"
 
     def compute(self, state: np.ndarray) -> float:
+        """Return the mean of the classes' accuracies."""
         return float(np.mean(list(self.compute_by_class(state).values())))
 
 
@@ -71,6 +74,7 @@ class MacroF1(ClassAccuracy):
     name = "macro_f1"
 
     def compute(self, state: np.ndarray) -> float:
+        """Return the mean of the classes' F1 scores."""
         return compute_mean_f1(*state)
 
 

@@ -166,9 +166,11 @@ class BoxAveragePrecision(Metric):
     classes: Sequence[str] = ()
 
     def measure(self, scores: Scores) -> list[Scores]:
+        """Keep a batch's detections, true boxes and match outcomes until `compute`."""
         return [{name: scores[name] for name in ("detections", "truths", "outcomes")}]
 
     def compute(self, state: list[Scores]) -> dict[str, float]:
+        """Return COCO's `map` and `map50`, and the average precision of each named class."""
         scores = {name: np.concatenate([batch[name] for batch in state]) for name in state[0]}
         precision_by_class = compute_precision_curves(scores)
         if not precision_by_class:

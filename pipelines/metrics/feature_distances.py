@@ -27,6 +27,7 @@ class FeatureDistance(Metric):
         """Return the distance between two sets of vectors, each [count, features]."""
 
     def measure(self, scores: Scores) -> list[np.ndarray]:
+        """Keep a batch's features of real and generated images until `compute`."""
         return [np.stack([scores["real_features"], scores["fake_features"]])]
 
     def compute(self, state: list[np.ndarray]) -> float:
@@ -44,6 +45,7 @@ class FrechetDistance(FeatureDistance):
     kind = "frechet"
 
     def compute_distance(self, real: np.ndarray, fake: np.ndarray) -> float:
+        """Return the Fréchet distance between Gaussians fitted to two sets of feature vectors."""
         # The covariances' factors need no matrix square root, so a small set does no harm.
         real_factor = _factor_covariance(real)
         fake_factor = _factor_covariance(fake)
@@ -59,6 +61,7 @@ class KernelDistance(FeatureDistance):
     kind = "kernel"
 
     def compute_distance(self, real: np.ndarray, fake: np.ndarray) -> float:
+        """Return the squared kernel distance (MMD) between two sets of feature vectors."""
         mean_across = _sum_kernel(real, fake) / len(real) / len(fake)
         return _average_kernel_within(real) + _average_kernel_within(fake) - 2 * mean_across
 

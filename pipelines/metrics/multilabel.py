@@ -20,9 +20,11 @@ class MeanAveragePrecision(Metric):
     direction = "maximize"
 
     def measure(self, scores: Scores) -> list[np.ndarray]:
+        """Keep a batch's true tags and probabilities until `compute`."""
         return [np.stack([scores["tags"], scores["probabilities"]])]
 
     def compute(self, state: list[np.ndarray]) -> float | dict[str, float]:
+        """Return the mean of the tags' average precisions."""
         precisions = list(self.compute_by_index(state).values())
         return float(np.mean(precisions)) if precisions else 0.0
 
@@ -46,6 +48,7 @@ class TagAveragePrecision(MeanAveragePrecision):
     tags: Sequence[str]
 
     def compute(self, state: list[np.ndarray]) -> dict[str, float]:
+        """Return each tag's average precision, under a key that ends in the tag's name."""
         precisions = self.compute_by_index(state)
         return {f"{self.name}/{self.tags[index]}": value for index, value in precisions.items()}
 
@@ -63,6 +66,7 @@ class F1(Metric):
         return np.sum([is_true & is_predicted, is_true, is_predicted], axis=1)
 
     def compute(self, state: np.ndarray) -> float | dict[str, float]:
+        """Return the mean of the tags' F1 scores."""
         return compute_mean_f1(*state)
 
 
@@ -72,6 +76,7 @@ class MicroF1(F1):
     name = "micro_f1"
 
     def compute(self, state: np.ndarray) -> float:
+        """Return one F1 score from the counts of all tags together."""
         return compute_mean_f1(*state.sum(axis=1, keepdims=True))
 
 
@@ -84,6 +89,7 @@ class TagF1(F1):
     tags: Sequence[str]
 
     def compute(self, state: np.ndarray) -> dict[str, float]:
+        """Return each tag's F1 score, under a key that ends in the tag's name."""
         return {f"{self.name}/{tag}": value for tag, value in self.compute_by_tag(state).items()}
 
     def compute_by_tag(self, state: np.ndarray) -> dict[str, float]:

@@ -37,6 +37,7 @@ class ColumnMetric(Metric):
         return np.sum(terms, axis=1)
 
     def compute(self, state: np.ndarray) -> dict[str, float]:
+        """Return the metric's mean over the columns, and each column's value if several."""
         values = self.compute_by_column(state).tolist()
         column_results = {
             f"{self.name}/{column}": value
@@ -55,6 +56,7 @@ class MeanAbsoluteError(ColumnMetric):
     direction = "minimize"
 
     def compute_by_column(self, state: np.ndarray) -> np.ndarray:
+        """Return the mean absolute error of each target column."""
         count, absolute_errors, _, _, _ = state
         return absolute_errors / count
 
@@ -66,6 +68,7 @@ class R2(ColumnMetric):
     direction = "maximize"
 
     def compute_by_column(self, state: np.ndarray) -> np.ndarray:
+        """Return the coefficient of determination of each target column."""
         count, _, squared_errors, target_sum, squared_targets = state
         variation = squared_targets - target_sum**2 / count
         varies = variation > 1e-14 * squared_targets
@@ -83,4 +86,5 @@ class FailureRate(Metric):
     threshold: float
 
     def measure(self, scores: Scores) -> np.ndarray:
+        """Return how many examples of a batch have an error over the threshold, and their count."""
         return sum_and_count(scores["nme"] > self.threshold)

@@ -24,9 +24,11 @@ class ClassIoU(Metric):
     classes: Mapping[int, str]  # names by class index, without the ignored class
 
     def measure(self, scores: Scores) -> np.ndarray:
+        """Return a batch's correct, true and predicted pixel counts for each class."""
         return scores["counts"].sum(axis=0, dtype=np.int64)
 
     def compute(self, state: np.ndarray) -> float | dict[str, float]:
+        """Return each class's IoU, under a key that ends in the class's name."""
         return {f"{self.name}/{name}": iou for name, iou in self.compute_by_class(state).items()}
 
     def compute_by_class(self, state: np.ndarray) -> dict[str, float]:
@@ -46,6 +48,7 @@ class MeanIoU(ClassIoU):
     name = "miou"
 
     def compute(self, state: np.ndarray) -> float:
+        """Return the mean of the classes' IoUs, or 0 if no class occurs."""
         ious = list(self.compute_by_class(state).values())
         return float(np.mean(ious)) if ious else 0.0
 
@@ -62,6 +65,7 @@ class ForegroundDice(ClassIoU):
     name = "foreground_dice"
 
     def compute(self, state: np.ndarray) -> float:
+        """Return the mean Dice score of the classes other than the background."""
         dice_scores = [2 * iou / (1 + iou) for iou in self.compute_by_class(state).values()]
         return float(np.mean(dice_scores)) if dice_scores else 0.0
 
@@ -75,11 +79,13 @@ class ImageDice(ClassIoU):
     name = "image_dice"
 
     def measure(self, scores: Scores) -> np.ndarray:
+        """Return the sum and the count of the Dice scores of each image's true classes."""
         correct, true, predicted = scores["counts"][..., list(self.classes)].swapaxes(0, 1)
         is_present = true > 0
         return sum_and_count(2 * correct[is_present] / (true + predicted)[is_present])
 
     def compute(self, state: np.ndarray) -> float:
+        """Return the mean Dice score over all images and their classes."""
         total, count = state
         return float(total / max(count, 1))
 
@@ -90,6 +96,7 @@ class PixelAccuracy(ClassIoU):
     name = "pixel_accuracy"
 
     def compute(self, state: np.ndarray) -> float:
+        """Return the fraction of labelled pixels that were predicted correctly."""
         correct, true, _ = state
         return float(correct.sum() / max(true.sum(), 1))
 

@@ -17,9 +17,11 @@ class SlicedWasserstein(Metric):
     direction = "minimize"
 
     def measure(self, scores: Scores) -> list[np.ndarray]:
+        """Keep a batch's patches of real and generated images until `compute`."""
         return [np.stack([scores["real"], scores["fake"]], axis=2)]
 
     def compute(self, state: list[np.ndarray]) -> float:
+        """Return 1,000 times the mean sliced Wasserstein distance over the pyramid's levels."""
         # This is [levels, real or fake, examples, patches, pixels, channels].
         levels = np.moveaxis(np.concatenate(state), 0, 2)
         return 1000 * float(np.mean([compute_distance(real, fake) for real, fake in levels]))

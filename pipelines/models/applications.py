@@ -27,6 +27,7 @@ def build_body(name: str, weights: str | None, shape: tuple[int | None, ...]) ->
             layer.variance = np.asarray(layer.variance)
 
     def load_weights() -> InputScaling:
+        """Copy the pretrained weights into the model, and return its pixel scaling function."""
         return _copy_weights(build_network(weights=weights), model, preprocess)
 
     family = find_family(name)
@@ -58,6 +59,7 @@ def _copy_weights(
     at_one = _apply_layers(model_scalings, np.full((1, 1, 1, 3), 1.0))
 
     def scale_pixels(pixels: np.ndarray) -> np.ndarray:
+        """Scale pixels from 0 to 255 as the pretrained weights expect."""
         return (_apply_layers(trained_scalings, preprocess(pixels)) - at_zero) / (at_one - at_zero)
 
     return scale_pixels

@@ -41,7 +41,7 @@ class Backbone(ABC):
         - `pooled` is [batch, features], and by default the mean of `map`.
         - `cam` is optional. If `pooled` is not computed from `map`, this is the last feature map
           that it is computed from, for heatmaps.
-        - `bands` is optional. It is the end of `pooled`, which describes a raster's own values.
+        - `bands` is optional. It has statistics of a raster's bands, which also end `pooled`.
         """
         return pool_by_average(self.features(images))
 
@@ -102,10 +102,12 @@ class StagedBackbone(Backbone):
         """Return a pattern for the first layer of each stage that `build_feature_maps` builds."""
 
     def features(self, images: KerasTensor) -> KerasTensor:
+        """Return the feature map with the largest stride."""
         feature_maps = self.build_feature_maps(images)
         return feature_maps[max(feature_maps)]
 
     def build_pyramid(self, images: KerasTensor, coarsest_stride: int) -> BackboneOutputs:
+        """Return the feature maps up to `coarsest_stride`, for a decoder."""
         if self._overrides_features:
             return super().build_pyramid(images, coarsest_stride)
 
@@ -115,6 +117,7 @@ class StagedBackbone(Backbone):
         return encoder(images)
 
     def list_stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str] | None:
+        """Return the layer names that start each stage, or None if `features` is overridden."""
         return None if self._overrides_features else self.declare_stage_starts(shape)
 
     @property
@@ -145,6 +148,7 @@ class SmallResNet(StagedBackbone):
     working_size: PositiveInt = 48
 
     def build_feature_maps(self, images: KerasTensor) -> dict[int, KerasTensor]:
+        """Build the stem and the residual stages, and return their outputs by stride."""
         feature_maps = {}
         x = images
         stride = 1
@@ -170,6 +174,7 @@ class SmallResNet(StagedBackbone):
         return feature_maps
 
     def declare_stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str]:
+        """Return a name pattern for the first layer of each stage."""
         stems = [f"stem{level}$" for level in range(self._count_stem_halvings(shape))]
         stages = [f"stage{stage}_norm" for stage in range(1, len(self.widths))]
         return stems + stages
@@ -191,6 +196,7 @@ class PlainEncoder(StagedBackbone):
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (8, 16, 32, 64, 128)
 
     def build_feature_maps(self, images: KerasTensor) -> dict[int, KerasTensor]:
+        """Build two convolutions for each stage, and return the stages' outputs by stride."""
         feature_maps = {}
         x = images
         for stage, width in enumerate(self.widths):
@@ -202,6 +208,7 @@ class PlainEncoder(StagedBackbone):
         return feature_maps
 
     def declare_stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str]:
+        """Return the name of the first layer of each stage."""
         return [f"stage{stage}a" for stage in range(1, len(self.widths))]
 
 
@@ -215,6 +222,7 @@ class ResNet(StagedBackbone):
     depth: Literal[18, 50] = 18
 
     def build_feature_maps(self, images: KerasTensor) -> dict[int, KerasTensor]:
+        """Build the stem and the four stages, and return their outputs by stride."""
         feature_maps = {}
         if _get_shorter_side(images.shape[1:]) <= MAX_SMALL_IMAGE_SIZE:
             x = conv_block(images, "stem", 64)
@@ -241,6 +249,7 @@ class ResNet(StagedBackbone):
         return feature_maps
 
     def declare_stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str]:
+        """Return a name pattern for the first layer of each stage."""
         strided_layers = [f"stage{stage}_block0_middle" for stage in (1, 2, 3)]
         if _get_shorter_side(shape) <= MAX_SMALL_IMAGE_SIZE:
             return strided_layers

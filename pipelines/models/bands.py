@@ -38,6 +38,7 @@ class BandMoments(layers.Layer):
     """Compute each image's band means, then its standard deviations, as [batch, 2 * bands]."""
 
     def call(self, images: KerasTensor) -> KerasTensor:
+        """Return each band's mean and standard deviation, as [batch, 2 * bands]."""
         values = ops.cast(images, "float32")
         mean = ops.mean(values, (1, 2))
         variance = ops.mean(ops.square(values - mean[:, None, None]), (1, 2))

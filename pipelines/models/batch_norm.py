@@ -16,6 +16,7 @@ class BatchNormalization(layers.BatchNormalization):
     __module__ = "keras.layers"
 
     def call(self, inputs: tf.Tensor, training: bool | None = None, mask: None = None) -> tf.Tensor:
+        """Normalize as Keras does, but use TensorFlow's faster fused kernel in training."""
         if not (training and self.trainable and inputs.ndim == 4) or self.synchronized:
             return super().call(inputs, training)
 

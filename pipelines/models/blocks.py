@@ -23,9 +23,11 @@ class LayerScale(layers.Layer):
     """Multiply each channel by a learned factor."""
 
     def build(self, shape: tuple[Any, ...]) -> None:
+        """Create one learned factor for each channel."""
         self.scale = self.add_weight(shape[-1:], keras.initializers.Constant(0.1), name="scale")
 
     def call(self, x: KerasTensor) -> KerasTensor:
+        """Multiply each channel by its learned factor."""
         return x * self.scale
 
 
@@ -87,6 +89,7 @@ def replace_grouped_convolutions(model: keras.Model) -> None:
     """
 
     def convolve_depthwise(layer: layers.Conv2D, inputs: KerasTensor, kernel: Any) -> KerasTensor:
+        """Compute a grouped convolution that has one group per channel as a depthwise one."""
         return ops.depthwise_conv(
             inputs,
             ops.transpose(kernel, [0, 1, 3, 2]),

@@ -39,9 +39,11 @@ def _patch_method(layer_class: type, method_name: str) -> Callable[[LayerMethod]
     """
 
     def install(workaround: LayerMethod) -> LayerMethod:
+        """Replace the layer class's method with one that can use this workaround."""
         original = getattr(layer_class, method_name)
 
         def dispatch(layer: Any, inputs: tf.Tensor, *rest: tf.Tensor) -> tf.Tensor:
+            """Use the workaround if it is enabled and suits the input, or else Keras's method."""
             is_plain = layer.data_format == "channels_last" and set(layer.dilation_rate) == {1}
             if _is_enabled.get() and is_plain and inputs.dtype == tf.float32 and inputs.shape[0]:
                 return workaround(original, layer, inputs, *rest)
@@ -129,7 +131,10 @@ def _convolve_single_image(image: tf.Tensor, kernel: tf.Tensor, layer: Any) -> t
 
     @tf.custom_gradient
     def convolve(image: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+        """Convolve one image, and return the result with its custom gradient function."""
+
         def compute_gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            """Return the gradients of the convolution with respect to the image and the kernel."""
             image_gradient = tf.raw_ops.Conv2DBackpropInput(
                 input_sizes=tf.shape(image), filter=kernel, out_backprop=upstream, **options
             )

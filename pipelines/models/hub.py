@@ -160,13 +160,15 @@ def attach_weights(
     """Return the model as a body that loads its weights from PyTorch safetensors when asked.
 
     `weight_keys` gives each layer's key in the file, by the layer's name. `mean` and `std`
-    normalize pixels from 0 to 1.
+    apply to pixels on a scale of 0 to 1.
     """
 
     def scale_pixels(pixels: np.ndarray) -> np.ndarray:
+        """Normalize pixels from 0 to 255 with the pretrained model's mean and std."""
         return (pixels / 255 - mean) / std
 
     def load_weights() -> InputScaling:
+        """Copy the safetensors weights into the layers, and return the pixel scaling function."""
         arrays = _read_safetensors(files)
         for layer in model.layers:
             if layer.weights:

@@ -88,6 +88,7 @@ def _trace_outputs(body: keras.Model, images: KerasTensor) -> dict[Any, KerasTen
     outputs: dict[Any, KerasTensor] = {}
 
     def call_and_record(operation: Any, *arguments: Any, **options: Any) -> Any:
+        """Call one layer, and record its output tensor."""
         result = operation(*arguments, **options)
         # ConvNeXt's last layer is called on both the feature map and its mean. Keep the former.
         if operation not in outputs or outputs[operation].shape[1:3] == (1, 1):

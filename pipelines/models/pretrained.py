@@ -42,14 +42,17 @@ class Pretrained(Backbone):
     saved_files: Path | None = field(default=None, repr=False)
 
     def adapt_to_raster(self, raster: Raster | None) -> Self:
+        """Return a backbone that takes this raster's bands, or this one if there is no raster."""
         return replace(self, raster=raster) if raster else self
 
     def with_files(self, folder: Path) -> Self:
+        """Return a backbone that reads its config from a run's saved files, if they exist."""
         if not (folder / hub.ORIGIN_FILE).exists():  # Earlier releases saved no files.
             return self
         return replace(self, saved_files=folder)
 
     def save_files(self, folder: Path) -> dict[str, str | None] | None:
+        """Save the network's config files in `folder`, so that the run needs no model hub."""
         if self.name in applications.NETWORKS:
             return None
         with self._explain_errors():
@@ -57,12 +60,15 @@ class Pretrained(Backbone):
 
     @cached_property
     def _files(self) -> hub.ModelFiles:
+        """The network's config and weight files, from the run, a folder or the hub."""
         return hub.ModelFiles(self.name, self.saved_files)
 
     def features(self, images: KerasTensor) -> KerasTensor:
+        """Return the pretrained network's last feature map."""
         return self.outputs(images)["map"]
 
     def outputs(self, images: KerasTensor) -> BackboneOutputs:
+        """Return the network's outputs. A raster's band statistics are appended to `pooled`."""
         outputs = self._build_network_outputs(images)
         if self.raster:
             outputs["bands"] = bands.BandMoments()(images)
@@ -82,6 +88,7 @@ class Pretrained(Backbone):
         return pool_by_average(output)
 
     def build_pyramid(self, images: KerasTensor, coarsest_stride: int) -> BackboneOutputs:
+        """Return the pretrained network's feature maps up to `coarsest_stride`, for a decoder."""
         if self.size:
             raise UserError(
                 "model.size cannot be used with masks or boxes. Remove it, and resize the images "
@@ -89,6 +96,7 @@ class Pretrained(Backbone):
             )
 
         def build_extractor(body: hub.PretrainedBody) -> keras.Model:
+            """Return a model that gives the pretrained network's feature maps at each stride."""
             if body.patch_size:
                 return build_transformer_pyramid(body.model, body.patch_size, coarsest_stride)
 
@@ -102,6 +110,7 @@ class Pretrained(Backbone):
         return bands.append_bands(levels, images) if self.raster else levels
 
     def list_stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str] | None:
+        """Return the layer names that start each stage, or None for an unknown model family."""
         family = find_family(self.name)
         return family.stage_starts if family else None
 
@@ -128,6 +137,7 @@ class Pretrained(Backbone):
         scaling_layer.set_weights(_compute_scaling_weights(body.scaling, channels))
 
         def load_weights() -> None:
+            """Load the pretrained weights, and set the input scaling that they expect."""
             with self._explain_errors():
                 scaling = body.load_weights()
                 scaling_layer.set_weights(_compute_scaling_weights(scaling, channels))
@@ -180,6 +190,7 @@ def _build_keras_hub_body(files: hub.ModelFiles) -> hub.PretrainedBody:
         raise UserError("It is not an image backbone with a single input and a single output")
 
     def load_weights() -> hub.InputScaling:
+        """Copy KerasHub's pretrained weights into the model, and return its image converter."""
         weights_folder = str(files.fetch_weights()[0].parent)
         with redirect_stdout(None):  # Some weight converters print a line for each layer.
             trained = keras_hub.models.Backbone.from_preset(weights_folder)

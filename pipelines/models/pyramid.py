@@ -31,12 +31,14 @@ class Enlarge(layers.Layer):
         self.over = over
 
     def call(self, maps: tf.Tensor) -> tf.Tensor:
+        """Resize feature maps bilinearly by `factor / over`."""
         if self.factor == self.over:
             return maps
         resized = tf.image.resize(maps, tf.shape(maps)[1:3] * self.factor // self.over)
         return tf.ensure_shape(tf.cast(resized, maps.dtype), self.compute_output_shape(maps.shape))
 
     def compute_output_shape(self, shape: BatchShape) -> BatchShape:
+        """Return the input shape with its height and width multiplied by `factor / over`."""
         sizes = [None if size is None else size * self.factor // self.over for size in shape[1:3]]
         return (shape[0], *sizes, shape[3])
 

@@ -34,6 +34,7 @@ class QuickNet(Backbone):
         return layers.Reshape((1, 1, -1))(self.outputs(images)["pooled"])
 
     def outputs(self, images: KerasTensor) -> BackboneOutputs:
+        """Return the last feature map and its max-pooled features. Reject too small an image."""
         total_stride = 2 ** len(self.widths)
         if any(size and size <= total_stride for size in images.shape[1:3]):
             raise UserError(
@@ -53,6 +54,7 @@ class QuickNet(Backbone):
         return {"map": x, "pooled": self._scale_pooled(pooled)}
 
     def list_stage_starts(self, shape: tuple[int | None, ...]) -> Sequence[str]:
+        """Return the names of the layers that start each stage."""
         return [f"stage{stage}a_norm" for stage in range(len(self.widths))]
 
     def _scale_pooled(self, pooled: KerasTensor) -> KerasTensor:
@@ -78,16 +80,19 @@ class Airbench(QuickNet):
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (64, 256, 256)
 
     def _scale_pooled(self, pooled: KerasTensor) -> KerasTensor:
+        """Divide the pooled features by the square root of their count."""
         # The logits must start small, or the first updates of the biases would be far too large.
         return layers.Rescaling(self.widths[-1] ** -0.5)(pooled)
 
     def _activate_stem(self, patches: KerasTensor) -> KerasTensor:
+        """Apply batch norm and GELU to the whitened patches."""
         # With a large epsilon, filters that see mostly noise are not amplified like the others.
         return self._normalize_and_activate(patches, "whiten", epsilon=1.5e-3)
 
     def _normalize_and_activate(
         self, x: KerasTensor, name: str, epsilon: float = 1e-5
     ) -> KerasTensor:
+        """Apply batch norm without a learned scale, and then GELU."""
         normalized = batch_norm(x, name, scale=False, momentum=0.6, epsilon=epsilon)
         return layers.Activation("gelu")(normalized)
 

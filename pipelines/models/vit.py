@@ -147,6 +147,7 @@ class Tokens(layers.Layer):
         self.side = side
 
     def build(self, shape: tuple[Any, ...]) -> None:
+        """Create the class token and the position embeddings."""
         initializer = keras.initializers.TruncatedNormal(stddev=0.02)
         channels = shape[-1]
         token_count = 1 + self.side**2
@@ -156,6 +157,7 @@ class Tokens(layers.Layer):
         )
 
     def call(self, patches: tf.Tensor) -> tf.Tensor:
+        """Turn a grid of patches into tokens, with a class token and position embeddings."""
         batch, height, width, channels = _get_shape(patches)
         resize_height = tf.cast(_compute_bicubic_matrix(self.side, height), patches.dtype)
         resize_width = tf.cast(_compute_bicubic_matrix(self.side, width), patches.dtype)
@@ -176,6 +178,7 @@ class Grid(layers.Layer):
     """Drop the class token from `[tokens, patches]`, and reshape the rest to the patches' grid."""
 
     def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+        """Drop the class token, and reshape the other tokens to the grid of patches."""
         tokens, patches = inputs
         return tf.reshape(tokens[:, 1:], _get_shape(patches))
 
@@ -192,10 +195,12 @@ class Attention(layers.Layer):
         self.heads = heads
 
     def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+        """Return multi-head attention of the queries, keys and values in `inputs`."""
         batch, token_count, channels = _get_shape(inputs[0])
         head_channels = channels // self.heads
 
         def split_heads(x: tf.Tensor) -> tf.Tensor:
+            """Reshape [batch, tokens, channels] to [batch, heads, tokens, channels per head]."""
             by_head = tf.reshape(x, [batch, token_count, self.heads, head_channels])
             return tf.transpose(by_head, [0, 2, 1, 3])
 

@@ -110,6 +110,7 @@ class OutputType:
         row_count = 0
 
         def generate_rows() -> Iterator[Sequence[object]]:
+            """Yield the CSV header and a row for each prediction, and save its image files."""
             nonlocal row_count
             for prediction in predictions:
                 row = self.build_row(prediction, options)

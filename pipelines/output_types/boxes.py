@@ -54,6 +54,7 @@ class BoxesOutput(OutputType):
     has_ranked_rows = True
 
     def remove_padding(self, outputs: Batch) -> Batch:
+        """Drop the padding rows from one image's boxes, scores and labels."""
         is_detection = outputs["labels"] >= 0
         return {name: outputs[name][is_detection] for name in OUTPUT_NAMES}
 
@@ -69,6 +70,7 @@ class BoxesOutput(OutputType):
         annotations: list[dict[str, Any]] = []
 
         def generate_rows() -> Iterator[Sequence[object]]:
+            """Yield the CSV header and a row for each box, and collect the COCO entries."""
             yield "path", "class", "score", "x0", "y0", "x1", "y1"
             for prediction in predictions:
                 image_id = len(images) + 1
@@ -109,6 +111,7 @@ class BoxesOutput(OutputType):
         labels = outputs["labels"][::-1]
 
         def draw_window(window: Window) -> np.ndarray:
+            """Return one window of the image, with the boxes that are visible in it drawn."""
             window_box = _window_to_box(window)
             is_visible = compute_intersection(boxes, window_box + CAPTION_MARGINS) > 0
             visible_boxes = []

@@ -98,9 +98,11 @@ class MasksOutput(ImagesOutput):
         return {name: TiffImage(value, _compute_georeference(value, image), nodata, VOC_PALETTE)}
 
     def build_submission(self, request: SubmissionRequest) -> Submission:
+        """Return the writer of a competition submission with run-length masks."""
         return MaskSubmission(request, self)
 
     def draw(self, rgb_image: Pixels, outputs: Batch) -> Pixels:
+        """Return the image with the predicted mask drawn over it."""
         field = MaskField("mask", self._mask_spec)
         mask = outputs["mask"]
         if isinstance(rgb_image, Scene):
@@ -110,6 +112,7 @@ class MasksOutput(ImagesOutput):
         return field.draw_overlay(rgb_image, mask)
 
     def is_close(self, name: str, exported: np.ndarray, expected: np.ndarray) -> bool:
+        """Return whether an export's output matches the run's, for a mask in nearly all pixels."""
         # Unlike a pixel's level, a class index that is off by 1 is a different prediction.
         if name == "mask" and exported.shape == expected.shape:
             return bool(np.mean(exported == expected) >= MIN_MATCHING_FRACTION)
@@ -157,11 +160,14 @@ class _DiskArray:
         self.file.truncate(byte_count)
 
     def __getitem__(self, window: Any) -> np.ndarray:
+        """Read one window of the array from the file."""
         return np.array(np.memmap(self.file, self.dtype, "r", shape=self.shape)[window])
 
     def __setitem__(self, window: Any, values: np.ndarray) -> None:
+        """Write one window of the array to the file."""
         np.memmap(self.file, self.dtype, "r+", shape=self.shape)[window] = values
 
     def __del__(self) -> None:
+        """Close the temporary file, which deletes it."""
         if hasattr(self, "file"):  # There is no file if `__init__` raised an error.
             self.file.close()

@@ -35,6 +35,7 @@ class PointsOutput(OutputType):
         return cells
 
     def draw(self, rgb_image: Pixels, outputs: Batch) -> Pixels:
+        """Return the image with a dot at each predicted point."""
         picture = to_pillow(np.asarray(rgb_image))
         canvas = ImageDraw.Draw(picture)
         radius = max(1, min(picture.size) / 150)

@@ -28,6 +28,7 @@ class ScoresOutput(OutputType):
     """Class probabilities. `probabilities` has one for each class, and they add up to 1."""
 
     def find_top_class(self, outputs: Batch) -> int:
+        """Return the index of the highest probability."""
         return int(np.argmax(outputs["probabilities"]))
 
     def build_cells(
@@ -46,6 +47,7 @@ class ScoresOutput(OutputType):
         return cells
 
     def build_submission(self, request: SubmissionRequest) -> Submission:
+        """Return the writer of a competition submission with classes."""
         return ClassSubmission(request, self)
 
 
@@ -72,6 +74,7 @@ class TagScoresOutput(ScoresOutput):
         return {"tags": row["tags"]} | row
 
     def build_submission(self, request: SubmissionRequest) -> Submission:
+        """Return the writer of a competition submission with tags."""
         return TagSubmission(request, self)
 
 
@@ -79,10 +82,12 @@ class ScoreSubmission(NamedSubmission):
     """A submission whose columns hold probabilities, or the names of classes or tags."""
 
     def build_entry_filler(self, index: int) -> ColumnFiller:
+        """Return the filler of a column that holds one class's or tag's probability."""
         description = f"the probability of {self.output_names[index]}"
         return ColumnFiller(description, lambda outputs: outputs["probabilities"][index])
 
     def is_prediction_column(self, sample_cells: Set[str]) -> bool:
+        """Return whether all of a sample column's cells are names of the run's classes or tags."""
         return bool(sample_cells) and all(self.parse_name_list(cell) for cell in sample_cells)
 
     def parse_name_list(self, cell: str) -> tuple[int, str] | None:
@@ -132,6 +137,7 @@ class ClassSubmission(ScoreSubmission):
         count, separator = self.find_longest_name_list(sample_cells)
 
         def format_top_classes(outputs: Batch) -> str:
+            """Return the names of the most likely classes, joined into one cell."""
             order = np.argsort(-outputs["probabilities"][: len(classes)], kind="stable")
             return separator.join(classes[index] for index in order[:count])
 
@@ -156,6 +162,7 @@ class TagSubmission(ScoreSubmission):
         separator = self._choose_separator(sample_cells, unknown_cells)
 
         def join_tags(outputs: Batch) -> str:
+            """Return the names of the predicted tags, joined into one cell."""
             return separator.join(np.compress(outputs["tags"], self.output_names))
 
         return ColumnFiller(f"the tags, joined by {separator!r}", join_tags)

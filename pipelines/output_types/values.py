@@ -26,6 +26,7 @@ class ValuesOutput(OutputType):
         return dict(zip(self.schema.get_entry_names("value"), value, strict=True))
 
     def build_submission(self, request: SubmissionRequest) -> Submission:
+        """Return the writer of a competition submission with numbers."""
         return ValueSubmission(request, self)
 
 
@@ -33,6 +34,7 @@ class ValueSubmission(NamedSubmission):
     """A submission whose columns hold predicted numbers."""
 
     def build_entry_filler(self, index: int) -> ColumnFiller:
+        """Return the filler of a column that holds one predicted value."""
         description = f"the value {self.output_names[index]}"
         return ColumnFiller(description, lambda outputs: outputs["value"][index])
 

@@ -18,6 +18,7 @@ def to_faces(*, writer: DatasetWriter, input: Path, size: PositiveInt = 64) -> N
     """Write the centre square of each image in a folder to TFRecords, as a PNG of this size."""
 
     def encode_record(name: str) -> bytes:
+        """Return one image's centre square as a serialized tf.train.Example."""
         face = crop_to_square(read_8_bit_image(input / name), size)
         return tf_example.encode_example({"file_bytes": images.encode_image(face)})
 
@@ -41,6 +42,7 @@ def to_tagged(*, writer: DatasetWriter, input: Path, tags: Path) -> None:
             writer.skip(f"{input / name}: {tags} has no line for it.")
 
     def encode_record(name: str) -> bytes:
+        """Return one image as JPEG, with its tags, as a serialized tf.train.Example."""
         pixels = read_8_bit_image(input / name)
         data = (input / name).read_bytes()
         is_jpeg = data.startswith(b"\xff\xd8")

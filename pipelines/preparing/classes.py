@@ -25,6 +25,7 @@ def to_lists(*, writer: DatasetWriter, input: Path) -> None:
     """
 
     def format_line(example: LabelledPath) -> str:
+        """Return a list's line for one image. Raise a `DataError` if the image does not decode."""
         path, label = example
         result = catch_data_error(Decoder().decode, path)
         # An error that carries the opened image only says that it is a raster, which is allowed.
@@ -61,6 +62,7 @@ def to_cifar(*, writer: DatasetWriter, input: Path) -> None:
         )
 
     def encode_record(example: LabelledPath) -> bytes:
+        """Return one image's centre square and its label as a CIFAR record."""
         path, label = example
         pixels = crop_to_square(read_8_bit_image(path), cifar_binary.IMAGE_SIZE)
         return cifar_binary.encode_record(pixels, class_names.index(label))

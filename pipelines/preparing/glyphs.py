@@ -66,6 +66,7 @@ def write_triplets(
     characters_by_style = [set(_filter_drawable(writer, font, characters)) for font in targets]
 
     def encode_record(glyph: tuple[int, str]) -> bytes:
+        """Return a glyph's source, target and skeleton as a serialized tf.train.Example."""
         style, character = glyph
         target = targets[style].render(character, size)
         triplet = np.hstack([source.render(character, size), target, _draw_skeleton(target)])

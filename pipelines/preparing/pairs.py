@@ -20,6 +20,7 @@ def to_blurred_pairs(
     """Write a blurred and a sharp copy of each image in a folder, and lists for train and val."""
 
     def convert_image(name: str) -> str:
+        """Write one photograph and its blurred copy, and return their line for the list."""
         # The old extension stays in the name, so that a.jpg and a.png do not collide.
         return write_pair(writer, f"{name}.png", read_8_bit_image(input / name), radius)
 

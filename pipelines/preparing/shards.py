@@ -28,6 +28,7 @@ def write_shards(writer: DatasetWriter, data: Data, shard_format: ShardFormat) -
     has_image_files = not data.table.sources and isinstance(data.dataset, Photographs)
 
     def encode_row(row: int) -> bytes:
+        """Return one example's image, label and name as a shard record."""
         # Even a file that is copied is loaded first, so that no bad file goes into a shard.
         pixels = data.load(row)[schema.image_names[0]]
         content = _read_image_file(data, row) if has_image_files else encode_image(pixels)

@@ -49,6 +49,7 @@ class SavedNames(Container[str]):
     names: set[str] | None  # None if the run kept no list, and so may have used any image
 
     def __contains__(self, name: object) -> bool:
+        """Return whether the saved run had an example of this name, or has no list of names."""
         return self.names is None or escape_cell(name) in self.names
 
 

@@ -26,6 +26,7 @@ def draw_before_and_after(pipeline: Pipeline, step: int, count: int) -> Image.Im
     """Draw `count` training examples, from `step` on, before and after augmentation."""
 
     def draw_tiles(augment: bool) -> list[Tile]:
+        """Draw the training examples from `step` on, with or without augmentation."""
         batches = pipeline.batches("train", start_step=step, augment=augment)
         examples = itertools.chain.from_iterable(map(unbatch, batches))
         return [

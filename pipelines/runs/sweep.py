@@ -70,6 +70,7 @@ def run_requested_job() -> None:
     folder, config, origin = json.loads(sys.stdin.readline())
 
     def stop_when_orphaned() -> None:
+        """Wait until the sweep's process is gone, and then stop this job with SIGTERM."""
         os.read(sys.stdin.fileno(), 1)  # This returns when the parent exits and the pipe closes.
         os.kill(os.getpid(), signal.SIGTERM)
 
@@ -93,6 +94,7 @@ def _run_child(request: list[object]) -> int:
     with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, env=environment) as child:
 
         def forward_signal(signal_number: int) -> None:
+            """Remember a stop signal, and pass it on to the job's process."""
             received_signals.append(signal_number)
             child.send_signal(signal_number)
 

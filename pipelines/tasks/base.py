@@ -78,6 +78,7 @@ class Task(ABC):
     tuned: dict[str, Any] = field(init=False, default_factory=dict)  # JSON, kept in checkpoints
 
     def __post_init__(self) -> None:
+        """Check the data's fields, build the networks, and find the objective's direction."""
         self._check_schema()
         self.networks = self.build()
         self.direction = self._resolve_direction()

@@ -40,6 +40,7 @@ class Classify(PooledTask):
     keeps_all_probabilities = False
 
     def __post_init__(self) -> None:
+        """Build the classifier. Raise a `UserError` if the data has fewer than two classes."""
         self.class_names = [
             format_class(np.array(index), self.schema)
             for index in range(self.schema.num_class_indices)
@@ -55,9 +56,11 @@ class Classify(PooledTask):
         )
 
     def build_head(self, features: BackboneOutputs) -> KerasTensor:
+        """Add a linear layer with one logit for each class."""
         return self.build_linear_head(features, self.schema.num_class_indices)
 
     def adapt_to_data(self, pipeline: Pipeline) -> None:
+        """Keep every class's probability in the scores if the run is a cross-validation fold."""
         self.keeps_all_probabilities = bool(pipeline.data.dataset.folds)
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
@@ -66,6 +69,7 @@ class Classify(PooledTask):
         log_probabilities = tf.nn.log_softmax(logits)
 
         def compute_cross_entropy(labels: tf.Tensor) -> tf.Tensor:
+            """Return each example's class-weighted cross-entropy, with label smoothing."""
             targets = tf.one_hot(labels, self.schema.num_class_indices)
             targets += self.label_smoothing * (1 / self.schema.num_class_indices - targets)
             cross_entropy = -tf.reduce_sum(targets * log_probabilities, 1)
@@ -80,12 +84,15 @@ class Classify(PooledTask):
         return {"loss": tf.reduce_mean(loss), "accuracy": tf.reduce_mean(is_correct)}
 
     def predict(self, batch: Batch) -> Batch:
+        """Return the batch's class logits, with test-time augmentation if it is on."""
         return {"logits": self.forward(batch, tta=self.tta)}
 
     def estimate(self, batch: Batch) -> Batch:
+        """Return the batch's class probabilities, which an ensemble can average."""
         return {"probabilities": tf.nn.softmax(self.predict(batch)["logits"])}
 
     def postprocess(self, estimate: Batch) -> Batch:
+        """Convert averaged probabilities back to logits."""
         return {"logits": tf.math.log(estimate["probabilities"] + 1e-30)}
 
     def baselines(self) -> dict[str, PredictFn]:
@@ -94,11 +101,13 @@ class Classify(PooledTask):
         prior_logits = np.log(counts + 1, dtype=np.float32)[None]
 
         def predict_prior(batch: Batch) -> Batch:
+            """Predict the training set's class frequencies for every example, as logits."""
             return {"logits": tf.tile(prior_logits, [tf.size(batch["label"]), 1])}
 
         return {"": predict_prior}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
+        """Return each example's label, predicted class, probability and loss."""
         labels = batch["label"]
         logits = outputs["logits"]
         top_classes = tf.math.top_k(logits, min(5, self.schema.num_class_indices)).indices
@@ -114,6 +123,7 @@ class Classify(PooledTask):
         return scores
 
     def build_metrics(self) -> list[Metric]:
+        """Return accuracy and the other classification metrics that suit the number of classes."""
         task_metrics: list[Metric] = [Accuracy()]
         if len(self.class_names) > 5 or self.objective == "val/top5_accuracy":
             task_metrics.append(metrics.TOP5)
@@ -124,6 +134,7 @@ class Classify(PooledTask):
         return task_metrics
 
     def picture(self, example: Batch, output: Batch) -> Tile:
+        """Draw one image with its predicted class, and with the true class if that differs."""
         true_class = self.class_names[example["label"]]
         predicted_class = self.class_names[output["logits"].argmax()]
         probability = float(tf.reduce_max(tf.nn.softmax(output["logits"])))
@@ -135,6 +146,7 @@ class Classify(PooledTask):
         return Tile(image, f"{caption}\ntrue: {true_class}", WRONG_COLOUR)
 
     def draw_charts(self, scores: Scores) -> dict[str, Image.Image]:
+        """Draw the confusion matrix, and a bar chart of each class's accuracy."""
         metric = ClassAccuracy(self.class_names)
         return {
             "confusion": charts.plot_confusion_matrix(
@@ -146,6 +158,7 @@ class Classify(PooledTask):
         }
 
     def build_tables(self, scores: Scores) -> dict[str, TableRows]:
+        """Return the table of each example's true class, predicted class and probability."""
         id_column = get_id_column(scores)
         class_names = np.array(self.class_names, object)
         columns = {
@@ -183,7 +196,9 @@ class Classify(PooledTask):
         )
 
     def serve(self, batch: Batch) -> Batch:
+        """Return the class probabilities, which `predict` and exports give to users."""
         return self.estimate(batch)
 
     def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
+        """Run an export on a batch, and return its probabilities as logits."""
         return self.postprocess(super().predict_with_export(serve, batch))

@@ -35,6 +35,7 @@ def build_ensemble(
     backbone_hashes = [_hash_frozen_backbone(member) for member in members]
 
     def predict(batch: Batch) -> Batch:
+        """Average the members' estimates for a batch, and postprocess the mean."""
         estimates = []
         features_by_backbone = {}
         for (task, image_field), backbone_hash in zip(members, backbone_hashes, strict=True):

@@ -50,10 +50,12 @@ class Gan(Task):
     feature_size: PositiveInt = 224
 
     def __post_init__(self) -> None:
+        """Build the networks, and start with no augmentation before the discriminator."""
         super().__post_init__()
         self.augment = DifferentiableAugment({}, self.schema, "image")
 
     def build(self) -> dict[str, keras.Model]:
+        """Build the generator and the discriminator, conditioned on labels or tags if chosen."""
         self.image_spec = self.schema.fields["image"]
         if self.image_spec.normalization != "signed":
             raise UserError("task=gan makes images in [-1, 1]. Set loader.normalization=signed.")
@@ -105,11 +107,13 @@ class Gan(Task):
             model.load_pretrained(self.feature_network)
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
+        """Return the generator's and the discriminator's losses for one batch."""
         condition = self._encode_condition(batch)
         noise = draw.normal([self.model.noise])
         fake_images = self.network({"noise": noise} | condition, training=True)
 
         def discriminate(images: tf.Tensor) -> tf.Tensor:
+            """Augment real or generated images, and return the discriminator's logits."""
             inputs = {"image": self.augment(images, draw)} | condition
             return self.networks["discriminator"](inputs, training=True)
 
@@ -121,6 +125,7 @@ class Gan(Task):
         }
 
     def predict(self, batch: Batch) -> Batch:
+        """Generate one image for each example, from noise that is fixed for that example."""
         return self._generate(batch | {"noise": self._draw_fixed_noise(batch)})
 
     def baselines(self) -> dict[str, PredictFn]:
@@ -128,6 +133,7 @@ class Gan(Task):
         real_images = tf.constant(self.baseline_images)
 
         def return_training_images(batch: Batch) -> Batch:
+            """Return real training images in place of generated ones, as a baseline."""
             return {"image": tf.gather(real_images, batch["index"] % len(self.baseline_images))}
 
         return {"": return_training_images, "untrained_": self.predict}
@@ -141,6 +147,7 @@ class Gan(Task):
         fake_pyramid = build_laplacian_pyramid(outputs["image"])
 
         def draw_positions(draw: Draw) -> tf.Tensor:
+            """Draw random patch positions for each level of the Laplacian pyramid."""
             shape = [self.patches_per_image, 2]
             return tf.stack([draw.uniform(shape=shape) for _ in real_pyramid], 1)
 
@@ -156,11 +163,13 @@ class Gan(Task):
         return scores
 
     def build_metrics(self) -> list[Metric]:
+        """Return the sliced Wasserstein distance, and feature distances if `features` is set."""
         if not self.features:
             return [SlicedWasserstein()]
         return [SlicedWasserstein(), FrechetDistance(self.features), KernelDistance(self.features)]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
+        """Draw one generated image, with its class or tags as the caption."""
         caption = ""
         if self.condition_field == "label":
             caption = format_class(example["label"], self.schema)
@@ -170,6 +179,7 @@ class Gan(Task):
         return Tile(to_picture(output["image"], self.schema), caption)
 
     def build_input_specs(self) -> dict[str, tf.TensorSpec]:
+        """Return the specs of an export's inputs: the noise, and the label or tags if any."""
         inputs = {"noise": tf.TensorSpec([None, self.model.noise])}
         if self.condition_field == "tags":
             inputs["tags"] = tf.TensorSpec([None, len(self.schema.get_entry_names("tags"))])
@@ -178,9 +188,11 @@ class Gan(Task):
         return inputs
 
     def serve(self, batch: Batch) -> Batch:
+        """Generate uint8 images from the batch's noise and condition."""
         return {"image": round_to_uint8(to_pixels(self._generate(batch)["image"], self.image_spec))}
 
     def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
+        """Generate images with an export, from the same noise as `predict`."""
         inputs = {"noise": self._draw_fixed_noise(batch)}
         if self.condition_field:
             inputs[self.condition_field] = batch[self.condition_field]
@@ -239,6 +251,7 @@ class Gan(Task):
         """Return a noise vector for each example, which depends only on the example's index."""
 
         def draw_noise(draw: Draw) -> tf.Tensor:
+            """Draw one example's noise vector."""
             return draw.normal([self.model.noise])
 
         return _draw_per_example(batch["index"], "noise", draw_noise)
@@ -270,6 +283,7 @@ def _draw_per_example(
     """
 
     def draw_for_example(index: tf.Tensor) -> tf.Tensor:
+        """Draw random values that depend only on one example's index."""
         return draw_values(CompiledDraw(0, index, 1, stream_name))[0]
 
     return tf.map_fn(draw_for_example, indices, fn_output_signature=tf.float32)

@@ -44,6 +44,7 @@ class Glyph(Task):
     adversarial: NonNegativeFloat = 0.0
 
     def build(self) -> dict[str, keras.Model]:
+        """Build the style generator, and a discriminator if the adversarial loss is used."""
         self.target_spec = self.schema.fields["target"]
         size = self.schema.fixed_size
         channels = self.schema.channels
@@ -81,6 +82,7 @@ class Glyph(Task):
         return losses
 
     def predict(self, batch: Batch) -> Batch:
+        """Return the glyph and its skeleton for each source glyph and style."""
         return dict(self.network({"source": batch["source"], "style": batch["style"]}))
 
     def baselines(self) -> dict[str, PredictFn]:
@@ -88,33 +90,40 @@ class Glyph(Task):
         return {"": lambda batch: {"glyph": batch["source"]}}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
+        """Return each glyph's L1 error, on a scale of 0 to 1, and its SSIM."""
         glyph = to_pixels(outputs["glyph"], self.target_spec)
         target = to_pixels(batch["target"], self.target_spec)
         l1 = tf.reduce_mean(tf.abs(glyph - target), [1, 2, 3]) / 255
         return {"l1": l1, "ssim": compute_ssim(glyph, target)}
 
     def build_metrics(self) -> list[Metric]:
+        """Return the L1 and SSIM metrics, and the base task's."""
         return [metrics.L1, metrics.SSIM, *super().build_metrics()]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
+        """Draw the source, the predicted skeleton, the predicted glyph and the target in a row."""
         panels = (example["source"], output["skeleton"], output["glyph"], example["target"])
         row = join_side_by_side([to_picture(panel, self.schema) for panel in panels])
         return Tile(row, f"style {format_class(example['style'], self.schema)}")
 
     def build_input_specs(self) -> dict[str, tf.TensorSpec]:
+        """Return the specs of an export's inputs: the source images and a style index."""
         return super().build_input_specs() | {"style": tf.TensorSpec([None], tf.int32)}
 
     def serve(self, batch: Batch) -> Batch:
+        """Return the uint8 glyph for each source image and style index."""
         one_hot_style = tf.one_hot(batch["style"], self.schema.num_class_indices)
         outputs = self.predict(batch | {"style": one_hot_style})
         return {"image": round_to_uint8(to_pixels(outputs["glyph"], self.target_spec))}
 
     def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
+        """Run an export on a batch, and return its glyphs normalized as the targets are."""
         serve_in_style = partial(serve, style=tf.argmax(batch["style"], 1, tf.int32))
         pixels = super().predict_with_export(serve_in_style, batch)["image"]
         return {"glyph": from_pixels(pixels, self.target_spec)}
 
     def build_condition_inputs(self, options: PredictOptions) -> Batch:
+        """Return the index of the style that the `style` option names."""
         return {"style": find_class_index("style", options.style, self.schema.classes)}
 
     def predict_without_input(
@@ -133,6 +142,7 @@ class Glyph(Task):
         font = _load_source_font(options, options.text)
 
         def draw_character(character: str) -> np.ndarray:
+            """Render one character in the source font, and return it in the chosen style."""
             if character.isspace():
                 return np.zeros(self.schema.image_shape, np.uint8)
             source = font.render(character, SOURCE_GLYPH_SIZE)[..., None]

@@ -44,6 +44,7 @@ class HeadedTask(Task):
         """Build the head's layers on the backbone's outputs, and return the network's output."""
 
     def build(self) -> dict[str, keras.Model]:
+        """Build the backbone, freeze the chosen layers, and add the task's head."""
         backbone_input = keras.Input(self.input_shape)
         self.backbone = keras.Model(
             backbone_input, self.build_backbone(backbone_input), name="backbone"
@@ -68,12 +69,15 @@ class HeadedTask(Task):
         return self.model.outputs(images)
 
     def load_pretrained(self) -> None:
+        """Load the backbone's pretrained weights, if it has any."""
         self.model.load_pretrained(self.backbone)
 
     def get_pooling_backbone(self) -> keras.Model | None:
+        """Return the backbone if it gives pooled features, and else None."""
         return self.backbone if "pooled" in self.backbone_outputs else None
 
     def get_learning_rate_scale(self, variable: keras.Variable) -> float:
+        """Return `backbone_rate` for a variable of the backbone, and 1 for any other."""
         return self.backbone_rate if id(variable) in self._backbone_variable_ids else 1.0
 
     def _find_layers_to_freeze(self) -> list[keras.Layer]:
@@ -136,6 +140,7 @@ class PooledTask(HeadedTask):
 
     @property
     def caches_features(self) -> bool:
+        """Whether the frozen backbone's features are computed once and reused in each epoch."""
         return bool(self.cached_views and self.schema.size and self.accepts_precomputed_features)
 
     @property
@@ -150,6 +155,7 @@ class PooledTask(HeadedTask):
         return self.backbone_rate == 0 and is_built_in
 
     def build_heatmap_function(self, on_cpu: bool) -> HeatmapFunction:
+        """Return a function that computes one image's heatmap for one output."""
         last_feature_map = self.backbone_outputs.get("cam", self.backbone_outputs["map"])
         return trace_heatmap_function(
             self.network, last_feature_map, self.schema, self.ends_in_softmax, on_cpu
@@ -203,6 +209,7 @@ def _predict_with_tta(
     """Return the logits of [batch, height, width, channels] images, averaged over `tta`'s views."""
 
     def average_with_flip(view: tf.Tensor) -> tf.Tensor:
+        """Return the logits, averaged with those of the flipped images if that is allowed."""
         logits = network(view, training=False)
         if not (tta and schema.may_mirror):
             return logits

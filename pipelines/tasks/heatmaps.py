@@ -31,6 +31,7 @@ def trace_heatmap_function(
     spec = schema.fields["image"]
 
     def compute_heatmap(pixels: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+        """Return a map of how much each region of one image raises the output at `index`."""
         images = from_pixels(pixels[None], spec)
         with (
             use_fast_cpu_convolutions(on_cpu),

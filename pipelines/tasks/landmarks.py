@@ -68,10 +68,12 @@ class Landmarks(HeadedTask):
         self.output_layer.bias.assign(self.mean_points.ravel())
 
     def losses(self, batch: Batch, draw: Draw) -> Batch:
+        """Return the mean normalized error of the predicted points as the loss."""
         points = self.network(batch["image"], training=True)
         return {"loss": tf.reduce_mean(self._compute_nme(points, batch))}
 
     def predict(self, batch: Batch) -> Batch:
+        """Return the predicted points, as normalized [batch, count, 2] coordinates."""
         return {"points": self.network(batch["image"], training=False)}
 
     def baselines(self) -> dict[str, PredictFn]:
@@ -96,6 +98,7 @@ class Landmarks(HeadedTask):
         }
 
     def build_metrics(self) -> list[Metric]:
+        """Return the normalized mean error, the failure rate, and the means of other scores."""
         other_means = MeanOfEachScore(excluded={"index", "worst_point", *self.schema.fields})
         return [metrics.NME, FailureRate(self.failure_threshold), other_means]
 
@@ -109,6 +112,7 @@ class Landmarks(HeadedTask):
         return Mistakes("nme", scores["nme"], targets, predictions)
 
     def picture(self, example: Batch, output: Batch) -> Tile:
+        """Draw one image with its true and its predicted points."""
         image = draw_example(example, self.schema).image
         self.schema.spatial_fields["points"].draw_on(image, output["points"], PREDICTION_COLOUR)
 
@@ -117,9 +121,11 @@ class Landmarks(HeadedTask):
         return Tile(image, f"nme {nme:.3f}", WRONG_COLOUR if nme > self.failure_threshold else INK)
 
     def serve(self, batch: Batch) -> Batch:
+        """Return the predicted points in pixels of the original images."""
         return {"points": transform_points(self.predict(batch)["points"], batch["to_source"])}
 
     def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
+        """Run an export on a batch, and return its points in normalized coordinates."""
         width_and_height = tf.constant(self.schema.fixed_size[::-1], tf.float32)
         return {"points": super().predict_with_export(serve, batch)["points"] / width_and_height}
 
@@ -141,6 +147,7 @@ class Landmarks(HeadedTask):
         image_sizes = self._get_image_sizes(batch)
 
         def compute_pixel_lengths(vectors: tf.Tensor) -> tf.Tensor:
+            """Return the lengths of normalized x, y vectors, in pixels of each image."""
             in_pixels = vectors * image_sizes
             return tf.sqrt(tf.reduce_sum(tf.square(in_pixels), -1) + 1e-12)
 

@@ -54,6 +54,7 @@ class Multilabel(PooledTask):
     tta: Views = False
 
     def build_head(self, features: BackboneOutputs) -> KerasTensor:
+        """Add a linear layer with one logit for each tag."""
         self.tag_names = self.schema.get_entry_names("tags")
         return self.build_linear_head(features, len(self.tag_names))
 
@@ -82,12 +83,15 @@ class Multilabel(PooledTask):
         return {"loss": tf.reduce_mean(tag_losses)}
 
     def predict(self, batch: Batch) -> Batch:
+        """Return the batch's tag logits, with test-time augmentation if it is on."""
         return {"logits": self.forward(batch, tta=self.tta)}
 
     def estimate(self, batch: Batch) -> Batch:
+        """Return the batch's tag probabilities, which an ensemble can average."""
         return {"probabilities": tf.sigmoid(self.predict(batch)["logits"])}
 
     def postprocess(self, estimate: Batch) -> Batch:
+        """Convert averaged probabilities back to logits."""
         probabilities = tf.clip_by_value(estimate["probabilities"], 1e-7, 1 - 1e-7)
         return {"logits": tf.math.log(probabilities / (1 - probabilities))}
 
@@ -96,6 +100,7 @@ class Multilabel(PooledTask):
         return {"": lambda batch: {"logits": tf.zeros_like(batch["tags"]) + self.prior_logits}}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
+        """Return each example's true tags, predicted probabilities and loss."""
         tags = batch["tags"]
         logits = outputs["logits"]
         loss = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(tags, logits), 1)
@@ -136,12 +141,14 @@ class Multilabel(PooledTask):
         return scores | {"predicted": predicted}
 
     def build_metrics(self) -> list[Metric]:
+        """Return mean average precision and F1, also by tag unless there are too many tags."""
         task_metrics = [MeanAveragePrecision(), F1(), MicroF1(), metrics.LOSS]
         if len(self.tag_names) <= MAX_PER_CLASS_METRICS:
             task_metrics += [TagF1(self.tag_names), TagAveragePrecision(self.tag_names)]
         return task_metrics
 
     def picture(self, example: Batch, output: Batch) -> Tile:
+        """Draw one image with its predicted and its true tags."""
         probabilities = expit(output["logits"][None])
         is_predicted = thresholds.apply_thresholds(
             probabilities, self.tag_thresholds, self.predicts_at_least_one
@@ -156,12 +163,14 @@ class Multilabel(PooledTask):
         return Tile(image, f"{caption}\ntrue: {true_tags or NO_TAG}", WRONG_COLOUR)
 
     def draw_charts(self, scores: Scores) -> dict[str, Image.Image]:
+        """Draw a bar chart of each tag's F1 score."""
         f1_by_tag = TagF1(self.tag_names).compute_by_tag(F1().measure(scores))
         if not f1_by_tag:
             return {}
         return {"tag_f1": charts.plot_bars(f1_by_tag, "F1")}
 
     def build_tables(self, scores: Scores) -> dict[str, TableRows]:
+        """Return the table of each example's true tags, predicted tags and probabilities."""
         id_column = get_id_column(scores)
         probability_columns = [f"probability_{name}" for name in self.tag_names]
         rows = [[id_column, "tags", "predicted", *probability_columns]]
@@ -195,6 +204,7 @@ class Multilabel(PooledTask):
         return outputs | {"tags": tf.cast(is_predicted, tf.int32)}
 
     def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
+        """Run an export on a batch, and return its probabilities as logits."""
         return self.postprocess(super().predict_with_export(serve, batch))
 
     def _pair_tags(self, is_missed: np.ndarray, is_added: np.ndarray) -> list[ConfusedPair]:

@@ -38,6 +38,7 @@ class Regress(PooledTask):
     label_field: Literal["value"] = "value"
 
     def build_head(self, features: BackboneOutputs) -> KerasTensor:
+        """Add a linear layer for the standardized values, and a rescaling to the data's units."""
         self.column_names = self.schema.get_entry_names("value")
         # This is subtracted from targets that are too large for float32, such as timestamps.
         self.offset = np.array(self.schema.fields["value"].offset or 0.0)
@@ -67,24 +68,29 @@ class Regress(PooledTask):
         return {"loss": tf.reduce_mean(tf.where(errors < 1, errors**2 / 2, errors - 0.5))}
 
     def predict(self, batch: Batch) -> Batch:
+        """Return the predicted values, in the data's units."""
         return {"value": self._add_offset(self.forward(batch))}
 
     def baselines(self) -> dict[str, PredictFn]:
         """Return a baseline that always predicts the training split's mean."""
 
         def predict_mean(batch: Batch) -> Batch:
+            """Predict the training set's mean for every example."""
             means = tf.zeros_like(batch["value"], tf.float32) + self.mean
             return {"value": self._add_offset(means)}
 
         return {"": predict_mean}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
+        """Return each example's true and predicted values."""
         return {"value": batch["value"], "predicted": outputs["value"]}
 
     def build_metrics(self) -> list[Metric]:
+        """Return the mean absolute error and R2."""
         return [MeanAbsoluteError(self.column_names), R2(self.column_names, self.offset)]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
+        """Draw one image with its predicted values, and the true ones in brackets."""
         columns = list(zip(self.column_names, output["value"], example["value"], strict=True))
         lines = [
             f"{name} {format_number(prediction)} ({format_number(target)})"
@@ -93,10 +99,12 @@ class Regress(PooledTask):
         return Tile(to_picture(example["image"], self.schema), "\n".join(lines))
 
     def draw_charts(self, scores: Scores) -> dict[str, Image.Image]:
+        """Draw a scatter plot of the predicted against the true values."""
         chart = charts.plot_scatter(scores["value"], scores["predicted"], self.column_names)
         return {"scatter": chart}
 
     def build_tables(self, scores: Scores) -> dict[str, TableRows]:
+        """Return the table of each example's true and predicted values."""
         id_column = get_id_column(scores)
         predicted_columns = [f"predicted_{name}" for name in self.column_names]
         header = [id_column, *self.column_names, *predicted_columns]

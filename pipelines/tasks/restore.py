@@ -53,6 +53,7 @@ class Restore(Task):
     shave: NonNegativeInt = 0
 
     def build(self) -> dict[str, keras.Model]:
+        """Build the restoration network. Raise a `UserError` if the settings do not suit it."""
         self.target_spec = self.schema.fields["target"]
         normalization = get_normalization(self.target_spec)
         if not isinstance(normalization, Rescale):
@@ -116,38 +117,46 @@ class Restore(Task):
         return {"loss": loss} | parts
 
     def predict(self, batch: Batch) -> Batch:
+        """Return the restored images, normalized as the targets are."""
         return {"output": self._restore(batch["input"], training=False)}
 
     def baselines(self) -> dict[str, PredictFn]:
         """Return a baseline that outputs its input, with bicubic upscaling where needed."""
 
         def upscale_input(batch: Batch) -> Batch:
+            """Return the inputs enlarged bicubically to the targets' size, as a baseline."""
             size = tf.shape(batch["target"])[1:3]
             return {"output": tf.image.resize(batch["input"], size, "bicubic")}
 
         def copy_input(batch: Batch) -> Batch:
+            """Return the inputs unchanged, as a baseline."""
             return {"output": batch["input"]}
 
         return {"": upscale_input if self.target_spec.scale > 1 else copy_input}
 
     def score(self, batch: Batch, outputs: Batch) -> Batch:
+        """Return each restored image's PSNR and SSIM against its target."""
         output = self._prepare_for_scoring(outputs["output"], batch)
         target = self._prepare_for_scoring(batch["target"], batch)
         return {"psnr": compute_psnr(output, target), "ssim": compute_ssim(output, target)}
 
     def build_metrics(self) -> list[Metric]:
+        """Return the PSNR and SSIM metrics, and the base task's."""
         return [metrics.PSNR, metrics.SSIM, *super().build_metrics()]
 
     def picture(self, example: Batch, output: Batch) -> Tile:
+        """Draw the input, the restored image and the target in a row."""
         scale = self.target_spec.scale
         enlarged_input = example["input"].repeat(scale, 0).repeat(scale, 1)
         panels = (enlarged_input, output["output"], example["target"])
         return Tile(join_side_by_side([to_picture(panel, self.schema) for panel in panels]))
 
     def serve(self, batch: Batch) -> Batch:
+        """Return the restored images as uint8, or as a raster's own values."""
         return {"image": to_stored_pixels(self.predict(batch)["output"], self.target_spec)}
 
     def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
+        """Run an export on a batch, and return its images normalized as the targets are."""
         pixels = super().predict_with_export(serve, batch)["image"]
         return {"output": from_pixels(pixels, self.target_spec)}
 

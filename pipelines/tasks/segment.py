@@ -57,12 +57,14 @@ class Segment(HeadedTask):
     probabilities: bool = False
 
     def __post_init__(self) -> None:
+        """Choose the objective if it is `auto`, and build the network."""
         self.background_index = self.schema.background_id
         if self.objective == "auto":
             self.objective = "val/miou" if self.background_index is None else "val/foreground_iou"
         super().__post_init__()
 
     def build_backbone(self, images: KerasTensor) -> BackboneOutputs:
+        """Enlarge the images by `zoom`, and return the backbone's feature maps."""
         return self.model.build_pyramid(Enlarge(self.zoom)(images), self.coarsest_stride)
 
     def build_head(self, features: BackboneOutputs) -> KerasTensor:
@@ -111,9 +113,11 @@ class Segment(HeadedTask):
         }
 
     def predict(self, batch: Batch) -> Batch:
+        """Return the predicted mask of each image."""
         return self.postprocess(self.estimate(batch))
 
     def estimate(self, batch: Batch) -> Batch:
+        """Return each pixel's class probabilities. The ignored class is never predicted."""
         logits = run_with_padding(
             self._predict_with_tta, batch["image"], self.stride, training=False
         )
@@ -170,6 +174,7 @@ class Segment(HeadedTask):
         }
 
     def build_metrics(self) -> list[Metric]:
+        """Return IoU, Dice and pixel accuracy metrics for the schema's classes."""
         return build_segmentation_metrics(self.schema)
 
     def rank_mistakes(self, scores: Scores) -> Mistakes:
@@ -204,6 +209,7 @@ class Segment(HeadedTask):
         )
 
     def picture(self, example: Batch, output: Batch) -> Tile:
+        """Draw one image beside its predicted mask and its true mask."""
         image = to_picture(example["image"], self.schema)
         mask_field = MaskField("mask", self.schema.fields["mask"])
         masks = [output["mask"], example["mask"]]
@@ -216,6 +222,7 @@ class Segment(HeadedTask):
         return Tile(add_legend(panels, legend), get_file_name(example))
 
     def draw_overlays(self, examples: Sequence[tuple[Batch, Batch]]) -> dict[str, Image.Image]:
+        """Return the images with their predicted and true masks, for W&B's mask viewer."""
         images = [to_picture(example["image"], self.schema) for example, _ in examples]
         masks = {
             "predicted": [output["mask"] for _, output in examples],
@@ -232,12 +239,14 @@ class Segment(HeadedTask):
         return outputs | {"mask": tf.cast(mask, tf.uint8)}
 
     def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
+        """Run an export on a batch, and return its masks as int32."""
         return {"mask": tf.cast(super().predict_with_export(serve, batch)["mask"], tf.int32)}
 
     def _predict_with_tta(self, images: tf.Tensor, training: bool) -> tf.Tensor:
         """Return the logits, averaged over `tta`'s views of images already padded to the stride."""
 
         def average_with_flip(view: tf.Tensor) -> tf.Tensor:
+            """Return the logits, averaged with those of the flipped images if that is allowed."""
             logits = self.network(view, training=training)
             if not (self.tta and self.schema.may_mirror):
                 return logits

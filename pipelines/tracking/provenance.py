@@ -30,6 +30,7 @@ def _read_git_state(folder: Path) -> dict[str, Any] | None:
     """Return the folder's git commit and whether tracked files differ, or None if git fails."""
 
     def run_git(*arguments: str) -> str:
+        """Run a git command in the folder, and return its output."""
         command = ["git", "-C", str(folder), *arguments]
         return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
 

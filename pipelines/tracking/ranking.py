@@ -36,6 +36,7 @@ class Leaderboard(NamedTuple):
     direction: str
 
     def __str__(self) -> str:
+        """Return the ranking's title, with its dataset, objective and direction."""
         better = "higher" if self.direction == "maximize" else "lower"
         return f"{self.dataset}: best {self.objective}, {better} is better"
 

@@ -161,6 +161,7 @@ class Wandb(Logger):
         is_sent = threading.Event()
 
         def try_to_send() -> None:
+            """Send the data, and signal success. Any error is ignored."""
             with suppress(Exception):
                 send()
                 is_sent.set()

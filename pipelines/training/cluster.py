@@ -84,6 +84,7 @@ class Cluster:
             return [value]
 
         def concatenate_across_replicas(array: np.ndarray) -> np.ndarray:
+            """Return an array from every device of every worker, joined along its first axis."""
             per_replica = self.distribute(lambda _: tf.constant(array))
             return np.asarray(self.strategy.gather(per_replica, 0))
 

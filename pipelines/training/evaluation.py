@@ -95,6 +95,7 @@ class Evaluator:
     views: Mapping[str, Pipeline] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        """Set up this worker's validation batches and the compiled scoring function."""
         self.batches = self._load_batches(
             shard=(self.cluster.worker_index, self.cluster.worker_count)
         )
@@ -114,6 +115,7 @@ class Evaluator:
         scorer = replace(self._image_scorer, specs=specs)
 
         def score_with_features(batch: Batch) -> Batch:
+            """Score a batch, with its backbone features taken from the feature cache."""
             features = np.stack(feature_cache.compute_features(batch["image"]))
             return scorer(batch | {"features": features})
 
@@ -357,6 +359,7 @@ def _read_scores(pending: list[tuple[Scores, Batch]]) -> Iterator[Scores]:
 
 
 def _count_bytes(tensors: Batch) -> int:
+    """Return the total size of the tensors in bytes."""
     return sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in tensors.values())
 
 

@@ -40,6 +40,7 @@ class FeatureCache:
     is_deterministic: bool = False  # the value of trainer.deterministic
 
     def __post_init__(self) -> None:
+        """Set up an empty cache, and trace the backbone."""
         # The key is a hash of the pixels, so identical views are computed only once.
         self._features_by_hash: dict[bytes, np.ndarray] = {}
         self._backbone_function = tf.function(self._run_backbone)
@@ -78,6 +79,7 @@ class FeatureCache:
         gate = get_exit_gate()
 
         def read_arrays(first_position: int) -> list[np.ndarray]:
+            """Return one batch's cached features and labels, as NumPy arrays."""
             epochs = (first_position + np.arange(shard_size)) // example_count
             views = epochs % self.task.cached_views
             rows = self._cache_rows[views, sampler.get_indices(int(first_position), shard_size)]
@@ -86,6 +88,7 @@ class FeatureCache:
 
         @tf.autograph.experimental.do_not_convert
         def make_batch(first_position: tf.Tensor) -> Batch:
+            """Return the batch of cached features that starts at this position in the stream."""
             # These arrays only give each field's dtype and the shape of its rows.
             templates = {"features": features[0][None]} | other_fields
             dtypes = [template.dtype for template in templates.values()]

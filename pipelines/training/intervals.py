@@ -31,12 +31,15 @@ class Intervals:
         return min(self.steps_per_call, self.total_steps - step, steps_until_due)
 
     def should_evaluate(self, step: int) -> bool:
+        """Return whether validation follows this step. It always follows the last one."""
         return step % self.evaluate_every == 0 or step == self.total_steps
 
     def should_log(self, step: int) -> bool:
+        """Return whether metrics are logged after this step, as they are at every validation."""
         return step % self.log_every == 0 or self.should_evaluate(step)
 
     def should_save(self, step: int) -> bool:
+        """Return whether a checkpoint follows this step. One always follows the last step."""
         return step % self.save_every == 0 or step == self.total_steps
 
     def should_draw(self, evaluation_number: int) -> bool:

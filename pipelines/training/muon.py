@@ -63,6 +63,7 @@ class MuonOptimizer(keras.optimizers.Optimizer):
         return self.add_variable(shape, name=f"{variable.path.replace('/', '_')}_size")
 
     def update_step(self, gradient: tf.Tensor, variable: tf.Variable, rate: tf.Tensor) -> None:
+        """Update a convolution kernel by Muon, and any other variable by Adam or SGD."""
         index = self._get_variable_index(variable)
         if _is_conv_kernel(variable):
             self._update_kernel(gradient, variable, rate, index)
@@ -137,6 +138,7 @@ class MuonWithSGD(MuonOptimizer):
 
 
 def _is_conv_kernel(variable: keras.Variable | tf.Variable) -> bool:
+    """Return whether a variable has four dimensions, as a convolution kernel does."""
     return len(variable.shape) == 4
 
 

@@ -47,6 +47,7 @@ class LearningRate(LearningRateSchedule):
     steps: int
 
     def __call__(self, step: tf.Tensor) -> tf.Tensor:
+        """Return the learning rate at a step."""
         return self.peak * self.schedule.compute_fraction(tf.cast(step, tf.float32), self.steps)
 
 
@@ -70,6 +71,7 @@ class AdamW(Optimizer):
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
 
     def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
+        """Return Keras's Adam with decoupled weight decay and this learning rate schedule."""
         # Keras's AdamW does the same, but it raises an error if there is no weight decay.
         return keras.optimizers.Adam(rates, *self.betas, weight_decay=self.weight_decay or None)
 
@@ -83,6 +85,7 @@ class SGD(Optimizer):
     nesterov: bool = True
 
     def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
+        """Return Keras's SGD with momentum and this learning rate schedule."""
         weight_decay = self.weight_decay or None
         return keras.optimizers.SGD(rates, self.momentum, self.nesterov, weight_decay=weight_decay)
 
@@ -95,6 +98,7 @@ class Muon(Optimizer):
     adam_share: NonNegativeFloat = 0.125
 
     def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
+        """Return an optimizer that uses Muon for convolution kernels and Adam for the rest."""
         return MuonOptimizer(rates, self.momentum, self.adam_share, self.weight_decay or None)
 
 
@@ -112,6 +116,7 @@ class MuonSGD(Optimizer):
     head_share: NonNegativeFloat = 22.0
 
     def build(self, rates: LearningRateSchedule) -> keras.Optimizer:
+        """Return an optimizer that uses Muon for convolution kernels and SGD for the rest."""
         return MuonWithSGD(
             rates, self.momentum, self.bias_share, self.head_share, self.weight_decay
         )

@@ -31,6 +31,7 @@ class Review:
     """A split's examples as the rows of a table, with the worst prediction first."""
 
     def __init__(self, evaluator: Evaluator, scores: Scores, mistakes: Mistakes) -> None:
+        """Build a row for each scored example, worst first, and select the wrong ones."""
         self.evaluator = evaluator
         self.meaning = mistakes.score_description  # what the rows' score measures
         self.rows = _build_rows(evaluator, scores, mistakes)

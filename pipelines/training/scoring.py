@@ -32,6 +32,7 @@ class Scorer:
     xla: bool = False
 
     def __post_init__(self) -> None:
+        """Set up a cache of the traced scoring functions."""
         self._get_function = functools.cache(self._build_function)
 
     def __call__(self, batch: Batch) -> Batch:
@@ -66,6 +67,7 @@ class Scorer:
         device_count = len(self.cluster.devices)
 
         def predict_and_score(batch: Batch) -> Batch:
+            """Return the task's outputs for a batch, and each example's scores."""
             with use_fast_cpu_convolutions(not (self.cluster.has_gpu or xla)):
                 outputs = self.predict(batch)
                 scores = self.task.score(batch, outputs)
@@ -74,10 +76,12 @@ class Scorer:
         score_part = tf.function(predict_and_score, jit_compile=True) if xla else predict_and_score
 
         def run_on_replica(batch: Batch) -> Batch:
+            """Predict and score one device's part of the batch."""
             # If a strategy gets the compiled function itself, it puts all devices in one program.
             return dict(score_part(batch))
 
         def run_on_all_devices(batch: Batch) -> Batch:
+            """Divide a batch among the devices, score each part, and join the results."""
             example_count = tf.size(batch["index"])
             if static_rows is not None:
                 rows_per_device = static_rows
@@ -85,6 +89,7 @@ class Scorer:
                 rows_per_device = (example_count + device_count - 1) // device_count
 
             def select_part(device_index: int) -> Batch:
+                """Return one device's rows of the batch, repeating the last example as padding."""
                 rows = tf.range(rows_per_device) + device_index * rows_per_device
                 # Rows past the end of the batch repeat its last example.
                 rows = tf.minimum(rows, example_count - 1)

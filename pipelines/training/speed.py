@@ -49,6 +49,7 @@ class Throughput:
 
     @property
     def _images_per_second(self) -> float:
+        """The number of training examples processed per second so far."""
         return self.steps * self.batch_size / self.seconds
 
     @property

@@ -56,6 +56,7 @@ class TrainStep:
     feature_cache: FeatureCache | None = None  # If it is given, batches hold features, not images.
 
     def __post_init__(self) -> None:
+        """Check the batch size, decide where augmentation runs, and build the training step."""
         self._check_batch_size()
         self.replica_batch_size = self.pipeline.batch_size // self.cluster.replica_count
         self.micro_batch_size = self.replica_batch_size // self.settings.accumulate
@@ -113,6 +114,7 @@ class TrainStep:
         """
 
         def build_worker_dataset(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            """Return this worker's part of each training batch, as a tf.data.Dataset."""
             pipeline = self.pipeline
             shard = (self.cluster.worker_index, self.cluster.worker_count)
             first_step = 0 if self.settings.overfit else start_step

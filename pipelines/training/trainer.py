@@ -50,6 +50,7 @@ class Trainer:
     settings: TrainerSettings
 
     def __post_init__(self) -> None:
+        """Build the optimizers, the training step and the evaluator."""
         task = self.task
         pipeline = self.pipeline
         cluster = self.cluster

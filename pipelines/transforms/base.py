@@ -91,6 +91,7 @@ class Geometric(Transform):
         """
 
     def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:
+        """Return one random affine matrix for each example."""
         return self.matrices(draw, schema.fixed_size)
 
     def resample(self, images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
@@ -99,6 +100,7 @@ class Geometric(Transform):
         return warping.warp_images(images, matrices, spec, by_nearest=spec.warps_by_nearest)
 
     def apply(self, batch: Batch, parameters: tf.Tensor, schema: Schema) -> Batch:
+        """Warp every image, mask, point and box by its example's matrix."""
         size = schema.fixed_size
         return {
             name: field.warp(batch[name], parameters, size, self.resample)
@@ -115,6 +117,7 @@ class Colour(Transform):
     stage = Stage.COLOUR
 
     def objection(self, schema: Schema) -> str | None:
+        """Return why colour changes cannot apply, if the images are rasters, and else None."""
         return RASTER_OBJECTION if schema.raster else None
 
     @abstractmethod
@@ -125,6 +128,7 @@ class Colour(Transform):
         """
 
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
+        """Recolour each image field, using its reference image's statistics."""
         references = schema.colour_references
         images = {name: tf.cast(batch[name], tf.float32) for name in references}
         return {
@@ -137,4 +141,5 @@ class Corruption(Transform):
     """The base class of transforms that damage the inputs, and leave the targets unchanged."""
 
     def objection(self, schema: Schema) -> str | None:
+        """Return why this cannot apply, if the data has no input images, and else None."""
         return None if schema.input_names else "the images are targets, not inputs"

@@ -30,6 +30,7 @@ class Mosaic(Transform):
     probability: Probability = 0.5
 
     def objection(self, schema: Schema) -> str | None:
+        """Return why a mosaic cannot apply, unless the data is only images with boxes."""
         has_only_image_and_boxes = (
             len(schema.spatial_fields) == 2 and len(schema.get_field_names(Kind.BOXES)) == 1
         )
@@ -44,6 +45,7 @@ class Mosaic(Transform):
         return tf.cast(tf.where(is_applied[:, None], corners, 0.0), tf.int32)
 
     def apply(self, batch: Batch, corners: tf.Tensor, schema: Schema) -> Batch:
+        """Join groups of four images and their boxes, and cut each example's window from them."""
         [boxes_name] = schema.get_field_names(Kind.BOXES)
         [image_name] = schema.image_names
 
@@ -96,6 +98,7 @@ class PackBoxes(Transform):
         return "move the remaining boxes to the first rows"
 
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
+        """Move each example's remaining boxes to the first rows, and mark the rest as padding."""
         [boxes_name] = schema.get_field_names(Kind.BOXES)
         has_box = compute_area(batch[boxes_name]) > 0
         order = tf.argsort(tf.cast(~has_box, tf.int32), stable=True)

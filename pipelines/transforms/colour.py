@@ -30,9 +30,11 @@ class Brightness(LinearColour):
     delta: NonNegativeFloat = 63.0
 
     def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:
+        """Draw one brightness offset for each example."""
         return draw.uniform(-self.delta, self.delta)
 
     def compute_gain_and_offset(self, moments: ChannelMoments, delta: tf.Tensor) -> GainAndOffset:
+        """Return a gain of 1, and the drawn brightness as the offset."""
         return tf.ones_like(moments.mean), delta[:, None]
 
 
@@ -43,9 +45,11 @@ class Contrast(LinearColour):
     factor: Range = (0.2, 1.8)
 
     def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:
+        """Draw one contrast factor for each example."""
         return draw.uniform(*self.factor)
 
     def compute_gain_and_offset(self, moments: ChannelMoments, factor: tf.Tensor) -> GainAndOffset:
+        """Return the gain and offset that scale each channel around its mean."""
         return factor[:, None], (1 - factor[:, None]) * moments.mean
 
 
@@ -62,6 +66,7 @@ class ColorDistort(Colour):
     hue: NonNegativeFloat = 0.2  # the largest shift, as a fraction of the colour wheel
 
     def parameters(self, draw: Draw, schema: Schema) -> Batch:
+        """Draw each example's brightness, saturation, contrast and hue, and their order."""
         return {
             "brightness": draw.uniform(-self.brightness, self.brightness),
             "saturation": draw.uniform(*self.saturation),
@@ -71,12 +76,14 @@ class ColorDistort(Colour):
         }
 
     def recolour(self, images: tf.Tensor, reference: tf.Tensor, parameters: Batch) -> tf.Tensor:
+        """Change the images' brightness, saturation, hue and contrast, in each one's order."""
         # Contrast is applied at both points in the order, with a factor of 1 at one of them.
         early_contrast = tf.where(parameters["contrast_first"], parameters["contrast"], 1.0)
         late_contrast = tf.where(parameters["contrast_first"], 1.0, parameters["contrast"])
         means = compute_channel_means(reference) + parameters["brightness"][:, None]
 
         def apply_all_but_late_contrast(pixels: tf.Tensor) -> tf.Tensor:
+            """Change the brightness, the contrast if it comes first, the saturation and the hue."""
             pixels = pixels + expand_to_images(parameters["brightness"])
             pixels = _adjust_contrast(pixels, means, early_contrast)
             return _adjust_saturation_and_hue(pixels, parameters["saturation"], parameters["hue"])
@@ -102,6 +109,7 @@ class Noise(Corruption):
         return {name: draw.normal(schema.get_image_shape(name)) for name in schema.input_names}
 
     def apply(self, batch: Batch, noise: Batch, schema: Schema) -> Batch:
+        """Add the drawn Gaussian noise to each input image."""
         changed = {}
         for name in noise:
             std = get_value_span(schema.fields[name]) * self.deviation
@@ -117,6 +125,7 @@ class Clip(Colour):
     is_fusable = True
 
     def recolour(self, images: tf.Tensor, reference: tf.Tensor, parameters: Any) -> tf.Tensor:
+        """Clip the pixel values to the range from 0 to 255."""
         return tf.clip_by_value(images, 0.0, 255.0)
 
 

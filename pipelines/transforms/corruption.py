@@ -45,6 +45,7 @@ class Erase(Corruption):
         return tf.cast(corners, tf.int32), tf.cast(box_sizes, tf.int32)
 
     def apply(self, batch: Batch, boxes: ErasedBoxes, schema: Schema) -> Batch:
+        """Set the drawn rectangle of each normalized input image to 0."""
         corners, box_sizes = boxes
         changed = {}
         for name in schema.input_names:
@@ -74,6 +75,7 @@ class Degrade(Transform):
         return parameters
 
     def apply(self, batch: Batch, parameters: Batch, schema: Schema) -> Batch:
+        """Blur the input images, add noise, and round them as a saved file would be."""
         images = tf.cast(batch["input"], tf.float32)
         if max(self.blur):
             images = _blur_images(images, parameters["blur"], radius=math.ceil(4 * max(self.blur)))

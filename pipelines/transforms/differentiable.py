@@ -29,6 +29,7 @@ class DifferentiableAugment:
     """
 
     def __init__(self, transforms: Mapping[str, Transform], schema: Schema, field: str) -> None:
+        """Keep the transforms that can be applied to generated images, and note the others."""
         self.field = field
         input_spec = replace(schema.fields[field], kind=Kind.INPUT)
         self.schema = replace(schema, fields={field: input_spec})

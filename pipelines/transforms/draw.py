@@ -79,9 +79,11 @@ class CompiledDraw(Draw):
     """
 
     def uniform(self, low: float = 0.0, high: float = 1.0, shape: Sequence[int] = ()) -> tf.Tensor:
+        """Return uniform random numbers from `low` to `high`, one row for each example."""
         return low + (high - low) * self._generate(_generate_uniform, shape)
 
     def normal(self, shape: Sequence[int] = ()) -> tf.Tensor:
+        """Return standard normal random numbers, one row for each example."""
         return self._generate(_generate_normal, shape)
 
 

@@ -25,6 +25,7 @@ class Flip(Transform):
     probability: Probability = 0.5
 
     def objection(self, schema: Schema) -> str | None:
+        """Return why this data must not be flipped, or None if it may be."""
         if not schema.may_mirror:
             return "this dataset's images must not be flipped"
         if not all(spatial_field.can_flip for spatial_field in schema.spatial_fields.values()):
@@ -32,9 +33,11 @@ class Flip(Transform):
         return None
 
     def parameters(self, draw: Draw, schema: Schema) -> tf.Tensor:
+        """Draw whether each example is flipped."""
         return draw.bernoulli(self.probability)
 
     def apply(self, batch: Batch, is_flipped: tf.Tensor, schema: Schema) -> Batch:
+        """Flip the chosen examples' images, masks, points and boxes horizontally."""
         widths = None if schema.size else batch["size"][:, 1]
         return {
             name: spatial_field.flip(batch[name], is_flipped, widths)
@@ -53,6 +56,7 @@ class AlternatingFlip(Flip):
         return tf.cast((draw.compute_epochs() + draw.seed) % 2, tf.int32)
 
     def apply(self, batch: Batch, epoch_parity: tf.Tensor, schema: Schema) -> Batch:
+        """Flip each example in every second epoch, starting at a parity set by its index."""
         # A hash of the example's index decides which half of the examples is flipped first.
         example_parity = tf.bitwise.right_shift(batch["index"] * HASH_MULTIPLIER, 31) & 1
         return super().apply(batch, tf.cast(example_parity, tf.int32) != epoch_parity, schema)
@@ -68,6 +72,7 @@ class Shift(Geometric):
     reflect: bool = False  # pad with a reflection of the image, instead of the field's `fill`
 
     def matrices(self, draw: Draw, size: Size) -> tf.Tensor:
+        """Return a matrix for each example that shifts it by a random whole number of pixels."""
         shifts = tf.cast(draw.integer(2 * self.padding + 1, [2]) - self.padding, tf.float32)
         return affine.make_matrices(shifts[:, 0], x=shifts[:, 0], y=shifts[:, 1])
 
@@ -101,14 +106,17 @@ class QuarterTurn(Geometric):
     """Rotate each square image by 0, 90, 180 or 270 degrees at random, which loses no pixel."""
 
     def objection(self, schema: Schema) -> str | None:
+        """Return why this cannot apply, if the frame is not square, and else None."""
         height, width = schema.fixed_size
         return None if height == width else "the model's input size is not square"
 
     def matrices(self, draw: Draw, size: Size) -> tf.Tensor:
+        """Return a matrix for each example that rotates it by a random multiple of 90 degrees."""
         degrees = 90 * tf.cast(draw.integer(4), tf.float32)
         return tf.round(affine.make_similarity_matrices(size, degrees))
 
     def resample(self, images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
+        """Warp the images by nearest neighbour, which is exact for these rotations."""
         return warping.warp_nearest(images, matrices)
 
 
@@ -121,6 +129,7 @@ class Affine(Geometric):
     shift: Fraction = 0.05  # as a fraction of the height or the width
 
     def matrices(self, draw: Draw, size: Size) -> tf.Tensor:
+        """Return a matrix for each example with a random rotation, scale and shift."""
         return affine.make_similarity_matrices(
             size,
             degrees=draw.uniform(-self.degrees, self.degrees),

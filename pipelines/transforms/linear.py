@@ -55,9 +55,11 @@ class LinearColour(Linear, Colour):
     """The base class of colour transforms that only scale and shift each channel."""
 
     def get_references(self, schema: Schema) -> dict[str, str]:
+        """Return, for each image field, the field whose statistics it uses."""
         return schema.colour_references
 
     def recolour(self, images: tf.Tensor, reference: tf.Tensor, parameters: Any) -> tf.Tensor:
+        """Apply the gain and offset that the reference image's statistics give."""
         reference_moments = compute_moments(reference)
         gain, offset = self.compute_gain_and_offset(reference_moments, _to_float64(parameters))
         return apply_gain_and_offset(images, compute_moments(images), gain, offset)
@@ -96,6 +98,7 @@ def apply_gain_and_offset(
     """Return `gain * images + offset` as float32. `moments` are those of the images."""
 
     def tile_as_float32(per_channel: tf.Tensor) -> tf.Tensor:
+        """Repeat per-channel values along an image row, as float32."""
         return tile_along_row(tf.cast(per_channel, tf.float32), images)
 
     # A pivot near the mean is subtracted first. Otherwise the huge gain of a nearly flat image
@@ -141,6 +144,7 @@ def _compute_exact_sums(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     strips = [tf.cast(strip, tf.int32) for strip in tf.split(rows, NUM_STRIPS, axis=1)]
 
     def sum_by_channel(parts: list[tf.Tensor]) -> tf.Tensor:
+        """Return the total of some partial column sums for each image and channel, in float64."""
         column_sums = tf.reduce_sum(tf.cast(tf.add_n(parts), tf.float64), axis=1)
         return tf.reduce_sum(tf.reshape(column_sums, [-1, width, channels]), axis=1)
 

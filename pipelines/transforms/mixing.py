@@ -33,6 +33,7 @@ class Mix(Transform):
     cutmix_alpha: PositiveFloat = 1.0
 
     def objection(self, schema: Schema) -> str | None:
+        """Return why MixUp and CutMix cannot apply to this data, or None if they can."""
         if not (
             schema.get_field_names(Kind.LABEL) or _has_tags(schema) or _get_id_mask_names(schema)
         ):
@@ -65,6 +66,7 @@ class Mix(Transform):
         }
 
     def apply(self, batch: Batch, parameters: Batch, schema: Schema) -> Batch:
+        """Mix each example with its neighbour in the batch, and combine their labels."""
         batch_size = tf.shape(parameters["weight"])[0]
         # In a batch of odd size, the last example is its own partner.
         partners = tf.minimum(tf.bitwise.bitwise_xor(tf.range(batch_size), 1), batch_size - 1)

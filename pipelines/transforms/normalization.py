@@ -75,9 +75,11 @@ class CastToIds(Normalization):
     is_fusable = True
 
     def normalize(self, images: tf.Tensor) -> tf.Tensor:
+        """Cast masks to int32 class ids."""
         return tf.cast(images, tf.int32)
 
     def denormalize(self, images: tf.Tensor) -> tf.Tensor:
+        """Cast class ids back to float32."""
         return tf.cast(images, tf.float32)
 
 
@@ -92,6 +94,7 @@ class Rescale(Normalization):
     std: tuple[float, ...]
 
     def normalize(self, images: tf.Tensor) -> tf.Tensor:
+        """Subtract the mean from the images, and divide by the standard deviation."""
         mean, std = self._get_mean_and_std(images)
         if len(mean) == 1 or None in images.shape[1:]:
             return (images - mean) / std
@@ -100,6 +103,7 @@ class Rescale(Normalization):
         return reshape_like((to_rows(images) - np.tile(mean, width)) / np.tile(std, width), images)
 
     def denormalize(self, images: tf.Tensor) -> tf.Tensor:
+        """Undo `normalize`, which gives the original pixel values."""
         mean, std = self._get_mean_and_std(images)
         return images * std + mean
 
@@ -121,6 +125,7 @@ class RescaleRaster(Rescale):
         return "band by band"
 
     def normalize(self, images: tf.Tensor) -> tf.Tensor:
+        """Normalize each band, after replacing missing values by the band's mean."""
         mean, std = self._get_mean_and_std(images)
         return (tf.where(_has_data(images), images, list(self.band_means)) - mean) / std
 
@@ -143,6 +148,7 @@ class Standardize(Normalization, Linear):
     """Give each image a mean of 0 and a standard deviation of 1. A flat image becomes all zeros."""
 
     def compute_gain_and_offset(self, moments: ChannelMoments, parameters: Any) -> GainAndOffset:
+        """Return the gain and offset that give each image a mean of 0 and a variance of 1."""
         mean = tf.reduce_mean(moments.mean, axis=1, keepdims=True)
         channel_variances = moments.variance + tf.square(moments.mean - mean)
         variance = tf.reduce_mean(channel_variances, axis=1, keepdims=True)
@@ -150,11 +156,13 @@ class Standardize(Normalization, Linear):
         return gain, -mean * gain
 
     def normalize(self, images: tf.Tensor) -> tf.Tensor:
+        """Give each image a mean of 0 and a standard deviation of 1."""
         moments = compute_moments(images)
         gain, offset = self.compute_gain_and_offset(moments, ())
         return apply_gain_and_offset(images, moments, gain, offset)
 
     def normalize_padded(self, images: tf.Tensor, is_content: tf.Tensor) -> tf.Tensor:
+        """Standardize each image by the statistics of its content, without its padding."""
         weights = tf.cast(is_content, tf.float32) * tf.ones_like(images)
         mean, variance = tf.nn.weighted_moments(images, [1, 2, 3], weights, keepdims=True)
         min_variance = 1 / tf.reduce_sum(weights, [1, 2, 3], keepdims=True)

@@ -73,6 +73,7 @@ def make_box_mask(
     """
 
     def make_axis_mask(axis: int) -> tf.Tensor:
+        """Return which rows or columns of each image are inside its box."""
         offsets = tf.range(tf.shape(images)[axis + 1]) // scale - corners[:, axis, None]
         return (offsets >= 0) & (offsets < box_sizes[:, axis, None])
 

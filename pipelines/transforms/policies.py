@@ -76,14 +76,17 @@ class Policy(Transform):
         """Draw each example's op and amount, for every round."""
 
     def describe_skipped_ops(self, schema: Schema) -> str | None:
+        """Return which colour operations are skipped for a raster, or None for 8-bit images."""
         if not schema.raster:
             return None
         return f"{', '.join([*TABLE_OPS, *FILTER_OPS])}: {RASTER_OBJECTION}"
 
     def parameters(self, draw: Draw, schema: Schema) -> Sequence[PolicyRound]:
+        """Draw the operation and its strength for each example and each round."""
         return tuple(self.draw_rounds(draw, schema.fixed_size))
 
     def apply(self, batch: Batch, parameters: Sequence[PolicyRound], schema: Schema) -> Batch:
+        """Apply each round's drawn operations to the batch, on the host."""
         for ops, amounts in parameters:
             batch = batch | apply_ops(batch, ops, amounts, schema)
         return batch
@@ -91,6 +94,7 @@ class Policy(Transform):
     def apply_in_step(
         self, batch: Batch, parameters: Sequence[PolicyRound], schema: Schema
     ) -> Batch:
+        """Apply each round's drawn operations with fixed shapes, so that XLA can compile them."""
         for ops, amounts in parameters:
             batch = batch | apply_ops_with_static_shapes(batch, ops, amounts, schema)
         return batch
@@ -101,6 +105,7 @@ class TrivialAugment(Policy):
     """Apply one random op at a random magnitude (TrivialAugmentWide; Müller and Hutter, 2021)."""
 
     def draw_rounds(self, draw: Draw, size: Size) -> list[PolicyRound]:
+        """Draw one round, with a random operation and a random magnitude for each example."""
         ranges = OpRanges(shear=0.99, translate=(32, 32), degrees=135, enhance=0.99, bits_lost=6)
         magnitudes = tf.cast(draw.integer(TOP_MAGNITUDE + 1), tf.float32)
         return [_draw_round(draw, ranges, magnitudes)]
@@ -114,6 +119,7 @@ class RandAugment(Policy):
     magnitude: Annotated[float, Field(ge=0, le=TOP_MAGNITUDE)] = 9
 
     def draw_rounds(self, draw: Draw, size: Size) -> list[PolicyRound]:
+        """Draw `ops` rounds, each with a random operation at the fixed magnitude."""
         translate = (150 / 331 * size[0], 150 / 331 * size[1])
         ranges = OpRanges(shear=0.3, translate=translate, degrees=30, enhance=0.9, bits_lost=4)
         return [_draw_round(draw, ranges, self.magnitude) for _ in range(self.ops)]
@@ -238,6 +244,7 @@ def _make_warp_function(name: str, schema: Schema) -> Callable[..., tf.Tensor]:
     needs_bilinear = has_coordinates or len(scales) > 1
 
     def resample(images: tf.Tensor, matrices: tf.Tensor, spec: FieldSpec) -> tf.Tensor:
+        """Warp images by their matrices, bilinearly only if the data needs that."""
         return warping.warp_images(
             images, matrices, spec, spec.warps_by_nearest or not needs_bilinear
         )

@@ -48,6 +48,7 @@ def make_autocontrast_table(reference: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
     """Return lookup tables that stretch each channel to the full range, unless it is flat."""
 
     def reduce_by_channel(reduce: Callable[..., tf.Tensor]) -> tf.Tensor:
+        """Return each image's minimum or maximum for each channel."""
         columns = tf.reshape(reduce(to_rows(reference), axis=1), [-1, *reference.shape[2:]])
         return tf.cast(reduce(columns, axis=1), tf.float64)[..., None]
 

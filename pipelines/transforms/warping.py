@@ -54,6 +54,7 @@ def _warp_raster_bilinear(images: tf.Tensor, matrices: tf.Tensor) -> tf.Tensor:
     indices = _compute_flat_indices(images, x, y)
 
     def interpolate(values: tf.Tensor) -> tf.Tensor:
+        """Interpolate bilinearly between the four pixels around each sampling position."""
         padded = _pad_for_bilinear(values, 0)
         corners = [
             _gather_pixels(padded[:, :-1, :-1], indices),

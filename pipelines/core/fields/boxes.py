@@ -27,6 +27,7 @@ class BoxesField(Field):
 
     @property
     def row_padding(self) -> float:
+        """The value of the rows that pad an example's boxes to a fixed count."""
         return 0
 
     def validate(self, value: Array) -> Array:
@@ -34,6 +35,7 @@ class BoxesField(Field):
         return super().validate(value).clip(0, 1)
 
     def collate(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
+        """Stack the examples' boxes, map them into the frame, and clip them to it."""
         boxes = super().collate(values, view)
         corners = transform_points(boxes.reshape(len(boxes), -1, 2), view.matrix)
         return clip_to_frame(corners.reshape(boxes.shape).astype(np.float32))
@@ -58,6 +60,7 @@ class BoxesField(Field):
         return clip_to_frame(tf.concat(corners, -1))
 
     def flip(self, values: Array, is_flipped: Array, widths: Array | None) -> Array:
+        """Flip the boxes of the chosen examples horizontally. Padding rows stay zero."""
         import tensorflow as tf
 
         x0, y0, x1, y1 = tf.unstack(values, axis=-1)
@@ -70,6 +73,7 @@ class BoxLabelsField(Field):
 
     @property
     def row_padding(self) -> float:
+        """The label of the rows that pad an example's boxes to a fixed count."""
         return NO_BOX
 
     @property

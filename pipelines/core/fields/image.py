@@ -21,9 +21,11 @@ class ImageField(Field):
 
     @property
     def can_mix(self) -> bool:
+        """Whether MixUp and CutMix may change this field, which holds only for input images."""
         return self.spec.kind is Kind.INPUT
 
     def get_shape(self, size: Sequence[Array]) -> tuple[Array, ...]:
+        """Return the image's height, width and channels for a frame of `size`."""
         return size[0] * self.spec.scale, size[1] * self.spec.scale, self.spec.channels
 
     def validate(self, value: Array) -> Array:
@@ -87,10 +89,12 @@ class ImageField(Field):
         return patch
 
     def warp(self, values: Array, matrices: Array, size: Size, resample: Resampler) -> Array:
+        """Resample the images by their affine matrices, adjusted to this field's scale."""
         # The shifts are in the frame's pixels, and this image may be a multiple of that size.
         return resample(values, matrices * [1.0, 1.0, self.spec.scale], self.spec)
 
     def flip(self, values: Array, is_flipped: Array, widths: Array | None) -> Array:
+        """Flip the chosen images horizontally. With `widths`, the padding stays at the right."""
         import tensorflow as tf
 
         if widths is None:

@@ -29,15 +29,18 @@ class PointsField(Field):
 
     @property
     def can_flip(self) -> bool:
+        """Whether it is known which points swap places in a horizontal flip."""
         return self.mirror_map is not None
 
     def collate(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
+        """Stack the examples' points, and map them into the frame."""
         points = super().collate(values, view)
         if view.is_padding:
             return points
         return transform_points(points, view.matrix).astype(np.float32)
 
     def warp(self, values: Array, matrices: Array, size: Size, resample: Resampler) -> Array:
+        """Move normalized [batch, count, 2] points as the affine matrices move their image."""
         frame_xy = np.array(size[::-1], np.float32)
         point_matrices = matrices[:, None]
         pixel_points = values * frame_xy
@@ -49,6 +52,7 @@ class PointsField(Field):
         return new_points / frame_xy
 
     def flip(self, values: Array, is_flipped: Array, widths: Array | None) -> Array:
+        """Flip the chosen examples' points horizontally, and swap the left and right points."""
         import tensorflow as tf
 
         swapped = tf.gather(values, self.mirror_map, axis=1)
@@ -69,6 +73,7 @@ class FrameExtentField(Field):
     """
 
     def collate(self, values: Sequence[np.ndarray], view: View) -> np.ndarray:
+        """Return the size of each example's frame, in pixels of its original image."""
         original_sizes = super().collate(values, view)
         if view.is_padding:
             return original_sizes

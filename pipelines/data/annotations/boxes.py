@@ -124,6 +124,7 @@ class BoxColumn(AnnotationColumn):
         return normalized
 
     def compute_fingerprint(self, row: int) -> bytes:
+        """Return a row's boxes and declared image size as bytes, to detect changes."""
         stored: StoredBoxes = self.values[row]
         return np.append([stored.is_normalized, *stored.stated_size], stored.boxes).tobytes()
 

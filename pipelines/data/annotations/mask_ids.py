@@ -86,6 +86,7 @@ class MaskIds:
         )
 
         def find_trained_index(class_index: int) -> int:
+            """Return the run's index for one of these masks' classes, or raise a `UserError`."""
             if class_index == self.fill:
                 return class_index
             name = self.names[class_index]

@@ -67,13 +67,16 @@ class MaskColumn(AnnotationColumn, ABC):
 
     @property
     def pixel_counts(self) -> np.ndarray | None:
+        """The number of pixels of each class in each mask, as [rows, classes]."""
         return self.counts
 
     def take(self, rows: np.ndarray) -> Self:
+        """Return a column of only these rows, with their pixel counts."""
         counts = None if self.counts is None else self.counts[rows]
         return replace(super().take(rows), counts=counts)
 
     def compute_fingerprint(self, row: int) -> bytes:
+        """Return bytes that change when a row's mask or the order of the classes changes."""
         content = self.serialize_value(row)
         # Swapping two names in classes.txt changes what is learned, although no mask changes.
         if self.is_reordered:
@@ -139,9 +142,11 @@ class MaskFiles(MaskColumn):
         return mask._replace(levels=levels)
 
     def serialize_value(self, row: int) -> bytes:
+        """Return no bytes, because the mask file's content is hashed with the other files."""
         return b""  # The mask is one of the example's files, whose bytes are hashed anyway.
 
     def compute_source_fingerprint(self, row: int) -> bytes:
+        """Return the settings that turn a mask file into class indices, as bytes."""
         return repr((self.ids, self.colours, self.reading)).encode()
 
 
@@ -152,11 +157,13 @@ class MaskRunLengths(MaskColumn):
     by_rows: bool = False  # whether pixels are counted along the rows, or down the columns
 
     def read(self, row: int, decoder: Decoder, image: MaskImage, by_window: bool) -> StoredMask:
+        """Decode a row's run lengths into a mask of its image's size."""
         height, width = image.read_size(decoder)
         levels = run_lengths.paint_runs(self.values[row], height, width, self.by_rows)
         return StoredMask(levels, orientation=UPRIGHT)
 
     def serialize_value(self, row: int) -> bytes:
+        """Return a row's run lengths as bytes, for its fingerprint."""
         return self.values[row].tobytes()
 
 
@@ -204,6 +211,7 @@ class MaskPolygons(MaskColumn):
         return StoredMask(Scene((height, width, 1), regions.paint), orientation=UPRIGHT)
 
     def serialize_value(self, row: int) -> bytes:
+        """Return a row's polygons as bytes, for its fingerprint."""
         return b"outlines" + self.values[row].encode()
 
 

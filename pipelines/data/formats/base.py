@@ -210,6 +210,7 @@ def normalize_coordinates(image: AnnotatedImage) -> AnnotatedImage:
         return image
 
     def normalize_points(points: Sequence[float]) -> list[float]:
+        """Divide a flat list of x, y coordinates by the image's width and height."""
         return [value / image.size[position % 2] for position, value in enumerate(points)]
 
     shapes = []

@@ -68,6 +68,7 @@ def find_files(files: AnnotationFiles) -> list[str]:
     """
 
     def is_coco_file(name: str) -> bool:
+        """Return whether a JSON file has lists of images, annotations and categories."""
         document = files.read_json_object(name)
         return all(has_list(document, key) for key in ("images", "annotations", "categories"))
 

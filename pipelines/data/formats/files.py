@@ -43,6 +43,7 @@ class AnnotationFiles:
     def __init__(
         self, index: FileIndex, settings: AnnotationSettings, needs_outlines: bool = False
     ) -> None:
+        """Select the files to read: those in dataset.annotations, or else all in the root."""
         self.index = index
         self.root = index.root
         self.settings = settings
@@ -149,6 +150,7 @@ def find_nearest_paths(path: str, candidates: list[str]) -> list[str]:
     folders = path.split("/")[:-1]
 
     def compute_distance(candidate: str) -> tuple[int, int]:
+        """Return a sort key that is lowest for the shallowest path with most shared folders."""
         candidate_folders = candidate.split("/")[:-1]
         return -count_common_parts([candidate_folders, folders]), len(candidate_folders)
 

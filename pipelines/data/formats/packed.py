@@ -36,6 +36,7 @@ class PackedImage(NamedTuple):
 
     @property
     def has_shapes(self) -> bool:
+        """Whether the image has at least one annotated shape."""
         return self.stop > self.start
 
 

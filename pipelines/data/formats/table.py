@@ -295,6 +295,7 @@ def _read_image_sizes(rows: Rows) -> list[tuple[float, float]]:
     _, box_columns = _find_box_columns(rows)
 
     def read_dimension(dimension: str) -> list[float]:
+        """Return each row's declared image width or height, or 0 where it has none."""
         column = _find_column(rows, (f"image{dimension}", f"img{dimension}", dimension))
         if column is None or column in box_columns:
             return [0] * len(rows)

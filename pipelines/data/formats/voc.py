@@ -36,10 +36,12 @@ def find_files(files: AnnotationFiles) -> list[str]:
     """
 
     def has_annotation_tag(name: str) -> bool:
+        """Return whether an XML file has an `<annotation>` tag near its start."""
         head = (files.root / name).read_bytes()[:4096].replace(b"\0", b"").lower()
         return b"<annotation>" in head or b"<annotation " in head
 
     def is_broken_annotation(name: str) -> bool:
+        """Return whether an XML file has the name of an image but cannot be parsed."""
         if not files.images.has_matching_stem(name):
             return False
         return isinstance(catch_data_error(_parse_xml, files.root / name), DataError)

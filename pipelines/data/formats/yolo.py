@@ -48,10 +48,12 @@ def find_files(files: AnnotationFiles) -> list[str]:
     """
 
     def has_line(name: str, pattern: re.Pattern[bytes]) -> bool:
+        """Return whether any line of a text file matches the pattern."""
         content = (files.root / name).read_bytes().replace(b"\r", b"\n")
         return bool(pattern.search(content))
 
     def is_other_format(name: str) -> bool:
+        """Return whether a text file is in another known annotation format, such as DOTA."""
         return unread.recognize_format(files.root / name) in unread.OTHER_TEXT_FORMATS
 
     text_files = [
@@ -66,6 +68,7 @@ def find_files(files: AnnotationFiles) -> list[str]:
     }
 
     def has_yolo_labels(names: list[str]) -> bool:
+        """Return whether any of these text files has a line in YOLO's format."""
         return any(has_line(name, yolo_lines.LABEL_LINE) for name in names if name in likely_files)
 
     if not has_yolo_labels(text_files):
@@ -111,6 +114,7 @@ def _read_export(files: AnnotationFiles, yaml_file: str, label_files: list[str])
 
     @cache
     def get_class_names(folder: str) -> dict[int, str]:
+        """Return the class names that apply to the label files in a folder."""
         return yolo_settings.read_class_names(files, config, folder)
 
     images_by_split = yolo_settings.list_images_by_split(files, yaml_file, config)

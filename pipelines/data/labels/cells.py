@@ -103,6 +103,7 @@ def parse_classes(
     spellings: dict[int, str] = {}  # 7 and 007 are one class, under the spelling that comes first.
 
     def parse_class(cell: str) -> str:
+        """Return the one class name in a cell. Raise ValueError if it has several or none."""
         items = None if never_split and ITEM_SEPARATOR not in cell else parse_list_cell(cell)
         if items and len(items) > 1:
             raise ValueError(
@@ -172,6 +173,7 @@ def parse_tags(
     missing_marks = _find_missing_marks(_drop_list_cells(cells), options)
 
     def parse_tag_names(cell: str) -> set[str]:
+        """Return the tag names in one table cell. Raise ValueError for a missing label."""
         if cell in missing_marks:
             raise _make_missing_label_error(cell)
         items = parse_list_cell(cell)
@@ -233,6 +235,7 @@ def _parse_number_column(rows: Rows, column: str, row_indices: np.ndarray) -> np
     has_decimal_commas = has_clear_comma and not any("." in cell for cell in cells)
 
     def parse_number(cell: str) -> float:
+        """Return the number in a cell. Raise ValueError if it is not clearly a number."""
         cell = cell.replace("\N{MINUS SIGN}", "-")
         if not NUMBER.fullmatch(cell) or ("," in cell and not has_decimal_commas):
             raise ValueError(f"{column} is {cell!r}, which is not clearly a number such as 1234.5.")
@@ -321,6 +324,7 @@ def _parse_flag_column(rows: Rows, column: str, row_indices: np.ndarray) -> np.n
     has_zero = "0" in {normalize_label(cell) for cell in cells}
 
     def parse_flag(cell: str) -> bool:
+        """Return whether a cell such as 1 or 0 means true. Raise ValueError if it is unclear."""
         word = normalize_label(cell).lower()
         if word not in TRUE_WORDS | FALSE_WORDS or (word == "-1" and has_zero):
             raise ValueError(f"{column} is {cell!r}. Its labels must be 0 and 1, or -1 and 1.")

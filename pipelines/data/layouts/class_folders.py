@@ -162,6 +162,7 @@ def _are_split_folders(
         return True
 
     def has_classes(folder: Path) -> bool:
+        """Return whether a folder has more than one subfolder of images."""
         return len(_list_folders_with_images(index, skip_wrapper_folders(index, folder))) > 1
 
     if not has_classes(by_split["train"][0]) or len(other_folders) > MAX_FOLDERS_BESIDE_SPLITS:

@@ -118,6 +118,7 @@ def read_lists(
     list_folders = [image_root if settings.image_root else path.parent for path in list_files]
 
     def is_existing_image(cell: str) -> bool:
+        """Return whether a list's cell names an existing image file."""
         [name] = remove_path_prefix([cell.strip("\"'")], settings)
         return any(
             index.lookup.is_in_folder(folder, name) for folder in {image_root, *list_folders}

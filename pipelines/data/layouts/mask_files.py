@@ -92,6 +92,7 @@ def _find_band_folder(index: FileIndex, band_dir: Path) -> Path | None:
     candidates = [folder for folder in subfolders if remove_split_word(folder.name) == band_name]
 
     def rank(folder: Path) -> tuple[bool, bool]:
+        """Return a sort key that puts test folders first and train folders last."""
         split = find_split_in_name(" ".join(folder.relative_to(index.root).parts))
         return split != "test", split == "train"
 

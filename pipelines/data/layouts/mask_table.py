@@ -216,6 +216,7 @@ def _find_rle_columns(rows: Rows) -> list[str]:
     """
 
     def has_run_lengths(name: str) -> bool:
+        """Return whether most of a column's first non-empty cells are run lengths."""
         cells = [
             cell for cell in rows.get_column(name) if cell.lower() not in run_lengths.EMPTY_CELLS
         ]

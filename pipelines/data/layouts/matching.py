@@ -44,6 +44,7 @@ def match_files(
     second_by_stem = _index_by_stem(second_files, second_affixes)
 
     def make_error(stem: str, path: Path, partner_affixes: Affixes) -> DataError:
+        """Return the error for a file that has no matching file, naming the expected one."""
         partner = partner_affixes.prefix + stem.rpartition("/")[2] + partner_affixes.suffix
         cause = f"it has no matching file named {partner}. Add that file, or remove this one.{hint}"
         return DataError(cause, kind="unmatched file", where=path)
@@ -108,6 +109,7 @@ def _choose_affixes(
     }
 
     def count_matches(choice: tuple[Affixes, Affixes]) -> int:
+        """Count the files that pair up under this choice of prefixes and suffixes."""
         return len(first_stems[choice[0]] & second_stems[choice[1]])
 
     return max(product(first_stems, second_stems), key=count_matches)
@@ -149,6 +151,7 @@ def _find_common_affixes(files: FilesWithStems) -> list[Affixes]:
     )
 
     def select_common(counts: Counter[str]) -> list[str]:
+        """Return "" and the prefixes or suffixes that at least half of the names have."""
         common = [affix for affix, count in counts.items() if 2 * count >= len(names)]
         return ["", *sorted(common, key=len)]
 

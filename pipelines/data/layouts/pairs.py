@@ -339,6 +339,7 @@ def _drop_other_suffixes(files: FilesWithStems, suffix: str) -> FilesWithStems:
     image_stems = {stem for stem in stems if stem + suffix in stems}
 
     def is_other_kind(stem: str) -> bool:
+        """Return whether a file belongs to an image but has another suffix than the masks."""
         if stem in image_stems or stem.removesuffix(suffix) in image_stems:
             return False
         separators = re.finditer("[_ .-]", stem)

@@ -173,6 +173,7 @@ class Rows:
         """Return a function that reports a row's error, given its position in `row_indices`."""
 
         def report_error(position: int, cause: str) -> None:
+            """Report an error at the table row with this position among the selected rows."""
             report(self.make_error(row_indices[position], cause))
 
         return report_error

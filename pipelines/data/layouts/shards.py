@@ -136,6 +136,7 @@ def scan_records(
     """
 
     def write_cache(folder: Path) -> None:
+        """Read every record's text values, and save them as JSON. A bad record's are empty."""
         rows = []
         for record_index in range(len(file)):
             try:

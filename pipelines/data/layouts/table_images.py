@@ -64,18 +64,22 @@ def find_image_column(
     samples = {name: sample_names(rows, name, first_table_rows, settings) for name in candidates}
 
     def has_embedded_images(column: str) -> bool:
+        """Return whether a column holds image bytes, as in Parquet."""
         return column in rows.tables[0].embedded_columns
 
     def has_image_extensions(column: str) -> bool:
+        """Return whether any sampled cell of a column ends in an image extension."""
         return any(cell.lower().endswith(IMAGE_EXTENSIONS) for cell in samples[column])
 
     def has_existing_files(column: str) -> bool:
+        """Return whether a column's cells are varied, and most of them name image files."""
         cells = samples[column]
         # Classes called 0 and 1 repeat, and must not be mistaken for the files 0.jpg and 1.jpg.
         is_varied = 2 * len(set(cells)) > len(cells)
         return is_varied and any(has_most_images(index, folder, cells) for folder in folders)
 
     def has_typical_name(column: str) -> bool:
+        """Return whether a column has a usual name for images, such as `filename`."""
         return IMAGE_COLUMN_NAME.fullmatch(column) is not None
 
     tests: list[Callable[[str], bool]] = [

@@ -108,6 +108,7 @@ class TableLayout:
     """
 
     def __init__(self, index: FileIndex, tables: TablesBySplit, settings: TableSettings) -> None:
+        """Read the tables, and find their columns of images, splits and groups."""
         self.index = index
         self.root = index.root
         self.settings = settings

@@ -29,12 +29,14 @@ def find_originals(table: Examples, rows: np.ndarray, parts: DatasetParts) -> np
     """
 
     def compute_originals() -> np.ndarray:
+        """Return, for each row, the position of the first row with an identical image."""
         originals = np.arange(len(rows))
         for positions in _find_duplicate_groups(table, rows, parts):
             originals[positions] = positions[0]
         return originals
 
     def write_cache(folder: Path) -> None:
+        """Compute which rows are duplicates, and save the result in the cache folder."""
         np.save(folder / "copies", compute_originals())
 
     if not cache_folder.is_writable():
@@ -53,9 +55,11 @@ def _find_duplicate_groups(
     decoder = parts.images.decoder
 
     def list_paths(position: int) -> list[str]:
+        """Return the paths of one example's input images."""
         return [table.get_path(rows[position], part) for part in table.input_parts]
 
     def read_sizes(position: int) -> Hashable:
+        """Return the byte sizes of one example's input files, or None if empty or too large."""
         sizes = tuple(map(archives.get_file_size, list_paths(position)))
         # Empty and oversized files are errors. A scene is read by window, and has no limit.
         is_oversized = max(sizes) > parts.settings.max_record_bytes and table.corners is None
@@ -64,12 +68,15 @@ def _find_duplicate_groups(
         return sizes
 
     def hash_samples(position: int) -> Hashable:
+        """Return a hash of a small part of each of one example's input files."""
         return tuple(map(_hash_sample, list_paths(position)))
 
     def hash_whole_files(position: int) -> Hashable:
+        """Return a hash of the whole content of each of one example's input files."""
         return tuple(map(_hash_whole, list_paths(position)))
 
     def is_image(position: int) -> bool:
+        """Return whether an example's input file is an image, judging by its header."""
         try:
             decoder.read_size(decoder.open(table.get_input_file(rows[position])))
         except DataError as error:
@@ -77,6 +84,7 @@ def _find_duplicate_groups(
         return True
 
     def hash_record(position: int) -> Hashable:
+        """Return a hash of the image bytes in one record, or None if it has none."""
         image = parts.reader.get_encoded_image(table, rows[position])
         return xxh3_128_intdigest(image) if isinstance(image, bytes) and image else None
 
@@ -104,6 +112,7 @@ def _split_groups(
     """
 
     def try_compute_key(position: int) -> Hashable:
+        """Return one example's comparison key, or None if its file cannot be read."""
         with suppress(OSError, DataError):  # Loading reports the error.
             return compute_key(position)
         return None

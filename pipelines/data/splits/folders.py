@@ -44,6 +44,7 @@ def detect_folder_splits(folders: Collection[str]) -> dict[str, str | None]:
     child_splits = {parent: _detect_sibling_splits(names) for parent, names in children.items()}
 
     def find_outermost_split(path: tuple[str, ...], require_plain: bool) -> str | None:
+        """Return the split of the outermost folder in a path that names one, or None."""
         for depth in range(shared_depth, len(path)):
             name = path[depth]
             folder_split = child_splits[path[:depth]].get(name)

@@ -320,6 +320,7 @@ def _hash_names(names: np.ndarray, salt: bytes) -> np.ndarray:
     """Return a salted 64-bit hash of each name, which is the same on every machine."""
 
     def hash_name(name: str) -> int:
+        """Return a salted 64-bit hash of an example's name."""
         encoded = name.encode(errors="surrogateescape")
         return int.from_bytes(hashlib.blake2b(encoded, digest_size=8, salt=salt).digest())
 

@@ -69,6 +69,7 @@ class Links:
         return matching_rows, partners[first_matches]
 
     def __or__(self, other: "Links") -> "Links":
+        """Return the links of both objects together."""
         rows = np.concatenate([self.rows, other.rows])
         keys = np.concatenate([self.keys, other.keys])
         return Links(self.num_rows, rows, keys)

@@ -60,6 +60,7 @@ def _quantize(converter: Any, float_model: bytes, server: Server) -> tuple[bytes
     calibration_batches: list[Batch] = []
 
     def record_and_run(**inputs: tf.Tensor) -> Batch:
+        """Run the float model, and keep its inputs to calibrate the quantization."""
         calibration_batches.append({name: np.asarray(value) for name, value in inputs.items()})
         return run_float_model(**inputs)
 

@@ -55,6 +55,7 @@ def write(server: Server, folder: Path) -> dict[str, Any]:
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 
     def run_export(**inputs: np.ndarray) -> Batch:
+        """Run the ONNX model, and return its outputs by name."""
         names = [output.name for output in session.get_outputs()]
         return dict(zip(names, session.run(names, inputs), strict=True))
 

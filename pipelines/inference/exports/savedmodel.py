@@ -30,6 +30,7 @@ def write(server: Server, folder: Path) -> dict[str, Any]:
             saved_model = tf.saved_model.load(str(folder))
 
             def run_export(images: np.ndarray) -> Batch:
+                """Run the SavedModel on a batch of images, and return its outputs by name."""
                 outputs = saved_model.signatures["serving_default"](images=tf.constant(images))
                 return {name: output.numpy() for name, output in outputs.items()}
 

@@ -41,6 +41,7 @@ def describe_signature(function: Any) -> dict[str, Any]:
     """Return the shape and dtype of each input and output of a concrete function."""
 
     def describe_specs(specs: Batch) -> dict[str, Any]:
+        """Return each tensor's shape and dtype by name, for export.json."""
         return {
             name: {"shape": spec.shape.as_list(), "dtype": spec.dtype.name}
             for name, spec in specs.items()

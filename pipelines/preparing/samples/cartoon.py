@@ -51,6 +51,7 @@ def draw_random_face(random: np.random.RandomState, width: int, height: int, swa
     centre = np.array([width, height]) * ((0.5, 0.47) + random.uniform(-0.07, 0.07, 2) * sway)
 
     def to_pixels(points: np.ndarray) -> np.ndarray:
+        """Map points from the face's own coordinates to the image's pixels."""
         return np.asarray(points @ matrix * min(width, height) + centre)
 
     landmarks = _generate_landmarks(random, has_smile)
@@ -85,6 +86,7 @@ def _paint_face(
     line_width = max(1, round(min(canvas.size) / 55))
 
     def to_path(points: np.ndarray) -> list[float]:
+        """Return points as a flat list of x, y on the oversampled canvas, for drawing."""
         return [float(value) for value in (to_pixels(points) * OVERSAMPLING - 0.5).ravel()]
 
     draw.polygon(to_path(_make_oval((0, -0.15), 1.2, 1.15)), hair_colour)
@@ -113,6 +115,7 @@ def _generate_landmarks(random: np.random.RandomState, has_smile: bool) -> np.nd
     """Return the [68, 2] landmarks of a face with random proportions, in face coordinates."""
 
     def vary(value: float) -> float:
+        """Return the value changed randomly by up to 15%."""
         return value * random.uniform(0.85, 1.15)
 
     angles = np.linspace(0, np.pi, 17)

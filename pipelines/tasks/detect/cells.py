@@ -292,6 +292,7 @@ def _compute_pairwise_intersections(
     """Return the [batch, count, count] intersection areas of boxes with [batch, count] edges."""
 
     def compute_overlap_lengths(starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+        """Return how far each pair of intervals overlaps along one axis."""
         overlap_ends = tf.minimum(ends[:, None], ends[..., None])
         overlap_starts = tf.maximum(starts[:, None], starts[..., None])
         return tf.nn.relu(overlap_ends - overlap_starts)

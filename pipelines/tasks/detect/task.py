@@ -61,13 +61,16 @@ class Detect(HeadedTask):
 
     @property
     def input_shape(self) -> tuple[int | None, ...]:
+        """The network's input shape, with any height and width."""
         return None, None, self.schema.channels
 
     @property
     def output_stride(self) -> int:
+        """The number of input pixels from one output cell to the next."""
         return self.cell_size
 
     def build_backbone(self, images: KerasTensor) -> BackboneOutputs:
+        """Return the backbone's feature maps at several strides."""
         return self.model.build_pyramid(images, self.coarsest_stride)
 
     def build_head(self, features: BackboneOutputs) -> KerasTensor:
@@ -88,6 +91,7 @@ class Detect(HeadedTask):
         self.frame_in_cells = np.array([width, height, width, height], np.float32) / self.cell_size
 
         def build_branch(name: str, output_name: str, channels: int, bias: float) -> KerasTensor:
+            """Add a convolution block and a 1x1 output layer, for the scores or for the boxes."""
             dropout = layers.Dropout(self.model.dropout)
             hidden = dropout(conv_block(feature_map, name, feature_map.shape[-1]))
             output_layer = layers.Conv2D(
@@ -152,6 +156,7 @@ class Detect(HeadedTask):
         }
 
     def predict(self, batch: Batch) -> Batch:
+        """Return each image's detections after non-maximum suppression."""
         return self.postprocess(self.estimate(batch))
 
     def estimate(self, batch: Batch) -> Batch:
@@ -183,9 +188,11 @@ class Detect(HeadedTask):
         return {"detections": detections, "truths": truths}
 
     def add_whole_split_scores(self, scores: Scores, groups: np.ndarray) -> Scores:
+        """Add which detections match a true box, which needs the whole split."""
         return metrics.add_match_outcomes(scores)
 
     def build_metrics(self) -> list[Metric]:
+        """Return mean average precision, with each class's value unless there are too many."""
         if len(self.class_names) > MAX_PER_CLASS_METRICS:
             return [metrics.BoxAveragePrecision()]
         return [metrics.BoxAveragePrecision(self.class_names)]
@@ -202,9 +209,11 @@ class Detect(HeadedTask):
         return float(self.tuned.get("threshold", DEFAULT_THRESHOLD))
 
     def rank_mistakes(self, scores: Scores) -> Mistakes:
+        """Rank the images by their most confident false, missed or mislabelled box."""
         return review.rank_detection_mistakes(scores, self.class_names, self.score_threshold)
 
     def picture(self, example: Batch, output: Batch) -> Tile:
+        """Draw one image with its true boxes, beside the same image with its detections."""
         scores = self.score(_to_batch(example), _to_batch(output))
         detections = np.asarray(scores["detections"][0])
         truths = np.asarray(scores["truths"][0])
@@ -213,9 +222,11 @@ class Detect(HeadedTask):
         )
 
     def draw_charts(self, scores: Scores) -> dict[str, Image.Image]:
+        """Draw the precision-recall curve, the confusion matrix and each class's AP."""
         return review.draw_detection_charts(scores, self.class_names, self.score_threshold)
 
     def build_tables(self, scores: Scores) -> dict[str, TableRows]:
+        """Return a table that counts each image's correct and wrong boxes."""
         return {"predictions": review.build_outcome_table(scores, self.score_threshold)}
 
     def serve(self, batch: Batch) -> Batch:
@@ -248,6 +259,7 @@ class Detect(HeadedTask):
         }
 
     def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
+        """Run an export on a batch, and return its detections in normalized coordinates."""
         # The box is converted from pixels to normalized coordinates. The score and label stay.
         scale = np.append(self.frame_in_cells * self.cell_size, np.ones(2, np.float32))
         return {"detections": super().predict_with_export(serve, batch)["candidates"] / scale}
