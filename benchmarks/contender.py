@@ -1,4 +1,11 @@
-"""One loader. For each line of seconds that it reads, it answers with its images a second."""
+"""The process that times one loader for loaders.py, and the settings that all loaders share.
+
+    python benchmarks/contender.py LIBRARY:WORKLOAD ROOT
+
+The loader is the function `load_WORKLOAD` in `with_LIBRARY.py`. It takes the dataset's root, and
+returns an endless iterator of float32 image batches. Each line of standard input is a number of
+seconds. The process loads batches for that long, and then prints its images per second.
+"""
 
 import importlib
 import os
@@ -8,43 +15,59 @@ from pathlib import Path
 
 import numpy as np
 
-CIFAR_BATCH, BATCH = 256, 32
+CIFAR_BATCH_SIZE = 256
+BATCH_SIZE = 32
+CIFAR_RECORD_BYTES = 3073  # One byte of label is followed by 3 planes of 32x32 pixels.
 VGG_MEAN = [123.68, 116.779, 103.939]
-CORES = len(os.sched_getaffinity(0))
-QUEUED = 3 * CORES  # no loader holds more finished batches than this
+NUM_CORES = len(os.sched_getaffinity(0))
+MAX_QUEUED_BATCHES = 3 * NUM_CORES  # No loader holds more finished batches than this.
 
 
-def cifar_arrays(root: Path) -> tuple[np.ndarray, np.ndarray]:
-    files = sorted(root.glob("data_batch_*.bin"))
-    records = np.concatenate([np.fromfile(path, np.uint8) for path in files]).reshape(-1, 3073)
-    return records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy(), records[:, 0]
+def read_cifar(root: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Return CIFAR-10's training images, as uint8 [count, 32, 32, 3], and their labels."""
+    paths = sorted(root.glob("data_batch_*.bin"))
+    all_bytes = np.concatenate([np.fromfile(path, np.uint8) for path in paths])
+    records = all_bytes.reshape(-1, CIFAR_RECORD_BYTES)
+
+    labels = records[:, 0]
+    images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy()
+    return images, labels
 
 
-def listed_images(root: Path) -> tuple[list[str], list[int]]:
+def read_image_list(root: Path) -> tuple[list[str], list[int]]:
+    """Return the image paths and the labels that `root/train.txt` lists."""
     rows = [line.split() for line in (root / "train.txt").read_text().splitlines()]
     return [str(root / path) for path, _ in rows], [int(label) for _, label in rows]
 
 
 def serve(name: str, root: Path) -> None:
+    """Start the loader LIBRARY:WORKLOAD, and print its rate for each duration on standard input."""
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
-    library, work = name.split(":")
+    library, workload = name.split(":")
     if library in ("plain", "keras"):
         from pipelines.core import runtime
 
         runtime.import_tensorflow()
-    batches = iter(getattr(importlib.import_module(f"with_{library}"), work)(root))
-    first = np.asarray(next(batches))
-    assert first.dtype == np.float32, name
+
+    load = getattr(importlib.import_module(f"with_{library}"), f"load_{workload}")
+    batches = iter(load(root))
+    first_batch = np.asarray(next(batches))
+    assert first_batch.dtype == np.float32, name
+
     for line in sys.stdin:
-        for _ in range(QUEUED):
+        min_seconds = float(line)
+        # Batches that were finished before the clock starts must not be counted.
+        for _ in range(MAX_QUEUED_BATCHES):
             next(batches)
-        started, count = time.perf_counter(), 0
-        while not count or time.perf_counter() - started < float(line):
-            # Workers finish their batches together, so count whole rounds of them.
-            for _ in range(CORES):
+
+        start_time = time.perf_counter()
+        image_count = 0
+        while image_count == 0 or time.perf_counter() - start_time < min_seconds:
+            # Workers finish their batches together, so one batch is taken for each worker.
+            for _ in range(NUM_CORES):
                 next(batches)
-            count += CORES * len(first)
-        print(count / (time.perf_counter() - started), flush=True)
+            image_count += NUM_CORES * len(first_batch)
+        print(image_count / (time.perf_counter() - start_time), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""What a step costs the host, when the host augments and when the device does.
+"""Measure what a training step costs the host, with augmentation on the host or on the device.
 
 python benchmarks/device.py [OVERRIDES]
 
-Host time is the process's CPU time while the loader runs alone: the median of five alternating
-turns. Ops are those in the step's graph, with a compiled function counted as one.
+Each line shows the bytes sent to the device, the host time, its ratio to the `host` line, and the
+number of ops in the step's graph. Host time is the process's CPU time while the loader runs alone,
+as the median of five alternating rounds. A function that XLA compiles counts as one op.
 """
 
 import sys
@@ -19,67 +20,95 @@ from pipelines.core import runtime
 from pipelines.runs.experiment import Experiment
 from pipelines.tracking.run_folder import RunFolder
 
-TURNS, BATCHES = 5, 400
+ROUNDS = 5
+BATCHES_PER_ROUND = 400
 ON_DEVICE = ("loader.augment_on=device", "trainer.xla=true")
-WAYS = {
+OVERRIDES_BY_VARIANT = {
     "host, without XLA": ("loader.augment_on=host", "trainer.xla=false"),
     "host": ("loader.augment_on=host", "trainer.xla=true"),
     "device": (*ON_DEVICE, "loader.keep_on_device=false"),
     "device, holding the set": ON_DEVICE,
 }
-FREE = {"Const", "Identity", "NoOp", "Placeholder"}
+ZERO_COST_OPS = {"Const", "Identity", "NoOp", "Placeholder"}
 
 
-def ops_in(graph: Any) -> int:
+def count_graph_ops(graph: Any) -> int:
+    """Return the number of ops that do work in a graph, including its functions and loop bodies."""
     from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
-    def count(op: Any) -> int:
+    functions = {
+        function.signature.name: function for function in graph.as_graph_def().library.function
+    }
+
+    def count_ops(op: Any) -> int:
+        """Return the number of ops that one op stands for."""
         attributes = op.node_def.attr
         if "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b:
             return 1
-        called = [attributes[key].func.name for key in ("f", "body") if key in attributes]
-        inner = (function_def_to_graph(library[name]) for name in called)
-        return sum(map(count, (op for each in inner for op in each.get_operations()))) or int(
-            op.type not in FREE
-        )
 
-    library = {each.signature.name: each for each in graph.as_graph_def().library.function}
-    return sum(map(count, graph.get_operations()))
+        inner_count = 0
+        for key in ("f", "body"):  # These name a called function and a loop's body.
+            if key in attributes:
+                inner_graph = function_def_to_graph(functions[attributes[key].func.name])
+                inner_count += sum(count_ops(inner_op) for inner_op in inner_graph.get_operations())
+        if inner_count:
+            return inner_count
+        return 0 if op.type in ZERO_COST_OPS else 1
+
+    return sum(count_ops(op) for op in graph.get_operations())
+
+
+def measure_host_seconds(loaders: dict[str, Any]) -> dict[str, float]:
+    """Return the median CPU seconds per batch of each tf.data.Dataset in `loaders`."""
+    import tensorflow as tf
+
+    @tf.function
+    def consume_batches(batches: Any) -> None:
+        for _ in tf.range(BATCHES_PER_ROUND):
+            next(batches)
+
+    iterators = {variant: iter(loader) for variant, loader in loaders.items()}
+    seconds: dict[str, list[float]] = {variant: [] for variant in loaders}
+    for _ in range(ROUNDS + 1):
+        for variant, batches in iterators.items():
+            start_time = time.process_time()
+            consume_batches(batches)
+            seconds[variant].append((time.process_time() - start_time) / BATCHES_PER_ROUND)
+
+    # The first round is left out, because it includes compiling.
+    return {variant: np.median(rounds[1:]) for variant, rounds in seconds.items()}
 
 
 def main(run: RunFolder) -> None:
+    """Build a training step for each variant, and print one line of measurements for each."""
     runtime.start()
     import tensorflow as tf
 
     from pipelines.runs.setup import prepare_trainer
 
-    loaders, facts = {}, {}
-    for name, way in WAYS.items():
-        step = prepare_trainer(
-            Experiment(compose([*sys.argv[1:], *way])), run, False
-        ).trainer.train_step
-        numbers = [tf.TensorSpec([], kind) for kind in (tf.int64, tf.int32, tf.float32)]
-        ops = ops_in(step.call.get_concrete_function(step.iterate_batches(0), *numbers).graph)
-        loaders[name] = step.pipeline.batches("train", stage=step.stage)
-        sent = tf.nest.flatten(step.pipeline.schema.drop_text_fields(next(iter(loaders[name]))))
-        facts[name] = sum(each.numpy().nbytes for each in sent), ops
+    loaders = {}
+    op_counts = {}
+    bytes_sent = {}
+    for variant, overrides in OVERRIDES_BY_VARIANT.items():
+        experiment = Experiment(compose([*sys.argv[1:], *overrides]))
+        step = prepare_trainer(experiment, run, resuming=False).trainer.train_step
 
-    @tf.function
-    def drain(batches: Any) -> None:
-        for _ in tf.range(BATCHES):
-            next(batches)
+        # These stand for the call's first_step, step_count and wants_to_stop.
+        scalar_specs = [tf.TensorSpec([], dtype) for dtype in (tf.int64, tf.int32, tf.float32)]
+        traced_step = step.call.get_concrete_function(step.iterate_batches(0), *scalar_specs)
+        op_counts[variant] = count_graph_ops(traced_step.graph)
 
-    iterators = {name: iter(loader) for name, loader in loaders.items()}
-    seconds: dict[str, list[float]] = {name: [] for name in WAYS}
-    for _ in range(TURNS + 1):  # the first compiles
-        for name, batches in iterators.items():
-            started = time.process_time()
-            drain(batches)
-            seconds[name].append((time.process_time() - started) / BATCHES)
-    on_host = np.median(seconds["host"][1:])
-    for name, (size, ops) in facts.items():
-        own = np.median(seconds[name][1:])
-        print(f"{name:<26}{size:>11,} bytes {1000 * own:7.3f} ms {own / on_host:5.2f} {ops:6,} ops")
+        loaders[variant] = step.pipeline.batches("train", stage=step.stage)
+        batch = step.pipeline.schema.drop_text_fields(next(iter(loaders[variant])))
+        bytes_sent[variant] = sum(tensor.numpy().nbytes for tensor in tf.nest.flatten(batch))
+
+    host_seconds = measure_host_seconds(loaders)
+    for variant, seconds in host_seconds.items():
+        ratio = seconds / host_seconds["host"]
+        print(
+            f"{variant:<26}{bytes_sent[variant]:>11,} bytes {1000 * seconds:7.3f} ms "
+            f"{ratio:5.2f} {op_counts[variant]:6,} ops"
+        )
 
 
 if __name__ == "__main__":

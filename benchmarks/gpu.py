@@ -1,8 +1,9 @@
-"""Whether every task works on this GPU, and its speed beside PyTorch and airbench.
+"""Check that every task works on this GPU, and compare the speed with PyTorch and airbench.
 
 python benchmarks/gpu.py [--peers PEERS/bin/python] [--airbench airbench94_muon.py] [--cifar FOLDER]
 
-It needs no data: the times are the same on made-up images. With no GPU, it runs small on the CPU.
+No data is needed, because the times are the same on synthetic images. Without a GPU, a small
+version runs on the CPU.
 """
 
 import argparse
@@ -20,124 +21,209 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import photographs
+from contender import CIFAR_RECORD_BYTES
 from gpu_runs import TASKS
 from loaders import Contender
+from photographs import write_synthetic_photographs
 
 from pipelines.core.gpus import list_nvidia_gpus
-from pipelines.core.parallel import count_cores as usable_cores
+from pipelines.core.parallel import count_cores
 
-HERE = Path(__file__).parent
-CORES = usable_cores()
-AIRBENCH_SECONDS = 120  # most of which it compiles
-
-
-def answer_of(python: str, script: str, *arguments: object) -> Any:
-    """Each run has a process of its own, so that it finds the GPU empty."""
-    command = [python, str(HERE / script), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError("\n".join(done.stderr.splitlines()[-12:]))
-    return json.loads(done.stdout.splitlines()[-1])
+BENCHMARKS_DIR = Path(__file__).parent
+NUM_CORES = count_cores()
+AIRBENCH_TIMEOUT_SECONDS = 120  # airbench spends most of this time compiling.
 
 
-def tasks(scratch: Path, options: argparse.Namespace) -> None:
-    def tried(name: str) -> str:
+def run_script(python: str, script: str, *arguments: object) -> Any:
+    """Run a benchmark script, and return its last line of output, parsed as JSON.
+
+    Each run has its own process, so that it starts with an empty GPU. If the script fails, raise a
+    RuntimeError with the end of its error output.
+    """
+    command = [python, str(BENCHMARKS_DIR / script), *map(str, arguments)]
+    process = subprocess.run(command, capture_output=True, text=True)
+    if process.returncode:
+        raise RuntimeError("\n".join(process.stderr.splitlines()[-12:]))
+    return json.loads(process.stdout.splitlines()[-1])
+
+
+def time_our_training(folder: Path, warmup_steps: int, overrides: list[str]) -> dict[str, Any]:
+    """Train in a new process, and return the result of `gpu_runs.time_training`."""
+    return run_script(sys.executable, "gpu_runs.py", "timed", folder, warmup_steps, *overrides)
+
+
+def print_result(name: str, text: str) -> None:
+    """Print one indented line of the report."""
+    print(f"  {name:<12}{text}", flush=True)
+
+
+def check_tasks(scratch: Path, options: argparse.Namespace) -> None:
+    """Train, export and resume every task, and print the outcomes. Raise if any task fails."""
+
+    def try_task(name: str) -> str:
         try:
-            return answer_of(sys.executable, "gpu_runs.py", "task", scratch / name, name)
+            return run_script(sys.executable, "gpu_runs.py", "task", scratch / name, name)
         except RuntimeError as error:
             return f"FAILS\n{error}"
 
-    with ThreadPoolExecutor(max(2, CORES // 2)) as pool:
-        outcomes = dict(zip(TASKS, pool.map(tried, TASKS), strict=True))
+    with ThreadPoolExecutor(max(2, NUM_CORES // 2)) as pool:
+        outcomes = dict(zip(TASKS, pool.map(try_task, TASKS), strict=True))
+
     for name, outcome in outcomes.items():
-        show(name, outcome)
-    if any(each.startswith("FAILS") for each in outcomes.values()):
+        print_result(name, outcome)
+    if any(outcome.startswith("FAILS") for outcome in outcomes.values()):
         raise RuntimeError("Not every task works.")
 
 
-def resnet(scratch: Path, options: argparse.Namespace) -> None:
-    batch, steps = (4, 6) if options.small else (256, 240)
-    ours = answer_of(
-        *(sys.executable, "gpu_runs.py", "timed", scratch / "resnet", steps // 3),
-        *("dataset=image_folder", f"dataset.root={options.photographs}", "dataset.val_fraction=0"),
-        *("model=resnet50", f"batch_size={batch}", f"trainer.max_steps={steps}"),
-        *("loader.cache=false", f"trainer.evaluate_every={steps}"),
+def compare_resnet(scratch: Path, options: argparse.Namespace) -> None:
+    """Print ResNet-50's training rate on uncached JPEGs, and PyTorch's if --peers is given."""
+    batch_size = 4 if options.small else 256
+    steps = 6 if options.small else 240
+    overrides = [
+        "dataset=image_folder",
+        f"dataset.root={options.photographs}",
+        "dataset.val_fraction=0",
+        "model=resnet50",
+        f"batch_size={batch_size}",
+        f"trainer.max_steps={steps}",
+        "loader.cache=false",
+        f"trainer.evaluate_every={steps}",
+    ]
+    result = time_our_training(scratch / "resnet", steps // 3, overrides)
+    rate = batch_size / result["step_seconds"]
+    print_result(
+        "ours",
+        f"{rate:,.1f} images/s in {result['precision']}, "
+        f"{result['input_wait']:.1%} waiting for input (target: under 3%)",
     )
-    rate, waits = batch / ours["step_seconds"], f"{ours['input_wait']:.1%} waiting for input"
-    show("ours", f"{rate:,.1f} images/s in {ours['precision']}, {waits} (target: under 3%)")
+
     if options.peers:
-        peer = answer_of(options.peers, "torch_resnet.py", options.photographs, batch, steps)
-        show("PyTorch", f"{peer:,.1f} images/s; ours is {rate / peer:.2f} times that (target: 1.2)")
+        torch_rate = run_script(
+            options.peers, "torch_resnet.py", options.photographs, batch_size, steps
+        )
+        print_result(
+            "PyTorch",
+            f"{torch_rate:,.1f} images/s; ours is {rate / torch_rate:.2f} times that (target: 1.2)",
+        )
 
 
-def cifar94(scratch: Path, options: argparse.Namespace) -> None:
-    root = options.cifar or made_up_cifar(scratch / "cifar", 600 if options.small else 60_000)
-    small = ["batch_size=50", "trainer.max_steps=4", "dataset.limit=100"] * options.small
-    started, settings = time.perf_counter(), ("experiment=cifar94", f"dataset.root={root}", *small)
-    ours = answer_of(sys.executable, "gpu_runs.py", "timed", scratch / "cifar94", 1, *settings)
-    seconds, whole = ours["step_seconds"] * ours["steps"], time.perf_counter() - started
-    accuracy = f", accuracy {ours['accuracy']:.2%}" if options.cifar else ""
-    show("ours", f"{seconds:.2f} s after compiling, {whole:.0f} s for the command{accuracy}")
+def compare_cifar94(scratch: Path, options: argparse.Namespace) -> None:
+    """Print the training time of experiment=cifar94, and airbench's if it can be run."""
+    root = options.cifar
+    if not root:
+        root = write_synthetic_cifar(scratch / "cifar", 600 if options.small else 60_000)
+    overrides = ["experiment=cifar94", f"dataset.root={root}"]
+    if options.small:
+        overrides += ["batch_size=50", "trainer.max_steps=4", "dataset.limit=100"]
+
+    start_time = time.perf_counter()
+    result = time_our_training(scratch / "cifar94", 1, overrides)
+    command_seconds = time.perf_counter() - start_time
+    train_seconds = result["step_seconds"] * result["steps"]
+
+    text = f"{train_seconds:.2f} s after compiling, {command_seconds:.0f} s for the command"
+    if options.cifar:
+        text += f", accuracy {result['accuracy']:.2%}"
+    print_result("ours", text)
+
     if options.peers and options.airbench and not options.small:
-        peer = airbench_seconds(root, scratch, options)
-        show("airbench", f"{peer:.2f} s; ours takes {seconds / peer:.2f} times that (target: 2)")
+        airbench_seconds = time_airbench(root, scratch, options)
+        ratio = train_seconds / airbench_seconds
+        print_result(
+            "airbench", f"{airbench_seconds:.2f} s; ours takes {ratio:.2f} times that (target: 2)"
+        )
 
 
-def made_up_cifar(root: Path, count: int) -> Path:
-    records = np.random.default_rng(0).integers(0, 256, (count, 3073), np.uint8)
-    records[:, 0] %= 10
+def write_synthetic_cifar(root: Path, count: int) -> Path:
+    """Write random images in CIFAR-10's binary format, a sixth of them as test. Return `root`."""
+    records = np.random.default_rng(0).integers(0, 256, (count, CIFAR_RECORD_BYTES), np.uint8)
+    records[:, 0] %= 10  # The first byte is the label.
+
     root.mkdir()
     records[: count // 6].tofile(root / "test_batch.bin")
     records[count // 6 :].tofile(root / "data_batch_1.bin")
     return root
 
 
-def airbench_seconds(root: Path, scratch: Path, options: argparse.Namespace) -> float:
-    """Of its first run after the warm-up. It would go on for 200."""
-    answer_of(options.peers, "torch_resnet.py", "--cifar", root, scratch / "cifar10")
+def time_airbench(root: Path, scratch: Path, options: argparse.Namespace) -> float:
+    """Return the seconds of airbench's first run after its warm-up, or raise a RuntimeError.
+
+    The script is then killed, because it would continue for 200 runs.
+    """
+    run_script(options.peers, "torch_resnet.py", "--cifar", root, scratch / "cifar10")
+
     command = [options.peers, "-u", str(options.airbench.absolute())]
-    with subprocess.Popen(command, cwd=scratch, stdout=subprocess.PIPE, text=True) as script:
-        (timer := threading.Timer(AIRBENCH_SECONDS, script.kill)).start()
-        ends = (line for line in script.stdout if re.search(r"\|\s+eval\s+\|", line))
-        _, line = next(ends, ""), next(ends, "")
+    with subprocess.Popen(command, cwd=scratch, stdout=subprocess.PIPE, text=True) as process:
+        timer = threading.Timer(AIRBENCH_TIMEOUT_SECONDS, process.kill)
+        timer.start()
+        # Each run ends with an `eval` row in airbench's table, whose last cell is the time.
+        eval_rows = (line for line in process.stdout if re.search(r"\|\s+eval\s+\|", line))
+        next(eval_rows, "")  # Skip the warm-up.
+        row = next(eval_rows, "")
         timer.cancel()
-        script.kill()
-    if not line:
-        raise RuntimeError(f"airbench gave no time in {AIRBENCH_SECONDS} s. Run this part again.")
-    return float(line.split("|")[-2])
+        process.kill()
+
+    if not row:
+        raise RuntimeError(
+            f"airbench printed no time in {AIRBENCH_TIMEOUT_SECONDS} s. "
+            "Try again with --only cifar94."
+        )
+    return float(row.split("|")[-2])
 
 
-def loading(scratch: Path, options: argparse.Namespace) -> None:
-    pythons = {"ours": sys.executable} | ({"torchvision": options.peers} if options.peers else {})
-    on_one = None
-    for cores in sorted({min(count, CORES) for count in (1, 4, 16)}):
-        racing = [
-            Contender(f"{name}:image_folder", python, options.photographs, cores)
-            for name, python in pythons.items()
-        ]
-        try:
-            for each in racing:
-                each.ask(5 if cores > 2 else 0)  # in which `auto` starts its workers
-            for each in racing * 3:
-                each.rates.append(each.ask(1))
-        finally:
-            for each in racing:
-                each.end()
-        ours, *peer = (statistics.median(each.rates) for each in racing)
-        on_one = on_one or ours
-        told = f"{ours:,.0f} images/s, {ours / on_one:.1f} times one core's"
-        told += "".join(f", {ours / rate:.2f} times torchvision's" for rate in peer)
-        show(f"{cores} core(s)", told + " (targets: 13 and 1.5)" * (cores == 16))
+def measure_loading_rates(pythons: dict[str, str], root: Path, cores: int) -> dict[str, float]:
+    """Return each library's median images per second on this many cores.
+
+    `pythons` maps a library's name to the interpreter that runs it.
+    """
+    contenders = {
+        library: Contender(f"{library}:image_folder", python, root, cores)
+        for library, python in pythons.items()
+    }
+    try:
+        # loader.workers=auto starts its workers during this warm-up.
+        for contender in contenders.values():
+            contender.measure_rate(5 if cores > 2 else 0)
+        for _ in range(3):
+            for contender in contenders.values():
+                contender.rates.append(contender.measure_rate(1))
+    finally:
+        for contender in contenders.values():
+            contender.kill()
+    return {
+        library: statistics.median(contender.rates) for library, contender in contenders.items()
+    }
 
 
-def show(name: str, text: str) -> None:
-    print(f"  {name:<12}{text}", flush=True)
+def compare_loading(scratch: Path, options: argparse.Namespace) -> None:
+    """Print the uncached loading rate on 1, 4 and 16 cores, or on as many as the machine has."""
+    pythons = {"ours": sys.executable}
+    if options.peers:
+        pythons["torchvision"] = options.peers
+
+    our_rates = {}
+    for cores in sorted({min(count, NUM_CORES) for count in (1, 4, 16)}):
+        rates = measure_loading_rates(pythons, options.photographs, cores)
+        rate = rates["ours"]
+        our_rates[cores] = rate
+
+        text = f"{rate:,.0f} images/s, {rate / our_rates[1]:.1f} times one core's"
+        if options.peers:
+            text += f", {rate / rates['torchvision']:.2f} times torchvision's"
+        if cores == 16:
+            text += " (targets: 13 and 1.5)"
+        print_result(f"{cores} core(s)", text)
 
 
-PARTS = {each.__name__: each for each in (tasks, resnet, cifar94, loading)}
+PARTS = {
+    "tasks": check_tasks,
+    "resnet": compare_resnet,
+    "cifar94": compare_cifar94,
+    "loading": compare_loading,
+}
 
-if __name__ == "__main__":
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -146,32 +232,49 @@ if __name__ == "__main__":
         type=os.path.abspath,
         help="the Python of an environment with torch and torchvision",
     )
-    parser.add_argument("--airbench", type=Path, help="its script, to run with that Python")
+    parser.add_argument("--airbench", type=Path, help="airbench's script, which --peers runs")
     parser.add_argument("--cifar", type=Path, help="the real CIFAR-10, to see the accuracy too")
     parser.add_argument("--photographs", type=Path, help="class folders of your own JPEGs")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    arguments, cards, failed = parser.parse_args(), list_nvidia_gpus(), []
-    arguments.small = not cards or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    os.environ["NEEDS_GPU"] = "" if arguments.small else "yes"
-    print(
-        f"{'No GPU, so this runs small' if arguments.small else cards[0]}; {CORES} cores",
-        flush=True,
+    parser.add_argument(
+        "--only", nargs="+", choices=PARTS, default=list(PARTS), help="the parts to run"
     )
-    # So that the peers, too, keep to a container's quota.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    return parser.parse_args()
+
+
+def main() -> None:
+    """Run the chosen parts, and exit with an error that names any that failed."""
+    options = parse_arguments()
+    gpus = list_nvidia_gpus()
+    options.small = not gpus or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    # With NEEDS_GPU, a child process fails instead of silently running on the CPU.
+    os.environ["NEEDS_GPU"] = "" if options.small else "yes"
+    hardware = "No GPU, so a small version runs" if options.small else gpus[0]
+    print(f"{hardware}; {NUM_CORES} cores", flush=True)
+
+    # This makes the other libraries stay within a container's CPU quota too.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:NUM_CORES])
+
+    failed_parts = []
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["PIPELINES_CACHE_DIR"] = f"{folder}/cache"
-        count = 100 if arguments.small else 2000
-        arguments.photographs = arguments.photographs or photographs.made_up(
-            Path(folder, "photographs"), count
-        )
-        for part in arguments.only:
+        scratch = Path(folder)
+        os.environ["PIPELINES_CACHE_DIR"] = str(scratch / "cache")
+        if not options.photographs:
+            count = 100 if options.small else 2000
+            options.photographs = write_synthetic_photographs(scratch / "photographs", count)
+
+        for part in options.only:
             print(part, flush=True)
-            began = time.perf_counter()
+            start_time = time.perf_counter()
             try:
-                PARTS[part](Path(folder), arguments)
-            except (RuntimeError, SystemExit) as failure:  # the other parts are still of use
-                failed.append(part)
-                show("FAILS", str(failure))
-            show("took", f"{time.perf_counter() - began:.0f} s")
-    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
+                PARTS[part](scratch, options)
+            except (RuntimeError, SystemExit) as error:  # The other parts are still useful.
+                failed_parts.append(part)
+                print_result("FAILS", str(error))
+            print_result("took", f"{time.perf_counter() - start_time:.0f} s")
+
+    if failed_parts:
+        sys.exit(f"Failed: {', '.join(failed_parts)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-"""A pretrained ResNet-18's training rate on this CPU, as its images shrink and its batch does.
+"""Measure a pretrained ResNet-18's training rate on this CPU, with small images and small batches.
 
 python benchmarks/shapes.py [OVERRIDES]
 """
@@ -14,32 +14,39 @@ from pipelines.core import runtime
 from pipelines.runs.experiment import Experiment
 from pipelines.tracking.run_folder import RunFolder
 
-SHAPES = [(64, 128), (64, 64), (64, 32), (2, 128), (1, 128)]  # images a batch, and their side
-TURNS = 5
+# Each shape is a batch size and an image size.
+SHAPES = [(64, 128), (64, 64), (64, 32), (2, 128), (1, 128)]
+ROUNDS = 5
 
 
 def main(run: RunFolder) -> None:
+    """Time one step of each shape in alternating rounds, and print the images per second."""
     runtime.start()
     from pipelines.runs.setup import prepare_trainer
 
-    steps, rates = {}, {shape: [] for shape in SHAPES}
-    for batch, side in SHAPES:
-        settings = ["experiment=finetune", f"batch_size={batch}", f"model.size={side}"]
-        trainer = prepare_trainer(
-            Experiment(compose([*settings, *sys.argv[1:]])), run, False
-        ).trainer
-        steps[batch, side] = trainer.train_step
-        trainer.train_step.start_loading(0)
-    for step in steps.values():
-        step.run(0, 1)
-    for turn in range(TURNS):
-        for shape, step in steps.items():
-            started = time.perf_counter()
-            step.run(1 + turn, 1)
-            rates[shape].append(shape[0] / (time.perf_counter() - started))
-    for (batch, side), found in rates.items():
-        spread = f"{statistics.median(found):.1f} images/s ({min(found):.1f}-{max(found):.1f})"
-        print(f"{batch} images of {side} pixels: {spread}")
+    train_steps = {}
+    for batch_size, image_size in SHAPES:
+        overrides = ["experiment=finetune", f"batch_size={batch_size}", f"model.size={image_size}"]
+        experiment = Experiment(compose([*overrides, *sys.argv[1:]]))
+        train_step = prepare_trainer(experiment, run, resuming=False).trainer.train_step
+        train_step.start_loading(0)
+        train_steps[batch_size, image_size] = train_step
+
+    # The first step builds the graph, and is not timed.
+    for train_step in train_steps.values():
+        train_step.run(first_step=0, step_count=1)
+
+    rates_by_shape = {shape: [] for shape in SHAPES}
+    for step in range(1, ROUNDS + 1):
+        for (batch_size, image_size), train_step in train_steps.items():
+            start_time = time.perf_counter()
+            train_step.run(first_step=step, step_count=1)
+            seconds = time.perf_counter() - start_time
+            rates_by_shape[batch_size, image_size].append(batch_size / seconds)
+
+    for (batch_size, image_size), rates in rates_by_shape.items():
+        summary = f"{statistics.median(rates):.1f} images/s ({min(rates):.1f}-{max(rates):.1f})"
+        print(f"{batch_size} images of {image_size} pixels: {summary}")
 
 
 if __name__ == "__main__":

@@ -1,47 +1,62 @@
-"""A DataLoader with a worker for each core, that never stops between epochs."""
+"""An endless PyTorch DataLoader with a worker for each core, and the datasets that feed it."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
-from contender import CORES
+from contender import NUM_CORES
 from torch.utils.data import DataLoader, Dataset, RandomSampler, default_collate
 
 
-class Mapped(Dataset):
-    def __init__(self, items: Sequence, labels: Sequence, work: Callable) -> None:
-        self.items, self.labels, self.work = items, labels, work
+class LabelledDataset(Dataset):
+    """A dataset whose example i is `(transform(items[i]), labels[i])`."""
+
+    def __init__(self, items: Sequence, labels: Sequence, transform: Callable) -> None:
+        self.items = items
+        self.labels = labels
+        self.transform = transform
 
     def __len__(self) -> int:
         return len(self.items)
 
-    def __getitem__(self, number: int) -> tuple:
-        return self.work(self.items[number]), self.labels[number]
+    def __getitem__(self, index: int) -> tuple:
+        return self.transform(self.items[index]), self.labels[index]
 
 
-class Paired(Mapped):
-    """`work` gives the label too."""
+class PairDataset(Dataset):
+    """A dataset whose example i is the (image, target) pair that `load_pair(items[i])` returns."""
 
-    def __init__(self, items: Sequence, work: Callable) -> None:
-        super().__init__(items, (), work)
+    def __init__(self, items: Sequence, load_pair: Callable) -> None:
+        self.items = items
+        self.load_pair = load_pair
 
-    def __getitem__(self, number: int) -> tuple:
-        return self.work(self.items[number])
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: int) -> tuple:
+        return self.load_pair(self.items[index])
 
 
-def batches(examples: Mapped, size: int, finish: Callable = lambda images: images) -> Iterator:
-    """`finish` does what is quicker on a whole batch."""
+def iterate_batches(
+    dataset: Dataset, batch_size: int, batch_transform: Callable = lambda images: images
+) -> Iterator:
+    """Return an iterator of shuffled image batches that never pauses between epochs.
+
+    Targets are collated and then dropped. `batch_transform` runs in the workers, and is for steps
+    that are faster on a whole batch.
+    """
     torch.set_num_threads(1)
-    sampler = RandomSampler(examples, num_samples=sys.maxsize // 2)
+    sampler = RandomSampler(dataset, num_samples=sys.maxsize // 2)
     loader = DataLoader(
-        examples,
-        size,
+        dataset,
+        batch_size,
         sampler=sampler,
-        num_workers=CORES,
-        collate_fn=lambda rows: finish(default_collate(rows)[0]),
+        num_workers=NUM_CORES,
+        collate_fn=lambda examples: batch_transform(default_collate(examples)[0]),
     )
     return iter(loader)
 
 
-def signed(images: torch.Tensor) -> torch.Tensor:
+def normalize(images: torch.Tensor) -> torch.Tensor:
+    """Return uint8 images as float32, scaled to the range -1 to 1."""
     return images.float().mul_(1 / 127.5).sub_(1)

@@ -1,4 +1,4 @@
-"""Albumentations and OpenCV, one thread to a worker."""
+"""Loaders for loaders.py with Albumentations and OpenCV, and one thread in each worker."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -8,37 +8,45 @@ from xml.etree import ElementTree
 import albumentations as A
 import cv2
 import numpy as np
-from contender import BATCH, CIFAR_BATCH, cifar_arrays, listed_images
+from contender import BATCH_SIZE, CIFAR_BATCH_SIZE, read_cifar, read_image_list
 from PIL import Image
-from torch_loader import Mapped, Paired, batches, signed
+from torch_loader import LabelledDataset, PairDataset, iterate_batches, normalize
 
 cv2.setNumThreads(0)
-CROP = A.Compose([A.RandomCrop(224, 224)])
+
+RANDOM_CROP = A.Compose([A.RandomCrop(224, 224)])
+VOC_CORNER_TAGS = ("xmin", "ymin", "xmax", "ymax")
+MAX_BOXES = 40  # Each image's boxes are padded to this count.
 
 
-def cifar(root: Path, *more: A.BasicTransform) -> Iterator:
-    images, labels = cifar_arrays(root)
-    padded = np.pad(images, [(0, 0), (4, 4), (4, 4), (0, 0)])
-    steps = A.Compose([A.RandomCrop(32, 32), A.HorizontalFlip(), *more])
-    return batches(Mapped(padded, labels, lambda x: steps(image=x)["image"]), CIFAR_BATCH, signed)
+def load_cifar(root: Path, *extra_transforms: A.BasicTransform) -> Iterator:
+    """Return CIFAR batches with a padded random crop, a flip, and then any extra transforms."""
+    images, labels = read_cifar(root)
+    padded_images = np.pad(images, [(0, 0), (4, 4), (4, 4), (0, 0)])
+    transform = A.Compose([A.RandomCrop(32, 32), A.HorizontalFlip(), *extra_transforms])
+    dataset = LabelledDataset(padded_images, labels, lambda image: transform(image=image)["image"])
+    return iterate_batches(dataset, CIFAR_BATCH_SIZE, normalize)
 
 
-def cifar_standard(root: Path) -> Iterator:
-    return cifar(root)
+def load_cifar_standard(root: Path) -> Iterator:
+    """Return CIFAR batches with only the crop and the flip."""
+    return load_cifar(root)
 
 
-def cifar_strong(root: Path) -> Iterator:
-    """It has no TrivialAugment, so this picks one of its 14 counterparts."""
-    moves = [
-        *({"shear": {"x": (-45, 45), "y": (0, 0)}}, {"shear": {"x": (0, 0), "y": (-45, 45)}}),
-        *(
-            {"translate_px": {"x": (-32, 32), "y": (0, 0)}},
-            {"translate_px": {"x": (0, 0), "y": (-32, 32)}},
-        ),
+def load_cifar_strong(root: Path) -> Iterator:
+    """Return CIFAR batches with one random op and random erasing too.
+
+    Albumentations has no TrivialAugment, so the op is one of the counterparts of its 14 ops.
+    """
+    affine_options = [
+        {"shear": {"x": (-45, 45), "y": (0, 0)}},
+        {"shear": {"x": (0, 0), "y": (-45, 45)}},
+        {"translate_px": {"x": (-32, 32), "y": (0, 0)}},
+        {"translate_px": {"x": (0, 0), "y": (-32, 32)}},
         {"rotate": (-135, 135)},
     ]
     ops = [
-        *(A.Affine(**move, interpolation=cv2.INTER_NEAREST, p=1) for move in moves),
+        *(A.Affine(**options, interpolation=cv2.INTER_NEAREST, p=1) for options in affine_options),
         A.NoOp(p=1),
         A.RandomBrightnessContrast(0.99, 0, p=1),
         A.RandomBrightnessContrast(0, 0.99, p=1),
@@ -49,82 +57,118 @@ def cifar_strong(root: Path) -> Iterator:
         A.AutoContrast(p=1),
         A.Equalize(p=1),
     ]
-    return cifar(root, A.OneOf(ops, p=1), A.Erasing(fill=128, p=0.25))
+    return load_cifar(root, A.OneOf(ops, p=1), A.Erasing(fill=128, p=0.25))
 
 
-def loaded(path: str) -> np.ndarray:
+def read_and_resize(path: str) -> np.ndarray:
+    """Return an image file's pixels as uint8 [256, 256, 3]."""
     return cv2.resize(cv2.imread(path, cv2.IMREAD_COLOR_RGB), (256, 256))
 
 
-def augmented(image: np.ndarray) -> np.ndarray:
-    """Its own colour transforms clip, so these steps are OpenCV's and NumPy's."""
-    image = CROP(image=image)["image"].astype(np.float32)
+def augment_photograph(image: np.ndarray) -> np.ndarray:
+    """Return a standardized random crop of an RGB image, with random brightness and contrast.
+
+    Albumentations' colour transforms clip the values, so those steps use OpenCV and NumPy.
+    """
+    image = RANDOM_CROP(image=image)["image"].astype(np.float32)
     image += random.uniform(-63, 63)
-    rows, means = image.reshape(224, -1), np.tile(np.float32(cv2.mean(image)[:3]), 224)
-    rows -= means
+
+    # `rows` is a view of shape [224, 224 * 3], so the steps below change `image` in place.
+    rows = image.reshape(224, -1)
+    channel_means = np.tile(np.float32(cv2.mean(image)[:3]), 224)
+    rows -= channel_means
     rows *= random.uniform(0.2, 1.8)
-    rows += means
-    mean, deviation = cv2.meanStdDev(rows)
+    rows += channel_means
+
+    mean, std = cv2.meanStdDev(rows)
     rows -= mean.item()
-    rows /= deviation.item()
+    rows /= std.item()
     return image
 
 
-def image_list(root: Path) -> Iterator:
-    return batches(Mapped(*listed_images(root), lambda path: augmented(loaded(path))), BATCH)
+def load_image_list(root: Path) -> Iterator:
+    """Return augmented batches of the listed JPEGs, which are decoded each time they are used."""
+    paths, labels = read_image_list(root)
+    dataset = LabelledDataset(paths, labels, lambda path: augment_photograph(read_and_resize(path)))
+    return iterate_batches(dataset, BATCH_SIZE)
 
 
-def image_list_decoded(root: Path) -> Iterator:
-    paths, labels = listed_images(root)
-    return batches(Mapped(list(map(loaded, paths)), labels, augmented), BATCH)
+def load_image_list_decoded(root: Path) -> Iterator:
+    """Return the batches of `load_image_list`, from images that are decoded in advance."""
+    paths, labels = read_image_list(root)
+    images = [read_and_resize(path) for path in paths]
+    return iterate_batches(LabelledDataset(images, labels, augment_photograph), BATCH_SIZE)
 
 
-def image_and_mask(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    mask = Image.open(path.parents[1] / f"masks/{path.stem}.png")  # OpenCV would apply a palette
+def read_image_and_mask(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Return an RGB image, and its mask of class ids from the `masks` folder."""
+    # Pillow reads the mask, because OpenCV would replace the ids with their palette colours.
+    mask = Image.open(path.parents[1] / f"masks/{path.stem}.png")
     return cv2.imread(str(path), cv2.IMREAD_COLOR_RGB), np.asarray(mask)
 
 
-def masks(root: Path, read: Callable = image_and_mask) -> Iterator:
-    steps = A.Compose([A.RandomCrop(128, 128), A.HorizontalFlip()])
+def load_masks(root: Path, read: Callable = read_image_and_mask) -> Iterator:
+    """Return batches of images that are cropped and flipped together with their masks."""
+    transform = A.Compose([A.RandomCrop(128, 128), A.HorizontalFlip()])
 
-    def example(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    def load_pair(path: Path) -> tuple[np.ndarray, np.ndarray]:
         image, mask = read(path)
-        found = steps(image=image, mask=mask)
-        return found["image"], found["mask"]
+        result = transform(image=image, mask=mask)
+        return result["image"], result["mask"]
 
-    return batches(Paired(sorted(root.glob("train/images/*")), example), BATCH, signed)
-
-
-def masks_decoded(root: Path) -> Iterator:
-    decoded = {path: image_and_mask(path) for path in root.glob("train/images/*")}
-    return masks(root, decoded.__getitem__)
+    dataset = PairDataset(sorted(root.glob("train/images/*")), load_pair)
+    return iterate_batches(dataset, BATCH_SIZE, normalize)
 
 
-def image_and_boxes(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """At the frame's size, as our cache has it. Each box ends in its class."""
+def load_masks_decoded(root: Path) -> Iterator:
+    """Return the batches of `load_masks`, from files that are decoded in advance."""
+    pairs_by_path = {path: read_image_and_mask(path) for path in root.glob("train/images/*")}
+    return load_masks(root, pairs_by_path.__getitem__)
+
+
+def read_image_and_boxes(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Return an image at the model's input size, as our cache holds it, and its Pascal VOC boxes.
+
+    The boxes are [count, 5], as normalized x0 y0 x1 y1 and a class that is always 0.
+    """
     image = cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)
-    found = ElementTree.parse(path.parents[1] / f"Annotations/{path.stem}.xml").iter("bndbox")
-    sides = ("xmin", "ymin", "xmax", "ymax")
-    rows = np.float32([[*(float(box.findtext(side)) for side in sides), 0] for box in found])
-    rows[:, :4] /= np.tile(image.shape[1::-1], 2)
-    rows = rows[(rows[:, 2:4] > rows[:, :2]).all(axis=1)].clip(0, 1)
-    return cv2.resize(image, (384, 288), interpolation=cv2.INTER_AREA), rows
+    height, width = image.shape[:2]
+
+    annotation = ElementTree.parse(path.parents[1] / f"Annotations/{path.stem}.xml")
+    rows = []
+    for element in annotation.iter("bndbox"):
+        corners = [float(element.findtext(tag)) for tag in VOC_CORNER_TAGS]
+        rows.append([*corners, 0])
+
+    boxes = np.float32(rows)
+    boxes[:, :4] /= np.tile((width, height), 2)
+    top_left, bottom_right = boxes[:, :2], boxes[:, 2:4]
+    boxes = boxes[(bottom_right > top_left).all(axis=1)].clip(0, 1)
+    return cv2.resize(image, (384, 288), interpolation=cv2.INTER_AREA), boxes
 
 
-def boxes(root: Path, read: Callable = image_and_boxes) -> Iterator:
-    jitter = [A.RandomScale((-0.25, 0.33), p=1), A.RandomCrop(288, 384, pad_if_needed=True)]
-    kept = A.BboxParams("albumentations", min_visibility=0.25)
-    steps = A.Compose([*jitter, A.HorizontalFlip()], bbox_params=kept)
+def load_boxes(root: Path, read: Callable = read_image_and_boxes) -> Iterator:
+    """Return batches of images that are scaled, cropped and flipped together with their boxes."""
+    transform = A.Compose(
+        [
+            A.RandomScale((-0.25, 0.33), p=1),
+            A.RandomCrop(288, 384, pad_if_needed=True),
+            A.HorizontalFlip(),
+        ],
+        bbox_params=A.BboxParams("albumentations", min_visibility=0.25),
+    )
 
-    def example(path: Path) -> tuple[np.ndarray, np.ndarray]:
-        image, rows = read(path)
-        found = steps(image=image, bboxes=rows)
-        rows = np.float32(found["bboxes"]).reshape(-1, 5)
-        return found["image"], np.pad(rows, [(0, 40 - len(rows)), (0, 0)])
+    def load_pair(path: Path) -> tuple[np.ndarray, np.ndarray]:
+        image, boxes = read(path)
+        result = transform(image=image, bboxes=boxes)
+        boxes = np.float32(result["bboxes"]).reshape(-1, 5)
+        return result["image"], np.pad(boxes, [(0, MAX_BOXES - len(boxes)), (0, 0)])
 
-    return batches(Paired(sorted(root.glob("JPEGImages/*")), example), BATCH, signed)
+    dataset = PairDataset(sorted(root.glob("JPEGImages/*")), load_pair)
+    return iterate_batches(dataset, BATCH_SIZE, normalize)
 
 
-def boxes_decoded(root: Path) -> Iterator:
-    decoded = {path: image_and_boxes(path) for path in root.glob("JPEGImages/*")}
-    return boxes(root, decoded.__getitem__)
+def load_boxes_decoded(root: Path) -> Iterator:
+    """Return the batches of `load_boxes`, from files that are decoded in advance."""
+    pairs_by_path = {path: read_image_and_boxes(path) for path in root.glob("JPEGImages/*")}
+    return load_boxes(root, pairs_by_path.__getitem__)

@@ -1,4 +1,7 @@
-"""Pillow on a thread for each core. It antialiases, and resamples the crop in one step."""
+"""A loader for loaders.py with Pillow, on a thread for each core.
+
+Pillow antialiases, and crops and resizes in one step.
+"""
 
 import math
 import random
@@ -8,36 +11,43 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from contender import BATCH, CORES, VGG_MEAN
+from contender import BATCH_SIZE, NUM_CORES, VGG_MEAN
 from PIL import Image
 
 
-def random_box(width: int, height: int) -> tuple[int, int, int, int]:
+def draw_crop_box(width: int, height: int) -> tuple[int, int, int, int]:
+    """Return a random resized crop's box, as x0 y0 x1 y1, or the whole image if ten tries fail."""
     for _ in range(10):
-        area, aspect = random.uniform(0.08, 1) * width * height, (4 / 3) ** random.uniform(-1, 1)
-        across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
-        if across <= width and down <= height:
-            left, top = random.randint(0, width - across), random.randint(0, height - down)
-            return left, top, left + across, top + down
+        area = random.uniform(0.08, 1) * width * height
+        aspect_ratio = (4 / 3) ** random.uniform(-1, 1)
+        crop_width = round(math.sqrt(area * aspect_ratio))
+        crop_height = round(math.sqrt(area / aspect_ratio))
+        if crop_width <= width and crop_height <= height:
+            left = random.randint(0, width - crop_width)
+            top = random.randint(0, height - crop_height)
+            return left, top, left + crop_width, top + crop_height
     return 0, 0, width, height
 
 
-def image_folder(root: Path) -> Iterator:
-    paths, mean = sorted(root.iterdir()), np.tile(np.float32(VGG_MEAN), 224)
+def load_image_folder(root: Path) -> Iterator:
+    """Yield batches of a folder's images, with a random resized crop and a flip."""
+    paths = sorted(root.iterdir())
+    row_mean = np.tile(np.float32(VGG_MEAN), 224)
 
-    def batch() -> np.ndarray:
-        rows = np.empty((BATCH, 224, 224 * 3), np.float32)
-        for slot in rows:
+    def make_batch() -> np.ndarray:
+        batch = np.empty((BATCH_SIZE, 224, 224 * 3), np.float32)
+        for output in batch:
             image = Image.open(random.choice(paths))
-            image = image if image.mode == "RGB" else image.convert("RGB")
-            image = image.resize((224, 224), Image.Resampling.BILINEAR, random_box(*image.size))
+            if image.mode != "RGB":
+                image = image.convert("RGB")
+            image = image.resize((224, 224), Image.Resampling.BILINEAR, draw_crop_box(*image.size))
             if random.random() < 0.5:
                 image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-            np.subtract(np.asarray(image).reshape(224, -1), mean, out=slot)
-        return rows.reshape(BATCH, 224, 224, 3)
+            np.subtract(np.asarray(image).reshape(224, -1), row_mean, out=output)
+        return batch.reshape(BATCH_SIZE, 224, 224, 3)
 
-    with ThreadPoolExecutor(CORES) as pool:
-        pending = deque(pool.submit(batch) for _ in range(CORES))
+    with ThreadPoolExecutor(NUM_CORES) as pool:
+        pending = deque(pool.submit(make_batch) for _ in range(NUM_CORES))
         while True:
-            pending.append(pool.submit(batch))
+            pending.append(pool.submit(make_batch))
             yield pending.popleft().result()
