@@ -44,6 +44,7 @@ class DataError(UserError):
     """
 
     def __init__(self, cause: str, *, kind: str, where: object = "") -> None:
+        """Store an error's cause, its kind for `check`, and its file or line."""
         super().__init__(f"{where}: {cause}" if where else cause)
         self.cause = cause
         self.kind = kind

@@ -19,6 +19,7 @@ class Form(NamedTuple):
     dtype: str
 
     def __str__(self) -> str:
+        """Describe the band count and dtype, as in "4 bands of uint16"."""
         noun = "band" if self.bands == 1 else "bands"
         return f"{self.bands} {noun} of {self.dtype}"
 

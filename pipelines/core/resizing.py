@@ -30,6 +30,7 @@ class ThreadResizer(threading.local):
     """A SIMD resizer for each thread. A resizer keeps scratch memory, so it cannot be shared."""
 
     def __init__(self) -> None:
+        """Create one thread's SIMD resizer, with bilinear filtering."""
         self.resizer = simd.Resizer()
         self.options = simd.ResizeOptions(SIMD_BILINEAR, use_alpha=False)
 

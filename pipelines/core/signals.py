@@ -16,6 +16,7 @@ class Interrupted(KeyboardInterrupt):
     """Raised when a signal stops a run. The message is the signal's name."""
 
     def __init__(self, number: int) -> None:
+        """Store the number of the signal that stopped the run."""
         super().__init__(signal.Signals(number).name)
         self.number = number  # The command line reads this by name, for its exit status.
 
@@ -50,6 +51,7 @@ class StopRequest:
     """
 
     def __init__(self) -> None:
+        """Start with no stop signal received."""
         self.is_deferred = False
         self.signal_number: int | None = None
         self.received_at = 0.0

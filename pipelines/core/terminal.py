@@ -87,6 +87,7 @@ class Progress:
         log.info("%s", ", ".join(parts))
 
     def __enter__(self) -> Self:
+        """Return this progress display, for use in a `with` block."""
         return self
 
     def __exit__(self, *_: object) -> None:

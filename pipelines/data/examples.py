@@ -35,8 +35,11 @@ MAX_READ_ATTEMPTS = 100  # training examples tried in the search for one that is
 class Records(Protocol):
     """A container: a file such as a TFRecord or a tar, with a record of bytes for each image."""
 
-    def __len__(self) -> int: ...
-    def __getitem__(self, index: int, /) -> bytes: ...
+    def __len__(self) -> int:
+        """Return the number of records."""
+
+    def __getitem__(self, index: int, /) -> bytes:
+        """Return the bytes of one record."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +98,7 @@ class Examples:
         return None if self.annotations is None else self.annotations.pixel_counts
 
     def __len__(self) -> int:
+        """Return the number of examples."""
         return len(self.names)
 
     def find_rows(self, *splits: str) -> np.ndarray:

@@ -125,7 +125,11 @@ def compute_load_size(size: Size, default_load_size: Size, default_size: Size) -
 
 @lru_cache(maxsize=4096)
 def _choose_reduction(step: Resizing, frame_side: int, height: int, width: int) -> int:
-    """Return the largest power of two by which decoding may shrink an image of this size."""
+    """Return the largest power of two by which decoding may shrink an image of this size.
+
+    The result stays `MIN_OVERSAMPLING` times as large as the resized image and as `frame_side`,
+    which is the model's input size.
+    """
     size = np.array([height, width])
     if min(size) < 2 * MIN_OVERSAMPLING * frame_side:
         return 1

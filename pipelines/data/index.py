@@ -25,6 +25,7 @@ class FileIndex:
     """
 
     def __init__(self, root: Path, leftovers: Leftovers | None = None) -> None:
+        """Start an empty index of a root. Its folders are listed when they are first needed."""
         self.root = root
         self.leftovers = leftovers or Leftovers()
         self.claimed: set[str] = set()

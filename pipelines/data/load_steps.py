@@ -53,6 +53,7 @@ class Resize(Resizing):
         return np.full(tuple(sizes.shape), self.size, np.int32)
 
     def __str__(self) -> str:
+        """Describe this step for `preview` and export.json."""
         return f"{self.method} resize to {self.size[0]}x{self.size[1]}"
 
 
@@ -97,6 +98,7 @@ class ResizeKeepingAspect(Resizing):
         return super().__call__(image, spec)
 
     def __str__(self) -> str:
+        """Describe this step for `preview` and export.json."""
         if isinstance(self.amount, tuple):
             height, width = self.amount
             verb = "cover" if self.side == "shorter" else "fit within"
@@ -124,4 +126,5 @@ class Pad(LoadStep):
         return ops.pad(image, padding, "constant", constant_values=self.level)
 
     def __str__(self) -> str:
+        """Describe this step for `preview` and export.json."""
         return f"pad to at least {self.side}"

@@ -51,6 +51,7 @@ class ImageLookup:
     """
 
     def __init__(self, index: "FileIndex") -> None:
+        """Start with no folder's file names indexed yet."""
         self._index = index
         self._folder_stems: dict[tuple[str, str], FolderStems] = {}
 

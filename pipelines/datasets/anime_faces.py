@@ -27,6 +27,7 @@ class AnimeFaces(Dataset):
     size: Side = 64
 
     def build_reader(self) -> Reader:
+        """Return the reader of the faces' TFRecords."""
         return FacesReader(self)
 
     def preprocessing(self) -> list[LoadStep]:
@@ -43,6 +44,7 @@ class FacesReader(Reader):
         return splitter.split(listing).examples
 
     def get_encoded_image(self, examples: Examples, row: int) -> bytes:
+        """Return the PNG bytes in one example's TFRecord."""
         return read_features(examples, row).get_bytes("file_bytes")
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:

@@ -33,6 +33,7 @@ class AnimeTags(Dataset):
     num_tags: PositiveInt | None = None
 
     def build_reader(self) -> Reader:
+        """Return the reader of the tagged faces' TFRecords."""
         return TagsReader(self)
 
     def preprocessing(self) -> list[LoadStep]:
@@ -80,6 +81,7 @@ class TagsReader(Reader):
         return replace(examples, shapes={"tags": (num_tags,)}, annotations=tag_counts)
 
     def get_encoded_image(self, examples: Examples, row: int) -> bytes:
+        """Return the JPEG bytes in one example's TFRecord."""
         return read_features(examples, row).get_bytes("file_bytes")
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:

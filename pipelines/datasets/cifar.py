@@ -59,6 +59,7 @@ class Cifar(Dataset):
         return root
 
     def build_reader(self) -> Reader:
+        """Return the reader of CIFAR's binary files."""
         return CifarReader(self)
 
     def preprocessing(self) -> list[LoadStep]:

@@ -43,6 +43,7 @@ class Degraded(ScaledPairs):
     noise: StdOrRange | None = None
 
     def build_reader(self) -> Reader:
+        """Return the reader of the clean images."""
         return DegradedReader(self)
 
     def build_degradations(self) -> dict[str, "Transform"]:

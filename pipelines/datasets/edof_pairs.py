@@ -40,6 +40,7 @@ class EdofPairs(PatchDataset, ListSettings):
     first_column: Literal["input", "target"] | None = None
 
     def build_reader(self) -> Reader:
+        """Return the reader of the lists of image pairs."""
         return PairListReader(self)
 
     def build_geometry(self) -> Geometry:

@@ -58,6 +58,7 @@ class Fonts(Dataset):
             )
 
     def build_reader(self) -> Reader:
+        """Return the reader of the glyphs' TFRecords."""
         return FontsReader(self)
 
     def preprocessing(self) -> list[LoadStep]:

@@ -54,6 +54,7 @@ class ImageBoxes(Photographs, AnnotationSettings):
     longer_side: PositiveInt | None = None
 
     def build_reader(self) -> Reader:
+        """Return the reader of images with box annotations."""
         return BoxesReader(self)
 
     def with_trained_bands(self, schema: Schema) -> Self:

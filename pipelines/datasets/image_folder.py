@@ -19,6 +19,7 @@ class ImageFolder(CroppedPhotographs):
     fields: ClassVar = {"image": Kind.INPUT, "label": Kind.LABEL, "path": Kind.TEXT}
 
     def build_reader(self) -> Reader:
+        """Return the reader of class folders."""
         return FolderReader(self)
 
 

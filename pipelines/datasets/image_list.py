@@ -41,6 +41,7 @@ class ImageList(Photographs, ListSettings, LabelSettings):
     tag_separator: Literal["none"] | None = None
 
     def build_reader(self) -> Reader:
+        """Return the reader of the lists of images and classes."""
         return ListReader(self)
 
     def preprocessing(self) -> list[LoadStep]:

@@ -68,6 +68,7 @@ class ImageMasks(PatchDataset, AnnotationSettings, mask_counting.MaskSettings):
         return [self.image_dir] if self.image_dir else []
 
     def build_reader(self) -> Reader:
+        """Return the reader of images with masks."""
         return MasksReader(self)
 
     def preprocessing(self) -> list[LoadStep]:

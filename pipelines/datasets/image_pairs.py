@@ -51,6 +51,7 @@ class ImagePairs(ScaledPairs):
     target_suffix: str | None = None
 
     def build_reader(self) -> Reader:
+        """Return the reader of input and target files."""
         return PairsReader(self)
 
 

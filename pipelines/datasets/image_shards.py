@@ -47,6 +47,7 @@ class ImageShards(CroppedPhotographs):
     label_key: str | None = None
 
     def build_reader(self) -> Reader:
+        """Return the reader of TFRecord or tar shards."""
         return ShardsReader(self)
 
 

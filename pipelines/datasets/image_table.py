@@ -34,6 +34,7 @@ class ImageTable(CroppedPhotographs, TableSettings, LabelSettings):
         return {"image": Kind.INPUT, self.label_field: label_kind, "path": Kind.TEXT}
 
     def build_reader(self) -> Reader:
+        """Return the reader of the tables of images and labels."""
         return TableReader(self)
 
 

@@ -49,6 +49,7 @@ class Landmarks(Dataset, ListSettings):
     missing_point: Literal[-1, 0] | None = None
 
     def build_reader(self) -> Reader:
+        """Return the reader of the lists of images and points."""
         return LandmarksReader(self)
 
     def preprocessing(self) -> list[LoadStep]:

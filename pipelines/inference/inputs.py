@@ -34,6 +34,7 @@ class InputReader:
     """Decodes input images as the dataset would, and skips bad ones if the loader is set to."""
 
     def __init__(self, inputs: NamedInputs, dataset: Dataset, settings: LoaderSettings) -> None:
+        """Prepare to decode input images as the dataset does, and to count the bad ones."""
         self.decoder = dataset.loading_parts.images.get_decoder()
         self.bad_examples = BadExamples(settings, {"input": len(inputs)})
 

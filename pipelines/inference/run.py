@@ -32,6 +32,7 @@ class Run:
     def __init__(
         self, folder: Runs, overrides: Sequence[str] = (), checkpoint: str | None = None
     ) -> None:
+        """Find the runs in one or several folders, and store the overrides and the checkpoint."""
         paths = [folder] if isinstance(folder, str | Path) else folder
         self._paths = [Path(path).expanduser().absolute() for path in paths]
         self.folders = find_members(self._paths)
@@ -41,6 +42,7 @@ class Run:
         self._cached_server_key: object = None
 
     def __repr__(self) -> str:
+        """Show the run's folder, status and step, or the number of runs in an ensemble."""
         if len(self.folders) > 1:
             return f"<Run of {len(self.folders)}: {self.folders[0].path}, ...>"
         return f"<Run {self.path}: {self.results.get('status')}, step {self.results.get('step')}>"

@@ -101,6 +101,7 @@ class CheckedFile:
     """
 
     def __init__(self, path: Path) -> None:
+        """Load the expected size and block checksums of one cache file."""
         checksums = json.loads((path.parent / CHECKSUMS_FILE).read_bytes())
         self.size, *self.block_hashes = checksums[path.name]
         self.path = path

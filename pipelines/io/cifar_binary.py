@@ -40,6 +40,7 @@ class CifarFile:
             report(DataError(cause, kind="cut file", where=path))
 
     def __len__(self) -> int:
+        """Return the number of records in the file."""
         return self.count
 
     def __getitem__(self, index: int) -> bytes:

@@ -106,6 +106,7 @@ class _NewFiles:
     """The relative paths of the files in a new output, and the kinds of file among them."""
 
     def __init__(self, names: Collection[str]) -> None:
+        """Store the names of the files that a command wrote, and their kinds."""
         self.names = names
         self.kinds = {_get_file_kind(name) for name in names}
 

@@ -26,6 +26,7 @@ class DamagedFileError(UserError):
     """A file that this project wrote cannot be read, and cannot be rebuilt."""
 
     def __init__(self, path: Path, cause: object) -> None:
+        """Build a message that names the damaged file and the remedy."""
         super().__init__(f"{path} is damaged ({cause}). Restore it from a backup.")
 
 

@@ -55,6 +55,7 @@ class RemoteRoot:
     """A folder or a file in an object store or on a web server. Failures raise a `UserError`."""
 
     def __init__(self, url: str) -> None:
+        """Choose the cache folder and the file system for a remote dataset's URL."""
         self.url = url
         self.is_web = url.startswith("http")
         self.cache_entry = cache_folder.get_cache_dir() / "stores" / storage.compute_digest([url])

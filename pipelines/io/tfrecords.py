@@ -32,6 +32,7 @@ class RecordFile:
     """
 
     def __init__(self, path: Path, max_bytes: int) -> None:
+        """Index the file's records, or load that index from the cache."""
         self.path = path
         self.max_bytes = max_bytes
         self.key = storage.compute_digest([INDEX_FORMAT, storage.get_file_stamp(path)])
@@ -42,6 +43,7 @@ class RecordFile:
         self.uncompressed_path = decompressed_path if decompressed_path.exists() else path
 
     def __len__(self) -> int:
+        """Return the number of records in the file."""
         return len(self.offsets) - 1
 
     def __getitem__(self, index: int) -> bytes:

@@ -38,6 +38,7 @@ class TarShard:
     def __init__(
         self, path: Path, image_key: str | None, label_key: str | None, max_bytes: int
     ) -> None:
+        """Index the tar file's examples, or load that index from the cache."""
         self.path = path
         self.image_key = image_key
         self.label_key = label_key
@@ -53,6 +54,7 @@ class TarShard:
         self.uncompressed_path = decompressed_path if decompressed_path.exists() else path
 
     def __len__(self) -> int:
+        """Return the number of examples in the tar file."""
         return len(self.spans)
 
     def __getitem__(self, index: int) -> bytes:

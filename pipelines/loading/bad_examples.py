@@ -11,6 +11,7 @@ class BadExamples:
     """A thread-safe record of the examples that were skipped or repaired. Each is logged once."""
 
     def __init__(self, settings: LoaderSettings, split_sizes: dict[str, int]) -> None:
+        """Start with no skipped or repaired examples in any split."""
         self.settings = settings
         self.split_sizes = split_sizes
         # These hold keys such as "train 4". A resumed run adds the keys from its checkpoint.

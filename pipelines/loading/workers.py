@@ -46,6 +46,7 @@ class WorkerJob:
     """
 
     def __init__(self, data: Data, function: Callable[..., Any] | None = None) -> None:
+        """Store the data, and the function that a worker will call on some of its rows."""
         self.data = data
         self.function = function
 

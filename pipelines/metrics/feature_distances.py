@@ -20,6 +20,7 @@ class FeatureDistance(Metric):
     kind: str  # the first part of the metric's name
 
     def __init__(self, network: str) -> None:
+        """Name the metric after its kind and the network that gives the features."""
         self.name = f"{self.kind}_{network.rpartition('/')[2]}"
 
     @abstractmethod

@@ -74,6 +74,7 @@ def _apply_block(x: KerasTensor, name: str) -> KerasTensor:
 
 
 def _apply_layer_norm(x: KerasTensor, name: str) -> KerasTensor:
+    """Apply a new layer normalization with ConvNeXt's epsilon."""
     return layers.LayerNormalization(epsilon=1e-6, name=name)(x)
 
 

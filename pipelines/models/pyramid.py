@@ -26,6 +26,7 @@ class Enlarge(layers.Layer):
     """
 
     def __init__(self, factor: int, over: int = 1, **options: Any) -> None:
+        """Create a layer that resizes feature maps by `factor / over`."""
         super().__init__(**options)
         self.factor = factor
         self.over = over

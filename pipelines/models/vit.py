@@ -131,6 +131,7 @@ def _apply_block(x: KerasTensor, name: str, config: dict[str, Any]) -> KerasTens
 
 
 def _apply_layer_norm(x: KerasTensor, name: str, config: dict[str, Any]) -> KerasTensor:
+    """Apply a new layer normalization with the epsilon in the model's config."""
     return layers.LayerNormalization(epsilon=config["layer_norm_eps"], name=name)(x)
 
 
@@ -143,6 +144,7 @@ class Tokens(layers.Layer):
     """
 
     def __init__(self, side: int, **options: Any) -> None:
+        """Create a ViT embedding layer whose positions were trained on side x side patches."""
         super().__init__(**options)
         self.side = side
 
@@ -191,6 +193,7 @@ class Attention(layers.Layer):
     """
 
     def __init__(self, heads: int, **options: Any) -> None:
+        """Create an attention layer with this number of heads."""
         super().__init__(**options)
         self.heads = heads
 

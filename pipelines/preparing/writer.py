@@ -27,6 +27,7 @@ class DatasetWriter:
     """Writes a dataset's files into a folder, and counts what is converted or skipped."""
 
     def __init__(self, folder: Path, skip_bad: bool = False) -> None:
+        """Start writing a prepared dataset into `folder`. `skip_bad` skips unreadable files."""
         self.folder = folder
         self.skip_bad = skip_bad
         self.count = 0  # The number of examples that have been converted.

@@ -56,6 +56,7 @@ class Experiment:
     """
 
     def __init__(self, config: Config) -> None:
+        """Store a resolved config, and validate its top-level settings."""
         self.config = config
         top_level = {key: config[key] for key in RunSettings.__annotations__ if key in config}
         self.settings = validate_and_call(RunSettings, top_level)

@@ -120,6 +120,7 @@ class Job:
     """Trains one run in this process. Of several workers, only the chief writes the run folder."""
 
     def __init__(self, run: RunFolder, config: Config, origin: Origin, is_chief: bool) -> None:
+        """Set up a training job in a run folder, and note whether it resumes that run."""
         self.run = run
         self.config = config
         self.origin = origin

@@ -40,4 +40,5 @@ class Logger(ABC):
         """Close the log, given the contents of results.json. Called even if the run failed."""
 
     def __str__(self) -> str:
+        """Return the logger's name, for messages."""
         return type(self).__name__

@@ -14,6 +14,7 @@ class Tracker:
     """Writes metrics, pictures and mistakes to the run folder, and passes them to the logger."""
 
     def __init__(self, run: RunFolder) -> None:
+        """Start tracking a run, with no logger attached yet."""
         self.run = run
         self.logger: Logger | None = None
         self.has_logger_failed = False

@@ -111,6 +111,7 @@ class Wandb(Logger):
             self._send_results_and_close(results)
 
     def __str__(self) -> str:
+        """Return the logger's name, for messages."""
         return "W&B"
 
     @cached_property

@@ -59,6 +59,7 @@ class CheckpointWriter:
     """Write checkpoints in order on a background thread. A later call raises any write error."""
 
     def __init__(self, run: RunFolder) -> None:
+        """Create the background thread that writes a run's checkpoints."""
         self.run = run
         self._executor = ThreadPoolExecutor(1)
         self._pending: deque[Future[None]] = deque()

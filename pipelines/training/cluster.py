@@ -62,6 +62,7 @@ class Cluster:
 
     @property
     def has_gpu(self) -> bool:
+        """Whether this worker trains on GPUs."""
         return self.devices[0].startswith("GPU")
 
     def copy_to_devices(self, arrays: Batch) -> Batch:

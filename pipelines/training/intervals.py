@@ -12,6 +12,7 @@ class Intervals:
     """A run's length and the periods of its recurring jobs, with the defaults filled in."""
 
     def __init__(self, settings: TrainerSettings, steps_per_epoch: int, has_gpu: bool) -> None:
+        """Work out the total steps, and the steps between logs, validations and checkpoints."""
         # These are counted in steps.
         self.total_steps = settings.max_steps or settings.epochs * steps_per_epoch
         self.log_every = settings.log_every

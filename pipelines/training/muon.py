@@ -33,6 +33,7 @@ class MuonOptimizer(keras.optimizers.Optimizer):
         adam_rate_scale: float,
         weight_decay: float | None,
     ) -> None:
+        """Store the learning rate schedule, Muon's momentum, and Adam's factor on the rate."""
         super().__init__(learning_rate=rates, weight_decay=weight_decay)
         self.momentum = momentum
         self.adam_rate_scale = adam_rate_scale
@@ -119,6 +120,7 @@ class MuonWithSGD(MuonOptimizer):
         head_scale: float,
         l2_penalty: float,
     ) -> None:
+        """Store the momentum, the rate factors of the biases and the head, and the L2 penalty."""
         super().__init__(rates, momentum, adam_rate_scale=0, weight_decay=None)
         self.bias_scale = bias_scale
         self.head_scale = head_scale

@@ -13,6 +13,7 @@ class Throughput:
     """Measure images per second, and the fraction of time spent waiting for input."""
 
     def __init__(self, batch_size: int) -> None:
+        """Start counting steps and seconds. The first steps are a warm-up."""
         self.batch_size = batch_size
         self.is_warmed_up = False
         # These are sums since the last logged line.
@@ -65,6 +66,7 @@ class Profiler:
     """
 
     def __init__(self, run_path: Path | None) -> None:
+        """Prepare to write a trace into the run's profile/ folder. None turns profiling off."""
         self.folder = run_path / "profile" if run_path else None
         self.call_count = 0
 

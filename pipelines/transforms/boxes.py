@@ -95,6 +95,7 @@ class PackBoxes(Transform):
     stage = Stage.NORMALIZE
 
     def __repr__(self) -> str:
+        """Describe this step for `preview`."""
         return "move the remaining boxes to the first rows"
 
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:

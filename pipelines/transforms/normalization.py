@@ -122,6 +122,7 @@ class RescaleRaster(Rescale):
     band_means: tuple[float, ...]
 
     def __repr__(self) -> str:
+        """Describe this normalization for `preview`."""
         return "band by band"
 
     def normalize(self, images: tf.Tensor) -> tf.Tensor:

@@ -78,6 +78,7 @@ class BoxLabelsField(Field):
 
     @property
     def stored_type(self) -> type:
+        """The dtype of the box labels in a batch."""
         return np.int32
 
 

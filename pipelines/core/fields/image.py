@@ -17,6 +17,7 @@ class ImageField(Field):
 
     @property
     def stored_type(self) -> type:
+        """The dtype of the loaded pixels, before normalization."""
         return self.spec.pixel_type
 
     @property

@@ -54,6 +54,7 @@ class Rows:
     """
 
     def __init__(self, paths: TablesBySplit, syntax: Syntax, max_line_length: int) -> None:
+        """Read the tables or lists of every split, as one sequence of rows."""
         self.unit = syntax.unit  # "line" for lists, and "row" for tables
         self.tables = [
             read_table(path, syntax, max_line_length)
@@ -77,6 +78,7 @@ class Rows:
         self._distinct_cache: dict[str, tuple[list[str], np.ndarray]] = {}
 
     def __len__(self) -> int:
+        """Return the number of rows in all tables."""
         return len(self.table_indices)
 
     def get_column(self, name: str) -> np.ndarray:

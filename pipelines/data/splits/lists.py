@@ -28,6 +28,7 @@ class SplitLists:
     def __init__(
         self, index: FileIndex, examples: Sequence[str], other_files: Sequence[str] = ()
     ) -> None:
+        """Store the examples, and the files among which split lists are searched for."""
         self._index = index
         self._examples = examples
         self._other_files = other_files
