@@ -19,7 +19,11 @@ class DeviceStage:
     """
 
     def __init__(self, chain: Chain, reader: SplitReader, keep_on_device: str | bool) -> None:
-        """Divide the transforms between the host and the device's training step."""
+        """Divide the transforms between the host and the device's training step.
+
+        `keep_on_device` is the setting that decides whether the whole training set is copied to
+        the device's memory.
+        """
         # A user's transform may not compile, so it stays on the host with all that precedes it.
         num_host_steps = 0
         for count, step in enumerate(chain.steps.values(), start=1):

@@ -244,7 +244,7 @@ def _window_to_box(window: Window) -> np.ndarray:
 
 
 def _save_overlay(prediction: Prediction, folder: Path) -> None:
-    """Save a prediction's overlay, if it has one: a scene's as TIFF, and any other as PNG."""
+    """Save a prediction's overlay, if it has one, as PNG, or as TIFF for a very large image."""
     overlay = prediction.outputs.get("overlay")
     if isinstance(overlay, Scene):
         save_image(

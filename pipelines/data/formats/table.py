@@ -354,9 +354,8 @@ def _choose_box_columns(files: AnnotationFiles, rows: Rows) -> tuple[BoxFormat |
         else:
             raise UserError(
                 f"{rows.tables[0].path} has {format_list(extra_columns)} beside "
-                f"{format_list(box_columns)}. Set "
-                "dataset.box_format=polygon if all are a polygon's vertices, or xyxy if the first "
-                "four are a box."
+                f"{format_list(box_columns)}. Set dataset.box_format=polygon if all are a "
+                "polygon's vertices, or xyxy if the first four are a box."
             )
     return box_format or format_from_names, box_columns
 

@@ -258,7 +258,10 @@ def _choose_ground_truth(
 
 
 def _reject_second_label_folder(files: AnnotationFiles, image: AnnotatedImage, folder: str) -> None:
-    """Report an error for an image whose only label file is outside the standard label folder."""
+    """Report an error for an image whose only label file is outside the standard label folder.
+
+    `folder` is the other folder. Loading stops, unless dataset.leave_out names its files.
+    """
     cause = f"it is in a second folder of labels, and {image.path} has no label file in the first."
     remedy = "To read both, name them in dataset.annotations=[FOLDER,FOLDER]."
     pattern = os.path.join(folder, "*.txt") if folder else os.path.basename(image.where)

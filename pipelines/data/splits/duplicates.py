@@ -112,7 +112,7 @@ def _split_groups(
     """
 
     def try_compute_key(position: int) -> Hashable:
-        """Return one example's comparison key, or None if its file cannot be read."""
+        """Return one example's file size or hash, or None if its file cannot be read."""
         with suppress(OSError, DataError):  # Loading reports the error.
             return compute_key(position)
         return None
