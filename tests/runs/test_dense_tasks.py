@@ -104,6 +104,11 @@ def test_psnr_and_ssim_match_scikit_image_on_the_predicted_files(tmp_path, dense
 @pytest.mark.parametrize("name", before_a_release(SMALL, but=["degraded"]))
 def test_tiled_prediction_matches_the_export_on_the_whole_image(tmp_path, dense, name, monkeypatch):
     pixels = np.asarray(Image.open(min(sample("degraded").glob("val/*"))))[:201, :275]
+    if name == "image_masks":
+        # That photograph shows none of the segmenter's objects, so its mask would be empty, and
+        # equal with any tiling.
+        scene = np.asarray(Image.open(min(sample(name).glob("val/images/*"))))
+        pixels = np.tile(scene, (4, 4, 1))[:201, :275]
     monkeypatch.setattr(tiling, "TILE_SIZE", 64)
     tiled = predicted(dense[name], making.save(tmp_path / "a.png", pixels), tmp_path / "out")[
         "a.png"
