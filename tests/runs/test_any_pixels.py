@@ -16,7 +16,6 @@ from tests.making import cube, noise, save, tiff
 pytestmark = pytest.mark.slow
 SMALL = ("model.widths=[4,8]", "dataset.size=32", "optimizer.learning_rate=0.02")
 ONCE = "trainer.evaluate_every=1000"
-PLACE = (33550, 33922, 34735)
 
 
 @pytest.fixture(scope="module")
@@ -75,8 +74,12 @@ def test_a_predicted_mask_keeps_its_georeference_and_matches_its_probabilities(p
         tifffile.TiffFile(val / "images/49.tif") as given,
         tifffile.TiffFile(tmp_path / "out/49.tif") as made,
     ):
-        for code in PLACE:
-            assert made.pages[0].tags[code].value == given.pages[0].tags[code].value
+        for tag in ("ModelPixelScaleTag", "ModelTiepointTag"):
+            assert made.pages[0].tags[tag].value == given.pages[0].tags[tag].value
+        # GDAL adds keys that spell out the coordinate system's name and units, so the list of keys
+        # is longer than the input's. Each of the input's keys must keep its value.
+        assert given.geotiff_metadata["ProjectedCSTypeGeoKey"] == 32633
+        assert given.geotiff_metadata.items() <= made.geotiff_metadata.items()
     np.testing.assert_array_equal(Image.open(tmp_path / "out/49.tif"), mask)
 
 
