@@ -109,7 +109,7 @@ def warn_if_data_changed(repeated_run: RunFolder, data: Data, config: Config) ->
 
     _, changes = _compare_with_saved_examples(repeated_run, data)
     if changes:
-        log.warning("The data is not what %s started with. %s", repeated_run.path, changes)
+        log.warning("The data is not what %s began with. %s", repeated_run.path, changes)
 
 
 @contextmanager
@@ -175,7 +175,7 @@ def _restore_original_data(experiment: Experiment, run: RunFolder) -> tuple[Data
     examples, changes = _compare_with_saved_examples(run, data)
     if changes or not examples:
         raise UserError(
-            f"The data in {data.root} is not what this run started with. {changes} Point "
+            f"The data in {data.root} is not what this run began with. {changes} Point "
             "dataset.root at the original, or start a new run with init_from=RUN_FOLDER."
         )
     for error in data_errors:

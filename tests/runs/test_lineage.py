@@ -51,5 +51,5 @@ def test_a_resume_with_swapped_class_names_is_rejected(tmp_path, capsys):
     names = root / "data.yaml"
     names.write_text(names.read_text().replace("{0: cat, 1: dog}", "{0: dog, 1: cat}"))
     message = refusal(capsys, "train", f"resume={run}", "trainer.max_steps=2")
-    assert "not what this run started with" in message
+    assert "not what this run began with" in message
     assert pipelines.open_run(run).results["step"] == 1

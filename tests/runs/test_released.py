@@ -109,7 +109,7 @@ def test_a_released_run_does_not_resume_with_swapped_class_names(tmp_path, capsy
     run, data = copied("format_3/own_polygons", tmp_path)
     (tmp_path / "data/classes.txt").write_text("dog\ncat")
     message = refusal(capsys, "train", f"resume={run}", "trainer.max_steps=4", *data)
-    assert "not what this run started with" in message
+    assert "not what this run began with" in message
 
 
 def test_a_released_run_accepts_a_newer_setting_and_keeps_its_precision_under_auto(tmp_path):
@@ -131,4 +131,4 @@ def test_a_released_run_keeps_its_val_when_a_label_is_corrected(tmp_path, capsys
     table.write_text(table.read_text().replace("20.bmp,a", "20.bmp,b"))
     assert scored(run, tmp_path / "out", f"dataset.root={root}") == paths(saved)
     longer = (f"resume={run}", "trainer.max_steps=4", f"dataset.root={root}")
-    assert "not what this run started with" in refusal(capsys, "train", *longer)
+    assert "not what this run began with" in refusal(capsys, "train", *longer)
