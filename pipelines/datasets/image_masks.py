@@ -27,9 +27,10 @@ from pipelines.data.formats.reading import (
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
 from pipelines.data.layouts.mask_files import IMAGE_SETS, MASK_ENDINGS, MASK_WORDS, list_mask_files
-from pipelines.data.layouts.mask_table import check_run_order, find_mask_tables, list_mask_table
+from pipelines.data.layouts.mask_table import find_mask_tables, list_mask_table
 from pipelines.data.layouts.other_tables import account_for_other_tables
 from pipelines.data.layouts.pairs import PairRole
+from pipelines.data.layouts.run_order import check_run_order
 from pipelines.data.load_steps import LoadStep, ResizeKeepingAspect
 from pipelines.data.reader import Reader
 from pipelines.data.settings import Side, to_size
