@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from pipelines.api import open_run
-from pipelines.io.outputs import Overwrite
+from pipelines.io.outputs import choose_overwrite_mode
 
 
 def evaluate(
@@ -37,9 +37,7 @@ def evaluate(
     """
     trained_run = open_run(run, *overrides, checkpoint=checkpoint)
     folder = output or trained_run.get_evaluation_folder(split)
-    overwrite_mode: Overwrite = overwrite
-    if not output and not overwrite:
-        overwrite_mode = "unedited"
+    overwrite_mode = choose_overwrite_mode(output, overwrite)
     trained_run.evaluate(split=split, output=folder, overwrite=overwrite_mode)
 
     record = json.loads((folder / "evaluation.json").read_bytes())

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from pipelines.api import open_run
-from pipelines.io.outputs import Overwrite
+from pipelines.io.outputs import choose_overwrite_mode
 
 
 def mistakes(
@@ -37,8 +37,6 @@ def mistakes(
     """
     trained_run = open_run(run, *overrides, checkpoint=checkpoint)
     folder = output or Path(f"{trained_run.get_evaluation_folder(split)}-mistakes")
-    overwrite_mode: Overwrite = overwrite
-    if not output and not overwrite:
-        overwrite_mode = "unedited"
+    overwrite_mode = choose_overwrite_mode(output, overwrite)
     page = trained_run.write_mistakes(folder, split=split, overwrite=overwrite_mode)
     print(f"Written to {page} and {page.with_suffix('.csv')}")

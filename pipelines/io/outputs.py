@@ -23,6 +23,13 @@ MAX_HASHED_BYTES = 64 << 20  # Nobody edits a larger file and keeps its size.
 Overwrite = bool | Literal["unedited"]
 
 
+def choose_overwrite_mode(output: Path | None, overwrite: bool) -> Overwrite:
+    """Return whether a command may replace its output. An unedited default folder always may be."""
+    if not output and not overwrite:
+        return "unedited"
+    return overwrite
+
+
 @contextmanager
 def open_output_folder(
     path: Path, marker: str, overwrite: Overwrite, inputs: Sequence[Path] = ()
