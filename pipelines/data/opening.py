@@ -26,6 +26,7 @@ from pipelines.data.leftovers import Leftovers
 from pipelines.data.splits.holdout import assign_splits
 from pipelines.data.splits.predefined import Splitter
 
+ANNOTATION_ERROR_KINDS = ("bad annotation", "unread annotation")
 NUM_TRIAL_LOADS = 20  # examples loaded before the annotations are reported as empty
 
 
@@ -76,7 +77,7 @@ def _add_annotation_hint(error: UserError, dataset: Dataset, index: FileIndex) -
     """
     has_masks = "mask" in dataset.fields
     # Masks may be drawn from annotation files, so an error in such a file needs no hint.
-    is_annotation_error = isinstance(error, DataError) and error.kind.endswith(" annotation")
+    is_annotation_error = isinstance(error, DataError) and error.kind in ANNOTATION_ERROR_KINDS
     if "boxes" in dataset.fields or (has_masks and is_annotation_error):
         return None
 

@@ -107,6 +107,10 @@ class RunFolder:
         """Return the path of an init_from ancestor's examples. Generation 1 is the parent."""
         return self.path / f"parent-{generation}-examples.csv.gz"
 
+    def list_parent_examples_paths(self) -> list[Path]:
+        """Return the paths of the lists of examples of all the run's init_from ancestors."""
+        return sorted(self.path.glob("parent-*-examples.csv.gz"))
+
     def get_checkpoint_path(self, name: str) -> Path:
         """Return the path of the checkpoint with this name, whether or not it exists."""
         return self.path / "checkpoints" / f"{name}.npz"

@@ -265,7 +265,7 @@ def _build_model_artifact(run_id: str, folder: RunFolder) -> Any:
         folder.config_path,
         folder.path / "run.json",
         folder.examples_path,
-        *folder.path.glob("parent-*-examples.csv.gz"),
+        *folder.list_parent_examples_paths(),
         *folder.assets_dir.glob("*"),
         *filter(Path.is_file, folder.model_files_dir.rglob("*")),
     ]
