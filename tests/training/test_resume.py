@@ -129,7 +129,7 @@ def test_overrides_that_would_change_or_overwrite_a_run_are_rejected(
         ((*resume, "trainer.epochs=99"), "set by trainer.max_steps"),
         ((*resume, "trainer.max_step=400"), "Did you mean trainer.max_steps?"),
         ((*resume, "trainer.max_steps=10"), "cannot end at 10"),
-        ((*resume, "trainer.max_steps=400", f"dataset.root={other}"), "not what this run started"),
+        ((*resume, "trainer.max_steps=400", f"dataset.root={other}"), "not what this run began"),
         (repeated, "holds a run"),
         ((*repeated, "resume=auto", "aug=strong"), "would change aug.mix"),
         (("train", f"resume={tmp_path}"), "not a run folder"),
