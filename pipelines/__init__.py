@@ -8,17 +8,20 @@ from pipelines.core.fields import FieldSpec, Kind
 from pipelines.core.schema import Schema
 
 if TYPE_CHECKING:
-    from pipelines.api import load, open_run, read_image, train
+    from pipelines.api import load, open_export, open_run, read_image, train
+    from pipelines.inference.export_model import Export
     from pipelines.inference.run import Run
 
 __all__ = [
     "DataError",
+    "Export",
     "FieldSpec",
     "Kind",
     "Run",
     "Schema",
     "UserError",
     "load",
+    "open_export",
     "open_run",
     "read_image",
     "train",

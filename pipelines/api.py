@@ -1,4 +1,4 @@
-"""The Python API: `load`, `read_image`, `train` and `open_run`. The commands call it too."""
+"""The Python API: `load`, `read_image`, `train`, `open_run` and `open_export`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +11,7 @@ from pipelines.core import UserError, logs, runtime
 from pipelines.core.errors import explain_os_errors
 from pipelines.data import bands
 from pipelines.inference.ensemble import Runs
+from pipelines.inference.export_model import Export, RuntimeName
 from pipelines.inference.run import Run
 from pipelines.runs.experiment import Experiment
 from pipelines.runs.job import run_job
@@ -93,3 +94,13 @@ def open_run(folder: Runs, *overrides: str, checkpoint: str | None = None) -> Ru
         for run_folder in run.folders:
             run_folder.find_checkpoint(checkpoint)  # This raises an error if it is missing.
     return run
+
+
+@logs.report_to_user()
+def open_export(folder: str | Path, *overrides: str, runtime: RuntimeName | None = None) -> Export:
+    """Return the export in a folder, to predict with. ONNX and LiteRT need no TensorFlow.
+
+    `runtime` is "onnx", "litert" or "savedmodel". The default is the first of those that the folder
+    has. Overrides such as "loader.on_bad_file=skip" change how files are read.
+    """
+    return Export(folder, overrides, runtime)

@@ -117,3 +117,18 @@ def photos(tmp_path):
             tmp_path / f"photos/{'aé'[number % 2]}/{number}.png", making.noise(9, 9, 3, seed=number)
         )
     return tmp_path / "photos"
+
+
+@pytest.fixture(scope="session")
+def exports(runs):
+    """Gives the folder of a short run's ONNX export, which is made when it is first wanted."""
+    import pipelines
+
+    def export_of(name):
+        folder = SCRATCH / f"{name}-export"
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                pipelines.open_run(runs(name)).export(folder, format="onnx")
+        return folder
+
+    return export_of

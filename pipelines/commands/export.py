@@ -20,14 +20,15 @@ def export(
     """Usage: pipelines export run=FOLDER [OPTIONS] [OVERRIDES]
 
     Writes a trained run as a model to deploy. It takes decoded images, and normalizes them itself.
-    The folder also gets model.keras (the network alone), classes.txt and export.json, which
-    describes the inputs and outputs. One folder can hold several formats of the same checkpoint.
+    The folder also gets README.md (a model card), model.keras (the network alone), classes.txt and
+    export.json, which describes the inputs and outputs. One folder can hold several formats of the
+    same checkpoint.
 
       run=FOLDER             a run's folder; required. A sweep's folder, or [FOLDER1,FOLDER2],
                              gives one model that averages several runs, and no model.keras.
       format=savedmodel      a TensorFlow SavedModel, which takes images of any size; the default
-      format=onnx|litert     model.onnx or model.tflite; needs the extra of that name. export.json
-                             lists the steps that bring an image to the model's input size.
+      format=onnx|litert     model.onnx or model.tflite; needs the extra of that name. Also
+                             predict.py, which runs it with only NumPy, Pillow and that runtime.
       quantize=int8          with format=litert: quantize to 8 bits, calibrating on training images,
                              and print how the validation metric changes; default: no quantization
       checkpoint=best|last   which of the run's checkpoints; default: best, if it has one

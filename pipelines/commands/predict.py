@@ -1,38 +1,46 @@
 """The `pipelines predict` command."""
 
+import json
 from pathlib import Path
 from typing import Literal
 
-from pipelines.api import open_run
 from pipelines.commands.arguments import parse_options
+from pipelines.commands.opening import open_model
 from pipelines.core import UserError
 from pipelines.core.settings import PredictOptions
+from pipelines.inference.export_model import RuntimeName
 
 
 def predict(
     *,
     overrides: list[str],
     run: list[Path],
-    output: Path,
+    output: Path | None = None,
     checkpoint: Literal["best", "last"] | None = None,
+    runtime: RuntimeName | None = None,
     overwrite: bool = False,
     input: Path | None = None,
     submission: Path | None = None,
-    threshold: float | None = None,
-    probabilities: bool | None = None,
 ) -> None:
-    """Usage: pipelines predict run=FOLDER input=PATH output=FOLDER [OPTIONS] [OVERRIDES]
+    """Usage: pipelines predict run=FOLDER input=PATH [output=FOLDER] [OPTIONS] [OVERRIDES]
 
-    Runs a trained model on new images, which need no labels. Writes predictions.csv, and PNG or
-    TIFF files if the predictions are masks or images.
+    Runs a trained model on new images or on a video. They need no labels. Prints a line of JSON for
+    each image. With output=, writes predictions.csv instead, and PNG or TIFF files if the
+    predictions are masks or images.
 
-      run=FOLDER             a run's folder; required. A sweep's folder, or [FOLDER1,FOLDER2],
-                             averages the predictions of several runs.
-      input=PATH             an image, a folder of images, or a list of them (.txt, .lst, .csv or
-                             .tsv); required, except with submission=, with text= or for a GAN
-      output=FOLDER          where to write; required
-      checkpoint=best|last   which of the run's checkpoints; default: best, if it has one
+      run=FOLDER             a run's folder or an export's; required. A sweep's folder, or
+                             [FOLDER1,FOLDER2], averages the predictions of several runs.
+      input=PATH             an image, a folder of images, a list of them (.txt, .lst, .csv or
+                             .tsv), a video or an animated image; required, except with
+                             submission=, with text= or for a GAN
+      output=FOLDER          where to write; default: none, which prints the predictions
+      checkpoint=best|last   which of a run's checkpoints; default: best, if it has one
+      runtime=NAME           which of an export's formats: onnx, litert or savedmodel; default: the
+                             first of those that it has
       overwrite=true         replace an earlier output in that folder; default: false
+      overlay=true           also draw the predictions on the images or the video, in overlays/;
+                             default: false
+      every=NUMBER           for a video: take every Nth frame, from the first; default: 1
       submission=FILE        a competition's sample submission. Predicts on the images that its ids
                              name, and also writes submission.csv in its form; default: none
 
@@ -43,8 +51,6 @@ def predict(
                              to the prediction, in heatmaps/; default: false
       label=NAME             the class that a heatmap explains; default: the likeliest one. Also the
                              class whose probability or mask goes into a submission.
-      overlay=true           segment, landmarks, detect: also draw the predictions on the images, in
-                             overlays/; default: false
       probabilities=true     segment: also write each class's probabilities, as TIFF files in
                              probabilities/; default: the run's task.probabilities, usually false
       threshold=NUMBER       segment, multilabel, detect: the lowest score at which a pixel, tag or
@@ -61,6 +67,8 @@ def predict(
       label=NAME             gan with classes: the class to generate; default: each class in turn
       tags=[0,3]             gan with tags: the indices of the tags to turn on; default: none
 
+    heatmap=, submission=, text= and a GAN need the run, and not its export.
+
     OVERRIDES change the run's settings for this command. For example:
 
       loader.on_bad_file=skip   skip images that cannot be read, instead of stopping with an error
@@ -71,15 +79,18 @@ def predict(
         if path and not path.exists():
             raise UserError(f"{key}={path} does not exist.")
 
-    options, config_overrides = parse_options(PredictOptions, overrides)
-    if threshold is not None:
-        options["threshold"] = threshold
-    if probabilities is not None:
-        options["probabilities"] = probabilities
+    if submission and not output:
+        raise UserError("submission= writes files. Give output=FOLDER.")
 
-    trained_run = open_run(run, *config_overrides, checkpoint=checkpoint)
-    count = trained_run.write_predictions(
+    options, config_overrides = parse_options(PredictOptions, overrides)
+    model, description = open_model(run, config_overrides, checkpoint, runtime)
+    if not output:
+        for record in model.build_predictor(options).predict_json(input):
+            print(json.dumps(record), flush=True)
+        return
+
+    count = model.write_predictions(
         output, input, submission=submission, overwrite=overwrite, **options
     )
     table = output / ("submission.csv" if submission else "predictions.csv")
-    print(f"{table} has {count:,} prediction(s), by {trained_run.checkpoint}.npz.")
+    print(f"{table} has {count:,} prediction(s), by {description}.")

@@ -74,7 +74,7 @@ def validate_and_call(
             raise UserError(f"{prefix}{name}=... is missing.")
 
     validated = {
-        name: _validate_value(value, hints.get(name, Any), prefix + name)
+        name: validate_value(value, hints.get(name, Any), prefix + name)
         for name, value in values.items()
     }
     return target(**validated, **extra_arguments)
@@ -94,7 +94,7 @@ def _has_target(value: Any) -> bool:
     return isinstance(value, dict) and "_target_" in value
 
 
-def _validate_value(value: Any, hint: Any, key: str) -> Any:
+def validate_value(value: Any, hint: Any, key: str) -> Any:
     """Return a setting's value converted to the type `hint`. Raise UserError if it cannot be."""
     # A float is validated even if it has the right type, because it may be NaN or infinite.
     if inspect.isclass(hint) and type(value) is hint and hint is not float:

@@ -10,6 +10,9 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
+# It is defined there because an export's predict.py raises it too.
+from pipelines.standalone.common import UserError as UserError
+
 log = logging.getLogger("pipelines")
 warn_once = functools.cache(log.warning)
 
@@ -30,10 +33,6 @@ OS_ERROR_REMEDIES = {
         "be resumed."
     ),
 }
-
-
-class UserError(Exception):
-    """A wrong setting or input. The message says what is wrong and how to fix it."""
 
 
 class DataError(UserError):

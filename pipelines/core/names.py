@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from pipelines.core.errors import UserError
@@ -107,3 +107,8 @@ def to_single_line(name: str) -> str:
     return LINE_BREAK.sub(
         lambda match: match[0].encode("unicode_escape").decode(), to_printable(name)
     )
+
+
+def format_tags(vector: Iterable[float], tag_names: Sequence[str]) -> str:
+    """Return the names of the tags whose values are above 0.5, joined by semicolons."""
+    return "; ".join(name for name, value in zip(tag_names, vector, strict=True) if value > 0.5)

@@ -2,6 +2,8 @@
 
 import math
 import os
+import platform
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -37,6 +39,15 @@ def count_cores() -> int:
             if quota > 0:
                 return min(visible_cores, math.ceil(quota / period))
     return visible_cores
+
+
+def describe_processor() -> str:
+    """Return the CPU's name and the count of usable cores, as in "2 cores of AMD EPYC 7B13"."""
+    name = platform.processor() or platform.machine()
+    with suppress(OSError):  # Only Linux has this file.
+        match = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        name = match[1] if match else name
+    return f"{count_cores()} cores of {name}"
 
 
 def map_in_threads(

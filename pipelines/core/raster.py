@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-# A magnitude of this or more is infinity, or one of the extreme values that stand for nodata.
-MAX_VALID_MAGNITUDE = 1e38
+from pipelines.standalone.rasters import select_values
+
 # The red, green and blue bands, where the count of bands identifies the sensor. These two counts
 # are Sentinel-2's, at its two processing levels.
 DEFAULT_RGB_BANDS = {12: (4, 3, 2), 13: (4, 3, 2)}
@@ -62,19 +62,7 @@ class Raster:
         `stored` is [height, width, bands]. `valid` marks the pixels that have data, either in one
         band for all or in each band. Values are clipped to `window`, if that is set.
         """
-        band_indices = np.subtract(self.bands, 1)
-        used_bands = stored[..., band_indices]
-        with np.errstate(over="ignore"):
-            values = used_bands.astype(np.float32, order="C")
-            values[~(np.abs(values) < MAX_VALID_MAGNITUDE)] = np.nan
-            if nodata is not None:
-                values[used_bands == nodata] = np.nan
-        if valid is not None:
-            values[~np.broadcast_to(valid, stored.shape)[..., band_indices]] = np.nan
-
-        if self.window:
-            return values.clip(*self.window)
-        return values
+        return select_values(stored, self.bands, self.window, nodata, valid)
 
     def to_rgb(self, values: np.ndarray) -> np.ndarray:
         """Convert float32 values to uint8 RGB, stretching each colour band from black to white."""

@@ -13,14 +13,10 @@ from PIL import Image
 from pipelines.core.arrays import Array, get_array_module
 from pipelines.core.geometry import Method, Size
 from pipelines.core.runtime import place_on_host
+from pipelines.standalone import preprocessing
 
 SIMD_BILINEAR = simd.ResizeAlg.convolution(simd.FilterType.bilinear)
 SIMD_PIXEL_TYPES = {1: simd.PixelType.U8, 3: simd.PixelType.U8x3}  # by count of channels
-PILLOW_FILTERS = {
-    "antialias": Image.Resampling.BILINEAR,
-    "bicubic": Image.Resampling.BICUBIC,
-    "area": Image.Resampling.BOX,
-}
 # These say which of the height and the width one pass of a resize changes.
 VERTICAL_PASS = [True, False]
 HORIZONTAL_PASS = [False, True]
@@ -53,14 +49,9 @@ def resize(image: Array, size: Array, method: Method) -> Array:
     old_height, old_width, _ = image.shape
     whole_image = (0, 0, old_height, old_width)
 
-    if method == "nearest":
-        rows = _find_nearest_indices(old_height, height)
-        columns = _find_nearest_indices(old_width, width)
-        return image[rows][:, columns]
-    if image.dtype != np.uint8:
-        return _resample_floats(image, whole_image, (height, width), method)
-    if method == "bicubic":
-        return _resize_bicubic(image, (height, width))
+    # Bicubic needs Pillow itself, because another library's rounding changes DINOv2's results.
+    if method in ("nearest", "bicubic") or image.dtype != np.uint8:
+        return preprocessing.resize(image, size, method)
     if method == "area":
         return _resize_by_area(image, (height, width))
     return crop_and_resize(image, whole_image, (height, width))
@@ -73,7 +64,7 @@ def crop_and_resize(image: np.ndarray, window: Sequence[float], size: Size) -> n
     need not be whole.
     """
     if image.dtype != np.uint8:
-        return _resample_floats(image, window, size, "antialias")
+        return _resample_floats(image, window, size)
     channels = image.shape[2]
     if channels not in SIMD_PIXEL_TYPES:
         return np.dstack(
@@ -112,18 +103,6 @@ def interpolate_ignoring_nan(interpolate: Callable[[Array], Array], values: Arra
     return sums / ops.where(weights >= 0.5, weights, np.float32(np.nan))
 
 
-def _resize_bicubic(image: np.ndarray, size: Size) -> np.ndarray:
-    """Resize a uint8 image with Pillow's bicubic filter.
-
-    Pillow itself is used because another library's rounding changes DINOv2's results.
-    """
-    planes = []
-    for channel in range(image.shape[2]):
-        plane = Image.fromarray(image[..., channel])
-        planes.append(np.asarray(plane.resize(size[::-1], Image.Resampling.BICUBIC)))
-    return np.dstack(planes)
-
-
 def _resize_by_area(image: np.ndarray, size: Size) -> np.ndarray:
     """Resize a uint8 image so that each new pixel is the rounded mean of the area it covers."""
     height, width = size
@@ -137,9 +116,7 @@ def _resize_by_area(image: np.ndarray, size: Size) -> np.ndarray:
     return means.reshape(width, height, channels).swapaxes(0, 1)
 
 
-def _resample_floats(
-    image: np.ndarray, window: Sequence[float], size: Size, method: Method
-) -> np.ndarray:
+def _resample_floats(image: np.ndarray, window: Sequence[float], size: Size) -> np.ndarray:
     """Crop a window (top, left, height, width) from a float image and resize it, ignoring NaN."""
     top, left, height, width = window
     pillow_box = left, top, min(left + width, image.shape[1]), min(top + height, image.shape[0])
@@ -148,7 +125,9 @@ def _resample_floats(
         """Resize each band of a float [height, width, bands] array with Pillow."""
         planes = []
         for plane in np.moveaxis(values, 2, 0):
-            resized = Image.fromarray(plane).resize(size[::-1], PILLOW_FILTERS[method], pillow_box)
+            resized = Image.fromarray(plane).resize(
+                size[::-1], Image.Resampling.BILINEAR, pillow_box
+            )
             planes.append(np.asarray(resized))
         return np.dstack(planes)
 
@@ -216,16 +195,6 @@ def _find_filter_support(start: float, length: float, new_length: int) -> slice:
     """Return the pixels, along one axis, that the bilinear filter reads to resize this span."""
     radius = max(length / new_length, 1)
     return slice(max(0, math.floor(start - radius)), math.ceil(start + length + radius))
-
-
-def _find_nearest_indices(old_length: int, new_length: int) -> np.ndarray:
-    """Return the index of the old pixel that is nearest to each new one, along one axis.
-
-    The arithmetic is in float32, so that it picks the same pixels as an exported model.
-    """
-    step = np.float32(old_length) / np.float32(new_length)
-    centres = (np.arange(new_length, dtype=np.float32) + 0.5) * step
-    return centres.astype(int).clip(max=old_length - 1)
 
 
 @functools.lru_cache(maxsize=256)

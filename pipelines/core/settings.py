@@ -69,6 +69,9 @@ class PredictOptions:
     """The options of a prediction. `pipelines predict --help` explains each one."""
 
     assets: Path  # the folder with the run's copies of its dataset's assets
+    threshold: Probability | None = None
+    probabilities: bool | None = None
+    every: PositiveInt = 1
     top_k: PositiveInt = 5
     overlay: bool = False
     heatmap: bool = False

@@ -47,7 +47,10 @@ class Progress:
     """A context manager that shows progress: a bar on a terminal, and a few log lines elsewhere."""
 
     def __init__(self, title: str, total: int, done: int = 0) -> None:
-        """Start a progress bar on a terminal. Elsewhere, progress is printed as lines."""
+        """Start a progress bar on a terminal. Elsewhere, progress is printed as lines.
+
+        A `total` of 0 means that it is unknown.
+        """
         self.title = title
         self.total = total
         self.done = done
@@ -57,8 +60,9 @@ class Progress:
         self._first_update: tuple[float, int] | None = None
         self._bar = None
         if sys.stderr.isatty():
+            bar_format = BAR_FORMAT if total else None
             self._bar = tqdm(
-                desc=title, total=total, initial=done, bar_format=BAR_FORMAT, leave=False, delay=0.3
+                desc=title, total=total, initial=done, bar_format=bar_format, leave=False, delay=0.3
             )
 
     def advance(self, count: int = 1, detail: str = "") -> None:
@@ -78,8 +82,8 @@ class Progress:
 
     def _log_line(self, timed_seconds: float, timed_count: int, detail: str) -> None:
         """Log the progress, with the time left at a rate of `timed_count` per `timed_seconds`."""
-        parts = [f"{self.title} {self.done}/{self.total}"]
-        if timed_count > 0:
+        parts = [f"{self.title} {self.done}/{self.total or '?'}"]
+        if timed_count > 0 and self.done <= self.total:
             seconds_left = timed_seconds * (self.total - self.done) / timed_count
             parts.append(f"{tqdm.format_interval(seconds_left)} left")
         if detail:

@@ -137,7 +137,15 @@ def find_input_images(folder: Path) -> list[str]:
     """
     index = FileIndex(folders.require_input_folder(folder))
     if not index.images:
-        raise UserError(f"{folder} has no images.")
+        videos = [
+            name
+            for name in index.non_image_files
+            if name.lower().endswith(folders.VIDEO_EXTENSIONS)
+        ]
+        hint = (
+            f" To predict on a video, name its file: input={folder / videos[0]}" if videos else ""
+        )
+        raise UserError(f"{folder} has no images.{hint}")
     _warn_of_ignored_files(index.non_image_files, folder)
     return index.images
 

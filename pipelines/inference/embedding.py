@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from numpy.lib import format as npy
 from pipelines.core import FieldSpec, Frame, UserError, parallel
 from pipelines.data import bands
 from pipelines.datasets import Dataset
+from pipelines.inference.dataset_inputs import list_dataset_images
 from pipelines.inference.inputs import InputReader, list_inputs
 from pipelines.inference.trained import TrainedModel
 from pipelines.io import storage
@@ -22,6 +24,7 @@ from pipelines.io.spreadsheet import write_csv
 from pipelines.loading.preprocessing import preprocess_image
 from pipelines.models import Backbone
 from pipelines.models.cpu_convolutions import use_fast_cpu_convolutions
+from pipelines.output_types.base import NamedInputs
 from pipelines.runs.experiment import Experiment
 from pipelines.tracking.embeddings_page import (
     MAX_SHOWN_IMAGES,
@@ -66,7 +69,7 @@ class Embedder:
         If the inputs are rasters, they are normalized with statistics of the inputs themselves.
         """
         dataset = experiment.build_dataset()
-        files = [file for _, file in list_inputs(inputs, dataset, ())]
+        files = [file for _, file in _list_inputs(inputs, dataset, ())]
         dataset = bands.configure_for_files(dataset, files)
         model = model.adapt_to_raster(dataset.raster)
         frame = dataset.frame(lambda: (1, 1))
@@ -86,8 +89,9 @@ class Embedder:
         """
         dataset = self.dataset
         compute_embedding = self._trace_backbone()
-        named_inputs = list_inputs(inputs, dataset, overrides)
-        reader = InputReader(named_inputs, dataset, self.experiment.loader)
+        named_inputs = _list_inputs(inputs, dataset, overrides)
+        decoder = dataset.loading_parts.images.get_decoder()
+        reader = InputReader(len(named_inputs), decoder, self.experiment.loader)
         thumbnail_every = math.ceil(len(named_inputs) / MAX_SHOWN_IMAGES)
 
         def embed_input(index: int) -> tuple[np.ndarray, str | None] | None:
@@ -145,3 +149,9 @@ class Embedder:
         pixels_spec = tf.TensorSpec(self.backbone.input_shape[1:], self.spec.pixel_type)
         traced = tf.function(compute_features).get_concrete_function(pixels_spec)
         return lambda pixels: traced(tf.constant(pixels)).numpy()
+
+
+def _list_inputs(inputs: Any, dataset: Dataset, overrides: Sequence[str]) -> NamedInputs:
+    """Return the name and source of every image in the inputs, by the dataset's conventions."""
+    decoder = dataset.loading_parts.images.get_decoder()
+    return list_inputs(inputs, decoder, partial(list_dataset_images, dataset, overrides))

@@ -10,6 +10,7 @@ import numpy as np
 
 from pipelines.core import Kind, UserError
 from pipelines.inference import ensemble
+from pipelines.inference.coco_results import write_coco_results
 from pipelines.inference.scored_data import list_ensemble_data
 from pipelines.inference.trained import TrainedModel, build_output_metadata
 from pipelines.io import storage
@@ -91,6 +92,7 @@ def evaluate(models: Sequence[TrainedModel], split: str, folder: Path | None) ->
             picture.save(folder / f"{name}.png")
     for name, rows in evaluator.task.build_tables(evaluation.scores).items():
         write_csv(folder / f"{name}.csv", rows)
+    write_coco_results(folder, evaluator.pipeline.data, evaluator.split, evaluation.scores)
 
     record = build_output_metadata(models) | {
         "split": evaluator.split,

@@ -1,31 +1,29 @@
 """Listing and decoding the inputs of `predict` and `embed`: files, folders, lists and arrays."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from pipelines.config.grammar import get_override_key
-from pipelines.core import DataError, UserError
-from pipelines.core.names import find_split_in_name
+from pipelines.core import DataError, UserError, log
 from pipelines.core.scenes import Pixels, Scene
 from pipelines.core.settings import LoaderSettings
 from pipelines.data.index import FileIndex, find_input_images
-from pipelines.data.layouts.lists import ListSettings, read_lists
-from pipelines.data.layouts.mask_files import find_band_files
-from pipelines.data.layouts.rows import TABLE_ENDINGS
-from pipelines.data.layouts.tables import TableLayout, TableSettings
-from pipelines.datasets import Dataset, ImageMasks
 from pipelines.io import roots
+from pipelines.io.decoding import Decoder
 from pipelines.io.folders import IMAGE_EXTENSIONS
+from pipelines.io.video import is_animated
 from pipelines.loading.bad_examples import BadExamples
-from pipelines.output_types.base import InputImage
-from pipelines.output_types.submission import NamedInputs
+from pipelines.output_types.base import InputImage, NamedInputs
+
+if TYPE_CHECKING:
+    from pipelines.data.examples import Examples
+    from pipelines.data.layouts.lists import ListSettings
 
 LIST_EXTENSIONS = (".txt", ".lst", ".csv", ".tsv")
 
@@ -33,10 +31,11 @@ LIST_EXTENSIONS = (".txt", ".lst", ".csv", ".tsv")
 class InputReader:
     """Decodes input images as the dataset would, and skips bad ones if the loader is set to."""
 
-    def __init__(self, inputs: NamedInputs, dataset: Dataset, settings: LoaderSettings) -> None:
-        """Prepare to decode input images as the dataset does, and to count the bad ones."""
-        self.decoder = dataset.loading_parts.images.get_decoder()
-        self.bad_examples = BadExamples(settings, {"input": len(inputs)})
+    def __init__(self, count: int, decoder: Decoder, settings: LoaderSettings) -> None:
+        """Prepare to decode `count` input images, and to count the bad ones."""
+        self.decoder = decoder
+        self.bad_examples = BadExamples(settings, {"input": count})
+        self._has_met_animation = False
 
     def read(
         self, name: str, source: Any, by_window: bool = False
@@ -51,6 +50,8 @@ class InputReader:
                 return image, InputImage(image.shape[:2])
             pixels = self.decoder.decode_lazily(image) if by_window else self.decoder.decode(image)
             path = Path(image).absolute() if isinstance(image, str | Path) else None
+            if path:
+                self._report_animation(path)
             return pixels, InputImage(pixels.shape[:2], self.decoder.read_georeference(image), path)
         except DataError as error:
             self.bad_examples.skip(
@@ -71,25 +72,68 @@ class InputReader:
         to_rgb = self.decoder.raster.to_rgb if self.decoder.raster else _to_rgb
         return pixels.map_pixels(to_rgb, 3) if isinstance(pixels, Scene) else to_rgb(pixels)
 
+    def _report_animation(self, path: Path) -> None:
+        """Log that only an animated image's first frame is used, for the first such file."""
+        if not self._has_met_animation and is_animated(path):
+            self._has_met_animation = True
+            log.warning(
+                "%s is animated. Like any other animation here, it counts as one image, its first "
+                "frame. `pipelines predict` reads all the frames of a file that input= names.",
+                path,
+            )
 
-def list_inputs(inputs: Any, dataset: Dataset, overrides: Sequence[str]) -> NamedInputs:
+
+def list_inputs(
+    inputs: Any, decoder: Decoder, list_path: Callable[[Path], NamedInputs]
+) -> NamedInputs:
     """Return the name and source of every image in the inputs.
 
-    `inputs` is a path, a Pillow image or an array, or a sequence of those. A path may be an image,
-    a folder, an archive or a list of images.
+    `inputs` is a path, a Pillow image or an array, or a sequence of those. `list_path` lists the
+    images at one local path, as `list_images` does.
     """
     is_single = isinstance(inputs, str | Path | Image.Image) or getattr(inputs, "ndim", 0) in (2, 3)
     named_inputs: NamedInputs = []
     for index, item in enumerate([inputs] if is_single else inputs):
         if isinstance(item, str | Path):
             path = roots.resolve_local_folder(os.path.expanduser(item), IMAGE_EXTENSIONS)
-            named_inputs += _list_images(path, dataset, overrides)
+            named_inputs += list_path(path)
         elif isinstance(item, Image.Image):
-            decoder = dataset.loading_parts.images.get_decoder()
             named_inputs.append((f"input-{index}", partial(decoder.decode_pillow_image, item)))
         else:
-            named_inputs.append((f"input-{index}", _convert_array(item, index, dataset)))
+            named_inputs.append((f"input-{index}", _convert_array(item, index, decoder)))
     return named_inputs
+
+
+def list_images(
+    path: Path, band_folders: Sequence[Path] = (), list_settings: "ListSettings | None" = None
+) -> NamedInputs:
+    """Return the images under a folder, those that a list names, or a single image file.
+
+    If each band has a subfolder named as in `band_folders`, an image is several files.
+    """
+    # The layouts are imported only when needed, so that one image is predicted sooner.
+    if path.is_dir():
+        if band_folders:
+            from pipelines.data.layouts.mask_files import find_band_files
+
+            files_by_image = find_band_files(path, list(band_folders))
+            if files_by_image:
+                return [(files[0].relative_to(path).as_posix(), files) for files in files_by_image]
+        return [(name, path / name) for name in find_input_images(path)]
+
+    if path.suffix.lower() in LIST_EXTENSIONS:
+        from pipelines.data.layouts.lists import ListSettings, read_lists
+
+        settings = list_settings or ListSettings()
+        listing, _ = read_lists(FileIndex(path.parent), {"test": [path]}, settings)
+        return name_rows(listing.examples)
+    return [(path.name, path)]
+
+
+def name_rows(examples: "Examples") -> NamedInputs:
+    """Return the name and source of each row's image."""
+    names = examples.columns["path"]
+    return [(name, partial(examples.get_input_file, row)) for row, name in enumerate(names)]
 
 
 def _to_rgb(pixels: np.ndarray) -> np.ndarray:
@@ -97,14 +141,14 @@ def _to_rgb(pixels: np.ndarray) -> np.ndarray:
     return pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., [0, 0, 0]]
 
 
-def _convert_array(array: Any, index: int, dataset: Dataset) -> np.ndarray:
+def _convert_array(array: Any, index: int, decoder: Decoder) -> np.ndarray:
     """Return a user's array as [height, width, channels], as the dataset would decode its file.
 
     Raise UserError, naming the input by its index, if its dtype or shape does not fit the run.
     """
     pixels = np.asarray(array)
-    channels = dataset.loading_parts.images.input_spec.channels
-    raster = dataset.raster
+    channels = decoder.channels
+    raster = decoder.raster
     is_image = pixels.ndim in (2, 3)
     if raster:
         has_all_bands = is_image and np.atleast_3d(pixels).shape[2] == raster.form.bands
@@ -115,7 +159,6 @@ def _convert_array(array: Any, index: int, dataset: Dataset) -> np.ndarray:
         if pixels.shape[2] == channels:
             return pixels
         if pixels.shape[2] in (1, 3, 4) and channels in (1, 3):
-            decoder = replace(dataset.loading_parts.images.decoder, channels=channels)
             return decoder.convert_pixels(pixels)
 
     expected_bands, expected_dtype = raster.form if raster else ("channels", "uint8")
@@ -123,43 +166,3 @@ def _convert_array(array: Any, index: int, dataset: Dataset) -> np.ndarray:
         f"Input {index} is {pixels.dtype} {list(pixels.shape)}. "
         f"Give a path, or an array of {expected_dtype} [height, width, {expected_bands}]."
     )
-
-
-def _list_images(path: Path, dataset: Dataset, overrides: Sequence[str]) -> NamedInputs:
-    """Return the images in a folder, those that a list or table names, or a single image file."""
-    if path.is_dir():
-        return _list_folder(path, dataset)
-
-    # The run's saved settings describe its own lists, so they are cleared unless overridden now.
-    overridden_keys = {
-        get_override_key(override).removeprefix("dataset.") for override in overrides
-    }
-    list_keys = {"image_root", "delimiter", "strip_prefix"}
-    cleared_settings: dict[str, Any] = dict.fromkeys(list_keys - overridden_keys)
-
-    index = FileIndex(path.parent)
-    extension = path.suffix.lower()
-    if isinstance(dataset, TableSettings) and extension in TABLE_ENDINGS:
-        column_keys = {"label_column", "split_column", "group_column", "image_column"}
-        cleared_settings |= dict.fromkeys(column_keys - overridden_keys)
-        split = find_split_in_name(path.stem) or "test"
-        layout = TableLayout(index, {split: [path]}, replace(dataset, **cleared_settings))
-        examples = layout.list_all_images()
-    elif extension in LIST_EXTENSIONS:
-        settings = ListSettings()
-        if isinstance(dataset, ListSettings) and not isinstance(dataset, TableSettings):
-            settings = replace(dataset, **cleared_settings)
-        examples = read_lists(index, {"test": [path]}, settings)[0].examples
-    else:
-        return [(path.name, path)]
-    names = examples.columns["path"]
-    return [(name, partial(examples.get_input_file, row)) for row, name in enumerate(names)]
-
-
-def _list_folder(folder: Path, dataset: Dataset) -> NamedInputs:
-    """Return the images under a folder. If each band has a subfolder, an image is several files."""
-    if isinstance(dataset, ImageMasks) and len(dataset.image_dirs) > 1:
-        files_by_image = find_band_files(folder, dataset.image_dirs)
-        if files_by_image:
-            return [(files[0].relative_to(folder).as_posix(), files) for files in files_by_image]
-    return [(name, folder / name) for name in find_input_images(folder)]

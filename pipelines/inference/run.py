@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from pipelines.config import saved
-from pipelines.core import Batch, UserError, logs
+from pipelines.core import UserError, logs
 from pipelines.inference.ensemble import Runs, find_members
 from pipelines.inference.exports.folder import ExportFormat, check_export_options, export
-from pipelines.inference.trained import TrainedModel, build_output_metadata
+from pipelines.inference.predicting import Predicting
+from pipelines.inference.trained import TrainedModel
 from pipelines.io import storage
 from pipelines.io.outputs import Overwrite, open_output_folder
 from pipelines.tracking.run_folder import RunFolder
@@ -16,13 +17,10 @@ from pipelines.tracking.run_folder import RunFolder
 if TYPE_CHECKING:
     import keras
 
-    from pipelines.inference.predictor import Predictor
-    from pipelines.inference.serving import Server
-
-TASK_OPTIONS = ("threshold", "probabilities")  # These options of `predict` are short for task.NAME.
+    from pipelines.inference.run_model import RunModel
 
 
-class Run:
+class Run(Predicting):
     """A trained run, or several runs whose predictions are averaged (an ensemble).
 
     `train` and `open_run` return one. `results`, `history`, `config` and `model` belong to a single
@@ -38,8 +36,8 @@ class Run:
         self.folders = find_members(self._paths)
         self._overrides = list(overrides)
         self._checkpoint = checkpoint
-        self._cached_server: Server | None = None
-        self._cached_server_key: object = None
+        self._loaded: RunModel | None = None
+        self._loaded_stamps: object = None
 
     def __repr__(self) -> str:
         """Show the run's folder, status and step, or the number of runs in an ensemble."""
@@ -100,8 +98,7 @@ class Run:
     @property
     def model(self) -> "keras.Model":
         """The Keras network alone, which takes batches that are already resized and normalized."""
-        server = self._load_server()
-        return server.tasks[self.folders.index(self.folder)].network
+        return self.load().graph.tasks[self.folders.index(self.folder)].network
 
     @logs.report_to_user()
     def evaluate(
@@ -147,42 +144,6 @@ class Run:
         return self.path / "evaluations" / f"{split}-{self.checkpoint}{suffix}"
 
     @logs.report_to_user()
-    def predict(self, inputs: Any = None, **options: Any) -> list[Batch]:
-        """Return a dict of predicted arrays for each input image.
-
-        `inputs` is a path, an array or a Pillow image, or a list of those. A path may also be a
-        folder or a list file. The options are those of `pipelines predict`. An image that
-        loader.on_bad_file=skip passes over gets an empty dict.
-        """
-        return list(self._build_predictor(options).predict_arrays(inputs))
-
-    @logs.report_to_user()
-    def write_predictions(
-        self,
-        output: str | Path,
-        inputs: Any = None,
-        *,
-        submission: str | Path | None = None,
-        overwrite: bool = False,
-        **options: Any,
-    ) -> int:
-        """Write predictions.csv and any predicted images to `output`. Return how many there are.
-
-        `inputs` and the options are those of `predict`. If `submission` is the path of a sample
-        submission, the inputs are the images that its ids name, and submission.csv is written too.
-        """
-        sample_submission = Path(submission).expanduser().absolute() if submission else None
-        input_paths = [
-            Path(path) for path in (inputs, sample_submission) if isinstance(path, str | Path)
-        ]
-        with open_output_folder(Path(output), "prediction.json", overwrite, input_paths) as folder:
-            predictor = self._build_predictor(options)
-            count = predictor.write(folder, inputs, sample_submission)
-            record = build_output_metadata(predictor.server.models) | predictor.task.tuned
-            storage.write_json(folder / "prediction.json", record | {"count": count})
-        return count
-
-    @logs.report_to_user()
     def export(
         self,
         output: str | Path | None = None,
@@ -197,7 +158,7 @@ class Run:
         """
         check_export_options(format, quantize)
         folder = Path(output or self.path / "export").expanduser()
-        export(self._load_server(), folder, format, quantize, overwrite)
+        export(self.load().graph, folder, format, quantize, overwrite)
         return folder
 
     def _open_models(self, *overrides: str) -> list[TrainedModel]:
@@ -205,29 +166,18 @@ class Run:
         all_overrides = [*self._overrides, *overrides]
         return [TrainedModel(folder, self._checkpoint, all_overrides) for folder in self.folders]
 
-    def _build_predictor(self, options: dict[str, Any]) -> "Predictor":
-        """Return a predictor for these options. Those in TASK_OPTIONS become task overrides."""
-        task_overrides = [
-            f"task.{key}={value}" for key, value in options.items() if key in TASK_OPTIONS
-        ]
-        server = self._load_server(*task_overrides)
-        from pipelines.inference.predictor import Predictor
-
-        other_options = {key: value for key, value in options.items() if key not in TASK_OPTIONS}
-        return Predictor(server, other_options)
-
     @logs.report_to_user()
-    def _load_server(self, *overrides: str) -> "Server":
-        """Return the loaded model, which is cached until a checkpoint or the overrides change."""
+    def load(self) -> "RunModel":
+        """Return the loaded model, which is kept until one of its checkpoints changes."""
         stamps = [
             storage.get_file_stamp(folder.find_checkpoint(self._checkpoint))
             for folder in self.folders
         ]
-        key = (stamps, overrides)
-        if self._cached_server is None or self._cached_server_key != key:
-            models = self._open_models(*overrides)
-            from pipelines.inference.serving import Server
+        if self._loaded is None or self._loaded_stamps != stamps:
+            models = self._open_models()
+            from pipelines.inference.graph import TaskGraph
+            from pipelines.inference.run_model import RunModel
 
-            self._cached_server = Server(models)
-            self._cached_server_key = key
-        return self._cached_server
+            self._loaded = RunModel(TaskGraph(models))
+            self._loaded_stamps = stamps
+        return self._loaded

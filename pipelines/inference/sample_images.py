@@ -19,7 +19,7 @@ from pipelines.inference.trained import TrainedModel
 from pipelines.io import roots
 from pipelines.io.folders import IMAGE_EXTENSIONS, list_entries
 from pipelines.io.tables import Table
-from pipelines.output_types.submission import NamedInputs
+from pipelines.output_types.base import NamedInputs
 from pipelines.runs.examples_file import RunExamples
 
 REMEDY = "Give input=FOLDER."

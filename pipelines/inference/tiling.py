@@ -1,19 +1,12 @@
-"""Deciding when a dense task predicts an image in tiles, and how far the tiles must overlap."""
+"""Measuring how far a dense task's tiles must overlap."""
 
 import math
 
 import keras
 import numpy as np
 
-from pipelines.core.scenes import TILE_SIZE
-
 MARGIN_MULTIPLE = 32
 MAX_REACH = 1024  # A network that sees further, in pixels, is assumed to see the whole image.
-
-
-def is_large(image: np.ndarray) -> bool:
-    """Return whether an image has more pixels than two tiles."""
-    return image.shape[0] * image.shape[1] > 2 * TILE_SIZE**2
 
 
 def measure_margin(network: keras.Model, stride: int) -> int:
@@ -43,8 +36,3 @@ def measure_margin(network: keras.Model, stride: int) -> int:
     if reach > MAX_REACH - multiple:
         return 0
     return math.ceil(reach / multiple) * multiple
-
-
-def choose_tile_size(margin: int) -> int:
-    """Return the size of a tile without its margin, large enough that it is not mostly margin."""
-    return max(TILE_SIZE, 2 * margin)

@@ -17,7 +17,7 @@ from PIL import Image
 
 from pipelines.core import DataError, UserError
 from pipelines.core.raster import Raster
-from pipelines.core.scenes import Pixels, Scene, Window
+from pipelines.core.scenes import Pixels, Scene
 from pipelines.io import archives, deep_formats, geotiff, jpeg, storage, tiff
 from pipelines.io.georeference import Georeference, resample_to_grid
 from pipelines.io.images import (
@@ -25,10 +25,11 @@ from pipelines.io.images import (
     ChooseReduction,
     EightBitDecoder,
     OriginalSize,
-    apply_orientation,
     convert_channels,
 )
 from pipelines.io.stored import StoredImage, make_decode_error
+from pipelines.standalone.reading import apply_orientation
+from pipelines.standalone.tiles import Window
 
 # A path, a file's bytes, or a tuple with one file for each band.
 File = str | Path | bytes | tuple[str | Path, ...]

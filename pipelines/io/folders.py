@@ -21,6 +21,10 @@ DEFINITE_IMAGE_EXTENSIONS = (
 # supported, and is listed so that the user gets an error with a remedy.
 POSSIBLE_IMAGE_EXTENSIONS = (".npy", ".dcm")
 IMAGE_EXTENSIONS = (*DEFINITE_IMAGE_EXTENSIONS, *POSSIBLE_IMAGE_EXTENSIONS)
+VIDEO_EXTENSIONS = (
+    *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".mpg", ".mpeg"),
+    *(".ts", ".mts", ".m2ts", ".flv", ".wmv", ".ogv", ".mxf"),
+)
 
 # File managers and archivers leave these behind.
 JUNK_NAMES = {"__macosx", "thumbs.db", "@eadir", "desktop.ini"}

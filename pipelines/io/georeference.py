@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from pipelines.core import DataError, Size
-from pipelines.core.scenes import Pixels, Scene, Window
+from pipelines.core.scenes import Pixels, Scene
+from pipelines.standalone.tiles import Window
 
 # Tools disagree on whether a coordinate is a pixel's corner or its centre.
 PIXEL_TOLERANCE = 0.51

@@ -20,10 +20,11 @@ import tifffile
 
 from pipelines.core import DataError
 from pipelines.core.names import to_printable
-from pipelines.core.scenes import TILE_SIZE, Pixels, Scene, Window, iterate_tiles
+from pipelines.core.scenes import Pixels, Scene
 from pipelines.io import archives, cache_folder, storage
 from pipelines.io.georeference import Georeference
 from pipelines.io.stored import StoredImage, make_decode_error
+from pipelines.standalone.tiles import TILE_SIZE, Window, iterate_tiles
 
 TIFF_MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 GEO_NUMBER_TAGS = (33550, 33922, 34264, 34735, 34736)

@@ -15,21 +15,11 @@ from PIL import Image
 
 from pipelines.core import DataError
 from pipelines.io import archives, jpeg, pillow
+from pipelines.standalone.reading import apply_orientation
 
 MAX_PIXELS = 150_000_000
 MAX_RECORD_BYTES = 1 << 30
 
-# For each EXIF orientation: whether to flip left and right first, and how many anticlockwise
-# rotations of 90 degrees follow.
-ORIENTATION_STEPS = {
-    2: (True, 0),
-    3: (False, 2),
-    4: (True, 2),
-    5: (True, 1),
-    6: (False, 3),
-    7: (True, 3),
-    8: (False, 1),
-}
 TRANSPOSING_ORIENTATIONS = (5, 6, 7, 8)  # These swap the height and the width.
 # These bring a stored image's last row or column to the top, or to the left.
 END_AT_TOP_ORIENTATIONS = (3, 4, 7, 8)
@@ -228,13 +218,3 @@ def encode_image(pixels: np.ndarray, image_format: str = "PNG", **options: int) 
     buffer = io.BytesIO()
     to_pillow(pixels).save(buffer, image_format, **options)
     return buffer.getvalue()
-
-
-def apply_orientation(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Flip and rotate [height, width, ...] pixels as an EXIF orientation says, to be upright."""
-    is_flipped, rotations = ORIENTATION_STEPS.get(orientation, (False, 0))
-    if is_flipped:
-        pixels = pixels[:, ::-1]
-    if rotations:
-        pixels = np.rot90(pixels, rotations)
-    return pixels

@@ -9,12 +9,13 @@ import numpy as np
 from PIL import Image
 
 from pipelines.core import DataError
-from pipelines.core.scenes import Pixels, Scene, Window
+from pipelines.core.scenes import Pixels, Scene
 from pipelines.io import cache_folder, storage
 from pipelines.io.decoding import Decoder, get_image_stamp
 from pipelines.io.deep_formats import open_npy
 from pipelines.io.images import to_pillow
 from pipelines.io.stored import StoredImage
+from pipelines.standalone.tiles import Window
 
 MaskColour = tuple[int, int, int]
 WHITE = 255

@@ -11,7 +11,7 @@ import numpy as np
 from pycocotools import mask as coco
 
 from pipelines.core import DataError
-from pipelines.core.scenes import Window
+from pipelines.standalone.tiles import Window
 
 MAX_RLE_PIXELS = (1 << 32) - 1  # COCO's run lengths are 32-bit numbers.
 MAX_RUN_CHARACTERS = 7  # This many hold any run length in COCO's compressed text.

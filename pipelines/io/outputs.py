@@ -67,6 +67,15 @@ def list_written_files(path: Path, marker: str, record: dict[str, Any]) -> list[
     return [name for name in names if _was_written_by_command(path, marker, record, name)]
 
 
+def is_edited(path: Path, marker: str, record: dict[str, Any], name: str) -> bool:
+    """Return whether a file that a command wrote in its output exists, and has changed since."""
+    if not os.path.lexists(path / name):
+        return False
+    if "checksums" in record:
+        return bool(_compute_checksum(path / name) != record["checksums"][name])
+    return (path / name).stat().st_mtime > (path / marker).stat().st_mtime
+
+
 def _check_output_path(path: Path, inputs: Sequence[Path]) -> None:
     """Raise a `UserError` if an output path is a file, a volume or the current folder.
 
@@ -100,11 +109,7 @@ def _require_replaceable(path: Path, marker: str, overwrite: Overwrite) -> dict[
     record = storage.read_versioned_json(path / marker, FORMAT)
     if overwrite == "unedited":
         for name in list_written_files(path, marker, record):
-            if "checksums" in record:
-                is_edited = _compute_checksum(path / name) != record["checksums"][name]
-            else:
-                is_edited = (path / name).stat().st_mtime > (path / marker).stat().st_mtime
-            if is_edited:
+            if is_edited(path, marker, record, name):
                 raise UserError(f"{path / name} has been edited. Move it, or add overwrite=true.")
     return record
 

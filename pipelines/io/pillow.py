@@ -9,8 +9,8 @@ from typing import TypeVar
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
 from pipelines.core.errors import DataError, describe_missing_extra
+from pipelines.standalone.reading import PILLOW_FORMATS
 
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "JPEG2000", "PPM")
 HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 TOO_LARGE_ERRORS = (Image.DecompressionBombError, Image.DecompressionBombWarning)
 Result = TypeVar("Result")
@@ -69,9 +69,9 @@ def _run_with_our_limits(read: Callable[[], Result], max_pixels: int) -> Result:
 
 @functools.cache
 def _list_available_formats() -> tuple[str, ...]:
-    """Return the names in `FORMATS` that the installed Pillow can open."""
+    """Return the names in `PILLOW_FORMATS` that the installed Pillow can open."""
     Image.init()
-    return tuple(name for name in FORMATS if name in Image.OPEN)
+    return tuple(name for name in PILLOW_FORMATS if name in Image.OPEN)
 
 
 @functools.cache

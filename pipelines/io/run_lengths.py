@@ -8,7 +8,8 @@ import re
 import numpy as np
 
 from pipelines.core import DataError
-from pipelines.core.scenes import TILE_SIZE, Pixels, Scene, Window
+from pipelines.core.scenes import Pixels, Scene
+from pipelines.standalone.tiles import TILE_SIZE, Window
 
 RLE_CELL = re.compile(r"\[?\s*\d{1,15}(?:[\s,]+\d{1,15})+\s*\]?")
 EMPTY_CELLS = ("", "nan", "na", "null", "none", "-1", "[]", "1 0")

@@ -19,11 +19,12 @@ import tifffile
 from tifffile import PHOTOMETRIC
 
 from pipelines.core import DataError
-from pipelines.core.scenes import TILE_SIZE, Pixels, Scene, Window, iterate_tiles, shift_window
+from pipelines.core.scenes import Pixels, Scene
 from pipelines.io import archives, geotiff, storage
 from pipelines.io.georeference import Georeference
 from pipelines.io.jpeg import ORIENTATION_TAG
 from pipelines.io.stored import StoredImage, make_decode_error
+from pipelines.standalone.tiles import TILE_SIZE, Window, iterate_tiles, shift_window
 
 TIFF_EXTENSIONS = (".tif", ".tiff")
 # These are values of the ExtraSamples tag.

@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import yaml
 from keras import KerasTensor, layers
 
 from pipelines.io import storage
@@ -70,6 +71,23 @@ class ModelFiles:
         # The library keeps each commit's files in a folder that is named after the commit.
         return self._download(CONFIG_FILE, requested_revision).parent.name
 
+    def read_licence(self) -> str | None:
+        """Return the licence that the model's card states, such as "apache-2.0", or None."""
+        if self.saved_folder:
+            return json.loads((self.saved_folder / ORIGIN_FILE).read_bytes()).get("licence")
+        has_card = self.name.startswith(HUB_PREFIX) or Path(self.name).expanduser().is_dir()
+        card_path = self._fetch_if_present("README.md") if has_card else None
+        if not card_path:
+            return None
+
+        from huggingface_hub import metadata_load
+
+        with suppress(ValueError, yaml.YAMLError):  # A faulty card must not stop training.
+            metadata = metadata_load(card_path) or {}
+            licence = metadata.get("license_name") or metadata.get("license")
+            return ", ".join(licence) if isinstance(licence, list) else licence
+        return None
+
     def read_json(self, file: str = CONFIG_FILE) -> dict[str, Any]:
         """Read one of the model's JSON files, from the run's copy if there is one."""
         path = self.saved_folder / file if self.saved_folder else self._fetch(file)
@@ -102,9 +120,9 @@ class ModelFiles:
         return [self._fetch("model.safetensors")]
 
     def save_description(self, folder: Path) -> dict[str, str | None]:
-        """Copy the description into a run's folder, and return the model's name and revision."""
+        """Copy the description into a run's folder, and return its name, revision and licence."""
         source = self.fetch_description()
-        origin = {"name": self.name, "revision": self.revision}
+        origin = {"name": self.name, "revision": self.revision, "licence": self.read_licence()}
         for file in DESCRIPTION_FILES:
             if (source / file).exists():
                 storage.copy_file(source / file, folder / file)

@@ -1,32 +1,31 @@
 """The base class of output types, and the record of one input's prediction."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from pipelines.core import Batch, Schema, UserError, format_suggestion
 from pipelines.core.arrays import Array, get_array_module
-from pipelines.core.geometry import Method
 from pipelines.core.scenes import Pixels
 from pipelines.core.settings import PredictOptions
 from pipelines.io.georeference import Georeference
 from pipelines.io.images import to_pillow
 from pipelines.io.spreadsheet import write_csv
+from pipelines.io.video import Moment
 from pipelines.output_types.files import SAVEABLE_IMAGE, save_image
+from pipelines.standalone.model import Model
 
 if TYPE_CHECKING:
     from pipelines.output_types.submission import Submission, SubmissionRequest
 
 ServeFn = Callable[..., Batch]  # Takes one example's inputs by keyword, and returns its outputs.
-ServeImageFn = Callable[[np.ndarray], Batch]  # Takes one image, and returns its outputs.
+# Each image's name and source. A source is a path, an array, or a function that returns the image.
+NamedInputs = list[tuple[str, Any]]
 
-# How far an export's floats may be from its run's, relative to the largest value.
-EXPORT_TOLERANCE = 1e-3
-# The fraction of integers that must match. A few may be just between two, and round either way.
-MIN_MATCHING_FRACTION = 0.995
+MIN_MATCHING_FRACTION = 0.995  # of an image's pixels, when an export is compared with its run
 MAX_LISTED_CLASSES = 50
 
 
@@ -44,6 +43,19 @@ class Prediction(NamedTuple):
     name: str
     outputs: Batch  # empty for an input that was skipped
     image: InputImage = InputImage()
+    moment: Moment | None = None  # for a frame of a video
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """The columns that say which input this is: `path`, and a video's `frame` and `seconds`."""
+        return {"path": self.name} | (self.moment._asdict() if self.moment else {})
+
+    @property
+    def file_name(self) -> str:
+        """The name under which its images are saved. A video's frames get a folder."""
+        if self.moment:
+            return f"{PurePosixPath(self.name).stem}/{self.moment.frame:06d}.png"
+        return self.name
 
 
 @dataclass(frozen=True)
@@ -59,24 +71,25 @@ class OutputType:
     1. `build_cells` or `build_row` for its columns and files, or `write` if an image has several
        rows.
     2. `draw`, with `can_draw`, for overlay=true.
-    3. `merge_tiles`, for images that are too large for the network.
+    3. `model_class`, for a threshold, tiles, or outputs that are mapped to the original image.
     4. `average`, for an ensemble of runs.
-    5. `find_differing_output`, which compares an export with its run.
+    5. `measure_difference`, which compares an export with its run.
     """
 
+    model_class: ClassVar[type[Model]] = Model
     can_draw: ClassVar[bool] = False
-    # Whether `predict` accepts the option tile=.
-    takes_tile_size: ClassVar[bool] = False
-    # The outputs that are resized back to the original image's size, with the method for each.
-    resize_methods: ClassVar[Mapping[str, Method]] = {}
     # Whether a runtime's rounding can reorder the output's rows. If so, even a SavedModel export
     # is compared with its run.
     has_ranked_rows: ClassVar[bool] = False
+    # The threshold at which an export is compared with its run, or None for the model's own.
+    comparison_threshold: ClassVar[float | None] = None
 
     schema: Schema
 
-    def remove_padding(self, outputs: Batch) -> Batch:
-        """Return one image's outputs without the rows that pad them to a fixed shape."""
+    def summarize(self, outputs: Batch) -> Batch:
+        """Return the outputs to print when there is no output folder to write images in."""
+        if any(len(value.shape) == 3 for value in outputs.values()):
+            raise UserError("This model makes images, which cannot be printed. Give output=FOLDER.")
         return outputs
 
     def find_top_class(self, outputs: Batch) -> int:
@@ -116,12 +129,12 @@ class OutputType:
                 row = self.build_row(prediction, options)
                 if row_count == 0:
                     columns = list(row)
-                    yield ["path", *columns]
+                    yield [*prediction.origin, *columns]
 
                 for column, cell in row.items():
                     if isinstance(cell, SAVEABLE_IMAGE):
-                        row[column] = save_image(folder, prediction.name, column, cell)
-                yield [prediction.name, *map(row.get, columns)]
+                        row[column] = save_image(folder, prediction.file_name, column, cell)
+                yield [*prediction.origin.values(), *map(row.get, columns)]
                 row_count += 1
 
         write_csv(folder / "predictions.csv", generate_rows())
@@ -138,14 +151,7 @@ class OutputType:
 
     def draw(self, rgb_image: Pixels, outputs: Batch) -> Pixels:
         """Return the [height, width, 3] RGB image with the outputs drawn on it."""
-        raise UserError("overlay=true draws masks, points and boxes, and this run predicts none.")
-
-    def merge_tiles(self, serve: ServeImageFn, image: Pixels, tile_size: int, margin: int) -> Batch:
-        """Predict a large image tile by tile, and return the outputs for the whole image.
-
-        The model sees each tile with `margin` more pixels at every edge.
-        """
-        raise UserError("This run's predictions cannot be merged from tiles.")
+        raise NotImplementedError
 
     def average(self, estimates: Sequence[Batch], weights: Array | None) -> Batch:
         """Return the mean of several runs' estimates, or raise UserError if they are not floats.
@@ -166,23 +172,29 @@ class OutputType:
                 means[name] = _compute_weighted_mean(values, weights)
         return means
 
-    def find_differing_output(self, exported: Batch, expected: Batch) -> str | None:
-        """Return the name of an output in which an export differs from its run, or None."""
+    def measure_differences(self, exported: Batch, expected: Batch) -> dict[str, float]:
+        """Return how far each of an export's outputs for one image is from its run's, 0 to 1."""
+        differences = {}
         for name, value in expected.items():
-            if not self.is_close(name, exported[name], value):
-                return name
-        return None
+            is_comparable = name in exported and np.shape(exported[name]) == value.shape
+            differences[name] = 1.0
+            if is_comparable:
+                differences[name] = self.measure_difference(name, exported[name], value)
+        return differences
 
-    def is_close(self, name: str, exported: np.ndarray, expected: np.ndarray) -> bool:
-        """Return whether an export's values for one output equal the run's, up to rounding."""
-        if exported.shape != expected.shape:
-            return False
+    def measure_difference(self, name: str, exported: np.ndarray, expected: np.ndarray) -> float:
+        """Return the largest difference in one output, relative to its range.
 
+        The worst few of an image's pixels are left out, and so is a difference of 1 between
+        integers, because a value may be just between two and round either way.
+        """
         differences = np.abs(exported.astype(float) - expected)
-        if expected.dtype.kind == "f":
-            return bool(differences.max() <= EXPORT_TOLERANCE * max(1, np.abs(expected).max()))
-        # A pixel may differ by 1, because it may be rounded the other way.
-        return bool(np.mean(differences <= 1) >= MIN_MATCHING_FRACTION)
+        differences[np.isnan(exported) & np.isnan(expected)] = 0
+        if expected.dtype.kind != "f":
+            differences = (differences - 1).clip(0)
+        quantile = MIN_MATCHING_FRACTION if expected.ndim == 3 else 1
+        magnitude = np.nan_to_num(np.abs(expected.astype(float))).max(initial=1)
+        return float(np.nan_to_num(np.quantile(differences, quantile) / magnitude, nan=1))
 
 
 def _compute_weighted_mean(values: Sequence[Array], weights: Array) -> Array:

@@ -8,32 +8,28 @@ from typing import Any
 import numpy as np
 
 from pipelines.core import Batch, UserError
-from pipelines.core.fields.boxes import compute_area, compute_intersection, compute_iou
+from pipelines.core.fields.boxes import compute_intersection
 from pipelines.core.names import to_printable
-from pipelines.core.scenes import Pixels, Scene, Window, iterate_tiles
+from pipelines.core.scenes import Pixels, Scene
 from pipelines.core.settings import PredictOptions
 from pipelines.io import storage
 from pipelines.io.images import to_pillow
 from pipelines.io.spreadsheet import write_csv
 from pipelines.io.tiff import TiffImage
-from pipelines.output_types.base import OutputType, Prediction, ServeImageFn
+from pipelines.output_types.base import OutputType, Prediction
 from pipelines.output_types.files import save_image
 from pipelines.output_types.submission import Submission, SubmissionRequest
 from pipelines.pictures.boxes import BoxToDraw, draw_boxes, get_class_colour
-
-# The columns of an array of detections. An array of boxes has only the first four.
-X0, Y0, X1, Y1, SCORE, LABEL = range(6)
-TOP_LEFT = slice(0, 2)  # x0 y0
-BOTTOM_RIGHT = slice(2, 4)  # x1 y1
-COORDINATES = slice(0, 4)  # x0 y0 x1 y1
-SCORE_AND_LABEL = slice(4, 6)
+from pipelines.standalone.boxes import (
+    COORDINATES,
+    DETECTION_NAMES,
+    TOP_LEFT,
+    Detector,
+    window_to_box,
+)
+from pipelines.standalone.tiles import Window
 
 COCO_FILE = "predictions.coco.json"
-OUTPUT_NAMES = ("boxes", "scores", "labels")
-# Boxes from two tiles show the same object if their IoU is above this. For a box that a tile's
-# edge truncates, it is enough that the other box covers this fraction of it.
-DUPLICATE_OVERLAP = 0.5
-EDGE_TOLERANCE = 0.02  # as a fraction of a tile's size
 # Added to a window's x0 y0 x1 y1, to include the boxes whose captions may reach into the window.
 CAPTION_MARGINS = np.array([-300, -30, 30, 30])
 MAX_COMPARED_BOXES = 20
@@ -49,50 +45,51 @@ class BoxesOutput(OutputType):
     include the detections under the score threshold.
     """
 
+    model_class = Detector
     can_draw = True
-    takes_tile_size = True
     has_ranked_rows = True
-
-    def remove_padding(self, outputs: Batch) -> Batch:
-        """Drop the padding rows from one image's boxes, scores and labels."""
-        is_detection = outputs["labels"] >= 0
-        return {name: outputs[name][is_detection] for name in OUTPUT_NAMES}
+    comparison_threshold = 0.0  # A synthetic image may have no box above the model's own.
 
     def write(
         self, predictions: Iterator[Prediction], folder: Path, options: PredictOptions
     ) -> int:
         """Write predictions.csv, a COCO file and any overlays, and return the number of boxes.
 
-        predictions.csv has a row for each box. The COCO file also lists the images with no box.
+        predictions.csv has a row for each box. The COCO file also lists the images with no box. A
+        video gets no COCO file, because its frames are not files.
         """
         class_names = self.schema.output_names
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
+        box_count = 0
 
         def generate_rows() -> Iterator[Sequence[object]]:
             """Yield the CSV header and a row for each box, and collect the COCO entries."""
-            yield "path", "class", "score", "x0", "y0", "x1", "y1"
-            for prediction in predictions:
-                image_id = len(images) + 1
-                images.append(_build_coco_image(prediction, image_id))
+            nonlocal box_count
+            for index, prediction in enumerate(predictions):
+                if index == 0:
+                    yield *prediction.origin, "class", "score", "x0", "y0", "x1", "y1"
+                if not prediction.moment:
+                    images.append(_build_coco_image(prediction, image_id=index + 1))
                 _save_overlay(prediction, folder)
 
-                columns = [prediction.outputs[name].tolist() for name in OUTPUT_NAMES]
+                columns = [prediction.outputs[name].tolist() for name in DETECTION_NAMES]
                 for box, score, label in zip(*columns, strict=True):
                     box = [round(coordinate, 2) for coordinate in box]
                     score = round(score, 5)
-                    ids = {"id": len(annotations) + 1, "image_id": image_id}
-                    annotations.append(ids | _build_coco_annotation(box, score, label))
-                    yield prediction.name, class_names[label], score, *box
+                    box_count += 1
+                    if not prediction.moment:
+                        ids = {"id": box_count, "image_id": index + 1}
+                        annotations.append(ids | _build_coco_annotation(box, score, label))
+                    yield *prediction.origin.values(), class_names[label], score, *box
 
         write_csv(folder / "predictions.csv", generate_rows())
 
-        categories = [
-            {"id": category_id, "name": name} for category_id, name in enumerate(class_names, 1)
-        ]
-        coco = {"info": {}, "images": images, "categories": categories, "annotations": annotations}
-        storage.write_json(folder / COCO_FILE, coco)
-        return len(annotations)
+        if images:
+            categories = [{"id": id, "name": name} for id, name in enumerate(class_names, 1)]
+            coco = {"images": images, "categories": categories, "annotations": annotations}
+            storage.write_json(folder / COCO_FILE, {"info": {}} | coco)
+        return box_count
 
     def build_submission(self, request: SubmissionRequest) -> Submission:
         """Raise UserError, because boxes cannot be written as a submission."""
@@ -112,7 +109,7 @@ class BoxesOutput(OutputType):
 
         def draw_window(window: Window) -> np.ndarray:
             """Return one window of the image, with the boxes that are visible in it drawn."""
-            window_box = _window_to_box(window)
+            window_box = window_to_box(window)
             is_visible = compute_intersection(boxes, window_box + CAPTION_MARGINS) > 0
             visible_boxes = []
             for index in np.flatnonzero(is_visible):
@@ -124,123 +121,35 @@ class BoxesOutput(OutputType):
         overlay = Scene(rgb_image.shape, draw_window)
         return overlay if is_scene else np.asarray(overlay)
 
-    def merge_tiles(self, serve: ServeImageFn, image: Pixels, tile_size: int, margin: int) -> Batch:
-        """Detect objects tile by tile, and return each object once, in the image's pixels.
-
-        A tile keeps the objects whose centres are inside it. The model sees it with its margin.
-        """
-        input_size = tile_size + 2 * margin
-        tolerance = EDGE_TOLERANCE * input_size
-        image_box = np.array([0, 0, image.shape[1], image.shape[0]])
-        fill_value = self.schema.fields[self.schema.image_names[0]].padding
-
-        per_tile: list[Batch] = []
-        for tile_index, tile in enumerate(iterate_tiles(image.shape, margin, tile_size)):
-            # Every tile is padded to the same size, so that the model sees all at the same scale.
-            pixels = _pad_to_square(image[tile.outer], input_size, fill_value)
-            detections = self.remove_padding(serve(pixels))
-
-            outer_box = _window_to_box(tile.outer)
-            boxes = detections["boxes"] + np.tile(outer_box[TOP_LEFT], 2)
-            boxes = boxes.clip(max=np.tile(outer_box[BOTTOM_RIGHT], 2))
-            touches_tile_edge = abs(boxes - outer_box) < tolerance
-            is_inner_edge = outer_box != image_box
-            detections |= {
-                "boxes": boxes,
-                "is_truncated": (touches_tile_edge & is_inner_edge).any(axis=1),
-                "tile_index": np.full(len(boxes), tile_index),
-            }
-
-            is_kept = _has_centre_inside(boxes, _window_to_box(tile.core), tolerance)
-            is_kept &= compute_area(boxes) > 0
-            per_tile.append({name: values[is_kept] for name, values in detections.items()})
-
-        merged = {name: np.concatenate([part[name] for part in per_tile]) for name in per_tile[0]}
-        kept_indices = _suppress_across_tiles(merged)
-        return {name: merged[name][kept_indices] for name in OUTPUT_NAMES}
-
-    def find_differing_output(self, exported: Batch, expected: Batch) -> str | None:
-        """Return "boxes" or "candidates" if an export differs from its run in those, or None.
-
-        A synthetic image may have no box above the threshold, so the candidates are compared too.
-        """
-        exported_detections = _stack_detections(exported)
-        expected_detections = _stack_detections(expected)
-        for name in expected_detections:
-            exported_rows, expected_rows = _pair_with_nearest(
-                exported_detections[name], expected_detections[name]
-            )
-            if not self.is_close(name, exported_rows, expected_rows):
-                return name
-        return None
+    def measure_differences(self, exported: Batch, expected: Batch) -> dict[str, float]:
+        """Return how far an export's best boxes and any candidates are from its run's."""
+        exported_rows, expected_rows = (
+            np.column_stack([outputs[name] for name in DETECTION_NAMES])
+            for outputs in (exported, expected)
+        )
+        differences = {"boxes": _measure_distance(exported_rows, expected_rows)}
+        if "candidates" in expected:
+            distance = _measure_distance(exported["candidates"], expected["candidates"])
+            differences["candidates"] = distance
+        return differences
 
 
-def _pad_to_square(pixels: np.ndarray, size: int, fill_value: float) -> np.ndarray:
-    """Pad [height, width, channels] pixels at the bottom and the right to `size` x `size`."""
-    height, width = pixels.shape[:2]
-    padding = [(0, size - height), (0, size - width), (0, 0)]
-    return np.pad(pixels, padding, constant_values=fill_value)
+def _measure_distance(exported: np.ndarray, expected: np.ndarray) -> float:
+    """Return the distance within which most of the best expected detections have an exported one.
 
-
-def _has_centre_inside(boxes: np.ndarray, region: np.ndarray, tolerance: float) -> np.ndarray:
-    """Return whether each of [count, 4] boxes has its centre in a region, within a tolerance."""
-    centres = (boxes[:, TOP_LEFT] + boxes[:, BOTTOM_RIGHT]) / 2
-    is_after_start = centres >= region[TOP_LEFT] - tolerance
-    is_before_end = centres <= region[BOTTOM_RIGHT] + tolerance
-    return (is_after_start & is_before_end).all(axis=1)
-
-
-def _suppress_across_tiles(detections: Batch) -> np.ndarray:
-    """Return the indices of the detections left after NMS between tiles, by descending score.
-
-    A whole box wins over one that a tile's edge truncates, whatever their scores.
+    Detections with close scores may swap positions, so rows cannot be compared in order. Both
+    arrays are [count, 6]. Coordinates count relative to the largest expected one.
     """
-    boxes = detections["boxes"]
-    scores = detections["scores"]
-    labels = detections["labels"]
-    tile_indices = detections["tile_index"]
-    is_truncated = detections["is_truncated"]
+    if not len(exported) or not len(expected):
+        return float(len(exported) != len(expected))
 
-    is_kept = np.zeros(len(boxes), bool)
-    for index in np.lexsort((-scores, is_truncated)):
-        box = boxes[index]
-        rivals = boxes[is_kept & (labels == labels[index]) & (tile_indices != tile_indices[index])]
-        overlaps = compute_iou(box, rivals)
-        if is_truncated[index]:
-            overlaps = np.maximum(overlaps, compute_intersection(box, rivals) / compute_area(box))
-        is_kept[index] = not (overlaps > DUPLICATE_OVERLAP).any()
-    return np.flatnonzero(is_kept)[np.argsort(-scores[is_kept], kind="stable")]
-
-
-def _stack_detections(outputs: Batch) -> Batch:
-    """Return the final boxes and the candidates, each as [count, 6]: a box, a score and a label."""
-    final = np.column_stack([outputs[name] for name in OUTPUT_NAMES])
-    return {"boxes": final, "candidates": outputs["candidates"]}
-
-
-def _pair_with_nearest(exported: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pair the best expected detections with the nearest exported ones, and return both arrays.
-
-    Detections with close scores may swap positions, so rows cannot be compared in order. All
-    arrays are [count, 6]. The returned coordinates are divided by the largest expected one.
-    """
     largest_coordinate = max(1, expected[:, COORDINATES].max())
     scale = np.append([largest_coordinate] * 4, [1, 1])
-    exported = exported / scale
-    expected = expected[:MAX_COMPARED_BOXES] / scale
-    distances = np.abs(exported - expected[:, None]).max(axis=2)  # [expected, exported]
+    differences = (exported - expected[:MAX_COMPARED_BOXES, None]) / scale
+    distances = np.sort(np.abs(differences).max(axis=2).min(axis=1))
 
     # The worst pairs are left out, as a few boxes may be just at the score or the NMS threshold.
-    pair_count = math.ceil(MIN_MATCHING_BOX_FRACTION * len(expected))
-    expected_indices = np.argsort(distances.min(axis=1))[:pair_count]
-    exported_indices = distances.argmin(axis=1)[expected_indices]
-    return exported[exported_indices], expected[expected_indices]
-
-
-def _window_to_box(window: Window) -> np.ndarray:
-    """Convert a window's slices of rows and columns to x0 y0 x1 y1."""
-    rows, columns = window
-    return np.array([columns.start, rows.start, columns.stop, rows.stop], np.float32)
+    return min(1.0, float(distances[math.ceil(MIN_MATCHING_BOX_FRACTION * len(distances)) - 1]))
 
 
 def _save_overlay(prediction: Prediction, folder: Path) -> None:

@@ -8,8 +8,8 @@ from pipelines.core import UserError, log
 from pipelines.core.names import format_list
 from pipelines.data.lookup import parse_class_from_id
 from pipelines.io import run_lengths
-from pipelines.output_types.base import Prediction, find_class_index
-from pipelines.output_types.submission import NamedInputs, Submission
+from pipelines.output_types.base import NamedInputs, Prediction, find_class_index
+from pipelines.output_types.submission import Submission
 
 
 class MaskSubmission(Submission):

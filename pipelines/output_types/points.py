@@ -10,6 +10,7 @@ from pipelines.core.scenes import Pixels
 from pipelines.core.settings import PredictOptions
 from pipelines.io.images import to_pillow
 from pipelines.output_types.base import InputImage, OutputType
+from pipelines.standalone.points import PointLocator
 
 
 class PointsOutput(OutputType):
@@ -19,6 +20,7 @@ class PointsOutput(OutputType):
     is applied.
     """
 
+    model_class = PointLocator
     can_draw = True
 
     def build_cells(

@@ -1,12 +1,14 @@
 """The output types of classification: a probability for each class, or for each tag."""
 
 from collections.abc import Sequence, Set
+from typing import ClassVar
 
 import numpy as np
 
 from pipelines.core import Batch
 from pipelines.core.arrays import Array
-from pipelines.core.names import to_printable
+from pipelines.core.names import format_tags, to_printable
+from pipelines.core.scenes import Pixels
 from pipelines.core.settings import PredictOptions
 from pipelines.data.labels.cells import TRUE_WORDS
 from pipelines.data.labels.classes import is_number
@@ -18,7 +20,9 @@ from pipelines.output_types.submission import (
     Submission,
     SubmissionRequest,
 )
-from pipelines.pictures.examples import format_tags
+from pipelines.pictures.boxes import draw_captions
+from pipelines.standalone.model import Model
+from pipelines.standalone.scores import Classifier, Tagger
 
 # What may separate the names in a cell of a sample submission, in the order they are tried.
 SEPARATORS = ("; ", ", ", "|", ";", ",", " ")
@@ -26,6 +30,16 @@ SEPARATORS = ("; ", ", ", "|", ";", ",", " ")
 
 class ScoresOutput(OutputType):
     """Class probabilities. `probabilities` has one for each class, and they add up to 1."""
+
+    model_class: ClassVar[type[Model]] = Classifier
+    can_draw = True
+
+    def draw(self, rgb_image: Pixels, outputs: Batch) -> Pixels:
+        """Return the image with the most likely class and its probability in its corner."""
+        classes = self.schema.output_names
+        probabilities = outputs["probabilities"][: len(classes)]
+        best = probabilities.argmax()
+        return draw_captions(rgb_image, {best: f"{classes[best]} {probabilities[best]:.2f}"})
 
     def find_top_class(self, outputs: Batch) -> int:
         """Return the index of the highest probability."""
@@ -53,6 +67,17 @@ class ScoresOutput(OutputType):
 
 class TagScoresOutput(ScoresOutput):
     """Tag probabilities. `probabilities` has one per tag. `tags` is 1 for each predicted tag."""
+
+    model_class = Tagger
+
+    def draw(self, rgb_image: Pixels, outputs: Batch) -> Pixels:
+        """Return the image with the predicted tags and their probabilities in its corner."""
+        tags = self.schema.get_entry_names("tags")
+        captions = {
+            index: f"{tags[index]} {outputs['probabilities'][index]:.2f}"
+            for index in np.flatnonzero(outputs["tags"]).tolist()
+        }
+        return draw_captions(rgb_image, captions)
 
     def build_cells(
         self, name: str, value: Array, image: InputImage, options: PredictOptions

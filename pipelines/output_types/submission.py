@@ -19,7 +19,7 @@ from pipelines.data.layouts.other_tables import MAX_TABLE_LINE_LENGTH
 from pipelines.io import storage
 from pipelines.io.cells import Syntax
 from pipelines.io.tables import read_delimited
-from pipelines.output_types.base import OutputType, Prediction, find_class_index
+from pipelines.output_types.base import NamedInputs, OutputType, Prediction, find_class_index
 
 SUBMISSION_FILE = "submission.csv"
 # The common names of a column that holds the prediction.
@@ -30,9 +30,6 @@ PREDICTION_COLUMN_NAME = re.compile(
 CLASS_COLUMN_PREFIX = re.compile(
     r"^((class|label|tag|target|p|prob|probability|pred)[ _-]|c(?=\d))", re.I
 )
-
-# Each image's name and source. A source is a path, an array, or a function that returns the image.
-NamedInputs = list[tuple[str, Any]]
 
 
 class SubmissionRequest(NamedTuple):

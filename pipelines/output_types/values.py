@@ -4,6 +4,7 @@ from collections.abc import Set
 
 from pipelines.core import Batch
 from pipelines.core.arrays import Array
+from pipelines.core.scenes import Pixels
 from pipelines.core.settings import PredictOptions
 from pipelines.output_types.base import InputImage, OutputType
 from pipelines.output_types.submission import (
@@ -12,10 +13,19 @@ from pipelines.output_types.submission import (
     Submission,
     SubmissionRequest,
 )
+from pipelines.pictures.boxes import draw_captions
 
 
 class ValuesOutput(OutputType):
     """Predicted numbers. `value` has one for each entry of the data's field `value`."""
+
+    can_draw = True
+
+    def draw(self, rgb_image: Pixels, outputs: Batch) -> Pixels:
+        """Return the image with each value and its name in its corner."""
+        values = zip(self.schema.get_entry_names("value"), outputs["value"], strict=True)
+        captions = [f"{name} {value:.6g}" for name, value in values]
+        return draw_captions(rgb_image, dict(enumerate(captions)))
 
     def build_cells(
         self, name: str, value: Array, image: InputImage, options: PredictOptions

@@ -1,6 +1,6 @@
 """Drawing bounding boxes and their captions on an image."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +8,12 @@ from PIL import Image, ImageDraw, ImageFont
 
 from pipelines.core import Batch
 from pipelines.core.fields.mask import CLASS_COLOURS
-from pipelines.pictures.fonts import choose_font
+from pipelines.core.scenes import Pixels
 
 RgbColour = tuple[int, ...]
 CROWD_COLOUR = (170, 170, 170)
 MAX_CAPTION_LENGTH = 60
+CAPTION_HEIGHT = 12  # in pixels, before any zoom
 LUMA_WEIGHTS = (3, 6, 1)  # of red, green and blue, in tenths
 MAX_DARK_LUMA = 1100  # with those weights, so white is 2550
 
@@ -61,16 +62,34 @@ def draw_boxes(picture: Image.Image, boxes: Iterable[BoxToDraw], zoom: float = 1
     return picture
 
 
+def draw_captions(rgb_image: Pixels, captions: Mapping[int, str]) -> np.ndarray:
+    """Return an RGB image with lines of text in its top left corner.
+
+    `captions` has each line under the index of the class whose colour it gets.
+    """
+    picture = Image.fromarray(np.array(rgb_image))
+    canvas = ImageDraw.Draw(picture)
+    zoom = max(1, min(picture.size) / 160)
+    for line, (label, caption) in enumerate(captions.items(), 1):
+        # A caption is drawn above its box, so an empty box at the line's bottom places it.
+        box = np.array([0, CAPTION_HEIGHT * zoom * line] * 2)
+        _draw_caption(canvas, BoxToDraw(box, get_class_colour(label), caption), picture.width, zoom)
+    return np.asarray(picture)
+
+
 def _draw_caption(
     canvas: ImageDraw.ImageDraw, captioned_box: BoxToDraw, picture_width: int, zoom: float
 ) -> None:
     """Draw a box's caption above its top left corner, or inside the box at the picture's top."""
+    # Finding a font imports Matplotlib, which `predict` should not wait for unless it draws.
+    from pipelines.pictures.fonts import choose_font
+
     box, colour, caption = captioned_box
     x0, y0, x1, _ = box.tolist()
     text, font_file = choose_font(caption[:MAX_CAPTION_LENGTH])
     font = ImageFont.truetype(font_file, round(10 * zoom))
     width = font.getlength(text) + 2
-    height = 12 * zoom
+    height = CAPTION_HEIGHT * zoom
 
     # The caption is moved to fit in the picture, unless the box itself passes that edge, as it may
     # in a window of a scene.

@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from pipelines.core import Batch, Kind, Schema
 from pipelines.core.fields.mask import CLASS_COLOURS
-from pipelines.core.names import to_printable
+from pipelines.core.names import format_tags, to_printable
 from pipelines.pictures.boxes import (
     RgbColour,
     build_box_legend,
@@ -58,11 +58,6 @@ def format_class(label: np.ndarray, schema: Schema) -> str:
     if index < len(schema.classes):
         return to_printable(schema.classes[index])
     return f"spare {index}"
-
-
-def format_tags(vector: np.ndarray, tag_names: Sequence[str]) -> str:
-    """Return the names of the tags whose values are above 0.5, joined by semicolons."""
-    return "; ".join(name for name, value in zip(tag_names, vector, strict=True) if value > 0.5)
 
 
 def format_number(value: np.floating, digits: int = 4) -> str:

@@ -242,24 +242,28 @@ class Task(ABC):
     def serve(self, batch: Batch) -> Batch:
         """Return the outputs that `pipelines predict` and exported models give for a batch.
 
-        The batch also has the inputs as they were before preprocessing, and `to_source`: the matrix
-        from the frame (the model's input) to each original image's pixels.
+        The batch also has the inputs as they were before preprocessing. `to_source` is the matrix
+        from the frame (the model's input) to each original image's pixels, and `source_size` is
+        each original's height and width.
         """
         return self.predict(batch)
+
+    def prepare_to_serve(self) -> None:  # noqa: B027
+        """Turn on the outputs that only `serve` needs. This is called before it is traced."""
+
+    def get_threshold(self) -> float | None:
+        """Return the threshold that `serve` applies, or None if it has none or several."""
+        return None
+
+    def describe_postprocessing(self) -> dict[str, Any]:
+        """Return the settings of the output type's `model_class`, which export.json stores."""
+        return {}
 
     def build_output_type(self, output_names: Collection[str]) -> OutputType:
         """Return the task's output type, or else one inferred from `serve`'s output names."""
         if self.output_type is not OutputType:
             return self.output_type(self.schema)
-        if "mask" in output_names:
-            return output_types.MasksOutput(self.schema)
-        if self.is_dense:
-            return output_types.ImagesOutput(self.schema)
-        if "points" in output_names:
-            return output_types.PointsOutput(self.schema)
-        if "probabilities" in output_names:
-            return output_types.ScoresOutput(self.schema)
-        return OutputType(self.schema)
+        return output_types.infer_output_type(output_names, self.is_dense)(self.schema)
 
     def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
         """Return the same outputs as `predict`, but computed by the exported model `serve`.
@@ -272,10 +276,6 @@ class Task(ABC):
         if raster:
             pixels = tf.gather(pixels, raster.channels_by_file_band, axis=3)
         return serve(images=pixels)
-
-    def build_condition_inputs(self, options: PredictOptions) -> Batch:
-        """Return the serving inputs, such as a style, that the options add to every image."""
-        return {}
 
     def predict_without_input(
         self, serve: ServeFn, options: PredictOptions, has_input: bool

@@ -122,10 +122,6 @@ class Glyph(Task):
         pixels = super().predict_with_export(serve_in_style, batch)["image"]
         return {"glyph": from_pixels(pixels, self.target_spec)}
 
-    def build_condition_inputs(self, options: PredictOptions) -> Batch:
-        """Return the index of the style that the `style` option names."""
-        return {"style": find_class_index("style", options.style, self.schema.classes)}
-
     def predict_without_input(
         self, serve: ServeFn, options: PredictOptions, has_input: bool
     ) -> NamedOutputs | None:
@@ -138,7 +134,7 @@ class Glyph(Task):
                 return None
             raise UserError("text=TEXT is missing.")
 
-        conditions = self.build_condition_inputs(options)
+        style = np.int32(find_class_index("style", options.style, self.schema.classes))
         font = _load_source_font(options, options.text)
 
         def draw_character(character: str) -> np.ndarray:
@@ -147,7 +143,7 @@ class Glyph(Task):
                 return np.zeros(self.schema.image_shape, np.uint8)
             source = font.render(character, SOURCE_GLYPH_SIZE)[..., None]
             pixels = convert_channels(source, self.schema.channels)
-            return serve(images=pixels, **conditions)["image"]
+            return serve(images=pixels, style=style)["image"]
 
         lines = options.text.splitlines()
         line_length = max(len(line) for line in lines)

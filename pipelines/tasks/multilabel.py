@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from pipelines import metrics, output_types
 from pipelines.core import Batch
+from pipelines.core.names import format_tags
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics import thresholds
 from pipelines.metrics.base import Metric, Scores
@@ -26,7 +27,7 @@ from pipelines.metrics.multilabel import (
 from pipelines.models.backbones import BackboneOutputs
 from pipelines.output_types.base import ServeFn
 from pipelines.pictures import charts
-from pipelines.pictures.examples import format_tags, to_picture
+from pipelines.pictures.examples import to_picture
 from pipelines.pictures.grid import CORRECT_COLOUR, WRONG_COLOUR, Tile
 from pipelines.tasks.base import MAX_PER_CLASS_METRICS, PredictFn, TableRows, get_id_column
 from pipelines.tasks.class_weights import Weights, compute_class_weights
@@ -116,6 +117,10 @@ class Multilabel(PooledTask):
         """The probability that each tag needs: task.threshold if set, or else the tuned one."""
         values = self.threshold or self.tuned.get("thresholds", DEFAULT_THRESHOLD)
         return np.full(len(self.tag_names), values, np.float32)
+
+    def get_threshold(self) -> float | None:
+        """Return task.threshold. Without one, each tag has a threshold of its own."""
+        return self.threshold
 
     @property
     def predicts_at_least_one(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -55,6 +55,7 @@ class Segment(HeadedTask):
     tta: Views = False
     threshold: Probability | None = None
     probabilities: bool = False
+    is_serving = False  # Validation needs no probabilities, and saves their memory.
 
     def __post_init__(self) -> None:
         """Choose the objective if it is `auto`, and build the network."""
@@ -126,7 +127,7 @@ class Segment(HeadedTask):
         return {"probabilities": tf.nn.softmax(logits)}
 
     def postprocess(self, estimate: Batch) -> Batch:
-        """Return the `mask` of each pixel's best class, and `probabilities` if that is set."""
+        """Return the `mask` of each pixel's best class, and `probabilities` when serving."""
         scores = estimate["probabilities"]
         if self.threshold is not None:
             # The threshold alone decides between background and foreground. A change of 2 makes the
@@ -137,7 +138,7 @@ class Segment(HeadedTask):
             scores += background_one_hot * tf.where(is_foreground, -2.0, 2.0)
 
         outputs = {"mask": tf.expand_dims(tf.argmax(scores, -1, tf.int32), -1)}
-        if self.probabilities:
+        if self.is_serving:
             return outputs | estimate
         return outputs
 
@@ -229,6 +230,22 @@ class Segment(HeadedTask):
             "true": [example["mask"] for example, _ in examples],
         }
         return {"masks": build_mask_overlay(images, masks, self.class_names, self.ignore_index)}
+
+    def prepare_to_serve(self) -> None:
+        """Make `serve` give probabilities too, so that a threshold can be chosen for each image."""
+        self.is_serving = True
+
+    def get_threshold(self) -> float | None:
+        """Return task.threshold. Without one, each pixel gets its likeliest class."""
+        return self.threshold
+
+    def describe_postprocessing(self) -> dict[str, Any]:
+        """Return what a threshold needs, and whether a prediction keeps its probabilities."""
+        return {
+            "background": self.background_index or 0,
+            "ignored": self.ignore_index,
+            "probabilities": self.probabilities,
+        }
 
     def serve(self, batch: Batch) -> Batch:
         """Return a uint8 `mask`, which has the ignore index wherever a raster has no data."""

@@ -13,6 +13,11 @@ from pipelines.io import storage
 
 def write_page(path: Path, **values: object) -> None:
     """Render the template that has the same file name as `path`, and write the page there."""
+    storage.write_text(path, render_page(path.name, **values))
+
+
+def render_page(template: str, **values: object) -> str:
+    """Return the HTML of a template in templates/, filled with the values."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pipelines.tracking"),
         autoescape=True,
@@ -21,7 +26,7 @@ def write_page(path: Path, **values: object) -> None:
         lstrip_blocks=True,
     )
     environment.filters["format_cell"] = _format_cell
-    storage.write_text(path, environment.get_template(path.name).render(**values))
+    return environment.get_template(template).render(**values)
 
 
 def to_data_url(picture: Image.Image, lossless: bool = False) -> str:

@@ -81,6 +81,11 @@ class RunFolder:
         return self.path / "pretrained"
 
     @property
+    def frozen_weights_path(self) -> Path:
+        """The path of the weights that all checkpoints share. Only some runs have the file."""
+        return self.path / "checkpoints" / "frozen.npz"
+
+    @property
     def is_run(self) -> bool:
         """Whether the folder has both a run.json and a saved config."""
         return (self.path / "run.json").exists() and self.config_path.exists()
@@ -98,7 +103,8 @@ class RunFolder:
         """
         checkpoints = self.path / "checkpoints"
         results = self.read_results() if self.is_run else {}
-        if any(checkpoints.glob("[!.]*.npz*")) or results.get("step"):
+        saved_paths = set(checkpoints.glob("[!.]*.npz*")) - {self.frozen_weights_path}
+        if saved_paths or results.get("step"):
             return True
         was_killed = results.get("status") == "running"
         return was_killed and checkpoints.exists() and not any(checkpoints.glob(".*.partial"))

@@ -262,6 +262,7 @@ def _build_model_artifact(run_id: str, folder: RunFolder) -> Any:
     artifact = wandb.Artifact(f"model-{run_id}", type="model")
     paths = [
         folder.find_checkpoint(None),
+        *filter(Path.exists, [folder.frozen_weights_path]),
         folder.config_path,
         folder.path / "run.json",
         folder.examples_path,

@@ -3,6 +3,9 @@
 An array's key is NETWORK/PART/VARIABLE, where PART is `weights`, `average` or `optimizer`. The key
 `state` holds JSON: the format number and the TrainerState.
 
+Since format 4, large frozen weights are stored once for the run, in frozen.npz. The key `frozen` of
+the JSON then gives each such array's key in that file.
+
 In format 1, VARIABLE is the variable's position in Keras's list, and not its name. So a released
 model must keep both the names and the order of its layers.
 """
@@ -22,9 +25,10 @@ from pipelines.core import UserError, log
 from pipelines.io import storage
 from pipelines.tasks import Task
 from pipelines.tracking.run_folder import RunFolder
+from pipelines.training.frozen_weights import FrozenWeightsFile
 from pipelines.training.learner import Learner, index_by_name
 
-FORMAT = 3
+FORMAT = 4
 
 
 @dataclass
@@ -61,6 +65,7 @@ class CheckpointWriter:
     def __init__(self, run: RunFolder) -> None:
         """Create the background thread that writes a run's checkpoints."""
         self.run = run
+        self._frozen_file = FrozenWeightsFile(run.frozen_weights_path)
         self._executor = ThreadPoolExecutor(1)
         self._pending: deque[Future[None]] = deque()
 
@@ -70,11 +75,17 @@ class CheckpointWriter:
         self.wait(max_pending=1)
 
         arrays = {}
+        frozen_keys = []
         for network_name, learner in learners.items():
+            frozen_names = learner.list_frozen_names()
             for part, variables in learner.collect_variables().items():
                 for variable_name, variable in variables.items():
-                    arrays[f"{network_name}/{part}/{variable_name}"] = variable.numpy()
-        self._pending.append(self._executor.submit(self._write, name, arrays, deepcopy(state)))
+                    key = f"{network_name}/{part}/{variable_name}"
+                    arrays[key] = variable.numpy()
+                    if part != "optimizer" and variable_name in frozen_names:
+                        frozen_keys.append(key)
+        write = self._executor.submit(self._write, name, arrays, frozen_keys, deepcopy(state))
+        self._pending.append(write)
 
     def wait(self, max_pending: float = 0) -> None:
         """Wait until at most `max_pending` writes are left, and raise the error of a failed one."""
@@ -86,14 +97,19 @@ class CheckpointWriter:
         with self._executor:
             self.wait()
 
-    def _write(self, name: str, arrays: dict[str, Any], state: TrainerState) -> None:
+    def _write(
+        self, name: str, arrays: dict[str, Any], frozen_keys: list[str], state: TrainerState
+    ) -> None:
         """Write one checkpoint.
 
         For `last`, also keep the old file as `previous`, and update results.json.
         """
         backup = self.run.get_checkpoint_path("previous") if name == "last" else None
         with storage.open_atomic_file(self.run.get_checkpoint_path(name), backup) as file:
-            np.savez(file, state=json.dumps({"format": FORMAT, **asdict(state)}), **arrays)
+            frozen = self._frozen_file.store({key: arrays[key] for key in frozen_keys})
+            own_arrays = {key: array for key, array in arrays.items() if key not in frozen}
+            header = {"format": FORMAT, "frozen": frozen, **asdict(state)}
+            np.savez(file, state=json.dumps(header), **own_arrays)
         if name == "last":
             self.run.update_results(**state.to_results())
 
@@ -117,6 +133,8 @@ class Checkpoint:
 
         self.format = state.pop("format")
         storage.require_format(path, self.format, FORMAT)
+        frozen_file = FrozenWeightsFile(RunFolder(path.parents[1]).frozen_weights_path)
+        self.arrays |= frozen_file.load(state.pop("frozen", {}))
         self.state = TrainerState(**state)
 
     def get_arrays(self, network_name: str, part: str) -> dict[str, np.ndarray]:

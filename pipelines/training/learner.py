@@ -62,6 +62,12 @@ class Learner:
         average = dict(zip(weights, self.average, strict=False))
         return {"weights": weights, "average": average, "optimizer": optimizer_state}
 
+    def list_frozen_names(self) -> set[str]:
+        """Return the names, as in `collect_variables`, of the weights that get no gradient."""
+        trained_ids = {id(variable.value) for variable in self.variables}
+        weights = index_by_name(self.network.weights)
+        return {name for name, weight in weights.items() if id(weight) not in trained_ids}
+
     def has_finite_weights(self) -> bool:
         """Return whether all weights are finite. Only that one value leaves the device."""
         float_weights = [weight for weight in self.weights if weight.dtype.is_floating]

@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from pipelines.core import Batch, FieldSpec, Schema
-from pipelines.core.raster import MAX_VALID_MAGNITUDE, Raster
+from pipelines.core.raster import Raster
+from pipelines.standalone.rasters import MAX_VALID_MAGNITUDE
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.linear import (
     ChannelMoments,

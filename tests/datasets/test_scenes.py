@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from pipelines import UserError
-from pipelines.core import scenes
 from pipelines.io import decoding
 from pipelines.io import tiff as our_tiff
 from pipelines.io.decoding import Decoder
+from pipelines.standalone.tiles import iterate_tiles
 from tests.driving import assert_same, joined, load
 from tests.making import noise, save, tiff
 
@@ -64,7 +64,7 @@ def test_any_window_matches_the_same_slice_of_the_whole_image(tmp_path, options)
 @pytest.mark.parametrize("margin", [0, 128, 600])
 def test_tiles_hold_each_pixel_once(margin):
     seen = np.zeros((1100, 513), int)
-    for tile in scenes.iterate_tiles(seen.shape, margin):
+    for tile in iterate_tiles(seen.shape, margin):
         seen[tile.outer][tile.inner] += 1
     assert (seen == 1).all()
 

@@ -5,7 +5,11 @@ import pytest
 from scipy import ndimage
 
 from pipelines import Kind, UserError
+from pipelines.inference.exports.verifying import EXPORT_TOLERANCE
 from pipelines.output_types import BoxesOutput, ImagesOutput, MasksOutput, ScoresOutput
+from pipelines.standalone.boxes import detect_in_tiles
+from pipelines.standalone.dense import stitch_tiles
+from pipelines.standalone.tiles import iterate_tiles
 from tests import making
 
 SCHEMA = making.schema({"image": Kind.INPUT}, (32, 32), classes=("one", "two"))
@@ -19,7 +23,7 @@ def test_merged_tiles_equal_the_output_for_the_whole_image(size, scale):
         return {"image": blurred.repeat(scale, 0).repeat(scale, 1)}
 
     image = making.noise(*size, 3)
-    merged = ImagesOutput(SCHEMA).merge_tiles(blur_and_enlarge, image, tile_size=16, margin=4)
+    merged = stitch_tiles(blur_and_enlarge, image, iterate_tiles(size, margin=4, tile_size=16))
     np.testing.assert_array_equal(merged["image"], blur_and_enlarge(image)["image"])
 
 
@@ -41,7 +45,7 @@ def test_tiled_detection_finds_each_object_once_and_untruncated(seed):
         for left in range(0, 300, 30):
             (y, x), (height, width) = random.integers(0, 8, 2), random.integers(3, 21, 2)
             image[top + y :, left + x :][:height, :width] = random.integers(1, 3)
-    merged = BoxesOutput(SCHEMA).merge_tiles(detect_rectangles, image, tile_size=32, margin=16)
+    merged = detect_in_tiles(detect_rectangles, image, 64)
     rows, expected = (
         sorted(np.column_stack([outputs["boxes"], outputs["labels"]]).tolist())
         for outputs in (merged, detect_rectangles(image))
@@ -60,16 +64,23 @@ def test_runs_are_averaged_with_a_weight_for_each_example():
         ScoresOutput(SCHEMA).average([{"label": np.int32([1])}] * 2, None)
 
 
+def differing(output_type, exported, expected):
+    differences = output_type(SCHEMA).measure_differences(exported, expected)
+    return [name for name, difference in differences.items() if difference > EXPORT_TOLERANCE]
+
+
 def test_an_export_may_be_off_by_one_in_an_image_but_not_in_a_mask():
-    zeros = np.zeros((20, 20, 1), np.uint8)
-    assert (
-        ImagesOutput(SCHEMA).find_differing_output({"image": zeros + 1}, {"image": zeros}) is None
-    )
-    assert (
-        ImagesOutput(SCHEMA).find_differing_output({"image": zeros + 2}, {"image": zeros})
-        == "image"
-    )
-    assert MasksOutput(SCHEMA).find_differing_output({"mask": zeros + 1}, {"mask": zeros}) == "mask"
+    for level in (0, 250):
+        flat = np.full((20, 20, 1), level, np.uint8)
+        assert differing(ImagesOutput, {"image": flat + 1}, {"image": flat}) == []
+        assert differing(ImagesOutput, {"image": flat + 2}, {"image": flat}) == ["image"]
+        assert differing(MasksOutput, {"mask": flat + 1}, {"mask": flat}) == ["mask"]
+
+
+def test_an_export_that_gives_nan_or_lacks_an_output_differs():
+    expected = {"probabilities": np.float32([0.5, 0.5])}
+    for exported in ({"probabilities": np.float32([0.5, np.nan])}, {}):
+        assert differing(ScoresOutput, exported, expected) == ["probabilities"]
 
 
 def test_exported_boxes_are_compared_regardless_of_their_order():
@@ -79,6 +90,6 @@ def test_exported_boxes_are_compared_regardless_of_their_order():
         }
 
     rows = np.float32([[0, 0, 9, 9, 0.5, 0], [20, 20, 30, 40, 0.5, 1]])
-    assert BoxesOutput(SCHEMA).find_differing_output(outputs(rows[::-1]), outputs(rows)) is None
+    assert differing(BoxesOutput, outputs(rows[::-1]), outputs(rows)) == []
     moved = rows + np.float32([1, 0, 1, 0, 0, 0])
-    assert BoxesOutput(SCHEMA).find_differing_output(outputs(moved), outputs(rows)) == "boxes"
+    assert differing(BoxesOutput, outputs(moved), outputs(rows)) == ["boxes", "candidates"]

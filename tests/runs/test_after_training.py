@@ -172,7 +172,9 @@ def test_every_task_runs_in_onnxruntime_and_litert_without_tensorflow(runs, tmp_
                 run.predict(large, style=run.classes[2]),
             )
         elif task == "detect":
-            expected[task] = run._load_server()(images=image)
+            graph = run.load().graph
+            batch = {name: value[None] for name, value in graph.prepare(image)[0].items()}
+            expected[task] = {name: rows[0] for name, rows in graph.run(batch).items()}
             expected[task]["candidates"] = expected[task]["candidates"][:1]
         else:
             [expected[task]] = run.predict(image)

@@ -93,7 +93,9 @@ def test_validation_predict_and_the_export_give_the_same_prediction(runs, tmp_pa
     for example, output in shown:
         inputs, expected = served(name, evaluator.pipeline.data, example, output)
         is_plain = inputs.keys() == {"images"}
-        found = run.predict(inputs["images"])[0] if is_plain else run._load_server()(**inputs)
+        found = (
+            run.predict(inputs["images"])[0] if is_plain else run.load().predict_example(**inputs)
+        )
         [key] = found.keys() - {"tags"}
         assert_close(found[key], expected, 1e-4)
         exported = export(**{k: tf.constant(v)[None] for k, v in inputs.items()})[key]

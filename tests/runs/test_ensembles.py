@@ -128,7 +128,7 @@ def test_linear_probe_folds_share_a_backbone_and_tune_thresholds_together(place,
     np.testing.assert_allclose(about["thresholds"], thresholds.tune_thresholds(tags, own))
     wanted = thresholds.apply_thresholds(expected, np.array(about["thresholds"]), at_least_one=True)
     np.testing.assert_array_equal([each["tags"] for each in found], wanted)
-    stems = [each for each in sweep._load_server().serve.variables if "stem0/kernel" in each.name]
+    stems = [each for each in sweep.load().graph.serve.variables if "stem0/kernel" in each.name]
     assert len(stems) == 1
     command("report", f"run={sweep.path}")
     expected = f1_score(tags, predicted, average="micro")

@@ -15,6 +15,7 @@ from tensorflow.python.framework import config
 import pipelines
 from pipelines.core import runtime
 from pipelines.core.settings import TrainerSettings
+from pipelines.inference.run_model import RunModel
 from pipelines.runs import setup
 from pipelines.tasks import Classify
 from pipelines.training import checkpoints, placement
@@ -232,12 +233,12 @@ def test_deterministic_mode_applies_only_to_steps_and_evaluations(tmp_path, smal
 
 
 def test_an_export_is_checked_against_a_cpu_where_there_is_a_gpu(runs, monkeypatch):
-    image, on_cpu = making.noise(32, 32, 3), pipelines.open_run(runs("classify"))._load_server()
+    image, on_cpu = making.noise(32, 32, 3), pipelines.open_run(runs("classify")).load()
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: ["GPU:0"])
     with tf.device("CPU:1"):  # which stands in for it
-        reference = pipelines.open_run(runs("classify"))._load_server().to_cpu()
+        reference = pipelines.open_run(runs("classify")).load().graph.to_cpu()
     assert {each.value.device[-5:] for each in reference.task.network.weights} == {"CPU:0"}
-    assert_same(reference(images=image), on_cpu(images=image))
+    assert_same(RunModel(reference).model.predict(image), on_cpu.model.predict(image))
 
 
 @pytest.mark.parametrize("first", [pipelines.load, runtime.start])

@@ -1,4 +1,4 @@
-"""The field for masks of class ids, and the colours in which masks are saved and drawn."""
+"""The field for masks of class ids, and the colours in which masks are drawn."""
 
 import colorsys
 
@@ -11,15 +11,6 @@ from pipelines.core.fields.image import ImageField
 OVERLAY_OPACITY = 0.3
 
 
-def _make_voc_palette() -> np.ndarray:
-    """Return Pascal VOC's palette, as uint8 [256, 3].
-
-    An id's bits go to red, green and blue in turn, and fill each channel from its top bit down.
-    """
-    bits = (np.arange(256)[:, None, None] >> np.arange(9).reshape(3, 3)) & 1
-    return (bits * [[128], [64], [32]]).sum(axis=1).astype(np.uint8)
-
-
 def _make_display_colours() -> np.ndarray:
     """Return uint8 [256, 3] colours: black, then bright ones, each with a hue far from the last."""
     colours: list[tuple[float, float, float]] = [(0, 0, 0)]
@@ -30,7 +21,6 @@ def _make_display_colours() -> np.ndarray:
     return np.array(colours).astype(np.uint8)
 
 
-VOC_PALETTE = _make_voc_palette()  # for mask files
 CLASS_COLOURS = _make_display_colours()  # for pictures that people look at
 
 
@@ -73,13 +63,6 @@ class MaskField(ImageField):
         dilated_ids = maximum_filter(ids, 3)
         is_outline = dilated_ids != ids
         return np.where(is_outline[..., None], CLASS_COLOURS[dilated_ids], tinted)
-
-
-def to_palette_image(ids: np.ndarray) -> PIL.Image.Image:
-    """Convert a [height, width, 1] mask to a Pillow image that has Pascal VOC's palette."""
-    image = PIL.Image.fromarray(ids[..., 0].astype(np.uint8, copy=False))
-    image.putpalette(VOC_PALETTE.tobytes())
-    return image
 
 
 def _resize_ids(ids: np.ndarray, size: tuple[int, ...], ignored_id: int) -> np.ndarray:

@@ -28,6 +28,7 @@ from pipelines.data.settings import DatasetSettings, Level
 from pipelines.io.mask_classes import CLASS_FILES, read_classes
 from pipelines.io.masks import WHITE, MaskColour, StoredMask
 from pipelines.io.stored import StoredImage
+from pipelines.standalone.tiles import make_tile_at
 
 TILE_MARK = "@x"  # A tile's name is its scene's name, this mark and its corner: a.tif@x512y0.
 
@@ -136,7 +137,7 @@ def _read_part(table: Examples, levels: MaskLevels, images: ImageLoader, part: i
         row, images.decoder, MaskImage(table.get_path(row)), by_window=False
     )
     is_tile = top >= 0
-    window = scenes.make_tile_at((top, left), mask.levels.shape, 0).core if is_tile else None
+    window = make_tile_at((top, left), mask.levels.shape, 0).core if is_tile else None
     return np.asarray(mask.read_window(window).levels)
 
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pipelines.core import DataError, catch_data_error, parallel
-from pipelines.core.scenes import Window, iterate_tiles
 from pipelines.data.examples import Examples
 from pipelines.io import cache_folder, storage
 from pipelines.io.decoding import iterate_image_stamps
 from pipelines.io.masks import WHITE, MaskColour, StoredMask
+from pipelines.standalone.tiles import Window, iterate_tiles
 
 CACHE_VERSION = 2
 MAX_LEVELS_PER_PART = 1000  # An image with this many levels is a photograph, and not a mask.

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from pipelines.core import DataError, Example, Size
-from pipelines.core.scenes import TILE_MARGIN, Pixels, Scene, Window, make_tile_at
+from pipelines.core.scenes import TILE_MARGIN, Pixels, Scene
 from pipelines.data.annotations.mask_ids import MaskIds
 from pipelines.data.annotations.masks import MaskColumn, MaskImage
 from pipelines.data.examples import ORIGINAL_SIZE, Examples
 from pipelines.data.images import ImageLoader
 from pipelines.io.decoding import Decoder, OpenedImage
-from pipelines.io.images import apply_orientation
 from pipelines.io.masks import StoredMask
 from pipelines.io.stored import StoredImage
+from pipelines.standalone.reading import apply_orientation
+from pipelines.standalone.tiles import Window, make_tile_at
 
 
 def load_with_mask(examples: Examples, row: int, images: ImageLoader, patch_size: Size) -> Example:

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from pipelines.core import DataError, Size, UserError
-from pipelines.core.scenes import Scene, Window
+from pipelines.core.scenes import Scene
 from pipelines.data.annotations.base import AnnotationColumn
 from pipelines.data.annotations.mask_ids import MaskIds
 from pipelines.data.examples import to_object_array
@@ -31,6 +31,7 @@ from pipelines.io.decoding import Decoder, OpenedImage
 from pipelines.io.georeference import Georeference, resample_to_grid
 from pipelines.io.geotiff import read_world_file
 from pipelines.io.masks import WHITE, MaskColour, MaskReader, StoredMask
+from pipelines.standalone.tiles import Window
 
 UPRIGHT = 1  # the EXIF orientation of a mask that is drawn on the upright image
 

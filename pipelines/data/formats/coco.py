@@ -92,6 +92,18 @@ def find_files(files: AnnotationFiles) -> list[str]:
 
 def read(files: AnnotationFiles, names: list[str]) -> ReadResult:
     """Read COCO files into annotated images. The files' classes are joined by name, train first."""
+    annotations_by_file, labels_by_file = read_annotations_and_labels(files, names)
+    classes = dict.fromkeys(
+        label for labels in labels_by_file.values() for label in labels.values()
+    )
+    images = _read_all_images(files, annotations_by_file, labels_by_file)
+    return ReadResult(images, list(classes), f" in {format_list(names)}")
+
+
+def read_annotations_and_labels(
+    files: AnnotationFiles, names: list[str]
+) -> tuple[dict[str, list[CocoAnnotation]], dict[str, dict[str, str]]]:
+    """Return each file's annotations, and each file's class names by their category ids."""
     annotations_by_file: dict[str, list[CocoAnnotation]] = {}
     categories_by_file: dict[str, dict[str, str]] = {}
     used_categories: set[tuple[str, str]] = set()  # the id and name of each that has an annotation
@@ -113,22 +125,23 @@ def read(files: AnnotationFiles, names: list[str]) -> ReadResult:
         name: _choose_labels(categories_by_file[name], used_categories)
         for name in annotations_by_file
     }
-    classes = dict.fromkeys(
-        label for labels in labels_by_file.values() for label in labels.values()
-    )
-    images = _read_all_images(files, annotations_by_file, labels_by_file)
-    return ReadResult(images, list(classes), f" in {format_list(names)}")
+    return annotations_by_file, labels_by_file
+
+
+def locate_image(path: object, image_id: CocoId) -> str:
+    """Return the location of an image in a COCO file, for messages."""
+    return f"{path}, image {normalize_id(image_id)}"
 
 
 @lru_cache(maxsize=1024, typed=True)  # A category's id is repeated in each of its annotations.
-def _normalize_id(value: CocoId) -> str:
+def normalize_id(value: CocoId) -> str:
     """Return an id as text, so that 7, 7.0 and "7" are the same id."""
     return str(value).removesuffix(".0")
 
 
 def _read_categories(categories: list[dict[str, Any]]) -> dict[str, str]:
     """Return each category's name by its id. Raise a `DataError` if two share an id."""
-    ids = [_normalize_id(category["id"]) for category in categories]
+    ids = [normalize_id(category["id"]) for category in categories]
     for category_id, count in Counter(ids).items():
         if count > 1:
             raise make_annotation_error(f"two categories have the id {category_id}.")
@@ -143,7 +156,7 @@ def _find_used_categories(
 ) -> dict[str, str]:
     """Return the names, by id, of the categories that these annotations refer to."""
     raw_ids = {annotation.category_id for annotation in annotations}
-    used_ids = {_normalize_id(raw_id) for raw_id in raw_ids}
+    used_ids = {normalize_id(raw_id) for raw_id in raw_ids}
     return {key: name for key, name in categories.items() if key in used_ids}
 
 
@@ -202,12 +215,12 @@ def _read_images(
 
     seen_ids = set()
     for entry in parse_value(files.read_json_object(name), "images"):
-        image_id = _normalize_id(entry["id"])
+        image_id = normalize_id(entry["id"])
         if image_id in seen_ids:
             raise make_annotation_error(f"two images have the id {image_id}.")
         seen_ids.add(image_id)
 
-        image = _find_image(files, entry, name, f"{path}, image {image_id}")
+        image = _find_image(files, entry, name, locate_image(path, image_id))
         image.split = split
         image.is_left_out = is_unlabelled_test
         for position in sorted(positions_by_image.pop(image_id, ())):
@@ -233,7 +246,7 @@ def _group_by_image(annotations: list[CocoAnnotation]) -> dict[str, list[int]]:
 
     positions_by_image: dict[str, list[int]] = defaultdict(list)
     for raw_id, positions in positions_by_raw_id.items():
-        positions_by_image[_normalize_id(raw_id)] += positions
+        positions_by_image[normalize_id(raw_id)] += positions
     return positions_by_image
 
 
@@ -265,7 +278,7 @@ def _read_shape(
     files: AnnotationFiles, annotation: CocoAnnotation, labels: dict[str, str], path: str
 ) -> Shape:
     """Convert one annotation to a `Shape`. With no `bbox`, the box comes from the segmentation."""
-    label = labels.get(_normalize_id(annotation.category_id))
+    label = labels.get(normalize_id(annotation.category_id))
     if label is None:
         raise make_annotation_error(
             f"its category_id is {annotation.category_id}, which the file does not list."

@@ -54,7 +54,7 @@ def choose_spellings(names: Sequence[str], setting: str | None, root: Path) -> d
 
     names_by_key = defaultdict(list)
     for name in names:
-        names_by_key[_compute_spelling_key(name)].append(name)
+        names_by_key[compute_spelling_key(name)].append(name)
     similar_groups = [group for group in names_by_key.values() if len(group) > 1]
     if not similar_groups:
         return {}
@@ -75,7 +75,7 @@ def choose_spellings(names: Sequence[str], setting: str | None, root: Path) -> d
     return spellings
 
 
-def _compute_spelling_key(name: str) -> str:
+def compute_spelling_key(name: str) -> str:
     """Return a key that is equal for names which differ only in case, separators or a final dot."""
     key = unicodedata.normalize("NFKC", name).casefold().rstrip(". \0")
     if len(key) <= 1:  # "A" and "a" may be two classes of letters.

@@ -3,22 +3,21 @@
 import importlib.util
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from pipelines.core import Schema
+from pipelines.core import log
 from pipelines.core.errors import UserError, describe_missing_extra
 from pipelines.core.names import to_single_line
-from pipelines.inference.trained import TrainedModel, build_output_metadata
+from pipelines.inference.exports.record import CARD_FILE, MARKER_FILE, SCRIPT_FILE
+from pipelines.inference.trained import TrainedModel
 from pipelines.io import outputs, storage
 
 if TYPE_CHECKING:
-    from pipelines.inference.serving import Server
+    from pipelines.inference.graph import TaskGraph
 
 ExportFormat = Literal["savedmodel", "onnx", "litert"]
-MARKER_FILE = "export.json"
 REQUIRED_MODULES = {"onnx": ("tf2onnx", "onnxruntime"), "litert": ("ai_edge_litert",)}
 
 
@@ -34,14 +33,14 @@ def check_export_options(format: str, quantize: str | None) -> None:
 
 
 def export(
-    server: "Server", output: Path, format: str, quantize: str | None, overwrite: bool
+    graph: "TaskGraph", output: Path, format: str, quantize: str | None, overwrite: bool
 ) -> None:
-    """Write the model to `output` in one format, with export.json, classes.txt and model.keras.
+    """Write the model to `output` in one format, with its script, its card and its other files.
 
     If the folder already has other formats of the same weights, the new format is added to them.
     """
-    models = server.models
-    schema = server.task.schema
+    models = graph.models
+    schema = graph.task.schema
     is_ensemble = len(models) > 1
     if quantize and is_ensemble:
         raise UserError(
@@ -56,42 +55,38 @@ def export(
     adds_format = bool(formats) and format not in formats
 
     with outputs.open_output_folder(output, MARKER_FILE, overwrite or adds_format) as folder:
+        earlier_files = []
+        if earlier_record:
+            earlier_files = outputs.list_written_files(output, MARKER_FILE, earlier_record)
         if formats:
             # The existing files are copied unchanged, since the user may have edited them.
-            for name in outputs.list_written_files(output, MARKER_FILE, earlier_record):
+            for name in earlier_files:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(output / name, folder / name)
 
-        # The format's module is imported only now, because it may need an optional package.
-        format_module = importlib.import_module(f"{__package__}.{format}")
-        options = {"quantize": True} if quantize else {}
-        formats[format] = format_module.write(server, folder, **options)
+        # This is imported only now, because it imports TensorFlow.
+        from pipelines.inference.exports import contents
 
+        record = contents.write_format(
+            graph, folder, format, bool(quantize), earlier_record if formats else {}
+        )
         if not adds_format and not is_ensemble:
-            server.task.network.save(folder / "model.keras")
+            graph.task.network.save(folder / "model.keras")
         if not adds_format and schema.output_names:
             lines = [f"{to_single_line(name)}\n" for name in schema.output_names]
             storage.write_text(folder / "classes.txt", "".join(lines))
 
-        main_format = formats.get("savedmodel", formats[format])
-        record = build_output_metadata(models) | server.task.tuned
-        record |= _describe_model(schema, main_format)
-        record |= {"weights": weights_digest, "formats": formats}
-        storage.write_json(folder / MARKER_FILE, record)
+        for name in (SCRIPT_FILE, CARD_FILE):
+            if (output / name).exists() and name not in earlier_files:
+                log.warning("%s is your own file, so it is kept in place of ours.", output / name)
+                (folder / name).unlink(missing_ok=True)
+            elif adds_format and outputs.is_edited(output, MARKER_FILE, earlier_record, name):
+                log.warning("%s has been edited, so it is kept as it is.", output / name)
+                shutil.copy2(output / name, folder / name)
+        storage.write_json(folder / MARKER_FILE, record | {"weights": weights_digest})
 
 
 def _hash_weights(models: Sequence[TrainedModel]) -> str:
     """Return a hash of the models' checkpoint files and overrides."""
     checkpoints = (model.checkpoint.path.read_bytes() for model in models)
     return storage.compute_digest(chain(checkpoints, [models[0].overrides]))
-
-
-def _describe_model(schema: Schema, main_format: dict[str, Any]) -> dict[str, Any]:
-    """Return the part of export.json that describes the model's inputs, outputs and classes."""
-    normalization = schema.fields[schema.image_names[0]].normalization
-    description = {key: main_format[key] for key in ("inputs", "outputs", "steps")}
-    description["classes"] = schema.output_names
-    description["keras_input"] = {"shape": schema.image_shape, "normalization": normalization}
-    if schema.raster:
-        description["raster"] = asdict(schema.raster)
-    return description

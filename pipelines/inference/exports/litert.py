@@ -18,45 +18,40 @@ from pipelines.inference.exports.signature import (
     describe_preprocessing,
     describe_signature,
 )
-from pipelines.inference.exports.verifying import check_matches_predict, explain_conversion_errors
-from pipelines.inference.serving import Server
+from pipelines.inference.exports.verifying import (
+    check_matches_predict,
+    explain_conversion_errors,
+    measure_latency,
+)
+from pipelines.inference.graph import TaskGraph
 from pipelines.io import storage
 from pipelines.output_types.base import ServeFn
+from pipelines.standalone.runtimes import Network, load_litert
 
 MODEL_FILE = "model.tflite"
 CALIBRATION_EXAMPLES = 256
 
 
-def write(server: Server, folder: Path, quantize: bool = False) -> dict[str, Any]:
-    """Write model.tflite, once it matches `predict`, and return its entry for export.json."""
-    input_specs = build_framed_input_specs(server)
-    function = tf.function(server.serve_framed).get_concrete_function(**input_specs)
-    description = describe_signature(function)
-    description |= {"file": MODEL_FILE, "steps": describe_preprocessing(server)}
-
-    weights = build_weights_module(function)
-    make_converter = partial(tf.lite.TFLiteConverter.from_concrete_functions, [function], weights)
+def write(graph: TaskGraph, folder: Path) -> dict[str, Any]:
+    """Write model.tflite, check that it matches `predict`, and return its entry for export.json."""
+    function = _trace(graph)
     with explain_conversion_errors("LiteRT"):
-        model = make_converter().convert()
-    check_matches_predict(_load_model(model), server, "LiteRT")
-    if quantize:
-        model, description["int8"] = _quantize(make_converter(), model, server)
+        model = _build_converter(function).convert()
+    network = _save_and_load(model, folder)
+    check_matches_predict(network, graph, "LiteRT")
 
-    with storage.open_atomic_file(folder / MODEL_FILE) as file:
-        file.write(model)
-    return description
+    description = describe_signature(function) | {"latency": measure_latency(network, graph)}
+    return description | {"file": MODEL_FILE, "steps": describe_preprocessing(graph)}
 
 
-def _load_model(model: bytes) -> ServeFn:
-    """Return a function that runs a serialized LiteRT model on a batch of named inputs."""
-    with explain_conversion_errors("LiteRT"):
-        runner = Interpreter(model_content=model).get_signature_runner()
-    return lambda **inputs: runner(**{name: np.asarray(value) for name, value in inputs.items()})
+def quantize(graph: TaskGraph, folder: Path) -> dict[str, Any]:
+    """Replace model.tflite with an int8 model, and return what changes in its entry.
 
-
-def _quantize(converter: Any, float_model: bytes, server: Server) -> tuple[bytes, dict[str, Any]]:
-    """Return an int8 model calibrated on train, and the objective on val before and after."""
-    run_float_model = _load_model(float_model)
+    The model is calibrated on train. The entry gets the objective on val before and after.
+    """
+    float_model = (folder / MODEL_FILE).read_bytes()
+    run_float_model = _take_tensors(load_litert(folder / MODEL_FILE))
+    converter = _build_converter(_trace(graph))
     calibration_batches: list[Batch] = []
 
     def record_and_run(**inputs: tf.Tensor) -> Batch:
@@ -64,7 +59,7 @@ def _quantize(converter: Any, float_model: bytes, server: Server) -> tuple[bytes
         calibration_batches.append({name: np.asarray(value) for name, value in inputs.items()})
         return run_float_model(**inputs)
 
-    with open_evaluator(server.models, "val", eager=True) as (evaluator, _):
+    with open_evaluator(graph.models, "val", eager=True) as (evaluator, _):
         task = evaluator.task
         pipeline = evaluator.pipeline
         # A dense task is used on whole images, so its patches must not all come from the centre.
@@ -74,7 +69,7 @@ def _quantize(converter: Any, float_model: bytes, server: Server) -> tuple[bytes
 
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.representative_dataset = lambda: iter(calibration_batches)
-        float_nodes = _list_float_nodes(float_model, server.task.network.name)
+        float_nodes = _list_float_nodes(float_model, graph.task.network.name)
         with explain_conversion_errors("LiteRT"):
             options = tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=float_nodes)
             debugger = tf.lite.experimental.QuantizationDebugger(
@@ -84,7 +79,8 @@ def _quantize(converter: Any, float_model: bytes, server: Server) -> tuple[bytes
             )
             int8_model = debugger.get_nondebug_quantized_model()
 
-        run_int8_model = _load_model(int8_model)
+        int8_network = _save_and_load(int8_model, folder)
+        run_int8_model = _take_tensors(int8_network)
         metric = task.objective.removeprefix("val/")
         float_metrics = evaluator.evaluate_with(partial(task.predict_with_export, run_float_model))
         float_score = float_metrics[metric]
@@ -98,7 +94,32 @@ def _quantize(converter: Any, float_model: bytes, server: Server) -> tuple[bytes
         int8_score,
         int8_score - float_score,
     )
-    return int8_model, {"metric": task.objective, "float32": float_score, "int8": int8_score}
+    scores = {"metric": task.objective, "float32": float_score, "int8": int8_score}
+    return {"int8": scores, "latency": measure_latency(int8_network, graph)}
+
+
+def _trace(graph: TaskGraph) -> Any:
+    """Return the concrete function that takes images already at the frame's size."""
+    return tf.function(graph.serve_framed).get_concrete_function(**build_framed_input_specs(graph))
+
+
+def _build_converter(function: Any) -> Any:
+    """Return TensorFlow's converter from a concrete function to a LiteRT model."""
+    weights = build_weights_module(function)
+    return tf.lite.TFLiteConverter.from_concrete_functions([function], weights)
+
+
+def _save_and_load(model: bytes, folder: Path) -> Network:
+    """Write a serialized model to model.tflite, and return it as predict.py would load it."""
+    with storage.open_atomic_file(folder / MODEL_FILE) as file:
+        file.write(model)
+    with explain_conversion_errors("LiteRT"):
+        return load_litert(folder / MODEL_FILE)
+
+
+def _take_tensors(network: Network) -> ServeFn:
+    """Return a network as a function of tensors by keyword, which is how a task calls it."""
+    return lambda **inputs: network({name: np.asarray(value) for name, value in inputs.items()})
 
 
 def _list_float_nodes(float_model: bytes, network_name: str) -> list[str]:

@@ -5,20 +5,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import tensorflow as tf
 import tf2onnx
+from onnx import TensorProto
 from tf2onnx.handler import tf_op
+from tf2onnx.onnx_opset import controlflow
 
-from pipelines.core import Batch
 from pipelines.inference.exports.signature import (
     build_framed_input_specs,
     describe_preprocessing,
     describe_signature,
 )
-from pipelines.inference.exports.verifying import check_matches_predict, explain_conversion_errors
-from pipelines.inference.serving import Server
+from pipelines.inference.exports.verifying import (
+    check_matches_predict,
+    explain_conversion_errors,
+    measure_latency,
+)
+from pipelines.inference.graph import TaskGraph
 from pipelines.io import storage
+from pipelines.standalone.runtimes import load_onnx
 
 MODEL_FILE = "model.onnx"
 OPSET = 17
@@ -37,12 +42,27 @@ class Erfc:
         graph.replace_inputs(node, [constant_one.output[0], erf.output[0]])
 
 
-def write(server: Server, folder: Path) -> dict[str, Any]:
+@tf_op(["Select", "SelectV2"])
+class Select:
+    """Converts `tf.where` so that a NaN that is not selected stays out of the result.
+
+    tf2onnx would multiply both choices by 0 or 1, and a raster's missing values would spread.
+    """
+
+    @classmethod
+    def version_9(cls, graph: Any, node: Any, **options: Any) -> None:
+        """Make tf2onnx's own handler use ONNX's Where for floats."""
+        if graph.get_dtype(node.output[0]) in (TensorProto.FLOAT, TensorProto.DOUBLE):
+            node.set_attr("handles_nan", True)
+        controlflow.Select.version_9(graph, node, **options)
+
+
+def write(graph: TaskGraph, folder: Path) -> dict[str, Any]:
     """Write model.onnx, check that it matches `predict`, and return its entry for export.json."""
-    input_specs = build_framed_input_specs(server)
+    input_specs = build_framed_input_specs(graph)
     # tf2onnx passes the inputs by position.
     serve = tf.function(
-        lambda *inputs: server.serve_framed(**dict(zip(input_specs, inputs, strict=True)))
+        lambda *inputs: graph.serve_framed(**dict(zip(input_specs, inputs, strict=True)))
     )
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
     with explain_conversion_errors("ONNX"):
@@ -52,15 +72,9 @@ def write(server: Server, folder: Path) -> dict[str, Any]:
         file.write(model.SerializeToString())
 
     with explain_conversion_errors("ONNX"):
-        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        network = load_onnx(path, gpu_providers=())
+    check_matches_predict(network, graph, "ONNX")
 
-    def run_export(**inputs: np.ndarray) -> Batch:
-        """Run the ONNX model, and return its outputs by name."""
-        names = [output.name for output in session.get_outputs()]
-        return dict(zip(names, session.run(names, inputs), strict=True))
-
-    check_matches_predict(run_export, server, "ONNX")
-
-    function = tf.function(server.serve_framed).get_concrete_function(**input_specs)
-    description = describe_signature(function)
-    return description | {"file": MODEL_FILE, "steps": describe_preprocessing(server)}
+    function = tf.function(graph.serve_framed).get_concrete_function(**input_specs)
+    description = describe_signature(function) | {"latency": measure_latency(network, graph)}
+    return description | {"file": MODEL_FILE, "steps": describe_preprocessing(graph)}

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from pipelines.core import Batch, UserError
 from pipelines.inference.ensemble import get_framing_key
-from pipelines.inference.serving import Server
+from pipelines.inference.graph import TaskGraph
 
 
 def build_weights_module(function: Any) -> tf.Module:
@@ -16,23 +16,23 @@ def build_weights_module(function: Any) -> tf.Module:
     return module
 
 
-def build_framed_input_specs(server: Server) -> dict[str, tf.TensorSpec]:
+def build_framed_input_specs(graph: TaskGraph) -> dict[str, tf.TensorSpec]:
     """Return the input specs of an export that takes images already at the frame's size.
 
     This is for formats that have no antialiased resize. Raise UserError for an ensemble whose
     members have different frames.
     """
-    if len({get_framing_key(view) for view in server.views.values()}) > 1:
+    if len({get_framing_key(view) for view in graph.views.values()}) > 1:
         raise UserError(
             "These runs resize or crop their images differently. Use format=savedmodel."
         )
 
-    shapes = {name: spec.shape for name, spec in server.exported_input_specs.items()}
-    if "images" in shapes and server.frame:
-        height, width = server.task.schema.image_shape[:2]
+    shapes = {name: spec.shape for name, spec in graph.exported_input_specs.items()}
+    if "images" in shapes and graph.frame:
+        height, width = graph.task.schema.image_shape[:2]
         shapes["images"] = [None, height, width, shapes["images"][-1]]
     return {
-        name: tf.TensorSpec(shape, server.input_specs[name].dtype, name)
+        name: tf.TensorSpec(shape, graph.input_specs[name].dtype, name)
         for name, shape in shapes.items()
     }
 
@@ -54,22 +54,22 @@ def describe_signature(function: Any) -> dict[str, Any]:
     }
 
 
-def describe_preprocessing(server: Server) -> list[dict[str, Any]]:
+def describe_preprocessing(graph: TaskGraph) -> list[dict[str, Any]]:
     """Return the steps that a caller must apply to a decoded image, as settings and as text."""
-    if "images" not in server.input_specs:
+    if "images" not in graph.input_specs:
         return []
 
-    geometry = server.image_loader.geometry
+    geometry = graph.image_loader.geometry
     steps = [_describe_load_step(step) for step in geometry.steps]
     if geometry.custom_fit:
-        steps = [{"step": "fit", "text": f"what {type(server.dataset).__name__}.fit does"}]
+        steps = [{"step": "fit", "text": f"what {type(graph.dataset).__name__}.fit does"}]
 
-    frame = server.frame
+    frame = graph.frame
     if not frame:
         return steps
     if frame.anchor != "whole":
         height, width = frame.window_size
-        padding = "NaN" if server.dataset.raster else "black"
+        padding = "NaN" if graph.dataset.raster else "black"
         text = f"cut {height}x{width} at the {frame.anchor}, padding with {padding}"
         steps.append(
             {"step": "Crop", "text": text, "size": frame.window_size, "anchor": frame.anchor}

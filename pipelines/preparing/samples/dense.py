@@ -3,7 +3,6 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pipelines.core.fields.mask import to_palette_image
 from pipelines.io import images
 from pipelines.preparing.pairs import blur_with_disc
 from pipelines.preparing.samples.photographs import (
@@ -13,6 +12,7 @@ from pipelines.preparing.samples.photographs import (
     load_photograph,
 )
 from pipelines.preparing.writer import DatasetWriter
+from pipelines.standalone.dense import to_palette_image
 
 TEXTURES = ("gravel", "cat", "coffee", "brick")  # The first is the background.
 

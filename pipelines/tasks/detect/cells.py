@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from pipelines.core import Size
 from pipelines.core.fields.boxes import NO_BOX, compute_area, compute_intersection, compute_iou
-from pipelines.output_types.boxes import BOTTOM_RIGHT, COORDINATES, TOP_LEFT, X0, X1, Y0, Y1
+from pipelines.standalone.boxes import BOTTOM_RIGHT, COORDINATES, TOP_LEFT, X0, X1, Y0, Y1
 
 X, Y = 0, 1  # the columns of an array of points
 

@@ -22,21 +22,15 @@ from pipelines.models.backbones import BackboneOutputs
 from pipelines.models.blocks import HEAD_PREFIX, conv_block
 from pipelines.models.pyramid import add_missing_levels, decode_pyramid, pad_to_stride
 from pipelines.output_types.base import ServeFn
-from pipelines.output_types.boxes import (
-    BOTTOM_RIGHT,
-    COORDINATES,
-    LABEL,
-    SCORE,
-    SCORE_AND_LABEL,
-    TOP_LEFT,
-)
 from pipelines.pictures.grid import Tile
+from pipelines.standalone.boxes import BOTTOM_RIGHT, COORDINATES, LABEL, SCORE, TOP_LEFT
 from pipelines.tasks.base import MAX_PER_CLASS_METRICS, TableRows
 from pipelines.tasks.detect import cells, review
 from pipelines.tasks.headed import HeadedTask, Views
 from pipelines.tasks.mistakes import Mistakes
 from pipelines.transforms import Draw
 
+SCORE_AND_LABEL = slice(SCORE, LABEL + 1)
 # Every cell's score starts this low, so that the first steps are not spent on the empty cells.
 INITIAL_SCORE = 0.005
 BOX_LOSS_WEIGHT = 2.0
@@ -201,16 +195,15 @@ class Detect(HeadedTask):
         """Store the score threshold that has the best F1 on validation."""
         self.tuned = {"threshold": metrics.find_best_threshold(scores)}
 
-    @property
-    def score_threshold(self) -> float:
-        """The score that a detection needs: task.threshold if it is set, or else the tuned one."""
+    def get_threshold(self) -> float:
+        """Return the score that a detection needs: task.threshold, or else the tuned one."""
         if self.threshold is not None:
             return float(self.threshold)
         return float(self.tuned.get("threshold", DEFAULT_THRESHOLD))
 
     def rank_mistakes(self, scores: Scores) -> Mistakes:
         """Rank the images by their most confident false, missed or mislabelled box."""
-        return review.rank_detection_mistakes(scores, self.class_names, self.score_threshold)
+        return review.rank_detection_mistakes(scores, self.class_names, self.get_threshold())
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         """Draw one image with its true boxes, beside the same image with its detections."""
@@ -218,16 +211,16 @@ class Detect(HeadedTask):
         detections = np.asarray(scores["detections"][0])
         truths = np.asarray(scores["truths"][0])
         return review.draw_detections(
-            example, self.schema, detections, truths, self.score_threshold
+            example, self.schema, detections, truths, self.get_threshold()
         )
 
     def draw_charts(self, scores: Scores) -> dict[str, Image.Image]:
         """Draw the precision-recall curve, the confusion matrix and each class's AP."""
-        return review.draw_detection_charts(scores, self.class_names, self.score_threshold)
+        return review.draw_detection_charts(scores, self.class_names, self.get_threshold())
 
     def build_tables(self, scores: Scores) -> dict[str, TableRows]:
         """Return a table that counts each image's correct and wrong boxes."""
-        return {"predictions": review.build_outcome_table(scores, self.score_threshold)}
+        return {"predictions": review.build_outcome_table(scores, self.get_threshold())}
 
     def serve(self, batch: Batch) -> Batch:
         """Return the `boxes`, `scores` and `labels` that pass the threshold, in image pixels.
@@ -235,7 +228,6 @@ class Detect(HeadedTask):
         `candidates` is [batch, max_detections, 6], and also has the detections under the threshold.
         """
         detections = self.predict(batch)["detections"]
-        input_shape = tf.shape(batch["images"])
 
         # A small frame has fewer (cell, class) pairs than `max_detections`. The padding gives its
         # export the same output shapes as any other.
@@ -243,13 +235,14 @@ class Detect(HeadedTask):
         if missing_rows > 0:
             detections = tf.pad(detections, [[0, 0], [0, missing_rows], [0, 0]])
 
-        width_and_height = tf.cast(tf.stack([input_shape[2], input_shape[1]]), tf.float32)
+        height, width = tf.unstack(batch["source_size"], 2, axis=1)
+        width_and_height = tf.stack([width, height], 1)[:, None]
         top_left = transform_points(detections[..., TOP_LEFT], batch["to_source"])
         bottom_right = transform_points(detections[..., BOTTOM_RIGHT], batch["to_source"])
         in_pixels = tf.concat([top_left, bottom_right, detections[..., SCORE_AND_LABEL]], -1)
         candidates = _clip_to_image(in_pixels, width_and_height)
 
-        passed = cells.keep_detections(candidates, candidates[..., SCORE] >= self.score_threshold)
+        passed = cells.keep_detections(candidates, candidates[..., SCORE] >= self.get_threshold())
         labels = tf.cast(passed[..., LABEL], tf.int32)
         return {
             "boxes": passed[..., COORDINATES],

@@ -1,9 +1,9 @@
-"""The function that `predict` calls and `export` saves: preprocessing, networks, postprocessing."""
+"""The TensorFlow functions that `predict` calls and `export` saves."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,25 +11,25 @@ import tensorflow as tf
 
 from pipelines.core import Batch
 from pipelines.core.geometry import Matrix
-from pipelines.core.resizing import resize
 from pipelines.core.runtime import place_on_host
-from pipelines.core.scenes import TILE_MARGIN, Pixels, Scene
 from pipelines.inference import ensemble, tiling
 from pipelines.inference.trained import TrainedModel
 from pipelines.loading.preprocessing import preprocess_image
 from pipelines.models.cpu_convolutions import use_fast_cpu_convolutions
+from pipelines.standalone.dense import DenseModel
+from pipelines.standalone.preprocessing import Placement
 from pipelines.transforms.normalization import from_pixels, to_raster_values
 
 # For each view's field: the framed pixels, and `to_source`. That is [2, 2], with the scale and then
 # the shift that lead from the frame back to the source image's pixels.
 FramedViews = dict[str, tuple[Any, Any]]
+VIEW_PREFIX = "view_of_"  # With a field's name, it names that view's pixels among `run`'s inputs.
 
 
-class Server:
-    """A loaded model or ensemble, as a function from decoded images to predictions.
+class TaskGraph:
+    """The networks of a run or an ensemble, with their normalization and postprocessing.
 
-    Calling it predicts on one example. `serve` and `serve_framed` take batches, and are what the
-    exports save. The name is from TensorFlow's serving functions; it opens no network port.
+    `run` is for `predict`. `serve` and `serve_framed` are what the exports save. All take batches.
     """
 
     def __init__(self, models: Sequence[TrainedModel], on_cpu: bool = False) -> None:
@@ -51,46 +51,56 @@ class Server:
             self.views = {}
 
         self.is_on_cpu = on_cpu or not tf.config.get_visible_devices("GPU")
-        self._example_function = self._trace_example_function()
-        self.output_type = self.task.build_output_type(self._example_function.structured_outputs)
+        for task in (self.task, *self.tasks):
+            task.prepare_to_serve()
+        self._example_function = self._trace(batch_size=1)
+        self.output_names = list(self._example_function.structured_outputs)
+        self.output_type = self.task.build_output_type(self.output_names)
 
-    def to_cpu(self) -> "Server":
+    def to_cpu(self) -> "TaskGraph":
         """Return this model on the CPU, loading it again if it is on a GPU.
 
         A GPU multiplies in TF32, which changes probabilities by about 1e-3.
         """
         # The weights must be on the host too: a grouped convolution cannot read another device's.
         with place_on_host():
-            return self if self.is_on_cpu else Server(self.models, on_cpu=True)
+            return self if self.is_on_cpu else TaskGraph(self.models, on_cpu=True)
 
-    def __call__(self, **inputs: Any) -> Batch:
-        """Return the outputs for one example, whose `images` is [height, width, channels].
+    def prepare(self, image: np.ndarray) -> tuple[Batch, Placement]:
+        """Return the inputs of `run` for one decoded image of [height, width, channels].
 
-        The image is preprocessed by the same code as validation's images.
+        The image is preprocessed by the same code as validation's images. The task itself maps
+        its outputs to the original's pixels, so the placement has only the original's size.
         """
-        image = inputs.get("images")
-        if isinstance(image, Scene):
-            return self._predict_in_tiles(inputs, image, TILE_MARGIN)
         views = self.preprocess(image)
-        if not self.task.is_dense or not views:
-            return self._predict_example(inputs, views)
+        pixels, to_source = views[self.fields[0]]
+        placement = Placement(image.shape[:2])
+        if self.task.is_dense:
+            return {"images": pixels}, placement
 
-        [(pixels, _)] = views.values()  # A dense task has only one view.
-        if tiling.is_large(pixels) and self._tile_margin:
-            outputs = self._predict_in_tiles(inputs, pixels, self._tile_margin)
-        else:
-            outputs = self._predict_dense(inputs, pixels)
+        inputs = {VIEW_PREFIX + field: pixels for field, (pixels, _) in views.items()}
+        inputs["to_source"] = np.asarray(to_source)
+        inputs["source_size"] = np.array(image.shape[:2], np.float32)
+        # Without the original, images of different sizes can share a batch.
+        inputs["images"] = image if self._reads_originals else image[:0, :0].copy()
+        return inputs, placement
 
-        source_size = inputs["images"].shape[:2]
-        for name, method in self.output_type.resize_methods.items():
-            if name in outputs and pixels.shape[:2] != source_size:
-                outputs[name] = resize(outputs[name], source_size, method)
-        return outputs
+    def run(self, batch: Batch) -> Batch:
+        """Return the outputs for a batch of prepared inputs, as arrays."""
+        is_single = len(next(iter(batch.values()))) == 1
+        function = self._example_function if is_single else self._batch_function
+        (specs,), _ = function.structured_input_signature
+        outputs = function({name: tf.constant(batch[name], specs[name].dtype) for name in specs})
+        return {name: output.numpy() for name, output in outputs.items()}
 
-    @property
-    def accepts_scenes(self) -> bool:
-        """Whether a very large image can be read and predicted one window at a time."""
-        return self.task.is_dense and not self.image_loader.geometry.changes_pixels
+    def describe_postprocessing(self) -> dict[str, Any]:
+        """Return the settings of the output type's model class. A margin is measured on demand."""
+        settings = self.task.describe_postprocessing()
+        if not issubclass(self.output_type.model_class, DenseModel):
+            return settings
+        if not self.task.is_dense:
+            return settings | {"is_framed": True}
+        return settings | {"tile_margin": lambda: self._tile_margin}
 
     @property
     def exported_input_specs(self) -> dict[str, tf.TensorSpec]:
@@ -115,12 +125,26 @@ class Server:
 
     def serve_framed(self, **inputs: tf.Tensor) -> Batch:
         """Return the outputs for a batch whose images are already resized to the frame."""
-        inputs = self._convert_raster_values(inputs)
+        return self._run_framed(self._convert_raster_values(inputs))
+
+    def _run_framed(self, inputs: Batch) -> Batch:
+        """Return the outputs for a batch, taking its `images` both as originals and as frames."""
         views: FramedViews = {}
         for field in self.views:
             size = tf.cast(tf.shape(inputs["images"])[1:3], tf.float32)
             views[field] = inputs["images"], tf.stack([size, tf.zeros(2)])[None]
         return self._run_task(inputs, views)
+
+    @cached_property
+    def _batch_function(self) -> Any:
+        """The concrete function for batches of two examples or more."""
+        return self._trace(batch_size=None)
+
+    @cached_property
+    def _reads_originals(self) -> bool:
+        """Whether the task's `serve` uses the images as they were before preprocessing."""
+        tensors = self._example_function.inputs
+        return any(tensor.consumers() for tensor in tensors if tensor.op.name == "images")
 
     @cached_property
     def _tile_margin(self) -> int:
@@ -131,7 +155,7 @@ class Server:
         margins = [tiling.measure_margin(task.network, task.stride) for task in self.tasks]
         return max(margins) if all(margins) else 0
 
-    def _build_view_specs(self, batch_shape: list[int]) -> FramedViews:
+    def _build_view_specs(self, batch_shape: list[int | None]) -> FramedViews:
         """Return the specs of what `preprocess` returns, with `batch_shape` as the leading axes."""
         specs = {}
         for field, view in self.views.items():
@@ -143,20 +167,32 @@ class Server:
             )
         return specs
 
-    def _trace_example_function(self) -> Any:
-        """Return `_run_task` as a concrete function for batches of one example."""
-
-        def serve(inputs: Batch, views: FramedViews) -> Batch:
-            """Run the task on one preprocessed example, on the CPU if that was chosen."""
-            device = place_on_host() if self.is_on_cpu else nullcontext()
-            with use_fast_cpu_convolutions(self.is_on_cpu), device:
-                return self._run_task(inputs, views)
-
+    def _trace(self, batch_size: int | None) -> Any:
+        """Return the concrete function behind `run`, for batches of this size."""
         specs = {
-            name: tf.TensorSpec([1, *spec.shape[1:]], spec.dtype)
+            name: tf.TensorSpec([batch_size, *spec.shape[1:]], spec.dtype, name)
             for name, spec in self.input_specs.items()
         }
-        return tf.function(serve).get_concrete_function(specs, self._build_view_specs([1]))
+        is_framed = bool(self.views) and not self.task.is_dense
+        if is_framed:
+            for field, (pixels_spec, to_source_spec) in self._build_view_specs(
+                [batch_size]
+            ).items():
+                specs[VIEW_PREFIX + field] = pixels_spec
+                specs["to_source"] = to_source_spec
+            specs["source_size"] = tf.TensorSpec([batch_size, 2])
+
+        def run_task(inputs: Batch) -> Batch:
+            """Run the task on prepared inputs, on the CPU if that was chosen."""
+            device = place_on_host() if self.is_on_cpu else nullcontext()
+            with use_fast_cpu_convolutions(self.is_on_cpu), device:
+                if not is_framed:
+                    return self._run_framed(inputs)
+                to_source = inputs["to_source"]
+                views = {field: (inputs[VIEW_PREFIX + field], to_source) for field in self.views}
+                return self._run_task(inputs, views)
+
+        return tf.function(run_task).get_concrete_function(specs)
 
     def _convert_raster_values(self, inputs: Batch) -> Batch:
         """Select and clip a raster's bands, with NaN where missing. 8-bit images are unchanged."""
@@ -164,28 +200,6 @@ class Server:
         if not raster:
             return inputs
         return inputs | {"images": to_raster_values(inputs["images"], raster)}
-
-    def _predict_in_tiles(self, inputs: Batch, image: Pixels, margin: int) -> Batch:
-        """Return a dense task's outputs for one image, merged from overlapping tiles."""
-        predict_tile = partial(self._predict_dense, inputs)
-        tile_size = tiling.choose_tile_size(margin)
-        return self.output_type.merge_tiles(predict_tile, image, tile_size, margin)
-
-    def _predict_dense(self, inputs: Batch, pixels: np.ndarray) -> Batch:
-        """Return a dense task's outputs for preprocessed pixels, at the size of those pixels."""
-        to_source = np.array([pixels.shape[:2], (0, 0)], np.float32)
-        views = {self.fields[0]: (pixels, to_source)}
-        return self._predict_example(inputs | {"images": pixels}, views)
-
-    def _predict_example(self, inputs: Batch, views: FramedViews) -> Batch:
-        """Run the model on one preprocessed example. Inputs and outputs have no batch axis."""
-        batch = {
-            name: tf.constant(np.asarray(value)[None], self.input_specs[name].dtype)
-            for name, value in inputs.items()
-        }
-        batch_views = tf.nest.map_structure(lambda part: tf.constant(np.asarray(part)[None]), views)
-        outputs = self._example_function(batch, batch_views)
-        return {name: output.numpy()[0] for name, output in outputs.items()}
 
     def _run_task(self, inputs: Batch, views: FramedViews) -> Batch:
         """Normalize each view of a batch, and return the task's outputs for it."""
@@ -201,6 +215,8 @@ class Server:
                 batch["images"] = pixels
             scale, shift = to_source[:, 0], to_source[:, 1]
             batch["to_source"] = Matrix(scale, shift)
+            if "source_size" not in batch:
+                batch["source_size"] = tf.cast(tf.shape(inputs["images"])[1:3], tf.float32)[None]
         return self.task.serve(batch)
 
     def _serve(self, **inputs: tf.Tensor) -> Batch:
@@ -235,9 +251,14 @@ class Server:
             views = tf.map_fn(preprocess_with_shapes, images, fn_output_signature=view_specs)
         outputs = self._run_task(inputs, views)
 
-        for name, method in self.output_type.resize_methods.items():
-            if name in outputs and self.task.is_dense and views:
-                source_size = tf.shape(inputs["images"])[1:3]
-                tf_method = method.replace("antialias", "bilinear")
-                outputs[name] = tf.image.resize(outputs[name], source_size, tf_method)
+        # ONNX and LiteRT always give probabilities. Here each would be resized, which is slow.
+        if self.task.describe_postprocessing().get("probabilities") is False:
+            outputs.pop("probabilities", None)
+
+        model_class = self.output_type.model_class
+        if self.task.is_dense and views and issubclass(model_class, DenseModel):
+            source_size = tf.shape(inputs["images"])[1:3]
+            for name in model_class.resize_methods.keys() & outputs.keys():
+                method = model_class.resize_methods[name].replace("antialias", "bilinear")
+                outputs[name] = tf.image.resize(outputs[name], source_size, method)
         return outputs

@@ -1,0 +1,1 @@
+"""`pipelines serve`: a loaded model behind HTTP. It needs the `serve` extra."""
