@@ -72,6 +72,7 @@ def _render_settings() -> Iterator[str]:
 
 def _render_python_api() -> Iterator[str]:
     """Yield the signatures and docstrings of each package's public classes and functions."""
+    from pipelines.inference.predicting import Predicting
     from pipelines.loading.pipeline import Pipeline
 
     yield PYTHON_INTRODUCTION
@@ -79,7 +80,7 @@ def _render_python_api() -> Iterator[str]:
         module = importlib.import_module(module_name)
         definitions = [getattr(module, name) for name in module.__all__]
         if module_name == "pipelines":
-            definitions.append(Pipeline)
+            definitions += [Predicting, Pipeline]
         if module_name == "pipelines.datasets":
             definitions += _find_bases_with_settings(definitions)
         yield f"### {module_name}"

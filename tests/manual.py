@@ -1,7 +1,10 @@
 """Following a page of the manual as its reader would."""
 
+import atexit
 import re
+import os
 import shlex
+import socket
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,12 +37,21 @@ def follow(block, names, adapt=list):
     elif block.language == "python":
         exec(block.text, names)
     elif block.language == "sh":
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            names.setdefault("port", str(free.getsockname()[1]))
         for line in block.text.splitlines():
-            words = shlex.split(line, comments=True)
+            words = shlex.split(line.replace("8000", names["port"]), comments=True)
             if "pipelines" in words:
                 start = words.index("pipelines") + 1
                 words[start:] = adapt(words[start:])
-            if words[0] == "pipelines":
+            if words[-1] == "&":
+                names["job"] = subprocess.Popen(words[:-1], stdout=subprocess.PIPE, text=True)
+                atexit.register(names["job"].kill)
+                print(names["job"].stdout.readline())
+            elif words == ["kill", "%1"]:
+                names["job"].terminate()
+                assert names["job"].wait() == 0
+            elif words[0] == "pipelines":
                 command(*words[1:])
             else:
-                subprocess.run(words, check=True)
+                subprocess.run(words, check=True, env=os.environ | {"no_proxy": "127.0.0.1"})

@@ -30,6 +30,7 @@ SMALLER = {
     "restore": ("model.width=4", "model.blocks=1"),
     "satellite": EACH_TASK["segment"][1:],
     "segment": EACH_TASK["segment"][1:],
+    "ship": ("model.name=hf://timm/resnet18.a1_in1k", "dataset.size=96"),
     "sweep": TINY,
 }
 SHORT = ("trainer.max_steps=2", "trainer.pictures=0", "logger=none")
