@@ -21,7 +21,7 @@ PUBLIC_METHODS = re.compile(
 )
 INTERNAL_FIELDS = re.compile(
     r"(?!fields|needs|stage)\w+: ClassVar"
-    r"|(_|data|transforms|settings|fills_cache|networks|field_class):"
+    r"|(_|model_dataset|data|transforms|settings|fills_cache|networks|field_class):"
 )
 INTRODUCTION = """# Reference
 

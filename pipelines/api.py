@@ -82,14 +82,20 @@ def train(
 
 
 @logs.report_to_user()
-def open_run(folder: Runs, *overrides: str, checkpoint: str | None = None) -> Run:
+def open_run(
+    folder: Runs,
+    *overrides: str,
+    checkpoint: str | None = None,
+    config_dir: str | Path | None = None,
+) -> Run:
     """Return the trained run in a folder, to evaluate, predict with or export.
 
     A sweep's folder, or a list of folders, gives an ensemble that averages the runs' predictions.
     `checkpoint` is "best" or "last"; the default is "best" if the run has one. Overrides such as
-    "task.tta=true" change the run's settings while it is open, and not its files.
+    "task.tta=true" change the run's settings while it is open, and not its files. `config_dir`
+    has your own dataset configs, for scoring the run with "dataset=NAME".
     """
-    run = Run(folder, overrides, checkpoint)
+    run = Run(folder, overrides, checkpoint, config_dir)
     if checkpoint:
         for run_folder in run.folders:
             run_folder.find_checkpoint(checkpoint)  # This raises an error if it is missing.

@@ -1,8 +1,8 @@
 """Following a page of the manual as its reader would."""
 
 import atexit
-import re
 import os
+import re
 import shlex
 import socket
 import subprocess

@@ -24,6 +24,7 @@ COMMANDS = {
     "lr_find": "plot the loss against the learning rate, and suggest a rate",
     "evaluate": "compute a trained run's metrics",
     "mistakes": "list and show the examples that a run gets most wrong",
+    "compare": "say which of two models is better, and how sure that is",
     "predict": "use a run or an export on images or video, or fill in a submission",
     "serve": "serve a run or an export over HTTP, with a page to try it",
     "embed": "write images' feature vectors, and a map of similar images",

@@ -5,7 +5,7 @@ from pathlib import Path
 from pipelines.config import saved
 from pipelines.core.errors import UserError, describe_missing_extra
 from pipelines.tracking import Wandb
-from pipelines.tracking.ranking import summarize_runs
+from pipelines.tracking.summaries import summarize_runs
 from pipelines.tracking.wandb_logger import is_logged_in
 
 

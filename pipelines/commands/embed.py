@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Literal
 
 from pipelines.config.composing import compose
+from pipelines.config.grammar import get_override_key
 from pipelines.config.instantiate import instantiate
 from pipelines.core import UserError, runtime
+from pipelines.inference.labelled_images import LabelledImages, list_dataset, list_input
 from pipelines.inference.trained import TrainedModel, build_output_metadata
 from pipelines.io import outputs, storage
 from pipelines.runs.experiment import Experiment
@@ -17,19 +19,22 @@ MARKER_FILE = "embedding.json"
 def embed(
     *,
     overrides: list[str],
-    input: Path,
     output: Path,
+    input: Path | None = None,
     run: Path | None = None,
     checkpoint: Literal["best", "last"] | None = None,
     overwrite: bool = False,
+    config_dir: Path | None = None,
 ) -> None:
     """Usage: pipelines embed input=PATH output=FOLDER [OPTIONS] [OVERRIDES]
 
     Computes a feature vector (the backbone's pooled features) for each image. Writes the vectors to
-    embeddings.npy, the images' paths to embeddings.csv, and a map of the images with their nearest
-    neighbours to embeddings.html.
+    embeddings.npy and the images' paths to embeddings.csv. closest_pairs.csv lists likely copies,
+    and label_conflicts.csv the images whose neighbours have another label. embeddings.html shows
+    both lists, and a map of the images.
 
-      input=PATH                an image, a folder of images, or a file that lists them; required
+      input=PATH                an image, a folder of images, or a file that lists them. Labels
+                                come from class folders, or from the file's column of labels.
       output=FOLDER             where to write the files; required
       run=FOLDER                a trained run whose backbone to use; default: none, which uses the
                                 pretrained network of experiment=transfer (DINOv2-small)
@@ -38,30 +43,45 @@ def embed(
 
     OVERRIDES change settings, as for `pipelines train`. For example:
 
+      dataset=NAME              in place of input=: embed all of a dataset, with its labels. Add
+                                dataset.root=FOLDER, and --config-dir FOLDER for one of your own.
       model.name=NAME           without a run: use another pretrained network
       loader.on_bad_file=skip   skip images that cannot be read; default: stop with an error
     """
-    if not input.exists():
+    if input and not input.exists():
         raise UserError(f"input={input} does not exist.")
+    if not input and {"dataset", "dataset.root"}.isdisjoint(map(get_override_key, overrides)):
+        raise UserError(
+            "Name the images, with input=PATH or with dataset=NAME dataset.root=FOLDER."
+        )
+
+    def list_images(experiment: Experiment) -> LabelledImages:
+        """Return the images of input=, or else those of the experiment's dataset."""
+        if input:
+            return list_input(input, experiment.build_dataset(), overrides)
+        return list_dataset(experiment)
 
     # Embedder imports TensorFlow, so each branch imports it only after starting TensorFlow.
-    with outputs.open_output_folder(output, MARKER_FILE, overwrite, [input]) as folder:
+    inputs = [input] if input else []
+    with outputs.open_output_folder(output, MARKER_FILE, overwrite, inputs) as folder:
         if run:
-            model = TrainedModel(RunFolder.from_existing(run), checkpoint, overrides)
+            model = TrainedModel(RunFolder.from_existing(run), checkpoint, overrides, config_dir)
             from pipelines.inference.embedding import Embedder
 
             embedder = Embedder.from_run(model)
+            images = list_images(model.data_experiment)
             record = build_output_metadata([model])
         else:
-            experiment = Experiment(compose(["experiment=transfer", *overrides]))
+            experiment = Experiment(compose(["experiment=transfer", *overrides], config_dir))
+            images = list_images(experiment)
             runtime.start()
             from pipelines.inference.embedding import Embedder
 
             model_config = experiment.config["model"]
             backbone = instantiate(model_config, "model")
-            embedder = Embedder.from_pretrained(experiment, backbone, input)
+            embedder = Embedder.from_pretrained(experiment, backbone, images.inputs)
             record = {"format": outputs.FORMAT, "model": model_config, "overrides": overrides}
 
-        count = embedder.write(folder, input, overrides)
+        count = embedder.write(folder, images)
         storage.write_json(folder / MARKER_FILE, record | {"count": count})
     print(f"{output / 'embeddings.npy'} has {count:,} row(s). See {output / 'embeddings.html'}")

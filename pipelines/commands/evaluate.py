@@ -16,11 +16,12 @@ def evaluate(
     split: Literal["train", "val", "test"] = "val",
     output: Path | None = None,
     overwrite: bool = False,
+    config_dir: Path | None = None,
 ) -> None:
     """Usage: pipelines evaluate run=FOLDER [OPTIONS] [OVERRIDES]
 
-    Computes and prints a trained run's metrics on one split of the data, and writes them to a
-    folder together with pictures and predictions.
+    Computes and prints a trained run's metrics on one split of the data, with 95% intervals. Writes
+    them to a folder together with pictures and predictions.
 
       run=FOLDER             a run's folder; required. A sweep's folder, or [FOLDER1,FOLDER2],
                              averages several runs. Each val or test example is then scored only
@@ -33,9 +34,12 @@ def evaluate(
 
     OVERRIDES change the run's settings for this command. For example:
 
-      dataset.root=FOLDER    score other data that has the run's classes; default: the run's data
+      dataset.root=FOLDER    score other data. Classes are matched by name, and one that the model
+                             lacks counts as wrong; default: the run's data
+      dataset=NAME           that data's layout, if it is not the run's. Add --config-dir FOLDER
+                             for a dataset of your own.
     """
-    trained_run = open_run(run, *overrides, checkpoint=checkpoint)
+    trained_run = open_run(run, *overrides, checkpoint=checkpoint, config_dir=config_dir)
     folder = output or trained_run.get_evaluation_folder(split)
     overwrite_mode = choose_overwrite_mode(output, overwrite)
     trained_run.evaluate(split=split, output=folder, overwrite=overwrite_mode)
@@ -46,6 +50,13 @@ def evaluate(
     else:
         source = f"The {trained_run.checkpoint} checkpoint (step {record['step']})"
     print(f"{source}, on {record['examples']:,} {split} examples of {record['root']}:")
-    for metric, value in record["metrics"].items():
-        print(f"  {metric:<32} {value:.4g}")
+    metrics = record["metrics"]
+    for name, value in metrics.items():
+        if f"{name}_low" in metrics:
+            interval = f"95% interval {metrics[f'{name}_low']:.4g} to {metrics[f'{name}_high']:.4g}"
+            print(f"  {name:<32} {value:<10.4g} {interval}")
+        elif not (name.endswith(("_low", "_high")) and name.rpartition("_")[0] in metrics):
+            print(f"  {name:<32} {value:.4g}")
+    if record["no_interval"]:
+        print(f"There is no interval, because {record['no_interval']}.")
     print(f"Written to {folder}")

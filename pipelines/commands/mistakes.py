@@ -15,6 +15,7 @@ def mistakes(
     split: Literal["train", "val", "test"] = "val",
     output: Path | None = None,
     overwrite: bool = False,
+    config_dir: Path | None = None,
 ) -> None:
     """Usage: pipelines mistakes run=FOLDER [OPTIONS] [OVERRIDES]
 
@@ -33,9 +34,12 @@ def mistakes(
 
     OVERRIDES change the run's settings for this command. For example:
 
-      dataset.root=FOLDER    score other data that has the run's classes; default: the run's data
+      dataset.root=FOLDER    score other data. Classes are matched by name, and one that the model
+                             lacks counts as wrong; default: the run's data
+      dataset=NAME           that data's layout, if it is not the run's. Add --config-dir FOLDER
+                             for a dataset of your own.
     """
-    trained_run = open_run(run, *overrides, checkpoint=checkpoint)
+    trained_run = open_run(run, *overrides, checkpoint=checkpoint, config_dir=config_dir)
     folder = output or Path(f"{trained_run.get_evaluation_folder(split)}-mistakes")
     overwrite_mode = choose_overwrite_mode(output, overwrite)
     page = trained_run.write_mistakes(folder, split=split, overwrite=overwrite_mode)

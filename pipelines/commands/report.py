@@ -4,13 +4,15 @@ from pathlib import Path
 
 from pipelines.core.terminal import print_table
 from pipelines.tracking.out_of_fold import OUT_OF_FOLD_FILE, build_pooled_table, write_out_of_fold
-from pipelines.tracking.ranking import print_ranking, rank_runs, summarize_runs, write_ranking
+from pipelines.tracking.ranking import print_ranking, rank_runs, write_ranking
+from pipelines.tracking.summaries import summarize_runs
 
 
 def report(*, run: Path, output: Path | None = None) -> None:
     """Usage: pipelines report run=FOLDER [output=FOLDER]
 
-    Ranks the runs in a folder by their best validation score, and prints the ranking. Writes it to
+    Ranks the runs in a folder by their best validation score, with 95% intervals, and prints the
+    ranking. Runs that were scored on different examples get separate tables. Writes it to
     ranking.csv, and to report.html, a single file that also has curves and pictures. For
     cross-validation runs, also prints the score of all folds together, and writes their predictions
     to out_of_fold.csv. Needs no account and no network.

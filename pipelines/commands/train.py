@@ -11,7 +11,8 @@ from pipelines.config.command_line import CommandLine
 from pipelines.config.launching import launch
 from pipelines.core import UserError
 from pipelines.runs import job, sweep
-from pipelines.tracking.ranking import print_ranking, summarize_runs
+from pipelines.tracking.ranking import print_ranking
+from pipelines.tracking.summaries import summarize_runs
 
 
 def train(line: CommandLine) -> None:

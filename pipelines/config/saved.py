@@ -103,10 +103,15 @@ def read_config(
     `choices` has the run's option for each config group. Raise UserError if an override chooses
     another option, in any group except logger.
     """
-    config = OmegaConf.create(grammar.escape_interpolations(read_config_file(run.config_path)))
+    return apply_overrides(read_config_file(run.config_path), overrides, choices or {})
+
+
+def apply_overrides(saved: Config, overrides: Sequence[str], choices: Mapping[str, Any]) -> Config:
+    """Return a copy of a resolved config, with overrides applied as `read_config` does."""
+    config = OmegaConf.create(grammar.escape_interpolations(saved))
     with composing.explain_config_errors(overrides):
         for override in overrides:
-            _apply_override(config, override, choices or {})
+            _apply_override(config, override, choices)
         return composing.resolve_config(config)
 
 

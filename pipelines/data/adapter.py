@@ -5,7 +5,7 @@ This is the only module that looks at which methods a user's subclass defines.
 
 import dataclasses
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from pipelines.core import FieldSpec, Kind, UserError
 from pipelines.data.geometry import Geometry
@@ -38,6 +38,9 @@ def build_parts(dataset: "Dataset") -> DatasetParts:
 
     reader = SourceReader(dataset) if "read" in user_defined else dataset.build_reader()
     geometry = _apply_user_methods(dataset.build_geometry(), dataset, user_defined)
+    if dataset.model_dataset:
+        model_geometry = cast("Dataset", dataset.model_dataset).loading_parts.images.geometry
+        geometry = replace(model_geometry, may_decode_reduced=False)
 
     specs = {}
     for name, declared in dataset.fields.items():

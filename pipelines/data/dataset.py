@@ -46,6 +46,10 @@ class Dataset(DatasetSettings):
     # Files in the root that are copied into a run, so that it can predict without the data.
     asset_files: ClassVar[tuple[str, ...]] = ()
 
+    # Not a user setting: when a model is scored on other data, this is the dataset that it was
+    # trained on, whose load steps and frame then apply.
+    model_dataset: DatasetSettings | None = None
+
     @property
     def fields(self) -> Fields:
         """The spec of each field of an example, by name. A `Kind` alone means its default spec."""

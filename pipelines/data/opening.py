@@ -8,7 +8,7 @@ import numpy as np
 
 from pipelines.core import FieldSpec, Kind, Schema, Size
 from pipelines.core.errors import DataError, UserError, count_collected_errors, log, report, warn
-from pipelines.core.names import format_list
+from pipelines.core.names import SPLITS, format_list
 from pipelines.core.raster import Raster
 from pipelines.core.settings import LoaderSettings
 from pipelines.data import bands
@@ -23,6 +23,7 @@ from pipelines.data.index import FileIndex
 from pipelines.data.labels import classes
 from pipelines.data.labels.cells import compute_target_offset
 from pipelines.data.leftovers import Leftovers
+from pipelines.data.new_classes import add_new_classes
 from pipelines.data.splits.holdout import assign_splits
 from pipelines.data.splits.predefined import Splitter
 
@@ -111,11 +112,13 @@ def list_data(
     inherited_classes: Sequence[str] = (),
     has_relative_crop: bool = False,
     saved_names: Container[str] | None = None,
+    is_for_scoring: bool = False,
 ) -> Data:
     """Read a root into a `Data` whose table has the predefined splits, with nothing held out.
 
     With `trained_schema`, the data takes a trained run's image size, bands and classes.
-    `saved_names` is passed to the `Splitter`, which explains it.
+    `saved_names` is passed to the `Splitter`, which explains it. With `is_for_scoring`, the data
+    may have classes that the run lacks, and needs no train split.
     """
     if trained_schema:
         dataset = dataset.with_trained_bands(trained_schema)
@@ -127,7 +130,7 @@ def list_data(
     # A run's settings need not all apply to other data on which it is scored.
     if not trained_schema:
         index.leftovers.require_settings_used()
-    if not len(table.find_rows("train")):
+    if not len(table.find_rows(*(SPLITS if is_for_scoring else ["train"]))):
         raise UserError(f"{index.root} has no training examples.")
 
     size = dataset.loading_parts.reader.choose_size(table, dataset.loading_parts.images)
@@ -143,6 +146,8 @@ def list_data(
                 table = dataset.loading_parts.reader.list_examples(index, splitter)
         _check_nodata_applies(dataset, table)
 
+    if trained_schema and is_for_scoring:
+        table, trained_schema = add_new_classes(table, trained_schema, dataset.similar_classes)
     table, schema = _build_schema(dataset, table, trained_schema, inherited_classes)
     images = _build_image_loader(dataset, has_relative_crop)
     data = Data(dataset=dataset, table=table, images=images, schema=schema, skipped=skipped)
@@ -325,6 +330,8 @@ def _renumber_as_trained(
     """
     new_specs = dict(specs)
     for name, spec in specs.items():
+        if name not in trained_schema.fields:  # The run's task does not use this field.
+            continue
         if spec.kind is Kind.VALUE and name in table.classes:
             trained_spec = trained_schema.fields[name]
             new_specs[name] = trained_spec

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pipelines.core import Frame, UserError, log
+from pipelines.core.names import format_list
 from pipelines.core.raster import Raster
 from pipelines.datasets import Dataset
-from pipelines.inference.trained import TrainedModel
+from pipelines.inference.trained import ScorableModel
 from pipelines.tracking import out_of_fold
-from pipelines.tracking.ranking import RankingEntry, rank_runs, summarize_runs
+from pipelines.tracking.ranking import rank_runs
 from pipelines.tracking.run_folder import RunFolder, find_runs
+from pipelines.tracking.summaries import summarize_runs
 
 if TYPE_CHECKING:
     from pipelines.tasks import Task
@@ -26,7 +28,7 @@ class InputView(NamedTuple):
 
     dataset: Dataset
     frame: Frame | None  # None if the network takes any size
-    model: TrainedModel  # the first model that uses this view
+    model: ScorableModel  # the first model that uses this view
 
 
 def find_members(folders: Sequence[Path]) -> list[RunFolder]:
@@ -38,7 +40,7 @@ def find_members(folders: Sequence[Path]) -> list[RunFolder]:
 
 
 def build_views(
-    models: Sequence[TrainedModel], tasks: Sequence["Task"]
+    models: Sequence[ScorableModel], tasks: Sequence["Task"]
 ) -> tuple[dict[str, InputView], list[str]]:
     """Return the models' distinct views by field name, and the field name that each model reads.
 
@@ -76,7 +78,7 @@ def get_framing_key(view: InputView) -> tuple[object, ...]:
 
 
 def load_ensemble(
-    models: Sequence[TrainedModel],
+    models: Sequence[ScorableModel],
     tasks: Sequence["Task"],
     fields: Sequence[str],
     ensemble_weights: np.ndarray | None = None,
@@ -96,7 +98,9 @@ def load_ensemble(
 
     if len(models) > 1 and ensemble_task.tuned:
         # A run that keeps no best checkpoint was scored on test files, so it must not be used.
-        saved_scores = [model.run.read_scores() for model in models if model.run.keeps_best]
+        saved_scores = [
+            model.run.read_scores() for model in models if model.run and model.run.keeps_best
+        ]
         mean_scores = out_of_fold.average_scores([scores for scores in saved_scores if scores])
         if mean_scores:
             ensemble_task.tune(mean_scores)
@@ -112,9 +116,15 @@ def _select_runs(folder: Path) -> list[RunFolder]:
     leaderboard, entries = next(iter(rankings.items()))
     # Settings that finished only their easy folds must not win because of that. The entries are
     # sorted best first, so this is the best of those that finished the most folds.
-    best = max(entries, key=_count_scored_folds)
+    best = max(entries, key=lambda entry: len(entry.folds))
     remedy = "Name the runs to use, as in run=[FOLDER1,FOLDER2]."
-    if len(rankings) > 1 or (len(entries) > 1 and not best.best_values):
+    if len(rankings) > 1:
+        tables = format_list([str(board) for board in rankings], 3)
+        raise UserError(
+            f"The runs in {folder} have no score in common to choose by, as they differ in their "
+            f"objective or their validation examples ({tables}). {remedy}"
+        )
+    if len(entries) > 1 and not best.best_values:
         raise UserError(f"The runs in {folder} have no score in common to choose by. {remedy}")
 
     finished_runs = [run.folder for run in best.runs if run.status == "finished"]
@@ -133,12 +143,7 @@ def _select_runs(folder: Path) -> list[RunFolder]:
     return finished_runs
 
 
-def _count_scored_folds(entry: RankingEntry) -> int:
-    """Return the number of different folds for which the entry has a finished run with a score."""
-    return len({run.varied.get("dataset.fold") for run in entry.runs if run.best_value is not None})
-
-
-def _build_view(model: TrainedModel, task: "Task") -> InputView:
+def _build_view(model: ScorableModel, task: "Task") -> InputView:
     """Return how a model preprocesses images. A dense task takes them whole, with no frame."""
     dataset = model.dataset
     frame = None if task.is_dense else dataset.frame(lambda: task.schema.fixed_size)
@@ -152,7 +157,12 @@ def _get_band_settings(raster: Raster | None) -> object:
     return raster.form, raster.bands, raster.window
 
 
-def _check_compatible(models: Sequence[TrainedModel], tasks: Sequence["Task"]) -> None:
+def _read_label_columns(model: ScorableModel) -> list[str] | None:
+    """Return the names of the table's columns that a model learned, if it learned from a table."""
+    return model.run.read_record().get("wording", {}).get("labels") if model.run else None
+
+
+def _check_compatible(models: Sequence[ScorableModel], tasks: Sequence["Task"]) -> None:
     """Raise UserError if any model's inputs or outputs mean something else than the first's."""
     first_model, first_task = models[0], tasks[0]
     for model, task in zip(models[1:], tasks[1:], strict=True):
@@ -168,14 +178,14 @@ def _check_compatible(models: Sequence[TrainedModel], tasks: Sequence["Task"]) -
             "outputs": (first_task.network.output_shape, task.network.output_shape),
             "strides": (first_task.output_stride, task.output_stride),
         }
-        first_columns = first_model.run.read_record().get("wording", {}).get("labels")
-        columns = model.run.read_record().get("wording", {}).get("labels")
+        first_columns = _read_label_columns(first_model)
+        columns = _read_label_columns(model)
         if first_columns and columns:
             comparisons["label columns"] = (first_columns, columns)
 
         for aspect, (first_value, value) in comparisons.items():
             if first_value != value:
                 raise UserError(
-                    f"{first_model.run.path} and {model.run.path} differ in their {aspect}, so "
+                    f"{first_model.path} and {model.path} differ in their {aspect}, so "
                     "they cannot be averaged."
                 )

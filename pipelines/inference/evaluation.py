@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from pipelines.core import Kind, UserError
+from pipelines.data.data import Data
 from pipelines.inference import ensemble
 from pipelines.inference.coco_results import write_coco_results
-from pipelines.inference.scored_data import list_ensemble_data
-from pipelines.inference.trained import TrainedModel, build_output_metadata
+from pipelines.inference.scored_data import list_ensemble_data, merge_splits
+from pipelines.inference.trained import ScorableModel, TrainedModel, build_output_metadata
 from pipelines.io import storage
 from pipelines.io.spreadsheet import write_csv
 from pipelines.loading.pipeline import Pipeline
 from pipelines.runs.setup import explain_device_errors
+from pipelines.tasks import Task
 from pipelines.tracking.mistakes_page import (
     MAX_PICTURES,
     write_mistakes_page,
@@ -25,23 +27,30 @@ from pipelines.tracking.mistakes_page import (
 from pipelines.training.cluster import Cluster
 from pipelines.training.evaluation import Evaluator
 from pipelines.training.review import build_review
+from pipelines.training.uncertainty import measure_uncertainty
 
 MARKER_FILE = "evaluation.json"
 
 
 @contextmanager
 def open_evaluator(
-    models: Sequence[TrainedModel], split: str, eager: bool = False, with_baselines: bool = False
+    models: Sequence[ScorableModel],
+    split: str,
+    eager: bool = False,
+    with_baselines: bool = False,
+    merged_data: tuple[list[Data], np.ndarray] | None = None,
 ) -> Iterator[tuple[Evaluator, dict[str, float]]]:
     """Yield an evaluator of the models on a split, and the baseline metrics if they are asked for.
 
     In an ensemble, each example is scored only by the runs that would be scored on it alone, which
     for val and test leaves out those that trained on it. The baselines are measured here because a
-    GAN's baseline needs the initial weights, before the checkpoint is loaded.
+    GAN's baseline needs the initial weights, before the checkpoint is loaded. `merged_data` is the
+    result of `merge_splits`, for a caller that has chosen the rows.
     """
-    data_by_model, rows_by_model = list_ensemble_data(models, split)
+    if merged_data is None:
+        merged_data = merge_splits([data for data, _ in list_ensemble_data(models, split)], split)
+    data_by_model, ensemble_weights = merged_data
     all_rows = data_by_model[0].splits[split]
-    ensemble_weights = np.array([np.isin(all_rows, rows) for rows in rows_by_model])
     if split == "train":
         # Under any other name, the pipeline reads a split once and with nothing random.
         split = "training"
@@ -52,7 +61,9 @@ def open_evaluator(
     experiment = models[0].experiment
     tasks = [model.build_task(cluster.strategy) for model in models]
     _, fields = ensemble.build_views(models, tasks)
+    _require_fields(tasks[0], data_by_model[0])
     pipeline = experiment.build_pipeline(data_by_model[0], tasks[0], fills_cache=False)
+    has_more_classes = len(pipeline.schema.output_names) > len(tasks[0].schema.output_names)
 
     # Each further view reads the same batches of examples, but in its own frame.
     view_pipelines: dict[str, Pipeline] = {}
@@ -64,26 +75,43 @@ def open_evaluator(
         for open_pipeline in (pipeline, *view_pipelines.values()):
             stack.enter_context(closing(open_pipeline))
             stack.enter_context(open_pipeline.unwrap_errors())
-        tasks[0].adapt_to_data(pipeline)
-        settings = replace(experiment.trainer, eager=eager)
+        if not has_more_classes:  # The networks and the baselines have no place for those.
+            tasks[0].adapt_to_data(pipeline)
+        settings = replace(experiment.trainer, eager=eager or models[0].needs_eager)
         evaluator = Evaluator(tasks[0], pipeline, cluster, split, settings, view_pipelines)
-        baselines = evaluator.evaluate_baselines() if with_baselines else {}
+        baselines = (
+            evaluator.evaluate_baselines() if with_baselines and not has_more_classes else {}
+        )
 
         task = ensemble.load_ensemble(models, tasks, fields, ensemble_weights)
+        if has_more_classes:
+            task = task.with_more_classes(pipeline.schema)
         if task is not evaluator.task:
             evaluator = replace(evaluator, task=task)
         yield evaluator, baselines
 
 
+def _require_fields(task: Task, data: Data) -> None:
+    """Raise UserError if the data lacks a field that the task is scored on."""
+    missing_fields = [name for name in task.needs if name not in data.schema.fields]
+    if missing_fields:
+        raise UserError(
+            f"The model is scored on the field(s) {', '.join(missing_fields)}, and {data.root} "
+            f"gives only {', '.join(data.schema.fields)}. Choose a dataset= that has them."
+        )
+
+
 def evaluate(models: Sequence[TrainedModel], split: str, folder: Path | None) -> dict[str, float]:
-    """Return the models' metrics and baselines on a split.
+    """Return the models' metrics on a split, with their intervals and the baselines.
 
     With a `folder`, also write the pictures, the task's tables and evaluation.json there.
     """
     with open_evaluator(models, split, with_baselines=True) as (evaluator, baselines):
         num_pictures = evaluator.settings.pictures if folder else 0
         evaluation = evaluator.run(num_pictures)
-    metrics = evaluation.metrics | baselines
+    uncertainty = measure_uncertainty(evaluation, evaluator.pipeline.data)
+    bounds = uncertainty.compute_bounds(evaluator.split, evaluator.task.objective)
+    metrics = evaluation.metrics | baselines | bounds
     if folder is None:
         return metrics
 
@@ -99,6 +127,7 @@ def evaluate(models: Sequence[TrainedModel], split: str, folder: Path | None) ->
         "root": str(evaluator.pipeline.data.root),
         "examples": len(evaluation.scores["index"]),
         "metrics": metrics,
+        "no_interval": uncertainty.no_interval,
     }
     storage.write_json(folder / MARKER_FILE, record)
     return metrics

@@ -113,9 +113,7 @@ class ExportModel(LoadedModel):
 
         description = record["formats"][runtime]
         reader = RasterReader(raster=record["raster"]) if raster else ImageReader()
-        network = self._load_network(description)
-        if raster and runtime == "onnx" and "latency" not in description:  # It is from 0.4.0.
-            network = partial(_run_without_missing_values, network, folder)
+        network = load_network(folder, record, runtime)
         self.model = build_model(record, runtime, network, self.output_type.model_class, reader)
 
         # A SavedModel gets whole originals, and resizes them itself.
@@ -137,22 +135,27 @@ class ExportModel(LoadedModel):
         source = {"export": str(self.folder), "runtime": self.runtime, "overrides": self.overrides}
         return {"format": outputs.FORMAT, **source, **tuned}
 
-    def _load_network(self, description: dict[str, Any]) -> Network:
-        """Load the runtime's file. Raise UserError if it is missing or damaged."""
-        path = self.folder / description.get("file", "saved_model.pb")
-        try:
-            if self.runtime == "savedmodel":
-                return load_savedmodel(self.folder)
-            return LOADERS[self.runtime](path)
-        except OSError:
-            raise
-        except Exception as error:  # The runtimes' errors have no common type.
-            raise storage.DamagedFileError(path, str(error).strip().partition("\n")[0]) from error
-
 
 def is_export(folder: Path) -> bool:
     """Return whether a folder was written by `pipelines export`."""
     return (folder / MARKER_FILE).is_file()
+
+
+def load_network(folder: Path, record: dict[str, Any], runtime: str) -> Network:
+    """Load one format of an export. Raise UserError if its file is damaged."""
+    description = record["formats"][runtime]
+    path = folder / description.get("file", "saved_model.pb")
+    try:
+        network = load_savedmodel(folder) if runtime == "savedmodel" else LOADERS[runtime](path)
+    except OSError:
+        raise
+    except Exception as error:  # The runtimes' errors have no common type.
+        raise storage.DamagedFileError(path, str(error).strip().partition("\n")[0]) from error
+
+    is_from_earlier_release = "latency" not in description
+    if is_from_earlier_release and runtime == "onnx" and "raster" in record:
+        return partial(_run_without_missing_values, network, folder)
+    return network
 
 
 def load_savedmodel(folder: Path) -> Network:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pipelines.core import Batch
+from pipelines.core import Batch, UserError
 from pipelines.core.geometry import Matrix
 from pipelines.core.runtime import place_on_host
 from pipelines.inference import ensemble, tiling
@@ -34,6 +34,8 @@ class TaskGraph:
 
     def __init__(self, models: Sequence[TrainedModel], on_cpu: bool = False) -> None:
         """Build the networks of one run or an ensemble, and load their weights."""
+        if models[0].has_other_dataset:
+            raise UserError("dataset= chooses data to score on. To predict, name it with input=.")
         self.models = models
         self.tasks = [model.build_task() for model in models]
         self.views, self.fields = ensemble.build_views(models, self.tasks)

@@ -24,6 +24,7 @@ from pipelines.output_types.base import InputImage, NamedInputs
 if TYPE_CHECKING:
     from pipelines.data.examples import Examples
     from pipelines.data.layouts.lists import ListSettings
+    from pipelines.data.layouts.rows import Rows
 
 LIST_EXTENSIONS = (".txt", ".lst", ".csv", ".tsv")
 
@@ -95,8 +96,7 @@ def list_inputs(
     named_inputs: NamedInputs = []
     for index, item in enumerate([inputs] if is_single else inputs):
         if isinstance(item, str | Path):
-            path = roots.resolve_local_folder(os.path.expanduser(item), IMAGE_EXTENSIONS)
-            named_inputs += list_path(path)
+            named_inputs += list_path(resolve_input_path(item))
         elif isinstance(item, Image.Image):
             named_inputs.append((f"input-{index}", partial(decoder.decode_pillow_image, item)))
         else:
@@ -121,13 +121,28 @@ def list_images(
                 return [(files[0].relative_to(path).as_posix(), files) for files in files_by_image]
         return [(name, path / name) for name in find_input_images(path)]
 
-    if path.suffix.lower() in LIST_EXTENSIONS:
-        from pipelines.data.layouts.lists import ListSettings, read_lists
-
-        settings = list_settings or ListSettings()
-        listing, _ = read_lists(FileIndex(path.parent), {"test": [path]}, settings)
-        return name_rows(listing.examples)
+    if is_list_file(path):
+        examples, _ = read_input_list(path, list_settings)
+        return name_rows(examples)
     return [(path.name, path)]
+
+
+def resolve_input_path(location: str | Path) -> Path:
+    """Return the local path of an input, which may start with ~ or name an archive."""
+    return roots.resolve_local_folder(os.path.expanduser(location), IMAGE_EXTENSIONS)
+
+
+def is_list_file(path: Path) -> bool:
+    """Return whether an input is a text file that lists images."""
+    return path.suffix.lower() in LIST_EXTENSIONS and not path.is_dir()
+
+
+def read_input_list(path: Path, settings: "ListSettings | None") -> tuple["Examples", "Rows"]:
+    """Return the images that a list's lines start with, and all the lines' cells."""
+    from pipelines.data.layouts.lists import ListSettings, read_lists
+
+    listing, rows = read_lists(FileIndex(path.parent), {"test": [path]}, settings or ListSettings())
+    return listing.examples, rows
 
 
 def name_rows(examples: "Examples") -> NamedInputs:

@@ -28,7 +28,11 @@ class Run(Predicting):
     """
 
     def __init__(
-        self, folder: Runs, overrides: Sequence[str] = (), checkpoint: str | None = None
+        self,
+        folder: Runs,
+        overrides: Sequence[str] = (),
+        checkpoint: str | None = None,
+        config_dir: str | Path | None = None,
     ) -> None:
         """Find the runs in one or several folders, and store the overrides and the checkpoint."""
         paths = [folder] if isinstance(folder, str | Path) else folder
@@ -36,6 +40,7 @@ class Run(Predicting):
         self.folders = find_members(self._paths)
         self._overrides = list(overrides)
         self._checkpoint = checkpoint
+        self._config_dir = Path(config_dir).expanduser() if config_dir else None
         self._loaded: RunModel | None = None
         self._loaded_stamps: object = None
 
@@ -57,7 +62,10 @@ class Run(Predicting):
     @property
     def runs(self) -> list["Run"]:
         """Each member of the ensemble as a Run of its own."""
-        return [Run(folder.path, self._overrides, self._checkpoint) for folder in self.folders]
+        return [
+            Run(folder.path, self._overrides, self._checkpoint, self._config_dir)
+            for folder in self.folders
+        ]
 
     @property
     def folder(self) -> RunFolder:
@@ -110,10 +118,11 @@ class Run(Predicting):
     ) -> dict[str, float]:
         """Return the metrics on a split: "train", "val" or "test".
 
-        Overrides change the run's settings for this call, as in "dataset.root=FOLDER". With an
-        `output` folder, the metrics, pictures and predictions are also written there.
+        Overrides change the run's settings for this call, as in "dataset.root=FOLDER", and
+        "dataset=NAME" reads another layout. NAME_low and NAME_high are a metric's 95% interval.
+        With an `output` folder, the metrics, pictures and predictions are also written there.
         """
-        models = self._open_models(*overrides)
+        models = self.open_models(*overrides)
         from pipelines.inference.evaluation import MARKER_FILE, evaluate
 
         if output is None:
@@ -129,7 +138,7 @@ class Run(Predicting):
 
         Return the path of mistakes.html.
         """
-        models = self._open_models()
+        models = self.open_models()
         run_name = "several runs" if len(self._paths) > 1 else self.path.name
         from pipelines.inference.evaluation import write_mistakes
 
@@ -161,10 +170,13 @@ class Run(Predicting):
         export(self.load().graph, folder, format, quantize, overwrite)
         return folder
 
-    def _open_models(self, *overrides: str) -> list[TrainedModel]:
+    def open_models(self, *overrides: str) -> list[TrainedModel]:
         """Open each member's checkpoint and config, with these overrides added to the Run's own."""
         all_overrides = [*self._overrides, *overrides]
-        return [TrainedModel(folder, self._checkpoint, all_overrides) for folder in self.folders]
+        return [
+            TrainedModel(folder, self._checkpoint, all_overrides, self._config_dir)
+            for folder in self.folders
+        ]
 
     @logs.report_to_user()
     def load(self) -> "RunModel":
@@ -174,7 +186,7 @@ class Run(Predicting):
             for folder in self.folders
         ]
         if self._loaded is None or self._loaded_stamps != stamps:
-            models = self._open_models()
+            models = self.open_models()
             from pipelines.inference.graph import TaskGraph
             from pipelines.inference.run_model import RunModel
 

@@ -32,6 +32,7 @@ JUNK_NAMES = {"__macosx", "thumbs.db", "@eadir", "desktop.ini"}
 OUTPUT_MARKERS = (
     *(".hydra", "multirun.yaml", ".checksums.json"),
     *("prediction.json", "evaluation.json", "mistakes.json", "export.json", "embedding.json"),
+    "compare.json",
 )
 DEFAULT_OUTPUT_FILES = ("check.json", "preview.png")  # Commands write these in outputs/.
 

@@ -3,9 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
+
+from pipelines.metrics.estimates import Scale
+from pipelines.metrics.resampling import Resampling
 
 Direction = Literal["minimize", "maximize"]
 # Arrays with one row for each example: what `Task.score` returns, `index` and the text fields.
@@ -24,6 +27,7 @@ class Metric(ABC):
 
     name: str
     direction: Direction | None
+    scale: ClassVar[Scale] = "number"
 
     @abstractmethod
     def measure(self, scores: Scores) -> Any:
@@ -39,6 +43,24 @@ class Metric(ABC):
         """
         return float(state[0] / state[1])
 
+    def find_scale(self, scores: Scores) -> Scale:
+        """Return what kind of value the metric has, which decides the form of its interval."""
+        return self.scale
+
+    def resample(self, scores: Scores, resampling: Resampling) -> dict[str, np.ndarray]:
+        """Return the metric's values in each of the bootstrap's replicates, by name.
+
+        Sums are measured once for each unit, and weighted. Any other state is measured anew.
+        """
+        states: Iterable[Any]
+        if isinstance(self.measure(take_rows(scores, resampling.rows_by_unit[0])), np.ndarray):
+            by_unit = [self.measure(take_rows(scores, rows)) for rows in resampling.rows_by_unit]
+            states = np.tensordot(resampling.counts, np.array(by_unit, np.float64), 1)
+        else:
+            replicates = map(resampling.list_rows, range(len(resampling.counts)))
+            states = (self.measure(take_rows(scores, rows)) for rows in replicates)
+        return collect_replicates(compute_metrics([self], [state]) for state in states)
+
 
 @dataclass(frozen=True)
 class Mean(Metric):
@@ -51,6 +73,11 @@ class Mean(Metric):
     def measure(self, scores: Scores) -> np.ndarray:
         """Return the sum and the count of one score over a batch."""
         return sum_and_count(scores[self.score or self.name])
+
+    def find_scale(self, scores: Scores) -> Scale:
+        """Return "count" if the score is true or false for each example, and else "number"."""
+        values = scores[self.score or self.name]
+        return "count" if values.ndim == 1 and np.isin(values, (0, 1)).all() else "number"
 
 
 @dataclass(frozen=True)
@@ -83,6 +110,18 @@ class MeanOfEachScore(Metric):
 def sum_and_count(values: np.ndarray) -> np.ndarray:
     """Return [total, count] of the values in float64, which is the state of a mean."""
     return np.array([values.sum(dtype=np.float64), values.size])
+
+
+def take_rows(scores: Scores, rows: np.ndarray) -> Scores:
+    """Return the scores of the examples at these positions."""
+    return {name: values[rows] for name, values in scores.items()}
+
+
+def collect_replicates(results: Iterable[dict[str, float]]) -> dict[str, np.ndarray]:
+    """Return each name's values in a series of results, with NaN where a result lacks it."""
+    results = list(results)
+    names = dict.fromkeys(name for result in results for name in result)
+    return {name: np.array([result.get(name, np.nan) for result in results]) for name in names}
 
 
 def compute_metrics(metrics: Sequence[Metric], states: Iterable[Any]) -> dict[str, float]:

@@ -13,6 +13,7 @@ class Accuracy(Metric):
 
     name = "accuracy"
     direction = "maximize"
+    scale = "count"
 
     def measure(self, scores: Scores) -> np.ndarray:
         """Return the number of correct predictions and the number of examples in a batch."""
@@ -25,6 +26,7 @@ class ClassAccuracy(Metric):
 
     name = "class_accuracy"
     direction = "maximize"
+    scale = "count"
 
     classes: Sequence[str]
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from pipelines.core.fields.boxes import NO_BOX, compute_area, compute_intersection, compute_iou
 from pipelines.metrics.base import Metric, Scores
+from pipelines.metrics.resampling import Resampling
 
 # The columns of `detections` and `truths`.
 BOX = slice(0, 4)
@@ -122,18 +123,63 @@ def compute_precision_curves(scores: Scores) -> dict[int, np.ndarray]:
 
     Each value is [IOU_THRESHOLDS, RECALL_POINTS].
     """
+    return {
+        label: _interpolate_precision(ranked.outcomes, len(ranked.true_images))
+        for label, ranked in _rank_by_class(scores)
+    }
+
+
+class RankedDetections(NamedTuple):
+    """One class's detections in all images, with the highest score first, and its true boxes."""
+
+    outcomes: np.ndarray  # [detections, IOU_THRESHOLDS]
+    images: np.ndarray  # [detections], the position of each detection's image
+    true_images: np.ndarray  # [true boxes], likewise
+
+
+def _rank_by_class(scores: Scores) -> Iterator[tuple[int, RankedDetections]]:
+    """Yield the index and the ranked detections of each class that has a true box."""
     detections = scores["detections"]
     truths = scores["truths"]
-    true_labels = truths[..., LABEL][_is_single_object(truths)].astype(int)
+    is_object = _is_single_object(truths)
+    true_labels = truths[..., LABEL][is_object].astype(int)
+    true_images, _ = np.nonzero(is_object)
 
-    precision_by_class = {}
-    for label, true_count in zip(*np.unique(true_labels, return_counts=True), strict=True):
+    for label in np.unique(true_labels).tolist():
         is_of_class = detections[..., LABEL] == label
         is_counted = is_of_class & (is_of_class.cumsum(axis=1) <= MAX_DETECTIONS)
         order = np.argsort(-detections[..., SCORE][is_counted], kind="stable")
         outcomes = scores["outcomes"][is_counted][order]
-        precision_by_class[int(label)] = _interpolate_precision(outcomes, true_count)
-    return precision_by_class
+        images = np.nonzero(is_counted)[0][order]
+        yield label, RankedDetections(outcomes, images, true_images[true_labels == label])
+
+
+def _resample_average_precision(ranked: RankedDetections, resampling: Resampling) -> np.ndarray:
+    """Return one class's AP as [replicates, IOU_THRESHOLDS], or NaN where no true box was drawn.
+
+    A detection counts as often as its image was drawn, so nothing is sorted or matched again.
+    """
+    # What follows the last true positive changes no precision that counts.
+    end = np.flatnonzero((ranked.outcomes == TRUE_POSITIVE).any(axis=1)).max(initial=-1) + 1
+    images, outcomes = ranked.images[:end], ranked.outcomes[:end]
+
+    results = np.zeros((len(resampling.counts), len(IOU_THRESHOLDS)))
+    for chunk in resampling.split_replicates(max(end, len(ranked.true_images))):
+        true_counts = resampling.count_draws_so_far(ranked.true_images, chunk)[:, -1:]
+        all_totals = resampling.count_draws_so_far(images, chunk)
+        for column, column_outcomes in enumerate(outcomes.T):
+            hits = np.flatnonzero(column_outcomes == TRUE_POSITIVE)
+            ignored = np.flatnonzero(column_outcomes < FALSE_POSITIVE)
+            true_positives = resampling.count_draws_so_far(images[hits], chunk)[:, 1:]
+            ignored_totals = resampling.count_draws_so_far(images[ignored], chunk)
+            predicted = all_totals[:, hits + 1] - ignored_totals[:, np.searchsorted(ignored, hits)]
+
+            precision = true_positives / predicted.clip(1)
+            envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+            reached = np.searchsorted(RECALL_POINTS, true_positives / true_counts.clip(1), "right")
+            results[chunk, column] = (envelope * np.diff(reached, prepend=0)).sum(axis=1)
+        results[chunk][true_counts[:, 0] == 0] = np.nan
+    return results / len(RECALL_POINTS)
 
 
 def _interpolate_precision(outcomes: np.ndarray, true_count: int) -> np.ndarray:
@@ -162,6 +208,7 @@ class BoxAveragePrecision(Metric):
 
     name = "map"
     direction = "maximize"
+    scale = "fraction"
 
     classes: Sequence[str] = ()
 
@@ -185,6 +232,22 @@ class BoxAveragePrecision(Metric):
             for label, precision in precision_by_class.items():
                 values[f"class_ap/{self.classes[label]}"] = float(precision.mean())
         return values
+
+    def resample(self, scores: Scores, resampling: Resampling) -> dict[str, np.ndarray]:
+        """Return `map`, `map50` and each named class's average precision, in each replicate."""
+        by_class = {
+            label: _resample_average_precision(ranked, resampling)
+            for label, ranked in _rank_by_class(scores)
+        }
+        if not by_class:
+            return {}
+
+        means = np.nanmean(list(by_class.values()), axis=0)
+        replicates = {"map": means.mean(axis=1), "map50": means[:, AT_IOU_50]}
+        if self.classes:
+            for label, values in by_class.items():
+                replicates[f"class_ap/{self.classes[label]}"] = values.mean(axis=1)
+        return replicates
 
 
 class Pairing(NamedTuple):

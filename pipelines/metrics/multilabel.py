@@ -11,6 +11,7 @@ import numpy as np
 
 from pipelines.metrics.base import Metric, Scores
 from pipelines.metrics.classification import compute_mean_f1
+from pipelines.metrics.resampling import Resampling
 
 
 class MeanAveragePrecision(Metric):
@@ -18,6 +19,7 @@ class MeanAveragePrecision(Metric):
 
     name = "map"
     direction = "maximize"
+    scale = "fraction"
 
     def measure(self, scores: Scores) -> list[np.ndarray]:
         """Keep a batch's true tags and probabilities until `compute`."""
@@ -38,6 +40,11 @@ class MeanAveragePrecision(Metric):
                 precisions[index] = _compute_average_precision(is_positive, probabilities[:, index])
         return precisions
 
+    def resample(self, scores: Scores, resampling: Resampling) -> dict[str, np.ndarray]:
+        """Return the mean average precision in each replicate, sorting each tag only once."""
+        by_tag = _resample_average_precisions(scores, resampling)
+        return {self.name: np.nanmean(list(by_tag.values()), axis=0)} if by_tag else {}
+
 
 @dataclass(frozen=True)
 class TagAveragePrecision(MeanAveragePrecision):
@@ -52,12 +59,18 @@ class TagAveragePrecision(MeanAveragePrecision):
         precisions = self.compute_by_index(state)
         return {f"{self.name}/{self.tags[index]}": value for index, value in precisions.items()}
 
+    def resample(self, scores: Scores, resampling: Resampling) -> dict[str, np.ndarray]:
+        """Return each tag's average precision in each replicate."""
+        by_tag = _resample_average_precisions(scores, resampling)
+        return {f"{self.name}/{self.tags[index]}": values for index, values in by_tag.items()}
+
 
 class F1(Metric):
     """Average the F1 scores of the tags that occur or are predicted."""
 
     name = "f1"
     direction = "maximize"
+    scale = "fraction"
 
     def measure(self, scores: Scores) -> np.ndarray:
         """Count each tag's true positives, occurrences and predictions, as [3, tags]."""
@@ -110,3 +123,25 @@ def _compute_average_precision(is_positive: np.ndarray, probabilities: np.ndarra
     true_positives = len(thresholds) - np.searchsorted(thresholds, thresholds)
     predicted_positives = len(probabilities) - np.searchsorted(np.sort(probabilities), thresholds)
     return float(np.mean(true_positives / predicted_positives))
+
+
+def _resample_average_precisions(scores: Scores, resampling: Resampling) -> dict[int, np.ndarray]:
+    """Return the replicates of the average precision of each tag that occurs, by its index."""
+    replicates = {}
+    for index in np.flatnonzero((scores["tags"] > 0.5).any(axis=0)).tolist():
+        descending = -scores["probabilities"][:, index]
+        order = np.argsort(descending, kind="stable")
+        positives = order[scores["tags"][order, index] > 0.5]
+        # An example is predicted together with all that have the same probability.
+        predicted_ends = np.searchsorted(descending[order], descending[positives], "right")
+        true_ends = np.searchsorted(descending[positives], descending[positives], "right")
+        order = order[: predicted_ends[-1]]
+
+        parts = []
+        for chunk in resampling.split_replicates(len(order)):
+            true_totals = resampling.count_draws_so_far(positives, chunk)
+            predicted = resampling.count_draws_so_far(order, chunk)[:, predicted_ends]
+            precisions = true_totals[:, true_ends] / predicted.clip(1)
+            parts.append((precisions * np.diff(true_totals)).sum(axis=1) / true_totals[:, -1])
+        replicates[index] = np.concatenate(parts)
+    return replicates

@@ -82,6 +82,7 @@ class FailureRate(Metric):
 
     name = "failure_rate"
     direction = "minimize"
+    scale = "count"
 
     threshold: float
 

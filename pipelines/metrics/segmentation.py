@@ -20,6 +20,7 @@ class ClassIoU(Metric):
 
     name = "class_iou"
     direction = "maximize"
+    scale = "fraction"
 
     classes: Mapping[int, str]  # names by class index, without the ignored class
 

@@ -19,6 +19,7 @@ from pipelines.tracking import Logger, RunInfo
 from pipelines.tracking.provenance import collect_provenance
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.tracking.tracker import Tracker
+from pipelines.tracking.validation_sets import summarize_examples
 
 if TYPE_CHECKING:
     from pipelines.runs.setup import PreparedTrainer
@@ -198,6 +199,7 @@ class Job:
             assignment = SplitAssignment(data.splits, data.val_from, "")
             examples = prepared.resumed_examples or RunExamples.from_data(data, assignment)
             self.record["data"] = examples.write(self.run.examples_path)
+            self.record["validation"] = summarize_examples(self.run.examples_path, self.config)
         if not self.is_resuming:
             self.record["parents"] = write_parents(self.run, prepared.parent_examples)
 
@@ -290,7 +292,7 @@ def _make_initial_results(config: Config) -> Config:
 
 
 def _log_final_summary(run: RunFolder) -> None:
-    """Log a finished run's best score, its count of skipped examples and its folder."""
+    """Log a finished run's best score and interval, its skipped examples and its folder."""
     results = run.read_results()
     best = results["best"]
     if best:
@@ -305,6 +307,11 @@ def _log_final_summary(run: RunFolder) -> None:
         baseline = results["metrics"].get(objective.replace("val/", "baseline/"))
         baseline_text = "" if baseline is None else f" (baseline {baseline:.4g})"
         log.info("%s %s %.4g%s, at step %d.", label, objective, value, baseline_text, best["step"])
+        if f"{objective}_low" in best["metrics"]:
+            bounds = (best["metrics"][f"{objective}_{end}"] for end in ("low", "high"))
+            log.info("Its 95%% interval is %.4g to %.4g.", *bounds)
+        elif results.get("no_interval"):
+            log.info("It has no interval, because %s.", results["no_interval"])
 
     if results["bad_examples"]:
         log.warning("%d bad examples were skipped; the log names them.", results["bad_examples"])

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pipelines.config import Config, saved
+from pipelines.core import Schema
 from pipelines.core.errors import UserError, catch_data_error, warn_once
 from pipelines.core.settings import DEFAULT_VAL_FRACTION
 from pipelines.data.annotations.mask_counting import TILE_MARK
@@ -53,10 +54,13 @@ class SavedNames(Container[str]):
         return self.names is None or escape_cell(name) in self.names
 
 
-def list_saved_data(run: RunFolder, experiment: Experiment, dataset: Dataset) -> Data:
+def list_saved_data(
+    run: RunFolder, experiment: Experiment, dataset: Dataset, scoring_schema: Schema | None = None
+) -> Data:
     """List a dataset's examples with a saved run's image size and classes.
 
-    Examples that an old run used are kept, even if today's rules would drop them.
+    Examples that an old run used are kept, even if today's rules would drop them. With the
+    `scoring_schema` of a model that is to be scored, the data may have other classes and splits.
     """
     metadata = run.read_record().get("data")
     saved_names = None
@@ -70,9 +74,10 @@ def list_saved_data(run: RunFolder, experiment: Experiment, dataset: Dataset) ->
     return list_data(
         dataset,
         open_index(dataset, experiment.resolve_root(dataset), experiment.loader),
-        run.read_schema(),
+        scoring_schema or run.read_schema(),
         has_relative_crop=experiment.has_relative_crop(dataset),
         saved_names=saved_names,
+        is_for_scoring=scoring_schema is not None,
     )
 
 

@@ -1,9 +1,10 @@
 """The base class of all tasks."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 
 from pipelines import output_types
 from pipelines.core import Batch, Crop, Schema, UserError, log
+from pipelines.core.names import format_list
 from pipelines.core.settings import PredictOptions
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics import BUILT_IN_METRICS, parse_metric_name
@@ -33,6 +35,8 @@ TableRows = Sequence[Sequence[object]]  # The first row is the header.
 
 # With more classes or tags than this, no metric is reported for each one.
 MAX_PER_CLASS_METRICS = 100
+# A class that the model lacks gets this log probability, so that the loss stays finite.
+LACKING_CLASS_LOGIT = -16.0
 
 
 def get_id_column(scores: Scores) -> str:
@@ -65,6 +69,8 @@ class Task(ABC):
     # it serves whole images.
     is_dense: ClassVar[bool] = False
     takes_rasters: ClassVar[bool] = True  # False if it accepts only 8-bit images
+    # Why the metrics get no interval, if they cannot be bootstrapped over the examples.
+    no_interval: ClassVar[str | None] = None
     # The name in the log, and the title, of the grid of tiles that `picture` draws.
     picture_name: ClassVar[str] = "predictions"
     picture_title: ClassVar[str] = ""
@@ -264,6 +270,25 @@ class Task(ABC):
         if self.output_type is not OutputType:
             return self.output_type(self.schema)
         return output_types.infer_output_type(output_names, self.is_dense)(self.schema)
+
+    def with_more_classes(self, schema: Schema) -> Self:
+        """Return a copy that is scored on data with further classes, which it never predicts.
+
+        `schema` is the data's. Its classes are this task's, followed by the further ones.
+        """
+        task = copy.copy(self)
+        task.schema = schema
+        count = len(schema.output_names) - len(self.schema.output_names)
+        pad_outputs = task.add_classes(schema.output_names[-count:])
+        vars(task)["predict"] = lambda batch: pad_outputs(self.predict(batch))
+        return task
+
+    def add_classes(self, names: Sequence[str]) -> PredictFn:
+        """Add classes to score, and return a function that gives them a place in the outputs."""
+        raise UserError(
+            f"This data has the class(es) {format_list(names)}, which the model lacks. "
+            f"task={type(self).__name__.lower()} cannot be scored on those."
+        )
 
     def predict_with_export(self, serve: ServeFn, batch: Batch) -> Batch:
         """Return the same outputs as `predict`, but computed by the exported model `serve`.

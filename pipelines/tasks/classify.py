@@ -1,5 +1,6 @@
 """The classification task, which predicts one class for each image."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,13 @@ from pipelines.output_types.base import ServeFn
 from pipelines.pictures import charts
 from pipelines.pictures.examples import format_class, to_picture
 from pipelines.pictures.grid import CORRECT_COLOUR, WRONG_COLOUR, Tile
-from pipelines.tasks.base import MAX_PER_CLASS_METRICS, PredictFn, TableRows, get_id_column
+from pipelines.tasks.base import (
+    LACKING_CLASS_LOGIT,
+    MAX_PER_CLASS_METRICS,
+    PredictFn,
+    TableRows,
+    get_id_column,
+)
 from pipelines.tasks.class_weights import Weights, compute_class_weights
 from pipelines.tasks.headed import PooledTask, Views
 from pipelines.tasks.mistakes import Mistakes, list_confused_pairs
@@ -38,6 +45,7 @@ class Classify(PooledTask):
     tta: Views = False
     # Only the run of a fold scores every class's probability. Other runs save that memory.
     keeps_all_probabilities = False
+    lacking_classes = range(0)  # the indices of the scored data's classes that the model lacks
 
     def __post_init__(self) -> None:
         """Build the classifier. Raise a `UserError` if the data has fewer than two classes."""
@@ -111,11 +119,12 @@ class Classify(PooledTask):
         labels = batch["label"]
         logits = outputs["logits"]
         top_classes = tf.math.top_k(logits, min(5, self.schema.num_class_indices)).indices
+        is_lacking = (labels >= self.lacking_classes.start) & (labels < self.lacking_classes.stop)
         scores = {
             "label": labels,
             "predicted": top_classes[:, 0],
             "probability": tf.reduce_max(tf.nn.softmax(logits), 1),
-            "in_top5": tf.reduce_any(top_classes == labels[:, None], 1),
+            "in_top5": tf.reduce_any(top_classes == labels[:, None], 1) & ~is_lacking,
             "loss": tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits),
         }
         if self.keeps_all_probabilities:
@@ -194,6 +203,23 @@ class Classify(PooledTask):
             list_confused_pairs(targets, predictions),
             sort_keys=(margin, is_wrong, scores["loss"]),
         )
+
+    def add_classes(self, names: Sequence[str]) -> PredictFn:
+        """Add classes before any spare ones, and return a function that gives them low logits."""
+        known_count = len(self.schema.classes) - len(names)
+        known, spare = self.class_names[:known_count], self.class_names[known_count:]
+        self.class_names = [*known, *names, *spare]
+        self.lacking_classes = range(known_count, known_count + len(names))
+
+        def pad_logits(outputs: Batch) -> Batch:
+            """Insert a very low logit for each added class."""
+            logits = tf.nn.log_softmax(outputs["logits"])
+            added = tf.fill([tf.shape(logits)[0], len(names)], LACKING_CLASS_LOGIT)
+            return {
+                "logits": tf.concat([logits[:, :known_count], added, logits[:, known_count:]], 1)
+            }
+
+        return pad_logits
 
     def serve(self, batch: Batch) -> Batch:
         """Return the class probabilities, which `predict` and exports give to users."""

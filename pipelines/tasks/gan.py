@@ -41,6 +41,7 @@ class Gan(Task):
     needs = ("image",)
     output_type = output_types.ImagesOutput
     takes_rasters = False
+    no_interval = "a GAN's score compares two whole sets of images"
     picture_name = "samples"
 
     model: DCGAN

@@ -24,6 +24,8 @@ class Mistakes:
     confused_pairs: Sequence[Sequence[ConfusedPair]] = ()
     # Higher is worse, and each key breaks the ties of the one before it. The default is the score.
     sort_keys: Sequence[np.ndarray] = ()
+    # The kinds of mistake on each example, such as "missed", by which a page can filter.
+    kinds: Sequence[Sequence[str]] = ()
 
     @property
     def worst_first(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The multi-label classification task, which predicts any number of tags for each image."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Annotated, Literal
@@ -29,7 +30,13 @@ from pipelines.output_types.base import ServeFn
 from pipelines.pictures import charts
 from pipelines.pictures.examples import to_picture
 from pipelines.pictures.grid import CORRECT_COLOUR, WRONG_COLOUR, Tile
-from pipelines.tasks.base import MAX_PER_CLASS_METRICS, PredictFn, TableRows, get_id_column
+from pipelines.tasks.base import (
+    LACKING_CLASS_LOGIT,
+    MAX_PER_CLASS_METRICS,
+    PredictFn,
+    TableRows,
+    get_id_column,
+)
 from pipelines.tasks.class_weights import Weights, compute_class_weights
 from pipelines.tasks.headed import PooledTask, Views
 from pipelines.tasks.mistakes import ConfusedPair, Mistakes
@@ -197,6 +204,23 @@ class Multilabel(PooledTask):
         errors = zip(is_true & ~is_predicted, is_predicted & ~is_true, strict=True)
         confused_pairs = [self._pair_tags(is_missed, is_added) for is_missed, is_added in errors]
         return Mistakes("the loss", scores["loss"], targets, predictions, confused_pairs)
+
+    def add_classes(self, names: Sequence[str]) -> PredictFn:
+        """Add tags, and return a function that gives them low logits."""
+        self.tag_names = (*self.tag_names, *names)
+        self.is_tuned_on_scored_split = False
+        if "thresholds" in self.tuned:
+            padding = [DEFAULT_THRESHOLD] * len(names)
+            self.tuned = self.tuned | {"thresholds": [*self.tuned["thresholds"], *padding]}
+
+        def pad_logits(outputs: Batch) -> Batch:
+            """Append a very low logit for each added tag."""
+            paddings = [[0, 0], [0, len(names)]]
+            return {
+                "logits": tf.pad(outputs["logits"], paddings, constant_values=LACKING_CLASS_LOGIT)
+            }
+
+        return pad_logits
 
     def serve(self, batch: Batch) -> Batch:
         """Return each tag's probability, and `tags`, which is 1 for each predicted tag."""

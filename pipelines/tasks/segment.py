@@ -247,6 +247,11 @@ class Segment(HeadedTask):
             "probabilities": self.probabilities,
         }
 
+    def add_classes(self, names: Sequence[str]) -> PredictFn:
+        """Add classes to score. The outputs hold class indices, so they need no change."""
+        self.class_names = (*self.class_names, *names)
+        return lambda outputs: outputs
+
     def serve(self, batch: Batch) -> Batch:
         """Return a uint8 `mask`, which has the ignore index wherever a raster has no data."""
         outputs = self.predict(batch)

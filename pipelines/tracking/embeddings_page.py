@@ -1,6 +1,8 @@
-"""embeddings.html: a map that puts similar images together and shows their nearest neighbours."""
+"""embeddings.html: the closest pairs, the doubtful labels, and a map of similar images."""
 
+import colorsys
 import math
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,18 +12,39 @@ from PIL import Image, ImageOps
 
 from pipelines.tracking.pages import to_data_url, write_page
 
-MAX_SHOWN_IMAGES = 1500
-NUM_NEIGHBOURS = 8
+MAX_MAPPED_IMAGES = 1500
+MAX_LISTED_PAIRS = 60
+MAX_LEGEND_LABELS = 40
 THUMBNAIL_SIZE = 96
 CELLS_PER_IMAGE = 1.8  # The empty cells show where a cluster ends.
+# Okabe and Ito's colours, which colour-blind readers can tell apart, go to the commonest labels.
+LABEL_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
+UNLABELLED_COLOUR = "#dddddd"
 
 
 class ShownImage(NamedTuple):
-    """An image that appears on the map."""
+    """An image that appears on the page."""
 
     name: str
-    embedding: np.ndarray  # [features]
+    label: str  # "" if it has none
     thumbnail: str  # a data URL
+
+
+class ShownPair(NamedTuple):
+    """Two images side by side, and what is notable about them."""
+
+    first: ShownImage
+    second: ShownImage
+    caption: str
+
+
+class ImageMap(NamedTuple):
+    """The images on the map. The arrays have a row for each."""
+
+    images: Sequence[ShownImage]
+    unit_vectors: np.ndarray  # [images, features]
+    neighbours: np.ndarray  # [images, neighbours], as positions in `images`
+    similarities: np.ndarray  # [images, neighbours]
 
 
 def make_thumbnail(picture: Image.Image) -> str:
@@ -30,36 +53,51 @@ def make_thumbnail(picture: Image.Image) -> str:
 
 
 def write_embeddings_page(
-    folder: Path, title: str, images: Sequence[ShownImage], total_count: int
+    folder: Path,
+    title: str,
+    labels: Sequence[str],
+    image_map: ImageMap,
+    pairs: Sequence[ShownPair],
+    conflicts: Sequence[ShownPair],
+    conflict_count: int,
 ) -> None:
-    """Write embeddings.html, which shows `images` out of the `total_count` that were embedded."""
-    # With no images, a placeholder row keeps the arrays two-dimensional.
-    embeddings = np.array([image.embedding for image in images]) if images else np.zeros((1, 1))
-    unit_vectors = embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True).clip(1e-12)
+    """Write embeddings.html. `labels` has an entry for every embedded image, shown or not."""
+    label_counts = Counter(filter(None, labels)).most_common()
+    label_ids = {label: index for index, (label, _) in enumerate(label_counts)}
+    colours = {label: _choose_colour(index) for label, index in label_ids.items()}
 
-    similarity = unit_vectors @ unit_vectors.T
-    np.fill_diagonal(similarity, -np.inf)
-    num_neighbours = min(NUM_NEIGHBOURS, len(unit_vectors) - 1)
-    neighbours = np.argsort(-similarity, kind="stable")[:, :num_neighbours]
-
-    cells = _assign_grid_cells(unit_vectors)
+    cells = _assign_grid_cells(image_map.unit_vectors)
     cards = [
         {
-            "name": image.name,
-            "image": image.thumbnail,
+            "image": image,
+            "label_id": label_ids.get(image.label, ""),
             "cell": cells[index],
-            "neighbours": neighbours[index],
-            "similarities": np.round(similarity[index, neighbours[index]].astype(float), 3),
+            "neighbours": image_map.neighbours[index],
+            "similarities": np.round(image_map.similarities[index].astype(float), 3),
         }
-        for index, image in enumerate(images)
+        for index, image in enumerate(image_map.images)
     ]
     write_page(
         folder / "embeddings.html",
         title=f"Embeddings by {title}",
+        count=len(labels),
+        pairs=pairs,
+        conflicts=conflicts,
+        conflict_count=conflict_count,
+        legend=label_counts[:MAX_LEGEND_LABELS],
+        colours=colours | {"": UNLABELLED_COLOUR},
         cards=cards,
-        count=total_count,
-        grid_size=_compute_grid_size(len(unit_vectors)),
+        grid_size=_compute_grid_size(len(cards)),
     )
+
+
+def _choose_colour(index: int) -> str:
+    """Return the colour of the label with this rank, as #rrggbb."""
+    if index < len(LABEL_COLOURS):
+        return LABEL_COLOURS[index]
+    golden_ratio = (1 + math.sqrt(5)) / 2  # Its multiples keep any number of hues apart.
+    colour = colorsys.hls_to_rgb(index * golden_ratio % 1, (0.25, 0.45, 0.7)[index % 3], 0.75)
+    return "#" + bytes(round(255 * value) for value in colour).hex()
 
 
 def _compute_grid_size(num_images: int) -> int:

@@ -4,7 +4,7 @@ import html
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pipelines.io.spreadsheet import write_csv
 from pipelines.pictures.grid import Tile
@@ -13,10 +13,14 @@ from pipelines.tracking.pages import to_data_url, write_page
 MISTAKES_FILE = "mistakes.csv"
 MISTAKES_COLUMNS = ("index", "path", "truth", "answer", "score")
 MAX_PICTURES = 1000
+MIN_CARD_WIDTH = 150
 MAX_CARDS_BYTES = 8_000_000  # for all cards together, which keeps the page under 10 MB
-MARKUP_BYTES_PER_CARD = 400
+MARKUP_BYTES_PER_CARD = 600
 MAX_FILTER_CLASSES = 2000
 MAX_PICTURE_SIZE = (600, 200)  # width, height
+# The pictures of the worst examples keep more detail, for opening them large.
+MAX_DETAILED_SIZE = (1200, 600)
+DETAILED_COUNT = 60
 
 
 class MistakeRow(NamedTuple):
@@ -28,6 +32,7 @@ class MistakeRow(NamedTuple):
     prediction: str
     score: float
     confused: Sequence[tuple[str, str]]  # pairs of a true class and a predicted class
+    kinds: Sequence[str] = ()  # such as "missed" and "false", for a detector
 
     @property
     def cells(self) -> tuple[object, ...]:
@@ -67,6 +72,8 @@ def write_mistakes_page(
     cards = {}
     total_bytes = 0
     for row, tile in pictures:
+        is_detailed = ranks[row.example_index] <= DETAILED_COUNT
+        tile.image.thumbnail(MAX_DETAILED_SIZE if is_detailed else MAX_PICTURE_SIZE)
         card, card_bytes = _make_card(row, tile, filter_ids)
         total_bytes += card_bytes
         if total_bytes > MAX_CARDS_BYTES:
@@ -77,22 +84,29 @@ def write_mistakes_page(
         folder / "mistakes.html",
         **heading,
         classes=classes,
+        kinds=Counter(kind for row in wrong_rows for kind in row.kinds).most_common(),
         pairs=confused_pairs,
         filter_ids=filter_ids,
         num_wrong=len(wrong_rows),
         cards=sorted(cards.items()),
+        card_width=_choose_card_width(cards),
     )
+
+
+def _choose_card_width(cards: Mapping[int, Mapping[str, Any]]) -> int:
+    """Return the least width of a card in pixels, at which the first picture is legible."""
+    if not cards:
+        return MIN_CARD_WIDTH
+    width, height = cards[min(cards)]["size"]
+    max_width, max_height = MAX_PICTURE_SIZE
+    return int(max(MIN_CARD_WIDTH, min(width, max_width, width * max_height / height)))
 
 
 def _make_card(
     row: MistakeRow, tile: Tile, filter_ids: Mapping[object, int]
 ) -> tuple[dict[str, object], int]:
-    """Return the template's values for one example, and about how many bytes they add to the page.
-
-    The tile's picture is shrunk in place.
-    """
+    """Return the template's values for one example, and about how many bytes they add."""
     picture = tile.image
-    picture.thumbnail(MAX_PICTURE_SIZE)
     data_url = to_data_url(picture)
     matching_ids = {
         filter_ids[class_or_pair]
@@ -108,6 +122,6 @@ def _make_card(
         "filter_ids": sorted(matching_ids),
     }
 
-    caption = html.escape(row.path[-200:] + row.ground_truth[:200] + row.prediction[:200])
+    caption = html.escape(2 * row.path[-500:] + row.ground_truth[:200] + row.prediction[:200])
     content_bytes = len(data_url) + len(caption.encode(errors="replace")) + 5 * len(matching_ids)
     return card, content_bytes + MARKUP_BYTES_PER_CARD

@@ -15,7 +15,8 @@ from pipelines.core import UserError
 from pipelines.io import storage
 from pipelines.io.spreadsheet import escape_cell, write_csv
 from pipelines.metrics.base import Scores
-from pipelines.tracking.ranking import RankingEntry, RunSummary
+from pipelines.tracking.ranking import RankingEntry
+from pipelines.tracking.summaries import RunSummary
 
 OUT_OF_FOLD_FILE = "out_of_fold.csv"
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jinja2
 import numpy as np
+from markupsafe import Markup
 from PIL import Image
 
 from pipelines.io import storage
@@ -26,6 +27,7 @@ def render_page(template: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters["format_cell"] = _format_cell
+    environment.filters["sort_key"] = _format_sort_key
     return environment.get_template(template).render(**values)
 
 
@@ -34,6 +36,11 @@ def to_data_url(picture: Image.Image, lossless: bool = False) -> str:
     buffer = io.BytesIO()
     picture.save(buffer, "WEBP", quality=80, lossless=lossless)
     return f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _format_sort_key(value: object) -> Markup:
+    """Return the attribute by which a cell sorts, so that rounding does not make numbers equal."""
+    return Markup(' data-sort="{}"').format(value) if isinstance(value, float) else Markup()
 
 
 def _format_cell(value: object) -> object:

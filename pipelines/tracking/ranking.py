@@ -1,77 +1,37 @@
-"""The ranking of the runs in a folder, by the mean of their objective over seeds and folds."""
+"""The ranking of comparable runs, by the mean of their objective over seeds and folds."""
 
+import os
 import statistics
 import warnings
 from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from pipelines.core import UserError, log
+from pipelines.core.names import to_printable
 from pipelines.core.terminal import print_table
 from pipelines.io.spreadsheet import write_csv
-from pipelines.io.storage import DamagedFileError
-from pipelines.tracking.run_folder import RunFolder, find_runs
+from pipelines.metrics.estimates import (
+    Estimate,
+    Interval,
+    average_estimates,
+    compute_difference,
+    compute_seed_margin,
+)
+from pipelines.tracking.summaries import Leaderboard, RunSummary
 
-IGNORED_KEY_PREFIXES = ("resume", "logger", "hydra", "sweep")  # These do not affect the result.
-REPETITION_KEYS = ("seed", "dataset.fold")  # Runs that differ only in these are ranked together.
-RANKING_COLUMNS = (
-    "rank",
-    "settings",
-    "mean",
-    "deviation",
-    "runs",
-    "failed",
-    "unfinished",
-    "gap_to_best",
+SHOWN_COLUMNS = (
+    *("rank", "settings", "mean", "low", "high", "deviation"),
+    *("runs", "failed", "unfinished", "gap_to_best"),
+)
+# Columns that a release adds come last, so that the earlier ones keep their positions.
+CSV_COLUMNS = (
+    *("dataset", "objective", "direction", "rank", "settings", "mean", "deviation"),
+    *("runs", "failed", "unfinished", "gap_to_best"),
+    *("low", "high", "gap", "gap_low", "gap_high", "no_interval", "folder", "scored_on"),
 )
 SIGNIFICANCE_LEVEL = 0.05  # A gap with a higher p-value counts as within noise.
-
-
-class Leaderboard(NamedTuple):
-    """The dataset, objective and direction that runs must share to be ranked against each other."""
-
-    dataset: str
-    objective: str
-    direction: str
-
-    def __str__(self) -> str:
-        """Return the ranking's title, with its dataset, objective and direction."""
-        better = "higher" if self.direction == "maximize" else "lower"
-        return f"{self.dataset}: best {self.objective}, {better} is better"
-
-
-@dataclass(frozen=True)
-class RunSummary:
-    """One run's results, and how its overrides differ from those of the runs beside it."""
-
-    folder: RunFolder
-    name: str
-    leaderboard: Leaderboard
-    varied: dict[str, str]  # this run's values of the overrides in which the runs differ
-    results: dict[str, Any]
-
-    @property
-    def status(self) -> str:
-        """The status in results.json, or "failed" if there is none."""
-        return str(self.results.get("status", "failed"))
-
-    @property
-    def best_value(self) -> float | None:
-        """The best value of the objective, or None if the run has none or has not finished."""
-        best = self.results.get("best")
-        if self.status != "finished" or not best:
-            return None
-        return best["metrics"][self.leaderboard.objective]
-
-    @property
-    def settings(self) -> str:
-        """The varied overrides as text, without the seed, the fold and the dataset."""
-        hidden_keys = (*REPETITION_KEYS, "dataset")
-        overrides = [
-            f"{key}={value}" for key, value in self.varied.items() if key not in hidden_keys
-        ]
-        return " ".join(overrides) or "(nothing varied)"
+Row = dict[str, object]  # cells by column; an empty cell is left out
 
 
 @dataclass(frozen=True)
@@ -82,87 +42,123 @@ class RankingEntry:
     runs: list[RunSummary]
 
     @property
+    def scored_runs(self) -> list[RunSummary]:
+        """The runs that have finished with a score."""
+        return [run for run in self.runs if run.best_value is not None]
+
+    @property
     def best_values(self) -> list[float]:
         """The best value of the objective in each finished run."""
         return [run.best_value for run in self.runs if run.best_value is not None]
 
-    def to_row(self, rank: int, best: "RankingEntry") -> list[object]:
-        """Return the entry's cells in the order of RANKING_COLUMNS. `best` is the top entry."""
+    @property
+    def best_run(self) -> RunSummary:
+        """The run with the best score, or else the first run."""
+        choose = max if self.runs[0].leaderboard.direction == "maximize" else min
+        return choose(self.scored_runs, key=lambda run: run.best_value or 0, default=self.runs[0])
+
+    @property
+    def folds(self) -> set[str | None]:
+        """The folds that have a finished run. Runs without folds count as the fold None."""
+        return {run.varied.get("dataset.fold") for run in self.scored_runs}
+
+    @property
+    def no_interval(self) -> str | None:
+        """Why the entry has no interval, or None if all its finished runs have one."""
+        return next((run.no_interval for run in self.scored_runs if not run.estimate), None)
+
+    def to_row(self, rank: int, best: "RankingEntry") -> Row:
+        """Return the entry's cells. `best` is the top entry."""
         values = self.best_values
         statuses = [run.status for run in self.runs]
         num_failed = statuses.count("failed")
         num_unfinished = len(statuses) - num_failed - statuses.count("finished")
-        counts = [len(values), num_failed, num_unfinished]
+        row: Row = {"settings": self.settings, "runs": len(values)}
+        row |= {"failed": num_failed, "unfinished": num_unfinished}
         if not values:
-            return ["", self.settings, "", "", *counts, ""]
+            return row
 
-        std = statistics.stdev(values) if len(values) > 1 else ""
-        gap = "" if self is best else self.describe_gap(best)
-        return [rank, self.settings, statistics.fmean(values), std, *counts, gap]
+        row |= {"rank": rank, "mean": statistics.fmean(values)}
+        if len(values) > 1:
+            row["deviation"] = statistics.stdev(values)
+        if self.no_interval:
+            row["no_interval"] = self.no_interval
+        else:
+            _, row["low"], row["high"] = self.compute_interval()
+        if self is not best:
+            row["gap_to_best"] = self.describe_gap(best)
+            if gap := self.compute_gap(best):
+                row["gap"], row["gap_low"], row["gap_high"] = gap
+        return row
+
+    def compute_interval(self) -> Interval:
+        """Return the interval of the entry's mean, which allows for the examples and the seeds."""
+        estimate = average_estimates([run.estimate for run in self.runs if run.estimate])
+        margin = compute_seed_margin(self._average_by_seed(self.folds))
+        interval = estimate.compute_interval().widen(margin)
+        if estimate.scale == "number":
+            return interval
+        return interval._replace(low=max(interval.low, 0.0), high=min(interval.high, 1.0))
+
+    def compute_gap(self, best: "RankingEntry") -> Interval | None:
+        """Return this entry's mean minus the best one's, or None if either has no interval.
+
+        It comes from a paired bootstrap, on the folds that both have, and allows for the seeds.
+        """
+        if self.no_interval or best.no_interval:
+            return None
+        common_folds = self.folds & best.folds
+        pairs = [(entry, common_folds or entry.folds) for entry in (best, self)]
+        gap = compute_difference(*(entry._average_folds(folds) for entry, folds in pairs))
+        return gap.widen(
+            compute_seed_margin(*(entry._average_by_seed(folds) for entry, folds in pairs))
+        )
 
     def describe_gap(self, best: "RankingEntry") -> str:
-        """Return, in words, whether the gap to the best entry is statistically significant.
+        """Return, in words, whether the gap to the best entry is statistically significant."""
+        gap = self.compute_gap(best)
+        if gap:
+            return "beyond noise" if gap.excludes_zero else "within noise"
+        if min(len(self.best_values), len(best.best_values)) < 2:
+            return "needs more seeds"
+        return "beyond noise" if self._test_runs(best) < SIGNIFICANCE_LEVEL else "within noise"
+
+    def _test_runs(self, best: "RankingEntry") -> float:
+        """Return the p-value of the gap from the runs' scores alone, for runs with no bootstrap.
 
         The test is Welch's t-test. Entries with the same folds get a paired t-test instead,
         because some folds are simply harder than others.
         """
         from scipy import stats
 
-        if min(len(self.best_values), len(best.best_values)) < 2:
-            return "needs more seeds"
-
-        fold_means = self._average_by_fold()
-        best_fold_means = best._average_by_fold()
         with warnings.catch_warnings(action="ignore"):  # SciPy warns if all scores are equal.
-            if len(fold_means) > 1 and fold_means.keys() == best_fold_means.keys():
-                paired_means = [best_fold_means[fold] for fold in fold_means]
-                test = stats.ttest_rel(list(fold_means.values()), paired_means)
-            else:
-                test = stats.ttest_ind(self.best_values, best.best_values, equal_var=False)
-        return "beyond noise" if test.pvalue < SIGNIFICANCE_LEVEL else "within noise"
+            if len(self.folds) > 1 and self.folds == best.folds:
+                folds = list(self.folds)
+                means = [
+                    [statistics.fmean(entry._average_by_seed([fold])) for fold in folds]
+                    for entry in (self, best)
+                ]
+                return float(stats.ttest_rel(*means).pvalue)
+            return float(
+                stats.ttest_ind(self.best_values, best.best_values, equal_var=False).pvalue
+            )
 
-    def _average_by_fold(self) -> dict[str | None, float]:
-        """Return each fold's mean objective over seeds. Runs without a fold are under None."""
-        values_by_fold = defaultdict(list)
+    def _average_folds(self, folds: Collection[str | None]) -> Estimate:
+        """Return the estimate of the mean over these folds, with each fold's seeds averaged."""
+        by_fold = defaultdict(list)
         for run in self.runs:
-            if run.best_value is not None:
-                values_by_fold[run.varied.get("dataset.fold")].append(run.best_value)
-        return {fold: statistics.fmean(values) for fold, values in values_by_fold.items()}
+            if run.estimate and run.varied.get("dataset.fold") in folds:
+                by_fold[run.varied.get("dataset.fold")].append(run.estimate)
+        return average_estimates([average_estimates(estimates) for estimates in by_fold.values()])
 
-
-def summarize_runs(folder: Path) -> list[RunSummary]:
-    """Return a summary of each readable run under the folder. Raise UserError if there is none."""
-    runs = [run for run in find_runs(folder.absolute()) if _is_readable(run)]
-    if not runs:
-        raise UserError(f"{folder} {'holds no runs' if folder.is_dir() else 'does not exist'}.")
-
-    origins = [run.read_record()["origin"] for run in runs]
-    settings_by_run = [_parse_overrides(origin["overrides"]) for origin in origins]
-    all_keys = sorted({key for settings in settings_by_run for key in settings})
-    varied_keys = [
-        key for key in all_keys if len({settings.get(key) for settings in settings_by_run}) > 1
-    ]
-
-    # A run that stopped before it saw the data still has the objective "auto", so it is listed
-    # under the objective of another run.
-    objectives = (run.read_results().get("objective") for run in runs)
-    fallback_objective = next((name for name in objectives if name != "auto"), "auto")
-
-    summaries = []
-    for run, origin, settings in zip(runs, origins, settings_by_run, strict=True):
-        results = run.read_results()
-        dataset = origin["choices"].get("dataset") or "data"
-        if results.get("data") == "sample":
-            dataset += " (built-in sample)"
-        objective = results.get("objective")
-        if objective == "auto":
-            objective = fallback_objective
-        leaderboard = Leaderboard(dataset, objective or "", results.get("direction", ""))
-
-        name = "/".join(run.path.relative_to(folder.absolute()).parts) or run.path.name
-        varied = {key: settings[key] for key in varied_keys if key in settings}
-        summaries.append(RunSummary(run, name, leaderboard, varied, results))
-    return summaries
+    def _average_by_seed(self, folds: Collection[str | None]) -> list[float]:
+        """Return the mean over these folds for each seed that has finished them all."""
+        by_seed: dict[str | None, dict[str | None, float]] = defaultdict(dict)
+        for run in self.runs:
+            if run.best_value is not None and run.varied.get("dataset.fold") in folds:
+                by_seed[run.varied.get("seed")][run.varied.get("dataset.fold")] = run.best_value
+        complete = [values for values in by_seed.values() if len(values) == len(folds)]
+        return [statistics.fmean(values.values()) for values in complete]
 
 
 def rank_runs(runs: list[RunSummary]) -> dict[Leaderboard, list[RankingEntry]]:
@@ -182,48 +178,52 @@ def rank_runs(runs: list[RunSummary]) -> dict[Leaderboard, list[RankingEntry]]:
     return ranking
 
 
-def build_ranking_rows(entries: list[RankingEntry]) -> list[list[object]]:
-    """Return a table row for each entry. The entries must be sorted best first."""
+def build_ranking_rows(entries: list[RankingEntry]) -> list[Row]:
+    """Return a row for each entry. The entries must be sorted best first."""
     return [entry.to_row(rank, entries[0]) for rank, entry in enumerate(entries, 1)]
 
 
+def select_cells(rows: Sequence[Row], columns: Sequence[str]) -> list[list[object]]:
+    """Return each row's cells in these columns, with "" for an empty one."""
+    return [[row.get(column, "") for column in columns] for row in rows]
+
+
+def describe_ranking(entries: list[RankingEntry]) -> list[str]:
+    """Return sentences on how far the top entry leads, and on entries that have no interval."""
+    scored = [entry for entry in entries if entry.best_values]
+    sentences = []
+    if len(scored) > 1 and (gap := scored[1].compute_gap(scored[0])):
+        sign = -1 if scored[0].runs[0].leaderboard.direction == "maximize" else 1
+        low, high = sorted((sign * gap.low, sign * gap.high))
+        first, second = scored[0].settings, scored[1].settings
+        if gap.excludes_zero and low > 0:
+            verdict = f"{first} is better than {second}"
+        else:
+            verdict = f"{first} and {second} cannot be told apart"
+        sentences.append(
+            f"{verdict}: the lead is {sign * gap.value + 0:.3g}, with a 95% interval of {low:.3g} "
+            f"to {high:.3g}."
+        )
+    for entry in scored:
+        if entry.no_interval:
+            sentences.append(f"{entry.settings} has no interval, because {entry.no_interval}.")
+    return sentences
+
+
 def print_ranking(runs: list[RunSummary]) -> None:
-    """Rank the runs, and print a table for each leaderboard."""
+    """Rank the runs, and print a table for each leaderboard, with what it shows."""
     for leaderboard, entries in rank_runs(runs).items():
-        print_table(str(leaderboard), RANKING_COLUMNS, build_ranking_rows(entries))
+        cells = select_cells(build_ranking_rows(entries), SHOWN_COLUMNS)
+        print_table(str(leaderboard), SHOWN_COLUMNS, cells)
+        for sentence in describe_ranking(entries):
+            print(to_printable(sentence))
 
 
 def write_ranking(path: Path, runs: list[RunSummary]) -> None:
     """Rank the runs, and write all leaderboards to one CSV file."""
-    rows = [
-        [*leaderboard, *row]
-        for leaderboard, entries in rank_runs(runs).items()
-        for row in build_ranking_rows(entries)
-    ]
-    write_csv(path, [[*Leaderboard._fields, *RANKING_COLUMNS], *rows])
-
-
-def _is_readable(run: RunFolder) -> bool:
-    """Return whether the run's run.json can be read, and log a warning if it is damaged.
-
-    One damaged run must not prevent the report on the others.
-    """
-    try:
-        run.read_record()
-    except DamagedFileError as error:
-        log.warning("%s", error)
-        return False
-    return True
-
-
-def _parse_overrides(overrides: list[str]) -> dict[str, str]:
-    """Return a run's overrides by key, leaving out those that do not affect its result."""
-    settings = {}
-    for override in overrides:
-        key, _, value = override.partition("=")
-        settings[key.lstrip("+")] = value.strip("'")
-    if "dataset.folds" in settings:
-        settings = {"dataset.fold": "0"} | settings
-    return {
-        key: value for key, value in settings.items() if not key.startswith(IGNORED_KEY_PREFIXES)
-    }
+    rows = []
+    for leaderboard, entries in rank_runs(runs).items():
+        for entry, row in zip(entries, build_ranking_rows(entries), strict=True):
+            folder = os.path.relpath(entry.best_run.folder.path.resolve(), path.parent.resolve())
+            rows.append(leaderboard._asdict() | row | {"folder": Path(folder).as_posix()})
+    write_csv(path, [CSV_COLUMNS, *select_cells(rows, CSV_COLUMNS)])

@@ -2,31 +2,38 @@
 
 import csv
 import itertools
+import math
+import statistics
 from collections import defaultdict
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from matplotlib.colors import TABLEAU_COLORS
-from matplotlib.figure import Figure
 from PIL import Image
 
 from pipelines.core import log
-from pipelines.pictures.charts import render_figure, set_title
+from pipelines.core.names import to_printable
 from pipelines.tracking.mistakes_page import MISTAKES_FILE
 from pipelines.tracking.out_of_fold import build_pooled_table
 from pipelines.tracking.pages import to_data_url, write_page
 from pipelines.tracking.ranking import (
-    RANKING_COLUMNS,
-    Leaderboard,
+    SHOWN_COLUMNS,
     RankingEntry,
-    RunSummary,
     build_ranking_rows,
+    describe_ranking,
     rank_runs,
+    select_cells,
 )
+from pipelines.tracking.summaries import Leaderboard, RunSummary
 
-CURVE_COLOURS = list(TABLEAU_COLORS.values())
+# The top entries' curves are shown at first, and each has a colour of its own.
+CURVE_COLOURS = (
+    *("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd"),
+    *("#8c564b", "#e377c2", "#7f7f7f", "#bcbd22", "#17becf"),
+)
 MAX_PLOTTED_ENTRIES = len(CURVE_COLOURS)
+MAX_CURVE_POINTS = 300
+CHART_LIBRARY = "django/static/chartkick/Chart.bundle.js"  # Chart.js, in the package `chartkick`
 PLOTTED_METRICS = (
     "val/loss",
     "train/loss",
@@ -44,9 +51,11 @@ def write_report(
     leaderboards = [
         {
             "title": str(leaderboard),
-            "rows": build_ranking_rows(entries),
+            "rows": select_cells(build_ranking_rows(entries), SHOWN_COLUMNS),
+            "sentences": describe_ranking(entries),
             "pooled": build_pooled_table(entries),
-            "curves": _plot_curves(leaderboard, entries[:MAX_PLOTTED_ENTRIES]),
+            "curves": _collect_curves(leaderboard, entries),
+            "names": [to_printable(entry.settings) for entry in entries],
             "runs": _describe_runs(entries),
         }
         for leaderboard, entries in rank_runs(runs).items()
@@ -54,7 +63,8 @@ def write_report(
     write_page(
         folder / "report.html",
         title=title,
-        columns=RANKING_COLUMNS,
+        columns=SHOWN_COLUMNS,
+        chart_library=(resources.files("chartkick") / CHART_LIBRARY).read_text(encoding="utf-8"),
         colours=CURVE_COLOURS,
         leaderboards=leaderboards,
         runs=runs,
@@ -62,44 +72,36 @@ def write_report(
     )
 
 
-def _plot_curves(leaderboard: Leaderboard, entries: list[RankingEntry]) -> dict[str, str]:
-    """Return a chart, as a data URL, of the objective and of each usual metric that was logged."""
+def _collect_curves(leaderboard: Leaderboard, entries: list[RankingEntry]) -> dict[str, object]:
+    """Return a curve for each entry, of the objective and of each usual metric that was logged."""
     histories = [
         [line for run in entry.runs for line in run.folder.read_history()] for entry in entries
     ]
     logged_metrics = {metric for history in histories for line in history for metric in line}
     return {
-        metric: to_data_url(_plot_metric(metric, histories), lossless=True)
+        metric: [_compute_curve(metric, history) for history in histories]
         for metric in (leaderboard.objective, *PLOTTED_METRICS)
         if metric in logged_metrics
     }
 
 
-def _plot_metric(metric: str, histories: list[list[dict[str, Any]]]) -> Image.Image:
-    """Return a chart of one metric against the step, with a curve for each history.
+def _compute_curve(metric: str, history: list[dict[str, Any]]) -> list[list[float]]:
+    """Return a metric's step, mean, lowest and highest value, from the lines of several runs.
 
-    A history has the lines of several runs. Its curve is their mean, inside a band from the lowest
-    value to the highest.
+    A long history is thinned evenly, and keeps its last step.
     """
-    figure = Figure(figsize=(4, 2.8), dpi=160, layout="constrained")
-    axes = figure.subplots()
-    for history, colour in zip(histories, CURVE_COLOURS, strict=False):
-        values_by_step = defaultdict(list)
-        for line in history:
-            if line.get(metric) is not None:
-                values_by_step[line["step"]].append(line[metric])
+    values_by_step = defaultdict(list)
+    for line in history:
+        if line.get(metric) is not None:
+            values_by_step[line["step"]].append(line[metric])
 
-        steps = sorted(values_by_step)
-        means = [np.mean(values_by_step[step]) for step in steps]
-        lows = [min(values_by_step[step]) for step in steps]
-        highs = [max(values_by_step[step]) for step in steps]
-        axes.plot(steps, means, marker=".", markersize=4, color=colour)
-        axes.fill_between(steps, lows, highs, alpha=0.2, color=colour, linewidth=0)
-
-    set_title(axes, metric)
-    axes.set_xlabel("step")
-    axes.grid(alpha=0.3)
-    return render_figure(figure)
+    stride = math.ceil(len(values_by_step) / MAX_CURVE_POINTS) or 1
+    points = []
+    for step in sorted(values_by_step, reverse=True)[::stride]:
+        values = values_by_step[step]
+        summary = statistics.fmean(values), min(values), max(values)
+        points.append([step, *(float(f"{value:.5g}") for value in summary)])
+    return points[::-1]
 
 
 def _describe_runs(entries: list[RankingEntry]) -> list[dict[str, object]]:

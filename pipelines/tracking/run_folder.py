@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,13 @@ from pydantic import TypeAdapter
 from pipelines.core import FieldSpec, Schema, UserError, log
 from pipelines.io import storage
 from pipelines.io.spreadsheet import write_csv
+from pipelines.metrics.estimates import Estimate
 
 RECORD_FORMAT = 3  # the version of run.json
 RESULTS_FORMAT = 1  # the version of results.json
+BOOTSTRAP_FORMAT = 1
 SCORES_FILE = "scores.npz"
+BOOTSTRAP_FILE = "bootstrap.json"
 # A new run would overwrite files or folders that have these names.
 RUN_OUTPUT_NAMES = (
     ".hydra",
@@ -269,8 +272,8 @@ class RunFolder:
     def read_scores(self) -> dict[str, np.ndarray]:
         """Return each validation example's scores from scores.npz, or {} if it is missing.
 
-        A run has the file only once it has finished, and only if it is a cross-validation fold or
-        its task tunes values, such as thresholds, on these scores.
+        A run has the file once it has finished. Before 0.5.0, only a cross-validation fold or a
+        task with tuned thresholds had it.
         """
         path = self.path / SCORES_FILE
         if not path.exists():
@@ -282,6 +285,27 @@ class RunFolder:
         except Exception as error:  # NumPy and zipfile raise many types on damaged files.
             raise storage.DamagedFileError(path, error) from error
         return arrays | {name: np.array(values, object) for name, values in text_columns.items()}
+
+    def write_estimate(self, estimate: Estimate | None) -> None:
+        """Write the bootstrap of the best objective to bootstrap.json. None deletes that file."""
+        if estimate is None:
+            (self.path / BOOTSTRAP_FILE).unlink(missing_ok=True)
+            return
+        replicates = list(map(_replace_non_finite, estimate.replicates.tolist()))
+        content = {"format": BOOTSTRAP_FORMAT, **asdict(estimate), "replicates": replicates}
+        storage.write_text(self.path / BOOTSTRAP_FILE, json.dumps(content))
+
+    def read_estimate(self) -> Estimate | None:
+        """Return the bootstrap of the best objective, or None if it is missing or damaged."""
+        try:
+            content = self._read_json(BOOTSTRAP_FILE, BOOTSTRAP_FORMAT)
+        except storage.DamagedFileError as error:
+            log.warning("%s", error)
+            return None
+        if not content.pop("format", None):
+            return None
+        content["replicates"] = np.array(content["replicates"], float)
+        return Estimate(**content)
 
     def _read_metric_lines(self) -> list[tuple[bytes, dict[str, Any] | None]]:
         """Return each line of metrics.jsonl with its parsed values, or with None if damaged."""

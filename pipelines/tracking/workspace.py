@@ -7,7 +7,7 @@ import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
 from pipelines.core import UserError
-from pipelines.tracking.ranking import RunSummary
+from pipelines.tracking.summaries import RunSummary
 
 
 def build_workspace(

@@ -43,6 +43,7 @@ class TrainerState:
     baselines: dict[str, float] = field(default_factory=dict)
     best: dict[str, Any] | None = None  # the `step` and `metrics` of the best evaluation
     tuned: dict[str, Any] = field(default_factory=dict)  # `Task.tuned`, since format 3
+    no_interval: str | None = None  # why the objective has none, since format 4
     loss_sums: dict[str, float] = field(default_factory=dict)  # since the last logged line
     summed_steps: int = 0  # how many steps are in `loss_sums`
     skipped: list[str] = field(default_factory=list)  # the bad examples that were skipped
@@ -54,6 +55,7 @@ class TrainerState:
             "step": self.step,
             "metrics": self.metrics,
             "best": self.best,
+            "no_interval": self.no_interval,
             "bad_examples": len(self.skipped),
             "repaired_examples": len(self.repaired),
         }

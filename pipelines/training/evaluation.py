@@ -42,11 +42,12 @@ class Evaluation:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The metrics as they are logged. A name without a slash gets the split as its prefix."""
-        return {
-            name if "/" in name else f"{self.split}/{name}": value
-            for name, value in self.summary.items()
-        }
+        """The metrics under the names that they are logged with."""
+        return {self.to_logged_name(name): value for name, value in self.summary.items()}
+
+    def to_logged_name(self, name: str) -> str:
+        """Return a metric's name in the log, where one without a slash has the split in front."""
+        return name if "/" in name else f"{self.split}/{name}"
 
     def draw_pictures(self) -> dict[str, Image.Image]:
         """Draw the task's grid of predictions, its charts and its overlays, by name.

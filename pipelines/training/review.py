@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -40,6 +40,12 @@ class Review:
         self.wrong_rows = list(self.rows)
         if mistakes.confused_pairs:
             self.wrong_rows = [row for row in self.rows if row.confused]
+
+        # Each example's error by its index, on a scale on which two models can be compared.
+        errors: Iterable[float] = (mistakes.sort_keys or [mistakes.score])[0].tolist()
+        if mistakes.confused_pairs and not evaluator.task.is_dense:
+            errors = map(len, mistakes.confused_pairs)
+        self.errors = dict(zip(scores["index"].tolist(), errors, strict=True))
 
     def count_confused_pairs(self) -> list[tuple[ConfusedPair, int]]:
         """Return the most common pairs of a true and a wrongly predicted class, with counts."""
@@ -105,7 +111,7 @@ def _build_rows(evaluator: Evaluator, scores: Scores, mistakes: Mistakes) -> lis
 
         prediction = mistakes.predictions[position] if mistakes.predictions else ""
         confused_pairs = mistakes.confused_pairs[position] if mistakes.confused_pairs else ()
-        rows.append(
-            MistakeRow(index, path, target, prediction, mistakes.score[position], confused_pairs)
-        )
+        kinds = mistakes.kinds[position] if mistakes.kinds else ()
+        score = mistakes.score[position]
+        rows.append(MistakeRow(index, path, target, prediction, score, confused_pairs, kinds))
     return rows

@@ -22,6 +22,7 @@ from pipelines.pictures.examples import draw_example, unbatch
 from pipelines.pictures.grid import draw_grid
 from pipelines.tasks import Task
 from pipelines.tasks.headed import PooledTask
+from pipelines.tracking.run_folder import RunFolder
 from pipelines.tracking.tracker import Tracker
 from pipelines.training.checkpoints import Checkpoint, CheckpointWriter, TrainerState
 from pipelines.training.cluster import Cluster
@@ -33,6 +34,7 @@ from pipelines.training.optimizers import LearningRate, Optimizer, Schedule
 from pipelines.training.review import build_review
 from pipelines.training.speed import Profiler, Throughput
 from pipelines.training.train_step import StepResults, TrainStep
+from pipelines.training.uncertainty import measure_uncertainty
 
 
 @dataclass(eq=False)
@@ -236,13 +238,13 @@ class Trainer:
         pictures: dict[str, Image.Image] = {}
         if self.intervals.should_evaluate(state.step):
             evaluation = self._evaluate()
-            metrics |= state.metrics
-            log.info("%s", _format_progress_line(state.step, metrics))
+            log.info("%s", _format_progress_line(state.step, metrics | state.metrics))
             is_last = state.step == self.intervals.total_steps or self.stopped_early
             if tracker and (is_last or self.intervals.should_draw(state.evaluations)):
                 pictures = self._draw_pictures(evaluation)
             if evaluation and is_last:
                 pictures |= self._write_final_review(tracker, evaluation)
+            metrics |= state.metrics
 
         if tracker:
             tracker.log(state.step, metrics, pictures)
@@ -314,7 +316,7 @@ class Trainer:
     def _write_final_review(
         self, tracker: Tracker | None, last_evaluation: Evaluation
     ) -> dict[str, Image.Image]:
-        """Write the run's tables and mistakes, and return a picture of the worst examples.
+        """Write the run's intervals, tables and mistakes, and return a picture of the worst.
 
         They come from the weights that `pipelines predict` will use. If the best checkpoint is an
         earlier one, it is evaluated again, so all workers must call this.
@@ -327,9 +329,9 @@ class Trainer:
             if not tracker:
                 return {}
 
+            self._add_intervals(tracker.run, last_evaluation, evaluation)
             tracker.run.write_tables(self.task.build_tables(evaluation.scores))
-            if self.pipeline.data.dataset.folds or self.task.tuned:
-                tracker.run.write_scores(evaluation.scores)
+            tracker.run.write_scores(evaluation.scores)
 
             review = build_review(self.evaluator, evaluation.scores)
             if not review:
@@ -339,6 +341,26 @@ class Trainer:
         tracker.log_mistakes(review.rows, {row.example_index: tile.image for row, tile in worst})
         tiles = [tile for _, tile in worst]
         return {"mistakes": draw_grid(tiles, self.task.picture_title)} if tiles else {}
+
+    def _add_intervals(self, run: RunFolder, last: Evaluation, best: Evaluation) -> None:
+        """Add intervals to the last and the best metrics, and save the best one's replicates."""
+        state, objective = self.state, self.task.objective
+        uncertainty = measure_uncertainty(last, self.pipeline.data)
+        state.metrics = state.metrics | uncertainty.compute_bounds("val", objective)
+        if best is not last:
+            uncertainty = measure_uncertainty(best, self.pipeline.data)
+
+        estimate = uncertainty.estimates.get(objective)
+        state.no_interval = uncertainty.no_interval
+        if not state.best or (best is last and state.best["step"] < state.step):
+            estimate = None
+            state.no_interval = "the best checkpoint is missing"
+        else:
+            bounds = uncertainty.compute_bounds("val", objective)
+            state.best["metrics"] = state.best["metrics"] | bounds
+        if not estimate and not state.no_interval:
+            state.no_interval = "the objective is undefined on most resamples"
+        run.write_estimate(estimate)
 
     def _load_earlier_best_weights(self) -> list[np.ndarray]:
         """Return the main network's weights from the `best` checkpoint.

@@ -48,7 +48,8 @@ def test_the_card_has_the_facts_and_its_lines_run(probe, tmp_path):
     cells = [html.unescape(cell) for cell in re.findall("<td>(.*)</td>", page)]
     assert set(NAMES) < set(cells)
     assert not re.search("<(b|em|a)[ >]", page)
-    assert f"{probe.results['best']['metrics']['val/loss']:.4g}" in cells
+    scores = (probe.results["best"]["metrics"][f"val/loss{end}"] for end in ("", "_low", "_high"))
+    assert "{:.4g} ({:.4g} to {:.4g})".format(*scores) in cells
     assert f"{(export / 'model.onnx').stat().st_size / 1e6:.2f} MB" in cells
     assert re.search(r"\| [\d.]+ ms \| 32x32 \| \d+ cores of \S", card)
     for fact in ("pets", "12 training and 6 validation", "timm/resnet18.a1_in1k", "apache-2.0"):

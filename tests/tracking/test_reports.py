@@ -13,8 +13,9 @@ from pipelines.config.saved import write_config
 from pipelines.pictures.grid import Tile
 from pipelines.tracking import workspace
 from pipelines.tracking.mistakes_page import MistakeRow, write_mistakes_page
-from pipelines.tracking.ranking import rank_runs, summarize_runs
+from pipelines.tracking.ranking import rank_runs
 from pipelines.tracking.run_folder import RunFolder
+from pipelines.tracking.summaries import summarize_runs
 from tests import making
 from tests.driving import command, refusal
 

@@ -48,6 +48,12 @@ class AnnotationColumn:
         """Return the cause and a remedy if these training rows have nothing to learn, or ""."""
         return ""
 
+    def find_new_classes(
+        self, names: Sequence[str], trained_names: Sequence[str]
+    ) -> tuple[list[str], bool]:
+        """Return those of the column's class `names` that a run lacks, and whether it has any."""
+        return [], True
+
     def renumber(self, names: Sequence[str], trained_names: Sequence[str]) -> Self | None:
         """Return the column with its class indices mapped from `names` to a run's `trained_names`.
 

@@ -128,11 +128,20 @@ class BoxColumn(AnnotationColumn):
         stored: StoredBoxes = self.values[row]
         return np.append([stored.is_normalized, *stored.stated_size], stored.boxes).tobytes()
 
+    def find_new_classes(
+        self, names: Sequence[str], trained_names: Sequence[str]
+    ) -> tuple[list[str], bool]:
+        """Return the classes with boxes that a run lacks, and whether it has any of the others."""
+        used_names = self._find_used_names(names)
+        return sorted(used_names - set(trained_names)), not used_names.isdisjoint(trained_names)
+
+    def _find_used_names(self, names: Sequence[str]) -> set[str]:
+        """Return those of the class names that some box has."""
+        return {names[int(index)] for stored in self.values for index in stored.boxes[:, CLASS]}
+
     def renumber(self, names: Sequence[str], trained_names: Sequence[str]) -> Self:
         """Return the column with a run's class indices, or raise a `UserError` for a new class."""
-        used_names = {
-            names[int(index)] for stored in self.values for index in stored.boxes[:, CLASS]
-        }
+        used_names = self._find_used_names(names)
         if unknown_names := sorted(used_names - set(trained_names)):
             message = (
                 f"These boxes have the class {unknown_names[0]}, and the run has "

@@ -76,35 +76,40 @@ class MaskIds:
         return list(self.slots) == [0, WHITE, WHITE_16_BIT]
 
     def renumber(self, trained_names: Sequence[str]) -> "MaskIds":
-        """Return the map to a run's class indices. Raise a `UserError` if the run lacks a class.
+        """Return the map to a run's class indices. Raise a `UserError` if the run lacks a class."""
+        class_by_level = {}
+        for level, index in self.slots.items():
+            trained_index = self.find_trained_index(index, trained_names)
+            if trained_index is None:
+                raise UserError(
+                    f"These masks have the class {self.names[index]}, and the run has "
+                    f"{format_list(trained_names)}."
+                )
+            class_by_level[level] = trained_index
+        return replace(self, names=trained_names, slots=class_by_level)
+
+    def find_trained_index(self, class_index: int, trained_names: Sequence[str]) -> int | None:
+        """Return a run's index for one of these masks' classes, or None if the run lacks it.
 
         Classes are matched by name, or by index if the masks or the run have only a default name.
         """
+        if class_index == self.fill:
+            return class_index
+        name = self.names[class_index]
+        if name in trained_names:
+            return trained_names.index(name)
+
         # A run that renumbered sparse levels has names such as "128" at other indices.
         run_was_renumbered = any(
             name.isdigit() and name != str(index) for index, name in enumerate(trained_names)
         )
-
-        def find_trained_index(class_index: int) -> int:
-            """Return the run's index for one of these masks' classes, or raise a `UserError`."""
-            if class_index == self.fill:
-                return class_index
-            name = self.names[class_index]
-            if name in trained_names:
-                return trained_names.index(name)
-
-            index = int(name) if name.isdigit() else class_index
-            if index < len(trained_names) and not run_was_renumbered:
-                trained_name = trained_names[index]
-                default_names = {str(index), "background", "foreground"}
-                if trained_name and (name in default_names or trained_name in default_names):
-                    return index
-            raise UserError(
-                f"These masks have the class {name}, and the run has {format_list(trained_names)}."
-            )
-
-        class_by_level = {level: find_trained_index(index) for level, index in self.slots.items()}
-        return replace(self, names=trained_names, slots=class_by_level)
+        index = int(name) if name.isdigit() else class_index
+        if index < len(trained_names) and not run_was_renumbered:
+            trained_name = trained_names[index]
+            default_names = {str(index), "background", "foreground"}
+            if trained_name and (name in default_names or trained_name in default_names):
+                return index
+        return None
 
 
 def choose_fill_value(ignore_index: int | None) -> int:

@@ -94,11 +94,23 @@ class MaskColumn(AnnotationColumn, ABC):
             "Export the masks again, or correct the splits and dataset.ignore_index."
         )
 
+    def find_new_classes(
+        self, names: Sequence[str], trained_names: Sequence[str]
+    ) -> tuple[list[str], bool]:
+        """Return the classes that a run lacks, and whether it has any class but the first."""
+        assert self.ids is not None
+        ids = replace(self.ids, names=names)
+        indices = sorted(set(ids.slots.values()) - {ids.fill})
+        new_indices = [
+            index for index in indices if ids.find_trained_index(index, trained_names) is None
+        ]
+        return [names[index] for index in new_indices], bool(set(indices) - {0, *new_indices})
+
     def renumber(self, names: Sequence[str], trained_names: Sequence[str]) -> Self:
         """Return the column with its `ids` and its pixel counts in a run's class order."""
         assert self.ids is not None
         assert self.counts is not None
-        ids = self.ids.renumber(trained_names)
+        ids = replace(self.ids, names=names).renumber(trained_names)
         new_indices = {old_index: ids.slots[level] for level, old_index in self.ids.slots.items()}
 
         counts = np.zeros((len(self.values), len(trained_names)), self.counts.dtype)

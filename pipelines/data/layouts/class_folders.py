@@ -75,6 +75,28 @@ def list_class_folders(index: FileIndex) -> Listing:
     return Listing(examples, folders=repeat_values([folder.name for folder in trees], counts))
 
 
+def find_folder_labels(index: FileIndex) -> dict[str, str]:
+    """Return the class of each image that is in a class folder, by its path under the root.
+
+    Unlike a dataset, the folder may also have images with no class. With under two classes, the
+    result is empty.
+    """
+    root = skip_wrapper_folders(index, index.root)
+    by_split, other_folders = _group_by_split(index, root)
+    folders = [root]
+    if _are_split_folders(index, by_split, other_folders) or not other_folders:
+        folders = index.list_subfolders(root)
+
+    labels = {}
+    for folder in folders:
+        parent = skip_wrapper_folders(index, folder)
+        prefix = to_relative_path(f"{parent}/", index.root)
+        for path in index.find_images(parent):
+            if "/" in path:
+                labels[prefix + path] = unicodedata.normalize("NFC", path.partition("/")[0])
+    return labels if len(set(labels.values())) > 1 else {}
+
+
 def skip_wrapper_folders(
     index: FileIndex, folder: Path, class_names: set[str] | None = None
 ) -> Path:
@@ -120,15 +142,7 @@ def _find_split_folders(index: FileIndex) -> list[Path]:
     A warning names each folder beside the splits that is not used.
     """
     root = skip_wrapper_folders(index, index.root)
-    by_split: dict[str, list[Path]] = defaultdict(list)
-    other_folders = []
-    for folder in index.list_subfolders(root):
-        split = find_split_in_name(folder.name)
-        if split:
-            by_split[split].append(folder)
-        elif index.has_images(folder):
-            other_folders.append(folder)
-
+    by_split, other_folders = _group_by_split(index, root)
     if not _are_split_folders(index, by_split, other_folders):
         return [root]
 
@@ -141,6 +155,19 @@ def _find_split_folders(index: FileIndex) -> list[Path]:
     for folder in other_folders:
         warn("not used: it is neither train, val nor test.", kind="unused folder", where=folder)
     return split_folders
+
+
+def _group_by_split(index: FileIndex, root: Path) -> tuple[dict[str, list[Path]], list[Path]]:
+    """Return the subfolders whose names mention each split, and the others that have images."""
+    by_split: dict[str, list[Path]] = defaultdict(list)
+    other_folders = []
+    for folder in index.list_subfolders(root):
+        split = find_split_in_name(folder.name)
+        if split:
+            by_split[split].append(folder)
+        elif index.has_images(folder):
+            other_folders.append(folder)
+    return by_split, other_folders
 
 
 def _are_split_folders(

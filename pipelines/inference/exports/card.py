@@ -133,23 +133,23 @@ def _describe_data(model: TrainedModel) -> str:
 
 def _describe_scores(models: Sequence[TrainedModel]) -> str:
     """Return a table of the validation metrics that the exported checkpoints had in training."""
-    states = [model.checkpoint.state for model in models]
-    names = [name for name in states[0].metrics if name.startswith("val/")]
+    all_metrics = [_read_metrics(model) for model in models]
+    first = all_metrics[0]
+    bounds = {f"{name}_{end}" for name in first for end in ("low", "high")}
+    names = [name for name in first if name.startswith("val/") and name not in bounds]
     if not names:
         return "It has no validation scores."
 
-    headers = [
-        f"{model.run.path.name}, step {model.checkpoint.state.evaluated_at}" for model in models
-    ]
+    headers = [f"{model.path.name}, step {model.checkpoint.state.evaluated_at}" for model in models]
     rows = []
     for name in names:
-        baseline = states[0].baselines.get(name.replace("val/", "baseline/", 1))
-        scores = [*(state.metrics.get(name) for state in states), baseline]
-        rows.append([name, *map(_format_score, scores)])
+        baseline = name.replace("val/", "baseline/", 1)
+        scores = [_format_score(metrics, name) for metrics in all_metrics]
+        rows.append([name, *scores, _format_score(first, baseline)])
     text = _format_table(["metric", *headers, "trivial baseline"], rows)
     text += (
-        "\n\nThe validation examples may have chosen the checkpoint and any threshold, so these "
-        "scores can be optimistic. Images from another source may score lower."
+        "\n\nRanges are 95% intervals. The validation examples may have chosen the checkpoint and "
+        "any threshold, so the scores can be optimistic. Other sources' images may score lower."
     )
     if models[0].overrides:
         text += (
@@ -230,9 +230,21 @@ def _describe_classes(schema: Schema, record: dict[str, Any]) -> str:
     return _format_table(list(columns), zip(*columns.values(), strict=True))
 
 
-def _format_score(value: float | None) -> str:
-    """Return a metric with four significant digits, or nothing if there is none."""
-    return "" if value is None else f"{value:.4g}"
+def _read_metrics(model: TrainedModel) -> dict[str, float]:
+    """Return the metrics of a model's checkpoint. Only results.json has a best one's intervals."""
+    state = model.checkpoint.state
+    best = model.run.read_results().get("best") or {}
+    return best["metrics"] if best and best["step"] == state.evaluated_at else state.metrics
+
+
+def _format_score(metrics: dict[str, float], name: str) -> str:
+    """Return a metric with any 95% interval, or nothing if there is no such metric."""
+    if metrics.get(name) is None:
+        return ""
+    text = f"{metrics[name]:.4g}"
+    if f"{name}_low" in metrics:
+        text += f" ({metrics[f'{name}_low']:.4g} to {metrics[f'{name}_high']:.4g})"
+    return text
 
 
 def _format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

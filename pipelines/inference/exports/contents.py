@@ -17,6 +17,7 @@ from pipelines.inference.exports.record import (
 )
 from pipelines.inference.exports.script import build_script
 from pipelines.inference.graph import TaskGraph
+from pipelines.inference.scored_export import describe_scoring
 from pipelines.inference.trained import build_output_metadata
 from pipelines.io import storage
 from pipelines.output_types import OUTPUT_TYPES, get_type_name
@@ -69,6 +70,7 @@ def _describe_model(graph: TaskGraph, main_format: dict[str, Any]) -> dict[str, 
         "band_folders": [folder.as_posix() for folder in get_band_folders(graph.dataset)],
         "has_steps": graph.image_loader.geometry.changes_pixels,
     }
+    record["scoring"] = describe_scoring(graph.models)
     if schema.raster:
         record["raster"] = asdict(schema.raster)
     return record

@@ -58,10 +58,12 @@ def rank_detection_mistakes(
     targets = []
     predictions = []
     confused_pairs: list[list[ConfusedPair]] = []
+    kinds = []
     for image_pairings in pairings_per_image:
         errors = [pairing for pairing in image_pairings if _classify_pairing(pairing) != CORRECT]
         confidences = [_compute_confidence(error, typical_score, threshold) for error in errors]
         worst_confidences.append(max(confidences, default=0))
+        kinds.append(sorted(set(map(_classify_pairing, errors))))
 
         true_classes = [
             names[pairing.true_label] for pairing in image_pairings if pairing.true_label >= 0
@@ -78,6 +80,7 @@ def rank_detection_mistakes(
         targets,
         predictions,
         confused_pairs,
+        kinds=kinds,
     )
 
 

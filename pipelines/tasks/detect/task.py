@@ -1,6 +1,7 @@
 """The object detection task: an anchor-free detector with a single feature map."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -24,7 +25,7 @@ from pipelines.models.pyramid import add_missing_levels, decode_pyramid, pad_to_
 from pipelines.output_types.base import ServeFn
 from pipelines.pictures.grid import Tile
 from pipelines.standalone.boxes import BOTTOM_RIGHT, COORDINATES, LABEL, SCORE, TOP_LEFT
-from pipelines.tasks.base import MAX_PER_CLASS_METRICS, TableRows
+from pipelines.tasks.base import MAX_PER_CLASS_METRICS, PredictFn, TableRows
 from pipelines.tasks.detect import cells, review
 from pipelines.tasks.headed import HeadedTask, Views
 from pipelines.tasks.mistakes import Mistakes
@@ -221,6 +222,11 @@ class Detect(HeadedTask):
     def build_tables(self, scores: Scores) -> dict[str, TableRows]:
         """Return a table that counts each image's correct and wrong boxes."""
         return {"predictions": review.build_outcome_table(scores, self.get_threshold())}
+
+    def add_classes(self, names: Sequence[str]) -> PredictFn:
+        """Add classes to score. The outputs hold class indices, so they need no change."""
+        self.class_names = (*self.class_names, *names)
+        return lambda outputs: outputs
 
     def serve(self, batch: Batch) -> Batch:
         """Return the `boxes`, `scores` and `labels` that pass the threshold, in image pixels.

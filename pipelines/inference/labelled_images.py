@@ -1,0 +1,106 @@
+"""Listing images with the labels that their folders, their table or their dataset give them."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pipelines.core.names import format_tags
+from pipelines.data.data import Data
+from pipelines.data.index import FileIndex
+from pipelines.data.labels.cells import LABEL_COLUMN_NAME, NON_LABEL_COLUMN_NAME, normalize_label
+from pipelines.data.layouts.class_folders import find_folder_labels
+from pipelines.data.layouts.rows import Rows
+from pipelines.data.opening import list_data, open_index
+from pipelines.data.reader import Reader
+from pipelines.datasets import Dataset
+from pipelines.inference.dataset_inputs import (
+    choose_list_settings,
+    get_band_folders,
+    open_input_table,
+)
+from pipelines.inference.inputs import (
+    is_list_file,
+    list_images,
+    name_rows,
+    read_input_list,
+    resolve_input_path,
+)
+from pipelines.output_types.base import NamedInputs
+from pipelines.runs.experiment import Experiment
+
+
+class LabelledImages(NamedTuple):
+    """The name and source of each image, and its label, which is "" if it has none."""
+
+    inputs: NamedInputs
+    labels: list[str]
+
+
+def list_input(path: Path, dataset: Dataset, overrides: Sequence[str]) -> LabelledImages:
+    """List what `input=` names. Labels come from class folders, or from a table's column."""
+    path = resolve_input_path(path)
+    table = open_input_table(dataset, overrides, path)
+    if table:
+        columns = table.label_columns or _guess_label_column(table.rows, table.unused_columns)
+        return LabelledImages(name_rows(table.list_all_images()), _read_labels(table.rows, columns))
+
+    if is_list_file(path):
+        examples, rows = read_input_list(path, choose_list_settings(dataset, overrides))
+        columns = _guess_label_column(rows, rows.names[1:])
+        return LabelledImages(name_rows(examples), _read_labels(rows, columns))
+
+    band_folders = get_band_folders(dataset)
+    inputs = list_images(path, band_folders)
+    labels = find_folder_labels(FileIndex(path)) if path.is_dir() and not band_folders else {}
+    return LabelledImages(inputs, [labels.get(name, "") for name, _ in inputs])
+
+
+def list_dataset(experiment: Experiment) -> LabelledImages:
+    """List every split of the configured dataset, with each example's class or tags."""
+    dataset = experiment.build_dataset()
+    index = open_index(dataset, experiment.resolve_root(dataset), experiment.loader)
+    data = list_data(dataset, index, is_for_scoring=True).for_evaluation()
+    table, schema = data.table, data.schema
+
+    labels = [""] * len(table)
+    if schema.class_field and schema.classes:
+        labels = [schema.classes[label] for label in data.labels]
+    elif "tags" in table.columns:
+        labels = [
+            format_tags(tags, schema.fields["tags"].classes) for tags in table.columns["tags"]
+        ]
+
+    names = table.columns.get("path", table.names)
+    inputs: NamedInputs = [
+        (str(name), partial(_load_input_image, data, row)) for row, name in enumerate(names)
+    ]
+    return LabelledImages(inputs, labels)
+
+
+def _load_input_image(data: Data, row: int) -> object:
+    """Return a row's image file, or its pixels if the dataset loads them in a way of its own."""
+    if type(data.reader).load is Reader.load:
+        return data.reader.get_encoded_image(data.table, row)
+    return np.asarray(data.load(row)[data.schema.image_names[0]])
+
+
+def _guess_label_column(rows: Rows, candidates: Sequence[str]) -> list[str]:
+    """Return the one candidate column that is named as a label, or the only one. Else return []."""
+    headings = {name: rows.get_heading(name) for name in candidates}
+    columns = [name for name in candidates if LABEL_COLUMN_NAME.fullmatch(headings[name])]
+    if not columns:
+        columns = [
+            name for name in candidates if not NON_LABEL_COLUMN_NAME.fullmatch(headings[name])
+        ]
+    return columns if len(columns) == 1 else []
+
+
+def _read_labels(rows: Rows, columns: Sequence[str]) -> list[str]:
+    """Return each row's cells in these columns as one text."""
+    if not columns:
+        return [""] * len(rows)
+    cells = zip(*(rows.get_column(name).tolist() for name in columns), strict=True)
+    return [" ".join(map(normalize_label, row)).strip() for row in cells]
