@@ -86,9 +86,8 @@ def open_evaluator(
         task = ensemble.load_ensemble(models, tasks, fields, ensemble_weights)
         if has_more_classes:
             task = task.with_more_classes(pipeline.schema)
-        if task is not evaluator.task:
-            evaluator = replace(evaluator, task=task)
-        yield evaluator, baselines
+        # An evaluator holds its task's `predict`, which loading may have replaced.
+        yield replace(evaluator, task=task), baselines
 
 
 def _require_fields(task: Task, data: Data) -> None:

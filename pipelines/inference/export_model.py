@@ -1,8 +1,8 @@
 """An export, loaded in its own runtime to predict with. Only a SavedModel needs TensorFlow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,9 +24,10 @@ from pipelines.output_types import OUTPUT_TYPES
 from pipelines.output_types.base import NamedInputs
 from pipelines.standalone.dense import DenseModel
 from pipelines.standalone.export import build_model
+from pipelines.standalone.model import Model
 from pipelines.standalone.rasters import RasterReader
 from pipelines.standalone.reading import ImageReader
-from pipelines.standalone.runtimes import LOADERS, Network, choose_runtime
+from pipelines.standalone.runtimes import GPU_PROVIDERS, LOADERS, Network, choose_runtime, load_onnx
 
 RuntimeName = Literal["onnx", "litert", "savedmodel"]
 # The settings that an override may change, with the type of each. The rest is fixed in the model.
@@ -112,9 +113,7 @@ class ExportModel(LoadedModel):
         self.output_type = OUTPUT_TYPES[record["output_type"]](_build_schema(record, raster))
 
         description = record["formats"][runtime]
-        reader = RasterReader(raster=record["raster"]) if raster else ImageReader()
-        network = load_network(folder, record, runtime)
-        self.model = build_model(record, runtime, network, self.output_type.model_class, reader)
+        self.model = self._build_model(load_network(folder, record, runtime))
 
         # A SavedModel gets whole originals, and resizes them itself.
         takes_originals = description["inputs"]["images"]["shape"][1] is None
@@ -124,6 +123,18 @@ class ExportModel(LoadedModel):
             self.accepts_scenes = not record["has_steps"]
             if runtime == "savedmodel" and record["has_steps"]:
                 self.model = replace(self.model, tile_margin=0)
+
+    @cached_property
+    def single_core_model(self) -> Model | None:
+        """An ONNX model that runs on the CPU, loaded again with one thread. Otherwise None."""
+        if self.runtime != "onnx":
+            return None
+        import onnxruntime
+
+        if set(GPU_PROVIDERS) & set(onnxruntime.get_available_providers()):
+            return None
+        load = partial(load_onnx, threads=1)
+        return self._build_model(load_network(self.folder, self.record, "onnx", load))
 
     def list_images(self, path: Path) -> NamedInputs:
         """Return the images in a folder, those that a list names, or a single image file."""
@@ -135,18 +146,32 @@ class ExportModel(LoadedModel):
         source = {"export": str(self.folder), "runtime": self.runtime, "overrides": self.overrides}
         return {"format": outputs.FORMAT, **source, **tuned}
 
+    def _build_model(self, network: Network) -> Model:
+        """Return the output type's model around one of the export's networks."""
+        record = self.record
+        reader = RasterReader(raster=record["raster"]) if "raster" in record else ImageReader()
+        return build_model(record, self.runtime, network, self.output_type.model_class, reader)
+
 
 def is_export(folder: Path) -> bool:
     """Return whether a folder was written by `pipelines export`."""
     return (folder / MARKER_FILE).is_file()
 
 
-def load_network(folder: Path, record: dict[str, Any], runtime: str) -> Network:
-    """Load one format of an export. Raise UserError if its file is damaged."""
+def load_network(
+    folder: Path,
+    record: dict[str, Any],
+    runtime: str,
+    load: Callable[[Path], Network] | None = None,
+) -> Network:
+    """Load one format of an export, by default as predict.py does. Raise UserError if damaged."""
     description = record["formats"][runtime]
     path = folder / description.get("file", "saved_model.pb")
     try:
-        network = load_savedmodel(folder) if runtime == "savedmodel" else LOADERS[runtime](path)
+        if runtime == "savedmodel":
+            network = load_savedmodel(folder)
+        else:
+            network = (load or LOADERS[runtime])(path)
     except OSError:
         raise
     except Exception as error:  # The runtimes' errors have no common type.

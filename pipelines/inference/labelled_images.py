@@ -70,7 +70,7 @@ def list_dataset(experiment: Experiment) -> LabelledImages:
         labels = [schema.classes[label] for label in data.labels]
     elif "tags" in table.columns:
         labels = [
-            format_tags(tags, schema.fields["tags"].classes) for tags in table.columns["tags"]
+            format_tags(tags, schema.get_entry_names("tags")) for tags in table.columns["tags"]
         ]
 
     names = table.columns.get("path", table.names)

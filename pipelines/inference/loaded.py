@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,11 @@ class LoadedModel(ABC):
     batch_size: int
     # The threshold that applies if none is given, or None if it is not a single number.
     default_threshold: float | None
+
+    @cached_property
+    def single_core_model(self) -> Model | None:
+        """The model set to use one core in each call, or None if its runtime gains nothing so."""
+        return None
 
     @abstractmethod
     def list_images(self, path: Path) -> NamedInputs:

@@ -27,6 +27,8 @@ from pipelines.output_types.base import InputImage, NamedInputs, Prediction
 from pipelines.standalone.dense import DenseModel, Segmenter
 from pipelines.standalone.model import Model, Prepared
 
+MIN_IMAGES_PER_CORE = 32  # With fewer, loading a single-core model takes longer than it saves.
+
 
 class Predictor:
     """Runs a loaded model on a user's inputs, with the options of `pipelines predict`."""
@@ -136,6 +138,11 @@ class Predictor:
         if isinstance(self.model, DenseModel) or self.draw_heatmap or by_window:
             # Each result may be very large, so the images are processed one at a time.
             return track_progress(map(predict_image, images), "Predicting", len(images))
+        is_many = len(images) >= MIN_IMAGES_PER_CORE * parallel.count_cores()
+        if is_many and self.loaded.single_core_model:
+            # Cores that each have their own image never wait for one another.
+            self.model = self.loaded.single_core_model
+            return parallel.map_with_progress(predict_image, images, "Predicting")
         if self.loaded.batch_size == 1 or self.options.overlay:
             return parallel.map_with_progress(predict_image, images, "Predicting")
         return self._predict_in_batches(images, reader, conditions)

@@ -57,9 +57,15 @@ class Estimate:
         if variance < 1e-20 or not 0 < value < 1:
             return _compute_wilson_interval(value, self.unit_count, NORMAL_QUANTILE)
         count = value * (1 - value) / variance
+        quantile = _compute_widened_quantile(self.unit_count)
         if self.scale == "count":
-            count = min(count, self.example_count)
-        return _compute_wilson_interval(value, count, _compute_widened_quantile(self.unit_count))
+            return _compute_wilson_interval(value, min(count, self.example_count), quantile)
+
+        # Average precision is too high on few images, as it takes maxima of a noisy curve. Drawing
+        # again doubles that noise's variance, and so adds only about half as much bias.
+        bias = 2 * (float(np.nanmean(self.replicates)) - value)
+        _, low, high = _compute_wilson_interval(value, count, quantile)
+        return Interval(value, max(low - max(bias, 0), 0), min(high - min(bias, 0), 1))
 
 
 def compute_difference(first: Estimate, second: Estimate) -> Interval:

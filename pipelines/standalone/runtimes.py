@@ -26,12 +26,15 @@ def choose_runtime(formats: Collection[str], requested: str | None) -> str:
     raise UserError(f"This model needs {packages}. Install it with pip.")
 
 
-def load_onnx(path: Path, gpu_providers: Collection[str] = GPU_PROVIDERS) -> Network:
-    """Load an ONNX model, on a GPU if onnxruntime has one of the providers."""
+def load_onnx(
+    path: Path, gpu_providers: Collection[str] = GPU_PROVIDERS, threads: int = 0
+) -> Network:
+    """Load an ONNX model, on a GPU if onnxruntime has one. With 0 threads, a call has all cores."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    options.intra_op_num_threads = threads
     # Threads that spin while they wait would take the cores from decoding.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     gpus = [name for name in gpu_providers if name in onnxruntime.get_available_providers()]

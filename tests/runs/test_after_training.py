@@ -100,7 +100,8 @@ def test_wrong_labels_rank_first_and_class_names_are_escaped(tmp_path):
     rows, page = mistakes(run, tmp_path / "val")
     assert {int(row["index"]) for row in rows[:20]} == set(changed)
     assert {row["truth"] for row in rows} == {"'=1+1", "</script><b>", '"a" & b', "plain"}
-    assert (page.count("</script>"), page.count("<figure")) == (1, 20)
+    # The page has two scripts of its own, and a class's name must not end a third.
+    assert (page.count("<script>"), page.count("</script>"), page.count("<figure")) == (2, 2, 20)
     assert sum(map(int, re.findall(r"<b>(\d+)</b></button>", page))) == 20
     assert len(mistakes(run, tmp_path / "train", "split=train")[0]) == 400
 
@@ -108,7 +109,7 @@ def test_wrong_labels_rank_first_and_class_names_are_escaped(tmp_path):
 def test_a_gan_rejects_mistakes_and_overlays(runs, tmp_path, capsys):
     assert "no mistakes" in refusal(capsys, "mistakes", f"run={runs('gan')}")
     asked = (f"run={runs('gan')}", f"output={tmp_path}", "overlay=true")
-    assert "predicts none" in refusal(capsys, "predict", *asked)
+    assert "draws on input images" in refusal(capsys, "predict", *asked)
 
 
 def test_overlays_are_drawn_on_the_original_images(runs, tmp_path):

@@ -9,7 +9,6 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from sklearn.metrics import jaccard_score
 
 import pipelines
-from pipelines.inference import tiling
 from tests import making
 from tests.driving import QUIET, arrays, assert_same, before_a_release, command, train
 from tests.tracking import offline
@@ -76,8 +75,12 @@ def test_miou_matches_scikit_learn_on_the_predicted_files(tmp_path, dense):
     metrics = dense["image_masks"].evaluate(f"dataset.root={tmp_path}/data")
     assert metrics["val/miou"] == pytest.approx(expected, abs=1e-4)
     (tmp_path / "data/classes.txt").write_text("gravel\ntea\ncat\nbrick")
-    with pytest.raises(pipelines.UserError, match="have the class tea, and the run has gravel"):
-        dense["image_masks"].evaluate(f"dataset.root={tmp_path}/data")
+    with_tea = np.array([0, 4, 1, 3])[
+        ids[ids != 255]
+    ]  # The model lacks tea, and never predicts it.
+    expected = jaccard_score(with_tea, found[ids != 255], average="macro")
+    metrics = dense["image_masks"].evaluate(f"dataset.root={tmp_path}/data")
+    assert (metrics["val/miou"], metrics["class_iou/tea"]) == (pytest.approx(expected, abs=1e-4), 0)
 
 
 def test_psnr_and_ssim_match_scikit_image_on_the_predicted_files(tmp_path, dense):
@@ -109,7 +112,7 @@ def test_tiled_prediction_matches_the_export_on_the_whole_image(tmp_path, dense,
         # equal with any tiling.
         scene = np.asarray(Image.open(min(sample(name).glob("val/images/*"))))
         pixels = np.tile(scene, (4, 4, 1))[:201, :275]
-    monkeypatch.setattr(tiling, "TILE_SIZE", 64)
+    monkeypatch.setattr("pipelines.standalone.dense.TILE_SIZE", 64)
     tiled = predicted(dense[name], making.save(tmp_path / "a.png", pixels), tmp_path / "out")[
         "a.png"
     ]

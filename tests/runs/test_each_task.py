@@ -54,7 +54,9 @@ def test_other_data_is_evaluated_with_the_classes_of_the_run(runs, tmp_path, cap
         row["predicted"] for row in table(runs("image_list"))[-8:]
     ]
     (root / "val.txt").write_text("val/cat/00.jpg 77")
-    assert "line 1: the label 77" in refusal(capsys, *evaluate)
+    command(*evaluate, f"output={tmp_path / 'unknown'}")
+    assert "lacks the class(es) 77" in capsys.readouterr().err
+    assert [row["label"] for row in table(tmp_path / "unknown")] == ["77"]
 
 
 def test_predict_agrees_with_validation_for_a_folder_a_list_and_a_file(runs, tmp_path, capsys):

@@ -132,7 +132,7 @@ def test_linear_probe_folds_share_a_backbone_and_tune_thresholds_together(place,
     assert len(stems) == 1
     command("report", f"run={sweep.path}")
     expected = f1_score(tags, predicted, average="micro")
-    assert f"<td>{expected:.4g}</td>" in (sweep.path / "report.html").read_text()
+    assert f">{expected:.4g}</td>" in (sweep.path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("task", ["regress", "landmarks", "restore", "segment"])

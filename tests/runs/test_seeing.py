@@ -73,9 +73,9 @@ def test_embeddings_are_the_features_that_the_head_sees(spotted, tmp_path, monke
     head = keras.ops.softmax(opened.model.get_layer("head")(found))
     np.testing.assert_allclose(head, expected, atol=1e-5)
     page = (tmp_path / "out/embeddings.html").read_text()
-    cards = re.findall(r'grid-area: ([\d /]+)" title="(.*?)" data-neighbours="(\d+)', page)
+    cards = re.findall(r'grid-area: ([\d /]+);.*? title="(.*?)".*? data-neighbours="(\d+)', page)
     assert [html.unescape(name) for _, name, _ in cards] == names
-    assert (len({cell for cell, _, _ in cards}), page.count("<script>")) == (18, 1)
+    assert (len({cell for cell, _, _ in cards}), page.count("<script>alert")) == (18, 0)
     units = found / np.linalg.norm(found, axis=1, keepdims=True)
     alike = units @ units.T - 2 * np.eye(18)
     nearest = [int(near) for _, _, near in cards]

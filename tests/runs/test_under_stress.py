@@ -46,6 +46,7 @@ FILES = [
         "results.json",
     ),
     *("metrics.jsonl", "predictions.csv", "mistakes.csv", "train.log", "examples.csv.gz"),
+    *("scores.npz", "bootstrap.json"),
     *(f"checkpoints/{name}.npz" for name in ("best", "last", "previous")),
 ]
 
@@ -200,7 +201,8 @@ def test_a_failed_write_names_its_path(sound, tmp_path, capsys, own_cache):
     out, uncached = tmp_path / "out", "loader.cache=false"
     longer = (f"resume={run}", "trainer.max_steps=5", "trainer.pictures=0", uncached)
     for words, path, size in (
-        (("train", *longer), run / "checkpoints", 12_000),
+        (("train", *longer), run / "bootstrap.json", 12_000),
+        (("train", *longer, "trainer.max_steps=9"), run / "checkpoints", 12_000),
         (("report", f"run={run}"), run / "report.html", 12_000),
         (("evaluate", f"run={run}", f"output={out}", uncached), out, 600),
         (("train", root, f"hydra.run.dir={tmp_path / 'new'}", "logger=none"), own_cache, 12_000),

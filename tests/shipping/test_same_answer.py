@@ -246,3 +246,13 @@ def test_an_export_skips_bad_files_on_request_and_names_a_damaged_model(exports,
     damaged = shutil.copytree(exports("classify"), photos.parent / "damaged")
     (damaged / "model.onnx").write_bytes((damaged / "model.onnx").read_bytes()[:500])
     assert "model.onnx is damaged" in refusal(capsys, "predict", f"run={damaged}", asked[2])
+
+
+def test_many_images_get_the_predictions_that_each_gets_alone(exports, monkeypatch):
+    monkeypatch.setattr("pipelines.inference.predictor.MIN_IMAGES_PER_CORE", 0)
+    images = [making.smooth(20 + seed, 30, seed) for seed in range(40)]
+    together = pipelines.open_export(exports("classify")).predict(images)
+    monkeypatch.undo()
+    export = pipelines.open_export(exports("classify"))
+    for image, prediction in zip(images, together, strict=True):
+        assert_agrees(prediction, export.predict(image)[0])
