@@ -9,6 +9,7 @@ import math
 import sys
 import tempfile
 import time
+from typing import Any
 from unittest import mock
 
 import pipelines
@@ -22,7 +23,7 @@ def main(overrides: list[str]) -> None:
 
     seconds, counts = [], []
 
-    def measure_with_timer(evaluation, data):
+    def measure_with_timer(evaluation: Any, data: Any) -> Any:
         """Run the bootstrap, and record its time and its number of examples."""
         start = time.perf_counter()
         result = uncertainty.measure_uncertainty(evaluation, data)

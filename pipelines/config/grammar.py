@@ -21,6 +21,7 @@ TEXT_KEYS = re.compile(
     r"|dataset\.(root|url|strip_prefix|delimiter|(image|split|group)_column|tag_separator|\w+_suffix)"
     r"|model\.(name|weights)|task\.(vgg_weights|features)"
 )
+MAX_PIECES_OF_PATH = 32  # A path in a list is searched for among this many comma-separated pieces.
 
 
 def get_override_key(override: str) -> str:
@@ -87,10 +88,28 @@ def _is_single_value(key: str, value: str) -> bool:
 
 
 def parse_list_value(value: str) -> list[str]:
-    """Return the items of a text such as [a,b]. Other text, or an existing path, is one item."""
-    if value.startswith("[") and value.endswith("]") and not os.path.exists(value):
-        return [_strip_quotes(item) for item in value[1:-1].split(",") if item.strip()]
-    return [value]
+    """Return the items of a text such as [a,b]. Other text is one item.
+
+    An existing path is never split, so an item may be a sweep's folder such as aug=none,seed=0.
+    """
+    if not (value.startswith("[") and value.endswith("]")) or os.path.exists(value):
+        return [value]
+
+    items = []
+    pieces = value[1:-1].split(",")
+    while pieces:
+        count = _count_pieces_of_path(pieces)
+        items.append(",".join(pieces[:count]))
+        del pieces[:count]
+    return [_strip_quotes(item) for item in items if item.strip()]
+
+
+def _count_pieces_of_path(pieces: Sequence[str]) -> int:
+    """Return how many of the first pieces, joined by commas, name an existing path, or else 1."""
+    for count in range(min(len(pieces), MAX_PIECES_OF_PATH), 1, -1):
+        if os.path.exists(os.path.expanduser(_strip_quotes(",".join(pieces[:count])))):
+            return count
+    return 1
 
 
 def _strip_quotes(item: str) -> str:

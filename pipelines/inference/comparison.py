@@ -21,6 +21,7 @@ from pipelines.io import outputs
 from pipelines.io.spreadsheet import write_csv
 from pipelines.metrics.estimates import Estimate, compute_difference
 from pipelines.tracking.comparison_page import Disagreement, Wins, write_comparison_page
+from pipelines.tracking.validation_sets import SCORING_SETTINGS
 from pipelines.training.evaluation import Evaluation, Evaluator
 from pipelines.training.review import Review, build_review
 from pipelines.training.uncertainty import measure_uncertainty
@@ -47,7 +48,7 @@ def compare(
     folder: Path,
 ) -> dict[str, Any]:
     """Score contenders A and B, write compare.html and compare.csv, and return compare.json."""
-    _use_one_dataset(contenders)
+    _score_alike(contenders)
     data_by_contender = _choose_shared_rows(contenders, split)
 
     with ExitStack() as stack:
@@ -82,8 +83,11 @@ def compare(
     return record
 
 
-def _use_one_dataset(contenders: Sequence[Contender]) -> None:
-    """Make all models read the data of the first that has any. Raise UserError if tasks differ."""
+def _score_alike(contenders: Sequence[Contender]) -> None:
+    """Give all models the data and the metrics of the first that has any data of its own.
+
+    Raise UserError if their tasks differ.
+    """
     models = [model for contender in contenders for model in contender]
     tasks = {model.experiment.config["task"]["_target_"].rpartition(".")[2] for model in models}
     if len(tasks) > 1:
@@ -95,10 +99,41 @@ def _use_one_dataset(contenders: Sequence[Contender]) -> None:
     leader = next((model for model in models if model.run), models[0])
     if not leader.run and not _names_data(leader.overrides):
         raise UserError("Name the data to score the exports on: dataset=NAME dataset.root=FOLDER.")
+    _use_one_grouping(leader, models)
+    _use_one_scoring(leader, models)
     for contender in contenders:
         if leader not in contender:
             for model in contender:
                 model.use_dataset(leader.data_experiment.config["dataset"])
+
+
+def _use_one_grouping(leader: ScorableModel, models: Sequence[ScorableModel]) -> None:
+    """Give the leader's data the groups that any model knows of. Raise UserError if they differ."""
+    layout = leader.data_experiment.config["dataset"]["_target_"]
+    nodes = [model.data_experiment.config["dataset"] for model in models if model.run]
+    columns = {node.get("group_column") for node in nodes if node["_target_"] == layout} - {None}
+    if len(columns) > 1:
+        raise UserError(
+            f"The models group their examples differently ({', '.join(sorted(columns))}). Choose "
+            "one, with dataset.group_column=NAME."
+        )
+    if columns:
+        leader.change_settings("dataset", {"group_column": columns.pop()})
+
+
+def _use_one_scoring(leader: ScorableModel, models: Sequence[ScorableModel]) -> None:
+    """Make every model's task define its metrics as the leader's does."""
+    keys = [key.removeprefix("task.") for key in SCORING_SETTINGS if key.startswith("task.")]
+    leading = leader.experiment.config["task"]
+    for model in models:
+        own = model.experiment.config["task"]
+        changes = {
+            key: leading[key] for key in keys if key in leading and own.get(key) != leading[key]
+        }
+        if changes:
+            overrides = " ".join(f"task.{key}={value}" for key, value in changes.items())
+            log.info("%s is scored with %s, as the other model is.", model.path, overrides)
+            model.change_settings("task", changes)
 
 
 def _names_data(overrides: Sequence[str]) -> bool:

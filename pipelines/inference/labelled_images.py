@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipelines.core.names import format_tags
+from pipelines.core import log
+from pipelines.core.names import format_list, format_tags
 from pipelines.data.data import Data
 from pipelines.data.index import FileIndex
 from pipelines.data.labels.cells import LABEL_COLUMN_NAME, NON_LABEL_COLUMN_NAME, normalize_label
@@ -28,8 +29,12 @@ from pipelines.inference.inputs import (
     read_input_list,
     resolve_input_path,
 )
+from pipelines.io.decoding import File
+from pipelines.io.stored import StoredImage
 from pipelines.output_types.base import NamedInputs
 from pipelines.runs.experiment import Experiment
+
+NAME_COLUMN_REMEDY = "To name one, add dataset=image_table dataset.label_column=NAME."
 
 
 class LabelledImages(NamedTuple):
@@ -73,18 +78,21 @@ def list_dataset(experiment: Experiment) -> LabelledImages:
             format_tags(tags, schema.get_entry_names("tags")) for tags in table.columns["tags"]
         ]
 
+    rows = list(range(len(table)))
+    if table.corners is not None:  # A scene has a row for each tile, and is one image here.
+        rows = np.flatnonzero((table.corners <= 0).all(axis=1)).tolist()
     names = table.columns.get("path", table.names)
-    inputs: NamedInputs = [
-        (str(name), partial(_load_input_image, data, row)) for row, name in enumerate(names)
-    ]
-    return LabelledImages(inputs, labels)
+    inputs: NamedInputs = [(str(names[row]), partial(_load_input_image, data, row)) for row in rows]
+    return LabelledImages(inputs, [labels[row] for row in rows])
 
 
-def _load_input_image(data: Data, row: int) -> object:
-    """Return a row's image file, or its pixels if the dataset loads them in a way of its own."""
-    if type(data.reader).load is Reader.load:
-        return data.reader.get_encoded_image(data.table, row)
-    return np.asarray(data.load(row)[data.schema.image_names[0]])
+def _load_input_image(data: Data, row: int) -> File | StoredImage:
+    """Return a row's image file, or its pixels if only the dataset can unpack them."""
+    table = data.table
+    has_own_records = table.containers and type(data.reader).load is not Reader.load
+    if table.sources or has_own_records:
+        return StoredImage.from_array(np.asarray(data.load(row)[data.schema.image_names[0]]))
+    return data.reader.get_encoded_image(table, row)
 
 
 def _guess_label_column(rows: Rows, candidates: Sequence[str]) -> list[str]:
@@ -101,6 +109,8 @@ def _guess_label_column(rows: Rows, candidates: Sequence[str]) -> list[str]:
 def _read_labels(rows: Rows, columns: Sequence[str]) -> list[str]:
     """Return each row's cells in these columns as one text."""
     if not columns:
+        log.info("No column was taken for labels. %s", NAME_COLUMN_REMEDY)
         return [""] * len(rows)
+    log.info("Labels are from %s.", format_list([rows.get_heading(name) for name in columns]))
     cells = zip(*(rows.get_column(name).tolist() for name in columns), strict=True)
     return [" ".join(map(normalize_label, row)).strip() for row in cells]

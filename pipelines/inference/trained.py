@@ -67,6 +67,20 @@ class ScorableModel(ABC):
         adapted = adapt_to_model(dataset_config, config, self.overrides)
         self.data_experiment = Experiment(config | {"dataset": adapted})
 
+    def change_settings(self, group: str, values: Mapping[str, Any]) -> None:
+        """Change some settings of the task, or of the data to score on."""
+        had_other_dataset = self.has_other_dataset
+
+        def change(experiment: Experiment) -> Experiment:
+            """Return the experiment with those values in its config."""
+            return Experiment(experiment.config | {group: {**experiment.config[group], **values}})
+
+        self.data_experiment = change(self.data_experiment)
+        if not had_other_dataset:
+            self.experiment = self.data_experiment
+        elif group != "dataset":
+            self.experiment = change(self.experiment)
+
     def build_scored_dataset(self) -> Dataset:
         """Return the dataset to score on. It resizes images as the model's own does."""
         dataset = self.data_experiment.build_dataset()

@@ -1,13 +1,13 @@
 """The base class of all metrics, and the metrics that simply average a score."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from pipelines.metrics.estimates import Scale
+from pipelines.metrics.estimates import Estimate, Scale, build_estimates
 from pipelines.metrics.resampling import Resampling
 
 Direction = Literal["minimize", "maximize"]
@@ -46,6 +46,21 @@ class Metric(ABC):
     def find_scale(self, scores: Scores) -> Scale:
         """Return what kind of value the metric has, which decides the form of its interval."""
         return self.scale
+
+    def find_class_members(self, scores: Scores) -> dict[str, np.ndarray]:
+        """Return a mask of each class's examples, if the metric is by class or averages classes.
+
+        A class with few examples then widens the interval, even if they all score alike.
+        """
+        return {}
+
+    def estimate(
+        self, values: Mapping[str, float], scores: Scores, resampling: Resampling
+    ) -> dict[str, Estimate]:
+        """Return the bootstrap of each of this metric's entries in `values`, by name."""
+        replicates = self.resample(scores, resampling)
+        members = self.find_class_members(scores)
+        return build_estimates(values, replicates, resampling, self.find_scale(scores), members)
 
     def resample(self, scores: Scores, resampling: Resampling) -> dict[str, np.ndarray]:
         """Return the metric's values in each of the bootstrap's replicates, by name.

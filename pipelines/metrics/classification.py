@@ -48,6 +48,10 @@ class ClassAccuracy(Metric):
             f"{self.name}/{name}": value for name, value in self.compute_by_class(state).items()
         }
 
+    def find_class_members(self, scores: Scores) -> dict[str, np.ndarray]:
+        """Return which examples have each class as their label."""
+        return {name: scores["label"] == index for index, name in enumerate(self.classes)}
+
     def compute_by_class(self, state: np.ndarray) -> dict[str, float]:
         """Return the accuracy of each class that occurs, by class name."""
         correct_counts, label_counts, _ = state

@@ -233,6 +233,11 @@ class BoxAveragePrecision(Metric):
                 values[f"class_ap/{self.classes[label]}"] = float(precision.mean())
         return values
 
+    def find_class_members(self, scores: Scores) -> dict[str, np.ndarray]:
+        """Return which images have a true box of each class."""
+        labels = np.where(_is_single_object(scores["truths"]), scores["truths"][..., LABEL], -1)
+        return {name: (labels == index).any(axis=1) for index, name in enumerate(self.classes)}
+
     def resample(self, scores: Scores, resampling: Resampling) -> dict[str, np.ndarray]:
         """Return `map`, `map50` and each named class's average precision, in each replicate."""
         by_class = {

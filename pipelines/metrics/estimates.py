@@ -2,15 +2,18 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from pipelines.metrics.resampling import Resampling
+
 # A "count" is a fraction that moves in steps of one example, such as accuracy. A "fraction" is any
 # other value from 0 to 1, such as IoU. A "number" has no such limits.
 Scale = Literal["count", "fraction", "number"]
+MIN_DEFINED_FRACTION = 0.5  # of the replicates, for a metric to get an interval
 UPPER_QUANTILE = 0.975
 NORMAL_QUANTILE = statistics.NormalDist().inv_cdf(UPPER_QUANTILE)
 
@@ -41,6 +44,7 @@ class Estimate:
     value: float
     replicates: np.ndarray  # NaN where the metric is undefined, as for a class that was not drawn
     scale: Scale
+    # The units and the examples that the value rests on. For a class, they are that class's own.
     unit_count: int
     example_count: int
     pairing_key: str  # Estimates with the same key have the same resamples.
@@ -68,16 +72,47 @@ class Estimate:
         return Interval(value, max(low - max(bias, 0), 0), min(high - min(bias, 0), 1))
 
 
+def build_estimates(
+    values: Mapping[str, float],
+    replicates: Mapping[str, np.ndarray],
+    resampling: Resampling,
+    scale: Scale,
+    class_members: Mapping[str, np.ndarray],
+) -> dict[str, Estimate]:
+    """Return an estimate for each name whose value and most of whose replicates are defined."""
+    example_counts = {name: int(mask.sum()) for name, mask in class_members.items()}
+    unit_counts = {name: len(set(resampling.units[mask])) for name, mask in class_members.items()}
+    estimates = {}
+    for name, draws in replicates.items():
+        value = values.get(name, np.nan)
+        if np.isfinite(value) and np.isfinite(draws).mean() >= MIN_DEFINED_FRACTION:
+            estimates[name] = Estimate(
+                value,
+                np.where(np.isfinite(draws), draws, np.nan),
+                scale,
+                _count_behind(name, unit_counts, resampling.unit_count),
+                _count_behind(name, example_counts, len(resampling.units)),
+                resampling.key,
+            )
+    return estimates
+
+
 def compute_difference(first: Estimate, second: Estimate) -> Interval:
     """Return the second estimate minus the first, from paired resamples if they have those."""
     unit_count = min(first.unit_count, second.unit_count)
     replicates = second.replicates - first.replicates
     interval = _compute_percentile_interval(second.value - first.value, replicates, unit_count)
-    if first.scale != "count":
+    if first.scale == "number":
         return interval
-    # Without this allowance of one example, a few disagreements would look certain (Agresti and
-    # Min, 2005).
-    return interval.widen(NORMAL_QUANTILE / min(first.example_count, second.example_count))
+
+    # The bootstrap collapses if a few units all favour one model. This is Wilson's margin for that.
+    margin = abs(interval.value) * 2 * NORMAL_QUANTILE**2 / (unit_count + NORMAL_QUANTILE**2)
+    if first.scale == "count":
+        # Without an allowance of one example, a few disagreements would look certain (Agresti and
+        # Min, 2005).
+        margin = max(margin, NORMAL_QUANTILE / min(first.example_count, second.example_count))
+    value, low, high = interval.widen(margin)
+    return Interval(value, max(low, -1.0), min(high, 1.0))
 
 
 def average_estimates(estimates: Sequence[Estimate]) -> Estimate:
@@ -115,6 +150,19 @@ def compute_seed_margin(*values_by_model: Sequence[float]) -> float:
     return _compute_t_quantile(min(freedom, max_freedom)) * math.sqrt(total)
 
 
+def _count_behind(name: str, class_sizes: Mapping[str, int], total: int) -> int:
+    """Return how many of `total` examples or units a metric's value rests on.
+
+    That is its class's size for a name such as class_ap/cat. For a mean over classes, it is the
+    size of a balanced set that would give the same variance.
+    """
+    _, is_of_class, class_name = name.partition("/")
+    if is_of_class:
+        return class_sizes.get(class_name, total) or 1
+    sizes = [size for size in class_sizes.values() if size]
+    return min(total, round(len(sizes) * statistics.harmonic_mean(sizes))) if sizes else total
+
+
 def _compute_percentile_interval(value: float, replicates: np.ndarray, unit_count: int) -> Interval:
     """Return the replicates' central 95%, stretched about the value if there are few units."""
     low, high = np.nanquantile(replicates, [1 - UPPER_QUANTILE, UPPER_QUANTILE]).tolist()
@@ -137,6 +185,7 @@ def _compute_widened_quantile(unit_count: int) -> float:
 
     It is over 1.96, because the bootstrap underestimates the variance of a few units.
     """
+    unit_count = max(unit_count, 2)
     return _compute_t_quantile(unit_count - 1) * math.sqrt(unit_count / (unit_count - 1))
 
 

@@ -40,6 +40,10 @@ class MeanAveragePrecision(Metric):
                 precisions[index] = _compute_average_precision(is_positive, probabilities[:, index])
         return precisions
 
+    def find_class_members(self, scores: Scores) -> dict[str, np.ndarray]:
+        """Return which examples have each tag."""
+        return _find_tagged(scores, getattr(self, "tags", ()))
+
     def resample(self, scores: Scores, resampling: Resampling) -> dict[str, np.ndarray]:
         """Return the mean average precision in each replicate, sorting each tag only once."""
         by_tag = _resample_average_precisions(scores, resampling)
@@ -82,6 +86,10 @@ class F1(Metric):
         """Return the mean of the tags' F1 scores."""
         return compute_mean_f1(*state)
 
+    def find_class_members(self, scores: Scores) -> dict[str, np.ndarray]:
+        """Return which examples have each tag."""
+        return _find_tagged(scores, getattr(self, "tags", ()))
+
 
 class MicroF1(F1):
     """Compute one F1 score from the counts of all tags together."""
@@ -91,6 +99,10 @@ class MicroF1(F1):
     def compute(self, state: np.ndarray) -> float:
         """Return one F1 score from the counts of all tags together."""
         return compute_mean_f1(*state.sum(axis=1, keepdims=True))
+
+    def find_class_members(self, scores: Scores) -> dict[str, np.ndarray]:
+        """Return no tags, as the metric pools them."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -112,6 +124,12 @@ class TagF1(F1):
             if true_count + predicted_count:
                 f1_by_tag[tag] = float(2 * correct_count / (true_count + predicted_count))
         return f1_by_tag
+
+
+def _find_tagged(scores: Scores, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Return a mask of each tag's examples, by its name, or by its index if there are no names."""
+    columns = (scores["tags"] > 0.5).T
+    return {names[index] if names else str(index): mask for index, mask in enumerate(columns)}
 
 
 def _compute_average_precision(is_positive: np.ndarray, probabilities: np.ndarray) -> float:

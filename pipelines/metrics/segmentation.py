@@ -32,6 +32,11 @@ class ClassIoU(Metric):
         """Return each class's IoU, under a key that ends in the class's name."""
         return {f"{self.name}/{name}": iou for name, iou in self.compute_by_class(state).items()}
 
+    def find_class_members(self, scores: Scores) -> dict[str, np.ndarray]:
+        """Return which images have each class, in their mask or in their prediction."""
+        has_class = scores["counts"].sum(axis=1) > 0
+        return {name: has_class[:, index] for index, name in self.classes.items()}
+
     def compute_by_class(self, state: np.ndarray) -> dict[str, float]:
         """Return the IoU of each class that occurs or is predicted, by class name."""
         correct, true, predicted = state
@@ -90,6 +95,10 @@ class ImageDice(ClassIoU):
         total, count = state
         return float(total / max(count, 1))
 
+    def find_class_members(self, scores: Scores) -> dict[str, np.ndarray]:
+        """Return the images with any of the classes as one set, as the metric pools them."""
+        return {self.name: scores["counts"][:, 1, list(self.classes)].sum(axis=1) > 0}
+
 
 class PixelAccuracy(ClassIoU):
     """Compute the fraction of labelled pixels whose class is predicted correctly."""
@@ -100,6 +109,10 @@ class PixelAccuracy(ClassIoU):
         """Return the fraction of labelled pixels that were predicted correctly."""
         correct, true, _ = state
         return float(correct.sum() / max(true.sum(), 1))
+
+    def find_class_members(self, scores: Scores) -> dict[str, np.ndarray]:
+        """Return no classes, as the metric pools them."""
+        return {}
 
 
 def build_segmentation_metrics(schema: Schema) -> list[Metric]:

@@ -102,7 +102,8 @@ class Glyph(Task):
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         """Draw the source, the predicted skeleton, the predicted glyph and the target in a row."""
-        panels = (example["source"], output["skeleton"], output["glyph"], example["target"])
+        predicted = [output[name] for name in ("skeleton", "glyph") if name in output]
+        panels = (example["source"], *predicted, example["target"])  # An export has no skeleton.
         row = join_side_by_side([to_picture(panel, self.schema) for panel in panels])
         return Tile(row, f"style {format_class(example['style'], self.schema)}")
 

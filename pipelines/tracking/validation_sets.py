@@ -13,11 +13,19 @@ import yaml
 from pipelines.io import storage
 from pipelines.tracking.run_folder import RunFolder
 
-# These settings change what the same files are scored against, or how.
-SCORING_KEYS = (
-    *("dataset.scale", "dataset.blur", "dataset.noise"),
-    *("dataset.ignore_index", "dataset.mask_threshold", "task.luma", "task.shave"),
-)
+# These settings change what the same files are scored against, or how. Each has its usual value.
+SCORING_SETTINGS = {
+    "dataset.scale": 1,
+    "dataset.blur": 0,
+    "dataset.noise": None,
+    "dataset.whole_images": True,
+    "dataset.ignore_index": None,
+    "dataset.mask_threshold": None,
+    "task.luma": False,
+    "task.shave": 0,
+    "task.eye_corners": None,
+    "task.failure_threshold": 0.08,
+}
 FOLD_KEYS = ("dataset.folds", "dataset.group_column")
 NAME, SPLIT, _, IMAGE, LABELS, FILES = range(6)  # the columns of examples.csv.gz
 
@@ -61,11 +69,7 @@ def read_validation_set(run: RunFolder) -> ValidationSet:
     record = run.read_record()
     config = _read_config(run)
     is_folded = bool(_get_setting(config, "dataset.folds"))
-    keys = [*SCORING_KEYS, *FOLD_KEYS] if is_folded else list(SCORING_KEYS)
-    if "crop" in config.get("dataset", {}):  # For photographs, `scale` only sets the input's size.
-        keys.remove("dataset.scale")
-    values = {key: _get_setting(config, key) for key in keys}
-    conditions = " ".join(f"{key}={value}" for key, value in values.items() if value)
+    conditions = _describe_conditions(config, is_folded)
 
     summary = record.get("validation", {})
     if "data" in record and not summary:  # Earlier releases did not store it.
@@ -90,15 +94,28 @@ def summarize_examples(path: Path, config: dict[str, Any]) -> dict[str, Any]:
         header = next(reader)
         rows = [row for row in reader if is_folded or row[SPLIT] == "val"]
 
+    # A fold's examples that dataset.limit leaves unused have no hash, so only names can match.
+    is_hashed = bool(rows) and not (is_folded and _get_setting(config, "dataset.limit"))
     # The first file is the image. Its other files, such as a mask, are labels too.
     contents = sorted((row[IMAGE], row[LABELS], *row[FILES + 1 :]) for row in rows)
     return {
         "count": len(rows),
-        "contents": storage.compute_digest(contents) if rows else None,
+        "contents": storage.compute_digest(contents) if is_hashed else None,
         "names": storage.compute_digest(sorted((row[NAME], row[LABELS]) for row in rows)),
         # An example with no file is hashed by its pixels, which depend on the input size.
-        "has_files": len(header) > FILES and bool(rows),
+        "has_files": len(header) > FILES and is_hashed,
     }
+
+
+def _describe_conditions(config: dict[str, Any], is_folded: bool) -> str:
+    """Return the scoring and fold settings that have unusual values, as overrides."""
+    usual_values = SCORING_SETTINGS | dict.fromkeys(FOLD_KEYS if is_folded else ())
+    if "crop" in config.get("dataset", {}):  # For photographs, `scale` only sets the input's size.
+        del usual_values["dataset.scale"]
+    values = {key: _get_setting(config, key) for key in usual_values}
+    return " ".join(
+        f"{key}={value}" for key, value in values.items() if value not in (None, usual_values[key])
+    )
 
 
 def _read_config(run: RunFolder) -> dict[str, Any]:

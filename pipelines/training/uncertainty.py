@@ -10,12 +10,10 @@ from pipelines.core import log
 from pipelines.data.data import Data
 from pipelines.data.splits import related
 from pipelines.metrics.base import Mean, MeanOfEachScore, Scores, collect_replicates, take_rows
-from pipelines.metrics.estimates import Estimate, Scale
+from pipelines.metrics.estimates import Estimate, build_estimates
 from pipelines.metrics.resampling import Resampling
 from pipelines.tasks import Task
 from pipelines.training.evaluation import Evaluation
-
-MIN_DEFINED_FRACTION = 0.5  # of the replicates, for a metric to get an interval
 
 
 @dataclass(frozen=True)
@@ -47,20 +45,11 @@ def measure_uncertainty(evaluation: Evaluation, data: Data) -> Uncertainty:
 
     try:
         with warnings.catch_warnings(action="ignore"):  # A resample may lack a class.
-            replicates = _resample_metrics(task, evaluation.scores, resampling, evaluation.summary)
+            estimates = _estimate_metrics(task, evaluation.scores, resampling, evaluation.summary)
     except Exception as error:  # A user's metric must not make a finished run fail.
         log.debug("The bootstrap failed.", exc_info=True)
         return Uncertainty(no_interval=f"a metric failed on resampled examples ({error!r})")
-
-    estimates = {}
-    for name, (values, scale) in replicates.items():
-        values = np.where(np.isfinite(values), values, np.nan)
-        value = evaluation.summary.get(name, np.nan)
-        if np.isfinite(value) and np.isfinite(values).mean() >= MIN_DEFINED_FRACTION:
-            estimates[evaluation.to_logged_name(name)] = Estimate(
-                value, values, scale, resampling.unit_count, len(rows), resampling.key
-            )
-    return Uncertainty(estimates)
+    return Uncertainty({evaluation.to_logged_name(name): item for name, item in estimates.items()})
 
 
 def find_units(data: Data, rows: np.ndarray) -> np.ndarray:
@@ -75,24 +64,23 @@ def find_units(data: Data, rows: np.ndarray) -> np.ndarray:
     return links.find_units()
 
 
-def _resample_metrics(
+def _estimate_metrics(
     task: Task, scores: Scores, resampling: Resampling, summary: Mapping[str, float]
-) -> dict[str, tuple[np.ndarray, Scale]]:
-    """Return the replicates and the scale of each of the task's metrics, by name."""
+) -> dict[str, Estimate]:
+    """Return the estimate of each metric in the task's `summary` that has one, by name."""
     if type(task).summarize is not Task.summarize:
         summaries = (
             task.summarize(take_rows(scores, resampling.list_rows(replicate)))
             for replicate in range(len(resampling.counts))
         )
-        return {name: (values, "number") for name, values in collect_replicates(summaries).items()}
+        return build_estimates(summary, collect_replicates(summaries), resampling, "number", {})
 
-    replicates: dict[str, tuple[np.ndarray, Scale]] = {}
+    estimates: dict[str, Estimate] = {}
     for metric in task.build_metrics():
         parts = [metric]
         if isinstance(metric, MeanOfEachScore):
-            names = (scores.keys() & summary.keys()) - replicates.keys() - set(metric.excluded)
+            names = (scores.keys() & summary.keys()) - estimates.keys() - set(metric.excluded)
             parts = [Mean(name, "minimize") for name in sorted(names)]
         for part in parts:
-            for name, values in part.resample(scores, resampling).items():
-                replicates[name] = values, part.find_scale(scores)
-    return replicates
+            estimates |= part.estimate(summary, scores, resampling)
+    return estimates

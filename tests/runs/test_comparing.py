@@ -129,6 +129,13 @@ def test_compare_gives_the_paired_difference_and_a_verdict(place, tmp_path, caps
     assert compare(tmp_path / "other", bad, good, f"dataset.root={place}/other")["examples"] == 50
 
 
+def test_a_list_may_name_a_sweeps_folders_whose_names_have_commas(place, tmp_path):
+    first = shutil.copytree(place / "runs/bad", tmp_path / "aug=none,seed=0")
+    second = shutil.copytree(place / "runs/good", tmp_path / "aug=none,seed=1")
+    found = compare(tmp_path / "out", first, f"'{second}'")
+    assert (found["a"]["paths"], found["b"]["paths"]) == ([str(first)], [str(second)])
+
+
 def test_compare_leaves_out_what_either_run_trained_on(place, tmp_path, capsys):
     data = (*FOLDERS, f"dataset.root={place}/other", *UNTRAINED)
     settings = {
@@ -165,13 +172,48 @@ def test_compare_takes_exports_whose_run_is_gone(place, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "task", ["multilabel", "regress", "segment", "detect", "restore", "landmarks"]
+    "task", ["multilabel", "regress", "segment", "detect", "restore", "landmarks", "glyph"]
 )
 def test_an_export_scores_as_its_run_does(runs, exports, tmp_path, task):
     found = compare(tmp_path / "out", runs(task), exports(task))
     recorded = results(runs(task))
     assert found["a"]["value"] == pytest.approx(recorded["best"]["metrics"][found["metric"]])
     assert found["b"]["value"] == pytest.approx(found["a"]["value"], rel=0.005)
+
+
+def test_a_metric_that_two_runs_define_differently_is_no_difference(runs, tmp_path):
+    plain, luma = (shutil.copytree(runs("restore"), tmp_path / "runs" / name) for name in "ab")
+    config = luma / ".hydra/config.yaml"
+    config.write_text(config.read_text().replace("luma: false", "luma: true"))
+    assert compare(tmp_path / "out", plain, luma)["difference"] == 0
+    command("report", f"run={tmp_path}/runs")
+    first, second = rows_of(tmp_path / "runs/ranking.csv")
+    assert second["scored_on"] == first["scored_on"].replace(")", " task.luma=True)")
+
+
+def test_compare_draws_the_groups_that_either_run_knows_of(place, tmp_path):
+    paths = sorted((place / "other").rglob("*.png"))
+    rows = [
+        f"{path},{path.parent.name},{number // 5},{'val' if number % 10 < 5 else 'train'}"
+        for number, path in enumerate(paths)
+    ]
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/all.csv").write_text("\n".join(["image,label,patient,split", *rows]))
+    data = (*FOLDERS[1:], "dataset=image_table", f"dataset.root={tmp_path}/data", *GOOD)
+    plain = train(tmp_path / "plain", *data)
+    grouped = train(tmp_path / "grouped", *data, "dataset.group_column=patient")
+    found = compare(tmp_path / "out", plain, grouped)
+    expected = results(grouped)["best"]["metrics"]["val/accuracy_low"]
+    assert found["b"]["low"] == pytest.approx(expected)
+    assert expected < results(plain)["best"]["metrics"]["val/accuracy_low"]
+
+
+def test_folds_share_a_table_though_each_leaves_other_examples_unused(place, tmp_path):
+    data = (*FOLDERS, f"dataset.root={place}/other", *UNTRAINED, "dataset.limit=8")
+    for fold in (0, 1):
+        train(tmp_path / str(fold), *data, "dataset.folds=2", f"dataset.fold={fold}")
+    command("report", f"run={tmp_path}")
+    assert [row["runs"] for row in rows_of(tmp_path / "ranking.csv")] == ["2"]
 
 
 def test_compare_refuses_what_it_cannot_compare(runs, tmp_path, capsys):

@@ -7,8 +7,8 @@ from sklearn.metrics import average_precision_score
 
 from pipelines.metrics import detection
 from pipelines.metrics.base import Mean, compute_metrics, take_rows
-from pipelines.metrics.classification import Accuracy, MacroF1
-from pipelines.metrics.estimates import Estimate, compute_difference, compute_seed_margin
+from pipelines.metrics.classification import Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1
+from pipelines.metrics.estimates import compute_difference, compute_seed_margin
 from pipelines.metrics.multilabel import MeanAveragePrecision
 from pipelines.metrics.regression import MeanAbsoluteError
 from pipelines.metrics.resampling import Resampling
@@ -24,15 +24,12 @@ def score(metric, scores):
     return compute_metrics([metric], [metric.measure(scores)])[metric.name]
 
 
-def estimate(metric, scores, seed=0):
+def estimate(metric, scores, seed=0, name=None):
     count = len(next(iter(scores.values())))
     names = np.array([f"{seed}/{row}" for row in range(count)], object)
     resampling = Resampling.draw(names, scores.get("group", np.arange(count)))
-    replicates = metric.resample(scores, resampling)[metric.name]
-    scale = metric.find_scale(scores)
-    return Estimate(
-        score(metric, scores), replicates, scale, resampling.unit_count, count, resampling.key
-    )
+    values = compute_metrics([metric], [metric.measure(scores)])
+    return metric.estimate(values, scores, resampling)[name or metric.name]
 
 
 def answers(is_right):
@@ -99,7 +96,7 @@ SIMULATIONS = {
     "MAE": (MeanAbsoluteError(("a",)), draw_values, 60),
     "PSNR": (Mean("psnr", "maximize"), draw_psnr, 14),
     "tags' mAP": (MeanAveragePrecision(), draw_tags, 150),
-    "boxes' mAP": (detection.BoxAveragePrecision(), draw_boxes, 50),
+    "boxes' mAP": (detection.BoxAveragePrecision(("a", "b")), draw_boxes, 50),
 }
 
 
@@ -139,6 +136,19 @@ def test_the_paired_interval_covers_the_true_difference_and_is_narrower_than_unp
 def test_a_score_on_which_the_bootstrap_collapses_gets_wilsons_interval(right):
     _, *bounds = estimate(Accuracy(), answers(np.arange(20) < right)).compute_interval()
     assert bounds == pytest.approx(stats.binomtest(right, 20).proportion_ci(method="wilson"))
+
+
+def test_a_class_with_two_examples_is_as_unsure_as_two_examples_are():
+    labels = (np.arange(200) < 2).astype(int)
+    right, wrong = ({"label": labels, "predicted": labels * factor} for factor in (1, 0))
+    by_class, name = ClassAccuracy(("common", "rare")), "class_accuracy/rare"
+    first, second = (estimate(by_class, scores, name=name) for scores in (wrong, right))
+    expected = stats.binomtest(2, 2).proportion_ci(method="wilson")
+    assert second.compute_interval()[1:] == pytest.approx(expected)
+    value, low, high = compute_difference(first, second)
+    assert low < 0 < value == high == 1
+    # A model that is right on half of the rare class gets both right one time in four.
+    assert estimate(BalancedAccuracy(by_class.classes), right).compute_interval().low < 0.75
 
 
 @pytest.mark.parametrize("count", [2000, 9000])
