@@ -30,9 +30,8 @@ SMALLER = {
     "restore": ("model.width=4", "model.blocks=1"),
     "satellite": EACH_TASK["segment"][1:],
     "segment": EACH_TASK["segment"][1:],
-    "ship": ("model.name=hf://timm/resnet18.a1_in1k", "dataset.size=96"),
-    "sweep": TINY,
 }
+AT_FULL_SIZE = ("ship", "sweep")  # The classes and the verdicts that they show need real training.
 SHORT = ("trainer.max_steps=2", "trainer.pictures=0", "logger=none")
 
 
@@ -71,6 +70,8 @@ def assert_shown(shown, printed):
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
 def test_a_guide_prints_the_lines_that_it_shows(page, empty_folder, capfd):
     def shortened(arguments):
+        if page.stem in AT_FULL_SIZE:
+            return arguments
         own = SMALLER[page.stem]
         return [*arguments, *{"train": [*own, *SHORT], "doctor": own}.get(arguments[0], [])]
 
