@@ -12,8 +12,8 @@ from keras import KerasTensor, layers, ops
 from pipelines.core import Size
 from pipelines.models.batch_norm import MOMENTUM, BatchNormalization
 
-# With init_from, a layer whose name starts with this keeps its new random weights if the classes
-# or its shape differ.
+# With init_from, a layer whose name starts with this takes the saved weights only for the classes
+# that the earlier run knows.
 HEAD_PREFIX = "head"
 serializable = keras.saving.register_keras_serializable("pipelines")
 

@@ -22,6 +22,7 @@ from pipelines.runs.experiment import SELECTS_ON_TEST_MESSAGE, Experiment
 from pipelines.runs.migration import find_exact_examples, list_saved_data
 from pipelines.runs.unseen import find_lineage_examples, remove_seen_from_val
 from pipelines.tasks import Task
+from pipelines.tasks.warm_start import ClassMatch
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.training import placement
 from pipelines.training.checkpoints import Checkpoint, load_newest_valid_checkpoint, warm_start
@@ -220,11 +221,6 @@ def _describe_device_error(error: tf.errors.OpError, experiment: Experiment) -> 
     return None
 
 
-def _list_output_meanings(schema: Schema) -> list[object]:
-    """Return the class names and target offsets, which say what a network's outputs mean."""
-    return [(spec.classes, spec.offset) for spec in schema.fields.values() if spec.classes]
-
-
 def _log_overview(pipeline: Pipeline, cluster: Cluster, task: Task, precision: str) -> None:
     """Log the example counts, the parameter count and the devices, and warn of likely mistakes."""
     data = pipeline.data
@@ -249,9 +245,9 @@ def _log_overview(pipeline: Pipeline, cluster: Cluster, task: Task, precision: s
 def _load_parent_weights(parent: RunFolder, task: Task, experiment: Experiment) -> None:
     """Load the init_from run's checkpoint into the task. Raise UserError if it does not fit."""
     checkpoint = Checkpoint(parent.find_checkpoint(experiment.settings.init_checkpoint))
+    classes = ClassMatch(task.schema, parent.read_schema())
     try:
-        parent_outputs = _list_output_meanings(parent.read_schema())
-        warm_start(task, checkpoint, parent_outputs == _list_output_meanings(task.schema))
+        warm_start(task, checkpoint, classes)
     except UserError as error:
         settings = composing.flatten_config(experiment.config["model"], "model.")
         parent_settings = composing.flatten_config(saved.read_config(parent)["model"], "model.")
@@ -263,3 +259,6 @@ def _load_parent_weights(parent: RunFolder, task: Task, experiment: Experiment) 
             message += f" That run has {' '.join(differences)}"
         raise UserError(message) from error
     log.info("Starting from %s.", checkpoint.path)
+    if not classes.is_identical:
+        known_count, count = len(classes.saved_indices), len(task.schema.output_names)
+        log.info("That run knows %d of the %d classes, by their names.", known_count, count)

@@ -25,6 +25,7 @@ from pipelines.pictures.examples import draw_example
 from pipelines.pictures.grid import Tile
 from pipelines.tasks.heatmaps import HeatmapFunction
 from pipelines.tasks.mistakes import Mistakes
+from pipelines.tasks.warm_start import ClassMatch
 from pipelines.transforms import Draw, Transform
 from pipelines.transforms.normalization import to_stored_pixels
 
@@ -154,19 +155,22 @@ class Task(ABC):
             load_pretrained_bodies(network)
 
     def choose_warm_start_value(
-        self, name: str, initial: np.ndarray, saved: np.ndarray, same_classes: bool
+        self, name: str, initial: np.ndarray, saved: np.ndarray, classes: ClassMatch
     ) -> np.ndarray:
         """Return the value that one variable starts from with init_from.
 
-        That is the saved value, except for a head whose classes or shape differ from the saved
-        run's. Such a head keeps its initial value, and this is logged.
+        That is the saved value, except in a head. There, only the classes that the earlier run
+        knows take their saved weights. A variable that can take none is logged.
         """
-        is_head = "/" in name and name.split("/")[-2].startswith(HEAD_PREFIX)
-        if not is_head or (same_classes and initial.shape == saved.shape):
+        layer = name.split("/")[-2] if "/" in name else ""
+        if not layer.startswith(HEAD_PREFIX):
             return saved
 
-        log.info("init_from: %s starts from scratch, as the data's classes or size differ.", name)
-        return initial
+        value = classes.carry_over(layer, initial, saved)
+        if value is None:
+            log.info("init_from: %s starts from scratch, as the classes or the size differ.", name)
+            return initial
+        return value
 
     def select_loader_transforms(self, transforms: NamedTransforms) -> NamedTransforms:
         """Return the transforms for the loader to apply. A task may keep the rest for `losses`."""

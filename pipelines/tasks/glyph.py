@@ -23,6 +23,7 @@ from pipelines.pictures.examples import format_class, to_picture
 from pipelines.pictures.grid import Tile, join_side_by_side
 from pipelines.tasks.adversarial import compute_discriminator_loss, compute_generator_loss
 from pipelines.tasks.base import NamedOutputs, PredictFn, Task
+from pipelines.tasks.warm_start import ClassMatch
 from pipelines.transforms import Draw
 from pipelines.transforms.normalization import from_pixels, get_normalization, to_pixels
 from pipelines.transforms.pixels import round_to_uint8
@@ -155,11 +156,11 @@ class Glyph(Task):
         return iter([("text", {"image": np.vstack(rows)})])
 
     def choose_warm_start_value(
-        self, name: str, initial: np.ndarray, saved: np.ndarray, same_classes: bool
+        self, name: str, initial: np.ndarray, saved: np.ndarray, classes: ClassMatch
     ) -> np.ndarray:
         """Return a variable's value with init_from. Saved styles are kept, and new ones follow."""
         if not name.startswith(PER_STYLE_PREFIX):
-            return super().choose_warm_start_value(name, initial, saved, same_classes)
+            return super().choose_warm_start_value(name, initial, saved, classes)
 
         common_shape = np.minimum(initial.shape, saved.shape)
         common_part = tuple(slice(length) for length in common_shape)

@@ -18,6 +18,7 @@ from pipelines.models.blocks import HEAD_PREFIX, as_float32
 from pipelines.models.stages import STAGES, BackboneStage, group_layers_by_stage
 from pipelines.tasks.base import Task
 from pipelines.tasks.heatmaps import HeatmapFunction, trace_heatmap_function
+from pipelines.tasks.warm_start import STANDARDIZATION_LAYER
 
 # The setting for test-time augmentation (TTA): none, flips only, or True for flips and shifts.
 Views: TypeAlias = bool | Literal["flip"]
@@ -130,7 +131,7 @@ class PooledTask(HeadedTask):
         pooled = features["pooled"]
         if self.cached_views:
             self.standardization = layers.BatchNormalization(
-                epsilon=1e-12, trainable=False, name=f"{HEAD_PREFIX}_standardized"
+                epsilon=1e-12, trainable=False, name=STANDARDIZATION_LAYER
             )
             pooled = self.standardization(pooled)
             dense_options["kernel_initializer"] = "zeros"

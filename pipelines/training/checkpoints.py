@@ -24,6 +24,7 @@ import numpy as np
 from pipelines.core import UserError, log
 from pipelines.io import storage
 from pipelines.tasks import Task
+from pipelines.tasks.warm_start import ClassMatch
 from pipelines.tracking.run_folder import RunFolder
 from pipelines.training.frozen_weights import FrozenWeightsFile
 from pipelines.training.learner import Learner, index_by_name
@@ -243,7 +244,7 @@ def _repair_checkpoints(run: RunFolder, newest: Checkpoint, damaged_paths: list[
         storage.copy_file(newest.path, run.get_checkpoint_path("best"))
 
 
-def warm_start(task: Task, checkpoint: Checkpoint, same_classes: bool) -> None:
+def warm_start(task: Task, checkpoint: Checkpoint, classes: ClassMatch) -> None:
     """Load another run's weights into the task's networks, for init_from.
 
     The task decides for each variable whether to take the saved value or keep the initial one.
@@ -258,6 +259,6 @@ def warm_start(task: Task, checkpoint: Checkpoint, same_classes: bool) -> None:
         values = dict(checkpoint.match_arrays(variables, saved))
         for name, variable in variables.items():
             values[name] = task.choose_warm_start_value(
-                name, variable.numpy(), values[name], same_classes
+                name, variable.numpy(), values[name], classes
             )
         checkpoint.assign(variables, values)
