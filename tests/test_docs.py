@@ -50,7 +50,11 @@ def empty_folder(tmp_path, monkeypatch):
 
 
 def without_figures(line):
-    """The guides show real runs, and these are short ones, in other folders."""
+    """The guides show real runs, and these are short ones, in other folders.
+
+    A preset's name counts as a figure, as presets within noise change places with the thread count.
+    """
+    line = re.sub(r"(?<!\S)aug=\w+(?!\S)", "aug=PRESET", line)
     return re.sub(r"\S*/\S*/\S*|\S*\d\S*|\s+", " ", line).split()
 
 
