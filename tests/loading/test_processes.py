@@ -222,7 +222,9 @@ def test_idle_workers_exit_and_new_ones_start_when_needed(
     with closing(load("image_list", root, *SIZES, UNCACHED, "loader.workers=1")) as pipe:
         loaded_here.clear()
         first, [pid] = read_whole(pipe, "val"), pids_of(pipe)
-        wait_for(lambda: not is_running(pid), 30)
+        # A process looks ended once its main thread has, but the pool sees the exit only after its
+        # last thread. A batch in between is rightly loaded here, so this waits as the pool does.
+        wait_for(lambda: os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT), 30)
         assert_same(read_whole(pipe, "val"), first)
     assert (loaded_here, "died" in caplog.text) == ([], False)
 
