@@ -96,20 +96,20 @@ def _score_alike(contenders: Sequence[Contender]) -> None:
     if len(scales) > 1:
         raise UserError("The models enlarge their images by different factors.")
 
-    leader = next((model for model in models if model.run), models[0])
-    if not leader.run and not _names_data(leader.overrides):
+    reference = next((model for model in models if model.run), models[0])
+    if not reference.run and not _names_data(reference.overrides):
         raise UserError("Name the data to score the exports on: dataset=NAME dataset.root=FOLDER.")
-    _use_one_grouping(leader, models)
-    _use_one_scoring(leader, models)
+    _use_one_grouping(reference, models)
+    _use_one_scoring(reference, models)
     for contender in contenders:
-        if leader not in contender:
+        if reference not in contender:
             for model in contender:
-                model.use_dataset(leader.data_experiment.config["dataset"])
+                model.use_dataset(reference.data_experiment.config["dataset"])
 
 
-def _use_one_grouping(leader: ScorableModel, models: Sequence[ScorableModel]) -> None:
-    """Give the leader's data the groups that any model knows of. Raise UserError if they differ."""
-    layout = leader.data_experiment.config["dataset"]["_target_"]
+def _use_one_grouping(reference: ScorableModel, models: Sequence[ScorableModel]) -> None:
+    """Give the reference model's data any model's groups. Raise UserError if those differ."""
+    layout = reference.data_experiment.config["dataset"]["_target_"]
     nodes = [model.data_experiment.config["dataset"] for model in models if model.run]
     columns = {node.get("group_column") for node in nodes if node["_target_"] == layout} - {None}
     if len(columns) > 1:
@@ -118,17 +118,19 @@ def _use_one_grouping(leader: ScorableModel, models: Sequence[ScorableModel]) ->
             "one, with dataset.group_column=NAME."
         )
     if columns:
-        leader.change_settings("dataset", {"group_column": columns.pop()})
+        reference.change_settings("dataset", {"group_column": columns.pop()})
 
 
-def _use_one_scoring(leader: ScorableModel, models: Sequence[ScorableModel]) -> None:
-    """Make every model's task define its metrics as the leader's does."""
+def _use_one_scoring(reference: ScorableModel, models: Sequence[ScorableModel]) -> None:
+    """Make every model's task define its metrics as the reference model's does."""
     keys = [key.removeprefix("task.") for key in SCORING_SETTINGS if key.startswith("task.")]
-    leading = leader.experiment.config["task"]
+    reference_task = reference.experiment.config["task"]
     for model in models:
-        own = model.experiment.config["task"]
+        own_task = model.experiment.config["task"]
         changes = {
-            key: leading[key] for key in keys if key in leading and own.get(key) != leading[key]
+            key: reference_task[key]
+            for key in keys
+            if key in reference_task and own_task.get(key) != reference_task[key]
         }
         if changes:
             overrides = " ".join(f"task.{key}={value}" for key, value in changes.items())

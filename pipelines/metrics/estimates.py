@@ -90,8 +90,8 @@ def build_estimates(
                 value,
                 np.where(np.isfinite(draws), draws, np.nan),
                 scale,
-                _count_behind(name, unit_counts, resampling.unit_count),
-                _count_behind(name, example_counts, len(resampling.units)),
+                _compute_effective_size(name, unit_counts, resampling.unit_count),
+                _compute_effective_size(name, example_counts, len(resampling.units)),
                 resampling.key,
             )
     return estimates
@@ -150,7 +150,7 @@ def compute_seed_margin(*values_by_model: Sequence[float]) -> float:
     return _compute_t_quantile(min(freedom, max_freedom)) * math.sqrt(total)
 
 
-def _count_behind(name: str, class_sizes: Mapping[str, int], total: int) -> int:
+def _compute_effective_size(name: str, class_sizes: Mapping[str, int], total: int) -> int:
     """Return how many of `total` examples or units a metric's value rests on.
 
     That is its class's size for a name such as class_ap/cat. For a mean over classes, it is the

@@ -41,8 +41,8 @@ class MeanAveragePrecision(Metric):
         return precisions
 
     def find_class_members(self, scores: Scores) -> dict[str, np.ndarray]:
-        """Return which examples have each tag."""
-        return _find_tagged(scores, getattr(self, "tags", ()))
+        """Return which examples have each tag, by the tag's index."""
+        return _find_tagged_examples(scores)
 
     def resample(self, scores: Scores, resampling: Resampling) -> dict[str, np.ndarray]:
         """Return the mean average precision in each replicate, sorting each tag only once."""
@@ -62,6 +62,10 @@ class TagAveragePrecision(MeanAveragePrecision):
         """Return each tag's average precision, under a key that ends in the tag's name."""
         precisions = self.compute_by_index(state)
         return {f"{self.name}/{self.tags[index]}": value for index, value in precisions.items()}
+
+    def find_class_members(self, scores: Scores) -> dict[str, np.ndarray]:
+        """Return which examples have each tag, by the tag's name."""
+        return _find_tagged_examples(scores, self.tags)
 
     def resample(self, scores: Scores, resampling: Resampling) -> dict[str, np.ndarray]:
         """Return each tag's average precision in each replicate."""
@@ -87,8 +91,8 @@ class F1(Metric):
         return compute_mean_f1(*state)
 
     def find_class_members(self, scores: Scores) -> dict[str, np.ndarray]:
-        """Return which examples have each tag."""
-        return _find_tagged(scores, getattr(self, "tags", ()))
+        """Return which examples have each tag, by the tag's index."""
+        return _find_tagged_examples(scores)
 
 
 class MicroF1(F1):
@@ -117,6 +121,10 @@ class TagF1(F1):
         """Return each tag's F1 score, under a key that ends in the tag's name."""
         return {f"{self.name}/{tag}": value for tag, value in self.compute_by_tag(state).items()}
 
+    def find_class_members(self, scores: Scores) -> dict[str, np.ndarray]:
+        """Return which examples have each tag, by the tag's name."""
+        return _find_tagged_examples(scores, self.tags)
+
     def compute_by_tag(self, state: np.ndarray) -> dict[str, float]:
         """Return the F1 score of each tag that occurs or is predicted, by tag name."""
         f1_by_tag = {}
@@ -126,7 +134,7 @@ class TagF1(F1):
         return f1_by_tag
 
 
-def _find_tagged(scores: Scores, names: Sequence[str]) -> dict[str, np.ndarray]:
+def _find_tagged_examples(scores: Scores, names: Sequence[str] = ()) -> dict[str, np.ndarray]:
     """Return a mask of each tag's examples, by its name, or by its index if there are no names."""
     columns = (scores["tags"] > 0.5).T
     return {names[index] if names else str(index): mask for index, mask in enumerate(columns)}

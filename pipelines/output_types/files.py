@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 from PIL import Image
 
 from pipelines.io.tiff import TiffImage
+from pipelines.standalone.common import find_free_path
 
 SAVEABLE_IMAGE = Image.Image | TiffImage
 # The images of any other column are saved in the output folder itself.
@@ -24,14 +25,7 @@ def save_image(folder: Path, input_name: str, column: str, image: Image.Image | 
     parts = [part for part in PurePosixPath(input_name).parts if part not in ("/", "..")]
     subfolder = SUBFOLDER_BY_COLUMN.get(column, "")
     suffix = ".tif" if isinstance(image, TiffImage) else ".png"
-    preferred_path = folder.joinpath(subfolder, *parts).with_suffix(suffix)
-
-    path = preferred_path
-    attempt = 1
-    while path.exists():
-        attempt += 1
-        path = preferred_path.with_stem(f"{preferred_path.stem}-{attempt}")
-
+    path = find_free_path(folder.joinpath(subfolder, *parts).with_suffix(suffix))
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path)
     return path.relative_to(folder).as_posix()

@@ -91,6 +91,7 @@ class Segmenter(DenseModel):
         if threshold is not None:
             scores = outputs["probabilities"].copy()
             is_foreground = 1 - scores[..., self.background] >= threshold
+            # A score outside 0 to 1 makes the background lose, or win, against every class.
             scores[..., self.background] = np.where(is_foreground, -1, 2)
             mask = scores.argmax(axis=2, keepdims=True).astype(np.uint8)
             is_missing = outputs["mask"] == self.ignored

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pipelines.standalone.common import UserError
+from pipelines.standalone.common import UserError, find_free_path
 from pipelines.standalone.model import Model
 from pipelines.standalone.reading import ImageReader
 from pipelines.standalone.runtimes import LOADERS
@@ -50,12 +50,7 @@ def _save_image(model: Model, path: Path, name: str, pixels: np.ndarray) -> str:
     """Save an output with the stem of `path`, and return where. No file is ever overwritten."""
     content, suffix = model.encode_image(name, pixels)
     stem = path.stem if name in ("mask", "image") else f"{path.stem}-{name}"
-    free_path = path.with_name(stem + suffix)
-    attempt = 1
-    while free_path.exists():
-        attempt += 1
-        free_path = path.with_name(f"{stem}-{attempt}{suffix}")
-
+    free_path = find_free_path(path.with_name(stem + suffix))
     free_path.parent.mkdir(parents=True, exist_ok=True)
     free_path.write_bytes(content)
     return str(free_path)

@@ -114,7 +114,9 @@ def _write_script(
         (folder / SCRIPT_FILE).unlink(missing_ok=True)
         log.warning(
             "The export has no %s, because %s. %s lists the inputs and the preprocessing.",
-            *(SCRIPT_FILE, reason, MARKER_FILE),
+            SCRIPT_FILE,
+            reason,
+            MARKER_FILE,
         )
     return reason
 
@@ -133,7 +135,9 @@ def _check_script(
     description["difference"] = difference
     log.info(
         "%s agrees with the run on %d images of different sizes and orientations, within %.1e.",
-        *(SCRIPT_FILE, len(script_check.TEST_IMAGES), difference),
+        SCRIPT_FILE,
+        len(script_check.TEST_IMAGES),
+        difference,
     )
     return None
 
@@ -148,6 +152,8 @@ def _check_int8_script(graph: TaskGraph, folder: Path) -> float:
         log.warning(
             "In int8, `%s` differs from the run's by %.2f of its range on test images, which is "
             "over %g. Check the int8 model on your own images, or leave quantize= out.",
-            *(name, difference, script_check.INT8_TOLERANCE),
+            name,
+            difference,
+            script_check.INT8_TOLERANCE,
         )
     return difference
