@@ -167,6 +167,8 @@ def measure_peak_mb(command: str, run: Path, input_path: Path, output_path: Path
     If the command fails, exit with its status.
     """
     arguments = [command, f"run={run}", f"input={input_path}", f"output={output_path}"]
+    if command == "embed":
+        arguments.append("pick=100")
     peak_mb = 0.0
     with subprocess.Popen([sys.executable, "-m", "pipelines", *arguments]) as process:
         while process.poll() is None:
@@ -220,7 +222,7 @@ def measure_scenes(folder: Path) -> None:
 
 
 def measure_many_images(folder: Path) -> None:
-    """Print the peak memory of `embed`, and of `predict` with three folds, as the images multiply.
+    """Print the peak memory of `embed pick=`, and of `predict` with folds, as images multiply.
 
     The network is small but has 512 features, so that keeping them all in memory would show.
     """

@@ -2,7 +2,7 @@
 # Settings of every dataset. Where a comment says "stops and asks", ambiguous data is an error
 # whose message tells you to set that setting.
 dataset:
-  root: null # the data: a folder, an archive or a URL such as s3://bucket/photos; null is the built-in sample
+  root: null # the data: a folder, an archive or a URL such as s3://bucket/photos, or [several] to join; null is the built-in sample
   size: null # the model's input size in pixels: one number for a square, or [height, width]; null is the dataset's default
   channels: 3 # 3 (RGB) or 1 (grey), for 8-bit images; rasters (16-bit, float or multi-band images) keep their bands
   # signed scales pixels to [-1, 1], and unit to [0, 1]. raw keeps their values. vgg subtracts the

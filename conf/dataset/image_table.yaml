@@ -20,4 +20,5 @@ dataset:
   tag_separator: null # the text between the tags in one cell; none reads each cell as one name; null detects it
   mixed_labels: false # read nan as a class name, and also words such as NA and None among class numbers
   repeated_images: null # if rows give one image different labels: keep makes each row an example; null is an error
+  disagreements: null # if Label Studio's annotators disagree: the id or e-mail of the one to follow, latest, or skip; null stops and asks
   label_field: ${oc.select:task.label_field,label} # what the labels are, which the task chooses: label (a class), tags or value

@@ -12,4 +12,4 @@ task: {decoder_width: 32, backbone_rate: 0.02, frozen_through: stage1, tta: true
 batch_size: 4
 optimizer: {learning_rate: 0.1}
 schedule: {warmup: 0.03}
-trainer: {epochs: 30, evaluate_every: 500}
+trainer: {epochs: auto, auto_epochs: 43, evaluate_every: 500}

@@ -10,4 +10,4 @@ model: {name: "hf://timm/convnext_tiny.fb_in1k"}
 task: {coarsest_stride: 16, decoder_width: 16, detail_width: 16, backbone_rate: 0}
 optimizer: {learning_rate: 0.003}
 schedule: {warmup: 0.05}
-trainer: {max_steps: 1000, evaluate_every: 500}
+trainer: {epochs: auto, auto_epochs: 60, evaluate_every: 500}

@@ -1,5 +1,7 @@
-epochs: 10 # length of the run and of the learning rate schedule, in epochs
+epochs: 10 # length of the run and of the learning rate schedule, in epochs; auto fits it to the size of the data
+auto_epochs: 50 # with epochs=auto: the epochs for 100 training examples; four times the examples get half the epochs
 max_steps: null # length of the run in steps, which overrides epochs; null uses epochs
+minutes: null # length of the whole run in minutes, which overrides both; the step count is fixed at the start; null does not
 log_every: 50 # steps between logs of the training metrics
 evaluate_every: null # steps between evaluations; null is one epoch
 checkpoint_every: null # steps between checkpoints; null saves one at each evaluation

@@ -45,7 +45,7 @@ def check(
     if dataset.compat:
         runtime.import_tensorflow()
     uses_labels = not experiment.loader.images_are_targets
-    findings = audit_dataset(dataset, experiment.resolve_root(dataset), uses_labels)
+    findings = audit_dataset(dataset, experiment.resolve_roots(dataset), uses_labels)
     _print_findings(findings)
 
     if not output.suffix:

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
+from pydantic import PositiveInt
+
 from pipelines.config.composing import compose
 from pipelines.config.grammar import get_override_key
 from pipelines.config.instantiate import instantiate
@@ -22,6 +24,8 @@ def embed(
     output: Path,
     input: Path | None = None,
     run: Path | None = None,
+    pick: PositiveInt | None = None,
+    copy: bool = False,
     checkpoint: Literal["best", "last"] | None = None,
     overwrite: bool = False,
     config_dir: Path | None = None,
@@ -38,6 +42,10 @@ def embed(
       output=FOLDER             where to write the files; required
       run=FOLDER                a trained run whose backbone to use; default: none, which uses the
                                 pretrained network of experiment=transfer (DINOv2-small)
+      pick=NUMBER               choose this many varied images to label, and list them in
+                                picked.csv. With run=, they are images that the run has not seen,
+                                and mostly ones that it is unsure of; default: none
+      copy=true                 also copy the picks to picked/, ready to upload; default: false
       checkpoint=best|last      which of the run's checkpoints; default: best, if it has one
       overwrite=true            replace an earlier output in that folder; default: false
 
@@ -50,6 +58,8 @@ def embed(
     """
     if input and not input.exists():
         raise UserError(f"input={input} does not exist.")
+    if copy and not pick:
+        raise UserError("copy=true copies the picks. Give pick=NUMBER too.")
     if not input and {"dataset", "dataset.root"}.isdisjoint(map(get_override_key, overrides)):
         raise UserError(
             "Name the images, with input=PATH or with dataset=NAME dataset.root=FOLDER."
@@ -61,14 +71,19 @@ def embed(
             return list_input(input, experiment.build_dataset(), overrides)
         return list_dataset(experiment)
 
-    # Embedder imports TensorFlow, so each branch imports it only after starting TensorFlow.
+    # Embedding imports TensorFlow, so each branch imports it only after starting TensorFlow.
     inputs = [input] if input else []
     with outputs.open_output_folder(output, MARKER_FILE, overwrite, inputs) as folder:
+        judge = None
         if run:
             model = TrainedModel(RunFolder.from_existing(run), checkpoint, overrides, config_dir)
             from pipelines.inference.embedding import Embedder
+            from pipelines.inference.graph import TaskGraph
+            from pipelines.inference.picking.trained_run import TrainedRun
 
-            embedder = Embedder.from_run(model)
+            graph = TaskGraph([model])
+            embedder = Embedder.from_run(model, graph.task)
+            judge = TrainedRun(graph) if pick else None
             images = list_images(model.data_experiment)
             record = build_output_metadata([model])
         else:
@@ -81,7 +96,18 @@ def embed(
             backbone = instantiate(model_config, "model")
             embedder = Embedder.from_pretrained(experiment, backbone, images.inputs)
             record = {"format": outputs.FORMAT, "model": model_config, "overrides": overrides}
+        from pipelines.inference.embedding_review import write_review
+        from pipelines.inference.picking.picker import pick_images, write_picks
 
-        count = embedder.write(folder, images)
+        pool = embedder.write(folder, images, judge.measure_uncertainty if judge else None)
+        picks = pick_images(pool, pick, judge) if pick else []
+        if pick:
+            write_picks(folder, picks, pool.inputs, embedder.decoder if copy else None)
+        write_review(folder, embedder.title, pool, picks)
+        count = len(pool.inputs)
         storage.write_json(folder / MARKER_FILE, record | {"count": count})
+
     print(f"{output / 'embeddings.npy'} has {count:,} row(s). See {output / 'embeddings.html'}")
+    if pick:
+        copies = f" Their copies are in {output / 'picked'}" if copy else ""
+        print(f"{output / 'picked.csv'} has {len(picks):,} image(s) to label.{copies}")

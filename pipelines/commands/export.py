@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import Literal
 
 from pipelines.api import open_run
+from pipelines.config.grammar import format_value
+from pipelines.core.settings import ThresholdOption
 from pipelines.inference.exports.folder import ExportFormat
 
 
@@ -14,6 +16,7 @@ def export(
     checkpoint: Literal["best", "last"] | None = None,
     format: ExportFormat = "savedmodel",
     quantize: Literal["int8"] | None = None,
+    threshold: ThresholdOption | None = None,
     output: Path | None = None,
     overwrite: bool = False,
 ) -> None:
@@ -31,6 +34,8 @@ def export(
                              predict.py, which runs it with only NumPy, Pillow and that runtime.
       quantize=int8          with format=litert: quantize to 8 bits, calibrating on training images,
                              and print how the validation metric changes; default: no quantization
+      threshold=NUMBER       the export's default threshold; short for task.threshold. A detector
+                             also takes 'threshold={NAME:0.2}'; default: the run's
       checkpoint=best|last   which of the run's checkpoints; default: best, if it has one
       output=FOLDER          where to write; default: export/ in the run folder
       overwrite=true         replace an earlier export; default: false
@@ -39,6 +44,8 @@ def export(
 
       task.tta=true          include test-time augmentation; default: the run's own setting
     """
+    if threshold is not None:
+        overrides = [*overrides, f"task.threshold={format_value(threshold)}"]
     trained_run = open_run(run, *overrides, checkpoint=checkpoint)
     folder = trained_run.export(output, format=format, quantize=quantize, overwrite=overwrite)
     print(f"The {trained_run.checkpoint} checkpoint is exported to {folder}")

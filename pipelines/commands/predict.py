@@ -41,6 +41,10 @@ def predict(
       overlay=true           also draw the predictions on the images or the video, in overlays/;
                              default: false
       every=NUMBER           for a video: take every Nth frame, from the first; default: 1
+      format=NAME            label_studio or cvat: also write the classes, tags, boxes or masks as
+                             pre-labels for that tool, with its config; default: none
+      url_prefix=TEXT        what that tool has before each image's path under input=; default for
+                             label_studio: its address for local files, and for cvat: nothing
       submission=FILE        a competition's sample submission. Predicts on the images that its ids
                              name, and also writes submission.csv in its form; default: none
 
@@ -57,6 +61,8 @@ def predict(
                              box is predicted; default: the run's task.threshold. If that is unset,
                              tags and boxes use thresholds tuned on validation, and each pixel gets
                              its likeliest class.
+      'threshold={NAME:0.2}' multilabel, detect: the thresholds of some classes. The others keep
+                             their own.
       tile=PIXELS            detect: split larger images into overlapping square tiles of this size,
                              at least 32; default: no tiles
       text=TEXT              glyph: the text to draw, instead of input=; default: none

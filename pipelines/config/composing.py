@@ -107,13 +107,20 @@ def resolve_config(composed: DictConfig) -> Config:
 
 
 def _make_path_absolute(node: Config, key: str) -> None:
-    """Check the path in `node[key]`, and make it absolute in place unless it is a URL or null."""
-    path = node.get(key)
-    if path == "":
+    """Check the path or paths in `node[key]`, and make each absolute unless it is a URL.
+
+    A list of one path becomes that path.
+    """
+    value = node.get(key)
+    if value is None:
+        return
+    paths = list(map(str, value)) if isinstance(value, list) else [str(value)]
+    if not paths or "" in paths:
         raise UserError(f"{key} is empty. Is a shell variable unset?")
-    grammar.check_no_secrets(str(path))
-    if path is not None and not is_url(path):
-        node[key] = os.path.abspath(os.path.expanduser(str(path)))
+    for path in paths:
+        grammar.check_no_secrets(path)
+    paths = [path if is_url(path) else os.path.abspath(os.path.expanduser(path)) for path in paths]
+    node[key] = paths if len(paths) > 1 else paths[0]
 
 
 def check_config_dir(folder: Path) -> list[str]:

@@ -14,11 +14,11 @@ from pipelines.core import UserError
 # In the values of these keys, ${...} is still an interpolation.
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 # These keys take one string, or a list of strings such as [a,b].
-LIST_KEYS = re.compile(r"dataset\.((train|val|test)_list|label_column|image_root|leave_out)")
+LIST_KEYS = re.compile(r"dataset\.((train|val|test)_list|label_column|(image_)?root|leave_out)")
 # The values of these keys are paths or free text, so they are quoted for the user.
 TEXT_KEYS = re.compile(
     rf"{LIST_KEYS.pattern}|resume|init_from|hydra\.(run|sweep)\.dir|logger\.(project|name|group)"
-    r"|dataset\.(root|url|strip_prefix|delimiter|(image|split|group)_column|tag_separator|\w+_suffix)"
+    r"|dataset\.(disagreements|url|strip_prefix|delimiter|(image|split|group)_column|tag_separator|\w+_suffix)"
     r"|model\.(name|weights)|task\.(vgg_weights|features)"
 )
 MAX_PIECES_OF_PATH = 32  # A path in a list is searched for among this many comma-separated pieces.
@@ -46,7 +46,8 @@ def quote_override(override: str, is_sweep: bool = False) -> str:
     prefixed_key, equals, value = override.partition("=")
     key = get_override_key(override)
     if key == "dataset.root":
-        check_no_secrets(value)
+        for root in parse_list_value(value):
+            check_no_secrets(root)
 
     needs_no_quotes = value in ("", "null") or value.startswith(("'", '"', "${oc.env:"))
     if needs_no_quotes or not TEXT_KEYS.fullmatch(key):
@@ -58,6 +59,10 @@ def _quote_value(key: str, value: str, is_sweep: bool) -> str:
     """Return the value of one of the TEXT_KEYS with each of its strings quoted."""
     if key in FOLDER_KEYS:
         return QuotedString(os.path.expanduser(value), Quote.single).with_quotes()
+
+    if LIST_KEYS.fullmatch(key) and is_sweep and value.startswith("[") and "],[" in value:
+        lists = re.split(r"(?<=\]),(?=\[)", value)
+        return ",".join(_quote_value(key, text, is_sweep=False) for text in lists)
 
     if LIST_KEYS.fullmatch(key):
         items = parse_list_value(value)

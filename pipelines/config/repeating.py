@@ -79,6 +79,8 @@ def _build_overrides(
     saved_config = saved.read_config_file(config_file)
     record = RunFolder(config_file.parents[1]).read_record()
     _restore_search_holdout(saved_config, record)
+    if saved_config["trainer"].get("minutes") and "steps" in record:
+        saved_config["trainer"] |= {"minutes": None, "max_steps": record["steps"]}
     if not config_dir:
         config_dir = _find_original_config_dir(record)
 

@@ -44,6 +44,7 @@ CHANGEABLE_KEYS = (
     "dataset.leave_out",
     "dataset.mask_dir",
     "dataset.run_order",
+    "dataset.disagreements",
     "trainer.log_every",
     "trainer.checkpoint_every",
     "trainer.steps_per_call",
@@ -180,8 +181,13 @@ def apply_resume_changes(saved: Config, requested: Config, overrides: Sequence[s
     """
     config = copy.deepcopy(saved)
     typed_keys = {grammar.get_override_key(override) for override in overrides}
+    is_fitted = requested["trainer"]["epochs"] == "auto" or requested["trainer"].get("minutes")
     rejected = []
     for key, old, new in _find_differences(saved, requested, typed_keys):
+        if is_fitted and key in RUN_LENGTH_KEYS[:2] and key not in typed_keys:
+            continue  # The run keeps its length, even if that has been raised since.
+        if key == "trainer.minutes" and new is None and "trainer.max_steps" in typed_keys:
+            continue  # The new steps replace the minutes.
         if _can_change_on_resume(key):
             _set_nested_value(config, key, new)
         # A default of auto is no change, because it accepts whatever the run chose.
@@ -193,11 +199,20 @@ def apply_resume_changes(saved: Config, requested: Config, overrides: Sequence[s
             f"Resuming would change {', '.join(rejected[:MAX_REPORTED_CHANGES])}. That would be a "
             "different run. To start it from this run's weights, use init_from=RUN_FOLDER."
         )
-    if config["trainer"]["max_steps"] and config["trainer"]["epochs"] != saved["trainer"]["epochs"]:
-        raise UserError(
-            "This run's length is set by trainer.max_steps. Change that instead of trainer.epochs."
-        )
+    _check_length_change(saved["trainer"], config["trainer"])
     return config
+
+
+def _check_length_change(saved: Config, trainer: Config) -> None:
+    """Raise UserError if new epochs would have no effect. New steps replace trainer.minutes."""
+    if trainer.get("minutes") and trainer["max_steps"] != saved["max_steps"]:
+        trainer["minutes"] = None
+    if trainer["epochs"] != saved["epochs"] and (trainer["max_steps"] or trainer.get("minutes")):
+        key = "minutes" if trainer.get("minutes") else "max_steps"
+        raise UserError(
+            f"This run's length is set by trainer.{key}. Change trainer.max_steps instead of "
+            "trainer.epochs."
+        )
 
 
 def _can_change_on_resume(key: str) -> bool:

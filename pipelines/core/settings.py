@@ -9,13 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pipelines.core.fields import NormalizationName
+from pipelines.standalone.thresholds import parse_threshold
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Precision = Literal["float32", "mixed_float16", "mixed_bfloat16"]
+ThresholdOption = Annotated[
+    Probability | dict[str, Probability],
+    BeforeValidator(lambda value: parse_threshold(value) if isinstance(value, str) else value),
+]
 DEFAULT_VAL_FRACTION = 0.1
 
 
@@ -40,8 +45,10 @@ class LoaderSettings:
 class TrainerSettings:
     """The `trainer` settings of the config. conf/trainer/default.yaml explains each one."""
 
-    epochs: PositiveInt = 10
+    epochs: PositiveInt | Literal["auto"] = 10
+    auto_epochs: PositiveFloat = 50
     max_steps: PositiveInt | None = None
+    minutes: PositiveFloat | None = None
     log_every: PositiveInt = 50
     evaluate_every: PositiveInt | None = None
     checkpoint_every: PositiveInt | None = None
@@ -69,7 +76,9 @@ class PredictOptions:
     """The options of a prediction. `pipelines predict --help` explains each one."""
 
     assets: Path  # the folder with the run's copies of its dataset's assets
-    threshold: Probability | None = None
+    threshold: ThresholdOption | None = None
+    format: Literal["label_studio", "cvat"] | None = None
+    url_prefix: str | None = None
     probabilities: bool | None = None
     every: PositiveInt = 1
     top_k: PositiveInt = 5

@@ -37,7 +37,7 @@ class Data:
 
     @property
     def root(self) -> Path:
-        """The folder that the examples were read from."""
+        """The folder that the examples were read from, or the first of several."""
         return self.table.root
 
     @property
@@ -177,7 +177,7 @@ class Data:
             note = (
                 f" Left out, because a pipelines command wrote it: {format_list(output_folders)}."
             )
-        log.info("Read %s as %s.%s", self.root, self.table.layout, note)
+        log.info("Read %s as %s.%s", self.table.describe_roots(), self.table.layout, note)
 
 
 def _log_splits(splits: dict[str, np.ndarray], description: str, schema: Schema) -> None:

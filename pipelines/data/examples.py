@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -42,6 +42,15 @@ class Records(Protocol):
         """Return the bytes of one record."""
 
 
+class Origin(NamedTuple):
+    """Where an example of joined roots first came from, which decides whether it is held out."""
+
+    root_index: int
+    name: str  # within that root
+    label: int  # its class index within that root, or 0
+    gives_val: bool  # whether a part of that root is held out by default
+
+
 @dataclass(frozen=True, kw_only=True)
 class Examples:
     """A table with a row for each example: where its files are, its labels, and its split.
@@ -50,6 +59,10 @@ class Examples:
     """
 
     root: Path
+    # If several roots are joined: all of them, of which `root` is the first, and each row's
+    # `Origin`.
+    roots: tuple[Path, ...] = ()
+    origins: np.ndarray | None = None
     # A description of how the root was read, for the log.
     layout: str
     # Names do not change when the root moves, so the held-out examples are chosen by name.
@@ -97,9 +110,20 @@ class Examples:
         """The [rows, classes] number of pixels of each class, or None if there are no masks."""
         return None if self.annotations is None else self.annotations.pixel_counts
 
+    @property
+    def names_in_roots(self) -> np.ndarray:
+        """Each example's name without that of its root, which joined roots put before it."""
+        if self.origins is None:
+            return self.names
+        return to_object_array([origin.name for origin in self.origins])
+
     def __len__(self) -> int:
         """Return the number of examples."""
         return len(self.names)
+
+    def describe_roots(self) -> str:
+        """Return the root's path, or the list of several as dataset.root takes it."""
+        return f"[{','.join(map(str, self.roots))}]" if self.roots else str(self.root)
 
     def find_rows(self, *splits: str) -> np.ndarray:
         """Return the indices of the rows that are in any of these predefined splits."""
@@ -146,7 +170,7 @@ class Examples:
             "files": tuple(column[rows] for column in self.files),
             "columns": {name: column[rows] for name, column in self.columns.items()},
         }
-        for name in ("names", "records", "corners", "groups", "ids"):
+        for name in ("names", "records", "corners", "groups", "ids", "origins"):
             column = getattr(self, name)
             if column is not None:
                 values[name] = column[rows]

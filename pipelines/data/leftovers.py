@@ -114,6 +114,13 @@ class Leftovers:
             if getattr(settings, key) is not None:
                 self.unused_settings[key] = layout
 
+    def share_settings_with(self, others: Sequence["Leftovers"]) -> None:
+        """Count a setting as used here if any of the other roots used it."""
+        for other in others:
+            self.matched_entries |= other.matched_entries
+            for key in self.unused_settings.keys() - other.unused_settings.keys():
+                del self.unused_settings[key]
+
     def require_settings_used(self) -> None:
         """Raise an error for a setting or an entry of dataset.leave_out that had no effect."""
         if self.unused_settings:

@@ -106,9 +106,7 @@ def build_manifest(
                     file_hashes[0] = _hash(table.get_input_file(row))
                     image_hash = _hash(data.reader.get_encoded_image(table, row))
                 elif any(paths):
-                    file_hashes = [
-                        _hash_file(path, max_read_bytes, max_file_size) for path in paths
-                    ]
+                    file_hashes = [hash_file(path, max_read_bytes, max_file_size) for path in paths]
                     image_hash = file_hashes[0] or image_hash
                 else:
                     image_hash = _hash(data.load(row)[data.schema.image_names[0]].tobytes())
@@ -229,12 +227,12 @@ def _hash_common_files(table: Examples) -> dict[str, int]:
     """Return the hash of each file that many examples read, by path."""
     max_read_bytes = MAX_READ_BYTES // max(len(table.common_files), 1)
     return {
-        file: _hash_file(os.path.join(table.root, file), max_read_bytes, math.inf)
+        file: hash_file(os.path.join(table.root, file), max_read_bytes, math.inf)
         for file in table.common_files
     }
 
 
-def _hash_file(path: str, max_read_bytes: int, max_file_size: float) -> int:
+def hash_file(path: str, max_read_bytes: int, max_file_size: float) -> int:
     """Hash a file's size and up to `max_read_bytes` of it, in evenly spread blocks.
 
     A file over `max_file_size` is never opened. An empty or missing file gives 0.

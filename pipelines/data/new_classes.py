@@ -29,7 +29,7 @@ def add_new_classes(
 
         new_names, has_known_class = _find_new_names(table, field, known_names)
         spellings = _match_spellings(new_names, known_names, similar_classes, table)
-        table = _rename(table, field, spellings)
+        table = rename_classes(table, field, spellings)
         new_names = [name for name in new_names if name not in spellings]
 
         names = (*known_names, *new_names)
@@ -80,7 +80,7 @@ def _match_spellings(
     return spellings if classes.choose_spellings(similar_names, setting, table.root) else {}
 
 
-def _rename(table: Examples, field: str, spellings: Mapping[str, str]) -> Examples:
+def rename_classes(table: Examples, field: str, spellings: Mapping[str, str]) -> Examples:
     """Return the table with some of a field's class names replaced."""
     if not spellings:
         return table

@@ -1,6 +1,6 @@
 """Opens a dataset: reads its root into a table, and finds its classes, its frame and its splits."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from pipelines.core import FieldSpec, Kind, Schema, Size
 from pipelines.core.errors import DataError, UserError, count_collected_errors, log, report, warn
-from pipelines.core.names import SPLITS, format_list
+from pipelines.core.names import SPLITS, find_split_in_name, format_list
 from pipelines.core.raster import Raster
 from pipelines.core.settings import LoaderSettings
 from pipelines.data import bands
@@ -20,6 +20,7 @@ from pipelines.data.formats import unread
 from pipelines.data.formats.reading import suggest_boxes_dataset
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
+from pipelines.data.joining import join_tables
 from pipelines.data.labels import classes
 from pipelines.data.labels.cells import compute_target_offset
 from pipelines.data.leftovers import Leftovers
@@ -33,24 +34,29 @@ NUM_TRIAL_LOADS = 20  # examples loaded before the annotations are reported as e
 
 def open_data(
     dataset: Dataset,
-    root: Path,
+    roots: Mapping[str, Path],
     inherited_classes: Sequence[str] = (),
     uses_labels: bool = True,
     has_relative_crop: bool = False,
     loader: LoaderSettings | None = None,
 ) -> Data:
-    """Read a root for a new run, and split it into train, val and test as the settings ask.
+    """Read the roots for a new run, and split them into train, val and test as the settings ask.
 
-    `inherited_classes` are those of an earlier run, which keep the first class indices.
+    `roots` has each folder under its short name. `inherited_classes` are those of an earlier run,
+    which keep the first class indices.
     """
-    index = open_index(dataset, root, loader)
+    indexes = open_indexes(dataset, roots, loader)
+    index = next(iter(indexes.values()))
     earlier_error_count = count_collected_errors()
     try:
         data = list_data(
-            dataset, index, inherited_classes=inherited_classes, has_relative_crop=has_relative_crop
+            dataset,
+            indexes,
+            inherited_classes=inherited_classes,
+            has_relative_crop=has_relative_crop,
         )
     except UserError as error:
-        message = _add_annotation_hint(error, dataset, index)
+        message = _add_annotation_hint(error, dataset, index) if len(roots) == 1 else None
         if message:
             raise UserError(message) from error
         raise
@@ -63,7 +69,7 @@ def open_data(
         hint = suggest_boxes_dataset(index)
         if hint:
             report(DataError(hint, kind="boxes"))
-    del index  # The index may hold a million names.
+    del index, indexes  # An index may hold a million names.
 
     data = data.with_splits(assign_splits(data.table, data.labels, data.dataset))
     _warn_of_absent_classes(data)
@@ -94,27 +100,29 @@ def _add_annotation_hint(error: UserError, dataset: Dataset, index: FileIndex) -
     return None
 
 
-def open_index(dataset: Dataset, root: Path, loader: LoaderSettings | None) -> FileIndex:
-    """Return a file index for the root that obeys dataset.leave_out and loader.on_bad_file."""
+def open_indexes(
+    dataset: Dataset, roots: Mapping[str, Path], loader: LoaderSettings | None
+) -> dict[str, FileIndex]:
+    """Return a file index for each root, which obeys dataset.leave_out and loader.on_bad_file."""
     leave_out = dataset.loading_parts.settings.leave_out or ()
-    leftovers = Leftovers((leave_out,) if isinstance(leave_out, str) else leave_out)
-
-    loader = loader or LoaderSettings()
-    if loader.on_bad_file == "skip":
-        leftovers.max_bad_share = loader.max_bad_share
-    return FileIndex(root, leftovers)
+    if isinstance(leave_out, str):
+        leave_out = (leave_out,)
+    max_bad_share = loader.max_bad_share if loader and loader.on_bad_file == "skip" else None
+    return {
+        name: FileIndex(root, Leftovers(leave_out, max_bad_share)) for name, root in roots.items()
+    }
 
 
 def list_data(
     dataset: Dataset,
-    index: FileIndex,
+    indexes: Mapping[str, FileIndex],
     trained_schema: Schema | None = None,
     inherited_classes: Sequence[str] = (),
     has_relative_crop: bool = False,
     saved_names: Container[str] | None = None,
     is_for_scoring: bool = False,
 ) -> Data:
-    """Read a root into a `Data` whose table has the predefined splits, with nothing held out.
+    """Read the roots into a `Data` whose table has the predefined splits, with nothing held out.
 
     With `trained_schema`, the data takes a trained run's image size, bands and classes.
     `saved_names` is passed to the `Splitter`, which explains it. With `is_for_scoring`, the data
@@ -122,16 +130,19 @@ def list_data(
     """
     if trained_schema:
         dataset = dataset.with_trained_bands(trained_schema)
-    splitter = Splitter(index, saved_names)
-    table = dataset.loading_parts.reader.list_examples(index, splitter)
+    table = _list_examples(dataset, indexes, saved_names)
 
-    index.log_leftovers()
-    skipped = index.leftovers.log_skipped(len(table))
+    skipped: tuple[str, ...] = ()
+    for index in indexes.values():
+        index.log_leftovers()
+        skipped += index.leftovers.log_skipped(len(table))
     # A run's settings need not all apply to other data on which it is scored.
     if not trained_schema:
-        index.leftovers.require_settings_used()
+        first, *others = (index.leftovers for index in indexes.values())
+        first.share_settings_with(others)
+        first.require_settings_used()
     if not len(table.find_rows(*(SPLITS if is_for_scoring else ["train"]))):
-        raise UserError(f"{index.root} has no training examples.")
+        raise UserError(f"{table.describe_roots()} has no training examples.")
 
     size = dataset.loading_parts.reader.choose_size(table, dataset.loading_parts.images)
     if size:
@@ -143,7 +154,7 @@ def list_data(
             dataset = replace(dataset, raster=raster)
             # The functions of a user's sources still use the dataset that decodes 8-bit images.
             if table.sources:
-                table = dataset.loading_parts.reader.list_examples(index, splitter)
+                table = _list_examples(dataset, indexes, saved_names)
         _check_nodata_applies(dataset, table)
 
     if trained_schema and is_for_scoring:
@@ -152,6 +163,24 @@ def list_data(
     images = _build_image_loader(dataset, has_relative_crop)
     data = Data(dataset=dataset, table=table, images=images, schema=schema, skipped=skipped)
     return _add_frame(data, trained_schema)
+
+
+def _list_examples(
+    dataset: Dataset, indexes: Mapping[str, FileIndex], saved_names: Container[str] | None
+) -> Examples:
+    """Return the table of one root, or the joined table of several."""
+    parts = dataset.loading_parts
+    if len(indexes) == 1:
+        [index] = indexes.values()
+        return parts.reader.list_examples(index, Splitter(index, saved_names))
+
+    tables = []
+    for name, index in indexes.items():
+        root_split = find_split_in_name(Path(name).stem)
+        tables.append(parts.reader.list_examples(index, Splitter(index, None, True, root_split)))
+        if not len(tables[-1]):
+            raise UserError(f"{index.root} has no examples. Leave it out of dataset.root.")
+    return join_tables(tables, list(indexes), parts)
 
 
 def _check_nodata_applies(dataset: Dataset, table: Examples) -> None:

@@ -38,7 +38,7 @@ from pipelines.data.splits.predefined import Splitter
 from pipelines.io.images import MAX_PIXELS
 
 # Each of these settings applies to only one source of masks.
-POLYGON_KEYS = ("box_format", "stated_size", "label_column")
+POLYGON_KEYS = ("box_format", "stated_size", "label_column", "disagreements")
 TABLE_KEYS = ("mask_table", "run_order")
 FILE_KEYS = ("mask_dir", "mask_suffix", "mask_values", "mask_threshold")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from pipelines.core import Size
 from pipelines.data.data import Data
-from pipelines.data.formats.coco_ids import read_coco_ids
+from pipelines.data.formats.coco_ids import CocoIds, read_coco_ids
 from pipelines.data.formats.files import AnnotationSettings
 from pipelines.io import storage
 from pipelines.loading.preprocessing import preprocess_image
@@ -26,7 +26,9 @@ def write_coco_results(folder: Path, data: Data, split: str, scores: Scores) -> 
     """
     if "detections" not in scores or not isinstance(data.dataset, AnnotationSettings):
         return
-    ids_by_location = read_coco_ids(data.root, data.dataset, data.schema.output_names)
+    ids_by_location: dict[str, CocoIds] = {}
+    for root in data.table.roots or [data.root]:
+        ids_by_location |= read_coco_ids(root, data.dataset, data.schema.output_names)
     if not ids_by_location:
         return
     decoder = data.images.get_decoder()

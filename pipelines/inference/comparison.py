@@ -64,7 +64,7 @@ def compare(
         record = {
             "format": outputs.FORMAT,
             "split": split,
-            "root": str(first.evaluator.pipeline.data.root),
+            "root": first.evaluator.pipeline.data.table.describe_roots(),
             "examples": len(first.evaluation.scores["index"]),
             "metric": metric if "/" in metric else f"{split}/{metric}",
             "direction": _find_direction(metric, first),

@@ -1,16 +1,19 @@
 """What `pipelines embed` finds among the embeddings, written as two tables and a page."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pipelines.core import parallel
 from pipelines.inference import neighbours
+from pipelines.inference.embedding import EmbeddedImages
 from pipelines.inference.neighbours import LabelConflict, Pair
+from pipelines.inference.picking.picker import Pick
 from pipelines.io.spreadsheet import write_csv
 from pipelines.tracking.embeddings_page import (
     MAX_LISTED_PAIRS,
+    MAX_LISTED_PICKS,
     ImageMap,
     ShownImage,
     ShownPair,
@@ -18,19 +21,10 @@ from pipelines.tracking.embeddings_page import (
 )
 
 
-def write_review(
-    folder: Path,
-    title: str,
-    embeddings: np.ndarray,
-    names: Sequence[str],
-    labels: Sequence[str],
-    mapped_rows: Sequence[int],
-    get_thumbnail: Callable[[int], str],
-) -> None:
-    """Write closest_pairs.csv, label_conflicts.csv and embeddings.html.
-
-    `embeddings` is [images, features]. The tables cover all of them, and the map `mapped_rows`.
-    """
+def write_review(folder: Path, title: str, pool: EmbeddedImages, picks: Sequence[Pick]) -> None:
+    """Write closest_pairs.csv, label_conflicts.csv and embeddings.html, which shows any picks."""
+    embeddings, labels, mapped_rows = pool.embeddings, pool.labels, pool.mapped_rows
+    names = [name for name, _ in pool.inputs]
     nearest = neighbours.find_neighbours(embeddings, np.arange(len(names)))
     pairs = neighbours.list_closest_pairs(nearest)
     conflicts = neighbours.list_label_conflicts(embeddings, nearest, labels)
@@ -45,8 +39,9 @@ def write_review(
         (item.row, item.nearest, _describe_conflict(item)) for item in conflicts[:MAX_LISTED_PAIRS]
     ]
     listed_rows = [row for *rows, _ in listed_pairs + listed_conflicts for row in rows]
-    rows = sorted({*mapped_rows, *listed_rows})
-    thumbnails = parallel.map_with_progress(get_thumbnail, rows, "Drawing")
+    listed_picks = picks[:MAX_LISTED_PICKS]
+    rows = sorted({*mapped_rows, *listed_rows, *(pick.row for pick in listed_picks)})
+    thumbnails = parallel.map_with_progress(pool.get_thumbnail, rows, "Drawing")
     images = {
         row: ShownImage(names[row], labels[row], thumbnail)
         for row, thumbnail in zip(rows, thumbnails, strict=True)
@@ -62,8 +57,9 @@ def write_review(
         [ShownPair(images[first], images[second], caption) for first, second, caption in listed]
         for listed in (listed_pairs, listed_conflicts)
     )
+    shown_picks = [(images[row], reason) for row, reason in listed_picks]
     write_embeddings_page(
-        folder, title, labels, image_map, shown_pairs, shown_conflicts, len(conflicts)
+        folder, title, labels, image_map, shown_pairs, shown_conflicts, len(conflicts), shown_picks
     )
 
 

@@ -101,9 +101,12 @@ def load_ensemble(
         saved_scores = [
             model.run.read_scores() for model in models if model.run and model.run.keeps_best
         ]
-        mean_scores = out_of_fold.average_scores([scores for scores in saved_scores if scores])
-        if mean_scores:
-            ensemble_task.tune(mean_scores)
+        saved_scores = [scores for scores in saved_scores if scores]
+        if saved_scores and ensemble_task.output_type.has_ranked_rows:
+            # The runs' rows describe different objects, so they have no mean.
+            ensemble_task.tune(out_of_fold.concatenate_scores(saved_scores))
+        elif saved_scores:
+            ensemble_task.tune(out_of_fold.average_scores(saved_scores))
     return ensemble_task
 
 

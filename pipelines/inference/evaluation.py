@@ -123,7 +123,7 @@ def evaluate(models: Sequence[TrainedModel], split: str, folder: Path | None) ->
 
     record = build_output_metadata(models) | {
         "split": evaluator.split,
-        "root": str(evaluator.pipeline.data.root),
+        "root": evaluator.pipeline.data.table.describe_roots(),
         "examples": len(evaluation.scores["index"]),
         "metrics": metrics,
         "no_interval": uncertainty.no_interval,

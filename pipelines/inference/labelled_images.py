@@ -14,7 +14,7 @@ from pipelines.data.index import FileIndex
 from pipelines.data.labels.cells import LABEL_COLUMN_NAME, NON_LABEL_COLUMN_NAME, normalize_label
 from pipelines.data.layouts.class_folders import find_folder_labels
 from pipelines.data.layouts.rows import Rows
-from pipelines.data.opening import list_data, open_index
+from pipelines.data.opening import list_data, open_indexes
 from pipelines.data.reader import Reader
 from pipelines.datasets import Dataset
 from pipelines.inference.dataset_inputs import (
@@ -66,8 +66,8 @@ def list_input(path: Path, dataset: Dataset, overrides: Sequence[str]) -> Labell
 def list_dataset(experiment: Experiment) -> LabelledImages:
     """List every split of the configured dataset, with each example's class or tags."""
     dataset = experiment.build_dataset()
-    index = open_index(dataset, experiment.resolve_root(dataset), experiment.loader)
-    data = list_data(dataset, index, is_for_scoring=True).for_evaluation()
+    indexes = open_indexes(dataset, experiment.resolve_roots(dataset), experiment.loader)
+    data = list_data(dataset, indexes, is_for_scoring=True).for_evaluation()
     table, schema = data.table, data.schema
 
     labels = [""] * len(table)

@@ -20,6 +20,7 @@ from pipelines.core.terminal import track_progress
 from pipelines.inference.batching import predict_batch
 from pipelines.inference.inputs import InputReader, list_inputs
 from pipelines.inference.loaded import LoadedModel
+from pipelines.inference.prelabels import write_prelabels_and_yield
 from pipelines.inference.scenes import predict_scene
 from pipelines.io import video
 from pipelines.io.stored import StoredImage
@@ -45,6 +46,11 @@ class Predictor:
         if self.options.overlay and not self.output_type.can_draw:
             raise UserError("overlay=true cannot draw this task's outputs.")
 
+        if self.options.format and not self.output_type.prelabel_kind:
+            raise UserError(f"format={self.options.format} is for classes, tags, boxes and masks.")
+        if self.options.url_prefix and not self.options.format:
+            raise UserError("url_prefix= needs format=label_studio or format=cvat.")
+
         self.draw_heatmap = None
         if self.options.heatmap:
             self.draw_heatmap = loaded.build_heatmap_drawer(self.options.label)
@@ -63,6 +69,8 @@ class Predictor:
         """Yield each prediction as the values that an export's predict.py would print."""
         if self.options.overlay or self.options.heatmap or self.options.probabilities:
             raise UserError("These options write pictures. Give output=FOLDER.")
+        if self.options.format:
+            raise UserError("format= writes files. Give output=FOLDER.")
         for prediction in self._predict(inputs):
             if prediction.outputs:
                 outputs = self.output_type.summarize(prediction.outputs)
@@ -81,8 +89,12 @@ class Predictor:
             predictions = submission.write_and_yield(self._predict_images(images), folder)
         else:
             predictions = self._write_overlay_video(self._predict(inputs), folder)
-        not_skipped = (prediction for prediction in predictions if prediction.outputs)
-        return self.output_type.write(not_skipped, folder, self.options)
+        predictions = (prediction for prediction in predictions if prediction.outputs)
+        if self.options.format:
+            predictions = write_prelabels_and_yield(
+                predictions, folder, self.output_type, self.options, self.loaded.name
+            )
+        return self.output_type.write(predictions, folder, self.options)
 
     def describe(self) -> dict[str, Any]:
         """Return what prediction.json records: the model, the threshold, and a video's damage."""

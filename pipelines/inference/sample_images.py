@@ -71,7 +71,7 @@ def _iterate_search_roots(
 
     yield sample.path.parent
     with suppress(UserError):  # The run's data may no longer be available.
-        yield model.experiment.resolve_root(model.experiment.build_dataset())
+        yield from model.experiment.resolve_roots(model.experiment.build_dataset()).values()
 
 
 def _open_image_table(

@@ -11,10 +11,11 @@ from pipelines.core.scenes import TILE_MARGIN, Scene
 from pipelines.core.terminal import track_progress
 from pipelines.io import cache_folder
 from pipelines.standalone.dense import DenseModel, stitch_tiles
+from pipelines.standalone.thresholds import Threshold
 from pipelines.standalone.tiles import iterate_tiles
 
 
-def predict_scene(model: DenseModel, scene: Scene, threshold: float | None) -> Batch:
+def predict_scene(model: DenseModel, scene: Scene, threshold: Threshold | None) -> Batch:
     """Predict a scene tile by tile. The outputs are scenes too, stored in temporary files."""
     tiles = list(iterate_tiles(scene.shape, TILE_MARGIN))
     arrays = stitch_tiles(

@@ -11,7 +11,8 @@ from pipelines.config.grammar import get_override_key
 from pipelines.core import UserError, log
 from pipelines.core.names import SPLITS
 from pipelines.data.data import Data
-from pipelines.data.opening import list_data, open_index
+from pipelines.data.examples import Examples
+from pipelines.data.opening import list_data, open_indexes
 from pipelines.data.splits.holdout import SplitAssignment
 from pipelines.datasets import Dataset
 from pipelines.inference.trained import ScorableModel
@@ -93,7 +94,7 @@ def list_data_to_score(model: ScorableModel, split: str) -> ScoredData:
     val_from = "val"
     note = ""
     filled_splits = [name for name in SPLITS if len(table.find_rows(name))]
-    if examples and _should_keep_original_val(model, examples, usage, rows["val"]):
+    if examples and _should_keep_original_val(model, examples, usage, table):
         if examples.val_from == "train" and not len(rows["test"]):
             rows["test"] = rows["val"]
         rows["val"] = np.flatnonzero(usage.is_validated)
@@ -148,13 +149,16 @@ def _remove_seen_rows(
 
 
 def _should_keep_original_val(
-    model: ScorableModel, examples: RunExamples, usage: RowUsage, predefined_val: np.ndarray
+    model: ScorableModel, examples: RunExamples, usage: RowUsage, table: Examples
 ) -> bool:
     """Return whether val should be what the run validated on, rather than the predefined val."""
     overridden_keys = [get_override_key(override) for override in model.overrides]
     if not usage.is_original_data or "dataset.val_list" in overridden_keys:
         return False
 
+    predefined_val = table.find_rows("val")
+    if table.roots and usage.is_validated[table.find_rows("train")].any() and examples.had_val:
+        return True  # Joined roots may have a val split, and also a part that is held out.
     if examples.predates_splitter and examples.val_from in ("train", "val"):
         # Today's rules may split the same files differently, which is not new validation data.
         has_trained_rows = usage.is_trained[predefined_val].any()
@@ -174,8 +178,8 @@ def list_all_data(model: ScorableModel) -> Data:
         """List one dataset's examples, with the model's image size and classes."""
         if model.run:
             return list_saved_data(model.run, experiment, dataset, model.schema)
-        index = open_index(dataset, experiment.resolve_root(dataset), experiment.loader)
-        return list_data(dataset, index, model.schema, is_for_scoring=True)
+        indexes = open_indexes(dataset, experiment.resolve_roots(dataset), experiment.loader)
+        return list_data(dataset, indexes, model.schema, is_for_scoring=True)
 
     dataset = model.build_scored_dataset()
     if dataset.group_column:

@@ -77,11 +77,8 @@ class Outlines:
     def _get_edges(self, index: int) -> np.ndarray:
         """Return a region's edges, and rasterize its polygons when they are first needed."""
         if index not in self._edges:
-            # pycocotools walks along every side of a polygon, even far outside the image.
-            limit = 4 * max(self._height, self._width)
             _, outline = self._regions[index]
-            polygons = [np.clip(polygon, -limit, limit).ravel().tolist() for polygon in outline]
-            rle = coco.merge(coco.frPyObjects(polygons, self._height, self._width))
+            rle = to_compressed_rle(outline, self._height, self._width)
             self._edges[index] = _to_edges(_decompress_counts(rle["counts"]))
         return self._edges[index]
 
@@ -104,6 +101,40 @@ def to_run_lengths(
     columns, rows = np.nonzero(np.diff(patch.T, axis=1, prepend=False, append=False))
     edges = (columns + max(left, 0)) * height + rows + max(top, 0)
     return {"size": [height, width], "counts": np.diff([0, *edges, height * width]).tolist()}
+
+
+def to_pixels(outline: Any, height: int, width: int) -> Any:
+    """Convert an outline's polygons from normalized coordinates to pixels. An RLE is unchanged."""
+    if isinstance(outline, dict):
+        return outline
+    return [np.reshape(polygon, (-1, 2)) * (width, height) for polygon in outline]
+
+
+def to_compressed_rle(outline: Any, height: int, width: int) -> dict[str, Any]:
+    """Return an outline as the RLE that pycocotools takes. Raise a `DataError` if it is invalid."""
+    if isinstance(outline, dict):
+        lengths = np.diff([0, *_parse_rle(outline, height, width), height * width])
+        return dict(coco.frPyObjects({"size": [height, width], "counts": lengths}, height, width))
+
+    # pycocotools walks along every side of a polygon, even far outside the image.
+    limit = 4 * max(height, width)
+    polygons = [np.clip(polygon, -limit, limit).ravel().tolist() for polygon in outline]
+    return dict(coco.merge(coco.frPyObjects(polygons, height, width)))
+
+
+def compute_iou(first: Any, second: Any, height: int, width: int) -> float:
+    """Return the IoU of two outlines in one image."""
+    rles = [[to_compressed_rle(outline, height, width)] for outline in (first, second)]
+    return float(coco.iou(*rles, [False])[0, 0])
+
+
+def subtract(outline: Any, others: Sequence[Any], height: int, width: int) -> dict[str, Any]:
+    """Return the RLE of an outline's pixels that are in none of the others."""
+    covered = coco.merge([to_compressed_rle(other, height, width) for other in others])
+    lengths = [0, *_decompress_counts(covered["counts"])]  # A further run swaps inside and outside.
+    uncovered = coco.frPyObjects({"size": [height, width], "counts": lengths}, height, width)
+    rest = coco.merge([to_compressed_rle(outline, height, width), uncovered], intersect=True)
+    return {"size": [height, width], "counts": rest["counts"].decode()}
 
 
 def _parse_rle(rle: dict[str, Any], height: int, width: int) -> np.ndarray:

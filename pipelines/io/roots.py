@@ -1,5 +1,6 @@
 """Turning any data root (a folder, an archive or a URL) into a local folder that datasets read."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pipelines.core import UserError
@@ -10,6 +11,32 @@ from pipelines.io import archives, stores
 def is_url(root: object) -> bool:
     """Return whether a root is a URL, such as s3://bucket/photos."""
     return "://" in str(root)
+
+
+def list_roots(setting: object) -> list[str]:
+    """Return the roots that dataset.root names: none, one or several."""
+    if isinstance(setting, list):
+        return list(map(str, setting))
+    return [str(setting)] if setting else []
+
+
+def name_roots(roots: Sequence[str]) -> list[str]:
+    """Return a short name for each root: its last part, with as many parents as tell it apart."""
+
+    def shorten(root: str, depth: int) -> str:
+        """Return the last parts of a root's path."""
+        return "/".join(root.strip("/").split("/")[-depth:])
+
+    names = []
+    for index, root in enumerate(roots):
+        others = [*roots[:index], *roots[index + 1 :]]
+        depth = 1
+        while any(shorten(other, depth) == shorten(root, depth) for other in others):
+            if depth > root.count("/"):
+                raise UserError(f"dataset.root names {root} twice.")
+            depth += 1
+        names.append(shorten(root, depth))
+    return names
 
 
 def require_root(root: str) -> None:

@@ -98,6 +98,7 @@ SETTINGS_NOT_IN_KEY = {
     "group_column",
     "on_overlap",
     "similar_classes",
+    "disagreements",
 }
 # The source code of these modules is part of the key, because it decides what is loaded.
 LOADING_MODULES = (

@@ -16,6 +16,7 @@ from pipelines.metrics.multilabel import (
     TagAveragePrecision,
     TagF1,
 )
+from pipelines.metrics.object_counts import COUNT_METRICS
 from pipelines.metrics.regression import R2, FailureRate, MeanAbsoluteError
 from pipelines.metrics.segmentation import (
     ClassIoU,
@@ -48,6 +49,7 @@ BUILT_IN_METRICS: list[Metric | type[Metric]] = [
     SSIM,
     Mean("map50", "maximize"),
     Mean("class_ap", "maximize"),
+    *COUNT_METRICS,
     Accuracy,
     BalancedAccuracy,
     ClassAccuracy,

@@ -77,45 +77,16 @@ def match_boxes(detections: np.ndarray, truths: np.ndarray, by_class: bool = Tru
 
 
 def add_match_outcomes(scores: Scores) -> Scores:
-    """Return the scores with each detection's outcome added, and the counts that tune a threshold.
-
-    `outcomes` is [images, detections, IOU_THRESHOLDS]. `right` and `false` mark the true and false
-    positives at an IoU of 0.5, and `true` counts each image's ground-truth boxes. These three are
-    floats, so that several runs can average them.
-    """
-    truths = scores["truths"]
-    image_matches = map(match_boxes, scores["detections"], truths)
+    """Return the scores with `outcomes` added, which is [images, detections, IOU_THRESHOLDS]."""
+    image_matches = map(match_boxes, scores["detections"], scores["truths"])
     # A box's index becomes TRUE_POSITIVE, UNMATCHED becomes FALSE_POSITIVE, and IGNORED becomes -1.
     outcomes = np.array([matches.clip(IGNORED, 0) + 1 for matches in image_matches], np.int8)
-
-    return scores | {
-        "outcomes": outcomes,
-        "right": (outcomes[..., AT_IOU_50] == TRUE_POSITIVE).astype(np.float32),
-        "false": (outcomes[..., AT_IOU_50] == FALSE_POSITIVE).astype(np.float32),
-        "true": _is_single_object(truths).sum(1).astype(np.float32),
-    }
+    return scores | {"outcomes": outcomes}
 
 
-def _is_single_object(truths: np.ndarray) -> np.ndarray:
+def is_single_object(truths: np.ndarray) -> np.ndarray:
     """Return which ground-truth rows are neither padding nor a crowd."""
     return (truths[..., LABEL] >= 0) & (truths[..., IS_CROWD] == 0)
-
-
-def find_best_threshold(scores: Scores) -> float:
-    """Return the confidence threshold with the best F1 at an IoU of 0.5.
-
-    The threshold is midway between two detections' scores. With no true positive, it is 0.5.
-    """
-    confidences = scores["detections"][..., SCORE].ravel()
-    order = np.argsort(-confidences, kind="stable")
-    true_positives = scores["right"].ravel()[order].cumsum()
-    false_positives = scores["false"].ravel()[order].cumsum()
-
-    half_f1 = true_positives / (true_positives + false_positives + scores["true"].sum()).clip(1)
-    last_kept = int(np.argmax(half_f1))
-    if not true_positives[-1]:
-        return 0.5
-    return float(confidences[order[last_kept : last_kept + 2]].mean())
 
 
 def compute_precision_curves(scores: Scores) -> dict[int, np.ndarray]:
@@ -141,7 +112,7 @@ def _rank_by_class(scores: Scores) -> Iterator[tuple[int, RankedDetections]]:
     """Yield the index and the ranked detections of each class that has a true box."""
     detections = scores["detections"]
     truths = scores["truths"]
-    is_object = _is_single_object(truths)
+    is_object = is_single_object(truths)
     true_labels = truths[..., LABEL][is_object].astype(int)
     true_images, _ = np.nonzero(is_object)
 
@@ -235,7 +206,7 @@ class BoxAveragePrecision(Metric):
 
     def find_class_members(self, scores: Scores) -> dict[str, np.ndarray]:
         """Return which images have a true box of each class."""
-        labels = np.where(_is_single_object(scores["truths"]), scores["truths"][..., LABEL], -1)
+        labels = np.where(is_single_object(scores["truths"]), scores["truths"][..., LABEL], -1)
         return {name: (labels == index).any(axis=1) for index, name in enumerate(self.classes)}
 
     def resample(self, scores: Scores, resampling: Resampling) -> dict[str, np.ndarray]:
@@ -265,13 +236,16 @@ class Pairing(NamedTuple):
     is_near: bool = False  # whether the detection overlaps a ground-truth box of its own class
 
 
-def pair_boxes(detections: np.ndarray, truths: np.ndarray, threshold: float) -> Iterator[Pairing]:
+def pair_boxes(
+    detections: np.ndarray, truths: np.ndarray, thresholds: np.ndarray
+) -> Iterator[Pairing]:
     """Yield one image's detections, each with its ground-truth box, and then the missed boxes.
 
-    Only detections with a score of at least `threshold` count, and a match needs an IoU of 0.5.
+    A detection counts if it reaches its class's entry of `thresholds`. A match needs an IoU of 0.5.
     A detection that matches no box of its own class may match a box of another class.
     """
-    predictions = detections[(detections[:, SCORE] >= threshold) & (detections[:, LABEL] >= 0)]
+    labels = detections[:, LABEL].astype(int)
+    predictions = detections[(detections[:, SCORE] >= thresholds[labels]) & (labels >= 0)]
     targets = truths[truths[:, LABEL] >= 0]
     matches = match_boxes(predictions, targets)[:, AT_IOU_50]
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 ServeFn = Callable[..., Batch]  # Takes one example's inputs by keyword, and returns its outputs.
 # Each image's name and source. A source is a path, an array, or a function that returns the image.
 NamedInputs = list[tuple[str, Any]]
+PreLabelKind = Literal["class", "tag", "box", "mask"]
 
 MIN_MATCHING_FRACTION = 0.995  # of an image's pixels, when an export is compared with its run
 MAX_LISTED_CLASSES = 50
@@ -58,6 +59,15 @@ class Prediction(NamedTuple):
         return self.name
 
 
+class PreLabel(NamedTuple):
+    """One predicted label for a person to correct: of the whole image, of a box or of a mask."""
+
+    name: str  # its class
+    score: float | None
+    box: Sequence[float] | None = None  # x0 y0 x1 y1, in pixels
+    mask: np.ndarray | None = None  # which pixels of the box are inside, as [height, width]
+
+
 @dataclass(frozen=True)
 class OutputType:
     """The operations on the arrays that a task's `serve` returns. A task names its output type:
@@ -74,6 +84,7 @@ class OutputType:
     3. `model_class`, for a threshold, tiles, or outputs that are mapped to the original image.
     4. `average`, for an ensemble of runs.
     5. `measure_difference`, which compares an export with its run.
+    6. `list_prelabels` and `measure_uncertainty`, for labelling with the model's help.
     """
 
     model_class: ClassVar[type[Model]] = Model
@@ -81,8 +92,11 @@ class OutputType:
     # Whether a runtime's rounding can reorder the output's rows. If so, even a SavedModel export
     # is compared with its run.
     has_ranked_rows: ClassVar[bool] = False
-    # The threshold at which an export is compared with its run, or None for the model's own.
-    comparison_threshold: ClassVar[float | None] = None
+    # The threshold that keeps all that the network found, or None if the model's own does. Exports
+    # are compared with their run at it, and uncertainty is measured at it.
+    lowest_threshold: ClassVar[float | None] = None
+    # What `list_prelabels` gives, or None if an annotation tool has no place for these outputs.
+    prelabel_kind: ClassVar[PreLabelKind | None] = None
 
     schema: Schema
 
@@ -153,6 +167,21 @@ class OutputType:
         """Return the [height, width, 3] RGB image with the outputs drawn on it."""
         raise NotImplementedError
 
+    def list_prelabel_classes(self) -> dict[int, str]:
+        """Return the names of the classes that pre-labels can have, by their indices."""
+        return dict(enumerate(self.schema.output_names))
+
+    def list_prelabels(self, outputs: Batch) -> list[PreLabel]:
+        """Return one image's outputs as labels of the type's `prelabel_kind`."""
+        raise NotImplementedError
+
+    def measure_uncertainty(self, outputs: Batch, thresholds: np.ndarray) -> float | None:
+        """Return how unsure the model is of one image, on any scale, or None if that is unknown.
+
+        `thresholds` are the task's own.
+        """
+        return None
+
     def average(self, estimates: Sequence[Batch], weights: Array | None) -> Batch:
         """Return the mean of several runs' estimates, or raise UserError if they are not floats.
 
@@ -204,6 +233,12 @@ def _compute_weighted_mean(values: Sequence[Array], weights: Array) -> Array:
     broadcast_shape = [len(values), -1] + [1] * (len(first.shape) - 1)
     weights = ops.reshape(ops.asarray(weights, first.dtype.name), broadcast_shape)
     return ops.sum(weights * ops.stack(values), 0) / ops.sum(weights, 0)
+
+
+def measure_closeness(scores: np.ndarray, thresholds: np.ndarray) -> float:
+    """Return about how many scores are close to their thresholds. One that is on it counts 1."""
+    thresholds = thresholds.clip(0.01, 0.99)
+    return float(np.sum(np.minimum(scores / thresholds, (1 - scores) / (1 - thresholds)) ** 4))
 
 
 def find_class_index(option: str, name: str | None, classes: Sequence[str]) -> int:

@@ -16,7 +16,7 @@ from pipelines.io import storage
 from pipelines.io.images import to_pillow
 from pipelines.io.spreadsheet import write_csv
 from pipelines.io.tiff import TiffImage
-from pipelines.output_types.base import OutputType, Prediction
+from pipelines.output_types.base import OutputType, Prediction, PreLabel, measure_closeness
 from pipelines.output_types.files import save_image
 from pipelines.output_types.submission import Submission, SubmissionRequest
 from pipelines.pictures.boxes import BoxToDraw, draw_boxes, get_class_colour
@@ -48,19 +48,21 @@ class BoxesOutput(OutputType):
     model_class = Detector
     can_draw = True
     has_ranked_rows = True
-    comparison_threshold = 0.0  # A synthetic image may have no box above the model's own.
+    lowest_threshold = 0.0
+    prelabel_kind = "box"
 
     def write(
         self, predictions: Iterator[Prediction], folder: Path, options: PredictOptions
     ) -> int:
-        """Write predictions.csv, a COCO file and any overlays, and return the number of boxes.
+        """Write predictions.csv, counts.csv, a COCO file and any overlays. Count the boxes.
 
-        predictions.csv has a row for each box. The COCO file also lists the images with no box. A
+        predictions.csv has a row for each box. The other two also list the images with no box. A
         video gets no COCO file, because its frames are not files.
         """
         class_names = self.schema.output_names
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
+        count_rows: list[Sequence[object]] = []
         box_count = 0
 
         def generate_rows() -> Iterator[Sequence[object]]:
@@ -69,6 +71,9 @@ class BoxesOutput(OutputType):
             for index, prediction in enumerate(predictions):
                 if index == 0:
                     yield *prediction.origin, "class", "score", "x0", "y0", "x1", "y1"
+                    count_rows.append([*prediction.origin, *class_names])
+                counts = np.bincount(prediction.outputs["labels"], minlength=len(class_names))
+                count_rows.append([*prediction.origin.values(), *counts.tolist()])
                 if not prediction.moment:
                     images.append(_build_coco_image(prediction, image_id=index + 1))
                 _save_overlay(prediction, folder)
@@ -84,6 +89,7 @@ class BoxesOutput(OutputType):
                     yield *prediction.origin.values(), class_names[label], score, *box
 
         write_csv(folder / "predictions.csv", generate_rows())
+        write_csv(folder / "counts.csv", count_rows)
 
         if images:
             categories = [{"id": id, "name": name} for id, name in enumerate(class_names, 1)]
@@ -120,6 +126,15 @@ class BoxesOutput(OutputType):
 
         overlay = Scene(rgb_image.shape, draw_window)
         return overlay if is_scene else np.asarray(overlay)
+
+    def list_prelabels(self, outputs: Batch) -> list[PreLabel]:
+        """Return a label for each box."""
+        rows = zip(*(outputs[name].tolist() for name in DETECTION_NAMES), strict=True)
+        return [PreLabel(self.schema.output_names[label], score, box) for box, score, label in rows]
+
+    def measure_uncertainty(self, outputs: Batch, thresholds: np.ndarray) -> float:
+        """Return about how many boxes have a score that is close to their class's threshold."""
+        return measure_closeness(outputs["scores"], thresholds[outputs["labels"]])
 
     def measure_differences(self, exported: Batch, expected: Batch) -> dict[str, float]:
         """Return how far an export's best boxes and any candidates are from its run's."""

@@ -14,11 +14,15 @@ from pipelines.core.settings import PredictOptions
 from pipelines.io.georeference import Georeference
 from pipelines.io.images import convert_channels
 from pipelines.io.tiff import TiffImage
-from pipelines.output_types.base import MIN_MATCHING_FRACTION, InputImage, OutputType
+from pipelines.output_types.base import MIN_MATCHING_FRACTION, InputImage, OutputType, PreLabel
 from pipelines.output_types.mask_submission import MaskSubmission
 from pipelines.output_types.submission import Submission, SubmissionRequest
+from pipelines.standalone.boxes import window_to_box
 from pipelines.standalone.dense import VOC_PALETTE, DenseModel, Segmenter, to_palette_image
 from pipelines.standalone.model import Model
+
+# A first class with such a name is what annotators leave unpainted.
+BACKGROUND_NAMES = ("background", "bg", "0")
 
 
 class ImagesOutput(OutputType):
@@ -62,6 +66,7 @@ class MasksOutput(ImagesOutput):
     """
 
     model_class = Segmenter
+    prelabel_kind = "mask"
 
     def summarize(self, outputs: Batch) -> Batch:
         """Return `pixel_counts`, the number of pixels of each class, in place of the images."""
@@ -97,6 +102,35 @@ class MasksOutput(ImagesOutput):
                 rgb_image.shape, lambda window: field.draw_overlay(rgb_image[window], mask[window])
             )
         return field.draw_overlay(rgb_image, mask)
+
+    def list_prelabel_classes(self) -> dict[int, str]:
+        """Return the classes that are painted: all but the background and the ignored index."""
+        classes = super().list_prelabel_classes()
+        if classes[0].strip("_").lower() in BACKGROUND_NAMES:
+            del classes[0]
+        classes.pop(self._mask_spec.fill, None)
+        return classes
+
+    def list_prelabels(self, outputs: Batch) -> list[PreLabel]:
+        """Return one mask for each class that has any pixels."""
+        from scipy.ndimage import find_objects
+
+        if isinstance(outputs["mask"], Scene):
+            raise UserError("An image is too large for an annotation tool. Cut it into tiles.")
+        mask = outputs["mask"][..., 0]
+        classes = self.list_prelabel_classes()
+        labels = []
+        for index, window in enumerate(find_objects(mask.astype(int) + 1)):
+            if window and index in classes:
+                box = window_to_box(window).tolist()
+                labels.append(PreLabel(classes[index], None, box, mask[window] == index))
+        return labels
+
+    def measure_uncertainty(self, outputs: Batch, thresholds: np.ndarray) -> float | None:
+        """Return the fraction of the pixels that the model itself expects to be wrong."""
+        if "probabilities" not in outputs:
+            return None
+        return float(1 - outputs["probabilities"].max(axis=2).mean())
 
     def measure_difference(self, name: str, exported: np.ndarray, expected: np.ndarray) -> float:
         """Return one output's difference, which for a mask is the fraction of other classes."""

@@ -13,7 +13,14 @@ from pipelines.core.settings import PredictOptions
 from pipelines.data.labels.cells import TRUE_WORDS
 from pipelines.data.labels.classes import is_number
 from pipelines.io.cells import NUMBER
-from pipelines.output_types.base import InputImage, OutputType, Prediction
+from pipelines.output_types.base import (
+    InputImage,
+    OutputType,
+    Prediction,
+    PreLabel,
+    PreLabelKind,
+    measure_closeness,
+)
 from pipelines.output_types.submission import (
     ColumnFiller,
     NamedSubmission,
@@ -33,6 +40,7 @@ class ScoresOutput(OutputType):
 
     model_class: ClassVar[type[Model]] = Classifier
     can_draw = True
+    prelabel_kind: ClassVar[PreLabelKind] = "class"
 
     def draw(self, rgb_image: Pixels, outputs: Batch) -> Pixels:
         """Return the image with the most likely class and its probability in its corner."""
@@ -40,6 +48,17 @@ class ScoresOutput(OutputType):
         probabilities = outputs["probabilities"][: len(classes)]
         best = probabilities.argmax()
         return draw_captions(rgb_image, {best: f"{classes[best]} {probabilities[best]:.2f}"})
+
+    def list_prelabels(self, outputs: Batch) -> list[PreLabel]:
+        """Return the most likely class."""
+        classes = self.schema.output_names
+        probabilities = outputs["probabilities"][: len(classes)]
+        return [PreLabel(classes[probabilities.argmax()], float(probabilities.max()))]
+
+    def measure_uncertainty(self, outputs: Batch, thresholds: np.ndarray) -> float:
+        """Return one minus the margin between the two most likely classes."""
+        second, best = np.sort(outputs["probabilities"])[-2:]
+        return float(1 - best + second)
 
     def find_top_class(self, outputs: Batch) -> int:
         """Return the index of the highest probability."""
@@ -69,6 +88,21 @@ class TagScoresOutput(ScoresOutput):
     """Tag probabilities. `probabilities` has one per tag. `tags` is 1 for each predicted tag."""
 
     model_class = Tagger
+    prelabel_kind = "tag"
+
+    def list_prelabel_classes(self) -> dict[int, str]:
+        """Return the names of the tags by their indices. Tags with no names go by their indices."""
+        return dict(enumerate(self.schema.get_entry_names("tags")))
+
+    def list_prelabels(self, outputs: Batch) -> list[PreLabel]:
+        """Return the predicted tags."""
+        tags = self.list_prelabel_classes()
+        indices = np.flatnonzero(outputs["tags"]).tolist()
+        return [PreLabel(tags[index], float(outputs["probabilities"][index])) for index in indices]
+
+    def measure_uncertainty(self, outputs: Batch, thresholds: np.ndarray) -> float:
+        """Return about how many tags have a probability that is close to their threshold."""
+        return measure_closeness(outputs["probabilities"], thresholds)
 
     def draw(self, rgb_image: Pixels, outputs: Batch) -> Pixels:
         """Return the image with the predicted tags and their probabilities in its corner."""

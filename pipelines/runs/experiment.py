@@ -75,13 +75,15 @@ class Experiment:
 
     def check_root(self) -> None:
         """Raise UserError if dataset.root is set but does not exist, unless it is downloaded."""
-        root = self.config["dataset"].get("root")
-        if root and not self.config["dataset"].get("download"):
-            roots.require_root(root)
+        if not self.config["dataset"].get("download"):
+            for root in roots.list_roots(self.config["dataset"].get("root")):
+                roots.require_root(root)
 
     def build_dataset(self) -> Dataset:
         """Return the configured Dataset object. No data is listed or read yet."""
         node = dict(self.config["dataset"])
+        if isinstance(node.get("root"), list):  # The roots reach the readers by `resolve_roots`.
+            node["root"] = node["root"][0]
 
         # A user's class may define one of these settings itself. The null in _common.yaml must
         # not replace that class's default.
@@ -94,26 +96,30 @@ class Experiment:
             node["normalization"] = self.loader.normalization
         return _require_instance(instantiate(node, "dataset"), Dataset, "dataset")
 
-    def resolve_root(self, dataset: Dataset) -> Path:
-        """Return the local folder that has the data, fetching or unpacking it if necessary.
+    def resolve_roots(self, dataset: Dataset) -> dict[str, Path]:
+        """Return the local folders with the data by their short names, fetched or unpacked.
 
         If the dataset has no root, return the folder of its built-in sample and log a warning.
         """
         self.check_root()
-        configured_root = self.config["dataset"].get("root")
-        location = configured_root if roots.is_url(configured_root) else dataset.locate_root()
-        if location:
+        locations = roots.list_roots(self.config["dataset"].get("root"))
+        if len(locations) < 2 and not any(map(roots.is_url, locations)):
+            locations = roots.list_roots(dataset.locate_root())
+        if locations:
             # A user's own `read` may open files in any way, so it gets an archive unpacked.
             zipped_extensions = (
                 IMAGE_EXTENSIONS if dataset.loading_parts.reader.reads_inside_zips else ()
             )
-            return roots.resolve_local_folder(location, zipped_extensions)
+            return {
+                name: roots.resolve_local_folder(location, zipped_extensions)
+                for name, location in zip(roots.name_roots(locations), locations, strict=True)
+            }
 
         from pipelines.preparing.samples import get_sample_root  # This import is slow.
 
         root = get_sample_root(dataset)
         log.warning("%s", self.sample_note)
-        return root
+        return {root.name: root}
 
     def has_relative_crop(self, dataset: Dataset) -> bool:
         """Return whether the augmentation's crop can use detail that the dataset's resize loses."""
@@ -137,7 +143,7 @@ class Experiment:
         inherited_classes = parent_classes if dataset.grows_classes else ()
         data = open_data(
             dataset,
-            self.resolve_root(dataset),
+            self.resolve_roots(dataset),
             inherited_classes,
             uses_labels=not self.loader.images_are_targets,
             has_relative_crop=self.has_relative_crop(dataset),

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shlex
+import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from pipelines.core import UserError, log, logs, runtime, signals
 from pipelines.core.workers import ClusterConfig
 from pipelines.data.splits.holdout import SplitAssignment
 from pipelines.io import storage
+from pipelines.io.roots import list_roots
 from pipelines.runs.examples_file import RunExamples, write_parents
 from pipelines.runs.experiment import Experiment, uses_sample
 from pipelines.tracking import Logger, RunInfo
@@ -71,8 +73,8 @@ def _check_request(folder: Path, config: Config, origin: Origin) -> None:
     if config.get("repeat"):
         raise UserError("Give repeat=RUN_FOLDER on the command line, and without resume=FOLDER.")
 
-    root = config["dataset"].get("root")
-    if root and Path(root).resolve() == folder.resolve():
+    data_roots = list_roots(config["dataset"].get("root"))
+    if any(Path(root).resolve() == folder.resolve() for root in data_roots):
         raise UserError(f"{folder} is the data's root. Give the run a folder of its own.")
 
     if not origin.names_folder:
@@ -131,6 +133,7 @@ class Job:
         self.record = run.read_record() if config["resume"] else {}
         self.tracker = Tracker(run)
         self.has_started = False
+        self.start_time = time.monotonic()
 
     def train_and_record(self) -> None:
         """Train, and record in results.json whether the run finished, failed or was interrupted."""
@@ -163,22 +166,27 @@ class Job:
         self._start_tensorflow(experiment)
         from pipelines.runs import setup
 
-        with setup.explain_device_errors(experiment):
+        with setup.explain_device_errors(experiment), ExitStack() as stack:
             logger = experiment.build_logger()
             is_search = self.origin.searches or "WANDB_SWEEP_ID" in os.environ
             prepared = setup.prepare_trainer(experiment, self.run, self.is_resuming, is_search)
             trainer = prepared.trainer
+            stack.enter_context(closing(trainer.pipeline))
+            stack.enter_context(trainer.pipeline.unwrap_errors())
             if self.origin.repeats and not self.is_resuming:
                 repeated_run = RunFolder(Path(self.origin.repeats))
                 setup.warn_if_data_changed(repeated_run, trainer.pipeline.data, self.config)
 
             if self.is_chief:
                 self._record_data_and_model(prepared)
+            if experiment.trainer.minutes and not self.is_resuming:
+                steps = trainer.fit_length_to_minutes(experiment.trainer.minutes, self.start_time)
+                self.record["steps"] = steps
+            if self.is_chief:
                 goal = {"objective": trainer.task.objective, "direction": trainer.task.direction}
                 self._start_tracking(experiment, trainer.state.to_results() | goal, logger)
 
-            with closing(trainer.pipeline), trainer.pipeline.unwrap_errors():
-                trainer.train(self.tracker if self.is_chief else None, self.stop_request)
+            trainer.train(self.tracker if self.is_chief else None, self.stop_request)
 
         if self.is_chief:
             self.run.update_results(

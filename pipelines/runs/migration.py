@@ -21,7 +21,7 @@ from pipelines.data.annotations.masks import MaskFiles
 from pipelines.data.data import Data
 from pipelines.data.examples import REDUCED, repeat_values
 from pipelines.data.manifest import get_size_or_zero, read_blocks
-from pipelines.data.opening import list_data, open_index
+from pipelines.data.opening import list_data, open_indexes
 from pipelines.data.source import to_source
 from pipelines.data.splits import related
 from pipelines.data.splits.holdout import SplitAssignment, hold_out_and_limit
@@ -73,7 +73,7 @@ def list_saved_data(
 
     return list_data(
         dataset,
-        open_index(dataset, experiment.resolve_root(dataset), experiment.loader),
+        open_indexes(dataset, experiment.resolve_roots(dataset), experiment.loader),
         scoring_schema or run.read_schema(),
         has_relative_crop=experiment.has_relative_crop(dataset),
         saved_names=saved_names,
@@ -107,7 +107,9 @@ def find_or_estimate_examples(run: RunFolder, data: Data, config: Config) -> Run
 
     original_root = None
     with suppress(UserError, OSError):
-        original_root = data.root if has_same_settings else original.resolve_root(original_dataset)
+        [original_root] = (
+            [data.root] if has_same_settings else original.resolve_roots(original_dataset).values()
+        )
     return _estimate_examples(run, data, original_dataset, original_root == data.root)
 
 

@@ -53,7 +53,7 @@ def describe_steps(pipeline: Pipeline) -> list[str]:
     load_text = ", ".join(str(step) for step in ["decode", *load_steps])
 
     descriptions = {
-        "read": f"{data.root} ({counts})",
+        "read": f"{data.table.describe_roots()} ({counts})",
         "load": f"{load_text}; {pipeline.schema.image_shape[-1]} channel(s)",
         "frame": "pad each batch to its largest image",
     }

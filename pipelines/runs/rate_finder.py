@@ -34,7 +34,9 @@ NO_SUGGESTION_MESSAGE = (
 class RisingSchedule(Schedule):
     """Raises the learning rate exponentially, from MIN_RATE to a peak of MAX_RATE."""
 
-    def compute_fraction(self, step: tf.Tensor, steps: int) -> tf.Tensor:
+    def compute_fraction(
+        self, step: tf.Tensor, steps: tf.Tensor, warmup_steps: tf.Tensor
+    ) -> tf.Tensor:
         """Return a fraction of the peak rate that rises exponentially to 1 at the last step."""
         return (MIN_RATE / MAX_RATE) ** (1 - step / (steps - 1))
 

@@ -88,6 +88,8 @@ def prepare_trainer(
     with pipeline.unwrap_errors():
         pipeline.get_reader("train")
         trainer = Trainer(task, pipeline, optimizer, schedule, cluster, settings)
+        if checkpoint and settings.minutes:
+            trainer.set_length(run.read_record()["steps"])
         if checkpoint:
             trainer.restore(checkpoint)
         else:
@@ -176,8 +178,9 @@ def _restore_original_data(experiment: Experiment, run: RunFolder) -> tuple[Data
     examples, changes = _compare_with_saved_examples(run, data)
     if changes or not examples:
         raise UserError(
-            f"The data in {data.root} is not what this run began with. {changes} Point "
-            "dataset.root at the original, or start a new run with init_from=RUN_FOLDER."
+            f"The data in {data.table.describe_roots()} is not what this run began with. "
+            f"{changes} Point dataset.root at the original, or start a new run with "
+            "init_from=RUN_FOLDER."
         )
     for error in data_errors:
         if not error.is_warning:

@@ -12,14 +12,17 @@ from fastapi import FastAPI, HTTPException, Query
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, JSONResponse
 
+from pipelines.config.instantiate import validate_value
 from pipelines.core import DataError, UserError
 from pipelines.core.fields.mask import CLASS_COLOURS
+from pipelines.core.settings import ThresholdOption
 from pipelines.inference.loaded import LoadedModel
 from pipelines.output_types import get_type_name
 from pipelines.server import uploads
 from pipelines.server.batching import Batcher, Request
 from pipelines.server.limits import Limits
 from pipelines.standalone.dense import VOC_PALETTE
+from pipelines.standalone.thresholds import Threshold
 from pipelines.tracking.pages import render_page
 
 BINARY = {"type": "string", "format": "binary"}
@@ -63,8 +66,10 @@ class PredictionService:
         self,
         request: fastapi.Request,
         threshold: Annotated[
-            float | None,
-            Query(ge=0, le=1, description="The lowest score of a tag, a pixel or a box."),
+            str | None,
+            Query(
+                description="The lowest score of a tag, pixel or box: 0.3, or {cat:0.2,dog:0.5}."
+            ),
         ] = None,
         style: Annotated[str | None, Query(description="For glyphs: the style to draw.")] = None,
     ) -> JSONResponse:
@@ -79,12 +84,13 @@ class PredictionService:
 
         self.open_requests += 1
         try:
-            self.model.check_options(threshold, None)
+            min_score = _parse_threshold(threshold)
+            self.model.check_options(min_score, None)
             conditions = self.model.choose_style(style)
             content, file_name = await uploads.read_upload(request, self.limits.max_bytes)
             async with self._opening:
                 pixel_count = await run_in_threadpool(uploads.count_pixels, content, self.decoder)
-            result = self.batcher.submit(Request(content, pixel_count, threshold, conditions))
+            result = self.batcher.submit(Request(content, pixel_count, min_score, conditions))
             return JSONResponse({"path": file_name} | await asyncio.wrap_future(result))
         except DataError as error:
             status = 413 if error.kind == "over a limit" else 400
@@ -119,6 +125,14 @@ class PredictionService:
         }
         page = render_page("serve.html", title=self.loaded.name, settings=settings)
         return HTMLResponse(page, headers=PAGE_HEADERS)
+
+
+def _parse_threshold(text: str | None) -> Threshold | None:
+    """Return the threshold that a request gives, or refuse the request if that is malformed."""
+    try:
+        return validate_value(text, ThresholdOption | None, "threshold")
+    except UserError as error:
+        raise HTTPException(422, str(error)) from error
 
 
 def build_app(loaded: LoadedModel, limits: Limits) -> FastAPI:

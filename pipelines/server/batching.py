@@ -14,6 +14,7 @@ from pipelines.inference.batching import predict_batch
 from pipelines.io.decoding import Decoder
 from pipelines.server.limits import MAX_BATCH_SIZE
 from pipelines.standalone.model import Model, Prepared
+from pipelines.standalone.thresholds import Threshold
 
 
 @dataclass
@@ -22,7 +23,7 @@ class Request:
 
     content: bytes
     pixel_count: int
-    threshold: float | None
+    threshold: Threshold | None
     conditions: Batch  # the model's other inputs
     result: Future[dict[str, Any]] = field(default_factory=Future)
 

@@ -8,6 +8,7 @@ import numpy as np
 from pipelines.standalone.common import Arrays, UserError
 from pipelines.standalone.model import Model
 from pipelines.standalone.preprocessing import Placement, crop
+from pipelines.standalone.thresholds import Threshold, list_thresholds
 from pipelines.standalone.tiles import Window, iterate_tiles
 
 # The columns of an array of detections. An array of boxes has only the first four.
@@ -30,7 +31,7 @@ class Detector(Model):
     scores_name = "candidates"
 
     def predict(
-        self, image: Any, threshold: float | None = None, tile: int | None = None, **inputs: Any
+        self, image: Any, threshold: Threshold | None = None, tile: int | None = None, **inputs: Any
     ) -> Arrays:
         """Return an image's detections. One that is larger than `tile` is searched tile by tile."""
         self.check_options(threshold, tile)
@@ -38,11 +39,14 @@ class Detector(Model):
             return detect_in_tiles(lambda pixels: self.predict(pixels, threshold), image, tile)
         return super().predict(np.asarray(image), threshold, **inputs)
 
-    def select(self, outputs: Arrays, threshold: float | None) -> Arrays:
+    def select(self, outputs: Arrays, threshold: Threshold | None) -> Arrays:
         """Return the detections that reach the threshold, without the rows that are padding."""
         if threshold is not None:
             candidates = outputs["candidates"]
-            passed = candidates[candidates[:, SCORE] >= threshold]
+            thresholds = list_thresholds(threshold, self.classes)[candidates[:, LABEL].astype(int)]
+            # The network's own rows are those of `candidates`, with padding for the dropped ones.
+            passes_own = np.isnan(thresholds) & (outputs["labels"] >= 0)
+            passed = candidates[passes_own | (candidates[:, SCORE] >= thresholds)]
             columns = passed[:, COORDINATES], passed[:, SCORE], passed[:, LABEL].astype(np.int32)
             outputs = dict(zip(DETECTION_NAMES, columns, strict=True))
         return {name: outputs[name][outputs["labels"] >= 0] for name in DETECTION_NAMES}
@@ -57,7 +61,7 @@ class Detector(Model):
         """Return the name of each box's class."""
         return {"names": [self.classes[label] for label in outputs["labels"]]}
 
-    def check_options(self, threshold: float | None, tile: int | None) -> None:
+    def check_options(self, threshold: Threshold | None, tile: int | None) -> None:
         """Raise UserError if the threshold or the tile size is out of range."""
         if tile is not None and tile < MIN_TILE_SIZE:
             raise UserError(f"tile={tile} is too small. Give {MIN_TILE_SIZE} or more.")

@@ -1,15 +1,16 @@
 """Postprocessing for outputs that have a value for each pixel: restored images and masks."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
 
-from pipelines.standalone.common import Arrays
+from pipelines.standalone.common import Arrays, UserError
 from pipelines.standalone.model import Model, Prepared
 from pipelines.standalone.preprocessing import Placement, resize
+from pipelines.standalone.thresholds import Threshold
 from pipelines.standalone.tiles import TILE_SIZE, SceneTile, Window, iterate_tiles
 
 
@@ -86,7 +87,13 @@ class Segmenter(DenseModel):
         """Whether the network gives probabilities, and the background's class is known."""
         return super().takes_threshold and self.background is not None
 
-    def select(self, outputs: Arrays, threshold: float | None) -> Arrays:
+    def check_options(self, threshold: Threshold | None, tile: int | None) -> None:
+        """Raise UserError if the options do not suit a model of masks."""
+        if isinstance(threshold, Mapping):
+            raise UserError("A model of masks takes one threshold, for the whole foreground.")
+        super().check_options(threshold, tile)
+
+    def select(self, outputs: Arrays, threshold: Threshold | None) -> Arrays:
         """Return the mask. With a threshold, foreground is where its probability reaches that."""
         if threshold is not None:
             scores = outputs["probabilities"].copy()

@@ -1,7 +1,7 @@
 """A model, as a function from images to predictions in their original pixels."""
 
 import io
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,6 +10,7 @@ from PIL import Image
 
 from pipelines.standalone.common import Arrays, UserError
 from pipelines.standalone.preprocessing import Placement
+from pipelines.standalone.thresholds import Threshold, list_thresholds
 
 
 class Prepared(NamedTuple):
@@ -17,7 +18,7 @@ class Prepared(NamedTuple):
 
     inputs: Arrays  # with no batch axis
     placement: Placement
-    threshold: float | None
+    threshold: Threshold | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +35,7 @@ class Model:
     output_names: Collection[str]
 
     def predict(
-        self, image: Any, threshold: float | None = None, tile: int | None = None, **inputs: Any
+        self, image: Any, threshold: Threshold | None = None, tile: int | None = None, **inputs: Any
     ) -> Arrays:
         """Return the prediction for decoded pixels of [height, width, channels].
 
@@ -45,7 +46,9 @@ class Model:
         [outputs] = self.run_batch([prepared])
         return self.to_original(outputs, prepared.placement)
 
-    def prepare(self, image: np.ndarray, threshold: float | None = None, **inputs: Any) -> Prepared:
+    def prepare(
+        self, image: np.ndarray, threshold: Threshold | None = None, **inputs: Any
+    ) -> Prepared:
         """Preprocess one image for `run_batch`."""
         image_inputs, placement = self.preprocess(image)
         return Prepared(image_inputs | inputs, placement, threshold)
@@ -60,7 +63,7 @@ class Model:
             for row, image in enumerate(images)
         ]
 
-    def select(self, outputs: Arrays, threshold: float | None) -> Arrays:
+    def select(self, outputs: Arrays, threshold: Threshold | None) -> Arrays:
         """Return what to keep of one image's outputs. A threshold replaces the network's own."""
         return outputs
 
@@ -118,7 +121,7 @@ class Model:
         """Whether a threshold can be chosen for each image."""
         return self.scores_name in self.output_names
 
-    def check_options(self, threshold: float | None, tile: int | None) -> None:
+    def check_options(self, threshold: Threshold | None, tile: int | None) -> None:
         """Raise UserError if this model cannot use the threshold or the tile size."""
         if tile is not None:
             raise UserError(
@@ -134,5 +137,7 @@ class Model:
                 "This export cannot change its threshold. Export the run again, with format=onnx "
                 "or format=litert."
             )
-        if not 0 <= threshold <= 1:
-            raise UserError(f"threshold={threshold} is not between 0 and 1.")
+        list_thresholds(threshold, self.classes)
+        for value in threshold.values() if isinstance(threshold, Mapping) else [threshold]:
+            if not 0 <= value <= 1:
+                raise UserError(f"threshold={value} is not between 0 and 1.")

@@ -14,13 +14,14 @@ from pipelines.standalone.common import UserError, find_free_path
 from pipelines.standalone.model import Model
 from pipelines.standalone.reading import ImageReader
 from pipelines.standalone.runtimes import LOADERS
+from pipelines.standalone.thresholds import parse_threshold
 
 
 def main(load_model: Callable[[str | None], tuple[Model, ImageReader]]) -> None:
     """Print a line of JSON for each image on the command line. Exit with 1 if any image failed."""
     parser = argparse.ArgumentParser(description="Prints a line of JSON for each image.")
     parser.add_argument("images", nargs="+", metavar="IMAGE")
-    parser.add_argument("--threshold", type=float, help="the lowest score of a tag, pixel or box")
+    parser.add_argument("--threshold", help="the lowest score, as 0.3 or by class as {cat:0.2}")
     parser.add_argument("--tile", type=int, help="detect objects in squares of this many pixels")
     parser.add_argument("--style", help="the style in which to draw glyphs")
     parser.add_argument("--output", type=Path, default="predictions", help="folder for images")
@@ -28,8 +29,9 @@ def main(load_model: Callable[[str | None], tuple[Model, ImageReader]]) -> None:
     options = parser.parse_args()
 
     try:
+        threshold = parse_threshold(options.threshold) if options.threshold else None
         model, reader = load_model(options.runtime)
-        model.check_options(options.threshold, options.tile)
+        model.check_options(threshold, options.tile)
         inputs = model.choose_style(options.style)
     except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")
@@ -37,7 +39,7 @@ def main(load_model: Callable[[str | None], tuple[Model, ImageReader]]) -> None:
     has_failed = False
     for path in options.images:
         try:
-            outputs = model.predict(reader.read(path), options.threshold, options.tile, **inputs)
+            outputs = model.predict(reader.read(path), threshold, options.tile, **inputs)
             save = functools.partial(_save_image, model, options.output / Path(path).name)
             print(json.dumps({"path": path} | model.to_json(outputs, save)), flush=True)
         except (UserError, OSError, ValueError, Image.DecompressionBombError) as error:

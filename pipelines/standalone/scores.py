@@ -6,6 +6,7 @@ import numpy as np
 
 from pipelines.standalone.common import Arrays
 from pipelines.standalone.model import Model
+from pipelines.standalone.thresholds import Threshold, list_thresholds
 
 
 class Classifier(Model):
@@ -23,11 +24,15 @@ class Tagger(Model):
 
     scores_name = "probabilities"
 
-    def select(self, outputs: Arrays, threshold: float | None) -> Arrays:
+    def select(self, outputs: Arrays, threshold: Threshold | None) -> Arrays:
         """Return the outputs, with the tags that are above the threshold if one is given."""
         if threshold is None:
             return outputs
-        return outputs | {"tags": (outputs["probabilities"] > threshold).astype(np.int32)}
+        names = self.classes or [str(index) for index in range(len(outputs["tags"]))]
+        thresholds = list_thresholds(threshold, names)
+        is_above = outputs["probabilities"] > thresholds
+        tags = np.where(np.isnan(thresholds), outputs["tags"], is_above)
+        return outputs | {"tags": tags.astype(np.int32)}
 
     def name_outputs(self, outputs: Arrays) -> dict[str, Any]:
         """Return the names of the predicted tags. Tags that have no names get their indices."""

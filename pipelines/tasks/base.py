@@ -261,9 +261,15 @@ class Task(ABC):
     def prepare_to_serve(self) -> None:  # noqa: B027
         """Turn on the outputs that only `serve` needs. This is called before it is traced."""
 
+    @property
+    def thresholds(self) -> np.ndarray:
+        """The thresholds that `serve` applies: one for each class, one for all, or none."""
+        return np.zeros(0, np.float32)
+
     def get_threshold(self) -> float | None:
         """Return the threshold that `serve` applies, or None if it has none or several."""
-        return None
+        distinct = np.unique(self.thresholds)
+        return float(str(distinct[0])) if len(distinct) == 1 else None  # Text keeps 0.3 as 0.3.
 
     def describe_postprocessing(self) -> dict[str, Any]:
         """Return the settings of the output type's `model_class`, which export.json stores."""

@@ -74,8 +74,12 @@ class HeadedTask(Task):
         self.model.load_pretrained(self.backbone)
 
     def get_pooling_backbone(self) -> keras.Model | None:
-        """Return the backbone if it gives pooled features, and else None."""
-        return self.backbone if "pooled" in self.backbone_outputs else None
+        """Return the backbone, with the mean of its coarsest map if it pools no features itself."""
+        if "pooled" in self.backbone_outputs:
+            return self.backbone
+        coarsest = max(self.backbone_outputs, key=int)  # The maps are keyed by their strides.
+        pooled = layers.GlobalAveragePooling2D()(self.backbone_outputs[coarsest])
+        return keras.Model(self.network_input, {"pooled": pooled})
 
     def get_learning_rate_scale(self, variable: keras.Variable) -> float:
         """Return `backbone_rate` for a variable of the backbone, and 1 for any other."""

@@ -120,14 +120,10 @@ class Multilabel(PooledTask):
         self.tuned = self.tuned | {"thresholds": tag_thresholds.tolist()}
 
     @property
-    def tag_thresholds(self) -> np.ndarray:
+    def thresholds(self) -> np.ndarray:
         """The probability that each tag needs: task.threshold if set, or else the tuned one."""
         values = self.threshold or self.tuned.get("thresholds", DEFAULT_THRESHOLD)
         return np.full(len(self.tag_names), values, np.float32)
-
-    def get_threshold(self) -> float | None:
-        """Return task.threshold. Without one, each tag has a threshold of its own."""
-        return self.threshold
 
     @property
     def predicts_at_least_one(self) -> bool:
@@ -147,9 +143,7 @@ class Multilabel(PooledTask):
                 scores["tags"], probabilities, at_least_one, groups
             )
         else:
-            predicted = thresholds.apply_thresholds(
-                probabilities, self.tag_thresholds, at_least_one
-            )
+            predicted = thresholds.apply_thresholds(probabilities, self.thresholds, at_least_one)
         return scores | {"predicted": predicted}
 
     def build_metrics(self) -> list[Metric]:
@@ -163,7 +157,7 @@ class Multilabel(PooledTask):
         """Draw one image with its predicted and its true tags."""
         probabilities = expit(output["logits"][None])
         is_predicted = thresholds.apply_thresholds(
-            probabilities, self.tag_thresholds, self.predicts_at_least_one
+            probabilities, self.thresholds, self.predicts_at_least_one
         )
         true_tags = format_tags(example["tags"], self.tag_names)
         predicted_tags = format_tags(is_predicted[0], self.tag_names)
@@ -225,7 +219,7 @@ class Multilabel(PooledTask):
     def serve(self, batch: Batch) -> Batch:
         """Return each tag's probability, and `tags`, which is 1 for each predicted tag."""
         outputs = self.estimate(batch)
-        ratios = outputs["probabilities"] / self.tag_thresholds
+        ratios = outputs["probabilities"] / self.thresholds
         is_predicted = ratios > 1
         if self.predicts_at_least_one:
             is_nearest = ratios >= tf.reduce_max(ratios, 1, keepdims=True)

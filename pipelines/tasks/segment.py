@@ -235,9 +235,10 @@ class Segment(HeadedTask):
         """Make `serve` give probabilities too, so that a threshold can be chosen for each image."""
         self.is_serving = True
 
-    def get_threshold(self) -> float | None:
-        """Return task.threshold. Without one, each pixel gets its likeliest class."""
-        return self.threshold
+    @property
+    def thresholds(self) -> np.ndarray:
+        """task.threshold, if that is set. Without one, each pixel gets its likeliest class."""
+        return np.array([] if self.threshold is None else [self.threshold], np.float32)
 
     def describe_postprocessing(self) -> dict[str, Any]:
         """Return what a threshold needs, and whether a prediction keeps its probabilities."""

@@ -14,6 +14,7 @@ from pipelines.tracking.pages import to_data_url, write_page
 
 MAX_MAPPED_IMAGES = 1500
 MAX_LISTED_PAIRS = 60
+MAX_LISTED_PICKS = 500
 MAX_LEGEND_LABELS = 40
 THUMBNAIL_SIZE = 96
 CELLS_PER_IMAGE = 1.8  # The empty cells show where a cluster ends.
@@ -60,8 +61,12 @@ def write_embeddings_page(
     pairs: Sequence[ShownPair],
     conflicts: Sequence[ShownPair],
     conflict_count: int,
+    picks: Sequence[tuple[ShownImage, str]],
 ) -> None:
-    """Write embeddings.html. `labels` has an entry for every embedded image, shown or not."""
+    """Write embeddings.html. `labels` has an entry for every embedded image, shown or not.
+
+    `picks` has the images to label, each with the reason for it.
+    """
     label_counts = Counter(filter(None, labels)).most_common()
     label_ids = {label: index for index, (label, _) in enumerate(label_counts)}
     colours = {label: _choose_colour(index) for label, index in label_ids.items()}
@@ -81,6 +86,7 @@ def write_embeddings_page(
         folder / "embeddings.html",
         title=f"Embeddings by {title}",
         count=len(labels),
+        picks=picks,
         pairs=pairs,
         conflicts=conflicts,
         conflict_count=conflict_count,

@@ -55,10 +55,7 @@ def build_pooled_table(entries: list[RankingEntry]) -> list[Sequence[object]]:
 
 def average_scores(scores_by_run: Sequence[Scores]) -> Scores:
     """Return each example's float scores, averaged over the runs that validated on it."""
-    if not scores_by_run:
-        return {}
-
-    scores = _concatenate_scores(scores_by_run)
+    scores = concatenate_scores(scores_by_run)
     example_keys = scores.get("path", scores["index"])
     _, example_indices, counts = np.unique(example_keys, return_inverse=True, return_counts=True)
 
@@ -86,7 +83,7 @@ def _compute_pooled_metrics(entry: RankingEntry) -> dict[str, float]:
     schema = folds[0].folder.read_schema()
     metrics_by_seed = []
     for fold_scores in scores_by_seed.values():
-        scores = _concatenate_scores(fold_scores)
+        scores = concatenate_scores(fold_scores)
         count = {"examples": len(scores["index"])}
         metrics_by_seed.append(count | metrics.compute_built_in_metrics(scores, schema))
     return {
@@ -100,7 +97,7 @@ def _is_finished_fold(run: RunSummary) -> bool:
     return "dataset.fold" in run.varied and run.status == "finished"
 
 
-def _concatenate_scores(parts: Sequence[Scores]) -> Scores:
+def concatenate_scores(parts: Sequence[Scores]) -> Scores:
     """Concatenate several runs' per-example scores, keeping only the names that all have."""
     common_names = [name for name in parts[0] if all(name in part for part in parts)]
     return {name: np.concatenate([part[name] for part in parts]) for name in common_names}

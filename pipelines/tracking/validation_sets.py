@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from pipelines.io import storage
+from pipelines.io.roots import list_roots
 from pipelines.tracking.run_folder import RunFolder
 
 # These settings change what the same files are scored against, or how. Each has its usual value.
@@ -80,10 +81,11 @@ def read_validation_set(run: RunFolder) -> ValidationSet:
 
     # A built-in sample's folder differs between machines, so its dataset's name stands for it.
     is_sample = run.read_results().get("data") == "sample"
-    root = _get_setting(config, "dataset.root") or record["origin"]["choices"].get("dataset") or ""
+    roots = ", ".join(list_roots(_get_setting(config, "dataset.root")))
+    root = roots or record["origin"]["choices"].get("dataset") or ""
     hashing = record["data"]["sampling"] if summary.get("has_files") else None
     known = {key: summary.get(key) for key in ("count", "contents", "names")}
-    return ValidationSet(str(root), conditions, is_sample, is_folded, hashing=hashing, **known)
+    return ValidationSet(root, conditions, is_sample, is_folded, hashing=hashing, **known)
 
 
 def summarize_examples(path: Path, config: dict[str, Any]) -> dict[str, Any]:

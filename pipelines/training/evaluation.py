@@ -1,5 +1,6 @@
 """Evaluation: one pass over a split, in which every example counts exactly once."""
 
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -122,9 +123,22 @@ class Evaluator:
 
         self._scorer = score_with_features
 
-    def run(self, picture_count: int = 0) -> Evaluation:
-        """Evaluate the whole split, and keep `picture_count` examples for drawing."""
-        return self._evaluate(self._scorer, picture_count)
+    def run(self, picture_count: int = 0, tunes: bool = False) -> Evaluation:
+        """Evaluate the whole split, and keep `picture_count` examples for drawing.
+
+        With `tunes`, the task first fits values such as thresholds, if the split is meant for that.
+        """
+        tunes = tunes and self.pipeline.data.is_used_for_tuning
+        return self._evaluate(self._scorer, picture_count, tunes)
+
+    def estimate_seconds(self) -> float:
+        """Return how long the network takes for the split, from the time of its first batch."""
+        if not self._first_batch:
+            return 0.0
+        start_time = time.perf_counter()
+        tf.nest.map_structure(np.asarray, self._scorer(self._first_batch)["scores"])
+        seconds_per_example = (time.perf_counter() - start_time) / len(self._first_batch["index"])
+        return seconds_per_example * self.pipeline.count(self.split) / self.cluster.worker_count
 
     def evaluate_with(self, predict: PredictFn) -> dict[str, float]:
         """Evaluate the split with another function as the task's `predict`, and return the metrics.
@@ -230,7 +244,7 @@ class Evaluator:
             cropped[name] = cropped[name][:, top:bottom, left:right]
         return {name: tf.constant(values) for name, values in cropped.items()}
 
-    def _evaluate(self, scorer: PredictFn, picture_count: int) -> Evaluation:
+    def _evaluate(self, scorer: PredictFn, picture_count: int, tunes: bool = False) -> Evaluation:
         """Score the split on all workers, and compute the metrics.
 
         Raise a UserError if none of its examples can be loaded.
@@ -247,6 +261,9 @@ class Evaluator:
         table_rows = data.splits[self.split][scores["index"]]
         if self._needs_all_scores:
             scores = self.task.add_whole_split_scores(scores, data.groups[table_rows])
+        if tunes:
+            self.task.tune(scores)
+        if self._needs_all_scores:
             summary = self.task.summarize(scores)
         else:
             summary = compute_metrics(metrics, combined.metric_states)

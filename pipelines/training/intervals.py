@@ -6,15 +6,35 @@ from pipelines.core.settings import TrainerSettings
 
 STEPS_PER_CALL_ON_GPU = 10
 DRAWINGS_PER_RUN = 5  # By default, pictures are drawn about this many times.
+REFERENCE_EXAMPLES = 100  # trainer.auto_epochs is the length for this many training examples.
+MIN_AUTO_EXAMPLES = 25  # Fewer examples get as many steps as this many.
+
+
+def count_steps(settings: TrainerSettings, steps_per_epoch: int, example_count: int) -> int:
+    """Return the length of a run that trains on this many examples, unless it is set in minutes.
+
+    With trainer.epochs=auto, four times the examples get twice the steps, but at least an epoch.
+    """
+    if settings.max_steps:
+        return settings.max_steps
+    if settings.epochs != "auto":
+        return settings.epochs * steps_per_epoch
+
+    examples_seen = settings.auto_epochs * math.sqrt(
+        REFERENCE_EXAMPLES * max(example_count, MIN_AUTO_EXAMPLES)
+    )
+    return round(max(1, examples_seen / example_count) * steps_per_epoch)
 
 
 class Intervals:
     """A run's length and the periods of its recurring jobs, with the defaults filled in."""
 
-    def __init__(self, settings: TrainerSettings, steps_per_epoch: int, has_gpu: bool) -> None:
-        """Work out the total steps, and the steps between logs, validations and checkpoints."""
+    def __init__(
+        self, settings: TrainerSettings, total_steps: int, steps_per_epoch: int, has_gpu: bool
+    ) -> None:
+        """Work out the steps between logs, validations and checkpoints."""
         # These are counted in steps.
-        self.total_steps = settings.max_steps or settings.epochs * steps_per_epoch
+        self.total_steps = total_steps
         self.log_every = settings.log_every
         self.evaluate_every = settings.evaluate_every or steps_per_epoch
         self.save_every = settings.checkpoint_every or self.evaluate_every

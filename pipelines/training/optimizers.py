@@ -25,11 +25,12 @@ class Schedule:
     warmup: Fraction = 0.15
     final: Probability = 0.0
 
-    def compute_fraction(self, step: tf.Tensor, steps: int) -> tf.Tensor:
+    def compute_fraction(
+        self, step: tf.Tensor, steps: tf.Tensor, warmup_steps: tf.Tensor
+    ) -> tf.Tensor:
         """Return the learning rate at a step as a fraction of the peak, in a run of this length."""
-        warmup_steps = int(self.warmup * steps)
         # Keras's own warm-up would waste the first step at a rate of 0.
-        warmup_factor = tf.minimum(1.0, (step + 1) / max(warmup_steps, 1))
+        warmup_factor = tf.minimum(1.0, (step + 1) / tf.maximum(warmup_steps, 1))
         if self.decay == "none":
             return warmup_factor
 
@@ -38,17 +39,25 @@ class Schedule:
         return warmup_factor * (self.final + (1 - self.final) * remaining)
 
 
-@dataclass(frozen=True)
 class LearningRate(LearningRateSchedule):
-    """A Schedule in the form that Keras takes, for one peak rate and one length of run."""
+    """A Schedule in the form that Keras takes, for one peak rate."""
 
-    schedule: Schedule
-    peak: float
-    steps: int
+    def __init__(self, schedule: Schedule, peak: float, steps: int) -> None:
+        """Keep the run's length in a variable, so that it can change after the step is traced."""
+        self.schedule = schedule
+        self.peak = peak
+        self._lengths = tf.Variable([0.0, 0.0], trainable=False)
+        self.set_length(steps)
+
+    def set_length(self, steps: int) -> None:
+        """Spread the schedule over this many steps."""
+        self._lengths.assign([steps, int(self.schedule.warmup * steps)])
 
     def __call__(self, step: tf.Tensor) -> tf.Tensor:
         """Return the learning rate at a step."""
-        return self.peak * self.schedule.compute_fraction(tf.cast(step, tf.float32), self.steps)
+        steps, warmup_steps = tf.unstack(self._lengths)
+        step = tf.cast(step, tf.float32)
+        return self.peak * self.schedule.compute_fraction(step, steps, warmup_steps)
 
 
 @dataclass(frozen=True, kw_only=True)

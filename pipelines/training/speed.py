@@ -2,11 +2,15 @@
 
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
 from pipelines.core import log
 
 PROFILED_CALLS = 10
+# The time of a step is known after at least this many calls, and this many seconds.
+MIN_TIMED_CALLS = 3
+MIN_TIMED_SECONDS = 2.0
 
 
 class Throughput:
@@ -16,6 +20,8 @@ class Throughput:
         """Start counting steps and seconds. The first steps are a warm-up."""
         self.batch_size = batch_size
         self.is_warmed_up = False
+        self.step_seconds = 0.0  # It stays 0 until enough calls have been timed.
+        self._first_calls: list[tuple[int, float]] = []  # the steps and seconds of each
         # These are sums since the last logged line.
         self.steps = 0
         self.seconds = 0.0
@@ -29,6 +35,17 @@ class Throughput:
         self.steps += steps
         self.seconds += seconds
         self.idle_seconds += idle_seconds
+        if not self.step_seconds:
+            self._time_first_calls(steps, seconds)
+
+    def _time_first_calls(self, steps: int, seconds: float) -> None:
+        """Record an early call, and set `step_seconds` once there are enough of them."""
+        self._first_calls.append((steps, seconds))
+        total_seconds = sum(seconds for _, seconds in self._first_calls)
+        if len(self._first_calls) >= MIN_TIMED_CALLS and total_seconds >= MIN_TIMED_SECONDS:
+            # The earlier calls may still fill caches and buffers.
+            steps, seconds = np.sum(self._first_calls[len(self._first_calls) // 3 :], axis=0)
+            self.step_seconds = float(seconds / steps)
 
     def describe(self) -> str:
         """Return the current speed as text for the progress bar."""

@@ -16,25 +16,23 @@ from pipelines.core import UserError, format_suggestion, log
 from pipelines.core.settings import TrainerSettings
 from pipelines.core.signals import Interrupted, StopRequest
 from pipelines.core.terminal import Progress
-from pipelines.io.storage import DamagedFileError
 from pipelines.loading.pipeline import Pipeline
 from pipelines.pictures.examples import draw_example, unbatch
 from pipelines.pictures.grid import draw_grid
 from pipelines.tasks import Task
 from pipelines.tasks.headed import PooledTask
-from pipelines.tracking.run_folder import RunFolder
 from pipelines.tracking.tracker import Tracker
 from pipelines.training.checkpoints import Checkpoint, CheckpointWriter, TrainerState
 from pipelines.training.cluster import Cluster
 from pipelines.training.evaluation import Evaluation, Evaluator
 from pipelines.training.features import FeatureCache
-from pipelines.training.intervals import Intervals
+from pipelines.training.final_review import write_final_review
+from pipelines.training.intervals import Intervals, count_steps
 from pipelines.training.learner import Learner
 from pipelines.training.optimizers import LearningRate, Optimizer, Schedule
-from pipelines.training.review import build_review
+from pipelines.training.pace import Pace, format_duration
 from pipelines.training.speed import Profiler, Throughput
 from pipelines.training.train_step import StepResults, TrainStep
-from pipelines.training.uncertainty import measure_uncertainty
 
 
 @dataclass(eq=False)
@@ -58,19 +56,17 @@ class Trainer:
         cluster = self.cluster
         settings = self.settings
 
-        self.intervals = Intervals(settings, pipeline.steps_per_epoch, cluster.has_gpu)
-        self.rate_schedule = LearningRate(
-            self.schedule, self.optimizer.learning_rate, self.intervals.total_steps
-        )
         self.state = TrainerState()
         # The test split must not choose a checkpoint. If validation uses it, each evaluation
         # simply replaces the one before, unless trainer.patience is set.
         self.keeps_best = not pipeline.data.val_is_test or bool(settings.patience)
 
         with cluster.strategy.scope():
+            self.rate_schedule = LearningRate(self.schedule, self.optimizer.learning_rate, 1)
             task.prepare_to_train()
             self.learners = self._build_learners()
         self._main_learner = next(iter(self.learners.values()))
+        self.set_length(count_steps(settings, pipeline.steps_per_epoch, pipeline.count("train")))
 
         self.feature_cache = None
         if task.caches_features:
@@ -101,6 +97,52 @@ class Trainer:
                 network, optimizer, self.settings, self.task.get_learning_rate_scale, average_decay
             )
         return learners
+
+    def set_length(self, total_steps: int) -> None:
+        """Set the number of steps of the run, and of its learning rate schedule."""
+        steps_per_epoch = self.pipeline.steps_per_epoch
+        self.intervals = Intervals(
+            self.settings, total_steps, steps_per_epoch, self.cluster.has_gpu
+        )
+        self.rate_schedule.set_length(total_steps)
+
+    def fit_length_to_minutes(self, minutes: float, start_time: float) -> int:
+        """Set and return the number of steps with which a new run ends these minutes after a time.
+
+        A few steps are timed and then undone, so the run is exactly that of trainer.max_steps.
+        """
+        self._prepare_to_train()
+        variables = tf.nest.flatten([item.collect_variables() for item in self.learners.values()])
+        initial_values = [variable.numpy() for variable in variables]
+
+        throughput = Throughput(self.pipeline.batch_size)
+        step_count = self.intervals.steps_per_call
+        while not all(self.cluster.gather(throughput.step_seconds)):
+            call_time = time.perf_counter()
+            self.train_step.run(0, step_count)
+            throughput.add(step_count, time.perf_counter() - call_time, idle_seconds=0)
+        for variable, value in zip(variables, initial_values, strict=True):
+            variable.assign(value)
+
+        steps = self._measure_pace(throughput).count_steps(minutes, time.monotonic() - start_time)
+        self.set_length(min(self.cluster.gather(steps)))
+        return self.intervals.total_steps
+
+    def _measure_pace(self, throughput: Throughput) -> Pace:
+        """Return the run's pace, from the timed steps and from one validation batch."""
+        validation_seconds = self.evaluator.estimate_seconds() if self.evaluator else 0.0
+        return Pace(throughput.step_seconds, validation_seconds, self.intervals.evaluate_every)
+
+    def _log_duration(self, throughput: Throughput) -> None:
+        """Log the run's length, and how much longer it will take."""
+        total_steps = self.intervals.total_steps
+        seconds = self._measure_pace(throughput).estimate_seconds(total_steps - self.state.step)
+        log.info(
+            "Training for %s steps (%g epochs) will take about %s more.",
+            f"{total_steps:,}",
+            round(total_steps / self.pipeline.steps_per_epoch, 1),
+            format_duration(seconds),
+        )
 
     def measure_baselines(self) -> None:
         """Evaluate the task's baselines on the validation split, and keep them in the state.
@@ -166,7 +208,10 @@ class Trainer:
         ):
             while state.step < intervals.total_steps and not self.stopped_early:
                 step_count = intervals.count_next_steps(state.step)
+                was_timed = bool(throughput.step_seconds)
                 results = self._take_steps(step_count, throughput, stop)
+                if throughput.step_seconds and not was_timed and state.step < intervals.total_steps:
+                    self._log_duration(throughput)
                 profiler.record_call()
                 loss = results.losses[-1]["loss"]
                 progress.advance(step_count, f"loss {loss:.4g}, {throughput.describe()}")
@@ -243,7 +288,12 @@ class Trainer:
             if tracker and (is_last or self.intervals.should_draw(state.evaluations)):
                 pictures = self._draw_pictures(evaluation)
             if evaluation and is_last:
-                pictures |= self._write_final_review(tracker, evaluation)
+                assert self.evaluator is not None
+                if self._writer:
+                    self._writer.wait()  # The review may read the best checkpoint.
+                pictures |= write_final_review(
+                    self.evaluator, self._main_learner, state, tracker, evaluation
+                )
             metrics |= state.metrics
 
         if tracker:
@@ -278,9 +328,7 @@ class Trainer:
 
         self._broadcast_statistics()
         with self._use_averaged_weights():
-            evaluation = self.evaluator.run(self.settings.pictures)
-        if self.pipeline.data.is_used_for_tuning:
-            self.task.tune(evaluation.scores)
+            evaluation = self.evaluator.run(self.settings.pictures, tunes=True)
         state.tuned = self.task.tuned
 
         state.metrics = evaluation.metrics | state.baselines
@@ -312,78 +360,6 @@ class Trainer:
         if evaluation:
             pictures |= evaluation.draw_pictures()
         return pictures
-
-    def _write_final_review(
-        self, tracker: Tracker | None, last_evaluation: Evaluation
-    ) -> dict[str, Image.Image]:
-        """Write the run's intervals, tables and mistakes, and return a picture of the worst.
-
-        They come from the weights that `pipelines predict` will use. If the best checkpoint is an
-        earlier one, it is evaluated again, so all workers must call this.
-        """
-        assert self.evaluator is not None
-        best_weights = self.cluster.gather(self._load_earlier_best_weights())[0]
-        final_weights = best_weights if best_weights else self._main_learner.average
-        with self._main_learner.use_weights(final_weights):
-            evaluation = self.evaluator.run() if best_weights else last_evaluation
-            if not tracker:
-                return {}
-
-            self._add_intervals(tracker.run, last_evaluation, evaluation)
-            tracker.run.write_tables(self.task.build_tables(evaluation.scores))
-            tracker.run.write_scores(evaluation.scores)
-
-            review = build_review(self.evaluator, evaluation.scores)
-            if not review:
-                return {}
-            worst = list(review.draw_rows(review.wrong_rows[: self.settings.pictures]))
-
-        tracker.log_mistakes(review.rows, {row.example_index: tile.image for row, tile in worst})
-        tiles = [tile for _, tile in worst]
-        return {"mistakes": draw_grid(tiles, self.task.picture_title)} if tiles else {}
-
-    def _add_intervals(self, run: RunFolder, last: Evaluation, best: Evaluation) -> None:
-        """Add intervals to the last and the best metrics, and save the best one's replicates."""
-        state, objective = self.state, self.task.objective
-        uncertainty = measure_uncertainty(last, self.pipeline.data)
-        state.metrics = state.metrics | uncertainty.compute_bounds("val", objective)
-        if best is not last:
-            uncertainty = measure_uncertainty(best, self.pipeline.data)
-
-        estimate = uncertainty.estimates.get(objective)
-        state.no_interval = uncertainty.no_interval
-        if not state.best or (best is last and state.best["step"] < state.step):
-            estimate = None
-            state.no_interval = "the best checkpoint is missing"
-        else:
-            bounds = uncertainty.compute_bounds("val", objective)
-            state.best["metrics"] = state.best["metrics"] | bounds
-        if not estimate and not state.no_interval:
-            state.no_interval = "the objective is undefined on most resamples"
-        run.write_estimate(estimate)
-
-    def _load_earlier_best_weights(self) -> list[np.ndarray]:
-        """Return the main network's weights from the `best` checkpoint.
-
-        The list is empty if the current step is the best, if the file is missing or damaged, or
-        on a worker other than the chief.
-        """
-        best = self.state.best
-        if not (self._writer and best and best["step"] < self.state.step):
-            return []
-
-        try:
-            self._writer.wait()
-            checkpoint = Checkpoint(self._writer.run.get_checkpoint_path("best"))
-        except (FileNotFoundError, DamagedFileError):
-            return []
-
-        variables = self._main_learner.collect_variables()["weights"]
-        main_network_name = next(iter(self.learners))
-        arrays = checkpoint.match_arrays(
-            variables, checkpoint.get_evaluation_weights(main_network_name)
-        )
-        return [arrays[name] for name in variables]
 
     def _broadcast_statistics(self) -> None:
         """Copy the first replica's batch-norm statistics and moving average to all the others.

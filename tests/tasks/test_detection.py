@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 from pipelines.metrics import detection as metrics
+from pipelines.metrics import object_counts
 from pipelines.tasks.detect import cells as detection
 from pipelines.tasks.detect import review as box_review
 from tests.boxes import by_pycocotools
@@ -110,10 +111,10 @@ def test_mistakes_are_classified_and_the_most_confident_ranks_first():
         [[*box, 0.4, 0], NONE],
     ]
     scores = {"detections": np.float32(found), "truths": np.float32(truths)}
-    ranked = box_review.rank_detection_mistakes(scores, ["cat", "dog"], 0.5)
+    ranked = box_review.rank_detection_mistakes(scores, ["cat", "dog"], np.array([0.5, 0.5]))
     assert list(ranked.predictions) == ["", "1 mislabelled dog", "1 false dog", "1 missed cat"]
     assert np.argsort(-ranked.score).tolist() == [1, 2, 3, 0]
     first_three = metrics.add_match_outcomes(
         {name: each[[0, 2, 2]] for name, each in scores.items()}
     )
-    assert 0.6 < metrics.find_best_threshold(first_three) < 0.8
+    assert 0.6 < object_counts.find_best_threshold(first_three) < 0.8

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from pipelines.core import Example, Size
+from pipelines.core import Example, Size, UserError
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +47,21 @@ class AnnotationColumn:
     def explain_nothing_to_learn(self, rows: np.ndarray) -> str:
         """Return the cause and a remedy if these training rows have nothing to learn, or ""."""
         return ""
+
+    def join(self, columns: Sequence["AnnotationColumn"]) -> "AnnotationColumn":
+        """Return one column with the rows of several roots' columns, of which this is the first."""
+        no_rows = np.arange(0)
+        if len({repr(column.take(no_rows)) for column in columns}) > 1:
+            raise UserError("These roots cannot be joined, as their annotations differ in form.")
+        return replace(self, values=np.concatenate([column.values for column in columns]))
+
+    def are_alike(self, first: int, second: int, image_size: Size) -> bool:
+        """Return whether two rows annotate an image of this size in the same way."""
+        return self.compute_fingerprint(first) == self.compute_fingerprint(second)
+
+    def match_default_names(self, names: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+        """Return which of another root's `known` names each class means that has no real name."""
+        return {}
 
     def find_new_classes(
         self, names: Sequence[str], trained_names: Sequence[str]

@@ -29,6 +29,7 @@ class StoredBoxes(NamedTuple):
     boxes: np.ndarray  # float64 [count, 6], with the columns CORNERS, CLASS and IS_CROWD
     is_normalized: bool  # whether the corners are normalized to 0..1, or are in pixels
     stated_size: tuple[float, float]  # the width and height that the annotation states, or zeros
+    trusts_stated_size: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,6 @@ class BoxColumn(AnnotationColumn):
     """A column of boxes, in which each value is one image's `StoredBoxes`."""
 
     max_boxes: int  # the most that any image has; every example is padded to this count
-    trusts_stated_sizes: bool
 
     @classmethod
     def from_shapes(
@@ -57,7 +57,8 @@ class BoxColumn(AnnotationColumn):
             if IGNORE_LABEL in shapes.labels:
                 ignore_index = shapes.labels.index(IGNORE_LABEL)
                 boxes = _expand_ignored_boxes(boxes, ignore_index, len(shapes.labels) - 1)
-            values.append(StoredBoxes(boxes, image.is_normalized, (image.width, image.height)))
+            size = image.width, image.height
+            values.append(StoredBoxes(boxes, image.is_normalized, size, trusts_stated_sizes))
 
         for where, class_index in empty_boxes[:MAX_EMPTY_BOX_WARNINGS]:
             cause = f"a box of {shapes.labels[class_index]} has no area, and is left out"
@@ -65,7 +66,7 @@ class BoxColumn(AnnotationColumn):
 
         max_boxes = max((len(stored.boxes) for stored in values), default=0)
         classes = tuple(name for name in shapes.labels if name != IGNORE_LABEL)
-        return cls(to_object_array(values), max_boxes, trusts_stated_sizes), classes
+        return cls(to_object_array(values), max_boxes), classes
 
     def explain_nothing_to_learn(self, rows: np.ndarray) -> str:
         """Return the cause and a remedy if these rows have no boxes or only crowds, or else ""."""
@@ -107,7 +108,7 @@ class BoxColumn(AnnotationColumn):
         """
         stored: StoredBoxes = self.values[row]
         height, width = image_size
-        require_stated_size(stored.stated_size, height, width, self.trusts_stated_sizes)
+        require_stated_size(stored.stated_size, height, width, stored.trusts_stated_size)
 
         corners = stored.boxes[:, CORNERS]
         if stored.is_normalized:
@@ -127,6 +128,26 @@ class BoxColumn(AnnotationColumn):
         """Return a row's boxes and declared image size as bytes, to detect changes."""
         stored: StoredBoxes = self.values[row]
         return np.append([stored.is_normalized, *stored.stated_size], stored.boxes).tobytes()
+
+    def join(self, columns: Sequence[AnnotationColumn]) -> Self:
+        """Return one column with the rows of several, padded to the most boxes in any."""
+        values = np.concatenate([column.values for column in columns])
+        return replace(self, values=values, max_boxes=max(len(stored.boxes) for stored in values))
+
+    def are_alike(self, first: int, second: int, image_size: Size) -> bool:
+        """Return whether two rows have the same boxes, in any order and up to half a pixel."""
+        if len(self.values[first].boxes) != len(self.values[second].boxes):
+            return False
+
+        def to_pixels(row: int) -> np.ndarray:
+            """Return a row's boxes with their corners in pixels."""
+            corners = self.compute_normalized_corners(row, image_size) * np.tile(
+                image_size[::-1], 2
+            )
+            return np.hstack([corners, self.values[row].boxes[:, CLASS:]])
+
+        is_same = (np.abs(to_pixels(first)[:, None] - to_pixels(second)) <= 0.5).all(axis=2)
+        return bool(np.all(is_same.any(axis=0) & is_same.any(axis=1)))
 
     def find_new_classes(
         self, names: Sequence[str], trained_names: Sequence[str]
@@ -152,7 +173,7 @@ class BoxColumn(AnnotationColumn):
             raise UserError(message)
 
         new_indices = np.array(
-            [trained_names.index(name) if name in used_names else -1 for name in names]
+            [trained_names.index(name) if name in used_names else -1 for name in names], int
         )
         values = []
         for stored in self.values:

@@ -22,7 +22,7 @@ def load_with_mask(examples: Examples, row: int, images: ImageLoader, patch_size
     """Return a row's `image` and its `mask` of class indices, for a whole image or for a tile."""
     column = examples.annotations
     assert isinstance(column, MaskColumn)
-    assert column.ids is not None
+    ids = column.get_ids(row)
 
     opened = images.decoder.open(examples.get_input_file(row))
     corner = [-1, -1] if examples.corners is None else examples.corners[row].tolist()
@@ -31,11 +31,11 @@ def load_with_mask(examples: Examples, row: int, images: ImageLoader, patch_size
     mask = column.read(row, images.decoder, mask_image, by_window=is_tile)
 
     # Polygons and run lengths have no mask file, so their errors name the image.
-    has_mask_file = len(examples.files) > 1
+    has_mask_file = len(examples.files) > 1 and examples.files[1][row]
     mask_path = Path(examples.get_path(row, 1 if has_mask_file else 0))
     if is_tile:
-        return _load_tile(opened, mask, mask_path, column.ids, images, corner, patch_size)
-    return _load_whole_image(opened, mask, mask_path, column.ids, images)
+        return _load_tile(opened, mask, mask_path, ids, images, corner, patch_size)
+    return _load_whole_image(opened, mask, mask_path, ids, images)
 
 
 def _load_whole_image(

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -71,6 +71,45 @@ class MaskColumn(AnnotationColumn, ABC):
         """The number of pixels of each class in each mask, as [rows, classes]."""
         return self.counts
 
+    def get_ids(self, row: int) -> MaskIds:
+        """Return the map from a row's levels to the classes."""
+        assert self.ids is not None
+        return self.ids
+
+    def join(self, columns: Sequence[AnnotationColumn]) -> AnnotationColumn:
+        """Return one column with the rows of several, which may store masks in different ways."""
+        from pipelines.data.annotations.joined_masks import JoinedMasks
+
+        return JoinedMasks.from_columns(cast(Sequence[MaskColumn], columns))
+
+    def are_alike(self, first: int, second: int, image_size: Size) -> bool:
+        """Return whether two rows' masks have the same number of pixels of each class."""
+        assert self.counts is not None
+        return np.array_equal(self.counts[first], self.counts[second])
+
+    def match_default_names(self, names: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+        """Match classes such as "1" and "background" by index, but never two of these to one.
+
+        Raise UserError if a new class would get the index that marks ignored pixels.
+        """
+        ids = replace(self.get_ids(0), names=names)
+        matches = {}
+        for index, name in enumerate(names):
+            known_index = ids.find_trained_index(index, known)
+            if known_index is None or known_index >= len(known):
+                continue
+            if known[known_index] not in names:
+                matches[name] = known[known_index]
+
+        new_count = len(set(names) - set(known) - matches.keys())
+        if known and len(known) <= ids.fill < len(known) + new_count:
+            raise UserError(
+                f"With the classes of all the roots, {ids.fill} is a class's index, so it cannot "
+                "mark ignored pixels. Name that level `void` in classes.txt, and leave "
+                "dataset.ignore_index out."
+            )
+        return matches
+
     def take(self, rows: np.ndarray) -> Self:
         """Return a column of only these rows, with their pixel counts."""
         counts = None if self.counts is None else self.counts[rows]
@@ -117,7 +156,8 @@ class MaskColumn(AnnotationColumn, ABC):
         for old_index, new_index in new_indices.items():
             if old_index != ids.fill:
                 counts[:, new_index] += self.counts[:, old_index]
-        return replace(self, ids=ids, counts=counts, is_reordered=ids.slots != self.ids.slots)
+        is_reordered = self.is_reordered or ids.slots != self.ids.slots
+        return replace(self, ids=ids, counts=counts, is_reordered=is_reordered)
 
 
 @dataclass(frozen=True, eq=False)
@@ -274,11 +314,9 @@ def _parse_outlines(text: str, height: int, width: int, trusts_size: bool) -> ou
         if first_polygons:
             require_pixel_coordinates(np.concatenate(first_polygons))
 
-    regions = []
-    for level, outline in stored_regions:
-        if is_normalized and isinstance(outline, list):
-            outline = [np.reshape(polygon, (-1, 2)) * (width, height) for polygon in outline]
-        regions.append((level, outline))
+    regions = stored_regions
+    if is_normalized:
+        regions = [(level, outlines.to_pixels(item, height, width)) for level, item in regions]
     return outlines.Outlines(regions, height, width)
 
 

@@ -2,8 +2,9 @@
 
 import itertools
 import math
+import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -42,9 +43,12 @@ class ExampleStats:
     boxes: ExampleBoxes | None
 
 
-def audit_dataset(dataset: Dataset, root: Path, uses_labels: bool = True) -> dict[str, Any]:
+def audit_dataset(
+    dataset: Dataset, roots: Mapping[str, Path], uses_labels: bool = True
+) -> dict[str, Any]:
     """Load every example, and return the contents of check.json: statistics and all problems."""
-    data, problems = _open_data(dataset, root, uses_labels)
+    root = Path(os.path.commonpath(list(roots.values())))
+    data, problems = _open_data(dataset, roots, root, uses_labels)
 
     statistics_by_split: dict[str, Any] = {}
     examples_by_split: dict[str, list[ExampleStats]] = {}
@@ -75,14 +79,14 @@ def audit_dataset(dataset: Dataset, root: Path, uses_labels: bool = True) -> dic
 
 
 def _open_data(
-    dataset: Dataset, root: Path, uses_labels: bool
+    dataset: Dataset, roots: Mapping[str, Path], root: Path, uses_labels: bool
 ) -> tuple[Data | None, list[Problem]]:
     """Return the data, ignoring dataset.limit, and its listing's problems. Failure gives None."""
     data = None
     fatal_problems = []
     with collect_errors() as errors:
         try:
-            data = open_data(replace(dataset, limit=None), root, uses_labels=uses_labels)
+            data = open_data(replace(dataset, limit=None), roots, uses_labels=uses_labels)
         except UserError as error:
             kind = getattr(error, "kind", "unreadable")
             fatal_problems.append(_make_problem("error", kind, root, str(error)))

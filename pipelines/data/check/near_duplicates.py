@@ -32,7 +32,7 @@ def find_near_duplicates(
         distances = np.bitwise_count(first_hashes ^ second_hash)
         candidates = np.flatnonzero(distances <= MAX_HAMMING_DISTANCE)[:MAX_CANDIDATES]
         correlations = [
-            float(_to_unit_vector(first[first_index]) @ _to_unit_vector(second[second_index]))
+            float(to_unit_vectors(first[first_index]) @ to_unit_vectors(second[second_index]))
             for first_index in candidates
         ]
         if max(correlations, default=0) >= MIN_CORRELATION:
@@ -45,7 +45,13 @@ def _compute_perceptual_hash(thumbnail: np.ndarray) -> int:
     return int.from_bytes(np.packbits(low_frequencies > np.median(low_frequencies)).tobytes())
 
 
-def _to_unit_vector(thumbnail: np.ndarray) -> np.ndarray:
-    """Flatten a thumbnail to mean 0 and length 1. A flat image stays near 0 and matches none."""
-    centred = thumbnail.ravel() - thumbnail.mean()
-    return centred / max(np.linalg.norm(centred), THUMBNAIL_SIZE)
+def to_unit_vectors(thumbnails: np.ndarray) -> np.ndarray:
+    """Flatten [..., height, width] thumbnails to a mean of 0 and a length of 1.
+
+    A flat image stays near 0, and so matches none.
+    """
+    pixels = thumbnails.reshape(*thumbnails.shape[:-2], THUMBNAIL_SIZE**2).astype(np.float32)
+    centred = pixels - pixels.mean(axis=-1, keepdims=True)
+    return np.asarray(
+        centred / np.linalg.norm(centred, axis=-1, keepdims=True).clip(THUMBNAIL_SIZE)
+    )

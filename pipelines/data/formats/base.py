@@ -17,6 +17,7 @@ Box = tuple[float, float, float, float]  # x0 y0 x1 y1
 BoxFormat = Literal["xyxy", "xywh", "cxcywh", "polygon"]
 IGNORE_LABEL = "__ignore__"  # the label of a region that is neither learned nor scored
 MIN_POLYGON_VALUES = 6  # the x and y of three vertices
+ELLIPSE_ANGLES = [2 * math.pi * step / 64 for step in range(64)]  # An ellipse becomes a polygon.
 # A malformed record may have any structure, so parsing one may raise any of these.
 PARSING_ERRORS = (
     DataError,
@@ -45,6 +46,8 @@ class AnnotatedImage:
     path: str  # the image's path, relative to the root or absolute
     where: str  # the location of the annotation, for messages; empty if the image has none
     shapes: list[Shape] = field(default_factory=list)
+    # The labels of the whole image, by the question that they answer. Only `read_labels` sets it.
+    labels: dict[str, list[str]] = field(default_factory=dict)
     split: str | None = None  # With None, split lists or folder names decide the split.
     is_normalized: bool = False  # whether coordinates are normalized to 0..1, or are in pixels
     size: tuple[float, float] = (0, 0)  # the width and height that the annotation states, or zeros
@@ -72,7 +75,9 @@ class AnnotationFormat:
     title: str  # the format's name in messages
     find_files: Callable[["AnnotationFiles"], list[str]]  # returns [] for a root in another format
     read: Callable[["AnnotationFiles", list[str]], ReadResult]  # reads the files that were found
-    settings: Sequence[str] = ()  # which of box_format, stated_size and label_column apply
+    # For a format that can also label whole images, this reads those labels from the files.
+    read_labels: Callable[["AnnotationFiles", list[str]], Iterable[AnnotatedImage]] | None = None
+    settings: Sequence[str] = ()  # which of `reading.FORMAT_SETTINGS` apply
     # The format lists images with no objects too, so an image that it omits is not an example.
     lists_empty_images: bool = False
     # The format writes nothing for an image with no objects, so an unannotated image is empty.
@@ -172,6 +177,23 @@ def compute_corners(box: Box | np.ndarray, degrees: float = 0) -> list[float]:
     cos, sin = np.cos(radians), np.sin(radians)
     corners = centre + offsets @ [[cos, sin], [-sin, cos]]
     return list(map(float, corners.ravel()))
+
+
+def compute_ellipse(x: float, y: float, rx: float, ry: float, degrees: float = 0) -> list[float]:
+    """Return a polygon for an ellipse with this centre and these radii, rotated clockwise."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    offsets = [(rx * math.cos(angle), ry * math.sin(angle)) for angle in ELLIPSE_ANGLES]
+    vertices = [(x + dx * cos - dy * sin, y + dx * sin + dy * cos) for dx, dy in offsets]
+    return [float(value) for vertex in vertices for value in vertex]
+
+
+def join_parts(parts: list[Shape]) -> Shape:
+    """Return one shape with all the polygons of an object's parts, and the box around them."""
+    if len(parts) == 1:
+        return parts[0]
+    box = compute_bounding_box([value for part in parts for value in part.box])
+    polygons = [polygon for part in parts for polygon in part.outline or ()]
+    return parts[0]._replace(box=box, outline=polygons)
 
 
 def require_stated_size(

@@ -38,7 +38,7 @@ def read_coco_ids(
         for entry in parse_value(document, "images"):
             size = float(entry.get("width") or 0), float(entry.get("height") or 0)
             location = coco.locate_image(root / name, entry["id"])
-            ids_by_location[location] = CocoIds(name, entry["id"], size, category_ids)
+            ids_by_location[location] = CocoIds(str(root / name), entry["id"], size, category_ids)
     return ids_by_location
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 import msgspec
 
@@ -19,11 +21,19 @@ from pipelines.data.index import FileIndex
 from pipelines.data.lookup import ImageSearch
 from pipelines.data.settings import DatasetSettings
 
+HEAD_BYTES = 4096
 JsonObject = dict[str, msgspec.Raw]  # Each value is parsed only when it is needed.
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnnotationSettings(DatasetSettings):
+class ToolSettings(DatasetSettings):
+    """The setting that any dataset has which reads an annotation tool's export."""
+
+    disagreements: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnnotationSettings(ToolSettings):
     """The settings for reading annotation files. conf/dataset/_annotated.yaml explains each."""
 
     format: str | None = None
@@ -41,7 +51,11 @@ class AnnotationFiles:
     """
 
     def __init__(
-        self, index: FileIndex, settings: AnnotationSettings, needs_outlines: bool = False
+        self,
+        index: FileIndex,
+        settings: AnnotationSettings,
+        needs_outlines: bool = False,
+        is_for_old_run: bool = False,
     ) -> None:
         """Select the files to read: those in dataset.annotations, or else all in the root."""
         self.index = index
@@ -49,6 +63,7 @@ class AnnotationFiles:
         self.settings = settings
         self.leftovers = index.leftovers
         self.needs_outlines = needs_outlines  # A dataset of boxes does not need polygons parsed.
+        self.is_for_old_run = is_for_old_run  # whether it is a run of 0.4.0 or earlier
 
         setting = settings.annotations or []
         selected_paths = setting if isinstance(setting, list) else [setting]
@@ -82,6 +97,19 @@ class AnnotationFiles:
             if error.kind != "missing file" or self.images.has_candidate(image_name):
                 path = where  # The images with that name belong to other annotations.
             return AnnotatedImage(path, where, errors=[error.with_location(where)])
+
+    def read_head(self, name: str) -> bytes:
+        """Return the start of a file, without the zeros that UTF-16 has between its letters."""
+        with (self.root / name).open("rb") as file:
+            return file.read(HEAD_BYTES).replace(b"\0", b"")
+
+    def require_mask_size(self, width: float, height: float) -> None:
+        """Raise a `DataError` if a painted mask has no size, or one that is too large to decode."""
+        if min(width, height) <= 0:
+            raise make_annotation_error("a painted mask needs a width and a height.")
+        if width * height > self.settings.max_pixels:
+            cause = f"a painted mask of {width:g}x{height:g} is over dataset.max_pixels."
+            raise DataError(cause, kind="over a limit")
 
     def read_json_object(self, name: str) -> JsonObject:
         """Return a JSON file's top-level object, or {} if it has none or the file is broken."""
@@ -133,6 +161,16 @@ class AnnotationFiles:
         return [
             to_relative_path(path / name, self.root) for name in self.index.find_other_files(path)
         ]
+
+
+def parse_xml(path: object) -> Element:
+    """Return an XML file's top element, or raise a `DataError` if the file is not valid XML."""
+    try:
+        return ElementTree.parse(str(path)).getroot()
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise make_annotation_error(f"it is not XML in UTF-8 ({error}).").with_location(
+            path
+        ) from error
 
 
 def has_list(document: JsonObject, key: str) -> bool:

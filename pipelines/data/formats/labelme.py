@@ -15,8 +15,10 @@ from pipelines.data.formats.base import (
     ReadResult,
     Shape,
     compute_bounding_box,
+    compute_ellipse,
     is_flag_set,
     is_nonzero,
+    join_parts,
     make_annotation_error,
     parse_numbers,
     record_parsing_errors,
@@ -30,7 +32,6 @@ from pipelines.io.decoding import Decoder
 POLYGON_TYPES = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")
 REGION_TYPES = (*POLYGON_TYPES, "rectangle", "circle", "mask")
 POINT_TYPES = ("point", "points")
-CIRCLE_ANGLES = [2 * math.pi * step / 64 for step in range(64)]  # A circle becomes a polygon.
 
 
 def find_files(files: AnnotationFiles) -> list[str]:
@@ -93,7 +94,7 @@ def _read_shapes(
             region_groups.add(group_id)
         else:
             other_entries.append((shape_type, entry))
-    shapes = [_join_parts(parts) for parts in parts_by_object.values()]
+    shapes = [join_parts(parts) for parts in parts_by_object.values()]
 
     region_groups.discard(None)
     for shape_type, entry in other_entries:
@@ -120,7 +121,8 @@ def _read_region(
     if shape_type == "rectangle":
         _reject_rotation(files, entry, image)
     elif shape_type == "circle":
-        points = _circle_to_polygon(points)
+        radius = math.dist(points[:2], points[2:])  # from the centre to a point on the edge
+        points = compute_ellipse(points[0], points[1], radius, radius)
     box = compute_bounding_box(points)
 
     outline: Any = None
@@ -142,16 +144,6 @@ def _reject_rotation(files: AnnotationFiles, entry: dict[str, Any], image: Annot
             files.leftovers.reject_unread(key, cause, image.where, "Draw it as a polygon.")
 
 
-def _circle_to_polygon(points: list[float]) -> list[float]:
-    """Convert a circle's centre and one point on its edge to a polygon, as x0 y0 x1 y1 ..."""
-    x, y = points[:2]
-    radius = math.dist(points[:2], points[2:])
-    vertices = [
-        (x + radius * math.cos(angle), y + radius * math.sin(angle)) for angle in CIRCLE_ANGLES
-    ]
-    return [value for vertex in vertices for value in vertex]
-
-
 def _read_mask(
     files: AnnotationFiles,
     entry: dict[str, Any],
@@ -171,15 +163,6 @@ def _read_mask(
     left, top = map(int, top_left)
     width, height = map(int, image.size)
     return outlines.to_run_lengths(is_inside, top, left, height, width)
-
-
-def _join_parts(parts: list[Shape]) -> Shape:
-    """Return one shape with all the polygons of an object's parts, and the box around them."""
-    if len(parts) == 1:
-        return parts[0]
-    box = compute_bounding_box([value for part in parts for value in part.box])
-    polygons = [polygon for part in parts for polygon in part.outline]
-    return parts[0]._replace(box=box, outline=polygons)
 
 
 FORMAT = AnnotationFormat(

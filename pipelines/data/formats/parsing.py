@@ -11,7 +11,7 @@ from typing import NamedTuple
 from zipfile import BadZipFile
 
 from pipelines.core.errors import DataError, UserError, collect_errors, report, warn
-from pipelines.data.formats import coco, labelme, table, voc, yolo
+from pipelines.data.formats import coco, cvat, label_studio, labelme, table, voc, yolo
 from pipelines.data.formats.base import AnnotationFormat, normalize_coordinates
 from pipelines.data.formats.files import AnnotationFiles, AnnotationSettings
 from pipelines.data.formats.packed import PackedImage, PackedShapes, pack_annotations
@@ -23,6 +23,8 @@ FORMATS = {
     "yolo": yolo.FORMAT,
     "voc": voc.FORMAT,
     "labelme": labelme.FORMAT,
+    "label_studio": label_studio.FORMAT,
+    "cvat": cvat.FORMAT,
     "table": table.FORMAT,
 }
 # The built-in formats read only these files and settings, so the cache key needs no others.
@@ -34,6 +36,7 @@ CACHE_KEY_SETTINGS = (
     "stated_size",
     "label_column",
     "group_column",
+    "disagreements",
     "leave_out",
     "max_pixels",
 )
@@ -129,6 +132,13 @@ def _parse_files(files: AnnotationFiles) -> ParsedAnnotations | None:
         if names := annotation_format.find_files(files):
             files_by_format[format_name] = names
 
+    # A run from before these formats were read chose among the others, and still does.
+    if files.is_for_old_run and not files.settings.format:
+        older = {
+            key: names for key, names in files_by_format.items() if not FORMATS[key].read_labels
+        }
+        files_by_format = older or files_by_format
+
     if not files_by_format:
         return None
     if len(files_by_format) > 1:
@@ -201,6 +211,7 @@ def _compute_cache_key(files: AnnotationFiles) -> str:
             _hash_source_code(),
             files.root,
             files.needs_outlines,
+            files.is_for_old_run,
             settings,
             image_names,
             *map(storage.get_file_stamp, paths),

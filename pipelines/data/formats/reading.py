@@ -17,7 +17,7 @@ from pipelines.data.examples import (
     to_object_array,
     to_relative_path,
 )
-from pipelines.data.formats import table, unread
+from pipelines.data.formats import label_studio, table, unread
 from pipelines.data.formats.base import AnnotationFormat
 from pipelines.data.formats.files import AnnotationFiles, AnnotationSettings
 from pipelines.data.formats.packed import (
@@ -37,7 +37,7 @@ from pipelines.data.splits.folders import detect_path_split
 from pipelines.data.splits.predefined import Listing, Splitter
 
 # Each of these settings applies to only some formats.
-FORMAT_SETTINGS = ("box_format", "stated_size", "label_column")
+FORMAT_SETTINGS = ("box_format", "stated_size", "label_column", "disagreements")
 MAX_INVERTED_FRACTION = 0.25  # of all boxes
 MAX_UNANNOTATED_RATIO = 0.25  # of unannotated images to annotated ones
 
@@ -62,7 +62,7 @@ def read_annotations(
 
     `image_sets` names the folders of Pascal VOC's ImageSets/ that may hold split lists.
     """
-    files = AnnotationFiles(index, settings, needs_outlines)
+    files = AnnotationFiles(index, settings, needs_outlines, splitter.is_lenient)
     parsed = parse_annotations(files)
     if not parsed:
         return None
@@ -84,7 +84,7 @@ def read_annotations(
 
     # The examples are sorted by split, and those that a saved run left out come last.
     ranks = [SPLITS.index(split) if split in SPLITS else len(SPLITS) for split in examples.splits]
-    order = _drop_repeated_images(examples, np.argsort(ranks, kind="stable"))
+    order = drop_repeated_images(examples, np.argsort(ranks, kind="stable"))
     images = [images[row] for row in rows[order].tolist()]
 
     shapes = _assign_class_indices(images, parsed.shapes, parsed.classes, settings, index.root)
@@ -111,6 +111,7 @@ def make_no_annotations_error(index: FileIndex, settings: AnnotationSettings) ->
     titles = format_list([annotation_format.title for annotation_format in formats.values()])
     sentences = [
         f"{cause} It needs one of: {titles}.",
+        label_studio.explain_unconfirmed_predictions(files),
         table.explain_missing_box_columns(files),
         unread.describe_first_unread_file(index.root, files.names),
     ]
@@ -122,7 +123,11 @@ def suggest_boxes_dataset(index: FileIndex) -> str:
     with suppress(UserError, OSError), collect_errors():
         files = AnnotationFiles(index, AnnotationSettings())
         for annotation_format in FORMATS.values():
-            if annotation_format.find_files(files):
+            names = annotation_format.find_files(files)
+            if names and annotation_format.read_labels:  # It may have only classes or tags.
+                images = annotation_format.read(files, names).images
+                names = names if any(image.shapes for image in images) else []
+            if names:
                 title = annotation_format.title
                 return f"{index.root} holds boxes, in {title}. Use dataset=image_boxes."
     return ""
@@ -261,7 +266,7 @@ def _has_split_folder(folders: list[str]) -> bool:
     return any(detect_path_split(folder) for folder in set(folders))
 
 
-def _drop_repeated_images(examples: Examples, rows: np.ndarray) -> np.ndarray:
+def drop_repeated_images(examples: Examples, rows: np.ndarray) -> np.ndarray:
     """Return the first of these rows for each image in each split, and report any further ones."""
     first_rows: dict[tuple[str, str], int] = {}
     for row in rows.tolist():

@@ -46,13 +46,15 @@ SIGNATURES: dict[str, Mapping[str, Sequence[bytes]]] = {
         "a text file of boxes": [rb"^(?:[^\s,]++[ \t,]++)?(?:%s[ \t,]++){3}%s" % (NUMBER, NUMBER)],
     },
     ".xml": {
-        "CVAT's own XML": [rb"<annotations>", rb"<(?:image|track|meta)\b"],
+        "CVAT's XML": [rb"<annotations>", rb"<(?:image|track|meta)\b"],
         "dlib's XML": [rb"<image file=", rb"<box\b"],
         "Pascal VOC's XML": [rb"<bndbox>"],
         "an XML file of regions": [rb"<(?:Vertex|Coords|Coordinate|polygon|box)\b"],
     },
     ".json": {
-        "Label Studio's JSON": [rb'"(?:from_name|rectanglelabels|polygonlabels|brushlabels)"'],
+        "Label Studio's JSON": [rb'"from_name"', rb'"(?:annotations|completions|completed_by)"'],
+        "Label Studio's predictions": [rb'"from_name"', rb'"predictions"'],
+        "Label Studio's JSON-MIN": [rb'"(?:rectanglelabels|polygonlabels|brushlabels)"'],
         "VIA's JSON": [rb'"shape_attributes"'],
         "Create ML's JSON": [rb'"annotations?"', rb'"coordinates"'],
         "Supervisely's JSON": [rb'"classTitle"'],
@@ -94,7 +96,7 @@ def recognize_format(path: Path) -> str | None:
     for title, patterns in signatures.items():
         if all(re.search(pattern, head, re.M) for pattern in patterns):
             holds_predictions = title in PREDICTION_FORMATS and SCORE_FIELD.search(head)
-            return None if holds_predictions else title
+            return None if holds_predictions or title.endswith("predictions") else title
     return None
 
 
@@ -103,10 +105,10 @@ def describe_first_unread_file(root: Path, names: Iterable[str]) -> str:
     candidates = [name for name in names if name.lower().endswith(tuple(SIGNATURES))]
     for name in _sample_evenly(candidates):
         if title := recognize_format(root / name):
-            return (
-                f"{name} looks like {title}, which is not read here. Convert it to COCO's JSON or "
-                "to YOLO's text files."
-            )
+            remedy = "Convert it to COCO's JSON or to YOLO's text files."
+            if title.startswith("Label Studio"):
+                remedy = "Export the whole project from Label Studio, and choose the format JSON."
+            return f"{name} looks like {title}, which is not read here. {remedy}"
     return ""
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from pipelines.core import DataError, catch_data_error
@@ -22,7 +21,7 @@ from pipelines.data.formats.base import (
     record_parsing_errors,
     to_box,
 )
-from pipelines.data.formats.files import AnnotationFiles
+from pipelines.data.formats.files import AnnotationFiles, parse_xml
 from pipelines.data.lookup import get_stem
 
 ROTATION_TAGS = ("angle", "rotation", "theta")
@@ -37,14 +36,14 @@ def find_files(files: AnnotationFiles) -> list[str]:
 
     def has_annotation_tag(name: str) -> bool:
         """Return whether an XML file has an `<annotation>` tag near its start."""
-        head = (files.root / name).read_bytes()[:4096].replace(b"\0", b"").lower()
+        head = files.read_head(name).lower()
         return b"<annotation>" in head or b"<annotation " in head
 
     def is_broken_annotation(name: str) -> bool:
         """Return whether an XML file has the name of an image but cannot be parsed."""
         if not files.images.has_matching_stem(name):
             return False
-        return isinstance(catch_data_error(_parse_xml, files.root / name), DataError)
+        return isinstance(catch_data_error(parse_xml, files.root / name), DataError)
 
     names = files.filter_by_ending(".xml")
     tagged_files = {name for name in names if has_annotation_tag(name)}
@@ -59,16 +58,6 @@ def read(files: AnnotationFiles, names: list[str]) -> ReadResult:
     return ReadResult(_read_image(files, name) for name in names)
 
 
-def _parse_xml(path: object) -> Element:
-    """Return an XML file's top element, or raise a `DataError` if the file is not valid XML."""
-    try:
-        return ElementTree.parse(str(path)).getroot()
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise make_annotation_error(f"it is not XML in UTF-8 ({error}).").with_location(
-            path
-        ) from error
-
-
 def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
     """Return one file's image and shapes.
 
@@ -77,7 +66,7 @@ def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
     path = str(files.root / name)
     stem = get_stem(name)
     try:
-        document = _parse_xml(path)
+        document = parse_xml(path)
     except DataError as error:
         image = files.find_image(stem, name, path)
         image.errors = [error]

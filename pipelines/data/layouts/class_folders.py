@@ -177,8 +177,14 @@ def _are_split_folders(
 
     Among other classes, train/ is the class of trains, and so is bullet_train/.
     """
+
+    def has_classes(folder: Path) -> bool:
+        """Return whether a folder has more than one subfolder of images."""
+        return len(_list_folders_with_images(index, skip_wrapper_folders(index, folder))) > 1
+
     if "train" not in by_split:
-        return False
+        folders = [folder for folders in by_split.values() for folder in folders]
+        return not other_folders and len(folders) == 1 and has_classes(folders[0])
     if not other_folders:
         return True
 
@@ -187,10 +193,6 @@ def _are_split_folders(
     }
     if "train" in exact_splits and ("val" in exact_splits or "test" in exact_splits):
         return True
-
-    def has_classes(folder: Path) -> bool:
-        """Return whether a folder has more than one subfolder of images."""
-        return len(_list_folders_with_images(index, skip_wrapper_folders(index, folder))) > 1
 
     if not has_classes(by_split["train"][0]) or len(other_folders) > MAX_FOLDERS_BESIDE_SPLITS:
         return False

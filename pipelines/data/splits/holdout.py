@@ -94,23 +94,28 @@ def hold_out_and_limit(
 
     fraction = _choose_val_fraction(table, dataset)
     if fraction or dataset.folds:
-        _, train_units = np.unique(units[train_rows], return_inverse=True)
-        train_labels = labels[train_rows]
-        if groups is None:
-            names = table.names[train_rows]
-            is_held_out = _hold_out_by_name(names, train_labels, train_units, dataset, fraction)
+        if table.origins is None:
+            names = (table.names if groups is None else groups)[train_rows]
+            is_held_out = _hold_out_units(
+                names, labels[train_rows], units[train_rows], dataset, fraction, groups is not None
+            )
         else:
-            names = groups[train_rows]
-            is_held_out = _hold_out_by_group(names, train_labels, train_units, dataset, fraction)
+            is_held_out = _hold_out_by_root(table, train_rows, units, groups, dataset, fraction)
 
-        if not len(test_rows):
-            test_rows = val_rows  # The predefined val is no longer needed for validation.
-        val_rows = train_rows[is_held_out]
+        held_out_rows = train_rows[is_held_out]
         train_rows = train_rows[~is_held_out]
-        val_from = "train"
-        description = ""
-        if len(val_rows):
-            description = _describe_holdout(dataset, fraction, has_groups=groups is not None)
+        if len(val_rows) and dataset.val_fraction is None and not dataset.folds:
+            # A later root has a val split, and an earlier one keeps what it held out alone.
+            val_rows = np.union1d(val_rows, held_out_rows)
+            description = f"; {len(held_out_rows):,} of val are held out from earlier roots"
+        else:
+            if not len(test_rows):
+                test_rows = val_rows  # The predefined val is no longer needed for validation.
+            val_rows = held_out_rows
+            val_from = "train"
+            description = ""
+            if len(val_rows):
+                description = _describe_holdout(dataset, fraction, has_groups=groups is not None)
 
     if dataset.limit:
         subset = _choose_subset(table.names[train_rows], labels[train_rows], dataset.limit)
@@ -163,7 +168,10 @@ def _choose_val_fraction(table: Examples, dataset: Dataset) -> float:
         return dataset.val_fraction
 
     val_splits = ("val", "test") if dataset.validates_on_test else ("val",)
-    return 0 if len(table.find_rows(*val_splits)) else DEFAULT_VAL_FRACTION
+    needs_val = not len(table.find_rows(*val_splits))
+    if table.origins is not None and not dataset.validates_on_test:
+        needs_val = any(origin.gives_val for origin in table.origins)
+    return DEFAULT_VAL_FRACTION if needs_val else 0
 
 
 def _remove_overlap(
@@ -224,6 +232,55 @@ def _remove_duplicates(
         )
         warn(cause, kind=f"in both train and {split}", where=table.get_location(row))
     return np.setdiff1d(train_rows, duplicates, assume_unique=True)
+
+
+def _hold_out_by_root(
+    table: Examples,
+    rows: np.ndarray,
+    units: np.ndarray,
+    groups: np.ndarray | None,
+    dataset: Dataset,
+    fraction: float,
+) -> np.ndarray:
+    """Return whether each of these rows of joined roots is held out, deciding root by root.
+
+    A unit's first root decides for all of it, so adding a root moves no earlier example.
+    """
+    assert table.origins is not None
+    root_indices, _, labels, gives_val = map(np.array, zip(*table.origins[rows], strict=True))
+    names = (table.names_in_roots if groups is None else groups)[rows]
+    units = units[rows]
+    is_default = dataset.val_fraction is None and not (dataset.folds or dataset.validates_on_test)
+
+    is_held_out = np.zeros(len(rows), bool)
+    for root_index in np.unique(root_indices):
+        is_decided = np.isin(units, units[root_indices < root_index])
+        own = np.flatnonzero((root_indices == root_index) & ~is_decided)
+        distinct_units = np.unique(units[own])
+        chosen_units = distinct_units[:0]
+        if dataset.folds and len(distinct_units) < dataset.folds:
+            chosen_units = distinct_units[dataset.fold :][:1]
+        elif len(distinct_units) > 1 and (gives_val[own[0]] or not is_default):
+            is_chosen = _hold_out_units(
+                names[own], labels[own], units[own], dataset, fraction, groups is not None
+            )
+            chosen_units = units[own[is_chosen]]
+        is_held_out |= np.isin(units, chosen_units)
+    return is_held_out
+
+
+def _hold_out_units(
+    names: np.ndarray,
+    labels: np.ndarray,
+    units: np.ndarray,
+    dataset: Dataset,
+    fraction: float,
+    are_groups: bool,
+) -> np.ndarray:
+    """Return whether each example is held out. `names` are its own, or those of its group."""
+    _, units = np.unique(units, return_inverse=True)
+    choose = _hold_out_by_group if are_groups else _hold_out_by_name
+    return choose(names, labels, units, dataset, fraction)
 
 
 def _hold_out_by_name(

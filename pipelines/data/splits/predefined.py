@@ -66,6 +66,9 @@ class Splitter:
     # The example names of a run that was saved under earlier splitting rules. Those that the
     # current rules leave out stay in the table as `UNUSED`, and errors in split lists are ignored.
     saved_names: Container[str] | None = None
+    # Whether the root is one of several. It may then be all val or all test.
+    is_joined: bool = False
+    root_split: str | None = None  # the split that such a root's own name says
 
     def split(self, listing: Listing) -> SplitRows:
         """Return the listed examples that are in a split, with their splits.
@@ -182,10 +185,10 @@ class Splitter:
     def _finalize_splits(
         self, listing: Listing, rows: np.ndarray, splits: np.ndarray
     ) -> np.ndarray:
-        """Return the splits with unusable rows marked `UNUSED`, and a single split renamed train.
+        """Return the splits with unusable rows marked `UNUSED`, and a single split renamed.
 
         A row is unusable if the layout leaves it out, or if only one of train and its split has
-        labels.
+        labels. A single split is train, unless the root is one of several.
         """
         if listing.is_labelled is not None:
             usable_positions = drop_unlabelled_splits(
@@ -201,8 +204,11 @@ class Splitter:
             splits = np.where(listing.is_left_out[rows], UNUSED, splits)
 
         present_splits = set(splits) - {UNUSED}
-        if len(present_splits) == 1 and present_splits != {"train"}:
-            return np.where(splits == UNUSED, splits, "train")
+        if len(present_splits) == 1:
+            [split] = present_splits if self.is_joined else ["train"]
+            if self.root_split and split == "train":
+                split = self.root_split
+            return np.where(splits == UNUSED, splits, split)
         return splits
 
     def _count_left_out(

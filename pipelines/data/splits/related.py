@@ -123,15 +123,16 @@ def link_duplicates(table: Examples, file_links: Links, parts: DatasetParts) -> 
 
 def _add_roboflow_links(table: Examples, links: Links) -> Links:
     """Return the links, with each Roboflow file also linked to the photograph it was made from."""
+    names = table.names_in_roots
     # The first test is a quick filter for tables with millions of rows.
     rows = [
         row
-        for row, name in enumerate(table.names)
+        for row, name in enumerate(names)
         if ROBOFLOW_MARK in name and parse_roboflow_original(name)
     ]
     if not rows:
         return links
-    keys = [hash(("photograph", parse_roboflow_original(table.names[row]))) for row in rows]
+    keys = [hash(("photograph", parse_roboflow_original(names[row]))) for row in rows]
     return links | Links(links.num_rows, np.array(rows), np.array(keys))
 
 
@@ -161,7 +162,7 @@ def find_groups(table: Examples, group_column: str, required_rows: np.ndarray) -
     """
     groups = table.groups
     if groups is None:
-        groups = _match_groups(table.names, group_column)
+        groups = _match_groups(table.names_in_roots, group_column)
 
     rows_without_group = required_rows[groups[required_rows] == ""]
     if len(rows_without_group):

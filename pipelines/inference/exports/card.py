@@ -11,6 +11,7 @@ from pipelines.core import Schema
 from pipelines.core.names import to_single_line
 from pipelines.inference.graph import TaskGraph
 from pipelines.inference.trained import TrainedModel
+from pipelines.io.roots import list_roots
 from pipelines.runs.examples_file import RunExamples
 
 PURPOSES = {
@@ -119,7 +120,8 @@ def _describe_data(model: TrainedModel) -> str:
     record = model.run.read_record()
     dataset = record["origin"]["choices"].get("dataset")
     root = saved.read_config(model.run)["dataset"].get("root")
-    source = f"the data in {_escape(Path(root).name)}" if root else "the built-in sample"
+    names = ", ".join(Path(path).name for path in list_roots(root))
+    source = f"the data in {_escape(names)}" if root else "the built-in sample"
     if model.run.read_results().get("data") != "sample" and not root:
         source = "the default data"
     text = f"It was trained on {source} of dataset={_escape(dataset)}."

@@ -59,6 +59,8 @@ def _describe_model(graph: TaskGraph, main_format: dict[str, Any]) -> dict[str, 
         postprocessing["tile_margin"] = postprocessing["tile_margin"]()
 
     record = build_output_metadata(graph.models) | graph.task.tuned
+    if "thresholds" in record or len(set(graph.task.thresholds)) > 1:
+        record["thresholds"] = graph.task.thresholds.tolist()  # task.threshold may change some.
     record |= {key: main_format[key] for key in ("inputs", "outputs", "steps")}
     record |= {
         "classes": schema.output_names,

@@ -36,7 +36,7 @@ def load_model(runtime: str | None = None) -> tuple[Model, ImageReader]:
 
 def predict(
     image: ImageSource,
-    threshold: float | None = None,
+    threshold: Threshold | None = None,
     tile: int | None = None,
     style: str | None = None,
     runtime: str | None = None,

@@ -45,7 +45,7 @@ def measure_script_difference(folder: Path, runtime: str, graph: TaskGraph) -> t
     """
     reference = RunModel(graph.to_cpu())
     model = reference.model
-    threshold = graph.output_type.comparison_threshold if model.takes_threshold else None
+    threshold = graph.output_type.lowest_threshold if model.takes_threshold else None
     style = model.classes[0] if "style" in model.input_names else None
 
     differences = [("", 0.0)]

@@ -1,7 +1,7 @@
 """Presenting a detector's validation results: its pictures, charts, table and ranked mistakes.
 
 Everything here works on pairings, each of which matches a true box with a detection at an IoU of
-0.5. Either may be absent, and its label is then -1.
+0.5. Either may be absent, and its label is then -1. `thresholds` has each class's lowest score.
 """
 
 from collections import Counter
@@ -43,14 +43,14 @@ OUTCOMES = (CORRECT, MISSED, FALSE_POSITIVE, MISLABELLED)
 
 
 def rank_detection_mistakes(
-    scores: Scores, class_names: Sequence[str], threshold: float
+    scores: Scores, class_names: Sequence[str], thresholds: np.ndarray
 ) -> Mistakes:
     """Rank the images by the model's confidence in its worst mistake on each.
 
     A confident detection that the labels contradict is probably an error in the labels. So is a
     true box for which the model has no detection at all.
     """
-    pairings_per_image = _pair_boxes_per_image(scores, threshold)
+    pairings_per_image = _pair_boxes_per_image(scores, thresholds)
     names = [*class_names, BACKGROUND]
     typical_score = _compute_median_correct_score(pairings_per_image)
 
@@ -61,7 +61,7 @@ def rank_detection_mistakes(
     kinds = []
     for image_pairings in pairings_per_image:
         errors = [pairing for pairing in image_pairings if _classify_pairing(pairing) != CORRECT]
-        confidences = [_compute_confidence(error, typical_score, threshold) for error in errors]
+        confidences = [_compute_confidence(error, typical_score, thresholds) for error in errors]
         worst_confidences.append(max(confidences, default=0))
         kinds.append(sorted(set(map(_classify_pairing, errors))))
 
@@ -84,10 +84,10 @@ def rank_detection_mistakes(
     )
 
 
-def build_outcome_table(scores: Scores, threshold: float) -> TableRows:
+def build_outcome_table(scores: Scores, thresholds: np.ndarray) -> TableRows:
     """Return a table that counts each image's correct, missed, false and mislabelled boxes."""
     id_column = get_id_column(scores)
-    pairings_per_image = _pair_boxes_per_image(scores, threshold)
+    pairings_per_image = _pair_boxes_per_image(scores, thresholds)
 
     rows: list[list[object]] = [[id_column, *OUTCOMES]]
     for image_id, image_pairings in zip(scores[id_column], pairings_per_image, strict=True):
@@ -97,7 +97,7 @@ def build_outcome_table(scores: Scores, threshold: float) -> TableRows:
 
 
 def draw_detection_charts(
-    scores: Scores, class_names: Sequence[str], threshold: float
+    scores: Scores, class_names: Sequence[str], thresholds: np.ndarray
 ) -> dict[str, Image.Image]:
     """Return charts of each class's AP, of precision and recall, and of the confusion matrix.
 
@@ -114,7 +114,7 @@ def draw_detection_charts(
 
     label_pairs = [
         (pairing.true_label, pairing.predicted_label)
-        for image_pairings in _pair_boxes_per_image(scores, threshold)
+        for image_pairings in _pair_boxes_per_image(scores, thresholds)
         for pairing in image_pairings
     ]
     names = [*class_names, BACKGROUND]
@@ -128,7 +128,11 @@ def draw_detection_charts(
 
 
 def draw_detections(
-    example: Batch, schema: Schema, detections: np.ndarray, truths: np.ndarray, threshold: float
+    example: Batch,
+    schema: Schema,
+    detections: np.ndarray,
+    truths: np.ndarray,
+    thresholds: np.ndarray,
 ) -> Tile:
     """Draw an image twice: with its true boxes, and with its detections. Mistakes get captions.
 
@@ -137,7 +141,7 @@ def draw_detections(
     image = to_picture(example["image"], schema)
     width, height = image.size
     class_names = schema.output_names
-    image_pairings = list(pair_boxes(detections, truths, threshold))
+    image_pairings = list(pair_boxes(detections, truths, thresholds))
 
     true_boxes = list_ground_truth_boxes(example, image.size)
     detected_boxes = []
@@ -165,10 +169,10 @@ def draw_detections(
     return Tile(add_legend(panels, legend), f"{summary}\n{get_file_name(example)}", colour)
 
 
-def _pair_boxes_per_image(scores: Scores, threshold: float) -> list[list[Pairing]]:
-    """Return each image's pairings of true boxes with the detections that pass the threshold."""
+def _pair_boxes_per_image(scores: Scores, thresholds: np.ndarray) -> list[list[Pairing]]:
+    """Return each image's pairings of true boxes with the detections that pass."""
     images = zip(scores["detections"], scores["truths"], strict=True)
-    return [list(pair_boxes(detections, truths, threshold)) for detections, truths in images]
+    return [list(pair_boxes(detections, truths, thresholds)) for detections, truths in images]
 
 
 def _classify_pairing(pairing: Pairing) -> str:
@@ -193,7 +197,9 @@ def _compute_median_correct_score(pairings_per_image: list[list[Pairing]]) -> np
     return np.median(correct_scores or [1])
 
 
-def _compute_confidence(error: Pairing, typical_score: np.floating, threshold: float) -> float:
+def _compute_confidence(
+    error: Pairing, typical_score: np.floating, thresholds: np.ndarray
+) -> float:
     """Return how confident the model is in one mistake, on the scale of a detection's score.
 
     A missed box counts like a typical correct detection if nothing was detected there, and less as
@@ -202,7 +208,7 @@ def _compute_confidence(error: Pairing, typical_score: np.floating, threshold: f
     """
     outcome = _classify_pairing(error)
     if outcome == MISSED:
-        shortfall = 1 - error.score / max(threshold, 1e-6)
+        shortfall = 1 - error.score / max(thresholds[error.true_label], 1e-6)
         return float(typical_score * max(0.01, shortfall))
     if outcome == FALSE_POSITIVE and error.is_near:
         return error.score / 2

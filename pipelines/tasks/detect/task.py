@@ -3,28 +3,30 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 import tensorflow as tf
 from keras import KerasTensor, layers
 from keras.initializers import Constant, RandomNormal
 from PIL import Image
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from pipelines import output_types
-from pipelines.core import Batch, Fraction
+from pipelines.core import Batch, Fraction, Probability
 from pipelines.core.fields.boxes import NO_BOX, compute_area
 from pipelines.core.fields.points import transform_points
 from pipelines.data.examples import REAL_BOX
 from pipelines.metrics import detection as metrics
 from pipelines.metrics.base import Metric, Scores
+from pipelines.metrics.object_counts import COUNT_METRICS, build_class_table, tune_thresholds
 from pipelines.models.backbones import BackboneOutputs
 from pipelines.models.blocks import HEAD_PREFIX, conv_block
 from pipelines.models.pyramid import add_missing_levels, decode_pyramid, pad_to_stride
 from pipelines.output_types.base import ServeFn
 from pipelines.pictures.grid import Tile
 from pipelines.standalone.boxes import BOTTOM_RIGHT, COORDINATES, LABEL, SCORE, TOP_LEFT
+from pipelines.standalone.thresholds import list_thresholds
 from pipelines.tasks.base import MAX_PER_CLASS_METRICS, PredictFn, TableRows
 from pipelines.tasks.detect import cells, review
 from pipelines.tasks.headed import HeadedTask, Views
@@ -49,7 +51,7 @@ class Detect(HeadedTask):
     decoder_width: PositiveInt = 24
     finest_stride: Literal[4, 8, 16] = 8
     coarsest_stride: Literal[16, 32, 64] = 32
-    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    threshold: Probability | dict[str, Probability] | None = None
     nms_iou: Fraction = 0.5
     max_detections: PositiveInt = 300
     tta: Views = False
@@ -75,6 +77,7 @@ class Detect(HeadedTask):
         """
         features = add_missing_levels(features, self.network_input, self.decoder_width)
         self.class_names = self.schema.output_names
+        list_thresholds(self.threshold, self.class_names)  # This rejects an unknown class early.
         self.stride = max(map(int, features))  # The feature maps are keyed by their strides.
         feature_map, self.cell_size = decode_pyramid(
             features, self.decoder_width, self.finest_stride
@@ -187,41 +190,48 @@ class Detect(HeadedTask):
         return metrics.add_match_outcomes(scores)
 
     def build_metrics(self) -> list[Metric]:
-        """Return mean average precision, with each class's value unless there are too many."""
+        """Return mean average precision, and each class's metrics unless there are too many."""
         if len(self.class_names) > MAX_PER_CLASS_METRICS:
             return [metrics.BoxAveragePrecision()]
-        return [metrics.BoxAveragePrecision(self.class_names)]
+        by_class = [metric(self.class_names, self.thresholds) for metric in COUNT_METRICS]
+        return [metrics.BoxAveragePrecision(self.class_names), *by_class]
 
     def tune(self, scores: Scores) -> None:
-        """Store the score threshold that has the best F1 on validation."""
-        self.tuned = {"threshold": metrics.find_best_threshold(scores)}
+        """Store the score thresholds that have the best F1 on validation."""
+        common, by_class = tune_thresholds(scores, len(self.class_names))
+        self.tuned = {"threshold": common, "thresholds": by_class}
 
-    def get_threshold(self) -> float:
-        """Return the score that a detection needs: task.threshold, or else the tuned one."""
-        if self.threshold is not None:
-            return float(self.threshold)
-        return float(self.tuned.get("threshold", DEFAULT_THRESHOLD))
+    @property
+    def thresholds(self) -> np.ndarray:
+        """The score that each class needs: task.threshold if that sets it, or the tuned one."""
+        common = self.tuned.get("threshold", DEFAULT_THRESHOLD)
+        tuned = np.full(len(self.class_names), common, np.float32)
+        by_class = self.tuned.get("thresholds", [])
+        tuned[: len(by_class)] = by_class
+        chosen = list_thresholds(self.threshold, self.class_names)
+        return np.where(np.isnan(chosen), tuned, chosen)
 
     def rank_mistakes(self, scores: Scores) -> Mistakes:
         """Rank the images by their most confident false, missed or mislabelled box."""
-        return review.rank_detection_mistakes(scores, self.class_names, self.get_threshold())
+        return review.rank_detection_mistakes(scores, self.class_names, self.thresholds)
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         """Draw one image with its true boxes, beside the same image with its detections."""
         scores = self.score(_to_batch(example), _to_batch(output))
         detections = np.asarray(scores["detections"][0])
         truths = np.asarray(scores["truths"][0])
-        return review.draw_detections(
-            example, self.schema, detections, truths, self.get_threshold()
-        )
+        return review.draw_detections(example, self.schema, detections, truths, self.thresholds)
 
     def draw_charts(self, scores: Scores) -> dict[str, Image.Image]:
         """Draw the precision-recall curve, the confusion matrix and each class's AP."""
-        return review.draw_detection_charts(scores, self.class_names, self.get_threshold())
+        return review.draw_detection_charts(scores, self.class_names, self.thresholds)
 
     def build_tables(self, scores: Scores) -> dict[str, TableRows]:
-        """Return a table that counts each image's correct and wrong boxes."""
-        return {"predictions": review.build_outcome_table(scores, self.get_threshold())}
+        """Return the tables of correct and wrong boxes, for each image and for each class."""
+        return {
+            "predictions": review.build_outcome_table(scores, self.thresholds),
+            "classes": build_class_table(scores, self.class_names, self.thresholds),
+        }
 
     def add_classes(self, names: Sequence[str]) -> PredictFn:
         """Add classes to score. The outputs hold class indices, so they need no change."""
@@ -248,7 +258,9 @@ class Detect(HeadedTask):
         in_pixels = tf.concat([top_left, bottom_right, detections[..., SCORE_AND_LABEL]], -1)
         candidates = _clip_to_image(in_pixels, width_and_height)
 
-        passed = cells.keep_detections(candidates, candidates[..., SCORE] >= self.get_threshold())
+        label_indices = tf.cast(tf.maximum(candidates[..., LABEL], 0.0), tf.int32)
+        thresholds = tf.gather(self.thresholds, label_indices)
+        passed = cells.keep_detections(candidates, candidates[..., SCORE] >= thresholds)
         labels = tf.cast(passed[..., LABEL], tf.int32)
         return {
             "boxes": passed[..., COORDINATES],

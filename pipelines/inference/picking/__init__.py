@@ -1,0 +1,1 @@
+"""`pipelines embed pick=`: choosing the images that are most worth labelling next."""
