@@ -222,8 +222,8 @@ def test_a_cvat_brush_mask_is_an_object_not_a_crowd(tmp_path):
             "Car 0.00 0 -1.58 5.1 17.3 61.4 20.1 1.6 1.6 3.6 -0.6 1.7 46.7 -1.5",
         ),
         ("VisDrone", "annotations/b.txt", "6,8,27,11,0,0,0,0\r\n"),
-        ("CVAT", "annotations.xml", '<annotations><image name="b.png"><box xtl="1"/></image>'),
-        ("Label Studio", "export.json", '[{"image": "/u/0a1b2c3d-b.png", "from_name": "label"}]'),
+        # Label Studio's full export and CVAT's XML are read, so only this short form is left.
+        ("JSON-MIN", "a.min.json", '[{"image": "/u/0a1b2c3d-b.png", "rectanglelabels": ["car"]}]'),
         ("VIA", "via.json", '{"k": {"filename": "b.png", "regions": [{"shape_attributes": {}}]}}'),
         ("a table of boxes", "more.csv", "b.png,1,1,9,9,cat"),
     ],

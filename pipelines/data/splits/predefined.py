@@ -19,7 +19,7 @@ import numpy as np
 
 from pipelines.core import DataError, warn
 from pipelines.core.errors import collect_errors
-from pipelines.core.names import find_split_in_name, format_list
+from pipelines.core.names import find_split_in_name, format_list, parse_split_name
 from pipelines.data.examples import Examples, to_object_array
 from pipelines.data.index import FileIndex
 from pipelines.data.labels.cells import FALSE_WORDS, TRUE_WORDS
@@ -206,8 +206,8 @@ class Splitter:
         present_splits = set(splits) - {UNUSED}
         if len(present_splits) == 1:
             [split] = present_splits if self.is_joined else ["train"]
-            if self.root_split and split == "train":
-                split = self.root_split
+            if self.is_joined and split == "train":
+                split = self.root_split or _find_shared_folder_split(listing) or split
             return np.where(splits == UNUSED, splits, split)
         return splits
 
@@ -292,3 +292,10 @@ def _parse_split_cells(heading: str, cells: Sequence[str]) -> list[str | None]:
     if find_split_in_name(heading) == "val":
         split_by_flag = dict.fromkeys(TRUE_WORDS, "val") | dict.fromkeys(FALSE_WORDS, "train")
     return [find_split_in_name(cell) or split_by_flag.get(cell.lower()) for cell in cells]
+
+
+def _find_shared_folder_split(listing: Listing) -> str | None:
+    """Return the split whose folder at the top of the root holds all the examples, if one does."""
+    paths = listing.examples.files[0] if listing.folders is None else listing.folders
+    top_folders = {path.partition("/")[0] for path in paths}
+    return parse_split_name(top_folders.pop()) if len(top_folders) == 1 else None
