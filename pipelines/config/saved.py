@@ -44,6 +44,7 @@ CHANGEABLE_KEYS = (
     "dataset.leave_out",
     "dataset.mask_dir",
     "dataset.run_order",
+    "dataset.objects",
     "dataset.disagreements",
     "trainer.log_every",
     "trainer.checkpoint_every",

@@ -31,6 +31,7 @@ class Schema:
 
     fields: dict[str, FieldSpec]  # each field's spec, with its defaults filled in
     size: Size | None  # the model's input size, or None if a batch is padded to its largest image
+    longer_side: int | None = None  # to which images are first resized, if the data decided that
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of points, boxes and vectors
     classes: tuple[str, ...] = ()
     spare_classes: int = 0  # extra class indices, after those of `classes`
@@ -45,7 +46,8 @@ class Schema:
         fields: dict[str, ImageField] = {}
         for name in self.image_names:
             spec = self.fields[name]
-            fields[name] = MaskField(name, spec) if spec.holds_ids else ImageField(name, spec)
+            holds_classes = spec.holds_ids and spec.kind is not Kind.INSTANCES
+            fields[name] = MaskField(name, spec) if holds_classes else ImageField(name, spec)
         return fields
 
     @cached_property
@@ -115,6 +117,11 @@ class Schema:
         """The name of the first field that holds a class label, or None if there is none."""
         names = self.get_field_names(Kind.LABEL, Kind.ONE_HOT)
         return names[0] if names else None
+
+    @property
+    def instances_field(self) -> str | None:
+        """The name of the image that numbers the boxes' objects, or None if there is none."""
+        return next(iter(self.get_field_names(Kind.INSTANCES)), None)
 
     @property
     def num_class_indices(self) -> int:

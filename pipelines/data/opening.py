@@ -1,12 +1,12 @@
 """Opens a dataset: reads its root into a table, and finds its classes, its frame and its splits."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from pipelines.core import FieldSpec, Kind, Schema, Size
+from pipelines.core import Crop, FieldSpec, Kind, Schema, Size
 from pipelines.core.errors import DataError, UserError, count_collected_errors, log, report, warn
 from pipelines.core.names import SPLITS, find_split_in_name, format_list
 from pipelines.core.raster import Raster
@@ -37,13 +37,14 @@ def open_data(
     roots: Mapping[str, Path],
     inherited_classes: Sequence[str] = (),
     uses_labels: bool = True,
-    has_relative_crop: bool = False,
+    find_crop: Callable[[], Crop | None] = lambda: None,
     loader: LoaderSettings | None = None,
 ) -> Data:
     """Read the roots for a new run, and split them into train, val and test as the settings ask.
 
     `roots` has each folder under its short name. `inherited_classes` are those of an earlier run,
-    which keep the first class indices.
+    which keep the first class indices. `find_crop` returns the augmentation's random crop, and is
+    called only if that matters, because it imports TensorFlow.
     """
     indexes = open_indexes(dataset, roots, loader)
     index = next(iter(indexes.values()))
@@ -53,7 +54,7 @@ def open_data(
             dataset,
             indexes,
             inherited_classes=inherited_classes,
-            has_relative_crop=has_relative_crop,
+            find_crop=find_crop,
         )
     except UserError as error:
         message = _add_annotation_hint(error, dataset, index) if len(roots) == 1 else None
@@ -118,7 +119,7 @@ def list_data(
     indexes: Mapping[str, FileIndex],
     trained_schema: Schema | None = None,
     inherited_classes: Sequence[str] = (),
-    has_relative_crop: bool = False,
+    find_crop: Callable[[], Crop | None] = lambda: None,
     saved_names: Container[str] | None = None,
     is_for_scoring: bool = False,
 ) -> Data:
@@ -128,6 +129,7 @@ def list_data(
     `saved_names` is passed to the `Splitter`, which explains it. With `is_for_scoring`, the data
     may have classes that the run lacks, and needs no train split.
     """
+    crop = find_crop() if dataset.loading_parts.images.geometry.reducible_resize else None
     if trained_schema:
         dataset = dataset.with_trained_bands(trained_schema)
     table = _list_examples(dataset, indexes, saved_names)
@@ -144,11 +146,10 @@ def list_data(
     if not len(table.find_rows(*(SPLITS if is_for_scoring else ["train"]))):
         raise UserError(f"{table.describe_roots()} has no training examples.")
 
-    size = dataset.loading_parts.reader.choose_size(table, dataset.loading_parts.images)
-    if size:
-        dataset = replace(dataset, size=size)
-
     if not trained_schema:
+        parts = dataset.loading_parts
+        if settings := parts.reader.choose_settings(table, parts.images, find_crop):
+            dataset = replace(dataset, **settings)
         raster = _detect_training_raster(dataset, table)
         if raster:
             dataset = replace(dataset, raster=raster)
@@ -160,7 +161,7 @@ def list_data(
     if trained_schema and is_for_scoring:
         table, trained_schema = add_new_classes(table, trained_schema, dataset.similar_classes)
     table, schema = _build_schema(dataset, table, trained_schema, inherited_classes)
-    images = _build_image_loader(dataset, has_relative_crop)
+    images = _build_image_loader(dataset, bool(crop and crop.is_relative))
     data = Data(dataset=dataset, table=table, images=images, schema=schema, skipped=skipped)
     return _add_frame(data, trained_schema)
 

@@ -1,10 +1,11 @@
 """`Reader`, the base class of the code that lists and loads a dataset's examples."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from pipelines.core import DataError, Example, Size
+from pipelines.core import Crop, DataError, Example
 from pipelines.data.examples import ORIGINAL_SIZE, Examples
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
@@ -51,6 +52,11 @@ class Reader(ABC):
         """Return a row's input image as a path or as bytes, without any label in its record."""
         return examples.get_input_file(row)
 
-    def choose_size(self, examples: Examples, images: ImageLoader) -> Size | None:
-        """Return a value for dataset.size that suits the data, or None to keep the setting."""
-        return None
+    def choose_settings(
+        self, examples: Examples, images: ImageLoader, find_crop: Callable[[], Crop | None]
+    ) -> dict[str, Any]:
+        """Return the settings that a new run takes from its data, such as `size`.
+
+        `find_crop` returns the augmentation's random crop, if it has one.
+        """
+        return {}

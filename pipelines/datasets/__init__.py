@@ -11,6 +11,7 @@ from pipelines.datasets.edof_pairs import EdofPairs
 from pipelines.datasets.fonts import Fonts
 from pipelines.datasets.image_boxes import ImageBoxes
 from pipelines.datasets.image_folder import ImageFolder
+from pipelines.datasets.image_instances import ImageInstances
 from pipelines.datasets.image_list import ImageList
 from pipelines.datasets.image_masks import ImageMasks
 from pipelines.datasets.image_pairs import ImagePairs
@@ -29,6 +30,7 @@ __all__ = [
     "Fonts",
     "ImageBoxes",
     "ImageFolder",
+    "ImageInstances",
     "ImageList",
     "ImageMasks",
     "ImagePairs",

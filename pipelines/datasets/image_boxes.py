@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import PositiveInt
 
-from pipelines.core import DataError, Frame, Kind, Schema, Size, UserError, report
+from pipelines.core import Crop, DataError, Frame, Kind, Schema, Size, UserError, report
 from pipelines.core.arrays import make_spread_order
 from pipelines.core.fields.boxes import compute_area
 from pipelines.core.names import SPLITS
@@ -103,13 +103,12 @@ class BoxesReader(Reader):
             examples, annotations=boxes, shapes=field_shapes, classes={"box_labels": class_names}
         )
 
-    def choose_size(self, examples: Examples, images: ImageLoader) -> Size | None:
-        """Return a frame size with most images' aspect ratio, and no larger than the boxes need.
-
-        Return None if dataset.size is set.
-        """
+    def choose_settings(
+        self, examples: Examples, images: ImageLoader, find_crop: Callable[[], Crop | None]
+    ) -> dict[str, Any]:
+        """Return a frame size with most images' aspect ratio, and no larger than the boxes need."""
         if self.dataset.size:
-            return None
+            return {}
 
         image_sizes, relative_box_sizes = _measure_images_and_boxes(examples, images)
         image_longer_sides = image_sizes.max(axis=1, keepdims=True)
@@ -121,7 +120,7 @@ class BoxesReader(Reader):
         typical_size = np.quantile(resized_sizes, SIZE_QUANTILE, axis=0, method="lower")
         frame_size = np.ceil(typical_size.round().clip(1) / SIZE_MULTIPLE) * SIZE_MULTIPLE
         height, width = frame_size.astype(int).tolist()
-        return height, width
+        return {"size": (height, width)}
 
 
 def _compute_required_side(relative_box_sizes: list[float]) -> float:

@@ -6,7 +6,6 @@ large image) is cut into tiles.
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from pydantic import PositiveInt
 
@@ -18,7 +17,6 @@ from pipelines.data.annotations.masks import MaskPolygons
 from pipelines.data.dataset import Fields
 from pipelines.data.examples import Examples
 from pipelines.data.families import PatchDataset
-from pipelines.data.formats.files import AnnotationSettings
 from pipelines.data.formats.reading import (
     AnnotatedExamples,
     make_no_annotations_error,
@@ -27,10 +25,8 @@ from pipelines.data.formats.reading import (
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex
 from pipelines.data.layouts.mask_files import IMAGE_SETS, MASK_ENDINGS, MASK_WORDS, list_mask_files
-from pipelines.data.layouts.mask_table import find_mask_tables, list_mask_table
-from pipelines.data.layouts.other_tables import account_for_other_tables
+from pipelines.data.layouts.mask_table import MaskTableSettings, read_mask_table
 from pipelines.data.layouts.pairs import PairRole
-from pipelines.data.layouts.run_order import check_run_order
 from pipelines.data.load_steps import LoadStep, ResizeKeepingAspect
 from pipelines.data.reader import Reader
 from pipelines.data.settings import Side, to_size
@@ -44,15 +40,13 @@ FILE_KEYS = ("mask_dir", "mask_suffix", "mask_values", "mask_threshold")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageMasks(PatchDataset, AnnotationSettings, mask_counting.MaskSettings):
+class ImageMasks(PatchDataset, MaskTableSettings, mask_counting.MaskSettings):
     """Images with masks of class indices, from mask files, run lengths (RLE) or polygons."""
 
     size: Side = 128
     image_dir: Path | list[Path] | None = None
     mask_dir: Path | None = None
-    run_order: Literal["columns", "rows"] | None = None
     mask_suffix: str | None = None
-    mask_table: Path | None = None
     shorter_side: PositiveInt | None = None
 
     @property
@@ -101,7 +95,8 @@ class MasksReader(Reader):
         has_mask_files = requests_files or mask_naming.find_candidate_folders(index, index.root)
 
         if not requests_polygons and (dataset.mask_table or not has_mask_files):
-            examples = self._list_run_length_examples(index, splitter)
+            image_dir = next(iter(dataset.image_dirs), None)
+            examples = read_mask_table(index, splitter, dataset, images.decoder, image_dir)
             if examples:
                 self._note_unused_settings(
                     index, (*POLYGON_KEYS, *FILE_KEYS), "a table of run lengths"
@@ -109,7 +104,7 @@ class MasksReader(Reader):
                 return mask_counting.count_painted_masks(examples, dataset, images)
 
         if requests_polygons or not (has_mask_files or _has_mask_names(index)):
-            annotated = read_annotations(index, splitter, dataset, IMAGE_SETS, True)
+            annotated = read_annotations(index, splitter, dataset, IMAGE_SETS, "classes")
             if annotated:
                 unused_keys = ("image_dir", *TABLE_KEYS, *FILE_KEYS)
                 self._note_unused_settings(index, unused_keys, annotated.format.title)
@@ -135,27 +130,6 @@ class MasksReader(Reader):
     def _note_unused_settings(self, index: FileIndex, keys: tuple[str, ...], layout: str) -> None:
         """Record, for a later error, which of these settings are set but unused by `layout`."""
         index.leftovers.note_unused_settings(self.dataset, keys, layout)
-
-    def _list_run_length_examples(self, index: FileIndex, splitter: Splitter) -> Examples | None:
-        """Return the examples in the root's tables of run lengths, or None if it has none."""
-        dataset = self.dataset
-        tables = find_mask_tables(index, dataset.mask_table)
-        if not tables:
-            return None
-
-        image_dir = dataset.image_dirs[0] if dataset.image_dirs else None
-        is_row_major = dataset.run_order == "rows"
-        listing, rows, columns = list_mask_table(
-            index, tables, image_dir, is_row_major, splitter.is_lenient, dataset.unannotated
-        )
-        examples = splitter.split(listing).examples
-
-        table_setting = "dataset.mask_table" if dataset.mask_table else None
-        account_for_other_tables(index, rows, columns, examples, table_setting, "Join the tables.")
-        if not dataset.run_order:
-            # Column-major order was only assumed, so check that the masks agree with it.
-            check_run_order(examples, dataset.loading_parts.images.decoder)
-        return examples
 
 
 def _add_polygon_masks(annotated: AnnotatedExamples) -> Examples:

@@ -24,7 +24,8 @@ def write_coco_results(folder: Path, data: Data, split: str, scores: Scores) -> 
     Ids belong to one annotation file. So a split that has several gets results-1.coco.json and so
     on, in the order of those files' paths.
     """
-    if "detections" not in scores or not isinstance(data.dataset, AnnotationSettings):
+    has_boxes = "detections" in scores and not data.schema.instances_field
+    if not has_boxes or not isinstance(data.dataset, AnnotationSettings):
         return
     ids_by_location: dict[str, CocoIds] = {}
     for root in data.table.roots or [data.root]:

@@ -118,11 +118,9 @@ class ExportModel(LoadedModel):
         # A SavedModel gets whole originals, and resizes them itself.
         takes_originals = description["inputs"]["images"]["shape"][1] is None
         self.batch_size = 1 if takes_originals else 16
-        self.accepts_scenes = False
-        if isinstance(self.model, DenseModel) and not self.model.is_framed:
-            self.accepts_scenes = not record["has_steps"]
-            if runtime == "savedmodel" and record["has_steps"]:
-                self.model = replace(self.model, tile_margin=0)
+        self.accepts_scenes = self.model.takes_any_size and not record["has_steps"]
+        if isinstance(self.model, DenseModel) and runtime == "savedmodel" and record["has_steps"]:
+            self.model = replace(self.model, tile_margin=0)
 
     @cached_property
     def single_core_model(self) -> Model | None:

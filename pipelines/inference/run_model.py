@@ -17,7 +17,6 @@ from pipelines.inference.trained import build_output_metadata
 from pipelines.output_types.base import NamedInputs, find_class_index
 from pipelines.output_types.submission import Submission, SubmissionRequest
 from pipelines.pictures.heat import draw_heatmap
-from pipelines.standalone.dense import DenseModel
 
 
 class RunModel(LoadedModel):
@@ -45,8 +44,8 @@ class RunModel(LoadedModel):
         self.assets_dir = self.first_run.run.assets_dir
         self.default_threshold = graph.task.get_threshold()
 
-        takes_whole_images = graph.task.is_dense and isinstance(self.model, DenseModel)
-        self.accepts_scenes = takes_whole_images and not graph.image_loader.geometry.changes_pixels
+        changes_pixels = graph.image_loader.geometry.changes_pixels
+        self.accepts_scenes = self.model.takes_any_size and not changes_pixels
 
     def list_images(self, path: Path) -> NamedInputs:
         """Return the images at a path. A table or a list is read as the run's dataset would."""

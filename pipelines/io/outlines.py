@@ -4,7 +4,7 @@ A region is stored as its edges: the sorted positions at which its runs start an
 the image's columns. One window of it can then be painted without painting the rest.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,8 +50,23 @@ class Outlines:
                 boxes[index] = *(points.min(axis=0) - 2), *(points.max(axis=0) + 2)
         self._boxes = boxes.clip(0, (width, height, width, height)).astype(int)
 
-    def paint(self, window: Window) -> np.ndarray:
-        """Return a window's uint8 [height, width, 1] levels, with smaller regions on top."""
+    @classmethod
+    def from_numbers(cls, numbers: np.ndarray) -> "Outlines":
+        """Return a region for each number from 1 to the highest in a [height, width] image."""
+        from scipy.ndimage import find_objects
+
+        height, width = numbers.shape
+        regions = []
+        for number, window in enumerate(find_objects(numbers), 1):
+            rows, columns = window or (slice(0, 0), slice(0, 0))
+            patch = numbers[rows, columns] == number
+            regions.append(
+                (number, to_run_lengths(patch, rows.start, columns.start, height, width))
+            )
+        return cls(regions, height, width)
+
+    def paint(self, window: Window, dtype: type = np.uint8) -> np.ndarray:
+        """Return a window's [height, width, 1] levels, with smaller regions on top."""
         rows, columns = window
         origin = columns.start, rows.start
         top_lefts = np.maximum(self._boxes[:, :2], origin)
@@ -59,7 +74,7 @@ class Outlines:
         visible_indices = np.flatnonzero((top_lefts < bottom_rights).all(axis=1)).tolist()
 
         # The levels are [columns, rows] until the end, because RLE counts down the columns.
-        levels = np.zeros((columns.stop - columns.start, rows.stop - rows.start), np.uint8)
+        levels: np.ndarray = np.zeros((columns.stop - columns.start, rows.stop - rows.start), dtype)
         for index in sorted(visible_indices, key=self._compute_area, reverse=True):
             level, _ = self._regions[index]
             is_inside = _fill_rectangle(
@@ -69,6 +84,20 @@ class Outlines:
             right, bottom = bottom_rights[index] - origin
             levels[left:right, top:bottom][is_inside] = level
         return np.ascontiguousarray(levels.T)[..., None]
+
+    @property
+    def areas(self) -> list[int]:
+        """The number of pixels in each region."""
+        return [self._compute_area(index) for index in range(len(self._regions))]
+
+    def iterate_patches(self) -> Iterator[tuple[Window, np.ndarray]]:
+        """Yield a window around each region, and which of that window's pixels are inside it."""
+        for index, (left, top, right, bottom) in enumerate(self._boxes.tolist()):
+            is_inside = np.zeros((right - left, bottom - top), bool)
+            if is_inside.size:
+                edges = self._get_edges(index)
+                is_inside = _fill_rectangle(edges, self._height, left, top, right, bottom)
+            yield (slice(top, bottom), slice(left, right)), is_inside.T
 
     def _compute_area(self, index: int) -> int:
         """Return the number of pixels in a region."""
@@ -101,6 +130,12 @@ def to_run_lengths(
     columns, rows = np.nonzero(np.diff(patch.T, axis=1, prepend=False, append=False))
     edges = (columns + max(left, 0)) * height + rows + max(top, 0)
     return {"size": [height, width], "counts": np.diff([0, *edges, height * width]).tolist()}
+
+
+def encode_patch(patch: np.ndarray, top: int, left: int, height: int, width: int) -> dict[str, Any]:
+    """Return the same RLE as `to_run_lengths`, with its counts as COCO's compressed text."""
+    rle = to_compressed_rle(to_run_lengths(patch, top, left, height, width), height, width)
+    return {"size": [height, width], "counts": rle["counts"].decode()}
 
 
 def to_pixels(outline: Any, height: int, width: int) -> Any:

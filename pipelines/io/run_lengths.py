@@ -4,6 +4,7 @@ Pixels are counted from 1, usually down the columns and sometimes along the rows
 """
 
 import re
+from typing import Literal
 
 import numpy as np
 
@@ -18,7 +19,8 @@ RLE_COLUMN_NAME = re.compile(
 )
 CLASS_COLUMN_NAME = re.compile(r"(class|label|category|defect)([ _-]?(id|name|type))?", re.I)
 
-START, END, LEVEL = range(3)  # The columns of an array of runs.
+# The columns of an array of runs. Only the runs of instance masks have the last.
+START, END, LEVEL, OBJECT = range(4)
 
 
 def parse_runs(cell: str) -> np.ndarray:
@@ -47,10 +49,7 @@ def paint_runs(runs: np.ndarray, height: int, width: int, by_rows: bool) -> Scen
 
     `runs` is [runs, 3], as start, end and level. A run past the image's end raises a `DataError`.
     """
-    last_end = runs[:, END].max(initial=0)
-    if last_end > height * width:
-        cause = f"a run ends at pixel {last_end:,}, and the image is {width}x{height}."
-        raise DataError(cause, kind="unequal pair")
+    _require_runs_inside(runs, height, width)
     runs = runs[runs[:, START].argsort()]
 
     def paint_window(window: Window) -> np.ndarray:
@@ -65,6 +64,28 @@ def paint_runs(runs: np.ndarray, height: int, width: int, by_rows: bool) -> Scen
         return levels.T[..., None]
 
     return Scene((height, width, 1), paint_window)
+
+
+def paint_patch(
+    runs: np.ndarray, height: int, width: int, by_rows: bool
+) -> tuple[np.ndarray, int, int]:
+    """Return the smallest boolean patch that holds one object's runs, and its top and left."""
+    _require_runs_inside(runs, height, width)
+    positions = np.concatenate([np.arange(start, end) for start, end in runs[:, [START, END]]])
+    if not len(positions):
+        return np.zeros((0, 0), bool), 0, 0
+    ys, xs = np.unravel_index(positions, (height, width), "C" if by_rows else "F")
+    patch = np.zeros((np.ptp(ys) + 1, np.ptp(xs) + 1), bool)
+    patch[ys - ys.min(), xs - xs.min()] = True
+    return patch, int(ys.min()), int(xs.min())
+
+
+def _require_runs_inside(runs: np.ndarray, height: int, width: int) -> None:
+    """Raise a `DataError` if a run goes past the end of an image of this size."""
+    last_end = runs[:, END].max(initial=0)
+    if last_end > height * width:
+        cause = f"a run ends at pixel {last_end:,}, and the image is {width}x{height}."
+        raise DataError(cause, kind="unequal pair")
 
 
 def count_continued_runs(runs: np.ndarray, line_length: int) -> int:
@@ -100,6 +121,22 @@ def encode_mask(mask: Pixels, class_index: int, by_rows: bool) -> str:
     if ends_inside:
         edges.append(np.array([height * width]))
 
-    starts, ends = np.concatenate(edges).reshape(-1, 2).T
+    return _format_runs(np.concatenate(edges))
+
+
+def encode_patch(
+    patch: np.ndarray, top: int, left: int, height: int, width: int, by_rows: bool
+) -> str:
+    """Return the RLE text for an image that is empty, except for a boolean patch at this place."""
+    ys, xs = np.nonzero(patch)
+    order: Literal["C", "F"] = "C" if by_rows else "F"
+    positions = np.ravel_multi_index((ys + top, xs + left), (height, width), order=order)
+    # An edge that one pixel ends at and the next starts at is inside a run.
+    return _format_runs(np.setxor1d(positions, positions + 1))
+
+
+def _format_runs(edges: np.ndarray) -> str:
+    """Return the RLE text for the sorted positions at which runs start and end."""
+    starts, ends = edges.reshape(-1, 2).T
     numbers = np.stack([starts + 1, ends - starts], axis=1).ravel()
     return " ".join(map(str, numbers.tolist()))

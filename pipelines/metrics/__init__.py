@@ -8,7 +8,7 @@ import numpy as np
 from pipelines.core import Schema
 from pipelines.metrics.base import Direction, Mean, Metric, Scores, compute_metrics
 from pipelines.metrics.classification import Accuracy, BalancedAccuracy, ClassAccuracy, MacroF1
-from pipelines.metrics.detection import BoxAveragePrecision
+from pipelines.metrics.detection import BoxAveragePrecision, MaskAveragePrecision
 from pipelines.metrics.multilabel import (
     F1,
     MeanAveragePrecision,
@@ -48,6 +48,8 @@ BUILT_IN_METRICS: list[Metric | type[Metric]] = [
     PSNR,
     SSIM,
     Mean("map50", "maximize"),
+    MaskAveragePrecision,
+    Mean("mask_map50", "maximize"),
     Mean("class_ap", "maximize"),
     *COUNT_METRICS,
     Accuracy,
@@ -94,7 +96,7 @@ def _choose_task_metrics(scores: Scores, schema: Schema) -> list[Metric]:
             metric for metric in build_segmentation_metrics(schema) if type(metric) is not ClassIoU
         ]
     if "outcomes" in scores and "boxes" in schema.fields:
-        return [BoxAveragePrecision()]
+        return [MaskAveragePrecision() if schema.instances_field else BoxAveragePrecision()]
     return []
 
 

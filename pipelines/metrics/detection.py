@@ -8,9 +8,9 @@ Two arrays describe an image. In both, a row with the label -1 is padding.
 The scores of a split hold both arrays, with a leading axis for the images.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,6 @@ LABEL = 5
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 AT_IOU_50 = 0  # the index of 0.5 in IOU_THRESHOLDS
 RECALL_POINTS = np.linspace(0, 1, 101)
-MAX_DETECTIONS = 100  # of one class in one image, as in COCO
 
 # A detection's match is the index of a ground-truth box, or one of these.
 UNMATCHED = -1
@@ -59,29 +58,44 @@ def match_boxes(detections: np.ndarray, truths: np.ndarray, by_class: bool = Tru
         is_crowd, fraction_inside * is_same_class, compute_iou(predictions, targets) * may_match
     )
 
-    matches = np.full((len(predictions), len(IOU_THRESHOLDS)), UNMATCHED)
+    close_rows = np.flatnonzero((overlaps >= IOU_THRESHOLDS[AT_IOU_50]).any(axis=1)).tolist()
+    matches = match_greedily(((row, overlaps[row]) for row in close_rows), len(overlaps), is_crowd)
+    matches[detections[:, LABEL] < 0] = IGNORED
+    return matches
+
+
+def match_greedily(
+    overlap_rows: Iterable[tuple[int, np.ndarray]], count: int, is_crowd: np.ndarray
+) -> np.ndarray:
+    """Return the matches of `count` detections, as `match_boxes` does, from their overlaps.
+
+    `overlap_rows` has the index of each detection that may match, in order, and its overlap with
+    each true object.
+    """
+    matches = np.full((count, len(IOU_THRESHOLDS)), UNMATCHED)
     is_available = np.tile(~is_crowd, (len(IOU_THRESHOLDS), 1))  # [thresholds, targets]
-    for index in np.flatnonzero((overlaps >= IOU_THRESHOLDS[AT_IOU_50]).any(axis=1)):
-        reaches_threshold = overlaps[index] >= IOU_THRESHOLDS[:, None]
-        candidates = overlaps[index] * (reaches_threshold & is_available)
+    for index, overlaps in overlap_rows:
+        reaches_threshold = overlaps >= IOU_THRESHOLDS[:, None]
+        candidates = overlaps * (reaches_threshold & is_available)
         has_match = candidates.any(axis=1)
         # The search runs backwards, so that the last box wins a tie.
-        best_target = len(targets) - 1 - candidates[:, ::-1].argmax(axis=1)
+        best_target = len(is_crowd) - 1 - candidates[:, ::-1].argmax(axis=1)
         is_in_crowd = (reaches_threshold & is_crowd).any(axis=1)
 
         matches[index] = np.where(has_match, best_target, np.where(is_in_crowd, IGNORED, UNMATCHED))
         is_available[has_match, best_target[has_match]] = False
-
-    matches[detections[:, LABEL] < 0] = IGNORED
     return matches
 
 
 def add_match_outcomes(scores: Scores) -> Scores:
     """Return the scores with `outcomes` added, which is [images, detections, IOU_THRESHOLDS]."""
     image_matches = map(match_boxes, scores["detections"], scores["truths"])
-    # A box's index becomes TRUE_POSITIVE, UNMATCHED becomes FALSE_POSITIVE, and IGNORED becomes -1.
-    outcomes = np.array([matches.clip(IGNORED, 0) + 1 for matches in image_matches], np.int8)
-    return scores | {"outcomes": outcomes}
+    return scores | {"outcomes": np.array(list(map(to_outcomes, image_matches)))}
+
+
+def to_outcomes(matches: np.ndarray) -> np.ndarray:
+    """Convert a match to TRUE_POSITIVE, UNMATCHED to FALSE_POSITIVE, and IGNORED to -1."""
+    return (matches.clip(IGNORED, 0) + 1).astype(np.int8)
 
 
 def is_single_object(truths: np.ndarray) -> np.ndarray:
@@ -89,14 +103,14 @@ def is_single_object(truths: np.ndarray) -> np.ndarray:
     return (truths[..., LABEL] >= 0) & (truths[..., IS_CROWD] == 0)
 
 
-def compute_precision_curves(scores: Scores) -> dict[int, np.ndarray]:
+def compute_precision_curves(scores: Scores, max_detections: float) -> dict[int, np.ndarray]:
     """Return the interpolated precision of each class that occurs, by class index.
 
     Each value is [IOU_THRESHOLDS, RECALL_POINTS].
     """
     return {
         label: _interpolate_precision(ranked.outcomes, len(ranked.true_images))
-        for label, ranked in _rank_by_class(scores)
+        for label, ranked in _rank_by_class(scores, max_detections)
     }
 
 
@@ -108,7 +122,7 @@ class RankedDetections(NamedTuple):
     true_images: np.ndarray  # [true boxes], likewise
 
 
-def _rank_by_class(scores: Scores) -> Iterator[tuple[int, RankedDetections]]:
+def _rank_by_class(scores: Scores, max_detections: float) -> Iterator[tuple[int, RankedDetections]]:
     """Yield the index and the ranked detections of each class that has a true box."""
     detections = scores["detections"]
     truths = scores["truths"]
@@ -118,7 +132,7 @@ def _rank_by_class(scores: Scores) -> Iterator[tuple[int, RankedDetections]]:
 
     for label in np.unique(true_labels).tolist():
         is_of_class = detections[..., LABEL] == label
-        is_counted = is_of_class & (is_of_class.cumsum(axis=1) <= MAX_DETECTIONS)
+        is_counted = is_of_class & (is_of_class.cumsum(axis=1) <= max_detections)
         order = np.argsort(-detections[..., SCORE][is_counted], kind="stable")
         outcomes = scores["outcomes"][is_counted][order]
         images = np.nonzero(is_counted)[0][order]
@@ -180,6 +194,7 @@ class BoxAveragePrecision(Metric):
     name = "map"
     direction = "maximize"
     scale = "fraction"
+    max_detections: ClassVar[float] = 100  # of one class in one image, as in COCO
 
     classes: Sequence[str] = ()
 
@@ -190,14 +205,14 @@ class BoxAveragePrecision(Metric):
     def compute(self, state: list[Scores]) -> dict[str, float]:
         """Return COCO's `map` and `map50`, and the average precision of each named class."""
         scores = {name: np.concatenate([batch[name] for batch in state]) for name in state[0]}
-        precision_by_class = compute_precision_curves(scores)
+        precision_by_class = compute_precision_curves(scores, self.max_detections)
         if not precision_by_class:
-            return {"map": 0.0, "map50": 0.0}
+            return {self.name: 0.0, f"{self.name}50": 0.0}
 
         mean_precision = np.mean(list(precision_by_class.values()), axis=0)
         values = {
-            "map": float(mean_precision.mean()),
-            "map50": float(mean_precision[AT_IOU_50].mean()),
+            self.name: float(mean_precision.mean()),
+            f"{self.name}50": float(mean_precision[AT_IOU_50].mean()),
         }
         if self.classes:
             for label, precision in precision_by_class.items():
@@ -213,17 +228,24 @@ class BoxAveragePrecision(Metric):
         """Return `map`, `map50` and each named class's average precision, in each replicate."""
         by_class = {
             label: _resample_average_precision(ranked, resampling)
-            for label, ranked in _rank_by_class(scores)
+            for label, ranked in _rank_by_class(scores, self.max_detections)
         }
         if not by_class:
             return {}
 
         means = np.nanmean(list(by_class.values()), axis=0)
-        replicates = {"map": means.mean(axis=1), "map50": means[:, AT_IOU_50]}
+        replicates = {self.name: means.mean(axis=1), f"{self.name}50": means[:, AT_IOU_50]}
         if self.classes:
             for label, values in by_class.items():
                 replicates[f"class_ap/{self.classes[label]}"] = values.mean(axis=1)
         return replicates
+
+
+class MaskAveragePrecision(BoxAveragePrecision):
+    """Compute `mask_map` and `mask_map50`, for outcomes that were matched by the IoU of masks."""
+
+    name = "mask_map"
+    max_detections = np.inf
 
 
 class Pairing(NamedTuple):
@@ -234,6 +256,7 @@ class Pairing(NamedTuple):
     box: np.ndarray  # the detection's box if there is one, or else the ground-truth box
     score: float  # For a missed box, this is the best score of the detections that overlap it.
     is_near: bool = False  # whether the detection overlaps a ground-truth box of its own class
+    mistake: str = ""  # a kind of mistake that the two labels do not tell, such as "merged"
 
 
 def pair_boxes(

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from pipelines.output_types.base import OutputType
 from pipelines.output_types.boxes import BoxesOutput
 from pipelines.output_types.dense import ImagesOutput, MasksOutput
+from pipelines.output_types.instances import InstancesOutput
 from pipelines.output_types.points import PointsOutput
 from pipelines.output_types.scores import ScoresOutput, TagScoresOutput
 from pipelines.output_types.values import ValuesOutput
@@ -16,6 +17,7 @@ from pipelines.output_types.values import ValuesOutput
 __all__ = [
     "BoxesOutput",
     "ImagesOutput",
+    "InstancesOutput",
     "MasksOutput",
     "OutputType",
     "PointsOutput",
@@ -34,6 +36,7 @@ OUTPUT_TYPES: dict[str, type[OutputType]] = {
     "boxes": BoxesOutput,
     "images": ImagesOutput,
     "masks": MasksOutput,
+    "instances": InstancesOutput,
 }
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,13 @@ from pipelines.io import storage
 from pipelines.io.images import to_pillow
 from pipelines.io.spreadsheet import write_csv
 from pipelines.io.tiff import TiffImage
-from pipelines.output_types.base import OutputType, Prediction, PreLabel, measure_closeness
+from pipelines.output_types.base import (
+    OutputType,
+    Prediction,
+    PreLabel,
+    PreLabelKind,
+    measure_closeness,
+)
 from pipelines.output_types.files import save_image
 from pipelines.output_types.submission import Submission, SubmissionRequest
 from pipelines.pictures.boxes import BoxToDraw, draw_boxes, get_class_colour
@@ -27,6 +33,7 @@ from pipelines.standalone.boxes import (
     Detector,
     window_to_box,
 )
+from pipelines.standalone.model import Model
 from pipelines.standalone.tiles import Window
 
 COCO_FILE = "predictions.coco.json"
@@ -34,6 +41,13 @@ COCO_FILE = "predictions.coco.json"
 CAPTION_MARGINS = np.array([-300, -30, 30, 30])
 MAX_COMPARED_BOXES = 20
 MIN_MATCHING_BOX_FRACTION = 0.8
+
+
+class ObjectEntry(NamedTuple):
+    """What is written for one object."""
+
+    cells: list[Any]  # its row of predictions.csv, after the columns that name the input
+    annotation: dict[str, Any]  # its entry in the COCO file, without its ids
 
 
 class BoxesOutput(OutputType):
@@ -45,11 +59,12 @@ class BoxesOutput(OutputType):
     include the detections under the score threshold.
     """
 
-    model_class = Detector
+    model_class: ClassVar[type[Model]] = Detector
     can_draw = True
     has_ranked_rows = True
     lowest_threshold = 0.0
-    prelabel_kind = "box"
+    prelabel_kind: ClassVar[PreLabelKind | None] = "box"
+    columns: ClassVar[Sequence[str]] = ("class", "score", "x0", "y0", "x1", "y1")
 
     def write(
         self, predictions: Iterator[Prediction], folder: Path, options: PredictOptions
@@ -70,7 +85,7 @@ class BoxesOutput(OutputType):
             nonlocal box_count
             for index, prediction in enumerate(predictions):
                 if index == 0:
-                    yield *prediction.origin, "class", "score", "x0", "y0", "x1", "y1"
+                    yield *prediction.origin, *self.columns
                     count_rows.append([*prediction.origin, *class_names])
                 counts = np.bincount(prediction.outputs["labels"], minlength=len(class_names))
                 count_rows.append([*prediction.origin.values(), *counts.tolist()])
@@ -78,15 +93,11 @@ class BoxesOutput(OutputType):
                     images.append(_build_coco_image(prediction, image_id=index + 1))
                 _save_overlay(prediction, folder)
 
-                columns = [prediction.outputs[name].tolist() for name in DETECTION_NAMES]
-                for box, score, label in zip(*columns, strict=True):
-                    box = [round(coordinate, 2) for coordinate in box]
-                    score = round(score, 5)
+                for cells, annotation in self.describe_objects(prediction, folder):
                     box_count += 1
                     if not prediction.moment:
-                        ids = {"id": box_count, "image_id": index + 1}
-                        annotations.append(ids | _build_coco_annotation(box, score, label))
-                    yield *prediction.origin.values(), class_names[label], score, *box
+                        annotations.append({"id": box_count, "image_id": index + 1} | annotation)
+                    yield *prediction.origin.values(), *cells
 
         write_csv(folder / "predictions.csv", generate_rows())
         write_csv(folder / "counts.csv", count_rows)
@@ -96,6 +107,15 @@ class BoxesOutput(OutputType):
             coco = {"images": images, "categories": categories, "annotations": annotations}
             storage.write_json(folder / COCO_FILE, {"info": {}} | coco)
         return box_count
+
+    def describe_objects(self, prediction: Prediction, folder: Path) -> Iterator[ObjectEntry]:
+        """Yield the cells and the COCO entry of each of a prediction's boxes."""
+        columns = [prediction.outputs[name].tolist() for name in DETECTION_NAMES]
+        for box, score, label in zip(*columns, strict=True):
+            box = [round(coordinate, 2) for coordinate in box]
+            score = round(score, 5)
+            cells = [self.schema.output_names[label], score, *box]
+            yield ObjectEntry(cells, _build_coco_annotation(box, score, label))
 
     def build_submission(self, request: SubmissionRequest) -> Submission:
         """Raise UserError, because boxes cannot be written as a submission."""

@@ -13,6 +13,7 @@ SUBFOLDER_BY_COLUMN = {
     "overlay": "overlays",
     "heatmap": "heatmaps",
     "probabilities": "probabilities",
+    "instances": "instances",
 }
 
 

@@ -55,9 +55,13 @@ class MaskSubmission(Submission):
         for row in self.rows:
             self._find_row_class(row)
 
+        self.log_run_order()
+        return list(dict(inputs).items())
+
+    def log_run_order(self) -> None:
+        """Log how the submission's run lengths count the pixels."""
         order = "along the rows" if self.request.is_rle_row_major else "down the columns"
         log.info("In the submission, masks are run lengths (RLE) that count from 1, %s.", order)
-        return list(dict(inputs).items())
 
     def write_rows(
         self, predictions: Iterator[Prediction], write_row: Callable[[list[Any]], object]

@@ -16,6 +16,7 @@ from pipelines.pictures.boxes import (
     list_ground_truth_boxes,
 )
 from pipelines.pictures.grid import Tile, add_legend, join_side_by_side
+from pipelines.pictures.outlines import draw_outlines
 from pipelines.transforms.normalization import to_stored_pixels
 
 # The limits on a picture's longer side, in pixels.
@@ -92,7 +93,8 @@ def build_mask_legend(masks: Sequence[np.ndarray], schema: Schema) -> dict[str, 
 
 def draw_example(example: Batch, schema: Schema) -> Tile:
     """Draw an example's images side by side, with its annotations, a legend and a caption."""
-    panels = [to_picture(example[name], schema, name) for name in schema.image_names]
+    names = [name for name in schema.image_names if name != schema.instances_field]
+    panels = [to_picture(example[name], schema, name) for name in names]
     # Fields may have different scales, and are all shown at the same size.
     panel_size = max(panel.size for panel in panels)
     panels = [panel.resize(panel_size, Image.Resampling.NEAREST) for panel in panels]
@@ -100,10 +102,14 @@ def draw_example(example: Batch, schema: Schema) -> Tile:
         field.draw_on(panels[0], example[name])
 
     caption = _build_caption(example, schema)
-    masks = [example[name] for name in schema.image_names if schema.fields[name].holds_ids]
+    masks = [example[name] for name in names if schema.fields[name].holds_ids]
     legend = build_mask_legend(masks, schema)
     if "box_labels" in example:
-        panels[0] = draw_boxes(panels[0], list_ground_truth_boxes(example, panel_size))
+        if schema.instances_field:
+            numbers = example[schema.instances_field]
+            panels[0] = draw_outlines(panels[0], numbers, example["box_labels"])
+        else:
+            panels[0] = draw_boxes(panels[0], list_ground_truth_boxes(example, panel_size))
         legend |= build_box_legend(example["box_labels"], schema.output_names)
     return Tile(add_legend(join_side_by_side(panels), legend), caption)
 

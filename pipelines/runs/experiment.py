@@ -121,12 +121,10 @@ class Experiment:
         log.warning("%s", self.sample_note)
         return {root.name: root}
 
-    def has_relative_crop(self, dataset: Dataset) -> bool:
-        """Return whether the augmentation's crop can use detail that the dataset's resize loses."""
-        if not dataset.loading_parts.images.geometry.reducible_resize:
-            return False  # This avoids importing TensorFlow for the transforms.
+    def find_crop(self) -> Crop | None:
+        """Return the augmentation's random crop, or None if it has none."""
         transforms = self.build_transforms().values()
-        return any(isinstance(crop, Crop) and crop.is_relative for crop in transforms)
+        return next((crop for crop in transforms if isinstance(crop, Crop)), None)
 
     def load_data(self, parent_classes: Sequence[str] = (), is_search: bool = False) -> Data:
         """List the dataset's examples, and split them as the settings ask.
@@ -146,7 +144,7 @@ class Experiment:
             self.resolve_roots(dataset),
             inherited_classes,
             uses_labels=not self.loader.images_are_targets,
-            has_relative_crop=self.has_relative_crop(dataset),
+            find_crop=self.find_crop,
             loader=self.loader,
         )
         if selects_by_val and data.val_is_test:

@@ -75,7 +75,7 @@ def list_saved_data(
         dataset,
         open_indexes(dataset, experiment.resolve_roots(dataset), experiment.loader),
         scoring_schema or run.read_schema(),
-        has_relative_crop=experiment.has_relative_crop(dataset),
+        find_crop=experiment.find_crop,
         saved_names=saved_names,
         is_for_scoring=scoring_schema is not None,
     )

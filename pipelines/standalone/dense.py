@@ -38,6 +38,11 @@ class DenseModel(Model):
     tile_margin: int | Callable[[], int] = 0
     is_framed: bool = False  # Whether the outputs cover only a crop, and so keep its size.
 
+    @property
+    def takes_any_size(self) -> bool:
+        """Whether an image of any size can be predicted, one window at a time."""
+        return not self.is_framed
+
     def run_batch(self, images: Sequence[Prepared]) -> list[Arrays]:
         """Run the network on images of one size, in tiles if they are larger than two tiles."""
         height, width, _ = images[0].inputs["images"].shape

@@ -117,6 +117,11 @@ class Model:
         return {"style": np.int32(self.classes.index(style))}
 
     @property
+    def takes_any_size(self) -> bool:
+        """Whether an image of any size can be predicted, one window at a time."""
+        return False
+
+    @property
     def takes_threshold(self) -> bool:
         """Whether a threshold can be chosen for each image."""
         return self.scores_name in self.output_names
@@ -125,7 +130,7 @@ class Model:
         """Raise UserError if this model cannot use the threshold or the tile size."""
         if tile is not None:
             raise UserError(
-                "tile= is only for models that predict boxes. Models that predict masks or images "
+                "tile= is only for models that find objects. Models that predict masks or images "
                 "split large inputs into tiles automatically."
             )
         if threshold is None:

@@ -6,6 +6,7 @@ from pipelines.tasks.classify import Classify
 from pipelines.tasks.detect import Detect
 from pipelines.tasks.gan import Gan
 from pipelines.tasks.glyph import Glyph
+from pipelines.tasks.instances import Instances
 from pipelines.tasks.landmarks import Landmarks
 from pipelines.tasks.multilabel import Multilabel
 from pipelines.tasks.regress import Regress
@@ -17,6 +18,7 @@ __all__ = [
     "Detect",
     "Gan",
     "Glyph",
+    "Instances",
     "Landmarks",
     "Multilabel",
     "Regress",

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -15,6 +15,7 @@ from pipelines import output_types
 from pipelines.core import Batch, Crop, Schema, UserError, log
 from pipelines.core.names import format_list
 from pipelines.core.settings import PredictOptions
+from pipelines.data.data import Data
 from pipelines.loading.pipeline import Pipeline
 from pipelines.metrics import BUILT_IN_METRICS, parse_metric_name
 from pipelines.metrics.base import Direction, MeanOfEachScore, Metric, Scores, compute_metrics
@@ -118,6 +119,17 @@ class Task(ABC):
     @abstractmethod
     def score(self, batch: Batch, outputs: Batch) -> Batch:
         """Return the scores of the outputs of `predict` by name, with one row for each example."""
+
+    def load_truth(self, data: Data, row: int) -> Batch:
+        """Return any ground truth of an example that a batch cannot hold, such as outlines.
+
+        `score_on_host` gets it, and so does `picture`, as further fields of the example.
+        """
+        return {}
+
+    def score_on_host(self, scores: Scores, truths: Iterable[Batch]) -> Scores:
+        """Return one batch's final scores, from those of `score` and each example's truth."""
+        return scores
 
     def add_whole_split_scores(self, scores: Scores, groups: np.ndarray) -> Scores:
         """Add the scores that need the whole split, such as which detections match a true box.

@@ -182,7 +182,16 @@ class Evaluator:
             outputs = self._scorer(batch)["outputs"]
             # The outputs may have padding rows after the batch's last example.
             for example, output in zip(unbatch(batch), unbatch(outputs), strict=False):
-                yield int(example["index"]), self.task.picture(example, output)
+                yield int(example["index"]), self.task.picture(self._add_truth(example), output)
+
+    def _load_truth(self, index: int) -> Batch:
+        """Return what the task needs of an example of this split, beyond its batch."""
+        data = self.pipeline.data
+        return self.task.load_truth(data, data.splits[self.split][index])
+
+    def _add_truth(self, example: Batch) -> Batch:
+        """Return an example with that further ground truth."""
+        return example | self._load_truth(example["index"])
 
     def _load_batches(self, **selection: Any) -> tf.data.Dataset:
         """Return the split's batches, with each view's image as an extra field.
@@ -306,13 +315,15 @@ class Evaluator:
         shard = PartialEvaluation()
         shown_batches: list[tuple[Batch, Batch]] = []
         for scores in self._score_batches(scorer, indices_to_show, shown_batches):
+            scores = self.task.score_on_host(scores, map(self._load_truth, scores["index"]))
             shard.add_metric_states([metric.measure(scores) for metric in metrics])
             if not self._needs_all_scores:
                 scores = {name: values for name, values in scores.items() if _is_small(values)}
             shard.batch_scores.append(scores)
 
         for inputs, outputs in shown_batches:
-            shard.shown_examples.extend(zip(unbatch(inputs), unbatch(outputs), strict=True))
+            examples = map(self._add_truth, unbatch(inputs))
+            shard.shown_examples.extend(zip(examples, unbatch(outputs), strict=True))
         return shard
 
     def _gather(self, shard: PartialEvaluation) -> PartialEvaluation:

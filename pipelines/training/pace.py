@@ -14,6 +14,9 @@ DRAWING_SECONDS = 1.0
 FINAL_EVALUATIONS = 2
 # If start-up has used more of trainer.minutes, training still gets this fraction of them.
 MIN_TRAINING_FRACTION = 0.25
+# The trial steps take this fraction of trainer.minutes, as a shorter trial is much noisier.
+TRIAL_FRACTION = 0.05
+MAX_TRIAL_SECONDS = 30
 # Steps are planned for this fraction of the time that is left, as a machine's speed drifts.
 SAFETY_FACTOR = 0.95
 

@@ -43,7 +43,7 @@ class Review:
 
         # Each example's error by its index, on a scale on which two models can be compared.
         errors: Iterable[float] = (mistakes.sort_keys or [mistakes.score])[0].tolist()
-        if mistakes.confused_pairs and not evaluator.task.is_dense:
+        if mistakes.confused_pairs and (mistakes.kinds or not evaluator.task.is_dense):
             errors = map(len, mistakes.confused_pairs)
         self.errors = dict(zip(scores["index"].tolist(), errors, strict=True))
 

@@ -16,8 +16,12 @@ MIN_TIMED_SECONDS = 2.0
 class Throughput:
     """Measure images per second, and the fraction of time spent waiting for input."""
 
-    def __init__(self, batch_size: int) -> None:
-        """Start counting steps and seconds. The first steps are a warm-up."""
+    def __init__(self, batch_size: int, timed_seconds: float = 0) -> None:
+        """Start counting steps and seconds. The first steps are a warm-up.
+
+        `step_seconds` is measured for at least `timed_seconds`.
+        """
+        self.timed_seconds = max(timed_seconds, MIN_TIMED_SECONDS)
         self.batch_size = batch_size
         self.is_warmed_up = False
         self.step_seconds = 0.0  # It stays 0 until enough calls have been timed.
@@ -42,7 +46,7 @@ class Throughput:
         """Record an early call, and set `step_seconds` once there are enough of them."""
         self._first_calls.append((steps, seconds))
         total_seconds = sum(seconds for _, seconds in self._first_calls)
-        if len(self._first_calls) >= MIN_TIMED_CALLS and total_seconds >= MIN_TIMED_SECONDS:
+        if len(self._first_calls) >= MIN_TIMED_CALLS and total_seconds >= self.timed_seconds:
             # The earlier calls may still fill caches and buffers.
             steps, seconds = np.sum(self._first_calls[len(self._first_calls) // 3 :], axis=0)
             self.step_seconds = float(seconds / steps)

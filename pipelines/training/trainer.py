@@ -30,7 +30,7 @@ from pipelines.training.final_review import write_final_review
 from pipelines.training.intervals import Intervals, count_steps
 from pipelines.training.learner import Learner
 from pipelines.training.optimizers import LearningRate, Optimizer, Schedule
-from pipelines.training.pace import Pace, format_duration
+from pipelines.training.pace import MAX_TRIAL_SECONDS, TRIAL_FRACTION, Pace, format_duration
 from pipelines.training.speed import Profiler, Throughput
 from pipelines.training.train_step import StepResults, TrainStep
 
@@ -115,7 +115,8 @@ class Trainer:
         variables = tf.nest.flatten([item.collect_variables() for item in self.learners.values()])
         initial_values = [variable.numpy() for variable in variables]
 
-        throughput = Throughput(self.pipeline.batch_size)
+        trial_seconds = min(TRIAL_FRACTION * 60 * minutes, MAX_TRIAL_SECONDS)
+        throughput = Throughput(self.pipeline.batch_size, trial_seconds)
         step_count = self.intervals.steps_per_call
         while not all(self.cluster.gather(throughput.step_seconds)):
             call_time = time.perf_counter()

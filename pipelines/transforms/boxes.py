@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from pipelines.core import Batch, Kind, Probability, Schema
 from pipelines.core.fields.boxes import NO_BOX, clip_to_frame, compute_area
+from pipelines.core.fields.instances import measure_boxes, take_by_number
 from pipelines.transforms.base import Stage, Transform
 from pipelines.transforms.draw import Draw
 from pipelines.transforms.pixels import reshape_like, to_rows
@@ -31,9 +32,8 @@ class Mosaic(Transform):
 
     def objection(self, schema: Schema) -> str | None:
         """Return why a mosaic cannot apply, unless the data is only images with boxes."""
-        has_only_image_and_boxes = (
-            len(schema.spatial_fields) == 2 and len(schema.get_field_names(Kind.BOXES)) == 1
-        )
+        names = schema.spatial_fields.keys() - {schema.instances_field}
+        has_only_image_and_boxes = len(names) == 2 and len(schema.get_field_names(Kind.BOXES)) == 1
         if has_only_image_and_boxes and not schema.class_field:
             return None
         return "a mosaic needs examples that have only an image and its boxes"
@@ -47,7 +47,7 @@ class Mosaic(Transform):
     def apply(self, batch: Batch, corners: tf.Tensor, schema: Schema) -> Batch:
         """Join groups of four images and their boxes, and cut each example's window from them."""
         [boxes_name] = schema.get_field_names(Kind.BOXES)
-        [image_name] = schema.image_names
+        image_name = schema.image_names[0]
 
         # Each row of `groups` has the four examples of one grid. If the batch ends inside a group,
         # its last example takes the place of the missing ones.
@@ -66,6 +66,15 @@ class Mosaic(Transform):
         }
         for name in schema.get_field_names(Kind.BOX_LABELS):
             changed[name] = tf.reshape(tf.gather(batch[name], groups), [-1, max_boxes])
+
+        if instances_name := schema.instances_field:
+            # The boxes of a grid's later images have later rows, so their numbers must follow.
+            numbers = _crop_from_grid(batch[instances_name], groups, corners)
+            height, width = schema.fixed_size
+            columns = (corners[:, :1] + tf.range(width)) // width
+            rows = (corners[:, 1:] + tf.range(height)) // height
+            positions = (2 * rows[:, :, None] + columns[:, None])[..., None]
+            changed[instances_name] = numbers + tf.sign(numbers) * positions * (max_boxes // 4)
         return changed
 
 
@@ -90,7 +99,10 @@ def _crop_from_grid(images: tf.Tensor, groups: tf.Tensor, corners: tf.Tensor) ->
 
 
 class PackBoxes(Transform):
-    """Move the boxes that augmentation has kept to the first rows, and label the rest `NO_BOX`."""
+    """Move the boxes that augmentation has kept to the first rows, and label the rest `NO_BOX`.
+
+    With instance masks, the boxes are first measured from those, and the numbers follow the rows.
+    """
 
     stage = Stage.NORMALIZE
 
@@ -101,12 +113,21 @@ class PackBoxes(Transform):
     def apply(self, batch: Batch, parameters: Any, schema: Schema) -> Batch:
         """Move each example's remaining boxes to the first rows, and mark the rest as padding."""
         [boxes_name] = schema.get_field_names(Kind.BOXES)
-        has_box = compute_area(batch[boxes_name]) > 0
+        instances_name = schema.instances_field
+        boxes = batch[boxes_name]
+        if instances_name:
+            numbers = batch[instances_name][..., 0]
+            boxes = measure_boxes(numbers, boxes.shape[1])
+        has_box = compute_area(boxes) > 0
         order = tf.argsort(tf.cast(~has_box, tf.int32), stable=True)
 
         fields = {
             name: tf.where(has_box, batch[name], NO_BOX)
             for name in schema.get_field_names(Kind.BOX_LABELS)
         }
-        fields[boxes_name] = batch[boxes_name]
-        return {name: tf.gather(values, order, batch_dims=1) for name, values in fields.items()}
+        fields[boxes_name] = boxes
+        changed = {name: tf.gather(values, order, batch_dims=1) for name, values in fields.items()}
+        if instances_name:
+            new_numbers = tf.cumsum(tf.cast(has_box, tf.int32), axis=1)
+            changed[instances_name] = take_by_number(new_numbers, numbers, 0)[..., None]
+        return changed

@@ -7,7 +7,7 @@ import tensorflow as tf
 from pipelines.metrics import detection as metrics
 from pipelines.metrics import object_counts
 from pipelines.tasks.detect import cells as detection
-from pipelines.tasks.detect import review as box_review
+from pipelines.tasks.objects import review as box_review
 from tests.boxes import by_pycocotools
 
 NONE = [0, 0, 0, 0, 0, -1]
@@ -111,7 +111,10 @@ def test_mistakes_are_classified_and_the_most_confident_ranks_first():
         [[*box, 0.4, 0], NONE],
     ]
     scores = {"detections": np.float32(found), "truths": np.float32(truths)}
-    ranked = box_review.rank_detection_mistakes(scores, ["cat", "dog"], np.array([0.5, 0.5]))
+    thresholds = np.array([0.5, 0.5])
+    images = zip(scores["detections"], scores["truths"], strict=True)
+    pairings = [list(metrics.pair_boxes(*image, thresholds)) for image in images]
+    ranked = box_review.rank_detection_mistakes(pairings, ["cat", "dog"], thresholds)
     assert list(ranked.predictions) == ["", "1 mislabelled dog", "1 false dog", "1 missed cat"]
     assert np.argsort(-ranked.score).tolist() == [1, 2, 3, 0]
     first_three = metrics.add_match_outcomes(

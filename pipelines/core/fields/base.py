@@ -22,6 +22,7 @@ class Kind(StrEnum):
     INPUT = "input"  # an image to which every transform applies
     TARGET = "target"  # an image that gets no noise and no erasing
     MASK = "mask"  # an image that gets geometric transforms only
+    INSTANCES = "instances"  # an image in which 0 is the background, and N is the Nth box's object
     POINTS = "points"  # [count, 2], as x y in normalized coordinates (0 to 1)
     BOXES = "boxes"  # [count, 4], as x0 y0 x1 y1 in normalized coordinates (0 to 1)
     BOX_LABELS = "box_labels"  # [count], each box's class index, or -1 for no box
@@ -31,7 +32,7 @@ class Kind(StrEnum):
     TEXT = "text"
 
 
-IMAGE_KINDS = (Kind.INPUT, Kind.TARGET, Kind.MASK)
+IMAGE_KINDS = (Kind.INPUT, Kind.TARGET, Kind.MASK, Kind.INSTANCES)
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class FieldSpec:
     @property
     def pixel_type(self) -> type:
         """The dtype of an image's pixels before normalization."""
+        if self.kind is Kind.INSTANCES:
+            return np.int32
         return np.float32 if self.raster else np.uint8
 
     @property
@@ -90,8 +93,10 @@ class FieldSpec:
             return replace(self, dtype="int32")
         if self.kind not in IMAGE_KINDS:
             return self
-        if self.holds_ids:
-            return replace(self, channels=1, interpolation="nearest", normalization=None)
+        if self.holds_ids or self.kind is Kind.INSTANCES:
+            return replace(
+                self, dtype="int32", channels=1, interpolation="nearest", normalization=None
+            )
 
         spec = replace(self, normalization=self.normalization or normalization)
         if raster and self.kind is not Kind.MASK:

@@ -30,6 +30,9 @@ class StoredBoxes(NamedTuple):
     is_normalized: bool  # whether the corners are normalized to 0..1, or are in pixels
     stated_size: tuple[float, float]  # the width and height that the annotation states, or zeros
     trusts_stated_size: bool
+    # Only instance masks have these: a JSON list with each box's outline, and why there is none.
+    outlines: str = ""
+    errors: Sequence[DataError] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,6 @@ from typing import Literal
 import numpy as np
 
 from pipelines.core import DataError, catch_data_error, scenes
-from pipelines.data.annotations.instance_masks import reject_instance_masks
 from pipelines.data.annotations.mask_ids import (
     MaskIds,
     build_mask_ids,
@@ -21,6 +20,7 @@ from pipelines.data.annotations.mask_ids import (
 )
 from pipelines.data.annotations.mask_levels import MaskLevels, count_levels
 from pipelines.data.annotations.masks import MaskColumn, MaskFiles, MaskImage
+from pipelines.data.annotations.numbered_levels import reject_instance_masks
 from pipelines.data.examples import Examples, to_object_array, to_utf8_column
 from pipelines.data.images import ImageLoader
 from pipelines.data.index import FileIndex

@@ -14,6 +14,7 @@ import numpy as np
 
 from pipelines.core import parallel
 from pipelines.core.errors import DataError, UserError, catch_data_error, collect_errors
+from pipelines.core.fields import MaskField
 from pipelines.data.bands import BandStatistics, merge_moments
 from pipelines.data.check.boxes import ExampleBoxes, compute_box_statistics
 from pipelines.data.check.near_duplicates import find_near_duplicates, make_thumbnail
@@ -148,9 +149,8 @@ def _measure_example(data: Data, row: int) -> ExampleStats:
 
 def _find_mask_field(data: Data) -> str | None:
     """Return the name of the first field that is a mask of class indices, or None."""
-    return next(
-        (name for name in data.schema.image_names if data.schema.fields[name].holds_ids), None
-    )
+    fields = data.schema.image_fields
+    return next((name for name in fields if isinstance(fields[name], MaskField)), None)
 
 
 def _compute_split_statistics(

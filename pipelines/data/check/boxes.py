@@ -27,15 +27,15 @@ class ExampleBoxes(NamedTuple):
 
     @classmethod
     def from_example(cls, example: Example, schema: Schema) -> "ExampleBoxes":
-        """Return a loaded example's boxes, with the sizes that they have after letterboxing."""
+        """Return a loaded example's boxes, with the sizes at which the model sees them."""
         labels = example["box_labels"]
         is_box = labels >= 0
         boxes = example.get(UNCLIPPED_BOXES, example["boxes"])[is_box]
 
         image_size = np.array(schema.get_example_size(example))  # height and width
-        letterboxed_size = image_size * min(schema.fixed_size / image_size)
+        scale = 1 if schema.instances_field else min(schema.fixed_size / image_size)
         corners = boxes.clip(0, 1).reshape(-1, 2, 2)
-        sizes = (corners[:, 1] - corners[:, 0]) * letterboxed_size[::-1]
+        sizes = (corners[:, 1] - corners[:, 0]) * scale * image_size[::-1]
 
         crowd_count = int(np.sum(example.get("crowd_labels", -1) >= 0))
         return cls(boxes, labels[is_box], sizes, crowd_count)

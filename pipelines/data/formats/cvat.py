@@ -127,7 +127,7 @@ def _add_shapes(files: AnnotationFiles, element: Element, image: AnnotatedImage)
             files.leftovers.reject_unread(child.tag, cause, image.where, "Draw it as a polygon.")
 
     image.shapes = [join_parts(parts) for parts in parts_by_object.values()]
-    if files.needs_outlines and len(set(layers.values())) > 1 and all(image.size):
+    if files.outline_use == "classes" and len(set(layers.values())) > 1 and all(image.size):
         image.shapes = _hide_covered_pixels(files, image, list(layers.values()))
 
 

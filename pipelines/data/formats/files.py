@@ -22,6 +22,8 @@ from pipelines.data.lookup import ImageSearch
 from pipelines.data.settings import DatasetSettings
 
 HEAD_BYTES = 4096
+# Outlines are painted into one mask of "classes", or are kept whole as "objects".
+OutlineUse = Literal["classes", "objects"]
 JsonObject = dict[str, msgspec.Raw]  # Each value is parsed only when it is needed.
 
 
@@ -54,7 +56,7 @@ class AnnotationFiles:
         self,
         index: FileIndex,
         settings: AnnotationSettings,
-        needs_outlines: bool = False,
+        outline_use: OutlineUse | None = None,
         is_for_old_run: bool = False,
     ) -> None:
         """Select the files to read: those in dataset.annotations, or else all in the root."""
@@ -62,7 +64,8 @@ class AnnotationFiles:
         self.root = index.root
         self.settings = settings
         self.leftovers = index.leftovers
-        self.needs_outlines = needs_outlines  # A dataset of boxes does not need polygons parsed.
+        self.outline_use = outline_use
+        self.needs_outlines = bool(outline_use)  # A dataset of boxes does not need polygons parsed.
         self.is_for_old_run = is_for_old_run  # whether it is a run of 0.4.0 or earlier
 
         setting = settings.annotations or []

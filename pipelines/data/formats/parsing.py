@@ -210,7 +210,7 @@ def _compute_cache_key(files: AnnotationFiles) -> str:
             "annotations",
             _hash_source_code(),
             files.root,
-            files.needs_outlines,
+            files.outline_use,
             files.is_for_old_run,
             settings,
             image_names,

@@ -19,7 +19,7 @@ from pipelines.data.examples import (
 )
 from pipelines.data.formats import label_studio, table, unread
 from pipelines.data.formats.base import AnnotationFormat
-from pipelines.data.formats.files import AnnotationFiles, AnnotationSettings
+from pipelines.data.formats.files import AnnotationFiles, AnnotationSettings, OutlineUse
 from pipelines.data.formats.packed import (
     CLASS,
     CORNERS,
@@ -56,13 +56,13 @@ def read_annotations(
     splitter: Splitter,
     settings: AnnotationSettings,
     image_sets: tuple[str, ...] = ("Main",),
-    needs_outlines: bool = False,
+    outline_use: OutlineUse | None = None,
 ) -> AnnotatedExamples | None:
     """Return the root's annotated images with their splits, or None if it has no annotations.
 
     `image_sets` names the folders of Pascal VOC's ImageSets/ that may hold split lists.
     """
-    files = AnnotationFiles(index, settings, needs_outlines, splitter.is_lenient)
+    files = AnnotationFiles(index, settings, outline_use, splitter.is_lenient)
     parsed = parse_annotations(files)
     if not parsed:
         return None

@@ -26,6 +26,8 @@ IMAGE_WORDS = re.compile(r"image|img|frame|photo|rgb|input", re.I)
 MASK_WORDS = re.compile(
     r"mask|label|annot|trimap|truth|manual|(^|[^a-z])gt|seg(?!mentationobject)", re.I
 )
+INSTANCE_WORDS = re.compile(f"{MASK_WORDS.pattern}|instance", re.I)
+CELLPOSE_FILE = re.compile(r"(_flows\.tiff?|_seg\.npy)$")
 MASK_ENDINGS = (".png", ".gif", ".bmp", ".tif", ".tiff")
 # Cityscapes' masks of classes, best first. Its _color and _instanceIds files are beside them.
 CITYSCAPES_SUFFIXES = ("_labelTrainIds", "_labelIds")
@@ -59,6 +61,35 @@ def list_mask_files(
     input_parts = (0, *range(2, len(image_dirs) + 1))
     examples = replace(listing.examples, input_parts=input_parts)
     return replace(listing, examples=examples, image_sets=IMAGE_SETS)
+
+
+def list_numbered_masks(
+    index: FileIndex,
+    image_dir: Path | None,
+    mask_dir: Path | None,
+    mask_suffix: str | None,
+    unannotated: str | None,
+) -> Listing:
+    """List each image with the mask that numbers its objects."""
+    # Cellpose saves its own files beside each image and its mask.
+    derived_paths = [path for path in index.images if CELLPOSE_FILE.search(path)]
+    if derived_paths:
+        reason = "because Cellpose derived them from the masks"
+        index.leftovers.count_left_out("file(s)", reason, derived_paths[0], len(derived_paths))
+
+    mask_role = PairRole("mask", INSTANCE_WORDS, mask_dir, mask_suffix, MASK_ENDINGS)
+    matches = []
+    for images, masks in find_files_by_role(
+        index, PairRole("image", IMAGE_WORDS, image_dir), mask_role
+    ):
+        images, masks = (
+            [(stem, path) for stem, path in files if not CELLPOSE_FILE.search(path.name)]
+            for files in (images, masks)
+        )
+        matches += match_files(images, masks, UNMATCHED_FILE_HINT)
+    if unannotated:
+        matches = _handle_unannotated(index, matches, unannotated)
+    return replace(list_pairs(index, matches), image_sets=IMAGE_SETS)
 
 
 def find_band_files(root: Path, band_dirs: list[Path]) -> list[tuple[Path, ...]]:

@@ -6,8 +6,9 @@ a stretch of consecutive pixels of one class.
 
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -15,23 +16,27 @@ from pipelines.core.errors import DataError, UserError, collect_errors, warn
 from pipelines.core.names import SPLITS, choose_path_for_split, find_split_in_name, format_list
 from pipelines.data.annotations.masks import MaskRunLengths
 from pipelines.data.examples import (
+    Examples,
     build_examples_from_files,
     to_object_array,
     to_relative_path,
 )
+from pipelines.data.formats.files import AnnotationSettings
 from pipelines.data.index import FileIndex
 from pipelines.data.labels.classes import sort_class_names
 from pipelines.data.layouts import table_images
 from pipelines.data.layouts.lists import ListSettings
 from pipelines.data.layouts.mask_files import IMAGE_SETS
-from pipelines.data.layouts.other_tables import MAX_TABLE_LINE_LENGTH
+from pipelines.data.layouts.other_tables import MAX_TABLE_LINE_LENGTH, account_for_other_tables
 from pipelines.data.layouts.rows import Rows, TablesBySplit
+from pipelines.data.layouts.run_order import check_run_order
 from pipelines.data.leftovers import BY_LEAVE_OUT
 from pipelines.data.lookup import parse_class_from_id
 from pipelines.data.splits.files import group_by_split
-from pipelines.data.splits.predefined import Listing, find_split_column, read_table_splits
+from pipelines.data.splits.predefined import Listing, Splitter, find_split_column, read_table_splits
 from pipelines.io import run_lengths
 from pipelines.io.cells import INDEX_COLUMN_NAME, Syntax
+from pipelines.io.decoding import Decoder
 
 NUM_PROBE_CELLS = 100  # examined to tell whether a column holds run lengths
 MAX_CLASSES = 254  # A mask is 8-bit, with 0 for the background and 255 for ignored pixels.
@@ -40,7 +45,44 @@ MAX_CLASSES = 254  # A mask is 8-bit, with 0 for the background and 255 for igno
 RowsByImage = dict[tuple[str | None, str], list[int]]
 
 
-def find_mask_tables(index: FileIndex, mask_table: Path | None) -> TablesBySplit:
+@dataclass(frozen=True, kw_only=True)
+class MaskTableSettings(AnnotationSettings):
+    """The settings of a dataset that reads a table of run lengths as well as annotation files."""
+
+    mask_table: Path | None = None
+    run_order: Literal["columns", "rows"] | None = None
+
+
+def read_mask_table(
+    index: FileIndex,
+    splitter: Splitter,
+    settings: MaskTableSettings,
+    decoder: Decoder,
+    image_dir: Path | None,
+    keeps_objects: bool = False,
+) -> Examples | None:
+    """Return the examples in the root's tables of run lengths, or None if it has none.
+
+    With `keeps_objects`, each run also has the number of its row in the table.
+    """
+    tables = _find_mask_tables(index, settings.mask_table)
+    if not tables:
+        return None
+
+    listing, rows, columns = _list_mask_table(
+        index, tables, image_dir, settings, splitter.is_lenient, keeps_objects
+    )
+    examples = splitter.split(listing).examples
+
+    table_setting = "dataset.mask_table" if settings.mask_table else None
+    account_for_other_tables(index, rows, columns, examples, table_setting, "Join the tables.")
+    if not settings.run_order:
+        # Column-major order was only assumed, so check that the masks agree with it.
+        check_run_order(examples, decoder)
+    return examples
+
+
+def _find_mask_tables(index: FileIndex, mask_table: Path | None) -> TablesBySplit:
     """Return the root's tables of run lengths by split, or only `mask_table` if that is set.
 
     The result is empty if no table can serve as train.
@@ -65,18 +107,17 @@ def find_mask_tables(index: FileIndex, mask_table: Path | None) -> TablesBySplit
     return tables
 
 
-def list_mask_table(
+def _list_mask_table(
     index: FileIndex,
     tables: TablesBySplit,
     image_dir: Path | None,
-    by_rows: bool,
+    settings: MaskTableSettings,
     is_lenient: bool,
-    unannotated: str | None,
+    keeps_objects: bool,
 ) -> tuple[Listing, Rows, list[str]]:
     """List each image of the tables with all of its runs as its mask.
 
     Return the listing, the tables' rows, and the names of the image and run-length columns.
-    `by_rows` means that runs go along the rows of an image, and not down its columns.
     """
     rows = _read_rows(tables)
     index.claim(table.path for table in rows.tables)
@@ -98,14 +139,19 @@ def list_mask_table(
     )
     # A table without a single empty mask lists only the images that contain something.
     omits_empty = len(set(row_splits)) == 1 and all(len(runs) > 0 for runs in runs_by_row)
-    _add_unlisted_images(index, rows_by_image, folder_by_split, omits_empty, unannotated)
+    _add_unlisted_images(index, rows_by_image, folder_by_split, omits_empty, settings.unannotated)
 
-    no_runs = np.zeros((0, 3), np.int64)
+    if keeps_objects:
+        runs_by_row = [
+            np.column_stack([runs, np.full(len(runs), row)]) for row, runs in enumerate(runs_by_row)
+        ]
+    no_runs = np.zeros((0, 3 + keeps_objects), np.int64)
     masks = [
         np.vstack([no_runs, *(runs_by_row[row] for row in image_rows)])
         for image_rows in rows_by_image.values()
     ]
-    _warn_of_overlapping_classes(masks, rows.tables[0].path)
+    if not keeps_objects:
+        _warn_of_overlapping_classes(masks, rows.tables[0].path)
 
     layout = _describe_layout(index.root, rows, rle_column, rows_by_image)
     locations = [
@@ -114,7 +160,7 @@ def list_mask_table(
     ]
     examples = replace(
         build_examples_from_files(index.root, layout, [[path] for _, path in rows_by_image]),
-        annotations=MaskRunLengths(to_object_array(masks), by_rows),
+        annotations=MaskRunLengths(to_object_array(masks), settings.run_order == "rows"),
         classes={"mask": ("background", *(name or "foreground" for name in class_names))},
         table_conventions={"image_column": image_column, "id_column": image_column},
         locations=(to_object_array(locations), to_object_array([""] * len(locations))),

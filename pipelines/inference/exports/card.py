@@ -20,6 +20,7 @@ PURPOSES = {
     "values": "This model predicts numbers from an image.",
     "points": "This model finds landmarks in an image.",
     "boxes": "This model finds objects of {count} classes in an image, and gives each a box.",
+    "instances": "This model finds objects of {count} classes in an image, and outlines each.",
     "images": "This model makes images.",
     "masks": "This model gives each pixel of an image one of {count} classes.",
     "plain": "This model was trained for a custom task.",

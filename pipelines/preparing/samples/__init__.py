@@ -7,7 +7,15 @@ from pathlib import Path
 from pipelines import datasets
 from pipelines.core import UserError
 from pipelines.io import cache_folder, storage
-from pipelines.preparing.samples import boxes, dense, faces, glyphs, photographs, satellite
+from pipelines.preparing.samples import (
+    boxes,
+    dense,
+    faces,
+    glyphs,
+    instances,
+    photographs,
+    satellite,
+)
 from pipelines.preparing.writer import DatasetWriter
 
 # A run resumes only on the data that it started with, so the bytes that these functions write must
@@ -20,6 +28,7 @@ WRITERS: dict[type[datasets.Dataset], Callable[[DatasetWriter], None]] = {
     datasets.Satellite: satellite.write_satellite,
     datasets.ImageMasks: dense.write_masks,
     datasets.ImageBoxes: boxes.write_boxes,
+    datasets.ImageInstances: instances.write_instances,
     datasets.Degraded: dense.write_clean,
     datasets.EdofPairs: photographs.write_pairs,
     datasets.AnimeFaces: faces.write_faces,

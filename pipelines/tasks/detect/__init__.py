@@ -1,4 +1,4 @@
-"""Object detection: the task, its tensor operations, and the review of its predictions."""
+"""Object detection: the task and its tensor operations."""
 
 from pipelines.tasks.detect.task import Detect
 

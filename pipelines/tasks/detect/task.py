@@ -1,7 +1,6 @@
 """The object detection task: an anchor-free detector with a single feature map."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,39 +8,36 @@ import numpy as np
 import tensorflow as tf
 from keras import KerasTensor, layers
 from keras.initializers import Constant, RandomNormal
-from PIL import Image
 from pydantic import PositiveInt
 
 from pipelines import output_types
-from pipelines.core import Batch, Fraction, Probability
-from pipelines.core.fields.boxes import NO_BOX, compute_area
+from pipelines.core import Batch, Fraction, UserError
+from pipelines.core.fields.boxes import compute_area
 from pipelines.core.fields.points import transform_points
 from pipelines.data.examples import REAL_BOX
 from pipelines.metrics import detection as metrics
-from pipelines.metrics.base import Metric, Scores
-from pipelines.metrics.object_counts import COUNT_METRICS, build_class_table, tune_thresholds
+from pipelines.metrics.base import Scores
 from pipelines.models.backbones import BackboneOutputs
 from pipelines.models.blocks import HEAD_PREFIX, conv_block
 from pipelines.models.pyramid import add_missing_levels, decode_pyramid, pad_to_stride
 from pipelines.output_types.base import ServeFn
+from pipelines.pictures.boxes import list_ground_truth_boxes
+from pipelines.pictures.examples import to_picture
 from pipelines.pictures.grid import Tile
 from pipelines.standalone.boxes import BOTTOM_RIGHT, COORDINATES, LABEL, SCORE, TOP_LEFT
-from pipelines.standalone.thresholds import list_thresholds
-from pipelines.tasks.base import MAX_PER_CLASS_METRICS, PredictFn, TableRows
-from pipelines.tasks.detect import cells, review
-from pipelines.tasks.headed import HeadedTask, Views
-from pipelines.tasks.mistakes import Mistakes
+from pipelines.tasks.detect import cells
+from pipelines.tasks.objects import review
+from pipelines.tasks.objects.task import ObjectTask, get_crowd_labels
 from pipelines.transforms import Draw
 
 SCORE_AND_LABEL = slice(SCORE, LABEL + 1)
 # Every cell's score starts this low, so that the first steps are not spent on the empty cells.
 INITIAL_SCORE = 0.005
 BOX_LOSS_WEIGHT = 2.0
-DEFAULT_THRESHOLD = 0.3  # the score threshold until one is tuned on validation
 
 
 @dataclass(kw_only=True)
-class Detect(HeadedTask):
+class Detect(ObjectTask):
     """Predict a bounding box, a class and a score for each object, with an anchor-free detector."""
 
     needs = ("image", "boxes", "box_labels")
@@ -51,10 +47,8 @@ class Detect(HeadedTask):
     decoder_width: PositiveInt = 24
     finest_stride: Literal[4, 8, 16] = 8
     coarsest_stride: Literal[16, 32, 64] = 32
-    threshold: Probability | dict[str, Probability] | None = None
     nms_iou: Fraction = 0.5
     max_detections: PositiveInt = 300
-    tta: Views = False
 
     @property
     def input_shape(self) -> tuple[int | None, ...]:
@@ -75,9 +69,9 @@ class Detect(HeadedTask):
 
         Each cell has its class logits first, and then the four outputs that encode its box.
         """
+        if self.schema.instances_field:
+            raise UserError("task=detect takes dataset=image_boxes, which reads polygons as boxes.")
         features = add_missing_levels(features, self.network_input, self.decoder_width)
-        self.class_names = self.schema.output_names
-        list_thresholds(self.threshold, self.class_names)  # This rejects an unknown class early.
         self.stride = max(map(int, features))  # The feature maps are keyed by their strides.
         feature_map, self.cell_size = decode_pyramid(
             features, self.decoder_width, self.finest_stride
@@ -137,7 +131,7 @@ class Detect(HeadedTask):
         focal_loss *= tf.where(class_targets > 0, weights[..., None], 1.0)
 
         # A cell in a crowd is not trained as background.
-        is_crowd = _get_crowd_labels(batch) >= 0
+        is_crowd = get_crowd_labels(batch) >= 0
         is_in_crowd = cells.find_covered_cells(true_boxes, is_crowd, self.grid_size)
         is_ignored = is_in_crowd & (target_scores <= 0)
 
@@ -179,7 +173,7 @@ class Detect(HeadedTask):
         right_and_bottom = batch[REAL_BOX][:, :1:-1] / self.schema.fixed_size[::-1]
         detections = _clip_to_image(outputs["detections"], right_and_bottom[:, None])
 
-        crowd_labels = _get_crowd_labels(batch)
+        crowd_labels = get_crowd_labels(batch)
         is_crowd = tf.cast(tf.stack([crowd_labels >= 0], -1), tf.float32)
         labels = tf.cast(tf.maximum(batch["box_labels"], crowd_labels)[..., None], tf.float32)
         truths = tf.concat([batch["boxes"], is_crowd, labels], -1)
@@ -189,54 +183,17 @@ class Detect(HeadedTask):
         """Add which detections match a true box, which needs the whole split."""
         return metrics.add_match_outcomes(scores)
 
-    def build_metrics(self) -> list[Metric]:
-        """Return mean average precision, and each class's metrics unless there are too many."""
-        if len(self.class_names) > MAX_PER_CLASS_METRICS:
-            return [metrics.BoxAveragePrecision()]
-        by_class = [metric(self.class_names, self.thresholds) for metric in COUNT_METRICS]
-        return [metrics.BoxAveragePrecision(self.class_names), *by_class]
-
-    def tune(self, scores: Scores) -> None:
-        """Store the score thresholds that have the best F1 on validation."""
-        common, by_class = tune_thresholds(scores, len(self.class_names))
-        self.tuned = {"threshold": common, "thresholds": by_class}
-
-    @property
-    def thresholds(self) -> np.ndarray:
-        """The score that each class needs: task.threshold if that sets it, or the tuned one."""
-        common = self.tuned.get("threshold", DEFAULT_THRESHOLD)
-        tuned = np.full(len(self.class_names), common, np.float32)
-        by_class = self.tuned.get("thresholds", [])
-        tuned[: len(by_class)] = by_class
-        chosen = list_thresholds(self.threshold, self.class_names)
-        return np.where(np.isnan(chosen), tuned, chosen)
-
-    def rank_mistakes(self, scores: Scores) -> Mistakes:
-        """Rank the images by their most confident false, missed or mislabelled box."""
-        return review.rank_detection_mistakes(scores, self.class_names, self.thresholds)
+    def pair_objects(self, scores: Batch) -> list[metrics.Pairing]:
+        """Pair one image's true boxes with its detections that pass their thresholds."""
+        return list(metrics.pair_boxes(scores["detections"], scores["truths"], self.thresholds))
 
     def picture(self, example: Batch, output: Batch) -> Tile:
         """Draw one image with its true boxes, beside the same image with its detections."""
         scores = self.score(_to_batch(example), _to_batch(output))
-        detections = np.asarray(scores["detections"][0])
-        truths = np.asarray(scores["truths"][0])
-        return review.draw_detections(example, self.schema, detections, truths, self.thresholds)
-
-    def draw_charts(self, scores: Scores) -> dict[str, Image.Image]:
-        """Draw the precision-recall curve, the confusion matrix and each class's AP."""
-        return review.draw_detection_charts(scores, self.class_names, self.thresholds)
-
-    def build_tables(self, scores: Scores) -> dict[str, TableRows]:
-        """Return the tables of correct and wrong boxes, for each image and for each class."""
-        return {
-            "predictions": review.build_outcome_table(scores, self.thresholds),
-            "classes": build_class_table(scores, self.class_names, self.thresholds),
-        }
-
-    def add_classes(self, names: Sequence[str]) -> PredictFn:
-        """Add classes to score. The outputs hold class indices, so they need no change."""
-        self.class_names = (*self.class_names, *names)
-        return lambda outputs: outputs
+        pairings = self.pair_objects({name: np.asarray(rows[0]) for name, rows in scores.items()})
+        image = to_picture(example["image"], self.schema)
+        true_boxes = list_ground_truth_boxes(example, image.size)
+        return review.draw_pairings(example, (image, image), true_boxes, pairings, self.class_names)
 
     def serve(self, batch: Batch) -> Batch:
         """Return the `boxes`, `scores` and `labels` that pass the threshold, in image pixels.
@@ -293,16 +250,6 @@ class Detect(HeadedTask):
         class_logits = per_cell[..., :-4]
         box_logits = per_cell[..., -4:]
         return class_logits, cells.decode_boxes(box_logits, self.grid_size)
-
-
-def _get_crowd_labels(batch: Batch) -> tf.Tensor:
-    """Return [batch, boxes] labels for the crowd boxes, with -1 for every other box.
-
-    A user's dataset need not have the field `crowd_labels`, and then no box is a crowd.
-    """
-    if "crowd_labels" in batch:
-        return batch["crowd_labels"]
-    return 0 * batch["box_labels"] + NO_BOX
 
 
 def _to_batch(example: Batch) -> Batch:

@@ -1,4 +1,4 @@
-"""Presenting a detector's validation results: its pictures, charts, table and ranked mistakes.
+"""Presenting the objects that a model found: captions, charts, a table and ranked mistakes.
 
 Everything here works on pairings, each of which matches a true box with a detection at an IoU of
 0.5. Either may be absent, and its label is then -1. `thresholds` has each class's lowest score.
@@ -10,18 +10,17 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from PIL import Image
 
-from pipelines.core import Batch, Schema
+from pipelines.core import Batch
 from pipelines.metrics.base import Scores
-from pipelines.metrics.detection import RECALL_POINTS, Pairing, compute_precision_curves, pair_boxes
+from pipelines.metrics.detection import RECALL_POINTS, Pairing
 from pipelines.pictures import charts
 from pipelines.pictures.boxes import (
     BoxToDraw,
     build_box_legend,
     draw_boxes,
     get_class_colour,
-    list_ground_truth_boxes,
 )
-from pipelines.pictures.examples import get_file_name, to_picture
+from pipelines.pictures.examples import get_file_name
 from pipelines.pictures.grid import (
     CORRECT_COLOUR,
     WRONG_COLOUR,
@@ -39,18 +38,22 @@ CORRECT = "right"
 MISSED = "missed"  # a true box with no detection
 FALSE_POSITIVE = "false"  # a detection with no true box
 MISLABELLED = "mislabelled"  # a detection on a true box of another class
-OUTCOMES = (CORRECT, MISSED, FALSE_POSITIVE, MISLABELLED)
+MERGED = "merged"  # a true object that shares one predicted mask with another
+SPLIT = "split"  # a true object that has several predicted masks
+BOX_OUTCOMES = (CORRECT, MISSED, FALSE_POSITIVE, MISLABELLED)
+OUTCOMES = (*BOX_OUTCOMES, MERGED, SPLIT)
+
+PairingsPerImage = list[list[Pairing]]
 
 
 def rank_detection_mistakes(
-    scores: Scores, class_names: Sequence[str], thresholds: np.ndarray
+    pairings_per_image: PairingsPerImage, class_names: Sequence[str], thresholds: np.ndarray
 ) -> Mistakes:
     """Rank the images by the model's confidence in its worst mistake on each.
 
     A confident detection that the labels contradict is probably an error in the labels. So is a
     true box for which the model has no detection at all.
     """
-    pairings_per_image = _pair_boxes_per_image(scores, thresholds)
     names = [*class_names, BACKGROUND]
     typical_score = _compute_median_correct_score(pairings_per_image)
 
@@ -71,7 +74,10 @@ def rank_detection_mistakes(
         targets.append(_format_counts(true_classes))
         predictions.append(_format_counts(_describe_error(error, names) for error in errors))
         confused_pairs.append(
-            [(names[error.true_label], names[error.predicted_label]) for error in errors]
+            [
+                (names[error.true_label], error.mistake or names[error.predicted_label])
+                for error in errors
+            ]
         )
 
     return Mistakes(
@@ -84,29 +90,27 @@ def rank_detection_mistakes(
     )
 
 
-def build_outcome_table(scores: Scores, thresholds: np.ndarray) -> TableRows:
-    """Return a table that counts each image's correct, missed, false and mislabelled boxes."""
+def build_outcome_table(
+    scores: Scores, pairings_per_image: PairingsPerImage, outcomes: Sequence[str]
+) -> TableRows:
+    """Return a table that counts how many of each image's objects have each of these outcomes."""
     id_column = get_id_column(scores)
-    pairings_per_image = _pair_boxes_per_image(scores, thresholds)
-
-    rows: list[list[object]] = [[id_column, *OUTCOMES]]
+    rows: list[list[object]] = [[id_column, *outcomes]]
     for image_id, image_pairings in zip(scores[id_column], pairings_per_image, strict=True):
         counts = Counter(_classify_pairing(pairing) for pairing in image_pairings)
-        rows.append([image_id, *(counts[outcome] for outcome in OUTCOMES)])
+        rows.append([image_id, *(counts[outcome] for outcome in outcomes)])
     return rows
 
 
 def draw_detection_charts(
-    scores: Scores, class_names: Sequence[str], thresholds: np.ndarray
+    curves: dict[int, np.ndarray], pairings_per_image: PairingsPerImage, class_names: Sequence[str]
 ) -> dict[str, Image.Image]:
     """Return charts of each class's AP, of precision and recall, and of the confusion matrix.
 
     Return no charts if the split has no true boxes.
     """
     # Each class's precisions are [IoU thresholds, recalls], and the first threshold is 0.5.
-    precisions = {
-        class_names[label]: values for label, values in compute_precision_curves(scores).items()
-    }
+    precisions = {class_names[label]: values for label, values in curves.items()}
     if not precisions:
         return {}
     average_precisions = {name: values.mean() for name, values in precisions.items()}
@@ -114,7 +118,7 @@ def draw_detection_charts(
 
     label_pairs = [
         (pairing.true_label, pairing.predicted_label)
-        for image_pairings in _pair_boxes_per_image(scores, thresholds)
+        for image_pairings in pairings_per_image
         for pairing in image_pairings
     ]
     names = [*class_names, BACKGROUND]
@@ -127,35 +131,30 @@ def draw_detection_charts(
     }
 
 
-def draw_detections(
+def draw_pairings(
     example: Batch,
-    schema: Schema,
-    detections: np.ndarray,
-    truths: np.ndarray,
-    thresholds: np.ndarray,
+    panels: tuple[Image.Image, Image.Image],
+    true_boxes: Sequence[BoxToDraw],
+    image_pairings: Sequence[Pairing],
+    class_names: Sequence[str],
+    shows_correct: bool = True,
 ) -> Tile:
-    """Draw an image twice: with its true boxes, and with its detections. Mistakes get captions.
-
-    `detections` and `truths` are one image's [count, 6] rows of the scores with those names.
-    """
-    image = to_picture(example["image"], schema)
-    width, height = image.size
-    class_names = schema.output_names
-    image_pairings = list(pair_boxes(detections, truths, thresholds))
-
-    true_boxes = list_ground_truth_boxes(example, image.size)
+    """Draw the true boxes on one picture and the detections on another. Mistakes get captions."""
+    width, height = panels[0].size
+    true_boxes = list(true_boxes)
     detected_boxes = []
     for pairing in image_pairings:
         box = pairing.box * (width, height, width, height)
-        if _classify_pairing(pairing) == MISSED:
+        outcome = _classify_pairing(pairing)
+        if outcome == MISSED:
             true_boxes.append(BoxToDraw(box, get_class_colour(pairing.true_label), MISSED))
-        else:
+        elif shows_correct or outcome != CORRECT:
             box_caption = _build_box_caption(pairing, class_names)
             detected_boxes.append(
                 BoxToDraw(box, get_class_colour(pairing.predicted_label), box_caption)
             )
 
-    panels = join_side_by_side([draw_boxes(image, true_boxes), draw_boxes(image, detected_boxes)])
+    picture = join_side_by_side(list(map(draw_boxes, panels, (true_boxes, detected_boxes))))
     labels = [
         label
         for pairing in image_pairings
@@ -166,17 +165,13 @@ def draw_detections(
     outcomes = sorted(map(_classify_pairing, image_pairings), key=OUTCOMES.index)
     summary = _format_counts(outcomes) or "no objects"
     colour = CORRECT_COLOUR if all(outcome == CORRECT for outcome in outcomes) else WRONG_COLOUR
-    return Tile(add_legend(panels, legend), f"{summary}\n{get_file_name(example)}", colour)
-
-
-def _pair_boxes_per_image(scores: Scores, thresholds: np.ndarray) -> list[list[Pairing]]:
-    """Return each image's pairings of true boxes with the detections that pass."""
-    images = zip(scores["detections"], scores["truths"], strict=True)
-    return [list(pair_boxes(detections, truths, thresholds)) for detections, truths in images]
+    return Tile(add_legend(picture, legend), f"{summary}\n{get_file_name(example)}", colour)
 
 
 def _classify_pairing(pairing: Pairing) -> str:
-    """Return which of the four OUTCOMES a pairing is."""
+    """Return which of the OUTCOMES a pairing is."""
+    if pairing.mistake:
+        return pairing.mistake
     if pairing.true_label == pairing.predicted_label:
         return CORRECT
     if pairing.predicted_label < 0:
@@ -186,7 +181,7 @@ def _classify_pairing(pairing: Pairing) -> str:
     return MISLABELLED
 
 
-def _compute_median_correct_score(pairings_per_image: list[list[Pairing]]) -> np.floating:
+def _compute_median_correct_score(pairings_per_image: PairingsPerImage) -> np.floating:
     """Return the median score of the correct detections in all images, or 1 if there are none."""
     correct_scores = [
         pairing.score
@@ -230,7 +225,7 @@ def _build_box_caption(pairing: Pairing, class_names: Sequence[str]) -> str:
     if outcome == MISLABELLED:
         predicted_name = class_names[pairing.predicted_label]
         return f"{predicted_name}, not {class_names[pairing.true_label]} {pairing.score:.2f}"
-    return ""
+    return pairing.mistake
 
 
 def _format_counts(words: Iterable[str]) -> str:

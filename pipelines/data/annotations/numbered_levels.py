@@ -56,9 +56,10 @@ def reject_instance_masks(
     if _compute_instance_fraction(fullest_mask) > 0.75:
         raise UserError(
             f"The masks in {root} seem to number their objects, as instance masks do: one has "
-            f"{level_counts.max():,} levels, each in one place. To learn all objects as one class, "
-            "set dataset.mask_threshold=1. If the levels are classes, name them in classes.txt or "
-            "set dataset.num_classes."
+            f"{level_counts.max():,} levels, each in one place. To find each object, use "
+            "dataset=image_instances. To learn all objects as one class, set "
+            "dataset.mask_threshold=1. If the levels are classes, name them in classes.txt or set "
+            "dataset.num_classes."
         )
 
 

@@ -1,0 +1,1 @@
+"""What the tasks that find objects share: thresholds, metrics and the review of mistakes."""
