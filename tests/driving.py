@@ -38,6 +38,12 @@ EACH_TASK = {
     "regress": ("dataset=image_table", "task=regress", *SMALL["image_folder"]),
     "segment": ("dataset=image_masks", "model.widths=[4,8]", "dataset.size=16"),
     "detect": ("dataset=image_boxes", "model.widths=[8,16,24]", "dataset.longer_side=64"),
+    "instances": (
+        "dataset=image_instances",
+        "model.widths=[8,16]",
+        "task.decoder_width=8",
+        "dataset.size=48",
+    ),
     "restore": (
         *("dataset=degraded", "dataset.scale=2", "dataset.noise=9", "dataset.size=16"),
         *("model.width=4", "model.blocks=1"),

@@ -9,7 +9,7 @@ defaults:
   - override /optimizer: muon
   - override /schedule: linear
 model: {name: "hf://timm/convnext_atto.d2_in1k"}
-task: {backbone_rate: 0.02, frozen_through: stage1, tta: true}
+task: {backbone_rate: 0.05, frozen_through: stage1, tta: true}
 optimizer: {learning_rate: 0.1}
 schedule: {warmup: 0.03}
 trainer: {epochs: auto, auto_epochs: 50, evaluate_every: 500}

@@ -110,10 +110,11 @@ def _print_counts(splits: StatsBySplit, key: str, first_column: str) -> None:
         return
 
     names = list(train_counts)
-    title = key.capitalize()
+    noun = "objects" if key == "boxes" else key
+    title = noun.capitalize()
     if len(names) > MAX_CLASSES_SHOWN:
         names.sort(key=train_counts.get)
-        title = f"The rarest and the most common of {len(names)} {key}"
+        title = f"The rarest and the most common of {len(names)} {noun}"
         names = names[:5] + names[-5:]
 
     rows = [
@@ -133,7 +134,7 @@ def _print_box_sizes(splits: StatsBySplit) -> None:
         rows = [
             [size, *(counts[size] for counts in counts_by_split.values())] for size in BOX_SIZE_BINS
         ]
-        print_table("Boxes by size", ["pixels in the frame", *counts_by_split], rows)
+        print_table("Objects by size", ["pixels in the frame", *counts_by_split], rows)
 
 
 def _print_pixel_fractions(splits: StatsBySplit) -> None:

@@ -1,5 +1,6 @@
 """Grouping an image's pixels into objects, by the box that each pixel votes for."""
 
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +8,11 @@ import numpy as np
 from pipelines.standalone.common import Arrays
 from pipelines.standalone.tiles import Window
 
-SAME_OBJECT_IOU = 0.5  # A pixel supports an object if its vote has this IoU with the object's box.
+SAME_OBJECT_IOU = 0.4  # A pixel supports an object if its vote has this IoU with the object's box.
 MIN_JOINING_IOU = 0.1  # With this much, it still joins the object that it agrees with best.
-MIN_SUPPORT_IOU = 0.3  # between an object's box, and the box around the pixels that support it
+# Two fragments are one object if the votes that are this far apart on their border have this IoU.
+STEP = 4
+MIN_GRADUAL_IOU = 0.7
 SEARCH_MARGIN = 0.2  # An object's pixels may lie this fraction of its size outside its box.
 
 
@@ -54,8 +57,7 @@ def group_pixels(maps: Arrays) -> list[FoundObject]:
         agreement = measure_agreement(box, label, window)
         supports = (agreement >= SAME_OBJECT_IOU) & ~has_supported[window]
         has_supported[window] |= supports
-        # Where two objects touch, a few pixels vote for a box between them, and do not fill it.
-        if not supports.any() or _compute_ious(_bound(supports, window), box) < MIN_SUPPORT_IOU:
+        if not supports.any():
             continue
 
         weights = quality[window][supports] ** 2
@@ -65,19 +67,68 @@ def group_pixels(maps: Arrays) -> list[FoundObject]:
         agreement = measure_agreement(box, label, window)
         has_supported[window] |= agreement >= SAME_OBJECT_IOU
         wins = agreement > agreements[window]
-        started.append((window, box))
+        started.append(window)
         numbers[window][wins] = len(started)
         agreements[window][wins] = agreement[wins]
 
+    labels = probabilities.argmax(axis=2)
     objects = []
-    for number, (window, box) in enumerate(started, 1):
-        mask = numbers[window] == number
+    for members in _join_fragments(numbers, votes, labels, len(started)):
+        window = unite_windows([started[number - 1] for number in members])
+        mask = np.isin(numbers[window], members)
         if mask.any():
             class_means = probabilities[window][mask].mean(axis=0)
-            fit = _compute_ious(_bound(mask, window), box)
-            score = quality[window][mask].mean() * class_means.max() * np.sqrt(fit)
+            fit = _compute_ious(votes[:, window[0], window[1]][:, mask], _bound(mask, window))
+            score = quality[window][mask].mean() * class_means.max() * np.sqrt(fit.mean())
             objects.append(crop_object(FoundObject(window, mask, score, int(class_means.argmax()))))
     return objects
+
+
+def _join_fragments(
+    numbers: np.ndarray, votes: np.ndarray, labels: np.ndarray, count: int
+) -> list[list[int]]:
+    """Return the numbers in groups, between whose pixels the votes change only gradually.
+
+    Votes jump where two objects touch, and only drift across one that is too large to see whole.
+    """
+    keys, ious = [], []
+    for near, far in (
+        (np.s_[:-STEP, :], np.s_[STEP:, :]),
+        (np.s_[:, :-STEP], np.s_[:, STEP:]),
+    ):
+        first, second = numbers[near], numbers[far]
+        is_border = (first != second) & (first > 0) & (second > 0)
+        first, second = np.sort([first[is_border], second[is_border]], axis=0).astype(np.int64)
+        keys.append(first * (count + 1) + second)
+        near_votes, far_votes = (
+            votes[:, rows, columns][:, is_border] for rows, columns in (near, far)
+        )
+        ious.append(_compute_ious(near_votes, far_votes) * (labels[near] == labels[far])[is_border])
+
+    pairs, inverse = np.unique(np.concatenate(keys), return_inverse=True)
+    means = np.bincount(inverse, np.concatenate(ious)) / np.bincount(inverse)
+    links = np.transpose(np.divmod(pairs[means > MIN_GRADUAL_IOU], count + 1)).tolist()
+    return list_components(range(1, count + 1), links)
+
+
+def list_components(nodes: Iterable[int], links: Iterable[Sequence[int]]) -> list[list[int]]:
+    """Return the nodes in groups that the links connect."""
+    groups = {node: [node] for node in nodes}
+    for first, second in links:
+        smaller, larger = sorted((groups[first], groups[second]), key=len)
+        if smaller is not larger:
+            larger += smaller
+            groups |= dict.fromkeys(smaller, larger)
+    return [group for node, group in groups.items() if node == group[0]]
+
+
+def unite_windows(windows: Sequence[Window]) -> Window:
+    """Return the smallest window that holds all of these."""
+    rows, columns = (
+        slice(min(span.start for span in spans), max(span.stop for span in spans))
+        for spans in zip(*windows, strict=True)
+    )
+    return rows, columns
 
 
 def crop_object(item: FoundObject) -> FoundObject:
@@ -114,8 +165,8 @@ def _bound(mask: np.ndarray, window: Window) -> np.ndarray:
 
 
 def _compute_ious(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """Return the IoU of one box with others, which are [4, ...]. Each is x0 y0 x1 y1."""
-    x0, y0, x1, y1 = map(float, box)
+    """Return the IoUs of [4, ...] boxes with one box, or with one each. A box is x0 y0 x1 y1."""
+    x0, y0, x1, y1 = box.astype(np.float32, copy=False)
     widths = np.maximum(np.minimum(boxes[2], x1) - np.maximum(boxes[0], x0), 0)
     intersections = widths * np.maximum(np.minimum(boxes[3], y1) - np.maximum(boxes[1], y0), 0)
     areas = (boxes[2] - boxes[0]) * (boxes[3] - boxes[1]) + (x1 - x0) * (y1 - y0)

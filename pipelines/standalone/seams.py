@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipelines.standalone.grouping import FoundObject
+from pipelines.standalone.grouping import FoundObject, list_components, unite_windows
 from pipelines.standalone.tiles import Window, iterate_tiles, shift_window
 
 MAX_SEAM_MARGIN = 128
@@ -26,22 +26,11 @@ def find_in_tiles(
     """Run `find` on overlapping squares of an image, and return each object once and whole."""
     margin = min(size // 4, MAX_SEAM_MARGIN)
     pieces: list[Piece] = []
-    groups: list[int] = []  # For each piece, this has an earlier one of its object, or itself.
+    links: list[tuple[int, int]] = []
     earlier_tiles: list[tuple[Window, range]] = []
-
-    def find_first(index: int) -> int:
-        """Return the first piece of a piece's object."""
-        while groups[index] != index:
-            index = groups[index]
-        return index
-
     for tile in iterate_tiles(image.shape, margin, size - 2 * margin):
         # A tile at the edge moves inwards, so that a model which resizes sees all at one scale.
-        rows, columns = (
-            slice(start := max(min(span.start, length - size), 0), min(start + size, length))
-            for span, length in zip(tile.outer, image.shape, strict=False)
-        )
-        outer = rows, columns
+        outer = rows, columns = _move_inside(tile.outer, size, image.shape)
         rivals = [
             index
             for window, indices in earlier_tiles
@@ -55,23 +44,26 @@ def find_in_tiles(
             if not _take_part(item, tile.core).any():  # It is a neighbour's to find.
                 continue
             piece = Piece(item, outer, _is_cut(item.window, outer, image.shape))
-            firsts = [find_first(index) for index in rivals if _are_one(piece, pieces[index])]
-            groups.append(min(firsts, default=len(pieces)))
+            links += [(index, len(pieces)) for index in rivals if _are_one(piece, pieces[index])]
             pieces.append(piece)
-            for first in firsts:
-                groups[first] = groups[-1]
         earlier_tiles.append((outer, range(first_index, len(pieces))))
 
-    pieces_by_object: dict[int, list[Piece]] = {}
-    for index, piece in enumerate(pieces):
-        pieces_by_object.setdefault(find_first(index), []).append(piece)
-    return [_join_pieces(group) for group in pieces_by_object.values()]
+    groups = list_components(range(len(pieces)), links)
+    return [_join_pieces([pieces[index] for index in group]) for group in groups]
+
+
+def _move_inside(window: Window, size: int, shape: Sequence[int]) -> Window:
+    """Return the square of this size that is nearest to a window, and inside the image."""
+    top = max(min(window[0].start, shape[0] - size), 0)
+    left = max(min(window[1].start, shape[1] - size), 0)
+    return slice(top, min(top + size, shape[0])), slice(left, min(left + size, shape[1]))
 
 
 def _is_cut(window: Window, tile: Window, shape: Sequence[int]) -> bool:
     """Return whether a window comes within a pixel of one of its tile's inner edges."""
     return any(
-        0 < edges.start >= span.start - 1 or length > edges.stop <= span.stop + 1
+        (edges.start > 0 and span.start <= edges.start + 1)
+        or (edges.stop < length and span.stop >= edges.stop - 1)
         for span, edges, length in zip(window, tile, shape, strict=False)
     )
 
@@ -94,10 +86,7 @@ def _join_pieces(pieces: list[Piece]) -> FoundObject:
         return max(whole_items, key=lambda item: item.score)
 
     items = [piece.item for piece in pieces]
-    rows, columns = (
-        slice(min(span.start for span in spans), max(span.stop for span in spans))
-        for spans in zip(*(item.window for item in items), strict=True)
-    )
+    rows, columns = unite_windows([item.window for item in items])
     mask = np.zeros((rows.stop - rows.start, columns.stop - columns.start), bool)
     for item in items:
         mask[shift_window(item.window, -rows.start, -columns.start)] |= item.mask

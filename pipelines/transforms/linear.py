@@ -72,7 +72,8 @@ def apply_linear_transforms(
 
     Each step is a transform with its drawn parameters.
     """
-    initial_moments = {name: compute_moments(batch[name]) for name in schema.image_names}
+    names = [name for name in schema.image_names if not schema.fields[name].holds_ids]
+    initial_moments = {name: compute_moments(batch[name]) for name in names}
     moments = dict(initial_moments)
     combined: dict[str, GainAndOffset] = {}
 

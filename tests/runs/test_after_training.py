@@ -172,11 +172,12 @@ def test_every_task_runs_in_onnxruntime_and_litert_without_tensorflow(runs, tmp_
                 np.int32([2]),
                 run.predict(large, style=run.classes[2]),
             )
-        elif task == "detect":
+        elif task in ("detect", "instances"):
             graph = run.load().graph
             batch = {name: value[None] for name, value in graph.prepare(image)[0].items()}
             expected[task] = {name: rows[0] for name, rows in graph.run(batch).items()}
-            expected[task]["candidates"] = expected[task]["candidates"][:1]
+            if task == "detect":
+                expected[task]["candidates"] = expected[task]["candidates"][:1]
         else:
             [expected[task]] = run.predict(image)
         np.savez(tmp_path / task / "in.npz", **inputs)

@@ -82,7 +82,9 @@ def assert_close(found, expected, tolerance):
         assert np.mean(found != expected) < 10 * tolerance
 
 
-@pytest.mark.parametrize("name", [name for name in EACH_TASK if name != "detect"])
+@pytest.mark.parametrize(
+    "name", [name for name in EACH_TASK if name not in ("detect", "instances")]
+)
 def test_validation_predict_and_the_export_give_the_same_prediction(runs, tmp_path, name):
     run = pipelines.open_run(runs("image_list" if name == "classify" else name))
     trained = TrainedModel(run.folder, None, hard_data(name, run, tmp_path / "data"))

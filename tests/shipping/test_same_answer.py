@@ -24,7 +24,8 @@ from tests.shipping.helpers import (
 )
 
 pytestmark = pytest.mark.slow
-THRESHOLDS = {"multilabel": 0.05, "segment": 0.03, "detect": 0.15}
+THRESHOLDS = {"multilabel": 0.05, "segment": 0.03, "detect": 0.15, "instances": 0.0}
+SAMPLES = {"segment": "image_masks", "instances": "image_instances"}
 WITHOUT_TENSORFLOW = (
     "import sys; sys.modules['tensorflow'] = sys.modules['keras'] = None\n"
     "from pipelines.commands import main; main()"
@@ -41,12 +42,12 @@ def environment(tmp_path_factory):
 
 
 def sample_images(dataset):
-    return sorted(pipelines.load(f"dataset={dataset}").data.root.glob("val/images/*"))
+    return sorted(pipelines.load(f"dataset={dataset}").data.root.glob("val/**/*.[jp][pn]g"))
 
 
 def write_photos(folder, task):
     """Write images that have the task's objects, at sizes and orientations that it never saw."""
-    sources = sample_images("image_masks" if task == "segment" else "image_boxes")
+    sources = sample_images(SAMPLES.get(task, "image_boxes"))
     cases = [("a.png", (150, 90), 1), ("b é.jpg", (97, 211), 6), ("c.png", (50, 41), 7)]
     return [
         save_rotated(folder / name, np.asarray(Image.open(source).resize(size)), orientation)

@@ -34,6 +34,7 @@ PRESETS = sorted(path.stem for path in CONF.glob("aug/*.yaml"))
 AUGMENTED = dict.fromkeys(("classify", "multilabel", "segment"), "mix") | {
     "regress": "color_distort",
     "restore": "turn",
+    "instances": "mosaic",
     "landmarks": "standard",
     "glyph": "randaugment",
     "gan": "strong",
@@ -65,7 +66,9 @@ def assert_nearly_same(found, expected):
         assert np.isclose(found[name], values, atol=1e-4, equal_nan=True).mean() > 0.9999, name
 
 
-@pytest.mark.parametrize("name", before_a_release([*PRESETS, *TASKS], but=["strong", "segment"]))
+@pytest.mark.parametrize(
+    "name", before_a_release([*PRESETS, *TASKS], but=["strong", "segment", "instances"])
+)
 def test_augmenting_on_the_device_gives_the_same_batch_as_the_host(name):
     pipe = pipelines.load(*TASKS.get(name, [f"aug={name}"]), "batch_size=64")
     assert_nearly_same(

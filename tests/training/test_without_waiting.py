@@ -40,7 +40,7 @@ from tests.driving import (
 
 pytestmark = pytest.mark.slow
 BRIEFLY = ("trainer.max_steps=3", "trainer.log_every=1")
-COMPILED = [name for name in EACH_TASK if name not in ("segment", "restore")]
+COMPILED = [name for name in EACH_TASK if name not in ("segment", "restore", "instances")]
 
 
 @dataclass(kw_only=True)

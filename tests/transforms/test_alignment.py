@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from scipy.ndimage import find_objects, maximum_filter, minimum_filter
 from scipy.optimize import linear_sum_assignment
 
 from pipelines.datasets.landmarks import IBUG_MIRROR_MAP
 from pipelines.preparing.samples.cartoon import draw_random_face
 from tests import making
 from tests.driving import PRESETS, before_a_release, joined, load
+from tests.instances import objects as instances
 
 pytestmark = pytest.mark.slow
 AT_EVERY_CHANGE = ("none", "flip", "light", "standard", "strong", "turn")
@@ -149,3 +151,43 @@ def test_a_larger_target_stays_aligned(tmp_path, preset, scale):
     agreeing = (gaps.max(axis=3) <= 1).reshape(-1, 16, scale, 16, scale)
     by_phase = agreeing.mean(axis=(0, 1, 3))
     np.testing.assert_allclose(by_phase, by_phase[::-1, ::-1], atol=0.01)
+
+
+@pytest.mark.parametrize("preset", [*CASES, "turn", "mosaic"])
+def test_objects_follow_their_pixels_and_their_boxes_fit_their_masks(tmp_path, preset):
+    """An object's red level says its class, and its number is not that of any other image's."""
+    rng = np.random.default_rng(0)
+    for index in range(4):
+        cells = rng.permutation(25).reshape(5, 5) * (rng.random((5, 5)) < 0.6)
+        masks = [(cells == cell).repeat(8, 0).repeat(8, 1) for cell in np.unique(cells)[1:]]
+        labels = rng.permutation(np.arange(len(masks)) % 3)
+        red = sum(mask * (60 + 60 * label) for mask, label in zip(masks, labels, strict=True))
+        making.save(tmp_path / f"{index}.png", np.uint8(np.dstack([red] * 3)))
+        instances.add_to_coco(
+            tmp_path, f"{index}.png", zip(np.array([*"abc"])[labels], masks, strict=True)
+        )
+    settings = ("dataset.size=40", "batch_size=100", *UNDAMAGED.get(preset, []))
+    batch = draws("image_instances", tmp_path, preset, *settings)
+
+    are_aligned = []
+    for image, numbers, boxes, labels in zip(
+        *(batch[name] for name in ("image", "instances", "boxes", "box_labels")), strict=True
+    ):
+        windows = find_objects(numbers[..., 0])
+        count = len(windows)
+        expected = [[xs.start, ys.start, xs.stop, ys.stop] for ys, xs in windows]
+        np.testing.assert_allclose(boxes[:count] * 40, np.reshape(expected, (-1, 4)), atol=1e-4)
+        assert (labels[:count] >= 0).all()
+        assert (labels[count:] == -1).all()
+        assert not boxes[count:].any()
+
+        # Away from the edges, which a warp blends, each class has one colour.
+        is_inside = maximum_filter(numbers, 5, mode="constant") == minimum_filter(
+            numbers, 5, mode="constant"
+        )
+        classes = np.append(-1, labels)[numbers]
+        spreads = [image[..., :1][is_inside & (classes == label)] for label in range(3)]
+        are_aligned.append(all(np.ptp(values) < 1 for values in spreads if len(values)))
+    assert all(are_aligned)
+    if preset == "mosaic":
+        assert (batch["box_labels"] >= 0).sum(axis=1).max() > 20

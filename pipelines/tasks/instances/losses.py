@@ -12,7 +12,7 @@ from pipelines.core.fields.instances import reduce_by_number, take_by_number
 INITIAL_DISTANCE = 8.0  # in pixels, for a logit of 0
 MAX_SIDE_LOGIT = 6.0
 FOREGROUND_WEIGHT = 2.0
-BOX_WEIGHT = 1.0
+BOX_WEIGHT = 1.5
 QUALITY_WEIGHT = 0.5
 
 
@@ -45,8 +45,9 @@ def compute_losses(logits: Batch, batch: Batch) -> Batch:
     foreground_loss = _average(cross_entropy, is_known) + 1 - dice
 
     true_sides = _compute_true_sides(batch["boxes"], numbers)
-    iou, generalized_iou = _compare_sides(decode_sides(logits["sides"]), true_sides)
-    box_loss = _average(1 - generalized_iou, weights)
+    iou = _compute_iou(decode_sides(logits["sides"]), true_sides)
+    # Unlike the IoU itself, its logarithm has a strong gradient for a vote that is far too small.
+    box_loss = _average(-tf.math.log(iou + 1e-6), weights)
     quality_errors = tf.nn.sigmoid_cross_entropy_with_logits(
         tf.stop_gradient(iou), logits["quality"][..., 0]
     )
@@ -76,8 +77,8 @@ def _compute_true_sides(boxes: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
     return tf.maximum(take_by_number(signed_boxes, numbers, 0) + tf.stack([x, y, -x, -y], -1), 0.5)
 
 
-def _compare_sides(sides: tf.Tensor, true_sides: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Return the IoU and the generalized IoU of each pixel's two boxes, which both hold it."""
+def _compute_iou(sides: tf.Tensor, true_sides: tf.Tensor) -> tf.Tensor:
+    """Return the IoU of each pixel's two boxes, which both hold it."""
 
     def compute_area(distances: tf.Tensor) -> tf.Tensor:
         """Return the area of the box that has these sides."""
@@ -86,5 +87,4 @@ def _compare_sides(sides: tf.Tensor, true_sides: tf.Tensor) -> tuple[tf.Tensor, 
 
     intersection = compute_area(tf.minimum(sides, true_sides))
     union = compute_area(sides) + compute_area(true_sides) - intersection
-    iou = intersection / union
-    return iou, iou - 1 + union / compute_area(tf.maximum(sides, true_sides))
+    return intersection / union

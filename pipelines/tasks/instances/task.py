@@ -18,7 +18,7 @@ from pipelines.io.outlines import Outlines
 from pipelines.metrics.base import Scores
 from pipelines.metrics.detection import MaskAveragePrecision, Pairing
 from pipelines.models.backbones import BackboneOutputs
-from pipelines.models.blocks import HEAD_PREFIX
+from pipelines.models.blocks import HEAD_PREFIX, conv_block
 from pipelines.models.pyramid import (
     Enlarge,
     add_detail_level,
@@ -38,6 +38,7 @@ from pipelines.transforms import Draw
 
 INITIAL_FOREGROUND_LOGIT = -2.0  # An untrained network then finds nothing.
 DETAIL_WIDTH = 16
+COARSE_STRIDE = 8
 
 
 @dataclass(kw_only=True)
@@ -64,7 +65,10 @@ class Instances(ObjectTask):
         self.stride = max(map(int, features))  # The feature maps are keyed by their strides.
         if "2" not in features:
             features = add_detail_level(features, self.network_input, DETAIL_WIDTH, zoom=1)
-        feature_map, stride = decode_pyramid(features, self.decoder_width, finest_stride=2)
+        coarse_map, coarse_stride = decode_pyramid(features, self.decoder_width, COARSE_STRIDE)
+        finer = {key: level for key, level in features.items() if int(key) < coarse_stride}
+        finer[str(coarse_stride)] = coarse_map
+        feature_map, stride = decode_pyramid(finer, self.decoder_width, finest_stride=2)
         feature_map = layers.Dropout(self.model.dropout)(feature_map)
 
         # Each pixel gets outputs of its own, as interpolation would blur where two objects touch.
@@ -78,6 +82,12 @@ class Instances(ObjectTask):
             name="votes",
             dtype="float32",
         )(feature_map)
+        # The edges of a large object are far away, so a coarse branch adds to every vote.
+        hidden = conv_block(coarse_map, "coarse", coarse_map.shape[-1])
+        coarse_votes = layers.Conv2D(
+            6, 1, kernel_initializer=RandomNormal(stddev=0.1), name="coarse_votes", dtype="float32"
+        )(hidden)
+        geometry = layers.Add(dtype="float32")([geometry, Enlarge(coarse_stride)(coarse_votes)])
         classes = layers.Conv2D(
             len(self.class_names),
             1,

@@ -26,6 +26,41 @@ async function loadImage(address) {
 /** Returns an output that is a PNG in base64 as an image, or null for any other output. */
 const loadOutput = (base64) => loadImage(`data:image/png;base64,${base64}`);
 
+/** Returns a 16-bit grey PNG in base64 as numbers. A canvas would keep only 8 bits of each. */
+async function loadNumbers(base64) {
+  const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+  const view = new DataView(bytes.buffer);
+  const [width, height] = [view.getUint32(16), view.getUint32(20)];
+  const chunks = [];
+  for (let at = 8; at < bytes.length; at += 12 + view.getUint32(at)) {
+    const type = String.fromCharCode(...bytes.subarray(at + 4, at + 8));
+    if (type === "IDAT") chunks.push(bytes.subarray(at + 8, at + 8 + view.getUint32(at)));
+  }
+  const stream = new Blob(chunks).stream().pipeThrough(new DecompressionStream("deflate"));
+  const data = new Uint8Array(await new Response(stream).arrayBuffer());
+
+  // Each row starts with the number of the filter that predicted its bytes from their neighbours.
+  const stride = 2 * width + 1;
+  const numbers = new Uint16Array(width * height);
+  for (let y = 0; y < height; y++) {
+    const filter = data[y * stride];
+    for (let x = 0, at = y * stride + 1; x < 2 * width; x++, at++) {
+      const left = x > 1 ? data[at - 2] : 0;
+      const up = y > 0 ? data[at - stride] : 0;
+      const corner = x > 1 && y > 0 ? data[at - stride - 2] : 0;
+      if (filter === 4) {
+        const distance = (value) => Math.abs(left + up - corner - value);
+        const nearer = distance(up) <= distance(corner) ? up : corner;
+        data[at] += distance(left) <= distance(nearer) ? left : nearer;
+      } else {
+        data[at] += filter === 3 ? (left + up) >> 1 : filter === 2 ? up : filter * left;
+      }
+      if (x % 2) numbers[y * width + (x >> 1)] = 256 * data[at - 1] + data[at];
+    }
+  }
+  return { width, height, numbers };
+}
+
 /** Clears the canvas to an image's shape, and returns the scale from its pixels to the canvas's. */
 function startPicture(width, height, image) {
   const scale = LONGER_SIDE / Math.max(width, height);
@@ -96,6 +131,32 @@ const show = {
     return answer.names.map((name, index) => [
       name, answer.scores[index].toFixed(2), classColour(answer.labels[index]),
     ]);
+  },
+  async instances(answer, scale, original) {
+    const { width, height, numbers } = await loadNumbers(answer.instances);
+    scale = startPicture(width, height, original);
+    const numberAt = (x, y) => {
+      const [column, row] = [Math.floor(x / scale), Math.floor(y / scale)];
+      return numbers[Math.min(row, height - 1) * width + Math.min(column, width - 1)];
+    };
+    const layer = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+    const pixels = layer.createImageData(canvas.width, canvas.height);
+    for (let y = 0, at = 0; y < canvas.height; y++) {
+      for (let x = 0; x < canvas.width; x++, at += 4) {
+        const number = numberAt(x, y);
+        if (!number) continue;
+        const neighbours = [[x - 2, y], [x + 2, y], [x, y - 2], [x, y + 2]];
+        const isEdge = neighbours.some((point) => numberAt(...point) !== number);
+        pixels.data.set(settings.colours[1 + (answer.labels[number - 1] % 255)], at);
+        pixels.data[at + 3] = isEdge ? 255 : 50;
+      }
+    }
+    layer.putImageData(pixels, 0, 0);
+    context.drawImage(layer.canvas, 0, 0);
+    return answer.names.map((name, index) => {
+      const measures = `${answer.scores[index].toFixed(2)}, ${answer.areas[index]} px`;
+      return [name, measures, classColour(answer.labels[index])];
+    });
   },
   async masks(answer, scale, original) {
     const mask = await loadOutput(answer.mask);
@@ -182,7 +243,7 @@ async function predictOnce(image) {
   fillTable(rows);
   byId("result").hidden = false;
 
-  const count = settings.output_type === "boxes" ? `: ${rows.length} object(s)` : "";
+  const count = "boxes" in answer ? `: ${rows.length} object(s)` : "";
   setStatus(image.name + count + (original ? "" : " (this browser cannot show the file)"));
 }
 
