@@ -88,6 +88,15 @@ def test_the_files_describe_the_same_objects_and_load_again(runs, val, tmp_path)
     assert_same_objects(read_objects(pipe, str(val / rows[0]["path"])), objects[rows[0]["path"]])
 
 
+def test_outputs_never_stand_for_an_input_that_is_gone(runs, val, tmp_path):
+    image = shutil.copy(val / "003.jpg", tmp_path / "gone.jpg")
+    run = pipelines.open_run(runs("instances"))
+    run.write_predictions(tmp_path / "out", image, threshold=0)
+    image.unlink()
+    with pytest.raises(pipelines.UserError, match=r"gone\.jpg"):
+        load("image_instances", tmp_path / "out", *WHOLE).data.load(0)
+
+
 @pytest.mark.parametrize("tool", ["label_studio", "cvat"])
 def test_prelabels_come_back_as_the_same_objects(runs, val, tmp_path, tool):
     run = pipelines.open_run(runs("instances"))
@@ -217,7 +226,7 @@ def test_an_export_scores_as_its_run_and_mistakes_are_listed(runs, exports, tmp_
 
     command("mistakes", f"run={runs('instances')}", f"output={tmp_path / 'mistakes'}")
     answers = " ".join(row["answer"] for row in rows_of(tmp_path / "mistakes/mistakes.csv"))
-    assert "merged" in answers
+    assert "split" in answers
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ def predict(objects, size):
     return join_objects([FoundObject(whole, *item) for item in objects], size, size)
 
 
-def score(predicted, objects, crowds=(), rows=200):
+def score(predicted, objects, crowds=(), rows=300):
     truths = np.tile(np.float32([0, 0, 0, 0, 0, -1]), (rows, 1))
     for index, (label, _) in enumerate(objects):
         truths[index, 4:] = index in crowds, label
@@ -48,7 +48,7 @@ def test_mask_map_equals_pycocotools_with_overlaps_crowds_and_many_objects(tmp_p
     rng = np.random.default_rng(seed)
     size = 120, 150
     rows, results = [], []
-    for image_id, count in enumerate([180, 12, 0, 30], 1):
+    for image_id, count in enumerate([260, 12, 0, 30], 1):
         discs = np.column_stack([rng.uniform(0, size[::-1], (count, 2)), rng.uniform(2, 7, count)])
         labels = (rng.random(count) < 0.2).astype(int)
         labels[:2] = [0, 1][:count]

@@ -262,9 +262,11 @@ def _find_image(
     image = files.find_image(name, annotation_file, where)
 
     path = entry.get("path")
-    is_elsewhere = bool(image.errors) or image.path.startswith("overlays/")
-    if is_elsewhere and isinstance(path, str) and os.path.isabs(path) and os.path.isfile(path):
-        image = AnnotatedImage(path, where)
+    if isinstance(path, str) and os.path.isabs(path):
+        # The pictures that `predict` writes have their inputs' stems, and must not stand for them.
+        is_output = image.path.startswith(("overlays/", "instances/"))
+        if is_output or (image.errors and os.path.isfile(path)):
+            image = AnnotatedImage(path, where)
 
     try:
         width, height = parse_numbers([entry.get("width") or 0, entry.get("height") or 0])

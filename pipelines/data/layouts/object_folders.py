@@ -26,7 +26,8 @@ def list_object_folders(
     images = []
     for path in index.images:
         folder = os.path.dirname(path)
-        names = folder.split("/")[-2:]
+        # A folder with the image's own stem is named after it, whatever words that holds.
+        names = [name for name in folder.split("/")[-2:] if name != get_stem(path)]
         if any(name == mask_dir.name if mask_dir else _is_mask_name(name) for name in names):
             masks_by_folder[folder].append(os.path.join(index.root, path))
         else:
