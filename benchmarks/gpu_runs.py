@@ -28,6 +28,7 @@ TASKS = {
     "segment": "dataset=image_masks",
     "bands": "dataset=satellite aug=strong",
     "detect": "dataset=image_boxes aug=mosaic",
+    "instances": "dataset=image_instances",
     "restore": "dataset=degraded",
     "landmarks": "dataset=landmarks",
     "glyph": "dataset=fonts",

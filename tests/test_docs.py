@@ -26,6 +26,7 @@ SMALLER = {
     "detect": ("model.widths=[4,8]",),
     "folds": TINY,
     "gpu": TINY,
+    "instances": ("model.widths=[4,8]",),
     "label": ("model.widths=[4,8]", "trainer.minutes=null"),
     "own-parts": (),
     "restore": ("model.width=4", "model.blocks=1"),

@@ -57,14 +57,15 @@ def predict(
                              class whose probability or mask goes into a submission.
       probabilities=true     segment: also write each class's probabilities, as TIFF files in
                              probabilities/; default: the run's task.probabilities, usually false
-      threshold=NUMBER       segment, multilabel, detect: the lowest score at which a pixel, tag or
-                             box is predicted; default: the run's task.threshold. If that is unset,
-                             tags and boxes use thresholds tuned on validation, and each pixel gets
-                             its likeliest class.
-      'threshold={NAME:0.2}' multilabel, detect: the thresholds of some classes. The others keep
-                             their own.
-      tile=PIXELS            detect: split larger images into overlapping square tiles of this size,
-                             at least 32; default: no tiles
+      threshold=NUMBER       segment, multilabel, detect, instances: the lowest score at which a
+                             pixel, tag or object is predicted; default: the run's task.threshold.
+                             If that is unset, tags and objects use thresholds tuned on validation,
+                             and each pixel gets its likeliest class.
+      'threshold={NAME:0.2}' multilabel, detect, instances: the thresholds of some classes. The
+                             others keep their own.
+      tile=PIXELS            detect, instances: split larger images into overlapping square tiles of
+                             this size, at least 32; default: no tiles, except for instances in a
+                             very large image
       text=TEXT              glyph: the text to draw, instead of input=; default: none
       style=NAME             glyph: the style to draw in; required
       font=FILE              glyph: the source font; default: the run's copy of it, if it has one

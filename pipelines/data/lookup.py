@@ -69,6 +69,10 @@ class ImageLookup:
         subfolder, slash, stem = name.rpartition("/")
         extension, exceptions = self._get_stems(str(folder), subfolder)
         files = exceptions.get(unicodedata.normalize("NFC", stem))
+        # An id may name a folder that holds its image, as in a/images/a.png.
+        has_no_extension = files == [stem] or not (files or extension)
+        if has_no_extension and os.path.isdir(os.path.join(folder, name, "images")):
+            return self.resolve_name(folder, f"{name}/images/{stem}")
         if files:
             return [subfolder + slash + file for file in files]
 
@@ -107,7 +111,7 @@ class ImageLookup:
             path, *alternatives = self.resolve_name(folder_path, name)
             if is_id and path.startswith(name) and not name.startswith("/"):
                 extension, exceptions = self._get_stems(folder_path, subfolder)
-                if not exceptions:
+                if extension and not exceptions:
                     extensions[subfolder] = extension
 
             if not name:

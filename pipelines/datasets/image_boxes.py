@@ -88,9 +88,10 @@ class BoxesReader(Reader):
 
         examples, images, shapes, annotation_format = annotated
         boxes, class_names = BoxColumn.from_shapes(images, shapes, annotation_format.has_true_sizes)
-        max_boxes = boxes.max_boxes
-        if not max_boxes:
+        if not (boxes.max_boxes or splitter.is_joined):
             raise UserError(f"No image in {index.root} has a box.")
+        max_boxes = max(boxes.max_boxes, 1)
+        boxes = replace(boxes, max_boxes=max_boxes)
         for split in SPLITS:
             _require_visible_boxes(examples, boxes, split, self.dataset.loading_parts.images)
 

@@ -30,7 +30,7 @@ from pipelines.data.splits.predefined import Splitter
 from pipelines.io.images import MAX_PIXELS
 
 # Each of these settings applies to only one source of objects.
-TABLE_KEYS = ("mask_table", "run_order")
+TABLE_KEYS = ("mask_table", "run_order", "label_column")
 NUMBER_KEYS = ("mask_suffix", "mask_values", "objects")
 SOURCE_KEYS = (*FORMAT_SETTINGS, *TABLE_KEYS, *NUMBER_KEYS, "image_dir", "mask_dir")
 
@@ -133,7 +133,9 @@ class InstancesReader(Reader):
         """
         dataset = self.dataset
         decoder = dataset.loading_parts.images.decoder
-        requests_files = any(getattr(dataset, key) for key in ("mask_dir", *NUMBER_KEYS))
+        requests_numbers = any(getattr(dataset, key) for key in NUMBER_KEYS)
+        # Among several roots, such a setting may be meant for another one.
+        requests_files = (dataset.mask_dir or requests_numbers) and not splitter.is_joined
         requests_polygons = dataset.format or dataset.annotations
 
         def note_unused_settings(layout: str, *used_keys: str) -> None:
@@ -145,7 +147,7 @@ class InstancesReader(Reader):
             annotated = read_annotations(index, splitter, dataset, IMAGE_SETS, "objects")
             if annotated:
                 examples, images, shapes, annotation_format = annotated
-                if not any(shapes.outlines):
+                if len(shapes.boxes) and not any(shapes.outlines):
                     raise UserError(
                         f"{index.root} holds boxes, and no polygons. Use dataset=image_boxes, or "
                         "name a folder of masks with dataset.mask_dir."
@@ -158,12 +160,14 @@ class InstancesReader(Reader):
                 raise make_no_annotations_error(index, dataset)
 
         folders = None
-        if not dataset.mask_table:
-            folders = list_object_folders(index, dataset.mask_dir, dataset.unannotated)
+        if not (dataset.mask_table or (requests_files and requests_numbers)):
+            folders = list_object_folders(
+                index, dataset.image_dir, dataset.mask_dir, dataset.unannotated
+            )
         if folders:
             listing, files_by_image = folders
             examples = splitter.split(listing).examples
-            note_unused_settings("a mask file for each object", "mask_dir")
+            note_unused_settings("a mask file for each object", "image_dir", "mask_dir")
             objects = ObjectMaskReader(examples, decoder).read_object_files(files_by_image)
             return examples, InstanceColumn.from_outlines(*objects)
 

@@ -135,7 +135,7 @@ class MasksReader(Reader):
 def _add_polygon_masks(annotated: AnnotatedExamples) -> Examples:
     """Return the examples with their polygons as masks. Raise UserError if there are only boxes."""
     examples, images, shapes, annotation_format = annotated
-    if not any(shapes.outlines):
+    if len(shapes.boxes) and not any(shapes.outlines):
         raise UserError(f"{examples.root} holds boxes, and no polygons. Use dataset=image_boxes.")
 
     polygons, class_names = MaskPolygons.from_shapes(images, shapes, annotation_format)

@@ -155,6 +155,8 @@ class MaskReader(NamedTuple):
         if (values % 1).any():
             cause = "it has fractions, but class ids must be whole numbers."
             raise DataError(cause, kind="unknown id")
+        if self.mode != "brightness" and values.max() > np.iinfo(np.int32).max:
+            raise DataError("it has ids of over 31 bits. Number them from 1.", kind="unknown id")
         if self.mode == "brightness":
             # Only a mask that comes near 16-bit white is scaled, and that makes no level black.
             brightness = values // 256 if values.max() >= 1 << 15 else values

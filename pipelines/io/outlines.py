@@ -163,6 +163,12 @@ def compute_iou(first: Any, second: Any, height: int, width: int) -> float:
     return float(coco.iou(*rles, [False])[0, 0])
 
 
+def unite(parts: Sequence[Any], height: int, width: int) -> dict[str, Any]:
+    """Return the RLE of the pixels that are in any of these outlines."""
+    united = coco.merge([to_compressed_rle(part, height, width) for part in parts])
+    return {"size": [height, width], "counts": united["counts"].decode()}
+
+
 def subtract(outline: Any, others: Sequence[Any], height: int, width: int) -> dict[str, Any]:
     """Return the RLE of an outline's pixels that are in none of the others."""
     covered = coco.merge([to_compressed_rle(other, height, width) for other in others])

@@ -53,6 +53,11 @@ def with_mask(folder, n):
     return photo(folder / f"images/img{n}.png", n)
 
 
+def with_object_files(folder, n):
+    making.save(folder / f"masks/img{n}/0.png", np.eye(8, dtype=np.uint8))
+    return photo(folder / f"images/img{n}.png", n)
+
+
 def with_yolo(folder, n):
     text(folder / f"labels/img{n}.txt", "0 0.1 0.1 0.9 0.1 0.5 0.9")
     return photo(folder / f"images/img{n}.png", n)
@@ -81,6 +86,9 @@ FOLDER_DATASETS = [
     ("image_boxes", with_yolo),
     ("image_boxes", with_voc),
     ("image_boxes", with_labelme),
+    ("image_instances", with_mask),
+    ("image_instances", with_yolo),
+    ("image_instances", with_object_files),
 ]
 
 
@@ -132,6 +140,7 @@ def test_datasets_of_image_files_obey_predefined_splits(tmp_path, dataset, write
 TABLE_DATASETS = [
     ("image_table", "{}.csv", "image,label", lambda n: "ab"[n % 2]),
     ("image_masks", "{}.csv", "image,class,rle", lambda n: "1,1 9"),
+    ("image_instances", "{}.csv", "image,class,rle", lambda n: "1,1 9"),
     ("image_boxes", "{}.csv", "image,class,xmin,ymin,xmax,ymax", lambda n: "cat,1,1,6,6"),
 ]
 LIST_DATASETS = [
@@ -206,7 +215,7 @@ def coco(numbers, folder=""):
     }
 
 
-@pytest.mark.parametrize("dataset", ["image_boxes", "image_masks"])
+@pytest.mark.parametrize("dataset", ["image_boxes", "image_masks", "image_instances"])
 @pytest.mark.parametrize("way", ["name", "folder", "lists"])
 def test_coco_json_obeys_predefined_splits(tmp_path, dataset, way):
     for split, numbers in EXPECTED.items():
@@ -223,7 +232,7 @@ def test_coco_json_obeys_predefined_splits(tmp_path, dataset, way):
     assert numbers_by_split(opened(dataset, tmp_path)) == EXPECTED
 
 
-@pytest.mark.parametrize("dataset", ["image_boxes", "image_masks"])
+@pytest.mark.parametrize("dataset", ["image_boxes", "image_masks", "image_instances"])
 @pytest.mark.parametrize("through_lists", [False, True])
 def test_data_yaml_comes_before_folders_and_what_it_leaves_out_is_not_used(
     tmp_path, dataset, through_lists

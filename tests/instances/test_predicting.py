@@ -120,8 +120,9 @@ def test_prelabels_come_back_as_the_same_objects(runs, val, tmp_path, tool):
 
 def test_a_submission_has_a_row_for_each_object(runs, val, tmp_path):
     image = max(val.glob("*.jpg"), key=lambda path: path.stat().st_size)
-    making.save(tmp_path / "test/a.png", np.asarray(Image.open(image)))
-    making.save(tmp_path / "test/blank.png", np.full((40, 40, 3), (235, 215, 225), np.uint8))
+    making.save(tmp_path / "test/a/images/a.png", np.asarray(Image.open(image)))
+    blank = np.full((40, 40, 3), (235, 215, 225), np.uint8)
+    making.save(tmp_path / "test/blank/images/blank.png", blank)
     sample = text(tmp_path / "sample.csv", "ImageId,EncodedPixels\nblank,1 1\na,1 1\na,2 2\n")
     run = pipelines.open_run(runs("instances"))
     run.write_predictions(tmp_path / "out", submission=sample)

@@ -268,12 +268,130 @@ def test_masks_with_no_object_are_refused(tmp_path):
         instances(tmp_path)
 
 
-def test_roots_of_different_sources_are_joined(tmp_path):
-    expected = write_coco(photos(tmp_path / "one", "a.png"))
-    making.save(photos(tmp_path / "two", "images/a.png") / "masks/a.png", np.uint8(LARGE))
-    pipe = instances(f"[{tmp_path / 'two'},{tmp_path / 'one'}]")
+def test_masks_with_no_class_take_the_one_class_of_another_root(tmp_path):
+    expected = write_yolo(photos(tmp_path / "one", "a.png"))
+    making.save(photos(tmp_path / "two", "images/a.png") / "masks/a.png", np.uint8(LARGE | RING))
+    pipe = instances(f"[{tmp_path}/one,{tmp_path}/two]", "dataset.objects=regions")
     assert_same_objects(read_objects(pipe, "one/a.png"), expected)
-    assert_same_objects(read_objects(pipe, "two/images/a.png"), unnamed([LARGE]))
+    assert_same_objects(read_objects(pipe, "two/images/a.png"), [("b", LARGE), ("b", RING)])
+    pipe = instances(f"[{tmp_path}/two,{tmp_path}/one]", "dataset.objects=regions")
+    assert pipe.schema.output_names == ("object",)
+
+    write_coco(photos(tmp_path / "three", "a.png"))
+    with pytest.raises(UserError, match="cannot be joined with the classes ring, b"):
+        instances(f"[{tmp_path}/two,{tmp_path}/three]", "dataset.objects=regions")
+
+
+@pytest.mark.parametrize("dataset", ["image_instances", "image_boxes", "image_masks"])
+@pytest.mark.parametrize("order", ["[{0}/one,{0}/empty]", "[{0}/empty,{0}/one]"])
+def test_a_root_with_only_empty_images_can_be_joined(tmp_path, dataset, order):
+    write_yolo(photos(tmp_path / "one", "a.png"))
+    tools.cvat(photos(tmp_path / "empty", "a.png"), {"a.png": ""})
+    batch = read_whole(load(dataset, order.format(tmp_path), *WHOLE), "train")
+    labels = batch["mask"] == 1 if dataset == "image_masks" else batch["box_labels"] >= 0
+    has_objects = {path: row.any() for path, row in zip(batch["path"], labels, strict=True)}
+    assert has_objects == {"one/a.png": True, "empty/a.png": False}
+
+
+def test_a_numbered_mask_in_each_cases_folder_is_not_one_object(tmp_path):
+    for name in "ab":
+        photos(tmp_path, f"{name}/images/{name}.png")
+        making.save(tmp_path / f"{name}/masks/{name}.png", np.uint16(numbered(APART)))
+    assert_same_objects(read_objects(instances(tmp_path), "a/images/a.png"), unnamed(APART))
+
+    making.save(tmp_path / "a/masks/more.png", np.uint16(numbered(APART)))
+    with pytest.raises(UserError, match="it has several levels"):
+        read_whole(instances(tmp_path), "train")
+
+
+def save_object_files(folder, masks):
+    for index, mask in enumerate(masks):
+        making.save(folder / f"{index}.png", np.uint8(255) * mask)
+
+
+def test_another_image_with_the_same_stem_gets_no_object_files(tmp_path):
+    save_object_files(photos(tmp_path, "raw/a.png", "previews/a.png") / "masks/a", OVERLAPPING)
+    with pytest.raises(UserError, match=r"a could be .*dataset\.image_dir"):
+        instances(tmp_path)
+    (tmp_path / "previews").rename(tmp_path / "overlays")
+    with pytest.raises(UserError, match=r"overlays/a\.png: it has no folder of masks"):
+        instances(tmp_path)
+    pipe = instances(tmp_path, "dataset.image_dir=raw")
+    assert pipe.count("train") == 1
+    assert_same_objects(read_objects(pipe, "raw/a.png"), unnamed(OVERLAPPING))
+
+
+def test_object_files_in_split_folders_and_with_soft_edges(tmp_path):
+    for split, masks in (("train", APART), ("val", [LARGE])):
+        photos(tmp_path, f"labelled/images/{split}/a.png")
+        save_object_files(tmp_path / f"labelled/masks/{split}/a", masks)
+    soft = np.maximum(np.uint8(255) * LARGE, np.uint8(90) * rectangle(39, 15, 71, 40))
+    making.save(tmp_path / "labelled/masks/val/a/0.png", soft)
+    pipe = load("image_instances", tmp_path)
+    assert_same_objects(read_objects(pipe, "labelled/images/train/a.png"), unnamed(APART))
+    assert_same_objects(read_objects(pipe, "labelled/images/val/a.png"), unnamed([LARGE]))
+
+
+def test_a_background_is_not_taken_for_an_object(tmp_path):
+    files, colours = (photos(tmp_path / name, "images/a.png") for name in ("files", "colours"))
+    save_object_files(files / "masks/a", [~mask for mask in APART])
+    with pytest.raises(UserError, match="dark on a bright background"):
+        instances(files)
+    palette = np.uint8([[255] * 3, [255, 0, 0], [0, 255, 0], [0, 0, 255], [9, 9, 0]])
+    making.save(colours / "masks/a.png", palette[numbered(APART)])
+    with pytest.raises(UserError, match="does not seem to be 0, or black"):
+        instances(colours, "dataset.mask_values=colours")
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [LARGE | RING, 255 * (LARGE | RING), (LARGE | RING) + 2 * PARTS],
+    ids=["ones", "white", "classes"],
+)
+def test_masks_of_classes_are_noticed_among_blank_ones(tmp_path, mask):
+    for index in range(40):
+        photos(tmp_path, f"images/{index}.png")
+        making.save(tmp_path / f"masks/{index}.png", np.uint8(mask * (index == 11)))
+    with pytest.raises(UserError, match=r"dataset\.objects=regions"):
+        instances(tmp_path)
+
+
+def test_pascal_vocs_objects_are_preferred_and_their_void_is_a_crowd(tmp_path):
+    photos(tmp_path, "JPEGImages/a.jpg")
+    for folder, numbers in (("Class", LARGE | RING), ("Object", numbered([LARGE, RING]))):
+        (tmp_path / f"Segmentation{folder}").mkdir()
+        making.save(tmp_path / f"Segmentation{folder}/a.png", np.uint8(numbers + 255 * PARTS))
+    expected = [*unnamed([LARGE, RING]), (None, PARTS)]
+    assert_same_objects(read_objects(instances(tmp_path), "JPEGImages/a.jpg"), expected)
+
+
+def test_a_tables_classes_come_from_the_named_column_in_one_spelling(tmp_path):
+    photos(tmp_path, "train/a/images/a.png", "train/b/images/b.png")
+    text(tmp_path / "train.csv", "id,annotation,cell_type\na,1 40,astro\nb,41 40,Astro\n")
+    settings = "dataset.run_order=columns", "dataset.label_column=cell_type"
+    with pytest.raises(UserError, match="differ only in spelling"):
+        instances(tmp_path, *settings)
+    pipe = instances(tmp_path, *settings, "dataset.similar_classes=merge")
+    expected = [("astro", rectangle(1, 0, 2, 40))]
+    assert_same_objects(read_objects(pipe, "train/b/images/b.png"), expected)
+
+
+def test_cvats_grouped_mask_and_polygon_are_one_object_in_its_own_image(tmp_path):
+    mask = '<mask label="b" rle="0, 36" left="30" top="2" width="6" height="6" group_id="1"/>'
+    polygon = '<polygon label="b" points="44,2;50,2;50,12;44,12" group_id="1"/>'
+    photos(tmp_path, "images/a.png", "images/sub/a.png")
+    pipe = instances(tools.cvat(tmp_path, {"a.png": mask + polygon, "sub/a.png": ""}))
+    assert_same_objects(read_objects(pipe, "images/a.png"), [("b", PARTS)])
+
+
+def test_a_task_never_labels_the_image_of_another_folder(tmp_path):
+    labelled = tools.annotation(tools.region("polygonlabels", "b", points=corners(0, 0, 50, 50)))
+    tasks = [tools.task("?d=day1/a.png"), tools.task("?d=day2/a.png", labelled)]
+    tools.label_studio(photos(tmp_path, "day1/a.png"), *tasks)
+    with pytest.raises(UserError, match=r"there is no image for day2/a\.png"):
+        instances(tmp_path)
+    pipe = instances(photos(tmp_path, "day2/a.png"))
+    assert pipe.data.table.columns["path"].tolist() == ["day2/a.png"]
 
 
 def test_check_counts_objects_by_class_and_size(tmp_path, capsys):

@@ -75,7 +75,9 @@ def test_picking_never_holds_all_the_embeddings(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", ["classify", "multilabel", "detect", "segment", "regress"])
+@pytest.mark.parametrize(
+    "task", ["classify", "multilabel", "detect", "instances", "segment", "regress"]
+)
 def test_a_run_picks_new_images_and_copies_them_to_one_folder(runs, tmp_path, task):
     for number in range(12):
         making.save(

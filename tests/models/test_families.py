@@ -42,6 +42,7 @@ TASKS = {
     "classify": ("dataset=image_folder", "dataset.size=[40,56]"),
     "segment": ("dataset=image_masks", "dataset.size=64", "task.decoder_width=8"),
     "detect": ("dataset=image_boxes", "dataset.size=64", "task.decoder_width=8"),
+    "instances": ("dataset=image_instances", "dataset.size=64", "task.decoder_width=8"),
     "bands": ("dataset=satellite", "dataset.size=64", "task.decoder_width=8"),
     "landmarks": ("dataset=landmarks", "dataset.size=48"),
 }

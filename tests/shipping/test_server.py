@@ -209,6 +209,31 @@ def test_the_page_draws_boxes_on_a_phone_by_keyboard_and_keeps_names_as_text(
     assert "requestBody" in client.get("/openapi.json").json()["paths"]["/predict"]["post"]
 
 
+def test_the_page_reads_16_bit_numbers_and_outlines_each_object(exports):
+    path = pipelines.load("dataset=image_instances").data.root / "val/003.jpg"
+    export = pipelines.open_export(exports("instances"))
+    [outputs] = export.predict(path)
+    ramp = np.add.outer(np.arange(40) ** 3, np.arange(50) * 97).astype(np.uint16)
+    numbers = np.vstack([ramp, np.random.default_rng(0).integers(0, 2**16, (40, 50), np.uint16)])
+    file = io.BytesIO()
+    Image.fromarray(numbers).save(file, "PNG", optimize=True)
+
+    with served(export.path) as client, browser_page() as page:
+        answer = client.post("/predict", content=path.read_bytes()).json()
+        page.goto(str(client.base_url))
+        page.set_input_files("#file", path)
+        assert wait_for_answer(page) == answer["names"] != []
+        pixels = canvas_pixels(page)
+        colour = page.evaluate(f"settings.colours[{answer['labels'][0] + 1}]")
+        script = "async (png) => [...(await loadNumbers(png)).numbers]"
+        decoded = page.evaluate(script, base64.b64encode(file.getvalue()).decode())
+
+    assert decoded == numbers.ravel().tolist()
+    assert answer["areas"] == outputs["areas"].tolist()
+    y, x = np.argwhere(outputs["instances"][..., 0] == 1)[0]
+    assert pixels[8 * y, 8 * x].tolist() == colour
+
+
 @pytest.mark.parametrize(
     "task", ["classify", "multilabel", "regress", "segment", "restore", "landmarks", "glyph"]
 )

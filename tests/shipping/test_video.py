@@ -183,6 +183,23 @@ def test_a_detector_gives_rows_with_frames_and_an_upright_overlay(runs, exports,
 
 
 @pytest.mark.slow
+def test_each_frame_gets_its_objects_and_its_image_of_numbers(exports, tmp_path):
+    paths = sorted(pipelines.load("dataset=image_instances").data.root.glob("val/*.jpg"))[:8]
+    images = [np.asarray(Image.open(path)) for path in paths]
+    clip = write_clip(tmp_path / "clip.mp4", images, IRREGULAR_TIMES)
+    export = pipelines.open_export(exports("instances"))
+    export.write_predictions(tmp_path / "out", clip, overlay=True, every=3)
+
+    [expected] = export.predict(read_clip(clip)[1][3])
+    rows = [row for row in rows_of(tmp_path / "out/predictions.csv") if row["frame"] == "3"]
+    assert [int(row["area"]) for row in rows] == expected["areas"].tolist() != []
+    numbers = Image.open(tmp_path / "out" / rows[0]["instances"])
+    np.testing.assert_array_equal(numbers, expected["instances"][..., 0])
+    assert len(read_clip(tmp_path / "out/overlays/clip.mp4")[1]) == 3
+    assert len(rows_of(tmp_path / "out/counts.csv")) == 3
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "task", ["classify", "multilabel", "regress", "segment", "restore", "landmarks"]
 )

@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from pipelines.core import DataError, Example, Size, warn
+from pipelines.core import DataError, Example, Size, UserError, warn
+from pipelines.core.names import format_list
 from pipelines.data.annotations.boxes import BoxColumn, StoredBoxes
 from pipelines.data.examples import to_object_array
 from pipelines.data.formats.base import compute_corners
@@ -19,6 +20,8 @@ from pipelines.data.formats.packed import (
     PackedShapes,
 )
 from pipelines.io import outlines
+
+OBJECT_CLASS = "object"  # Mask files do not say what their objects are.
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +92,20 @@ class InstanceColumn(BoxColumn):
         if stored.is_normalized:
             items = [outlines.to_pixels(item, *image_size) for item in items]
         return outlines.Outlines(list(enumerate(items, 1)), *image_size)
+
+    def match_default_names(self, names: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+        """Match the one class of mask files to that of other roots. Raise if they have several."""
+        all_names = dict.fromkeys([*known, *names])
+        is_unnamed = [OBJECT_CLASS] in (list(names), list(known))
+        if not (is_unnamed and names and known) or set(names) & set(known):
+            return {}
+        if len(all_names) > 2:
+            del all_names[OBJECT_CLASS]
+            raise UserError(
+                "The masks of one root have no classes, so they cannot be joined with the classes "
+                f"{format_list(list(all_names))}. Give its objects classes, or leave it out."
+            )
+        return {names[0]: known[0]}
 
     def compute_fingerprint(self, row: int) -> bytes:
         """Return a row's boxes, outlines and errors as bytes, to detect changes."""

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from pipelines.core import DataError, UserError, catch_data_error, parallel
+from pipelines.core.arrays import make_spread_order
+from pipelines.data.annotations.instances import OBJECT_CLASS
 from pipelines.data.annotations.masks import MaskFiles, MaskImage, MaskRunLengths
 from pipelines.data.examples import Examples, to_object_array
 from pipelines.data.formats.base import AnnotatedImage, Shape
@@ -16,12 +19,18 @@ from pipelines.io import cache_folder, outlines, run_lengths, storage
 from pipelines.io.decoding import Decoder, iterate_image_stamps
 from pipelines.standalone.reading import apply_orientation
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 CACHE_FILE = "objects.npz"
-OBJECT_CLASS = "object"  # Mask files do not say what their objects are.
 # Masks whose numbers have more separate regions than this, on average, may be masks of classes.
-MAX_REGIONS_PER_NUMBER = 2
+MAX_REGIONS_PER_NUMBER = 1.5
 PROBED_MASK_COUNT = 16
+WHITES = (255, 65535)
+SOFT_EDGE_WIDTH = 3  # in pixels
+VOC_VOID = 255  # Pascal VOC draws this around each object.
+OBJECTS_REMEDY = (
+    "If each region is an object, set dataset.objects=regions. If each value is one object in "
+    "several parts, set dataset.objects=numbers. For classes, use dataset=image_masks."
+)
 
 PackedObjects = tuple[list[PackedImage], PackedShapes]
 
@@ -46,6 +55,9 @@ class ObjectMaskReader:
         def read_shapes(row: int) -> Iterator[Shape]:
             """Yield a shape for each object, and a crowd for the pixels that have no value."""
             levels = self._read_numbers(row, paths[row])
+            if not objects and _is_white_in_several_places(levels):
+                cause = f"it is black and white, and does not number its objects. {OBJECTS_REMEDY}"
+                raise DataError(cause, kind="unknown id", where=paths[row])
             if objects == "regions":
                 numbers = label(levels.clip(0), connectivity=2)
             else:  # Numbers may be in the millions, so they are first replaced by their ranks.
@@ -67,12 +79,26 @@ class ObjectMaskReader:
         def read_shapes(row: int) -> Iterator[Shape]:
             """Yield a shape for each file that is not blank."""
             for path in files_by_image[names[row]]:
-                levels = self._read_levels(row, path, "brightness")[0]
+                levels, is_lossy = self._read_levels(row, path, "brightness")
+                if not is_lossy and _has_several_levels(levels):
+                    cause = (
+                        "it has several levels, so it is not the mask of one object. For masks "
+                        "that number their objects, set dataset.objects=numbers."
+                    )
+                    raise DataError(cause, kind="unknown id", where=path)
                 if levels.max() > 0:
                     yield _to_shape(OBJECT_CLASS, levels > levels.max() / 2, 0, 0, levels.shape)
 
         paths = [path for name in names for path in files_by_image[name]]
-        return self._read_all(read_shapes, paths, [])
+        images, shapes = self._read_all(read_shapes, paths, [])
+        boxes = [shapes.boxes[image.start : image.stop] for image in images]
+        are_equal = [(rows == rows[0]).all() for rows in boxes if len(rows) > 1]
+        if are_equal and all(are_equal):
+            raise UserError(
+                f"All the objects of an image in {self.examples.root} have the same box, so the "
+                "masks seem to be dark on a bright background. Invert them."
+            )
+        return images, shapes
 
     def read_run_lengths(self) -> PackedObjects:
         """Read each row's runs, which have a further column that numbers their objects."""
@@ -136,6 +162,8 @@ class ObjectMaskReader:
                 "it is a JPEG, which changes the objects' numbers. Export it as a PNG or a TIFF."
             )
             raise DataError(cause, kind="unknown id", where=path)
+        if Path(path).parent.name == "SegmentationObject":
+            return np.where(levels == VOC_VOID, np.int32(-1), levels)
         return levels
 
     def _read_levels(
@@ -163,23 +191,54 @@ class ObjectMaskReader:
         """Raise a `UserError` if the numbers of a few masks are in too many places for objects."""
         from skimage.measure import label
 
-        number_count = region_count = 0
-        are_all_white = True
-        for row in range(0, len(paths), len(paths) // PROBED_MASK_COUNT + 1):
-            levels = catch_data_error(lambda row: self._read_numbers(row, paths[row]).clip(0), row)
-            if not isinstance(levels, DataError):
-                numbers = np.setdiff1d(levels, [0])
-                number_count += len(numbers)
-                region_count += label(levels, connectivity=2).max()
-                are_all_white &= set(numbers) <= {255, 65535}
+        def read(row: int) -> np.ndarray:
+            """Return a row's numbers, with no crowds."""
+            return self._read_numbers(row, paths[row]).clip(0)
 
-        if region_count > number_count * (1 if are_all_white else MAX_REGIONS_PER_NUMBER):
+        results = (catch_data_error(read, row) for row in make_spread_order(len(paths)).tolist())
+        masks = (item for item in results if not isinstance(item, DataError) and item.any())
+        number_counts, region_counts, are_framed = [], [], []
+        for levels in islice(masks, PROBED_MASK_COUNT):
+            number_counts.append(len(np.setdiff1d(levels, [0])))
+            region_counts.append(label(levels, connectivity=2).max())
+            border = np.concatenate([levels[0], levels[-1], levels[:, 0], levels[:, -1]])
+            has_frame = 2 * np.unique(border, return_counts=True)[1].max() > len(border)
+            are_framed.append(levels.all() and has_frame and number_counts[-1] > 1)
+
+        root = self.examples.root
+        if are_framed and all(are_framed):
             raise UserError(
-                f"The masks in {self.examples.root} may not number their objects: in some of them, "
-                f"{number_count:,} value(s) cover {region_count:,} separate regions. If each "
-                "region is an object, set dataset.objects=regions. If each value is one object in "
-                "several parts, set dataset.objects=numbers. For classes, use dataset=image_masks."
+                f"The background of the masks in {root} does not seem to be 0, or black. Make it "
+                "so or, if they have no background, set dataset.objects=numbers."
             )
+        limit = MAX_REGIONS_PER_NUMBER if max(number_counts, default=0) > 1 else 1
+        if sum(region_counts) > limit * sum(number_counts):
+            raise UserError(
+                f"The masks in {root} may not number their objects: in some of them, "
+                f"{sum(number_counts):,} value(s) cover {sum(region_counts):,} separate regions. "
+                f"{OBJECTS_REMEDY}"
+            )
+
+
+def _is_white_in_several_places(levels: np.ndarray) -> bool:
+    """Return whether a mask is black and white, with several separate white regions."""
+    from skimage.measure import label
+
+    white = levels.max()
+    if white not in WHITES or not np.isin(levels, (0, white)).all():
+        return False
+    return bool(label(levels, connectivity=2).max() > 1)
+
+
+def _has_several_levels(levels: np.ndarray) -> bool:
+    """Return whether a mask's lower levels are more than the soft edge of its brightest part."""
+    from scipy.ndimage import binary_dilation
+
+    is_lower = (levels > 0) & (levels < levels.max())
+    if not is_lower.any():
+        return False
+    is_near = binary_dilation(levels > levels.max() / 2, iterations=SOFT_EDGE_WIDTH)
+    return bool(levels.max() < WHITES[0] / 2 or (is_lower & ~is_near).any())
 
 
 def _to_json(image: PackedImage) -> PackedImage:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from pipelines.core import DataError, report
+from pipelines.io import outlines
 
 if TYPE_CHECKING:
     from pipelines.data.formats.files import AnnotationFiles
@@ -188,10 +189,14 @@ def compute_ellipse(x: float, y: float, rx: float, ry: float, degrees: float = 0
 
 
 def join_parts(parts: list[Shape]) -> Shape:
-    """Return one shape with all the polygons of an object's parts, and the box around them."""
+    """Return one shape with the outlines of all an object's parts, and the box around them."""
     if len(parts) == 1:
         return parts[0]
     box = compute_bounding_box([value for part in parts for value in part.box])
+    sizes = [part.outline["size"] for part in parts if isinstance(part.outline, dict)]
+    if sizes:
+        united = outlines.unite([part.outline for part in parts if part.outline], *sizes[0])
+        return parts[0]._replace(box=box, outline=united)
     polygons = [polygon for part in parts for polygon in part.outline or ()]
     return parts[0]._replace(box=box, outline=polygons)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from xml.etree.ElementTree import Element
 
+from pipelines.core import warn
 from pipelines.core.names import find_split_in_name
 from pipelines.data.formats.base import (
     IGNORE_LABEL,
@@ -28,6 +29,7 @@ from pipelines.data.splits.folders import detect_file_split
 from pipelines.io import brushes, outlines
 
 REGION_TYPES = ("box", "polygon", "ellipse", "mask")
+PRELABELS_FILE = "predictions.cvat.xml"
 TAG_CONTROL = "tag"  # CVAT has only one list of labels for a whole image.
 
 
@@ -77,6 +79,9 @@ def _read_images(
 ) -> Iterator[AnnotatedImage]:
     """Yield the images of the files, each with its split and with what `add_annotation` reads."""
     for name, document in documents.items():
+        if name.endswith(PRELABELS_FILE):
+            cause = "these are a model's pre-labels. To learn corrected ones, export CVAT's task."
+            warn(cause, kind="unlabelled", where=files.root / name)
         if document.find("track") is not None:
             cause = "it has tracks, as CVAT for video 1.1 does."
             remedy = "Export it as CVAT for images 1.1."
@@ -87,6 +92,8 @@ def _read_images(
             subset = element.get("subset", "")
             # A project's export has its images in images/SUBSET/.
             image_name = f"{subset}/{element.get('name', '')}".removeprefix("/")
+            if (files.root / name).with_name("images").joinpath(image_name).is_file():
+                image_name = f"images/{image_name}"
             image = files.find_image(image_name, name, where)
             image.split = find_split_in_name(subset) or detect_file_split(name)
             width, height = (element.get(key, "") for key in ("width", "height"))
@@ -117,9 +124,9 @@ def _add_shapes(files: AnnotationFiles, element: Element, image: AnnotatedImage)
             files.leftovers.count_left_out(what, BY_LEAVE_OUT, image.where)
         elif child.tag in REGION_TYPES:
             shape = _read_region(files, child, image)
-            # The polygons of one group that share a label are parts of one object.
+            # The outlines of one group that share a label are parts of one object.
             group = child.get("group_id", "0")
-            key = (shape.label, group) if group != "0" and child.tag == "polygon" else position
+            key = (shape.label, group) if group != "0" and child.tag != "box" else position
             parts_by_object[key].append(shape)
             layers[key] = int(child.get("z_order", 0))
         else:

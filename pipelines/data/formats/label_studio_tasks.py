@@ -5,14 +5,16 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import unquote, unquote_plus, urlsplit
 
-from pipelines.core import UserError
-from pipelines.core.names import format_list
+from pipelines.core import DataError, UserError
+from pipelines.core.names import count_common_parts, format_list
 from pipelines.data.formats.base import (
+    PARSING_ERRORS,
     AnnotatedImage,
     make_annotation_error,
     record_parsing_errors,
@@ -52,13 +54,17 @@ def read_tasks(
     finder = _ImageFinder(files)
     annotations_by_image: dict[object, list[Annotation]] = defaultdict(list)
     for name in names:
-        for position, task in enumerate(_parse_file(files, name), 1):
+        tasks = _parse_file(files, name)
+        rivals = _group_addresses_by_name(tasks)
+        for position, task in enumerate(tasks, 1):
             where = f"{files.root / name}, task {task.get('id', position)}"
             with report_parsing_errors(where):
                 entries = _list_submitted(files, task, where)
                 if not entries:
                     continue
                 blank = finder.find(task, name, where)
+                if not blank.errors:
+                    blank = _reject_file_of_another_task(task, blank, rivals)
                 blank.split = detect_file_split(name)
                 for entry in entries:
                     image = replace(blank, shapes=[], labels={}, errors=list(blank.errors))
@@ -146,6 +152,38 @@ def _report_disputes(files: AnnotationFiles, disputes: list[list[Annotation]]) -
         f"annotators are {format_list(annotators, 10)}. Set dataset.disagreements to the annotator "
         "to follow, or to latest, or to skip. Or delete the wrong annotations, and export again."
     ).with_location(first.where)
+
+
+def _group_addresses_by_name(tasks: list[Json]) -> dict[str, set[str]]:
+    """Return the paths of the tasks' images on the server, by their file names."""
+    paths_by_name = defaultdict(set)
+    for task in tasks:
+        with suppress(*PARSING_ERRORS):  # A task that counts is reported when it is read.
+            path = _decode_address(_get_address(task["data"]))[0]
+            paths_by_name[path.rpartition("/")[2]].add(path)
+    return paths_by_name
+
+
+def _reject_file_of_another_task(
+    task: Json, image: AnnotatedImage, paths_by_name: dict[str, set[str]]
+) -> AnnotatedImage:
+    """Return a task's image, with an error if its file fits another task's address as well."""
+
+    def count_shared_folders(path: str) -> int:
+        """Count the parts at the end of a path on the server that the file's path has too."""
+        return count_common_parts([path.split("/")[::-1], image.path.split("/")[::-1]])
+
+    own_path = _decode_address(_get_address(task["data"]))[0]
+    for path in sorted(paths_by_name[own_path.rpartition("/")[2]]):
+        is_same = f"/{path}".endswith(f"/{own_path}") or f"/{own_path}".endswith(f"/{path}")
+        if not is_same and count_shared_folders(path) >= count_shared_folders(own_path):
+            cause = (
+                f"there is no image for {own_path}, because {image.path} may be another task's "
+                f"{path}. Put each image in a folder with the name that it has on the server."
+            )
+            error = DataError(cause, kind="missing file", where=image.where)
+            return AnnotatedImage(image.where, image.where, errors=[error])
+    return image
 
 
 class _ImageFinder:

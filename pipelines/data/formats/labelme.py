@@ -87,8 +87,9 @@ def _read_shapes(
             )
         elif shape_type in REGION_TYPES:
             shape = _read_region(files, entry, shape_type, image)
-            # The polygons of one group that share a label are parts of one object.
-            is_part = group_id is not None and isinstance(shape.outline, list)
+            # The outlines of one group that share a label are parts of one object.
+            part_types = (list, dict) if files.outline_use == "objects" else list
+            is_part = group_id is not None and isinstance(shape.outline, part_types)
             object_key = (shape.label, group_id) if is_part else position
             parts_by_object[object_key].append(shape)
             region_groups.add(group_id)

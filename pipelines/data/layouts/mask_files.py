@@ -4,6 +4,7 @@ Images and masks may be in parallel folders, in one folder, in a folder for each
 as in Pascal VOC.
 """
 
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -26,8 +27,10 @@ IMAGE_WORDS = re.compile(r"image|img|frame|photo|rgb|input", re.I)
 MASK_WORDS = re.compile(
     r"mask|label|annot|trimap|truth|manual|(^|[^a-z])gt|seg(?!mentationobject)", re.I
 )
-INSTANCE_WORDS = re.compile(f"{MASK_WORDS.pattern}|instance", re.I)
-CELLPOSE_FILE = re.compile(r"(_flows\.tiff?|_seg\.npy)$")
+INSTANCE_WORDS = re.compile(f"{MASK_WORDS.pattern}|instance|segmentationobject", re.I)
+# Beside masks of classes, a folder with such a name has those of objects.
+OBJECT_WORDS = re.compile(r"instance|segmentationobject", re.I)
+CELLPOSE_FILE = re.compile(r"(_flows\.tiff?|_seg\.npy|_cp_output\.png|_outlines\.png)$")
 MASK_ENDINGS = (".png", ".gif", ".bmp", ".tif", ".tiff")
 # Cityscapes' masks of classes, best first. Its _color and _instanceIds files are beside them.
 CITYSCAPES_SUFFIXES = ("_labelTrainIds", "_labelIds")
@@ -73,11 +76,20 @@ def list_numbered_masks(
     """List each image with the mask that numbers its objects."""
     # Cellpose saves its own files beside each image and its mask.
     derived_paths = [path for path in index.images if CELLPOSE_FILE.search(path)]
+    other_paths = set(index.images) - set(derived_paths)
+    has_masks = mask_dir or mask_suffix or any(map(INSTANCE_WORDS.search, other_paths))
+    if derived_paths and not has_masks:
+        raise UserError(
+            f"{index.root} has Cellpose's own files, such as {derived_paths[0]}, and no masks. "
+            "Save the masks from Cellpose as PNG or TIFF files."
+        )
     if derived_paths:
         reason = "because Cellpose derived them from the masks"
         index.leftovers.count_left_out("file(s)", reason, derived_paths[0], len(derived_paths))
 
-    mask_role = PairRole("mask", INSTANCE_WORDS, mask_dir, mask_suffix, MASK_ENDINGS)
+    object_count = sum(bool(OBJECT_WORDS.search(os.path.dirname(path))) for path in index.images)
+    words = OBJECT_WORDS if 0 < object_count < len(index.images) else INSTANCE_WORDS
+    mask_role = PairRole("mask", words, mask_dir, mask_suffix, MASK_ENDINGS)
     matches = []
     for images, masks in find_files_by_role(
         index, PairRole("image", IMAGE_WORDS, image_dir), mask_role

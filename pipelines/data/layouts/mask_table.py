@@ -23,7 +23,7 @@ from pipelines.data.examples import (
 )
 from pipelines.data.formats.files import AnnotationSettings
 from pipelines.data.index import FileIndex
-from pipelines.data.labels.classes import sort_class_names
+from pipelines.data.labels.classes import choose_spellings, sort_class_names
 from pipelines.data.layouts import table_images
 from pipelines.data.layouts.lists import ListSettings
 from pipelines.data.layouts.mask_files import IMAGE_SETS
@@ -129,9 +129,13 @@ def _list_mask_table(
     else:
         folders = table_images.list_nearby_folders(index, index.root)
     image_column, class_column, split_column = _choose_other_columns(
-        index, rows, rle_column, folders
+        index, rows, rle_column, settings.label_column if keeps_objects else None, folders
     )
-    runs_by_row, class_names, row_errors = _read_runs(rows, rle_column, image_column, class_column)
+    labels = _read_labels(rows, image_column, class_column)
+    if not is_lenient:
+        spellings = choose_spellings(sorted(set(labels)), settings.similar_classes, index.root)
+        labels = [spellings.get(label, label) for label in labels]
+    runs_by_row, class_names, row_errors = _read_runs(rows, rle_column, labels)
     row_splits = read_table_splits(rows, split_column, is_lenient)
 
     rows_by_image, folder_by_split = _group_rows_by_image(
@@ -233,13 +237,16 @@ def _choose_rle_column(index: FileIndex, rows: Rows) -> str:
 
 
 def _choose_other_columns(
-    index: FileIndex, rows: Rows, rle_column: str, folders: list[Path]
+    index: FileIndex, rows: Rows, rle_column: str, label_column: str | None, folders: list[Path]
 ) -> tuple[str, str | None, str | None]:
     """Return the column of images, and the columns of classes and of splits if there are any."""
     candidates = [
         name for name in rows.names if name != rle_column and not INDEX_COLUMN_NAME.fullmatch(name)
     ]
-    class_column = next(filter(run_lengths.CLASS_COLUMN_NAME.fullmatch, candidates), None)
+    if label_column and label_column not in candidates:
+        raise UserError(f"{rows.columns_description} Name one of them as dataset.label_column.")
+    usual_column = next(filter(run_lengths.CLASS_COLUMN_NAME.fullmatch, candidates), None)
+    class_column = label_column or usual_column
     split_column = find_split_column(rows, candidates)
 
     candidates = [name for name in candidates if name not in (class_column, split_column)]
@@ -250,20 +257,22 @@ def _choose_other_columns(
     return image_column, class_column, split_column
 
 
-def _read_runs(
-    rows: Rows, rle_column: str, image_column: str, class_column: str | None
-) -> tuple[list[np.ndarray], list[str], dict[int, DataError]]:
-    """Parse the table's runs. Return them for each row, the class names, and the errors by row.
-
-    A row's runs are [runs, 3], as start, end and class index. Index 0 is left for the background.
-    Without a class column, the class comes from an id such as a.jpg_1, or else is "".
-    """
+def _read_labels(rows: Rows, image_column: str, class_column: str | None) -> list[str]:
+    """Return each row's class: from its column, from an id such as a.jpg_1, or else ""."""
     if class_column:
         labels = rows.get_column(class_column).tolist()
     else:
         labels = [parse_class_from_id(cell) for cell in rows.get_column(image_column).tolist()]
-    labels = [label.removesuffix(".0") for label in labels]
+    return [label.removesuffix(".0") for label in labels]
 
+
+def _read_runs(
+    rows: Rows, rle_column: str, labels: list[str]
+) -> tuple[list[np.ndarray], list[str], dict[int, DataError]]:
+    """Parse the table's runs. Return them for each row, the class names, and the errors by row.
+
+    A row's runs are [runs, 3], as start, end and class index. Index 0 is left for the background.
+    """
     spans_by_row = []
     errors = {}
     for row, cell in enumerate(rows.get_column(rle_column).tolist()):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from pipelines.data.formats.cvat import PRELABELS_FILE
 from pipelines.inference.prelabels.writer import PreLabelWriter, to_xml_text
 from pipelines.io import brushes
 from pipelines.output_types.base import Prediction, PreLabel
@@ -16,7 +17,7 @@ LABEL_TYPES = {"class": "tag", "tag": "tag", "box": "rectangle", "mask": "any"}
 class CvatWriter(PreLabelWriter):
     """Writes an <image> for each image, with a <tag>, <box> or <mask> for each label."""
 
-    file = "predictions.cvat.xml"
+    file = PRELABELS_FILE
     config_file = "cvat_labels.json"
     closing = "</annotations>\n"
 
