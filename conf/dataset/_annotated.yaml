@@ -8,5 +8,5 @@ dataset:
   unannotated: null # an image with no annotation: empty (it has no objects) or skip; null is described above
   stated_size: null # if an annotation states a wrong image size: scale (the shapes to fit) or ignore; null stops and asks
   disagreements: null # if Label Studio's annotators disagree: the id or e-mail of the one to follow, latest, or skip; null stops and asks
-  label_column: null # the class column of a table of boxes, or none; null detects it, or stops and asks
+  label_column: null # the class column of a table of boxes or objects, or none; null detects it, or stops and asks
   box_format: null # what a box's numbers are: xyxy, xywh, cxcywh or polygon; null is the annotation format's default

@@ -76,11 +76,11 @@ def list_numbered_masks(
     """List each image with the mask that numbers its objects."""
     # Cellpose saves its own files beside each image and its mask.
     derived_paths = [path for path in index.images if CELLPOSE_FILE.search(path)]
-    other_paths = set(index.images) - set(derived_paths)
-    has_masks = mask_dir or mask_suffix or any(map(INSTANCE_WORDS.search, other_paths))
-    if derived_paths and not has_masks:
+    saved_states = [path for path in index.non_image_files if path.endswith("_seg.npy")]
+    has_masks = mask_dir or mask_suffix or any(map(INSTANCE_WORDS.search, index.images))
+    if saved_states and not has_masks:
         raise UserError(
-            f"{index.root} has Cellpose's own files, such as {derived_paths[0]}, and no masks. "
+            f"{index.root} has Cellpose's own files, such as {saved_states[0]}, and no masks. "
             "Save the masks from Cellpose as PNG or TIFF files."
         )
     if derived_paths:
