@@ -243,7 +243,7 @@ def measure_many_images(folder: Path) -> None:
     images_dir.mkdir()
     rng = np.random.default_rng(0)
     written_count = 0
-    for count in (3000, 30_000):
+    for count in (10_000, 100_000):
         for index in range(written_count, count):
             blobs = Image.fromarray(rng.integers(0, 256, (4, 4, 3), np.uint8))
             blobs.resize((160, 120)).save(images_dir / f"{index}.jpg")

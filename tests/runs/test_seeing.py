@@ -108,8 +108,10 @@ def test_similar_images_are_neighbours_on_the_embeddings_page():
 
 
 def test_embed_and_heatmap_reject_a_run_without_pooled_features(runs, photos, tmp_path, capsys):
-    given = f"run={runs('segment')}", f"input={photos}", f"output={tmp_path}/out"
-    assert "pools no features" in refusal(capsys, "embed", *given)
+    given = f"input={photos}", f"output={tmp_path}/out"
+    # A segmenter's features are pooled for picking, but a restorer has no backbone.
+    assert "pools no features" in refusal(capsys, "embed", f"run={runs('restore')}", *given)
+    given = f"run={runs('segment')}", *given
     assert "explains classes, tags and numbers" in refusal(
         capsys, "predict", *given, "heatmap=true"
     )

@@ -42,7 +42,8 @@ def environment(tmp_path_factory):
 
 
 def sample_images(dataset):
-    return sorted(pipelines.load(f"dataset={dataset}").data.root.glob("val/**/*.[jp][pn]g"))
+    val = pipelines.load(f"dataset={dataset}").data.root / "val"
+    return sorted(val.glob("images/*")) or sorted(val.glob("*.jpg"))
 
 
 def write_photos(folder, task):
@@ -110,6 +111,10 @@ def run_command(export, tmp_path, number, options, outputs):
     done = process(sys.executable, "-c", WITHOUT_TENSORFLOW, "predict", *settings)
     assert done.returncode == 0, done.stderr
     records = rows_of(output / "predictions.csv") if writes_images else json_lines(done.stdout)
+    if "instances" in outputs:  # The measures are printed, but only a folder gets that image.
+        command("predict", *settings, f"output={output}")
+        for record in records:
+            record["instances"] = f"instances/{record['path'].rpartition('.')[0]}.png"
     return [read_all(record, outputs, output) for record in records]
 
 
@@ -218,7 +223,7 @@ def test_predict_prints_without_an_output_folder(runs, exports, tmp_path, capsys
     ("task", "option", "message"),
     [
         ("classify", "threshold=0.5", "only for models that predict tags, masks or boxes"),
-        ("classify", "tile=64", "only for models that predict boxes"),
+        ("classify", "tile=64", "only for models that find objects"),
         ("classify", "heatmap=true", "needs the run"),
         ("classify", "every=2", "frames of a video"),
         ("classify", "task.tta=true", "give it to `pipelines export`"),
