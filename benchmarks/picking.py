@@ -1,6 +1,6 @@
 """Compare picks with random images, by the accuracy of a logistic probe on their embeddings.
 
-pipelines embed dataset=cifar dataset.root=FOLDER output=EMBEDDED
+pipelines embed input=CLASS_FOLDERS output=EMBEDDED
 python benchmarks/picking.py EMBEDDED
 
 Each seed draws a pool of 600 of those labelled images, and scores on all the others.

@@ -3,7 +3,7 @@ auto_epochs: 50 # with epochs=auto: the epochs for 100 training examples; four t
 max_steps: null # length of the run in steps, which overrides epochs; null uses epochs
 minutes: null # length of the whole run in minutes, which overrides both; the step count is fixed at the start; null does not
 log_every: 50 # steps between logs of the training metrics
-evaluate_every: null # steps between evaluations; null is one epoch
+evaluate_every: null # steps between evaluations; null is one epoch, and with `minutes` at least 50
 checkpoint_every: null # steps between checkpoints; null saves one at each evaluation
 pictures: 16 # number of examples in each logged picture; 0 draws no pictures
 pictures_every: null # evaluations between pictures; null draws them about five times in a run

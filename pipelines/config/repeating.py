@@ -80,7 +80,8 @@ def _build_overrides(
     record = RunFolder(config_file.parents[1]).read_record()
     _restore_search_holdout(saved_config, record)
     if saved_config["trainer"].get("minutes") and "steps" in record:
-        saved_config["trainer"] |= {"minutes": None, "max_steps": record["steps"]}
+        fitted = {"max_steps": record["steps"], "evaluate_every": record["evaluate_every"]}
+        saved_config["trainer"] |= {"minutes": None} | fitted
     if not config_dir:
         config_dir = _find_original_config_dir(record)
 

@@ -181,7 +181,7 @@ class Job:
                 self._record_data_and_model(prepared)
             if experiment.trainer.minutes and not self.is_resuming:
                 steps = trainer.fit_length_to_minutes(experiment.trainer.minutes, self.start_time)
-                self.record["steps"] = steps
+                self.record |= {"steps": steps, "evaluate_every": trainer.intervals.evaluate_every}
             if self.is_chief:
                 goal = {"objective": trainer.task.objective, "direction": trainer.task.direction}
                 self._start_tracking(experiment, trainer.state.to_results() | goal, logger)

@@ -6,6 +6,8 @@ from pipelines.core.settings import TrainerSettings
 
 STEPS_PER_CALL_ON_GPU = 10
 DRAWINGS_PER_RUN = 5  # By default, pictures are drawn about this many times.
+# With a few examples, validating after every epoch would use up most of trainer.minutes.
+MIN_TIMED_EVALUATION_STEPS = 50
 REFERENCE_EXAMPLES = 100  # trainer.auto_epochs is the length for this many training examples.
 MIN_AUTO_EXAMPLES = 25  # Fewer examples get as many steps as this many.
 
@@ -36,7 +38,8 @@ class Intervals:
         # These are counted in steps.
         self.total_steps = total_steps
         self.log_every = settings.log_every
-        self.evaluate_every = settings.evaluate_every or steps_per_epoch
+        min_period = MIN_TIMED_EVALUATION_STEPS if settings.minutes else 1
+        self.evaluate_every = settings.evaluate_every or max(steps_per_epoch, min_period)
         self.save_every = settings.checkpoint_every or self.evaluate_every
         default_steps_per_call = STEPS_PER_CALL_ON_GPU if has_gpu else 1
         self.steps_per_call = settings.steps_per_call or default_steps_per_call

@@ -55,6 +55,7 @@ def test_a_run_in_minutes_repeats_and_resumes_exactly(tmp_path, monkeypatch, cap
     timed = train(tmp_path / "timed", *settings, "trainer.max_steps=5", "trainer.minutes=1")
     assert results(timed)["step"] == json.loads((timed / "run.json").read_text())["steps"] == 23
     assert "Training for 23 steps" in (timed / "train.log").read_text()
+    assert (timed / "train.log").read_text().count("val/accuracy") == 2  # once, and as the best
     expected = arrays(timed)
 
     monkeypatch.setattr(Pace, "count_steps", lambda *_: 50)
