@@ -15,7 +15,7 @@ from pipelines.io.decoding import Decoder
 from pipelines.io.pixel_size import read_pixel_area
 from tests import making
 from tests.boxes import text
-from tests.driving import EACH_TASK, command, load, refusal, results, rows_of, train
+from tests.driving import EACH_TASK, command, load, refusal, results, rows_of, slow_but, train
 from tests.instances.objects import (
     add_to_coco,
     assert_same_objects,
@@ -44,7 +44,9 @@ def score_predictions(output, truth_file):
     return score_by_pycocotools(truth_file, entries)
 
 
-@pytest.mark.parametrize("overrides", [(), ("dataset.longer_side=160", "task.tta=true")])
+@pytest.mark.parametrize(
+    "overrides", slow_but([(), ("dataset.longer_side=160", "task.tta=true")], quick=[()])
+)
 def test_validation_equals_pycocotools_on_what_predict_writes(runs, val, tmp_path, overrides):
     run = pipelines.open_run(runs("instances"), *overrides)
     run.write_predictions(tmp_path / "out", val, threshold=0)
