@@ -54,7 +54,8 @@ def test_identical_files_stay_in_one_split(tmp_path, dataset, write):
 def test_roboflow_augmentations_stay_in_one_split(tmp_path, dataset, write):
     for number in range(2 * PHOTOGRAPHS):
         write(tmp_path, number)
-        for path in list(tmp_path.rglob(f"img{number}.*")):
+        # A folder of object masks is named after its image too.
+        for path in [*tmp_path.rglob(f"img{number}.*"), *tmp_path.rglob(f"img{number}")]:
             path.rename(path.with_stem(f"img{number % PHOTOGRAPHS}_jpg.rf.{number:032x}"))
     assert_kept_together(dataset, tmp_path)
 

@@ -147,6 +147,7 @@ def by_the_steps(image, steps):
     return np.asarray(picture)
 
 
+@pytest.mark.slow
 def test_every_task_runs_in_onnxruntime_and_litert_without_tensorflow(runs, tmp_path):
     photo, expected = making.smooth(37, 53), {}
     images = {"classify": making.smooth(32, 32), "landmarks": making.smooth(24, 24)[..., :1]}
