@@ -27,9 +27,9 @@ IMAGE_WORDS = re.compile(r"image|img|frame|photo|rgb|input", re.I)
 MASK_WORDS = re.compile(
     r"mask|label|annot|trimap|truth|manual|(^|[^a-z])gt|seg(?!mentationobject)", re.I
 )
-INSTANCE_WORDS = re.compile(f"{MASK_WORDS.pattern}|instance|segmentationobject", re.I)
 # Beside masks of classes, a folder with such a name has those of objects.
 OBJECT_WORDS = re.compile(r"instance|segmentationobject", re.I)
+INSTANCE_WORDS = re.compile(f"{MASK_WORDS.pattern}|{OBJECT_WORDS.pattern}", re.I)
 CELLPOSE_FILE = re.compile(r"(_flows\.tiff?|_seg\.npy|_cp_output\.png|_outlines\.png)$")
 MASK_ENDINGS = (".png", ".gif", ".bmp", ".tif", ".tiff")
 # Cityscapes' masks of classes, best first. Its _color and _instanceIds files are beside them.
@@ -87,8 +87,10 @@ def list_numbered_masks(
         reason = "because Cellpose derived them from the masks"
         index.leftovers.count_left_out("file(s)", reason, derived_paths[0], len(derived_paths))
 
-    object_count = sum(bool(OBJECT_WORDS.search(os.path.dirname(path))) for path in index.images)
-    words = OBJECT_WORDS if 0 < object_count < len(index.images) else INSTANCE_WORDS
+    # A folder that holds every file is only a wrapper, whatever its name.
+    is_in_object_folder = [OBJECT_WORDS.search(os.path.dirname(path)) for path in index.images]
+    has_object_folder = any(is_in_object_folder) and not all(is_in_object_folder)
+    words = OBJECT_WORDS if has_object_folder else INSTANCE_WORDS
     mask_role = PairRole("mask", words, mask_dir, mask_suffix, MASK_ENDINGS)
     matches = []
     for images, masks in find_files_by_role(
