@@ -10,9 +10,9 @@ from pipelines.standalone.tiles import Window
 
 SAME_OBJECT_IOU = 0.4  # A pixel supports an object if its vote has this IoU with the object's box.
 MIN_JOINING_IOU = 0.1  # With this much, it still joins the object that it agrees with best.
-# Two fragments are one object if the votes that are this far apart on their border have this IoU.
-STEP = 4
-MIN_GRADUAL_IOU = 0.7
+STEP = 4  # Votes are compared across a border at this distance, in pixels.
+MIN_GRADUAL_IOU = 0.6  # With less than this IoU between them, the border parts two objects.
+MAX_DRIFT = 1.25 * STEP  # A box that only follows its pixel moves no faster than the pixel does.
 SEARCH_MARGIN = 0.2  # An object's pixels may lie this fraction of its size outside its box.
 
 
@@ -71,27 +71,46 @@ def group_pixels(maps: Arrays) -> list[FoundObject]:
         numbers[window][wins] = len(started)
         agreements[window][wins] = agreement[wins]
 
-    labels = probabilities.argmax(axis=2)
-    objects = []
-    for members in _join_fragments(numbers, votes, labels, len(started)):
+    def select(members: Sequence[int]) -> tuple[Window, np.ndarray]:
+        """Return the window and the mask of the fragments with these numbers."""
         window = unite_windows([started[number - 1] for number in members])
-        mask = np.isin(numbers[window], members)
+        return window, np.isin(numbers[window], members)
+
+    def measure_fit(*members: int) -> float:
+        """Return the sum of the IoUs of some fragments' votes with the box around their pixels."""
+        window, mask = select(members)
+        own_votes = votes[:, window[0], window[1]][:, mask]
+        return float(_compute_ious(own_votes, _bound(mask, window)).sum())
+
+    # Votes drift along an object that is too large to see whole. They also blend where two objects
+    # touch, but each of those fits its own votes better than their union does.
+    links = [
+        (first, second)
+        for first, second, drift in _list_gradual_borders(numbers, votes, probabilities.argmax(2))
+        if drift < MAX_DRIFT
+        or measure_fit(first, second) > measure_fit(first) + measure_fit(second)
+    ]
+
+    objects = []
+    for members in list_components(range(1, len(started) + 1), links):
+        window, mask = select(members)
         if mask.any():
             class_means = probabilities[window][mask].mean(axis=0)
-            fit = _compute_ious(votes[:, window[0], window[1]][:, mask], _bound(mask, window))
-            score = quality[window][mask].mean() * class_means.max() * np.sqrt(fit.mean())
+            mean_fit = measure_fit(*members) / mask.sum()
+            score = quality[window][mask].mean() * class_means.max() * np.sqrt(mean_fit)
             objects.append(crop_object(FoundObject(window, mask, score, int(class_means.argmax()))))
     return objects
 
 
-def _join_fragments(
-    numbers: np.ndarray, votes: np.ndarray, labels: np.ndarray, count: int
-) -> list[list[int]]:
-    """Return the numbers in groups, between whose pixels the votes change only gradually.
+def _list_gradual_borders(
+    numbers: np.ndarray, votes: np.ndarray, labels: np.ndarray
+) -> list[tuple[int, int, float]]:
+    """Return each two fragments of one class across whose border the votes change only gradually.
 
-    Votes jump where two objects touch, and only drift across one that is too large to see whole.
+    The third value is the drift: how far the fastest edge of a vote moves in `STEP` pixels.
     """
-    keys, ious = [], []
+    keys, ious, drifts = [], [], []
+    key_base = int(numbers.max()) + 1
     for near, far in (
         (np.s_[:-STEP, :], np.s_[STEP:, :]),
         (np.s_[:, :-STEP], np.s_[:, STEP:]),
@@ -99,16 +118,23 @@ def _join_fragments(
         first, second = numbers[near], numbers[far]
         is_border = (first != second) & (first > 0) & (second > 0)
         first, second = np.sort([first[is_border], second[is_border]], axis=0).astype(np.int64)
-        keys.append(first * (count + 1) + second)
+        keys.append(first * key_base + second)
         near_votes, far_votes = (
             votes[:, rows, columns][:, is_border] for rows, columns in (near, far)
         )
         ious.append(_compute_ious(near_votes, far_votes) * (labels[near] == labels[far])[is_border])
+        drifts.append(np.abs(near_votes - far_votes).max(axis=0))
 
-    pairs, inverse = np.unique(np.concatenate(keys), return_inverse=True)
-    means = np.bincount(inverse, np.concatenate(ious)) / np.bincount(inverse)
-    links = np.transpose(np.divmod(pairs[means > MIN_GRADUAL_IOU], count + 1)).tolist()
-    return list_components(range(1, count + 1), links)
+    pairs, inverse, lengths = np.unique(
+        np.concatenate(keys), return_inverse=True, return_counts=True
+    )
+    mean_ious = np.bincount(inverse, np.concatenate(ious)) / lengths
+    mean_drifts = np.bincount(inverse, np.concatenate(drifts)) / lengths
+    return [
+        (*divmod(int(pair), key_base), drift)
+        for pair, iou, drift in zip(pairs, mean_ious, mean_drifts, strict=True)
+        if iou > MIN_GRADUAL_IOU
+    ]
 
 
 def list_components(nodes: Iterable[int], links: Iterable[Sequence[int]]) -> list[list[int]]:

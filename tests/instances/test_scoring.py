@@ -123,6 +123,21 @@ def test_an_object_too_large_to_see_whole_is_not_split():
     assert [item.mask.sum() for item in group_pixels(maps)] == [band.sum()]
 
 
+def test_large_objects_that_touch_stay_apart_where_their_votes_blend():
+    size = 120, 200
+    masks = [rectangle(10, 10, 100, 110, size), rectangle(100, 10, 190, 110, size)]
+    maps = vote(numbered(masks))
+    # Over the 60 pixels around the border, the votes turn from one box into the other.
+    xs = np.arange(200) + 0.5
+    shifts = np.interp(xs, [70, 130], [0, 90])
+    maps["sides"][..., 0], maps["sides"][..., 2] = xs - 10 - shifts, 100 + shifts - xs
+    maps["quality"][..., 0] = np.interp(abs(xs - 100), [0, 45, 90], [0.5, 1, 0.9])
+
+    largest = sorted(group_pixels(maps), key=lambda item: item.mask.sum())[-2:]
+    assert sorted(item.window[1].start < 100 for item in largest) == [False, True]
+    assert all(0.75 * 9000 < item.mask.sum() <= 9000 for item in largest)
+
+
 def build_perfect_model(shrinks_to=None):
     """Return a model whose network reads the objects from an image of their numbers."""
 
