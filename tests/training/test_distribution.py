@@ -174,7 +174,10 @@ def test_two_workers_match_one_and_resume_after_one_is_killed(tmp_path):
         for worker in workers(stack, *job, f"trainer.max_steps={end}"):
             assert worker.wait(120) == 0, worker.stderr.read()
     command("train", f"resume={folder}", "trainer.strategy=single", f"trainer.max_steps={end + 10}")
-    assert_close(folder, train(tmp_path / "one", *run, f"trainer.max_steps={end + 10}"))
+    # A run logs its intervals wherever it ends, so the reference must end at the same steps.
+    one = train(tmp_path / "one", *run, f"trainer.max_steps={end}")
+    command("train", f"resume={one}", f"trainer.max_steps={end + 10}")
+    assert_close(folder, one)
 
 
 def test_a_signal_to_one_worker_stops_both_at_the_same_step(tmp_path):

@@ -114,8 +114,12 @@ def test_each_task_compiles_once_trains_as_on_the_host_and_resumes(task, tmp_pat
     assert step.update_function.experimental_get_tracing_count() == 1
     [program] = step.update_function._list_all_concrete_functions()
     assert all(each.shape.is_fully_defined() for each in program.inputs)
-    assert [line["train/loss"] for line in history(device)] == pytest.approx(
-        [line["train/loss"] for line in history(host)], rel=1e-3
+    # The deep network of `instances` enlarges a rounding error tenfold in each of its first steps.
+    # By the fourth, two runs on the host with different thread counts differ by 0.35%. Its second
+    # loss still shows a wrong gradient: half the learning rate changes that loss by 0.36%.
+    compared = slice(2 if task == "instances" else None)
+    assert [line["train/loss"] for line in history(device)[compared]] == pytest.approx(
+        [line["train/loss"] for line in history(host)[compared]], rel=1e-3
     )
     whole = arrays(device)
     for name in ("last", "best"):
