@@ -149,7 +149,7 @@ def write_geotiff(
     nodata: float | None,
     palette: np.ndarray | None,
 ) -> None:
-    """Write [height, width, bands] pixels as a GeoTIFF, by tile. `palette` is uint8 [256, 3]."""
+    """Write [height, width, bands] pixels as a GeoTIFF. `palette` is uint8 [256, 3]."""
     height, width, bands = pixels.shape
     dtype = pixels[:1, :1].dtype
     if palette is not None:
@@ -170,11 +170,12 @@ def write_geotiff(
         "rpcs": georeference.rpcs,
         "compress": "deflate",
         "bigtiff": "if_safer",
-        "tiled": True,
-        "blockxsize": TILE_SIZE,
-        "blockysize": TILE_SIZE,
         "photometric": photometric,
     }
+    windows = [(slice(0, height), slice(0, width))]
+    if isinstance(pixels, Scene):
+        profile |= {"tiled": True, "blockxsize": TILE_SIZE, "blockysize": TILE_SIZE}
+        windows = [tile.core for tile in iterate_tiles(pixels.shape)]
 
     # GDAL accepts only UTF-8 names, and an unfinished file must not have the final name.
     scratch = path.with_name(f".{to_printable(path.name)}.partial").absolute()
@@ -182,9 +183,8 @@ def write_geotiff(
         with _make_gdal_env(), _import_rasterio().open(scratch, "w", "GTiff", **profile) as dataset:
             if palette is not None:
                 dataset.write_colormap(1, dict(enumerate(map(tuple, palette.tolist()))))
-            for tile in iterate_tiles(pixels.shape):
-                planes = np.moveaxis(pixels[tile.core], 2, 0)
-                dataset.write(planes, window=_to_rasterio_window(tile.core))
+            for window in windows:
+                dataset.write(np.moveaxis(pixels[window], 2, 0), window=_to_rasterio_window(window))
         scratch.replace(path)
         # GDAL writes this sidecar for a coordinate system that the tags cannot hold.
         with suppress(FileNotFoundError):

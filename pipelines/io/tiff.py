@@ -1,10 +1,11 @@
-"""Reading TIFFs whole or by window, and writing them tile by tile.
+"""Reading TIFFs whole or by window, and writing them.
 
 `geotiff` takes over for files with a georeference. A segment is one of a TIFF's tiles or strips.
 """
 
 import io
 import itertools
+import json
 import logging
 import threading
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from pipelines.core.scenes import Pixels, Scene
 from pipelines.io import archives, geotiff, storage
 from pipelines.io.georeference import Georeference
 from pipelines.io.jpeg import ORIENTATION_TAG
+from pipelines.io.pixel_size import PixelSize
 from pipelines.io.stored import StoredImage, make_decode_error
 from pipelines.standalone.tiles import TILE_SIZE, Window, iterate_tiles, shift_window
 
@@ -235,9 +237,13 @@ class TiffImage:
     georeference: Georeference | None = None
     nodata: float | None = None
     palette: np.ndarray | None = None  # This is uint8 [256, 3].
+    pixel_size: PixelSize | None = None
 
     def save(self, path: Path) -> None:
-        """Write a tiled, compressed TIFF. A georeference or a no-data value makes it a GeoTIFF."""
+        """Write a compressed TIFF. A georeference or a no-data value makes it a GeoTIFF.
+
+        Only a scene is written in tiles, because ImageJ needs a plug-in to open those.
+        """
         if self.georeference or self.nodata is not None:
             georeference = self.georeference or Georeference()
             geotiff.write_geotiff(path, self.pixels, georeference, self.nodata, self.palette)
@@ -252,12 +258,23 @@ class TiffImage:
             options |= {"planarconfig": "contig", "shape": self.pixels.shape}
         if bands == 3 and dtype == np.uint8:
             options["photometric"] = "rgb"
+        if self.pixel_size:
+            pixel_width, pixel_height, unit = self.pixel_size
+            escaped_unit = json.dumps(unit)[1:-1]  # ImageJ has the same escapes as JSON.
+            options |= {
+                "resolution": (1 / pixel_width, 1 / pixel_height),
+                "resolutionunit": "none",
+                "description": tifffile.imagej_description((height, width), unit=escaped_unit),
+            }
+        if isinstance(self.pixels, Scene):
+            tiles = (self.pixels[tile.core] for tile in iterate_tiles(self.pixels.shape))
+            options |= {"data": tiles, "tile": (TILE_SIZE, TILE_SIZE)}
+        else:
+            options["data"] = self.pixels.reshape(options["shape"])
 
         tifffile.imwrite(
             path,
-            (self.pixels[tile.core] for tile in iterate_tiles(self.pixels.shape)),
             dtype=dtype,
-            tile=(TILE_SIZE, TILE_SIZE),
             compression="zlib",
             bigtiff=height * width * bands * dtype.itemsize > 1 << 31,
             buffersize=1 << 24,

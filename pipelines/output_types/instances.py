@@ -11,7 +11,7 @@ from pipelines.core import Batch, UserError
 from pipelines.core.errors import warn_once
 from pipelines.core.scenes import Pixels, Scene
 from pipelines.io import outlines, run_lengths
-from pipelines.io.pixel_size import read_pixel_area
+from pipelines.io.pixel_size import read_pixel_area, read_pixel_size
 from pipelines.io.tiff import TiffImage
 from pipelines.output_types.base import (
     NamedInputs,
@@ -57,7 +57,8 @@ class InstancesOutput(BoxesOutput):
         if image.georeference is None and numbers.dtype == np.uint16:
             picture: Image.Image | TiffImage = Image.fromarray(numbers[..., 0])
         else:
-            picture = TiffImage(numbers, image.georeference)
+            pixel_size = read_pixel_size(image.file, image.georeference)
+            picture = TiffImage(numbers, image.georeference, pixel_size=pixel_size)
         file = save_image(folder, prediction.file_name, "instances", picture)
         pixel_area = read_pixel_area(image.file, image.georeference, (height, width))
 

@@ -168,6 +168,17 @@ def test_a_pixels_area_is_the_one_that_a_tiff_states(tmp_path, kind):
     assert read_area(tmp_path / "a.tif") == (expected and pytest.approx(expected))
 
 
+def test_a_tiffs_object_numbers_keep_its_scale_in_a_form_that_imagej_opens(runs, val, tmp_path):
+    pixels = np.asarray(Image.open(val / "003.jpg"))
+    sizes = {"PhysicalSizeX": 0.2, "PhysicalSizeY": 0.5}
+    tifffile.imwrite(tmp_path / "a.tif", pixels, ome=True, metadata=sizes)
+    pipelines.open_run(runs("instances")).write_predictions(tmp_path / "out", tmp_path / "a.tif")
+    with tifffile.TiffFile(tmp_path / "out/instances/a.tif") as file:
+        page = file.pages.first
+        assert (page.shape, page.dtype, page.is_tiled) == (pixels.shape[:2], np.uint16, False)
+        assert (page.get_resolution(), file.imagej_metadata["unit"]) == ((5, 2), "um")
+
+
 def save_map(path, pixels, crs, transform):
     options = {"crs": crs, "transform": rasterio.Affine(*transform), "dtype": pixels.dtype}
     height, width, count = np.atleast_3d(pixels).shape
@@ -199,6 +210,7 @@ def test_a_geotiffs_objects_have_square_metres_and_its_georeference(runs, val, t
     assert (float(row["physical_area"]), row["area_unit"]) == (4 * int(row["area"]), "m²")
     with rasterio.open(tmp_path / "out" / row["instances"]) as file, rasterio.open(path) as source:
         assert (file.dtypes, file.transform) == (("uint16",), source.transform)
+        assert not file.profile["tiled"]  # ImageJ opens only strips.
         assert (file.read(1) == 1).sum() == int(row["area"])
 
 
