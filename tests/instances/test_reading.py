@@ -60,10 +60,13 @@ def write_labelme(root):
         {"label": "b", "shape_type": "polygon", "points": corners(30, 2, 36, 8), "group_id": 1},
         {"label": "b", "shape_type": "polygon", "points": corners(44, 2, 50, 12), "group_id": 1},
         {"label": "b", "shape_type": "rectangle", "points": [[40, 16], [70, 40]]},
+        {"label": "ring", "shape_type": "polygon", "points": corners(2, 2, 22, 22)},
+        {"label": "_background_", "shape_type": "polygon", "points": corners(8, 8, 16, 16)},
+        {"label": "_background_", "shape_type": "rectangle", "points": [[0, 0], [80, 40]]},
     ]
     about = {"imagePath": "a.png", "imageWidth": 80, "imageHeight": 40}
     text(root / "a.json", {"shapes": shapes} | about)
-    return [("b", PARTS), ("b", LARGE)]
+    return [("b", PARTS), ("b", LARGE), ("ring", RING)]
 
 
 def write_label_studio(root):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pipelines.core.fields.boxes import compute_area
 from pipelines.data.formats.base import (
     IGNORE_LABEL,
     MIN_POLYGON_VALUES,
@@ -15,6 +16,7 @@ from pipelines.data.formats.base import (
     ReadResult,
     Shape,
     compute_bounding_box,
+    compute_corners,
     compute_ellipse,
     is_flag_set,
     is_nonzero,
@@ -32,6 +34,7 @@ from pipelines.io.decoding import Decoder
 POLYGON_TYPES = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")
 REGION_TYPES = (*POLYGON_TYPES, "rectangle", "circle", "mask")
 POINT_TYPES = ("point", "points")
+BACKGROUND_LABEL = "_background_"  # A polygon can have no hole, so users draw one with this label.
 
 
 def find_files(files: AnnotationFiles) -> list[str]:
@@ -68,7 +71,31 @@ def _read_image(files: AnnotationFiles, name: str) -> AnnotatedImage:
         width, height = parse_numbers(stated_size)
         image.size = width, height
         image.shapes = _read_shapes(files, parse_value(document, "shapes"), image)
+        if files.outline_use == "objects":
+            image.shapes = _cut_holes(files, image)
     return image
+
+
+def _cut_holes(files: AnnotationFiles, image: AnnotatedImage) -> list[Shape]:
+    """Return an image's objects, each without the smaller shapes of background that lie on it."""
+    objects = [shape for shape in image.shapes if shape.label != BACKGROUND_LABEL]
+    backgrounds = [shape for shape in image.shapes if shape.label == BACKGROUND_LABEL]
+    if not backgrounds:
+        return objects
+    width, height = map(int, image.size)
+    files.require_mask_size(width, height)
+
+    def get_outline(shape: Shape) -> Any:
+        """Return a shape's outline, which for a rectangle is its corners."""
+        return shape.outline or [compute_corners(shape.box)]
+
+    for position, shape in enumerate(objects):
+        area = compute_area(np.array(shape.box))
+        holes = [hole for hole in backgrounds if compute_area(np.array(hole.box)) < area]
+        if holes:
+            rest = outlines.subtract(get_outline(shape), [*map(get_outline, holes)], height, width)
+            objects[position] = shape._replace(box=outlines.compute_rle_box(rest), outline=rest)
+    return objects
 
 
 def _read_shapes(
