@@ -12,7 +12,7 @@ from pipelines.core import Crop, DataError, Frame, Kind, Schema, Size, UserError
 from pipelines.core.arrays import make_spread_order
 from pipelines.core.fields.boxes import compute_area
 from pipelines.core.names import SPLITS
-from pipelines.data.annotations.boxes import BoxColumn, StoredBoxes
+from pipelines.data.annotations.boxes import BOX_FIELDS, BoxColumn, StoredBoxes
 from pipelines.data.examples import Examples
 from pipelines.data.families import Photographs
 from pipelines.data.formats.files import AnnotationSettings
@@ -43,13 +43,7 @@ MAX_IMAGES_MEASURED = 64
 class ImageBoxes(Photographs, AnnotationSettings):
     """Images with bounding boxes, from COCO, YOLO, Pascal VOC or LabelMe files, or from a table."""
 
-    fields: ClassVar = {
-        "image": Kind.INPUT,
-        "boxes": Kind.BOXES,
-        "box_labels": Kind.BOX_LABELS,
-        "crowd_labels": Kind.BOX_LABELS,
-        "path": Kind.TEXT,
-    }
+    fields: ClassVar = {"image": Kind.INPUT, **BOX_FIELDS, "path": Kind.TEXT}
 
     longer_side: PositiveInt | None = None
 
@@ -90,19 +84,9 @@ class BoxesReader(Reader):
         boxes, class_names = BoxColumn.from_shapes(images, shapes, annotation_format.has_true_sizes)
         if not (boxes.max_boxes or splitter.is_joined):
             raise UserError(f"No image in {index.root} has a box.")
-        max_boxes = max(boxes.max_boxes, 1)
-        boxes = replace(boxes, max_boxes=max_boxes)
         for split in SPLITS:
             _require_visible_boxes(examples, boxes, split, self.dataset.loading_parts.images)
-
-        field_shapes: dict[str, tuple[int, ...]] = {
-            "boxes": (max_boxes, 4),
-            "box_labels": (max_boxes,),
-            "crowd_labels": (max_boxes,),
-        }
-        return replace(
-            examples, annotations=boxes, shapes=field_shapes, classes={"box_labels": class_names}
-        )
+        return boxes.add_to(examples, class_names)
 
     def choose_settings(
         self, examples: Examples, images: ImageLoader, find_crop: Callable[[], Crop | None]

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import PositiveInt
 
 from pipelines.core import Crop, Example, Frame, Kind, Schema, Size, UserError
+from pipelines.data.annotations.boxes import BOX_FIELDS
 from pipelines.data.annotations.instances import InstanceColumn
 from pipelines.data.annotations.object_masks import ObjectMaskReader
 from pipelines.data.dataset import Dataset
@@ -41,9 +42,7 @@ class ImageInstances(Dataset, MaskTableSettings):
 
     fields: ClassVar = {
         "image": Kind.INPUT,
-        "boxes": Kind.BOXES,
-        "box_labels": Kind.BOX_LABELS,
-        "crowd_labels": Kind.BOX_LABELS,
+        **BOX_FIELDS,
         "instances": Kind.INSTANCES,
         "path": Kind.TEXT,
     }
@@ -95,14 +94,7 @@ class InstancesReader(Reader):
     def list_examples(self, index: FileIndex, splitter: Splitter) -> Examples:
         """Return one example for each image, with its objects."""
         examples, (column, class_names) = self._read_objects(index, splitter)
-        # With no object at all, the fields still need a row. Opening the data then explains why.
-        count = max(column.max_boxes, 1)
-        return replace(
-            examples,
-            annotations=replace(column, max_boxes=count),
-            shapes={"boxes": (count, 4), "box_labels": (count,), "crowd_labels": (count,)},
-            classes={"box_labels": class_names},
-        )
+        return column.add_to(examples, class_names)
 
     def load(self, examples: Examples, row: int, images: ImageLoader) -> Example:
         """Load one row's image and objects, and resize the object numbers as the image is."""

@@ -34,6 +34,13 @@ OUTPUT_MARKERS = (
     *("prediction.json", "evaluation.json", "mistakes.json", "export.json", "embedding.json"),
     "compare.json",
 )
+# `predict` saves these columns' images in subfolders, and any others in the output folder itself.
+SUBFOLDER_BY_COLUMN = {
+    "overlay": "overlays",
+    "heatmap": "heatmaps",
+    "probabilities": "probabilities",
+    "instances": "instances",
+}
 DEFAULT_OUTPUT_FILES = ("check.json", "preview.png")  # Commands write these in outputs/.
 
 

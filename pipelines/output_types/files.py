@@ -4,17 +4,11 @@ from pathlib import Path, PurePosixPath
 
 from PIL import Image
 
+from pipelines.io.folders import SUBFOLDER_BY_COLUMN
 from pipelines.io.tiff import TiffImage
 from pipelines.standalone.common import find_free_path
 
 SAVEABLE_IMAGE = Image.Image | TiffImage
-# The images of any other column are saved in the output folder itself.
-SUBFOLDER_BY_COLUMN = {
-    "overlay": "overlays",
-    "heatmap": "heatmaps",
-    "probabilities": "probabilities",
-    "instances": "instances",
-}
 
 
 def save_image(folder: Path, input_name: str, column: str, image: Image.Image | TiffImage) -> str:

@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pipelines.core import DataError, Example, Size, UserError, warn
+from pipelines.core import DataError, Example, Kind, Size, UserError, warn
 from pipelines.core.fields.boxes import NO_BOX, compute_area
 from pipelines.core.names import format_list
 from pipelines.data.annotations.base import AnnotationColumn
-from pipelines.data.examples import to_object_array
+from pipelines.data.examples import Examples, to_object_array
 from pipelines.data.formats.base import (
     IGNORE_LABEL,
     require_pixel_coordinates,
@@ -21,6 +21,7 @@ from pipelines.data.formats.packed import CLASS, CORNERS, IS_CROWD, PackedImage,
 # For `check`, a loaded example also has its boxes under this key, where they are never clipped.
 UNCLIPPED_BOXES = "boxes as annotated"
 MAX_EMPTY_BOX_WARNINGS = 10
+BOX_FIELDS = {"boxes": Kind.BOXES, "box_labels": Kind.BOX_LABELS, "crowd_labels": Kind.BOX_LABELS}
 
 
 class StoredBoxes(NamedTuple):
@@ -70,6 +71,16 @@ class BoxColumn(AnnotationColumn):
         max_boxes = max((len(stored.boxes) for stored in values), default=0)
         classes = tuple(name for name in shapes.labels if name != IGNORE_LABEL)
         return cls(to_object_array(values), max_boxes), classes
+
+    def add_to(self, examples: Examples, class_names: tuple[str, ...]) -> Examples:
+        """Return the examples with this column, its classes and the shapes of its fields."""
+        count = max(self.max_boxes, 1)  # With no box at all, the fields still need a row.
+        return replace(
+            examples,
+            annotations=replace(self, max_boxes=count),
+            shapes={"boxes": (count, 4), "box_labels": (count,), "crowd_labels": (count,)},
+            classes={"box_labels": class_names},
+        )
 
     def explain_nothing_to_learn(self, rows: np.ndarray) -> str:
         """Return the cause and a remedy if these rows have no boxes or only crowds, or else ""."""

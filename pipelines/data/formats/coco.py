@@ -33,6 +33,7 @@ from pipelines.data.formats.files import AnnotationFiles, has_list, parse_value
 from pipelines.data.lookup import get_stem
 from pipelines.data.splits.folders import detect_file_split
 from pipelines.io import outlines
+from pipelines.io.folders import SUBFOLDER_BY_COLUMN
 
 # The official COCO download has these files beside its instances, for the same images.
 OTHER_TASKS = re.compile(r"(captions|person_keypoints|panoptic|stuff)(?![a-z])")
@@ -264,7 +265,7 @@ def _find_image(
     path = entry.get("path")
     if isinstance(path, str) and os.path.isabs(path):
         # The pictures that `predict` writes have their inputs' stems, and must not stand for them.
-        is_output = image.path.startswith(("overlays/", "instances/"))
+        is_output = image.path.partition("/")[0] in SUBFOLDER_BY_COLUMN.values()
         if is_output or (image.errors and os.path.isfile(path)):
             image = AnnotatedImage(path, where)
 
