@@ -15,6 +15,7 @@ from pipelines.data.dataset import Dataset
 from pipelines.data.examples import Examples
 from pipelines.data.formats.reading import (
     FORMAT_SETTINGS,
+    explain_missing_masks,
     make_no_annotations_error,
     read_annotations,
 )
@@ -170,9 +171,10 @@ class InstancesReader(Reader):
                 objects = ObjectMaskReader(table, decoder).read_run_lengths()
                 return table, InstanceColumn.from_outlines(*objects)
 
-        listing = list_numbered_masks(
-            index, dataset.image_dir, dataset.mask_dir, dataset.mask_suffix, dataset.unannotated
-        )
+        with explain_missing_masks(index, dataset):
+            listing = list_numbered_masks(
+                index, dataset.image_dir, dataset.mask_dir, dataset.mask_suffix, dataset.unannotated
+            )
         examples = splitter.split(listing).examples
         note_unused_settings("numbered masks", *NUMBER_KEYS, "image_dir", "mask_dir")
         reader = ObjectMaskReader(examples, decoder, dataset.mask_values)

@@ -19,6 +19,7 @@ from pipelines.data.examples import Examples
 from pipelines.data.families import PatchDataset
 from pipelines.data.formats.reading import (
     AnnotatedExamples,
+    explain_missing_masks,
     make_no_annotations_error,
     read_annotations,
 )
@@ -119,7 +120,8 @@ class MasksReader(Reader):
             )
 
         self._note_unused_settings(index, (*POLYGON_KEYS, *TABLE_KEYS), "mask files")
-        listing = list_mask_files(index, dataset.image_dirs, mask_naming, dataset.unannotated)
+        with explain_missing_masks(index, dataset):
+            listing = list_mask_files(index, dataset.image_dirs, mask_naming, dataset.unannotated)
         examples = splitter.split(listing).examples
         return mask_counting.count_mask_files(examples, index, dataset, images, splitter.is_lenient)
 

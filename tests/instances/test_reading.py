@@ -420,3 +420,22 @@ def test_the_real_nuclei_are_the_same_as_numbers_and_as_files(real_data):
     assert (
         sum(int((batch["box_labels"].numpy() >= 0).sum()) for batch in pipe.batches("val")) == count
     )
+
+
+VIA = {"a.png1": {"filename": "a.png", "regions": [{"shape_attributes": {"name": "polygon"}}]}}
+
+
+@pytest.mark.parametrize("dataset", ["image_instances", "image_masks"])
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.json", '{"shapes": [],}', r"a\.json: it is not JSON"),
+        ("export.xml", "", r"export\.xml is empty"),
+        ("via.json", VIA, r"via\.json looks like .*, which is not read"),
+        ("notes.md", "", r"^\S+ has no masks beside its images"),
+    ],
+)
+def test_a_root_with_no_outlines_names_the_cause(tmp_path, dataset, name, content, cause):
+    text(photos(tmp_path, "a.png") / name, content)
+    with pytest.raises(UserError, match=cause):
+        load(dataset, tmp_path)

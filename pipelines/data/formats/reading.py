@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter, defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -31,6 +32,7 @@ from pipelines.data.formats.packed import (
 from pipelines.data.formats.parsing import FORMATS, get_candidate_formats, parse_annotations
 from pipelines.data.index import FileIndex
 from pipelines.data.labels.classes import choose_spellings, sort_class_names
+from pipelines.data.layouts.pairs import UnclearRolesError
 from pipelines.data.leftovers import BY_LEAVE_OUT
 from pipelines.data.lookup import get_stem
 from pipelines.data.splits.folders import detect_path_split
@@ -111,11 +113,37 @@ def make_no_annotations_error(index: FileIndex, settings: AnnotationSettings) ->
     titles = format_list([annotation_format.title for annotation_format in formats.values()])
     sentences = [
         f"{cause} It needs one of: {titles}.",
-        label_studio.explain_unconfirmed_predictions(files),
         table.explain_missing_box_columns(files),
-        unread.describe_first_unread_file(index.root, files.names),
+        _explain_unread_files(files),
     ]
     return UserError(" ".join(sentence for sentence in sentences if sentence))
+
+
+@contextmanager
+def explain_missing_masks(index: FileIndex, settings: AnnotationSettings) -> Iterator[None]:
+    """If the block finds no mask files, also name any annotation file that cannot be read."""
+    try:
+        yield
+    except UnclearRolesError as error:
+        files = AnnotationFiles(index, settings)
+        is_readable = any(item.find_files(files) for item in FORMATS.values())
+        if not is_readable and (cause := _explain_unread_files(files)):
+            raise UserError(f"{cause} No mask files are found either: {error}") from None
+        raise
+
+
+def _explain_unread_files(files: AnnotationFiles) -> str:
+    """Return why a file that seems to hold annotations is not read, or "" if there is none."""
+    for name in files.filter_by_ending(".json"):
+        if error := files.find_json_error(name):
+            return str(error)
+    advice = label_studio.explain_unconfirmed_predictions(files)
+    if advice := advice or unread.describe_first_unread_file(files.root, files.names):
+        return advice
+    for name in files.filter_by_ending(".json", ".xml", ".csv"):
+        if not files.read_head(name).strip():
+            return f"{name} is empty. Export it again."
+    return ""
 
 
 def suggest_boxes_dataset(index: FileIndex) -> str:

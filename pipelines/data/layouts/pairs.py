@@ -35,6 +35,10 @@ OTHER_FORM_WORDS = re.compile(r"colou?r|rgb|vis|viz|overlay|preview|png|npy|tif|
 FilesByRole = tuple[FilesWithStems, FilesWithStems]
 
 
+class UnclearRolesError(UserError):
+    """Neither the folders nor the names of the files tell the two roles apart."""
+
+
 @dataclass(frozen=True)
 class PairRole:
     """One role in a pair, such as the image or the mask, and how to recognize its files."""
@@ -257,16 +261,21 @@ def _separate_mixed_files(
         if any(path.parent in first_parents for _, path in second_files):
             return first_files, second_files
 
-    raise UserError(_describe_unclear_roles(root, folder_names, first, second))
+    raise UnclearRolesError(_describe_unclear_roles(root, folder_names, first, second))
 
 
 def _describe_unclear_roles(
     root: Path, folder_names: set[str], first: PairRole, second: PairRole
 ) -> str:
     """Return the message that asks which folders hold which role, listing top-level ones first."""
+    if not folder_names:
+        return (
+            f"{root} has no {second.name}s beside its {first.name}s. Put each in a folder of their "
+            f"own or, if their names tell them apart, set dataset.{second.name}_suffix."
+        )
     ordered_names = sorted(folder_names, key=lambda name: (not (root / name).is_dir(), name))
     message = (
-        f"{root} has the folders {format_list(ordered_names, 20) or '(none)'}. Which are the "
+        f"{root} has the folders {format_list(ordered_names, 20)}. Which are the "
         f"{first.name}s, and which the {second.name}s? Set dataset.{first.name}_dir and "
         f"dataset.{second.name}_dir or, if they share a folder, dataset.{second.name}_suffix."
     )
