@@ -12,7 +12,7 @@ from pipelines.core import Crop, DataError, Frame, Kind, Schema, Size, UserError
 from pipelines.core.arrays import make_spread_order
 from pipelines.core.fields.boxes import compute_area
 from pipelines.core.names import SPLITS
-from pipelines.data.annotations.boxes import BOX_FIELDS, BoxColumn, StoredBoxes
+from pipelines.data.annotations.boxes import BoxColumn, StoredBoxes
 from pipelines.data.examples import Examples
 from pipelines.data.families import Photographs
 from pipelines.data.formats.files import AnnotationSettings
@@ -43,7 +43,13 @@ MAX_IMAGES_MEASURED = 64
 class ImageBoxes(Photographs, AnnotationSettings):
     """Images with bounding boxes, from COCO, YOLO, Pascal VOC or LabelMe files, or from a table."""
 
-    fields: ClassVar = {"image": Kind.INPUT, **BOX_FIELDS, "path": Kind.TEXT}
+    fields: ClassVar = {
+        "image": Kind.INPUT,
+        "boxes": Kind.BOXES,
+        "box_labels": Kind.BOX_LABELS,
+        "crowd_labels": Kind.BOX_LABELS,
+        "path": Kind.TEXT,
+    }
 
     longer_side: PositiveInt | None = None
 

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import PositiveInt
 
 from pipelines.core import Crop, Example, Frame, Kind, Schema, Size, UserError
-from pipelines.data.annotations.boxes import BOX_FIELDS
 from pipelines.data.annotations.instances import InstanceColumn
 from pipelines.data.annotations.object_masks import ObjectMaskReader
 from pipelines.data.dataset import Dataset
@@ -43,7 +42,9 @@ class ImageInstances(Dataset, MaskTableSettings):
 
     fields: ClassVar = {
         "image": Kind.INPUT,
-        **BOX_FIELDS,
+        "boxes": Kind.BOXES,
+        "box_labels": Kind.BOX_LABELS,
+        "crowd_labels": Kind.BOX_LABELS,
         "instances": Kind.INSTANCES,
         "path": Kind.TEXT,
     }

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pipelines.core import DataError, Example, Kind, Size, UserError, warn
+from pipelines.core import DataError, Example, Size, UserError, warn
 from pipelines.core.fields.boxes import NO_BOX, compute_area
 from pipelines.core.names import format_list
 from pipelines.data.annotations.base import AnnotationColumn
@@ -21,7 +21,6 @@ from pipelines.data.formats.packed import CLASS, CORNERS, IS_CROWD, PackedImage,
 # For `check`, a loaded example also has its boxes under this key, where they are never clipped.
 UNCLIPPED_BOXES = "boxes as annotated"
 MAX_EMPTY_BOX_WARNINGS = 10
-BOX_FIELDS = {"boxes": Kind.BOXES, "box_labels": Kind.BOX_LABELS, "crowd_labels": Kind.BOX_LABELS}
 
 
 class StoredBoxes(NamedTuple):
