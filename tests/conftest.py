@@ -1,5 +1,6 @@
 import copy
 import functools
+import gc
 import os
 import re
 import shutil
@@ -45,6 +46,13 @@ def pytest_collection_modifyitems(items):
 def pytest_unconfigure():
     if not IS_WORKER:
         shutil.rmtree(SCRATCH, ignore_errors=True)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def freeze_earlier_objects():
+    """Building a task collects garbage, which would walk all that earlier test files left alive."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -110,6 +110,7 @@ def test_a_file_in_two_splits_by_symlink_or_split_column_is_rejected(tmp_path):
         opened("image_table", tmp_path, "dataset.image_root=folders/train/a")
 
 
+@pytest.mark.slow
 def test_one_long_group_name_does_not_inflate_memory(tmp_path):
     rows = (f"{n}.jpg,{n % 2},{'x' * 8000 if n == 5 else n // 9}\n" for n in range(20_000))
     (tmp_path / "train.csv").write_text("file,label,patient\n" + "".join(rows))

@@ -60,6 +60,7 @@ def test_a_fixed_cameras_images_are_not_all_copies():
     assert len(pick_images(make_pool(blobs([3] * 10)[0], thumbnails=thumbnails), 10, None)) == 10
 
 
+@pytest.mark.slow
 def test_picking_never_holds_all_the_embeddings(tmp_path, monkeypatch):
     monkeypatch.setattr(clusters, "MAX_CLUSTERED_IMAGES", 1000)
     vectors, axes = blobs([10_000] * 4)

@@ -90,6 +90,7 @@ def test_tiles_find_each_object_of_a_large_image_once(run, paths):
     assert np.triu(compute_iou(tiled["boxes"][:, None], tiled["boxes"]) * is_alike, 1).max() <= 0.6
 
 
+@pytest.mark.slow
 def test_with_tta_a_flipped_image_gives_the_flipped_boxes(run, paths):
     image = np.asarray(Image.open(paths[0]).resize((64, 64)))
     for tta in (True, False):
@@ -114,6 +115,7 @@ def test_an_export_gives_the_same_boxes_as_predict(run, paths, tmp_path, format,
             np.testing.assert_allclose(np.asarray(found[name][at])[is_box], values, atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_wrong_label_comes_first_among_the_mistakes(run, paths, tmp_path):
     found = run.predict(paths)
     surest = np.argmax([each["scores"].max(initial=0) for each in found])
@@ -156,6 +158,7 @@ def test_folds_trained_with_a_compiled_mosaic_predict_as_an_ensemble(paths, tmp_
     assert "heatmap" in refusal(capsys, "predict", *given, "heatmap=true")
 
 
+@pytest.mark.slow
 def test_validation_and_predict_agree_on_large_and_odd_sizes(run, paths, tmp_path):
     for at, size in enumerate([(1100, 700), (301, 450), (41, 30)]):
         save(tmp_path / f"images/{at}.jpg", np.asarray(Image.open(paths[0]).resize(size)))

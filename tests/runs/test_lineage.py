@@ -22,6 +22,7 @@ def scored(run, output, *overrides):
     return sorted(int(row["path"].split("/")[-1][:-4]) for row in rows_of(output / "mistakes.csv"))
 
 
+@pytest.mark.slow
 def test_examples_that_any_ancestor_trained_on_are_never_scored(tmp_path):
     def trained(name, *overrides):
         data = "dataset=image_folder", f"dataset.root={tmp_path / name}", *SMALL["image_folder"]

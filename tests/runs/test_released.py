@@ -42,10 +42,7 @@ def paths(folder):
     return sorted(row["path"] for row in rows_of(folder / "mistakes.csv"))
 
 
-@pytest.mark.parametrize(
-    "name",
-    slow_but(RUNS, ["format_1/cifar", "format_2/own_patients", "format_3/own_copies"]),
-)
+@pytest.mark.parametrize("name", slow_but(RUNS, ["format_3/own_copies"]))
 def test_a_released_run_reproduces_its_metrics_keeps_its_val_and_resumes(name, tmp_path, capsys):
     saved, (run, data) = RELEASED / name, copied(name, tmp_path)
     if (saved / "outputs.json").exists():  # its images are antialiased now, so its scores differ

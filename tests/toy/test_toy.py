@@ -38,6 +38,7 @@ def test_a_custom_field_moves_with_its_image(root):
     assert 0.3 < is_mirrored.mean() < 0.7
 
 
+@pytest.mark.slow
 def test_custom_parts_train_predict_and_export(root, tmp_path):
     run = pipelines.train(
         *("dataset=circles", f"dataset.root={root}", "aug=flip", *TINY, *QUIET),

@@ -94,6 +94,7 @@ def test_the_gap_to_the_best_is_tested_for_significance(tmp_path):
     assert gaps(tmp_path / "alike", {"a": (1, 1), "b": (1, 1)}) == ["within noise"]
 
 
+@pytest.mark.slow
 def test_the_page_of_50000_mistakes_is_under_10_mb(tmp_path):
     wrong = [
         MistakeRow(n, f"{n}.jpg", "<" * 300, str(n % 900), 1, [("<" * 300, str(n % 900))])
