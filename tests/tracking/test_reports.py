@@ -112,6 +112,15 @@ def test_the_page_of_50000_mistakes_is_under_10_mb(tmp_path):
     assert 5e6 < (tmp_path / "mistakes.html").stat().st_size < 10e6
 
 
+def test_a_page_without_mistakes_says_so(tmp_path):
+    about = dict.fromkeys(("title", "checkpoint", "step", "split", "meaning"), "a")
+    write_mistakes_page(tmp_path, about | {"examples": 9, "legend": "true, predicted"}, [], [], [])
+    page = (tmp_path / "mistakes.html").read_text()
+    assert "made no mistakes" in page
+    assert "Worst first" not in page
+    assert "true, predicted" not in page
+
+
 def test_the_dashboard_is_built_offline_and_saving_it_needs_a_login(sweep, capsys):
     view = workspace.build_workspace(
         summarize_runs(sweep), "aug=a+b,seed=0 $|~🙂", "project", "mine"
