@@ -5,6 +5,9 @@ defaults:
   - _self_
   - override /hydra/sweeper: optuna
 hydra:
+  hydra_logging:
+    loggers:
+      alembic: {level: WARNING} # Optuna imports it, and it would list its plugins
   sweeper:
     direction: ${task.direction} # whether to maximize or minimize task.objective
     n_trials: 20 # total number of runs

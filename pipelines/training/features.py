@@ -127,13 +127,16 @@ class FeatureCache:
         """
         features = []
         field_batches = []
-        with Progress("Computing features", len(self._example_order)) as progress:
+        # Without augmentation, later views repeat the first, so they add nothing to the time left.
+        is_augmented = self.pipeline.transforms or self.pipeline.train_chain.crop
+        total = len(self._example_order) if is_augmented else self.pipeline.count("train")
+        with Progress("Computing features", total) as progress:
             for batch in self.pipeline.batches("train", epochs=1, only=self._example_order):
                 fields = self.pipeline.schema.drop_text_fields(batch)
                 images = fields.pop("image")
                 field_batches.append(fields)
                 features += self.compute_features(images)
-                progress.advance(len(images))
+                progress.advance(min(len(images), total - progress.done))
 
         self.task.fit_standardization(np.stack(features[: self.pipeline.count("train")]))
         other_fields = {

@@ -1,9 +1,12 @@
 """Training on the cached features of a frozen backbone."""
 
+import re
+
 import numpy as np
 import pytest
 
 import pipelines
+from pipelines.core import terminal
 from pipelines.training.features import FeatureCache
 from tests import making
 from tests.driving import TINY, arrays, assert_same, command, results, train
@@ -28,6 +31,15 @@ def test_each_view_goes_through_the_backbone_once(tmp_path, data, monkeypatch, a
     # `evaluate` goes through the whole network.
     found = pipelines.open_run(run, checkpoint="last").evaluate()["val/loss"]
     assert found == pytest.approx(results(run)["metrics"]["val/loss"], rel=1e-3)
+
+
+@pytest.mark.parametrize(("aug", "views"), [("none", 1), ("flip", 3)])
+def test_progress_counts_only_the_views_that_take_time(tmp_path, capsys, monkeypatch, aug, views):
+    monkeypatch.setattr(terminal, "SECONDS_BETWEEN_LINES", 0)
+    settings = "dataset=image_folder", "dataset.size=16", "dataset.limit=24", f"aug={aug}"
+    train(tmp_path, *settings, *PROBE, "trainer.max_steps=1")
+    lines = re.findall(r"Computing features (\d+/\d+)", capsys.readouterr().err)
+    assert lines[-1] == f"{24 * views}/{24 * views}"
 
 
 def test_a_run_on_cached_features_resumes_bit_for_bit(tmp_path, data):
