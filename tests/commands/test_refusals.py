@@ -64,7 +64,10 @@ AFTER_TENSORFLOW = [
 ]
 
 
-@pytest.mark.parametrize(("line", "cause"), QUICK + AFTER_TENSORFLOW)
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    QUICK + [pytest.param(*case, marks=pytest.mark.slow) for case in AFTER_TENSORFLOW],
+)
 def test_a_wrong_command_line_gets_a_short_message(tmp_path, monkeypatch, capsys, line, cause):
     monkeypatch.chdir(tmp_path)
     message = refusal(capsys, *line.split())

@@ -117,6 +117,7 @@ def test_malformed_points_are_rejected(tmp_path, rest):
 
 
 @pytest.mark.parametrize("kind", ["label", "points", "pair"])
+@pytest.mark.slow
 def test_truncation_or_a_changed_byte_spares_other_lines_or_raises_a_data_error(tmp_path, kind):
     rest = {"label": "{}", "points": "0.{0} 0.5 0.25 0.{0}", "pair": "s/{}.png"}[kind]
     lines = [f"images/é {i}.jpg {rest.format(i)}\n".encode() for i in range(1, 5)]

@@ -108,6 +108,7 @@ for folder in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_exports_agree_with_predict_in_a_process_with_only_tensorflow(runs, tmp_path):
     colour, grey = making.smooth(37, 53), making.smooth(37, 53)[..., :1]
     letter = Font(BUNDLED_FONTS_FOLDER / "DejaVuSans.ttf").render("g", 256)[..., None]
