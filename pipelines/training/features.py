@@ -127,18 +127,19 @@ class FeatureCache:
         """
         features = []
         field_batches = []
-        # Without augmentation, later views repeat the first, so they add nothing to the time left.
-        is_augmented = self.pipeline.transforms or self.pipeline.train_chain.crop
-        total = len(self._example_order) if is_augmented else self.pipeline.count("train")
-        with Progress("Computing features", total) as progress:
+        example_count = self.pipeline.count("train")
+        # Without augmentation, later views repeat the first, so the progress leaves them out.
+        is_augmented = bool(self.pipeline.transforms or self.pipeline.train_chain.crop)
+        distinct_count = len(self._example_order) if is_augmented else example_count
+        with Progress("Computing features", distinct_count) as progress:
             for batch in self.pipeline.batches("train", epochs=1, only=self._example_order):
                 fields = self.pipeline.schema.drop_text_fields(batch)
                 images = fields.pop("image")
                 field_batches.append(fields)
                 features += self.compute_features(images)
-                progress.advance(min(len(images), total - progress.done))
+                progress.advance(min(len(images), distinct_count - progress.done))
 
-        self.task.fit_standardization(np.stack(features[: self.pipeline.count("train")]))
+        self.task.fit_standardization(np.stack(features[:example_count]))
         other_fields = {
             name: np.concatenate([fields[name] for fields in field_batches])
             for name in field_batches[0]
